@@ -1,0 +1,34 @@
+# lockstep_host needs neither LibTorch nor MPI, so the `lockstep` command starts at once.
+file(GLOB host_sources CONFIGURE_DEPENDS
+     cases/*.cpp cli/*.cpp compare/*.cpp core/*.cpp launch/*.cpp plan/*.cpp report/*.cpp store/*.cpp
+     subjects/*.cpp models/*.cpp models/*/family.cpp)
+file(GLOB engine_sources CONFIGURE_DEPENDS
+     comm/*.cpp execute/*.cpp layers/*.cpp faults/*.cpp rank/*.cpp models/forwards.cpp models/*/model*.cpp)
+list(FILTER host_sources EXCLUDE REGEX "/(main|forwards)\\.cpp$")
+list(FILTER engine_sources EXCLUDE REGEX "/main\\.cpp$")
+
+add_library(lockstep_host STATIC ${host_sources})
+target_include_directories(lockstep_host PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(lockstep_host
+  PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+  PRIVATE yaml-cpp::yaml-cpp CLI11::CLI11 HDF5::HDF5 lockstep_xxhash)
+target_compile_definitions(lockstep_host PUBLIC LOCKSTEP_VERSION="${PROJECT_VERSION}")
+target_precompile_headers(lockstep_host PRIVATE ${LOCKSTEP_COMMON_HEADERS})
+set_source_files_properties(core/array.cpp compare/measure.cpp subjects/random.cpp
+                            PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
+
+if(engine_sources)
+  add_library(lockstep_engine STATIC ${engine_sources})
+  target_link_libraries(lockstep_engine PUBLIC lockstep_host lockstep_torch MPI::MPI_C PRIVATE lockstep_xxhash)
+  target_compile_definitions(lockstep_engine PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_precompile_headers(lockstep_engine PRIVATE ${LOCKSTEP_COMMON_HEADERS} <ATen/ATen.h>)
+endif()
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/main.cpp)
+  add_executable(lockstep cli/main.cpp)
+  target_link_libraries(lockstep PRIVATE lockstep_host)
+endif()
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/rank/main.cpp)
+  add_executable(lockstep-rank rank/main.cpp)
+  target_link_libraries(lockstep-rank PRIVATE lockstep_engine)
+endif()

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/layout.h"
+
+namespace lockstep {
+
+struct BuiltInPatch {
+  std::string_view name;
+  // The layout axis without which the patch has nothing to act on, or null.
+  const LayoutAxis* needs = nullptr;
+};
+
+const std::vector<BuiltInPatch>& built_in_patches();
+
+}  // namespace lockstep

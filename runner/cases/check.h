@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+enum class Rule : uint8_t { calibrated, allclose, bitwise };
+
+// A case's `check`. What is absent takes the default for the combination's dtype.
+struct Check {
+  Rule rule = Rule::calibrated;
+  std::optional<double> factor;
+  std::optional<double> rtol;
+  std::optional<double> atol;
+  std::vector<std::string> ignore;
+  // The least share of taps that must be compared.
+  double min_compared = 0.5;
+  bool float32_twin = true;
+  bool repeatable = true;
+};
+
+}  // namespace lockstep

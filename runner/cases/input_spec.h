@@ -1,0 +1,107 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/json.h"
+#include "core/shape.h"
+
+namespace lockstep {
+
+// An entry of `dims`, or a bare number (which has no name).
+struct Dim {
+  std::string name;
+  int64_t size = 0;
+  // Sample i has lengths[i mod n] real positions. Empty if the dim is not padded.
+  std::vector<int64_t> lengths;
+
+  int64_t length(int64_t sample) const { return lengths.empty() ? size : lengths[sample % lengths.size()]; }
+};
+
+// One axis of an input: `batch`, or a sum of dims.
+struct Extent {
+  bool is_batch = false;
+  std::vector<Dim> terms;
+
+  // For one sample, with padding kept.
+  int64_t size() const {
+    int64_t total = is_batch ? 1 : 0;
+    for (const Dim& term : terms) total += term.size;
+    return total;
+  }
+};
+
+namespace generator {
+struct Normal {
+  double mean = 0;
+  double deviation = 1;
+};
+struct Uniform {
+  double low = 0;
+  double high = 1;
+};
+struct Fill {
+  double value = 0;
+};
+struct Integers {
+  int64_t low = 0;
+  int64_t high = 1;
+};
+struct Mask {
+  std::vector<Dim> dims;
+};
+struct Grid {
+  Shape extents;
+};
+struct Values {
+  // Numbers or booleans, flattened, as many as one sample has elements.
+  std::vector<Json> flat;
+};
+struct File {
+  std::filesystem::path path;
+  std::string key;
+};
+}  // namespace generator
+
+struct Generator {
+  std::variant<generator::Normal, generator::Uniform, generator::Fill, generator::Integers, generator::Mask,
+               generator::Grid, generator::Values, generator::File>
+      source;
+  Location where;
+};
+
+struct InputSpec;
+
+struct TensorSpec {
+  // Absent only for a file that is taken whole and shared by all samples.
+  std::optional<std::vector<Extent>> shape;
+  // Sample i takes generators[i mod n].
+  std::vector<Generator> generators;
+  std::optional<DType> dtype;
+};
+// Passed as it is.
+struct PlainSpec {
+  Json value;
+};
+// The model gets a list with values[i mod n] for each sample i of the batch.
+struct PerSampleSpec {
+  std::vector<Json> values;
+};
+struct ListSpec {
+  // Named "name[0]", "name[1]" and so on.
+  std::vector<InputSpec> items;
+};
+
+struct InputSpec {
+  // As written, dots included.
+  std::string name;
+  std::variant<TensorSpec, PlainSpec, PerSampleSpec, ListSpec> kind;
+  Location where;
+};
+
+}  // namespace lockstep

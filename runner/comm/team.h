@@ -1,0 +1,50 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "comm/communicator.h"
+
+namespace lockstep {
+
+class MpiComm;
+
+// Thrown on the other ranks of a team when one of them gives up.
+class PeerFailed : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// The ranks of one run, and their bookkeeping messages. A model's own traffic goes through communicator().
+class Team {
+ public:
+  explicit Team(std::unique_ptr<MpiComm> comm);
+  ~Team();
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+  int rank() const;
+  int size() const;
+
+  // Every rank's message, on every rank. Throws PeerFailed, with its reason, if a rank came with give_up().
+  std::vector<std::string> share(const std::string& message);
+  // Meets the others' next share(), or their own give_up(). False if they did not all come within
+  // `patience`: they are then stuck elsewhere, and only ending the launch frees them.
+  bool give_up(const std::string& reason, std::chrono::milliseconds patience);
+
+  void send(int to, std::span<const std::byte> bytes);
+  void receive(int from, std::span<std::byte> bytes);
+
+  // For `members` (ranks of this team, this one among them), who must all ask. Made once and kept.
+  Communicator& communicator(const std::vector<int>& members);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lockstep

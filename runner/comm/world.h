@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "comm/team.h"
+
+namespace lockstep {
+
+// MPI's lifetime and all the ranks of a launch. A process has one. Its waits sleep, so idle ranks
+// leave their cores to busy ones.
+class World {
+ public:
+  World();
+  ~World();
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
+
+  int rank() const;
+  int size() const;
+  // Among the ranks of this host.
+  int local_rank() const;
+  int local_size() const;
+  static std::string library_version();
+
+  // Waits until ranks `first` to `first + count - 1`, this one among them, have all asked for their team.
+  Team& team(int first, int count);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lockstep

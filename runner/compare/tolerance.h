@@ -1,0 +1,24 @@
+#pragma once
+
+#include "cases/check.h"
+#include "core/dtype.h"
+
+namespace lockstep {
+
+// A check with its defaults filled in.
+struct Tolerance {
+  Rule rule = Rule::calibrated;
+  // The limit of the noise ratio.
+  double factor = 0;
+  // No tensor is expected to be more exact than this share of its size.
+  double epsilon = 0;
+  // A reference that is further than this from its oracle is no yardstick.
+  double inconclusive_above = 0;
+  double rtol = 0;
+  double atol = 0;
+};
+
+// For a tap of type `tap` in a combination that computes in `combination`.
+Tolerance tolerance_for(const Check& check, DType combination, DType tap);
+
+}  // namespace lockstep

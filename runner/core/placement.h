@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/array.h"
+
+namespace lockstep {
+
+// One rank's part of an axis that is `extent` long: the ranges that it holds, end to end.
+struct Shard {
+  int axis = 0;
+  int64_t extent = 0;
+  std::vector<Range> held;
+
+  bool operator==(const Shard&) const = default;
+};
+
+// A stretch of an axis, such as the text in [text, image].
+struct Segment {
+  // Its length in this forward.
+  int64_t extent = 0;
+  // How many more positions `padding: trim` cut from its end.
+  int64_t trimmed = 0;
+  // The real positions at its start, for each sample of this forward. Empty if all are real.
+  std::vector<int64_t> lengths;
+
+  bool operator==(const Segment&) const = default;
+};
+
+struct PaddedAxis {
+  int axis = 0;
+  std::vector<Segment> segments;
+
+  bool operator==(const PaddedAxis&) const = default;
+};
+
+// Where one rank's tensor lies in the whole. Ranks with equal shards hold replicas.
+struct Placement {
+  // The axis that holds this forward's samples, sample-major. None if they all share the tensor.
+  std::optional<int> sample_axis;
+  std::vector<Shard> shards;
+  std::vector<PaddedAxis> padded;
+
+  bool operator==(const Placement&) const = default;
+};
+
+// What one rank saw a module return in one forward.
+struct TapPiece {
+  std::string name;
+  // The case's samples that went through this forward on this rank.
+  Range samples;
+  Placement placement;
+  Array values;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+using Shape = std::vector<int64_t>;
+
+int64_t element_count(const Shape& shape);
+// "[1, 16, 64]"
+std::string to_string(const Shape& shape);
+
+// From `begin` up to but not including `end`.
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t size() const { return end - begin; }
+  bool contains(int64_t index) const { return begin <= index && index < end; }
+  Range shifted(int64_t by) const { return {begin + by, end + by}; }
+  bool operator==(const Range&) const = default;
+};
+
+int64_t total_size(const std::vector<Range>& ranges);
+
+// Part `index` of `parts`, as `tensor_split` cuts: the first parts get the remainder.
+constexpr Range split_range(int64_t extent, int64_t parts, int64_t index) {
+  const auto edge = [&](int64_t i) { return (i * (extent / parts)) + std::min(i, extent % parts); };
+  return {edge(index), edge(index + 1)};
+}
+
+// Part `index` of each of several segments that lie end to end.
+std::vector<Range> split_segments(const std::vector<int64_t>& extents, int64_t parts, int64_t index);
+
+}  // namespace lockstep

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+
+#include "comm/world.h"
+#include "compare/outcome.h"
+#include "plan/plan.h"
+
+namespace lockstep {
+
+// Runs models on this rank. There is one for each process, and it keeps what is worth reusing.
+class Executor {
+ public:
+  // `device` is "auto", "cpu" or "cuda". Collective over the world.
+  Executor(World& world, const std::string& device, std::filesystem::path run_folder);
+  ~Executor();
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+
+  // Versions, the device and the back ends of this rank, for run.json.
+  Json environment() const;
+
+  // Every rank of `team` calls this. A variant's reference and oracle files must exist. `on_loaded` is
+  // called once the model is built and before its first forward. The outcome is whole on the team's
+  // rank 0, and the run's file is then in place. On an exception the caller must Team::give_up(),
+  // unless it is PeerFailed.
+  Outcome execute(const Plan& plan, const Run& run, Team& team, const std::function<void()>& on_loaded);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lockstep

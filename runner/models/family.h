@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "models/blueprint.h"
+#include "models/config_reader.h"
+#include "models/input_reader.h"
+
+namespace lockstep {
+
+// The half of a family that needs no LibTorch. Its forward is registered in models/forwards.h.
+struct Family {
+  std::string name;
+  // The `_class_name` in its checkpoints.
+  std::string class_name;
+  // Reads the config and the inputs, calls finish() on both, and lists the weights.
+  std::function<Blueprint(ConfigReader&, InputReader&)> describe;
+};
+
+// The built-in families and any that were registered.
+const std::vector<Family>& families();
+void register_family(Family family);
+
+}  // namespace lockstep

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cases/case.h"
+
+namespace lockstep {
+
+// In an expected shape: the batch axis, and an extent that the case chooses.
+inline constexpr int64_t kBatch = -1;
+inline constexpr int64_t kAny = -2;
+
+// What a tensor argument may hold. `activation` is the combination's own dtype.
+enum class Holds : uint8_t { activation, integers, anything };
+
+// Checks a case's inputs against a family's forward. A mistake is recorded and a stand-in is returned,
+// so a family reads all of its arguments and then calls finish().
+class InputReader {
+ public:
+  InputReader(const Preset& preset, int64_t samples);
+
+  bool has(const std::string& name);
+  // Requires a tensor of one of the `shapes`, and returns its shape for one sample.
+  Shape tensor(const std::string& name, const std::vector<Shape>& shapes, Holds holds = Holds::activation);
+  // Requires a list of one or more tensors of this shape, and returns how many it has.
+  int64_t tensor_list(const std::string& name, const Shape& shape);
+  // Requires integers from 0 up to but not including `count` in every sample of a tensor already read.
+  void indices(const std::string& name, int64_t count);
+  // Requires plain values, and returns what each sample's own forward would get.
+  std::vector<Json> plain(const std::string& name);
+  // An argument of the original forward that this family does not implement: refused unless null.
+  void unsupported(const std::string& name);
+  // An argument that changes nothing here, such as `return_dict`.
+  void ignored(const std::string& name);
+
+  // Records `message` at `name` unless `holds`. Silent after an earlier mistake, which may be its cause.
+  void require(bool holds, const std::string& name, const std::string& message);
+  // Throws InputError for what was recorded, and for inputs that nobody read.
+  void finish();
+
+ private:
+  const Preset& preset_;
+  int64_t samples_;
+  std::vector<std::string> known_;
+  Diagnostics diagnostics_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compare/figures.h"
+#include "core/array.h"
+#include "core/json.h"
+
+namespace lockstep {
+
+// Writes one run's HDF5 file. It appears under its name only when commit() has made it whole; a writer
+// that is dropped earlier leaves nothing.
+class ActivationWriter {
+ public:
+  // `combination` is the run's id, and `role` is "reference", "oracle" or "variant".
+  ActivationWriter(const std::filesystem::path& file, const std::string& combination, const std::string& role);
+  ~ActivationWriter();
+  ActivationWriter(const ActivationWriter&) = delete;
+  ActivationWriter& operator=(const ActivationWriter&) = delete;
+
+  // /samples/<sample>/inputs/<name>
+  void add_input(int64_t sample, const std::string& name, const Array& values);
+  // The arguments that are not tensors, as JSON in the attribute `plain` of /samples/<sample>/inputs.
+  void add_plain_inputs(int64_t sample, const Json& arguments);
+  // /samples/<sample>/taps/<name>
+  void add_tap(int64_t sample, const std::string& name, const Array& values);
+  // /ranks/<rank>/samples/<first sample of the forward>/taps/<name>: a piece as its rank had it.
+  void add_rank_piece(int rank, int64_t first_sample, const std::string& name, const Array& values);
+
+  // `figures` is empty for a reference or an oracle.
+  void commit(const std::vector<std::string>& tap_order, const std::vector<TapRow>& figures);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// Throws std::runtime_error, naming the file, if it is missing, damaged or of a later format.
+class ActivationReader {
+ public:
+  explicit ActivationReader(const std::filesystem::path& file);
+  ~ActivationReader();
+  ActivationReader(const ActivationReader&) = delete;
+  ActivationReader& operator=(const ActivationReader&) = delete;
+
+  const std::string& combination() const;
+  const std::vector<std::string>& tap_order() const;
+  std::vector<int64_t> samples() const;
+  // The taps stored for one sample, in tap order.
+  std::vector<std::string> taps(int64_t sample) const;
+  // Verified against its checksum. Nothing if the sample has no such tap.
+  std::optional<Array> tap(int64_t sample, const std::string& name) const;
+  std::vector<TapRow> figures() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// Any numeric dataset of any HDF5 file, for inputs read from a file. Throws std::runtime_error.
+Array read_hdf5_dataset(const std::filesystem::path& file, const std::string& dataset);
+
+}  // namespace lockstep

@@ -1,0 +1,10 @@
+find_package(GTest REQUIRED)
+
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
+add_executable(unit-tests ${unit_sources})
+target_include_directories(unit-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(unit-tests PRIVATE lockstep_host GTest::gmock GTest::gtest_main)
+target_compile_definitions(unit-tests PRIVATE LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_options(unit-tests PRIVATE -O0)
+target_precompile_headers(unit-tests PRIVATE ${LOCKSTEP_COMMON_HEADERS} <gmock/gmock.h> <gtest/gtest.h>)
+add_test(NAME unit COMMAND unit-tests)
