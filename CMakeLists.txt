@@ -3,6 +3,9 @@ project(lockstep VERSION 0.1.0 LANGUAGES C CXX)
 
 option(LOCKSTEP_TESTS "Build the tests" ON)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
+option(LOCKSTEP_KEEP_WARNINGS "Keep each object's warnings in a file beside it, for ./dev to check" OFF)
+set(LOCKSTEP_MPIEXEC "" CACHE FILEPATH "The MPI launcher; by default the one beside the MPI compiler wrapper")
+set(LOCKSTEP_PYTHON "" CACHE FILEPATH "The interpreter for the system tests, and the default for Python models")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -11,6 +14,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(cmake/Dependencies.cmake)
 include(cmake/Options.cmake)
 add_subdirectory(runner)

@@ -1,20 +1,29 @@
-find_package(fmt REQUIRED)
+find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
-find_package(yaml-cpp REQUIRED)
-find_package(CLI11 REQUIRED)
+find_package(CLI11 2.1 REQUIRED)
 find_package(HDF5 REQUIRED COMPONENTS C)
-find_package(MPI REQUIRED COMPONENTS C)
 find_package(Threads REQUIRED)
+find_package(LibTorch 2.7 REQUIRED)
+
+find_package(yaml-cpp REQUIRED)
+if(NOT TARGET yaml-cpp::yaml-cpp) # 0.7 exports its target without the namespace.
+  add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
+endif()
 
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
-add_library(lockstep_xxhash INTERFACE)
-target_include_directories(lockstep_xxhash SYSTEM INTERFACE ${XXHASH_INCLUDE_DIR})
-target_link_libraries(lockstep_xxhash INTERFACE ${XXHASH_LIBRARY})
+add_library(xxHash::xxhash UNKNOWN IMPORTED)
+set_target_properties(xxHash::xxhash PROPERTIES
+  IMPORTED_LOCATION "${XXHASH_LIBRARY}" INTERFACE_INCLUDE_DIRECTORIES "${XXHASH_INCLUDE_DIR}")
 
-find_path(TORCH_INCLUDE_DIR ATen/ATen.h REQUIRED)
-find_library(TORCH_CPU_LIBRARY torch_cpu REQUIRED)
-find_library(C10_LIBRARY c10 REQUIRED)
-add_library(lockstep_torch INTERFACE)
-target_include_directories(lockstep_torch SYSTEM INTERFACE ${TORCH_INCLUDE_DIR})
-target_link_libraries(lockstep_torch INTERFACE ${TORCH_CPU_LIBRARY} ${C10_LIBRARY})
+find_package(MPI REQUIRED COMPONENTS C)
+# Under another MPI's launcher every rank believes that it is alone, so prefer the one beside the compiler
+# wrapper (mpicc.openmpi has mpirun.openmpi) to the first on PATH.
+if(NOT LOCKSTEP_MPIEXEC)
+  string(REGEX REPLACE "/mpicc([^/]*)$" "/mpirun\\1" sibling "${MPI_C_COMPILER}")
+  if(NOT sibling STREQUAL MPI_C_COMPILER AND EXISTS "${sibling}")
+    set(LOCKSTEP_MPIEXEC "${sibling}")
+  elseif(MPIEXEC_EXECUTABLE)
+    set(LOCKSTEP_MPIEXEC "${MPIEXEC_EXECUTABLE}")
+  endif()
+endif()

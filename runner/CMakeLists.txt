@@ -7,28 +7,32 @@ file(GLOB engine_sources CONFIGURE_DEPENDS
 list(FILTER host_sources EXCLUDE REGEX "/(main|forwards)\\.cpp$")
 list(FILTER engine_sources EXCLUDE REGEX "/main\\.cpp$")
 
+# A header instead of definitions, so that only the files that read these values depend on them.
+configure_file(${PROJECT_SOURCE_DIR}/cmake/build_info.h.in generated/core/build_info.h @ONLY)
+
 add_library(lockstep_host STATIC ${host_sources})
-target_include_directories(lockstep_host PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(lockstep_host PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(lockstep_host
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE yaml-cpp::yaml-cpp CLI11::CLI11 HDF5::HDF5 lockstep_xxhash)
-target_compile_definitions(lockstep_host PUBLIC LOCKSTEP_VERSION="${PROJECT_VERSION}")
+  PRIVATE yaml-cpp::yaml-cpp CLI11::CLI11 HDF5::HDF5 xxHash::xxhash)
 target_precompile_headers(lockstep_host PRIVATE ${LOCKSTEP_COMMON_HEADERS})
 set_source_files_properties(core/array.cpp compare/measure.cpp subjects/random.cpp
                             PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
 if(engine_sources)
   add_library(lockstep_engine STATIC ${engine_sources})
-  target_link_libraries(lockstep_engine PUBLIC lockstep_host lockstep_torch MPI::MPI_C PRIVATE lockstep_xxhash)
+  target_link_libraries(lockstep_engine PUBLIC lockstep_host LibTorch::LibTorch MPI::MPI_C PRIVATE xxHash::xxhash)
   target_compile_definitions(lockstep_engine PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
   target_precompile_headers(lockstep_engine PRIVATE ${LOCKSTEP_COMMON_HEADERS} <ATen/ATen.h>)
 endif()
 
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/main.cpp)
   add_executable(lockstep cli/main.cpp)
-  target_link_libraries(lockstep PRIVATE lockstep_host)
+  target_link_libraries(lockstep PRIVATE lockstep_host CLI11::CLI11)
+  target_precompile_headers(lockstep REUSE_FROM lockstep_host)
 endif()
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/rank/main.cpp)
   add_executable(lockstep-rank rank/main.cpp)
   target_link_libraries(lockstep-rank PRIVATE lockstep_engine)
+  target_precompile_headers(lockstep-rank REUSE_FROM lockstep_engine)
 endif()
