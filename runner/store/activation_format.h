@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// What the writer and the reader of activation files agree on. docs/results.md describes the format.
+namespace lockstep::activation_format {
+
+inline constexpr uint64_t kVersion = 1;
+
+inline constexpr const char* kVersionAttribute = "format_version";
+inline constexpr const char* kCombinationAttribute = "combination";
+inline constexpr const char* kTapOrderAttribute = "tap_order";
+inline constexpr const char* kTapOrderChecksumAttribute = "tap_order_xxh3";
+inline constexpr const char* kFigures = "figures";
+
+// A tap's or an input's name as one link of an HDF5 path, and back.
+std::string escape(std::string_view name);
+std::string unescape(std::string_view link);
+
+// HDF5's own checksums don't cover a large attribute.
+uint64_t checksum_of(const std::vector<std::string>& tap_order);
+
+}  // namespace lockstep::activation_format
