@@ -6,9 +6,16 @@ target_link_libraries(lockstep_testing INTERFACE GTest::gmock GTest::gtest)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 file(GLOB parallel_sources CONFIGURE_DEPENDS parallel/*.cpp)
-# Set on the sources, not the targets: a path in a precompiled header would keep checkouts from sharing objects.
-set_source_files_properties(${unit_sources} ${parallel_sources}
-                            PROPERTIES COMPILE_DEFINITIONS LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+# Only the sources that name LOCKSTEP_SOURCE_DIR get it: a path on the command line keeps checkouts from
+# sharing the object through ccache.
+foreach(source IN LISTS unit_sources parallel_sources)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
+  file(STRINGS ${source} uses REGEX LOCKSTEP_SOURCE_DIR)
+  if(uses)
+    set_property(SOURCE ${source} PROPERTY COMPILE_DEFINITIONS LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  endif()
+endforeach()
 
 add_executable(unit-tests ${unit_sources})
 target_link_libraries(unit-tests PRIVATE lockstep_host lockstep_testing GTest::gtest_main)
