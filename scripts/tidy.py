@@ -1,0 +1,143 @@
+"""Runs clang-tidy on sources that CMake compiles with GCC. Called by `./dev lint`.
+
+GCC's commands need translating: clang cannot read GCC's precompiled headers, and does not know where a
+conda compiler looks for system headers. Parsing ATen, nlohmann/json and GoogleTest is most of the time a
+file takes, so they are precompiled again if there is a clang beside clang-tidy.
+"""
+
+import argparse
+import functools
+import json
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+FINDING = re.compile(r"^(?=\S.*:\d+:\d+: (?:fatal )?error: )", re.MULTILINE)
+TALLY = re.compile(r"^\d+ (?:warning|error)s? .*generated\.\n", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Command:
+    """How clang should parse one source."""
+
+    flags: tuple[str, ...]
+    prefix_header: str | None  # What CMake precompiles for it.
+
+
+@functools.cache
+def system_include_flags(compiler: str) -> tuple[str, ...]:
+    """The compiler's search path, without the intrinsics and stddef.h that only it can parse."""
+    probe = subprocess.run(
+        [compiler, "-xc++", "-E", "-v", "-"], input="", capture_output=True, text=True, check=True
+    )
+    listed = probe.stderr.partition("#include <...>")[2].splitlines()[1:]
+    folders = [Path(line.strip()).resolve() for line in listed if line.startswith(" /")]
+    kept = [each for each in folders if each.name != "include-fixed" and not (each / "unwind.h").exists()]
+    return ("-nostdlibinc", *(f"-isystem{each}" for each in kept))
+
+
+def translate(gcc_command: str) -> Command:
+    compiler, *arguments = shlex.split(gcc_command)
+    flags = []
+    prefix_header = None
+    remaining = iter(arguments)
+    for argument in remaining:
+        if argument == "-include":
+            prefix_header = next(remaining)
+        elif argument == "-isystem":
+            flags.append(argument + next(remaining))
+        elif argument.startswith(("-D", "-I", "-std=")):
+            flags.append(argument)
+    return Command((*flags, *system_include_flags(compiler)), prefix_header)
+
+
+def read_commands(build: Path) -> dict[Path, Command]:
+    entries = json.loads((build / "compile_commands.json").read_text())
+    return {Path(entry["file"]): translate(entry["command"]) for entry in entries}
+
+
+def source_that_includes(header: Path, sources: Iterable[Path]) -> Path:
+    """A source through which to check a header: its namesake, or else the nearest that includes it."""
+    if header.with_suffix(".cpp") in sources:
+        return header.with_suffix(".cpp")
+    texts = {each: each.read_text() for each in [*sources, *Path.cwd().glob("runner/**/*.h")]}
+    reached = [header]
+    for included in reached:
+        spelling = re.compile(rf'#include "(\w+/)*{re.escape(included.name)}"')
+        for file, text in texts.items():
+            found = [match[0].split('"')[1] for match in spelling.finditer(text)]
+            if file not in reached and any(included.match(each) for each in found):
+                if file.suffix == ".cpp":
+                    return file
+                reached.append(file)
+    sys.exit(f"{header}: no source includes this header, so it cannot be checked")
+
+
+def precompile(clang: Path, command: Command, output: Path) -> Path:
+    assert command.prefix_header
+    options = ["-w", "-fpch-instantiate-templates", "-xc++-header", command.prefix_header]
+    subprocess.run([clang, *command.flags, *options, "-o", output], check=True)
+    return output
+
+
+def findings_in(clang_tidy: Path, source: Path, flags: Iterable[str]) -> list[str]:
+    result = subprocess.run(
+        [clang_tidy, "--quiet", source, "--", *flags], capture_output=True, text=True, check=False
+    )
+    if result.returncode == 0:
+        return []
+    findings = [each for each in FINDING.split(result.stdout) if each]
+    crash = f"{source}: clang-tidy exited with {result.returncode}\n{TALLY.sub('', result.stderr)}"
+    return findings or [crash]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--linters", type=Path, required=True, help="the folder of clang-tidy")
+    parser.add_argument("--build", type=Path, required=True, help="the folder of compile_commands.json")
+    parser.add_argument("--jobs", type=int, required=True)
+    parser.add_argument("files", type=Path, nargs="+")
+    options = parser.parse_args()
+
+    commands = read_commands(options.build)
+    files = [each.resolve() for each in options.files]
+    sources = sorted(
+        {each if each.suffix == ".cpp" else source_that_includes(each, commands) for each in files}
+    )
+    for source in sources:
+        if source not in commands:
+            sys.exit(f"{source}: no CMake target compiles this file, so it cannot be checked")
+
+    clang = next(options.linters.glob("clang++*"), None)
+    headers = {commands[each].prefix_header for each in sources} if clang else set()
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
+        precompiled = {
+            header: pool.submit(precompile, clang, commands[Path(f"{header}.cxx")], Path(scratch, f"{i}.pch"))
+            for i, header in enumerate(headers)
+            if clang and header
+        }
+
+        def check(source: Path) -> list[str]:
+            command = commands[source]
+            flags = list(command.flags)
+            if command.prefix_header in precompiled:
+                flags += ["-include-pch", str(precompiled[command.prefix_header].result())]
+            return findings_in(options.linters / "clang-tidy", source, flags)
+
+        seen = set()  # A finding in a header comes from every source that includes it.
+        for findings in pool.map(check, sources):
+            for finding in findings:
+                if (first_line := finding.partition("\n")[0]) not in seen:
+                    seen.add(first_line)
+                    print(finding, end="", flush=True)
+    return 1 if seen else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
