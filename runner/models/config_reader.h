@@ -32,10 +32,15 @@ class ConfigReader {
   void finish();
 
  private:
+  // The value given for `key`, or null if it was left out.
+  const Json* find(const std::string& key);
+  void refuse(const std::string& key, const std::string& expected);
+
   Config config_;
   Location where_;
   std::vector<std::string> known_;
   Diagnostics diagnostics_;
+  std::optional<Diagnostic> unmet_;
 };
 
 }  // namespace lockstep

@@ -21,8 +21,9 @@ class InputReader {
  public:
   InputReader(const Preset& preset, int64_t samples);
 
+  // False for an input that is null, too.
   bool has(const std::string& name);
-  // Requires a tensor of one of the `shapes`, and returns its shape for one sample.
+  // Requires a tensor of one of the `shapes`, and returns its shape for one sample (a batch axis of 1).
   Shape tensor(const std::string& name, const std::vector<Shape>& shapes, Holds holds = Holds::activation);
   // Requires a list of one or more tensors of this shape, and returns how many it has.
   int64_t tensor_list(const std::string& name, const Shape& shape);
@@ -41,10 +42,20 @@ class InputReader {
   void finish();
 
  private:
+  const InputSpec* find(const std::string& name) const;
+  // Notes `name` as missing if it is not there.
+  const InputSpec* required(const std::string& name);
+  std::optional<Shape> checked_tensor(const InputSpec& input, const std::vector<Shape>& shapes, Holds holds);
+  bool is_sound() const { return diagnostics_.empty() && missing_.empty(); }
+
   const Preset& preset_;
   int64_t samples_;
   std::vector<std::string> known_;
+  std::vector<std::string> missing_;
+  // Inputs that were dealt with, but are not offered as suggestions.
+  std::vector<std::string> refused_;
   Diagnostics diagnostics_;
+  std::optional<Diagnostic> unmet_;
 };
 
 }  // namespace lockstep

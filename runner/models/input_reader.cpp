@@ -1,0 +1,222 @@
+#include "models/input_reader.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "subjects/tensor_maker.h"
+#include "subjects/wording.h"
+
+namespace lockstep {
+namespace {
+
+bool contains(const std::vector<std::string>& names, const std::string& name) {
+  return std::ranges::count(names, name) > 0;
+}
+
+bool is_null(const InputSpec& input) {
+  const auto* plain = std::get_if<PlainSpec>(&input.kind);
+  return plain != nullptr && plain->value.is_null();
+}
+
+// "[batch, any, 16] or [any, 16]"
+std::string describe(const std::vector<Shape>& shapes) {
+  std::vector<std::string> texts;
+  for (const Shape& shape : shapes) {
+    std::vector<std::string> axes;
+    for (const int64_t extent : shape) {
+      if (extent >= 0) {
+        axes.push_back(std::to_string(extent));
+      } else {
+        axes.emplace_back(extent == kBatch ? "batch" : "any");
+      }
+    }
+    texts.push_back(fmt::format("[{}]", fmt::join(axes, ", ")));
+  }
+  return fmt::format("{}", fmt::join(texts, " or "));
+}
+
+bool fits(const std::vector<Extent>& given, const Shape& expected) {
+  return std::ranges::equal(given, expected, [](const Extent& extent, int64_t wanted) {
+    if (extent.is_batch) return wanted == kBatch;
+    return wanted == kAny ? extent.size() > 0 : extent.size() == wanted;
+  });
+}
+
+// What is wrong with the tensor's dtype, or nothing.
+std::string dtype_fault(const TensorSpec& spec, std::optional<DType> dtype, Holds holds) {
+  if (holds == Holds::integers && !(dtype && *dtype >= DType::uint8 && *dtype <= DType::int64)) {
+    return fmt::format("must hold integers, not {} values", dtype ? name_of(*dtype) : "floating");
+  }
+  if (holds != Holds::activation || !dtype) return "";
+  const auto is_file = [](const Generator& source) {
+    return std::holds_alternative<generator::File>(source.source);
+  };
+  if (is_floating(*dtype) && std::ranges::all_of(spec.generators, is_file)) return "";
+  if (spec.dtype) return "takes each combination's dtype; remove its `dtype`";
+  return fmt::format("must hold floating values, not {}", name_of(*dtype));
+}
+
+// The least and the greatest value that any seed can give.
+std::pair<int64_t, int64_t> bounds_of(const TensorMaker& maker, const Generator& source, int64_t sample) {
+  if (const auto* random = std::get_if<generator::Integers>(&source.source))
+    return {random->low, random->high - 1};
+  const Array values = maker.make(0, sample, DType::float32).cast(DType::int64);
+  if (values.size() == 0) return {0, 0};
+  const auto [least, greatest] = std::ranges::minmax(values.as<int64_t>());
+  return {least, greatest};
+}
+
+// Nothing if the input is or holds a tensor.
+std::optional<Json> plain_value(const InputSpec& input, int64_t sample) {
+  if (const auto* plain = std::get_if<PlainSpec>(&input.kind)) return std::make_optional(plain->value);
+  Json entries = Json::array();
+  if (const auto* each = std::get_if<PerSampleSpec>(&input.kind)) {
+    entries.push_back(each->values[sample % each->values.size()]);
+  } else if (const auto* list = std::get_if<ListSpec>(&input.kind)) {
+    for (const InputSpec& item : list->items) {
+      const std::optional<Json> entry = plain_value(item, sample);
+      if (!entry) return std::nullopt;
+      entries.push_back(*entry);
+    }
+  } else {
+    return std::nullopt;
+  }
+  return std::make_optional(entries);
+}
+
+}  // namespace
+
+InputReader::InputReader(const Preset& preset, int64_t samples) : preset_(preset), samples_(samples) {}
+
+const InputSpec* InputReader::find(const std::string& name) const {
+  const auto found = std::ranges::find(preset_.inputs, name, &InputSpec::name);
+  return found == preset_.inputs.end() ? nullptr : &*found;
+}
+
+bool InputReader::has(const std::string& name) {
+  ignored(name);
+  const InputSpec* input = find(name);
+  return input != nullptr && !is_null(*input);
+}
+
+const InputSpec* InputReader::required(const std::string& name) {
+  ignored(name);
+  const InputSpec* input = find(name);
+  if (input == nullptr && !contains(missing_, name)) missing_.push_back(name);
+  return input;
+}
+
+std::optional<Shape> InputReader::checked_tensor(const InputSpec& input, const std::vector<Shape>& shapes,
+                                                 Holds holds) {
+  const auto refuse = [&](const std::string& fault) {
+    diagnostics_.add(input.where, fmt::format("input '{}' {}", input.name, fault));
+    return std::nullopt;
+  };
+  const auto* spec = std::get_if<TensorSpec>(&input.kind);
+  if (spec == nullptr) return refuse("must be a tensor of shape " + describe(shapes));
+  try {
+    const TensorMaker maker(input.name, *spec);
+    if (std::ranges::none_of(shapes, [&](const Shape& shape) { return fits(maker.extents(), shape); })) {
+      return refuse(fmt::format("has shape {}, and the model takes {}{}", to_string(maker.extents()),
+                                describe(shapes),
+                                spec->shape ? "" : "; a file has a batch axis only if `shape` says so"));
+    }
+    if (const std::string fault = dtype_fault(*spec, maker.dtype(), holds); !fault.empty())
+      return refuse(fault);
+    return maker.sample_shape();
+  } catch (const InputError& error) {
+    diagnostics_.add(error);
+    return std::nullopt;
+  }
+}
+
+Shape InputReader::tensor(const std::string& name, const std::vector<Shape>& shapes, Holds holds) {
+  if (const InputSpec* input = required(name)) {
+    if (const auto shape = checked_tensor(*input, shapes, holds)) return *shape;
+  }
+  Shape stand_in = shapes.at(0);
+  std::ranges::replace_if(stand_in, [](int64_t extent) { return extent < 0; }, 1);
+  return stand_in;
+}
+
+int64_t InputReader::tensor_list(const std::string& name, const Shape& shape) {
+  const InputSpec* input = required(name);
+  if (input == nullptr) return 1;
+  const auto* list = std::get_if<ListSpec>(&input->kind);
+  if (list == nullptr || list->items.empty()) {
+    diagnostics_.add(input->where, fmt::format("input '{}' must be a `list` of tensors of shape {}", name,
+                                               describe({shape})));
+    return 1;
+  }
+  for (const InputSpec& item : list->items) checked_tensor(item, {shape}, Holds::activation);
+  return std::ssize(list->items);
+}
+
+void InputReader::indices(const std::string& name, int64_t count) {
+  const InputSpec* input = find(name);
+  if (input == nullptr || !is_sound()) return;
+  const auto& spec = std::get<TensorSpec>(input->kind);
+  const TensorMaker maker(name, spec);
+  for (int64_t sample = 0; sample < (maker.batch_axis() ? samples_ : 1); ++sample) {
+    const auto [least, greatest] = bounds_of(maker, spec.generators[sample % spec.generators.size()], sample);
+    require(least >= 0 && greatest < count, name,
+            fmt::format("input '{}' must stay between 0 and {}, and reaches {}", name, count - 1,
+                        least < 0 ? least : greatest));
+  }
+}
+
+std::vector<Json> InputReader::plain(const std::string& name) {
+  std::vector<Json> values(samples_);
+  const InputSpec* input = required(name);
+  for (int64_t sample = 0; input != nullptr && sample < samples_; ++sample) {
+    if (const std::optional<Json> value = plain_value(*input, sample)) {
+      values[sample] = *value;
+    } else {
+      diagnostics_.add(input->where, fmt::format("input '{}' must be plain values, not a tensor", name));
+    }
+  }
+  return values;
+}
+
+void InputReader::unsupported(const std::string& name) {
+  for (const InputSpec& input : preset_.inputs) {
+    if (input.name != name && !input.name.starts_with(name + ".")) continue;
+    refused_.push_back(input.name);
+    if (is_null(input)) continue;
+    diagnostics_.add(input.where, fmt::format("this family does not implement the input '{}'", input.name));
+  }
+}
+
+void InputReader::ignored(const std::string& name) {
+  if (!contains(known_, name)) known_.push_back(name);
+}
+
+void InputReader::require(bool holds, const std::string& name, const std::string& message) {
+  if (holds || unmet_) return;
+  const InputSpec* input = find(name);
+  unmet_ = {input == nullptr ? preset_.inputs_where : input->where, message};
+}
+
+void InputReader::finish() {
+  std::vector<std::string> absent = known_;
+  std::erase_if(absent, [&](const std::string& name) { return find(name) != nullptr; });
+  for (const InputSpec& input : preset_.inputs) {
+    if (contains(known_, input.name) || contains(refused_, input.name)) continue;
+    // A misspelling is one mistake, not an unknown input and a missing one.
+    const std::optional<std::string> meant = likely_meant(input.name, absent);
+    if (meant) std::erase(missing_, *meant);
+    diagnostics_.add(input.where, fmt::format("unknown input '{}'{}", input.name,
+                                              suggestion(input.name, meant ? absent : known_)));
+  }
+  for (const std::string& name : missing_) {
+    diagnostics_.add(preset_.inputs_where,
+                     fmt::format("the model needs the input '{}', which is missing", name));
+  }
+  diagnostics_.throw_if_any();
+  // Only now is it known that no stand-in or misspelt input was the cause.
+  if (unmet_) throw InputError(unmet_->where, unmet_->message);
+}
+
+}  // namespace lockstep

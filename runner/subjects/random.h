@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "core/placement.h"
+
+namespace lockstep {
+
+// The random numbers of one tensor. Each is a pure function of its index, so any part can be made alone.
+// Stored baselines depend on these numbers: changing one changes the result format.
+class RandomStream {
+ public:
+  // In place of a sample's index.
+  static constexpr int64_t kSharedInput = -1;
+  static constexpr int64_t kWeight = -2;
+
+  RandomStream(int64_t seed, std::string_view name, int64_t sample);
+
+  // Each fills `values` with the elements from index `first` on.
+  void uniform(int64_t first, double low, double high, std::span<float> values) const;
+  void normal(int64_t first, double mean, double deviation, std::span<float> values) const;
+  // From `low` up to but not including `high`, which must be greater.
+  void integers(int64_t first, int64_t low, int64_t high, std::span<int64_t> values) const;
+
+ private:
+  uint64_t bits(uint64_t index) const;
+
+  uint64_t key_;
+};
+
+// A weight that keeps activations of order one, made in float32 and rounded to `dtype`.
+Array random_weight(int64_t seed, std::string_view name, const Shape& shape, DType dtype,
+                    const std::optional<Shard>& shard = std::nullopt);
+
+}  // namespace lockstep
