@@ -13,7 +13,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,21 +62,26 @@ def read_commands(build: Path) -> dict[Path, Command]:
     return {Path(entry["file"]): translate(entry["command"]) for entry in entries}
 
 
-def source_that_includes(header: Path, sources: Iterable[Path]) -> Path:
-    """A source through which to check a header: its namesake, or else the nearest that includes it."""
-    if header.with_suffix(".cpp") in sources:
-        return header.with_suffix(".cpp")
-    texts = {each: each.read_text() for each in [*sources, *Path.cwd().glob("runner/**/*.h")]}
-    reached = [header]
+@functools.cache
+def quoted_includes(file: Path) -> list[str]:
+    return re.findall(r'^#include "(.+)"', file.read_text(), re.MULTILINE)
+
+
+def source_for(file: Path, sources: Collection[Path]) -> Path | None:
+    """The source through which to check a file: itself, its namesake, or the nearest that includes it."""
+    if file.with_suffix(".cpp") in sources:
+        return file.with_suffix(".cpp")
+    headers = [
+        each for folder in ("runner", "tests", "bench") for each in Path.cwd().glob(f"{folder}/**/*.h")
+    ]
+    reached = [file]
     for included in reached:
-        spelling = re.compile(rf'#include "(\w+/)*{re.escape(included.name)}"')
-        for file, text in texts.items():
-            found = [match[0].split('"')[1] for match in spelling.finditer(text)]
-            if file not in reached and any(included.match(each) for each in found):
-                if file.suffix == ".cpp":
-                    return file
-                reached.append(file)
-    sys.exit(f"{header}: no source includes this header, so it cannot be checked")
+        for includer in [*sources, *headers]:
+            if includer not in reached and any(map(included.match, quoted_includes(includer))):
+                if includer in sources:
+                    return includer
+                reached.append(includer)
+    return None
 
 
 def precompile(clang: Path, command: Command, output: Path) -> Path:
@@ -106,13 +111,11 @@ def main() -> int:
     options = parser.parse_args()
 
     commands = read_commands(options.build)
-    files = [each.resolve() for each in options.files]
-    sources = sorted(
-        {each if each.suffix == ".cpp" else source_that_includes(each, commands) for each in files}
-    )
-    for source in sources:
-        if source not in commands:
-            sys.exit(f"{source}: no CMake target compiles this file, so it cannot be checked")
+    chosen = {file: source_for(file.resolve(), commands) for file in options.files}
+    sources = sorted({each for each in chosen.values() if each})
+    unchecked = [file for file, source in chosen.items() if not source]
+    for file in unchecked:
+        print(f"{file}: error: nothing compiles this file, so it cannot be checked")
 
     clang = next(options.linters.glob("clang++*"), None)
     headers = {commands[each].prefix_header for each in sources} if clang else set()
@@ -136,7 +139,7 @@ def main() -> int:
                 if (first_line := finding.partition("\n")[0]) not in seen:
                     seen.add(first_line)
                     print(finding, end="", flush=True)
-    return 1 if seen else 0
+    return 1 if seen or unchecked else 0
 
 
 if __name__ == "__main__":
