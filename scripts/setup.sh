@@ -24,7 +24,7 @@ set_up() {
   mkdir -p "$deps/stamps"
   local lock part
   exec {lock}>"$deps/stamps/lock"
-  if ! flock --nonblock --conflict-exit-code 75 "$lock" 2>/dev/null; then
+  if ! flock --nonblock "$lock" 2>/dev/null; then
     say "Waiting for any other set-up of $deps"
     flock "$lock" || true # Some cluster file systems have no locks.
   fi
