@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cases/case.h"
 #include "core/layout.h"
 
 namespace lockstep {
@@ -15,5 +16,8 @@ struct BuiltInPatch {
 };
 
 const std::vector<BuiltInPatch>& built_in_patches();
+
+// An axis that some part of `patch` needs and `layout` lacks, or null.
+const LayoutAxis* missing_axis(const Patch& patch, const Layout& layout);
 
 }  // namespace lockstep

@@ -59,6 +59,8 @@ struct Selector {
     Layout layout;
     // Degrees given as "*": any degree above 1, and the axes not named are then free too.
     std::vector<std::string> wildcards;
+    // The other keys that were written.
+    std::vector<std::string> named;
   };
 
   std::vector<std::string> presets;

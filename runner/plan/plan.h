@@ -61,8 +61,8 @@ struct Selection {
   std::optional<int> skip_wider_than;
 };
 
-// A pure function. Throws InputError if a selector, a glob of `only` or a tag matches nothing; a shard
-// may be empty.
+// A pure function. Throws InputError if a glob of `only` or a tag matches nothing; a shard may be empty.
+// Plan::cases keeps every case, selected or not.
 Plan make_plan(std::vector<Case> cases, const Selection& selection = {});
 
 }  // namespace lockstep

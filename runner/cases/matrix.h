@@ -1,0 +1,15 @@
+#pragma once
+
+#include <vector>
+
+#include "cases/case.h"
+
+namespace lockstep {
+
+// Before `exclude`. A double, since the product can pass any integer.
+double cell_count(const Matrix& matrix);
+// The cells that are not excluded. The preset varies slowest, then the seed, and the layout fastest.
+std::vector<Cell> cells_of(const Matrix& matrix);
+int64_t largest_batch_of(const Matrix& matrix);
+
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+#include "cases/mistakes.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+namespace lockstep {
+namespace {
+
+constexpr size_t kMostShown = 100;
+constexpr size_t kLongestQuote = 80;
+
+auto position(const Diagnostic& diagnostic) {
+  return std::tie(diagnostic.where.file, diagnostic.where.line, diagnostic.where.column);
+}
+
+}  // namespace
+
+void Mistakes::add(const Mark& at, std::string message) { add(at.location(), std::move(message)); }
+
+void Mistakes::add(Location where, std::string message) {
+  ++count_;
+  if (found_.size() > kMostShown) return;
+  Diagnostic fresh{std::move(where), std::move(message)};
+  // A value that several presets or aliases share is read several times.
+  const bool repeat = std::ranges::any_of(found_, [&](const Diagnostic& seen) {
+    return position(seen) == position(fresh) && seen.message == fresh.message;
+  });
+  if (!repeat) found_.push_back(std::move(fresh));
+}
+
+void Mistakes::throw_if_any() {
+  if (found_.empty()) return;
+  std::ranges::stable_sort(found_, {}, position);
+  if (found_.size() > kMostShown)
+    found_.back() = {{found_.back().where.file}, "there are more mistakes than these"};
+  throw InputError(found_);
+}
+
+std::string in_quotes(std::string_view text) {
+  std::string shown(clip_utf8(text, kLongestQuote));
+  std::ranges::replace_if(shown, is_control, ' ');
+  return "'" + shown + (shown.size() < text.size() ? "...'" : "'");
+}
+
+}  // namespace lockstep

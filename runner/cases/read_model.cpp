@@ -1,0 +1,131 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cases/sections.h"
+
+namespace lockstep {
+namespace {
+
+// The entries of the three sections that a preset can override.
+struct Layers {
+  std::vector<const Node*> config;
+  std::vector<const Node*> dims;
+  std::vector<const Node*> inputs;
+  // False after a mistake that may have hidden some.
+  bool dims_complete = true;
+  bool inputs_complete = true;
+};
+
+// An entry replaces the whole entry of its name. Returns whether the section could be read.
+bool overlay(Reader& reader, const Node* section, std::vector<const Node*>& entries) {
+  const size_t before = reader.failures();
+  for (const Node& entry : reader.entries(section)) {
+    const auto found = std::ranges::find(entries, entry.key, &Node::key);
+    (found == entries.end() ? entries.emplace_back() : *found) = &entry;
+  }
+  return reader.failures() == before;
+}
+
+void overlay_dims_and_inputs(Reader& reader, const Fields& fields, Layers& layers) {
+  layers.dims_complete &= overlay(reader, fields.get("dims"), layers.dims) && !fields.in_doubt("dims");
+  const Node* inputs = fields.get("inputs");
+  if (inputs != nullptr && inputs->is_scalar() && inputs->text.find(':') != std::string::npos) {
+    reader.fail(inputs->at, "inputs from a Python function are not supported");
+    layers.inputs_complete = false;
+  } else {
+    layers.inputs_complete &= overlay(reader, inputs, layers.inputs) && !fields.in_doubt("inputs");
+  }
+}
+
+Layers with_preset(Reader& reader, Layers layers, const Node& entry) {
+  reader.check_name(entry.key_at.location(), "a preset", entry.key, ",=");
+  const std::string section = "preset " + in_quotes(entry.key);
+  const Fields fields(reader, &entry, section, {"model", "config", "dims", "inputs"});
+  const Fields model(reader, fields.get("model"), "the model of " + section, {"config"});
+  if (const Node* config = fields.get("config"); config != nullptr && fields.get("model") != nullptr) {
+    reader.fail(config->key_at, "'config' is short for 'model.config'; give only one of them");
+  }
+  overlay(reader, model.get("config"), layers.config);
+  overlay(reader, fields.get("config"), layers.config);
+  overlay_dims_and_inputs(reader, fields, layers);
+  return layers;
+}
+
+ModelSpec read_model(Reader& reader, const Node* node, Layers& layers) {
+  const Fields fields(reader, node, "'model'", {"family", "config", "weights"},
+                      {"python", "interpreter", "env", "setup", "parallelize", "call", "placements"});
+  ModelSpec model;
+  if (node != nullptr) model.where = node->key_at.location();
+  if (const Node* family = fields.require("family"))
+    model.family = {reader.text(family).value_or(""), family->at.location()};
+  if (const Node* weights = fields.get("weights"); weights != nullptr && weights->text != "random") {
+    if (weights->text == "own") {
+      reader.fail(weights->at, "'weights: own' is not supported");
+    } else if (const auto path = reader.path(weights)) {
+      model.checkpoint = {*path, weights->at.location()};
+    }
+  }
+  overlay(reader, fields.get("config"), layers.config);
+  return model;
+}
+
+Preset read_preset(Reader& reader, const Layers& layers, const Node* inputs, int64_t largest_batch) {
+  Preset preset;
+  // No built-in family has a setting that is a string of digits, so a quoted number is a number.
+  for (const Node* entry : layers.config)
+    preset.config[entry->key] = {reader.json(*entry, true), entry->key_at.location()};
+  const Dims dims = read_dims(reader, layers.dims, layers.dims_complete);
+  preset.dims = dims.sound;
+  preset.inputs = read_inputs(reader, layers.inputs, dims, largest_batch);
+  if (inputs != nullptr) preset.inputs_where = inputs->key_at.location();
+  return preset;
+}
+
+}  // namespace
+
+Scope preset_names(const Fields& top) {
+  const Node* presets = top.get("presets");
+  Scope scope{{kDefaultPreset}, presets == nullptr ? !top.in_doubt("presets") : presets->is_mapping()};
+  if (presets == nullptr || !presets->is_mapping()) return scope;
+  for (const Node& entry : presets->children) {
+    if (entry.key != kDefaultPreset) scope.names.push_back(entry.key);
+  }
+  return scope;
+}
+
+void read_model_and_presets(Reader& reader, const Fields& top, Case& result) {
+  Layers base;
+  result.model = read_model(reader, top.require("model"), base);
+  const Node* inputs = top.require("inputs");
+  overlay_dims_and_inputs(reader, top, base);
+
+  std::map<std::string, Layers> all;
+  for (const Node& entry : reader.entries(top.get("presets")))
+    all[entry.key] = with_preset(reader, base, entry);
+  const auto is_used = [&](const std::string& name) {
+    return std::ranges::count(result.matrix.presets, name) > 0;
+  };
+  // The sections as they stand need not make a whole case if only presets run.
+  if (all.empty() || is_used(kDefaultPreset)) all.emplace(kDefaultPreset, base);
+
+  const int64_t largest_batch = largest_batch_of(result.matrix);
+  for (const auto& [name, layers] : all) {
+    const size_t before = reader.failures();
+    Preset preset = read_preset(reader, layers, inputs, largest_batch);
+    if (!is_used(name)) continue;
+    if (inputs != nullptr && layers.inputs_complete && reader.failures() == before) {
+      const std::string whose = name == kDefaultPreset ? "" : " of preset " + in_quotes(name);
+      if (preset.inputs.empty()) {
+        reader.fail(inputs->key_at, "'inputs' is empty");
+      } else if (largest_batch > 1 && std::ranges::none_of(preset.inputs, is_batched)) {
+        reader.fail(inputs->key_at,
+                    fmt::format("the matrix has batch {}, but no input{} has 'batch' in its shape",
+                                largest_batch, whose));
+      }
+    }
+    result.presets[name] = std::move(preset);
+  }
+}
+
+}  // namespace lockstep

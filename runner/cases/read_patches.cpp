@@ -1,0 +1,154 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "cases/built_in_patches.h"
+#include "cases/sections.h"
+
+namespace lockstep {
+namespace {
+
+// In the order of Rule.
+const Names& rule_names() {
+  static const Names names{"calibrated", "allclose", "bitwise"};
+  return names;
+}
+
+const std::string& rule_name(Rule rule) { return rule_names().at(static_cast<size_t>(rule)); }
+
+struct ReadCheck {
+  Check check;
+  // False if the rule could not be read: no key can then be said not to suit it.
+  bool rule_known = true;
+};
+
+// Lays the keys of `node` over `base`.
+ReadCheck read_check(Reader& reader, const Node* node, ReadCheck base) {
+  const Fields fields(
+      reader, node, "'check'",
+      {"rule", "factor", "rtol", "atol", "ignore", "min_compared", "float32_twin", "repeatable"});
+  Check& check = base.check;
+  if (const auto name = reader.choice(fields.get("rule"), "rule", {rule_names()})) {
+    const auto rule = static_cast<Rule>(std::ranges::find(rule_names(), *name) - rule_names().begin());
+    if (rule != check.rule) check.factor = check.rtol = check.atol = std::nullopt;
+    check.rule = rule;
+    base.rule_known = true;
+  } else if (fields.get("rule") != nullptr || fields.in_doubt("rule")) {
+    base.rule_known = false;
+  }
+
+  const auto under = [&](Rule rule, const std::string& key) -> const Node* {
+    const Node* found = fields.get(key);
+    if (found == nullptr || rule == check.rule || !base.rule_known) return found;
+    reader.fail(found->key_at, fmt::format("'{}' has no effect under the rule '{}'; it belongs to '{}'", key,
+                                           rule_name(check.rule), rule_name(rule)));
+    return nullptr;
+  };
+  const auto tolerance = [&](const std::string& key) {
+    return reader.number(under(Rule::allclose, key), "a number of at least 0",
+                         [](double x) { return x >= 0; });
+  };
+  if (const auto factor = reader.number(under(Rule::calibrated, "factor"), "a number above 0",
+                                        [](double x) { return x > 0; })) {
+    check.factor = factor;
+  }
+  if (const auto rtol = tolerance("rtol")) check.rtol = rtol;
+  if (const auto atol = tolerance("atol")) check.atol = atol;
+  if (const Node* ignore = fields.get("ignore")) check.ignore = reader.texts(ignore);
+  check.min_compared = reader
+                           .number(fields.get("min_compared"), "a share from 0 to 1",
+                                   [](double x) { return x >= 0 && x <= 1; })
+                           .value_or(check.min_compared);
+  check.float32_twin = reader.boolean(under(Rule::calibrated, "float32_twin")).value_or(check.float32_twin);
+  check.repeatable = reader.boolean(fields.get("repeatable")).value_or(check.repeatable);
+  return base;
+}
+
+// What `used` does, and not how it is checked.
+void absorb(Patch& patch, const Patch& used) {
+  for (const std::string& name : used.built_in) {
+    if (std::ranges::count(patch.built_in, name) == 0) patch.built_in.push_back(name);
+  }
+  for (const auto& glob : used.dense) {
+    if (std::ranges::count(patch.dense, glob.value, &Located<std::string>::value) == 0)
+      patch.dense.push_back(glob);
+  }
+}
+
+class PatchReader {
+ public:
+  PatchReader(Reader& reader, const Fields& top, const Scope& names)
+      : reader_(reader),
+        names_(names),
+        section_(top.get("patches")),
+        check_(read_check(reader, top.get("check"), {{}, !top.in_doubt("check")})) {}
+
+  std::map<std::string, Patch> read_all() {
+    done_[kNoPatch] = {.check = check_.check};
+    for (const BuiltInPatch& patch : built_in_patches()) {
+      done_[std::string(patch.name)] = {.built_in = {std::string(patch.name)}, .check = check_.check};
+    }
+    const auto entries = reader_.entries(section_);
+    for (const Node& entry : entries) {
+      if (done_.contains(entry.key)) {
+        reader_.fail(entry.key_at, in_quotes(entry.key) + " is a built-in patch; choose another name");
+      } else {
+        reader_.check_name(entry.key_at.location(), "a patch", entry.key, ",=");
+      }
+    }
+    for (const Node& entry : entries) patch(entry.key);
+    return std::move(done_);
+  }
+
+ private:
+  const Patch& patch(const std::string& name) {
+    if (const auto found = done_.find(name); found != done_.end()) return found->second;
+    const Fields fields(reader_, section_->find(name), "patch " + in_quotes(name),
+                        {"dense", "use", "check", "unverifiable"},
+                        {"autocast", "python", "env", "compile", "precision"});
+    Patch made{.check = read_check(reader_, fields.get("check"), check_).check,
+               .unverifiable = reader_.boolean(fields.get("unverifiable")).value_or(false)};
+    for (const Node& item : reader_.one_or_more(fields.get("dense"))) {
+      if (const auto glob = reader_.text(&item)) made.dense.push_back({*glob, item.at.location()});
+    }
+    open_.push_back(name);
+    for (const Node& item : reader_.one_or_more(fields.get("use"))) {
+      const auto used = reader_.choice(&item, "patch", names_);
+      if (!used) continue;
+      if (const auto start = std::ranges::find(open_, *used); start != open_.end()) {
+        reader_.fail(item.at, fmt::format("patches can't use each other in a circle: {} -> {}",
+                                          fmt::join(start, open_.end(), " -> "), *used));
+      } else {
+        absorb(made, patch(*used));
+      }
+    }
+    open_.pop_back();
+    return done_[name] = std::move(made);
+  }
+
+  Reader& reader_;
+  const Scope& names_;
+  const Node* section_;
+  ReadCheck check_;
+  std::map<std::string, Patch> done_;
+  // The chain of `use` that is being followed.
+  Names open_;
+};
+
+}  // namespace
+
+Scope patch_names(const Fields& top) {
+  const Node* patches = top.get("patches");
+  Scope scope{{kNoPatch}, patches == nullptr ? !top.in_doubt("patches") : patches->is_mapping()};
+  for (const BuiltInPatch& patch : built_in_patches()) scope.names.emplace_back(patch.name);
+  if (patches == nullptr || !patches->is_mapping()) return scope;
+  for (const Node& entry : patches->children) scope.names.push_back(entry.key);
+  return scope;
+}
+
+std::map<std::string, Patch> read_patches(Reader& reader, const Fields& top, const Scope& names) {
+  return PatchReader(reader, top, names).read_all();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,71 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cases/limits.h"
+#include "cases/sections.h"
+
+namespace lockstep {
+namespace {
+
+std::span<const Node> limited_items(Reader& reader, const Node* node) {
+  if (node == nullptr || node->is_null()) return {};
+  if (items_of(node).size() <= limits::kEntries) return items_of(node);
+  reader.fail(node->key_at,
+              fmt::format("{} is over the limit of {} entries", in_quotes(node->key), limits::kEntries));
+  return {};
+}
+
+bool matches_any(const Selector& selector, const std::vector<Cell>& cells) {
+  return std::ranges::any_of(cells, [&](const Cell& cell) { return selector.matches(cell); });
+}
+
+}  // namespace
+
+void read_exclude_and_expect(Reader& reader, const Fields& top, const AxisNames& names,
+                             const Matrix& as_written, bool axes_sound, Case& result) {
+  // Both matrices are without their `exclude` here.
+  const auto list = [&](const Matrix& matrix) {
+    return axes_sound && cell_count(matrix) <= limits::kCells ? cells_of(matrix) : std::vector<Cell>();
+  };
+  const std::vector<Cell> cells = list(result.matrix);
+  const std::vector<Cell> written_cells = list(as_written);
+
+  // Whether the selector matches a cell of `live`. One that only --set left without any is dropped.
+  const auto is_live = [&](const Selector& selector, const Node& item, const std::vector<Cell>& live) {
+    if (!axes_sound || matches_any(selector, live)) return true;
+    const bool in_file = selector.where.file == result.file.string();
+    if (in_file && written_cells != cells && matches_any(selector, written_cells)) {
+      reader.edits().dropped.insert(&item);
+    } else {
+      reader.fail(selector.where, matches_any(selector, cells)
+                                      ? "this selector matches only cells that are excluded"
+                                      : "this selector matches no cell of the matrix");
+    }
+    return false;
+  };
+
+  const Node* exclude = top.get("matrix") == nullptr ? nullptr : top.get("matrix")->find("exclude");
+  for (const Node& item : limited_items(reader, exclude)) {
+    auto selector = read_selector(reader, item, names);
+    if (selector && is_live(*selector, item, cells)) result.matrix.exclude.push_back(std::move(*selector));
+  }
+  const std::vector<Cell> kept = list(result.matrix);
+  if (exclude != nullptr && axes_sound && kept.empty()) {
+    reader.fail(exclude->key_at, "'exclude' leaves no cell of the matrix");
+    axes_sound = false;
+  }
+
+  for (const Node& item : limited_items(reader, top.get("expect"))) {
+    const Fields fields(reader, &item, "an entry of 'expect'", {"match", "tap", "reason"});
+    Expectation expectation{.tap = reader.text(fields.get("tap")).value_or("*"),
+                            .reason = reader.text(fields.get("reason")).value_or("no reason given")};
+    const Node* match = fields.require("match");
+    auto selector = match == nullptr ? std::nullopt : read_selector(reader, *match, names);
+    if (!selector || !is_live(*selector, item, kept)) continue;
+    expectation.match = std::move(*selector);
+    result.expect.push_back(std::move(expectation));
+  }
+}
+
+}  // namespace lockstep

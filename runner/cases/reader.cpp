@@ -1,0 +1,229 @@
+#include "cases/reader.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "cases/limits.h"
+#include "cases/paths.h"
+#include "cases/scalar.h"
+
+namespace lockstep {
+namespace {
+
+std::string describe(const Node& node) {
+  if (node.is_scalar()) return in_quotes(node.text);
+  if (node.is_list())
+    return node.children.empty() ? "an empty list" : fmt::format("a list of {}", node.children.size());
+  return node.is_mapping() ? "a mapping" : "an empty value";
+}
+
+// Also "2.0" and "1e3", as far as a double is exact.
+std::optional<int64_t> whole_number(const std::string& text) {
+  if (const auto exact = parse_integer(text)) return exact;
+  const auto number = parse_number(text);
+  if (!number || std::abs(*number) > 0x1p53 || *number != std::floor(*number)) return std::nullopt;
+  return static_cast<int64_t>(*number);
+}
+
+}  // namespace
+
+void Reader::refuse(const Node& node, const std::string& wanted) {
+  if (node.kind == Node::Kind::broken) {
+    fail_silently();
+  } else {
+    fail(node.at, fmt::format("{} takes {}, not {}", in_quotes(node.key), wanted, describe(node)));
+  }
+}
+
+bool Reader::is_unambiguous(const Node& node) {
+  if (!node.is_scalar() || !has_leading_zero(node.text)) return true;
+  fail(node.at,
+       in_quotes(node.text) + " is octal to some YAML readers and decimal to others; drop the leading zero");
+  return false;
+}
+
+std::optional<int64_t> Reader::integer(const Node* node, int64_t least, int64_t most) {
+  if (node == nullptr || !is_unambiguous(*node)) return std::nullopt;
+  const auto value = node->is_scalar() ? whole_number(node->text) : std::nullopt;
+  if (value && least <= *value && *value <= most) return value;
+  const bool bounded = most != std::numeric_limits<int64_t>::max();
+  refuse(*node, bounded ? fmt::format("an integer from {} to {}", least, most) : "a 64-bit integer");
+  return std::nullopt;
+}
+
+std::optional<double> Reader::number(const Node* node, const std::string& wanted, bool (*fits)(double)) {
+  if (node == nullptr || !is_unambiguous(*node)) return std::nullopt;
+  const auto value = node->is_scalar() ? parse_number(node->text) : std::nullopt;
+  if (value && std::isfinite(*value) && (fits == nullptr || fits(*value))) return value;
+  refuse(*node, wanted);
+  return std::nullopt;
+}
+
+std::optional<bool> Reader::boolean(const Node* node) {
+  if (node == nullptr) return std::nullopt;
+  const auto value = node->is_scalar() ? parse_switch(node->text) : std::nullopt;
+  if (!value) refuse(*node, "true or false");
+  return value;
+}
+
+std::optional<std::string> Reader::text(const Node* node) {
+  if (node == nullptr) return std::nullopt;
+  if (node->is_scalar() && !node->text.empty()) return node->text;
+  refuse(*node, "a string");
+  return std::nullopt;
+}
+
+Names Reader::texts(const Node* node) {
+  Names all;
+  for (const Node& item : items_of(node)) {
+    if (auto one = text(&item)) all.push_back(std::move(*one));
+  }
+  return all;
+}
+
+std::optional<std::string> Reader::choice(const Node* node, const std::string& what, const Scope& known) {
+  auto name = text(node);
+  if (!name || std::ranges::find(known.names, *name) != known.names.end()) return name;
+  if (known.complete) {
+    fail(node->at, fmt::format("unknown {} {}{}", what, in_quotes(*name),
+                               suggestion(clip_utf8(*name, limits::kNameBytes), known.names)));
+  } else {
+    fail_silently();
+  }
+  return std::nullopt;
+}
+
+std::optional<DType> Reader::dtype(const Node* node, const std::vector<DType>& allowed) {
+  const auto name = text(node);
+  if (!name) return std::nullopt;
+  const auto parsed = parse_dtype(*name);
+  if (parsed && std::ranges::count(allowed, *parsed) > 0) return parsed;
+  Names names;
+  for (const DType dtype : allowed) names.emplace_back(name_of(dtype));
+  if (parsed) {
+    refuse(*node, fmt::format("one of {}", fmt::join(names, ", ")));
+  } else {
+    choice(node, "dtype", {names});
+  }
+  return std::nullopt;
+}
+
+std::optional<std::filesystem::path> Reader::path(const Node* node) {
+  const auto written = text(node);
+  if (!written) return std::nullopt;
+  try {
+    std::filesystem::path resolved = resolve_path(*written, folder_);
+    edits_.texts[node] = escape_variables(resolved.string());
+    return resolved;
+  } catch (const std::invalid_argument& error) {
+    fail(node->at, error.what());
+    return std::nullopt;
+  }
+}
+
+Json Reader::json(const Node& node, bool loose) {
+  if (node.is_list() || node.is_mapping()) {
+    Json all = node.is_list() ? Json::array() : Json::object();
+    for (const Node& child : node.is_list() ? items_of(&node) : entries(&node)) {
+      (node.is_list() ? all.emplace_back() : all[child.key]) = json(child, loose);
+    }
+    return all;
+  }
+  if (!node.is_scalar()) return nullptr;
+  if (node.quoted && !loose) return node.text;
+  if (!is_unambiguous(node)) return nullptr;
+  if (const auto flag = loose ? parse_switch(node.text) : parse_boolean(node.text)) return *flag;
+  if (const auto whole = parse_integer(node.text)) return *whole;
+  if (const auto real = parse_number(node.text)) return *real;
+  return node.text;
+}
+
+std::span<const Node> Reader::entries(const Node* node) {
+  if (node == nullptr || node->is_null()) return {};
+  if (!node->is_mapping()) {
+    refuse(*node, "a mapping");
+    return {};
+  }
+  if (node->children.size() > limits::kEntries) {
+    fail(node->key_at,
+         fmt::format("{} is over the limit of {} entries", in_quotes(node->key), limits::kEntries));
+    return {};
+  }
+  return node->children;
+}
+
+std::span<const Node> Reader::one_or_more(const Node* node) {
+  if (node != nullptr && node->is_list() && node->children.empty()) refuse(*node, "at least one value");
+  return items_of(node);
+}
+
+bool Reader::check_name(const Location& where, const std::string& what, const std::string& name,
+                        std::string_view also_banned) {
+  const size_t banned = name.find_first_of("/\\*" + std::string(also_banned));
+  std::string fault;
+  if (banned != std::string::npos) {
+    fault = fmt::format("it has a '{}'", name[banned]);
+  } else if (std::ranges::any_of(name, is_control) || find_invalid_utf8(name) != std::string::npos) {
+    fault = "it has a character that can't be printed";
+  } else if (name.find_first_not_of(". ") == std::string::npos) {
+    fault = "it needs more than dots and spaces";
+  } else if (name.size() > limits::kNameBytes) {
+    fault = fmt::format("it is over the limit of {} bytes", limits::kNameBytes);
+  }
+  if (!fault.empty())
+    fail(where, fmt::format("{} can't be the name of {}: {}", in_quotes(name), what, fault));
+  return fault.empty();
+}
+
+std::span<const Node> items_of(const Node* node) {
+  if (node == nullptr) return {};
+  return node->is_list() ? std::span<const Node>(node->children) : std::span<const Node>(node, 1);
+}
+
+Fields::Fields(Reader& reader, const Node* node, std::string section, const Names& known,
+               const Names& unsupported)
+    : reader_(reader), node_(node), section_(std::move(section)) {
+  const size_t before = reader.failures();
+  const auto entries = reader.entries(node);
+  all_in_doubt_ = reader.failures() > before;
+  for (const Node& entry : entries) {
+    if (std::ranges::count(known, entry.key) > 0) continue;
+    if (std::ranges::count(unsupported, entry.key) > 0) {
+      reader.fail(entry.key_at, fmt::format("{} in {} is not supported", in_quotes(entry.key), section_));
+      all_in_doubt_ = true;
+      continue;
+    }
+    const std::string& hint = suggestions_.emplace_back(suggestion(entry.key, known));
+    reader.fail(entry.key_at, fmt::format("unknown key {} in {}{}", in_quotes(entry.key), section_, hint));
+    // A key that is like no other may stand for any.
+    all_in_doubt_ |= !hint.ends_with('?');
+  }
+}
+
+const Node* Fields::get(const std::string& key) const {
+  const Node* found = written(key);
+  return found != nullptr && found->is_null() ? nullptr : found;
+}
+
+const Node* Fields::require(const std::string& key) const {
+  const Node* found = get(key);
+  if (found != nullptr) return found;
+  if (node_ == nullptr || in_doubt(key)) {
+    reader_.fail_silently();
+  } else if (const Node* empty = written(key)) {
+    reader_.fail(empty->key_at, in_quotes(key) + " is empty");
+  } else {
+    reader_.fail(node_->key_at, fmt::format("missing key {} in {}", in_quotes(key), section_));
+  }
+  return nullptr;
+}
+
+bool Fields::in_doubt(const std::string& key) const {
+  return get(key) == nullptr &&
+         (all_in_doubt_ || std::ranges::count(suggestions_, suggestion(key, {key})) > 0);
+}
+
+}  // namespace lockstep

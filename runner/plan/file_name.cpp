@@ -1,0 +1,29 @@
+#include "plan/file_name.h"
+
+#include <fmt/format.h>
+#include <xxhash.h>
+
+namespace lockstep {
+namespace {
+
+// With the hash and a temporary suffix, this stays well below the 255 bytes of most file systems.
+constexpr size_t kReadableBytes = 120;
+
+bool is_alphanumeric(char letter) {
+  return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
+         (letter >= '0' && letter <= '9');
+}
+
+}  // namespace
+
+std::string activation_file_name(std::string_view run_id) {
+  std::string readable(run_id.substr(0, kReadableBytes));
+  for (size_t i = 0; i < readable.size(); ++i) {
+    // Punctuation never comes first, so there is no hidden file and nothing that looks like a flag.
+    const bool punctuation = i > 0 && std::string_view(".,=-").find(readable[i]) != std::string_view::npos;
+    if (!is_alphanumeric(readable[i]) && !punctuation) readable[i] = '_';
+  }
+  return fmt::format("activations/{}-{:016x}.h5", readable, XXH64(run_id.data(), run_id.size(), 0));
+}
+
+}  // namespace lockstep

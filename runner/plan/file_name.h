@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace lockstep {
+
+// "activations/qwen-image_seed=0,dtype=float32,batch=2-<hash>.h5": what is safe of the id, to be read by
+// people, and a hash of all of it, to keep files apart.
+std::string activation_file_name(std::string_view run_id);
+
+}  // namespace lockstep
