@@ -1,0 +1,101 @@
+#include "comm/team.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <optional>
+
+#include "comm/mpi_comm.h"
+#include "comm/mpi_communicator.h"
+
+namespace lockstep {
+namespace {
+
+// MPI counts in int.
+constexpr size_t kLargestMessage = size_t{1} << 30U;
+constexpr int kBytesTag = 1;
+
+struct Header {
+  int length = 0;
+  int gave_up = 0;
+};
+
+}  // namespace
+
+struct Team::State {
+  std::unique_ptr<MpiComm> comm;
+  std::map<std::vector<int>, std::unique_ptr<Communicator>> communicators;
+  // MPI may still write here after a give_up() that ran out of patience.
+  Header mine;
+  std::vector<Header> headers;
+
+  std::optional<std::vector<std::string>> exchange(const std::string& message, bool gave_up,
+                                                   std::optional<std::chrono::milliseconds> patience) {
+    mine = {static_cast<int>(message.size()), static_cast<int>(gave_up)};
+    headers.resize(comm->size());
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Iallgather(&mine, 2, MPI_INT, headers.data(), 2, MPI_INT, comm->get(), &request);
+    if (!wait_sleeping(request, patience)) return std::nullopt;
+
+    std::vector<int> lengths;
+    std::vector<int> offsets;
+    int total = 0;
+    for (const Header& header : headers) {
+      lengths.push_back(header.length);
+      offsets.push_back(total);
+      total += header.length;
+    }
+    std::string all(total, '\0');
+    if (total > 0) {
+      MPI_Allgatherv(message.data(), mine.length, MPI_CHAR, all.data(), lengths.data(), offsets.data(),
+                     MPI_CHAR, comm->get());
+    }
+    std::vector<std::string> messages;
+    messages.reserve(headers.size());
+    for (size_t i = 0; i < headers.size(); ++i) messages.push_back(all.substr(offsets[i], lengths[i]));
+    return messages;
+  }
+};
+
+Team::Team(std::unique_ptr<MpiComm> comm) : state_(std::make_unique<State>()) {
+  state_->comm = std::move(comm);
+}
+Team::~Team() = default;
+
+int Team::rank() const { return state_->comm->rank(); }
+int Team::size() const { return state_->comm->size(); }
+
+std::vector<std::string> Team::share(const std::string& message) {
+  if (size() == 1) return {message};
+  auto messages = state_->exchange(message, false, std::nullopt).value_or(std::vector<std::string>{});
+  for (size_t i = 0; i < messages.size(); ++i) {
+    if (state_->headers[i].gave_up != 0) throw PeerFailed(messages[i]);
+  }
+  return messages;
+}
+
+bool Team::give_up(const std::string& reason, std::chrono::milliseconds patience) {
+  return size() == 1 || state_->exchange(reason, true, patience).has_value();
+}
+
+void Team::send(int to, std::span<const std::byte> bytes) {
+  for (size_t done = 0; done < bytes.size(); done += kLargestMessage) {
+    const auto count = static_cast<int>(std::min(kLargestMessage, bytes.size() - done));
+    MPI_Send(&bytes[done], count, MPI_BYTE, to, kBytesTag, state_->comm->get());
+  }
+}
+
+void Team::receive(int from, std::span<std::byte> bytes) {
+  for (size_t done = 0; done < bytes.size(); done += kLargestMessage) {
+    const auto count = static_cast<int>(std::min(kLargestMessage, bytes.size() - done));
+    MPI_Recv(&bytes[done], count, MPI_BYTE, from, kBytesTag, state_->comm->get(), MPI_STATUS_IGNORE);
+  }
+}
+
+Communicator& Team::communicator(const std::vector<int>& members) {
+  std::unique_ptr<Communicator>& kept = state_->communicators[members];
+  if (!kept) kept = make_mpi_communicator(state_->comm->subset(members));
+  return *kept;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,258 @@
+#include "compare/comparison.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <stdexcept>
+
+#include "compare/measure.h"
+#include "compare/tap_name.h"
+
+namespace lockstep {
+namespace {
+
+std::optional<double> if_finite(double figure) {
+  return std::isfinite(figure) ? std::optional(figure) : std::nullopt;
+}
+
+bool aligned(const Array& a, const Array& b) {
+  return a.shape() == b.shape() && is_complex(a.dtype()) == is_complex(b.dtype());
+}
+
+std::string describe(const Array& array) {
+  return fmt::format("{} {}", name_of(array.dtype()), to_string(array.shape()));
+}
+
+bool is_worse(const Finding& a, const Finding& b) {
+  if ((a.state == TapState::diverged) != (b.state == TapState::diverged))
+    return a.state == TapState::diverged;
+  return a.figures.relative_error > b.figures.relative_error;
+}
+
+// One sample of one tap with its yardsticks, padding left out.
+struct Trial {
+  const TapPiece& piece;
+  int64_t sample;
+  Array reference;
+  std::optional<Array> oracle;
+  Tolerance tolerance;
+
+  SampleView view(const Array& whole) const {
+    return {whole, piece.placement, piece.samples.size(), sample - piece.samples.begin};
+  }
+  Array real_part(const Array& whole) const {
+    const SampleView own = view(whole);
+    return own.real_part(own.values());
+  }
+  Finding test(const Array& variant) const { return apply_rule(reference, variant, oracle, tolerance); }
+};
+
+// The reference, but for `region`, which is the variant's.
+Array graft(const Trial& trial, const Version& version, const Region& region) {
+  Shape shape;
+  for (const auto& ranges : region) shape.push_back(total_size(ranges));
+  const Array ones(DType::uint8, shape);
+  std::ranges::fill(ones.as<uint8_t>(), 1);
+  Array marks = Array::zeros(DType::uint8, version.whole.shape());
+  put(ones, region, marks);
+
+  const Array chosen = trial.real_part(marks);
+  const Array variant = trial.real_part(version.whole);
+  const Array reference = trial.reference.cast(variant.dtype());
+  const Array mixed(variant.dtype(), variant.shape());
+  const size_t size = size_of(variant.dtype());
+  const std::span<const uint8_t> from_variant = chosen.as<const uint8_t>();
+  const std::byte* ours = reference.bytes().data();
+  const std::byte* theirs = variant.bytes().data();
+  std::byte* target = mixed.bytes().data();
+  for (size_t i = 0; i < from_variant.size(); ++i) {
+    std::memcpy(target + (i * size), (from_variant[i] != 0 ? theirs : ours) + (i * size), size);
+  }
+  return mixed;
+}
+
+// The ranks whose own piece is enough to fail the tap; or, if it takes several, all that have a part in it.
+std::vector<int> ranks_at_fault(const Trial& trial, const Assembly& assembly) {
+  std::set<int> alone;
+  std::set<int> together;
+  for (const Version& version : assembly.versions) {
+    if (trial.test(trial.real_part(version.whole)).state != TapState::diverged) continue;
+    for (const auto& [rank, region] : version.holders) {
+      together.insert(rank);
+      if (trial.test(graft(trial, version, region)).state == TapState::diverged) alone.insert(rank);
+    }
+  }
+  const std::set<int>& ranks = alone.empty() ? together : alone;
+  return {ranks.begin(), ranks.end()};
+}
+
+std::vector<int> all_holders(const Assembly& assembly) {
+  std::set<int> ranks;
+  for (const Version& version : assembly.versions) {
+    for (const Version::Holder& holder : version.holders) ranks.insert(holder.rank);
+  }
+  return {ranks.begin(), ranks.end()};
+}
+
+}  // namespace
+
+Comparison::Comparison(Terms terms, StoredTaps& reference, StoredTaps* oracle)
+    : terms_(std::move(terms)), reference_(reference), oracle_(oracle) {
+  for (const std::string& tap : reference.order()) place_of(tap);
+}
+
+size_t Comparison::place_of(const std::string& tap) {
+  const auto [entry, is_new] = places_.try_emplace(tap, order_.size());
+  if (is_new) order_.push_back(tap);
+  return entry->second;
+}
+
+bool Comparison::is_ignored(const std::string& tap) const {
+  return std::ranges::any_of(terms_.check.ignore,
+                             [&](const auto& glob) { return glob_names_tap(glob, tap); });
+}
+
+bool Comparison::add(const TapPiece& piece, const Assembly& assembly) {
+  bool mapped = !assembly.versions.empty();
+  for (int64_t sample = piece.samples.begin; sample < piece.samples.end; ++sample) {
+    const Key key{place_of(piece.name), sample};
+    if (rows_.contains(key)) throw std::logic_error(fmt::format("tap '{}' came twice", piece.name));
+    TapRow row = judge(piece, assembly, key);
+    mapped = mapped && row.state != TapState::unaligned;
+    if (is_ignored(piece.name)) row.state = TapState::ignored;
+    rows_.emplace(key, std::move(row));
+  }
+  return mapped;
+}
+
+TapRow Comparison::judge(const TapPiece& piece, const Assembly& assembly, Key key) {
+  const int64_t sample = key.second;
+  const bool would_be_first = !is_ignored(piece.name) && (!divergence_ || key < divergence_key_);
+  const std::optional<Array> reference = reference_.tap(sample, piece.name);
+  TapRow row{piece.name, sample, TapState::unaligned};
+  if (reference) row.reference_shape = reference->shape();
+  if (assembly.versions.empty()) {
+    if (reference) row.figures.reference = summarise(*reference);
+    row.variant_shape = piece.values.shape();
+    row.note = assembly.problem;
+    return row;
+  }
+
+  Trial trial{piece, sample};
+  const SampleView view = trial.view(assembly.versions.front().whole);
+  row.variant_shape = view.values().shape();
+  if (!reference || !aligned(*reference, view.values())) {
+    row.figures.variant = summarise(view.real_part(view.values()));
+    if (!reference) {
+      row.state = TapState::missing;
+      row.note = "the reference has no such tap";
+      return row;
+    }
+    row.figures.reference = summarise(*reference);
+    row.note =
+        fmt::format("it is {} where the reference is {}", describe(view.values()), describe(*reference));
+    if (is_output(piece.name)) row.state = TapState::diverged;
+    if (is_output(piece.name) && would_be_first) record_divergence(row, key, all_holders(assembly));
+    return row;
+  }
+
+  trial.reference = view.real_part(*reference);
+  trial.tolerance = tolerance_for(terms_.check, terms_.dtype, reference->dtype());
+  const std::optional<Array> oracle = oracle_ == nullptr ? std::nullopt : oracle_->tap(sample, piece.name);
+  if (oracle && aligned(*reference, *oracle)) trial.oracle = view.real_part(*oracle);
+
+  Finding worst = trial.test(view.real_part(view.values()));
+  for (size_t k = 1; k < assembly.versions.size(); ++k) {
+    Finding other = trial.test(trial.real_part(assembly.versions[k].whole));
+    if (is_worse(other, worst)) worst = std::move(other);
+  }
+  row.state = worst.state;
+  row.figures = worst.figures;
+  row.note = worst.note;
+  if (assembly.versions.size() > 1)
+    row.note += row.note.empty() ? "its replicas differ" : ", and its replicas differ";
+  if (row.figures.worst_index >= 0) row.figures.worst_index = view.padded_index(row.figures.worst_index);
+  if (row.state == TapState::diverged && would_be_first) {
+    record_divergence(row, key, ranks_at_fault(trial, assembly));
+  }
+  return row;
+}
+
+void Comparison::record_divergence(const TapRow& row, Key key, std::vector<int> ranks) {
+  divergence_key_ = key;
+  divergence_ = {row.tap,
+                 row.sample,
+                 std::move(ranks),
+                 if_finite(row.figures.noise_ratio),
+                 if_finite(row.figures.relative_error),
+                 row.note};
+}
+
+void Comparison::add_missing_rows() {
+  for (size_t place = 0; place < reference_.order().size(); ++place) {
+    const std::string& tap = order_[place];
+    for (int64_t sample = 0; sample < terms_.samples; ++sample) {
+      if (rows_.contains({place, sample})) continue;
+      const std::optional<Array> reference = reference_.tap(sample, tap);
+      if (!reference) continue;
+      TapRow row{tap, sample, is_ignored(tap) ? TapState::ignored : TapState::missing, reference->shape()};
+      row.figures.reference = summarise(*reference);
+      row.note = "only the reference has this tap";
+      rows_.emplace(Key{place, sample}, std::move(row));
+    }
+  }
+}
+
+void Comparison::count_taps(Outcome& outcome) const {
+  std::vector<std::set<TapState>> states(order_.size());
+  for (const auto& [key, row] : rows_) {
+    states[key.first].insert(row.state);
+    const bool compared = row.state == TapState::pass || row.state == TapState::diverged;
+    if (compared && std::isfinite(row.figures.noise_ratio)) {
+      outcome.noise_ratio = std::max(outcome.noise_ratio.value_or(0), row.figures.noise_ratio);
+    }
+  }
+  for (size_t place = 0; place < order_.size(); ++place) {
+    const std::string& tap = order_[place];
+    const std::set<TapState>& seen = states[place];
+    // A tap is compared once a sample diverges, or else only if every sample passed.
+    if (seen.contains(TapState::ignored)) {
+      if (is_output(tap)) outcome.untested = fmt::format("check.ignore leaves '{}' uncompared", tap);
+    } else if (seen.contains(TapState::diverged) || seen == std::set{TapState::pass}) {
+      ++outcome.compared;
+    } else if (seen.contains(TapState::unaligned)) {
+      outcome.unaligned.push_back(tap);
+    } else if (seen.contains(TapState::missing) || seen.empty()) {
+      outcome.missing.push_back(tap);
+    } else {
+      outcome.inconclusive.push_back(tap);
+    }
+  }
+}
+
+Outcome Comparison::finish() {
+  add_missing_rows();
+  Outcome outcome = Outcome::ended(Outcome::End::finished, "");
+  outcome.divergence = divergence_;
+  count_taps(outcome);
+  if (std::ranges::none_of(order_, is_output)) outcome.untested = "the model returned no tensor";
+  for (const auto* globs : {&terms_.tap_globs, &terms_.check.ignore}) {
+    for (const std::string& glob : *globs) {
+      if (std::ranges::none_of(order_, [&](const auto& tap) { return glob_names_tap(glob, tap); })) {
+        outcome.unmatched_globs.push_back(glob);
+      }
+    }
+  }
+  return outcome;
+}
+
+std::vector<TapRow> Comparison::rows() const {
+  std::vector<TapRow> rows;
+  rows.reserve(rows_.size());
+  for (const auto& [key, row] : rows_) rows.push_back(row);
+  return rows;
+}
+
+}  // namespace lockstep

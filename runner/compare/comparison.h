@@ -1,0 +1,72 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "cases/case.h"
+#include "compare/align.h"
+#include "compare/outcome.h"
+#include "compare/rules.h"
+
+namespace lockstep {
+
+// A finished run's taps, each whole and for one sample.
+class StoredTaps {
+ public:
+  virtual ~StoredTaps() = default;
+
+  virtual const std::vector<std::string>& order() const = 0;
+  virtual std::optional<Array> tap(int64_t sample, const std::string& name) = 0;
+};
+
+// Judges a variant's taps as they arrive, in any order, and keeps only their figures.
+class Comparison {
+ public:
+  struct Terms {
+    Check check;
+    DType dtype = DType::float32;
+    int64_t samples = 1;
+    // The case's `taps` globs, to report those that match nothing.
+    std::vector<std::string> tap_globs;
+  };
+
+  // `oracle` may be null where the rule needs none.
+  Comparison(Terms terms, StoredTaps& reference, StoredTaps* oracle);
+
+  // `piece` is any one of the pieces that `assembly` was made from. Returns whether all of its samples
+  // could be mapped onto the reference.
+  bool add(const TapPiece& piece, const Assembly& assembly);
+
+  // Call once, after the last tap.
+  Outcome finish();
+  // The reference's order, then the taps that only the variant has.
+  const std::vector<std::string>& order() const { return order_; }
+  // In order(), then by sample.
+  std::vector<TapRow> rows() const;
+
+ private:
+  // A tap's place in order_, and a sample.
+  using Key = std::pair<size_t, int64_t>;
+
+  size_t place_of(const std::string& tap);
+  TapRow judge(const TapPiece& piece, const Assembly& assembly, Key key);
+  void record_divergence(const TapRow& row, Key key, std::vector<int> ranks);
+  bool is_ignored(const std::string& tap) const;
+  void add_missing_rows();
+  void count_taps(Outcome& outcome) const;
+
+  Terms terms_;
+  StoredTaps& reference_;
+  StoredTaps* oracle_;
+  std::vector<std::string> order_;
+  std::unordered_map<std::string, size_t> places_;
+  std::map<Key, TapRow> rows_;
+  std::optional<Divergence> divergence_;
+  Key divergence_key_;
+};
+
+}  // namespace lockstep

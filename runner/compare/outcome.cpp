@@ -1,0 +1,68 @@
+#include "compare/outcome.h"
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+#include <string_view>
+
+namespace lockstep {
+namespace {
+
+// In the order of Outcome::End.
+constexpr std::array<std::string_view, 5> kEnds{"finished", "error", "crashed", "timeout", "not_run"};
+
+Json or_null(const std::optional<double>& figure) { return figure ? Json(*figure) : Json(); }
+
+std::optional<double> figure_in(const Json& json) {
+  return json.is_null() ? std::nullopt : std::optional(json.get<double>());
+}
+
+}  // namespace
+
+Outcome Outcome::ended(End end, std::string reason) { return {.end = end, .reason = std::move(reason)}; }
+
+Json to_json(const Outcome& outcome) {
+  Json divergence;
+  if (const auto& found = outcome.divergence) {
+    divergence = {{"tap", found->tap},
+                  {"sample", found->sample},
+                  {"ranks", found->ranks},
+                  {"noise_ratio", or_null(found->noise_ratio)},
+                  {"relative_error", or_null(found->relative_error)},
+                  {"detail", found->detail}};
+  }
+  return {{"end", kEnds.at(static_cast<size_t>(outcome.end))},
+          {"reason", outcome.reason},
+          {"seconds", outcome.seconds},
+          {"compared", outcome.compared},
+          {"unaligned", outcome.unaligned},
+          {"missing", outcome.missing},
+          {"inconclusive", outcome.inconclusive},
+          {"divergence", divergence},
+          {"noise_ratio", or_null(outcome.noise_ratio)},
+          {"untested", outcome.untested},
+          {"unmatched_globs", outcome.unmatched_globs}};
+}
+
+Outcome outcome_from_json(const Json& json) {
+  const auto* end = std::ranges::find(kEnds, json.at("end").get<std::string>());
+  if (end == kEnds.end()) throw std::runtime_error("a run cannot end as " + json.at("end").dump());
+  Outcome outcome{.end = static_cast<Outcome::End>(end - kEnds.begin())};
+  json.at("reason").get_to(outcome.reason);
+  json.at("seconds").get_to(outcome.seconds);
+  json.at("compared").get_to(outcome.compared);
+  json.at("unaligned").get_to(outcome.unaligned);
+  json.at("missing").get_to(outcome.missing);
+  json.at("inconclusive").get_to(outcome.inconclusive);
+  outcome.noise_ratio = figure_in(json.at("noise_ratio"));
+  json.at("untested").get_to(outcome.untested);
+  json.at("unmatched_globs").get_to(outcome.unmatched_globs);
+  if (const Json& found = json.at("divergence"); !found.is_null()) {
+    outcome.divergence = {found.at("tap").get<std::string>(),        found.at("sample").get<int64_t>(),
+                          found.at("ranks").get<std::vector<int>>(), figure_in(found.at("noise_ratio")),
+                          figure_in(found.at("relative_error")),     found.at("detail").get<std::string>()};
+  }
+  return outcome;
+}
+
+}  // namespace lockstep

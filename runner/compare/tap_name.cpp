@@ -1,0 +1,34 @@
+#include "compare/tap_name.h"
+
+#include <algorithm>
+
+#include "core/glob.h"
+
+namespace lockstep {
+
+std::string_view module_of(std::string_view tap) { return tap.substr(0, tap.find_first_of("#[")); }
+
+bool is_output(std::string_view tap) { return module_of(tap) == kOutput; }
+
+bool glob_names_tap(std::string_view glob, std::string_view tap) {
+  return glob_matches(glob, tap) || glob_matches(glob, module_of(tap));
+}
+
+bool is_selected(const TapSelection& selection, std::string_view tap) {
+  if (selection.kind == TapSelection::Kind::all || is_output(tap)) return true;
+  if (selection.kind == TapSelection::Kind::globs) {
+    return std::ranges::any_of(selection.globs, [&](const auto& glob) { return glob_names_tap(glob, tap); });
+  }
+  // A block is an entry of the outermost list on its path: "blocks.3" or "refiner.blocks.3", but not
+  // "blocks.3.mlp.0".
+  const std::string_view module = module_of(tap);
+  for (size_t dot = module.find('.'); dot != std::string_view::npos;) {
+    const size_t next = module.find('.', dot + 1);
+    const std::string_view part = module.substr(dot + 1, next - dot - 1);
+    if (part.find_first_not_of("0123456789") == std::string_view::npos) return next == std::string_view::npos;
+    dot = next;
+  }
+  return module.find('.') == std::string_view::npos;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "cases/case.h"
+
+namespace lockstep {
+
+inline constexpr std::string_view kOutput = "output";
+
+// "blocks.0.attn" for "blocks.0.attn#2[1]".
+std::string_view module_of(std::string_view tap);
+bool is_output(std::string_view tap);
+
+// A glob names a tap by its whole name or by its module's path.
+bool glob_names_tap(std::string_view glob, std::string_view tap);
+bool is_selected(const TapSelection& selection, std::string_view tap);
+
+}  // namespace lockstep

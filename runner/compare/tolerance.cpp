@@ -1,0 +1,27 @@
+#include "compare/tolerance.h"
+
+namespace lockstep {
+namespace {
+
+// The defaults of torch.testing.assert_close.
+double default_rtol(DType dtype) {
+  if (dtype == DType::bfloat16) return 1.6e-2;
+  return dtype == DType::float16 ? 1e-3 : 1.3e-6;
+}
+constexpr double kDefaultAtol = 1e-5;
+
+}  // namespace
+
+Tolerance tolerance_for(const Check& check, DType combination, DType tap) {
+  // A float32 tap in a bfloat16 model inherits bfloat16's noise, so the coarser type decides.
+  const DType coarser = epsilon_of(tap) > epsilon_of(combination) ? tap : combination;
+  const bool half = is_half(coarser);
+  return {.rule = check.rule,
+          .factor = check.factor.value_or(half ? 3 : 10),
+          .epsilon = epsilon_of(coarser),
+          .inconclusive_above = half ? 0.1 : 0.001,
+          .rtol = check.rtol.value_or(default_rtol(coarser)),
+          .atol = check.atol.value_or(kDefaultAtol)};
+}
+
+}  // namespace lockstep

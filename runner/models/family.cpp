@@ -1,0 +1,23 @@
+#include "models/family.h"
+
+#include <utility>
+
+#include "models/qwen_image/family.h"
+
+namespace lockstep {
+namespace {
+
+std::vector<Family>& registry() {
+  static std::vector<Family> all{
+      qwen_image::family(),
+  };
+  return all;
+}
+
+}  // namespace
+
+const std::vector<Family>& families() { return registry(); }
+
+void register_family(Family family) { registry().push_back(std::move(family)); }
+
+}  // namespace lockstep
