@@ -1,0 +1,55 @@
+#include "store/job.h"
+
+#include "core/error.h"
+#include "store/document.h"
+#include "store/file_io.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kSchema = 1;
+
+}  // namespace
+
+void write_job(const RunPaths& paths, const Job& job) {
+  make_folder(paths.launch(job.number));
+  for (const auto& journal : journals_of(paths, job)) append_to_file(journal, "");
+  Json json;
+  json["schema"] = kSchema;
+  json["ranks"] = job.ranks;
+  json["device"] = job.device;
+  json["cases"] = job.cases;
+  Json& slots = json["runs"] = Json::array();
+  for (const Slot& slot : job.slots) {
+    Json& entry = slots.emplace_back();
+    entry["id"] = slot.run;
+    entry["first_rank"] = slot.first_rank;
+    entry["ranks"] = slot.ranks;
+  }
+  write_document(paths.job(job.number), json);
+}
+
+Job read_job(const RunPaths& paths, int number) {
+  const Json json = read_document(paths.job(number), kSchema);
+  try {
+    Job job{.number = number};
+    json.at("ranks").get_to(job.ranks);
+    json.at("device").get_to(job.device);
+    json.at("cases").get_to(job.cases);
+    for (const Json& entry : json.at("runs")) {
+      job.slots.push_back({entry.at("id").get<std::string>(), entry.at("first_rank").get<int>(),
+                           entry.at("ranks").get<int>()});
+    }
+    return job;
+  } catch (const Json::exception& error) {
+    throw InputError({paths.job(number).string()}, std::string("it is damaged: ") + error.what());
+  }
+}
+
+std::vector<std::filesystem::path> journals_of(const RunPaths& paths, const Job& job) {
+  std::vector<std::filesystem::path> files{paths.supervisor_journal(job.number)};
+  for (int rank = 0; rank < job.ranks; ++rank) files.push_back(paths.rank_journal(job.number, rank));
+  return files;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,107 @@
+#include "store/manifest.h"
+
+#include <fmt/format.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <chrono>
+#include <set>
+
+#include "core/build_info.h"
+#include "core/error.h"
+#include "plan/selected_cases.h"
+#include "store/document.h"
+#include "store/file_io.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kSchema = 1;
+// Reading a whole checkpoint would delay every start by minutes, so larger files go by size and date.
+constexpr uintmax_t kLargestHashedFile = uintmax_t{64} << 20;
+
+std::string hash_of(const std::string& bytes) {
+  return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
+}
+
+std::string fingerprint_of(const fs::path& file) {
+  const uintmax_t size = fs::file_size(file);
+  if (size <= kLargestHashedFile) return hash_of(read_file(file));
+  const auto modified = std::chrono::file_clock::to_sys(fs::last_write_time(file));
+  return fmt::format("{} bytes, modified at {}", size, modified.time_since_epoch().count());
+}
+
+void add_input_files(const InputSpec& input, std::set<fs::path>& files) {
+  if (const auto* list = std::get_if<ListSpec>(&input.kind)) {
+    for (const InputSpec& item : list->items) add_input_files(item, files);
+  } else if (const auto* tensor = std::get_if<TensorSpec>(&input.kind)) {
+    for (const Generator& each : tensor->generators) {
+      if (const auto* file = std::get_if<generator::File>(&each.source)) files.insert(file->path);
+    }
+  }
+}
+
+void add_checkpoint_files(const fs::path& checkpoint, std::set<fs::path>& files) {
+  if (!fs::is_directory(checkpoint)) {
+    files.insert(checkpoint);
+    return;
+  }
+  for (const auto& entry : fs::directory_iterator(checkpoint)) {
+    const std::string name = entry.path().filename().string();
+    if (name == "config.json" || name.ends_with(".safetensors") || name.ends_with(".index.json")) {
+      files.insert(entry.path());
+    }
+  }
+}
+
+}  // namespace
+
+Manifest manifest_of(const Plan& plan, const std::string& device) {
+  Manifest manifest{{"the version of lockstep", std::string(kVersion)}, {"--device", device}};
+  std::string ids;
+  for (const Combination& combination : plan.combinations) ids += combination.id + "\n";
+  manifest["the selection of combinations"] = hash_of(ids);
+
+  std::set<fs::path> files;
+  for (const Case* test_case : selected_cases(plan)) {
+    manifest["the case " + test_case->name] = hash_of(test_case->resolved);
+    if (test_case->model.checkpoint) add_checkpoint_files(test_case->model.checkpoint->value, files);
+    for (const auto& [name, preset] : test_case->presets) {
+      for (const InputSpec& input : preset.inputs) add_input_files(input, files);
+    }
+  }
+  for (const fs::path& file : files) manifest[file.string()] = fingerprint_of(file);
+  return manifest;
+}
+
+std::vector<std::string> differences(const Manifest& before, const Manifest& now) {
+  std::vector<std::string> names;
+  for (const auto& [name, fingerprint] : now) {
+    const auto found = before.find(name);
+    if (found == before.end() || found->second != fingerprint) names.push_back(name);
+  }
+  for (const auto& [name, fingerprint] : before) {
+    if (!now.contains(name)) names.push_back(name);
+  }
+  return names;
+}
+
+void write_manifest(const fs::path& file, const Manifest& manifest) {
+  Json json;
+  json["schema"] = kSchema;
+  json["fingerprints"] = manifest;
+  write_document(file, json);
+}
+
+Manifest read_manifest(const fs::path& file) {
+  const Json json = read_document(file, kSchema);
+  try {
+    return json.at("fingerprints").get<Manifest>();
+  } catch (const Json::exception& error) {
+    throw InputError({file.string()}, std::string("it is damaged: ") + error.what());
+  }
+}
+
+}  // namespace lockstep

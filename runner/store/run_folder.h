@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+
+#include "plan/plan.h"
+#include "store/file_io.h"
+#include "store/manifest.h"
+#include "store/run_paths.h"
+
+namespace lockstep {
+
+// A run folder that this process alone may write to, for as long as this object lives.
+class RunFolder {
+ public:
+  // Makes the folder and stores the plan's cases in it. Throws InputError, and harms nothing, if it cannot
+  // be written, is in use, or holds a run, unless `resume` is set and that run has the same manifest.
+  RunFolder(const std::filesystem::path& root, const Plan& plan, const Manifest& manifest, bool resume);
+
+  const RunPaths& paths() const { return paths_; }
+  // A launcher inherits this lock, so that a resumed run can wait for the ranks of a killed one to go.
+  int launch_lock() const { return launch_lock_.get(); }
+
+  // What killed ranks were writing. No rank may be running.
+  void remove_partial_files() const;
+  // Takes back all that was made for a new run. A resumed run is left as it is.
+  void discard() const;
+
+ private:
+  void claim(const Plan& plan, const Manifest& manifest, bool resume);
+
+  RunPaths paths_;
+  // The outermost folder that had to be made, if any.
+  std::filesystem::path made_;
+  bool is_new_ = false;
+  FileDescriptor supervisor_lock_;
+  FileDescriptor launch_lock_;
+};
+
+// Makes an empty folder in `parent`, named after the present time, that no other process was given.
+std::filesystem::path make_dated_folder(const std::filesystem::path& parent);
+
+}  // namespace lockstep
