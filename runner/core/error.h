@@ -47,6 +47,9 @@ class Diagnostics {
   std::vector<Diagnostic> found_;
 };
 
+// The letters to insert, delete or replace to turn one text into the other, letter case aside.
+size_t edit_distance(std::string_view a, std::string_view b);
+
 // "; did you mean 'x'?" for the nearest of `known`, or "; expected one of …" when none is near.
 std::string suggestion(std::string_view given, const std::vector<std::string>& known);
 

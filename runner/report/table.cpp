@@ -69,6 +69,12 @@ void Table::add_line(std::string text) { rows_.push_back({.cells = {std::move(te
 
 std::string Table::render(std::string_view indent) const {
   std::string text;
+  for (const std::string& line : lines(indent)) text.append(line).append("\n");
+  return text;
+}
+
+std::vector<std::string> Table::lines(std::string_view indent) const {
+  std::vector<std::string> lines;
   for (const Row& row : rows_) {
     std::string line(indent);
     for (size_t i = 0; i < row.cells.size(); ++i) {
@@ -77,9 +83,9 @@ std::string Table::render(std::string_view indent) const {
       const bool right = i < alignments_.size() && alignments_[i] == Align::right;
       line.append(right ? padding : 0, ' ').append(cell).append((right ? 0 : padding) + 2, ' ');
     }
-    text.append(line, 0, line.find_last_not_of(' ') + 1).append("\n");
+    lines.push_back(line.substr(0, line.find_last_not_of(' ') + 1));
   }
-  return text;
+  return lines;
 }
 
 }  // namespace lockstep

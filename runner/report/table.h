@@ -26,6 +26,8 @@ class Table {
 
   // Each line starts with `indent` and ends with a newline, with no spaces before it.
   std::string render(std::string_view indent = "") const;
+  // The same, one by one and without newlines.
+  std::vector<std::string> lines(std::string_view indent = "") const;
 
  private:
   struct Row {
