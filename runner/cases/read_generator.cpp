@@ -25,7 +25,7 @@ Shape without_ones(Shape shape) {
 }
 
 bool can_hold(DType dtype, double value) {
-  if (is_floating(dtype)) return true;
+  if (!is_integral(dtype)) return true;
   if (dtype == DType::boolean) return value == 0 || value == 1;
   const double count = std::ldexp(1, static_cast<int>(8 * size_of(dtype)));
   const double least = dtype == DType::uint8 ? 0 : -count / 2;

@@ -15,18 +15,15 @@ Names joined(Names first, const Names& second) {
   return first;
 }
 
-// The dtype that a generator gives unless told otherwise, in words.
-std::string default_dtype(const Generator& generator) {
-  const auto& source = generator.source;
-  const auto* values = std::get_if<generator::Values>(&source);
-  if (std::holds_alternative<generator::File>(source)) return "the file's";
-  if (std::holds_alternative<generator::Mask>(source)) return "bool";
-  if (std::holds_alternative<generator::Integers>(source) ||
-      std::holds_alternative<generator::Grid>(source) ||
-      (values != nullptr && std::ranges::all_of(values->flat, &Json::is_number_integer))) {
-    return "int64";
-  }
-  return "the combination's";
+const std::vector<DType>& all_dtypes() {
+  static const std::vector<DType> all{DType::boolean, DType::uint8,   DType::int8,      DType::int16,
+                                      DType::int32,   DType::int64,   DType::float16,   DType::bfloat16,
+                                      DType::float32, DType::float64, DType::complex64, DType::complex128};
+  return all;
+}
+
+bool any_in_doubt(const Fields& fields, const Names& keys) {
+  return std::ranges::any_of(keys, [&](const std::string& key) { return fields.in_doubt(key); });
 }
 
 class InputsReader {
@@ -101,14 +98,11 @@ class InputsReader {
 
   TensorSpec tensor(const Node& node, const Fields& fields, const Node* source) {
     TensorSpec spec;
-    spec.dtype = reader_.dtype(
-        fields.get("dtype"), {DType::boolean, DType::uint8, DType::int8, DType::int16, DType::int32,
-                              DType::int64, DType::float16, DType::bfloat16, DType::float32, DType::float64});
-    // A misspelt `file`, `list`, `value` or `per_sample` would have needed no shape.
-    const bool needs_shape =
-        source == nullptr ? std::ranges::none_of(Names{"file", "list", "value", "per_sample"},
-                                                 [&](const std::string& key) { return fields.in_doubt(key); })
-                          : fields.written("file") == nullptr;
+    spec.dtype = reader_.dtype(fields.get("dtype"), all_dtypes());
+    // A misspelt key may have been one of those that need no shape.
+    const bool needs_shape = source == nullptr
+                                 ? !any_in_doubt(fields, {"file", "list", "value", "per_sample"})
+                                 : fields.written("file") == nullptr;
     if (const Node* shape = needs_shape ? fields.require("shape") : fields.get("shape")) {
       spec.shape = read_shape(reader_, *shape, dims_);
       if (spec.shape && !is_within_limit(*shape, *spec.shape, spec.dtype)) spec.shape.reset();
@@ -134,11 +128,9 @@ class InputsReader {
   }
 
   Generator generator(const Node& node, const Fields& fields, const Node* source, const TensorSpec& spec) {
-    const bool meant_another =
-        source == nullptr &&
-        std::ranges::any_of(generator_keys(), [&](const std::string& key) { return fields.in_doubt(key); });
+    const bool meant_another = source == nullptr && any_in_doubt(fields, generator_keys());
     const std::string key = source == nullptr ? "normal" : source->key;
-    if ((key == "normal" || key == "uniform") && spec.dtype && !is_floating(*spec.dtype) && !meant_another) {
+    if ((key == "normal" || key == "uniform") && spec.dtype && is_integral(*spec.dtype) && !meant_another) {
       reader_.fail(node.at,
                    fmt::format("{} values need a floating dtype, not {}; see 'integers', 'fill' and 'mask'",
                                key, name_of(*spec.dtype)));
@@ -149,7 +141,6 @@ class InputsReader {
   }
 
   void read_per_sample(const Node& node, TensorSpec& spec) {
-    const size_t before = reader_.failures();
     if (spec.shape && std::ranges::none_of(*spec.shape, &Extent::is_batch)) {
       reader_.fail(node.key_at, "'per_sample' needs 'batch' in the shape");
       return;
@@ -161,15 +152,6 @@ class InputsReader {
       }
       const Fields fields(reader_, &item, "an entry of 'per_sample'", joined(generator_keys(), {"key"}));
       spec.generators.push_back(generator(item, fields, choose(item, fields, generator_keys()), spec));
-    }
-    if (spec.dtype || !spec.shape || reader_.failures() > before) return;
-    const std::string first = default_dtype(spec.generators.front());
-    for (const Generator& other : spec.generators) {
-      if (default_dtype(other) == first) continue;
-      reader_.fail(other.where,
-                   fmt::format("this entry's dtype is {} and the first's is {}; give the input a 'dtype'",
-                               default_dtype(other), first));
-      return;
     }
   }
 

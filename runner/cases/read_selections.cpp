@@ -30,12 +30,14 @@ void read_exclude_and_expect(Reader& reader, const Fields& top, const AxisNames&
   };
   const std::vector<Cell> cells = list(result.matrix);
   const std::vector<Cell> written_cells = list(as_written);
+  const Node* exclude = top.get("matrix") == nullptr ? nullptr : top.get("matrix")->find("exclude");
+  const auto in_file = [&](const Location& where) { return where.file == result.file.string(); };
+  const bool changed = written_cells != cells || (exclude != nullptr && !in_file(exclude->at.location()));
 
   // Whether the selector matches a cell of `live`. One that only --set left without any is dropped.
   const auto is_live = [&](const Selector& selector, const Node& item, const std::vector<Cell>& live) {
     if (!axes_sound || matches_any(selector, live)) return true;
-    const bool in_file = selector.where.file == result.file.string();
-    if (in_file && written_cells != cells && matches_any(selector, written_cells)) {
+    if (changed && in_file(selector.where) && matches_any(selector, written_cells)) {
       reader.edits().dropped.insert(&item);
     } else {
       reader.fail(selector.where, matches_any(selector, cells)
@@ -45,7 +47,6 @@ void read_exclude_and_expect(Reader& reader, const Fields& top, const AxisNames&
     return false;
   };
 
-  const Node* exclude = top.get("matrix") == nullptr ? nullptr : top.get("matrix")->find("exclude");
   for (const Node& item : limited_items(reader, exclude)) {
     auto selector = read_selector(reader, item, names);
     if (selector && is_live(*selector, item, cells)) result.matrix.exclude.push_back(std::move(*selector));

@@ -38,6 +38,7 @@ std::vector<InputSpec> read_inputs(Reader& reader, const std::vector<const Node*
 bool is_batched(const InputSpec& input);
 
 // read_generator.cpp
+constexpr bool is_integral(DType dtype) { return !is_floating(dtype) && !is_complex(dtype); }
 // The keys that say where a tensor's values come from.
 const Names& generator_keys();
 // `chosen` is the entry of `fields` with one of those keys, or null. `tensor` has what could be read of

@@ -155,14 +155,23 @@ class TreeBuilder final : public YAML::EventHandler {
     } else if (const auto [first, fresh] = mapping.keys.emplace(key.text, key.at); !fresh) {
       mistakes_.add(key.at, fmt::format("duplicate key {}; the first is on line {}", in_quotes(key.text),
                                         first->second.location().line));
-      // Nobody knows which was meant, so neither may give rise to further messages.
-      const auto entry = std::ranges::find(mapping.node.children, key.text, &Node::key);
-      if (!entry->is_mapping()) entry->kind = Kind::broken;
+      reconcile(*std::ranges::find(mapping.node.children, key.text, &Node::key), std::move(value));
     } else {
       // yaml-cpp marks an empty value at whatever follows it.
       if (value.is_null()) value.at = key.at;
       value.put_under(key.text, key.at);
       mapping.node.children.push_back(std::move(value));
+    }
+  }
+
+  // Nobody knows which of two values of one key was meant, so neither may give rise to further messages.
+  static void reconcile(Node& first, Node second) {
+    if (!first.is_mapping() || !second.is_mapping() || second.children.size() > limits::kEntries) {
+      first = {.kind = Kind::broken, .at = first.at, .key = first.key, .key_at = first.key_at};
+      return;
+    }
+    for (Node& entry : second.children) {
+      if (first.find(entry.key) == nullptr) first.children.push_back(std::move(entry));
     }
   }
 
