@@ -1,0 +1,6 @@
+# 5:10: error: 'exclude' leaves no cell of the matrix
+# beyond the schema: it takes one value held against another
+model: {family: qwen_image}
+inputs: {x: {shape: [batch]}}
+matrix: {exclude: [{seed: 0}]}
+expect: [{match: {seed: 0}}]

@@ -1,0 +1,5 @@
+# 5:20: error: this selector matches no cell of the matrix
+# beyond the schema: it takes one value held against another
+model: {family: qwen_image}
+inputs: {x: {shape: [batch]}}
+matrix: {exclude: [{dtype: bfloat16}]}

@@ -1,0 +1,6 @@
+# 4:37: error: length 9 is above the size, 8
+# beyond the schema: it takes one value held against another
+model: {family: qwen_image}
+dims: {text: {size: 8, lengths: [2, 9]}}
+inputs:
+  x: {shape: [batch, text], mask: text}

@@ -1,0 +1,6 @@
+# 5:10: error: 'samples' is 2, too few to fill a batch of 4
+# beyond the schema: it takes one value held against another
+model: {family: qwen_image}
+inputs: {x: {shape: [batch]}}
+samples: 2
+matrix: {batch: 4}

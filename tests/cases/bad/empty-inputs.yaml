@@ -1,0 +1,3 @@
+# 3:1: error: 'inputs' is empty
+model: {family: qwen_image}
+inputs:
