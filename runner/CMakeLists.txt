@@ -3,8 +3,8 @@ file(GLOB host_sources CONFIGURE_DEPENDS
      cases/*.cpp cli/*.cpp compare/*.cpp core/*.cpp launch/*.cpp plan/*.cpp report/*.cpp store/*.cpp
      subjects/*.cpp models/*.cpp models/*/family.cpp)
 file(GLOB engine_sources CONFIGURE_DEPENDS
-     comm/*.cpp execute/*.cpp layers/*.cpp faults/*.cpp rank/*.cpp models/forwards.cpp models/*/model*.cpp)
-list(FILTER host_sources EXCLUDE REGEX "/(main|forwards)\\.cpp$")
+     comm/*.cpp execute/*.cpp layers/*.cpp faults/*.cpp rank/*.cpp models/arguments.cpp models/forwards.cpp models/*/model*.cpp)
+list(FILTER host_sources EXCLUDE REGEX "/(main|forwards|arguments)\\.cpp$")
 list(FILTER engine_sources EXCLUDE REGEX "/main\\.cpp$")
 
 # A header instead of definitions, so that only the files that read these values depend on them.

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "cases/case.h"
+#include "comm/team.h"
+#include "layers/parameters.h"
+#include "subjects/subject.h"
+
+namespace lockstep {
+
+// Builds a rank's built-in models. Neighbouring runs mostly need the same weights, so it keeps the last.
+class BuiltInModels {
+ public:
+  // Collective over `team`.
+  std::unique_ptr<Subject> load(const Case& test_case, const Cell& cell, Precision precision, Team& team,
+                                at::Device device);
+
+ private:
+  std::string kept_key_;
+  std::shared_ptr<const Parameters> kept_;
+};
+
+}  // namespace lockstep

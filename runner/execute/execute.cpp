@@ -1,0 +1,150 @@
+#include "execute/execute.h"
+
+#include <fmt/format.h>
+#include <torch/version.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "core/whereabouts.h"
+#include "execute/built_in_subject.h"
+#include "execute/numerics.h"
+#include "execute/recorder.h"
+#include "execute/tap_exchange.h"
+#include "faults/faults.h"
+
+namespace lockstep {
+namespace {
+
+// Collective.
+bool on_any_rank(Team& team, bool holds) { return std::ranges::count(team.share(holds ? "1" : ""), "1") > 0; }
+
+// A fault changes values, not operators, and is not there to be vouched for.
+bool must_show_effect(const Run& run, const Patch& patch) {
+  const bool only_faults =
+      !patch.built_in.empty() && patch.dense.empty() &&
+      std::ranges::all_of(patch.built_in, [](const auto& name) { return name.starts_with(kFaultPrefix); });
+  return run.role == Role::variant && run.cell.patch != kNoPatch && !patch.unverifiable && !only_faults;
+}
+
+// One run's batches, as one of its ranks sees them.
+class Batches {
+ public:
+  Batches(const Case& test_case, const Run& run, int rank)
+      : preset_(test_case.presets.at(run.cell.preset)),
+        cell_(run.cell),
+        samples_(test_case.samples),
+        precision_{run.cell.dtype, run.role == Role::oracle},
+        dp_index_(rank / (cell_.layout.ranks() / cell_.layout.dp)) {}
+
+  Precision precision() const { return precision_; }
+  int64_t count() const { return (samples_ + cell_.batch - 1) / cell_.batch; }
+  Batch alone(int64_t sample) const {
+    return make_batch(preset_, cell_.seed, precision_, {sample, sample + 1});
+  }
+
+  ForwardReport forward(Subject& subject, int64_t index, const ForwardOptions& options) const {
+    const Range all{index * cell_.batch, std::min(samples_, (index + 1) * cell_.batch)};
+    const Range own = split_range(all.size(), cell_.layout.dp, dp_index_).shifted(all.begin);
+    // A short last batch can leave a dp rank without a sample.
+    if (own.size() == 0) return {};
+    const std::optional<Range> trim_to = cell_.trim ? std::optional(all) : std::nullopt;
+    return subject.forward(make_batch(preset_, cell_.seed, precision_, own, trim_to), options);
+  }
+
+ private:
+  const Preset& preset_;
+  const Cell& cell_;
+  int64_t samples_;
+  Precision precision_;
+  int dp_index_;
+};
+
+// Collective. Whether some batch runs other operators without the patch than it did with it.
+bool differs_from(Subject& unpatched, const Batches& batches, const std::vector<ForwardReport>& patched,
+                  Team& team) {
+  for (int64_t i = 0; i < batches.count(); ++i) {
+    const ForwardReport plain = batches.forward(unpatched, i, {.record_operators = true});
+    if (on_any_rank(team, plain.operators != patched[i].operators)) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+struct Executor::State {
+  std::filesystem::path run_folder;
+  at::Device device = at::kCPU;
+  BuiltInModels built_in;
+  StoredRuns stored;
+};
+
+Executor::Executor(World& /*world*/, const std::string& device, std::filesystem::path run_folder)
+    : state_(std::make_unique<State>()) {
+  if (device == "cuda") throw std::runtime_error("--device cuda is not supported yet");
+  state_->run_folder = std::move(run_folder);
+}
+
+Executor::~Executor() = default;
+
+Json Executor::environment() const {
+  return {{"torch", TORCH_VERSION},
+          {"mpi", World::library_version()},
+          {"device", state_->device.str()},
+          {"cpu_capability", at::get_cpu_capability()},
+          {"backend", "mpi"}};
+}
+
+Outcome Executor::execute(const Plan& plan, const Run& run, Team& team,
+                          const std::function<void()>& on_loaded) {
+  const Case& test_case = plan.case_of(run);
+  const Batches batches(test_case, run, team.rank());
+  const auto load = [&](const Cell& cell) {
+    note_module("loading");
+    return state_->built_in.load(test_case, cell, batches.precision(), team, state_->device);
+  };
+
+  apply_numerics(test_case.numerics);
+  std::unique_ptr<Subject> subject = load(run.cell);
+  std::unique_ptr<Recorder> recorder;
+  if (team.rank() == 0) {
+    recorder = make_recorder(plan, run, state_->run_folder, state_->stored);
+    for (int64_t sample = 0; sample < test_case.samples; ++sample)
+      recorder->add_inputs(batches.alone(sample));
+  }
+  // A rank that failed to load is met here, before anyone waits for it in a collective.
+  team.share("");
+  on_loaded();
+
+  const auto start = std::chrono::steady_clock::now();
+  const int ranks_per_forward = team.size() / run.cell.layout.dp;
+  const bool check_effect = must_show_effect(run, test_case.patches.at(run.cell.patch));
+  TapExchange taps(team, ranks_per_forward, test_case.taps,
+                   [&](const auto& pieces) { recorder->add_tap(pieces); });
+  std::vector<ForwardReport> reports;
+  for (int64_t i = 0; i < batches.count(); ++i) {
+    reports.push_back(batches.forward(*subject, i, {&taps, check_effect}));
+    taps.finish_batch();
+  }
+  subject.reset();
+
+  Outcome outcome = recorder ? recorder->finish() : Outcome::ended(Outcome::End::finished, "");
+  outcome.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  const bool communicated = on_any_rank(
+      team, std::ranges::any_of(reports, [](const auto& report) { return report.collectives > 0; }));
+  if (ranks_per_forward > 1 && !communicated) {
+    outcome.untested = fmt::format("the layout {} issued no collective", layout_label(run.cell.layout));
+  }
+  if (check_effect && !on_any_rank(team, outcome.divergence.has_value())) {
+    Cell unpatched = run.cell;
+    unpatched.patch = kNoPatch;
+    if (!differs_from(*load(unpatched), batches, reports, team)) {
+      outcome.untested = fmt::format(
+          "the patch '{}' changed nothing: the same operators ran on the same shapes as without it",
+          run.cell.patch);
+    }
+  }
+  return outcome;
+}
+
+}  // namespace lockstep

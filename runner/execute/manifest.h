@@ -1,0 +1,38 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/placement.h"
+
+namespace lockstep {
+
+// A tap piece without its elements.
+struct PieceLabel {
+  using Digest = std::array<uint64_t, 2>;
+
+  std::string name;
+  Range samples;
+  Placement placement;
+  DType dtype = DType::float32;
+  Shape shape;
+  // Of its bytes, so that a replica need not be sent.
+  Digest digest{};
+
+  static PieceLabel of(const TapPiece& piece);
+};
+
+// What a rank tells the others about the pieces that it has.
+struct Manifest {
+  // Its forward has ended.
+  bool done = false;
+  std::vector<PieceLabel> pieces;
+};
+
+// For ranks of one launch only: the encoding is not kept anywhere.
+std::string encode(Manifest manifest);
+Manifest decode_manifest(std::string_view bytes);
+
+}  // namespace lockstep

@@ -1,0 +1,18 @@
+#include "execute/numerics.h"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+
+namespace lockstep {
+
+void apply_numerics(const Numerics& numerics) {
+  if (at::get_num_threads() != numerics.threads) at::set_num_threads(numerics.threads);
+  at::Context& context = at::globalContext();
+  context.setAllowTF32CuBLAS(numerics.tf32);
+  context.setAllowTF32CuDNN(numerics.tf32);
+  context.setDeterministicAlgorithms(numerics.deterministic, false);
+  // Deterministic mode would otherwise fill every new tensor, at the cost of a pass over it.
+  context.setDeterministicFillUninitializedMemory(false);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,49 @@
+#include "execute/stored_runs.h"
+
+#include <algorithm>
+#include <map>
+
+#include "store/activation_file.h"
+
+namespace lockstep {
+namespace {
+
+constexpr size_t kFilesKept = 4;
+constexpr size_t kBytesKeptPerFile = size_t{8} << 20U;
+
+class StoredFile final : public StoredTaps {
+ public:
+  explicit StoredFile(const std::filesystem::path& file) : reader_(file) {}
+
+  const std::vector<std::string>& order() const override { return reader_.tap_order(); }
+
+  std::optional<Array> tap(int64_t sample, const std::string& name) override {
+    if (const auto found = kept_.find({sample, name}); found != kept_.end()) return found->second;
+    std::optional<Array> values = reader_.tap(sample, name);
+    if (values && kept_bytes_ + values->bytes().size() <= kBytesKeptPerFile) {
+      kept_bytes_ += values->bytes().size();
+      kept_.emplace(std::pair{sample, name}, *values);
+    }
+    return values;
+  }
+
+ private:
+  ActivationReader reader_;
+  std::map<std::pair<int64_t, std::string>, Array> kept_;
+  size_t kept_bytes_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<StoredTaps> StoredRuns::open(const std::filesystem::path& file) {
+  const auto found = std::ranges::find_if(kept_, [&](const auto& entry) { return entry.first == file; });
+  if (found != kept_.end()) {
+    kept_.splice(kept_.begin(), kept_, found);
+  } else {
+    kept_.emplace_front(file, std::make_shared<StoredFile>(file));
+    if (kept_.size() > kFilesKept) kept_.pop_back();
+  }
+  return kept_.front().second;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <list>
+#include <memory>
+
+#include "compare/comparison.h"
+
+namespace lockstep {
+
+// Opens references and oracles. Many variants in a row are compared with the same few, so it keeps the
+// latest open, and their small taps in memory.
+class StoredRuns {
+ public:
+  std::shared_ptr<StoredTaps> open(const std::filesystem::path& file);
+
+ private:
+  // The most recently used first.
+  std::list<std::pair<std::filesystem::path, std::shared_ptr<StoredTaps>>> kept_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include <optional>
+#include <stdexcept>
+#include <utility>
+
+#include "layers/tokens.h"
+
+namespace lockstep {
+
+// This rank's part of a tensor, and where it lies: [batch, tokens, channels…], each of the first two
+// optional.
+struct Activation {
+  at::Tensor values;
+  bool batched = true;
+  std::optional<Tokens> tokens;
+  // The channels or heads that this rank has inside a TP region.
+  std::optional<Shard> channels;
+
+  static Activation shared(at::Tensor values) { return {std::move(values), false}; }
+
+  // Other values that lie in the same way.
+  Activation with(at::Tensor other) const { return {std::move(other), batched, tokens, channels}; }
+  int token_axis() const { return batched ? 1 : 0; }
+  const Tokens& token_layout() const {
+    if (!tokens) throw std::logic_error("this activation has no token axis");
+    return *tokens;
+  }
+};
+
+}  // namespace lockstep

@@ -1,0 +1,94 @@
+#include "layers/attention.h"
+
+#include "layers/collectives.h"
+#include "layers/ring.h"
+#include "layers/sequence.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kTokenAxis = 1;
+constexpr int64_t kHeadAxis = 2;
+
+// The tokens of each rank along `axis` from the one at `from` along the sequence.
+Holdings along(const Mesh& mesh, Axis axis, int from, const Holdings& held_at) {
+  return [&mesh, axis, from, held_at](int peer) { return held_at(mesh.sequence_index(axis, peer, from)); };
+}
+
+at::Tensor attend_locally(const Operators& operators, AttentionProblem problem,
+                          const std::vector<Range>& keys) {
+  if (problem.queries.numel() == 0) return problem.queries;
+  if (problem.key_mask.defined()) problem.key_mask = operators.mask_for_keys(problem.key_mask, keys);
+  return operators.attend(problem).output;
+}
+
+at::Tensor attend_across_ranks(Mesh& mesh, const Operators& operators, const Tokens& tokens,
+                               AttentionProblem problem) {
+  const int here = mesh.index(Axis::sequence);
+  const Holdings own = [&](int index) { return tokens.held_in_sequence(mesh, index); };
+  // The all-to-all leaves a rank the tokens of its whole Ulysses group, in rank order.
+  const Holdings after_ulysses = [&](int index) {
+    return positions_of(mesh, Axis::ulysses, along(mesh, Axis::ulysses, index, own));
+  };
+
+  const int groups = mesh.degree(Axis::ulysses);
+  const Counts heads(groups, problem.queries.size(kHeadAxis) / groups);
+  const Counts lengths = extents_of(mesh, Axis::ulysses, along(mesh, Axis::ulysses, here, own));
+  for (at::Tensor* tensor : {&problem.queries, &problem.keys, &problem.values}) {
+    *tensor = all_to_all(mesh, Axis::ulysses, *tensor, kHeadAxis, heads, kTokenAxis, lengths);
+  }
+
+  at::Tensor output;
+  if (mesh.degree(Axis::ring) > 1) {
+    output = ring_attention(mesh, operators, problem, along(mesh, Axis::ring, here, after_ulysses));
+  } else {
+    const Holdings peers = along(mesh, Axis::sp, here, after_ulysses);
+    for (at::Tensor* tensor : {&problem.keys, &problem.values}) {
+      *tensor = all_gather(mesh, Axis::sp, *tensor, kTokenAxis, extents_of(mesh, Axis::sp, peers));
+    }
+    output = attend_locally(operators, problem, positions_of(mesh, Axis::sp, peers));
+  }
+  return all_to_all(mesh, Axis::ulysses, output, kTokenAxis, lengths, kHeadAxis, heads);
+}
+
+}  // namespace
+
+Activation split_heads(const Activation& x, int64_t head_dim) {
+  Activation heads = x.with(x.values.unflatten(-1, {x.values.size(-1) / head_dim, head_dim}));
+  if (heads.channels) {
+    heads.channels->extent /= head_dim;
+    for (Range& range : heads.channels->held) range = {range.begin / head_dim, range.end / head_dim};
+  }
+  return heads;
+}
+
+Activation attention(const Module& module, const Qkv& qkv, const at::Tensor& key_mask) {
+  const auto& [queries, keys, values] = qkv;
+  const Tokens& tokens = keys.token_layout();
+  const Operators& operators = module.context().operators;
+  const AttentionProblem problem{queries.values, keys.values, values.values, key_mask};
+  const at::Tensor output = tokens.spread == Tokens::Spread::whole
+                                ? attend_locally(operators, problem, {{0, tokens.total()}})
+                                : attend_across_ranks(module.mesh(), operators, tokens, problem);
+
+  Activation merged = queries.with(output.flatten(kHeadAxis));
+  if (merged.channels) {
+    const int64_t head_dim = output.size(-1);
+    merged.channels->extent *= head_dim;
+    for (Range& range : merged.channels->held) range = {range.begin * head_dim, range.end * head_dim};
+  }
+  return merged;
+}
+
+std::array<Activation, 2> joint_attention(const Module& module, const Qkv& first, const Qkv& second,
+                                          const at::Tensor& key_mask) {
+  Qkv joined;
+  for (size_t i = 0; i < joined.size(); ++i) joined[i] = join_tokens({first[i], second[i]});
+  const Activation attended = attention(module, joined, key_mask);
+  const int64_t border = std::ssize(first[0].token_layout().segments);
+  const int64_t end = std::ssize(attended.token_layout().segments);
+  return {segments_of(module.mesh(), attended, {0, border}),
+          segments_of(module.mesh(), attended, {border, end})};
+}
+
+}  // namespace lockstep

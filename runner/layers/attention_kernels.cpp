@@ -1,0 +1,61 @@
+#include "layers/attention_kernels.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "layers/tensors.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kScoresAtOnce = int64_t{1} << 24;
+
+at::Tensor heads_first(const at::Tensor& tensor) { return tensor.transpose(1, 2); }
+
+// It must have the scores' dtype: the CPU kernel reads any other as garbage.
+std::optional<at::Tensor> additive_mask(const at::Tensor& key_mask, const at::TensorOptions& options) {
+  if (!key_mask.defined()) return std::nullopt;
+  return at::zeros(key_mask.sizes(), options)
+      .masked_fill(key_mask.logical_not(), -std::numeric_limits<double>::infinity())
+      .view({key_mask.size(0), 1, 1, key_mask.size(1)});
+}
+
+}  // namespace
+
+Attended fused_attention(const AttentionProblem& problem) {
+  const at::Tensor queries = heads_first(problem.queries);
+  const at::Tensor keys = heads_first(problem.keys);
+  const at::Tensor values = heads_first(problem.values);
+  if (!queries.is_cpu() && (queries.scalar_type() == at::kDouble || problem.wants_log_sum_exp)) {
+    return math_attention(problem);
+  }
+  const std::optional<at::Tensor> mask = additive_mask(problem.key_mask, queries.options());
+  if (!problem.wants_log_sum_exp)
+    return {heads_first(at::scaled_dot_product_attention(queries, keys, values, mask))};
+  const auto [output, log_sum_exp] =
+      at::_scaled_dot_product_flash_attention_for_cpu(queries, keys, values, 0, false, mask);
+  return {heads_first(output), heads_first(log_sum_exp)};
+}
+
+Attended math_attention(const AttentionProblem& problem) {
+  const at::Tensor queries = upcast(heads_first(problem.queries));
+  const at::Tensor keys = upcast(heads_first(problem.keys)).transpose(2, 3);
+  const at::Tensor values = upcast(heads_first(problem.values));
+  const std::optional<at::Tensor> mask = additive_mask(problem.key_mask, queries.options());
+  const double scale = 1 / std::sqrt(static_cast<double>(queries.size(3)));
+  const int64_t chunk = std::max<int64_t>(1, kScoresAtOnce / (keys.size(0) * keys.size(1) * keys.size(3)));
+
+  std::vector<at::Tensor> outputs;
+  std::vector<at::Tensor> sums;
+  for (const at::Tensor& some : queries.split(chunk, 2)) {
+    at::Tensor scores = at::matmul(some, keys).mul_(scale);
+    if (mask) scores += *mask;
+    outputs.push_back(at::matmul(scores.softmax(-1), values));
+    if (problem.wants_log_sum_exp) sums.push_back(scores.logsumexp(-1));
+  }
+  return {heads_first(at::cat(outputs, 2)).to(problem.queries.scalar_type()),
+          sums.empty() ? at::Tensor() : heads_first(at::cat(sums, 2))};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,20 @@
+#include "layers/feed_forward.h"
+
+#include "layers/linear.h"
+
+namespace lockstep {
+
+Activation silu(const Module& module, const Activation& x) {
+  return module.returns(x.with(at::silu(x.values)));
+}
+
+Activation dropout(const Module& module, const Activation& x) { return module.returns(x); }
+
+Activation gelu_feed_forward(const Module& module, const Activation& x) {
+  const Module net = module["net"];
+  const Activation hidden = linear(net[0]["proj"], x);
+  const Activation activated = net[0].returns(hidden.with(at::gelu(hidden.values, "tanh")));
+  return module.returns(linear(net[2], dropout(net[1], activated)));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,121 @@
+#include "layers/linear.h"
+
+#include <map>
+#include <memory>
+
+#include "layers/collectives.h"
+#include "layers/sequence.h"
+#include "layers/tensors.h"
+
+namespace lockstep {
+namespace {
+
+const LinearParameters& parameters_of(const Module& module) {
+  return module.context().parameters.linear(module.path());
+}
+
+Holdings tp_holdings(const Mesh& mesh, const LinearSpec& spec) {
+  return [&](int peer) { return tp_part(spec, mesh.degree(Axis::tp), peer); };
+}
+
+std::vector<Range> own_part(const Mesh& mesh, const LinearSpec& spec) {
+  return tp_holdings(mesh, spec)(mesh.index(Axis::tp));
+}
+
+int last_axis(const at::Tensor& values) { return static_cast<int>(values.dim()) - 1; }
+
+// at::linear adds the bias in another order for a strided input, and so rounds differently.
+at::Tensor affine(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias = {}) {
+  return at::linear(x.contiguous(), weight, bias);
+}
+
+// Places what a column-split linear computed from `x`.
+Activation own_columns(const Mesh& mesh, const LinearParameters& layer, const Activation& x,
+                       const at::Tensor& product) {
+  const std::vector<Range> own = own_part(mesh, layer.spec);
+  Activation result = x.with(layer.dense ? take(product, -1, own) : product);
+  result.channels = {last_axis(product), layer.spec.out, own};
+  return result;
+}
+
+Activation column_linear(Mesh& mesh, const LinearParameters& layer, const Activation& input) {
+  const Activation x = enter_tp_region(mesh, input);
+  return own_columns(mesh, layer, x, affine(x.values, layer.weight, layer.bias));
+}
+
+Activation all_channels(Mesh& mesh, const LinearSpec& spec, const Activation& part) {
+  Activation whole = part.with(
+      gather_in_order(mesh, Axis::tp, part.values, last_axis(part.values), tp_holdings(mesh, spec)));
+  whole.channels.reset();
+  return whole;
+}
+
+Activation row_linear(Mesh& mesh, const LinearParameters& layer, const Activation& x) {
+  TORCH_CHECK(x.channels && x.channels->held == own_part(mesh, layer.spec),
+              "a row-split linear needs this rank's channels from a column-split one");
+  if (layer.dense || mesh.degree(Axis::tp) == 1) {
+    const Activation whole = all_channels(mesh, layer.spec, x);
+    return leave_tp_region(mesh, whole.with(affine(whole.values, layer.weight, layer.bias)));
+  }
+  const Activation sum = reduce_from_tp_region(mesh, {affine(x.values, layer.weight), x.batched, x.tokens});
+  return layer.bias.defined() ? sum.with(sum.values + layer.bias) : sum;
+}
+
+struct Packed {
+  at::Tensor weight;
+  at::Tensor bias;
+  std::vector<int64_t> widths;
+};
+
+Packed pack(const std::array<Module, 3>& linears) {
+  std::vector<at::Tensor> weights;
+  std::vector<at::Tensor> biases;
+  std::vector<int64_t> widths;
+  for (const Module& module : linears) {
+    const LinearParameters& layer = parameters_of(module);
+    TORCH_CHECK(layer.spec.split == Split::column, "'", module.path(), "' is not a column-split linear");
+    weights.push_back(layer.weight);
+    widths.push_back(layer.weight.size(0));
+    if (layer.bias.defined()) biases.push_back(layer.bias);
+  }
+  return {at::cat(weights), biases.empty() ? at::Tensor() : at::cat(biases), widths};
+}
+
+}  // namespace
+
+Activation linear(const Module& module, const Activation& x) {
+  Mesh& mesh = module.mesh();
+  const LinearParameters& layer = parameters_of(module);
+  const Split split = layer.spec.split;
+  if (split == Split::column) return module.returns(column_linear(mesh, layer, x));
+  if (split == Split::row) return module.returns(row_linear(mesh, layer, x));
+  if (split == Split::column_gathered && !layer.dense) {
+    return module.returns(
+        leave_tp_region(mesh, all_channels(mesh, layer.spec, column_linear(mesh, layer, x))));
+  }
+  return module.returns(x.with(affine(x.values, layer.weight, layer.bias)));
+}
+
+Qkv separate_qkv(const std::array<Module, 3>& linears, const Activation& x) {
+  const Activation entered = enter_tp_region(linears[0].mesh(), x);
+  return {linear(linears[0], entered), linear(linears[1], entered), linear(linears[2], entered)};
+}
+
+decltype(Operators::project_qkv) fused_qkv() {
+  // Packed on first use, by the path of the query linear.
+  auto packs = std::make_shared<std::map<std::string, Packed>>();
+  return [packs](const std::array<Module, 3>& linears, const Activation& input) {
+    Packed& packed = (*packs)[linears[0].path()];
+    if (!packed.weight.defined()) packed = pack(linears);
+    Mesh& mesh = linears[0].mesh();
+    const Activation x = enter_tp_region(mesh, input);
+    const auto products = affine(x.values, packed.weight, packed.bias).split_with_sizes(packed.widths, -1);
+    Qkv qkv;
+    for (size_t i = 0; i < qkv.size(); ++i) {
+      qkv[i] = linears[i].returns(own_columns(mesh, parameters_of(linears[i]), x, products[i]));
+    }
+    return qkv;
+  };
+}
+
+}  // namespace lockstep

@@ -1,0 +1,20 @@
+#include "layers/norms.h"
+
+#include "layers/tensors.h"
+
+namespace lockstep {
+
+Activation layer_norm(const Module& module, const Activation& x, double epsilon) {
+  return module.returns(x.with(
+      at::layer_norm(x.values, {x.values.size(-1)}, module.find("weight"), module.find("bias"), epsilon)));
+}
+
+Activation rms_norm(const Module& module, const Activation& x, double epsilon) {
+  const at::Tensor wide = upcast(x.values);
+  const at::Tensor unit = wide * at::rsqrt(wide.square().mean(-1, true) + epsilon);
+  const at::Tensor weight = module.find("weight");
+  return module.returns(
+      x.with(weight.defined() ? unit.to(weight.scalar_type()) * weight : unit.to(x.values.scalar_type())));
+}
+
+}  // namespace lockstep

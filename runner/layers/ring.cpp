@@ -1,0 +1,62 @@
+#include "layers/ring.h"
+
+#include <memory>
+
+#include "layers/tensors.h"
+
+namespace lockstep {
+namespace {
+
+// The log-sum-exp of no keys. Minus infinity would make NaNs when two such blocks are merged.
+constexpr double kNoWeight = -1e30;
+
+Attended attend_block(const Operators& operators, const AttentionProblem& problem, const at::Tensor& block,
+                      const std::vector<Range>& positions) {
+  const at::Tensor mask =
+      problem.key_mask.defined() ? operators.mask_for_keys(problem.key_mask, positions) : at::Tensor();
+  Attended part = operators.attend({problem.queries, block[0], block[1], mask, true});
+  part.output = upcast(part.output);
+  if (mask.defined()) {
+    const at::Tensor all_padding = mask.any(1).logical_not().view({-1, 1, 1});
+    part.output = part.output.masked_fill(all_padding.unsqueeze(-1), 0);
+    part.log_sum_exp = part.log_sum_exp.masked_fill(all_padding, kNoWeight);
+  }
+  return part;
+}
+
+// The shares come from the difference of the two sums, so they add up to one however large those are.
+Attended merge(const Attended& a, const Attended& b) {
+  const at::Tensor share_of_b = at::sigmoid(b.log_sum_exp - a.log_sum_exp).unsqueeze(-1);
+  return {at::lerp(a.output, b.output, share_of_b), at::logaddexp(a.log_sum_exp, b.log_sum_exp)};
+}
+
+}  // namespace
+
+at::Tensor ring_attention(Mesh& mesh, const Operators& operators, const AttentionProblem& problem,
+                          const Holdings& blocks) {
+  const int ranks = mesh.degree(Axis::ring);
+  const auto owner_at = [&](int step) { return (mesh.index(Axis::ring) + ranks - step) % ranks; };
+  at::Tensor block = at::stack({problem.keys, problem.values}).contiguous();
+  Attended sum;
+  for (int step = 0; step < ranks; ++step) {
+    at::Tensor next;
+    std::unique_ptr<Transfer> transfer;
+    if (step + 1 < ranks) {
+      Shape shape = block.sizes().vec();
+      shape[2] = total_size(blocks(owner_at(step + 1)));
+      next = at::empty(shape, block.options());
+      mesh.communicate(Axis::ring, "rotate", [&](Communicator& ring) {
+        transfer = ring.rotate(buffer_of(block), buffer_of(next));
+      });
+    }
+    if (problem.queries.numel() > 0 && block.numel() > 0) {
+      const Attended part = attend_block(operators, problem, block, blocks(owner_at(step)));
+      sum = sum.output.defined() ? merge(sum, part) : part;
+    }
+    if (transfer) mesh.communicate(Axis::ring, "rotate", [&](Communicator& /*ring*/) { transfer->wait(); });
+    block = next;
+  }
+  return sum.output.defined() ? sum.output.to(problem.queries.scalar_type()) : problem.queries;
+}
+
+}  // namespace lockstep
