@@ -58,7 +58,15 @@ std::string read_file(const fs::path& file, uint64_t offset) {
 }
 
 void append_to_file(const fs::path& file, std::string_view text) {
-  write_all(open_file(file, O_WRONLY | O_CREAT | O_APPEND), text, file);
+  const FileDescriptor target = open_file(file, O_WRONLY | O_CREAT | O_APPEND);
+  const off_t size = lseek(target.get(), 0, SEEK_END);
+  try {
+    write_all(target, text, file);
+  } catch (const std::system_error&) {
+    // What a full disk left of this text would spoil the next.
+    [[maybe_unused]] const int ignored = ftruncate(target.get(), size);
+    throw;
+  }
 }
 
 void replace_file(const fs::path& file, std::string_view text) {

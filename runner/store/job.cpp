@@ -25,6 +25,8 @@ void write_job(const RunPaths& paths, const Job& job) {
     entry["id"] = slot.run;
     entry["first_rank"] = slot.first_rank;
     entry["ranks"] = slot.ranks;
+    entry["load_limit"] = slot.load_limit;
+    entry["forward_limit"] = slot.forward_limit;
   }
   write_document(paths.job(job.number), json);
 }
@@ -37,8 +39,12 @@ Job read_job(const RunPaths& paths, int number) {
     json.at("device").get_to(job.device);
     json.at("cases").get_to(job.cases);
     for (const Json& entry : json.at("runs")) {
-      job.slots.push_back({entry.at("id").get<std::string>(), entry.at("first_rank").get<int>(),
-                           entry.at("ranks").get<int>()});
+      Slot& slot = job.slots.emplace_back();
+      entry.at("id").get_to(slot.run);
+      entry.at("first_rank").get_to(slot.first_rank);
+      entry.at("ranks").get_to(slot.ranks);
+      entry.at("load_limit").get_to(slot.load_limit);
+      entry.at("forward_limit").get_to(slot.forward_limit);
     }
     return job;
   } catch (const Json::exception& error) {

@@ -12,6 +12,9 @@ struct Slot {
   std::string run;
   int first_rank = 0;
   int ranks = 1;
+  // In seconds: for building the model, and then for all its forwards.
+  double load_limit = 0;
+  double forward_limit = 0;
 
   bool has(int rank) const { return first_rank <= rank && rank < first_rank + ranks; }
   bool operator==(const Slot&) const = default;

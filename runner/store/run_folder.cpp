@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -45,9 +46,9 @@ fs::path outermost_missing(const fs::path& folder) {
   return missing;
 }
 
-// Without a manifest these are someone else's, as with `--out .` beside a folder of cases.
+// Without fingerprints these are someone else's, as with `--out .` beside a folder of cases.
 void refuse_foreign_files(const RunPaths& paths) {
-  if (fs::exists(paths.manifest())) return;
+  if (fs::exists(paths.fingerprints())) return;
   for (const fs::path& taken : {paths.record(), paths.cases(), paths.activations()}) {
     if (!fs::exists(taken)) continue;
     throw InputError({}, fmt::format("{} already exists and is not part of a run that can be resumed; "
@@ -58,17 +59,17 @@ void refuse_foreign_files(const RunPaths& paths) {
 
 }  // namespace
 
-RunFolder::RunFolder(const fs::path& root, const Plan& plan, const Manifest& manifest, bool resume)
+RunFolder::RunFolder(const fs::path& root, const Plan& plan, const Fingerprints& fingerprints, bool resume)
     : paths_{root}, made_(outermost_missing(root)) {
   try {
-    claim(plan, manifest, resume);
+    claim(plan, fingerprints, resume);
   } catch (const std::system_error& error) {
     discard();
     throw InputError({}, error.what());
   }
 }
 
-void RunFolder::claim(const Plan& plan, const Manifest& manifest, bool resume) {
+void RunFolder::claim(const Plan& plan, const Fingerprints& fingerprints, bool resume) {
   const std::string name = paths_.root.string();
   make_folder(paths_.root);
   refuse_foreign_files(paths_);
@@ -76,12 +77,13 @@ void RunFolder::claim(const Plan& plan, const Manifest& manifest, bool resume) {
   supervisor_lock_ = open_file(paths_.supervisor_lock(), O_RDWR | O_CREAT);
   if (!try_lock(supervisor_lock_)) throw InputError({}, name + " is in use by another lockstep run");
 
-  is_new_ = !fs::exists(paths_.manifest());
+  is_new_ = !fs::exists(paths_.fingerprints());
   if (is_new_) {
-    write_manifest(paths_.manifest(), manifest);
+    write_fingerprints(paths_.fingerprints(), fingerprints);
   } else if (!resume) {
     throw InputError({}, name + " already holds a run; add --resume to finish it, or choose another --out");
-  } else if (const auto changed = differences(read_manifest(paths_.manifest()), manifest); !changed.empty()) {
+  } else if (const auto changed = differences(read_fingerprints(paths_.fingerprints()), fingerprints);
+             !changed.empty()) {
     throw InputError({}, fmt::format("cannot resume {}, because this has changed since it began: {}", name,
                                      fmt::join(changed, ", ")));
   }
@@ -125,19 +127,13 @@ void RunFolder::discard() const {
   }
 }
 
-fs::path make_dated_folder(const fs::path& parent) {
+fs::path dated_folder(const fs::path& parent) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);
   std::array<char, 32> buffer{};
   const std::string date(buffer.data(), std::strftime(buffer.data(), buffer.size(), "%Y%m%d-%H%M%S", &local));
-  for (int attempt = 1;; ++attempt) {
-    fs::path folder = parent / (attempt == 1 ? date : fmt::format("{}-{}", date, attempt));
-    std::error_code cause;
-    if (fs::create_directories(folder, cause)) return folder;
-    if (cause)
-      throw InputError({}, fmt::format("cannot make the folder {}: {}", folder.string(), cause.message()));
-  }
+  return parent / fmt::format("{}-{}", date, getpid());
 }
 
 }  // namespace lockstep

@@ -4,7 +4,7 @@
 
 #include "plan/plan.h"
 #include "store/file_io.h"
-#include "store/manifest.h"
+#include "store/fingerprints.h"
 #include "store/run_paths.h"
 
 namespace lockstep {
@@ -13,8 +13,9 @@ namespace lockstep {
 class RunFolder {
  public:
   // Makes the folder and stores the plan's cases in it. Throws InputError, and harms nothing, if it cannot
-  // be written, is in use, or holds a run, unless `resume` is set and that run has the same manifest.
-  RunFolder(const std::filesystem::path& root, const Plan& plan, const Manifest& manifest, bool resume);
+  // be written, is in use, or holds a run, unless `resume` is set and that run has the same fingerprints.
+  RunFolder(const std::filesystem::path& root, const Plan& plan, const Fingerprints& fingerprints,
+            bool resume);
 
   const RunPaths& paths() const { return paths_; }
   // A launcher inherits this lock, so that a resumed run can wait for the ranks of a killed one to go.
@@ -26,7 +27,7 @@ class RunFolder {
   void discard() const;
 
  private:
-  void claim(const Plan& plan, const Manifest& manifest, bool resume);
+  void claim(const Plan& plan, const Fingerprints& fingerprints, bool resume);
 
   RunPaths paths_;
   // The outermost folder that had to be made, if any.
@@ -36,7 +37,7 @@ class RunFolder {
   FileDescriptor launch_lock_;
 };
 
-// Makes an empty folder in `parent`, named after the present time, that no other process was given.
-std::filesystem::path make_dated_folder(const std::filesystem::path& parent);
+// A path in `parent`, named after the present time and this process.
+std::filesystem::path dated_folder(const std::filesystem::path& parent);
 
 }  // namespace lockstep

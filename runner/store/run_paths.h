@@ -21,7 +21,7 @@ struct RunPaths {
   path rank_log(int rank) const { return logs() / ("rank-" + std::to_string(rank) + ".log"); }
 
   path journal() const { return root / "journal"; }
-  path manifest() const { return journal() / "manifest.json"; }
+  path fingerprints() const { return journal() / "fingerprints.json"; }
   path supervisor_lock() const { return journal() / "supervisor.lock"; }
   path launch_lock() const { return journal() / "launch.lock"; }
   path launch(int number) const { return journal() / ("launch-" + std::to_string(number)); }

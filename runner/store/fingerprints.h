@@ -10,16 +10,16 @@
 namespace lockstep {
 
 // All that a run's verdicts depend on: a fingerprint for each thing, by a name that a user would know it by.
-using Manifest = std::map<std::string, std::string>;
+using Fingerprints = std::map<std::string, std::string>;
 
 // Covers the version, the device, the combinations, their cases, and the files that those read.
-Manifest manifest_of(const Plan& plan, const std::string& device);
+Fingerprints fingerprints_of(const Plan& plan, const std::string& device);
 
 // The names whose fingerprints differ, or that only one side has.
-std::vector<std::string> differences(const Manifest& before, const Manifest& now);
+std::vector<std::string> differences(const Fingerprints& before, const Fingerprints& now);
 
-void write_manifest(const std::filesystem::path& file, const Manifest& manifest);
+void write_fingerprints(const std::filesystem::path& file, const Fingerprints& fingerprints);
 // Throws InputError.
-Manifest read_manifest(const std::filesystem::path& file);
+Fingerprints read_fingerprints(const std::filesystem::path& file);
 
 }  // namespace lockstep

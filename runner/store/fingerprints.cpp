@@ -1,4 +1,4 @@
-#include "store/manifest.h"
+#include "store/fingerprints.h"
 
 #include <fmt/format.h>
 #include <xxhash.h>
@@ -58,25 +58,25 @@ void add_checkpoint_files(const fs::path& checkpoint, std::set<fs::path>& files)
 
 }  // namespace
 
-Manifest manifest_of(const Plan& plan, const std::string& device) {
-  Manifest manifest{{"the version of lockstep", std::string(kVersion)}, {"--device", device}};
+Fingerprints fingerprints_of(const Plan& plan, const std::string& device) {
+  Fingerprints fingerprints{{"the version of lockstep", std::string(kVersion)}, {"--device", device}};
   std::string ids;
   for (const Combination& combination : plan.combinations) ids += combination.id + "\n";
-  manifest["the selection of combinations"] = hash_of(ids);
+  fingerprints["the selection of combinations"] = hash_of(ids);
 
   std::set<fs::path> files;
   for (const Case* test_case : selected_cases(plan)) {
-    manifest["the case " + test_case->name] = hash_of(test_case->resolved);
+    fingerprints["the case " + test_case->name] = hash_of(test_case->resolved);
     if (test_case->model.checkpoint) add_checkpoint_files(test_case->model.checkpoint->value, files);
     for (const auto& [name, preset] : test_case->presets) {
       for (const InputSpec& input : preset.inputs) add_input_files(input, files);
     }
   }
-  for (const fs::path& file : files) manifest[file.string()] = fingerprint_of(file);
-  return manifest;
+  for (const fs::path& file : files) fingerprints[file.string()] = fingerprint_of(file);
+  return fingerprints;
 }
 
-std::vector<std::string> differences(const Manifest& before, const Manifest& now) {
+std::vector<std::string> differences(const Fingerprints& before, const Fingerprints& now) {
   std::vector<std::string> names;
   for (const auto& [name, fingerprint] : now) {
     const auto found = before.find(name);
@@ -88,17 +88,17 @@ std::vector<std::string> differences(const Manifest& before, const Manifest& now
   return names;
 }
 
-void write_manifest(const fs::path& file, const Manifest& manifest) {
+void write_fingerprints(const fs::path& file, const Fingerprints& fingerprints) {
   Json json;
   json["schema"] = kSchema;
-  json["fingerprints"] = manifest;
+  json["fingerprints"] = fingerprints;
   write_document(file, json);
 }
 
-Manifest read_manifest(const fs::path& file) {
+Fingerprints read_fingerprints(const fs::path& file) {
   const Json json = read_document(file, kSchema);
   try {
-    return json.at("fingerprints").get<Manifest>();
+    return json.at("fingerprints").get<Fingerprints>();
   } catch (const Json::exception& error) {
     throw InputError({file.string()}, std::string("it is damaged: ") + error.what());
   }

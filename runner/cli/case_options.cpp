@@ -1,0 +1,58 @@
+#include "cli/case_options.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <string_view>
+
+#include "cases/load.h"
+#include "launch/launcher.h"
+#include "plan/selected_cases.h"
+#include "subjects/check_case.h"
+
+namespace lockstep {
+namespace {
+
+bool parse_count(std::string_view text, int& value) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() && value >= 0;
+}
+
+}  // namespace
+
+std::optional<Selection::Shard> parse_shard(const std::string& text) {
+  if (text.empty()) return std::nullopt;
+  const size_t slash = text.find('/');
+  Selection::Shard shard;
+  if (slash == std::string::npos || !parse_count(text.substr(0, slash), shard.index) ||
+      !parse_count(text.substr(slash + 1), shard.count) || shard.index >= shard.count) {
+    throw InputError({}, fmt::format("--shard takes I/N with I from 0 to N-1, such as 0/4, not '{}'", text));
+  }
+  return shard;
+}
+
+std::optional<int> available_ranks(const CaseOptions& options) {
+  if (options.ranks) return options.ranks;
+  const Environment environment = current_environment();
+  if (const auto outer = outer_launch(environment)) return outer->size;
+  return allocated_ranks(environment);
+}
+
+Plan load_plan(const CaseOptions& options) {
+  const Selection selection{options.only, options.tags, parse_shard(options.shard),
+                            options.skip_wide ? available_ranks(options) : std::nullopt};
+  Plan plan =
+      make_plan(load_cases({options.paths.begin(), options.paths.end()}, options.overrides), selection);
+  Diagnostics mistakes;
+  for (const Case* test_case : selected_cases(plan)) {
+    try {
+      check_case(*test_case);
+    } catch (const InputError& error) {
+      mistakes.add(error);
+    }
+  }
+  mistakes.throw_if_any();
+  return plan;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,119 @@
+#include "cli/run.h"
+
+#include <fmt/format.h>
+
+#include <chrono>
+#include <cstdio>
+
+#include "core/words.h"
+#include "launch/make_job.h"
+#include "launch/outer_ranks.h"
+#include "launch/supervisor.h"
+#include "report/make_record.h"
+#include "report/progress.h"
+#include "report/run_summary.h"
+#include "store/document.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<double> time_limit_of(const RunOptions& options) {
+  if (options.time_limit.empty()) return std::nullopt;
+  const std::optional<double> seconds = parse_duration(options.time_limit);
+  if (seconds && *seconds > 0) return seconds;
+  throw InputError({}, fmt::format("--time-limit takes a time such as 90s, 45m, 1h30m or 01:30:00, not '{}'",
+                                   options.time_limit));
+}
+
+Launcher launcher_of(const RunOptions& options) {
+  const Environment environment = current_environment();
+  const std::optional<OuterLaunch> outer = outer_launch(environment);
+  if (outer && !options.launcher.empty()) {
+    throw InputError({}, "--launcher makes no sense when lockstep itself is started by mpirun or srun");
+  }
+  if (outer && options.cases.ranks.value_or(outer->size) != outer->size) {
+    throw InputError({}, fmt::format("lockstep was started on {}, which --ranks cannot change",
+                                     counted(outer->size, "rank")));
+  }
+  if (options.launcher.empty()) return default_launcher(environment);
+  return options.launcher == "srun" ? Launcher::srun : Launcher::mpirun;
+}
+
+fs::path out_of(const RunOptions& options) {
+  if (!options.out.empty()) return options.out;
+  if (options.resume) throw InputError({}, "--resume needs --out, the folder of the run to finish");
+  return dated_folder("results");
+}
+
+fs::path shard_folder(const fs::path& out, const CaseOptions& options) {
+  const auto shard = parse_shard(options.shard);
+  return shard ? out / fmt::format("shard-{}-of-{}", shard->index, shard->count) : out;
+}
+
+std::string rerun_command(const RunOptions& options, const Case& test_case, const std::string& id) {
+  std::vector<std::string> words{options.program, "run", test_case.file.string()};
+  for (const std::string& each : options.cases.overrides) words.insert(words.end(), {"--set", each});
+  if (options.device != "auto") words.insert(words.end(), {"--device", options.device});
+  words.insert(words.end(), {"--only", id});
+  return shell_command(words);
+}
+
+Sweep sweep_with_progress(const Plan& plan, const RunFolder& folder, Supervision how,
+                          const StopRequest& stop) {
+  Progress progress(plan.combinations.size());
+  progress.note(fmt::format("Running {} on {}", counted(std::ssize(plan.combinations), "combination"),
+                            counted(how.ranks, "rank")));
+  how.on_progress = [&](size_t done) { progress.update(done); };
+  how.on_notice = [&](const std::string& notice) { progress.note(notice); };
+  try {
+    return supervise(plan, folder, how, stop);
+  } catch (const InputError&) {
+    folder.discard();
+    throw;
+  }
+}
+
+int exit_code_of(const RunRecord& record) {
+  std::vector<Status> statuses;
+  statuses.reserve(record.combinations.size());
+  for (const CombinationRecord& each : record.combinations) statuses.push_back(each.verdict.status);
+  return exit_code(statuses);
+}
+
+}  // namespace
+
+int run(const RunOptions& options) {
+  const auto began = std::chrono::steady_clock::now();
+  OuterRanks outer_ranks;
+  const StopRequest stop(time_limit_of(options));
+  const Launcher launcher = launcher_of(options);
+  const fs::path out = out_of(options);
+  const Plan plan = load_plan(options.cases);
+  const Supervision how{.launcher = launcher,
+                        .rank_program = rank_program(),
+                        .ranks = available_ranks(options.cases).value_or(widest_run(plan)),
+                        .device = options.device,
+                        .on_launch = [&] { outer_ranks.mark_used(); }};
+  const RunFolder folder(shard_folder(out, options.cases), plan, fingerprints_of(plan, options.device),
+                         options.resume);
+
+  RunRecord record = make_record(
+      plan, sweep_with_progress(plan, folder, how, stop), launcher,
+      [&](const Combination& each) { return rerun_command(options, plan.cases[each.case_index], each.id); });
+  record.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  if (!record.stopped.empty()) {
+    fmt::print(stderr, "lockstep: {}\nTo go on from here, repeat the command with {}\n", record.stopped,
+               shell_command({"--out", out.string(), "--resume"}));
+  }
+  const fs::path& root = folder.paths().root;
+  write_run_record(root, record);
+  fmt::print("{}", options.json ? json_text(to_json(record), 2) + "\n"
+                                : run_summary(record, root, options.program, Style::of(stdout)));
+  // An outer launcher that has lost a rank may end this process at any moment.
+  std::fflush(stdout);
+  return exit_code_of(record);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "launch/process.h"
+
+namespace lockstep {
+
+// `outer` is the mpirun or srun that the user started lockstep itself under.
+enum class Launcher : uint8_t { mpirun, srun, outer };
+
+std::string_view name_of(Launcher launcher);
+
+// This process's place among those that an outer launcher started.
+struct OuterLaunch {
+  int rank = 0;
+  int size = 1;
+  // False under a plain srun, whose tasks MPI would take for one-rank jobs.
+  bool connected = true;
+};
+
+std::optional<OuterLaunch> outer_launch(const Environment& environment);
+
+// The tasks of the Slurm allocation that we are in, if it names a number.
+std::optional<int> allocated_ranks(const Environment& environment);
+Launcher default_launcher(const Environment& environment);
+
+// What starts `ranks` copies of `program`; under an outer launcher, what starts this process's own copy.
+// It overrides none of the user's MPI settings. A pure function, but for a look at Open MPI's settings file.
+Command launch_command(Launcher launcher, int ranks, const std::vector<std::string>& program,
+                       const Environment& environment);
+
+// lockstep-rank, which lies beside this executable. Throws InputError if it doesn't.
+std::filesystem::path rank_program();
+
+// The argument of a rank that learns its job from rank 0. Given to rank 0 too, it sends all ranks home.
+inline constexpr const char* kJoinArgument = "--join";
+// How a rank exits when it can't even journal that it can't write.
+inline constexpr int kJournalUnwritable = 74;
+
+}  // namespace lockstep

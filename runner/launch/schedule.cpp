@@ -1,0 +1,97 @@
+#include "launch/schedule.h"
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <map>
+#include <span>
+
+namespace lockstep {
+namespace {
+
+// The variants of one reference, and the runs that they are compared with.
+struct Group {
+  std::vector<size_t> yardsticks;
+  std::vector<size_t> variants;
+};
+
+std::vector<Group> groups_of(const Plan& plan, const std::vector<size_t>& runs) {
+  std::vector<bool> unplaced(plan.runs.size());
+  for (const size_t index : runs) unplaced[index] = true;
+
+  std::vector<Group> groups;
+  std::map<std::optional<size_t>, size_t> group_of_reference;
+  for (const size_t index : runs) {
+    const Run& run = plan.runs[index];
+    if (run.role != Role::variant) continue;
+    const auto [entry, is_new] = group_of_reference.try_emplace(run.reference, groups.size());
+    if (is_new) groups.emplace_back();
+    Group& group = groups[entry->second];
+    for (const auto& yardstick : {run.reference, run.oracle}) {
+      if (!yardstick || !unplaced[*yardstick]) continue;
+      group.yardsticks.push_back(*yardstick);
+      unplaced[*yardstick] = false;
+    }
+    group.variants.push_back(index);
+    unplaced[index] = false;
+  }
+  for (const size_t index : runs) {
+    if (unplaced[index]) groups.push_back({{index}, {}});
+  }
+  return groups;
+}
+
+// Plays the launch through as if every run took one step.
+class Timeline {
+ public:
+  Timeline(const Plan& plan, int ranks) : plan_(plan), free_at_(ranks), ends_at_(plan.runs.size()) {}
+
+  Assignment place(size_t index) {
+    const Run& run = plan_.runs[index];
+    const auto width = static_cast<size_t>(run.cell.layout.ranks());
+    const auto block_at = [&](size_t first) { return std::span(free_at_).subspan(first, width); };
+
+    size_t best = 0;
+    int64_t start = std::numeric_limits<int64_t>::max();
+    for (size_t first = 0; first + width <= free_at_.size(); first += width) {
+      if (const int64_t free = std::ranges::max(block_at(first)); free < start) {
+        best = first;
+        start = free;
+      }
+    }
+    for (const auto& yardstick : {run.reference, run.oracle}) {
+      if (yardstick) start = std::max(start, ends_at_[*yardstick]);
+    }
+    ends_at_[index] = start + 1;
+    std::ranges::fill(block_at(best), start + 1);
+    return {index, static_cast<int>(best)};
+  }
+
+ private:
+  const Plan& plan_;
+  std::vector<int64_t> free_at_;
+  std::vector<int64_t> ends_at_;
+};
+
+}  // namespace
+
+std::vector<Assignment> schedule(const Plan& plan, const std::vector<size_t>& runs, int ranks) {
+  std::vector<Group> groups = groups_of(plan, runs);
+  Timeline timeline(plan, ranks);
+  std::vector<Assignment> assignments;
+  const auto issue = [&](const std::vector<size_t>& indices) {
+    for (const size_t index : indices) assignments.push_back(timeline.place(index));
+  };
+  const auto width = [&](size_t index) { return plan.runs[index].cell.layout.ranks(); };
+
+  if (!groups.empty()) issue(groups.front().yardsticks);
+  for (size_t group = 0; group < groups.size(); ++group) {
+    if (group + 1 < groups.size()) issue(groups[group + 1].yardsticks);
+    // Runs of one width tile the ranks, where mixed widths would leave gaps.
+    std::ranges::stable_sort(groups[group].variants, std::greater{}, width);
+    issue(groups[group].variants);
+  }
+  return assignments;
+}
+
+}  // namespace lockstep

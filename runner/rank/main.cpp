@@ -1,0 +1,85 @@
+// lockstep-rank RUN_FOLDER LAUNCH, or lockstep-rank --join. Only `lockstep run` starts it.
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "comm/world.h"
+#include "core/error.h"
+#include "launch/launcher.h"
+#include "rank/shepherd.h"
+#include "rank/worker.h"
+#include "store/journal.h"
+
+namespace lockstep {
+namespace {
+
+void redirect_output(const std::filesystem::path& log) {
+  const FileDescriptor file = open_file(log, O_WRONLY | O_CREAT | O_APPEND);
+  dup2(file.get(), STDOUT_FILENO);
+  dup2(file.get(), STDERR_FILENO);
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+}
+
+void report(const std::filesystem::path& journal, const event::Failed& failure) {
+  std::fputs((failure.reason + "\n").c_str(), stderr);
+  try {
+    append_event(journal, failure);
+  } catch (const std::system_error&) {
+    std::_Exit(kJournalUnwritable);
+  }
+}
+
+void serve(World& world, Shepherd& shepherd, const RunPaths& paths, int launch) {
+  const std::filesystem::path journal = paths.rank_journal(launch, world.rank());
+  try {
+    const Job job = read_job(paths, launch);
+    if (world.size() != job.ranks) {
+      throw InputError({}, fmt::format("the {} ranks came up as separate MPI jobs of {}; the launcher must "
+                                       "suit lockstep's MPI library (try `srun --mpi=pmix` or mpirun)",
+                                       job.ranks, world.size()));
+    }
+    redirect_output(paths.rank_log(world.rank()));
+    shepherd.report_to(journal, world.rank());
+    work(world, paths, job);
+  } catch (const InputError& error) {
+    const auto& [where, message] = error.diagnostics().front();
+    report(journal, {where.file.empty() ? message : where.file + ": " + message, true});
+  } catch (const std::exception& error) {
+    const std::string message = error.what();
+    report(journal, {message.substr(0, message.find('\n')), false});
+  }
+}
+
+int rank_main(const std::vector<std::string>& arguments) {
+  const bool joins = arguments.size() == 1 && arguments[0] == kJoinArgument;
+  if (!joins && arguments.size() != 2) {
+    std::fputs("lockstep-rank is started by `lockstep run`, not by hand\n", stderr);
+    return 2;
+  }
+  Shepherd shepherd;
+  World world;
+  Team& everyone = world.team(0, world.size());
+  const std::string folder = everyone.share(joins ? "" : arguments[0]).front();
+  const std::string launch = everyone.share(joins ? "" : arguments[1]).front();
+  if (!folder.empty()) serve(world, shepherd, {folder}, std::stoi(launch));
+  return 0;
+}
+
+}  // namespace
+}  // namespace lockstep
+
+int main(int argc, char** argv) {
+  try {
+    return lockstep::rank_main({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "lockstep-rank: %s\n", error.what());
+    return EXIT_FAILURE;
+  }
+}

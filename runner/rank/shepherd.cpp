@@ -1,0 +1,125 @@
+#include "rank/shepherd.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <climits>
+#include <csignal>
+#include <system_error>
+
+#include "launch/launcher.h"
+#include "launch/process.h"
+#include "store/journal.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::array kEndingSignals{SIGTERM, SIGINT, SIGHUP};
+
+sigset_t ending_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : kEndingSignals) sigaddset(&signals, signal);
+  return signals;
+}
+
+struct Death {
+  int status = 0;
+  bool was_asked_for = false;
+  int64_t microseconds = 0;
+};
+
+Death wait_for(pid_t child, const sigset_t& awaited) {
+  Death death;
+  while (waitpid(child, &death.status, WNOHANG) == 0) {
+    const int signal = sigwaitinfo(&awaited, nullptr);
+    if (signal <= 0 || signal == SIGCHLD) continue;
+    death.was_asked_for = true;
+    kill(child, SIGTERM);
+    kill(child, SIGCONT);
+  }
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  death.microseconds = std::chrono::duration_cast<std::chrono::microseconds>(now).count();
+
+  const sigset_t ending = ending_signals();
+  if (!WIFSIGNALED(death.status) || sigismember(&ending, WTERMSIG(death.status)) != 1) {
+    death.was_asked_for = false;
+  } else if (!death.was_asked_for) {
+    // A batch system signals one process after another, and our turn may be next.
+    const timespec moment{.tv_nsec = 300'000'000};
+    death.was_asked_for = sigtimedwait(&ending, nullptr, &moment) > 0;
+  }
+  return death;
+}
+
+// The child wrote "<rank> <journal>" to the pipe, if it got that far.
+void journal_death(const FileDescriptor& pipe, event::Died died) {
+  std::array<char, 2 * size_t{PATH_MAX}> buffer{};
+  const ssize_t size = read(pipe.get(), buffer.data(), buffer.size());
+  if (size <= 0) return;
+  const std::string message(buffer.data(), static_cast<size_t>(size));
+  died.rank = std::stoi(message);
+  append_event(message.substr(message.find(' ') + 1), died);
+}
+
+[[noreturn]] void tend(pid_t child, const sigset_t& awaited, const FileDescriptor& pipe) {
+  prctl(PR_SET_NAME, "lockstep-watch");
+  const auto [status, was_asked_for, microseconds] = wait_for(child, awaited);
+  const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  const int exit_code = signal != 0 ? 128 + signal : WEXITSTATUS(status);
+  if (exit_code != 0 && exit_code != kJournalUnwritable && !was_asked_for) {
+    try {
+      journal_death(pipe, {0, host_name(), signal, exit_code, microseconds});
+    } catch (const std::system_error&) {
+      _exit(kJournalUnwritable);
+    }
+  }
+  _exit(exit_code);
+}
+
+}  // namespace
+
+Shepherd::Shepherd() {
+  // The supervisor answers this signal, which a launcher or Slurm may pass to every rank as well.
+  std::signal(SIGUSR1, SIG_IGN);
+  std::signal(SIGCHLD, SIG_DFL);
+  die_with(getppid(), SIGTERM);
+
+  sigset_t awaited = ending_signals();
+  sigaddset(&awaited, SIGCHLD);
+  sigset_t before;
+  pthread_sigmask(SIG_BLOCK, &awaited, &before);
+
+  const pid_t parent = getpid();
+  std::array<int, 2> ends{};
+  const pid_t child = pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) == 0 ? fork() : -1;
+  if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start a rank");
+  const FileDescriptor listening(ends[0]);
+  pipe_ = FileDescriptor(ends[1]);
+  if (child > 0) tend(child, awaited, listening);
+
+  die_with(parent, SIGKILL);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+void Shepherd::report_to(const std::filesystem::path& journal, int rank) {
+  const std::string message = fmt::format("{} {}", rank, journal.string());
+  if (write(pipe_.get(), message.data(), message.size()) < 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot reach this rank's parent process");
+  }
+  pipe_ = {};
+}
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+}  // namespace lockstep

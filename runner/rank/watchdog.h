@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+namespace lockstep {
+
+// Journals where this rank is when a run's time is up. Ending the run is the supervisor's job.
+class Watchdog {
+ public:
+  Watchdog(std::filesystem::path journal, int rank);
+
+  // Replaces any earlier deadline.
+  void arm(const std::string& run, double seconds);
+  void disarm();
+
+ private:
+  void watch(const std::stop_token& stop);
+
+  std::filesystem::path journal_;
+  int rank_;
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::string run_;
+  std::optional<std::chrono::steady_clock::time_point> deadline_;
+  std::jthread thread_;
+};
+
+}  // namespace lockstep

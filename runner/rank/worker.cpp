@@ -1,0 +1,159 @@
+#include "rank/worker.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+#include <thread>
+
+#include "cases/load.h"
+#include "core/whereabouts.h"
+#include "execute/execute.h"
+#include "launch/ledger.h"
+#include "launch/post_mortem.h"
+#include "rank/shepherd.h"
+#include "rank/watchdog.h"
+#include "store/journal.h"
+
+namespace lockstep {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+Plan plan_of(const RunPaths& paths, const Job& job) {
+  std::vector<Case> cases;
+  cases.reserve(job.cases.size());
+  for (const std::string& name : job.cases) cases.push_back(load_case(paths.resolved_case(name)));
+  return make_plan(std::move(cases));
+}
+
+void log_line(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
+
+// That is no fault of the run, which must stay open for --resume.
+bool is_about_a_full_disk(const std::string& message) {
+  return std::ranges::any_of(std::array{ENOSPC, EDQUOT}, [&](int cause) {
+    return message.find(std::generic_category().message(cause)) != std::string::npos;
+  });
+}
+
+class Worker {
+ public:
+  Worker(World& world, const RunPaths& paths, const Job& job)
+      : world_(world),
+        job_(job),
+        journal_(paths.rank_journal(job.number, world.rank())),
+        journals_(journals_of(paths, job)),
+        plan_(plan_of(paths, job)),
+        ledger_(plan_),
+        executor_(world, job.device, paths.root),
+        watchdog_(journal_, world.rank()) {}
+
+  void work() {
+    append_event(journal_, event::Joined{world_.rank(), host_name(), getpid(), executor_.environment()});
+    in_job_.resize(plan_.runs.size());
+    for (const Slot& slot : job_.slots) in_job_[index_of(slot)] = true;
+    for (const Slot& slot : job_.slots) {
+      if (slot.has(world_.rank())) take(slot, plan_.runs[index_of(slot)]);
+    }
+  }
+
+ private:
+  size_t index_of(const Slot& slot) const {
+    if (const auto index = ledger_.index_of(slot.run)) return *index;
+    throw std::runtime_error("the cases in the run folder have no run " + slot.run);
+  }
+
+  void take(const Slot& slot, const Run& run) {
+    Team& team = world_.team(slot.first_rank, slot.ranks);
+    // Only the leader reads the journals, so that the team cannot disagree about them.
+    const std::optional<Outcome> failure = team.rank() == 0 ? await_yardsticks(run) : std::nullopt;
+    if (failure) append_event(journal_, event::Ended{run.id, *failure});
+    if (!team.share(failure ? "pass over" : "").front().empty()) return;
+
+    log_line(std::string(kLogHeading) + run.id);
+    try {
+      const Outcome outcome = execute(slot, run, team);
+      if (team.rank() == 0) append_event(journal_, event::Ended{run.id, outcome});
+    } catch (const PeerFailed& error) {
+      log_line(fmt::format("another rank failed: {}", error.what()));
+    } catch (const std::exception& error) {
+      fail(run, team, error.what());
+    }
+    watchdog_.disarm();
+  }
+
+  // Waits until the run's reference and oracle have ended, or one of them has failed.
+  std::optional<Outcome> await_yardsticks(const Run& run) {
+    const auto is_open = [&](const std::optional<size_t>& index) {
+      return index && in_job_[*index] && !ledger_.outcome(*index);
+    };
+    for (auto pause = 0ms; is_open(run.reference) || is_open(run.oracle);
+         pause = std::min(pause + 1ms, 100ms)) {
+      std::this_thread::sleep_for(pause);
+      for (const Event& event : journals_.read_new()) {
+        const auto* ended = std::get_if<event::Ended>(&event);
+        const auto index = ended != nullptr ? ledger_.index_of(ended->run) : std::nullopt;
+        if (index && !ledger_.outcome(*index)) ledger_.set(*index, ended->outcome);
+      }
+    }
+    return ledger_.inherited_failure(run);
+  }
+
+  Outcome execute(const Slot& slot, const Run& run, Team& team) {
+    note_module("the start");
+    watchdog_.arm(run.id, slot.load_limit);
+    if (team.rank() == 0) append_event(journal_, event::Started{run.id});
+    Clock::time_point loaded = Clock::now();
+    Outcome outcome = executor_.execute(plan_, run, team, [&] {
+      loaded = Clock::now();
+      watchdog_.arm(run.id, slot.forward_limit);
+      if (team.rank() == 0) append_event(journal_, event::Loaded{run.id});
+    });
+    // A rank that fails at the very end must meet this run's messages, not the next one's.
+    team.share("");
+
+    // Whether a slow run passes must not depend on how soon the supervisor looked.
+    const double seconds = std::chrono::duration<double>(Clock::now() - loaded).count();
+    if (seconds > slot.forward_limit) {
+      const auto reason =
+          fmt::format("it took {:.3g} s, and its limit is {:g} s", seconds, slot.forward_limit);
+      outcome = Outcome::ended(Outcome::End::timeout, reason);
+      outcome.seconds = seconds;
+    }
+    return outcome;
+  }
+
+  void fail(const Run& run, Team& team, const std::string& message) {
+    log_line(message);
+    // LibTorch's messages go on with a backtrace.
+    const std::string reason = message.substr(0, message.find('\n'));
+    if (is_about_a_full_disk(reason)) throw std::runtime_error(reason);
+    append_event(journal_, event::Ended{run.id, Outcome::ended(Outcome::End::error, reason)});
+    if (team.give_up(reason, 2s)) return;
+    log_line("the other ranks are stuck in this run, so this launch must end");
+    std::_Exit(EXIT_FAILURE);
+  }
+
+  World& world_;
+  const Job& job_;
+  std::filesystem::path journal_;
+  JournalReader journals_;
+  Plan plan_;
+  Ledger ledger_;
+  // For each of the plan's runs.
+  std::vector<bool> in_job_;
+  Executor executor_;
+  Watchdog watchdog_;
+};
+
+}  // namespace
+
+void work(World& world, const RunPaths& paths, const Job& job) { Worker(world, paths, job).work(); }
+
+}  // namespace lockstep

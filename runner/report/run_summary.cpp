@@ -1,0 +1,154 @@
+#include "report/run_summary.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "core/words.h"
+#include "report/table.h"
+#include "report/verdict_matrix.h"
+
+namespace lockstep {
+namespace {
+
+// Combinations that came out alike. The first speaks for the others.
+struct Finding {
+  const CombinationRecord* first = nullptr;
+  int64_t others = 0;
+};
+
+// "unaligned: a, b and 3 more; missing: c", or "" if every tap was compared.
+std::string uncompared_taps(const Verdict& verdict) {
+  constexpr size_t kListed = 3;
+  std::vector<std::string> parts;
+  for (const auto& [state, taps] :
+       {std::pair{"unaligned", &verdict.unaligned}, std::pair{"missing", &verdict.missing},
+        std::pair{"inconclusive", &verdict.inconclusive}}) {
+    if (taps->empty()) continue;
+    const auto listed = std::span(*taps).first(std::min(kListed, taps->size()));
+    const size_t rest = taps->size() - listed.size();
+    parts.push_back(fmt::format("{}: {}{}", state, fmt::join(listed, ", "),
+                                rest == 0 ? "" : fmt::format(" and {} more", rest)));
+  }
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+// Equal for combinations that tell the same story, and empty for a pass that has none to tell.
+std::string story_of(const CombinationRecord& each) {
+  const Verdict& verdict = each.verdict;
+  if (const auto& divergence = verdict.first_divergence) {
+    return fmt::format("{}\n{}\n{}\n{}", divergence->tap, verdict.kind, each.cell.patch,
+                       layout_label(each.cell.layout));
+  }
+  return verdict.reason + uncompared_taps(verdict);
+}
+
+// The gravest come last, where a terminal leaves them in view.
+std::vector<Finding> findings_of(const RunRecord& record) {
+  std::vector<Finding> findings;
+  std::map<std::string, size_t> indices;
+  for (const CombinationRecord& each : record.combinations) {
+    const std::string story = story_of(each);
+    if (story.empty() && each.verdict.status == Status::pass) continue;
+    const std::string key = fmt::format("{}\n{}\n{}", each.case_name, name_of(each.verdict.status), story);
+    const auto [entry, is_new] = indices.try_emplace(key, findings.size());
+    if (is_new) {
+      findings.push_back({&each});
+    } else {
+      ++findings[entry->second].others;
+    }
+  }
+  std::ranges::stable_sort(findings, {},
+                           [](const Finding& finding) { return finding.first->verdict.status; });
+  return findings;
+}
+
+class SummaryWriter {
+ public:
+  SummaryWriter(const std::filesystem::path& folder, const std::string& program, const Style& style)
+      : folder_(folder), program_(program), style_(style) {}
+
+  std::string finding(const Finding& finding) const {
+    const CombinationRecord& first = *finding.first;
+    const Status status = first.verdict.status;
+    const std::string others = finding.others == 0 ? "" : fmt::format(" and {} more like it", finding.others);
+    Table table;
+    for (const auto& [label, text] : details(first)) {
+      if (!text.empty()) table.add_row({style_.dim(fmt::format("{:6}", label)), text});
+    }
+    return fmt::format("{} {}{}\n{}", style_.as(status, name_of(status)), first.id, style_.dim(others),
+                       table.render("  "));
+  }
+
+  std::string totals(const RunRecord& record) const {
+    std::map<Status, int> counts;
+    for (const CombinationRecord& each : record.combinations) ++counts[each.verdict.status];
+    std::vector<std::string> parts;
+    parts.reserve(counts.size());
+    for (const auto& [status, count] : counts) {
+      parts.push_back(style_.as(status, fmt::format("{} {}", count, name_of(status))));
+    }
+    if (parts.empty()) parts.emplace_back("No combinations");
+    return fmt::format("{} in {}; results in {}\n", fmt::join(parts, ", "), duration_text(record.seconds),
+                       folder_.string());
+  }
+
+ private:
+  using Details = std::vector<std::pair<const char*, std::string>>;
+
+  Details details(const CombinationRecord& each) const {
+    const Verdict& verdict = each.verdict;
+    if (verdict.first_divergence) return divergence_details(each, *verdict.first_divergence);
+    const bool is_worth_a_rerun = verdict.status > Status::skipped && verdict.status != Status::not_run;
+    return {{"why", verdict.reason},
+            {"taps", uncompared_taps(verdict)},
+            {"rerun", is_worth_a_rerun ? each.rerun : ""}};
+  }
+
+  Details divergence_details(const CombinationRecord& each, const Divergence& divergence) const {
+    const Verdict& verdict = each.verdict;
+    const std::string ranks = divergence.ranks.empty() ? "" : ", " + rank_list(divergence.ranks);
+    std::string size = divergence.detail;
+    if (divergence.relative_error) size += fmt::format("; relative error {:.2g}", *divergence.relative_error);
+    std::vector<std::string> trace{program_, "trace", folder_.string(), each.id};
+    if (verdict.from_twin) trace.emplace_back("--twin");
+
+    // The reason may do no more than repeat the other lines.
+    const bool says_more = !verdict.reason.ends_with(divergence.detail);
+    return {{"first", fmt::format("{}, sample {}{}", style_.bold(divergence.tap), divergence.sample, ranks)},
+            {"off by", size},
+            {"kind", verdict.kind + (verdict.from_twin ? ", found in the float32 twin" : "")},
+            {verdict.status == Status::xfail ? "known" : "why", says_more ? verdict.reason : ""},
+            {"taps", uncompared_taps(verdict)},
+            {"rerun", each.rerun},
+            {"trace", shell_command(trace)}};
+  }
+
+  const std::filesystem::path& folder_;
+  const std::string& program_;
+  const Style& style_;
+};
+
+}  // namespace
+
+std::string run_summary(const RunRecord& record, const std::filesystem::path& folder,
+                        const std::string& program, const Style& style) {
+  std::string text;
+  for (std::span rest(record.combinations); !rest.empty();) {
+    const auto is_of_another_case = [&](const auto& each) {
+      return each.case_name != rest.front().case_name;
+    };
+    const auto count = static_cast<size_t>(std::ranges::find_if(rest, is_of_another_case) - rest.begin());
+    text += "\n" + verdict_matrix(rest.first(count), style);
+    rest = rest.subspan(count);
+  }
+  const SummaryWriter writer(folder, program, style);
+  for (const Finding& finding : findings_of(record)) text += "\n" + writer.finding(finding);
+  return text + "\n" + writer.totals(record);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+
+#include "compare/verdict.h"
+
+namespace lockstep {
+
+// Whether `stream` is a terminal that can redraw a line.
+bool is_terminal(std::FILE* stream);
+
+// Colours text, or leaves it as it is.
+struct Style {
+  bool colour = false;
+
+  // Colour on a terminal, unless NO_COLOR is set.
+  static Style of(std::FILE* stream);
+
+  std::string bold(std::string_view text) const { return paint("1", text); }
+  std::string dim(std::string_view text) const { return paint("2", text); }
+  std::string as(Status status, std::string_view text) const;
+
+ private:
+  std::string paint(std::string_view code, std::string_view text) const;
+};
+
+}  // namespace lockstep
