@@ -1,12 +1,11 @@
 #include "subjects/generators.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <stdexcept>
 
-#include "core/element.h"
+#include "core/half.h"
 
 namespace lockstep {
 namespace {
@@ -61,17 +60,14 @@ struct Maker {
   RandomStream stream;
   int64_t sample;
 
-  // Both parts of a complex number are random.
-  Array random_floats() const { return {is_complex(dtype) ? DType::complex64 : DType::float32, shape}; }
-
   Array operator()(const generator::Normal& normal) const {
-    Array values = random_floats();
+    Array values(DType::float32, shape);
     stream.normal(0, normal.mean, normal.deviation, values.as<float>());
     return values;
   }
 
   Array operator()(const generator::Uniform& uniform) const {
-    Array values = random_floats();
+    Array values(DType::float32, shape);
     stream.uniform(0, uniform.low, uniform.high, values.as<float>());
     keep_inside(values.as<float>(), uniform.low, uniform.high, dtype);
     return values;
@@ -134,66 +130,6 @@ struct Maker {
   }
 };
 
-// Says what is wrong, or nothing.
-struct Checker {
-  Shape shape;
-  std::optional<DType> dtype;
-
-  bool is_integral() const { return dtype && *dtype < DType::float16; }
-
-  // A long double holds every int64 exactly.
-  std::string outside_dtype(long double value) const {
-    if (!is_integral()) return "";
-    const bool fits = with_element_type(*dtype, [&]<typename T>() {
-      if constexpr (std::is_integral_v<T>) {
-        return value >= std::numeric_limits<T>::min() && value <= std::numeric_limits<T>::max() &&
-               value == std::floor(value);
-      }
-      return true;
-    });
-    return fits ? "" : fmt::format("{} cannot hold {}", name_of(*dtype), static_cast<double>(value));
-  }
-
-  std::string needs_floats(std::string_view key) const {
-    if (!is_integral()) return "";
-    return fmt::format("`{}` values are floating, not {}; use `integers`", key, name_of(*dtype));
-  }
-
-  std::string wrong_count(std::string_view key, int64_t count) const {
-    if (count == element_count(shape)) return "";
-    return fmt::format("`{}` gives {} numbers, and one sample has {}", key, count, element_count(shape));
-  }
-
-  std::string operator()(const generator::Normal& /*normal*/) const { return needs_floats("normal"); }
-  std::string operator()(const generator::Uniform& /*uniform*/) const { return needs_floats("uniform"); }
-  std::string operator()(const generator::Fill& fill) const { return outside_dtype(fill.value); }
-  std::string operator()(const generator::File& /*file*/) const { return ""; }
-
-  std::string operator()(const generator::Integers& integers) const {
-    if (integers.low >= integers.high) return "`integers` needs a low end below its high end";
-    const std::string low = outside_dtype(integers.low);
-    return low.empty() ? outside_dtype(integers.high - 1) : low;
-  }
-
-  std::string operator()(const generator::Mask& mask) const {
-    const int64_t covered = Extent{false, mask.dims}.size();
-    if (!shape.empty() && shape.back() == covered) return "";
-    return fmt::format("`mask` covers {} positions, which is not the length of the last axis", covered);
-  }
-
-  std::string operator()(const generator::Grid& grid) const {
-    const std::string count = wrong_count("grid", element_count(grid.extents) * std::ssize(grid.extents));
-    return count.empty() && !grid.extents.empty() ? outside_dtype(std::ranges::max(grid.extents) - 1) : count;
-  }
-
-  std::string operator()(const generator::Values& written) const {
-    for (const Json& value : written.flat) {
-      if (std::string fault = outside_dtype(number_of<long double>(value)); !fault.empty()) return fault;
-    }
-    return wrong_count("values", std::ssize(written.flat));
-  }
-};
-
 }  // namespace
 
 std::optional<DType> default_dtype(const Generator& source) {
@@ -207,24 +143,9 @@ std::optional<DType> default_dtype(const Generator& source) {
   return std::nullopt;
 }
 
-void check_generator(const Generator& source, const Shape& shape, std::optional<DType> dtype) {
-  const std::string fault = std::visit(Checker{shape, dtype}, source.source);
-  if (!fault.empty()) throw InputError(source.where, fault);
-}
-
 Array generate(const Generator& source, const Shape& shape, DType dtype, const RandomStream& stream,
                int64_t sample) {
-  return converted(std::visit(Maker{shape, dtype, stream, sample}, source.source), dtype);
-}
-
-Array converted(const Array& values, DType dtype) {
-  if (!is_complex(dtype) || is_complex(values.dtype())) return values.cast(dtype);
-  const Array real = values.cast(DType::float64);
-  const Array pairs = Array::zeros(DType::complex128, values.shape());
-  const std::span<const double> source = real.as<const double>();
-  const std::span<double> target = pairs.as<double>();
-  for (size_t i = 0; i < source.size(); ++i) target[2 * i] = source[i];
-  return pairs.cast(dtype);
+  return std::visit(Maker{shape, dtype, stream, sample}, source.source).cast(dtype);
 }
 
 }  // namespace lockstep

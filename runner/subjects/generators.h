@@ -8,15 +8,12 @@
 
 namespace lockstep {
 
-// The generators that need no file. `shape` is one sample's; a dtype of nothing is the combination's.
+// The generators that need no file.
 
+// Nothing if it is the combination's.
 std::optional<DType> default_dtype(const Generator& source);
-// Throws InputError unless `source` can fill such a tensor.
-void check_generator(const Generator& source, const Shape& shape, std::optional<DType> dtype);
+// One sample's tensor. The case's parser has seen to it that `source` suits `shape` and `dtype`.
 Array generate(const Generator& source, const Shape& shape, DType dtype, const RandomStream& stream,
                int64_t sample);
-
-// Array::cast, and also from real to complex.
-Array converted(const Array& values, DType dtype);
 
 }  // namespace lockstep

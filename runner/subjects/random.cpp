@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <numbers>
 #include <stdexcept>
 #include <string>
@@ -91,18 +92,21 @@ uint64_t RandomStream::bits(uint64_t index) const { return mix(key_ + (index * k
 void RandomStream::uniform(int64_t first, double low, double high, std::span<float> values) const {
   const double centre = (low / 2) + (high / 2);
   const double reach = (high / 2) - (low / 2);
-  const auto scaled = [&](uint64_t word) { return static_cast<float>(centre + (reach * signed_unit(word))); };
-  // Elements 2k and 2k + 1 are the two halves of draw k.
-  const size_t odd = values.empty() ? 0 : first % 2;
-  if (odd == 1) values[0] = scaled(bits(first / 2) >> 32U);
-  const uint64_t first_draw = (first + odd) / 2;
-  const size_t pairs = (values.size() - odd) / 2;
-  for (size_t pair = 0; pair < pairs; ++pair) {
-    const uint64_t word = bits(first_draw + pair);
-    values[odd + (2 * pair)] = scaled(word);
-    values[odd + (2 * pair) + 1] = scaled(word >> 32U);
+  // Elements 2k and 2k + 1 are the halves of draw k. Drawing and scaling are separate loops so that the
+  // second is vectorised.
+  constexpr size_t kChunk = 512;
+  std::array<uint32_t, kChunk + 2> halves;
+  for (size_t done = 0; done < values.size(); done += kChunk) {
+    const uint64_t start = first + done;
+    const size_t count = std::min(kChunk, values.size() - done);
+    for (size_t draw = 0; draw <= count / 2; ++draw) {
+      const uint64_t word = bits((start / 2) + draw);
+      std::memcpy(&halves[2 * draw], &word, sizeof(word));
+    }
+    for (size_t i = 0; i < count; ++i) {
+      values[done + i] = static_cast<float>(centre + (reach * signed_unit(halves[(start % 2) + i])));
+    }
   }
-  if (odd + (2 * pairs) < values.size()) values.back() = scaled(bits(first_draw + pairs));
 }
 
 void RandomStream::normal(int64_t first, double mean, double deviation, std::span<float> values) const {

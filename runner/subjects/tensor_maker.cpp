@@ -41,17 +41,8 @@ TensorMaker::TensorMaker(std::string name, const TensorSpec& spec) : name_(std::
     if (extent.is_batch) batch_axis_ = static_cast<int>(sample_shape_.size());
     sample_shape_.push_back(extent.size());
   }
-  if (!batch_axis_ && spec.generators.size() > 1) {
-    throw InputError(
-        spec.generators[1].where,
-        fmt::format("input '{}' has no `batch` axis, so it cannot differ between samples", name_));
-  }
   for (size_t i = 0; i < files_.size(); ++i) {
-    if (const auto& file = files_[i]) {
-      check_file(*file, spec.generators[i].where);
-    } else {
-      check_generator(spec.generators[i], sample_shape_, dtype_);
-    }
+    if (const auto& file = files_[i]) check_file(*file, spec.generators[i].where);
   }
 }
 
@@ -65,9 +56,9 @@ void TensorMaker::check_file(const StoredTensor& file, const Location& where) co
                      fmt::format("{}: holds a tensor of shape {}, and input '{}' is {}", file.file().string(),
                                  to_string(file.shape()), name_, to_string(extents_)));
   }
-  if (is_complex(file.dtype()) && !(dtype_ && is_complex(*dtype_))) {
-    throw InputError(
-        where, fmt::format("{}: holds complex numbers, and input '{}' is real", file.file().string(), name_));
+  if (is_complex(file.dtype()) != (dtype_ && is_complex(*dtype_))) {
+    throw InputError(where, fmt::format("{}: holds {}, which does not convert to the dtype of input '{}'",
+                                        file.file().string(), name_of(file.dtype()), name_));
   }
 }
 
@@ -81,7 +72,7 @@ Array TensorMaker::make(int64_t seed, int64_t sample, DType combination) const {
   const DType dtype = dtype_.value_or(combination);
   const int64_t own = batch_axis_ ? sample : 0;
   const size_t entry = own % files_.size();
-  if (const auto& file = files_[entry]) return converted(row_of(*file, own), dtype);
+  if (const auto& file = files_[entry]) return row_of(*file, own).cast(dtype);
   const RandomStream stream(seed, name_, batch_axis_ ? sample : RandomStream::kSharedInput);
   return generate(spec_->generators[entry], sample_shape_, dtype, stream, own);
 }

@@ -13,7 +13,7 @@ namespace lockstep {
 // One tensor input, with its files open.
 class TensorMaker {
  public:
-  // `spec` must outlive this. Throws InputError if a generator or file does not fit the shape or dtype.
+  // `spec` must outlive this. Throws InputError if a file is bad, or does not fit the shape or dtype.
   TensorMaker(std::string name, const TensorSpec& spec);
 
   // The declared shape, or else the file's.
