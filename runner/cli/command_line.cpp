@@ -12,6 +12,7 @@
 
 #include "cli/plan.h"
 #include "cli/run.h"
+#include "cli/trace.h"
 #include "core/build_info.h"
 #include "core/error.h"
 #include "launch/launcher.h"
@@ -26,6 +27,7 @@ constexpr int kIncomplete = 3;
 struct Options {
   RunOptions run;
   PlanOptions plan;
+  TraceOptions trace;
 };
 
 // Each use takes one value, so that a case file may follow it.
@@ -86,17 +88,36 @@ void add_plan(CLI::App& app, PlanOptions& options) {
   command.footer("Example:\n  lockstep plan cases/qwen-image.yaml --set 'matrix.seed=[1,2,3]'");
 }
 
+void add_trace(CLI::App& app, TraceOptions& options) {
+  CLI::App& command = *app.add_subcommand("trace", "Show one combination of a run, tap by tap");
+  command.add_option("folder", options.run_folder, "The run folder")->type_name("RUN")->required();
+  command.add_option("id", options.id, "A combination's id, or a glob or a part that matches just one")
+      ->type_name("ID")
+      ->required();
+  add_repeatable(command, "--taps", options.selection.taps, "GLOB", "Keep the taps that match");
+  const auto set_sample = [&options](int sample) { options.selection.sample = sample; };
+  command.add_option_function<int>("--sample", set_sample, "Show this sample (default: each tap's worst)")
+      ->type_name("I");
+  command.add_flag("--twin", options.selection.twin, "Show the float32 twin's figures");
+  command.add_flag("--json", options.json, "Print JSON instead of a table");
+  command.footer(
+      "Example:\n  lockstep trace results/ulysses '0,dtype=float32,batch=2,ulysses' --taps "
+      "'*blocks.0.attn*'");
+}
+
 void add_commands(CLI::App& app, Options& options) {
   app.set_version_flag("--version", std::string("lockstep ") + kVersion);
   app.require_subcommand(0, 1);
   add_run(app, options.run);
   add_plan(app, options.plan);
+  add_trace(app, options.trace);
   app.footer("Example:\n  lockstep run cases/qwen-image.yaml\n\nEach command has its own --help.");
 }
 
 int dispatch(const CLI::App& app, const Options& options) {
   if (app.got_subcommand("run")) return run(options.run);
   if (app.got_subcommand("plan")) return plan(options.plan);
+  if (app.got_subcommand("trace")) return trace(options.trace);
   fmt::print(stderr, "{}", app.help());
   return kBadInput;
 }

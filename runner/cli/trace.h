@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 
 #include "report/trace.h"
@@ -8,7 +7,7 @@
 namespace lockstep {
 
 struct TraceOptions {
-  std::filesystem::path run_folder;
+  std::string run_folder;
   // An id, or a glob or a part of one that matches no other.
   std::string id;
   TraceSelection selection;

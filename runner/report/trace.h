@@ -7,6 +7,7 @@
 
 #include "compare/figures.h"
 #include "core/json.h"
+#include "report/style.h"
 #include "store/run_record.h"
 
 namespace lockstep {
@@ -46,7 +47,7 @@ bool has_approximate_median(const TapRow& row);
 // The position of the largest difference in the reference's shape.
 std::optional<Shape> worst_position(const TapRow& row);
 
-std::string to_text(const Trace& trace);
+std::string to_text(const Trace& trace, Style style = {});
 Json to_json(const Trace& trace);
 
 }  // namespace lockstep

@@ -1,9 +1,9 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "core/words.h"
 #include "report/table.h"
 #include "report/trace.h"
 
@@ -11,6 +11,7 @@ namespace lockstep {
 namespace {
 
 constexpr std::string_view kDetailIndent = "    ";
+constexpr std::string_view kMark = "^^^ first divergence";
 
 std::string figure(double value, int digits) {
   return std::isnan(value) ? "-" : fmt::format("{:.{}g}", value, digits);
@@ -20,14 +21,14 @@ std::string difference(double value) {
   return std::isnan(value) || value == 0 ? figure(value, 1) : fmt::format("{:.1e}", value);
 }
 
-std::string header(const Trace& trace) {
+std::string header(const Trace& trace, Style style) {
   const Verdict& verdict = trace.combination.verdict;
-  std::string text = fmt::format("{}\n{}{}{}\n", trace.combination.id, name_of(verdict.status),
+  std::string text = fmt::format("{}\n{}{}{}\n", style.bold(trace.combination.id),
+                                 style.as(verdict.status, name_of(verdict.status)),
                                  verdict.reason.empty() ? "" : ": ", verdict.reason);
   if (const auto& first = verdict.first_divergence) {
-    text +=
-        fmt::format("first divergence: {}, sample {}, {} {}, kind {}\n", first->tap, first->sample,
-                    first->ranks.size() == 1 ? "rank" : "ranks", fmt::join(first->ranks, " "), verdict.kind);
+    text += fmt::format("first divergence: {}, sample {}, {}, kind {}\n", first->tap, first->sample,
+                        rank_list(first->ranks), verdict.kind);
     if (verdict.from_twin && !trace.selection.twin) {
       text += "It was found in the float32 twin: add --twin to see those figures.\n";
     }
@@ -44,7 +45,14 @@ std::string why_no_figures(const Trace& trace) {
   return trace.selection.twin ? "the twin did not finish" : "it did not finish";
 }
 
-std::vector<std::string> verdict_cells(const TapRow& row) {
+// In the colour of the status that is nearest in meaning.
+std::string state_cell(TapState state, Style style) {
+  if (state == TapState::pass) return style.as(Status::pass, name_of(state));
+  if (state == TapState::diverged) return style.as(Status::diverged, name_of(state));
+  return style.as(state == TapState::ignored ? Status::skipped : Status::xfail, name_of(state));
+}
+
+std::vector<std::string> verdict_cells(const TapRow& row, Style style) {
   const Figures& figures = row.figures;
   const std::optional<Shape> worst = worst_position(row);
   return {row.tap,
@@ -54,7 +62,7 @@ std::vector<std::string> verdict_cells(const TapRow& row) {
           is_measured(row) ? fmt::format("{}/{}", figures.mismatched, figures.elements) : "-",
           worst ? to_string(*worst) : "-",
           figure(figures.noise_ratio, 3),
-          std::string(name_of(row.state))};
+          state_cell(row.state, style)};
 }
 
 std::vector<std::string> side_cells(const std::optional<Shape>& shape, const Summary& summary) {
@@ -90,17 +98,17 @@ std::string remark(const Trace& trace, const TapRow& row) {
   const bool verdict_is_twins = verdict.from_twin && !trace.selection.twin;
   std::string mark;
   if (trace.is_first_divergence(row)) {
-    mark = "^^^ first divergence";
+    mark = kMark;
     if (verdict_is_twins) mark += fmt::format(" in {}", name_of(trace.combination.cell.dtype));
   } else if (verdict_is_twins && verdict.first_divergence && verdict.first_divergence->tap == row.tap) {
-    mark = "^^^ first divergence in the float32 twin";
+    mark = fmt::format("{} in the float32 twin", kMark);
     if (!row.note.empty()) return fmt::format("{}; here {}", mark, row.note);
   }
   return mark + (mark.empty() || row.note.empty() ? "" : ": ") + row.note;
 }
 
 // All figures side by side would need some 200 columns, so each side's own go below the comparison.
-std::string tap_table(const Trace& trace) {
+std::string tap_table(const Trace& trace, Style style) {
   Table sides;
   std::vector<size_t> side_counts;
   side_counts.reserve(trace.rows.size());
@@ -113,21 +121,22 @@ std::string tap_table(const Trace& trace) {
   table.add_row({"tap", "diff", "diff", "diff", "mismatched", "index", "ratio", "state"});
   auto side_line = side_lines.begin();
   for (size_t i = 0; i < trace.rows.size(); ++i) {
-    table.add_row(verdict_cells(trace.rows[i]));
-    for (size_t side = 0; side < side_counts[i]; ++side) table.add_line(*side_line++);
+    table.add_row(verdict_cells(trace.rows[i], style));
+    for (size_t side = 0; side < side_counts[i]; ++side) table.add_line(style.dim(*side_line++));
     const std::string said = remark(trace, trace.rows[i]);
-    if (!said.empty()) table.add_line(std::string(kDetailIndent) + said);
+    if (!said.empty())
+      table.add_line(std::string(kDetailIndent) + (said.starts_with(kMark) ? style.bold(said) : said));
   }
   return table.render();
 }
 
 }  // namespace
 
-std::string to_text(const Trace& trace) {
-  std::string text = header(trace);
+std::string to_text(const Trace& trace, Style style) {
+  std::string text = header(trace, style);
   if (trace.rows.empty()) return text + fmt::format("There are no figures: {}.\n", why_no_figures(trace));
   if (!trace.selection.sample) text += "Each tap shows its worst sample.\n";
-  text += "\n" + tap_table(trace);
+  text += "\n" + tap_table(trace, style);
   if (std::ranges::any_of(trace.rows, has_approximate_median)) {
     text += fmt::format("\n~ approximate: above {} elements, the median is that of an even sample\n",
                         kExactMedianElements);

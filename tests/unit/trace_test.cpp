@@ -79,7 +79,7 @@ TEST_F(TraceTest, PrintsEveryKindOfRow) {
                          .kind = "logic"};
   EXPECT_EQ(to_text(trace_of({measured("good", 0, TapState::pass, 1.5), bad, gone})), R"(m/seed=0
 diverged: bad diverges
-first divergence: bad, sample 1, ranks 0 1, kind logic
+first divergence: bad, sample 1, ranks 0, 1, kind logic
 Each tap shows its worst sample.
 
           max     mean  median              worst      noise
