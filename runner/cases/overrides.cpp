@@ -21,8 +21,9 @@ std::string first_key(const Node& mapping, std::string_view path) {
 void apply_override(Node& root, const Source& argument, Mistakes& mistakes) {
   const size_t equals = argument.text().find('=');
   const std::string path = argument.text().substr(0, equals);
-  if (equals == std::string::npos || ("." + path + ".").find("..") != std::string::npos ||
-      path.size() > limits::kNameBytes) {
+  // An empty value is most often an unset shell variable. `null` resets a key on purpose.
+  if (equals == std::string::npos || equals + 1 == argument.text().size() ||
+      ("." + path + ".").find("..") != std::string::npos || path.size() > limits::kNameBytes) {
     mistakes.add(Mark{&argument, 0}, "--set takes dotted.key=value, such as matrix.seed=[1,2]");
     return;
   }

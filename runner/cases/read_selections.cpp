@@ -61,6 +61,8 @@ void read_exclude_and_expect(Reader& reader, const Fields& top, const AxisNames&
     const Fields fields(reader, &item, "an entry of 'expect'", {"match", "tap", "reason"});
     Expectation expectation{.tap = reader.text(fields.get("tap")).value_or("*"),
                             .reason = reader.text(fields.get("reason")).value_or("no reason given")};
+    // A block scalar ends with a line break.
+    expectation.reason.erase(expectation.reason.find_last_not_of('\n') + 1);
     const Node* match = fields.require("match");
     auto selector = match == nullptr ? std::nullopt : read_selector(reader, *match, names);
     if (!selector || !is_live(*selector, item, kept)) continue;

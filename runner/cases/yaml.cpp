@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "cases/limits.h"
+#include "cases/screen_yaml.h"
 
 namespace lockstep {
 namespace {
@@ -22,8 +23,6 @@ struct Fatal : std::runtime_error {
   Fatal(const Mark& mark, const std::string& message) : std::runtime_error(message), at(mark) {}
   Mark at;
 };
-
-std::string too_deep() { return fmt::format("nesting is over the limit of {} levels", limits::kNesting); }
 
 // What a value costs each time that it is copied.
 struct Weight {
@@ -92,12 +91,13 @@ class TreeBuilder final : public YAML::EventHandler {
     YAML::anchor_t anchor = YAML::NullAnchor;
     // A key that waits for its value.
     std::optional<Node> key;
-    std::map<std::string, Mark> keys;
+    // Indices into the node's children.
+    std::map<std::string, size_t> keys;
     std::vector<Node> merged;
   };
 
   void charge(const Weight& weight, const Mark& at) {
-    if (open_.size() + weight.depth > limits::kNesting) throw Fatal(at, too_deep());
+    if (open_.size() + weight.depth > limits::kNesting) throw Fatal(at, nesting_message());
     spent_.values += weight.values;
     spent_.bytes += weight.bytes;
     if (spent_.values > limits::kValues || spent_.bytes > limits::kFileBytes) {
@@ -124,7 +124,8 @@ class TreeBuilder final : public YAML::EventHandler {
     open_.pop_back();
     // A mapping's own keys win over merged ones, and earlier merges over later.
     for (Node& entry : done.merged) {
-      if (done.keys.emplace(entry.key, entry.key_at).second) done.node.children.push_back(std::move(entry));
+      if (done.keys.emplace(entry.key, done.node.children.size()).second)
+        done.node.children.push_back(std::move(entry));
     }
     finish(std::move(done.node), done.anchor);
   }
@@ -137,6 +138,8 @@ class TreeBuilder final : public YAML::EventHandler {
     if (open_.empty()) {
       document_ = std::move(node);
     } else if (Open& parent = open_.back(); parent.node.is_list()) {
+      // yaml-cpp marks an empty value at whatever follows it.
+      if (node.is_null()) node.at = node.key_at = parent.node.at;
       parent.node.children.push_back(std::move(node));
     } else if (parent.key) {
       add_entry(parent, *parent.key, std::move(node));
@@ -152,12 +155,13 @@ class TreeBuilder final : public YAML::EventHandler {
     }
     if (key.text == "<<" && !key.quoted) {
       merge(mapping, key, std::move(value));
-    } else if (const auto [first, fresh] = mapping.keys.emplace(key.text, key.at); !fresh) {
+    } else if (const auto [found, fresh] = mapping.keys.emplace(key.text, mapping.node.children.size());
+               !fresh) {
+      Node& first = mapping.node.children[found->second];
       mistakes_.add(key.at, fmt::format("duplicate key {}; the first is on line {}", in_quotes(key.text),
-                                        first->second.location().line));
-      reconcile(*std::ranges::find(mapping.node.children, key.text, &Node::key), std::move(value));
+                                        first.key_at.location().line));
+      reconcile(first, std::move(value));
     } else {
-      // yaml-cpp marks an empty value at whatever follows it.
       if (value.is_null()) value.at = key.at;
       value.put_under(key.text, key.at);
       mapping.node.children.push_back(std::move(value));
@@ -166,7 +170,8 @@ class TreeBuilder final : public YAML::EventHandler {
 
   // Nobody knows which of two values of one key was meant, so neither may give rise to further messages.
   static void reconcile(Node& first, Node second) {
-    if (!first.is_mapping() || !second.is_mapping() || second.children.size() > limits::kEntries) {
+    if (!first.is_mapping() || !second.is_mapping() ||
+        first.children.size() + second.children.size() > limits::kEntries) {
       first = {.kind = Kind::broken, .at = first.at, .key = first.key, .key_at = first.key_at};
       return;
     }
@@ -192,28 +197,6 @@ class TreeBuilder final : public YAML::EventHandler {
   Node document_;
 };
 
-// yaml-cpp misreads some lines that are indented with tabs, and holds every token of a run of opening
-// brackets before it reports the first. Brackets in strings are counted too, hence the wide margin.
-void screen(const Mark& start) {
-  const std::string& text = start.source->text();
-  size_t brackets = 0;
-  Mark over_limit = start;
-  bool in_indent = true;
-  for (size_t at = start.offset; at < text.size(); ++at) {
-    const char letter = text[at];
-    if (letter == '\t' && in_indent && brackets == 0) {
-      at = std::min(text.find_first_not_of(" \t", at), text.size()) - 1;
-      if (at + 1 == text.size() || text[at + 1] == '\n' || text[at + 1] == '#') continue;
-      throw Fatal({start.source, text.rfind('\t', at)},
-                  "this line is indented with a tab; YAML takes only spaces");
-    }
-    in_indent = letter == '\n' || (in_indent && letter == ' ');
-    if ((letter == ']' || letter == '}') && brackets > 0) --brackets;
-    if ((letter == '[' || letter == '{') && ++brackets == limits::kNesting + 1) over_limit.offset = at;
-    if (brackets > 16 * limits::kNesting) throw Fatal(over_limit, too_deep());
-  }
-}
-
 Fatal explain(const YAML::Exception& error, const TreeBuilder& builder) {
   namespace said = YAML::ErrorMsg;
   const Mark at = builder.mark(error.mark);
@@ -232,7 +215,7 @@ Fatal explain(const YAML::Exception& error, const TreeBuilder& builder) {
 }
 
 Node parse_documents(const Mark& start, Mistakes& mistakes) {
-  screen(start);
+  if (const auto fault = screen_yaml(start)) throw Fatal(fault->at, fault->message);
   // yaml-cpp notices an unclosed quote only if the text doesn't end with a line break.
   std::istringstream stream(start.source->text().substr(start.offset) + "\n#");
   TreeBuilder builder(start, mistakes);

@@ -161,6 +161,12 @@ TEST(AsTyped, SpellingsOfValues) {
       2);
 }
 
+TEST(AsTyped, AFoldedReasonIsOneLine) {
+  EXPECT_EQ(
+      load_text(small_case("expect:\n- match: {}\n  reason: >\n    known\n    bug\n")).expect.at(0).reason,
+      "known bug");
+}
+
 TEST(AsTyped, EncodingsAndLineEnds) {
   const std::string clean = load_text("name: é😀\nmodel: {family: f}\ninputs: {x: 1}\n").resolved;
   const std::u16string wide = u"name: é😀\r\nmodel: {family: f}\r\ninputs: {x: 1}\r\n";

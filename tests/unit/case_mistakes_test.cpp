@@ -79,11 +79,23 @@ TEST(CaseMistakes, FilesThatAreNotCases) {
               ElementsAre("0:0: cannot read the case: No such file or directory"));
 }
 
+TEST(CaseMistakes, IndentationThatOnlyLooksRight) {
+  EXPECT_THAT(mistakes_in(small_case("# [\nmatrix:\n  \tseed: 1")),
+              ElementsAre("5:3: this line is indented with a tab; YAML takes only spaces"));
+  EXPECT_THAT(mistakes_in(small_case("matrix:\n\u00A0\u00A0seed: 1")),
+              ElementsAre("4:1: this line is indented with a no-break space; YAML takes only plain spaces"));
+}
+
+TEST(CaseMistakes, AnEmptyItemIsShownAtItsList) {
+  EXPECT_THAT(mistakes_in(small_case("matrix:\n  seed:\n  - 1\n  -\ntimeout: 1")),
+              ElementsAre("5:3: 'seed' takes a 64-bit integer, not an empty value"));
+}
+
 TEST(CaseMistakes, OverridesPointIntoTheArgument) {
   EXPECT_THAT(mistakes_in(small_case(), {"matrix.sed=1", "matrix.batch=[1,x]"}),
               ElementsAre("1:8: unknown key 'sed' in 'matrix'; did you mean 'seed'?",
                           "1:17: 'batch' takes an integer from 1 to 65536, not 'x'"));
-  EXPECT_THAT(mistakes_in(small_case(), {"matrix.seed"}),
+  EXPECT_THAT(mistakes_in(small_case(), {"matrix.seed", "matrix.seed="}),
               ElementsAre("1:1: --set takes dotted.key=value, such as matrix.seed=[1,2]"));
   EXPECT_THAT(mistakes_in(small_case(), {"model.family.x=1"}),
               ElementsAre("1:14: 'family' is not a mapping, so set it as a whole"));
