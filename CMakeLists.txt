@@ -16,6 +16,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 include(cmake/Options.cmake)
 add_subdirectory(runner)
 

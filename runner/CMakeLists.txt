@@ -3,7 +3,7 @@ file(GLOB host_sources CONFIGURE_DEPENDS
      cases/*.cpp cli/*.cpp compare/*.cpp core/*.cpp launch/*.cpp plan/*.cpp report/*.cpp store/*.cpp
      subjects/*.cpp models/*.cpp models/*/family.cpp)
 file(GLOB engine_sources CONFIGURE_DEPENDS
-     comm/*.cpp execute/*.cpp layers/*.cpp faults/*.cpp rank/*.cpp models/arguments.cpp models/forwards.cpp models/*/model*.cpp)
+     execute/*.cpp layers/*.cpp faults/*.cpp rank/*.cpp models/arguments.cpp models/forwards.cpp models/*/model*.cpp)
 list(FILTER host_sources EXCLUDE REGEX "/(main|forwards|arguments)\\.cpp$")
 list(FILTER engine_sources EXCLUDE REGEX "/main\\.cpp$")
 
@@ -19,10 +19,11 @@ target_precompile_headers(lockstep_host PRIVATE ${LOCKSTEP_COMMON_HEADERS})
 set_source_files_properties(core/array.cpp compare/measure.cpp subjects/random.cpp
                             PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
 
+add_subdirectory(comm)
+
 if(engine_sources)
   add_library(lockstep_engine STATIC ${engine_sources})
-  target_link_libraries(lockstep_engine PUBLIC lockstep_host LibTorch::LibTorch MPI::MPI_C PRIVATE xxHash::xxhash)
-  target_compile_definitions(lockstep_engine PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_link_libraries(lockstep_engine PUBLIC lockstep_comm lockstep_gpu LibTorch::LibTorch PRIVATE xxHash::xxhash)
   target_precompile_headers(lockstep_engine PRIVATE ${LOCKSTEP_COMMON_HEADERS} <ATen/ATen.h>)
 endif()
 

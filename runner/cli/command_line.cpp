@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/doctor.h"
 #include "cli/plan.h"
 #include "cli/run.h"
 #include "cli/trace.h"
@@ -28,6 +29,7 @@ struct Options {
   RunOptions run;
   PlanOptions plan;
   TraceOptions trace;
+  DoctorOptions doctor;
 };
 
 // Each use takes one value, so that a case file may follow it.
@@ -36,20 +38,21 @@ void add_repeatable(CLI::App& command, const char* name, std::vector<std::string
   command.add_option(name, values, help)->type_name(value_name)->allow_extra_args(false);
 }
 
+void add_ranks(CLI::App& command, std::optional<int>& ranks, const char* help) {
+  const auto set_ranks = [&ranks](int given) {
+    if (given < 1) throw CLI::ValidationError("--ranks must be at least 1");
+    ranks = given;
+  };
+  command.add_option_function<int>("--ranks", set_ranks, help)->type_name("N");
+}
+
 void add_case_options(CLI::App& command, CaseOptions& options) {
   command.add_option("cases", options.paths, "Case files, or folders of them")->type_name("PATH")->required();
   add_repeatable(command, "--only", options.only, "GLOB", "Keep the combinations whose id matches");
   add_repeatable(command, "--tag", options.tags, "TAG", "Keep the cases that have this tag");
   add_repeatable(command, "--set", options.overrides, "KEY=YAML", "Override a key of every case");
   command.add_option("--shard", options.shard, "Keep part I of N, counted from 0")->type_name("I/N");
-  const auto set_ranks = [&options](int ranks) {
-    if (ranks < 1) throw CLI::ValidationError("--ranks must be at least 1");
-    options.ranks = ranks;
-  };
-  command
-      .add_option_function<int>("--ranks", set_ranks,
-                                "Ranks to use (default: the allocation, or else the widest layout)")
-      ->type_name("N");
+  add_ranks(command, options.ranks, "Ranks to use (default: the allocation, or else the widest layout)");
   command.add_flag("--skip-wide", options.skip_wide, "Skip the layouts that need more ranks than there are");
 }
 
@@ -61,17 +64,21 @@ CLI::Validator one_of(const std::vector<std::string>& names) {
           ""};
 }
 
+void add_launch_options(CLI::App& command, std::string& device, std::string& launcher) {
+  command.add_option("--device", device, "Where the models run (default: auto)")
+      ->type_name("auto|cpu|cuda")
+      ->check(one_of({"auto", "cpu", "cuda"}));
+  command.add_option("--launcher", launcher, "What starts the ranks (default: srun under Slurm)")
+      ->type_name("mpirun|srun")
+      ->check(one_of({"mpirun", "srun"}));
+}
+
 void add_run(CLI::App& app, RunOptions& options) {
   CLI::App& command = *app.add_subcommand("run", "Run every combination and compare it with its reference");
   add_case_options(command, options.cases);
   command.add_option("--out", options.out, "The run folder (default: a new one under results/)")
       ->type_name("DIR");
-  command.add_option("--device", options.device, "Where the models run (default: auto)")
-      ->type_name("auto|cpu|cuda")
-      ->check(one_of({"auto", "cpu", "cuda"}));
-  command.add_option("--launcher", options.launcher, "What starts the ranks (default: srun under Slurm)")
-      ->type_name("mpirun|srun")
-      ->check(one_of({"mpirun", "srun"}));
+  add_launch_options(command, options.device, options.launcher);
   command.add_flag("--resume", options.resume, "Finish the run that --out holds");
   command.add_option("--time-limit", options.time_limit, "Stop cleanly after 90s, 45m, 1h30m or 01:30:00")
       ->type_name("TIME");
@@ -105,12 +112,22 @@ void add_trace(CLI::App& app, TraceOptions& options) {
       "'*blocks.0.attn*'");
 }
 
+void add_doctor(CLI::App& app, DoctorOptions& options) {
+  CLI::App& command =
+      *app.add_subcommand("doctor", "Launch ranks, list their devices and check each collective");
+  add_ranks(command, options.ranks, "Ranks to launch (default: the allocation, or else 2)");
+  add_launch_options(command, options.device, options.launcher);
+  command.add_flag("--json", options.json, "Print JSON instead of tables");
+  command.footer("Example:\n  lockstep doctor --ranks 8 --device cuda\n\nExits 3 if a check fails.");
+}
+
 void add_commands(CLI::App& app, Options& options) {
   app.set_version_flag("--version", std::string("lockstep ") + kVersion);
   app.require_subcommand(0, 1);
   add_run(app, options.run);
   add_plan(app, options.plan);
   add_trace(app, options.trace);
+  add_doctor(app, options.doctor);
   app.footer("Example:\n  lockstep run cases/qwen-image.yaml\n\nEach command has its own --help.");
 }
 
@@ -118,6 +135,7 @@ int dispatch(const CLI::App& app, const Options& options) {
   if (app.got_subcommand("run")) return run(options.run);
   if (app.got_subcommand("plan")) return plan(options.plan);
   if (app.got_subcommand("trace")) return trace(options.trace);
+  if (app.got_subcommand("doctor")) return doctor(options.doctor);
   fmt::print(stderr, "{}", app.help());
   return kBadInput;
 }
@@ -153,7 +171,7 @@ int parse_and_run(int argc, const char* const* argv) {
     throw InputError({}, complaint(app, error));
   }
   if (speaks) return dispatch(app, options);
-  if (app.got_subcommand("run") && outer->connected) join_outer_launch();
+  if ((app.got_subcommand("run") || app.got_subcommand("doctor")) && outer->connected) join_outer_launch();
   return 0;
 }
 

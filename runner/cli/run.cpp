@@ -27,20 +27,6 @@ std::optional<double> time_limit_of(const RunOptions& options) {
                                    options.time_limit));
 }
 
-Launcher launcher_of(const RunOptions& options) {
-  const Environment environment = current_environment();
-  const std::optional<OuterLaunch> outer = outer_launch(environment);
-  if (outer && !options.launcher.empty()) {
-    throw InputError({}, "--launcher makes no sense when lockstep itself is started by mpirun or srun");
-  }
-  if (outer && options.cases.ranks.value_or(outer->size) != outer->size) {
-    throw InputError({}, fmt::format("lockstep was started on {}, which --ranks cannot change",
-                                     counted(outer->size, "rank")));
-  }
-  if (options.launcher.empty()) return default_launcher(environment);
-  return options.launcher == "srun" ? Launcher::srun : Launcher::mpirun;
-}
-
 fs::path out_of(const RunOptions& options) {
   if (!options.out.empty()) return options.out;
   if (options.resume) throw InputError({}, "--resume needs --out, the folder of the run to finish");
@@ -88,7 +74,7 @@ int run(const RunOptions& options) {
   const auto began = std::chrono::steady_clock::now();
   OuterRanks outer_ranks;
   const StopRequest stop(time_limit_of(options));
-  const Launcher launcher = launcher_of(options);
+  const Launcher launcher = choose_launcher(options.launcher, options.cases.ranks, current_environment());
   const fs::path out = out_of(options);
   const Plan plan = load_plan(options.cases);
   const Supervision how{.launcher = launcher,

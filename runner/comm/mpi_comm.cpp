@@ -1,6 +1,7 @@
 #include "comm/mpi_comm.h"
 
 #include <algorithm>
+#include <numeric>
 #include <thread>
 
 namespace lockstep {
@@ -11,6 +12,20 @@ MpiComm::MpiComm(MPI_Comm owned) : comm_(owned) {
 }
 
 MpiComm::~MpiComm() { MPI_Comm_free(&comm_); }
+
+std::vector<int> MpiComm::world_ranks() const {
+  MPI_Group own = MPI_GROUP_NULL;
+  MPI_Group world = MPI_GROUP_NULL;
+  MPI_Comm_group(comm_, &own);
+  MPI_Comm_group(MPI_COMM_WORLD, &world);
+  std::vector<int> ranks(size_);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  std::vector<int> in_world(size_);
+  MPI_Group_translate_ranks(own, size_, ranks.data(), world, in_world.data());
+  MPI_Group_free(&world);
+  MPI_Group_free(&own);
+  return in_world;
+}
 
 std::unique_ptr<MpiComm> MpiComm::subset(const std::vector<int>& members) const {
   MPI_Group all = MPI_GROUP_NULL;
@@ -24,18 +39,26 @@ std::unique_ptr<MpiComm> MpiComm::subset(const std::vector<int>& members) const 
   return std::make_unique<MpiComm>(made);
 }
 
-bool wait_sleeping(MPI_Request& request, std::optional<std::chrono::milliseconds> patience) {
+bool poll_sleeping(const std::function<bool()>& is_done,
+                   std::optional<std::chrono::duration<double>> patience) {
   using namespace std::chrono_literals;
   const auto start = std::chrono::steady_clock::now();
   for (;;) {
-    int done = 0;
-    MPI_Test(&request, &done, MPI_STATUS_IGNORE);
-    if (done != 0) return true;
+    if (is_done()) return true;
     const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - start;
     if (patience && waited > *patience) return false;
     // Sleeping for a small share of the time so far keeps short waits prompt and long ones cheap.
     if (waited > 50us) std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, 2ms));
   }
+}
+
+bool wait_sleeping(MPI_Request& request, std::optional<std::chrono::milliseconds> patience) {
+  const auto is_done = [&] {
+    int done = 0;
+    MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    return done != 0;
+  };
+  return poll_sleeping(is_done, patience);
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -20,6 +21,8 @@ class MpiComm {
   MPI_Comm get() const { return comm_; }
   int rank() const { return rank_; }
   int size() const { return size_; }
+  // Each of its ranks, as the world numbers them.
+  std::vector<int> world_ranks() const;
 
   // Collective over `members` alone.
   std::unique_ptr<MpiComm> subset(const std::vector<int>& members) const;
@@ -29,6 +32,10 @@ class MpiComm {
   int rank_ = 0;
   int size_ = 0;
 };
+
+// Asks until the answer is yes. Returns false if `patience` ran out first.
+bool poll_sleeping(const std::function<bool()>& is_done,
+                   std::optional<std::chrono::duration<double>> patience);
 
 // MPI's own waits spin, which starves the working ranks when there are more ranks than cores.
 // Returns false if `patience` ran out first.

@@ -4,7 +4,9 @@
 #include <array>
 #include <map>
 #include <optional>
+#include <utility>
 
+#include "comm/devices.h"
 #include "comm/mpi_comm.h"
 #include "comm/mpi_communicator.h"
 
@@ -24,7 +26,10 @@ struct Header {
 
 struct Team::State {
   std::unique_ptr<MpiComm> comm;
-  std::map<std::vector<int>, std::unique_ptr<Communicator>> communicators;
+  // By their members, and whether they work on GPUs.
+  std::map<std::pair<std::vector<int>, bool>, std::unique_ptr<Communicator>> communicators;
+  // A failure can leave a communicator aborted or half used on some of its ranks.
+  bool must_reconnect = false;
   // MPI may still write here after a give_up() that ran out of patience.
   Header mine;
   std::vector<Header> headers;
@@ -44,6 +49,7 @@ struct Team::State {
       lengths.push_back(header.length);
       offsets.push_back(total);
       total += header.length;
+      must_reconnect = must_reconnect || header.gave_up != 0;
     }
     std::string all(total, '\0');
     if (total > 0) {
@@ -92,9 +98,12 @@ void Team::receive(int from, std::span<std::byte> bytes) {
   }
 }
 
-Communicator& Team::communicator(const std::vector<int>& members) {
-  std::unique_ptr<Communicator>& kept = state_->communicators[members];
-  if (!kept) kept = make_mpi_communicator(state_->comm->subset(members));
+Communicator& Team::communicator(const std::vector<int>& members, const Devices* gpus) {
+  if (std::exchange(state_->must_reconnect, false)) state_->communicators.clear();
+  std::unique_ptr<Communicator>& kept = state_->communicators[{members, gpus != nullptr}];
+  if (kept) return *kept;
+  std::unique_ptr<MpiComm> comm = state_->comm->subset(members);
+  kept = gpus != nullptr ? gpus->connect(std::move(comm)) : make_mpi_communicator(std::move(comm));
   return *kept;
 }
 

@@ -11,6 +11,7 @@
 
 namespace lockstep {
 
+class Devices;
 class MpiComm;
 
 // Thrown on the other ranks of a team when one of them gives up.
@@ -39,8 +40,9 @@ class Team {
   void send(int to, std::span<const std::byte> bytes);
   void receive(int from, std::span<std::byte> bytes);
 
-  // For `members` (ranks of this team, this one among them), who must all ask. Made once and kept.
-  Communicator& communicator(const std::vector<int>& members);
+  // For `members` (ranks of this team, this one among them), who must all ask. It works on host
+  // memory, or on that of `gpus`. It is kept until the first call after some rank has given up.
+  Communicator& communicator(const std::vector<int>& members, const Devices* gpus = nullptr);
 
  private:
   struct State;

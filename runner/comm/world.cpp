@@ -71,6 +71,13 @@ int World::size() const { return state_->all.size(); }
 int World::local_rank() const { return state_->host.rank(); }
 int World::local_size() const { return state_->host.size(); }
 
+std::string World::host() {
+  std::array<char, MPI_MAX_PROCESSOR_NAME> name{};
+  int length = 0;
+  MPI_Get_processor_name(name.data(), &length);
+  return name.data();
+}
+
 std::string World::library_version() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
   int length = 0;

@@ -21,6 +21,7 @@ class World {
   // Among the ranks of this host.
   int local_rank() const;
   int local_size() const;
+  static std::string host();
   static std::string library_version();
 
   // Waits until ranks `first` to `first + count - 1`, this one among them, have all asked for their team.

@@ -62,8 +62,9 @@ class BuiltInSubject final : public Subject {
 std::unique_ptr<Subject> BuiltInModels::load(const Case& test_case, const Cell& cell, Precision precision,
                                              Team& team, at::Device device) {
   const c10::InferenceMode inference;
-  Mesh mesh(cell.layout, team.rank(),
-            [&](const std::vector<int>& members) -> Communicator& { return team.communicator(members); });
+  Mesh mesh(cell.layout, team.rank(), [&](const std::vector<int>& members) -> Communicator& {
+    return team.communicator(members, device.is_cpu() ? nullptr : devices_);
+  });
   const Preset& preset = test_case.presets.at(cell.preset);
   const Patch& patch = test_case.patches.at(cell.patch);
 

@@ -1,20 +1,25 @@
 #include "execute/execute.h"
 
 #include <fmt/format.h>
-#include <torch/version.h>
 
 #include <algorithm>
 #include <chrono>
 
+#include "comm/nccl_communicator.h"
 #include "core/whereabouts.h"
 #include "execute/built_in_subject.h"
+#include "execute/device.h"
 #include "execute/numerics.h"
+#include "execute/out_of_memory.h"
 #include "execute/recorder.h"
 #include "execute/tap_exchange.h"
 #include "faults/faults.h"
 
 namespace lockstep {
 namespace {
+
+// NCCL's start-up can take longer than a small case's timeout.
+constexpr double kLeastNcclPatience = 120;
 
 // Collective.
 bool on_any_rank(Team& team, bool holds) { return std::ranges::count(team.share(holds ? "1" : ""), "1") > 0; }
@@ -74,37 +79,44 @@ bool differs_from(Subject& unpatched, const Batches& batches, const std::vector<
 
 struct Executor::State {
   std::filesystem::path run_folder;
-  at::Device device = at::kCPU;
-  BuiltInModels built_in;
+  Devices devices;
+  BuiltInModels built_in{devices};
   StoredRuns stored;
 };
 
-Executor::Executor(World& /*world*/, const std::string& device, std::filesystem::path run_folder)
-    : state_(std::make_unique<State>()) {
-  if (device == "cuda") throw std::runtime_error("--device cuda is not supported yet");
-  state_->run_folder = std::move(run_folder);
-}
+Executor::Executor(World& world, const std::string& device, std::filesystem::path run_folder)
+    : state_(std::make_unique<State>(std::move(run_folder), open_devices(world, device))) {}
 
 Executor::~Executor() = default;
 
-Json Executor::environment() const {
-  return {{"torch", TORCH_VERSION},
-          {"mpi", World::library_version()},
-          {"device", state_->device.str()},
-          {"cpu_capability", at::get_cpu_capability()},
-          {"backend", "mpi"}};
-}
+Json Executor::environment() const { return environment_of(state_->devices); }
 
 Outcome Executor::execute(const Plan& plan, const Run& run, Team& team,
                           const std::function<void()>& on_loaded) {
+  try {
+    return attempt(plan, run, team, on_loaded);
+  } catch (const std::exception& error) {
+    // Also when it was a peer that ran out of memory: the two may share a host or a GPU.
+    state_->built_in.drop_weights();
+    release_cached_memory(state_->devices);
+    const std::optional<std::string> advice = out_of_memory_advice(error, run);
+    if (!advice || dynamic_cast<const PeerFailed*>(&error) != nullptr) throw;
+    throw std::runtime_error(*advice + "\n" + error.what());
+  }
+}
+
+Outcome Executor::attempt(const Plan& plan, const Run& run, Team& team,
+                          const std::function<void()>& on_loaded) {
   const Case& test_case = plan.case_of(run);
   const Batches batches(test_case, run, team.rank());
+  const at::Device device = device_for(state_->devices, test_case, run.role);
   const auto load = [&](const Cell& cell) {
     note_module("loading");
-    return state_->built_in.load(test_case, cell, batches.precision(), team, state_->device);
+    return state_->built_in.load(test_case, cell, batches.precision(), team, device);
   };
 
   apply_numerics(test_case.numerics);
+  set_nccl_patience(std::chrono::duration<double>(std::max(test_case.timeout_seconds, kLeastNcclPatience)));
   std::unique_ptr<Subject> subject = load(run.cell);
   std::unique_ptr<Recorder> recorder;
   if (team.rank() == 0) {

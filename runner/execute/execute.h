@@ -13,7 +13,8 @@ namespace lockstep {
 // Runs models on this rank. There is one for each process, and it keeps what is worth reusing.
 class Executor {
  public:
-  // `device` is "auto", "cpu" or "cuda". Collective over the world.
+  // `device` is "auto", "cpu" or "cuda". Collective over the world. Throws InputError if there is no such
+  // device.
   Executor(World& world, const std::string& device, std::filesystem::path run_folder);
   ~Executor();
   Executor(const Executor&) = delete;
@@ -30,6 +31,9 @@ class Executor {
 
  private:
   struct State;
+
+  Outcome attempt(const Plan& plan, const Run& run, Team& team, const std::function<void()>& on_loaded);
+
   std::unique_ptr<State> state_;
 };
 

@@ -10,6 +10,10 @@ void apply_numerics(const Numerics& numerics) {
   at::Context& context = at::globalContext();
   context.setAllowTF32CuBLAS(numerics.tf32);
   context.setAllowTF32CuDNN(numerics.tf32);
+  // The half types' counterpart of TF32: partial sums of a matmul rounded to their dtype.
+  context.setAllowFP16ReductionCuBLAS(numerics.tf32);
+  context.setAllowBF16ReductionCuBLAS(numerics.tf32);
+  context.setDeterministicCuDNN(numerics.deterministic);
   context.setDeterministicAlgorithms(numerics.deterministic, false);
   // Deterministic mode would otherwise fill every new tensor, at the cost of a pass over it.
   context.setDeterministicFillUninitializedMemory(false);

@@ -1,5 +1,6 @@
 #include "launch/launcher.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 
 #include "core/build_info.h"
 #include "core/error.h"
+#include "core/words.h"
 
 namespace lockstep {
 namespace {
@@ -116,6 +118,19 @@ std::optional<int> allocated_ranks(const Environment& environment) {
 Launcher default_launcher(const Environment& environment) {
   if (outer_launch(environment)) return Launcher::outer;
   return environment.contains("SLURM_JOB_ID") ? Launcher::srun : Launcher::mpirun;
+}
+
+Launcher choose_launcher(const std::string& name, std::optional<int> ranks, const Environment& environment) {
+  const std::optional<OuterLaunch> outer = outer_launch(environment);
+  if (outer && !name.empty()) {
+    throw InputError({}, "--launcher makes no sense when lockstep itself is started by mpirun or srun");
+  }
+  if (outer && ranks.value_or(outer->size) != outer->size) {
+    throw InputError({}, fmt::format("lockstep was started on {}, which --ranks cannot change",
+                                     counted(outer->size, "rank")));
+  }
+  if (name.empty()) return default_launcher(environment);
+  return name == "srun" ? Launcher::srun : Launcher::mpirun;
 }
 
 Command launch_command(Launcher launcher, int ranks, const std::vector<std::string>& program,

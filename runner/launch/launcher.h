@@ -29,6 +29,8 @@ std::optional<OuterLaunch> outer_launch(const Environment& environment);
 // The tasks of the Slurm allocation that we are in, if it names a number.
 std::optional<int> allocated_ranks(const Environment& environment);
 Launcher default_launcher(const Environment& environment);
+// From --launcher, which may be "", and --ranks. Throws InputError if they contradict an outer launcher.
+Launcher choose_launcher(const std::string& name, std::optional<int> ranks, const Environment& environment);
 
 // What starts `ranks` copies of `program`; under an outer launcher, what starts this process's own copy.
 // It overrides none of the user's MPI settings. A pure function, but for a look at Open MPI's settings file.
@@ -40,6 +42,9 @@ std::filesystem::path rank_program();
 
 // The argument of a rank that learns its job from rank 0. Given to rank 0 too, it sends all ranks home.
 inline constexpr const char* kJoinArgument = "--join";
+// In place of a run folder, and followed by the device. Rank 0 then prints JSON lines with the prefix.
+inline constexpr const char* kDoctorArgument = "--doctor";
+inline constexpr std::string_view kFindingPrefix = "lockstep-doctor: ";
 // How a rank exits when it can't even journal that it can't write.
 inline constexpr int kJournalUnwritable = 74;
 

@@ -88,8 +88,14 @@ class Supervisor {
     Job job = suspects_.empty() ? make_job(plan_, runs, how_.ranks) : make_serial_job(plan_, suspects_);
     if (how_.launcher == Launcher::outer) job.ranks = how_.ranks;
     job.number = history_.launches + 1;
-    job.device = how_.device;
+    job.device = device();
     return job;
+  }
+
+  // `auto` chooses once, or a variant could be held against a reference from another kind of device.
+  std::string device() const {
+    if (history_.ranks.empty()) return how_.device;
+    return history_.ranks.begin()->second.environment.value("device", "cpu") == "cpu" ? "cpu" : "cuda";
   }
 
   void launch(const Job& job) {
@@ -179,7 +185,7 @@ class Supervisor {
   }
 
   void decide_on_relaunch(const LaunchState& state, const std::string& trouble) {
-    if (const auto& failure = state.failure(); failure && failure->bad_input)
+    if (const auto& failure = state.failure(); failure && failure->bad_input && history_.ranks.empty())
       throw InputError({}, failure->reason);
     if (!stopped_.empty()) return;
     fruitless_ = state.ended_count() == 0 ? fruitless_ + 1 : 0;

@@ -10,6 +10,10 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kScoresAtOnce = int64_t{1} << 24;
+// A GPU needs larger chunks to keep busy: 1 GiB of float64.
+constexpr int64_t kScoresAtOnceOnGpu = int64_t{1} << 27;
+// The efficient kernel loads 128 bits at a time, so every row must start at a multiple of this many elements.
+constexpr int64_t kAlignment = 8;
 
 at::Tensor heads_first(const at::Tensor& tensor) { return tensor.transpose(1, 2); }
 
@@ -27,8 +31,12 @@ Attended fused_attention(const AttentionProblem& problem) {
   const at::Tensor queries = heads_first(problem.queries);
   const at::Tensor keys = heads_first(problem.keys);
   const at::Tensor values = heads_first(problem.values);
-  if (!queries.is_cpu() && (queries.scalar_type() == at::kDouble || problem.wants_log_sum_exp)) {
-    return math_attention(problem);
+  if (!queries.is_cpu()) {
+    if (queries.scalar_type() == at::kDouble || queries.size(3) % kAlignment != 0)
+      return math_attention(problem);
+    // Left to choose, LibTorch changes kernels with the mask, the shapes and its own version.
+    if (problem.wants_log_sum_exp || at::globalContext().deterministicAlgorithms())
+      return efficient_attention(problem);
   }
   const std::optional<at::Tensor> mask = additive_mask(problem.key_mask, queries.options());
   if (!problem.wants_log_sum_exp)
@@ -38,13 +46,33 @@ Attended fused_attention(const AttentionProblem& problem) {
   return {heads_first(output), heads_first(log_sum_exp)};
 }
 
+Attended efficient_attention(const AttentionProblem& problem) {
+  const at::Tensor queries = heads_first(problem.queries.contiguous());
+  std::optional<at::Tensor> mask = additive_mask(problem.key_mask, queries.options());
+  if (mask) {
+    // The kernel broadcasts nothing by itself.
+    const int64_t keys = mask->size(3);
+    mask = at::constant_pad_nd(*mask, {0, kAlignment - (keys % kAlignment)})
+               .narrow(3, 0, keys)
+               .expand({-1, queries.size(1), queries.size(2), -1});
+  }
+  const auto result = at::_scaled_dot_product_efficient_attention(
+      queries, heads_first(problem.keys.contiguous()), heads_first(problem.values.contiguous()), mask,
+      problem.wants_log_sum_exp);
+  const at::Tensor output = heads_first(std::get<0>(result));
+  if (!problem.wants_log_sum_exp) return {output};
+  // It comes padded to a multiple of 32 queries.
+  return {output, heads_first(std::get<1>(result).narrow(2, 0, queries.size(2)))};
+}
+
 Attended math_attention(const AttentionProblem& problem) {
   const at::Tensor queries = upcast(heads_first(problem.queries));
   const at::Tensor keys = upcast(heads_first(problem.keys)).transpose(2, 3);
   const at::Tensor values = upcast(heads_first(problem.values));
   const std::optional<at::Tensor> mask = additive_mask(problem.key_mask, queries.options());
   const double scale = 1 / std::sqrt(static_cast<double>(queries.size(3)));
-  const int64_t chunk = std::max<int64_t>(1, kScoresAtOnce / (keys.size(0) * keys.size(1) * keys.size(3)));
+  const int64_t at_once = queries.is_cpu() ? kScoresAtOnce : kScoresAtOnceOnGpu;
+  const int64_t chunk = std::max<int64_t>(1, at_once / (keys.size(0) * keys.size(1) * keys.size(3)));
 
   std::vector<at::Tensor> outputs;
   std::vector<at::Tensor> sums;

@@ -24,6 +24,9 @@ struct Attended {
 
 // LibTorch's fused kernel, where it has one for the device and dtype.
 Attended fused_attention(const AttentionProblem& problem);
+// CUDA's memory-efficient kernel, the only fused one that takes float32 and a mask and gives the log-sum-exp.
+// It takes no float64, and a head's channels must be a multiple of 8.
+Attended efficient_attention(const AttentionProblem& problem);
 // Plain matmuls and a softmax, in float32 or wider, a few queries at a time.
 Attended math_attention(const AttentionProblem& problem);
 

@@ -1,4 +1,4 @@
-// lockstep-rank RUN_FOLDER LAUNCH, or lockstep-rank --join. Only `lockstep run` starts it.
+// lockstep-rank RUN_FOLDER LAUNCH, --doctor DEVICE or --join. Only `lockstep` starts it.
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -13,6 +13,7 @@
 #include "comm/world.h"
 #include "core/error.h"
 #include "launch/launcher.h"
+#include "rank/examination.h"
 #include "rank/shepherd.h"
 #include "rank/worker.h"
 #include "store/journal.h"
@@ -68,7 +69,11 @@ int rank_main(const std::vector<std::string>& arguments) {
   Team& everyone = world.team(0, world.size());
   const std::string folder = everyone.share(joins ? "" : arguments[0]).front();
   const std::string launch = everyone.share(joins ? "" : arguments[1]).front();
-  if (!folder.empty()) serve(world, shepherd, {folder}, std::stoi(launch));
+  if (folder == kDoctorArgument) {
+    examine(world, launch);
+  } else if (!folder.empty()) {
+    serve(world, shepherd, {folder}, std::stoi(launch));
+  }
   return 0;
 }
 

@@ -56,13 +56,20 @@ Json environment_json(const Plan& plan, const Sweep& sweep, Launcher launcher) {
   json["ranks"] = sweep.ranks.size();
   std::set<std::string> hosts;
   Json devices = Json::array();
+  Json gpus = Json::array();
   for (const auto& [rank, joined] : sweep.ranks) {
     hosts.insert(joined.host);
     devices.push_back(joined.environment.value("device", Json()));
+    gpus.push_back(joined.environment.value("gpu", Json()));
+    // A narrow relaunch may have found a GPU for each rank where the first launch did not.
+    if (joined.environment.value("backend", Json()) != json.value("backend", Json()))
+      json["backend"] = "nccl+staged";
   }
   json.erase("device");
+  json.erase("gpu");
   json["hosts"] = hosts;
   json["devices"] = devices;
+  json["gpus"] = gpus;
   json["numerics"] = Json::object();
   for (const Case* each : selected_cases(plan)) json["numerics"][each->name] = numerics_json(each->numerics);
   json["tolerances"] = tolerances_json(plan);

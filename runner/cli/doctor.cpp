@@ -1,0 +1,60 @@
+#include "cli/doctor.h"
+
+#include <fmt/format.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <chrono>
+#include <system_error>
+
+#include "launch/launcher.h"
+#include "launch/outer_ranks.h"
+#include "report/diagnosis.h"
+#include "store/document.h"
+#include "store/file_io.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kDefaultRanks = 2;
+constexpr std::chrono::minutes kPatience{5};
+
+// The findings come through the launcher's output, so the ranks need no shared file system.
+DoctorLaunch launch(Launcher launcher, int ranks, const std::string& device, OuterRanks& outer_ranks) {
+  const FileDescriptor output(memfd_create("lockstep-doctor", MFD_CLOEXEC));
+  if (output.get() < 0)
+    throw std::system_error(errno, std::generic_category(), "cannot keep the ranks' output");
+  const std::string log = fmt::format("/proc/self/fd/{}", output.get());
+  const Command command =
+      launch_command(launcher, ranks, {rank_program(), kDoctorArgument, device}, current_environment());
+
+  DoctorLaunch launched{std::string(name_of(launcher)), ranks};
+  try {
+    Process process(command, log);
+    outer_ranks.mark_used();
+    const std::optional<int> code = process.exit_code(kPatience);
+    if (!code) launched.trouble = fmt::format("the ranks did not finish in {} minutes", kPatience.count());
+    if (code.value_or(0) != 0) launched.trouble = fmt::format("the launcher exited with status {}", *code);
+  } catch (const std::system_error& error) {
+    launched.trouble = error.what();
+  }
+  launched.output = read_file(log);
+  return launched;
+}
+
+}  // namespace
+
+int doctor(const DoctorOptions& options) {
+  OuterRanks outer_ranks;
+  const Environment environment = current_environment();
+  const Launcher launcher = choose_launcher(options.launcher, options.ranks, environment);
+  const std::optional<OuterLaunch> outer = outer_launch(environment);
+  const int ranks =
+      outer ? outer->size : options.ranks.value_or(allocated_ranks(environment).value_or(kDefaultRanks));
+
+  const Json diagnosis = diagnose(launch(launcher, ranks, options.device, outer_ranks));
+  fmt::print("{}", options.json ? json_text(diagnosis, 2) + "\n" : diagnosis_text(diagnosis));
+  return diagnosis["ok"] == true ? 0 : 3;
+}
+
+}  // namespace lockstep
