@@ -15,7 +15,7 @@ at::Tensor sinusoidal_embedding(const at::Tensor& timesteps, int64_t channels, d
   // Made on the CPU, since `scale` magnifies any difference between two devices' exp().
   const at::Tensor frequencies = at::exp(at::arange(pairs, at::kFloat) * -std::log(kLongestPeriod) / pairs);
   const at::Tensor angles = at::outer(timesteps.to(at::kFloat), frequencies.to(timesteps.device())) * scale;
-  return at::cat({angles.cos(), angles.sin()}, -1);
+  return at::cat({angles.cos(), angles.sin(), angles.new_zeros({angles.size(0), channels % 2})}, -1);
 }
 
 Activation timestep_perceptron(const Module& module, const Activation& x) {

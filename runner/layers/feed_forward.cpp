@@ -1,6 +1,7 @@
 #include "layers/feed_forward.h"
 
 #include "layers/linear.h"
+#include "layers/packed.h"
 
 namespace lockstep {
 
@@ -15,6 +16,14 @@ Activation gelu_feed_forward(const Module& module, const Activation& x) {
   const Activation hidden = linear(net[0]["proj"], x);
   const Activation activated = net[0].returns(hidden.with(at::gelu(hidden.values, "tanh")));
   return module.returns(linear(net[2], dropout(net[1], activated)));
+}
+
+Activation swiglu_feed_forward(const Module& module, const Activation& x) {
+  const Module net = module["net"];
+  const std::vector<Activation> halves = packed_linear(net[0]["proj"], x);
+  const Activation gate = silu(net[0]["activation"], halves[1]);
+  const Activation gated = net[0].returns(gate.with(halves[0].values * gate.values));
+  return module.returns(linear(net[2], dropout(net[1], gated)));
 }
 
 }  // namespace lockstep

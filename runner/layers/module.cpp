@@ -14,7 +14,7 @@ Placement placement_of(const Mesh& mesh, const Activation& x) {
   Placement placement;
   if (x.batched) placement.sample_axis = 0;
   if (x.tokens) {
-    placement.shards.push_back({x.token_axis(), x.tokens->total(), x.tokens->held(mesh)});
+    if (!x.folded) placement.shards.push_back({x.token_axis(), x.tokens->total(), x.tokens->held(mesh)});
     placement.padded.push_back({x.token_axis(), x.tokens->segments});
   }
   if (x.channels) placement.shards.push_back(*x.channels);

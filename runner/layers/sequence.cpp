@@ -92,4 +92,11 @@ Activation segments_of(const Mesh& mesh, const Activation& joined, Range segment
   return stream;
 }
 
+Activation compact_tokens(Mesh& mesh, const Activation& x, const at::Tensor& mask) {
+  const auto [is_padding, sources] = mask.logical_not().to(at::kByte).sort(/*stable=*/true, 1, false);
+  const at::Tensor own_sources = rows_for(mesh, x, sources, 1).unsqueeze(-1).expand_as(x.values);
+  const at::Tensor moved = gather_tokens(mesh, x).values.gather(1, own_sources);
+  return x.with(moved.masked_fill(rows_for(mesh, x, is_padding, 1).to(at::kBool).unsqueeze(-1), 0));
+}
+
 }  // namespace lockstep

@@ -26,4 +26,8 @@ Activation join_tokens(const std::vector<Activation>& streams);
 // The stream made of some of the segments of a joined one.
 Activation segments_of(const Mesh& mesh, const Activation& joined, Range segments);
 
+// Moves each sample's tokens where `mask` ([batch, all tokens]) is true to the front, and zeroes the rest.
+// `x` is [batch, tokens, channels] inside a TP region.
+Activation compact_tokens(Mesh& mesh, const Activation& x, const at::Tensor& mask);
+
 }  // namespace lockstep

@@ -5,6 +5,16 @@
 #include "layers/tensors.h"
 
 namespace lockstep {
+namespace {
+
+Tokens tokens_of(const InputTensor& tensor, int axis) {
+  for (const PaddedAxis& padded : tensor.placement.padded) {
+    if (padded.axis == axis) return {padded.segments};
+  }
+  return {{Segment{tensor.values.shape().at(axis)}}};
+}
+
+}  // namespace
 
 bool Arguments::has(const std::string& name) const {
   const auto found = std::ranges::find(batch_.inputs, name, &Input::name);
@@ -23,14 +33,22 @@ at::Tensor Arguments::tensor(const std::string& name) const {
   return to_tensor(std::get<InputTensor>(input(name).value).values, context_.device);
 }
 
+std::vector<at::Tensor> Arguments::tensors(const std::string& name) const {
+  std::vector<at::Tensor> tensors;
+  for (const Input& item : std::get<InputList>(input(name).value))
+    tensors.push_back(to_tensor(std::get<InputTensor>(item.value).values, context_.device));
+  return tensors;
+}
+
+Tokens Arguments::tokens(const std::string& name, int axis) const {
+  return tokens_of(std::get<InputTensor>(input(name).value), axis);
+}
+
 Activation Arguments::stream_of(const Input& input) const {
-  const auto& [values, placement] = std::get<InputTensor>(input.value);
-  Tokens tokens{{Segment{values.shape().at(1)}}};
-  for (const PaddedAxis& padded : placement.padded) {
-    if (padded.axis == 1) tokens.segments = padded.segments;
-  }
+  const auto& tensor = std::get<InputTensor>(input.value);
   // The copy is aligned as every other activation is.
-  return {to_tensor(values, context_.device).to(context_.dtype, false, true), true, tokens};
+  return {to_tensor(tensor.values, context_.device).to(context_.dtype, false, true), true,
+          tokens_of(tensor, 1)};
 }
 
 Activation Arguments::stream(const std::string& name) const { return stream_of(input(name)); }

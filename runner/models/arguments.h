@@ -17,6 +17,9 @@ class Arguments {
   bool has(const std::string& name) const;
   // As the case gave it.
   at::Tensor tensor(const std::string& name) const;
+  std::vector<at::Tensor> tensors(const std::string& name) const;
+  // The token axis of a tensor, with its padding.
+  Tokens tokens(const std::string& name, int axis) const;
   // [batch, tokens, channels] in the model's dtype, with all of its tokens and with their padding.
   Activation stream(const std::string& name) const;
   std::vector<Activation> streams(const std::string& name) const;

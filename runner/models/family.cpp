@@ -2,6 +2,9 @@
 
 #include <utility>
 
+#include "models/flux2/family.h"
+#include "models/minimax_h3/family.h"
+#include "models/mochi/family.h"
 #include "models/qwen_image/family.h"
 
 namespace lockstep {
@@ -9,7 +12,7 @@ namespace {
 
 std::vector<Family>& registry() {
   static std::vector<Family> all{
-      qwen_image::family(),
+      qwen_image::family(), flux2::family(), mochi::family(), mochi::block_family(), minimax_h3::family(),
   };
   return all;
 }

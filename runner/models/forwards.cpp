@@ -2,6 +2,9 @@
 
 #include <map>
 
+#include "models/flux2/model.h"
+#include "models/minimax_h3/model.h"
+#include "models/mochi/model.h"
 #include "models/qwen_image/model.h"
 
 namespace lockstep {
@@ -9,7 +12,9 @@ namespace {
 
 std::map<std::string, MakeForward>& registry() {
   static std::map<std::string, MakeForward> all{
-      {"qwen_image", qwen_image::make_forward},
+      {"qwen_image", qwen_image::make_forward}, {"flux2", flux2::make_forward},
+      {"mochi", mochi::make_forward},           {"mochi_block", mochi::make_block_forward},
+      {"minimax_h3", minimax_h3::make_forward},
   };
   return all;
 }

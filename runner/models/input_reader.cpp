@@ -49,6 +49,10 @@ std::string dtype_fault(const TensorSpec& spec, std::optional<DType> dtype, Hold
   if (holds == Holds::integers && !(dtype && *dtype >= DType::uint8 && *dtype <= DType::int64)) {
     return fmt::format("must hold integers, not {} values", dtype ? name_of(*dtype) : "floating");
   }
+  if (holds == Holds::booleans && dtype != DType::boolean) {
+    return fmt::format("must hold booleans, not {} values", dtype ? name_of(*dtype) : "floating");
+  }
+  if (dtype && is_complex(*dtype)) return "must hold real values, not complex ones";
   if (holds != Holds::activation || !dtype) return "";
   const auto is_file = [](const Generator& source) {
     return std::holds_alternative<generator::File>(source.source);
@@ -66,6 +70,24 @@ std::pair<int64_t, int64_t> bounds_of(const TensorMaker& maker, const Generator&
   if (values.size() == 0) return {0, 0};
   const auto [least, greatest] = std::ranges::minmax(values.as<int64_t>());
   return {least, greatest};
+}
+
+bool is_random(const Generator& source) {
+  return std::holds_alternative<generator::Normal>(source.source) ||
+         std::holds_alternative<generator::Uniform>(source.source) ||
+         std::holds_alternative<generator::Integers>(source.source);
+}
+
+// Where each padded dim of an axis ends, followed by its size and its lengths.
+std::vector<std::vector<int64_t>> padded_stretches(const std::vector<Dim>& dims) {
+  std::vector<std::vector<int64_t>> stretches;
+  int64_t end = 0;
+  for (const Dim& dim : dims) {
+    end += dim.size;
+    if (std::ranges::all_of(dim.lengths, [&](int64_t length) { return length == dim.size; })) continue;
+    std::ranges::copy(dim.lengths, std::back_inserter(stretches.emplace_back(std::vector{end, dim.size})));
+  }
+  return stretches;
 }
 
 // Nothing if the input is or holds a tensor.
@@ -88,7 +110,8 @@ std::optional<Json> plain_value(const InputSpec& input, int64_t sample) {
 
 }  // namespace
 
-InputReader::InputReader(const Preset& preset, int64_t samples) : preset_(preset), samples_(samples) {}
+InputReader::InputReader(const Preset& preset, int64_t samples, bool trims)
+    : preset_(preset), samples_(samples), trims_(trims) {}
 
 const InputSpec* InputReader::find(const std::string& name) const {
   const auto found = std::ranges::find(preset_.inputs, name, &InputSpec::name);
@@ -125,6 +148,8 @@ std::optional<Shape> InputReader::checked_tensor(const InputSpec& input, const s
     }
     if (const std::string fault = dtype_fault(*spec, maker.dtype(), holds); !fault.empty())
       return refuse(fault);
+    if (trims_ && holds == Holds::activation && !padded_stretches(maker.extents().back().terms).empty())
+      return refuse("has a padded dim for its channels, which `padding: trim` would cut");
     return maker.sample_shape();
   } catch (const InputError& error) {
     diagnostics_.add(error);
@@ -141,7 +166,7 @@ Shape InputReader::tensor(const std::string& name, const std::vector<Shape>& sha
   return stand_in;
 }
 
-int64_t InputReader::tensor_list(const std::string& name, const Shape& shape) {
+int64_t InputReader::tensor_list(const std::string& name, const Shape& shape, Holds holds) {
   const InputSpec* input = required(name);
   if (input == nullptr) return 1;
   const auto* list = std::get_if<ListSpec>(&input->kind);
@@ -150,7 +175,7 @@ int64_t InputReader::tensor_list(const std::string& name, const Shape& shape) {
                                                describe({shape})));
     return 1;
   }
-  for (const InputSpec& item : list->items) checked_tensor(item, {shape}, Holds::activation);
+  for (const InputSpec& item : list->items) checked_tensor(item, {shape}, holds);
   return std::ssize(list->items);
 }
 
@@ -165,6 +190,40 @@ void InputReader::indices(const std::string& name, int64_t count) {
             fmt::format("input '{}' must stay between 0 and {}, and reaches {}", name, count - 1,
                         least < 0 ? least : greatest));
   }
+}
+
+std::vector<std::vector<int64_t>> InputReader::fixed_values(const std::string& name) {
+  const InputSpec* input = find(name);
+  if (input == nullptr || !is_sound()) return {};
+  const auto& spec = std::get<TensorSpec>(input->kind);
+  if (std::ranges::any_of(spec.generators, is_random)) return {};
+  const TensorMaker maker(name, spec);
+  std::vector<std::vector<int64_t>> samples;
+  for (int64_t sample = 0; sample < (maker.batch_axis() ? samples_ : 1); ++sample) {
+    const Array values = maker.make(0, sample, DType::float32).cast(DType::int64);
+    samples.emplace_back(values.as<int64_t>().begin(), values.as<int64_t>().end());
+  }
+  return samples;
+}
+
+std::vector<Dim> InputReader::dims_of(const std::string& name, int axis) const {
+  const InputSpec* input = find(name);
+  if (const auto* list = std::get_if<ListSpec>(&input->kind)) input = &list->items.at(0);
+  const TensorMaker maker(name, std::get<TensorSpec>(input->kind));
+  return maker.extents().at(axis < 0 ? axis + std::ssize(maker.extents()) : axis).terms;
+}
+
+void InputReader::trimmed_with(const std::string& name, int axis, const std::vector<std::string>& streams) {
+  if (!trims_ || !is_sound()) return;
+  std::vector<Dim> tokens;
+  for (const std::string& stream : streams) std::ranges::copy(dims_of(stream, 1), std::back_inserter(tokens));
+  require(
+      padded_stretches(dims_of(name, axis)) == padded_stretches(tokens), name,
+      streams.empty()
+          ? fmt::format("input '{}' has a padded dim that this model cannot take under `padding: trim`", name)
+          : fmt::format("input '{}' must name the same padded dims as '{}', or `padding: trim` would cut "
+                        "one and not the other",
+                        name, fmt::join(streams, "' and '")));
 }
 
 std::vector<Json> InputReader::plain(const std::string& name) {
@@ -183,6 +242,7 @@ std::vector<Json> InputReader::plain(const std::string& name) {
 void InputReader::unsupported(const std::string& name) {
   for (const InputSpec& input : preset_.inputs) {
     if (input.name != name && !input.name.starts_with(name + ".")) continue;
+    if (input.name != name && contains(known_, input.name)) continue;
     refused_.push_back(input.name);
     if (is_null(input)) continue;
     diagnostics_.add(input.where, fmt::format("this family does not implement the input '{}'", input.name));

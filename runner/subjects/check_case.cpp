@@ -174,7 +174,7 @@ Blueprint blueprint_of(const Case& test_case, const Preset& preset) {
   const Family& family = family_of(model);
   if (model.checkpoint) check_class(family, checkpoint_config(*model.checkpoint));
   ConfigReader config(effective_config(model, preset), model.where);
-  InputReader inputs(preset, test_case.samples);
+  InputReader inputs(preset, test_case.samples, std::ranges::count(test_case.matrix.trims, true) > 0);
   return family.describe(config, inputs);
 }
 

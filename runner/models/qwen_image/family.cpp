@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "models/parts.h"
+
 namespace lockstep::qwen_image {
 namespace {
 
@@ -40,9 +42,11 @@ TokenCounts read_inputs(InputReader& inputs, const Settings& settings) {
   const int64_t text = inputs.tensor("encoder_hidden_states", {{kBatch, kAny, settings.text_channels}})[1];
   if (inputs.has("encoder_hidden_states_mask")) {
     inputs.tensor("encoder_hidden_states_mask", {{kBatch, text}}, Holds::anything);
+    inputs.trimmed_with("encoder_hidden_states_mask", -1, {"encoder_hidden_states"});
   }
   inputs.tensor("timestep", {{kBatch}}, Holds::anything);
   check_grids(inputs, image);
+  inputs.trimmed_with("hidden_states", 1, {});
   if (settings.additional_t_cond) {
     inputs.tensor("additional_t_cond", {{kBatch}}, Holds::integers);
     inputs.indices("additional_t_cond", 2);
@@ -65,15 +69,11 @@ void add_block(Blueprint& blueprint, const std::string& block, const Settings& s
     blueprint.add_linear(prefix + "_mlp.net.0.proj", {width, 4 * width, true, Split::column});
     blueprint.add_linear(prefix + "_mlp.net.2", {4 * width, width, true, Split::row});
   }
-  const std::string attention = block + ".attn.";
-  for (const char* name : {"to_q", "to_k", "to_v", "add_q_proj", "add_k_proj", "add_v_proj"}) {
-    blueprint.add_linear(attention + name, {width, width, true, Split::column});
+  for (const QkvNames& names : {kOwnQkv, kAddedQkv}) {
+    add_qkv(blueprint, block + ".attn", names, {width, width}, settings.head_dim);
   }
-  for (const char* name : {"norm_q", "norm_k", "norm_added_q", "norm_added_k"}) {
-    blueprint.add_weight(attention + name + ".weight", {settings.head_dim});
-  }
-  for (const char* name : {"to_out.0", "to_add_out"}) {
-    blueprint.add_linear(attention + name, {width, width, true, Split::row});
+  for (const char* name : {".attn.to_out.0", ".attn.to_add_out"}) {
+    blueprint.add_linear(block + name, {width, width, true, Split::row});
   }
 }
 

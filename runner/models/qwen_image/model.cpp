@@ -5,6 +5,7 @@
 #include "layers/attention.h"
 #include "layers/embeddings.h"
 #include "layers/feed_forward.h"
+#include "layers/heads.h"
 #include "layers/linear.h"
 #include "layers/modulation.h"
 #include "layers/norms.h"
@@ -15,12 +16,6 @@ namespace lockstep::qwen_image {
 namespace {
 
 constexpr double kEpsilon = 1e-6;
-
-template <typename T>
-struct Streams {
-  T image;
-  T text;
-};
 
 // What every block is given besides the two streams.
 struct Conditions {
@@ -98,12 +93,6 @@ at::Tensor condition_tokens(const Json& shapes, int64_t tokens, at::Device devic
   return at::stack(samples).unsqueeze(-1).to(device);
 }
 
-struct Modulation {
-  at::Tensor shift;
-  at::Tensor scale;
-  at::Tensor gate;
-};
-
 // For the attention, then for the feed-forward.
 std::array<Modulation, 2> modulations(const Module& module, const Activation& time,
                                       const at::Tensor& is_condition) {
@@ -112,24 +101,18 @@ std::array<Modulation, 2> modulations(const Module& module, const Activation& ti
     const at::Tensor pairs = rows.unflatten(0, {-1, 2});
     rows = at::where(is_condition, pairs.select(1, 1), pairs.select(1, 0));
   }
-  const std::vector<at::Tensor> parts = rows.chunk(6, -1);
-  return {{{parts[0], parts[1], parts[2]}, {parts[3], parts[4], parts[5]}}};
+  return block_modulations(rows);
 }
 
 Streams<Activation> attend(const Module& module, const Settings& settings, const Streams<Activation>& x,
                            const Conditions& conditions) {
   const Mesh& mesh = module.mesh();
-  const auto& project = module.context().operators.project_qkv;
-  Qkv image = project({module["to_q"], module["to_k"], module["to_v"]}, x.image);
-  Qkv text = project({module["add_q_proj"], module["add_k_proj"], module["add_v_proj"]}, x.text);
-
-  const auto prepare = [&](Qkv& qkv, const char* query_norm, const char* key_norm, const at::Tensor& turns) {
-    for (Activation& part : qkv) part = split_heads(part, settings.head_dim);
-    qkv[0] = rotate_pairs(mesh, rms_norm(module[query_norm], qkv[0], kEpsilon), turns);
-    qkv[1] = rotate_pairs(mesh, rms_norm(module[key_norm], qkv[1], kEpsilon), turns);
-  };
-  prepare(image, "norm_q", "norm_k", conditions.turns.image);
-  prepare(text, "norm_added_q", "norm_added_k", conditions.turns.text);
+  Qkv image = project_heads(module, kOwnQkv, x.image, settings.head_dim);
+  Qkv text = project_heads(module, kAddedQkv, x.text, settings.head_dim);
+  image = rotate_heads(mesh, normalise_heads(module, kOwnQkv, image, rms_norm, kEpsilon), rotate_pairs,
+                       conditions.turns.image);
+  text = rotate_heads(mesh, normalise_heads(module, kAddedQkv, text, rms_norm, kEpsilon), rotate_pairs,
+                      conditions.turns.text);
 
   const auto [attended_text, attended_image] = joint_attention(module, text, image, conditions.key_mask);
   Streams<Activation> result{dropout(module["to_out.1"], linear(module["to_out.0"], attended_image)),
@@ -203,12 +186,7 @@ void forward(const Module& model, const Settings& settings, const Arguments& arg
     x.image.values = x.image.values + rows_for(mesh, x.image, controls[i / blocks_for_each].values, 1);
   }
 
-  const Module norm_out = model["norm_out"];
-  const auto scale_and_shift = linear(norm_out["linear"], silu(norm_out["silu"], conditions.time.text))
-                                   .values.unsqueeze(1)
-                                   .chunk(2, -1);
-  x.image = norm_out.returns(
-      modulate(layer_norm(norm_out["norm"], x.image, kEpsilon), scale_and_shift[1], scale_and_shift[0]));
+  x.image = adaptive_layer_norm(model["norm_out"], x.image, conditions.time.text, kEpsilon);
   model.returns(gather_tokens(mesh, linear(model["proj_out"], x.image)));
 }
 

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "layers/module.h"
+
+namespace lockstep {
+
+// Rotary embeddings that are given as real tables. `x` is [batch, tokens, heads, channels].
+
+// Both are [batch or 1, all tokens, all heads or 1, angles].
+struct Angles {
+  at::Tensor cos;
+  at::Tensor sin;
+};
+
+// Turns each pair of neighbouring channels by its angle, in float32 or wider.
+Activation rotate_neighbours(const Mesh& mesh, const Activation& x, const Angles& angles);
+
+// With n angles, turns channel i against channel n + i in `x`'s own dtype. Those from 2n on stay.
+Activation rotate_halves(const Mesh& mesh, const Activation& x, const Angles& angles);
+
+}  // namespace lockstep
