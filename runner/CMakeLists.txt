@@ -3,7 +3,8 @@ file(GLOB host_sources CONFIGURE_DEPENDS
      cases/*.cpp cli/*.cpp compare/*.cpp core/*.cpp launch/*.cpp plan/*.cpp report/*.cpp store/*.cpp
      subjects/*.cpp models/*.cpp models/*/family.cpp)
 file(GLOB engine_sources CONFIGURE_DEPENDS
-     execute/*.cpp layers/*.cpp faults/*.cpp rank/*.cpp models/arguments.cpp models/forwards.cpp models/*/model*.cpp)
+     execute/*.cpp layers/*.cpp faults/*.cpp rank/*.cpp
+     models/arguments.cpp models/forwards.cpp models/*/model*.cpp)
 list(FILTER host_sources EXCLUDE REGEX "/(main|forwards|arguments)\\.cpp$")
 list(FILTER engine_sources EXCLUDE REGEX "/main\\.cpp$")
 
@@ -21,16 +22,13 @@ set_source_files_properties(core/array.cpp compare/measure.cpp subjects/random.c
 
 add_subdirectory(comm)
 
-if(engine_sources)
-  add_library(lockstep_engine STATIC ${engine_sources})
-  target_link_libraries(lockstep_engine PUBLIC lockstep_comm lockstep_gpu LibTorch::LibTorch PRIVATE xxHash::xxhash)
-  target_precompile_headers(lockstep_engine PRIVATE ${LOCKSTEP_COMMON_HEADERS} <ATen/ATen.h>)
-endif()
+add_library(lockstep_engine STATIC ${engine_sources})
+target_link_libraries(lockstep_engine PUBLIC lockstep_comm lockstep_gpu LibTorch::LibTorch PRIVATE xxHash::xxhash)
+target_precompile_headers(lockstep_engine PRIVATE ${LOCKSTEP_COMMON_HEADERS} <ATen/ATen.h>)
 
 add_executable(lockstep cli/main.cpp)
 target_link_libraries(lockstep PRIVATE lockstep_host)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/execute/execute.cpp)
-  add_executable(lockstep-rank rank/main.cpp)
-  target_link_libraries(lockstep-rank PRIVATE lockstep_engine)
-endif()
+add_executable(lockstep-rank rank/main.cpp)
+target_link_libraries(lockstep-rank PRIVATE lockstep_engine)
+target_precompile_headers(lockstep-rank REUSE_FROM lockstep_engine)
