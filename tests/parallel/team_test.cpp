@@ -1,0 +1,85 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <chrono>
+
+#include "execute/tap_exchange.h"
+#include "parallel/ranks.h"
+
+namespace lockstep {
+namespace {
+
+using testing::ElementsAre;
+
+TEST(Team, SharesMessagesOfAnyLength) {
+  Team& team = team_of(kRanks);
+  EXPECT_THAT(team.share(std::string(team.rank(), 'x')), ElementsAre("", "x", "xx", "xxx"));
+}
+
+TEST(Team, TellsTheOthersWhyOneGaveUpAndCanBeUsedAgain) {
+  Team& team = team_of(kRanks);
+  if (team.rank() == 2) {
+    EXPECT_TRUE(team.give_up("no memory", std::chrono::minutes(5)));
+  } else {
+    EXPECT_THAT([&] { team.share(""); }, testing::ThrowsMessage<PeerFailed>(testing::StrEq("no memory")));
+  }
+  EXPECT_THAT(team.share("on"), testing::Each("on"));
+}
+
+TEST(Mesh, PutsTpInnermost) {
+  const Mesh mesh = mesh_of({.ring = 2, .tp = 2});
+  EXPECT_EQ(mesh.index(Axis::tp), world().rank() % 2);
+  EXPECT_EQ(mesh.index(Axis::ring), world().rank() / 2);
+  EXPECT_EQ(mesh.index(Axis::sequence), world().rank() / 2);
+}
+
+TapPiece piece(const std::string& name, Range samples, int32_t value) {
+  const Array values(DType::int32, {3});
+  std::ranges::fill(values.as<int32_t>(), value);
+  return {name, samples, {.sample_axis = 0, .shards = {{0, 3, {{0, 3}}}}}, values};
+}
+
+// "name@first sample: rank=value…" for each tap that rank 0 received.
+struct Log {
+  std::vector<std::string> lines;
+
+  void operator()(const std::vector<RankPiece>& pieces) {
+    std::string line = fmt::format("{}@{}:", pieces[0].piece.name, pieces[0].piece.samples.begin);
+    for (const auto& [rank, own] : pieces) {
+      EXPECT_EQ(own.placement, piece("", {}, 0).placement);
+      line += fmt::format(" {}={}", rank, own.values.as<int32_t>()[2]);
+    }
+    lines.push_back(line);
+  }
+};
+
+TEST(TapExchange, DeliversEveryRanksPieceWhateverTheBudget) {
+  Team& team = team_of(kRanks);
+  for (const size_t budget : {0, 20, 1000}) {
+    Log log;
+    TapExchange exchange(team, kRanks, {}, std::ref(log), budget);
+    exchange.add(piece("replicated", {0, 1}, 7));
+    exchange.add(piece("own", {0, 1}, team.rank()));
+    exchange.add(piece("drifted", {0, 1}, team.rank() == 3 ? 8 : 7));
+    exchange.finish_batch();
+    if (team.rank() > 0) continue;
+    EXPECT_THAT(log.lines, ElementsAre("replicated@0: 0=7 1=7 2=7 3=7", "own@0: 0=0 1=1 2=2 3=3",
+                                       "drifted@0: 0=7 1=7 2=7 3=8"));
+  }
+}
+
+TEST(TapExchange, KeepsForwardsApartAndReportsATapThatARankLacks) {
+  Team& team = team_of(kRanks);
+  Log log;
+  TapExchange exchange(team, 2, {}, std::ref(log), 0);
+  const int64_t sample = team.rank() / 2;
+  if (team.rank() == 3) exchange.add(piece("extra", {sample, sample + 1}, 9));
+  exchange.add(piece("tap", {sample, sample + 1}, team.rank()));
+  exchange.finish_batch();
+  if (team.rank() == 0) {
+    EXPECT_THAT(log.lines, ElementsAre("tap@0: 0=0 1=1", "tap@1: 2=2 3=3", "extra@1: 3=9"));
+  }
+}
+
+}  // namespace
+}  // namespace lockstep
