@@ -47,6 +47,8 @@ add_library(LibTorch::LibTorch INTERFACE IMPORTED)
 target_include_directories(LibTorch::LibTorch INTERFACE
   "${torch_headers}" "${torch_headers}/torch/csrc/api/include")
 target_link_libraries(LibTorch::LibTorch INTERFACE "${LibTorch_CPU_LIBRARY}" "${LibTorch_C10_LIBRARY}")
+# LibTorch is built with NDEBUG, and some of its classes have another layout without it.
+target_compile_definitions(LibTorch::LibTorch INTERFACE NDEBUG)
 if(LibTorch_CUDA_LIBRARY)
   # No symbol of torch_cuda is referenced: loading it is what registers the CUDA kernels.
   target_link_libraries(LibTorch::LibTorch INTERFACE

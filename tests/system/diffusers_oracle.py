@@ -95,7 +95,7 @@ def assert_matches_diffusers(file, model, dtype=torch.float32):
         assert len(stored["samples"]) > 0
         for index, sample in stored["samples"].items():
             theirs = taps_of(model, read_arguments(sample["inputs"]))
-            assert list(stored.attrs["tap_order"]) == list(theirs)
+            assert [name.decode() for name in stored.attrs["tap_order"]] == list(theirs)
             assert set(sample["taps"]) == set(theirs)
             for name, expected in theirs.items():
                 ours = read_tensor(sample["taps"][name])

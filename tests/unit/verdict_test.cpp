@@ -1,0 +1,127 @@
+#include "compare/verdict.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "unit/case_text.h"
+
+namespace lockstep {
+namespace {
+
+using End = Outcome::End;
+using testing::HasSubstr;
+
+constexpr const char* kFloat32 = "matrix: {batch: 2}\n";
+constexpr const char* kBFloat16 = "matrix: {batch: 2, dtype: bfloat16}\n";
+
+Outcome agreed() { return {.end = End::finished, .compared = 10}; }
+
+Outcome diverged(const std::string& tap) {
+  Outcome outcome = agreed();
+  outcome.divergence = {.tap = tap, .detail = "far off"};
+  return outcome;
+}
+
+Outcome inconclusive(const std::vector<std::string>& taps, int64_t compared = 10) {
+  return {.end = End::finished, .compared = compared, .inconclusive = taps};
+}
+
+// For a case of one combination.
+Verdict verdict(const std::string& keys, const Outcome& own, const Outcome& twin = {}) {
+  const Plan plan = make_plan({load_text(small_case(keys))});
+  const Combination& combination = plan.combinations.at(0);
+  std::vector<Outcome> outcomes(plan.runs.size());
+  if (combination.run) outcomes[*combination.run] = own;
+  if (combination.twin) outcomes[*combination.twin] = twin;
+  return judge_all(plan, outcomes).at(0);
+}
+
+// "status", or "status kind tap" for a divergence.
+std::string brief(const Verdict& verdict) {
+  const std::string status(name_of(verdict.status));
+  return verdict.first_divergence
+             ? fmt::format("{} {} {}", status, verdict.kind, verdict.first_divergence->tap)
+             : status;
+}
+
+TEST(Verdict, TheTwinTellsLogicFromPrecision) {
+  EXPECT_EQ(brief(verdict(kFloat32, diverged("a"))), "diverged logic a");
+  EXPECT_EQ(brief(verdict(kBFloat16, agreed(), agreed())), "pass");
+  EXPECT_EQ(brief(verdict(kBFloat16, agreed(), diverged("a"))), "diverged logic a");
+  EXPECT_EQ(brief(verdict(kBFloat16, diverged("later"), diverged("a"))), "diverged logic a");
+  EXPECT_EQ(brief(verdict(kBFloat16, diverged("a"), agreed())), "diverged precision a");
+  EXPECT_TRUE(verdict(kBFloat16, agreed(), diverged("a")).from_twin);
+  EXPECT_FALSE(verdict(kBFloat16, diverged("a"), diverged("a")).from_twin);
+}
+
+TEST(Verdict, WithoutATwinTheHalfVerdictStandsAndSaysSo) {
+  const Outcome cannot = Outcome::ended(End::error, "no float32 kernel");
+  EXPECT_EQ(brief(verdict(kBFloat16, diverged("a"), cannot)), "diverged unknown a");
+  EXPECT_EQ(brief(verdict(kBFloat16, agreed(), cannot)), "pass");
+  EXPECT_THAT(verdict(kBFloat16, agreed(), cannot).reason, HasSubstr("no float32 kernel"));
+  const Verdict off = verdict(std::string(kBFloat16) + "check: {float32_twin: false}\n", diverged("a"));
+  EXPECT_EQ(brief(off), "diverged unknown a");
+  EXPECT_THAT(off.reason, HasSubstr("check.float32_twin"));
+}
+
+TEST(Verdict, ATwinThatIsStillOwedIsNoPass) {
+  EXPECT_EQ(brief(verdict(kBFloat16, agreed(), {})), "not_run");
+  EXPECT_EQ(brief(verdict(kBFloat16, agreed(), Outcome::ended(End::crashed, "signal 11"))), "crashed");
+  EXPECT_EQ(brief(verdict(kBFloat16, agreed(), Outcome::ended(End::timeout, "hung"))), "timeout");
+}
+
+TEST(Verdict, TheReferenceRepeatedFailsAsNondeterminism) {
+  EXPECT_EQ(brief(verdict("", diverged("a"))), "diverged nondeterminism a");
+  EXPECT_EQ(brief(verdict("check: {repeatable: false}\n", diverged("a"))), "diverged logic a");
+}
+
+TEST(Verdict, NothingPassesByNotBeingTested) {
+  EXPECT_EQ(verdict(kFloat32, inconclusive({"output[1]"})).reason,
+            "'output[1]' was not compared: it is inconclusive");
+  EXPECT_EQ(brief(verdict(kFloat32, {.end = End::finished, .compared = 9, .missing = {"output"}})), "error");
+  EXPECT_EQ(brief(verdict(kFloat32, {.end = End::finished, .compared = 9, .unaligned = {"output"}})),
+            "error");
+  EXPECT_EQ(brief(verdict(kFloat32, inconclusive({"a", "b"}, 2))), "pass");
+  EXPECT_EQ(brief(verdict(kFloat32, inconclusive({"a", "b"}, 1))), "error");
+  EXPECT_EQ(brief(verdict(kFloat32, inconclusive({}, 0))), "error");
+  EXPECT_EQ(brief(verdict(kFloat32, {.end = End::finished, .compared = 9, .untested = "no collective"})),
+            "error");
+  EXPECT_EQ(
+      verdict("taps: [typo]\n", {.end = End::finished, .compared = 1, .unmatched_globs = {"typo"}}).reason,
+      "the glob 'typo' matches no tap in any combination");
+}
+
+TEST(Verdict, AGlobNeedOnlyMatchInOneCombination) {
+  const Plan plan = make_plan({load_text(small_case("taps: [a]\nmatrix: {batch: [1, 2]}\n"))});
+  std::vector<Outcome> outcomes(plan.runs.size(), agreed());
+  outcomes[plan.combinations[0].run.value_or(0)].unmatched_globs = {"a"};
+  EXPECT_EQ(judge_all(plan, outcomes)[0].status, Status::pass);
+}
+
+TEST(Verdict, TheTwinDecidesWhatHalfPrecisionCannot) {
+  const Verdict helped = verdict(kBFloat16, inconclusive({"a", "output"}), inconclusive({"a"}));
+  EXPECT_EQ(brief(helped), "pass");
+  EXPECT_EQ(helped.compared, 11);
+  EXPECT_THAT(helped.inconclusive, testing::ElementsAre("a"));
+  EXPECT_EQ(brief(verdict(kBFloat16, inconclusive({"output"}), inconclusive({"output"}))), "error");
+}
+
+TEST(Verdict, AnExpectationCoversOnlyTheDivergenceThatItNames) {
+  const std::string keys =
+      std::string(kFloat32) + "expect: [{match: {batch: 2}, tap: attn.*, reason: known}]\n";
+  EXPECT_EQ(brief(verdict(keys, diverged("attn.out"))), "xfail logic attn.out");
+  EXPECT_EQ(brief(verdict(keys, diverged("mlp"))), "diverged logic mlp");
+  EXPECT_EQ(brief(verdict(keys, agreed())), "xpass");
+  EXPECT_EQ(brief(verdict(keys, Outcome::ended(End::error, "raised"))), "error");
+}
+
+TEST(ExitCode, AnUnfinishedRunWinsOverADivergence) {
+  EXPECT_EQ(exit_code({Status::pass, Status::xfail, Status::skipped}), 0);
+  EXPECT_EQ(exit_code({Status::pass, Status::xpass}), 1);
+  EXPECT_EQ(exit_code({Status::diverged, Status::not_run}), 3);
+  EXPECT_EQ(exit_code({Status::skipped}), 3);
+  EXPECT_EQ(exit_code({}), 0);
+}
+
+}  // namespace
+}  // namespace lockstep
