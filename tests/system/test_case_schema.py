@@ -42,6 +42,9 @@ def assert_refused(lockstep, file: Path):
 @cases_in("cases", "tests/cases/good")
 def test_both_accept_a_good_case(lockstep, file):
     VALIDATOR.validate(load(file))
+    # These need a checkpoint, and test_family_cases.py plans them with one.
+    if file.parent == ROOT / "cases/nightly/whole":
+        return
     result = lockstep("plan", file)
     assert result.code == 0, result.output
 
