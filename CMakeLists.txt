@@ -18,6 +18,7 @@ list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Options.cmake)
+include(cmake/Unity.cmake)
 add_subdirectory(runner)
 
 if(LOCKSTEP_TESTS)

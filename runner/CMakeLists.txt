@@ -19,12 +19,14 @@ target_link_libraries(lockstep_host
 target_precompile_headers(lockstep_host PRIVATE ${LOCKSTEP_COMMON_HEADERS})
 set_source_files_properties(core/array.cpp compare/measure.cpp subjects/random.cpp
                             PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
+compile_by_folder(lockstep_host)
 
 add_subdirectory(comm)
 
 add_library(lockstep_engine STATIC ${engine_sources})
 target_link_libraries(lockstep_engine PUBLIC lockstep_comm lockstep_gpu LibTorch::LibTorch PRIVATE xxHash::xxhash)
 target_precompile_headers(lockstep_engine PRIVATE ${LOCKSTEP_COMMON_HEADERS} <ATen/ATen.h>)
+compile_by_folder(lockstep_engine)
 
 add_executable(lockstep cli/main.cpp)
 target_link_libraries(lockstep PRIVATE lockstep_host)

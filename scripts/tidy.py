@@ -59,7 +59,18 @@ def translate(gcc_command: str) -> Command:
 
 def read_commands(build: Path) -> dict[Path, Command]:
     entries = json.loads((build / "compile_commands.json").read_text())
-    return {Path(entry["file"]): translate(entry["command"]) for entry in entries}
+    commands = {}
+    for entry in entries:
+        file, command = Path(entry["file"]), translate(entry["command"])
+        for source in sources_in(file) if file.parent.name == "unity" else [file]:
+            commands[source] = command
+    return commands
+
+
+def sources_in(unity: Path) -> list[Path]:
+    """The sources of a folder that is compiled as one file. Each is checked alone."""
+    paths = (Path.cwd() / top / name for name in quoted_includes(unity) for top in ("runner", "tests"))
+    return [each for each in paths if each.exists()]
 
 
 @functools.cache

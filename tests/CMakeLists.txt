@@ -21,6 +21,7 @@ add_executable(unit-tests ${unit_sources})
 target_link_libraries(unit-tests PRIVATE lockstep_host lockstep_testing GTest::gtest_main HDF5::HDF5)
 target_compile_options(unit-tests PRIVATE -O0)
 target_precompile_headers(unit-tests PRIVATE ${LOCKSTEP_COMMON_HEADERS} <gmock/gmock.h> <gtest/gtest.h>)
+compile_by_folder(unit-tests)
 add_test(NAME unit COMMAND unit-tests)
 set_tests_properties(unit PROPERTIES TIMEOUT 600)
 

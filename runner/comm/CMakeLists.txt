@@ -6,6 +6,8 @@ list(FILTER sources EXCLUDE REGEX "/(no_)?(cuda|nccl)[^/]*$")
 add_library(lockstep_comm STATIC ${sources})
 target_link_libraries(lockstep_comm PUBLIC lockstep_host MPI::MPI_C)
 target_compile_definitions(lockstep_comm PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+# Before the CUDA and NCCL sources are added: tests replace those one by one.
+compile_by_folder(lockstep_comm)
 add_library(lockstep_gpu INTERFACE)
 
 function(use_library target)

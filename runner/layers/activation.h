@@ -10,6 +10,10 @@
 
 namespace lockstep {
 
+// Of [batch, tokens, heads, channels].
+inline constexpr int64_t kTokenAxis = 1;
+inline constexpr int64_t kHeadAxis = 2;
+
 // This rank's part of a tensor, and where it lies: [batch, tokens, channels…], each of the first two
 // optional.
 struct Activation {

@@ -7,9 +7,6 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kTokenAxis = 1;
-constexpr int64_t kHeadAxis = 2;
-
 // The tokens of each rank along `axis` from the one at `from` along the sequence.
 Holdings along(const Mesh& mesh, Axis axis, int from, const Holdings& held_at) {
   return [&mesh, axis, from, held_at](int peer) { return held_at(mesh.sequence_index(axis, peer, from)); };

@@ -18,7 +18,7 @@ Holdings tp_holdings(const Mesh& mesh, const LinearSpec& spec) {
   return [&](int peer) { return tp_part(spec, mesh.degree(Axis::tp), peer); };
 }
 
-std::vector<Range> own_part(const Mesh& mesh, const LinearSpec& spec) {
+std::vector<Range> own_channels(const Mesh& mesh, const LinearSpec& spec) {
   return tp_holdings(mesh, spec)(mesh.index(Axis::tp));
 }
 
@@ -32,7 +32,7 @@ at::Tensor affine(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
 // Places what a column-split linear computed from `x`.
 Activation own_columns(const Mesh& mesh, const LinearParameters& layer, const Activation& x,
                        const at::Tensor& product) {
-  const std::vector<Range> own = own_part(mesh, layer.spec);
+  const std::vector<Range> own = own_channels(mesh, layer.spec);
   Activation result = x.with(layer.dense ? take(product, -1, own) : product);
   result.channels = {last_axis(product), layer.spec.out, own};
   return result;
@@ -51,7 +51,7 @@ Activation all_channels(Mesh& mesh, const LinearSpec& spec, const Activation& pa
 }
 
 Activation row_linear(Mesh& mesh, const LinearParameters& layer, const Activation& x) {
-  TORCH_CHECK(x.channels && x.channels->held == own_part(mesh, layer.spec),
+  TORCH_CHECK(x.channels && x.channels->held == own_channels(mesh, layer.spec),
               "a row-split linear needs this rank's channels from a column-split one");
   if (layer.dense || mesh.degree(Axis::tp) == 1) {
     const Activation whole = all_channels(mesh, layer.spec, x);

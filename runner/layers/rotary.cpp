@@ -6,9 +6,6 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kTokenAxis = 1;
-constexpr int64_t kHeadAxis = 2;
-
 at::Tensor own_part(const Mesh& mesh, const Activation& x, const at::Tensor& table) {
   const at::Tensor rows = rows_for(mesh, x, table, kTokenAxis);
   return x.channels && table.size(kHeadAxis) > 1 ? take(rows, kHeadAxis, x.channels->held) : rows;

@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kSchema = 1;
+constexpr int kFingerprintSchema = 1;
 // Reading a whole checkpoint would delay every start by minutes, so larger files go by size and date.
 constexpr uintmax_t kLargestHashedFile = uintmax_t{64} << 20;
 
@@ -90,13 +90,13 @@ std::vector<std::string> differences(const Fingerprints& before, const Fingerpri
 
 void write_fingerprints(const fs::path& file, const Fingerprints& fingerprints) {
   Json json;
-  json["schema"] = kSchema;
+  json["schema"] = kFingerprintSchema;
   json["fingerprints"] = fingerprints;
   write_document(file, json);
 }
 
 Fingerprints read_fingerprints(const fs::path& file) {
-  const Json json = read_document(file, kSchema);
+  const Json json = read_document(file, kFingerprintSchema);
   try {
     return json.at("fingerprints").get<Fingerprints>();
   } catch (const Json::exception& error) {

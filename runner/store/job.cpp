@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int kSchema = 1;
+constexpr int kJobSchema = 1;
 
 }  // namespace
 
@@ -15,7 +15,7 @@ void write_job(const RunPaths& paths, const Job& job) {
   make_folder(paths.launch(job.number));
   for (const auto& journal : journals_of(paths, job)) append_to_file(journal, "");
   Json json;
-  json["schema"] = kSchema;
+  json["schema"] = kJobSchema;
   json["ranks"] = job.ranks;
   json["device"] = job.device;
   json["cases"] = job.cases;
@@ -32,7 +32,7 @@ void write_job(const RunPaths& paths, const Job& job) {
 }
 
 Job read_job(const RunPaths& paths, int number) {
-  const Json json = read_document(paths.job(number), kSchema);
+  const Json json = read_document(paths.job(number), kJobSchema);
   try {
     Job job{.number = number};
     json.at("ranks").get_to(job.ranks);

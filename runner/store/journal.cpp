@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int kSchema = 1;
+constexpr int kJournalSchema = 1;
 
 struct Encoder {
   Json& line;
@@ -83,7 +83,8 @@ std::optional<Event> decode(const Json& line) {
 std::optional<Event> parse_line(std::string_view text, const std::filesystem::path& journal) {
   Json line = Json::parse(text, nullptr, false);
   if (!line.is_object() || !line["schema"].is_number_integer()) return std::nullopt;
-  if (line["schema"] > kSchema) throw InputError({journal.string()}, "it was written by a later lockstep");
+  if (line["schema"] > kJournalSchema)
+    throw InputError({journal.string()}, "it was written by a later lockstep");
   try {
     return decode(line);
   } catch (const std::exception&) {
@@ -95,7 +96,7 @@ std::optional<Event> parse_line(std::string_view text, const std::filesystem::pa
 
 void append_event(const std::filesystem::path& journal, const Event& event) {
   Json line;
-  line["schema"] = kSchema;
+  line["schema"] = kJournalSchema;
   std::visit(Encoder{line}, event);
   append_to_file(journal, json_text(line) + "\n");
 }

@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int kSchema = 1;
+constexpr int kRunSchema = 1;
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
@@ -146,7 +146,7 @@ Json combination_json(const std::string& id, const std::string& case_name, const
 
 Json to_json(const RunRecord& record) {
   Json json;
-  json["schema"] = kSchema;
+  json["schema"] = kRunSchema;
   json["environment"] = record.environment;
   json["stopped"] = text_or_null(record.stopped);
   json["seconds"] = record.seconds;
@@ -161,7 +161,7 @@ void write_run_record(const std::filesystem::path& folder, const RunRecord& reco
 
 RunRecord read_run_record(const std::filesystem::path& folder) {
   const std::filesystem::path file = RunPaths{folder}.record();
-  const Json json = read_document(file, kSchema);
+  const Json json = read_document(file, kRunSchema);
   try {
     RunRecord record;
     record.environment = json.at("environment");

@@ -15,20 +15,20 @@ namespace {
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kVersionEnd = kMagic.size() + 2;
 
-constexpr std::array<std::pair<std::string_view, DType>, 11> kDTypes{{{"b1", DType::boolean},
-                                                                      {"u1", DType::uint8},
-                                                                      {"i1", DType::int8},
-                                                                      {"i2", DType::int16},
-                                                                      {"i4", DType::int32},
-                                                                      {"i8", DType::int64},
-                                                                      {"f2", DType::float16},
-                                                                      {"f4", DType::float32},
-                                                                      {"f8", DType::float64},
-                                                                      {"c8", DType::complex64},
-                                                                      {"c16", DType::complex128}}};
+constexpr std::array<std::pair<std::string_view, DType>, 11> kNpyTypes{{{"b1", DType::boolean},
+                                                                        {"u1", DType::uint8},
+                                                                        {"i1", DType::int8},
+                                                                        {"i2", DType::int16},
+                                                                        {"i4", DType::int32},
+                                                                        {"i8", DType::int64},
+                                                                        {"f2", DType::float16},
+                                                                        {"f4", DType::float32},
+                                                                        {"f8", DType::float64},
+                                                                        {"c8", DType::complex64},
+                                                                        {"c16", DType::complex128}}};
 
 // A Python dict literal: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
-std::string_view header_of(const MappedFile& file) {
+std::string_view npy_header_of(const MappedFile& file) {
   const std::string_view contents = file.contents();
   if (!kMagic.starts_with(contents.substr(0, kMagic.size()))) file.refuse("not a .npy file");
   const auto require = [&](uint64_t size) {
@@ -64,8 +64,9 @@ DType dtype_of(const MappedFile& file, std::string_view header) {
     file.refuse("the header has no valid `descr`");
   }
   if (descr[1] == 'O') file.refuse("holds pickled Python objects, not numbers");
-  const auto* known = std::ranges::find(kDTypes, descr.substr(1), &std::pair<std::string_view, DType>::first);
-  if (known == kDTypes.end()) file.refuse(fmt::format("has dtype '{}', which is not supported", descr));
+  const auto* known =
+      std::ranges::find(kNpyTypes, descr.substr(1), &std::pair<std::string_view, DType>::first);
+  if (known == kNpyTypes.end()) file.refuse(fmt::format("has dtype '{}', which is not supported", descr));
   if (descr[0] == '>') {
     file.refuse(fmt::format("is big-endian; save `array.astype('<{}')` instead", known->first));
   }
@@ -89,7 +90,7 @@ Shape shape_of(const MappedFile& file, std::string_view header) {
 
 StoredTensor open_npy(const std::filesystem::path& path) {
   const MappedFile file(path);
-  const std::string_view header = header_of(file);
+  const std::string_view header = npy_header_of(file);
   const DType dtype = dtype_of(file, header);
   const Shape shape = shape_of(file, header);
   const std::string_view fortran = value_of(header, "fortran_order");

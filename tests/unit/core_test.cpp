@@ -12,7 +12,7 @@ namespace {
 
 using testing::ElementsAre;
 
-Array counting(const Shape& shape) {
+Array ascending(const Shape& shape) {
   Array array(DType::int32, shape);
   std::iota(array.as<int32_t>().begin(), array.as<int32_t>().end(), 0);
   return array;
@@ -39,7 +39,7 @@ TEST(SplitRange, GivesTheRemainderToTheFirstParts) {
 }
 
 TEST(Array, TakesAndPutsRanges) {
-  const Array whole = counting({2, 4});
+  const Array whole = ascending({2, 4});
   EXPECT_THAT(values_of(whole.take(0, {{1, 2}})), ElementsAre(4, 5, 6, 7));
   const Array part = whole.take(1, {{3, 4}, {0, 1}});
   EXPECT_THAT(values_of(part), ElementsAre(3, 0, 7, 4));

@@ -11,8 +11,8 @@ namespace {
 using End = Outcome::End;
 using testing::HasSubstr;
 
-constexpr const char* kFloat32 = "matrix: {batch: 2}\n";
-constexpr const char* kBFloat16 = "matrix: {batch: 2, dtype: bfloat16}\n";
+constexpr const char* kFloatCase = "matrix: {batch: 2}\n";
+constexpr const char* kHalfCase = "matrix: {batch: 2, dtype: bfloat16}\n";
 
 Outcome agreed() { return {.end = End::finished, .compared = 10}; }
 
@@ -45,29 +45,29 @@ std::string brief(const Verdict& verdict) {
 }
 
 TEST(Verdict, TheTwinTellsLogicFromPrecision) {
-  EXPECT_EQ(brief(verdict(kFloat32, diverged("a"))), "diverged logic a");
-  EXPECT_EQ(brief(verdict(kBFloat16, agreed(), agreed())), "pass");
-  EXPECT_EQ(brief(verdict(kBFloat16, agreed(), diverged("a"))), "diverged logic a");
-  EXPECT_EQ(brief(verdict(kBFloat16, diverged("later"), diverged("a"))), "diverged logic a");
-  EXPECT_EQ(brief(verdict(kBFloat16, diverged("a"), agreed())), "diverged precision a");
-  EXPECT_TRUE(verdict(kBFloat16, agreed(), diverged("a")).from_twin);
-  EXPECT_FALSE(verdict(kBFloat16, diverged("a"), diverged("a")).from_twin);
+  EXPECT_EQ(brief(verdict(kFloatCase, diverged("a"))), "diverged logic a");
+  EXPECT_EQ(brief(verdict(kHalfCase, agreed(), agreed())), "pass");
+  EXPECT_EQ(brief(verdict(kHalfCase, agreed(), diverged("a"))), "diverged logic a");
+  EXPECT_EQ(brief(verdict(kHalfCase, diverged("later"), diverged("a"))), "diverged logic a");
+  EXPECT_EQ(brief(verdict(kHalfCase, diverged("a"), agreed())), "diverged precision a");
+  EXPECT_TRUE(verdict(kHalfCase, agreed(), diverged("a")).from_twin);
+  EXPECT_FALSE(verdict(kHalfCase, diverged("a"), diverged("a")).from_twin);
 }
 
 TEST(Verdict, WithoutATwinTheHalfVerdictStandsAndSaysSo) {
   const Outcome cannot = Outcome::ended(End::error, "no float32 kernel");
-  EXPECT_EQ(brief(verdict(kBFloat16, diverged("a"), cannot)), "diverged unknown a");
-  EXPECT_EQ(brief(verdict(kBFloat16, agreed(), cannot)), "pass");
-  EXPECT_THAT(verdict(kBFloat16, agreed(), cannot).reason, HasSubstr("no float32 kernel"));
-  const Verdict off = verdict(std::string(kBFloat16) + "check: {float32_twin: false}\n", diverged("a"));
+  EXPECT_EQ(brief(verdict(kHalfCase, diverged("a"), cannot)), "diverged unknown a");
+  EXPECT_EQ(brief(verdict(kHalfCase, agreed(), cannot)), "pass");
+  EXPECT_THAT(verdict(kHalfCase, agreed(), cannot).reason, HasSubstr("no float32 kernel"));
+  const Verdict off = verdict(std::string(kHalfCase) + "check: {float32_twin: false}\n", diverged("a"));
   EXPECT_EQ(brief(off), "diverged unknown a");
   EXPECT_THAT(off.reason, HasSubstr("check.float32_twin"));
 }
 
 TEST(Verdict, ATwinThatIsStillOwedIsNoPass) {
-  EXPECT_EQ(brief(verdict(kBFloat16, agreed(), {})), "not_run");
-  EXPECT_EQ(brief(verdict(kBFloat16, agreed(), Outcome::ended(End::crashed, "signal 11"))), "crashed");
-  EXPECT_EQ(brief(verdict(kBFloat16, agreed(), Outcome::ended(End::timeout, "hung"))), "timeout");
+  EXPECT_EQ(brief(verdict(kHalfCase, agreed(), {})), "not_run");
+  EXPECT_EQ(brief(verdict(kHalfCase, agreed(), Outcome::ended(End::crashed, "signal 11"))), "crashed");
+  EXPECT_EQ(brief(verdict(kHalfCase, agreed(), Outcome::ended(End::timeout, "hung"))), "timeout");
 }
 
 TEST(Verdict, TheReferenceRepeatedFailsAsNondeterminism) {
@@ -76,15 +76,16 @@ TEST(Verdict, TheReferenceRepeatedFailsAsNondeterminism) {
 }
 
 TEST(Verdict, NothingPassesByNotBeingTested) {
-  EXPECT_EQ(verdict(kFloat32, inconclusive({"output[1]"})).reason,
+  EXPECT_EQ(verdict(kFloatCase, inconclusive({"output[1]"})).reason,
             "'output[1]' was not compared: it is inconclusive");
-  EXPECT_EQ(brief(verdict(kFloat32, {.end = End::finished, .compared = 9, .missing = {"output"}})), "error");
-  EXPECT_EQ(brief(verdict(kFloat32, {.end = End::finished, .compared = 9, .unaligned = {"output"}})),
+  EXPECT_EQ(brief(verdict(kFloatCase, {.end = End::finished, .compared = 9, .missing = {"output"}})),
             "error");
-  EXPECT_EQ(brief(verdict(kFloat32, inconclusive({"a", "b"}, 2))), "pass");
-  EXPECT_EQ(brief(verdict(kFloat32, inconclusive({"a", "b"}, 1))), "error");
-  EXPECT_EQ(brief(verdict(kFloat32, inconclusive({}, 0))), "error");
-  EXPECT_EQ(brief(verdict(kFloat32, {.end = End::finished, .compared = 9, .untested = "no collective"})),
+  EXPECT_EQ(brief(verdict(kFloatCase, {.end = End::finished, .compared = 9, .unaligned = {"output"}})),
+            "error");
+  EXPECT_EQ(brief(verdict(kFloatCase, inconclusive({"a", "b"}, 2))), "pass");
+  EXPECT_EQ(brief(verdict(kFloatCase, inconclusive({"a", "b"}, 1))), "error");
+  EXPECT_EQ(brief(verdict(kFloatCase, inconclusive({}, 0))), "error");
+  EXPECT_EQ(brief(verdict(kFloatCase, {.end = End::finished, .compared = 9, .untested = "no collective"})),
             "error");
   EXPECT_EQ(
       verdict("taps: [typo]\n", {.end = End::finished, .compared = 1, .unmatched_globs = {"typo"}}).reason,
@@ -99,16 +100,16 @@ TEST(Verdict, AGlobNeedOnlyMatchInOneCombination) {
 }
 
 TEST(Verdict, TheTwinDecidesWhatHalfPrecisionCannot) {
-  const Verdict helped = verdict(kBFloat16, inconclusive({"a", "output"}), inconclusive({"a"}));
+  const Verdict helped = verdict(kHalfCase, inconclusive({"a", "output"}), inconclusive({"a"}));
   EXPECT_EQ(brief(helped), "pass");
   EXPECT_EQ(helped.compared, 11);
   EXPECT_THAT(helped.inconclusive, testing::ElementsAre("a"));
-  EXPECT_EQ(brief(verdict(kBFloat16, inconclusive({"output"}), inconclusive({"output"}))), "error");
+  EXPECT_EQ(brief(verdict(kHalfCase, inconclusive({"output"}), inconclusive({"output"}))), "error");
 }
 
 TEST(Verdict, AnExpectationCoversOnlyTheDivergenceThatItNames) {
   const std::string keys =
-      std::string(kFloat32) + "expect: [{match: {batch: 2}, tap: attn.*, reason: known}]\n";
+      std::string(kFloatCase) + "expect: [{match: {batch: 2}, tap: attn.*, reason: known}]\n";
   EXPECT_EQ(brief(verdict(keys, diverged("attn.out"))), "xfail logic attn.out");
   EXPECT_EQ(brief(verdict(keys, diverged("mlp"))), "diverged logic mlp");
   EXPECT_EQ(brief(verdict(keys, agreed())), "xpass");
