@@ -46,12 +46,21 @@ void add_ranks(CLI::App& command, std::optional<int>& ranks, const char* help) {
   command.add_option_function<int>("--ranks", set_ranks, help)->type_name("N");
 }
 
+// An empty value, as from a shell variable that is not set, must not pass for a flag that was left out.
+void add_text(CLI::App& command, const char* name, std::string& value, const char* value_name,
+              const char* help) {
+  const auto refuse_empty = [](const std::string& given) {
+    return std::string(given.empty() ? "it is empty" : "");
+  };
+  command.add_option(name, value, help)->type_name(value_name)->check(CLI::Validator(refuse_empty, ""));
+}
+
 void add_case_options(CLI::App& command, CaseOptions& options) {
   command.add_option("cases", options.paths, "Case files, or folders of them")->type_name("PATH")->required();
   add_repeatable(command, "--only", options.only, "GLOB", "Keep the combinations whose id matches");
   add_repeatable(command, "--tag", options.tags, "TAG", "Keep the cases that have this tag");
   add_repeatable(command, "--set", options.overrides, "KEY=YAML", "Override a key of every case");
-  command.add_option("--shard", options.shard, "Keep part I of N, counted from 0")->type_name("I/N");
+  add_text(command, "--shard", options.shard, "I/N", "Keep part I of N, counted from 0");
   add_ranks(command, options.ranks, "Ranks to use (default: the allocation, or else the widest layout)");
   command.add_flag("--skip-wide", options.skip_wide, "Skip the layouts that need more ranks than there are");
 }
@@ -76,12 +85,11 @@ void add_launch_options(CLI::App& command, std::string& device, std::string& lau
 void add_run(CLI::App& app, RunOptions& options) {
   CLI::App& command = *app.add_subcommand("run", "Run every combination and compare it with its reference");
   add_case_options(command, options.cases);
-  command.add_option("--out", options.out, "The run folder (default: a new one under results/)")
-      ->type_name("DIR");
+  add_text(command, "--out", options.out, "DIR", "The run folder (default: a new one under results/)");
   add_launch_options(command, options.device, options.launcher);
   command.add_flag("--resume", options.resume, "Finish the run that --out holds");
-  command.add_option("--time-limit", options.time_limit, "Stop cleanly after 90s, 45m, 1h30m or 01:30:00")
-      ->type_name("TIME");
+  add_text(command, "--time-limit", options.time_limit, "TIME",
+           "Stop cleanly after 90s, 45m, 1h30m or 01:30:00");
   command.add_flag("--json", options.json, "Print run.json instead of the matrix");
   command.footer(
       "Example:\n  lockstep run cases/qwen-image.yaml --only '*ulysses=2' --out results/ulysses\n\n"

@@ -53,12 +53,7 @@ Sweep sweep_with_progress(const Plan& plan, const RunFolder& folder, Supervision
                             counted(how.ranks, "rank")));
   how.on_progress = [&](size_t done) { progress.update(done); };
   how.on_notice = [&](const std::string& notice) { progress.note(notice); };
-  try {
-    return supervise(plan, folder, how, stop);
-  } catch (const InputError&) {
-    folder.discard();
-    throw;
-  }
+  return supervise(plan, folder, how, stop);
 }
 
 int exit_code_of(const RunRecord& record) {

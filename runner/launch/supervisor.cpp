@@ -52,6 +52,13 @@ class Supervisor {
   Sweep run() {
     try {
       launch_until_done();
+    } catch (const InputError& error) {
+      // Once a rank has been at work, there are results to keep and report.
+      if (history_.ranks.empty()) {
+        folder_.discard();
+        throw;
+      }
+      stopped_ = error.diagnostics().front().message;
     } catch (const std::system_error& error) {
       stopped_ = error.what();
     }

@@ -36,7 +36,7 @@ struct Sweep {
 };
 
 // Runs whatever the folder's journals do not have yet, and relaunches after a crash or a hang.
-// Throws InputError if the ranks refuse the command, as they do for a device that is not there.
+// Discards the folder and throws InputError if the ranks refuse to begin, as for a device that is not there.
 Sweep supervise(const Plan& plan, const RunFolder& folder, const Supervision& how, const StopRequest& stop);
 
 }  // namespace lockstep

@@ -2,16 +2,22 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <chrono>
 #include <climits>
 #include <csignal>
+#include <fstream>
+#include <set>
+#include <sstream>
 #include <system_error>
+#include <vector>
 
 #include "launch/launcher.h"
 #include "launch/process.h"
@@ -41,6 +47,7 @@ Death wait_for(pid_t child, const sigset_t& awaited) {
     const int signal = sigwaitinfo(&awaited, nullptr);
     if (signal <= 0 || signal == SIGCHLD) continue;
     death.was_asked_for = true;
+    remove_openmp_mark(child);
     kill(child, SIGTERM);
     kill(child, SIGCONT);
   }
@@ -58,24 +65,48 @@ Death wait_for(pid_t child, const sigset_t& awaited) {
   return death;
 }
 
-// The child wrote "<rank> <journal>" to the pipe, if it got that far.
-void journal_death(const FileDescriptor& pipe, event::Died died) {
-  std::array<char, 2 * size_t{PATH_MAX}> buffer{};
-  const ssize_t size = read(pipe.get(), buffer.data(), buffer.size());
-  if (size <= 0) return;
-  const std::string message(buffer.data(), static_cast<size_t>(size));
-  died.rank = std::stoi(message);
-  append_event(message.substr(message.find(' ') + 1), died);
+// The child tells these through a pipe, one to a line. They are empty if it did not get that far.
+struct Belongings {
+  std::string rank;
+  std::string journal;
+  std::vector<std::string> segments;
+};
+
+Belongings read_belongings(const FileDescriptor& pipe) {
+  std::string text(size_t{1} << 16U, '\0');
+  text.resize(static_cast<size_t>(std::max<ssize_t>(0, read(pipe.get(), text.data(), text.size()))));
+  std::istringstream lines(text);
+  Belongings belongings;
+  std::getline(lines, belongings.rank);
+  std::getline(lines, belongings.journal);
+  for (std::string line; std::getline(lines, line);) belongings.segments.push_back(line);
+  return belongings;
+}
+
+// Open MPI's shared memory in this process. mpirun removes it, unless it is killed or signalled twice.
+std::set<std::string> mapped_segments() {
+  std::set<std::string> segments;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string word; maps >> word;) {
+    if (word.starts_with("/dev/shm/sm_segment.") || word.starts_with("/dev/shm/vader_segment."))
+      segments.insert(word);
+  }
+  return segments;
 }
 
 [[noreturn]] void tend(pid_t child, const sigset_t& awaited, const FileDescriptor& pipe) {
   prctl(PR_SET_NAME, "lockstep-watch");
   const auto [status, was_asked_for, microseconds] = wait_for(child, awaited);
+  remove_openmp_mark(child);
   const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
   const int exit_code = signal != 0 ? 128 + signal : WEXITSTATUS(status);
-  if (exit_code != 0 && exit_code != kJournalUnwritable && !was_asked_for) {
+  if (exit_code == 0) _exit(0);
+  const Belongings belongings = read_belongings(pipe);
+  for (const std::string& segment : belongings.segments) unlink(segment.c_str());
+  if (!belongings.journal.empty() && exit_code != kJournalUnwritable && !was_asked_for) {
     try {
-      journal_death(pipe, {0, host_name(), signal, exit_code, microseconds});
+      append_event(belongings.journal,
+                   event::Died{std::stoi(belongings.rank), host_name(), signal, exit_code, microseconds});
     } catch (const std::system_error&) {
       _exit(kJournalUnwritable);
     }
@@ -109,11 +140,16 @@ Shepherd::Shepherd() {
 }
 
 void Shepherd::report_to(const std::filesystem::path& journal, int rank) {
-  const std::string message = fmt::format("{} {}", rank, journal.string());
+  const std::string message =
+      fmt::format("{}\n{}\n{}", rank, journal.string(), fmt::join(mapped_segments(), "\n"));
   if (write(pipe_.get(), message.data(), message.size()) < 0) {
     throw std::system_error(errno, std::generic_category(), "cannot reach this rank's parent process");
   }
   pipe_ = {};
+}
+
+void remove_openmp_mark(pid_t process) {
+  unlink(fmt::format("/dev/shm/__KMP_REGISTERED_LIB_{}_{}", process, getuid()).c_str());
 }
 
 std::string host_name() {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <filesystem>
 #include <string>
 
@@ -14,12 +16,16 @@ class Shepherd {
   // Forks, and returns in the child. It must come before MPI and before any thread.
   Shepherd();
 
-  // From now on the child's death is written to `journal`.
+  // From now on the child's death is written to `journal`, and MPI's shared memory is removed after it.
   void report_to(const std::filesystem::path& journal, int rank);
 
  private:
   FileDescriptor pipe_;
 };
+
+// LLVM's and Intel's OpenMP mark a process with a file in /dev/shm, to detect a second copy of themselves,
+// and leave it behind if the process is killed.
+void remove_openmp_mark(pid_t process);
 
 std::string host_name();
 

@@ -111,6 +111,8 @@ class Worker {
     if (team.rank() == 0) append_event(journal_, event::Started{run.id});
     Clock::time_point loaded = Clock::now();
     Outcome outcome = executor_.execute(plan_, run, team, [&] {
+      // OpenMP is up by now, and srun kills a rank together with its shepherd.
+      remove_openmp_mark(getpid());
       loaded = Clock::now();
       watchdog_.arm(run.id, slot.forward_limit);
       if (team.rank() == 0) append_event(journal_, event::Loaded{run.id});
