@@ -1,0 +1,75 @@
+#include "launch/launcher.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "unit/scratch_folder.h"
+
+namespace lockstep {
+namespace {
+
+using testing::AllOf;
+using testing::Contains;
+using testing::ElementsAre;
+using testing::Key;
+using testing::Not;
+using testing::Pair;
+
+Environment batch_shell(const Environment& more = {}) {
+  Environment environment = more;
+  environment.insert(
+      {{"SLURM_JOB_ID", "7"}, {"SLURM_NTASKS", "8"}, {"SLURM_PROCID", "0"}, {"SLURM_JOB_NUM_NODES", "2"}});
+  return environment;
+}
+
+Environment variables(Launcher launcher, const Environment& environment) {
+  return launch_command(launcher, 2, {"rank"}, environment).variables;
+}
+
+TEST(Launcher, TunesOpenMpiForOneHostOnly) {
+  EXPECT_THAT(variables(Launcher::mpirun, {}),
+              AllOf(Contains(Pair("OMPI_MCA_pml", "ob1")), Contains(Key("OMPI_MCA_btl")),
+                    Contains(Pair("OMPI_MCA_mpi_yield_when_idle", "1")), Contains(Key("HOME"))));
+  for (const Environment& cluster : {batch_shell(), Environment{{"PBS_NODEFILE", "nodes"}}}) {
+    EXPECT_THAT(variables(Launcher::mpirun, cluster),
+                AllOf(Not(Contains(Key("OMPI_MCA_pml"))), Not(Contains(Key("OMPI_MCA_btl")))));
+  }
+}
+
+TEST(Launcher, LeavesTheUsersSettingsAlone) {
+  const Environment own{{"OMPI_MCA_pml", "ucx"}, {"OMPI_MCA_mpi_yield_when_idle", "0"}, {"HOME", "/nowhere"}};
+  for (const auto& [name, value] : variables(Launcher::mpirun, own)) {
+    EXPECT_THAT(name, testing::StartsWith("OMPI_ALLOW_RUN_AS_ROOT"));
+  }
+  const ScratchFolder home;
+  home.write(".openmpi/mca-params.conf", "pml = ucx\n");
+  EXPECT_THAT(variables(Launcher::mpirun, {{"HOME", home.path()}}), Not(Contains(Key("OMPI_MCA_pml"))));
+  EXPECT_THAT(
+      launch_command(Launcher::mpirun, 2, {"rank"}, {{"OMPI_MCA_hwloc_base_binding_policy", "core"}}).words,
+      Not(Contains("--bind-to")));
+}
+
+TEST(Launcher, UsesTheAllocationInABatchShell) {
+  EXPECT_EQ(default_launcher({}), Launcher::mpirun);
+  EXPECT_EQ(default_launcher(batch_shell()), Launcher::srun);
+  EXPECT_EQ(allocated_ranks(batch_shell()), 8);
+  EXPECT_THAT(
+      launch_command(Launcher::srun, 8, {"rank"}, batch_shell()).words,
+      ElementsAre("srun", "--ntasks=8", "--kill-on-bad-exit=1", "--export=ALL", "--mpi=pmix", "rank"));
+  EXPECT_THAT(launch_command(Launcher::srun, 9, {"rank"}, batch_shell({{"SLURM_MPI_TYPE", "pmi2"}})).words,
+              AllOf(Contains("--overcommit"), Not(Contains("--mpi=pmix"))));
+}
+
+TEST(Launcher, TellsAStepFromAShell) {
+  EXPECT_EQ(default_launcher(batch_shell({{"SLURM_STEP_NUM_TASKS", "1"}})), Launcher::srun);
+  Environment step = batch_shell({{"SLURM_STEP_NUM_TASKS", "4"}, {"SLURM_PROCID", "3"}});
+  EXPECT_THAT(outer_launch(step), testing::Optional(testing::FieldsAre(3, 4, false)));
+  step["PMIX_RANK"] = "3";
+  EXPECT_THAT(outer_launch(step), testing::Optional(testing::FieldsAre(3, 4, true)));
+  // mpirun starts its daemons as a step of their own.
+  step.insert({{"OMPI_COMM_WORLD_RANK", "9"}, {"OMPI_COMM_WORLD_SIZE", "16"}});
+  EXPECT_THAT(outer_launch(step), testing::Optional(testing::FieldsAre(9, 16, true)));
+}
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,92 @@
+#include "report/run_summary.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "unit/case_text.h"
+
+namespace lockstep {
+namespace {
+
+CombinationRecord combination(const Cell& cell, Verdict verdict) {
+  const std::string id = combination_id("c", cell);
+  return {.id = id, .case_name = "c", .cell = cell, .verdict = std::move(verdict), .rerun = "again " + id};
+}
+
+RunRecord example() {
+  const Verdict pass{Status::pass, "", true, 5};
+  Verdict diverged{Status::diverged, "attn diverges: far", true, 5};
+  diverged.first_divergence = {"attn", 1, {0, 1}, 80.0, 0.25, "far"};
+  diverged.kind = "logic";
+  diverged.from_twin = true;
+  Verdict partly = pass;
+  partly.unaligned = {"a", "b", "c", "d"};
+
+  RunRecord record{.seconds = 2};
+  record.combinations = {combination({}, pass),
+                         combination({.layout = {.tp = 2}}, diverged),
+                         combination({.batch = 2}, {Status::crashed, "rank 0 died"}),
+                         combination({.seed = 1}, partly),
+                         combination({.seed = 1, .layout = {.tp = 2}}, diverged),
+                         combination({.seed = 1, .batch = 2}, pass)};
+  return record;
+}
+
+TEST(RunSummary, FoldsSeedsGroupsRepeatsAndHidesNothing) {
+  EXPECT_EQ(run_summary(example(), "my run", "lockstep", {}), R"(
+c  seeds 0, 1
+  batch  1 rank       tp=2
+  1      pass         diverged
+  2      crashed 1/2  -
+
+pass c/seed=1,dtype=float32,batch=1
+  taps    unaligned: a, b, c and 1 more
+
+diverged c/seed=0,dtype=float32,batch=1,tp=2 and 1 more like it
+  first   attn, sample 1, ranks 0, 1
+  off by  far; relative error 0.25
+  kind    logic, found in the float32 twin
+  rerun   again c/seed=0,dtype=float32,batch=1,tp=2
+  trace   lockstep trace 'my run' c/seed=0,dtype=float32,batch=1,tp=2 --twin
+
+crashed c/seed=0,dtype=float32,batch=2
+  why     rank 0 died
+  rerun   again c/seed=0,dtype=float32,batch=2
+
+3 pass, 2 diverged, 1 crashed in 2.0 s; results in my run
+)");
+}
+
+TEST(RunRecord, ReadsBackWhatItWrote) {
+  RunRecord record = example();
+  record.stopped = "the time was up";
+  CombinationRecord& full = record.combinations[1];
+  full.cell = {"big", -3, DType::bfloat16, 2, true, "fused_qkv", {.ring = 2, .tp = 2, .tp_sequence = true}};
+  full.seconds = 0.5;
+  full.noise_ratio = 80;
+  full.activations = "a.h5";
+  full.reference = "r.h5";
+  full.oracle = "o.h5";
+  full.twin = {"twin", "t.h5"};
+
+  const ScratchFolder folder;
+  write_run_record(folder.path(), record);
+  const RunRecord read = read_run_record(folder.path());
+  EXPECT_EQ(to_json(read), to_json(record));
+  EXPECT_EQ(read.combinations[1].cell, full.cell);
+}
+
+TEST(RunRecord, RefusesWhatItCannotRead) {
+  const ScratchFolder folder;
+  const auto complaint = [&] { return mistakes_of([&] { read_run_record(folder.path()); }).at(0); };
+  EXPECT_EQ(complaint(), "0:0: cannot read it: No such file or directory");
+  folder.write("run.json", R"({"schema": 1, "environ)");
+  EXPECT_EQ(complaint(), "0:0: it is damaged, or was not written by lockstep");
+  folder.write("run.json", R"({"schema": 1})");
+  EXPECT_THAT(complaint(), testing::StartsWith("0:0: it is damaged: "));
+  folder.write("run.json", R"({"schema": 2})");
+  EXPECT_EQ(complaint(), "0:0: it has schema 2, and this lockstep reads up to schema 1");
+}
+
+}  // namespace
+}  // namespace lockstep
