@@ -60,6 +60,8 @@ def draw_sizes(rng, heads):
     text = rng.randint(1, 11)
     image = (rng.randint(1, 2), rng.randint(1, 3), rng.randint(1, 5))
     lengths = [rng.randint(0, text) for _ in range(rng.randint(2, 3))]
+    # A text output with no real token in any sample would rightly be an error.
+    lengths[0] = max(lengths[0], 1)
     return Sizes(heads, image, text, lengths, holes=rng.random() < 0.5)
 
 
