@@ -1,7 +1,7 @@
 # lockstep_host needs neither LibTorch nor MPI, so the `lockstep` command starts at once.
 file(GLOB host_sources CONFIGURE_DEPENDS
      cases/*.cpp cli/*.cpp compare/*.cpp core/*.cpp launch/*.cpp plan/*.cpp report/*.cpp store/*.cpp
-     subjects/*.cpp models/*.cpp models/*/family.cpp)
+     subjects/*.cpp models/*.cpp models/*/family.cpp models/*/starter.cpp)
 file(GLOB engine_sources CONFIGURE_DEPENDS
      execute/*.cpp layers/*.cpp faults/*.cpp rank/*.cpp
      models/arguments.cpp models/forwards.cpp models/*/model*.cpp)

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "cli/doctor.h"
+#include "cli/init.h"
 #include "cli/plan.h"
 #include "cli/run.h"
 #include "cli/trace.h"
@@ -30,6 +31,7 @@ struct Options {
   PlanOptions plan;
   TraceOptions trace;
   DoctorOptions doctor;
+  std::string init;
 };
 
 // Each use takes one value, so that a case file may follow it.
@@ -129,12 +131,21 @@ void add_doctor(CLI::App& app, DoctorOptions& options) {
   command.footer("Example:\n  lockstep doctor --ranks 8 --device cuda\n\nExits 3 if a check fails.");
 }
 
+void add_init(CLI::App& app, std::string& subject) {
+  CLI::App& command = *app.add_subcommand("init", "Print a case to start from");
+  command.add_option("model", subject, "A built-in family's name, or a diffusers checkpoint folder")
+      ->type_name("FAMILY|CHECKPOINT")
+      ->required();
+  command.footer("Example:\n  lockstep init qwen_image > my-case.yaml");
+}
+
 void add_commands(CLI::App& app, Options& options) {
   app.set_version_flag("--version", std::string("lockstep ") + kVersion);
   app.require_subcommand(0, 1);
   add_run(app, options.run);
   add_plan(app, options.plan);
   add_trace(app, options.trace);
+  add_init(app, options.init);
   add_doctor(app, options.doctor);
   app.footer("Example:\n  lockstep run cases/qwen-image.yaml\n\nEach command has its own --help.");
 }
@@ -143,6 +154,7 @@ int dispatch(const CLI::App& app, const Options& options) {
   if (app.got_subcommand("run")) return run(options.run);
   if (app.got_subcommand("plan")) return plan(options.plan);
   if (app.got_subcommand("trace")) return trace(options.trace);
+  if (app.got_subcommand("init")) return init(options.init);
   if (app.got_subcommand("doctor")) return doctor(options.doctor);
   fmt::print(stderr, "{}", app.help());
   return kBadInput;

@@ -7,6 +7,7 @@
 #include "models/blueprint.h"
 #include "models/config_reader.h"
 #include "models/input_reader.h"
+#include "models/starter.h"
 
 namespace lockstep {
 
@@ -17,6 +18,8 @@ struct Family {
   std::string class_name;
   // Reads the config and the inputs, calls finish() on both, and lists the weights.
   std::function<Blueprint(ConfigReader&, InputReader&)> describe;
+  // For `lockstep init`. It may be left out.
+  Starter starter;
 };
 
 // The built-in families and any that were registered.

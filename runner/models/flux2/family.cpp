@@ -142,6 +142,6 @@ Settings read_settings(ConfigReader& config) {
   return settings;
 }
 
-Family family() { return {"flux2", "Flux2Transformer2DModel", describe}; }
+Family family() { return {"flux2", "Flux2Transformer2DModel", describe, starter()}; }
 
 }  // namespace lockstep::flux2

@@ -31,6 +31,7 @@ struct Settings {
 
 Settings read_settings(ConfigReader& config);
 
+Starter starter();
 Family family();
 
 }  // namespace lockstep::flux2

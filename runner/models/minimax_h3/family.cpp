@@ -169,6 +169,6 @@ Settings read_settings(ConfigReader& config) {
   return settings;
 }
 
-Family family() { return {"minimax_h3", "MiniMaxH3Transformer3DModel", describe}; }
+Family family() { return {"minimax_h3", "MiniMaxH3Transformer3DModel", describe, starter()}; }
 
 }  // namespace lockstep::minimax_h3

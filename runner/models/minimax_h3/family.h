@@ -35,6 +35,7 @@ struct Settings {
 
 Settings read_settings(ConfigReader& config);
 
+Starter starter();
 Family family();
 
 }  // namespace lockstep::minimax_h3

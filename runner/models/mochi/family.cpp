@@ -170,8 +170,8 @@ BlockSettings read_block_settings(ConfigReader& config) {
   return settings;
 }
 
-Family family() { return {"mochi", "MochiTransformer3DModel", describe}; }
+Family family() { return {"mochi", "MochiTransformer3DModel", describe, starter()}; }
 
-Family block_family() { return {"mochi_block", "MochiTransformerBlock", describe_block}; }
+Family block_family() { return {"mochi_block", "MochiTransformerBlock", describe_block, block_starter()}; }
 
 }  // namespace lockstep::mochi

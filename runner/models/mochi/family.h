@@ -37,6 +37,8 @@ struct Settings {
 Settings read_settings(ConfigReader& config);
 BlockSettings read_block_settings(ConfigReader& config);
 
+Starter starter();
+Starter block_starter();
 Family family();
 Family block_family();
 

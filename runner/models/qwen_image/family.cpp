@@ -142,6 +142,6 @@ std::vector<Grid> read_grids(const Json& entry) {
   return entry.get<std::vector<Grid>>();
 }
 
-Family family() { return {"qwen_image", "QwenImageTransformer2DModel", describe}; }
+Family family() { return {"qwen_image", "QwenImageTransformer2DModel", describe, starter()}; }
 
 }  // namespace lockstep::qwen_image

@@ -35,6 +35,7 @@ using Grid = std::array<int64_t, 3>;
 // One sample's entry of `img_shapes`: a grid, or a list of them. Empty if it is neither.
 std::vector<Grid> read_grids(const Json& entry);
 
+Starter starter();
 Family family();
 
 }  // namespace lockstep::qwen_image
