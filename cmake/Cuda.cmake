@@ -53,7 +53,9 @@ if(TARGET Cuda::runtime AND LOCKSTEP_NCCL)
     # Non-blocking communicators came with 2.14.
     file(STRINGS "${NCCL_INCLUDE_DIR}/nccl.h" non_blocking REGEX ncclCommInitRankConfig)
     if(non_blocking)
-      import_gpu_library(Cuda::nccl "${NCCL_INCLUDE_DIR}" "${NCCL_LIBRARY}")
+      # Its folder may hold another toolkit's headers too, so the compiler is shown this one alone.
+      configure_file("${NCCL_INCLUDE_DIR}/nccl.h" nccl-include/nccl.h COPYONLY)
+      import_gpu_library(Cuda::nccl "${CMAKE_CURRENT_BINARY_DIR}/nccl-include" "${NCCL_LIBRARY}")
     endif()
   endif()
 endif()

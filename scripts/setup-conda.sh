@@ -33,6 +33,8 @@ set_up_build() {
   if [[ $torch == cuda ]]; then
     # CUDA builds exist for fewer versions of PyTorch and Python, so the solver gets some room.
     packages=$(sed -E 's/^pytorch=.*/pytorch>=2.10,<2.14\npytorch=*=cuda*/; s/^python=.*/python>=3.12/' <<<"$packages")
+    # The CUDA runtime's headers. NCCL comes with PyTorch.
+    packages+=$'\n'cuda-cudart-dev$'\n'cuda-crt-dev_linux-$(uname -m | sed s/x86_64/64/)
   fi
   make_folder conda "$packages" create_environment conda "$packages"
   echo "$torch" >"$deps/stamps/torch"

@@ -25,16 +25,35 @@ compile_by_folder(unit-tests)
 add_test(NAME unit COMMAND unit-tests)
 set_tests_properties(unit PROPERTIES TIMEOUT 600)
 
-if(parallel_sources)
-  add_executable(parallel-tests ${parallel_sources})
-  target_link_libraries(parallel-tests PRIVATE lockstep_engine lockstep_testing)
-  target_compile_options(parallel-tests PRIVATE -O0)
-  target_precompile_headers(parallel-tests PRIVATE
-                            ${LOCKSTEP_COMMON_HEADERS} <ATen/ATen.h> <gmock/gmock.h> <gtest/gtest.h>)
-  add_test(NAME parallel COMMAND ${LOCKSTEP_MPIEXEC} -n 4 $<TARGET_FILE:parallel-tests>)
+add_library(parallel_objects OBJECT ${parallel_sources})
+target_link_libraries(parallel_objects PUBLIC lockstep_engine lockstep_testing)
+target_compile_options(parallel_objects PUBLIC -O0)
+target_precompile_headers(parallel_objects PRIVATE
+                          ${LOCKSTEP_COMMON_HEADERS} <ATen/ATen.h> <gmock/gmock.h> <gtest/gtest.h>)
+
+# Builds the parallel tests and any further sources as `name`-tests, and runs those that `filter` matches.
+function(add_parallel_test name filter)
+  add_executable(${name}-tests ${ARGN})
+  target_link_libraries(${name}-tests PRIVATE parallel_objects)
+  add_test(NAME ${name} COMMAND ${LOCKSTEP_MPIEXEC} -n 4 $<TARGET_FILE:${name}-tests> --gtest_filter=${filter})
   # Four ranks on any machine, also as root in a container. Open MPI 4 and 5 spell oversubscription differently.
   set(open_mpi_settings
       OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_mpi_yield_when_idle=1
       OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
-  set_tests_properties(parallel PROPERTIES ENVIRONMENT "${open_mpi_settings}" TIMEOUT 600)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${open_mpi_settings}" TIMEOUT 600)
+endfunction()
+
+add_parallel_test(parallel *)
+
+# What a build without the toolkit compiles. These sources take the place of the library's own.
+add_parallel_test(no-toolkit Devices.* ../runner/comm/no_cuda.cpp ../runner/comm/no_nccl.cpp)
+
+if(TARGET Cuda::nccl)
+  file(GLOB stand_in_sources CONFIGURE_DEPENDS stand_in/*.cpp)
+  add_parallel_test(stand-in StandIn.*:*/staged:*/nccl ${stand_in_sources})
+  target_link_libraries(stand-in-tests PRIVATE Cuda::nccl Cuda::runtime)
+  target_precompile_headers(stand-in-tests REUSE_FROM parallel_objects)
+  # A CUDA LibTorch in the same process must go on calling the real libraries.
+  target_link_options(stand-in-tests PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/stand_in/hidden.map)
+  set_tests_properties(stand-in PROPERTIES FAIL_REGULAR_EXPRESSION SKIPPED)
 endif()

@@ -12,7 +12,7 @@ add_library(lockstep_gpu INTERFACE)
 
 function(use_library target)
   target_sources(lockstep_comm PRIVATE ${ARGN})
-  # NCCL's folder goes first: the toolkit's may hold another version's nccl.h.
+  # NCCL's header goes first: the toolkit's folder may hold another version of it.
   target_include_directories(lockstep_comm SYSTEM BEFORE PRIVATE
                              $<TARGET_PROPERTY:${target},INTERFACE_INCLUDE_DIRECTORIES>)
   target_link_libraries(lockstep_gpu INTERFACE $<LINK_ONLY:${target}>)

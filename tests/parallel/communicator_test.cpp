@@ -1,80 +1,153 @@
+// The conformance suite: every back end against what one process computes from all ranks' contributions.
+
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
 
+#include "comm/devices.h"
+#include "comm/mpi_comm.h"
 #include "layers/tensors.h"
 #include "parallel/ranks.h"
 
 namespace lockstep {
 namespace {
 
-// Each collective against what one process computes from every rank's contribution.
-class Collective : public testing::TestWithParam<DType> {
+struct Backend {
+  std::unique_ptr<Communicator> ranks;
+  std::string why_not;
+};
+
+// The staged back end has all ranks on one GPU, and NCCL has one for each.
+Backend connect_gpus(const std::string& name) {
+  VisibleGpus visible = find_gpus();
+  if (name == "staged" && !visible.gpus.empty()) visible.gpus.resize(1);
+  const Devices devices(world(), "auto", visible);
+  const Json environment = devices.environment();
+  if (devices.gpu() == nullptr) return {nullptr, environment["why_cpu"]};
+  if (environment["backend"] != name) return {nullptr, "this takes NCCL and a GPU for each of the 4 ranks"};
+  MPI_Comm copy = MPI_COMM_NULL;
+  MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+  return {devices.connect(std::make_unique<MpiComm>(copy))};
+}
+
+class Collective : public testing::TestWithParam<std::string> {
  protected:
-  // Small whole numbers, which every type holds and adds exactly.
-  static at::Tensor contribution(int rank, int64_t count) {
-    return ((at::arange(count) * (rank + 2) + rank) % 23).to(scalar_type_of(GetParam()));
+  void SetUp() override {
+    if (on_gpu_) gpus_ = connect_gpus(GetParam());
+    if (!gpus_.why_not.empty()) GTEST_SKIP() << gpus_.why_not;
   }
-  static at::Tensor room(int64_t count) { return at::full({count}, 99, scalar_type_of(GetParam())); }
-  static at::Tensor sum(int64_t count) {
+  // No rank may drop its communicator while another still uses it.
+  void TearDown() override { team_of(kRanks); }
+
+  Communicator& ranks() const { return on_gpu_ ? *gpus_.ranks : communicator_of(team_of(kRanks)); }
+
+  void for_each_kind_of_part(const std::function<void()>& check) {
+    for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64,
+                              DType::complex64, DType::int8, DType::int32, DType::int64}) {
+      // Equal; uneven, with an empty part and one too large to be sent eagerly; all empty.
+      for (const Counts& counts : {Counts{5, 5, 5, 5}, Counts{3, 0, 70000, 1}, Counts{0, 0, 0, 0}}) {
+        SCOPED_TRACE(std::string(name_of(dtype)) + " in parts of " + testing::PrintToString(counts));
+        type_ = scalar_type_of(dtype);
+        counts_ = counts;
+        total_ = std::reduce(counts.begin(), counts.end());
+        check();
+        memory_.clear();
+      }
+    }
+  }
+
+  // Small whole numbers, which every type holds and adds exactly.
+  at::Tensor contribution(int rank, int64_t count) const {
+    return ((at::arange(count) * (rank + 2) + rank) % 23).to(type_);
+  }
+  at::Tensor sum(int64_t count) const {
     at::Tensor total = contribution(0, count);
     for (int rank = 1; rank < kRanks; ++rank) total += contribution(rank, count);
     return total;
   }
 
-  Communicator& ranks_ = communicator_of(team_of(kRanks));
-  const int rank_ = ranks_.rank();
-  // Uneven, with an empty part and one too large to be sent eagerly.
-  const Counts counts_{3, 0, 70000, 1};
-  const int64_t total_ = std::reduce(counts_.begin(), counts_.end());
+  // A copy where the back end wants it.
+  Buffer place(const at::Tensor& values) {
+    Buffer buffer = buffer_of(values);
+    if (!on_gpu_) {
+      memory_.emplace_back(buffer.data, [values](void* /*data*/) {});
+      return buffer;
+    }
+    buffer.data = memory_.emplace_back(allocate_on_gpu(values.nbytes())).get();
+    copy_to_gpu({static_cast<const std::byte*>(values.data_ptr()), values.nbytes()}, buffer.data);
+    return buffer;
+  }
+  Buffer room(int64_t count) { return place(at::full({count}, 99, type_)); }
+  at::Tensor read(const Buffer& buffer) const {
+    if (!on_gpu_) return at::from_blob(buffer.data, {buffer.count}, type_);
+    at::Tensor values = at::empty({buffer.count}, type_);
+    copy_to_host(buffer.data, {static_cast<std::byte*>(values.data_ptr()), values.nbytes()});
+    return values;
+  }
+
+  const bool on_gpu_ = GetParam() != "mpi";
+  const int rank_ = world().rank();
+  Backend gpus_;
+  at::ScalarType type_ = at::kFloat;
+  Counts counts_;
+  int64_t total_ = 0;
+  std::vector<std::shared_ptr<void>> memory_;
 };
 
+TEST_P(Collective, KnowsItsPlace) {
+  EXPECT_EQ(ranks().rank(), rank_);
+  EXPECT_EQ(ranks().size(), kRanks);
+}
+
 TEST_P(Collective, AllReduceSums) {
-  for (const int64_t count : counts_) {
-    const at::Tensor values = contribution(rank_, count);
-    ranks_.all_reduce(buffer_of(values));
-    EXPECT_TRUE(values.equal(sum(count)));
-  }
+  for_each_kind_of_part([&] {
+    const Buffer values = place(contribution(rank_, total_));
+    ranks().all_reduce(values);
+    EXPECT_TRUE(read(values).equal(sum(total_)));
+  });
 }
 
 TEST_P(Collective, ReduceScatterLeavesEachItsPartOfTheSum) {
-  const at::Tensor all = contribution(rank_, total_);
-  const at::Tensor mine = room(counts_[rank_]);
-  ranks_.reduce_scatter(buffer_of(all), counts_, buffer_of(mine));
-  EXPECT_TRUE(mine.equal(sum(total_).split_with_sizes(counts_)[rank_]));
+  for_each_kind_of_part([&] {
+    const Buffer mine = room(counts_[rank_]);
+    ranks().reduce_scatter(place(contribution(rank_, total_)), counts_, mine);
+    EXPECT_TRUE(read(mine).equal(sum(total_).split_with_sizes(counts_)[rank_]));
+  });
 }
 
 TEST_P(Collective, AllGatherJoinsInRankOrder) {
-  const at::Tensor mine = contribution(rank_, counts_[rank_]);
-  const at::Tensor all = room(total_);
-  ranks_.all_gather(buffer_of(mine), buffer_of(all), counts_);
-  for (int rank = 0; rank < kRanks; ++rank) {
-    EXPECT_TRUE(all.split_with_sizes(counts_)[rank].equal(contribution(rank, counts_[rank])));
-  }
+  for_each_kind_of_part([&] {
+    const Buffer all = room(total_);
+    ranks().all_gather(place(contribution(rank_, counts_[rank_])), all, counts_);
+    for (int rank = 0; rank < kRanks; ++rank) {
+      EXPECT_TRUE(read(all).split_with_sizes(counts_)[rank].equal(contribution(rank, counts_[rank])));
+    }
+  });
 }
 
 TEST_P(Collective, AllToAllTransposes) {
-  const at::Tensor outgoing = contribution(rank_, total_);
-  const Counts received(kRanks, counts_[rank_]);
-  const at::Tensor incoming = room(kRanks * counts_[rank_]);
-  ranks_.all_to_all(buffer_of(outgoing), counts_, buffer_of(incoming), received);
-  for (int rank = 0; rank < kRanks; ++rank) {
-    const at::Tensor sent = contribution(rank, total_).split_with_sizes(counts_)[rank_];
-    EXPECT_TRUE(incoming.split_with_sizes(received)[rank].equal(sent));
-  }
+  for_each_kind_of_part([&] {
+    const Counts received(kRanks, counts_[rank_]);
+    const Buffer incoming = room(kRanks * counts_[rank_]);
+    ranks().all_to_all(place(contribution(rank_, total_)), counts_, incoming, received);
+    for (int rank = 0; rank < kRanks; ++rank) {
+      const at::Tensor sent = contribution(rank, total_).split_with_sizes(counts_)[rank_];
+      EXPECT_TRUE(read(incoming).split_with_sizes(received)[rank].equal(sent));
+    }
+  });
 }
 
 TEST_P(Collective, RotatePassesToTheNextRank) {
-  const int previous = (rank_ + kRanks - 1) % kRanks;
-  const at::Tensor outgoing = contribution(rank_, counts_[rank_]);
-  const at::Tensor incoming = room(counts_[previous]);
-  ranks_.rotate(buffer_of(outgoing), buffer_of(incoming))->wait();
-  EXPECT_TRUE(incoming.equal(contribution(previous, counts_[previous])));
+  for_each_kind_of_part([&] {
+    const int previous = (rank_ + kRanks - 1) % kRanks;
+    const Buffer incoming = room(counts_[previous]);
+    const auto transfer = ranks().rotate(place(contribution(rank_, counts_[rank_])), incoming);
+    transfer->wait();
+    EXPECT_TRUE(read(incoming).equal(contribution(previous, counts_[previous])));
+  });
 }
 
-INSTANTIATE_TEST_SUITE_P(Mpi, Collective,
-                         testing::Values(DType::float16, DType::bfloat16, DType::float32, DType::float64,
-                                         DType::int64),
-                         [](const auto& test) { return std::string(name_of(test.param)); });
+INSTANTIATE_TEST_SUITE_P(Backends, Collective, testing::Values("mpi", "staged", "nccl"),
+                         [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace lockstep

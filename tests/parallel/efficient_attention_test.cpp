@@ -1,0 +1,55 @@
+#include <ATen/ATen.h>
+#include <gtest/gtest.h>
+#include <torch/library.h>
+
+#include "layers/attention_kernels.h"
+
+namespace lockstep {
+namespace {
+
+void require_aligned(const at::Tensor& tensor) {
+  TORCH_CHECK(tensor.stride(3) == 1 && tensor.storage_offset() % 8 == 0, "a row is not dense and aligned");
+  for (int64_t axis = 0; axis < 3; ++axis) {
+    TORCH_CHECK(tensor.size(axis) == 1 || tensor.stride(axis) % 8 == 0, "a stride is not aligned");
+  }
+}
+
+// The CUDA kernel's demands and the shapes of its results, around plain arithmetic.
+std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> stand_in_kernel(
+    const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
+    const std::optional<at::Tensor>& bias, bool wants_log_sum_exp, double /*dropout*/, bool /*is_causal*/,
+    std::optional<double> /*scale*/) {
+  for (const at::Tensor& tensor : {queries, keys, values}) require_aligned(tensor);
+  at::Tensor scores = at::matmul(queries, keys.mT()) / std::sqrt(queries.size(3));
+  if (bias) {
+    require_aligned(*bias);
+    TORCH_CHECK(bias->sizes() == scores.sizes() && bias->dtype() == queries.dtype(), "the bias does not fit");
+    scores += *bias;
+  }
+  const int64_t padding = wants_log_sum_exp ? 31 - ((queries.size(2) + 31) % 32) : -queries.size(2);
+  return {at::matmul(scores.softmax(-1), values),
+          at::constant_pad_nd(scores.logsumexp(-1), {0, padding}, INFINITY), at::Tensor(), at::Tensor()};
+}
+
+TEST(EfficientAttention, MeetsTheKernelsDemandsAndAgreesWithTheCpuKernel) {
+  torch::Library library(torch::Library::IMPL, "aten", c10::DispatchKey::CPU, __FILE__, __LINE__);
+  library.impl("_scaled_dot_product_efficient_attention", &stand_in_kernel);
+
+  at::manual_seed(0);
+  for (const int64_t keys : {1, 11, 16}) {
+    // Slices of wider tensors, as a fused projection gives.
+    const auto heads = [](int64_t tokens) { return at::randn({2, tokens, 3, 9}).narrow(3, 1, 8); };
+    const at::Tensor mask = at::arange(keys) % at::tensor({1, 3}).unsqueeze(1) == 0;
+    for (const at::Tensor& key_mask : {at::Tensor(), mask}) {
+      const AttentionProblem problem{heads(5), heads(keys), heads(keys), key_mask, true};
+      const Attended expected = fused_attention(problem);
+      const Attended found = efficient_attention(problem);
+      EXPECT_TRUE(found.output.allclose(expected.output, 1e-5, 1e-5));
+      EXPECT_EQ(found.log_sum_exp.sizes(), expected.log_sum_exp.sizes());
+      EXPECT_TRUE(found.log_sum_exp.allclose(expected.log_sum_exp, 1e-5, 1e-5));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lockstep
