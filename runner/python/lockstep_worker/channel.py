@@ -1,0 +1,63 @@
+"""Messages on a socket pair: a length, JSON, and at most one file descriptor. Needs no torch."""
+
+import json
+import os
+import socket
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+Json = dict[str, Any]
+
+_LENGTH = struct.Struct("=Q")
+
+
+class Closed(BaseException):
+    """The rank has hung up. Not an Exception, so that a model's own handlers let it through."""
+
+
+@dataclass(frozen=True)
+class Message:
+    body: Json
+    descriptor: int | None
+
+
+class Channel:
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.setblocking(True)
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def send(self, body: Json, descriptor: int | None = None) -> None:
+        text = json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        frame = _LENGTH.pack(len(text)) + text
+        try:
+            sent = 0 if descriptor is None else socket.send_fds(self._socket, [frame], [descriptor])
+            if sent < len(frame):
+                self._socket.sendall(frame[sent:])
+        except ConnectionError as error:
+            raise Closed from error
+
+    def receive(self) -> Message:
+        try:
+            start, descriptors, _, _ = socket.recv_fds(self._socket, _LENGTH.size, 1)
+            (length,) = _LENGTH.unpack(start + self._read(_LENGTH.size - len(start)))
+            return Message(json.loads(self._read(length)), descriptors[0] if descriptors else None)
+        except ConnectionError as error:
+            raise Closed from error
+
+    def ask(self, body: Json, descriptor: int | None = None) -> Message:
+        self.send(body, descriptor)
+        return self.receive()
+
+    def _read(self, size: int) -> bytes:
+        data = bytearray()
+        while len(data) < size:
+            part = self._socket.recv(size - len(data))
+            if not part:
+                raise Closed
+            data += part
+        return bytes(data)

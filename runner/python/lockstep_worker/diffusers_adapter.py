@@ -1,0 +1,201 @@
+"""`parallelize: diffusers`: the library's own Ulysses, ring and tensor parallelism, on any device."""
+
+import dataclasses
+import importlib
+import inspect
+import sys
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+
+from .channel import Json
+from .failure import Refusal
+from .plans import modules_matching
+from .spreads import REPLICATED, Parallelized, SpreadRule, Spreads, always, shard
+
+_CONTEXT_AXES = ("ring", "ulysses")
+_QUERIES_AT_A_TIME = 1024
+
+
+def is_diffusers_model(model: object) -> bool:
+    utilities = sys.modules.get("diffusers.models.modeling_utils")
+    return utilities is not None and isinstance(model, utilities.ModelMixin)
+
+
+def default_inputs(model: Any) -> Json:
+    """The context-parallel hooks refuse a result that is not a tuple, and a planned argument left out."""
+    if not is_diffusers_model(model):
+        return {}
+    parameters = inspect.signature(type(model).forward).parameters
+    planned = (getattr(model, "_cp_plan", None) or {}).get("", {})
+    optional = [name for name, each in parameters.items() if each.default is None and name in planned]
+    defaults: Json = dict.fromkeys(optional)
+    return defaults | {"return_dict": False} if "return_dict" in parameters else defaults
+
+
+def parallelize(model: Any, mesh: DeviceMesh, layout: Json) -> Parallelized:
+    if not is_diffusers_model(model):
+        raise Refusal(f"'parallelize: diffusers' needs a diffusers model, not a {type(model).__name__}")
+    if "sp" in layout or "tp_sequence" in layout:
+        raise Refusal("diffusers has 'ulysses', 'ring' and 'tp', but neither 'sp' nor 'tp_sequence'")
+    if "tp" in layout and any(axis in layout for axis in _CONTEXT_AXES):
+        raise Refusal("diffusers cannot combine 'tp' with 'ulysses' or 'ring'")
+    options = dict(layout.get("options", {}))
+    if "attention_backend" in options:
+        model.set_attention_backend(options.pop("attention_backend"))
+
+    result = Parallelized(model)
+    if "tp" in layout:
+        _enable(result, _tensor_config(result, mesh, options), mesh.device_type)
+        _read_tensor_plan(result)
+    elif any(axis in layout for axis in _CONTEXT_AXES):
+        _enable(result, _context_config(result, mesh, layout, options), mesh.device_type)
+        _read_context_plan(result)
+    elif options:
+        raise Refusal(f"the options {sorted(options)} need 'ulysses', 'ring' or 'tp'")
+    return result
+
+
+def _config_class(name: str, feature: str) -> Any:
+    found = getattr(importlib.import_module("diffusers.models._modeling_parallel"), name, None)
+    if found is None:
+        raise Refusal(f"diffusers {sys.modules['diffusers'].__version__} has no {feature}")
+    return found
+
+
+def _tensor_config(result: Parallelized, mesh: DeviceMesh, options: Json) -> object:
+    config = _config_class("TensorParallelConfig", "tensor parallelism")
+    hooks: Any = importlib.import_module("diffusers.hooks.tensor_parallel")
+    supported = getattr(hooks, "_SUPPORTED_TP_DEVICES", (mesh.device_type,))
+    if mesh.device_type not in supported:
+        hooks._SUPPORTED_TP_DEVICES = (*supported, mesh.device_type)
+        result.stand_ins.append(f"{hooks.__name__}._SUPPORTED_TP_DEVICES: '{mesh.device_type}' added")
+    return config(tp_degree=mesh["tp"].size(), mesh=mesh["tp"], **options)
+
+
+def _context_config(result: Parallelized, mesh: DeviceMesh, layout: Json, options: Json) -> object:
+    config = _config_class("ContextParallelConfig", "context parallelism")
+    ring, ulysses = (layout.get(axis, 1) for axis in _CONTEXT_AXES)
+    if "dp" in layout:
+        if "mesh" not in {field.name for field in dataclasses.fields(config)}:
+            raise Refusal("this release of diffusers cannot combine 'dp' with 'ulysses' or 'ring'")
+        shape = (layout["dp"], ring, ulysses)
+        options["mesh"] = init_device_mesh(mesh.device_type, shape, mesh_dim_names=("dp", *_CONTEXT_AXES))
+    if dist.get_backend() == "gloo" and any(name.endswith("_anything") and options[name] for name in options):
+        _supply_uneven_gather(result.stand_ins)
+    if ring > 1:
+        _supply_log_sum_exp(result.stand_ins)
+    return config(ring_degree=ring, ulysses_degree=ulysses, **options)
+
+
+def _enable(result: Parallelized, config: object, device_type: str) -> None:
+    # diffusers takes its device from how torch was built, not from where the model is.
+    if torch._C._get_accelerator().type != device_type:
+        result.stand_ins.append(
+            f"torch._C._get_accelerator: gives '{device_type}' while parallelism is enabled"
+        )
+    with mock.patch.object(torch._C, "_get_accelerator", return_value=torch.device(device_type)):
+        result.model.enable_parallelism(config=config)
+
+
+def _supply_uneven_gather(stand_ins: list[str]) -> None:
+    """NCCL gathers tensors of different shapes, and Gloo does not."""
+    even = dist.all_gather
+    note = "torch.distributed.all_gather: a broadcast from each rank, where their shapes differ"
+
+    def gather(parts: list[torch.Tensor], tensor: torch.Tensor, group: Any = None, **options: Any) -> Any:
+        if options or all(part.shape == tensor.shape for part in parts):
+            return even(parts, tensor, group, **options)
+        if note not in stand_ins:
+            stand_ins.append(note)
+        parts[dist.get_rank(group)].copy_(tensor)
+        for part, rank in zip(parts, dist.get_process_group_ranks(group or dist.group.WORLD), strict=True):
+            dist.broadcast(part, rank, group)
+        return None
+
+    mock.patch.object(dist, "all_gather", gather).start()
+
+
+def _supply_log_sum_exp(stand_ins: list[str]) -> None:
+    """A ring merges its steps by their log-sum-exp, which the native back end does not give."""
+    dispatch: Any = importlib.import_module("diffusers.models.attention_dispatch")
+    native = dispatch._native_attention_forward_op
+    signature = inspect.signature(native)
+    note = f"{dispatch.__name__}.{native.__name__}: also returns the log-sum-exp"
+    # From 0.37 on, some rings expect torch 2.9's trailing axis; all of them accept it.
+    release = tuple(int(part) for part in sys.modules["diffusers"].__version__.split(".")[:2])
+    trailing_axis = release >= (0, 37) and torch.__version__ >= "2.9"
+
+    def attend(*args: Any, **kwargs: Any) -> Any:
+        call = signature.bind(*args, **kwargs)
+        call.apply_defaults()
+        given = call.arguments
+        if not given["return_lse"]:
+            return native(*args, **kwargs)
+        if note not in stand_ins:
+            stand_ins.append(note)
+        given["return_lse"] = False
+        out = native(*call.args, **call.kwargs)
+        total = _log_sum_exp(given["query"], given["key"], given["attn_mask"], given["scale"]).unsqueeze(-1)
+        # A step whose keys are all masked must get no weight, and must not bring in a NaN.
+        out = out.masked_fill(total.isneginf(), 0)
+        total = total.clamp_min(torch.finfo(torch.float32).min / 4)
+        return out, total if trailing_axis else total.squeeze(-1)
+
+    dispatch._native_attention_forward_op = attend
+
+
+def _log_sum_exp(
+    query: torch.Tensor, key: torch.Tensor, mask: torch.Tensor | None, scale: float | None
+) -> torch.Tensor:
+    """From [batch, tokens, heads, width] to [batch, tokens, heads]."""
+    wide = torch.promote_types(query.dtype, torch.float32)
+    query, key = (each.to(wide).transpose(1, 2) for each in (query, key))
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    totals = []
+    for first in range(0, query.shape[2], _QUERIES_AT_A_TIME):
+        rows = slice(first, first + _QUERIES_AT_A_TIME)
+        scores = query[:, :, rows] @ key.transpose(2, 3) * scale
+        if mask is not None:
+            own = mask.expand(*query.shape[:3], key.shape[2])[:, :, rows]
+            scores = scores.masked_fill(~own, -torch.inf) if own.dtype == torch.bool else scores + own
+        totals.append(scores.logsumexp(-1))
+    return torch.cat(totals, dim=2).transpose(1, 2)
+
+
+def _read_tensor_plan(result: Parallelized) -> None:
+    for glob, style in result.model._tp_plan.items():
+        kind = style if isinstance(style, str) else type(style).__name__
+        for _, module in modules_matching(result.model, glob):
+            if kind in ("rowwise", "PackedRowwiseParallel"):
+                result.rules[module] = always(["tp"], REPLICATED)
+            elif kind == "colwise":
+                result.rules[module] = always(["tp"], shard(-1))
+            elif kind == "PackedColwiseParallel":
+                blocks = style.blocks or getattr(module, "_tp_packed_col_blocks", None)
+                if blocks:
+                    result.rules[module] = always(["tp"], shard(-1, blocks))
+
+
+def _read_context_plan(result: Parallelized) -> None:
+    for glob, entry in result.model._cp_plan.items():
+        for _, module in modules_matching(result.model, glob):
+            result.rules[module] = _context_rule(entry)
+
+
+def _context_rule(entry: Any) -> SpreadRule:
+    """An entry maps inputs, or positions in the result, to splits; or else it lists gathers."""
+
+    def rule(index: int, tensor: torch.Tensor) -> Spreads:
+        if isinstance(entry, dict):
+            split = entry.get(index)
+            if getattr(split, "split_output", False) and split and split.expected_dims in (None, tensor.ndim):
+                return dict.fromkeys(_CONTEXT_AXES, shard(split.split_dim))
+            return {}
+        gathers = entry if isinstance(entry, list | tuple) else [entry]
+        return dict.fromkeys(_CONTEXT_AXES, REPLICATED) if index < len(gathers) and gathers[index] else {}
+
+    return rule

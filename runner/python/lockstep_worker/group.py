@@ -1,0 +1,54 @@
+"""The torch.distributed group of one run's workers."""
+
+import os
+import socket
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+
+from .channel import Json
+
+# lockstep has its own deadlines, and they should be the ones that are reported.
+_PATIENCE = timedelta(days=1)
+
+
+class Group:
+    def __init__(self) -> None:
+        self._listener: socket.socket | None = None
+
+    def listen(self, one_host: bool) -> int:
+        """On the first rank. Returns the port at which the others will find it."""
+        self._listener = socket.create_server(("127.0.0.1" if one_host else "", 0))
+        port: int = self._listener.getsockname()[1]
+        return port
+
+    def join(self, request: Json, device: torch.device) -> DeviceMesh:
+        rank, size, host, port = (request[key] for key in ("rank", "size", "host", "port"))
+        os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_RANK=str(device.index or 0))
+        if request["one_host"]:
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+        store: dist.Store
+        if size == 1:
+            store = dist.HashStore()
+        elif self._listener is None:
+            store = dist.TCPStore(host, port, size, timeout=_PATIENCE, use_libuv=False)
+        else:
+            listener = self._listener.detach()
+            store = dist.TCPStore(
+                host, port, size, True, _PATIENCE, master_listen_fd=listener, use_libuv=False
+            )
+        dist.init_process_group(
+            request["backend"], store=store, rank=rank, world_size=size, timeout=_PATIENCE
+        )
+        names, degrees = zip(*request["mesh"], strict=True)
+        return init_device_mesh(device.type, degrees, mesh_dim_names=names)
+
+
+def collectives_so_far() -> int:
+    """Each group numbers its collectives, so they can be counted without getting in their way."""
+    groups: Any = dist.distributed_c10d._world.pg_map
+    return sum(group._get_sequence_number_for_group() for group in groups if group.size() > 1)

@@ -1,0 +1,84 @@
+"""The keyword arguments of a forward, from the rank or from the case's own function."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from .channel import Json
+from .failure import Refusal
+from .weights import Precision
+
+
+def unpack_inputs(described: list[Json], fetch: Callable[[int], torch.Tensor]) -> dict[str, Any]:
+    def value_of(entry: Json) -> Any:
+        if "tensor" in entry:
+            return fetch(entry["tensor"])
+        return [value_of(item) for item in entry["list"]] if "list" in entry else entry["plain"]
+
+    inputs: dict[str, Any] = {}
+    for entry in described:
+        *outer, leaf = entry["name"].split(".")
+        holder = inputs
+        for name in outer:
+            holder = holder.setdefault(name, {})
+        holder[leaf] = value_of(entry)
+    return inputs
+
+
+def named_tensors(value: object, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    """Named as a case's `inputs` would name them."""
+    if isinstance(value, torch.Tensor):
+        yield name, value
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from named_tensors(item, f"{name}.{key}" if name else str(key))
+    elif isinstance(value, tuple | list):
+        for index, item in enumerate(value):
+            yield from named_tensors(item, f"{name}[{index}]")
+
+
+class InputFunction:
+    def __init__(
+        self, function: Callable[..., Any], seed: int, precision: Precision, device: torch.device
+    ) -> None:
+        self._function = function
+        self._seed = seed
+        self._precision = precision
+        self._device = device
+
+    def make(self, samples: list[int]) -> dict[str, Any]:
+        inputs = self._call(samples)
+        if len(samples) > 1:
+            self._check_batch(samples, dict(named_tensors(inputs)))
+        widened: dict[str, Any] = tree_map_only(torch.Tensor, self._precision.widen, inputs)
+        return widened
+
+    def _call(self, samples: list[int]) -> dict[str, Any]:
+        with torch.random.fork_rng([self._device] if self._device.type == "cuda" else []):
+            torch.manual_seed(self._seed)
+            inputs = self._function(list(samples), self._seed, self._precision.rounded, self._device)
+        if not isinstance(inputs, Mapping):
+            raise Refusal(
+                f"the inputs function returned a {type(inputs).__name__}, not a mapping of arguments"
+            )
+        return dict(inputs)
+
+    def _check_batch(self, samples: list[int], batch: dict[str, torch.Tensor]) -> None:
+        """A sample whose inputs depend on its batch would look like a fault in the model."""
+        for row, sample in enumerate(samples):
+            alone = dict(named_tensors(self._call([sample])))
+            if {k: v.shape for k, v in alone.items()} == {k: v.shape for k, v in batch.items()}:
+                raise Refusal(
+                    f"the inputs function gives the same shapes for {len(samples)} samples as for one"
+                )
+            for name, own in alone.items():
+                whole = batch.get(name)
+                if whole is None or own.shape[:1] != (1,) or whole.shape != (len(samples), *own.shape[1:]):
+                    continue
+                if not torch.allclose(whole[row], own[0], rtol=0, atol=0, equal_nan=True):
+                    raise Refusal(
+                        f"the inputs function gives sample {sample} another '{name}' in a batch than alone; "
+                        "its values must depend only on the seed and the sample"
+                    )

@@ -1,0 +1,38 @@
+"""Lets a model that names a dtype here and there run in wider arithmetic."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
+
+from .tensors import tensors_in
+from .weights import Precision
+
+# These do not promote mixed operands. Most refuse them; attention on the CPU silently misreads its mask.
+_UNPROMOTING = {
+    *("scaled_dot_product_attention", "linear", "bilinear", "einsum", "matmul", "__matmul__"),
+    *("mm", "bmm", "addmm", "baddbmm", "layer_norm", "group_norm", "batch_norm", "rms_norm", "grid_sample"),
+    *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)),
+}
+
+
+class WidenMixedOperands(TorchFunctionMode):
+    def __init__(self, precision: Precision) -> None:
+        super().__init__()
+        self._precision = precision
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        operands = (args, kwargs or {})
+        if getattr(func, "__name__", "") in _UNPROMOTING:
+            dtypes = {tensor.dtype for tensor in tensors_in(operands) if tensor.is_floating_point()}
+            if len(dtypes) > 1:
+                operands = tree_map_only(torch.Tensor, self._precision.widen, operands)
+        return func(*operands[0], **operands[1])

@@ -1,0 +1,202 @@
+"""One run in a process of its own: answers the rank's requests, in the order that they are defined here."""
+
+import contextlib
+import inspect
+import os
+import platform
+import random
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+
+from . import diffusers_adapter
+from .channel import Channel, Closed, Json
+from .failure import Refusal, report
+from .group import Group, collectives_so_far
+from .inputs import InputFunction, named_tensors, unpack_inputs
+from .operators import hash_operators
+from .oracle import WidenMixedOperands
+from .spreads import Parallelized
+from .taps import Taps
+from .targets import resolve
+from .tensors import TensorSender, dtype_named, received_tensor
+from .weights import Precision, Weight, list_weights, settle_weights
+
+
+class Session:
+    _device: torch.device
+    _precision: Precision
+    _mesh: DeviceMesh
+    _model: torch.nn.Module
+    _weights: list[Weight]
+    _parallelized: Parallelized
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._group = Group()
+        self._functions: dict[str, Callable[..., Any]] = {}
+        self._patches: list[Callable[..., Any]] = []
+        self._input_function: InputFunction | None = None
+        self._taps: Taps | None = None
+        self._package = ""
+
+    def answer(self, request: Json) -> Json:
+        try:
+            with torch.no_grad():
+                return {"kind": "done", **getattr(self, f"_on_{request['kind']}")(request)}
+        except Closed:
+            raise
+        except BaseException as error:
+            return report(error)
+
+    def _on_listen(self, request: Json) -> Json:
+        return {"port": self._group.listen(request["one_host"])}
+
+    def _on_build(self, request: Json) -> Json:
+        self._device = torch.device(request["device"])
+        wide = request["wide"] and dtype_named(request["wide"])
+        self._precision = Precision(dtype_named(request["dtype"]), wide)
+        _apply_numerics(request["numerics"], self._device)
+        self._functions = {key: resolve(target) for key, target in request["functions"].items()}
+        self._patches = [resolve(target) for target in request["patches"]]
+        self._package = request["functions"]["model"].rpartition(":")[0].partition(".")[0]
+        if make_inputs := self._functions.get("inputs"):
+            self._input_function = InputFunction(make_inputs, request["seed"], self._precision, self._device)
+        self._mesh = self._group.join(request["group"], self._device)
+
+        # Buffers and a model's own weights must be the same on every rank and in every run.
+        _seed(request["seed"])
+        if setup := self._functions.get("setup"):
+            setup(self._mesh)
+        build = self._functions["model"]
+        self._model = build(**{**_accepted_by(build, request["stored_config"]), **request["config"]})
+        if not isinstance(self._model, torch.nn.Module):
+            target = request["functions"]["model"]
+            raise Refusal(f"{target} gave a {type(self._model).__name__}, not a torch.nn.Module")
+        self._weights = list_weights(self._model, self._precision.rounded)
+        return {"weights": [weight.describe() for weight in self._weights]}
+
+    def _on_prepare(self, request: Json) -> Json:
+        supplied = set(request["supplied"])
+        settle_weights(
+            self._weights, lambda i: self._fetch(i) if i in supplied else None, self._precision, self._device
+        )
+        self._weights = []
+        self._model.eval()
+        for patch in self._patches:
+            if isinstance(patched := patch(self._model), torch.nn.Module):
+                self._model = patched
+        self._parallelized = self._parallelize(request["adapter"], request["layout"])
+        # A forward that draws random numbers is not repeatable, and the same seed would hide that.
+        _seed(int.from_bytes(os.urandom(4), "little"))
+        return {}
+
+    def _on_inputs(self, request: Json) -> Json:
+        assert self._input_function is not None
+        sender = TensorSender(self._channel)
+        for name, tensor in named_tensors(self._input_function.make(request["samples"])):
+            sender.send({"kind": "input", "name": name}, tensor)
+        return {}
+
+    def _on_forward(self, request: Json) -> Json:
+        if self._input_function is not None:
+            inputs = self._input_function.make(request["samples"])
+        else:
+            inputs = unpack_inputs(request["inputs"], lambda i: self._fetch(i).to(self._device, copy=True))
+        if request["taps"] != "none" and self._taps is None:
+            self._taps = Taps(self._channel, self._mesh, request["taps"] == "all")
+            self._taps.hook(self._tapped_model(), self._parallelized.rules)
+
+        before = collectives_so_far()
+        operators = 0
+        if request["record_operators"]:
+            operators = hash_operators(lambda: self._call(inputs))
+        else:
+            self._call(inputs)
+        return {"collectives": collectives_so_far() - before, "operators": operators, "about": self._about()}
+
+    def _fetch(self, index: int) -> torch.Tensor:
+        return received_tensor(self._channel.ask({"kind": "fetch", "index": index}))
+
+    def _parallelize(self, adapter: str, layout: Json) -> Parallelized:
+        model = self._model
+        if not layout:
+            return Parallelized(model)
+        if function := self._functions.get("parallelize"):
+            returned = function(model, self._mesh, layout.get("options", {}))
+            return Parallelized(model if returned is None else returned)
+        if adapter == "dtensor":
+            from . import dtensor_adapter  # Slow to import.
+
+            return dtensor_adapter.parallelize(model, self._mesh, layout)
+        if adapter == "diffusers" or diffusers_adapter.is_diffusers_model(model):
+            return diffusers_adapter.parallelize(model, self._mesh, layout)
+        if "options" in layout:
+            raise Refusal("the layout has 'options', but the model has no 'parallelize' to take them")
+        # A model may shard itself, from what `setup` was given. If it does not, it issues no collective.
+        return Parallelized(model)
+
+    def _tapped_model(self) -> torch.nn.Module:
+        """A wrapper around the model must not change its taps' names."""
+        called = self._parallelized.model
+        is_rebuilt = isinstance(called, torch.nn.Module) and self._model not in called.modules()
+        return called if is_rebuilt else self._model
+
+    def _call(self, inputs: Json) -> None:
+        model = self._parallelized.model
+        with (
+            contextlib.nullcontext() if self._precision.wide is None else WidenMixedOperands(self._precision)
+        ):
+            if call := self._functions.get("call"):
+                result = call(model, inputs)
+            else:
+                result = model(**{**diffusers_adapter.default_inputs(self._model), **inputs})
+        if self._taps is not None:
+            self._taps.finish_forward(result)
+
+    def _about(self) -> Json:
+        names = ["torch", "diffusers", "transformers", self._package]
+        versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in names}
+        return {
+            "interpreter": sys.executable,
+            "version": platform.python_version(),
+            "packages": {name: str(version) for name, version in versions.items() if version},
+            "backend": str(torch.distributed.get_backend()),
+            "stand_ins": self._parallelized.stand_ins,
+        }
+
+
+def _apply_numerics(numerics: Json, device: torch.device) -> None:
+    torch.set_num_threads(numerics["threads"])
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = numerics["tf32"]
+    # The public switch also imports the compiler, which takes seconds.
+    torch._C._set_deterministic_algorithms(numerics["deterministic"])
+    torch._C._set_deterministic_fill_uninitialized_memory(False)
+    if numerics["math_attention"]:
+        torch.backends.cuda.enable_flash_sdp(False)
+        torch.backends.cuda.enable_mem_efficient_sdp(False)
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    if device.type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+        torch.cuda.set_device(device)
+
+
+def _seed(seed: int) -> None:
+    random.seed(seed)
+    torch.manual_seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed % 2**32)
+
+
+def _accepted_by(build: Callable[..., Any], stored: Json) -> Json:
+    """A checkpoint's config.json may have settings of other releases, which a class does not take."""
+    if not stored:
+        return {}
+    parameters = inspect.signature(build).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return {key: value for key, value in stored.items() if takes_any or key in parameters}

@@ -1,0 +1,48 @@
+"""Finds what a case names as `package.module:name` or `file.py:name`."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from .failure import Refusal
+
+_files: dict[Path, ModuleType] = {}
+
+
+def resolve(target: str) -> Callable[..., Any]:
+    source, _, name = target.rpartition(":")
+    found: Any = _import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+    for part in name.split("."):
+        try:
+            found = getattr(found, part)
+        except AttributeError as error:
+            version = getattr(sys.modules.get(source), "__version__", "")
+            raise Refusal(f"{source} {version} has no '{name}'") from error
+    if not callable(found):
+        raise Refusal(f"{target} is a {type(found).__name__}, not a class or function")
+    function: Callable[..., Any] = found
+    return function
+
+
+def _import_file(file: Path) -> ModuleType:
+    if file in _files:
+        return _files[file]
+    # As for a script, the file's neighbours can be imported.
+    if str(file.parent) not in sys.path:
+        sys.path.insert(0, str(file.parent))
+    # Under its own name where that is free, so that a neighbour which imports it gets the same module.
+    name = file.stem
+    if getattr(sys.modules.get(name), "__file__", None) == str(file):
+        return sys.modules[name]
+    while name in sys.modules:
+        name += "_"
+    spec = importlib.util.spec_from_file_location(name, file)
+    if spec is None or spec.loader is None:
+        raise Refusal(f"{file} cannot be imported")
+    module = _files[file] = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
