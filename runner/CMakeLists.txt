@@ -3,7 +3,7 @@ file(GLOB host_sources CONFIGURE_DEPENDS
      cases/*.cpp cli/*.cpp compare/*.cpp core/*.cpp launch/*.cpp plan/*.cpp report/*.cpp store/*.cpp
      subjects/*.cpp models/*.cpp models/*/family.cpp models/*/starter.cpp)
 file(GLOB engine_sources CONFIGURE_DEPENDS
-     execute/*.cpp layers/*.cpp faults/*.cpp rank/*.cpp
+     bridge/*.cpp execute/*.cpp layers/*.cpp faults/*.cpp rank/*.cpp
      models/arguments.cpp models/forwards.cpp models/*/model*.cpp)
 list(FILTER host_sources EXCLUDE REGEX "/(main|forwards|arguments)\\.cpp$")
 list(FILTER engine_sources EXCLUDE REGEX "/main\\.cpp$")
@@ -34,3 +34,8 @@ target_link_libraries(lockstep PRIVATE lockstep_host)
 add_executable(lockstep-rank rank/main.cpp)
 target_link_libraries(lockstep-rank PRIVATE lockstep_engine)
 target_precompile_headers(lockstep-rank REUSE_FROM lockstep_engine)
+
+# lockstep-rank finds the Python worker relative to itself, here as in an installation.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/lockstep)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/python ${PROJECT_BINARY_DIR}/share/lockstep/python SYMBOLIC)
+install(DIRECTORY python DESTINATION share/lockstep PATTERN __pycache__ EXCLUDE)

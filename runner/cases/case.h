@@ -9,8 +9,10 @@
 #include "cases/cell.h"
 #include "cases/check.h"
 #include "cases/input_spec.h"
+#include "cases/python_spec.h"
 #include "core/error.h"
 #include "core/json.h"
+#include "core/rename.h"
 
 namespace lockstep {
 
@@ -28,6 +30,12 @@ struct ModelSpec {
   std::optional<Located<std::filesystem::path>> checkpoint;
   // The `model` key.
   Location where;
+  // In place of `family`.
+  std::optional<PythonSpec> python;
+  bool own_weights = false;
+  // For a reference's model: from its names to those that its weights go by, and to the subject's taps.
+  Renames rename;
+  Renames rename_taps;
 };
 
 // A case's config and inputs with one preset's overrides applied.
@@ -38,6 +46,8 @@ struct Preset {
   std::vector<InputSpec> inputs;
   // The `inputs` key.
   Location inputs_where;
+  // A Python target that makes all inputs, in place of `inputs`.
+  std::string input_function;
 };
 
 // A patch with its `use` list expanded.
@@ -51,6 +61,9 @@ struct Patch {
   bool unverifiable = false;
   // Where the matrix, or `reference`, names it.
   Location where;
+  // For a Python model: targets that change it, and variables for its process.
+  std::vector<std::string> python;
+  Variables env;
 };
 
 // Empty lists match anything.
@@ -114,6 +127,9 @@ struct ReferenceSpec {
   Located<Layout> layout;
   // Forces the CPU when the variants run on GPUs.
   bool on_cpu = false;
+  // Another implementation, and the settings that it lays over each preset's.
+  std::optional<ModelSpec> model;
+  Config config;
 };
 
 struct Case {

@@ -1,8 +1,25 @@
 #include "cases/cell.h"
 
 #include <fmt/format.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cctype>
 
 namespace lockstep {
+namespace {
+
+// The text itself if it is short and safe in an id, and otherwise a hash of it.
+std::string as_word(const std::string& text) {
+  constexpr size_t kLongest = 32;
+  const auto is_safe = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.';
+  };
+  if (text.size() <= kLongest && std::ranges::all_of(text, is_safe)) return text;
+  return fmt::format("{:08x}", XXH32(text.data(), text.size(), 0));
+}
+
+}  // namespace
 
 std::string combination_id(const std::string& case_name, const Cell& cell) {
   std::string id =
@@ -20,6 +37,7 @@ Json layout_json(const Layout& layout) {
     if (layout.*axis.degree > 1) json[std::string(axis.name)] = layout.*axis.degree;
   }
   if (layout.tp_sequence) json["tp_sequence"] = true;
+  if (!layout.options.is_null()) json["options"] = layout.options;
   return json;
 }
 
@@ -29,6 +47,11 @@ std::string layout_label(const Layout& layout) {
     if (layout.*axis.degree > 1) label += fmt::format(",{}={}", axis.name, layout.*axis.degree);
   }
   if (layout.tp_sequence) label += ",tp_sequence=true";
+  for (const auto& option : layout.options.items()) {
+    const Json& value = option.value();
+    label += fmt::format(",options.{}={}", as_word(option.key()),
+                         as_word(value.is_string() ? value.get<std::string>() : value.dump()));
+  }
   return label.erase(0, 1);
 }
 

@@ -20,6 +20,7 @@ bool fits(const Selector::LayoutPattern& pattern, const Layout& layout) {
     if (has(pattern.wildcards, axis.name) && layout.*axis.degree == 1) return false;
     if (has(pattern.named, axis.name) && layout.*axis.degree != pattern.layout.*axis.degree) return false;
   }
+  if (has(pattern.named, "options") && layout.options != pattern.layout.options) return false;
   return !has(pattern.named, "tp_sequence") || layout.tp_sequence == pattern.layout.tp_sequence;
 }
 

@@ -72,10 +72,10 @@ Numerics read_numerics(Reader& reader, const Node* node) {
   return numerics;
 }
 
-ReferenceSpec read_reference(Reader& reader, const Node* node, const Scope& patch_scope,
-                             std::map<std::string, Patch>& patches) {
+ReferenceSpec read_reference(Reader& reader, const Node* node, const ModelSpec& subject,
+                             const Scope& patch_scope, std::map<std::string, Patch>& patches) {
   const size_t before = reader.failures();
-  const Fields fields(reader, node, "'reference'", {"patch", "layout", "device"}, {"model", "rename"});
+  const Fields fields(reader, node, "'reference'", {"model", "rename", "patch", "layout", "device"});
   ReferenceSpec reference;
   if (const Node* layout = fields.get("layout")) {
     reference.layout = {read_layout(reader, *layout).value_or(Layout()), layout->at.location()};
@@ -92,6 +92,7 @@ ReferenceSpec read_reference(Reader& reader, const Node* node, const Scope& patc
     }
   }
   reference.on_cpu = reader.choice(fields.get("device"), "device", {{"auto", "cpu"}}) == "cpu";
+  read_reference_model(reader, fields, subject, reference);
   return reference;
 }
 
@@ -135,7 +136,7 @@ Case read_case(Reader& reader, const Node& root, const Node& as_written, const s
 
   read_model_and_presets(reader, top, result);
   std::map<std::string, Patch> patches = read_patches(reader, top, names.patches);
-  result.reference = read_reference(reader, top.get("reference"), names.patches, patches);
+  result.reference = read_reference(reader, top.get("reference"), result.model, names.patches, patches);
   keep_used_patches(top.get("matrix"), patches, result);
 
   result.taps = read_taps(reader, top.get("taps"));

@@ -21,7 +21,8 @@ std::optional<Selector::LayoutPattern> read_degrees(Reader& reader, const Node& 
   Names keys;
   for (const LayoutAxis& axis : kLayoutAxes) keys.emplace_back(axis.name);
   keys.emplace_back("tp_sequence");
-  const Fields fields(reader, &node, "a layout", keys, {"options"});
+  keys.emplace_back("options");
+  const Fields fields(reader, &node, "a layout", keys);
 
   Selector::LayoutPattern pattern;
   for (const LayoutAxis& axis : kLayoutAxes) {
@@ -37,6 +38,10 @@ std::optional<Selector::LayoutPattern> read_degrees(Reader& reader, const Node& 
   if (const auto sequence = reader.boolean(fields.written("tp_sequence"))) {
     pattern.layout.tp_sequence = *sequence;
     pattern.named.emplace_back("tp_sequence");
+  }
+  if (const Node* options = fields.get("options"); !reader.entries(options).empty()) {
+    pattern.layout.options = reader.json(*options);
+    pattern.named.emplace_back("options");
   }
   if (reader.failures() > before) return std::nullopt;
   return pattern;

@@ -12,6 +12,7 @@ struct Layers {
   std::vector<const Node*> config;
   std::vector<const Node*> dims;
   std::vector<const Node*> inputs;
+  std::string input_function;
   // False after a mistake that may have hidden some.
   bool dims_complete = true;
   bool inputs_complete = true;
@@ -31,8 +32,11 @@ void overlay_dims_and_inputs(Reader& reader, const Fields& fields, Layers& layer
   layers.dims_complete &= overlay(reader, fields.get("dims"), layers.dims) && !fields.in_doubt("dims");
   const Node* inputs = fields.get("inputs");
   if (inputs != nullptr && inputs->is_scalar() && inputs->text.find(':') != std::string::npos) {
-    reader.fail(inputs->at, "inputs from a Python function are not supported");
+    layers.input_function = read_target(reader, inputs);
+    layers.inputs.clear();
     layers.inputs_complete = false;
+  } else if (inputs != nullptr && !layers.input_function.empty()) {
+    reader.fail(inputs->key_at, "the case's inputs come from a function, which only another can replace");
   } else {
     layers.inputs_complete &= overlay(reader, inputs, layers.inputs) && !fields.in_doubt("inputs");
   }
@@ -52,29 +56,66 @@ Layers with_preset(Reader& reader, Layers layers, const Node& entry) {
   return layers;
 }
 
+Fields model_fields(Reader& reader, const Node* node, const std::string& section) {
+  Names keys{"family", "config", "weights"};
+  keys.insert(keys.end(), python_keys().begin(), python_keys().end());
+  return {reader, node, section, keys};
+}
+
+// Lays all keys but `config` over `model`.
+void overlay_model(Reader& reader, const Fields& fields, ModelSpec& model) {
+  const Node* family = fields.get("family");
+  if (const Node* python = fields.get("python"); python != nullptr && family != nullptr) {
+    reader.fail(python->key_at, "'python' can't go with 'family'");
+    return;
+  }
+  if (family != nullptr) {
+    model.family = {reader.text(family).value_or(""), family->at.location()};
+    model.python.reset();
+  } else if (fields.get("python") != nullptr) {
+    model.python.emplace();
+  }
+  if (model.python) read_python(reader, fields, *model.python);
+  const bool is_built_in = !model.python && !model.family.value.empty();
+  for (const std::string& key : python_keys()) {
+    if (const Node* node = fields.get(key); node != nullptr && is_built_in)
+      reader.fail(node->key_at, in_quotes(key) + " needs a Python model");
+  }
+
+  const Node* weights = fields.get("weights");
+  if (weights != nullptr) {
+    model.checkpoint.reset();
+    model.own_weights = weights->text == "own";
+  }
+  if (weights != nullptr && weights->text != "random" && !model.own_weights) {
+    if (const auto path = reader.path(weights)) model.checkpoint = {*path, weights->at.location()};
+  }
+  if (model.own_weights && is_built_in)
+    reader.fail(weights == nullptr ? model.where : weights->at.location(),
+                "'weights: own' needs a Python model");
+}
+
 ModelSpec read_model(Reader& reader, const Node* node, Layers& layers) {
-  const Fields fields(reader, node, "'model'", {"family", "config", "weights"},
-                      {"python", "interpreter", "env", "setup", "parallelize", "call", "placements"});
+  const Fields fields = model_fields(reader, node, "'model'");
   ModelSpec model;
   if (node != nullptr) model.where = node->key_at.location();
-  if (const Node* family = fields.require("family"))
-    model.family = {reader.text(family).value_or(""), family->at.location()};
-  if (const Node* weights = fields.get("weights"); weights != nullptr && weights->text != "random") {
-    if (weights->text == "own") {
-      reader.fail(weights->at, "'weights: own' is not supported");
-    } else if (const auto path = reader.path(weights)) {
-      model.checkpoint = {*path, weights->at.location()};
-    }
-  }
+  if (fields.get("python") == nullptr && !fields.in_doubt("python")) fields.require("family");
+  overlay_model(reader, fields, model);
   overlay(reader, fields.get("config"), layers.config);
   return model;
 }
 
-Preset read_preset(Reader& reader, const Layers& layers, const Node* inputs, int64_t largest_batch) {
-  Preset preset;
-  // No built-in family has a setting that is a string of digits, so a quoted number is a number.
-  for (const Node* entry : layers.config)
-    preset.config[entry->key] = {reader.json(*entry, true), entry->key_at.location()};
+Config read_config(Reader& reader, const std::vector<const Node*>& entries, const ModelSpec& model) {
+  Config config;
+  // No built-in family has a setting that is a string of digits, so there a quoted number is a number.
+  for (const Node* entry : entries)
+    config[entry->key] = {reader.json(*entry, !model.python), entry->key_at.location()};
+  return config;
+}
+
+Preset read_preset(Reader& reader, const ModelSpec& model, const Layers& layers, const Node* inputs,
+                   int64_t largest_batch) {
+  Preset preset{.config = read_config(reader, layers.config, model), .input_function = layers.input_function};
   const Dims dims = read_dims(reader, layers.dims, layers.dims_complete);
   preset.dims = dims.sound;
   preset.inputs = read_inputs(reader, layers.inputs, dims, largest_batch);
@@ -92,6 +133,26 @@ Scope preset_names(const Fields& top) {
     if (entry.key != kDefaultPreset) scope.names.push_back(entry.key);
   }
   return scope;
+}
+
+void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec& subject,
+                          ReferenceSpec& reference) {
+  const Node* node = fields.get("model");
+  const Node* rename = fields.get("rename");
+  if (node == nullptr) {
+    if (rename != nullptr && !fields.in_doubt("model")) reader.fail(rename->key_at, "'rename' needs 'model'");
+    return;
+  }
+  const Fields own = model_fields(reader, node, "the reference's model");
+  ModelSpec& model = reference.model.emplace(subject);
+  model.where = node->key_at.location();
+  overlay_model(reader, own, model);
+  std::vector<const Node*> entries;
+  overlay(reader, own.get("config"), entries);
+  reference.config = read_config(reader, entries, model);
+  model.rename_taps = read_renames(reader, rename);
+  // A checkpoint of the reference's own has the reference's names.
+  if (own.get("weights") == nullptr || !model.checkpoint) model.rename = model.rename_taps;
 }
 
 void read_model_and_presets(Reader& reader, const Fields& top, Case& result) {
@@ -112,7 +173,7 @@ void read_model_and_presets(Reader& reader, const Fields& top, Case& result) {
   const int64_t largest_batch = largest_batch_of(result.matrix);
   for (const auto& [name, layers] : all) {
     const size_t before = reader.failures();
-    Preset preset = read_preset(reader, layers, inputs, largest_batch);
+    Preset preset = read_preset(reader, result.model, layers, inputs, largest_batch);
     if (!is_used(name)) continue;
     if (inputs != nullptr && layers.inputs_complete && reader.failures() == before) {
       const std::string whose = name == kDefaultPreset ? "" : " of preset " + in_quotes(name);

@@ -74,6 +74,10 @@ void absorb(Patch& patch, const Patch& used) {
     if (std::ranges::count(patch.dense, glob.value, &Located<std::string>::value) == 0)
       patch.dense.push_back(glob);
   }
+  for (const std::string& target : used.python) {
+    if (std::ranges::count(patch.python, target) == 0) patch.python.push_back(target);
+  }
+  for (const auto& [name, value] : used.env) patch.env[name] = value;
 }
 
 class PatchReader {
@@ -105,8 +109,8 @@ class PatchReader {
   const Patch& patch(const std::string& name) {
     if (const auto found = done_.find(name); found != done_.end()) return found->second;
     const Fields fields(reader_, section_->find(name), "patch " + in_quotes(name),
-                        {"dense", "use", "check", "unverifiable"},
-                        {"autocast", "python", "env", "compile", "precision"});
+                        {"dense", "python", "env", "use", "check", "unverifiable"},
+                        {"autocast", "compile", "precision"});
     Patch made{.check = read_check(reader_, fields.get("check"), check_).check,
                .unverifiable = reader_.boolean(fields.get("unverifiable")).value_or(false)};
     for (const Node& item : reader_.one_or_more(fields.get("dense"))) {
@@ -124,6 +128,9 @@ class PatchReader {
       }
     }
     open_.pop_back();
+    // After those that it uses, so that it can build on them and override their variables.
+    if (const Node* function = fields.get("python")) made.python.push_back(read_target(reader_, function));
+    for (auto& [key, value] : read_variables(reader_, fields.get("env"))) made.env[key] = std::move(value);
     return done_[name] = std::move(made);
   }
 

@@ -67,6 +67,7 @@ class Reader {
   bool check_name(const Location& where, const std::string& what, const std::string& name,
                   std::string_view also_banned);
 
+  const std::filesystem::path& folder() const { return folder_; }
   // What makes the case independent of its folder, the environment and --set.
   Edits& edits() { return edits_; }
 

@@ -21,6 +21,20 @@ Scope preset_names(const Fields& top);
 // Fills in `model` and `presets`. It needs `matrix`.
 void read_model_and_presets(Reader& reader, const Fields& top, Case& result);
 
+// Fills in `model` and `config` from the keys `model` and `rename` of `reference`.
+void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec& subject,
+                          ReferenceSpec& reference);
+
+// read_python.cpp
+// The keys of a model that only Python has.
+const Names& python_keys();
+// Lays those of them that `fields` has over `python`.
+void read_python(Reader& reader, const Fields& fields, PythonSpec& python);
+// With its file made absolute. Empty after a mistake.
+std::string read_target(Reader& reader, const Node* node);
+Variables read_variables(Reader& reader, const Node* node);
+Renames read_renames(Reader& reader, const Node* node);
+
 // read_dims.cpp
 struct Dims {
   // Those that could be read.

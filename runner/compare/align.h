@@ -24,11 +24,15 @@ struct Version {
   std::vector<Holder> holders;
 };
 
+inline constexpr const char* kPartialSum = "partial sum";
+
 struct Assembly {
   // More than one where replicas disagree; every rank's piece is in at least one. None if the pieces
   // can't be put together.
   std::vector<Version> versions;
   std::string problem;
+  // The part of the placement that was inferred, in words.
+  std::string inferred;
 };
 
 // `pieces` are all that the ranks of one forward gave under one name.

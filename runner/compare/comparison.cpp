@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <stdexcept>
 
 #include "compare/measure.h"
@@ -119,19 +120,43 @@ bool Comparison::add(const TapPiece& piece, const Assembly& assembly) {
   for (int64_t sample = piece.samples.begin; sample < piece.samples.end; ++sample) {
     const Key key{place_of(piece.name), sample};
     if (rows_.contains(key)) throw std::logic_error(fmt::format("tap '{}' came twice", piece.name));
-    TapRow row = judge(piece, assembly, key);
+    std::vector<int> ranks = all_holders(assembly);
+    // Telling the ranks apart is slow, and only the first divergence needs it.
+    const bool would_be_first =
+        !is_ignored(piece.name) && (diverged_.empty() || key < diverged_.begin()->first);
+    TapRow row = judge(piece, assembly, sample, would_be_first ? &ranks : nullptr);
     mapped = mapped && row.state != TapState::unaligned;
     if (is_ignored(piece.name)) row.state = TapState::ignored;
+    if (row.state == TapState::diverged) diverged_.emplace(key, std::move(ranks));
     rows_.emplace(key, std::move(row));
   }
   return mapped;
 }
 
-TapRow Comparison::judge(const TapPiece& piece, const Assembly& assembly, Key key) {
-  const int64_t sample = key.second;
-  const bool would_be_first = !is_ignored(piece.name) && (!divergence_ || key < divergence_key_);
+bool Comparison::has_diverged(const TapPiece& piece) const {
+  const size_t place = places_.at(piece.name);
+  return diverged_.lower_bound({place, piece.samples.begin}) !=
+         diverged_.lower_bound({place, piece.samples.end});
+}
+
+Comparison::Fit Comparison::fit(const TapPiece& piece, const Assembly& assembly) const {
+  // Where the reference is no yardstick, being this near still tells the right placement from the wrong.
+  const double near = 8 * epsilon_of(terms_.dtype);
+  Fit fit{true};
+  for (int64_t sample = piece.samples.begin; sample < piece.samples.end; ++sample) {
+    const TapRow row = judge(piece, assembly, sample, nullptr);
+    const double error = if_finite(row.figures.relative_error).value_or(std::numeric_limits<float>::max());
+    fit.agrees &= row.state == TapState::pass || (row.state == TapState::inconclusive && error < near);
+    fit.error += error;
+  }
+  return fit;
+}
+
+TapRow Comparison::judge(const TapPiece& piece, const Assembly& assembly, int64_t sample,
+                         std::vector<int>* at_fault) const {
   const std::optional<Array> reference = reference_.tap(sample, piece.name);
-  TapRow row{piece.name, sample, TapState::unaligned};
+  TapRow row{piece.name, sample, reference ? TapState::unaligned : TapState::missing};
+  row.inferred = assembly.inferred;
   if (reference) row.reference_shape = reference->shape();
   if (assembly.versions.empty()) {
     if (reference) row.figures.reference = summarise(*reference);
@@ -146,7 +171,6 @@ TapRow Comparison::judge(const TapPiece& piece, const Assembly& assembly, Key ke
   if (!reference || !aligned(*reference, view.values())) {
     row.figures.variant = summarise(view.real_part(view.values()));
     if (!reference) {
-      row.state = TapState::missing;
       row.note = "the reference has no such tap";
       return row;
     }
@@ -154,7 +178,6 @@ TapRow Comparison::judge(const TapPiece& piece, const Assembly& assembly, Key ke
     row.note =
         fmt::format("it is {} where the reference is {}", describe(view.values()), describe(*reference));
     if (is_output(piece.name)) row.state = TapState::diverged;
-    if (is_output(piece.name) && would_be_first) record_divergence(row, key, all_holders(assembly));
     return row;
   }
 
@@ -174,20 +197,44 @@ TapRow Comparison::judge(const TapPiece& piece, const Assembly& assembly, Key ke
   if (assembly.versions.size() > 1)
     row.note += row.note.empty() ? "its replicas differ" : ", and its replicas differ";
   if (row.figures.worst_index >= 0) row.figures.worst_index = view.padded_index(row.figures.worst_index);
-  if (row.state == TapState::diverged && would_be_first) {
-    record_divergence(row, key, ranks_at_fault(trial, assembly));
-  }
+  if (row.state == TapState::diverged && at_fault != nullptr) *at_fault = ranks_at_fault(trial, assembly);
   return row;
 }
 
-void Comparison::record_divergence(const TapRow& row, Key key, std::vector<int> ranks) {
-  divergence_key_ = key;
-  divergence_ = {row.tap,
-                 row.sample,
-                 std::move(ranks),
-                 if_finite(row.figures.noise_ratio),
-                 if_finite(row.figures.relative_error),
-                 row.note};
+void Comparison::dismiss_doubtful_divergences() {
+  std::set<std::string_view> called_differently;
+  for (const auto& [key, row] : rows_) {
+    if (terms_.calls_may_differ && row.state == TapState::missing && !is_output(row.tap))
+      called_differently.insert(module_of(order_[key.first]));
+  }
+  // From the last to the first, so that it is known whether a tap of known placement fails later.
+  bool is_confirmed = false;
+  for (auto next = diverged_.end(); next != diverged_.begin();) {
+    TapRow& row = rows_.at((--next)->first);
+    const bool is_other_call = called_differently.contains(module_of(row.tap));
+    is_confirmed = is_confirmed || (row.inferred.empty() && !is_other_call);
+    if (is_confirmed && !is_other_call) continue;
+    row.state = TapState::unaligned;
+    row.note = is_other_call
+                   ? "it differs, but the two sides do not call this module alike"
+                   : "it differs under the inferred placement, but no later tap of known placement does";
+    next = diverged_.erase(next);
+  }
+}
+
+std::optional<Divergence> Comparison::first_divergence() const {
+  if (diverged_.empty()) return std::nullopt;
+  const auto& [key, ranks] = *diverged_.begin();
+  const TapRow& row = rows_.at(key);
+  std::string detail = row.note;
+  // A sum that was never reduced is a sound placement in itself, and shows only in what uses it.
+  const auto before = key.first == 0 ? rows_.end() : rows_.find({key.first - 1, key.second});
+  if (before != rows_.end() && before->second.inferred.find(kPartialSum) != std::string::npos)
+    detail +=
+        fmt::format(", just after {}, which agrees only when summed over the ranks", before->second.tap);
+  return Divergence{
+      row.tap, row.sample, ranks, if_finite(row.figures.noise_ratio), if_finite(row.figures.relative_error),
+      detail};
 }
 
 void Comparison::add_missing_rows() {
@@ -208,8 +255,10 @@ void Comparison::add_missing_rows() {
 void Comparison::count_taps(Outcome& outcome) const {
   std::vector<std::set<TapState>> states(order_.size());
   for (const auto& [key, row] : rows_) {
-    states[key.first].insert(row.state);
     const bool compared = row.state == TapState::pass || row.state == TapState::diverged;
+    if (compared && states[key.first].empty() && !row.inferred.empty())
+      outcome.inferred[row.inferred].push_back(row.tap);
+    states[key.first].insert(row.state);
     if (compared && std::isfinite(row.figures.noise_ratio)) {
       outcome.noise_ratio = std::max(outcome.noise_ratio.value_or(0), row.figures.noise_ratio);
     }
@@ -234,8 +283,9 @@ void Comparison::count_taps(Outcome& outcome) const {
 
 Outcome Comparison::finish() {
   add_missing_rows();
+  dismiss_doubtful_divergences();
   Outcome outcome = Outcome::ended(Outcome::End::finished, "");
-  outcome.divergence = divergence_;
+  outcome.divergence = first_divergence();
   count_taps(outcome);
   if (std::ranges::none_of(order_, is_output)) outcome.untested = "the model returned no tensor";
   for (const auto* globs : {&terms_.tap_globs, &terms_.check.ignore}) {

@@ -10,6 +10,7 @@
 #include "cases/case.h"
 #include "compare/align.h"
 #include "compare/outcome.h"
+#include "compare/padding.h"
 #include "compare/rules.h"
 
 namespace lockstep {
@@ -21,6 +22,11 @@ class StoredTaps {
 
   virtual const std::vector<std::string>& order() const = 0;
   virtual std::optional<Array> tap(int64_t sample, const std::string& name) = 0;
+  // What a reference's PaddingFinder found.
+  virtual const PaddingMap& padding() const {
+    static const PaddingMap none;
+    return none;
+  }
 };
 
 // Judges a variant's taps as they arrive, in any order, and keeps only their figures.
@@ -32,6 +38,14 @@ class Comparison {
     int64_t samples = 1;
     // The case's `taps` globs, to report those that match nothing.
     std::vector<std::string> tap_globs;
+    // Whether the two sides may call a module a different number of times, as Python code may.
+    bool calls_may_differ = false;
+  };
+
+  // How well an assembly matches the reference.
+  struct Fit {
+    bool agrees = false;
+    double error = 0;
   };
 
   // `oracle` may be null where the rule needs none.
@@ -40,6 +54,11 @@ class Comparison {
   // `piece` is any one of the pieces that `assembly` was made from. Returns whether all of its samples
   // could be mapped onto the reference.
   bool add(const TapPiece& piece, const Assembly& assembly);
+  // What add() would find, without a record of it.
+  Fit fit(const TapPiece& piece, const Assembly& assembly) const;
+
+  // Whether add() found a divergence in this piece's samples, which finish() may yet dismiss.
+  bool has_diverged(const TapPiece& piece) const;
 
   // Call once, after the last tap.
   Outcome finish();
@@ -53,8 +72,11 @@ class Comparison {
   using Key = std::pair<size_t, int64_t>;
 
   size_t place_of(const std::string& tap);
-  TapRow judge(const TapPiece& piece, const Assembly& assembly, Key key);
-  void record_divergence(const TapRow& row, Key key, std::vector<int> ranks);
+  // If the row diverges, `at_fault` is narrowed to the ranks that it does so on.
+  TapRow judge(const TapPiece& piece, const Assembly& assembly, int64_t sample,
+               std::vector<int>* at_fault) const;
+  void dismiss_doubtful_divergences();
+  std::optional<Divergence> first_divergence() const;
   bool is_ignored(const std::string& tap) const;
   void add_missing_rows();
   void count_taps(Outcome& outcome) const;
@@ -65,8 +87,8 @@ class Comparison {
   std::vector<std::string> order_;
   std::unordered_map<std::string, size_t> places_;
   std::map<Key, TapRow> rows_;
-  std::optional<Divergence> divergence_;
-  Key divergence_key_;
+  // The rows that diverge, with their ranks.
+  std::map<Key, std::vector<int>> diverged_;
 };
 
 }  // namespace lockstep

@@ -64,6 +64,8 @@ struct TapRow {
   Figures figures;
   // Why it did not pass, where the figures don't say.
   std::string note;
+  // The part of its placement that was inferred, in words; empty if all was known.
+  std::string inferred;
 };
 
 }  // namespace lockstep

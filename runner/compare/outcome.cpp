@@ -41,7 +41,9 @@ Json to_json(const Outcome& outcome) {
           {"divergence", divergence},
           {"noise_ratio", or_null(outcome.noise_ratio)},
           {"untested", outcome.untested},
-          {"unmatched_globs", outcome.unmatched_globs}};
+          {"unmatched_globs", outcome.unmatched_globs},
+          {"inferred", outcome.inferred},
+          {"python", outcome.python}};
 }
 
 Outcome outcome_from_json(const Json& json) {
@@ -57,6 +59,8 @@ Outcome outcome_from_json(const Json& json) {
   outcome.noise_ratio = figure_in(json.at("noise_ratio"));
   json.at("untested").get_to(outcome.untested);
   json.at("unmatched_globs").get_to(outcome.unmatched_globs);
+  outcome.inferred = json.value("inferred", outcome.inferred);
+  outcome.python = json.value("python", Json());
   if (const Json& found = json.at("divergence"); !found.is_null()) {
     outcome.divergence = {found.at("tap").get<std::string>(),        found.at("sample").get<int64_t>(),
                           found.at("ranks").get<std::vector<int>>(), figure_in(found.at("noise_ratio")),

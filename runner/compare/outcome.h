@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -40,8 +41,12 @@ struct Outcome {
   std::optional<double> noise_ratio;
   // Why agreement would prove nothing (no collective ran, the patch changed nothing), or "".
   std::string untested;
-  // Globs of `taps` and `check.ignore` that matched no module in this run.
+  // Globs of `taps`, `placements` and `check.ignore` that matched no module in this run.
   std::vector<std::string> unmatched_globs;
+  // The compared taps whose placement was inferred, by what was inferred.
+  std::map<std::string, std::vector<std::string>> inferred;
+  // For any run of a Python model that finished: its interpreter, packages and stand-ins.
+  Json python;
 
   static Outcome ended(End end, std::string reason);
 };

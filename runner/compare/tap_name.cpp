@@ -14,6 +14,14 @@ bool glob_names_tap(std::string_view glob, std::string_view tap) {
   return glob_matches(glob, tap) || glob_matches(glob, module_of(tap));
 }
 
+std::vector<std::string> tap_globs_of(const Case& test_case) {
+  std::vector<std::string> globs = test_case.taps.globs;
+  if (test_case.model.python) {
+    for (const StatedPlacement& stated : test_case.model.python->placements) globs.push_back(stated.glob);
+  }
+  return globs;
+}
+
 bool is_selected(const TapSelection& selection, std::string_view tap) {
   if (selection.kind == TapSelection::Kind::all || is_output(tap)) return true;
   if (selection.kind == TapSelection::Kind::globs) {

@@ -158,7 +158,8 @@ std::vector<Verdict> judge_all(const Plan& plan, const std::vector<Outcome>& out
     const Run& run = plan.runs[i];
     if (run.role != Role::variant || outcomes.at(i).end != End::finished) continue;
     const Case& test_case = plan.case_of(run);
-    for (const auto* globs : {&test_case.taps.globs, &test_case.patches.at(run.cell.patch).check.ignore}) {
+    const std::vector<std::string> tap_globs = tap_globs_of(test_case);
+    for (const auto* globs : {&tap_globs, &test_case.patches.at(run.cell.patch).check.ignore}) {
       for (const std::string& glob : *globs) {
         if (!has(outcomes[i].unmatched_globs, glob)) matched[run.case_index].insert(glob);
       }

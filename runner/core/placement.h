@@ -36,12 +36,26 @@ struct PaddedAxis {
   bool operator==(const PaddedAxis&) const = default;
 };
 
+// How a tap lies along one axis of the layout.
+struct Spread {
+  enum class Kind : uint8_t { unknown, replicated, partial, shard };
+
+  Kind kind = Kind::unknown;
+  // For a shard: the tap's axis, and the proportions of its segments if it has several.
+  int axis = 0;
+  std::vector<int64_t> segments;
+
+  bool operator==(const Spread&) const = default;
+};
+
 // Where one rank's tensor lies in the whole. Ranks with equal shards hold replicas.
 struct Placement {
   // The axis that holds this forward's samples, sample-major. None if they all share the tensor.
   std::optional<int> sample_axis;
   std::vector<Shard> shards;
   std::vector<PaddedAxis> padded;
+  // A Python model's piece comes with no more than this, for each of kLayoutAxes, and perhaps with nothing.
+  std::vector<Spread> spreads;
 
   bool operator==(const Placement&) const = default;
 };

@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <chrono>
 
+#include "bridge/pulse.h"
+#include "cases/reference_case.h"
 #include "comm/nccl_communicator.h"
-#include "core/whereabouts.h"
-#include "execute/built_in_subject.h"
 #include "execute/device.h"
+#include "execute/models.h"
 #include "execute/numerics.h"
 #include "execute/out_of_memory.h"
+#include "execute/padding_probe.h"
 #include "execute/recorder.h"
 #include "execute/tap_exchange.h"
 #include "faults/faults.h"
@@ -44,7 +46,8 @@ class Batches {
 
   Precision precision() const { return precision_; }
   int64_t count() const { return (samples_ + cell_.batch - 1) / cell_.batch; }
-  Batch alone(int64_t sample) const {
+  Batch alone(Subject& subject, int64_t sample) const {
+    if (!preset_.input_function.empty()) return subject.own_inputs(sample);
     return make_batch(preset_, cell_.seed, precision_, {sample, sample + 1});
   }
 
@@ -65,12 +68,27 @@ class Batches {
   int dp_index_;
 };
 
+// Collective.
+ForwardReport record_batch(Subject& subject, const Batches& batches, int64_t index, Team& team) {
+  Pulse pulse(team);
+  const ForwardReport report = batches.forward(subject, index, {&pulse, true});
+  pulse.finish();
+  return report;
+}
+
+std::vector<ForwardReport> record_operators(Subject& subject, const Batches& batches, Team& team) {
+  std::vector<ForwardReport> reports;
+  reports.reserve(batches.count());
+  for (int64_t i = 0; i < batches.count(); ++i) reports.push_back(record_batch(subject, batches, i, team));
+  return reports;
+}
+
 // Collective. Whether some batch runs other operators without the patch than it did with it.
 bool differs_from(Subject& unpatched, const Batches& batches, const std::vector<ForwardReport>& patched,
                   Team& team) {
   for (int64_t i = 0; i < batches.count(); ++i) {
-    const ForwardReport plain = batches.forward(unpatched, i, {.record_operators = true});
-    if (on_any_rank(team, plain.operators != patched[i].operators)) return true;
+    if (on_any_rank(team, record_batch(unpatched, batches, i, team).operators != patched[i].operators))
+      return true;
   }
   return false;
 }
@@ -80,7 +98,7 @@ bool differs_from(Subject& unpatched, const Batches& batches, const std::vector<
 struct Executor::State {
   std::filesystem::path run_folder;
   Devices devices;
-  BuiltInModels built_in{devices};
+  Models models{devices};
   StoredRuns stored;
 };
 
@@ -97,7 +115,7 @@ Outcome Executor::execute(const Plan& plan, const Run& run, Team& team,
     return attempt(plan, run, team, on_loaded);
   } catch (const std::exception& error) {
     // Also when it was a peer that ran out of memory: the two may share a host or a GPU.
-    state_->built_in.drop_weights();
+    state_->models.drop_weights();
     release_cached_memory(state_->devices);
     const std::optional<std::string> advice = out_of_memory_advice(error, run);
     if (!advice || dynamic_cast<const PeerFailed*>(&error) != nullptr) throw;
@@ -107,22 +125,30 @@ Outcome Executor::execute(const Plan& plan, const Run& run, Team& team,
 
 Outcome Executor::attempt(const Plan& plan, const Run& run, Team& team,
                           const std::function<void()>& on_loaded) {
-  const Case& test_case = plan.case_of(run);
+  std::optional<Case> other_implementation;
+  if (run.role != Role::variant && plan.case_of(run).reference.model)
+    other_implementation = reference_case(plan.case_of(run));
+  const Case& test_case = other_implementation ? *other_implementation : plan.case_of(run);
   const Batches batches(test_case, run, team.rank());
   const at::Device device = device_for(state_->devices, test_case, run.role);
   const auto load = [&](const Cell& cell) {
-    note_module("loading");
-    return state_->built_in.load(test_case, cell, batches.precision(), team, device);
+    return state_->models.load(test_case, cell, batches.precision(), team, device);
   };
 
   apply_numerics(test_case.numerics);
   set_nccl_patience(std::chrono::duration<double>(std::max(test_case.timeout_seconds, kLeastNcclPatience)));
+  PaddingFinder padding;
+  if (run.role == Role::reference) {
+    if (other_implementation)
+      state_->models.check_weights_match(plan.case_of(run), test_case, run.cell, team, device);
+    padding = probe_padding(plan.case_of(run), test_case, run.cell, team, [&] { return load(run.cell); });
+  }
   std::unique_ptr<Subject> subject = load(run.cell);
   std::unique_ptr<Recorder> recorder;
   if (team.rank() == 0) {
-    recorder = make_recorder(plan, run, state_->run_folder, state_->stored);
+    recorder = make_recorder(plan, test_case, run, std::move(padding), state_->run_folder, state_->stored);
     for (int64_t sample = 0; sample < test_case.samples; ++sample)
-      recorder->add_inputs(batches.alone(sample));
+      recorder->add_inputs(batches.alone(*subject, sample));
   }
   // A rank that failed to load is met here, before anyone waits for it in a collective.
   team.share("");
@@ -133,21 +159,27 @@ Outcome Executor::attempt(const Plan& plan, const Run& run, Team& team,
   const bool check_effect = must_show_effect(run, test_case.patches.at(run.cell.patch));
   TapExchange taps(team, ranks_per_forward, test_case.taps,
                    [&](const auto& pieces) { recorder->add_tap(pieces); });
+  taps.rename(test_case.model.rename_taps);
+  // Copying a Python model's taps takes operators too, so its own are recorded in a pass without taps.
+  const bool records_apart = test_case.model.python.has_value();
   std::vector<ForwardReport> reports;
   for (int64_t i = 0; i < batches.count(); ++i) {
-    reports.push_back(batches.forward(*subject, i, {&taps, check_effect}));
+    reports.push_back(batches.forward(*subject, i, {&taps, check_effect && !records_apart}));
     taps.finish_batch();
   }
+  const Json about = subject->about();
   subject.reset();
 
   Outcome outcome = recorder ? recorder->finish() : Outcome::ended(Outcome::End::finished, "");
   outcome.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  outcome.python = about;
   const bool communicated = on_any_rank(
       team, std::ranges::any_of(reports, [](const auto& report) { return report.collectives > 0; }));
   if (ranks_per_forward > 1 && !communicated) {
     outcome.untested = fmt::format("the layout {} issued no collective", layout_label(run.cell.layout));
   }
   if (check_effect && !on_any_rank(team, outcome.divergence.has_value())) {
+    if (records_apart) reports = record_operators(*load(run.cell), batches, team);
     Cell unpatched = run.cell;
     unpatched.patch = kNoPatch;
     if (!differs_from(*load(unpatched), batches, reports, team)) {

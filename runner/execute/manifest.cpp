@@ -15,7 +15,10 @@ void fields(auto& pass, Manifest& value) { pass.all(value.done, value.pieces); }
 void fields(auto& pass, PieceLabel& value) {
   pass.all(value.name, value.samples, value.placement, value.dtype, value.shape, value.digest);
 }
-void fields(auto& pass, Placement& value) { pass.all(value.sample_axis, value.shards, value.padded); }
+void fields(auto& pass, Placement& value) {
+  pass.all(value.sample_axis, value.shards, value.padded, value.spreads);
+}
+void fields(auto& pass, Spread& value) { pass.all(value.kind, value.axis, value.segments); }
 void fields(auto& pass, Shard& value) { pass.all(value.axis, value.extent, value.held); }
 void fields(auto& pass, PaddedAxis& value) { pass.all(value.axis, value.segments); }
 void fields(auto& pass, Segment& value) { pass.all(value.extent, value.trimmed, value.lengths); }

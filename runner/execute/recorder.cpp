@@ -6,6 +6,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "compare/inference.h"
 #include "compare/measure.h"
 #include "compare/tap_name.h"
 #include "store/activation_file.h"
@@ -21,9 +22,13 @@ const char* name_of(Role role) {
 // What both kinds of recorder do with the file.
 class FileRecorder : public Recorder {
  public:
-  FileRecorder(const Run& run, const std::filesystem::path& run_folder)
+  FileRecorder(const Case& own, const Run& run, const std::filesystem::path& run_folder)
       : file_(run_folder / run.file, run.id, name_of(run.role)),
-        ranks_per_forward_(run.cell.layout.ranks() / run.cell.layout.dp) {}
+        ranks_per_forward_(run.cell.layout.ranks() / run.cell.layout.dp) {
+    if (const auto& python = own.model.python)
+      aligner_.emplace(
+          Aligner::Terms{run.cell, own.samples, own.presets.at(run.cell.preset).dims, python->placements});
+  }
 
   void add_inputs(const Batch& sample) override {
     Json plain = Json::object();
@@ -34,9 +39,17 @@ class FileRecorder : public Recorder {
  protected:
   ActivationWriter& file() { return file_; }
 
-  Assembly assemble_all(const std::vector<RankPiece>& pieces) const {
-    if (pieces.size() == ranks_per_forward_) return assemble(pieces);
-    return {{}, fmt::format("only {} of {} ranks called this module", pieces.size(), ranks_per_forward_)};
+  // Null for a built-in family, whose layers declare all placements.
+  Aligner* aligner() { return aligner_ ? &*aligner_ : nullptr; }
+
+  // `place` is how a Python model's pieces are placed.
+  template <typename Place>
+  Aligned align(const std::vector<RankPiece>& pieces, const Place& place) {
+    const TapPiece& piece = pieces.front().piece;
+    if (pieces.size() != ranks_per_forward_)
+      return {piece,
+              {{}, fmt::format("only {} of {} ranks called this module", pieces.size(), ranks_per_forward_)}};
+    return aligner_ ? place(*aligner_) : Aligned{piece, assemble(pieces)};
   }
 
   // Returns each sample's part.
@@ -64,29 +77,39 @@ class FileRecorder : public Recorder {
 
   ActivationWriter file_;
   size_t ranks_per_forward_;
+  std::optional<Aligner> aligner_;
 };
 
 // For a reference or an oracle.
 class YardstickRecorder final : public FileRecorder {
  public:
-  YardstickRecorder(const Run& run, const std::filesystem::path& run_folder)
-      : FileRecorder(run, run_folder), is_reference_(run.role == Role::reference) {}
+  YardstickRecorder(const Case& own, const Run& run, const std::filesystem::path& run_folder,
+                    PaddingFinder padding)
+      : FileRecorder(own, run, run_folder),
+        is_reference_(run.role == Role::reference),
+        padding_(std::move(padding)) {}
 
   void add_tap(const std::vector<RankPiece>& pieces) override {
-    const TapPiece& piece = pieces.front().piece;
-    const Assembly assembly = assemble_all(pieces);
+    const auto [piece, assembly] =
+        align(pieces, [&](const Aligner& python) { return python.as_declared(pieces); });
     if (assembly.versions.size() != 1) {
+      // With no reference of its own to infer from, it can only leave the tap out.
+      if (aligner() != nullptr && !is_output(piece.name)) return;
       throw std::runtime_error(
           fmt::format("its ranks disagree on '{}': {}", piece.name,
                       assembly.problem.empty() ? "the replicas differ" : assembly.problem));
     }
     if (seen_.insert(piece.name).second) order_.push_back(piece.name);
-    for (const SampleView& view : store_samples(piece, assembly.versions[0])) {
-      if (is_reference_ && is_output(piece.name)) watch_output(piece.name, view.real_part(view.values()));
-    }
+    const SampleView view = store_samples(piece, assembly.versions[0]).front();
+    padding_.add_whole(piece.samples.begin, piece.name, view.values());
+    if (!is_reference_ || !is_output(piece.name)) return;
+    unwatched_.push_back({piece.name, piece.samples, piece.placement, assembly.versions[0].whole});
+    // Where its padding lies may come out only with a later sample.
+    if (!padding_.awaits(piece.name)) watch_outputs(piece.name);
   }
 
   Outcome finish() override {
+    while (!unwatched_.empty()) watch_outputs(std::string(unwatched_.front().name));
     if (is_reference_ && outputs_.empty()) throw std::runtime_error("it returned no tensor");
     for (const auto& [name, output] : outputs_) {
       // One number alone is neither constant nor varied.
@@ -95,6 +118,7 @@ class YardstickRecorder final : public FileRecorder {
             fmt::format("'{}' is constant, so agreeing with it would prove nothing", name));
       }
     }
+    if (!padding_.found().empty()) file().add_padding(to_json(padding_.found()));
     file().commit(order_, {});
     return Outcome::ended(Outcome::End::finished, "");
   }
@@ -105,6 +129,17 @@ class YardstickRecorder final : public FileRecorder {
     double first = 0;
     bool varies = false;
   };
+
+  void watch_outputs(const std::string& name) {
+    for (TapPiece& whole : unwatched_) {
+      if (whole.name != name) continue;
+      if (const Aligner* python = aligner())
+        whole.placement.padded = python->padded_axes_of(whole, whole.values.shape(), padding_.found());
+      const SampleView view(whole.values, whole.placement, 1, 0);
+      watch_output(name, view.real_part(view.values()));
+    }
+    std::erase_if(unwatched_, [&](const TapPiece& whole) { return whole.name == name; });
+  }
 
   void watch_output(const std::string& name, const Array& values) {
     const Summary summary = summarise(values);
@@ -120,6 +155,8 @@ class YardstickRecorder final : public FileRecorder {
   }
 
   bool is_reference_;
+  PaddingFinder padding_;
+  std::vector<TapPiece> unwatched_;
   std::vector<std::string> order_;
   std::set<std::string> seen_;
   std::map<std::string, Output> outputs_;
@@ -128,24 +165,26 @@ class YardstickRecorder final : public FileRecorder {
 Comparison::Terms terms_for(const Case& test_case, const Run& run) {
   Check check = test_case.patches.at(run.cell.patch).check;
   if (run.repeats_reference) check.rule = Rule::bitwise;
-  return {check, run.cell.dtype, test_case.samples, test_case.taps.globs};
+  return {check, run.cell.dtype, test_case.samples, tap_globs_of(test_case),
+          test_case.model.python || test_case.reference.model};
 }
 
 class VariantRecorder final : public FileRecorder {
  public:
   VariantRecorder(const Plan& plan, const Run& run, const std::filesystem::path& run_folder,
                   std::shared_ptr<StoredTaps> reference, std::shared_ptr<StoredTaps> oracle)
-      : FileRecorder(run, run_folder),
+      : FileRecorder(plan.case_of(run), run, run_folder),
         reference_(std::move(reference)),
         oracle_(std::move(oracle)),
         comparison_(terms_for(plan.case_of(run), run), *reference_, oracle_.get()) {}
 
   void add_tap(const std::vector<RankPiece>& pieces) override {
-    const TapPiece& piece = pieces.front().piece;
-    const Assembly assembly = assemble_all(pieces);
+    const auto [piece, assembly] =
+        align(pieces, [&](Aligner& python) { return python.infer(pieces, *reference_, comparison_); });
     const bool mapped = comparison_.add(piece, assembly);
     if (mapped) store_samples(piece, assembly.versions[0]);
-    if (mapped && assembly.versions.size() == 1) return;
+    const bool may_be_unaligned = !assembly.inferred.empty() && comparison_.has_diverged(piece);
+    if (mapped && assembly.versions.size() == 1 && !may_be_unaligned) return;
     for (const auto& [rank, own] : pieces)
       file().add_rank_piece(rank, own.samples.begin, own.name, own.values);
   }
@@ -164,9 +203,10 @@ class VariantRecorder final : public FileRecorder {
 
 }  // namespace
 
-std::unique_ptr<Recorder> make_recorder(const Plan& plan, const Run& run,
-                                        const std::filesystem::path& run_folder, StoredRuns& stored) {
-  if (!run.reference) return std::make_unique<YardstickRecorder>(run, run_folder);
+std::unique_ptr<Recorder> make_recorder(const Plan& plan, const Case& own, const Run& run,
+                                        PaddingFinder padding, const std::filesystem::path& run_folder,
+                                        StoredRuns& stored) {
+  if (!run.reference) return std::make_unique<YardstickRecorder>(own, run, run_folder, std::move(padding));
   const auto open = [&](size_t index) { return stored.open(run_folder / plan.runs.at(index).file); };
   return std::make_unique<VariantRecorder>(plan, run, run_folder, open(*run.reference),
                                            run.oracle ? open(*run.oracle) : nullptr);

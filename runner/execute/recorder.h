@@ -24,7 +24,9 @@ class Recorder {
   virtual Outcome finish() = 0;
 };
 
-std::unique_ptr<Recorder> make_recorder(const Plan& plan, const Run& run,
-                                        const std::filesystem::path& run_folder, StoredRuns& stored);
+// `own` is the case as the run sees it, and `padding` has a reference's trimmed taps.
+std::unique_ptr<Recorder> make_recorder(const Plan& plan, const Case& own, const Run& run,
+                                        PaddingFinder padding, const std::filesystem::path& run_folder,
+                                        StoredRuns& stored);
 
 }  // namespace lockstep

@@ -13,9 +13,11 @@ constexpr size_t kBytesKeptPerFile = size_t{8} << 20U;
 
 class StoredFile final : public StoredTaps {
  public:
-  explicit StoredFile(const std::filesystem::path& file) : reader_(file) {}
+  explicit StoredFile(const std::filesystem::path& file)
+      : reader_(file), padding_(padding_from_json(reader_.padding())) {}
 
   const std::vector<std::string>& order() const override { return reader_.tap_order(); }
+  const PaddingMap& padding() const override { return padding_; }
 
   std::optional<Array> tap(int64_t sample, const std::string& name) override {
     if (const auto found = kept_.find({sample, name}); found != kept_.end()) return found->second;
@@ -29,6 +31,7 @@ class StoredFile final : public StoredTaps {
 
  private:
   ActivationReader reader_;
+  PaddingMap padding_;
   std::map<std::pair<int64_t, std::string>, Array> kept_;
   size_t kept_bytes_ = 0;
 };

@@ -1,11 +1,12 @@
 #include "execute/tap_exchange.h"
 
 #include <algorithm>
+#include <chrono>
+#include <numeric>
 #include <utility>
 
 #include "compare/tap_name.h"
 #include "core/whereabouts.h"
-#include "execute/manifest.h"
 
 namespace lockstep {
 namespace {
@@ -63,22 +64,63 @@ TapExchange::TapExchange(Team& team, int ranks_per_forward, TapSelection selecti
       receiver_(std::move(receiver)),
       budget_bytes_(budget_bytes) {}
 
-bool TapExchange::wants(std::string_view tap) const { return is_selected(selection_, tap); }
+bool TapExchange::wants(std::string_view tap) const { return is_selected(selection_, name_of(tap)); }
+
+std::string TapExchange::name_of(std::string_view tap) const {
+  return is_output(tap) ? std::string(tap) : renamed(renames_, tap);
+}
 
 void TapExchange::add(TapPiece piece) {
+  if (!renames_.empty()) piece.name = name_of(piece.name);
   if (team_.size() == 1) {
     receiver_({{0, std::move(piece)}});
     return;
   }
   unsent_bytes_ += whole_bytes(piece);
+  added_since_waiting_ += piece.values.bytes().size();
   unsent_.push_back(std::move(piece));
-  if (unsent_bytes_ > budget_bytes_) exchange(false);
+  if (unsent_bytes_ > budget_bytes_) meet_peers();
+}
+
+void TapExchange::meet_peers() {
+  if (team_.size() == 1) return;
+  exchange(false);
+  wait_for_slower_ranks();
+}
+
+// Only for as long as they advance: they may themselves be waiting for this rank, in the model.
+void TapExchange::wait_for_slower_ranks() {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::seconds kPatience{1};
+  if (added_since_waiting_ <= budget_bytes_) return;
+  added_since_waiting_ = 0;
+  Clock::time_point advanced = Clock::now();
+  while (std::reduce(lead_.begin(), lead_.end()) > budget_bytes_ && Clock::now() - advanced < kPatience) {
+    const size_t before = given_by_slowest_;
+    exchange(false);
+    if (given_by_slowest_ > before) advanced = Clock::now();
+  }
+}
+
+void TapExchange::note_progress(const std::vector<Manifest>& manifests) {
+  const size_t rank = team_.rank();
+  given_.resize(manifests.size());
+  for (size_t peer = 0; peer < manifests.size(); ++peer) given_[peer] += manifests[peer].pieces.size();
+  for (const PieceLabel& label : manifests[rank].pieces)
+    lead_.push_back(element_count(label.shape) * size_of(label.dtype));
+  given_by_slowest_ = given_[rank];
+  for (size_t peer = 0; peer < manifests.size(); ++peer) {
+    if (peer / ranks_per_forward_ == rank / ranks_per_forward_ && !manifests[peer].done)
+      given_by_slowest_ = std::min(given_by_slowest_, given_[peer]);
+  }
+  while (lead_.size() > given_[rank] - given_by_slowest_) lead_.pop_front();
 }
 
 void TapExchange::finish_batch() {
   if (team_.size() == 1) return;
   while (!exchange(true)) {
   }
+  given_.clear();
   waiting_by_name_.clear();
   for (const std::vector<RankPiece>& pieces : std::exchange(waiting_, {})) receiver_(pieces);
 }
@@ -92,6 +134,7 @@ bool TapExchange::exchange(bool done) {
   note_collective("the exchange of taps");
   for (const std::string& message : team_.share(encode(std::move(mine))))
     manifests.push_back(decode_manifest(message));
+  note_progress(manifests);
   const Routes routes(manifests);
 
   std::vector<Array> payloads(manifests.size());

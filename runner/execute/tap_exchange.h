@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <list>
 #include <map>
@@ -9,6 +10,7 @@
 #include "cases/case.h"
 #include "comm/team.h"
 #include "compare/align.h"
+#include "execute/manifest.h"
 #include "subjects/subject.h"
 
 namespace lockstep {
@@ -25,8 +27,12 @@ class TapExchange final : public TapSink {
   TapExchange(Team& team, int ranks_per_forward, TapSelection selection, Receiver receiver,
               size_t budget_bytes = kBudgetBytes);
 
+  // From the subject's names to those that taps are selected and received by.
+  void rename(Renames rules) { renames_ = std::move(rules); }
+
   bool wants(std::string_view tap) const override;
   void add(TapPiece piece) override;
+  void meet_peers() override;
   // Every rank calls this after each batch, even one that had no sample in it.
   void finish_batch();
 
@@ -36,6 +42,9 @@ class TapExchange final : public TapSink {
   // Collective. Returns whether all ranks are done.
   bool exchange(bool done);
   void collect(RankPiece piece);
+  std::string name_of(std::string_view tap) const;
+  void note_progress(const std::vector<Manifest>& manifests);
+  void wait_for_slower_ranks();
 
   Team& team_;
   size_t ranks_per_forward_;
@@ -44,6 +53,13 @@ class TapExchange final : public TapSink {
   size_t budget_bytes_;
   std::vector<TapPiece> unsent_;
   size_t unsent_bytes_ = 0;
+  Renames renames_;
+  // How many pieces each rank has given in this batch, and the least of that in this rank's forward.
+  std::vector<size_t> given_;
+  size_t given_by_slowest_ = 0;
+  // The sizes of this rank's pieces beyond that, which rank 0 has to hold on to.
+  std::deque<size_t> lead_;
+  size_t added_since_waiting_ = 0;
   // On rank 0: taps that lack some rank's piece, oldest first.
   std::list<std::vector<RankPiece>> waiting_;
   std::map<std::pair<int64_t, std::string>, decltype(waiting_)::iterator> waiting_by_name_;

@@ -15,6 +15,10 @@ namespace {
 double load_limit(const Case& test_case, const std::string& preset) {
   constexpr double kLeastSeconds = 60;
   constexpr double kWeightsPerSecond = 5e6;
+  // The size of a Python model is not known, and it may first have to be imported or downloaded.
+  constexpr double kPythonSeconds = 1800;
+  if (test_case.model.python || test_case.reference.model)
+    return std::max(test_case.timeout_seconds, kPythonSeconds);
   double weights = 0;
   for (const auto& [name, weight] : blueprint_of(test_case, test_case.presets.at(preset)).weights) {
     weights += static_cast<double>(element_count(weight.shape));

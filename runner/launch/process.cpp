@@ -59,7 +59,8 @@ void die_with(pid_t parent, int signal) {
 
 Process::Process(const Command& command, const std::filesystem::path& log, int kept_descriptor) {
   const FileDescriptor input = open_file("/dev/null", O_RDONLY);
-  const FileDescriptor output = open_file(log, O_WRONLY | O_CREAT | O_APPEND);
+  const FileDescriptor output =
+      log.empty() ? FileDescriptor() : open_file(log, O_WRONLY | O_CREAT | O_APPEND);
   // The child reports a failed exec through this pipe; one that succeeds closes it.
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) cannot_start(command, errno);
@@ -73,8 +74,10 @@ Process::Process(const Command& command, const std::filesystem::path& log, int k
     setpgid(0, 0);
     die_with(parent, SIGTERM);
     dup2(input.get(), STDIN_FILENO);
-    dup2(output.get(), STDOUT_FILENO);
-    dup2(output.get(), STDERR_FILENO);
+    if (!log.empty()) {
+      dup2(output.get(), STDOUT_FILENO);
+      dup2(output.get(), STDERR_FILENO);
+    }
     if (kept_descriptor >= 0) fcntl(kept_descriptor, F_SETFD, 0);
     const int cause = execute(command);
     [[maybe_unused]] const ssize_t ignored = write(reporting.get(), &cause, sizeof cause);

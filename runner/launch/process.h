@@ -31,8 +31,9 @@ void die_with(pid_t parent, int signal);
 // A child that never outlives this object, nor this process, however that dies.
 class Process {
  public:
-  // Its output is added to `log`, and it inherits `kept_descriptor`. It has a process group of its own, so
-  // that Ctrl-C reaches only us. Throws std::system_error if it cannot be started.
+  // Its output is added to `log`, or to ours if that is empty, and it inherits `kept_descriptor`. It has a
+  // process group of its own, so that Ctrl-C reaches only us. Throws std::system_error if it cannot be
+  // started.
   Process(const Command& command, const std::filesystem::path& log, int kept_descriptor = -1);
   ~Process() { end(); }
   Process(const Process&) = delete;

@@ -8,15 +8,15 @@
 namespace lockstep {
 namespace {
 
-using Spread = Tokens::Spread;
+using TokenSpread = Tokens::Spread;
 
-bool is_spread(const Activation& x, Spread spread) { return x.tokens && x.tokens->spread == spread; }
+bool is_spread(const Activation& x, TokenSpread spread) { return x.tokens && x.tokens->spread == spread; }
 
 bool splits_between_regions(const Mesh& mesh, const Activation& x) {
-  return mesh.layout().tp_sequence && is_spread(x, Spread::sequence);
+  return mesh.layout().tp_sequence && is_spread(x, TokenSpread::sequence);
 }
 
-Activation respread(const Activation& x, Spread spread, at::Tensor values) {
+Activation respread(const Activation& x, TokenSpread spread, at::Tensor values) {
   Activation result = x.with(std::move(values));
   result.tokens = Tokens{x.token_layout().segments, spread};
   return result;
@@ -29,35 +29,36 @@ Holdings kept_by_tp(const Mesh& mesh, const Activation& x) {
 }  // namespace
 
 Activation shard_tokens(const Mesh& mesh, const Activation& x) {
-  TORCH_CHECK(is_spread(x, Spread::whole), "only whole tokens can be sharded");
-  Activation part = respread(x, Spread::sequence, x.values);
+  TORCH_CHECK(is_spread(x, TokenSpread::whole), "only whole tokens can be sharded");
+  Activation part = respread(x, TokenSpread::sequence, x.values);
   part.values = rows_for(mesh, part, x.values, x.token_axis());
   return leave_tp_region(mesh, part);
 }
 
 Activation gather_tokens(Mesh& mesh, const Activation& x) {
-  if (is_spread(x, Spread::whole)) return x;
+  if (is_spread(x, TokenSpread::whole)) return x;
   const Activation part = enter_tp_region(mesh, x);
   const Holdings held = [&](int peer) { return part.token_layout().held_in_sequence(mesh, peer); };
-  return respread(x, Spread::whole, gather_in_order(mesh, Axis::sequence, part.values, x.token_axis(), held));
+  return respread(x, TokenSpread::whole,
+                  gather_in_order(mesh, Axis::sequence, part.values, x.token_axis(), held));
 }
 
 Activation enter_tp_region(Mesh& mesh, const Activation& x) {
-  if (!is_spread(x, Spread::sequence_and_tp)) return x;
-  return respread(x, Spread::sequence,
+  if (!is_spread(x, TokenSpread::sequence_and_tp)) return x;
+  return respread(x, TokenSpread::sequence,
                   gather_in_order(mesh, Axis::tp, x.values, x.token_axis(), kept_by_tp(mesh, x)));
 }
 
 Activation leave_tp_region(const Mesh& mesh, const Activation& x) {
   if (!splits_between_regions(mesh, x)) return x;
   const std::vector<Range> kept = x.token_layout().kept_by_tp(mesh, mesh.index(Axis::tp));
-  return respread(x, Spread::sequence_and_tp, take(x.values, x.token_axis(), kept));
+  return respread(x, TokenSpread::sequence_and_tp, take(x.values, x.token_axis(), kept));
 }
 
 Activation reduce_from_tp_region(Mesh& mesh, const Activation& partial) {
   if (!splits_between_regions(mesh, partial)) return partial.with(all_reduce(mesh, Axis::tp, partial.values));
   return respread(
-      partial, Spread::sequence_and_tp,
+      partial, TokenSpread::sequence_and_tp,
       reduce_scatter(mesh, Axis::tp, partial.values, partial.token_axis(), kept_by_tp(mesh, partial)));
 }
 

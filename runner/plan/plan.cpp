@@ -47,7 +47,7 @@ Cell reference_cell(const Case& test_case, const Cell& cell) {
 // A reference that is held on the CPU may be on another device than its variants.
 bool repeats_reference(const Case& test_case, const Cell& cell) {
   return test_case.patches.at(cell.patch).check.repeatable && !test_case.reference.on_cpu &&
-         cell == reference_cell(test_case, cell);
+         !test_case.reference.model && cell == reference_cell(test_case, cell);
 }
 
 bool is_calibrated(const Case& test_case, const Cell& cell) {

@@ -19,6 +19,7 @@
 #include "rank/shepherd.h"
 #include "rank/watchdog.h"
 #include "store/journal.h"
+#include "subjects/subject.h"
 
 namespace lockstep {
 namespace {
@@ -82,8 +83,10 @@ class Worker {
       if (team.rank() == 0) append_event(journal_, event::Ended{run.id, outcome});
     } catch (const PeerFailed& error) {
       log_line(fmt::format("another rank failed: {}", error.what()));
+    } catch (const SubjectFailed& error) {
+      fail(run, team, error.what(), error.died() ? Outcome::End::crashed : Outcome::End::error, 120s);
     } catch (const std::exception& error) {
-      fail(run, team, error.what());
+      fail(run, team, error.what(), Outcome::End::error, 2s);
     }
     watchdog_.disarm();
   }
@@ -131,13 +134,14 @@ class Worker {
     return outcome;
   }
 
-  void fail(const Run& run, Team& team, const std::string& message) {
+  void fail(const Run& run, Team& team, const std::string& message, Outcome::End end,
+            std::chrono::seconds patience) {
     log_line(message);
     // LibTorch's messages go on with a backtrace.
     const std::string reason = message.substr(0, message.find('\n'));
     if (is_about_a_full_disk(reason)) throw std::runtime_error(reason);
-    append_event(journal_, event::Ended{run.id, Outcome::ended(Outcome::End::error, reason)});
-    if (team.give_up(reason, 2s)) return;
+    append_event(journal_, event::Ended{run.id, Outcome::ended(end, reason)});
+    if (team.give_up(reason, patience)) return;
     log_line("the other ranks are stuck in this run, so this launch must end");
     std::_Exit(EXIT_FAILURE);
   }

@@ -1,5 +1,6 @@
 #include "report/make_record.h"
 
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -72,6 +73,16 @@ Json environment_json(const Plan& plan, const Sweep& sweep, Launcher launcher) {
   json["gpus"] = gpus;
   json["numerics"] = Json::object();
   for (const Case* each : selected_cases(plan)) json["numerics"][each->name] = numerics_json(each->numerics);
+  std::set<std::string> stand_ins;
+  for (size_t i = 0; i < plan.runs.size(); ++i) {
+    const Json& python = sweep.outcomes[i].python;
+    if (python.is_null()) continue;
+    stand_ins.merge(python.at("stand_ins").get<std::set<std::string>>());
+    Json used = python;
+    used.erase("stand_ins");
+    if (std::ranges::count(json["python"], used) == 0) json["python"].push_back(used);
+  }
+  json["stand_ins"] = stand_ins;
   json["tolerances"] = tolerances_json(plan);
   return json;
 }
@@ -99,6 +110,8 @@ RunRecord make_record(const Plan& plan, const Sweep& sweep, Launcher launcher, c
 
     const Outcome& outcome = sweep.outcomes[*combination.run];
     if (outcome.seconds > 0) each.seconds = outcome.seconds;
+    if (!outcome.python.is_null()) each.inferred = outcome.inferred;
+    each.python = outcome.python;
     each.noise_ratio = outcome.noise_ratio;
     each.activations = file_of(combination.run);
     each.reference = file_of(plan.runs[*combination.run].reference);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 #include <numeric>
 #include <vector>
@@ -16,7 +17,8 @@
 namespace lockstep {
 namespace {
 
-// The bytes of each run's taps. A list of globs is reckoned as all taps, which it can't exceed.
+// The bytes of each run's taps. A list of globs is reckoned as all taps, which it can't exceed. Those of a
+// Python model are not known, and count as 0.
 std::vector<int64_t> estimated_bytes(const Plan& plan) {
   std::map<std::pair<size_t, std::string>, int64_t> elements;
   std::vector<int64_t> bytes;
@@ -24,7 +26,7 @@ std::vector<int64_t> estimated_bytes(const Plan& plan) {
   for (const Run& run : plan.runs) {
     const Case& test_case = plan.case_of(run);
     const auto [entry, is_new] = elements.try_emplace({run.case_index, run.cell.preset});
-    if (is_new) {
+    if (is_new && !test_case.model.python) {
       const Blueprint blueprint = blueprint_of(test_case, test_case.presets.at(run.cell.preset));
       const bool blocks_only = test_case.taps.kind == TapSelection::Kind::blocks;
       entry->second =
@@ -34,6 +36,15 @@ std::vector<int64_t> estimated_bytes(const Plan& plan) {
     bytes.push_back(entry->second * static_cast<int64_t>(size_of(dtype)));
   }
   return bytes;
+}
+
+bool is_sized(const Case& test_case) { return !test_case.model.python; }
+
+std::string storage_text(const Plan& plan, int64_t bytes) {
+  const std::string about = "about " + byte_size(static_cast<double>(bytes));
+  if (std::ranges::all_of(selected_cases(plan), [](const Case* each) { return is_sized(*each); }))
+    return about;
+  return (bytes == 0 ? "" : about + " and ") + "the taps of Python models, whose size is not known yet";
 }
 
 int64_t sum(const std::vector<int64_t>& values) {
@@ -50,17 +61,19 @@ std::string plan_text(const Plan& plan, const Style& style) {
   for (const Combination& each : plan.combinations) {
     const std::string ranks = std::to_string(each.cell.layout.ranks());
     if (each.run) {
-      table.add_row({each.id, ranks, byte_size(static_cast<double>(bytes[*each.run]))});
+      table.add_row(
+          {each.id, ranks,
+           is_sized(plan.cases[each.case_index]) ? byte_size(static_cast<double>(bytes[*each.run])) : "?"});
     } else {
       table.add_row({each.id, ranks, "-", style.dim("skipped: " + each.skip_reason)});
       ++skipped;
     }
   }
-  return fmt::format("{}\n{}{} in {}: {} with references, oracles and twins, on up to {}, storing about {}\n",
+  return fmt::format("{}\n{}{} in {}: {} with references, oracles and twins, on up to {}, storing {}\n",
                      table.render(), counted(std::ssize(plan.combinations), "combination"),
                      skipped == 0 ? "" : fmt::format(" ({} skipped)", skipped),
                      counted(std::ssize(selected_cases(plan)), "case"), counted(std::ssize(plan.runs), "run"),
-                     counted(widest_run(plan), "rank"), byte_size(static_cast<double>(sum(bytes))));
+                     counted(widest_run(plan), "rank"), storage_text(plan, sum(bytes)));
 }
 
 Json plan_json(const Plan& plan) {
@@ -76,6 +89,7 @@ Json plan_json(const Plan& plan) {
         combinations.emplace_back(combination_json(each.id, plan.cases[each.case_index].name, each.cell));
     entry["ranks"] = each.cell.layout.ranks();
     entry["bytes"] = each.run ? bytes[*each.run] : 0;
+    if (each.run && !is_sized(plan.cases[each.case_index])) entry["bytes"] = nullptr;
     entry["skipped"] = each.run ? Json() : Json(each.skip_reason);
   }
   return json;

@@ -39,6 +39,7 @@ Json row_json(const Trace& trace, const TapRow& row) {
   json["state"] = name_of(row.state);
   json["first_divergence"] = trace.is_first_divergence(row);
   json["note"] = row.note.empty() ? Json() : Json(row.note);
+  json["inferred"] = row.inferred.empty() ? Json() : Json(row.inferred);
   json["reference"] = side_json(row.reference_shape, figures.reference);
   json["variant"] = side_json(row.variant_shape, figures.variant);
   add_count("elements", figures.elements);

@@ -123,6 +123,8 @@ std::string tap_table(const Trace& trace, Style style) {
   for (size_t i = 0; i < trace.rows.size(); ++i) {
     table.add_row(verdict_cells(trace.rows[i], style));
     for (size_t side = 0; side < side_counts[i]; ++side) table.add_line(style.dim(*side_line++));
+    if (const std::string& inferred = trace.rows[i].inferred; !inferred.empty())
+      table.add_line(style.dim(fmt::format("{}inferred: {}", kDetailIndent, inferred)));
     const std::string said = remark(trace, trace.rows[i]);
     if (!said.empty())
       table.add_line(std::string(kDetailIndent) + (said.starts_with(kMark) ? style.bold(said) : said));

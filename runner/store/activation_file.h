@@ -17,7 +17,8 @@ namespace lockstep {
 class ActivationWriter {
  public:
   // `combination` is the run's id, and `role` is "reference", "oracle" or "variant".
-  ActivationWriter(const std::filesystem::path& file, const std::string& combination, const std::string& role);
+  ActivationWriter(const std::filesystem::path& file, const std::string& combination,
+                   const std::string& role);
   ~ActivationWriter();
   ActivationWriter(const ActivationWriter&) = delete;
   ActivationWriter& operator=(const ActivationWriter&) = delete;
@@ -30,6 +31,8 @@ class ActivationWriter {
   void add_tap(int64_t sample, const std::string& name, const Array& values);
   // /ranks/<rank>/samples/<first sample of the forward>/taps/<name>: a piece as its rank had it.
   void add_rank_piece(int rank, int64_t first_sample, const std::string& name, const Array& values);
+  // Where a reference found padding in its taps, as JSON in the root's attribute `padding`.
+  void add_padding(const Json& places);
 
   // `figures` is empty for a reference or an oracle.
   void commit(const std::vector<std::string>& tap_order, const std::vector<TapRow>& figures);
@@ -55,6 +58,8 @@ class ActivationReader {
   // Verified against its checksum. Nothing if the sample has no such tap.
   std::optional<Array> tap(int64_t sample, const std::string& name) const;
   std::vector<TapRow> figures() const;
+  // Null if the file has none.
+  Json padding() const;
 
  private:
   struct State;

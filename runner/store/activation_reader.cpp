@@ -130,6 +130,16 @@ std::vector<TapRow> ActivationReader::figures() const {
   });
 }
 
+Json ActivationReader::padding() const {
+  return reading(state_->path, "", [&] {
+    if (!h5::has_attribute(*state_->file, format::kPaddingAttribute)) return Json();
+    const std::string text = h5::read_text(*state_->file, format::kPaddingAttribute);
+    if (h5::read_number(*state_->file, format::kPaddingChecksumAttribute) != format::checksum_of({text}))
+      throw h5::Error("its record of padding is damaged");
+    return Json::parse(text);
+  });
+}
+
 Array read_hdf5_dataset(const fs::path& file, const std::string& dataset) {
   const h5::Handle opened = reading(file, "", [&] { return h5::open_file(file); });
   return reading(file, fmt::format("'{}'", dataset), [&] {

@@ -108,6 +108,14 @@ void ActivationWriter::add_rank_piece(int rank, int64_t first_sample, const std:
   state_->add(fmt::format("/ranks/{}/samples/{}/taps", rank, first_sample), name, values);
 }
 
+void ActivationWriter::add_padding(const Json& places) {
+  state_->attempt([&] {
+    const std::string text = places.dump();
+    h5::write_text(*state_->file, format::kPaddingAttribute, text);
+    h5::write_number(*state_->file, format::kPaddingChecksumAttribute, format::checksum_of({text}));
+  });
+}
+
 void ActivationWriter::commit(const std::vector<std::string>& tap_order, const std::vector<TapRow>& figures) {
   State& state = *state_;
   state.attempt([&] {

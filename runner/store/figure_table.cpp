@@ -39,6 +39,7 @@ void for_each_column(Row& row, const Visit& visit) {
   visit("reference_error", figures.reference_error);
   visit("noise_ratio", figures.noise_ratio);
   visit("note", row.note);
+  visit("inferred", row.inferred);
 }
 
 // A number is stored as its bytes, and all else as text.

@@ -12,6 +12,7 @@
 #include "plan/selected_cases.h"
 #include "store/document.h"
 #include "store/file_io.h"
+#include "subjects/case_files.h"
 
 namespace lockstep {
 namespace {
@@ -33,29 +34,6 @@ std::string fingerprint_of(const fs::path& file) {
   return fmt::format("{} bytes, modified at {}", size, modified.time_since_epoch().count());
 }
 
-void add_input_files(const InputSpec& input, std::set<fs::path>& files) {
-  if (const auto* list = std::get_if<ListSpec>(&input.kind)) {
-    for (const InputSpec& item : list->items) add_input_files(item, files);
-  } else if (const auto* tensor = std::get_if<TensorSpec>(&input.kind)) {
-    for (const Generator& each : tensor->generators) {
-      if (const auto* file = std::get_if<generator::File>(&each.source)) files.insert(file->path);
-    }
-  }
-}
-
-void add_checkpoint_files(const fs::path& checkpoint, std::set<fs::path>& files) {
-  if (!fs::is_directory(checkpoint)) {
-    files.insert(checkpoint);
-    return;
-  }
-  for (const auto& entry : fs::directory_iterator(checkpoint)) {
-    const std::string name = entry.path().filename().string();
-    if (name == "config.json" || name.ends_with(".safetensors") || name.ends_with(".index.json")) {
-      files.insert(entry.path());
-    }
-  }
-}
-
 }  // namespace
 
 Fingerprints fingerprints_of(const Plan& plan, const std::string& device) {
@@ -67,10 +45,7 @@ Fingerprints fingerprints_of(const Plan& plan, const std::string& device) {
   std::set<fs::path> files;
   for (const Case* test_case : selected_cases(plan)) {
     fingerprints["the case " + test_case->name] = hash_of(test_case->resolved);
-    if (test_case->model.checkpoint) add_checkpoint_files(test_case->model.checkpoint->value, files);
-    for (const auto& [name, preset] : test_case->presets) {
-      for (const InputSpec& input : preset.inputs) add_input_files(input, files);
-    }
+    for (const fs::path& file : files_read_by(*test_case)) files.insert(file);
   }
   for (const fs::path& file : files) fingerprints[file.string()] = fingerprint_of(file);
   return fingerprints;

@@ -50,6 +50,8 @@ Json to_json(const CombinationRecord& record) {
   add_taps(record.verdict, json);
   json["noise_ratio"] = or_null(record.noise_ratio);
   json["first_divergence"] = divergence_json(record.verdict);
+  json["inferred"] = record.inferred;
+  json["python"] = record.python;
   json["activations"] = or_null(record.activations);
   json["reference"] = or_null(record.reference);
   json["oracle"] = or_null(record.oracle);
@@ -124,6 +126,8 @@ CombinationRecord combination_from(const Json& json) {
   if (const Json& twin = json.at("twin"); !twin.is_null()) {
     record.twin = {twin.at("id").get<std::string>(), optional_at<std::string>(twin, "activations")};
   }
+  record.inferred = json.value("inferred", Json());
+  record.python = json.value("python", Json());
   json.at("rerun").get_to(record.rerun);
   return record;
 }

@@ -32,6 +32,9 @@ struct CombinationRecord {
   std::optional<Twin> twin;
   // A shell command that runs this combination alone.
   std::string rerun;
+  // For a Python model, and else null: its taps by what was inferred about them, and what ran it.
+  Json inferred;
+  Json python;
 };
 
 // run.json, which schemas/run.schema.json describes.

@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <set>
 
+#include "cases/reference_case.h"
 #include "core/glob.h"
 #include "models/family.h"
+#include "subjects/check_subject_kind.h"
 #include "subjects/checkpoint.h"
 #include "subjects/checkpoint_files.h"
 #include "subjects/tensor_maker.h"
@@ -69,12 +71,15 @@ void check_heads(const Located<Layout>& located, int64_t heads) {
                                               heads, heads == 1 ? "" : "s"));
 }
 
-void check_weights(const Checkpoint& checkpoint, const Blueprint& blueprint, const Location& where) {
+void check_weights(const Checkpoint& checkpoint, const Blueprint& blueprint, const Renames& rename,
+                   const Location& where) {
   std::vector<std::string> missing;
   std::vector<std::string> extra;
   std::vector<std::string> misshapen;
   std::vector<std::string> not_floating;
-  for (const auto& [name, weight] : blueprint.weights) {
+  std::set<std::string> known;
+  for (const auto& [own_name, weight] : blueprint.weights) {
+    const std::string& name = *known.insert(renamed(rename, own_name)).first;
     const auto found = checkpoint.tensors.find(name);
     if (found == checkpoint.tensors.end()) {
       missing.push_back(name);
@@ -86,7 +91,7 @@ void check_weights(const Checkpoint& checkpoint, const Blueprint& blueprint, con
     }
   }
   for (const auto& entry : checkpoint.tensors) {
-    if (!blueprint.weights.contains(entry.first)) extra.push_back(entry.first);
+    if (!known.contains(entry.first)) extra.push_back(entry.first);
   }
 
   std::vector<std::string> faults;
@@ -180,6 +185,9 @@ Blueprint blueprint_of(const Case& test_case, const Preset& preset) {
 
 void check_case(const Case& test_case) {
   Mistakes mistakes;
+  mistakes.attempt(Mistakes::kWholeCase, [&] { check_subject_kind(test_case); });
+  if (test_case.reference.model)
+    mistakes.attempt(Mistakes::kWholeCase, [&] { check_case(reference_case(test_case)); });
   const auto& weights = test_case.model.checkpoint;
   std::optional<Checkpoint> checkpoint;
   if (weights) mistakes.attempt(Mistakes::kWholeCase, [&] { checkpoint = open_checkpoint(*weights); });
@@ -192,6 +200,8 @@ void check_case(const Case& test_case) {
       mistakes.attempt(name,
                        [&] { const TensorMaker opened(input->name, std::get<TensorSpec>(input->kind)); });
     }
+    // The rest of a Python model is known only once it is built.
+    if (test_case.model.python || !preset.input_function.empty()) continue;
     // A broken checkpoint may have been meant to supply the config, and the defaults would mislead.
     if (weights && !checkpoint) {
       mistakes.attempt(name, [&] { family_of(test_case.model); });
@@ -206,8 +216,11 @@ void check_case(const Case& test_case) {
       if (!is_used(test_case.matrix, name, layout.value)) continue;
       mistakes.attempt(name, [&] { check_heads(layout, blueprint.heads); });
     }
-    mistakes.attempt(name, [&] { check_heads(test_case.reference.layout, blueprint.heads); });
-    if (checkpoint) mistakes.attempt(name, [&] { check_weights(*checkpoint, blueprint, weights->where); });
+    if (!test_case.reference.model)
+      mistakes.attempt(name, [&] { check_heads(test_case.reference.layout, blueprint.heads); });
+    if (checkpoint)
+      mistakes.attempt(
+          name, [&] { check_weights(*checkpoint, blueprint, test_case.model.rename, weights->where); });
   }
 
   if (blueprints.size() == test_case.presets.size()) {

@@ -12,6 +12,7 @@ struct Request {
   Precision precision;
   Range samples;
   std::optional<Range> trim_to;
+  std::string_view only_dim;
 };
 
 Array stack_samples(const TensorMaker& maker, const Request& request) {
@@ -37,7 +38,7 @@ Segment segment_of(const Dim& dim, const Request& request) {
   if (!is_padded(dim)) return segment;
   for (int64_t i = request.samples.begin; i < request.samples.end; ++i)
     segment.lengths.push_back(dim.length(i));
-  if (request.trim_to) {
+  if (request.trim_to && (request.only_dim.empty() || request.only_dim == dim.name)) {
     segment.extent = 0;
     for (int64_t i = request.trim_to->begin; i < request.trim_to->end; ++i) {
       segment.extent = std::max(segment.extent, dim.length(i));
@@ -89,8 +90,8 @@ InputList make_inputs(const std::vector<InputSpec>& specs, const Request& reques
 }  // namespace
 
 Batch make_batch(const Preset& preset, int64_t seed, Precision precision, Range samples,
-                 std::optional<Range> trim_to) {
-  return {samples, make_inputs(preset.inputs, {seed, precision, samples, trim_to})};
+                 std::optional<Range> trim_to, std::string_view only_dim) {
+  return {samples, make_inputs(preset.inputs, {seed, precision, samples, trim_to, only_dim})};
 }
 
 }  // namespace lockstep

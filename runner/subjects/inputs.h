@@ -44,8 +44,8 @@ struct Batch {
 };
 
 // The inputs of `samples`. With `trim_to`, each padded dim is cut to the longest of those samples
-// (under `dp` they are more than one rank's own).
+// (under `dp` they are more than one rank's own). `only_dim` narrows that to one dim.
 Batch make_batch(const Preset& preset, int64_t seed, Precision precision, Range samples,
-                 std::optional<Range> trim_to = std::nullopt);
+                 std::optional<Range> trim_to = std::nullopt, std::string_view only_dim = "");
 
 }  // namespace lockstep

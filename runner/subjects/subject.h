@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
+#include <string>
 #include <string_view>
 
 #include "core/placement.h"
@@ -17,6 +19,9 @@ class TapSink {
   virtual bool wants(std::string_view tap) const = 0;
   // May wait for the other ranks' sinks.
   virtual void add(TapPiece piece) = 0;
+  // A subject that waits for another process calls this every so often. Its ranks then need not add() at
+  // the same taps, and they hear of each other's failures.
+  virtual void meet_peers() {}
 };
 
 struct ForwardOptions {
@@ -31,12 +36,26 @@ struct ForwardReport {
   uint64_t operators = 0;
 };
 
+// A model in another process raised, or that process died. The other ranks are sure to be listening.
+class SubjectFailed : public std::runtime_error {
+ public:
+  SubjectFailed(const std::string& reason, bool died) : std::runtime_error(reason), died_(died) {}
+  bool died() const { return died_; }
+
+ private:
+  bool died_;
+};
+
 // One rank's part of a model that is loaded, patched and laid out.
 class Subject {
  public:
   virtual ~Subject() = default;
 
   virtual ForwardReport forward(const Batch& batch, const ForwardOptions& options) = 0;
+  // The inputs of one sample, where the subject makes them itself.
+  virtual Batch own_inputs(int64_t sample) { return {{sample, sample + 1}}; }
+  // For run.json, after a forward: what runs the model, if that is not this program.
+  virtual Json about() const { return {}; }
 };
 
 }  // namespace lockstep

@@ -48,11 +48,30 @@ class CheckpointWeights : public WeightSource {
   Checkpoint checkpoint_;
 };
 
+class RenamedWeights : public WeightSource {
+ public:
+  RenamedWeights(std::unique_ptr<WeightSource> source, Renames rules)
+      : source_(std::move(source)), rules_(std::move(rules)) {}
+
+  Array read(const std::string& name, const Shape& shape, DType dtype,
+             const std::optional<Shard>& shard) const override {
+    return source_->read(renamed(rules_, name), shape, dtype, shard);
+  }
+
+ private:
+  std::unique_ptr<WeightSource> source_;
+  Renames rules_;
+};
+
+std::unique_ptr<WeightSource> open_source(const ModelSpec& model, int64_t seed) {
+  if (model.checkpoint) return std::make_unique<CheckpointWeights>(open_checkpoint(*model.checkpoint));
+  return std::make_unique<RandomWeights>(seed);
+}
+
 }  // namespace
 
 std::unique_ptr<WeightSource> open_weights(const ModelSpec& model, int64_t seed) {
-  if (model.checkpoint) return std::make_unique<CheckpointWeights>(open_checkpoint(*model.checkpoint));
-  return std::make_unique<RandomWeights>(seed);
+  return std::make_unique<RenamedWeights>(open_source(model, seed), model.rename);
 }
 
 Config effective_config(const ModelSpec& model, const Preset& preset) {

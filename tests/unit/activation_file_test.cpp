@@ -134,11 +134,11 @@ TEST_F(ActivationFile, KeepsEveryFieldOfTheFigures) {
     return testing::FieldsAre(first, first + 1, first + 2, first + 3, first + 4);
   };
   EXPECT_THAT(rows[0], testing::FieldsAre(full.tap, 3, TapState::diverged, full.reference_shape,
-                                          full.variant_shape, testing::_, full.note));
+                                          full.variant_shape, testing::_, full.note, full.inferred));
   EXPECT_THAT(rows[0].figures,
               testing::FieldsAre(summary(1), summary(6), 11, 12, 13, 14, 15, 16, 17, 18, 19, INFINITY));
   EXPECT_THAT(rows[1],
-              testing::FieldsAre("x", 0, TapState::missing, std::nullopt, std::nullopt, testing::_, ""));
+              testing::FieldsAre("x", 0, TapState::missing, std::nullopt, std::nullopt, testing::_, "", ""));
   EXPECT_TRUE(std::isnan(rows[1].figures.noise_ratio));
   EXPECT_EQ(rows[1].figures.worst_index, -1);
 }

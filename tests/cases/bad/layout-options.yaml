@@ -1,4 +1,4 @@
-# 4:26: error: 'options' in a layout is not supported
-model: {family: qwen_image}
+# 4:35: error: 'options' takes a mapping, not 'mine'
+model: {python: 'nets:Net'}
 inputs: {x: {shape: [batch]}}
-matrix: {layout: {tp: 2, options: {plan: mine}}}
+matrix: {layout: {tp: 2, options: mine}}

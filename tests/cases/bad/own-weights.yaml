@@ -1,3 +1,3 @@
-# 2:38: error: 'weights: own' is not supported
+# 2:38: error: 'weights: own' needs a Python model
 model: {family: qwen_image, weights: own}
 inputs: {x: {shape: [batch]}}

@@ -1,3 +1,3 @@
-# 2:9: error: 'python' in 'model' is not supported
-model: {python: 'net.py:Net'}
+# 2:17: error: 'net.py' is neither 'file.py:name' nor 'package.module:name'
+model: {python: net.py}
 inputs: {x: {shape: [batch]}}

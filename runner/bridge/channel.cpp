@@ -1,0 +1,115 @@
+#include "bridge/channel.h"
+
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+
+namespace lockstep {
+namespace {
+
+[[noreturn]] void fail(const char* what) {
+  if (errno == EPIPE || errno == ECONNRESET) throw ChannelClosed();
+  throw std::system_error(errno, std::generic_category(), what);
+}
+
+// The arguments of sendmsg and recvmsg.
+struct Envelope {
+  iovec data{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr header{};
+
+  Envelope(std::span<char> bytes, bool with_descriptor) : data{bytes.data(), bytes.size()} {
+    header.msg_iov = &data;
+    header.msg_iovlen = 1;
+    if (!with_descriptor) return;
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+  }
+};
+
+}  // namespace
+
+Array Message::tensor() const {
+  const std::optional<DType> dtype = parse_dtype(body.at("dtype").get<std::string>());
+  if (!dtype) throw std::logic_error("the Python worker sent a tensor of " + body.at("dtype").dump());
+  const auto shape = body.at("shape").get<Shape>();
+  const size_t size = element_count(shape) * size_of(*dtype);
+  if (size == 0) return {*dtype, shape};
+  void* memory = mmap(nullptr, size, PROT_READ, MAP_SHARED | MAP_POPULATE, descriptor.get(), 0);
+  if (memory == MAP_FAILED) fail("cannot map a tensor of the Python worker");
+  return {
+      *dtype, shape, {static_cast<std::byte*>(memory), [size](std::byte* start) { munmap(start, size); }}};
+}
+
+std::pair<Channel, FileDescriptor> Channel::make_pair() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) fail("cannot make a socket pair");
+  return {Channel(FileDescriptor(ends[0])), FileDescriptor(ends[1])};
+}
+
+void Channel::send(const Json& body, int descriptor) {
+  const std::string text = body.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const uint64_t length = text.size();
+  std::string frame = std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
+  for (std::span<char> rest = frame; !rest.empty();) {
+    Envelope envelope(rest, descriptor >= 0 && rest.size() == frame.size());
+    if (cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header)) {
+      rights->cmsg_len = CMSG_LEN(sizeof descriptor);
+      rights->cmsg_level = SOL_SOCKET;
+      rights->cmsg_type = SCM_RIGHTS;
+      std::memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
+    }
+    const ssize_t sent = sendmsg(socket_.get(), &envelope.header, MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR) fail("cannot write to the Python worker");
+    if (sent > 0) rest = rest.subspan(sent);
+  }
+}
+
+void Channel::send_tensor(const Array& values) {
+  FileDescriptor memory;
+  for (std::span<const std::byte> rest = values.bytes(); !rest.empty();) {
+    if (memory.get() < 0) memory = FileDescriptor(memfd_create("lockstep-tensor", MFD_CLOEXEC));
+    const ssize_t written = memory.get() < 0 ? -1 : write(memory.get(), rest.data(), rest.size());
+    if (written < 0 && errno != EINTR) fail("cannot share a tensor with the Python worker");
+    if (written > 0) rest = rest.subspan(written);
+  }
+  send({{"dtype", name_of(values.dtype())}, {"shape", values.shape()}}, memory.get());
+}
+
+std::optional<Message> Channel::receive(std::chrono::milliseconds patience) {
+  pollfd watched{socket_.get(), POLLIN, 0};
+  const int ready = poll(&watched, 1, static_cast<int>(patience.count()));
+  if (ready < 0 && errno != EINTR) fail("cannot wait for the Python worker");
+  if (ready <= 0) return std::nullopt;
+  Message message;
+  uint64_t length = 0;
+  read({reinterpret_cast<char*>(&length), sizeof length}, message.descriptor);
+  std::string text(length, '\0');
+  read(text, message.descriptor);
+  message.body = Json::parse(text);
+  return message;
+}
+
+void Channel::read(std::span<char> bytes, FileDescriptor& descriptor) {
+  while (!bytes.empty()) {
+    Envelope envelope(bytes, true);
+    const ssize_t got = recvmsg(socket_.get(), &envelope.header, MSG_CMSG_CLOEXEC);
+    if (got == 0) throw ChannelClosed();
+    if (got < 0 && errno != EINTR) fail("cannot read from the Python worker");
+    if (got < 0) continue;
+    if (const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header)) {
+      int received = -1;
+      std::memcpy(&received, CMSG_DATA(rights), sizeof received);
+      descriptor = FileDescriptor(received);
+    }
+    bytes = bytes.subspan(got);
+  }
+}
+
+}  // namespace lockstep

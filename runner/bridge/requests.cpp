@@ -1,0 +1,84 @@
+#include "bridge/requests.h"
+
+#include <algorithm>
+
+#include "subjects/weights.h"
+
+namespace lockstep {
+
+Json build_request(const Case& test_case, const Cell& cell, Precision precision, const std::string& device) {
+  const PythonSpec python = test_case.model.python.value_or(PythonSpec());
+  const Preset& preset = test_case.presets.at(cell.preset);
+  const Numerics& numerics = test_case.numerics;
+  Json request{{"kind", "build"},
+               {"device", device},
+               {"seed", cell.seed},
+               {"dtype", name_of(precision.rounded)},
+               {"wide", precision.widen ? Json(name_of(widened(precision.rounded))) : Json()},
+               {"numerics",
+                {{"threads", numerics.threads},
+                 {"tf32", numerics.tf32},
+                 {"deterministic", numerics.deterministic},
+                 {"math_attention", numerics.attention == Numerics::Attention::math}}},
+               {"patches", test_case.patches.at(cell.patch).python},
+               {"config", Json::object()},
+               {"stored_config", Json::object()}};
+  for (const auto& [key, target] :
+       {std::pair{"model", python.model}, std::pair{"setup", python.setup},
+        std::pair{"parallelize", python.parallelize}, std::pair{"call", python.call},
+        std::pair{"inputs", preset.input_function}}) {
+    if (target.find(':') != std::string::npos) request["functions"][key] = target;
+  }
+  for (const auto& [key, entry] : effective_config(test_case.model, preset))
+    request["stored_config"][key] = entry.value;
+  for (const auto& [key, entry] : preset.config) request["config"][key] = entry.value;
+  return request;
+}
+
+Json mesh_json(const Case& test_case, const Layout& layout) {
+  std::vector<Located<Layout>> layouts = test_case.matrix.layouts;
+  layouts.push_back(test_case.reference.layout);
+  const bool none_is_wide =
+      std::ranges::all_of(layouts, [](const auto& each) { return each.value.ranks() == 1; });
+  Json mesh = Json::array();
+  for (const LayoutAxis& axis : kLayoutAxes) {
+    if (none_is_wide ||
+        std::ranges::any_of(layouts, [&](const auto& each) { return each.value.*axis.degree > 1; }))
+      mesh.push_back(Json::array({axis.name, layout.*axis.degree}));
+  }
+  return mesh;
+}
+
+Json inputs_json(const InputList& inputs, std::vector<Array>& tensors) {
+  Json all = Json::array();
+  for (const Input& input : inputs) {
+    Json entry{{"name", input.name}};
+    if (const auto* tensor = std::get_if<InputTensor>(&input.value)) {
+      entry["tensor"] = tensors.size();
+      tensors.push_back(tensor->values);
+    } else if (const auto* items = std::get_if<InputList>(&input.value)) {
+      entry["list"] = inputs_json(*items, tensors);
+    } else {
+      entry["plain"] = std::get<Json>(input.value);
+    }
+    all.push_back(std::move(entry));
+  }
+  return all;
+}
+
+std::vector<Spread> spreads_from(const Json& spreads) {
+  if (spreads.empty()) return {};
+  std::vector<Spread> all;
+  for (const LayoutAxis& axis : kLayoutAxes) {
+    const Json given = spreads.value(std::string(axis.name), Json::object());
+    const std::string kind = given.value("kind", "");
+    Spread& spread = all.emplace_back();
+    if (kind == "replicated") spread.kind = Spread::Kind::replicated;
+    if (kind == "partial") spread.kind = Spread::Kind::partial;
+    if (kind == "shard")
+      spread = {Spread::Kind::shard, given.at("axis").get<int>(), given.at("segments").get<Shape>()};
+  }
+  return all;
+}
+
+}  // namespace lockstep
