@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,7 +63,7 @@ class Run(Result):
 
 def environment(changes: Mapping[str, str | None] | None = None) -> dict[str, str]:
     """This process's environment with `changes`, where None unsets a variable."""
-    merged = {**os.environ, **(changes or {})}
+    merged = {"LOCKSTEP_PYTHON": sys.executable, **os.environ, **(changes or {})}
     return {name: value for name, value in merged.items() if value is not None}
 
 

@@ -1,0 +1,2 @@
+def fuse(model):
+    model.fuse_qkv_projections()

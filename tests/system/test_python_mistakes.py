@@ -1,0 +1,39 @@
+"""What only one kind of subject can do is refused for the other, before any Python starts."""
+
+import pytest
+from conftest import example_case, write_case
+
+NET = {"python": "nets:Net"}
+PYTHON = {"model": NET, "inputs": {"x": {"shape": ["batch"]}}}
+FAMILY = example_case(matrix=None)
+
+MISTAKES = {
+    "there is no file": PYTHON | {"model": {"python": "nowhere.py:Net"}},
+    "patch 'fused_qkv' is for built-in families": PYTHON | {"matrix": {"patch": "fused_qkv"}},
+    "can't cut inputs that come from a function": PYTHON
+    | {"inputs": "nets:make", "matrix": {"padding": "trim"}},
+    "'parallelize: dtensor' runs only": PYTHON
+    | {"model": NET | {"parallelize": "dtensor"}, "matrix": {"layout": {"ring": 2}}},
+    "'parallelize: diffusers' runs": PYTHON
+    | {"model": NET | {"parallelize": "diffusers"}, "matrix": {"layout": {"sp": 2}}},
+    "needs a dim with 'lengths'": PYTHON | {"model": NET | {"placements": {"output": {"padded_axis": 1}}}},
+    "has more '*' than": PYTHON | {"reference": {"model": NET, "rename": {"a": "b.*"}}},
+    "unknown family 'qwen'": PYTHON | {"reference": {"model": {"family": "qwen"}}},
+    "'options' need a Python model": FAMILY | {"matrix": {"layout": {"tp": 2, "options": {"fast": True}}}},
+    "inputs from a function need a Python model": FAMILY | {"inputs": "nets:make"},
+    "patch 'mine' has 'python' or 'env'": FAMILY
+    | {"patches": {"mine": {"env": {"A": 1}}}, "matrix": {"patch": "mine"}},
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_gets_one_error(lockstep, tmp_path, message):
+    result = lockstep("plan", write_case(tmp_path, MISTAKES[message]))
+    errors = [line for line in result.stderr.splitlines() if ": error: " in line]
+    assert result.code == 2
+    assert len(errors) == 1, errors
+    assert message in errors[0]
+
+
+def test_a_plan_does_not_guess_a_python_models_storage(lockstep, tmp_path):
+    assert "whose size is not known yet" in lockstep("plan", write_case(tmp_path, PYTHON)).stdout
