@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import h5py
+import jsonschema
 import numpy as np
 import pytest
 import torch
@@ -130,6 +131,11 @@ def test_no_failure_costs_a_launch_or_an_import(run, imports):
 
 def test_a_thread_that_an_import_starts_is_not_lost_to_a_fork(run):
     assert share_compared(run.one(case="z-threaded")) == 1
+
+
+def test_the_result_fits_its_schema_and_names_the_environment(run):
+    jsonschema.validate(run.report, json.loads((ROOT / "schemas/run.schema.json").read_text()))
+    assert run.report["environment"]["python"][0]["packages"] == {"torch": torch.__version__}
 
 
 def test_what_a_model_prints_goes_to_the_log(run):
