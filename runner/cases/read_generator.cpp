@@ -162,7 +162,7 @@ class GeneratorReader {
   void flatten(const Node& node, std::span<const int64_t> sizes, std::vector<Json>& flat) {
     if (sizes.empty()) {
       flat.push_back(element(node));
-    } else if (!node.is_list() || static_cast<int64_t>(node.children.size()) != sizes.front()) {
+    } else if (!node.is_list() || std::ssize(node.children) != sizes.front()) {
       reader_.refuse(node, fmt::format("a list of {} here, like the first", sizes.front()));
     } else {
       for (const Node& item : node.children) flatten(item, sizes.subspan(1), flat);

@@ -20,6 +20,18 @@ bool matches_any(const Selector& selector, const std::vector<Cell>& cells) {
   return std::ranges::any_of(cells, [&](const Cell& cell) { return selector.matches(cell); });
 }
 
+std::optional<Expectation> read_expectation(Reader& reader, const Node& item, const AxisNames& names) {
+  const Fields fields(reader, &item, "an entry of 'expect'", {"match", "tap", "reason"});
+  std::string tap = reader.text(fields.get("tap")).value_or("*");
+  std::string reason = reader.text(fields.get("reason")).value_or("no reason given");
+  // A block scalar ends with a line break.
+  reason.erase(reason.find_last_not_of('\n') + 1);
+  const Node* match = fields.require("match");
+  auto selector = match == nullptr ? std::nullopt : read_selector(reader, *match, names);
+  if (!selector) return std::nullopt;
+  return Expectation{std::move(*selector), std::move(tap), std::move(reason)};
+}
+
 }  // namespace
 
 void read_exclude_and_expect(Reader& reader, const Fields& top, const AxisNames& names,
@@ -58,16 +70,8 @@ void read_exclude_and_expect(Reader& reader, const Fields& top, const AxisNames&
   }
 
   for (const Node& item : limited_items(reader, top.get("expect"))) {
-    const Fields fields(reader, &item, "an entry of 'expect'", {"match", "tap", "reason"});
-    Expectation expectation{.tap = reader.text(fields.get("tap")).value_or("*"),
-                            .reason = reader.text(fields.get("reason")).value_or("no reason given")};
-    // A block scalar ends with a line break.
-    expectation.reason.erase(expectation.reason.find_last_not_of('\n') + 1);
-    const Node* match = fields.require("match");
-    auto selector = match == nullptr ? std::nullopt : read_selector(reader, *match, names);
-    if (!selector || !is_live(*selector, item, kept)) continue;
-    expectation.match = std::move(*selector);
-    result.expect.push_back(std::move(expectation));
+    auto expectation = read_expectation(reader, item, names);
+    if (expectation && is_live(expectation->match, item, kept)) result.expect.push_back(std::move(*expectation));
   }
 }
 

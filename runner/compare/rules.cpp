@@ -36,9 +36,10 @@ Finding apply_rule(const Array& reference, const Array& variant, const std::opti
     return {TapState::inconclusive, figures,
             fmt::format("the reference itself is {:.2g}% from the oracle", 100 * figures.reference_error)};
   }
-  if (figures.noise_ratio <= tolerance.factor) return {TapState::pass, figures};
+  const double limit = tolerance.limit(figures.elements);
+  if (figures.noise_ratio <= limit) return {TapState::pass, figures};
   return diverged(
-      fmt::format("noise ratio {:.3g} is over the limit of {:g}", figures.noise_ratio, tolerance.factor));
+      fmt::format("noise ratio {:.3g} is over the limit of {:.3g}", figures.noise_ratio, limit));
 }
 
 }  // namespace lockstep

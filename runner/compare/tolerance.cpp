@@ -1,5 +1,8 @@
 #include "compare/tolerance.h"
 
+#include <algorithm>
+#include <cmath>
+
 namespace lockstep {
 namespace {
 
@@ -10,18 +13,28 @@ double default_rtol(DType dtype) {
 }
 constexpr double kDefaultAtol = 1e-5;
 
+constexpr double kHalfFactor = 3;
+// From this many elements on, two equally noisy tensors do not come out a factor of 3 apart.
+constexpr double kSteadyElements = 64;
+
 }  // namespace
+
+double Tolerance::limit(int64_t elements) const {
+  if (!allows_for_chance || elements == 0) return factor;
+  return std::max(factor, kHalfFactor * std::sqrt(kSteadyElements / static_cast<double>(elements)));
+}
 
 Tolerance tolerance_for(const Check& check, DType combination, DType tap) {
   // A float32 tap in a bfloat16 model inherits bfloat16's noise, so the coarser type decides.
   const DType coarser = epsilon_of(tap) > epsilon_of(combination) ? tap : combination;
   const bool half = is_half(coarser);
   return {.rule = check.rule,
-          .factor = check.factor.value_or(half ? 3 : 10),
+          .factor = check.factor.value_or(half ? kHalfFactor : 10),
           .epsilon = epsilon_of(coarser),
           .inconclusive_above = half ? 0.1 : 0.001,
           .rtol = check.rtol.value_or(default_rtol(coarser)),
-          .atol = check.atol.value_or(kDefaultAtol)};
+          .atol = check.atol.value_or(kDefaultAtol),
+          .allows_for_chance = !check.factor};
 }
 
 }  // namespace lockstep

@@ -16,6 +16,11 @@ struct Tolerance {
   double inconclusive_above = 0;
   double rtol = 0;
   double atol = 0;
+  // A default `factor` is raised for a tap of very few elements, whose noise is largely chance.
+  bool allows_for_chance = false;
+
+  // The limit of the noise ratio for a tap of this many elements.
+  double limit(int64_t elements) const;
 };
 
 // For a tap of type `tap` in a combination that computes in `combination`.

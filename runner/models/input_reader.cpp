@@ -46,7 +46,7 @@ bool fits(const std::vector<Extent>& given, const Shape& expected) {
 
 // What is wrong with the tensor's dtype, or nothing.
 std::string dtype_fault(const TensorSpec& spec, std::optional<DType> dtype, Holds holds) {
-  if (holds == Holds::integers && !(dtype && *dtype >= DType::uint8 && *dtype <= DType::int64)) {
+  if (holds == Holds::integers && (!dtype || *dtype < DType::uint8 || *dtype > DType::int64)) {
     return fmt::format("must hold integers, not {} values", dtype ? name_of(*dtype) : "floating");
   }
   if (holds == Holds::booleans && dtype != DType::boolean) {

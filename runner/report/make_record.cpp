@@ -26,6 +26,7 @@ Json tolerance_json(const Tolerance& tolerance) {
   Json json;
   json["rule"] = kRules.at(static_cast<size_t>(tolerance.rule));
   json["factor"] = tolerance.factor;
+  json["allows_for_chance"] = tolerance.allows_for_chance;
   json["epsilon"] = tolerance.epsilon;
   json["inconclusive_above"] = tolerance.inconclusive_above;
   json["rtol"] = tolerance.rtol;

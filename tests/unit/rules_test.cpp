@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <random>
 
 #include "unit/arrays.h"
 
@@ -74,6 +75,30 @@ TEST(Calibrated, FindsOneBadRowThatTheWholeNormDilutes) {
   const Finding finding = apply_rule(ones, ones_but(shape, 64, 1 + (30 * 0x1p-23)), ones, tolerance());
   EXPECT_DOUBLE_EQ(finding.figures.noise_ratio, 15);
   EXPECT_EQ(finding.state, TapState::diverged);
+}
+
+TEST(Calibrated, RaisesNoAlarmOverChanceInATinyTap) {
+  std::mt19937 random(0);
+  std::normal_distribution<double> noise(1, 0.02);
+  const auto noisy = [&] {
+    std::vector<double> values(8);
+    std::ranges::generate(values, [&] { return noise(random); });
+    return array_of(values);
+  };
+  const Array ones = ones_but({8}, 0, 1);
+  const Tolerance by_default = tolerance(Rule::calibrated, DType::bfloat16);
+  const Tolerance as_written = tolerance_for({.factor = 3}, DType::bfloat16, DType::bfloat16);
+  int alarms_at_three = 0;
+  for (int i = 0; i < 5000; ++i) {
+    const Array reference = noisy();
+    const Array variant = noisy();
+    EXPECT_EQ(apply_rule(reference, variant, ones, by_default).state, TapState::pass);
+    alarms_at_three += static_cast<int>(apply_rule(reference, variant, ones, as_written).state == TapState::diverged);
+  }
+  EXPECT_GT(alarms_at_three, 0);
+  EXPECT_EQ(apply_rule(noisy(), ones_but({8}, 8, 1.5), ones, by_default).state, TapState::diverged);
+  EXPECT_EQ(by_default.limit(64), 3);
+  EXPECT_EQ(tolerance().limit(6), 10);
 }
 
 TEST(Calibrated, IsInconclusiveWithoutAGoodYardstick) {
