@@ -30,6 +30,7 @@ target_link_libraries(parallel_objects PUBLIC lockstep_engine lockstep_testing)
 target_compile_options(parallel_objects PUBLIC -O0)
 target_precompile_headers(parallel_objects PRIVATE
                           ${LOCKSTEP_COMMON_HEADERS} <ATen/ATen.h> <gmock/gmock.h> <gtest/gtest.h>)
+compile_by_folder(parallel_objects)
 
 # Builds the parallel tests and any further sources as `name`-tests, and runs those that `filter` matches.
 function(add_parallel_test name filter)

@@ -71,7 +71,8 @@ void read_exclude_and_expect(Reader& reader, const Fields& top, const AxisNames&
 
   for (const Node& item : limited_items(reader, top.get("expect"))) {
     auto expectation = read_expectation(reader, item, names);
-    if (expectation && is_live(expectation->match, item, kept)) result.expect.push_back(std::move(*expectation));
+    if (expectation && is_live(expectation->match, item, kept))
+      result.expect.push_back(std::move(*expectation));
   }
 }
 

@@ -38,8 +38,7 @@ Finding apply_rule(const Array& reference, const Array& variant, const std::opti
   }
   const double limit = tolerance.limit(figures.elements);
   if (figures.noise_ratio <= limit) return {TapState::pass, figures};
-  return diverged(
-      fmt::format("noise ratio {:.3g} is over the limit of {:.3g}", figures.noise_ratio, limit));
+  return diverged(fmt::format("noise ratio {:.3g} is over the limit of {:.3g}", figures.noise_ratio, limit));
 }
 
 }  // namespace lockstep

@@ -93,8 +93,7 @@ Json diagnose(const DoctorLaunch& launch) {
   const Json problem = launch_problem(launch, found);
   found.checks.insert(found.checks.begin(),
                       Json{{"name", "launch"}, {"ok", problem.is_null()}, {"problem", problem}});
-  const bool ok = std::all_of(found.checks.begin(), found.checks.end(),
-                              [](const Json& check) { return check["ok"] == true; });
+  const bool ok = std::ranges::all_of(found.checks, [](const Json& check) { return check["ok"] == true; });
   return {{"schema", 1},
           {"ok", ok},
           {"lockstep", kVersion},

@@ -79,6 +79,7 @@ Array TensorMaker::make(int64_t seed, int64_t sample, DType combination) const {
 
 std::string to_string(const std::vector<Extent>& extents) {
   std::vector<std::string> axes;
+  axes.reserve(extents.size());
   for (const Extent& extent : extents)
     axes.push_back(extent.is_batch ? "batch" : std::to_string(extent.size()));
   return fmt::format("[{}]", fmt::join(axes, ", "));

@@ -12,6 +12,7 @@ World* running_world = nullptr;
 
 // The other ranks speak only of their failures.
 class FailurePrinter final : public testing::EmptyTestEventListener {
+ public:
   void OnTestPartResult(const testing::TestPartResult& result) override {
     if (result.failed()) std::cerr << "rank " << world().rank() << ": " << result << '\n';
   }

@@ -93,7 +93,8 @@ TEST(Calibrated, RaisesNoAlarmOverChanceInATinyTap) {
     const Array reference = noisy();
     const Array variant = noisy();
     EXPECT_EQ(apply_rule(reference, variant, ones, by_default).state, TapState::pass);
-    alarms_at_three += static_cast<int>(apply_rule(reference, variant, ones, as_written).state == TapState::diverged);
+    alarms_at_three +=
+        static_cast<int>(apply_rule(reference, variant, ones, as_written).state == TapState::diverged);
   }
   EXPECT_GT(alarms_at_three, 0);
   EXPECT_EQ(apply_rule(noisy(), ones_but({8}, 8, 1.5), ones, by_default).state, TapState::diverged);

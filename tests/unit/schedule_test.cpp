@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-Plan plan_of(const std::string& matrix) { return make_plan({load_text(small_case("matrix: " + matrix))}); }
+Plan planned(const std::string& matrix) { return make_plan({load_text(small_case("matrix: " + matrix))}); }
 
 std::vector<size_t> all_runs(const Plan& plan) {
   std::vector<size_t> runs(plan.runs.size());
@@ -33,7 +33,7 @@ int steps_of(const Plan& plan, const std::vector<Assignment>& assignments, int r
 }
 
 TEST(Schedule, PlacesAnySubsetOnceOnAlignedBlocksAndAfterItsReferences) {
-  const Plan plan = plan_of(
+  const Plan plan = planned(
       "{seed: [0, 1, 2], dtype: [float32, bfloat16], layout: [{}, {tp: 2}, {sp: 3}, {tp: 2, ring: 2}]}");
   for (int ranks = 1; ranks <= 9; ++ranks) {
     std::mt19937 random(ranks);
@@ -54,7 +54,7 @@ TEST(Schedule, PlacesAnySubsetOnceOnAlignedBlocksAndAfterItsReferences) {
 }
 
 TEST(Schedule, KeepsTheRanksBusy) {
-  const Plan plan = plan_of(
+  const Plan plan = planned(
       "{seed: [0, 1, 2, 3, 4, 5, 6, 7], batch: [1, 2], layout: [{}, {tp: 2}, {sp: 2}, {ring: 2}, {tp: 4}]}");
   int work = 0;
   for (const lockstep::Run& run : plan.runs) work += run.cell.layout.ranks();
@@ -64,7 +64,7 @@ TEST(Schedule, KeepsTheRanksBusy) {
 }
 
 TEST(Schedule, IssuesTheNextReferenceBeforeThisOnesVariants) {
-  const Plan plan = plan_of("{seed: [0, 1]}");
+  const Plan plan = planned("{seed: [0, 1]}");
   std::vector<std::string> ids;
   for (const Assignment& each : schedule(plan, all_runs(plan), 1)) ids.push_back(plan.runs[each.run].id);
   EXPECT_THAT(ids,

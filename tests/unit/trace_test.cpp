@@ -63,6 +63,7 @@ TEST_F(TraceTest, ShowsAFailingSampleBeforeANoisierOne) {
                                 measured("m", 0, TapState::pass, 2),
                                 {"m", 1, TapState::missing}});
   std::vector<std::string> shown;
+  shown.reserve(trace.rows.size());
   for (const TapRow& row : trace.rows) shown.push_back(row.tap + std::to_string(row.sample));
   EXPECT_THAT(shown, ElementsAre("z1", "a0", "m1"));
 }
