@@ -58,7 +58,9 @@ def tensors_in(result):
         result = list(result.values())
     elif dataclasses.is_dataclass(result):
         result = [getattr(result, field.name) for field in dataclasses.fields(result)]
-    return [tensor for each in result for tensor in tensors_in(each)] if isinstance(result, list | tuple) else []
+    return (
+        [tensor for each in result for tensor in tensors_in(each)] if isinstance(result, list | tuple) else []
+    )
 
 
 def taps_of(model, arguments):
@@ -73,7 +75,9 @@ def taps_of(model, arguments):
             taps[call if len(tensors) == 1 else f"{call}[{index}]"] = tensor
 
     hooks = [
-        module.register_forward_hook(lambda _module, _inputs, result, name=name: record(name or "output", result))
+        module.register_forward_hook(
+            lambda _module, _inputs, result, name=name: record(name or "output", result)
+        )
         for name, module in model.named_modules()
     ]
     with torch.no_grad():

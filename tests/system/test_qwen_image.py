@@ -42,7 +42,10 @@ MODELS = {
         OTHER_SIZES | {"use_additional_t_cond": True},
         {},
         OTHER_INPUTS
-        | {"additional_t_cond": {"shape": ["batch"], "integers": [0, 2]}, "controlnet_block_samples": CONTROLS},
+        | {
+            "additional_t_cond": {"shape": ["batch"], "integers": [0, 2]},
+            "controlnet_block_samples": CONTROLS,
+        },
         {},
     ),
 }
@@ -51,7 +54,9 @@ MODELS = {
 @pytest.fixture(scope="module", params=MODELS)
 def checkpoint_and_run(request, run_case, tmp_path_factory):
     config, dims, inputs, options = MODELS[request.param]
-    folder = save_checkpoint(QwenImageTransformer2DModel, config, tmp_path_factory.mktemp("weights"), **options)
+    folder = save_checkpoint(
+        QwenImageTransformer2DModel, config, tmp_path_factory.mktemp("weights"), **options
+    )
     assert (len(list(folder.glob("*.safetensors"))) > 1) == bool(options)
     case = {
         "model": {"family": "qwen_image", "weights": str(folder)},

@@ -50,7 +50,9 @@ def sweep(lockstep, tmp_path_factory):
         "fault-allclose": case(faulty, check={"rule": "allclose"}),
         "fault-blocks": case(faulty, taps="blocks"),
         "fault-ignored": case(faulty, check={"ignore": ["transformer_blocks.0.attn*"]}),
-        "fault-harmless": case(faulty, dims={"image": 16, "text": 8}, expect=[{"match": {"patch": FAULT}, "reason": "r"}]),
+        "fault-harmless": case(
+            faulty, dims={"image": 16, "text": 8}, expect=[{"match": {"patch": FAULT}, "reason": "r"}]
+        ),
         "bitwise": case(
             {"batch": 1, "patch": ["none", "rows"], "layout": {"tp": 2}},
             check={"rule": "bitwise"},
@@ -64,7 +66,8 @@ def sweep(lockstep, tmp_path_factory):
         ),
         "idle-glob": case({}, taps=["transformer_blocks.7.*"]),
         "constant": on_weights(
-            scratch / "zero", lambda weights: [weights[f"proj_out.{name}"].zero_() for name in ("weight", "bias")]
+            scratch / "zero",
+            lambda weights: [weights[f"proj_out.{name}"].zero_() for name in ("weight", "bias")],
         ),
         "not-finite": on_weights(scratch / "nan", lambda weights: weights["img_in.bias"].fill_(torch.nan)),
     }
@@ -109,7 +112,8 @@ def test_the_planted_fault_diverges_first_in_block_0_attention(sweep):
 )
 def test_the_fault_is_found_under_other_checks_and_taps(sweep, name, tap, kind):
     (each,) = sweep(name)
-    assert (each["status"], each["first_divergence"]["tap"], each["first_divergence"]["kind"]) == ("diverged", tap, kind)
+    first = each["first_divergence"]
+    assert (each["status"], first["tap"], first["kind"]) == ("diverged", tap, kind)
 
 
 def test_the_demo_expects_its_fault_and_nothing_else(sweep):
