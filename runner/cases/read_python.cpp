@@ -90,7 +90,7 @@ StatedPlacement read_placement(Reader& reader, const Node& entry) {
 std::string read_target(Reader& reader, const Node* node) {
   if (!reader.text(node)) return "";
   return rewritten(reader, *node, [&](const std::string& written) {
-    const std::string text = expand_variables(written);
+    std::string text = expand_variables(written);
     const std::string source = source_of(text);
     const bool is_file = source.ends_with(".py");
     if (source == text || !is_dotted_name(text.substr(source.size() + 1)) ||

@@ -50,6 +50,17 @@ struct Trial {
   Finding test(const Array& variant) const { return apply_rule(reference, variant, oracle, tolerance); }
 };
 
+Finding worst_version(const Trial& trial, const Assembly& assembly) {
+  Finding worst = trial.test(trial.real_part(assembly.versions.front().whole));
+  if (assembly.versions.size() == 1) return worst;
+  for (size_t k = 1; k < assembly.versions.size(); ++k) {
+    Finding other = trial.test(trial.real_part(assembly.versions[k].whole));
+    if (is_worse(other, worst)) worst = std::move(other);
+  }
+  worst.note += worst.note.empty() ? "its replicas differ" : ", and its replicas differ";
+  return worst;
+}
+
 // The reference, but for `region`, which is the variant's.
 Array graft(const Trial& trial, const Version& version, const Region& region) {
   Shape shape;
@@ -186,16 +197,10 @@ TapRow Comparison::judge(const TapPiece& piece, const Assembly& assembly, int64_
   const std::optional<Array> oracle = oracle_ == nullptr ? std::nullopt : oracle_->tap(sample, piece.name);
   if (oracle && aligned(*reference, *oracle)) trial.oracle = view.real_part(*oracle);
 
-  Finding worst = trial.test(view.real_part(view.values()));
-  for (size_t k = 1; k < assembly.versions.size(); ++k) {
-    Finding other = trial.test(trial.real_part(assembly.versions[k].whole));
-    if (is_worse(other, worst)) worst = std::move(other);
-  }
+  const Finding worst = worst_version(trial, assembly);
   row.state = worst.state;
   row.figures = worst.figures;
   row.note = worst.note;
-  if (assembly.versions.size() > 1)
-    row.note += row.note.empty() ? "its replicas differ" : ", and its replicas differ";
   if (row.figures.worst_index >= 0) row.figures.worst_index = view.padded_index(row.figures.worst_index);
   if (row.state == TapState::diverged && at_fault != nullptr) *at_fault = ranks_at_fault(trial, assembly);
   return row;

@@ -73,6 +73,17 @@ Aligned misshapen(Aligned declared, const std::vector<RankPiece>& pieces, const 
   return declared;
 }
 
+// Whether the cut may yet turn out to have segments.
+bool is_open(const Cut& cut, const std::vector<MeshAxis>& known) {
+  return !cut.has_filler && std::ranges::none_of(known, [&](const MeshAxis& along) {
+    return along.spread.kind == Kind::shard && along.spread.axis == cut.axis;
+  });
+}
+
+bool has_open_cut(const Arrangement& arrangement, const std::vector<MeshAxis>& known) {
+  return std::ranges::any_of(arrangement.cuts, [&](const Cut& cut) { return is_open(cut, known); });
+}
+
 std::string why_nothing_fits(const std::vector<RankPiece>& pieces, const Shape& shape) {
   std::vector<std::string> shapes;
   for (const RankPiece& each : pieces) {
@@ -239,6 +250,24 @@ Aligned Aligner::as_declared(const std::vector<RankPiece>& pieces) const {
   return assembled(found.front(), pieces);
 }
 
+std::optional<Arrangement> Aligner::with_found_segments(const Arrangement& plain,
+                                                        const std::vector<RankPiece>& pieces,
+                                                        const Shape& shape, StoredTaps& reference) {
+  const Aligned joined = assembled(plain, pieces);
+  if (joined.assembly.versions.empty()) return std::nullopt;
+  const Array& whole = joined.assembly.versions.front().whole;
+  const std::optional<Array> expected = expected_whole(joined.piece, whole.shape(), shape, reference);
+  if (!expected) return std::nullopt;
+  const std::vector<MeshAxis> known = known_mesh(pieces.front().piece);
+  Arrangement segmented = plain;
+  for (Cut& cut : segmented.cuts) {
+    if (!is_open(cut, known)) continue;
+    cut = segments_.find(cut, signatures_along(cut, plain, whole), signatures_along(cut, plain, *expected))
+              .value_or(cut);
+  }
+  return segmented;
+}
+
 Aligned Aligner::infer(const std::vector<RankPiece>& pieces, StoredTaps& reference,
                        const Comparison& comparison) {
   const TapPiece& piece = pieces.front().piece;
@@ -252,29 +281,13 @@ Aligned Aligner::infer(const std::vector<RankPiece>& pieces, StoredTaps& referen
   if (all.empty()) return {piece, {{}, why_nothing_fits(pieces, *shape)}};
 
   const std::vector<MeshAxis> known = known_mesh(piece);
-  const auto is_open = [&](const Cut& cut) {
-    return !cut.has_filler && std::ranges::none_of(known, [&](const MeshAxis& along) {
-      return along.spread.kind == Kind::shard && along.spread.axis == cut.axis;
-    });
-  };
   Search search(pieces, comparison);
-  const bool has_choice = all.size() > 1 || std::ranges::any_of(all.front().cuts, is_open);
+  const bool has_choice = all.size() > 1 || has_open_cut(all.front(), known);
   for (size_t i = 0; has_choice && i < all.size() && !search.is_over(); ++i) search.consider(all[i]);
   for (size_t i = 0; i < all.size() && !search.is_over(); ++i) {
-    if (std::ranges::none_of(all[i].cuts, is_open)) continue;
-    const Aligned joined = assembled(all[i], pieces);
-    if (joined.assembly.versions.empty()) continue;
-    const Array& whole = joined.assembly.versions.front().whole;
-    const std::optional<Array> expected = expected_whole(joined.piece, whole.shape(), *shape, reference);
-    if (!expected) continue;
-    Arrangement segmented = all[i];
-    for (Cut& cut : segmented.cuts) {
-      if (!is_open(cut)) continue;
-      cut =
-          segments_.find(cut, signatures_along(cut, all[i], whole), signatures_along(cut, all[i], *expected))
-              .value_or(cut);
-    }
-    search.consider(segmented);
+    if (!has_open_cut(all[i], known)) continue;
+    if (const auto segmented = with_found_segments(all[i], pieces, *shape, reference))
+      search.consider(*segmented);
   }
 
   const Arrangement& chosen = has_choice ? search.best() : all.front();

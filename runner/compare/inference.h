@@ -49,6 +49,9 @@ class Aligner {
                                          const PaddingMap& padding) const;
   std::vector<Arrangement> candidates(const std::vector<RankPiece>& pieces, const Shape& shape,
                                       const PaddingMap& padding) const;
+  std::optional<Arrangement> with_found_segments(const Arrangement& plain,
+                                                 const std::vector<RankPiece>& pieces, const Shape& shape,
+                                                 StoredTaps& reference);
   std::string what_is_inferred(const Arrangement& chosen, const TapPiece& piece, const Shape& shape,
                                const PaddingMap& padding) const;
 

@@ -41,7 +41,7 @@ std::vector<int64_t> estimated_bytes(const Plan& plan) {
 bool is_sized(const Case& test_case) { return !test_case.model.python; }
 
 std::string storage_text(const Plan& plan, int64_t bytes) {
-  const std::string about = "about " + byte_size(static_cast<double>(bytes));
+  std::string about = "about " + byte_size(static_cast<double>(bytes));
   if (std::ranges::all_of(selected_cases(plan), [](const Case* each) { return is_sized(*each); }))
     return about;
   return (bytes == 0 ? "" : about + " and ") + "the taps of Python models, whose size is not known yet";
