@@ -1,7 +1,6 @@
 #include "store/figure_table.h"
 
 #include <algorithm>
-#include <cstring>
 #include <type_traits>
 
 #include "core/json.h"
@@ -53,7 +52,9 @@ std::string encode(const std::string& text) { return text; }
 std::string encode(TapState state) { return std::string(name_of(state)); }
 std::string encode(const std::optional<Shape>& shape) { return shape ? to_string(*shape) : ""; }
 
-void decode(std::string_view cell, Number auto& number) { std::memcpy(&number, cell.data(), sizeof number); }
+void decode(std::string_view cell, Number auto& number) {
+  cell.copy(reinterpret_cast<char*>(&number), sizeof number);
+}
 void decode(std::string_view cell, std::string& text) { text = h5::unpadded(cell); }
 
 void decode(std::string_view cell, TapState& state) {

@@ -172,6 +172,16 @@ class Mistakes {
   std::vector<Found> found_;
 };
 
+void check_layouts(const Case& test_case, const std::string& preset, const Blueprint& blueprint,
+                   Mistakes& mistakes) {
+  for (const Located<Layout>& layout : test_case.matrix.layouts) {
+    if (!is_used(test_case.matrix, preset, layout.value)) continue;
+    mistakes.attempt(preset, [&] { check_heads(layout, blueprint.heads); });
+  }
+  if (!test_case.reference.model)
+    mistakes.attempt(preset, [&] { check_heads(test_case.reference.layout, blueprint.heads); });
+}
+
 }  // namespace
 
 Blueprint blueprint_of(const Case& test_case, const Preset& preset) {
@@ -212,12 +222,7 @@ void check_case(const Case& test_case) {
     if (blueprints.size() == described) continue;
 
     const Blueprint& blueprint = blueprints.back();
-    for (const Located<Layout>& layout : test_case.matrix.layouts) {
-      if (!is_used(test_case.matrix, name, layout.value)) continue;
-      mistakes.attempt(name, [&] { check_heads(layout, blueprint.heads); });
-    }
-    if (!test_case.reference.model)
-      mistakes.attempt(name, [&] { check_heads(test_case.reference.layout, blueprint.heads); });
+    check_layouts(test_case, name, blueprint, mistakes);
     if (checkpoint)
       mistakes.attempt(
           name, [&] { check_weights(*checkpoint, blueprint, test_case.model.rename, weights->where); });
