@@ -123,7 +123,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   const bool hangs = machine().fault == (comm->has_started ? Fault::enqueueing_hangs : Fault::start_up_hangs);
-  if (comm->polls_left > 0 && !hangs && --comm->polls_left == 0) {
+  const bool advances = comm->polls_left > 0 && !hangs;
+  if (advances) --comm->polls_left;
+  if (advances && comm->polls_left == 0) {
     if (std::exchange(comm->has_started, true)) {
       comm->stream->queue.emplace_back(
           [ranks = comm->ranks, calls = std::exchange(comm->calls, {})] { run_group(ranks, calls); });
