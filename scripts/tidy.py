@@ -8,6 +8,7 @@ file takes, so they are precompiled again if there is a clang beside clang-tidy.
 import argparse
 import functools
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -19,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FINDING = re.compile(r"^(?=\S.*:\d+:\d+: (?:fatal )?error: )", re.MULTILINE)
+NEEDS_TOOLKIT = re.compile(r"/(cuda|nccl|stand_in/)")
 TALLY = re.compile(r"^\d+ (?:warning|error)s? .*generated\.\n", re.MULTILINE)
 
 
@@ -125,6 +127,10 @@ def main() -> int:
     chosen = {file: source_for(file.resolve(), commands) for file in options.files}
     sources = sorted({each for each in chosen.values() if each})
     unchecked = [file for file, source in chosen.items() if not source]
+    if not os.environ.get("CI"):
+        for file in [each for each in unchecked if NEEDS_TOOLKIT.search(str(each))]:
+            print(f"{file}: skipped, as this build has no CUDA toolkit or NCCL")
+            unchecked.remove(file)
     for file in unchecked:
         print(f"{file}: error: nothing compiles this file, so it cannot be checked")
 

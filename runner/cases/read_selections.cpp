@@ -20,6 +20,11 @@ bool matches_any(const Selector& selector, const std::vector<Cell>& cells) {
   return std::ranges::any_of(cells, [&](const Cell& cell) { return selector.matches(cell); });
 }
 
+const char* why_idle(const Selector& selector, const std::vector<Cell>& before_exclude) {
+  return matches_any(selector, before_exclude) ? "this selector matches only cells that are excluded"
+                                               : "this selector matches no cell of the matrix";
+}
+
 std::optional<Expectation> read_expectation(Reader& reader, const Node& item, const AxisNames& names) {
   const Fields fields(reader, &item, "an entry of 'expect'", {"match", "tap", "reason"});
   std::string tap = reader.text(fields.get("tap")).value_or("*");
@@ -52,9 +57,7 @@ void read_exclude_and_expect(Reader& reader, const Fields& top, const AxisNames&
     if (changed && in_file(selector.where) && matches_any(selector, written_cells)) {
       reader.edits().dropped.insert(&item);
     } else {
-      reader.fail(selector.where, matches_any(selector, cells)
-                                      ? "this selector matches only cells that are excluded"
-                                      : "this selector matches no cell of the matrix");
+      reader.fail(selector.where, why_idle(selector, cells));
     }
     return false;
   };

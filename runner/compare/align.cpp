@@ -161,9 +161,10 @@ SampleView::SampleView(const Array& whole, const Placement& placement, int64_t c
     shape[axis] = 0;
     for (const Segment& segment : segments) {
       const int64_t length = segment.lengths.empty() ? segment.extent : segment.lengths.at(index);
-      kept[axis].push_back(Range{0, segment.extent}.shifted(shape[axis]));
-      real_[axis].push_back(Range{0, length}.shifted(shape[axis]));
-      shape[axis] += segment.extent + segment.trimmed;
+      const int64_t size = segment.extent + segment.trimmed;
+      kept[axis].push_back(segment.real_end(segment.extent, size).shifted(shape[axis]));
+      real_[axis].push_back(segment.real_end(length, size).shifted(shape[axis]));
+      shape[axis] += size;
     }
   }
   if (shape != values_.shape()) {

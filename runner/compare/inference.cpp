@@ -27,8 +27,9 @@ std::vector<Range> segment_ranges(const PaddedAxis& padded, bool with_trimmed, c
   std::vector<Range> ranges;
   int64_t start = 0;
   for (const Segment& segment : padded.segments) {
-    ranges.push_back({start, start + length_of(segment)});
-    start += segment.extent + (with_trimmed ? segment.trimmed : 0);
+    const int64_t size = segment.extent + (with_trimmed ? segment.trimmed : 0);
+    ranges.push_back(segment.real_end(length_of(segment), size).shifted(start));
+    start += size;
   }
   return ranges;
 }
@@ -82,6 +83,38 @@ bool is_open(const Cut& cut, const std::vector<MeshAxis>& known) {
 
 bool has_open_cut(const Arrangement& arrangement, const std::vector<MeshAxis>& known) {
   return std::ranges::any_of(arrangement.cuts, [&](const Cut& cut) { return is_open(cut, known); });
+}
+
+// Whether a batched tap's rows are picked by value, as an expert's are, and so need not be in sample order.
+bool has_order_of_its_own(const Aligned& aligned, StoredTaps& reference, const Comparison& comparison) {
+  constexpr int64_t kLargestRow = int64_t{1} << 16;
+  const TapPiece& piece = aligned.piece;
+  const Range samples = piece.samples;
+  if (samples.size() == 1 || aligned.assembly.versions.empty()) return false;
+  const Array& whole = aligned.assembly.versions.front().whole;
+  // With larger ones, it is the fold into an axis that is inferred.
+  if (whole.size() > kLargestRow * samples.size()) return false;
+  const auto shape_of = [&](int64_t sample) {
+    const std::optional<Array> values = reference.tap(sample, piece.name);
+    return values ? std::optional(values->shape()) : std::nullopt;
+  };
+  for (int64_t sample = samples.begin + 1; sample < samples.end; ++sample) {
+    if (shape_of(sample) != shape_of(samples.begin)) return true;
+  }
+
+  const std::optional<int> axis = piece.placement.sample_axis;
+  if (!axis || !piece.placement.padded.empty() || comparison.fit(piece, aligned.assembly).agrees)
+    return false;
+  for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
+    const TapPiece alone{piece.name, {sample, sample + 1}};
+    bool found = false;
+    for (int64_t i = 0; i < samples.size() && !found; ++i) {
+      const Array row = whole.take(*axis, {split_range(whole.shape()[*axis], samples.size(), i)});
+      found = comparison.fit(alone, {{Version{row}}}).agrees;
+    }
+    if (!found) return false;
+  }
+  return true;
 }
 
 std::string why_nothing_fits(const std::vector<RankPiece>& pieces, const Shape& shape) {
@@ -298,6 +331,9 @@ Aligned Aligner::infer(const std::vector<RankPiece>& pieces, StoredTaps& referen
   }
   Aligned aligned = assembled(chosen, pieces);
   aligned.assembly.inferred = what_is_inferred(chosen, piece, *shape, reference.padding());
+  const bool is_known = is_output(piece.name) || stated_for(piece.name).sample_axis;
+  if (aligned.assembly.inferred.empty() && !is_known && has_order_of_its_own(aligned, reference, comparison))
+    aligned.assembly.inferred = "rows in sample order";
   return aligned;
 }
 

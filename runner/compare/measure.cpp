@@ -17,6 +17,8 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int64_t kRowElements = 64;
 constexpr int64_t kChunk = 512;
+// The usual stand-ins for minus infinity start at -1e4.
+constexpr double kLeastMaskConstant = 8192;
 
 using Chunk = std::array<double, kChunk>;
 
@@ -120,6 +122,8 @@ class Measurement {
       differences_.push_back(difference);
       next_median_index_ += median_stride_;
     }
+    // A mask constant on which both sides agree would swell every norm, and hide any error beside it.
+    if (difference == 0 && std::fabs(reference) >= kLeastMaskConstant) return;
     difference_.add(difference);
     reference_size_.add(reference);
     oracle_size_.add(oracle);

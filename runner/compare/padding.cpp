@@ -6,7 +6,7 @@
 namespace lockstep {
 namespace {
 
-// Finds where `cut` positions were taken out of `whole`, after `length` real ones, to leave `trimmed`.
+// Finds where positions were taken out of `whole`, beside `length` real ones, to leave `trimmed`.
 void locate(const std::vector<Signature>& whole, const std::vector<Signature>& trimmed, int64_t length,
             PaddedPlace& place) {
   const int64_t cut = std::ssize(whole) - std::ssize(trimmed);
@@ -20,13 +20,31 @@ void locate(const std::vector<Signature>& whole, const std::vector<Signature>& t
     costs.push_back(costs.back() - scale.distance(trimmed[i], whole[i + cut]) +
                     scale.distance(trimmed[i], whole[i]));
   }
-  const auto cost = [&](int64_t offset) { return costs[offset + length]; };
-  const int64_t best = std::min_element(costs.begin() + length, costs.end()) - costs.begin() - length;
+  const auto by_offset = costs.begin() + (place.pads_first ? 0 : length);
+  const auto cost = [&](int64_t offset) { return by_offset[offset]; };
+  const int64_t best = std::min_element(by_offset, by_offset + last + 1) - by_offset;
   // Neighbouring offsets differ in one position, which noise can decide; the two ends are far likelier.
   const int64_t end = cost(0) <= cost(last) ? 0 : last;
   place.offset = cost(end) < cost(best) + (SignatureScale::kUnrelated / 16) ? end : best;
   const double other_end = cost(end == 0 ? last : 0);
   place.sure = cost(place.offset) < other_end / 4;
+}
+
+// For an axis that holds the dim alone: whether `trimmed` is the end of `whole` and not its start. Nothing if
+// the values don't tell.
+std::optional<bool> is_padded_first(const std::vector<Signature>& whole,
+                                    const std::vector<Signature>& trimmed) {
+  const SignatureScale scale(whole);
+  const auto misfit = [&](size_t start) {
+    double total = 0;
+    for (size_t i = 0; i < trimmed.size(); ++i) total += scale.distance(trimmed[i], whole[start + i]);
+    return total;
+  };
+  const double at_start = misfit(0);
+  const double at_end = misfit(whole.size() - trimmed.size());
+  const double near = static_cast<double>(trimmed.size()) * SignatureScale::kUnrelated / 256;
+  if (std::min(at_start, at_end) >= std::min(near, std::max(at_start, at_end) / 16)) return std::nullopt;
+  return at_end < at_start;
 }
 
 Segment segment_of(const Dim& dim, Range samples, std::optional<Range> trim_to) {
@@ -43,13 +61,14 @@ Segment segment_of(const Dim& dim, Range samples, std::optional<Range> trim_to) 
 Json to_json(const PaddingMap& padding) {
   Json json = Json::array();
   for (const auto& [tap, places] : padding) {
-    for (const auto& [axis, extent, dim, offset, sure] : places) {
+    for (const auto& [axis, extent, dim, offset, sure, pads_first] : places) {
       json.push_back({{"tap", tap},
                       {"axis", axis},
                       {"extent", extent},
                       {"dim", dim},
                       {"offset", offset},
-                      {"sure", sure}});
+                      {"sure", sure},
+                      {"pads_first", pads_first}});
     }
   }
   return json;
@@ -60,7 +79,7 @@ PaddingMap padding_from_json(const Json& json) {
   for (const Json& each : json) {
     padding[each.at("tap").get<std::string>()].push_back(
         {each.at("axis").get<int>(), each.at("extent").get<int64_t>(), each.at("dim").get<std::string>(),
-         each.at("offset").get<int64_t>(), each.at("sure").get<bool>()});
+         each.at("offset").get<int64_t>(), each.at("sure").get<bool>(), each.at("pads_first").get<bool>()});
   }
   return padding;
 }
@@ -74,7 +93,8 @@ std::vector<PaddedAxis> padded_axes(std::vector<PaddedPlace> places, const Shape
   for (const PaddedPlace& place : places) {
     const auto dim = std::ranges::find(dims, place.dim, &Dim::name);
     if (dim == dims.end() || place.axis >= std::ssize(shape) || shape[place.axis] != place.extent) continue;
-    const Segment segment = segment_of(*dim, samples, trim_to);
+    Segment segment = segment_of(*dim, samples, trim_to);
+    segment.pads_first = place.pads_first;
     const int64_t gap = place.offset - reached[place.axis];
     if (gap < 0 || place.offset + dim->size > place.extent || (!place.sure && segment.trimmed == 0)) continue;
     if (gap > 0) segments[place.axis].push_back({gap});
@@ -100,9 +120,8 @@ std::optional<int64_t> PaddingFinder::sample_to_trim(const Dim& dim, int64_t sam
 void PaddingFinder::add_trimmed(const Dim& dim, int64_t sample, const std::string& tap, const Array& values) {
   Trimmed trimmed{dim, sample, values.shape()};
   for (int axis = 0; axis < std::ssize(trimmed.shape); ++axis) {
-    // An axis that holds the dim alone needs no signatures.
-    const bool holds_more = trimmed.shape[axis] > dim.length(sample);
-    trimmed.signatures.push_back(holds_more ? signatures_of(values, axis) : std::vector<Signature>());
+    const bool may_hold_dim = trimmed.shape[axis] >= dim.length(sample);
+    trimmed.signatures.push_back(may_hold_dim ? signatures_of(values, axis) : std::vector<Signature>());
   }
   trimmed_.emplace(tap, std::move(trimmed));
 }
@@ -119,7 +138,16 @@ void PaddingFinder::add_whole(int64_t sample, const std::string& tap, const Arra
     for (int axis = 0; shape.size() == whole.size() && axis < std::ssize(shape); ++axis) {
       if (whole[axis] - shape[axis] != dim.size - length || whole[axis] < dim.size) continue;
       PaddedPlace& place = found_[tap].emplace_back(PaddedPlace{axis, whole[axis], dim.name});
-      if (whole[axis] > dim.size) locate(signatures_of(values, axis), signatures[axis], length, place);
+      place.pads_first = padded_first_.contains(dim.name);
+      if (whole[axis] > dim.size) {
+        locate(signatures_of(values, axis), signatures[axis], length, place);
+        continue;
+      }
+      const std::optional<bool> first = is_padded_first(signatures_of(values, axis), signatures[axis]);
+      // Padding is taken to come last, but only while nothing has shown otherwise.
+      place.sure = first.has_value() || !place.pads_first;
+      place.pads_first = first.value_or(place.pads_first);
+      if (place.pads_first) padded_first_.insert(dim.name);
     }
     entry = trimmed_.erase(entry);
   }

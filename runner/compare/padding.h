@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,7 @@ struct PaddedPlace {
   int64_t offset = 0;
   // False if the dim is on this axis, but `offset` is only the best guess.
   bool sure = true;
+  bool pads_first = false;
 };
 
 // By tap.
@@ -61,6 +63,8 @@ class PaddingFinder {
 
   std::multimap<std::string, Trimmed> trimmed_;
   PaddingMap found_;
+  // The dims that some tap has shown to be padded on the left.
+  std::set<std::string> padded_first_;
 };
 
 }  // namespace lockstep

@@ -32,9 +32,8 @@ const Check& check_of(const Plan& plan, const Combination& combination) {
   return plan.cases[combination.case_index].patches.at(combination.cell.patch).check;
 }
 
-// Why agreement on these taps would prove nothing, or "".
-std::string why_untested(const Outcome& outcome, const Check& check) {
-  if (!outcome.untested.empty()) return outcome.untested;
+// Why too little was compared for agreement to prove anything, or "".
+std::string why_too_few(const Outcome& outcome, const Check& check) {
   int64_t total = outcome.compared;
   for (const auto& [taps, state] :
        {std::pair{&outcome.unaligned, "unaligned"}, std::pair{&outcome.missing, "missing on one side"},
@@ -64,8 +63,9 @@ std::string twin_caveat(const Outcome& twin, const Check& check) {
   if (twin.end != End::finished) {
     return "its float32 twin did not finish" + (twin.reason.empty() ? "" : ": " + twin.reason);
   }
-  const std::string untested = twin.divergence ? "" : why_untested(twin, check);
-  return untested.empty() ? "" : "its float32 twin proves nothing: " + untested;
+  // Its `untested` is no concern: a patch may well act in half precision alone.
+  const std::string too_few = twin.divergence ? "" : why_too_few(twin, check);
+  return too_few.empty() ? "" : "its float32 twin proves nothing: " + too_few;
 }
 
 std::string kind_of(const Run& run, const Check& check, bool twin_diverged, bool twin_agreed) {
@@ -100,12 +100,13 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
     verdict.kind = kind_of(plan.runs[run], check, twin_diverged, twin_finished && caveat.empty());
     verdict.reason = fmt::format("{} diverges{}: {}{}", first->tap, verdict.from_twin ? " in float32" : "",
                                  first->detail, caveat.empty() ? "" : "; " + caveat);
-  } else if (std::string untested = why_untested(own, check); !untested.empty()) {
+  } else if (std::string untested = own.untested.empty() ? why_too_few(own, check) : own.untested;
+             !untested.empty()) {
     verdict.status = Status::error;
     verdict.reason = std::move(untested);
   } else {
-    // A twin that raised cannot run. One that died or never started still could, so it is owed.
-    if (twin != nullptr && !twin_finished && twin->end != End::error) verdict.status = status_of(twin->end);
+    // Only a twin that raised is excused, as one that cannot run.
+    if (twin != nullptr && !caveat.empty() && twin->end != End::error) verdict.status = status_of(twin->end);
     verdict.reason = caveat;
   }
   return verdict;

@@ -25,7 +25,13 @@ struct Segment {
   int64_t trimmed = 0;
   // The real positions at its start, for each sample of this forward. Empty if all are real.
   std::vector<int64_t> lengths;
+  // The other way round, as decoders pad: the real positions are at its end, and its start is trimmed.
+  bool pads_first = false;
 
+  // Where `count` positions lie, counted from the real end of a stretch of `size`.
+  Range real_end(int64_t count, int64_t size) const {
+    return Range{0, count}.shifted(pads_first ? size - count : 0);
+  }
   bool operator==(const Segment&) const = default;
 };
 

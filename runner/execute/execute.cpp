@@ -162,9 +162,11 @@ Outcome Executor::attempt(const Plan& plan, const Run& run, Team& team,
   taps.rename(test_case.model.rename_taps);
   // Copying a Python model's taps takes operators too, so its own are recorded in a pass without taps.
   const bool records_apart = test_case.model.python.has_value();
-  std::vector<ForwardReport> reports;
-  for (int64_t i = 0; i < batches.count(); ++i) {
-    reports.push_back(batches.forward(*subject, i, {&taps, check_effect && !records_apart}));
+  std::vector<ForwardReport> reports(batches.count());
+  for (int64_t step = 0; step < batches.count(); ++step) {
+    // The reference is repeated backwards, so that anything one sample leaves for the next shows.
+    const int64_t i = run.repeats_reference ? batches.count() - 1 - step : step;
+    reports[i] = batches.forward(*subject, i, {&taps, check_effect && !records_apart});
     taps.finish_batch();
   }
   const Json about = subject->about();

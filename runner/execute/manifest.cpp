@@ -21,7 +21,9 @@ void fields(auto& pass, Placement& value) {
 void fields(auto& pass, Spread& value) { pass.all(value.kind, value.axis, value.segments); }
 void fields(auto& pass, Shard& value) { pass.all(value.axis, value.extent, value.held); }
 void fields(auto& pass, PaddedAxis& value) { pass.all(value.axis, value.segments); }
-void fields(auto& pass, Segment& value) { pass.all(value.extent, value.trimmed, value.lengths); }
+void fields(auto& pass, Segment& value) {
+  pass.all(value.extent, value.trimmed, value.lengths, value.pads_first);
+}
 
 // Walks a value and hands its plain parts to `copy`, which reads them or writes them.
 template <typename Copy>

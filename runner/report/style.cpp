@@ -15,7 +15,11 @@ std::string_view variable(const char* name) {
 
 }  // namespace
 
-bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) == 1 && variable("TERM") != "dumb"; }
+bool is_terminal(std::FILE* stream) {
+  // mpirun gives its ranks a terminal even when its own output goes to a file.
+  return isatty(fileno(stream)) == 1 && variable("TERM") != "dumb" &&
+         variable("OMPI_COMM_WORLD_RANK").empty();
+}
 
 Style Style::of(std::FILE* stream) { return {is_terminal(stream) && variable("NO_COLOR").empty()}; }
 

@@ -62,6 +62,27 @@ CASES = {
         "inputs": toy("joint_inputs"),
         "matrix": {"batch": 2, "patch": ["nan_in_padding", "last_image_token_off"]},
     },
+    "left-padded": PADDED
+    | {
+        "model": {"python": toy("LeftPadded")},
+        "patches": {name: {"python": toy(name)} for name in ("nan_in_padding", "last_token_off")},
+        "matrix": {
+            "batch": 2,
+            "padding": ["keep", "trim"],
+            "patch": ["none", "nan_in_padding", "last_token_off"],
+        },
+    },
+    "distinct": {
+        "model": {"python": toy("Distinct")},
+        "inputs": {"x": {"shape": ["batch"], "per_sample": [{"fill": 2.5}, {"fill": 1.5}]}},
+        "matrix": {"batch": 2},
+    },
+    "banning": sharded([{}], python=toy("Banning"))
+    | {
+        "patches": {"leak": {"python": toy("leak")}},
+        "matrix": {"batch": 2, "dtype": ["float32", "bfloat16"], "patch": ["none", "leak"]},
+    },
+    "remembering": sharded([{}], python=toy("Remembering")) | {"samples": 2, "matrix": {"batch": 1}},
     "padded-reference": PADDED | {"reference": {"patch": "nan_in_padding"}, "matrix": {"batch": 2}},
 }
 
@@ -165,3 +186,25 @@ def test_the_reference_may_have_garbage_in_its_padding(run):
 @pytest.mark.parametrize(("patch", "tap"), [("last_channel_off", "pool"), ("last_image_token_off", "spoil")])
 def test_what_is_merely_as_long_as_the_padded_dim_hides_no_fault(run, padding, patch, tap):
     assert first_tap(run.one(case="padded", padding=padding, patch=patch)) == tap
+
+
+@pytest.mark.parametrize("padding", ["keep", "trim"])
+def test_padding_on_the_left_is_found_there(run, padding):
+    for patch in ("none", "nan_in_padding"):
+        assert share_compared(run.one(case="left-padded", padding=padding, patch=patch)) == 1
+    assert first_tap(run.one(case="left-padded", padding=padding, patch="last_token_off")) == "spoil"
+
+
+def test_rows_picked_by_value_raise_no_alarm(run):
+    combination = run.one(case="distinct")
+    assert (combination["status"], combination["uncompared"]["unaligned"]) == ("pass", ["embed"])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_mask_constant_in_the_output_hides_no_fault(run, dtype):
+    assert share_compared(run.one(case="banning", dtype=dtype, patch="none")) == 1
+    assert first_tap(run.one(case="banning", dtype=dtype, patch="leak")) == "output"
+
+
+def test_state_that_one_sample_leaves_for_the_next_is_nondeterminism(run):
+    assert run.one(case="remembering")["first_divergence"]["kind"] == "nondeterminism"

@@ -102,11 +102,18 @@ TEST(Calibrated, RaisesNoAlarmOverChanceInATinyTap) {
   EXPECT_EQ(tolerance().limit(6), 10);
 }
 
+TEST(Calibrated, AMaskConstantHidesNoErrorAndIsStillChecked) {
+  for (const auto& [mask, wide] : {std::pair{-1e4, -1e4}, {-1e9, -1e9 + 3}, {-3e38, -1e308}}) {
+    EXPECT_EQ(state_of({mask, 1}, {mask, 1}, {wide, 1}), TapState::pass);
+    EXPECT_EQ(state_of({mask, 1}, {mask, 1.001}, {wide, 1}), TapState::diverged);
+  }
+  EXPECT_EQ(state_of({-1e9, 1}, {0, 1}, {-1e9, 1}), TapState::diverged);
+}
+
 TEST(Calibrated, IsInconclusiveWithoutAGoodYardstick) {
   EXPECT_EQ(state_of({1.002}, {1.002}, {1}), TapState::inconclusive);
   EXPECT_EQ(state_of({kInf, 1}, {5, 1}, {5, 1}), TapState::inconclusive);
   EXPECT_EQ(state_of({5, 1}, {5, 1}, {kNan, 1}), TapState::inconclusive);
-  EXPECT_EQ(state_of({-3e38, 1}, {-3e38, 2}, {-1e308, 1}), TapState::inconclusive);
   EXPECT_EQ(apply_rule(array_of({1}), array_of({1}), std::nullopt, tolerance()).state,
             TapState::inconclusive);
 }

@@ -70,6 +70,13 @@ TEST(Verdict, ATwinThatIsStillOwedIsNoPass) {
   EXPECT_EQ(brief(verdict(kHalfCase, agreed(), Outcome::ended(End::timeout, "hung"))), "timeout");
 }
 
+TEST(Verdict, ATwinThatComparedTooLittleIsNoPass) {
+  EXPECT_EQ(brief(verdict(kHalfCase, agreed(), inconclusive({"output"}))), "error");
+  const Outcome unpatched{.end = End::finished, .compared = 10, .untested = "the patch changed nothing"};
+  EXPECT_EQ(brief(verdict(kHalfCase, agreed(), unpatched)), "pass");
+  EXPECT_EQ(brief(verdict(kHalfCase, diverged("a"), unpatched)), "diverged precision a");
+}
+
 TEST(Verdict, TheReferenceRepeatedFailsAsNondeterminism) {
   EXPECT_EQ(brief(verdict("", diverged("a"))), "diverged nondeterminism a");
   EXPECT_EQ(brief(verdict("check: {repeatable: false}\n", diverged("a"))), "diverged logic a");

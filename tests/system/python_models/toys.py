@@ -186,6 +186,54 @@ def last_image_token_off(model):
     )
 
 
+class LeftPadded(Joint):
+    """Moves the padding to the front, as decoders do."""
+
+    def forward(self, image, text, mask):
+        return super().forward(image, text.flip(1), mask.flip(1))
+
+
+def last_token_off(model):
+    model.spoil.function = lambda x, real: torch.cat([x[:, :-1], x[:, -1:] + 1], 1)
+
+
+class Distinct(nn.Module):
+    """Embeds each distinct value of the batch once, in ascending order."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Linear(1, WIDTH)
+
+    def forward(self, x):
+        values, places = x.unique(return_inverse=True)
+        return self.embed(values.unsqueeze(1))[places]
+
+
+class Banning(nn.Linear):
+    def __init__(self):
+        super().__init__(WIDTH, WIDTH)
+
+    def forward(self, x):
+        return super().forward(x).masked_fill(torch.arange(WIDTH) == 0, torch.finfo(x.dtype).min)
+
+
+def leak(model):
+    model.register_forward_pre_hook(
+        lambda _module, _args, inputs: ((), {"x": inputs["x"] + inputs["x"].roll(1, 0) / 100}),
+        with_kwargs=True,
+    )
+
+
+class Remembering(nn.Linear):
+    def __init__(self):
+        super().__init__(WIDTH, WIDTH)
+        self.last = 0
+
+    def forward(self, x):
+        result, self.last = super().forward(x) + self.last, x.mean()
+        return result
+
+
 class Tied(nn.Module):
     _keep_in_fp32_modules = ("norm",)
 
