@@ -85,6 +85,14 @@ bool has_open_cut(const Arrangement& arrangement, const std::vector<MeshAxis>& k
   return std::ranges::any_of(arrangement.cuts, [&](const Cut& cut) { return is_open(cut, known); });
 }
 
+// Later taps are likely to be cut as one that agreed was.
+void note_cuts(const Arrangement& agreeing, SegmentFinder& segments) {
+  for (const Cut& cut : agreeing.cuts) {
+    segments.note_length(cut.extent);
+    if (!cut.segments.empty()) segments.note_segments(cut.segments);
+  }
+}
+
 // Whether a batched tap's rows are picked by value, as an expert's are, and so need not be in sample order.
 bool has_order_of_its_own(const Aligned& aligned, StoredTaps& reference, const Comparison& comparison) {
   constexpr int64_t kLargestRow = int64_t{1} << 16;
@@ -324,11 +332,7 @@ Aligned Aligner::infer(const std::vector<RankPiece>& pieces, StoredTaps& referen
   }
 
   const Arrangement& chosen = has_choice ? search.best() : all.front();
-  for (const Cut& cut : chosen.cuts) {
-    if (!search.is_over()) break;
-    segments_.note_length(cut.extent);
-    if (!cut.segments.empty()) segments_.note_segments(cut.segments);
-  }
+  if (search.is_over()) note_cuts(chosen, segments_);
   Aligned aligned = assembled(chosen, pieces);
   aligned.assembly.inferred = what_is_inferred(chosen, piece, *shape, reference.padding());
   const bool is_known = is_output(piece.name) || stated_for(piece.name).sample_axis;

@@ -81,6 +81,7 @@ def releases(run_case, tmp_path_factory):
     cases = {version: in_release(bug, version) for version in ("0.38.0", "0.39.0")}
     cases["0.36.0"] = in_release(in_diffusers("qwen-image", layout=CONTEXT[:2]), "0.36.0")
     cases["0.36.0"]["inputs"]["txt_seq_lens"] = {"per_sample": [8]}
+    cases["0.43.0"] = in_release(in_diffusers("qwen-image", layout=[*CONTEXT[:2], {"tp": 2}]), "0.43.0")
     older = {"model": {"env": {"PYTHONPATH": diffusers_release("0.38.0")}}}
     cases["0.39.0-against-0.38.0"] = in_release(in_diffusers("qwen-image"), "0.39.0") | {"reference": older}
     return run_together(run_case, tmp_path_factory, cases)
@@ -94,7 +95,7 @@ def test_the_ulysses_mask_bug_is_located_in_0_38(releases):
     assert {each["status"] for each in releases.select(case="0.38.0", layout={})} == {"pass"}
 
 
-@pytest.mark.parametrize("name", ["0.39.0", "0.36.0", "0.39.0-against-0.38.0"])
+@pytest.mark.parametrize("name", ["0.39.0", "0.36.0", "0.43.0", "0.39.0-against-0.38.0"])
 def test_sound_releases_pass(releases, name):
     for combination in releases.select(case=name):
         assert share_compared(combination) >= 0.95

@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import inspect
 import sys
+from contextlib import ExitStack
 from typing import Any
 from unittest import mock
 
@@ -97,8 +98,17 @@ def _enable(result: Parallelized, config: object, device_type: str) -> None:
         result.stand_ins.append(
             f"torch._C._get_accelerator: gives '{device_type}' while parallelism is enabled"
         )
-    with mock.patch.object(torch._C, "_get_accelerator", return_value=torch.device(device_type)):
+    one_device = mock.Mock(return_value=1)
+    with ExitStack() as patches:
+        patches.enter_context(
+            mock.patch.object(torch._C, "_get_accelerator", lambda: torch.device(device_type))
+        )
+        # Later releases divide by the number of accelerators.
+        if device_type == "cpu" and hasattr(torch, "accelerator"):
+            patches.enter_context(mock.patch.object(torch.accelerator, "device_count", one_device))
         result.model.enable_parallelism(config=config)
+    if one_device.called:
+        result.stand_ins.append("torch.accelerator.device_count: gives 1 while parallelism is enabled")
 
 
 def _supply_uneven_gather(stand_ins: list[str]) -> None:
