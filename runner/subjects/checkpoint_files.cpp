@@ -114,6 +114,7 @@ Variant choose_variant(const fs::path& folder, const Location& where) {
   if (variants.size() == 1 || variants.contains("")) return variants.begin()->second;
 
   std::vector<std::string> names;
+  names.reserve(variants.size());
   for (const auto& entry : variants) names.push_back(entry.first);
   throw InputError(where,
                    fmt::format("{} holds several variants ({}) and no plain weights; name one file, or "

@@ -101,7 +101,7 @@ def _enable(result: Parallelized, config: object, device_type: str) -> None:
     one_device = mock.Mock(return_value=1)
     with ExitStack() as patches:
         patches.enter_context(
-            mock.patch.object(torch._C, "_get_accelerator", lambda: torch.device(device_type))
+            mock.patch.object(torch._C, "_get_accelerator", return_value=torch.device(device_type))
         )
         # Later releases divide by the number of accelerators.
         if device_type == "cpu" and hasattr(torch, "accelerator"):
