@@ -87,6 +87,10 @@ def _context_config(result: Parallelized, mesh: DeviceMesh, layout: Json, option
         options["mesh"] = init_device_mesh(mesh.device_type, shape, mesh_dim_names=("dp", *_CONTEXT_AXES))
     if dist.get_backend() == "gloo" and any(name.endswith("_anything") and options[name] for name in options):
         _supply_uneven_gather(result.stand_ins)
+        # The ranks' sizes are gathered on torch's accelerator, wherever the model is.
+        if mesh.device_type == "cpu" and torch.accelerator.current_accelerator() is not None:
+            mock.patch.object(torch.accelerator, "current_accelerator", return_value=None).start()
+            result.stand_ins.append("torch.accelerator.current_accelerator: gives None")
     if ring > 1:
         _supply_log_sum_exp(result.stand_ins)
     return config(ring_degree=ring, ulysses_degree=ulysses, **options)
