@@ -100,7 +100,7 @@ bool has_order_of_its_own(const Aligned& aligned, StoredTaps& reference, const C
   const Range samples = piece.samples;
   if (samples.size() == 1 || aligned.assembly.versions.empty()) return false;
   const Array& whole = aligned.assembly.versions.front().whole;
-  // With larger ones, it is the fold into an axis that is inferred.
+  // The test below measures a tap again, which only small ones are worth.
   if (whole.size() > kLargestRow * samples.size()) return false;
   const auto shape_of = [&](int64_t sample) {
     const std::optional<Array> values = reference.tap(sample, piece.name);

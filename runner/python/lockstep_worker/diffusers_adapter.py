@@ -88,7 +88,8 @@ def _context_config(result: Parallelized, mesh: DeviceMesh, layout: Json, option
     if dist.get_backend() == "gloo" and any(name.endswith("_anything") and options[name] for name in options):
         _supply_uneven_gather(result.stand_ins)
         # The ranks' sizes are gathered on torch's accelerator, wherever the model is.
-        if mesh.device_type == "cpu" and torch.accelerator.current_accelerator() is not None:
+        has_accelerator = hasattr(torch, "accelerator") and torch.accelerator.current_accelerator()
+        if mesh.device_type == "cpu" and has_accelerator:
             mock.patch.object(torch.accelerator, "current_accelerator", return_value=None).start()
             result.stand_ins.append("torch.accelerator.current_accelerator: gives None")
     if ring > 1:
