@@ -1,9 +1,9 @@
 # lockstep_host needs neither LibTorch nor MPI, so the `lockstep` command starts at once.
 file(GLOB host_sources CONFIGURE_DEPENDS
-     cases/*.cpp cli/*.cpp compare/*.cpp core/*.cpp launch/*.cpp plan/*.cpp report/*.cpp store/*.cpp
-     subjects/*.cpp models/*.cpp models/*/family.cpp models/*/starter.cpp)
+     cases/*.cpp cli/*.cpp compare/*.cpp core/*.cpp diagnose/*.cpp history/*.cpp html/*.cpp launch/*.cpp
+     plan/*.cpp profile/*.cpp report/*.cpp store/*.cpp subjects/*.cpp models/*.cpp models/*/family.cpp models/*/starter.cpp)
 file(GLOB engine_sources CONFIGURE_DEPENDS
-     bridge/*.cpp execute/*.cpp layers/*.cpp faults/*.cpp rank/*.cpp
+     bridge/*.cpp execute/*.cpp layers/*.cpp faults/*.cpp meter/*.cpp rank/*.cpp
      models/arguments.cpp models/forwards.cpp models/*/model*.cpp)
 list(FILTER host_sources EXCLUDE REGEX "/(main|forwards|arguments)\\.cpp$")
 list(FILTER engine_sources EXCLUDE REGEX "/main\\.cpp$")
@@ -19,6 +19,8 @@ target_link_libraries(lockstep_host
 target_precompile_headers(lockstep_host PRIVATE ${LOCKSTEP_COMMON_HEADERS})
 set_source_files_properties(core/array.cpp compare/measure.cpp subjects/random.cpp
                             PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
+# CLI11 takes as long as a whole folder, so it is kept out of the one that changes most.
+set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 compile_by_folder(lockstep_host)
 
 add_subdirectory(comm)

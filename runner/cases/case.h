@@ -64,6 +64,11 @@ struct Patch {
   // For a Python model: targets that change it, and variables for its process.
   std::vector<std::string> python;
   Variables env;
+  // For a Python model: globs of modules, or of a method of theirs, to compile.
+  std::vector<Located<std::string>> compile;
+  std::optional<DType> autocast;
+  // What it computes in, where that may be less than the combination's dtype. `autocast` implies it.
+  std::optional<DType> precision;
 };
 
 // Empty lists match anything.
@@ -112,6 +117,9 @@ struct TapSelection {
   std::vector<std::string> globs;
 };
 
+// Which tensors a run keeps. Every tap's figures are kept under all of them.
+enum class Store : uint8_t { automatic, all, failures, none };
+
 struct Numerics {
   // `automatic` takes a fused kernel where there is one for the device and dtype.
   enum class Attention : uint8_t { automatic, math };
@@ -146,6 +154,7 @@ struct Case {
   ReferenceSpec reference;
   std::vector<Expectation> expect;
   TapSelection taps;
+  Store store = Store::automatic;
   Numerics numerics;
   double timeout_seconds = 600;
   // The case with its name, `samples`, overrides, merges, variables and absolute paths written out.

@@ -20,6 +20,20 @@ bool parse_count(std::string_view text, int& value) {
 
 }  // namespace
 
+std::vector<Argument> case_arguments(CaseOptions& options) {
+  return {
+      argument::many("cases", "PATH", options.paths, "Case files, or folders of them"),
+      argument::repeated("--only", "GLOB", options.only, "Keep the combinations whose id matches"),
+      argument::repeated("--tag", "TAG", options.tags, "Keep the cases that have this tag"),
+      argument::repeated("--set", "KEY=YAML", options.overrides, "Override a key of every case"),
+      argument::text("--shard", "I/N", options.shard, "Keep part I of N, counted from 0"),
+      argument::integer("--ranks", "N", options.ranks, 1,
+                        "Ranks to use (default: the allocation, or else the widest layout)"),
+      argument::flag("--skip-wide", options.skip_wide,
+                     "Skip the layouts that need more ranks than there are"),
+  };
+}
+
 std::optional<Selection::Shard> parse_shard(const std::string& text) {
   if (text.empty()) return std::nullopt;
   const size_t slash = text.find('/');

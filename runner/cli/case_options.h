@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/subcommand.h"
 #include "plan/plan.h"
 
 namespace lockstep {
@@ -19,6 +20,8 @@ struct CaseOptions {
   std::optional<int> ranks;
   bool skip_wide = false;
 };
+
+std::vector<Argument> case_arguments(CaseOptions& options);
 
 // Throws InputError.
 std::optional<Selection::Shard> parse_shard(const std::string& text);

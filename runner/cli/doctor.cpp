@@ -16,6 +16,14 @@
 namespace lockstep {
 namespace {
 
+// A flag that was not given is "".
+struct DoctorOptions {
+  std::optional<int> ranks;
+  std::string device = "auto";
+  std::string launcher;
+  bool json = false;
+};
+
 constexpr int kDefaultRanks = 2;
 constexpr std::chrono::minutes kPatience{5};
 
@@ -42,8 +50,6 @@ DoctorLaunch launch(Launcher launcher, int ranks, const std::string& device, Out
   return launched;
 }
 
-}  // namespace
-
 int doctor(const DoctorOptions& options) {
   OuterRanks outer_ranks;
   const Environment environment = current_environment();
@@ -55,6 +61,25 @@ int doctor(const DoctorOptions& options) {
   const Json diagnosis = diagnose(launch(launcher, ranks, options.device, outer_ranks));
   fmt::print("{}", options.json ? json_text(diagnosis, 2) + "\n" : diagnosis_text(diagnosis));
   return diagnosis["ok"] == true ? 0 : 3;
+}
+
+}  // namespace
+
+Subcommand doctor_subcommand() {
+  const auto options = std::make_shared<DoctorOptions>();
+  return {.name = "doctor",
+          .summary = "Launch ranks, list their devices and check each collective",
+          .footer = "Example:\n  lockstep doctor --ranks 8 --device cuda\n\nExits 3 if a check fails.",
+          .arguments =
+              {
+                  argument::integer("--ranks", "N", options->ranks, 1,
+                                    "Ranks to launch (default: the allocation, or else 2)"),
+                  argument::device(options->device),
+                  argument::launcher(options->launcher),
+                  argument::flag("--json", options->json, "Print JSON instead of tables"),
+              },
+          .run = [options](const std::string&) { return doctor(*options); },
+          .launches_ranks = true};
 }
 
 }  // namespace lockstep

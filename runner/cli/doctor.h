@@ -1,19 +1,9 @@
 #pragma once
 
-#include <optional>
-#include <string>
+#include "cli/subcommand.h"
 
 namespace lockstep {
 
-// A flag that was not given is "".
-struct DoctorOptions {
-  std::optional<int> ranks;
-  std::string device = "auto";
-  std::string launcher;
-  bool json = false;
-};
-
-// Launches ranks, prints what they are and whether they work, and returns 0 or 3. Throws InputError.
-int doctor(const DoctorOptions& options);
+Subcommand doctor_subcommand();
 
 }  // namespace lockstep

@@ -111,8 +111,6 @@ std::string case_for_checkpoint(const std::string& path) {
   return case_text(family, lines, effective_config({.checkpoint = weights}, {}), weights.where);
 }
 
-}  // namespace
-
 int init(const std::string& subject) {
   std::vector<std::string> names;
   for (const Family& family : families()) {
@@ -127,6 +125,18 @@ int init(const std::string& subject) {
   }
   fmt::print("{}", case_for_checkpoint(subject));
   return 0;
+}
+
+}  // namespace
+
+Subcommand init_subcommand() {
+  const auto model = std::make_shared<std::string>();
+  return {.name = "init",
+          .summary = "Print a case to start from",
+          .footer = "Example:\n  lockstep init qwen_image > my-case.yaml",
+          .arguments = {argument::text("model", "FAMILY|CHECKPOINT", *model,
+                                       "A built-in family's name, or a diffusers checkpoint folder")},
+          .run = [model](const std::string&) { return init(*model); }};
 }
 
 }  // namespace lockstep

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <string>
+#include "cli/subcommand.h"
 
 namespace lockstep {
 
-// Prints a case for a family's name or a checkpoint folder, and returns 0. Throws InputError.
-int init(const std::string& subject);
+Subcommand init_subcommand();
 
 }  // namespace lockstep

@@ -1,15 +1,9 @@
 #pragma once
 
-#include "cli/case_options.h"
+#include "cli/subcommand.h"
 
 namespace lockstep {
 
-struct PlanOptions {
-  CaseOptions cases;
-  bool json = false;
-};
-
-// Checks the cases, lists what `run` would do, and returns 0. Throws InputError.
-int plan(const PlanOptions& options);
+Subcommand plan_subcommand();
 
 }  // namespace lockstep

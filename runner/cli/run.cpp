@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstdio>
 
+#include "cli/case_options.h"
 #include "core/words.h"
 #include "launch/make_job.h"
 #include "launch/outer_ranks.h"
@@ -18,6 +19,19 @@ namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
+
+// A flag that was not given is "".
+struct RunOptions {
+  // What the user calls lockstep.
+  std::string program;
+  CaseOptions cases;
+  std::string out;
+  std::string device = "auto";
+  std::string launcher;
+  std::string time_limit;
+  bool resume = false;
+  bool json = false;
+};
 
 std::optional<double> time_limit_of(const RunOptions& options) {
   if (options.time_limit.empty()) return std::nullopt;
@@ -63,8 +77,6 @@ int exit_code_of(const RunRecord& record) {
   return exit_code(statuses);
 }
 
-}  // namespace
-
 int run(const RunOptions& options) {
   const auto began = std::chrono::steady_clock::now();
   OuterRanks outer_ranks;
@@ -95,6 +107,36 @@ int run(const RunOptions& options) {
   // An outer launcher that has lost a rank may end this process at any moment.
   std::fflush(stdout);
   return exit_code_of(record);
+}
+
+}  // namespace
+
+Subcommand run_subcommand() {
+  const auto options = std::make_shared<RunOptions>();
+  std::vector<Argument> arguments = case_arguments(options->cases);
+  arguments.insert(
+      arguments.end(),
+      {
+          argument::text("--out", "DIR", options->out, "The run folder (default: a new one under results/)"),
+          argument::device(options->device),
+          argument::launcher(options->launcher),
+          argument::flag("--resume", options->resume, "Finish the run that --out holds"),
+          argument::text("--time-limit", "TIME", options->time_limit,
+                         "Stop cleanly after 90s, 45m, 1h30m or 01:30:00"),
+          argument::flag("--json", options->json, "Print run.json instead of the matrix"),
+      });
+  return {.name = "run",
+          .summary = "Run every combination and compare it with its reference",
+          .footer =
+              "Example:\n  lockstep run cases/qwen-image.yaml --only '*ulysses=2' --out results/ulysses\n\n"
+              "Exits 0 if all agreed, 1 on a divergence, 2 on bad input, 3 if something was left untested.",
+          .arguments = std::move(arguments),
+          .run =
+              [options](const std::string& program) {
+                options->program = program;
+                return run(*options);
+              },
+          .launches_ranks = true};
 }
 
 }  // namespace lockstep

@@ -1,0 +1,1 @@
+"""Benchmarks. `./dev bench NAME` runs the module of that name."""

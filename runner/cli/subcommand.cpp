@@ -1,0 +1,91 @@
+#include "cli/subcommand.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "core/error.h"
+
+namespace lockstep::argument {
+namespace {
+
+template <typename Number>
+Number parsed(const std::string& given, const char* expected) {
+  Number value{};
+  const char* last = given.data() + given.size();
+  const auto [end, error] = std::from_chars(given.data(), last, value);
+  if (error != std::errc() || end != last || !std::isfinite(value))
+    throw BadValue(fmt::format("takes {}, not '{}'", expected, given));
+  return value;
+}
+
+}  // namespace
+
+Argument flag(std::string name, bool& value, std::string help) {
+  return {std::move(name), "", std::move(help), Argument::Count::none,
+          [&value](const std::string&) { value = true; }};
+}
+
+Argument text(std::string name, std::string value_name, std::string& value, std::string help) {
+  return {std::move(name), std::move(value_name), std::move(help), Argument::Count::one,
+          [&value](const std::string& given) {
+            // As from a shell variable that is not set. It must not pass for a flag that was left out.
+            if (given.empty()) throw BadValue("is empty");
+            value = given;
+          }};
+}
+
+Argument choice(std::string name, std::vector<std::string> choices, std::string& value, std::string help) {
+  const auto take = [&value, choices](const std::string& given) {
+    if (std::ranges::count(choices, given) == 0)
+      throw BadValue(fmt::format("has the unknown value '{}'{}", given, suggestion(given, choices)));
+    value = given;
+  };
+  std::string value_name = fmt::format("{}", fmt::join(choices, "|"));
+  return {std::move(name),   std::move(value_name), std::move(help), Argument::Count::one, take,
+          std::move(choices)};
+}
+
+Argument integer(std::string name, std::string value_name, std::optional<int>& value, int least,
+                 std::string help) {
+  return {std::move(name), std::move(value_name), std::move(help), Argument::Count::one,
+          [&value, least](const std::string& given) {
+            value = parsed<int>(given, "a whole number");
+            if (*value < least) throw BadValue(fmt::format("must be at least {}", least));
+          }};
+}
+
+Argument number(std::string name, std::string value_name, std::optional<double>& value, std::string help) {
+  return {std::move(name), std::move(value_name), std::move(help), Argument::Count::one,
+          [&value](const std::string& given) { value = parsed<double>(given, "a number"); }};
+}
+
+Argument repeated(std::string name, std::string value_name, std::vector<std::string>& values,
+                  std::string help) {
+  return {std::move(name), std::move(value_name), std::move(help), Argument::Count::repeated,
+          [&values](const std::string& given) { values.push_back(given); }};
+}
+
+Argument many(std::string name, std::string value_name, std::vector<std::string>& values, std::string help) {
+  Argument made = repeated(std::move(name), std::move(value_name), values, std::move(help));
+  made.count = Argument::Count::many;
+  return made;
+}
+
+Argument required(Argument argument) {
+  argument.required = true;
+  return argument;
+}
+
+Argument device(std::string& value) {
+  return choice("--device", {"auto", "cpu", "cuda"}, value, "Where the models run (default: auto)");
+}
+
+Argument launcher(std::string& value) {
+  return choice("--launcher", {"mpirun", "srun"}, value, "What starts the ranks (default: srun under Slurm)");
+}
+
+}  // namespace lockstep::argument

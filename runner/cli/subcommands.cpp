@@ -1,0 +1,16 @@
+#include "cli/doctor.h"
+#include "cli/init.h"
+#include "cli/plan.h"
+#include "cli/run.h"
+#include "cli/subcommand.h"
+#include "cli/trace.h"
+
+namespace lockstep {
+
+std::vector<Subcommand> subcommands() {
+  return {
+      run_subcommand(), plan_subcommand(), init_subcommand(), trace_subcommand(), doctor_subcommand(),
+  };
+}
+
+}  // namespace lockstep
