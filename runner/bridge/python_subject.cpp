@@ -100,8 +100,10 @@ class PythonSubject final : public Subject {
     const std::vector<std::string> hosts = team_.share(host.data());
     const bool one_host = std::ranges::count(hosts, hosts.front()) == team_.size();
     const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+    const char* nccl_host = std::getenv("NCCL_HOSTID");
     const std::vector<std::string> devices =
-        team_.share(fmt::format("{} {} {}", host.data(), visible == nullptr ? "" : visible, device));
+        team_.share(fmt::format("{} {} {}", nccl_host == nullptr ? host.data() : nccl_host,
+                                visible == nullptr ? "" : visible, device));
     // NCCL refuses two ranks on one GPU.
     const bool own_gpus =
         device != "cpu" && std::set(devices.begin(), devices.end()).size() == devices.size();

@@ -11,6 +11,7 @@ namespace {
 
 // Containers can give one GPU two host names, and the slices of one GPU have their own UUIDs.
 int64_t ranks_on(const std::vector<Seat>& seats, const Seat& seat) {
+  if (seat.own_nccl_host) return 1;
   return std::ranges::count_if(seats, [&](const Seat& other) {
     return other.gpu.uuid == seat.gpu.uuid ||
            (other.host == seat.host && other.gpu.bus_id == seat.gpu.bus_id);

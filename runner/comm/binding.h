@@ -17,6 +17,8 @@ struct RankView {
 struct Seat {
   std::string host;
   Gpu gpu;
+  // NCCL takes this rank for the only one on its host.
+  bool own_nccl_host = false;
 };
 
 struct Binding {
@@ -30,7 +32,10 @@ struct Binding {
 // is its local rank where they all see the same ones. Throws InputError if "cuda" can't be had.
 Binding bind_ranks(std::string_view device, const std::vector<RankView>& ranks);
 
-// NCCL refuses two ranks on one GPU.
+// NCCL refuses two ranks on one GPU, unless it takes them for two hosts and connects them by sockets. With
+// this variable set to 1 it is told so, and one GPU can exercise NCCL.
+inline constexpr const char* kNcclOnSharedGpu = "LOCKSTEP_NCCL_ON_SHARED_GPU";
+
 bool any_share_a_gpu(const std::vector<Seat>& seats);
 
 // For the communicators that these ranks can form: "mpi" on the CPU, "nccl" or "staged" if all take that,

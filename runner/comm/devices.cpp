@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cstdlib>
+
 #include "comm/mpi_comm.h"
 #include "comm/mpi_communicator.h"
 #include "comm/nccl_communicator.h"
@@ -41,6 +43,12 @@ Devices::Devices(World& world, const std::string& device, const VisibleGpus& vis
   Team& everyone = world.team(0, world.size());
   binding_ = bind_ranks(device, views_of_all(everyone, visible));
   if (binding_.seats.empty()) return;
+  const char* asked = std::getenv(kNcclOnSharedGpu);
+  if (everyone.share(asked == nullptr ? "" : asked).front() == "1") {
+    for (Seat& seat : binding_.seats) seat.own_nccl_host = true;
+    // Python workers inherit it.
+    setenv("NCCL_HOSTID", fmt::format("{}-rank-{}", World::host(), rank_).c_str(), 1);
+  }
   for (const std::string& failure : everyone.share(failure_to_use(binding_.seats[rank_], rank_))) {
     if (!failure.empty()) throw std::runtime_error(failure);
   }
