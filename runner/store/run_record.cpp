@@ -113,10 +113,7 @@ Verdict verdict_from(const Json& json) {
 }
 
 CombinationRecord combination_from(const Json& json) {
-  CombinationRecord record;
-  json.at("id").get_to(record.id);
-  json.at("case").get_to(record.case_name);
-  record.cell = cell_from(json);
+  CombinationRecord record = named_combination(json);
   record.verdict = verdict_from(json);
   record.seconds = optional_at<double>(json, "seconds");
   record.noise_ratio = optional_at<double>(json, "noise_ratio");
@@ -148,12 +145,33 @@ Json combination_json(const std::string& id, const std::string& case_name, const
   return json;
 }
 
+CombinationRecord named_combination(const Json& json) {
+  CombinationRecord record;
+  json.at("id").get_to(record.id);
+  json.at("case").get_to(record.case_name);
+  record.cell = cell_from(json);
+  return record;
+}
+
+int exit_code_for(const RunRecord& record) {
+  std::vector<Status> statuses;
+  statuses.reserve(record.combinations.size() + 1);
+  for (const CombinationRecord& each : record.combinations) statuses.push_back(each.verdict.status);
+  if (!record.stopped.empty()) statuses.push_back(Status::not_run);
+  return exit_code(statuses);
+}
+
 Json to_json(const RunRecord& record) {
   Json json;
   json["schema"] = kRunSchema;
   json["environment"] = record.environment;
   json["stopped"] = text_or_null(record.stopped);
   json["seconds"] = record.seconds;
+  json["ended"] = text_or_null(record.ended);
+  json["origin"]["cases"] = record.origin.case_files;
+  json["origin"]["set"] = record.origin.overrides;
+  json["origin"]["device"] = record.origin.device;
+  json["changes"] = record.changes;
   Json& combinations = json["combinations"] = Json::array();
   for (const CombinationRecord& each : record.combinations) combinations.push_back(to_json(each));
   return json;
@@ -171,6 +189,13 @@ RunRecord read_run_record(const std::filesystem::path& folder) {
     record.environment = json.at("environment");
     record.stopped = optional_at<std::string>(json, "stopped").value_or("");
     json.at("seconds").get_to(record.seconds);
+    record.ended = optional_at<std::string>(json, "ended").value_or("");
+    if (const auto origin = json.find("origin"); origin != json.end()) {
+      origin->at("cases").get_to(record.origin.case_files);
+      origin->at("set").get_to(record.origin.overrides);
+      origin->at("device").get_to(record.origin.device);
+    }
+    record.changes = json.value("changes", Json());
     for (const Json& each : json.at("combinations")) record.combinations.push_back(combination_from(each));
     return record;
   } catch (const std::exception& error) {
