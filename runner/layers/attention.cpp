@@ -19,8 +19,8 @@ at::Tensor attend_locally(const Operators& operators, AttentionProblem problem,
   return operators.attend(problem).output;
 }
 
-at::Tensor attend_across_ranks(Mesh& mesh, const Operators& operators, const Tokens& tokens,
-                               AttentionProblem problem) {
+at::Tensor attend_across_ranks(const Module& module, const Tokens& tokens, AttentionProblem problem) {
+  Mesh& mesh = module.mesh();
   const int here = mesh.index(Axis::sequence);
   const Holdings own = [&](int index) { return tokens.held_in_sequence(mesh, index); };
   // The all-to-all leaves a rank the tokens of its whole Ulysses group, in rank order.
@@ -37,13 +37,13 @@ at::Tensor attend_across_ranks(Mesh& mesh, const Operators& operators, const Tok
 
   at::Tensor output;
   if (mesh.degree(Axis::ring) > 1) {
-    output = ring_attention(mesh, operators, problem, along(mesh, Axis::ring, here, after_ulysses));
+    output = ring_attention(module, problem, along(mesh, Axis::ring, here, after_ulysses));
   } else {
     const Holdings peers = along(mesh, Axis::sp, here, after_ulysses);
     for (at::Tensor* tensor : {&problem.keys, &problem.values}) {
       *tensor = all_gather(mesh, Axis::sp, *tensor, kTokenAxis, extents_of(mesh, Axis::sp, peers));
     }
-    output = attend_locally(operators, problem, positions_of(mesh, Axis::sp, peers));
+    output = attend_locally(module.context().operators, problem, positions_of(mesh, Axis::sp, peers));
   }
   return all_to_all(mesh, Axis::ulysses, output, kTokenAxis, lengths, kHeadAxis, heads);
 }
@@ -59,18 +59,21 @@ Activation split_heads(const Activation& x, int64_t head_dim) {
   return heads;
 }
 
-Activation attention(const Module& module, const Qkv& qkv, const at::Tensor& key_mask) {
+Activation attend_spread_heads(const Module& module, const Qkv& qkv, const at::Tensor& key_mask) {
   const auto& [queries, keys, values] = qkv;
   const Tokens& tokens = keys.token_layout();
   const Operators& operators = module.context().operators;
   const AttentionProblem problem{queries.values, keys.values, values.values, key_mask};
-  const at::Tensor output = tokens.spread == Tokens::Spread::whole
-                                ? attend_locally(operators, problem, {{0, tokens.total()}})
-                                : attend_across_ranks(module.mesh(), operators, tokens, problem);
+  return queries.with(tokens.spread == Tokens::Spread::whole
+                          ? attend_locally(operators, problem, {{0, tokens.total()}})
+                          : attend_across_ranks(module, tokens, problem));
+}
 
-  Activation merged = queries.with(output.flatten(kHeadAxis));
+Activation attention(const Module& module, const Qkv& qkv, const at::Tensor& key_mask) {
+  const Activation heads = module.context().operators.attend_heads(module, qkv, key_mask);
+  Activation merged = heads.with(heads.values.flatten(kHeadAxis));
   if (merged.channels) {
-    const int64_t head_dim = output.size(-1);
+    const int64_t head_dim = heads.values.size(-1);
     merged.channels->extent *= head_dim;
     for (Range& range : merged.channels->held) range = {range.begin * head_dim, range.end * head_dim};
   }

@@ -14,7 +14,10 @@ Activation split_heads(const Activation& x, int64_t head_dim);
 // [batch, all tokens], the same on every rank, or undefined.
 Activation attention(const Module& module, const Qkv& qkv, const at::Tensor& key_mask = {});
 
-// The same over two streams as one, [first, second], and each stream's share of the result.
+// The plain form of Operators::attend_heads.
+Activation attend_spread_heads(const Module& module, const Qkv& qkv, const at::Tensor& key_mask);
+
+// attention() over two streams as one, [first, second], and each stream's share of the result.
 std::array<Activation, 2> joint_attention(const Module& module, const Qkv& first, const Qkv& second,
                                           const at::Tensor& key_mask = {});
 

@@ -4,7 +4,7 @@
 
 #include "layers/feed_forward.h"
 #include "layers/linear.h"
-#include "layers/sequence.h"
+#include "layers/rotary.h"
 #include "layers/tensors.h"
 
 namespace lockstep {
@@ -22,8 +22,8 @@ Activation timestep_perceptron(const Module& module, const Activation& x) {
   return module.returns(linear(module["linear_2"], silu(module["act"], linear(module["linear_1"], x))));
 }
 
-Activation rotate_pairs(const Mesh& mesh, const Activation& x, const at::Tensor& turns) {
-  const at::Tensor own_turns = rows_for(mesh, x, turns).unsqueeze(-2);
+Activation rotate_pairs(const Module& module, const Activation& x, const at::Tensor& turns) {
+  const at::Tensor own_turns = rotary_rows(module, x, turns, 0).unsqueeze(-2);
   if (x.values.numel() == 0) return x;
   const at::Tensor pairs = at::view_as_complex(upcast(x.values).contiguous().unflatten(-1, {-1, 2}));
   return x.with(at::view_as_real(pairs * own_turns).flatten(-2).to(x.values.scalar_type()));

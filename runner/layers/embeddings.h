@@ -15,6 +15,6 @@ Activation timestep_perceptron(const Module& module, const Activation& x);
 
 // Turns each pair of neighbouring channels of [batch, tokens, heads, channels] by a complex unit number.
 // `turns` is [all tokens, channels / 2].
-Activation rotate_pairs(const Mesh& mesh, const Activation& x, const at::Tensor& turns);
+Activation rotate_pairs(const Module& module, const Activation& x, const at::Tensor& turns);
 
 }  // namespace lockstep

@@ -17,8 +17,8 @@ Qkv normalise_heads(const Module& module, const QkvNames& names, Qkv qkv, Norm n
 
 // Gives the queries and the keys their positions.
 template <typename Rotate, typename Table>
-Qkv rotate_heads(const Mesh& mesh, const Qkv& qkv, Rotate rotate, const Table& table) {
-  return {rotate(mesh, qkv[0], table), rotate(mesh, qkv[1], table), qkv[2]};
+Qkv rotate_heads(const Module& module, const Qkv& qkv, Rotate rotate, const Table& table) {
+  return {rotate(module, qkv[0], table), rotate(module, qkv[1], table), qkv[2]};
 }
 
 }  // namespace lockstep

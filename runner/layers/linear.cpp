@@ -24,9 +24,9 @@ std::vector<Range> own_channels(const Mesh& mesh, const LinearSpec& spec) {
 
 int last_axis(const at::Tensor& values) { return static_cast<int>(values.dim()) - 1; }
 
-// at::linear adds the bias in another order for a strided input, and so rounds differently.
-at::Tensor affine(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias = {}) {
-  return at::linear(x.contiguous(), weight, bias);
+at::Tensor affine(const Module& module, const at::Tensor& x, const at::Tensor& weight,
+                  const at::Tensor& bias = {}) {
+  return module.context().operators.matmul(x, weight, bias);
 }
 
 // Places what a column-split linear computed from `x`.
@@ -38,9 +38,10 @@ Activation own_columns(const Mesh& mesh, const LinearParameters& layer, const Ac
   return result;
 }
 
-Activation column_linear(Mesh& mesh, const LinearParameters& layer, const Activation& input) {
+Activation column_linear(const Module& module, const LinearParameters& layer, const Activation& input) {
+  Mesh& mesh = module.mesh();
   const Activation x = enter_tp_region(mesh, input);
-  return own_columns(mesh, layer, x, affine(x.values, layer.weight, layer.bias));
+  return own_columns(mesh, layer, x, affine(module, x.values, layer.weight, layer.bias));
 }
 
 Activation all_channels(Mesh& mesh, const LinearSpec& spec, const Activation& part) {
@@ -50,14 +51,16 @@ Activation all_channels(Mesh& mesh, const LinearSpec& spec, const Activation& pa
   return whole;
 }
 
-Activation row_linear(Mesh& mesh, const LinearParameters& layer, const Activation& x) {
+Activation row_linear(const Module& module, const LinearParameters& layer, const Activation& x) {
+  Mesh& mesh = module.mesh();
   TORCH_CHECK(x.channels && x.channels->held == own_channels(mesh, layer.spec),
               "a row-split linear needs this rank's channels from a column-split one");
   if (layer.dense || mesh.degree(Axis::tp) == 1) {
     const Activation whole = all_channels(mesh, layer.spec, x);
-    return leave_tp_region(mesh, whole.with(affine(whole.values, layer.weight, layer.bias)));
+    return leave_tp_region(mesh, whole.with(affine(module, whole.values, layer.weight, layer.bias)));
   }
-  const Activation sum = reduce_from_tp_region(mesh, {affine(x.values, layer.weight), x.batched, x.tokens});
+  const Activation sum = module.context().operators.sum_partials(
+      module, {affine(module, x.values, layer.weight), x.batched, x.tokens});
   return layer.bias.defined() ? sum.with(sum.values + layer.bias) : sum;
 }
 
@@ -84,16 +87,23 @@ Packed pack(const std::array<Module, 3>& linears) {
 }  // namespace
 
 Activation linear(const Module& module, const Activation& x) {
+  return module.returns(module.context().operators.linear(module, x));
+}
+
+Activation split_linear(const Module& module, const Activation& x) {
   Mesh& mesh = module.mesh();
   const LinearParameters& layer = parameters_of(module);
   const Split split = layer.spec.split;
-  if (split == Split::column) return module.returns(column_linear(mesh, layer, x));
-  if (split == Split::row) return module.returns(row_linear(mesh, layer, x));
-  if (split == Split::column_gathered && !layer.dense) {
-    return module.returns(
-        leave_tp_region(mesh, all_channels(mesh, layer.spec, column_linear(mesh, layer, x))));
-  }
-  return module.returns(x.with(affine(x.values, layer.weight, layer.bias)));
+  if (split == Split::column) return column_linear(module, layer, x);
+  if (split == Split::row) return row_linear(module, layer, x);
+  if (split == Split::column_gathered && !layer.dense)
+    return leave_tp_region(mesh, all_channels(mesh, layer.spec, column_linear(module, layer, x)));
+  return x.with(affine(module, x.values, layer.weight, layer.bias));
+}
+
+// at::linear adds the bias in another order for a strided input, and so rounds differently.
+at::Tensor plain_matmul(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  return at::linear(x.contiguous(), weight, bias);
 }
 
 Qkv separate_qkv(const std::array<Module, 3>& linears, const Activation& x) {
@@ -109,7 +119,8 @@ decltype(Operators::project_qkv) fused_qkv() {
     if (!packed.weight.defined()) packed = pack(linears);
     Mesh& mesh = linears[0].mesh();
     const Activation x = enter_tp_region(mesh, input);
-    const auto products = affine(x.values, packed.weight, packed.bias).split_with_sizes(packed.widths, -1);
+    const auto products =
+        affine(linears[0], x.values, packed.weight, packed.bias).split_with_sizes(packed.widths, -1);
     Qkv qkv;
     for (size_t i = 0; i < qkv.size(); ++i) {
       qkv[i] = linears[i].returns(own_columns(mesh, parameters_of(linears[i]), x, products[i]));

@@ -1,33 +1,25 @@
 #include "layers/norms.h"
 
-#include "layers/tensors.h"
-
 namespace lockstep {
 namespace {
 
-// In float32 or wider.
-at::Tensor with_unit_rms(const at::Tensor& values, double epsilon) {
-  const at::Tensor wide = upcast(values);
-  return wide * at::rsqrt(wide.square().mean(-1, true) + epsilon);
+Activation run_norm(const Module& module, const Activation& x, const NormProblem& problem) {
+  return module.returns(x.with(module.context().operators.normalise(module, problem)));
 }
 
 }  // namespace
 
 Activation layer_norm(const Module& module, const Activation& x, double epsilon) {
-  return module.returns(x.with(
-      at::layer_norm(x.values, {x.values.size(-1)}, module.find("weight"), module.find("bias"), epsilon)));
+  return run_norm(module, x,
+                  {NormProblem::Kind::layer, x.values, epsilon, module.find("weight"), module.find("bias")});
 }
 
 Activation rms_norm(const Module& module, const Activation& x, double epsilon) {
-  const at::Tensor unit = with_unit_rms(x.values, epsilon);
-  const at::Tensor weight = module.find("weight");
-  return module.returns(
-      x.with(weight.defined() ? unit.to(weight.scalar_type()) * weight : unit.to(x.values.scalar_type())));
+  return run_norm(module, x, {NormProblem::Kind::rms, x.values, epsilon, module.find("weight")});
 }
 
 Activation wide_rms_norm(const Module& module, const Activation& x, double epsilon) {
-  return module.returns(
-      x.with((with_unit_rms(x.values, epsilon) * module.weight()).to(x.values.scalar_type())));
+  return run_norm(module, x, {NormProblem::Kind::wide_rms, x.values, epsilon, module.weight()});
 }
 
 }  // namespace lockstep

@@ -7,14 +7,20 @@
 namespace lockstep {
 namespace {
 
-// The log-sum-exp of no keys. Minus infinity would make NaNs when two such blocks are merged.
-constexpr double kNoWeight = -1e30;
+// The shares come from the difference of the two sums, so they add up to one however large those are.
+Attended merge(const Attended& a, const Attended& b) {
+  const at::Tensor share_of_b = at::sigmoid(b.log_sum_exp - a.log_sum_exp).unsqueeze(-1);
+  return {at::lerp(a.output, b.output, share_of_b), at::logaddexp(a.log_sum_exp, b.log_sum_exp)};
+}
 
-Attended attend_block(const Operators& operators, const AttentionProblem& problem, const at::Tensor& block,
-                      const std::vector<Range>& positions) {
+}  // namespace
+
+Attended attend_masked_block(const Module& module, const AttentionProblem& problem, const Holdings& blocks,
+                             int owner) {
+  const Operators& operators = module.context().operators;
   const at::Tensor mask =
-      problem.key_mask.defined() ? operators.mask_for_keys(problem.key_mask, positions) : at::Tensor();
-  Attended part = operators.attend({problem.queries, block[0], block[1], mask, true});
+      problem.key_mask.defined() ? operators.mask_for_keys(problem.key_mask, blocks(owner)) : at::Tensor();
+  Attended part = operators.attend({problem.queries, problem.keys, problem.values, mask, true});
   part.output = upcast(part.output);
   if (mask.defined()) {
     const at::Tensor all_padding = mask.any(1).logical_not().view({-1, 1, 1});
@@ -24,16 +30,8 @@ Attended attend_block(const Operators& operators, const AttentionProblem& proble
   return part;
 }
 
-// The shares come from the difference of the two sums, so they add up to one however large those are.
-Attended merge(const Attended& a, const Attended& b) {
-  const at::Tensor share_of_b = at::sigmoid(b.log_sum_exp - a.log_sum_exp).unsqueeze(-1);
-  return {at::lerp(a.output, b.output, share_of_b), at::logaddexp(a.log_sum_exp, b.log_sum_exp)};
-}
-
-}  // namespace
-
-at::Tensor ring_attention(Mesh& mesh, const Operators& operators, const AttentionProblem& problem,
-                          const Holdings& blocks) {
+at::Tensor ring_attention(const Module& module, const AttentionProblem& problem, const Holdings& blocks) {
+  Mesh& mesh = module.mesh();
   const int ranks = mesh.degree(Axis::ring);
   const auto owner_at = [&](int step) { return (mesh.index(Axis::ring) + ranks - step) % ranks; };
   at::Tensor block = at::stack({problem.keys, problem.values}).contiguous();
@@ -50,7 +48,8 @@ at::Tensor ring_attention(Mesh& mesh, const Operators& operators, const Attentio
       });
     }
     if (problem.queries.numel() > 0 && block.numel() > 0) {
-      const Attended part = attend_block(operators, problem, block, blocks(owner_at(step)));
+      const Attended part = module.context().operators.attend_ring_block(
+          module, {problem.queries, block[0], block[1], problem.key_mask}, blocks, owner_at(step));
       sum = sum.output.defined() ? merge(sum, part) : part;
     }
     if (transfer) mesh.communicate(Axis::ring, "rotate", [&](Communicator& /*ring*/) { transfer->wait(); });

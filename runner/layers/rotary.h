@@ -12,10 +12,13 @@ struct Angles {
   at::Tensor sin;
 };
 
+// The rows of a table with one for each token, along `axis`, that turn the tokens of `x`.
+at::Tensor rotary_rows(const Module& module, const Activation& x, const at::Tensor& table, int64_t axis);
+
 // Turns each pair of neighbouring channels by its angle, in float32 or wider.
-Activation rotate_neighbours(const Mesh& mesh, const Activation& x, const Angles& angles);
+Activation rotate_neighbours(const Module& module, const Activation& x, const Angles& angles);
 
 // With n angles, turns channel i against channel n + i in `x`'s own dtype. Those from 2n on stay.
-Activation rotate_halves(const Mesh& mesh, const Activation& x, const Angles& angles);
+Activation rotate_halves(const Module& module, const Activation& x, const Angles& angles);
 
 }  // namespace lockstep

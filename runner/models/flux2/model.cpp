@@ -85,7 +85,7 @@ Activation feed_forward(const Module& module, const Activation& x) {
 Streams<Activation> attend(const Module& module, const Settings& settings, const Streams<Activation>& x,
                            const Conditions& conditions) {
   const auto positioned = [&](const QkvNames& names, const Qkv& qkv, const Angles& angles) {
-    return rotate_heads(module.mesh(), normalise_heads(module, names, qkv, wide_rms_norm, settings.epsilon),
+    return rotate_heads(module, normalise_heads(module, names, qkv, wide_rms_norm, settings.epsilon),
                         rotate_neighbours, angles);
   };
   Qkv image = project_heads(module, kOwnQkv, x.image, settings.head_dim);
@@ -129,7 +129,7 @@ Activation attend_and_feed_forward(const Module& module, const Settings& setting
   const std::vector<Activation> parts = packed_linear(module["to_qkv_mlp_proj"], x);
   Qkv qkv;
   for (size_t i = 0; i < qkv.size(); ++i) qkv[i] = split_heads(parts[i], settings.head_dim);
-  qkv = rotate_heads(module.mesh(), normalise_heads(module, kOwnQkv, qkv, wide_rms_norm, settings.epsilon),
+  qkv = rotate_heads(module, normalise_heads(module, kOwnQkv, qkv, wide_rms_norm, settings.epsilon),
                      rotate_neighbours, conditions.joint_angles);
   const Activation both = join_channels(
       {attention(module, qkv, conditions.key_mask), swiglu(module["mlp_act_fn"], parts[3], parts[4])});

@@ -52,7 +52,7 @@ Activation attend(const Module& module, const Settings& settings, const Activati
                   const std::optional<Angles>& angles) {
   Qkv qkv = normalise_heads(module, kOwnQkv, project_heads(module, kOwnQkv, x, settings.head_dim),
                             wide_rms_norm, settings.head_epsilon);
-  if (angles) qkv = rotate_heads(module.mesh(), qkv, rotate_halves, *angles);
+  if (angles) qkv = rotate_heads(module, qkv, rotate_halves, *angles);
   return module.returns(dropout(module["to_out.1"], linear(module["to_out.0"], attention(module, qkv))));
 }
 

@@ -50,7 +50,7 @@ Streams<Activation> attend(const Module& module, const BlockSettings& settings, 
   };
   Qkv video = heads(kOwnQkv, x.image);
   const Qkv text = heads(kAddedQkv, x.text);
-  if (conditions.angles) video = rotate_heads(module.mesh(), video, rotate_neighbours, *conditions.angles);
+  if (conditions.angles) video = rotate_heads(module, video, rotate_neighbours, *conditions.angles);
 
   const at::Tensor& prompt = conditions.prompt_mask;
   const at::Tensor key_mask =

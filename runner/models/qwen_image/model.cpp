@@ -106,12 +106,11 @@ std::array<Modulation, 2> modulations(const Module& module, const Activation& ti
 
 Streams<Activation> attend(const Module& module, const Settings& settings, const Streams<Activation>& x,
                            const Conditions& conditions) {
-  const Mesh& mesh = module.mesh();
   Qkv image = project_heads(module, kOwnQkv, x.image, settings.head_dim);
   Qkv text = project_heads(module, kAddedQkv, x.text, settings.head_dim);
-  image = rotate_heads(mesh, normalise_heads(module, kOwnQkv, image, rms_norm, kEpsilon), rotate_pairs,
+  image = rotate_heads(module, normalise_heads(module, kOwnQkv, image, rms_norm, kEpsilon), rotate_pairs,
                        conditions.turns.image);
-  text = rotate_heads(mesh, normalise_heads(module, kAddedQkv, text, rms_norm, kEpsilon), rotate_pairs,
+  text = rotate_heads(module, normalise_heads(module, kAddedQkv, text, rms_norm, kEpsilon), rotate_pairs,
                       conditions.turns.text);
 
   const auto [attended_text, attended_image] = joint_attention(module, text, image, conditions.key_mask);
