@@ -18,7 +18,14 @@ int from_start(int axis, const Shape& shape) {
 
 Aligned assembled(const Arrangement& arrangement, const std::vector<RankPiece>& pieces) {
   const std::vector<RankPiece> placed = arrangement.place(pieces);
-  return {placed.front().piece, assemble(placed)};
+  Aligned aligned{placed.front().piece, assemble(placed)};
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const auto is_later = [&](const MeshAxis& along) {
+      return along.spread.kind == Kind::partial && along.index(i) > 0;
+    };
+    if (std::ranges::any_of(arrangement.mesh, is_later)) aligned.later_terms.push_back(pieces[i].rank);
+  }
+  return aligned;
 }
 
 // The part of each segment that `length_of` gives.
@@ -32,25 +39,6 @@ std::vector<Range> segment_ranges(const PaddedAxis& padded, bool with_trimmed, c
     start += size;
   }
   return ranges;
-}
-
-// The reference's samples, trimmed and batched like the variant's `whole`.
-std::optional<Array> expected_whole(const TapPiece& piece, const Shape& whole, const Shape& shape,
-                                    StoredTaps& reference) {
-  const std::optional<int> axis = piece.placement.sample_axis;
-  std::optional<Array> expected;
-  for (int64_t i = 0; i < piece.samples.size(); ++i) {
-    std::optional<Array> part = reference.tap(piece.samples.begin + i, piece.name);
-    if (!part || part->shape() != shape) return std::nullopt;
-    for (const PaddedAxis& padded : piece.placement.padded)
-      part = part->take(padded.axis, segment_ranges(padded, true, std::mem_fn(&Segment::extent)));
-    if (!axis) return part;
-    if (!expected) expected = Array(part->dtype(), whole);
-    Region region = whole_region(whole);
-    region[*axis] = {split_range(whole[*axis], piece.samples.size(), i)};
-    put(part->cast(expected->dtype()), region, *expected);
-  }
-  return expected;
 }
 
 // What lies in the padding of other axes would blur them.
@@ -136,6 +124,24 @@ std::string why_nothing_fits(const std::vector<RankPiece>& pieces, const Shape& 
 }
 
 }  // namespace
+
+std::optional<Array> expected_whole(const TapPiece& piece, const Shape& whole, const Shape& shape,
+                                    StoredTaps& reference) {
+  const std::optional<int> axis = piece.placement.sample_axis;
+  std::optional<Array> expected;
+  for (int64_t i = 0; i < piece.samples.size(); ++i) {
+    std::optional<Array> part = reference.tap(piece.samples.begin + i, piece.name);
+    if (!part || part->shape() != shape) return std::nullopt;
+    for (const PaddedAxis& padded : piece.placement.padded)
+      part = part->take(padded.axis, segment_ranges(padded, true, std::mem_fn(&Segment::extent)));
+    if (!axis) return part;
+    if (!expected) expected = Array(part->dtype(), whole);
+    Region region = whole_region(whole);
+    region[*axis] = {split_range(whole[*axis], piece.samples.size(), i)};
+    put(part->cast(expected->dtype()), region, *expected);
+  }
+  return expected;
+}
 
 // Keeps the closest of the arrangements that it is shown.
 class Aligner::Search {

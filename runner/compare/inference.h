@@ -16,7 +16,14 @@ struct Aligned {
   // One of the pieces, with the placement that the assembly was made by.
   TapPiece piece;
   Assembly assembly;
+  // Of a partial sum: the ranks that hold a term other than the first.
+  std::vector<int> later_terms;
 };
+
+// The reference's samples, trimmed and batched like a variant's tap of shape `whole`, which `piece` gives the
+// name, samples and placement of. Nothing unless each has the tap in `shape`.
+std::optional<Array> expected_whole(const TapPiece& piece, const Shape& whole, const Shape& shape,
+                                    StoredTaps& reference);
 
 // Places the pieces of a Python model's taps, which come with little or no placement of their own.
 // Every method takes one piece from each rank of a forward, in rank order.

@@ -6,6 +6,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "compare/holding.h"
 #include "compare/inference.h"
 #include "compare/measure.h"
 #include "compare/tap_name.h"
@@ -90,7 +91,7 @@ class YardstickRecorder final : public FileRecorder {
         padding_(std::move(padding)) {}
 
   void add_tap(const std::vector<RankPiece>& pieces) override {
-    const auto [piece, assembly] =
+    const auto [piece, assembly, later_terms] =
         align(pieces, [&](const Aligner& python) { return python.as_declared(pieces); });
     if (assembly.versions.size() != 1) {
       // With no reference of its own to infer from, it can only leave the tap out.
@@ -179,10 +180,13 @@ class VariantRecorder final : public FileRecorder {
         comparison_(terms_for(plan.case_of(run), run), *reference_, oracle_.get()) {}
 
   void add_tap(const std::vector<RankPiece>& pieces) override {
-    const auto [piece, assembly] =
+    const auto [piece, assembly, later_terms] =
         align(pieces, [&](Aligner& python) { return python.infer(pieces, *reference_, comparison_); });
     const bool mapped = comparison_.add(piece, assembly);
-    if (mapped) store_samples(piece, assembly.versions[0]);
+    if (mapped) {
+      store_samples(piece, assembly.versions[0]);
+      holdings_.add(piece.name, Holding::of(piece, assembly, later_terms));
+    }
     const bool may_be_unaligned = !assembly.inferred.empty() && comparison_.has_diverged(piece);
     if (mapped && assembly.versions.size() == 1 && !may_be_unaligned) return;
     for (const auto& [rank, own] : pieces)
@@ -191,6 +195,7 @@ class VariantRecorder final : public FileRecorder {
 
   Outcome finish() override {
     Outcome outcome = comparison_.finish();
+    file().add_placements(holdings_.to_json());
     file().commit(comparison_.order(), comparison_.rows());
     return outcome;
   }
@@ -199,6 +204,7 @@ class VariantRecorder final : public FileRecorder {
   std::shared_ptr<StoredTaps> reference_;
   std::shared_ptr<StoredTaps> oracle_;
   Comparison comparison_;
+  HoldingTable holdings_;
 };
 
 }  // namespace

@@ -40,25 +40,48 @@ at::Tensor Module::weight(std::string_view name) const {
 }
 
 Activation Module::returns(Activation result) const {
-  returns_all({result});
+  const std::string call = count_call();
+  if (call.empty()) return result;
+  if (at::Tensor other = tap(call, result); other.defined()) result.values = std::move(other);
   return result;
 }
 
 void Module::returns_all(const std::vector<Activation>& results) const {
+  const std::string call = count_call();
+  for (size_t i = 0; !call.empty() && i < results.size(); ++i) {
+    const at::Tensor other = tap(results.size() == 1 ? call : fmt::format("{}[{}]", call, i), results[i]);
+    if (other.defined()) results[i].values.copy_(other);
+  }
+}
+
+Activation Module::probe(std::string_view name, Activation value) const {
+  const TapSink* taps = context_->taps;
+  if (taps == nullptr || !taps->intervenes()) return value;
+  const int count = ++context_->calls[fmt::format("{}[{}]", path_, name)];
+  std::string call = fmt::format("{}{}[{}]", path_, count > 1 ? fmt::format("#{}", count) : "", name);
+  if (!taps->probes(call)) return value;
+  if (at::Tensor other = tap(std::move(call), value); other.defined()) value.values = std::move(other);
+  return value;
+}
+
+std::string Module::count_call() const {
   std::string call = path_.empty() ? std::string(kOutput) : path_;
   note_module(call);
-  TapSink* taps = context_->taps;
-  if (taps == nullptr) return;
+  if (context_->taps == nullptr) return "";
   if (const int count = ++context_->calls[call]; count > 1) call += fmt::format("#{}", count);
+  return call;
+}
 
+at::Tensor Module::tap(std::string name, const Activation& x) const {
+  TapSink& taps = *context_->taps;
+  if (!taps.wants(name)) return {};
   // Copying a tap is not one of the model's operators.
   const at::DisableRecordFunctionGuard unrecorded;
-  for (size_t i = 0; i < results.size(); ++i) {
-    std::string name = results.size() == 1 ? call : fmt::format("{}[{}]", call, i);
-    if (!taps->wants(name)) continue;
-    taps->add(
-        {std::move(name), context_->samples, placement_of(mesh(), results[i]), to_array(results[i].values)});
-  }
+  TapPiece piece{std::move(name), context_->samples, placement_of(mesh(), x), to_array(x.values)};
+  const std::optional<Array> other = taps.intervenes() ? taps.substitute(piece) : std::nullopt;
+  taps.add(std::move(piece));
+  // A copy, since the model may work in place, and the reference's bytes are used again.
+  return other ? at::empty_like(x.values).copy_(to_tensor(*other, at::kCPU)) : at::Tensor();
 }
 
 }  // namespace lockstep

@@ -47,11 +47,18 @@ class Module {
 
   // Taps what the module returns, and hands it on.
   Activation returns(Activation result) const;
-  // The same for a tuple.
+  // The same for a tuple. A replay overwrites the values.
   void returns_all(const std::vector<Activation>& results) const;
+  // Hands on a value from inside the module, which only `lockstep explain` taps, as "path[name]".
+  Activation probe(std::string_view name, Activation value) const;
 
  private:
   Module(ForwardContext& context, std::string path) : context_(&context), path_(std::move(path)) {}
+
+  // The name of the call that now returns: "path", "path#2". Empty if no taps are taken.
+  std::string count_call() const;
+  // Taps `x`. Returns the values to go on with in its place, or an undefined tensor.
+  at::Tensor tap(std::string name, const Activation& x) const;
 
   ForwardContext* context_;
   std::string path_;

@@ -16,6 +16,12 @@ bool is_alphanumeric(char letter) {
 
 }  // namespace
 
+std::string yardstick_id(const std::string& case_name, std::string_view role, const Cell& cell) {
+  const std::string id =
+      fmt::format("{}/{},seed={},dtype={}", case_name, role, cell.seed, name_of(cell.dtype));
+  return cell.preset == kDefaultPreset ? id : id + ",preset=" + cell.preset;
+}
+
 std::string activation_file_name(std::string_view run_id) {
   std::string readable(run_id.substr(0, kReadableBytes));
   for (size_t i = 0; i < readable.size(); ++i) {

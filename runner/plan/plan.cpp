@@ -77,10 +77,7 @@ class RunList {
  private:
   size_t yardstick(Role role, size_t case_index, const Cell& cell) {
     const Case& test_case = plan_.cases[case_index];
-    std::string id =
-        fmt::format("{}/{},seed={},dtype={}", test_case.name, role == Role::oracle ? "oracle" : "reference",
-                    cell.seed, name_of(cell.dtype));
-    if (cell.preset != kDefaultPreset) id += ",preset=" + cell.preset;
+    std::string id = yardstick_id(test_case.name, role == Role::oracle ? "oracle" : "reference", cell);
     return add({std::move(id), role, case_index, reference_cell(test_case, cell)});
   }
 

@@ -33,6 +33,8 @@ class ActivationWriter {
   void add_rank_piece(int rank, int64_t first_sample, const std::string& name, const Array& values);
   // Where a reference found padding in its taps, as JSON in the root's attribute `padding`.
   void add_padding(const Json& places);
+  // How a variant's taps lay on its ranks, as JSON in the root's attribute `placements`.
+  void add_placements(const Json& holdings);
 
   // `figures` is empty for a reference or an oracle.
   void commit(const std::vector<std::string>& tap_order, const std::vector<TapRow>& figures);
@@ -58,8 +60,11 @@ class ActivationReader {
   // Verified against its checksum. Nothing if the sample has no such tap.
   std::optional<Array> tap(int64_t sample, const std::string& name) const;
   std::vector<TapRow> figures() const;
-  // Null if the file has none.
+  // What add_rank_piece was given, if anything.
+  std::optional<Array> rank_piece(int rank, int64_t first_sample, const std::string& name) const;
+  // Each is null if the file has none.
   Json padding() const;
+  Json placements() const;
 
  private:
   struct State;

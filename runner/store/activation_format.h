@@ -15,7 +15,9 @@ inline constexpr const char* kCombinationAttribute = "combination";
 inline constexpr const char* kTapOrderAttribute = "tap_order";
 inline constexpr const char* kTapOrderChecksumAttribute = "tap_order_xxh3";
 inline constexpr const char* kPaddingAttribute = "padding";
-inline constexpr const char* kPaddingChecksumAttribute = "padding_xxh3";
+inline constexpr const char* kPlacementsAttribute = "placements";
+// After the name of an attribute that holds JSON.
+inline constexpr const char* kChecksumSuffix = "_xxh3";
 inline constexpr const char* kFigures = "figures";
 
 // A tap's or an input's name as one link of an HDF5 path, and back.

@@ -44,6 +44,13 @@ bool has_path(hid_t file, const std::string& path) {
   return true;
 }
 
+Array read_verified(hid_t parent, const std::string& path) {
+  const h5::Handle dataset(H5Dopen2(parent, path.c_str(), H5P_DEFAULT));
+  Array values = h5::read_array(*dataset);
+  h5::verify_checksum(*dataset, values.bytes());
+  return values;
+}
+
 struct TapGroup {
   h5::Handle group;
   std::set<std::string> names;
@@ -69,6 +76,17 @@ struct ActivationReader::State {
       for (const std::string& link : h5::link_names(*taps.group)) taps.names.insert(format::unescape(link));
     });
     return tap_groups.emplace(sample, std::move(taps)).first->second;
+  }
+
+  Json json_in(const std::string& attribute) const {
+    return reading(path, "", [&] {
+      if (!h5::has_attribute(*file, attribute.c_str())) return Json();
+      const std::string text = h5::read_text(*file, attribute.c_str());
+      if (h5::read_number(*file, (attribute + format::kChecksumSuffix).c_str()) !=
+          format::checksum_of({text}))
+        throw h5::Error(fmt::format("its record of {} is damaged", attribute));
+      return Json::parse(text);
+    });
   }
 };
 
@@ -116,12 +134,8 @@ std::optional<Array> ActivationReader::tap(int64_t sample, const std::string& na
   const TapGroup& taps = state_->taps_of(sample);
   if (!taps.names.contains(name)) return std::nullopt;
   const std::string link = format::escape(name);
-  return reading(state_->path, fmt::format("/samples/{}/taps/{}", sample, link), [&] {
-    const h5::Handle dataset(H5Dopen2(*taps.group, link.c_str(), H5P_DEFAULT));
-    Array values = h5::read_array(*dataset);
-    h5::verify_checksum(*dataset, values.bytes());
-    return values;
-  });
+  return reading(state_->path, fmt::format("/samples/{}/taps/{}", sample, link),
+                 [&] { return read_verified(*taps.group, link); });
 }
 
 std::vector<TapRow> ActivationReader::figures() const {
@@ -130,15 +144,18 @@ std::vector<TapRow> ActivationReader::figures() const {
   });
 }
 
-Json ActivationReader::padding() const {
-  return reading(state_->path, "", [&] {
-    if (!h5::has_attribute(*state_->file, format::kPaddingAttribute)) return Json();
-    const std::string text = h5::read_text(*state_->file, format::kPaddingAttribute);
-    if (h5::read_number(*state_->file, format::kPaddingChecksumAttribute) != format::checksum_of({text}))
-      throw h5::Error("its record of padding is damaged");
-    return Json::parse(text);
+std::optional<Array> ActivationReader::rank_piece(int rank, int64_t first_sample,
+                                                  const std::string& name) const {
+  const std::string path =
+      fmt::format("/ranks/{}/samples/{}/taps/{}", rank, first_sample, format::escape(name));
+  return reading(state_->path, path, [&]() -> std::optional<Array> {
+    if (!has_path(*state_->file, path)) return std::nullopt;
+    return read_verified(*state_->file, path);
   });
 }
+
+Json ActivationReader::padding() const { return state_->json_in(format::kPaddingAttribute); }
+Json ActivationReader::placements() const { return state_->json_in(format::kPlacementsAttribute); }
 
 Array read_hdf5_dataset(const fs::path& file, const std::string& dataset) {
   const h5::Handle opened = reading(file, "", [&] { return h5::open_file(file); });

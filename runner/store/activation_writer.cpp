@@ -72,6 +72,14 @@ struct ActivationWriter::State {
   void add(const std::string& path, const std::string& name, const Array& values) {
     attempt([&] { h5::write_array(group(path), format::escape(name), values); });
   }
+
+  void add_json(const std::string& attribute, const Json& json) {
+    attempt([&] {
+      const std::string text = json.dump();
+      h5::write_text(*file, attribute.c_str(), text);
+      h5::write_number(*file, (attribute + format::kChecksumSuffix).c_str(), format::checksum_of({text}));
+    });
+  }
 };
 
 ActivationWriter::ActivationWriter(const fs::path& file, const std::string& combination,
@@ -109,11 +117,11 @@ void ActivationWriter::add_rank_piece(int rank, int64_t first_sample, const std:
 }
 
 void ActivationWriter::add_padding(const Json& places) {
-  state_->attempt([&] {
-    const std::string text = places.dump();
-    h5::write_text(*state_->file, format::kPaddingAttribute, text);
-    h5::write_number(*state_->file, format::kPaddingChecksumAttribute, format::checksum_of({text}));
-  });
+  state_->add_json(format::kPaddingAttribute, places);
+}
+
+void ActivationWriter::add_placements(const Json& holdings) {
+  state_->add_json(format::kPlacementsAttribute, holdings);
 }
 
 void ActivationWriter::commit(const std::vector<std::string>& tap_order, const std::vector<TapRow>& figures) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -22,6 +23,13 @@ class TapSink {
   // A subject that waits for another process calls this every so often. Its ranks then need not add() at
   // the same taps, and they hear of each other's failures.
   virtual void meet_peers() {}
+
+  // The rest is for `lockstep explain`, and is asked only of a sink that intervenes.
+  virtual bool intervenes() const { return false; }
+  // Whether to tap a value inside a module too: "blocks.0.attn[keys]".
+  virtual bool probes(std::string_view /*tap*/) const { return false; }
+  // What the forward goes on with in place of `piece`, of the same shape and type.
+  virtual std::optional<Array> substitute(const TapPiece& /*piece*/) { return std::nullopt; }
 };
 
 struct ForwardOptions {
