@@ -70,7 +70,10 @@ Activation attend_spread_heads(const Module& module, const Qkv& qkv, const at::T
 }
 
 Activation attention(const Module& module, const Qkv& qkv, const at::Tensor& key_mask) {
-  const Activation heads = module.context().operators.attend_heads(module, qkv, key_mask);
+  const Qkv probed{module.probe("queries", qkv[0]), module.probe("keys", qkv[1]),
+                   module.probe("values", qkv[2])};
+  const Activation heads =
+      module.probe("attended", module.context().operators.attend_heads(module, probed, key_mask));
   Activation merged = heads.with(heads.values.flatten(kHeadAxis));
   if (merged.channels) {
     const int64_t head_dim = heads.values.size(-1);
