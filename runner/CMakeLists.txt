@@ -23,6 +23,13 @@ set_source_files_properties(core/array.cpp compare/measure.cpp subjects/random.c
 set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 compile_by_folder(lockstep_host)
 
+file(GLOB page_files CONFIGURE_DEPENDS html/page/*)
+add_custom_command(OUTPUT generated/page_template.cpp
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/html/page -DOUTPUT=generated/page_template.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/EmbedPage.cmake
+  DEPENDS ${page_files} ${PROJECT_SOURCE_DIR}/cmake/EmbedPage.cmake VERBATIM)
+target_sources(lockstep_host PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated/page_template.cpp)
+
 add_subdirectory(comm)
 
 add_library(lockstep_engine STATIC ${engine_sources})

@@ -9,6 +9,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "core/printable.h"
+
 namespace lockstep {
 namespace {
 
@@ -55,12 +57,24 @@ std::optional<double> parse_units(std::string_view text) {
   return seconds;
 }
 
+// $'…' is the one kind of quotes in which every byte can be written in plain ASCII.
+std::string dollar_quoted(const std::string& word) {
+  std::string quoted = "$'";
+  for (const char letter : word) {
+    const auto byte = static_cast<unsigned char>(letter);
+    const bool is_itself = byte >= 0x20 && byte < 0x7F && letter != '\'' && letter != '\\';
+    quoted += is_itself ? std::string(1, letter) : fmt::format("\\{:03o}", byte);
+  }
+  return quoted + "'";
+}
+
 std::string shell_word(const std::string& word) {
   const auto is_plain = [](char letter) {
     return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
            std::string_view("_-+=,./:@%").find(letter) != std::string_view::npos;
   };
   if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
+  if (printable_line(word) != word) return dollar_quoted(word);
   std::string quoted = "'";
   for (const char letter : word) quoted += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
   return quoted + "'";

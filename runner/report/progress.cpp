@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/printable.h"
 #include "core/words.h"
 #include "report/style.h"
 
@@ -53,7 +54,7 @@ void Progress::update(size_t done) {
 
 void Progress::note(const std::string& line) {
   erase_bar();
-  show(line + "\n");
+  show(printable(line) + "\n");
 }
 
 void Progress::erase_bar() {

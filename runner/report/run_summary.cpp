@@ -8,64 +8,14 @@
 #include <span>
 #include <vector>
 
+#include "core/printable.h"
 #include "core/words.h"
+#include "report/findings.h"
 #include "report/table.h"
 #include "report/verdict_matrix.h"
 
 namespace lockstep {
 namespace {
-
-// Combinations that came out alike. The first speaks for the others.
-struct Finding {
-  const CombinationRecord* first = nullptr;
-  int64_t others = 0;
-};
-
-// "unaligned: a, b and 3 more; missing: c", or "" if every tap was compared.
-std::string uncompared_taps(const Verdict& verdict) {
-  constexpr size_t kListed = 3;
-  std::vector<std::string> parts;
-  for (const auto& [state, taps] :
-       {std::pair{"unaligned", &verdict.unaligned}, std::pair{"missing", &verdict.missing},
-        std::pair{"inconclusive", &verdict.inconclusive}}) {
-    if (taps->empty()) continue;
-    const auto listed = std::span(*taps).first(std::min(kListed, taps->size()));
-    const size_t rest = taps->size() - listed.size();
-    parts.push_back(fmt::format("{}: {}{}", state, fmt::join(listed, ", "),
-                                rest == 0 ? "" : fmt::format(" and {} more", rest)));
-  }
-  return fmt::format("{}", fmt::join(parts, "; "));
-}
-
-// Equal for combinations that tell the same story, and empty for a pass that has none to tell.
-std::string story_of(const CombinationRecord& each) {
-  const Verdict& verdict = each.verdict;
-  if (const auto& divergence = verdict.first_divergence) {
-    return fmt::format("{}\n{}\n{}\n{}", divergence->tap, verdict.kind, each.cell.patch,
-                       layout_label(each.cell.layout));
-  }
-  return verdict.reason + uncompared_taps(verdict);
-}
-
-// The gravest come last, where a terminal leaves them in view.
-std::vector<Finding> findings_of(const RunRecord& record) {
-  std::vector<Finding> findings;
-  std::map<std::string, size_t> indices;
-  for (const CombinationRecord& each : record.combinations) {
-    const std::string story = story_of(each);
-    if (story.empty() && each.verdict.status == Status::pass) continue;
-    const std::string key = fmt::format("{}\n{}\n{}", each.case_name, name_of(each.verdict.status), story);
-    const auto [entry, is_new] = indices.try_emplace(key, findings.size());
-    if (is_new) {
-      findings.push_back({&each});
-    } else {
-      ++findings[entry->second].others;
-    }
-  }
-  std::ranges::stable_sort(findings, {},
-                           [](const Finding& finding) { return finding.first->verdict.status; });
-  return findings;
-}
 
 class SummaryWriter {
  public:
@@ -73,15 +23,16 @@ class SummaryWriter {
       : folder_(folder), program_(program), style_(style) {}
 
   std::string finding(const Finding& finding) const {
-    const CombinationRecord& first = *finding.first;
+    const CombinationRecord& first = finding.first();
     const Status status = first.verdict.status;
-    const std::string others = finding.others == 0 ? "" : fmt::format(" and {} more like it", finding.others);
+    const size_t more = finding.members.size() - 1;
+    const std::string others = more == 0 ? "" : fmt::format(" and {} more like it", more);
     Table table;
     for (const auto& [label, text] : details(first)) {
       if (!text.empty()) table.add_row({style_.dim(fmt::format("{:6}", label)), text});
     }
-    return fmt::format("{} {}{}\n{}", style_.as(status, name_of(status)), first.id, style_.dim(others),
-                       table.render("  "));
+    return fmt::format("{} {}{}\n{}", style_.as(status, name_of(status)), printable_line(first.id),
+                       style_.dim(others), table.render("  "));
   }
 
   std::string totals(const RunRecord& record) const {
@@ -94,7 +45,7 @@ class SummaryWriter {
     }
     if (parts.empty()) parts.emplace_back("No combinations");
     return fmt::format("{} in {}; results in {}\n", fmt::join(parts, ", "), duration_text(record.seconds),
-                       folder_.string());
+                       printable_line(folder_.string()));
   }
 
  private:
@@ -104,8 +55,8 @@ class SummaryWriter {
     const Verdict& verdict = each.verdict;
     if (verdict.first_divergence) return divergence_details(each, *verdict.first_divergence);
     const bool is_worth_a_rerun = verdict.status > Status::skipped && verdict.status != Status::not_run;
-    return {{"why", verdict.reason},
-            {"taps", uncompared_taps(verdict)},
+    return {{"why", printable(verdict.reason)},
+            {"taps", printable_line(uncompared_taps(verdict))},
             {"rerun", is_worth_a_rerun ? each.rerun : ""}};
   }
 
@@ -119,11 +70,12 @@ class SummaryWriter {
 
     // The reason may do no more than repeat the other lines.
     const bool says_more = !verdict.reason.ends_with(divergence.detail);
-    return {{"first", fmt::format("{}, sample {}{}", style_.bold(divergence.tap), divergence.sample, ranks)},
-            {"off by", size},
+    return {{"first", fmt::format("{}, sample {}{}", style_.bold(printable_line(divergence.tap)),
+                                  divergence.sample, ranks)},
+            {"off by", printable(size)},
             {"kind", verdict.kind + (verdict.from_twin ? ", found in the float32 twin" : "")},
-            {verdict.status == Status::xfail ? "known" : "why", says_more ? verdict.reason : ""},
-            {"taps", uncompared_taps(verdict)},
+            {verdict.status == Status::xfail ? "known" : "why", says_more ? printable(verdict.reason) : ""},
+            {"taps", printable_line(uncompared_taps(verdict))},
             {"rerun", each.rerun},
             {"trace", shell_command(trace)}};
   }
@@ -147,6 +99,7 @@ std::string run_summary(const RunRecord& record, const std::filesystem::path& fo
     rest = rest.subspan(count);
   }
   const SummaryWriter writer(folder, program, style);
+  // The gravest come last, where a terminal leaves them in view.
   for (const Finding& finding : findings_of(record)) text += "\n" + writer.finding(finding);
   return text + "\n" + writer.totals(record);
 }

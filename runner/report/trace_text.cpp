@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/printable.h"
 #include "core/words.h"
 #include "report/table.h"
 #include "report/trace.h"
@@ -25,10 +26,10 @@ std::string header(const Trace& trace, Style style) {
   const Verdict& verdict = trace.combination.verdict;
   std::string text = fmt::format("{}\n{}{}{}\n", style.bold(trace.combination.id),
                                  style.as(verdict.status, name_of(verdict.status)),
-                                 verdict.reason.empty() ? "" : ": ", verdict.reason);
+                                 verdict.reason.empty() ? "" : ": ", printable(verdict.reason));
   if (const auto& first = verdict.first_divergence) {
-    text += fmt::format("first divergence: {}, sample {}, {}, kind {}\n", first->tap, first->sample,
-                        rank_list(first->ranks), verdict.kind);
+    text += fmt::format("first divergence: {}, sample {}, {}, kind {}\n", printable_line(first->tap),
+                        first->sample, rank_list(first->ranks), verdict.kind);
     if (verdict.from_twin && !trace.selection.twin) {
       text += "It was found in the float32 twin: add --twin to see those figures.\n";
     }
@@ -55,7 +56,7 @@ std::string state_cell(TapState state, Style style) {
 std::vector<std::string> verdict_cells(const TapRow& row, Style style) {
   const Figures& figures = row.figures;
   const std::optional<Shape> worst = worst_position(row);
-  return {row.tap,
+  return {printable_line(row.tap),
           difference(figures.max_difference),
           difference(figures.mean_difference),
           (has_approximate_median(row) ? "~" : "") + difference(figures.median_difference),
@@ -124,8 +125,8 @@ std::string tap_table(const Trace& trace, Style style) {
     table.add_row(verdict_cells(trace.rows[i], style));
     for (size_t side = 0; side < side_counts[i]; ++side) table.add_line(style.dim(*side_line++));
     if (const std::string& inferred = trace.rows[i].inferred; !inferred.empty())
-      table.add_line(style.dim(fmt::format("{}inferred: {}", kDetailIndent, inferred)));
-    const std::string said = remark(trace, trace.rows[i]);
+      table.add_line(style.dim(fmt::format("{}inferred: {}", kDetailIndent, printable_line(inferred))));
+    const std::string said = printable(remark(trace, trace.rows[i]));
     if (!said.empty())
       table.add_line(std::string(kDetailIndent) + (said.starts_with(kMark) ? style.bold(said) : said));
   }
