@@ -1,6 +1,10 @@
 #include "cases/built_in_patches.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+
+#include "faults/catalogue.h"
 
 namespace lockstep {
 namespace {
@@ -9,14 +13,26 @@ const LayoutAxis* axis_named(std::string_view name) {
   return &*std::ranges::find(kLayoutAxes, name, &LayoutAxis::name);
 }
 
+const LayoutAxis* axis_of(Fault::Needs needs) {
+  if (needs == Fault::Needs::tp) return axis_named("tp");
+  if (needs == Fault::Needs::ulysses) return axis_named("ulysses");
+  if (needs == Fault::Needs::sp) return axis_named("sp");
+  return needs == Fault::Needs::ring ? axis_named("ring") : nullptr;
+}
+
+std::vector<BuiltInPatch> with_faults(std::vector<BuiltInPatch> patches) {
+  patches.reserve(patches.size() + kFaults.size());
+  for (const Fault& fault : kFaults) patches.push_back({fault.name, axis_of(fault.needs)});
+  return patches;
+}
+
 }  // namespace
 
 const std::vector<BuiltInPatch>& built_in_patches() {
-  static const std::vector<BuiltInPatch> patches{
+  static const std::vector<BuiltInPatch> patches = with_faults({
       {"fused_qkv"},
       {"math_attention"},
-      {"fault.mask_not_interleaved", axis_named("ulysses")},
-  };
+  });
   return patches;
 }
 
@@ -27,6 +43,30 @@ const LayoutAxis* missing_axis(const Patch& patch, const Layout& layout) {
       return needs;
   }
   return nullptr;
+}
+
+std::string_view missing_for_faults(const Case& test_case, const Cell& cell) {
+  const Layout& layout = cell.layout;
+  for (const std::string& name : test_case.patches.at(cell.patch).built_in) {
+    const Fault* fault = find_fault(name);
+    if (fault == nullptr) continue;
+    if (fault->needs == Fault::Needs::split_tokens && layout.ring * layout.ulysses * layout.sp == 1)
+      return "a layout with ring, ulysses or sp";
+    if (fault->needs == Fault::Needs::batch && cell.batch <= layout.dp) return "two samples on one rank";
+    if (fault->needs == Fault::Needs::half_precision && !is_half(cell.dtype)) return "half precision";
+  }
+  return "";
+}
+
+std::string unseen_faults(const Patch& patch) {
+  std::string text;
+  for (const std::string& name : patch.built_in) {
+    const Fault* fault = find_fault(name);
+    if (fault == nullptr) continue;
+    text += fmt::format("{} went unseen{}{}; ", name,
+                        fault->shows_with.empty() ? "" : ": it shows only with ", fault->shows_with);
+  }
+  return text.empty() ? text : text + "such a bug would pass here too";
 }
 
 }  // namespace lockstep

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "cases/built_in_patches.h"
 #include "compare/tap_name.h"
 
 namespace lockstep {
@@ -149,7 +150,11 @@ Verdict judge(const Plan& plan, const Combination& combination, const std::vecto
   const Outcome& outcome = outcomes.at(*combination.run);
   if (outcome.end != End::finished) return {status_of(outcome.end), outcome.reason};
   Verdict verdict = judge_measurements(plan, combination, *combination.run, outcomes);
-  apply_expectations(plan.cases[combination.case_index], combination.cell, verdict);
+  const Case& test_case = plan.cases[combination.case_index];
+  apply_expectations(test_case, combination.cell, verdict);
+  const std::string unseen = unseen_faults(test_case.patches.at(combination.cell.patch));
+  if (verdict.status == Status::pass && !unseen.empty())
+    verdict.reason = verdict.reason.empty() ? unseen : unseen + "; " + verdict.reason;
   return verdict;
 }
 

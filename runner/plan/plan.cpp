@@ -20,6 +20,8 @@ std::string skip_reason(const Case& test_case, const Cell& cell, std::optional<i
   if (const LayoutAxis* axis = missing_axis(test_case.patches.at(cell.patch), cell.layout)) {
     return fmt::format("patch {} needs a layout with {}", cell.patch, axis->name);
   }
+  if (const std::string_view need = missing_for_faults(test_case, cell); !need.empty())
+    return fmt::format("patch {} needs {}", cell.patch, need);
   const auto is_padded = [](const Dim& dim) { return !dim.lengths.empty(); };
   if (cell.trim && std::ranges::none_of(test_case.presets.at(cell.preset).dims, is_padded)) {
     return "no dim has lengths, so there is nothing to trim";
