@@ -17,8 +17,17 @@ target_link_libraries(lockstep_host
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE yaml-cpp::yaml-cpp CLI11::CLI11 HDF5::HDF5 xxHash::xxhash)
 target_precompile_headers(lockstep_host PRIVATE ${LOCKSTEP_COMMON_HEADERS})
-set_source_files_properties(core/array.cpp compare/measure.cpp subjects/random.cpp
+set_source_files_properties(core/array.cpp compare/measure.cpp compare/median.cpp subjects/random.cpp
                             PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
+# The one vector pass, for each instruction set that may be chosen at run time.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(scan_avx2_flags -mavx2 -mf16c)
+  set(scan_avx512_flags -mavx512vl -mavx512dq -mf16c)
+endif()
+foreach(set plain avx2 avx512)
+  set_source_files_properties(compare/scan_${set}.cpp PROPERTIES
+                              COMPILE_OPTIONS "-O2;-Wno-psabi;${scan_${set}_flags}" SKIP_PRECOMPILE_HEADERS ON)
+endforeach()
 # CLI11 takes as long as a whole folder, so it is kept out of the one that changes most.
 set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 compile_by_folder(lockstep_host)

@@ -22,7 +22,7 @@ struct Summary {
   int64_t not_finite = 0;
 };
 
-// Above this many elements the median is taken from an even sample of them.
+// Above this many elements the median is taken from an even sample of them, and sums have float's precision.
 inline constexpr int64_t kExactMedianElements = int64_t{1} << 18;
 
 // A variant's tensor against the reference's, for one sample.

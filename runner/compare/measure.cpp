@@ -4,38 +4,24 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <limits>
 #include <stdexcept>
 #include <type_traits>
 #include <vector>
 
+#include "compare/instruction_sets.h"
+#include "compare/median.h"
+#include "compare/tally.h"
 #include "core/element.h"
 
 namespace lockstep {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int64_t kRowElements = 64;
-constexpr int64_t kChunk = 512;
-// The usual stand-ins for minus infinity start at -1e4.
-constexpr double kLeastMaskConstant = 8192;
-
-using Chunk = std::array<double, kChunk>;
+constexpr int64_t kBlock = 4096;
+// Below this, the squares of a block's errors could vanish in float.
+constexpr double kLeastFloatScale = 0x1p-20;
 
 int64_t parts_of(const Array& array) { return is_complex(array.dtype()) ? 2 : 1; }
-
-void load(const Array& array, Range range, Chunk& chunk) {
-  with_element_type(array.dtype(), [&]<typename T>() {
-    const T* source = array.as<const T>().data() + range.begin;
-    for (int64_t i = 0; i < range.size(); ++i) {
-      if constexpr (std::is_class_v<T>) {
-        chunk[i] = static_cast<float>(source[i]);
-      } else {
-        chunk[i] = static_cast<double>(source[i]);
-      }
-    }
-  });
-}
 
 int64_t row_length(const Array& array) {
   int64_t length = parts_of(array);
@@ -45,156 +31,183 @@ int64_t row_length(const Array& array) {
   return length;
 }
 
-double ratio(double numerator, double denominator) { return numerator == 0 ? 0 : numerator / denominator; }
+Scanned scanned_as(DType dtype) {
+  if (dtype == DType::bfloat16) return Scanned::bfloat16;
+  if (dtype == DType::float16) return Scanned::float16;
+  if (dtype == DType::float32 || dtype == DType::complex64) return Scanned::float32;
+  return dtype == DType::float64 || dtype == DType::complex128 ? Scanned::float64 : Scanned::none;
+}
 
-class SummarySum {
+template <typename T>
+void widen(const std::byte* bytes, int64_t count, double* wide) {
+  const T* source = reinterpret_cast<const T*>(bytes);
+  using Through = std::conditional_t<std::is_class_v<T>, float, T>;
+  for (int64_t i = 0; i < count; ++i) wide[i] = static_cast<double>(static_cast<Through>(source[i]));
+}
+
+// A tensor as real numbers, one after another.
+class Reals {
  public:
-  void add(double value) {
-    if (!std::isfinite(value)) {
-      ++not_finite_;
-      return;
-    }
-    ++count_;
-    sum_ += value;
-    sum_abs_ += std::fabs(value);
-    min_ = std::min(min_, value);
-    max_ = std::max(max_, value);
+  explicit Reals(const Array& array) : type_(scanned_as(array.dtype())), bytes_(array.bytes().data()) {
+    with_element_type(array.dtype(), [&]<typename T>() {
+      widen_ = widen<T>;
+      size_ = sizeof(T);
+    });
   }
 
-  Summary result() const {
-    if (count_ == 0) return {.not_finite = not_finite_};
-    return {sum_abs_ / static_cast<double>(count_), sum_, min_, max_, not_finite_};
+  Scanned type() const { return type_; }
+  const std::byte* from(int64_t index) const { return bytes_ + (index * size_); }
+  double operator[](int64_t index) const {
+    double value = 0;
+    widen_(from(index), 1, &value);
+    return value;
+  }
+  // Valid until the next call.
+  const double* as_doubles(Range block) {
+    if (type_ == Scanned::float64) return reinterpret_cast<const double*>(from(block.begin));
+    widen_(from(block.begin), block.size(), wide_.data());
+    return wide_.data();
   }
 
  private:
-  int64_t count_ = 0;
-  int64_t not_finite_ = 0;
-  double sum_ = 0;
-  double sum_abs_ = 0;
-  double min_ = kInfinity;
-  double max_ = -kInfinity;
+  Scanned type_;
+  const std::byte* bytes_;
+  int64_t size_ = 0;
+  void (*widen_)(const std::byte*, int64_t, double*) = nullptr;
+  std::array<double, kBlock> wide_;
 };
 
-// A tensor's two sizes: its L2 norm and its largest row norm.
-class Size {
- public:
-  void add(double value) { row_ += value * value; }
-  void end_row() {
-    total_ += row_;
-    largest_row_ = std::max(largest_row_, row_);
-    row_ = 0;
-  }
-  double whole() const { return std::sqrt(total_); }
-  double largest_row() const { return std::sqrt(largest_row_); }
+bool all_finite(const ScanSums& sums) {
+  return std::isfinite(sums.reference.sum_abs + sums.variant.sum_abs + sums.difference_sum +
+                       sums.oracle.total + sums.reference_noise.total + sums.variant_noise.total);
+}
 
- private:
-  double row_ = 0;
-  double total_ = 0;
-  double largest_row_ = 0;
-};
+bool suits_float(const ScanSums& sums) {
+  const double scale =
+      std::max({-sums.reference.min, sums.reference.max, -sums.variant.min, sums.variant.max});
+  return all_finite(sums) && scale >= kLeastFloatScale && scale < kLeastMaskConstant;
+}
 
+// Takes each block the quickest way that is right for it: a scan in float, a scan in double, or element by
+// element. The choice depends on the values alone.
 class Measurement {
  public:
-  Measurement(const Tolerance& tolerance, int64_t elements)
-      // An odd stride visits every column of the usual power-of-two rows.
-      : tolerance_(tolerance), median_stride_(((elements - 1) / kExactMedianElements + 1) | 1) {
-    figures_.elements = elements;
-    differences_.reserve((elements / median_stride_) + 1);
-  }
+  Measurement(const Array& reference, const Array& variant, const Array* oracle, const Tolerance& tolerance,
+              Scan scan)
+      : elements_(reference.size() * parts_of(reference)),
+        row_(row_length(reference)),
+        has_oracle_(oracle != nullptr),
+        tolerance_(tolerance),
+        scan_(scan),
+        reference_(reference),
+        variant_(variant),
+        oracle_(has_oracle_ ? *oracle : reference),
+        tally_(tolerance),
+        // An odd stride visits every column of the usual power-of-two rows.
+        median_stride_(((elements_ - 1) / kExactMedianElements + 1) | 1) {}
 
-  // Without an oracle, pass the reference in its place.
-  void add(int64_t index, double reference, double variant, double oracle) {
-    reference_.add(reference);
-    variant_.add(variant);
-    if (!std::isfinite(reference) || !std::isfinite(variant) || !std::isfinite(oracle)) {
-      add_not_finite(index, reference, variant, oracle);
-      return;
+  Figures run() {
+    for (int64_t start = 0; start < elements_;) {
+      const int64_t left_in_row = row_ - (start % row_);
+      const int64_t size = row_ <= kBlock ? kBlock - (kBlock % row_) : std::min(kBlock, left_in_row);
+      const Range block{start, std::min(elements_, start + size)};
+      add(block);
+      if (size == left_in_row) tally_.end_row();
+      start = block.end;
     }
-    const double difference = std::fabs(variant - reference);
-    ++finite_;
-    difference_sum_ += difference;
-    if (difference > largest_difference_) {
-      largest_difference_ = difference;
-      if (figures_.new_not_finite == 0) figures_.worst_index = index;
+    Figures figures = tally_.result(has_oracle_);
+    if (figures.max_difference == 0) {
+      figures.median_difference = 0;
+    } else if (differences_.size() + zero_differences_ > 0) {
+      differences_.resize(differences_.size() + zero_differences_);
+      figures.median_difference = median_of(differences_);
     }
-    if (difference > tolerance_.atol + (tolerance_.rtol * std::fabs(reference))) ++figures_.mismatched;
-    if (index >= next_median_index_) {
-      differences_.push_back(difference);
-      next_median_index_ += median_stride_;
-    }
-    // A mask constant on which both sides agree would swell every norm, and hide any error beside it.
-    if (difference == 0 && std::fabs(reference) >= kLeastMaskConstant) return;
-    difference_.add(difference);
-    reference_size_.add(reference);
-    oracle_size_.add(oracle);
-    reference_noise_.add(reference - oracle);
-    variant_noise_.add(variant - oracle);
-  }
-
-  void end_row() {
-    for (Size* size : {&difference_, &reference_size_, &oracle_size_, &reference_noise_, &variant_noise_}) {
-      size->end_row();
-    }
-  }
-
-  Figures result(bool has_oracle) {
-    figures_.reference = reference_.result();
-    figures_.variant = variant_.result();
-    if (finite_ > 0) {
-      figures_.max_difference = largest_difference_;
-      figures_.mean_difference = difference_sum_ / static_cast<double>(finite_);
-      figures_.median_difference = median();
-    }
-    figures_.relative_error = ratio(difference_.whole(), reference_size_.whole());
-    if (has_oracle) {
-      figures_.reference_error =
-          overflowed_ ? kInfinity : ratio(reference_noise_.whole(), oracle_size_.whole());
-      figures_.noise_ratio = std::max(noise_ratio(&Size::whole), noise_ratio(&Size::largest_row) / 2);
-    }
-    return figures_;
+    return figures;
   }
 
  private:
-  void add_not_finite(int64_t index, double reference, double variant, double oracle) {
-    const bool overflowed = std::isfinite(reference) != std::isfinite(oracle);
-    overflowed_ = overflowed_ || overflowed;
-    if (reference != variant) ++figures_.mismatched;
-    const bool alike = reference == variant || (std::isnan(reference) && std::isnan(variant));
-    // Where the reference alone overflowed, the variant need not follow it.
-    const bool fault = std::isfinite(reference) ? !std::isfinite(variant) : !alike && !overflowed;
-    if (fault && figures_.new_not_finite++ == 0) figures_.worst_index = index;
+  bool may_scan_in_float() const {
+    const Scanned type = reference_.type();
+    const bool oracle_suits = !has_oracle_ || oracle_.type() == Scanned::float32 ||
+                              (oracle_.type() == Scanned::float64 && type == Scanned::float32);
+    return elements_ > kExactMedianElements && type == variant_.type() && type != Scanned::none &&
+           type != Scanned::float64 && oracle_suits;
   }
 
-  double noise_ratio(double (Size::*size)() const) const {
-    return ratio((variant_noise_.*size)(),
-                 std::max((reference_noise_.*size)(), tolerance_.epsilon * (oracle_size_.*size)()));
+  ScanSums scan(Range block, Scanned type, Scanned oracle_type, std::array<const void*, 3> data) const {
+    const int64_t row = std::min(row_, block.size());
+    return scan_({type, has_oracle_ ? oracle_type : Scanned::none, data[0], data[1], data[2],
+                  block.size() / row, row, tolerance_.rtol, tolerance_.atol});
   }
 
-  double median() {
-    if (differences_.empty()) return kNoFigure;
-    if (largest_difference_ == 0) return 0;
-    const auto middle = differences_.begin() + static_cast<std::ptrdiff_t>(differences_.size() / 2);
-    std::ranges::nth_element(differences_, middle);
-    if (differences_.size() % 2 == 1) return *middle;
-    return (*std::max_element(differences_.begin(), middle) + *middle) / 2;
+  void add(Range block) {
+    const bool scannable = std::min(row_, block.size()) >= kLeastScanRow;
+    if (scannable && may_scan_in_float()) {
+      const ScanSums sums =
+          scan(block, reference_.type(), oracle_.type(),
+               {reference_.from(block.begin), variant_.from(block.begin), oracle_.from(block.begin)});
+      if (suits_float(sums)) {
+        take(block, sums, [&](int64_t i) { return std::fabs(variant_[i] - reference_[i]); });
+        return;
+      }
+    }
+    const double* ours = reference_.as_doubles(block);
+    const double* theirs = variant_.as_doubles(block);
+    const double* truth = has_oracle_ ? oracle_.as_doubles(block) : ours;
+    const auto difference = [&](int64_t i) {
+      return std::fabs(theirs[i - block.begin] - ours[i - block.begin]);
+    };
+    if (scannable) {
+      const ScanSums sums = scan(block, Scanned::float64, Scanned::float64, {ours, theirs, truth});
+      if (all_finite(sums)) {
+        take(block, sums, difference);
+        return;
+      }
+    }
+    for (int64_t i = 0; i < block.size(); ++i) {
+      const int64_t index = block.begin + i;
+      tally_.add(index, ours[i], theirs[i], truth[i]);
+      if (index % median_stride_ == 0 && std::isfinite(difference(index)) && std::isfinite(truth[i]))
+        differences_.push_back(difference(index));
+      if ((index + 1) % row_ == 0) tally_.end_row();
+    }
   }
 
+  template <typename Difference>
+  void take(Range block, const ScanSums& sums, const Difference& difference) {
+    tally_.add(sums, block.size(), row_ <= kBlock);
+    if (sums.largest_difference > tally_.largest_difference()) {
+      int64_t worst = block.begin;
+      double largest = 0;
+      for (int64_t i = block.begin; i < block.end; ++i) {
+        if (const double each = difference(i); each > largest) std::tie(worst, largest) = std::pair(i, each);
+      }
+      tally_.note_difference(worst, largest);
+    }
+    const auto sampled_before = [&](int64_t index) { return (index + median_stride_ - 1) / median_stride_; };
+    const Range sampled{sampled_before(block.begin), sampled_before(block.end)};
+    if (sums.largest_difference == 0) {
+      zero_differences_ += sampled.size();
+      return;
+    }
+    differences_.reserve(sampled_before(elements_));
+    for (int64_t i = sampled.begin; i < sampled.end; ++i)
+      differences_.push_back(difference(i * median_stride_));
+  }
+
+  int64_t elements_;
+  int64_t row_;
+  bool has_oracle_;
   Tolerance tolerance_;
+  Scan scan_;
+  Reals reference_;
+  Reals variant_;
+  Reals oracle_;
+  Tally tally_;
   int64_t median_stride_;
-  int64_t next_median_index_ = 0;
+  // The median's sample, but for its zeros in blocks that have nothing else.
   std::vector<double> differences_;
-  Figures figures_;
-  SummarySum reference_;
-  SummarySum variant_;
-  int64_t finite_ = 0;
-  double difference_sum_ = 0;
-  double largest_difference_ = 0;
-  bool overflowed_ = false;
-  Size difference_;
-  Size reference_size_;
-  Size oracle_size_;
-  Size reference_noise_;
-  Size variant_noise_;
+  size_t zero_differences_ = 0;
 };
 
 // Doubles can't tell apart signed zeros, NaN payloads or very large integers.
@@ -214,9 +227,9 @@ void count_differing_bits(const Array& reference, const Array& variant, Figures&
 }  // namespace
 
 Figures measure(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
-                const Tolerance& tolerance) {
-  for (const Array& other : {variant, oracle.value_or(reference)}) {
-    if (other.shape() != reference.shape() || parts_of(other) != parts_of(reference)) {
+                const Tolerance& tolerance, Scan scan) {
+  for (const Array* other : {&variant, oracle ? &*oracle : &reference}) {
+    if (other->shape() != reference.shape() || parts_of(*other) != parts_of(reference)) {
       throw std::logic_error("tensors that are not aligned cannot be measured");
     }
   }
@@ -224,43 +237,15 @@ Figures measure(const Array& reference, const Array& variant, const std::optiona
   Tolerance applied = tolerance;
   if (exact) applied.rtol = applied.atol = 0;
 
-  const int64_t elements = reference.size() * parts_of(reference);
-  const int64_t row = row_length(reference);
-  Measurement measurement(applied, elements);
-  Chunk ours;
-  Chunk theirs;
-  Chunk wide;
-  const Chunk& truth = oracle ? wide : ours;
-  int64_t row_end = row;
-  for (int64_t start = 0; start < elements; start += kChunk) {
-    const Range range{start, std::min(elements, start + kChunk)};
-    load(reference, range, ours);
-    load(variant, range, theirs);
-    if (oracle) load(*oracle, range, wide);
-    for (int64_t i = 0; i < range.size(); ++i) {
-      measurement.add(start + i, ours[i], theirs[i], truth[i]);
-      if (start + i + 1 == row_end) {
-        measurement.end_row();
-        row_end += row;
-      }
-    }
-  }
-  Figures figures = measurement.result(oracle.has_value());
+  if (scan == nullptr) scan = instruction_sets().back().scan;
+  Figures figures = Measurement(reference, variant, oracle ? &*oracle : nullptr, applied, scan).run();
   if (exact && variant.dtype() == reference.dtype()) count_differing_bits(reference, variant, figures);
   if (figures.worst_index > 0) figures.worst_index /= parts_of(reference);
   return figures;
 }
 
 Summary summarise(const Array& values) {
-  const int64_t elements = values.size() * parts_of(values);
-  SummarySum summary;
-  Chunk chunk;
-  for (int64_t start = 0; start < elements; start += kChunk) {
-    const Range range{start, std::min(elements, start + kChunk)};
-    load(values, range, chunk);
-    for (int64_t i = 0; i < range.size(); ++i) summary.add(chunk[i]);
-  }
-  return summary.result();
+  return Measurement(values, values, nullptr, {}, instruction_sets().back().scan).run().reference;
 }
 
 }  // namespace lockstep

@@ -1,0 +1,7 @@
+#include "compare/scan_kernel.h"
+
+namespace lockstep {
+
+ScanSums scan_avx512(const ScanBlock& block) { return scan_block(block); }
+
+}  // namespace lockstep

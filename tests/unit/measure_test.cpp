@@ -1,0 +1,162 @@
+// measure() against the definitions of its figures, evaluated one element at a time in long double.
+
+#include "compare/measure.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "compare/instruction_sets.h"
+#include "compare/median.h"
+#include "unit/arrays.h"
+
+namespace lockstep {
+namespace {
+
+struct ThreeWays {
+  Array reference;
+  Array variant;
+  Array oracle;
+};
+
+// `spoil` may change the oracle's values, which the other two follow up to their noise.
+ThreeWays drawn_three_ways(DType dtype, const Shape& shape,
+                           const std::function<void(std::vector<double>&)>& spoil) {
+  std::mt19937 engine(7);
+  std::uniform_real_distribution<double> uniform(-2, 2);
+  std::vector<double> truth(element_count(shape));
+  for (double& value : truth) value = uniform(engine);
+  spoil(truth);
+  const auto noisy = [&](double epsilons) {
+    std::vector<double> values = truth;
+    for (double& value : values)
+      value *= std::fabs(value) > 1e3 ? 1 : 1 + (epsilons * epsilon_of(dtype) * uniform(engine));
+    return array_of(values, dtype, shape);
+  };
+  return {noisy(1), noisy(8),
+          array_of(truth, dtype == DType::float32 ? DType::float64 : DType::float32, shape)};
+}
+
+Figures by_definition(const ThreeWays& tap, const Tolerance& tolerance) {
+  const auto ours = numbers_in(tap.reference);
+  const auto theirs = numbers_in(tap.variant);
+  const auto truth = numbers_in(tap.oracle);
+  const size_t row = tap.reference.shape().back();
+  const auto norms = [&](const auto& value) {
+    long double whole = 0;
+    long double largest = 0;
+    for (size_t start = 0; start < ours.size(); start += row) {
+      long double squares = 0;
+      for (size_t i = start; i < start + row; ++i) {
+        const bool is_mask = ours[i] == theirs[i] && std::fabs(ours[i]) >= 8192;
+        if (!is_mask) squares += value(i) * value(i);
+      }
+      whole += squares;
+      largest = std::max(largest, squares);
+    }
+    return std::array{std::sqrt(static_cast<double>(whole)), std::sqrt(static_cast<double>(largest))};
+  };
+  const auto oracle = norms([&](size_t i) { return truth[i]; });
+  const auto reference_noise = norms([&](size_t i) { return ours[i] - truth[i]; });
+  const auto variant_noise = norms([&](size_t i) { return theirs[i] - truth[i]; });
+  const auto ratio = [&](int k) {
+    return variant_noise[k] / std::max(reference_noise[k], tolerance.epsilon * oracle[k]);
+  };
+
+  Figures figures{.variant = {0, 0, std::ranges::min(theirs), std::ranges::max(theirs)},
+                  .max_difference = 0,
+                  .mean_difference = 0};
+  for (size_t i = 0; i < ours.size(); ++i) {
+    const double difference = std::fabs(theirs[i] - ours[i]);
+    figures.variant.mean_abs += std::fabs(theirs[i]) / static_cast<double>(ours.size());
+    figures.mean_difference += difference / static_cast<double>(ours.size());
+    figures.mismatched +=
+        static_cast<int>(difference > tolerance.atol + (tolerance.rtol * std::fabs(ours[i])));
+    if (difference > figures.max_difference)
+      std::tie(figures.max_difference, figures.worst_index) = std::pair(difference, i);
+  }
+  figures.relative_error =
+      norms([&](size_t i) { return theirs[i] - ours[i]; })[0] / norms([&](size_t i) { return ours[i]; })[0];
+  figures.reference_error = reference_noise[0] / oracle[0];
+  figures.noise_ratio = std::max(ratio(0), ratio(1) / 2);
+  return figures;
+}
+
+void expect_defined_figures(DType dtype, const Shape& shape,
+                            const std::function<void(std::vector<double>&)>& spoil) {
+  SCOPED_TRACE(std::string(name_of(dtype)) + testing::PrintToString(shape));
+  const ThreeWays tap = drawn_three_ways(dtype, shape, spoil);
+  // Powers of two, so that the limit is the same number in float and in double.
+  const Tolerance tolerance{.epsilon = epsilon_of(dtype), .rtol = 4 * epsilon_of(dtype)};
+  const Figures expected = by_definition(tap, tolerance);
+  const Figures found = measure(tap.reference, tap.variant, tap.oracle, tolerance);
+  const double precision = element_count(shape) > kExactMedianElements ? 1e-6 : 1e-11;
+  for (const auto figure : {&Figures::mean_difference, &Figures::relative_error, &Figures::reference_error,
+                            &Figures::noise_ratio})
+    EXPECT_NEAR(found.*figure / expected.*figure, 1, precision);
+  EXPECT_NEAR(found.variant.mean_abs / expected.variant.mean_abs, 1, precision);
+  const auto exact = [](const Figures& each) {
+    return std::tuple(each.variant.min, each.variant.max, each.max_difference, each.worst_index,
+                      each.mismatched);
+  };
+  EXPECT_EQ(exact(found), exact(expected));
+  for (const InstructionSet& set : instruction_sets()) {
+    const Figures other = measure(tap.reference, tap.variant, tap.oracle, tolerance, set.scan);
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are the point.
+    EXPECT_EQ(std::memcmp(&other, &found, sizeof found), 0) << set.name;
+  }
+}
+
+TEST(Scan, GivesTheDefinedFiguresAndTheSameBitsOnEveryInstructionSet) {
+  for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16}) {
+    // Rows that end within a vector, and rows longer than a block whose last part is shorter than a vector.
+    for (const Shape& shape : {Shape{5, 67}, Shape{2, 4099}, Shape{3700, 71}, Shape{33, 8195}})
+      expect_defined_figures(dtype, shape, [](auto&) {});
+  }
+}
+
+TEST(Scan, KeepsItsPrecisionWhereFloatWouldNot) {
+  const Shape shape{2100, 128};
+  for (const double scale : {1e-25, 1e25}) {
+    expect_defined_figures(DType::float32, shape, [&](auto& values) {
+      for (size_t i = 0; i < values.size(); ++i) values[i] *= scale < 1 || i % 2 == 0 ? scale : 1;
+    });
+  }
+  expect_defined_figures(DType::bfloat16, shape,
+                         [](auto& values) { std::fill_n(&values[5000], 9000, -1e9); });
+}
+
+TEST(Scan, FindsOneBadElementAnywhereInALargeTap) {
+  const Tolerance tolerance{.epsilon = 1e-7};
+  for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16}) {
+    const std::vector<double> ones(size_t{3700} * 71, 1);
+    const Array reference = array_of(ones, dtype, {3700, 71});
+    for (const int64_t index : {0, 70, 4046, 262699}) {
+      for (const double bad : {1.5, std::nan(""), -HUGE_VAL}) {
+        const Array variant = reference.cast(DType::float64).cast(dtype);
+        std::ranges::copy(array_of({bad}, dtype).bytes(), &variant.bytes()[index * size_of(dtype)]);
+        const Figures found = measure(reference, variant, std::nullopt, tolerance);
+        EXPECT_EQ(std::tuple(found.worst_index, found.mismatched, found.new_not_finite),
+                  std::tuple(index, 1, bad == 1.5 ? 0 : 1));
+      }
+    }
+  }
+}
+
+TEST(Median, IsThatOfTheSortedValues) {
+  std::mt19937 engine(3);
+  for (int draw = 0; draw < 400; ++draw) {
+    std::vector<double> values(1 + (draw % 40));
+    const int octaves = 1 + draw;
+    for (double& value : values)
+      value = std::ldexp(engine() % 4, static_cast<int>(engine() % octaves) - (octaves / 2));
+    std::vector<double> sorted = values;
+    std::ranges::sort(sorted);
+    EXPECT_EQ(median_of(values), (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep
