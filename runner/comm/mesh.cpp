@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "comm/collective_watch.h"
 #include "core/whereabouts.h"
 
 namespace lockstep {
@@ -33,8 +34,9 @@ int Mesh::sequence_index(Axis axis, int peer, int from) const {
 void Mesh::communicate(Axis axis, std::string_view collective,
                        const std::function<void(Communicator&)>& call) {
   ++collectives_;
-  note_collective(fmt::format("{} over {}", collective, line(axis).name));
-  call(*line(axis).communicator);
+  const std::string name = fmt::format("{} over {}", collective, line(axis).name);
+  note_collective(name);
+  CollectiveWatch::run(name, [&] { call(*line(axis).communicator); });
   note_collective("");
 }
 

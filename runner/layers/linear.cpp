@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 
+#include "layers/call.h"
 #include "layers/collectives.h"
 #include "layers/sequence.h"
 #include "layers/tensors.h"
@@ -84,11 +85,13 @@ Packed pack(const std::array<Module, 3>& linears) {
   return {at::cat(weights), biases.empty() ? at::Tensor() : at::cat(biases), widths};
 }
 
-}  // namespace
-
-Activation linear(const Module& module, const Activation& x) {
+Activation run_linear(const Module& module, const Activation& x) {
   return module.returns(module.context().operators.linear(module, x));
 }
+
+}  // namespace
+
+Activation linear(const Module& module, const Activation& x) { return call_module(run_linear, module, x); }
 
 Activation split_linear(const Module& module, const Activation& x) {
   Mesh& mesh = module.mesh();

@@ -1,25 +1,29 @@
 #include "layers/norms.h"
 
+#include "layers/call.h"
+
 namespace lockstep {
 namespace {
 
-Activation run_norm(const Module& module, const Activation& x, const NormProblem& problem) {
-  return module.returns(x.with(module.context().operators.normalise(module, problem)));
+Activation run_norm(const Module& module, const Activation& x, NormProblem::Kind kind, double epsilon) {
+  const at::Tensor weight = kind == NormProblem::Kind::wide_rms ? module.weight() : module.find("weight");
+  const at::Tensor bias = kind == NormProblem::Kind::layer ? module.find("bias") : at::Tensor();
+  return module.returns(
+      x.with(module.context().operators.normalise(module, {kind, x.values, epsilon, weight, bias})));
 }
 
 }  // namespace
 
 Activation layer_norm(const Module& module, const Activation& x, double epsilon) {
-  return run_norm(module, x,
-                  {NormProblem::Kind::layer, x.values, epsilon, module.find("weight"), module.find("bias")});
+  return call_module(run_norm, module, x, NormProblem::Kind::layer, epsilon);
 }
 
 Activation rms_norm(const Module& module, const Activation& x, double epsilon) {
-  return run_norm(module, x, {NormProblem::Kind::rms, x.values, epsilon, module.find("weight")});
+  return call_module(run_norm, module, x, NormProblem::Kind::rms, epsilon);
 }
 
 Activation wide_rms_norm(const Module& module, const Activation& x, double epsilon) {
-  return run_norm(module, x, {NormProblem::Kind::wide_rms, x.values, epsilon, module.weight()});
+  return call_module(run_norm, module, x, NormProblem::Kind::wide_rms, epsilon);
 }
 
 }  // namespace lockstep

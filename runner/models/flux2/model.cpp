@@ -1,6 +1,7 @@
 #include "models/flux2/model.h"
 
 #include "layers/attention.h"
+#include "layers/call.h"
 #include "layers/embeddings.h"
 #include "layers/feed_forward.h"
 #include "layers/heads.h"
@@ -23,6 +24,8 @@ struct Conditions {
   // Both over [text, image]. The mask may be undefined.
   Angles joint_angles;
   at::Tensor key_mask;
+
+  auto tensors() { return std::tie(double_modulation, single_modulation, angles, joint_angles, key_mask); }
 };
 
 Activation embed_time(const Module& module, const Settings& settings, const Arguments& arguments) {
@@ -108,17 +111,19 @@ Streams<Activation> double_block(const Module& module, const Settings& settings,
     return modulate(layer_norm(module[norm], stream, settings.epsilon), by.shift, by.scale);
   };
 
-  const Streams<Activation> attended = attend(
-      module["attn"], settings,
-      {normalised("norm1", x.image, image[0]), normalised("norm1_context", x.text, text[0])}, conditions);
+  const Streams<Activation> attended =
+      call_module(attend, module["attn"], settings,
+                  Streams<Activation>{normalised("norm1", x.image, image[0]),
+                                      normalised("norm1_context", x.text, text[0])},
+                  conditions);
   x.image = add_gated(x.image, image[0].gate, attended.image);
   x.text = add_gated(x.text, text[0].gate, attended.text);
 
-  x.image =
-      add_gated(x.image, image[1].gate, feed_forward(module["ff"], normalised("norm2", x.image, image[1])));
-  x.text = clip_float16(
-      add_gated(x.text, text[1].gate,
-                feed_forward(module["ff_context"], normalised("norm2_context", x.text, text[1]))));
+  x.image = add_gated(x.image, image[1].gate,
+                      call_module(feed_forward, module["ff"], normalised("norm2", x.image, image[1])));
+  x.text = clip_float16(add_gated(
+      x.text, text[1].gate,
+      call_module(feed_forward, module["ff_context"], normalised("norm2_context", x.text, text[1]))));
   module.returns_all({x.text, x.image});
   return x;
 }
@@ -140,8 +145,8 @@ Activation single_block(const Module& module, const Settings& settings, const Ac
                         const Conditions& conditions) {
   const auto& [shift, scale, gate] = conditions.single_modulation;
   const Activation normalised = modulate(layer_norm(module["norm"], x, settings.epsilon), shift, scale);
-  return module.returns(clip_float16(
-      add_gated(x, gate, attend_and_feed_forward(module["attn"], settings, normalised, conditions))));
+  return module.returns(clip_float16(add_gated(
+      x, gate, call_module(attend_and_feed_forward, module["attn"], settings, normalised, conditions))));
 }
 
 void forward(const Module& model, const Settings& settings, const Arguments& arguments) {
@@ -167,11 +172,11 @@ void forward(const Module& model, const Settings& settings, const Arguments& arg
   if (arguments.has(kMask)) conditions.key_mask = arguments.tensor(kMask).flatten(1);
 
   for (int64_t i = 0; i < settings.double_layers; ++i) {
-    x = double_block(model["transformer_blocks"][i], settings, x, conditions);
+    x = call_module(double_block, model["transformer_blocks"][i], settings, x, conditions);
   }
   Activation joint = join_tokens({x.text, x.image});
   for (int64_t i = 0; i < settings.single_layers; ++i) {
-    joint = single_block(model["single_transformer_blocks"][i], settings, joint, conditions);
+    joint = call_module(single_block, model["single_transformer_blocks"][i], settings, joint, conditions);
   }
 
   const Range image_segments{std::ssize(x.text.token_layout().segments),

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "layers/attention.h"
+#include "layers/call.h"
 #include "layers/embeddings.h"
 #include "layers/feed_forward.h"
 #include "layers/heads.h"
@@ -24,6 +25,8 @@ struct Conditions {
   // For each of this rank's tokens, its row of a table with one for each timestep and modality.
   at::Tensor modulation_rows;
   Angles angles;
+
+  auto tensors() { return std::tie(time, modulation_rows, angles); }
 };
 
 // The type of the modules that stay in float32. An oracle's float64 is wider still.
@@ -56,15 +59,18 @@ Activation attend(const Module& module, const Settings& settings, const Activati
   return module.returns(dropout(module["to_out.1"], linear(module["to_out.0"], attention(module, qkv))));
 }
 
-// Plain blocks over the text alone, with no time and no positions.
+// A plain block over the text alone, with no time and no positions.
+Activation refiner_block(const Module& module, const Settings& settings, Activation x) {
+  const auto normalised = [&](const char* norm) { return wide_rms_norm(module[norm], x, settings.epsilon); };
+  x.values =
+      x.values + call_module(attend, module["attn"], settings, normalised("norm1"), std::nullopt).values;
+  x.values = x.values + swiglu_feed_forward(module["ff"], normalised("norm2")).values;
+  return module.returns(x);
+}
+
 Activation refine(const Module& module, const Settings& settings, Activation x) {
-  for (int64_t i = 0; i < settings.refiner_layers; ++i) {
-    const Module block = module["refiner_blocks"][i];
-    const auto normalised = [&](const char* norm) { return wide_rms_norm(block[norm], x, settings.epsilon); };
-    x.values = x.values + attend(block["attn"], settings, normalised("norm1"), std::nullopt).values;
-    x.values = x.values + swiglu_feed_forward(block["ff"], normalised("norm2")).values;
-    block.returns(x);
-  }
+  for (int64_t i = 0; i < settings.refiner_layers; ++i)
+    x = call_module(refiner_block, module["refiner_blocks"][i], settings, x);
   return module.returns(wide_rms_norm(module["final_norm"], x, settings.final_epsilon));
 }
 
@@ -111,7 +117,7 @@ Activation block(const Module& module, const Settings& settings, Activation x, c
     return modulate(wide_rms_norm(module[norm], x, settings.epsilon), modulation.shift, modulation.scale);
   };
   x = add_gated(x, by[0].gate,
-                attend(module["attn"], settings, normalised("norm1", by[0]), conditions.angles));
+                call_module(attend, module["attn"], settings, normalised("norm1", by[0]), conditions.angles));
   x = add_gated(x, by[1].gate, swiglu_feed_forward(module["ff"], normalised("norm2", by[1])));
   return module.returns(x);
 }
@@ -137,7 +143,7 @@ void forward(const Module& model, const Settings& settings, const Arguments& arg
   conditions.modulation_rows =
       (timesteps * kModalities) + rows_for(mesh, x, indices(arguments, "token_tags"));
   for (int64_t i = 0; i < settings.layers; ++i)
-    x = block(model["transformer_blocks"][i], settings, x, conditions);
+    x = call_module(block, model["transformer_blocks"][i], settings, x, conditions);
 
   x = final_norm(model["norm_out"], settings, x, conditions.time, timesteps);
   x.values = upcast(x.values);

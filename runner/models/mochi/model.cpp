@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "layers/attention.h"
+#include "layers/call.h"
 #include "layers/embeddings.h"
 #include "layers/linear.h"
 #include "layers/modulation.h"
@@ -46,7 +47,8 @@ Embedded embed_time_and_prompt(const Module& module, const Settings& settings, c
   const Activation time =
       timestep_perceptron(module["timestep_embedder"], waves.with(waves.values.to(module.context().dtype)));
   const Activation prompt = arguments.stream("encoder_hidden_states");
-  const Activation pooled = pool(module["pooler"], prompt, arguments.tensor("encoder_attention_mask"));
+  const Activation pooled =
+      call_module(pool, module["pooler"], prompt, arguments.tensor("encoder_attention_mask"));
   Embedded embedded{time.with(time.values + pooled.values),
                     linear(module["caption_proj"], shard_tokens(module.mesh(), prompt))};
   module.returns_all({embedded.time, embedded.text});
@@ -93,6 +95,13 @@ at::Tensor unpatchify(const at::Tensor& tokens, const Settings& settings, const 
       .reshape({-1, settings.out_channels, grid.frames, grid.rows * patch, grid.columns * patch});
 }
 
+Streams<Activation> tapped_block(const Module& module, const BlockSettings& settings, Streams<Activation> x,
+                                 const Conditions& conditions) {
+  x = block(module, settings, x, conditions);
+  module.returns_all({x.image, x.text});
+  return x;
+}
+
 void forward(const Module& model, const Settings& settings, const Arguments& arguments) {
   constexpr double kFinalEpsilon = 1e-6;
   Mesh& mesh = model.mesh();
@@ -100,14 +109,13 @@ void forward(const Module& model, const Settings& settings, const Arguments& arg
   const Grid grid{video.size(2), video.size(3) / settings.patch, video.size(4) / settings.patch};
 
   const auto [time, text] = embed_time_and_prompt(model["time_embed"], settings, arguments);
-  Streams<Activation> x{shard_tokens(mesh, embed_patches(model["patch_embed"], settings, video)), text};
-  const Conditions conditions{time, arguments.tensor("encoder_attention_mask").to(at::kBool),
-                              rotary_angles(model["rope"], model.weight("pos_frequencies"), grid)};
-  for (int64_t i = 0; i < settings.layers; ++i) {
-    const Module module = model["transformer_blocks"][i];
-    x = block(module, settings.block(i), x, conditions);
-    module.returns_all({x.image, x.text});
-  }
+  Streams<Activation> x{shard_tokens(mesh, call_module(embed_patches, model["patch_embed"], settings, video)),
+                        text};
+  const Conditions conditions{
+      time, arguments.tensor("encoder_attention_mask").to(at::kBool),
+      call_module(rotary_angles, model["rope"], model.weight("pos_frequencies"), grid)};
+  for (int64_t i = 0; i < settings.layers; ++i)
+    x = call_module(tapped_block, model["transformer_blocks"][i], settings.block(i), x, conditions);
 
   x.image = adaptive_layer_norm(model["norm_out"], x.image, time, kFinalEpsilon);
   model.returns({unpatchify(gather_tokens(mesh, linear(model["proj_out"], x.image)).values, settings, grid)});

@@ -1,6 +1,7 @@
 #include "models/mochi/model_block.h"
 
 #include "layers/attention.h"
+#include "layers/call.h"
 #include "layers/feed_forward.h"
 #include "layers/heads.h"
 #include "layers/linear.h"
@@ -102,8 +103,8 @@ Streams<Activation> block(const Module& module, const BlockSettings& settings, S
   const Entry video = enter(module["norm1"], x.image, conditions.time, epsilon);
   const Entry text = (settings.text_is_final ? enter_only : enter)(module["norm1_context"], x.text,
                                                                    conditions.time, epsilon);
-  const Streams<Activation> attended =
-      attend(module["attn1"], settings, {video.normalised, text.normalised}, conditions);
+  const Streams<Activation> attended = call_module(
+      attend, module["attn1"], settings, Streams<Activation>{video.normalised, text.normalised}, conditions);
   x.image = update(module, "", x.image, attended.image, video, epsilon);
   if (!settings.text_is_final) x.text = update(module, "_context", x.text, attended.text, text, epsilon);
   return x;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <tuple>
 
 #include "layers/rotary.h"
 #include "models/mochi/family.h"
@@ -14,6 +15,8 @@ struct Conditions {
   at::Tensor prompt_mask;
   // The video's. The text has no positions.
   std::optional<Angles> angles;
+
+  auto tensors() { return std::tie(time, prompt_mask, angles); }
 };
 
 // The caller taps the result, since a block on its own gathers it first.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "layers/attention.h"
+#include "layers/call.h"
 #include "layers/embeddings.h"
 #include "layers/feed_forward.h"
 #include "layers/heads.h"
@@ -26,6 +27,8 @@ struct Conditions {
   Streams<at::Tensor> turns;
   // Over [text, image], or undefined.
   at::Tensor key_mask;
+
+  auto tensors() { return std::tie(time, is_condition, turns, key_mask); }
 };
 
 // The rotations of one axis for positions `first` to `first + count - 1`.
@@ -128,9 +131,11 @@ Streams<Activation> block(const Module& module, const Settings& settings, Stream
     return modulate(layer_norm(module[norm], stream, kEpsilon), by.shift, by.scale);
   };
 
-  const Streams<Activation> attended = attend(
-      module["attn"], settings,
-      {normalised("img_norm1", x.image, image[0]), normalised("txt_norm1", x.text, text[0])}, conditions);
+  const Streams<Activation> attended =
+      call_module(attend, module["attn"], settings,
+                  Streams<Activation>{normalised("img_norm1", x.image, image[0]),
+                                      normalised("txt_norm1", x.text, text[0])},
+                  conditions);
   x.image = add_gated(x.image, image[0].gate, attended.image);
   x.text = add_gated(x.text, text[0].gate, attended.text);
 
@@ -179,7 +184,7 @@ void forward(const Module& model, const Settings& settings, const Arguments& arg
   std::vector<Activation> controls;
   if (arguments.has("controlnet_block_samples")) controls = arguments.streams("controlnet_block_samples");
   for (int64_t i = 0; i < settings.layers; ++i) {
-    x = block(model["transformer_blocks"][i], settings, x, conditions);
+    x = call_module(block, model["transformer_blocks"][i], settings, x, conditions);
     if (controls.empty()) continue;
     const int64_t blocks_for_each = (settings.layers + std::ssize(controls) - 1) / std::ssize(controls);
     x.image.values = x.image.values + rows_for(mesh, x.image, controls[i / blocks_for_each].values, 1);
