@@ -24,6 +24,25 @@ std::vector<int64_t> indices_of(Range samples) {
   return indices;
 }
 
+// Answers a question about a tap, or takes one. A sink that intervenes answers each tap with its substitute.
+void serve_tap(const Message& message, Channel& channel, Range samples, TapSink& sink) {
+  const Json& body = message.body;
+  const auto name = body.at("name").get<std::string>();
+  if (body.at("kind") != "tap") {
+    channel.send({{"wanted", body.at("kind") == "probes" ? sink.probes(name) : sink.wants(name)}});
+    return;
+  }
+  note_module(module_of(name));
+  TapPiece piece{name, samples, {.spreads = spreads_from(body.at("spreads"))}, message.tensor()};
+  const std::optional<Array> other = sink.intervenes() ? sink.substitute(piece) : std::nullopt;
+  sink.add(std::move(piece));
+  if (other) {
+    channel.send_tensor(*other);
+  } else if (sink.intervenes()) {
+    channel.send(Json::object());
+  }
+}
+
 class PythonSubject final : public Subject {
  public:
   PythonSubject(Nurseries& nurseries, const Case& test_case, const Cell& cell, Team& team,
@@ -64,16 +83,14 @@ class PythonSubject final : public Subject {
                        {"samples", indices_of(batch.samples)},
                        {"inputs", inputs_json(batch.inputs, tensors)},
                        {"taps", sink != nullptr && sink->wants(kOutput) ? some_taps : "none"},
+                       {"intervenes", sink != nullptr && sink->intervenes()},
                        {"record_operators", options.record_operators}};
     const Json reply = session_.call(request, sink, [&](const Message& message, Channel& channel) {
       const Json& body = message.body;
       if (body.at("kind") == "fetch") {
         channel.send_tensor(tensors.at(body.at("index").get<size_t>()));
-      } else if (const auto name = body.at("name").get<std::string>(); body.at("kind") == "wants") {
-        channel.send({{"wanted", sink->wants(name)}});
       } else {
-        note_module(module_of(name));
-        sink->add({name, batch.samples, {.spreads = spreads_from(body.at("spreads"))}, message.tensor()});
+        serve_tap(message, channel, batch.samples, *sink);
       }
     });
     about_ = reply.at("about");

@@ -9,6 +9,7 @@
 #include "cases/reference_case.h"
 #include "comm/nccl_communicator.h"
 #include "execute/device.h"
+#include "execute/intervening_sink.h"
 #include "execute/models.h"
 #include "execute/numerics.h"
 #include "execute/out_of_memory.h"
@@ -100,6 +101,7 @@ struct Executor::State {
   Devices devices;
   Models models{devices};
   StoredRuns stored;
+  Interventions interventions = read_interventions(run_folder);
 };
 
 Executor::Executor(World& world, const std::string& device, std::filesystem::path run_folder)
@@ -141,7 +143,8 @@ Outcome Executor::attempt(const Plan& plan, const Run& run, Team& team,
   if (run.role == Role::reference) {
     if (other_implementation)
       state_->models.check_weights_match(plan.case_of(run), test_case, run.cell, team, device);
-    padding = probe_padding(plan.case_of(run), test_case, run.cell, team, [&] { return load(run.cell); });
+    padding = probe_padding(plan.case_of(run), test_case, run.cell, team, state_->interventions,
+                            [&] { return load(run.cell); });
   }
   std::unique_ptr<Subject> subject = load(run.cell);
   std::unique_ptr<Recorder> recorder;
@@ -160,13 +163,15 @@ Outcome Executor::attempt(const Plan& plan, const Run& run, Team& team,
   TapExchange taps(team, ranks_per_forward, test_case.taps,
                    [&](const auto& pieces) { recorder->add_tap(pieces); });
   taps.rename(test_case.model.rename_taps);
+  InterveningSink sink(taps, state_->interventions, run.role);
+  sink.replay_if_asked(plan, run, team.rank(), state_->run_folder, state_->stored);
   // Copying a Python model's taps takes operators too, so its own are recorded in a pass without taps.
   const bool records_apart = test_case.model.python.has_value();
   std::vector<ForwardReport> reports(batches.count());
   for (int64_t step = 0; step < batches.count(); ++step) {
     // The reference is repeated backwards, so that anything one sample leaves for the next shows.
     const int64_t i = run.repeats_reference ? batches.count() - 1 - step : step;
-    reports[i] = batches.forward(*subject, i, {&taps, check_effect && !records_apart});
+    reports[i] = batches.forward(*subject, i, {&sink, check_effect && !records_apart});
     taps.finish_batch();
   }
   const Json about = subject->about();

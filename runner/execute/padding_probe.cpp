@@ -4,11 +4,13 @@
 #include <cstdio>
 
 #include "compare/inference.h"
+#include "execute/intervening_sink.h"
 #include "execute/tap_exchange.h"
 
 namespace lockstep {
 
 PaddingFinder probe_padding(const Case& test_case, const Case& own, const Cell& cell, Team& team,
+                            const Interventions& interventions,
                             const std::function<std::unique_ptr<Subject>()>& load) {
   PaddingFinder finder;
   const Preset& preset = own.presets.at(cell.preset);
@@ -28,10 +30,12 @@ PaddingFinder probe_padding(const Case& test_case, const Case& own, const Cell& 
     };
     TapExchange taps(team, team.size(), own.taps, receive);
     taps.rename(own.model.rename_taps);
+    // What a variant is probed for has padding too.
+    InterveningSink sink(taps, interventions, Role::variant);
     const Range samples{*sample, *sample + 1};
     const std::unique_ptr<Subject> subject = load();
     try {
-      subject->forward(make_batch(preset, cell.seed, {cell.dtype}, samples, samples, dim.name), {&taps});
+      subject->forward(make_batch(preset, cell.seed, {cell.dtype}, samples, samples, dim.name), {&sink});
       taps.finish_batch();
     } catch (const SubjectFailed&) {
       if (team.size() > 1) throw;

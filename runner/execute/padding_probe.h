@@ -6,6 +6,7 @@
 #include "comm/team.h"
 #include "compare/padding.h"
 #include "plan/plan.h"
+#include "store/interventions.h"
 #include "subjects/subject.h"
 
 namespace lockstep {
@@ -13,6 +14,7 @@ namespace lockstep {
 // Runs a reference once more for each padded dim, with that dim trimmed, if a Python model needs to know
 // where its padding lies. `own` is the case as the reference sees it. Collective; the result is on rank 0.
 PaddingFinder probe_padding(const Case& test_case, const Case& own, const Cell& cell, Team& team,
+                            const Interventions& interventions,
                             const std::function<std::unique_ptr<Subject>()>& load);
 
 }  // namespace lockstep

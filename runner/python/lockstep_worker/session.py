@@ -107,7 +107,7 @@ class Session:
         else:
             inputs = unpack_inputs(request["inputs"], lambda i: self._fetch(i).to(self._device, copy=True))
         if request["taps"] != "none" and self._taps is None:
-            self._taps = Taps(self._channel, self._mesh, request["taps"] == "all")
+            self._taps = Taps(self._channel, self._mesh, request["taps"] == "all", request["intervenes"])
             self._taps.hook(self._tapped_model(), self._parallelized.rules)
 
         before = collectives_so_far()
@@ -148,7 +148,8 @@ class Session:
     def _call(self, inputs: Json) -> None:
         model = self._parallelized.model
         with (
-            contextlib.nullcontext() if self._precision.wide is None else WidenMixedOperands(self._precision)
+            contextlib.nullcontext() if self._precision.wide is None else WidenMixedOperands(self._precision),
+            contextlib.nullcontext() if self._taps is None else self._taps.watching(),
         ):
             if call := self._functions.get("call"):
                 result = call(model, inputs)

@@ -57,24 +57,32 @@ class TensorSender:
         self._untaken: list[int] = []
 
     def send(self, body: Json, tensor: torch.Tensor) -> None:
-        dtype = _carried_as(tensor.dtype)
-        size = tensor.numel() * dtype.itemsize
-        self._untaken.append(size)
+        self._untaken.append(tensor.numel() * _carried_as(tensor.dtype).itemsize)
         wait = len(self._untaken) >= _WINDOW_TENSORS or sum(self._untaken) > _WINDOW_BYTES
-        body = {**body, "dtype": dtype_name(dtype), "shape": list(tensor.shape), "confirm": wait}
-        if size == 0:
-            self._channel.send(body)
-        else:
-            memory = anonymous_file("lockstep-tensor")
-            try:
-                os.ftruncate(memory, size)
-                _mapped(memory, dtype, body["shape"]).copy_(tensor.detach())
-                self._channel.send(body, memory)
-            finally:
-                os.close(memory)
+        self._post({**body, "confirm": wait}, tensor)
         if wait:
             self._channel.receive()
             self._untaken.clear()
+
+    def trade(self, body: Json, tensor: torch.Tensor) -> torch.Tensor | None:
+        """For a rank that answers each tensor, perhaps with another."""
+        self._post(body, tensor)
+        answer = self._channel.receive()
+        return received_tensor(answer) if answer.body else None
+
+    def _post(self, body: Json, tensor: torch.Tensor) -> None:
+        dtype = _carried_as(tensor.dtype)
+        body = {**body, "dtype": dtype_name(dtype), "shape": list(tensor.shape)}
+        if tensor.numel() == 0:
+            self._channel.send(body)
+            return
+        memory = anonymous_file("lockstep-tensor")
+        try:
+            os.ftruncate(memory, tensor.numel() * dtype.itemsize)
+            _mapped(memory, dtype, body["shape"]).copy_(tensor.detach())
+            self._channel.send(body, memory)
+        finally:
+            os.close(memory)
 
 
 def _carried_as(dtype: torch.dtype) -> torch.dtype:

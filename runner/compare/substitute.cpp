@@ -1,0 +1,49 @@
+#include "compare/substitute.h"
+
+#include <algorithm>
+
+#include "compare/inference.h"
+
+namespace lockstep {
+namespace {
+
+bool is_alike_in_all_samples(const TapPiece& piece, const Array& first, StoredTaps& reference) {
+  for (int64_t sample = piece.samples.begin + 1; sample < piece.samples.end; ++sample) {
+    const std::optional<Array> other = reference.tap(sample, piece.name);
+    if (!other || !same_bits(*other, first)) return false;
+  }
+  return true;
+}
+
+// `part` in the shape of `own`, which may have filler at the end of an axis.
+std::optional<Array> with_filler_of(const Array& own, const Array& part) {
+  if (part.shape() == own.shape()) return part;
+  if (!std::ranges::equal(part.shape(), own.shape(), std::less_equal())) return std::nullopt;
+  Array filled(own.dtype(), own.shape());
+  std::ranges::copy(own.bytes(), filled.bytes().begin());
+  put(part, whole_region(part.shape()), filled);
+  return filled;
+}
+
+}  // namespace
+
+std::optional<Array> reference_piece(const TapPiece& piece, int rank, const Holding& holding,
+                                     StoredTaps& reference) {
+  const Array& own = piece.values;
+  const auto holder = std::ranges::find(holding.holders, rank, &Holding::Holder::rank);
+  // It has nothing but filler, if anything.
+  if (holder == holding.holders.end()) return own;
+  const std::optional<Array> first = reference.tap(piece.samples.begin, piece.name);
+  if (!first || is_complex(first->dtype()) != is_complex(own.dtype())) return std::nullopt;
+  if (!holding.placement.sample_axis && !is_alike_in_all_samples(piece, *first, reference))
+    return std::nullopt;
+  if (std::ranges::count(holding.later_terms, rank) > 0) return Array::zeros(own.dtype(), own.shape());
+
+  std::optional<Array> part = expected_whole({piece.name, piece.samples, holding.placement}, holding.shape,
+                                             first->shape(), reference);
+  if (!part) return std::nullopt;
+  for (int axis = 0; axis < std::ssize(holder->region); ++axis) part = part->take(axis, holder->region[axis]);
+  return with_filler_of(own, part->cast(own.dtype()));
+}
+
+}  // namespace lockstep

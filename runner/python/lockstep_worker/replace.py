@@ -1,0 +1,51 @@
+"""A module's result with other values in it, for a replay."""
+
+import copy
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+
+def with_local_values(tensor: torch.Tensor, local: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """Like `tensor`, whose plain part on this rank is `local`, but holding `values`."""
+    fresh = torch.empty_like(local).copy_(values)
+    whole: Any = tensor
+    if not hasattr(whole, "device_mesh"):
+        return fresh
+    for dim, placement in enumerate(whole.placements):
+        # Such a tap was divided by the ranks, to make it a sum.
+        if placement.is_partial() and placement.reduce_op == "avg":
+            fresh *= whole.device_mesh.size(dim)
+    rebuilt: torch.Tensor = type(whole).from_local(
+        fresh, whole.device_mesh, whole.placements, run_check=False, shape=whole.shape, stride=whole.stride()
+    )
+    return rebuilt
+
+
+def with_tensors(value: Any, tensors: Iterator[torch.Tensor]) -> Any:
+    """`value` with its tensors replaced, in the order of `tensors_in`. What has none stays as it is."""
+    if isinstance(value, torch.Tensor):
+        return next(tensors)
+    if isinstance(value, Mapping):
+        old = dict(value.items())
+    elif isinstance(value, tuple | list):
+        old = dict(enumerate(value))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        old = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    else:
+        return value
+    new = {key: with_tensors(item, tensors) for key, item in old.items()}
+    changed = {key: item for key, item in new.items() if item is not old[key]}
+    if not changed:
+        return value
+    if isinstance(value, tuple):
+        return getattr(value, "_make", type(value))(new.values())
+    rebuilt: Any = copy.copy(value)
+    for key, item in changed.items():
+        if isinstance(value, Mapping | list):
+            rebuilt[key] = item
+        else:
+            object.__setattr__(rebuilt, key, item)  # It may be frozen.
+    return rebuilt
