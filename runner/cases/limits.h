@@ -21,7 +21,9 @@ inline constexpr int64_t kThreads = 1024;
 inline constexpr int64_t kTimeoutSeconds = 10'000'000;
 inline constexpr size_t kAxes = 16;
 inline constexpr int64_t kExtent = 1'000'000'000;
-// One input at the largest batch.
+// Of a built-in model, in one stack.
+inline constexpr int64_t kLayers = 4096;
+// One input at the largest batch, or one weight in float32.
 inline constexpr int64_t kTensorBytes = int64_t{64} << 30;
 
 }  // namespace lockstep::limits

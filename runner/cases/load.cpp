@@ -8,6 +8,7 @@
 #include <set>
 
 #include "cases/limits.h"
+#include "cases/screen_yaml.h"
 #include "cases/sections.h"
 
 namespace lockstep {
@@ -35,8 +36,9 @@ std::vector<fs::path> case_files_below(const fs::path& folder) {
   return files;
 }
 
-// A file that is named twice, as in `cases cases/a.yaml`, is listed once.
-std::vector<fs::path> case_files(const std::vector<fs::path>& paths, Diagnostics& diagnostics) {
+// A file that is named twice, as in `cases cases/a.yaml`, is listed once. A folder that cannot be listed
+// is added to `refused`.
+std::vector<fs::path> case_files(const std::vector<fs::path>& paths, std::vector<Draft>& refused) {
   std::vector<fs::path> files;
   std::set<fs::path> seen;
   for (const fs::path& path : paths) {
@@ -47,7 +49,7 @@ std::vector<fs::path> case_files(const std::vector<fs::path>& paths, Diagnostics
         if (seen.insert(fs::absolute(file, unreadable).lexically_normal()).second) files.push_back(file);
       }
     } catch (const InputError& error) {
-      diagnostics.add(error);
+      refused.push_back({.mistakes = error.diagnostics()});
     }
   }
   return files;
@@ -67,10 +69,8 @@ void check_resolved(const Case& loaded) {
       fmt::format("written out in full, the case is over the limit of {} MiB", limits::kFileBytes >> 20U));
 }
 
-}  // namespace
-
-Case load_case(const fs::path& file, const std::vector<std::string>& overrides) {
-  const Source source(file.string(), read_case_bytes(file));
+// Throws InputError for a mistake that nothing can be read past.
+Draft draft_of(const Source& source, const fs::path& file, const std::vector<std::string>& overrides) {
   Mistakes mistakes;
   const Node as_written = parse_yaml(source, 0, mistakes);
   if (!as_written.is_mapping()) {
@@ -86,26 +86,82 @@ Case load_case(const fs::path& file, const std::vector<std::string>& overrides) 
 
   Reader reader(mistakes, fs::absolute(file).parent_path());
   Case loaded = read_case(reader, root, as_written, file);
-  mistakes.throw_if_any();
-  check_resolved(loaded);
-  return loaded;
+  if (mistakes.count() == 0) check_resolved(loaded);
+  return {std::move(loaded), reader.doubts(), mistakes.in_order(), reader.lacks_only_variables()};
+}
+
+// The reading of a mended text that has the fewest mistakes. Nothing if tabs leave two that are as good.
+Draft likeliest_draft(const std::string& mended, const fs::path& file,
+                      const std::vector<std::string>& overrides) {
+  Draft best;
+  bool is_tied = false;
+  for (const size_t tab_width : {2, 4, 8}) {
+    Draft draft;
+    try {
+      draft = draft_of(Source(file.string(), expand_indentation(mended, tab_width)), file, overrides);
+    } catch (const InputError&) {
+      continue;
+    }
+    if (!best.readable || draft.mistakes.size() < best.mistakes.size()) {
+      best = std::move(draft);
+      is_tied = false;
+    } else if (draft.mistakes.size() == best.mistakes.size()) {
+      is_tied = is_tied || draft.readable->resolved != best.readable->resolved;
+    }
+  }
+  return is_tied ? Draft() : best;
+}
+
+}  // namespace
+
+Draft read_draft(const fs::path& file, const std::vector<std::string>& overrides) {
+  try {
+    const Source source(file.string(), read_case_bytes(file));
+    const auto [faults, mended] = screen_yaml({&source, 0});
+    if (mended.empty()) return draft_of(source, file, overrides);
+
+    Draft draft = likeliest_draft(mended, file, overrides);
+    Mistakes mistakes;
+    for (const auto& [at, message] : faults) mistakes.add(at, message);
+    for (const auto& [where, message] : draft.mistakes) mistakes.add(where, message);
+    draft.mistakes = mistakes.in_order();
+    draft.lacks_only_variables = false;
+    return draft;
+  } catch (const InputError& error) {
+    return {.mistakes = error.diagnostics()};
+  }
+}
+
+Case load_case(const fs::path& file, const std::vector<std::string>& overrides) {
+  Draft draft = read_draft(file, overrides);
+  if (!draft.mistakes.empty()) throw InputError(draft.mistakes);
+  return std::move(*draft.readable);
+}
+
+std::vector<Draft> read_drafts(const std::vector<fs::path>& paths,
+                               const std::vector<std::string>& overrides) {
+  std::vector<Draft> drafts;
+  std::map<std::string, fs::path> file_of;
+  for (const fs::path& file : case_files(paths, drafts)) {
+    Draft& draft = drafts.emplace_back(read_draft(file, overrides));
+    if (!draft.readable || draft.readable->name.empty()) continue;
+    if (const auto [first, fresh] = file_of.emplace(draft.readable->name, file); !fresh) {
+      draft.mistakes.push_back(
+          {{file.string()},
+           fmt::format("the case in {} is also named {}; give one of them another 'name'",
+                       first->second.string(), in_quotes(first->first))});
+      draft.lacks_only_variables = false;
+    }
+  }
+  return drafts;
 }
 
 std::vector<Case> load_cases(const std::vector<fs::path>& paths, const std::vector<std::string>& overrides) {
   Diagnostics diagnostics;
   std::vector<Case> cases;
-  std::map<std::string, fs::path> file_of;
-  for (const fs::path& file : case_files(paths, diagnostics)) {
-    try {
-      const Case& loaded = cases.emplace_back(load_case(file, overrides));
-      if (const auto [first, fresh] = file_of.emplace(loaded.name, file); !fresh) {
-        diagnostics.add({file.string()},
-                        fmt::format("the case in {} is also named {}; give one of them another 'name'",
-                                    first->second.string(), in_quotes(loaded.name)));
-      }
-    } catch (const InputError& error) {
-      diagnostics.add(error);
-    }
+  for (Draft& draft : read_drafts(paths, overrides)) {
+    for (const auto& [where, message] : draft.mistakes) diagnostics.add(where, message);
+    if (draft.mistakes.empty()) cases.push_back(std::move(*draft.readable));
   }
   diagnostics.throw_if_any();
   return cases;

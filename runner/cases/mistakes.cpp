@@ -29,12 +29,15 @@ void Mistakes::add(Location where, std::string message) {
   if (!repeat) found_.push_back(std::move(fresh));
 }
 
-void Mistakes::throw_if_any() {
-  if (found_.empty()) return;
-  std::ranges::stable_sort(found_, {}, position);
-  if (found_.size() > kMostShown)
-    found_.back() = {{found_.back().where.file}, "there are more mistakes than these"};
-  throw InputError(found_);
+std::vector<Diagnostic> Mistakes::in_order() const {
+  std::vector<Diagnostic> all = found_;
+  std::ranges::stable_sort(all, {}, position);
+  if (all.size() > kMostShown) all.back() = {{all.back().where.file}, "there are more mistakes than these"};
+  return all;
+}
+
+void Mistakes::throw_if_any() const {
+  if (!found_.empty()) throw InputError(in_order());
 }
 
 std::string in_quotes(std::string_view text) {

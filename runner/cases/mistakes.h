@@ -15,7 +15,8 @@ class Mistakes {
   void add(Location where, std::string message);
   // Repeats count too, so a reader can tell whether the part that it just read was sound.
   size_t count() const { return count_; }
-  void throw_if_any();
+  std::vector<Diagnostic> in_order() const;
+  void throw_if_any() const;
 
  private:
   std::vector<Diagnostic> found_;

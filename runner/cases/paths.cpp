@@ -18,8 +18,7 @@ std::string value_of(std::string_view inside) {
   if (value != nullptr && *value != '\0') return value;
   if (split != std::string_view::npos) return std::string(inside.substr(split + 2));
   // An empty one would quietly turn "${MODELS}/x" into "/x".
-  throw std::invalid_argument("the variable " + in_quotes(name) +
-                              (value == nullptr ? " is not set" : " is empty"));
+  throw UnsetVariable("the variable " + in_quotes(name) + (value == nullptr ? " is not set" : " is empty"));
 }
 
 }  // namespace

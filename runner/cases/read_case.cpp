@@ -93,6 +93,7 @@ ReferenceSpec read_reference(Reader& reader, const Node* node, const ModelSpec& 
   }
   reference.on_cpu = reader.choice(fields.get("device"), "device", {{"auto", "cpu"}}) == "cpu";
   read_reference_model(reader, fields, subject, reference);
+  reader.doubts().reference = reader.failures() > before;
   return reference;
 }
 

@@ -34,7 +34,6 @@ class InputsReader {
   InputSpec input(const Node& node, const std::string& name) {
     InputSpec spec{name, PlainSpec{}, node.key_at.location()};
     if (!node.is_mapping()) {
-      if (node.kind == Node::Kind::broken) reader_.fail_silently();
       spec.kind = PlainSpec{reader_.json(node)};
       return spec;
     }
@@ -179,14 +178,20 @@ void check_input_name(Reader& reader, const Node& entry, const std::set<std::str
 }  // namespace
 
 std::vector<InputSpec> read_inputs(Reader& reader, const std::vector<const Node*>& entries, const Dims& dims,
-                                   int64_t largest_batch) {
+                                   int64_t largest_batch, Unread& unread) {
   std::set<std::string> names;
   for (const Node* entry : entries) names.insert(entry->key);
   InputsReader read(reader, dims, largest_batch);
   std::vector<InputSpec> inputs;
   for (const Node* entry : entries) {
+    const size_t before = reader.failures();
     check_input_name(reader, *entry, names);
-    inputs.push_back(read.input(*entry, entry->key));
+    InputSpec input = read.input(*entry, entry->key);
+    if (reader.failures() == before) {
+      inputs.push_back(std::move(input));
+    } else {
+      unread.names.insert(entry->key);
+    }
   }
   return inputs;
 }

@@ -118,6 +118,7 @@ std::optional<Layout> read_layout(Reader& reader, const Node& node) {
 Matrix read_axes(Reader& reader, const Node* node, const AxisNames& names) {
   Names keys = axis_keys();
   keys.emplace_back("exclude");
+  const size_t before = reader.failures();
   const Fields fields(reader, node, "'matrix'", keys);
   Matrix matrix;
   AxisReader axes(reader, fields);
@@ -127,6 +128,10 @@ Matrix read_axes(Reader& reader, const Node* node, const AxisNames& names) {
     if (layout && axes.is_new(item, "{" + layout_label(*layout) + "}"))
       matrix.layouts.push_back({*layout, item.at.location()});
   }
+
+  // Which cells `exclude` drops may hang on an axis that could not be read.
+  reader.doubts().exclude =
+      fields.in_doubt("exclude") || (fields.get("exclude") != nullptr && reader.failures() > before);
 
   const Cell standard;
   // A preset axis that could not be read stays empty: the default might not be a whole case.

@@ -14,6 +14,7 @@ struct Layers {
   std::vector<const Node*> inputs;
   std::string input_function;
   // False after a mistake that may have hidden some.
+  bool config_complete = true;
   bool dims_complete = true;
   bool inputs_complete = true;
 };
@@ -50,8 +51,10 @@ Layers with_preset(Reader& reader, Layers layers, const Node& entry) {
   if (const Node* config = fields.get("config"); config != nullptr && fields.get("model") != nullptr) {
     reader.fail(config->key_at, "'config' is short for 'model.config'; give only one of them");
   }
-  overlay(reader, model.get("config"), layers.config);
-  overlay(reader, fields.get("config"), layers.config);
+  layers.config_complete &= overlay(reader, model.get("config"), layers.config) && !model.in_doubt("config");
+  layers.config_complete &=
+      overlay(reader, fields.get("config"), layers.config) && !fields.in_doubt("config");
+  layers.config_complete &= !fields.in_doubt("model");
   overlay_dims_and_inputs(reader, fields, layers);
   return layers;
 }
@@ -100,25 +103,40 @@ ModelSpec read_model(Reader& reader, const Node* node, Layers& layers) {
   ModelSpec model;
   if (node != nullptr) model.where = node->key_at.location();
   if (fields.get("python") == nullptr && !fields.in_doubt("python")) fields.require("family");
+  const size_t before = reader.failures();
   overlay_model(reader, fields, model);
-  overlay(reader, fields.get("config"), layers.config);
+  // A checkpoint that could not be named might have supplied any setting.
+  layers.config_complete = reader.failures() == before && !fields.in_doubt("weights");
+  layers.config_complete &=
+      overlay(reader, fields.get("config"), layers.config) && !fields.in_doubt("config");
   return model;
 }
 
-Config read_config(Reader& reader, const std::vector<const Node*>& entries, const ModelSpec& model) {
+Config read_config(Reader& reader, const std::vector<const Node*>& entries, const ModelSpec& model,
+                   Unread& unread) {
   Config config;
-  // No built-in family has a setting that is a string of digits, so there a quoted number is a number.
-  for (const Node* entry : entries)
-    config[entry->key] = {reader.json(*entry, !model.python), entry->key_at.location()};
+  for (const Node* entry : entries) {
+    const size_t before = reader.failures();
+    // No built-in family has a setting that is a string of digits, so there a quoted number is a number.
+    Json value = reader.json(*entry, !model.python);
+    if (reader.failures() == before) {
+      config[entry->key] = {std::move(value), entry->key_at.location()};
+    } else {
+      unread.names.insert(entry->key);
+    }
+  }
   return config;
 }
 
 Preset read_preset(Reader& reader, const ModelSpec& model, const Layers& layers, const Node* inputs,
-                   int64_t largest_batch) {
-  Preset preset{.config = read_config(reader, layers.config, model), .input_function = layers.input_function};
+                   int64_t largest_batch, Doubts::Sections& unread) {
+  unread.config.others = !layers.config_complete;
+  unread.inputs.others = inputs == nullptr || !layers.inputs_complete || layers.inputs.empty();
+  Preset preset{.config = read_config(reader, layers.config, model, unread.config),
+                .input_function = layers.input_function};
   const Dims dims = read_dims(reader, layers.dims, layers.dims_complete);
   preset.dims = dims.sound;
-  preset.inputs = read_inputs(reader, layers.inputs, dims, largest_batch);
+  preset.inputs = read_inputs(reader, layers.inputs, dims, largest_batch, unread.inputs);
   if (inputs != nullptr) preset.inputs_where = inputs->key_at.location();
   return preset;
 }
@@ -149,7 +167,8 @@ void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec&
   overlay_model(reader, own, model);
   std::vector<const Node*> entries;
   overlay(reader, own.get("config"), entries);
-  reference.config = read_config(reader, entries, model);
+  Unread unread;
+  reference.config = read_config(reader, entries, model, unread);
   model.rename_taps = read_renames(reader, rename);
   // A checkpoint of the reference's own has the reference's names.
   if (own.get("weights") == nullptr || !model.checkpoint) model.rename = model.rename_taps;
@@ -164,8 +183,11 @@ void read_model_and_presets(Reader& reader, const Fields& top, Case& result) {
   std::map<std::string, Layers> all;
   for (const Node& entry : reader.entries(top.get("presets")))
     all[entry.key] = with_preset(reader, base, entry);
+  // Without any presets, the default is used even if a mistake in the matrix has left its axis empty.
+  const Node* matrix = top.get("matrix");
+  const bool has_no_presets = all.empty() && (matrix == nullptr || matrix->find("preset") == nullptr);
   const auto is_used = [&](const std::string& name) {
-    return std::ranges::count(result.matrix.presets, name) > 0;
+    return has_no_presets || std::ranges::count(result.matrix.presets, name) > 0;
   };
   // The sections as they stand need not make a whole case if only presets run.
   if (all.empty() || is_used(kDefaultPreset)) all.emplace(kDefaultPreset, base);
@@ -173,7 +195,8 @@ void read_model_and_presets(Reader& reader, const Fields& top, Case& result) {
   const int64_t largest_batch = largest_batch_of(result.matrix);
   for (const auto& [name, layers] : all) {
     const size_t before = reader.failures();
-    Preset preset = read_preset(reader, result.model, layers, inputs, largest_batch);
+    Preset preset =
+        read_preset(reader, result.model, layers, inputs, largest_batch, reader.doubts().presets[name]);
     if (!is_used(name)) continue;
     if (inputs != nullptr && layers.inputs_complete && reader.failures() == before) {
       const std::string whose = name == kDefaultPreset ? "" : " of preset " + in_quotes(name);

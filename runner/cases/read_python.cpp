@@ -20,7 +20,7 @@ std::string rewritten(Reader& reader, const Node& node, const Make& make) {
     reader.edits().texts[&node] = escape_variables(text);
     return text;
   } catch (const std::invalid_argument& error) {
-    reader.fail(node.at, error.what());
+    reader.fail(node.at, error);
     return "";
   }
 }

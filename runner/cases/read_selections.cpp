@@ -64,6 +64,7 @@ void read_exclude_and_expect(Reader& reader, const Fields& top, const AxisNames&
 
   for (const Node& item : limited_items(reader, exclude)) {
     auto selector = read_selector(reader, item, names);
+    reader.doubts().exclude |= !selector;
     if (selector && is_live(*selector, item, cells)) result.matrix.exclude.push_back(std::move(*selector));
   }
   const std::vector<Cell> kept = list(result.matrix);

@@ -30,6 +30,11 @@ std::optional<int64_t> whole_number(const std::string& text) {
 
 }  // namespace
 
+void Reader::fail(const Mark& at, const std::invalid_argument& cause) {
+  if (dynamic_cast<const UnsetVariable*>(&cause) != nullptr) ++unset_;
+  fail(at, cause.what());
+}
+
 void Reader::refuse(const Node& node, const std::string& wanted) {
   if (node.kind == Node::Kind::broken) {
     fail_silently();
@@ -119,7 +124,7 @@ std::optional<std::filesystem::path> Reader::path(const Node* node) {
     edits_.texts[node] = escape_variables(resolved.string());
     return resolved;
   } catch (const std::invalid_argument& error) {
-    fail(node->at, error.what());
+    fail(node->at, error);
     return std::nullopt;
   }
 }
@@ -132,6 +137,7 @@ Json Reader::json(const Node& node, bool loose) {
     }
     return all;
   }
+  if (node.kind == Node::Kind::broken) fail_silently();
   if (!node.is_scalar()) return nullptr;
   if (node.quoted && !loose) return node.text;
   if (!is_unambiguous(node)) return nullptr;

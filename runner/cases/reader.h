@@ -4,10 +4,12 @@
 #include <limits>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "cases/draft.h"
 #include "cases/mistakes.h"
 #include "cases/yaml.h"
 #include "core/dtype.h"
@@ -34,6 +36,8 @@ class Reader {
 
   void fail(const Mark& at, std::string message) { mistakes_.add(at, std::move(message)); }
   void fail(const Location& where, std::string message) { mistakes_.add(where, std::move(message)); }
+  // For what cases/paths.h throws.
+  void fail(const Mark& at, const std::invalid_argument& cause);
   // "'batch' takes `wanted`, not 'two'"
   void refuse(const Node& node, const std::string& wanted);
   // For a fault that follows from a mistake already reported.
@@ -70,6 +74,9 @@ class Reader {
   const std::filesystem::path& folder() const { return folder_; }
   // What makes the case independent of its folder, the environment and --set.
   Edits& edits() { return edits_; }
+  Doubts& doubts() { return doubts_; }
+  // Whether there are mistakes, and all of them are variables that the environment lacks.
+  bool lacks_only_variables() const { return unset_ > 0 && unset_ == mistakes_.count(); }
 
  private:
   bool is_unambiguous(const Node& node);
@@ -77,7 +84,9 @@ class Reader {
   Mistakes& mistakes_;
   std::filesystem::path folder_;
   size_t silent_ = 0;
+  size_t unset_ = 0;
   Edits edits_;
+  Doubts doubts_;
 };
 
 // The items of a list; any other value is a list of one.

@@ -46,9 +46,9 @@ Dims read_dims(Reader& reader, const std::vector<const Node*>& entries, bool com
 std::optional<std::vector<Dim>> read_terms(Reader& reader, const Node& node, const Dims& dims);
 std::optional<std::vector<Extent>> read_shape(Reader& reader, const Node& node, const Dims& dims);
 
-// read_inputs.cpp
+// read_inputs.cpp. An input with a mistake is left out, and named in `unread`.
 std::vector<InputSpec> read_inputs(Reader& reader, const std::vector<const Node*>& entries, const Dims& dims,
-                                   int64_t largest_batch);
+                                   int64_t largest_batch, Unread& unread);
 bool is_batched(const InputSpec& input);
 
 // read_generator.cpp

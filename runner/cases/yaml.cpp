@@ -215,7 +215,8 @@ Fatal explain(const YAML::Exception& error, const TreeBuilder& builder) {
 }
 
 Node parse_documents(const Mark& start, Mistakes& mistakes) {
-  if (const auto fault = screen_yaml(start)) throw Fatal(fault->at, fault->message);
+  if (const auto faults = screen_yaml(start).faults; !faults.empty())
+    throw Fatal(faults.front().at, faults.front().message);
   // yaml-cpp notices an unclosed quote only if the text doesn't end with a line break.
   std::istringstream stream(start.source->text().substr(start.offset) + "\n#");
   TreeBuilder builder(start, mistakes);

@@ -6,9 +6,8 @@
 #include <string_view>
 
 #include "cases/load.h"
+#include "cli/checked_plan.h"
 #include "launch/launcher.h"
-#include "plan/selected_cases.h"
-#include "subjects/check_case.h"
 
 namespace lockstep {
 namespace {
@@ -55,18 +54,8 @@ std::optional<int> available_ranks(const CaseOptions& options) {
 Plan load_plan(const CaseOptions& options) {
   const Selection selection{options.only, options.tags, parse_shard(options.shard),
                             options.skip_wide ? available_ranks(options) : std::nullopt};
-  Plan plan =
-      make_plan(load_cases({options.paths.begin(), options.paths.end()}, options.overrides), selection);
-  Diagnostics mistakes;
-  for (const Case* test_case : selected_cases(plan)) {
-    try {
-      check_case(*test_case);
-    } catch (const InputError& error) {
-      mistakes.add(error);
-    }
-  }
-  mistakes.throw_if_any();
-  return plan;
+  return checked_plan(read_drafts({options.paths.begin(), options.paths.end()}, options.overrides),
+                      selection);
 }
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #include "models/family.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "models/flux2/family.h"
@@ -10,17 +11,26 @@
 namespace lockstep {
 namespace {
 
-std::vector<Family>& registry() {
-  static std::vector<Family> all{
-      qwen_image::family(), flux2::family(), mochi::family(), mochi::block_family(), minimax_h3::family(),
-  };
-  return all;
+// Families are registered before main(), when the built-in ones may not be ready to be made.
+std::vector<Family>& newly_registered() {
+  static std::vector<Family> waiting;
+  return waiting;
 }
 
 }  // namespace
 
-const std::vector<Family>& families() { return registry(); }
+const std::vector<Family>& families() {
+  static std::vector<Family> all{
+      qwen_image::family(), flux2::family(), mochi::family(), mochi::block_family(), minimax_h3::family(),
+  };
+  for (std::vector<Family>& waiting = newly_registered(); !waiting.empty(); waiting.erase(waiting.begin())) {
+    if (std::ranges::count(all, waiting.front().name, &Family::name) > 0)
+      throw InputError({}, "two families are named '" + waiting.front().name + "'");
+    all.push_back(std::move(waiting.front()));
+  }
+  return all;
+}
 
-void register_family(Family family) { registry().push_back(std::move(family)); }
+void register_family(Family family) { newly_registered().push_back(std::move(family)); }
 
 }  // namespace lockstep

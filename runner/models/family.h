@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "models/blueprint.h"
@@ -22,8 +23,13 @@ struct Family {
   Starter starter;
 };
 
-// The built-in families and any that were registered.
+// The built-in families and any that were registered. Throws InputError if two have one name.
 const std::vector<Family>& families();
 void register_family(Family family);
+
+// As a constant outside any function, it adds a family to the program that links it.
+struct FamilyRegistration {
+  explicit FamilyRegistration(Family family) { register_family(std::move(family)); }
+};
 
 }  // namespace lockstep

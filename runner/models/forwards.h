@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <utility>
 
 #include "models/arguments.h"
 #include "models/config_reader.h"
@@ -15,5 +16,12 @@ using MakeForward = std::function<Forward(ConfigReader& config)>;
 // By the name in models/family.h.
 const MakeForward& forward_of(const std::string& family);
 void register_forward(const std::string& family, MakeForward make);
+
+// As a constant outside any function, it adds a forward to the program that links it.
+struct ForwardRegistration {
+  ForwardRegistration(const std::string& family, MakeForward make) {
+    register_forward(family, std::move(make));
+  }
+};
 
 }  // namespace lockstep

@@ -162,7 +162,8 @@ Shape InputReader::tensor(const std::string& name, const std::vector<Shape>& sha
     if (const auto shape = checked_tensor(*input, shapes, holds)) return *shape;
   }
   Shape stand_in = shapes.at(0);
-  std::ranges::replace_if(stand_in, [](int64_t extent) { return extent < 0; }, 1);
+  std::ranges::replace(stand_in, kBatch, 1);
+  std::ranges::replace(stand_in, kAny, guess_ == Guess::first ? 1 : 2);
   return stand_in;
 }
 
@@ -256,12 +257,32 @@ void InputReader::ignored(const std::string& name) {
 void InputReader::require(bool holds, const std::string& name, const std::string& message) {
   if (holds || unmet_) return;
   const InputSpec* input = find(name);
+  if (input == nullptr && (unread_.others || unread_.names.contains(name))) return;
   unmet_ = {input == nullptr ? preset_.inputs_where : input->where, message};
 }
 
+void InputReader::keep_going(Unread unread, Guess guess) {
+  unread_ = std::move(unread);
+  guess_ = guess;
+  keeps_going_ = true;
+}
+
 void InputReader::finish() {
+  try {
+    throw_if_any();
+  } catch (const InputError& error) {
+    if (!keeps_going_) throw;
+    kept_ = error.diagnostics();
+  }
+}
+
+void InputReader::throw_if_any() {
   std::vector<std::string> absent = known_;
   std::erase_if(absent, [&](const std::string& name) { return find(name) != nullptr; });
+  const bool has_stand_ins = !missing_.empty();
+  for (const std::string& name : unread_.names)
+    std::erase(missing_, likely_meant(name, absent).value_or(name));
+  if (unread_.others) missing_.clear();
   for (const InputSpec& input : preset_.inputs) {
     if (contains(known_, input.name) || contains(refused_, input.name)) continue;
     // A misspelling is one mistake, not an unknown input and a missing one.
@@ -276,7 +297,7 @@ void InputReader::finish() {
   }
   diagnostics_.throw_if_any();
   // Only now is it known that no stand-in or misspelt input was the cause.
-  if (unmet_) throw InputError(unmet_->where, unmet_->message);
+  if (unmet_ && !has_stand_ins) throw InputError(unmet_->where, unmet_->message);
 }
 
 }  // namespace lockstep

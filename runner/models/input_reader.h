@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "cases/case.h"
+#include "cases/draft.h"
+#include "models/guess.h"
 
 namespace lockstep {
 
@@ -48,6 +50,11 @@ class InputReader {
   // Throws InputError for what was recorded, and for inputs that nobody read.
   void finish();
 
+  // Makes finish() keep its mistakes for kept(), so that the family goes on to list its weights. An input
+  // that is `unread` is not called missing.
+  void keep_going(Unread unread, Guess guess);
+  const std::vector<Diagnostic>& kept() const { return kept_; }
+
  private:
   const InputSpec* find(const std::string& name) const;
   // Notes `name` as missing if it is not there.
@@ -55,6 +62,7 @@ class InputReader {
   std::optional<Shape> checked_tensor(const InputSpec& input, const std::vector<Shape>& shapes, Holds holds);
   // The dims along one axis of a tensor that was found sound.
   std::vector<Dim> dims_of(const std::string& name, int axis) const;
+  void throw_if_any();
   bool is_sound() const { return diagnostics_.empty() && missing_.empty(); }
 
   const Preset& preset_;
@@ -66,6 +74,10 @@ class InputReader {
   std::vector<std::string> refused_;
   Diagnostics diagnostics_;
   std::optional<Diagnostic> unmet_;
+  Unread unread_;
+  Guess guess_ = Guess::first;
+  bool keeps_going_ = false;
+  std::vector<Diagnostic> kept_;
 };
 
 }  // namespace lockstep

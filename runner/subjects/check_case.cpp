@@ -1,20 +1,21 @@
 #include "subjects/check_case.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <set>
+#include <iterator>
+#include <tuple>
+#include <utility>
 
 #include "cases/reference_case.h"
-#include "core/glob.h"
 #include "models/family.h"
+#include "subjects/check_blueprint.h"
 #include "subjects/check_subject_kind.h"
 #include "subjects/checkpoint.h"
 #include "subjects/checkpoint_files.h"
+#include "subjects/preset_mistakes.h"
 #include "subjects/tensor_maker.h"
 #include "subjects/weights.h"
-#include "subjects/wording.h"
 
 namespace lockstep {
 namespace {
@@ -60,182 +61,145 @@ bool is_used(const Matrix& matrix, const std::string& preset, const Layout& layo
   });
 }
 
-void check_heads(const Located<Layout>& located, int64_t heads) {
-  const Layout& layout = located.value;
-  const int64_t groups = int64_t{layout.tp} * layout.ulysses;
-  if (heads % groups == 0) return;
-  std::string degrees = fmt::format("tp {} times ulysses {} is {}, which", layout.tp, layout.ulysses, groups);
-  if (layout.ulysses == 1) degrees = fmt::format("tp {}", layout.tp);
-  if (layout.tp == 1) degrees = fmt::format("ulysses {}", layout.ulysses);
-  throw InputError(located.where, fmt::format("{} does not divide the model's {} attention head{}", degrees,
-                                              heads, heads == 1 ? "" : "s"));
+// The family of a case, which its checkpoint must not contradict.
+const Family& fitting_family(const ModelSpec& model) {
+  const Family& family = family_of(model);
+  if (model.checkpoint) check_class(family, checkpoint_config(*model.checkpoint));
+  return family;
 }
 
-void check_weights(const Checkpoint& checkpoint, const Blueprint& blueprint, const Renames& rename,
-                   const Location& where) {
-  std::vector<std::string> missing;
-  std::vector<std::string> extra;
-  std::vector<std::string> misshapen;
-  std::vector<std::string> not_floating;
-  std::set<std::string> known;
-  for (const auto& [own_name, weight] : blueprint.weights) {
-    const std::string& name = *known.insert(renamed(rename, own_name)).first;
-    const auto found = checkpoint.tensors.find(name);
-    if (found == checkpoint.tensors.end()) {
-      missing.push_back(name);
-    } else if (const StoredTensor& stored = found->second; stored.shape() != weight.shape) {
-      misshapen.push_back(
-          fmt::format("{} is {} instead of {}", name, to_string(stored.shape()), to_string(weight.shape)));
-    } else if (!is_floating(stored.dtype())) {
-      not_floating.push_back(fmt::format("{} is {}", name, name_of(stored.dtype())));
-    }
-  }
-  for (const auto& entry : checkpoint.tensors) {
-    if (!known.contains(entry.first)) extra.push_back(entry.first);
-  }
-
-  std::vector<std::string> faults;
-  const auto list = [&](const std::vector<std::string>& weights, std::string_view fault) {
-    if (weights.empty()) return;
-    faults.push_back(fmt::format("{} weight{} {} ({})", weights.size(), weights.size() == 1 ? "" : "s", fault,
-                                 first_few(weights)));
-  };
-  list(missing, "missing");
-  list(extra, "that the model does not have");
-  list(misshapen, "of the wrong shape");
-  list(not_floating, "not floating");
-  if (faults.empty()) return;
-  throw InputError(where, fmt::format("the checkpoint {} does not fit the model: {}",
-                                      checkpoint.root.string(), fmt::join(faults, "; ")));
+InputReader input_reader(const Case& test_case, const Preset& preset) {
+  return {preset, test_case.samples, std::ranges::count(test_case.matrix.trims, true) > 0};
 }
 
-void check_dense(const Located<std::string>& glob, const std::vector<Blueprint>& blueprints) {
-  std::set<std::string> split;
-  bool matches_unsplit = false;
-  for (const Blueprint& blueprint : blueprints) {
-    for (const auto& [path, linear] : blueprint.linears) {
-      const bool matches = glob_matches(glob.value, path);
-      if (matches && linear.split != Split::none) return;
-      matches_unsplit = matches_unsplit || matches;
-      if (linear.split != Split::none) split.insert(path);
-    }
-  }
-  if (matches_unsplit) {
-    throw InputError(glob.where,
-                     fmt::format("'{}' matches only linears that `tp` leaves whole, so `dense` would "
-                                 "change nothing",
-                                 glob.value));
-  }
-  throw InputError(glob.where,
-                   fmt::format("'{}' matches no linear of the model{}", glob.value,
-                               short_suggestion(glob.value, {split.begin(), split.end()}, "`tp` splits")));
-}
-
-// Gathers mistakes. One that several presets share is told once, and names them unless all have it.
-class Mistakes {
+// One pass over a case, with one guess for whatever its mistakes have hidden.
+class CaseInspection {
  public:
+  CaseInspection(Case test_case, Doubts doubts, Guess guess)
+      : case_(std::move(test_case)), doubts_(std::move(doubts)), guess_(guess) {}
+
+  PresetMistakes run() {
+    if (!case_.model.python && case_.model.family.value.empty()) return found_;
+    if (doubts_.reference) case_.reference = {};
+    attempt(kWholeCase, [&] { check_subject_kind(case_); });
+    if (case_.reference.model) found_.add(CaseInspection(reference_case(case_), doubts_, guess_).run());
+    open_weights();
+
+    std::vector<Blueprint> blueprints;
+    for (const auto& [name, preset] : case_.presets) {
+      if (auto blueprint = inspect_preset(name, preset)) blueprints.push_back(std::move(*blueprint));
+    }
+    if (blueprints.empty() || blueprints.size() < case_.presets.size()) return found_;
+    for (const auto& entry : case_.patches) {
+      for (const Located<std::string>& glob : entry.second.dense)
+        attempt(kWholeCase, [&] { check_dense(glob, blueprints); });
+    }
+    return found_;
+  }
+
+ private:
   template <typename Step>
   void attempt(const std::string& preset, const Step& step) {
     try {
       step();
     } catch (const InputError& error) {
-      for (const Diagnostic& diagnostic : error.diagnostics()) add(preset, diagnostic);
+      found_.add(preset, error.diagnostics());
     }
   }
 
-  void throw_if_any(size_t preset_count) const {
-    Diagnostics all;
-    for (const auto& [diagnostic, presets] : found_) {
-      std::string message = diagnostic.message;
-      if (!presets.contains(kWholeCase) && presets.size() < preset_count) {
-        message += fmt::format(" (in preset{} {})", presets.size() == 1 ? "" : "s", fmt::join(presets, ", "));
-      }
-      all.add(diagnostic.where, message);
+  void open_weights() {
+    auto& weights = case_.model.checkpoint;
+    if (weights) attempt(kWholeCase, [&] { checkpoint_ = open_checkpoint(*weights); });
+    if (!weights || checkpoint_) return;
+    // It may have been meant to supply the config, and the defaults would mislead.
+    weights.reset();
+    for (const auto& entry : case_.presets) doubts_.presets[entry.first].config.others = true;
+  }
+
+  std::optional<Blueprint> inspect_preset(const std::string& name, const Preset& preset) {
+    for (const InputSpec* input : tensor_inputs(preset.inputs))
+      attempt(name, [&] { const TensorMaker opened(input->name, std::get<TensorSpec>(input->kind)); });
+    // The rest of a Python model is known only once it is built.
+    if (case_.model.python || !preset.input_function.empty()) return std::nullopt;
+    std::optional<Blueprint> blueprint;
+    attempt(name, [&] { blueprint = describe(name, preset); });
+    if (!blueprint) return std::nullopt;
+
+    attempt(name, [&] { check_weight_sizes(*blueprint, case_.model.where); });
+    for (const Located<Layout>& layout : case_.matrix.layouts) {
+      if (doubts_.exclude || !is_used(case_.matrix, name, layout.value)) continue;
+      attempt(name, [&] { check_heads(layout, blueprint->heads); });
     }
-    all.throw_if_any();
+    if (!case_.reference.model) attempt(name, [&] { check_heads(case_.reference.layout, blueprint->heads); });
+    if (checkpoint_) {
+      attempt(name, [&] {
+        check_weights(*checkpoint_, *blueprint, case_.model.rename, case_.model.checkpoint->where);
+      });
+    }
+    return blueprint;
   }
 
-  static constexpr const char* kWholeCase = "";
-
- private:
-  struct Found {
-    Diagnostic diagnostic;
-    std::set<std::string> presets;
-  };
-
-  void add(const std::string& preset, const Diagnostic& diagnostic) {
-    const auto text_of = [](const Found& found) { return to_string(found.diagnostic); };
-    const auto seen = std::ranges::find(found_, to_string(diagnostic), text_of);
-    (seen == found_.end() ? found_.emplace_back(Found{diagnostic}) : *seen).presets.insert(preset);
+  // Goes on past mistakes in the config and the inputs, as far as it can.
+  std::optional<Blueprint> describe(const std::string& name, const Preset& preset) {
+    const Family& family = fitting_family(case_.model);
+    const Doubts::Sections& unread = doubts_.presets[name];
+    std::optional<Blueprint> blueprint;
+    std::optional<ConfigReader> config =
+        ConfigReader(effective_config(case_.model, preset), case_.model.where, unread.config, guess_);
+    for (; config; config = config->mended()) {
+      InputReader inputs = input_reader(case_, preset);
+      inputs.keep_going(unread.inputs, guess_);
+      attempt(name, [&] { blueprint = family.describe(*config, inputs); });
+      found_.add(name, inputs.kept());
+    }
+    return blueprint;
   }
 
-  std::vector<Found> found_;
+  Case case_;
+  Doubts doubts_;
+  Guess guess_;
+  std::optional<Checkpoint> checkpoint_;
+  PresetMistakes found_;
 };
 
-void check_layouts(const Case& test_case, const std::string& preset, const Blueprint& blueprint,
-                   Mistakes& mistakes) {
-  for (const Located<Layout>& layout : test_case.matrix.layouts) {
-    if (!is_used(test_case.matrix, preset, layout.value)) continue;
-    mistakes.attempt(preset, [&] { check_heads(layout, blueprint.heads); });
-  }
-  if (!test_case.reference.model)
-    mistakes.attempt(preset, [&] { check_heads(test_case.reference.layout, blueprint.heads); });
+// `is_refused` says that the case has other mistakes.
+std::vector<Diagnostic> model_mistakes(const Case& test_case, const Doubts& doubts, bool is_refused) {
+  const PresetMistakes first = CaseInspection(test_case, doubts, Guess::first).run();
+  if (first.empty()) return {};
+  const PresetMistakes certain = first.shared_with(CaseInspection(test_case, doubts, Guess::second).run());
+  return (certain.empty() && !is_refused ? first : certain).told(test_case.presets.size());
 }
 
 }  // namespace
 
 Blueprint blueprint_of(const Case& test_case, const Preset& preset) {
-  const ModelSpec& model = test_case.model;
-  const Family& family = family_of(model);
-  if (model.checkpoint) check_class(family, checkpoint_config(*model.checkpoint));
-  ConfigReader config(effective_config(model, preset), model.where);
-  InputReader inputs(preset, test_case.samples, std::ranges::count(test_case.matrix.trims, true) > 0);
+  const Family& family = fitting_family(test_case.model);
+  ConfigReader config(effective_config(test_case.model, preset), test_case.model.where);
+  InputReader inputs = input_reader(test_case, preset);
   return family.describe(config, inputs);
 }
 
 void check_case(const Case& test_case) {
-  Mistakes mistakes;
-  mistakes.attempt(Mistakes::kWholeCase, [&] { check_subject_kind(test_case); });
-  if (test_case.reference.model)
-    mistakes.attempt(Mistakes::kWholeCase, [&] { check_case(reference_case(test_case)); });
-  const auto& weights = test_case.model.checkpoint;
-  std::optional<Checkpoint> checkpoint;
-  if (weights) mistakes.attempt(Mistakes::kWholeCase, [&] { checkpoint = open_checkpoint(*weights); });
+  const std::vector<Diagnostic> mistakes = model_mistakes(test_case, {}, false);
+  if (!mistakes.empty()) throw InputError(mistakes);
+}
 
-  std::vector<Blueprint> blueprints;
-  for (const auto& entry : test_case.presets) {
-    const std::string& name = entry.first;
-    const Preset& preset = entry.second;
-    for (const InputSpec* input : tensor_inputs(preset.inputs)) {
-      mistakes.attempt(name,
-                       [&] { const TensorMaker opened(input->name, std::get<TensorSpec>(input->kind)); });
-    }
-    // The rest of a Python model is known only once it is built.
-    if (test_case.model.python || !preset.input_function.empty()) continue;
-    // A broken checkpoint may have been meant to supply the config, and the defaults would mislead.
-    if (weights && !checkpoint) {
-      mistakes.attempt(name, [&] { family_of(test_case.model); });
-      continue;
-    }
-    const size_t described = blueprints.size();
-    mistakes.attempt(name, [&] { blueprints.push_back(blueprint_of(test_case, preset)); });
-    if (blueprints.size() == described) continue;
-
-    const Blueprint& blueprint = blueprints.back();
-    check_layouts(test_case, name, blueprint, mistakes);
-    if (checkpoint)
-      mistakes.attempt(
-          name, [&] { check_weights(*checkpoint, blueprint, test_case.model.rename, weights->where); });
-  }
-
-  if (blueprints.size() == test_case.presets.size()) {
-    for (const auto& entry : test_case.patches) {
-      for (const Located<std::string>& glob : entry.second.dense) {
-        mistakes.attempt(Mistakes::kWholeCase, [&] { check_dense(glob, blueprints); });
-      }
-    }
-  }
-  mistakes.throw_if_any(test_case.presets.size());
+std::vector<Diagnostic> all_mistakes(const Draft& draft) {
+  std::vector<Diagnostic> all = draft.mistakes;
+  if (!draft.readable) return all;
+  Case readable = *draft.readable;
+  const bool is_refused = !all.empty();
+  // They name dims, which may be among what is unread.
+  if (is_refused && readable.model.python) readable.model.python->placements.clear();
+  if (is_refused && readable.reference.model && readable.reference.model->python)
+    readable.reference.model->python->placements.clear();
+  std::ranges::copy(model_mistakes(readable, is_refused ? draft.doubts : Doubts(), is_refused),
+                    std::back_inserter(all));
+  std::ranges::stable_sort(all, {}, [&](const Diagnostic& each) {
+    const bool is_here = each.where.file == readable.file.string() && each.where.line > 0;
+    return is_here ? std::tuple(0, each.where.line, each.where.column) : std::tuple(1, 0, 0);
+  });
+  return all;
 }
 
 }  // namespace lockstep
