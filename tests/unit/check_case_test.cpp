@@ -140,7 +140,9 @@ TEST_F(CheckCase, AMistakeIsToldOnceHoweverManyPresetsHaveIt) {
   EXPECT_EQ(mistakes(presets),
             "c.yaml:14: error: tp 3 does not divide the model's 4 attention heads (in presets a, b)");
   edit("num_layers", "num_layer");
-  EXPECT_EQ(mistakes(presets), "c.yaml:4: error: unknown config key 'num_layer'; did you mean 'num_layers'?");
+  EXPECT_EQ(mistakes(presets),
+            "c.yaml:4: error: unknown config key 'num_layer'; did you mean 'num_layers'?\n"
+            "c.yaml:14: error: tp 3 does not divide the model's 4 attention heads (in presets a, b)");
 }
 
 TEST_F(CheckCase, ADenseGlobMustMatchASplitLinearInSomePreset) {
