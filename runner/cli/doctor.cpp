@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <system_error>
@@ -55,8 +56,9 @@ int doctor(const DoctorOptions& options) {
   const Environment environment = current_environment();
   const Launcher launcher = choose_launcher(options.launcher, options.ranks, environment);
   const std::optional<OuterLaunch> outer = outer_launch(environment);
+  const int default_ranks = std::max(kDefaultRanks, allocated_gpus(environment));
   const int ranks =
-      outer ? outer->size : options.ranks.value_or(allocated_ranks(environment).value_or(kDefaultRanks));
+      outer ? outer->size : options.ranks.value_or(allocated_ranks(environment).value_or(default_ranks));
 
   const Json diagnosis = diagnose(launch(launcher, ranks, options.device, outer_ranks));
   fmt::print("{}", options.json ? json_text(diagnosis, 2) + "\n" : diagnosis_text(diagnosis));

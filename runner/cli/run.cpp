@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 
@@ -84,9 +85,10 @@ int run(const RunOptions& options) {
   const Launcher launcher = choose_launcher(options.launcher, options.cases.ranks, current_environment());
   const fs::path out = out_of(options);
   const Plan plan = load_plan(options.cases);
+  const int default_ranks = std::max(widest_run(plan), allocated_gpus(current_environment()));
   const Supervision how{.launcher = launcher,
                         .rank_program = rank_program(),
-                        .ranks = available_ranks(options.cases).value_or(widest_run(plan)),
+                        .ranks = available_ranks(options.cases).value_or(default_ranks),
                         .device = options.device,
                         .on_launch = [&] { outer_ranks.mark_used(); }};
   const RunFolder folder(shard_folder(out, options.cases), plan, fingerprints_of(plan, options.device),

@@ -25,13 +25,13 @@ std::string position(const std::map<int, Whereabouts>& overdue, int rank) {
   return fmt::format("in {} after {}", collective.empty() ? "no collective" : collective, after);
 }
 
-std::string positions(const Slot& slot, const std::map<int, Whereabouts>& overdue) {
+std::string positions(const Job& job, const Slot& slot, const std::map<int, Whereabouts>& overdue) {
   std::map<std::string, std::vector<int>> ranks_at;
   std::vector<std::string> parts;
   for (int rank = slot.first_rank; slot.has(rank); ++rank) {
     const std::string at = position(overdue, rank);
     if (!ranks_at.contains(at)) parts.push_back(at);
-    ranks_at[at].push_back(rank);
+    ranks_at[at].push_back(job.first_rank + rank);
   }
   for (std::string& part : parts) {
     const std::vector<int>& ranks = ranks_at[part];
@@ -106,7 +106,7 @@ std::vector<event::Ended> LaunchState::hangs(double now) const {
     if (now - flight.since < limit + kGraceSeconds) continue;
     const std::string reason =
         fmt::format("it was still {} after {:g} s: {}", flight.loaded ? "running" : "loading", limit,
-                    positions(*slot, flight.overdue));
+                    positions(job_, *slot, flight.overdue));
     found.push_back({slot->run, Outcome::ended(Outcome::End::timeout, reason)});
     found.back().outcome.seconds = now - flight.since;
   }

@@ -66,7 +66,8 @@ Environment open_mpi_defaults(Launcher launcher, const Environment& environment)
   return defaults;
 }
 
-std::vector<std::string> mpirun_words(int ranks, const Environment& environment) {
+std::vector<std::string> mpirun_words(int ranks, const Environment& environment,
+                                      const std::vector<SlurmNode>& nodes) {
   std::vector<std::string> words{access(kMpiexec, X_OK) == 0 ? kMpiexec : "mpirun", "-n",
                                  std::to_string(ranks), "--oversubscribe"};
   // Bound ranks of several runs on one machine would all sit on its first cores.
@@ -74,13 +75,20 @@ std::vector<std::string> mpirun_words(int ranks, const Environment& environment)
                {"OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"})) {
     words.insert(words.end(), {"--bind-to", "none"});
   }
+  std::string hosts;
+  for (const SlurmNode& node : nodes)
+    hosts += fmt::format("{}{}:{}", hosts.empty() ? "" : ",", node.name, node.ranks);
+  if (!hosts.empty()) words.insert(words.end(), {"--host", hosts});
   return words;
 }
 
-std::vector<std::string> srun_words(int ranks, const Environment& environment) {
+std::vector<std::string> srun_words(int ranks, const Environment& environment,
+                                    const std::vector<SlurmNode>& nodes) {
   std::vector<std::string> words{"srun", "--ntasks=" + std::to_string(ranks), "--kill-on-bad-exit=1",
                                  "--export=ALL"};
   if (!environment.contains("SLURM_MPI_TYPE")) words.emplace_back("--mpi=pmix");
+  if (!nodes.empty())
+    words.insert(words.end(), {fmt::format("--nodes={}", nodes.size()), "--nodelist=" + names_of(nodes)});
   // From inside a step, a new step would wait for this one's CPUs.
   if (environment.contains("SLURM_STEP_ID")) words.emplace_back("--overlap");
   if (environment.contains("SLURM_JOB_ID") && ranks > allocated_ranks(environment).value_or(0)) {
@@ -111,10 +119,6 @@ std::optional<OuterLaunch> outer_launch(const Environment& environment) {
   return launch;
 }
 
-std::optional<int> allocated_ranks(const Environment& environment) {
-  return environment.contains("SLURM_JOB_ID") ? number_in(environment, "SLURM_NTASKS") : std::nullopt;
-}
-
 Launcher default_launcher(const Environment& environment) {
   if (outer_launch(environment)) return Launcher::outer;
   return environment.contains("SLURM_JOB_ID") ? Launcher::srun : Launcher::mpirun;
@@ -134,10 +138,10 @@ Launcher choose_launcher(const std::string& name, std::optional<int> ranks, cons
 }
 
 Command launch_command(Launcher launcher, int ranks, const std::vector<std::string>& program,
-                       const Environment& environment) {
+                       const Environment& environment, const std::vector<SlurmNode>& nodes) {
   Command command{{}, open_mpi_defaults(launcher, environment)};
-  if (launcher == Launcher::mpirun) command.words = mpirun_words(ranks, environment);
-  if (launcher == Launcher::srun) command.words = srun_words(ranks, environment);
+  if (launcher == Launcher::mpirun) command.words = mpirun_words(ranks, environment, nodes);
+  if (launcher == Launcher::srun) command.words = srun_words(ranks, environment, nodes);
   command.words.insert(command.words.end(), program.begin(), program.end());
   return command;
 }

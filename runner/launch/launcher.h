@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "launch/allocation.h"
 #include "launch/process.h"
 
 namespace lockstep {
@@ -26,16 +27,15 @@ struct OuterLaunch {
 
 std::optional<OuterLaunch> outer_launch(const Environment& environment);
 
-// The tasks of the Slurm allocation that we are in, if it names a number.
-std::optional<int> allocated_ranks(const Environment& environment);
 Launcher default_launcher(const Environment& environment);
 // From --launcher, which may be "", and --ranks. Throws InputError if they contradict an outer launcher.
 Launcher choose_launcher(const std::string& name, std::optional<int> ranks, const Environment& environment);
 
-// What starts `ranks` copies of `program`; under an outer launcher, what starts this process's own copy.
+// What starts `ranks` copies of `program`, on `nodes` if any are named; under an outer launcher, what starts
+// this process's own copy.
 // It overrides none of the user's MPI settings. A pure function, but for a look at Open MPI's settings file.
 Command launch_command(Launcher launcher, int ranks, const std::vector<std::string>& program,
-                       const Environment& environment);
+                       const Environment& environment, const std::vector<SlurmNode>& nodes = {});
 
 // lockstep-rank, which lies beside this executable. Throws InputError if it doesn't.
 std::filesystem::path rank_program();

@@ -25,10 +25,12 @@ bool says_something(const std::string& line) {
 
 }  // namespace
 
-std::string describe(const event::Died& death) {
-  const std::string who = fmt::format("rank {} on {}", death.rank, death.host);
-  if (death.signal == 0) return fmt::format("{} exited with status {}", who, death.exit_code);
-  return fmt::format("{} was killed by signal {} ({})", who, death.signal, signal_name(death.signal));
+std::string describe_death(const LaunchState& state) {
+  const std::optional<event::Died>& death = state.first_death();
+  if (!death) return "";
+  const std::string who = fmt::format("rank {} on {}", state.job().first_rank + death->rank, death->host);
+  if (death->signal == 0) return fmt::format("{} exited with status {}", who, death->exit_code);
+  return fmt::format("{} was killed by signal {} ({})", who, death->signal, signal_name(death->signal));
 }
 
 std::optional<event::Ended> crash_in(const LaunchState& state, const RunPaths& paths) {
@@ -36,7 +38,8 @@ std::optional<event::Ended> crash_in(const LaunchState& state, const RunPaths& p
   if (!death) return std::nullopt;
   const Slot* slot = state.in_flight_on(death->rank);
   if (slot == nullptr) return std::nullopt;
-  const std::string reason = describe(*death) + log_excerpt(paths, paths.rank_log(death->rank));
+  const std::string reason =
+      describe_death(state) + log_excerpt(paths, paths.rank_log(state.job().first_rank + death->rank));
   return event::Ended{slot->run, Outcome::ended(Outcome::End::crashed, reason)};
 }
 

@@ -10,8 +10,8 @@
 
 namespace lockstep {
 
-// "rank 1 on node7 was killed by signal 9 (SIGKILL)"
-std::string describe(const event::Died& death);
+// "rank 1 on node7 was killed by signal 9 (SIGKILL)", for the first death, or "".
+std::string describe_death(const LaunchState& state);
 
 // `crashed`, for the run whose rank died first. The other runs in flight were bystanders.
 std::optional<event::Ended> crash_in(const LaunchState& state, const RunPaths& paths);

@@ -112,12 +112,20 @@ std::optional<int> Process::exit_code(std::chrono::milliseconds patience) {
 }
 
 void Process::end() {
-  if (exit_code()) return;
-  kill(pid_, SIGTERM);
-  kill(pid_, SIGCONT);
-  if (exit_code(10s)) return;
-  kill(-pid_, SIGKILL);
-  exit_code(10s);
+  while (!try_to_end()) exit_code(10ms);
+}
+
+bool Process::try_to_end() {
+  if (exit_code()) return true;
+  const auto now = std::chrono::steady_clock::now();
+  // Only once: at a second signal mpirun leaves without cleaning up.
+  if (!asked_to_end_) {
+    asked_to_end_ = now;
+    kill(pid_, SIGTERM);
+    kill(pid_, SIGCONT);
+  }
+  if (now - *asked_to_end_ > 10s) kill(-pid_, SIGKILL);
+  return now - *asked_to_end_ > 20s;
 }
 
 }  // namespace lockstep

@@ -43,10 +43,13 @@ class Process {
   std::optional<int> exit_code(std::chrono::milliseconds patience = {});
   // Asks it to end, which lets a launcher clean up after its ranks, and kills it if it does not.
   void end();
+  // The same a step at a time, without waiting for an answer. True once there is no more to do.
+  bool try_to_end();
 
  private:
   pid_t pid_ = 0;
   std::optional<int> exit_code_;
+  std::optional<std::chrono::steady_clock::time_point> asked_to_end_;
 };
 
 }  // namespace lockstep

@@ -23,7 +23,7 @@ History replay(const Plan& plan, const RunPaths& paths) {
     }
     // An outer launcher takes the supervisor down with a rank, and the same crash must not stop every resume.
     if (const auto crash = state.is_closed() ? std::nullopt : crash_in(state, paths)) record(*crash);
-    for (const auto& [rank, joined] : state.joined()) history.ranks[rank] = joined;
+    for (const auto& [rank, joined] : state.joined()) history.ranks[state.job().first_rank + rank] = joined;
   }
   return history;
 }

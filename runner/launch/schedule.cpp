@@ -4,7 +4,9 @@
 #include <functional>
 #include <limits>
 #include <map>
+#include <set>
 #include <span>
+#include <tuple>
 
 namespace lockstep {
 namespace {
@@ -39,6 +41,13 @@ std::vector<Group> groups_of(const Plan& plan, const std::vector<size_t>& runs) 
     if (unplaced[index]) groups.push_back({{index}, {}});
   }
   return groups;
+}
+
+// What a reference, its oracle and its variants have in common.
+using ReferenceKey = std::tuple<size_t, std::string, decltype(Cell::seed), DType>;
+
+ReferenceKey reference_key(const Run& run) {
+  return {run.case_index, run.cell.preset, run.cell.seed, run.cell.dtype};
 }
 
 // Plays the launch through as if every run took one step.
@@ -92,6 +101,20 @@ std::vector<Assignment> schedule(const Plan& plan, const std::vector<size_t>& ru
     issue(groups[group].variants);
   }
   return assignments;
+}
+
+std::vector<size_t> apart_from(const Plan& plan, std::vector<size_t> runs, const std::vector<size_t>& taken) {
+  std::set<ReferenceKey> busy;
+  for (const size_t run : taken) busy.insert(reference_key(plan.runs[run]));
+  std::erase_if(runs, [&](size_t run) { return busy.contains(reference_key(plan.runs[run])); });
+  return runs;
+}
+
+std::vector<size_t> share_of(const Plan& plan, std::vector<size_t> runs, size_t lanes) {
+  std::map<ReferenceKey, size_t> numbers;
+  for (const size_t run : runs) numbers.try_emplace(reference_key(plan.runs[run]), numbers.size());
+  std::erase_if(runs, [&](size_t run) { return numbers.at(reference_key(plan.runs[run])) % lanes != 0; });
+  return runs;
 }
 
 }  // namespace lockstep

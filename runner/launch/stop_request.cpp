@@ -2,6 +2,7 @@
 
 #include <array>
 #include <csignal>
+#include <thread>
 #include <utility>
 
 #include "core/words.h"
@@ -28,6 +29,13 @@ std::string StopRequest::reason() const {
     return "the run reached its time limit of " + duration_text(*time_limit_);
   }
   return "";
+}
+
+std::string StopRequest::await(std::chrono::milliseconds patience) const {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (reason().empty() && std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  return reason();
 }
 
 std::string signal_name(int signal) {

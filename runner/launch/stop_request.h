@@ -15,6 +15,8 @@ class StopRequest {
 
   // Why the run should stop, or "".
   std::string reason() const;
+  // The same, but waits up to `patience` for a reason.
+  std::string await(std::chrono::milliseconds patience) const;
 
  private:
   std::optional<double> time_limit_;

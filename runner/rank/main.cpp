@@ -46,7 +46,7 @@ void serve(World& world, Shepherd& shepherd, const RunPaths& paths, int launch) 
                                        "suit lockstep's MPI library (try `srun --mpi=pmix` or mpirun)",
                                        job.ranks, world.size()));
     }
-    redirect_output(paths.rank_log(world.rank()));
+    redirect_output(paths.rank_log(job.first_rank + world.rank()));
     shepherd.report_to(journal, world.rank());
     work(world, paths, job);
   } catch (const InputError& error) {

@@ -84,6 +84,8 @@ class Worker {
     } catch (const PeerFailed& error) {
       log_line(fmt::format("another rank failed: {}", error.what()));
     } catch (const SubjectFailed& error) {
+      // Slurm ends a job one process after another. If our turn is next, the worker has not crashed.
+      if (error.died()) std::this_thread::sleep_for(300ms);
       fail(run, team, error.what(), error.died() ? Outcome::End::crashed : Outcome::End::error, 120s);
     } catch (const std::exception& error) {
       fail(run, team, error.what(), Outcome::End::error, 2s);

@@ -17,6 +17,7 @@ void write_job(const RunPaths& paths, const Job& job) {
   Json json;
   json["schema"] = kJobSchema;
   json["ranks"] = job.ranks;
+  json["first_rank"] = job.first_rank;
   json["device"] = job.device;
   json["cases"] = job.cases;
   Json& slots = json["runs"] = Json::array();
@@ -36,6 +37,7 @@ Job read_job(const RunPaths& paths, int number) {
   try {
     Job job{.number = number};
     json.at("ranks").get_to(job.ranks);
+    job.first_rank = json.value("first_rank", 0);
     json.at("device").get_to(job.device);
     json.at("cases").get_to(job.cases);
     for (const Json& entry : json.at("runs")) {

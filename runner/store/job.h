@@ -31,6 +31,8 @@ struct Job {
   // Every rank takes its slots in this order, so no two wait for each other. A reference or an oracle
   // that is not among them finished in an earlier launch.
   std::vector<Slot> slots;
+  // Launches may run side by side. Slots and journals count ranks from 0; logs and messages, from here.
+  int first_rank = 0;
 };
 
 // Also makes the launch's empty journals: NFS clients are slow to notice a new file.

@@ -107,6 +107,11 @@ void RunFolder::remove_partial_files() const {
   for (const fs::path& file : partial) fs::remove(file);
 }
 
+void RunFolder::remove_partial_file(const Run& run) const {
+  std::error_code ignored;
+  fs::remove(paths_.root / (run.file + ".partial"), ignored);
+}
+
 void RunFolder::discard() const {
   std::error_code ignored;
   if (is_new_) {

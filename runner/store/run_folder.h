@@ -23,6 +23,8 @@ class RunFolder {
 
   // What killed ranks were writing. No rank may be running.
   void remove_partial_files() const;
+  // The same for one run, while others may be running. It does not throw.
+  void remove_partial_file(const Run& run) const;
   // Takes back all that was made for a new run. A resumed run is left as it is.
   void discard() const;
 

@@ -75,6 +75,17 @@ TEST(LaunchState, SaysWhereEachRankOfAHungRunIs) {
             "collective after to_k; rank 2 was silent (stopped, or its host is down)");
 }
 
+TEST(LaunchState, CountsRanksAcrossTheLaunchesThatRunSideBySide) {
+  const ScratchFolder folder;
+  folder.write("logs/rank-9.log", "out of memory\n");
+  LaunchState state({.ranks = 2, .slots = {{"run", 0, 2, 100, 10}}, .first_rank = 8});
+  state.apply(event::Started{"run"}, 0);
+  EXPECT_THAT(state.hangs(200).at(0).outcome.reason, testing::HasSubstr("ranks 8, 9 were silent"));
+  state.apply(event::Died{1, "n2", 0, 7, 0}, 0);
+  EXPECT_EQ(blamed(state, {folder.path()}),
+            "run: rank 9 on n2 exited with status 7; logs/rank-9.log ends: out of memory");
+}
+
 TEST(LaunchState, StallsOnlyWhileNothingRuns) {
   LaunchState state = launch_with({event::Joined{0}, event::Joined{1}, event::Joined{2}});
   EXPECT_FALSE(state.is_stalled(300));

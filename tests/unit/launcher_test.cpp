@@ -60,6 +60,14 @@ TEST(Launcher, UsesTheAllocationInABatchShell) {
               AllOf(Contains("--overcommit"), Not(Contains("--mpi=pmix"))));
 }
 
+TEST(Launcher, KeepsALaunchToItsNodes) {
+  const auto words = [](Launcher launcher) {
+    return launch_command(launcher, 6, {"rank"}, batch_shell(), {{"n3", 4}, {"n4", 2}}).words;
+  };
+  EXPECT_THAT(words(Launcher::srun), AllOf(Contains("--nodes=2"), Contains("--nodelist=n3,n4")));
+  EXPECT_THAT(words(Launcher::mpirun), AllOf(Contains("--host"), Contains("n3:4,n4:2")));
+}
+
 TEST(Launcher, TellsAStepFromAShell) {
   EXPECT_EQ(default_launcher(batch_shell({{"SLURM_STEP_NUM_TASKS", "1"}})), Launcher::srun);
   Environment step = batch_shell({{"SLURM_STEP_NUM_TASKS", "4"}, {"SLURM_PROCID", "3"}});

@@ -1,0 +1,161 @@
+#include "launch/allocation.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <utility>
+
+namespace lockstep {
+namespace {
+
+// More nodes than any job has.
+constexpr size_t kMostNodes = 100'000;
+
+// Takes a number off the front of `text`.
+std::optional<int> take_count(std::string_view& text) {
+  int value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || value < 0) return std::nullopt;
+  text.remove_prefix(end - text.data());
+  return value;
+}
+
+bool take_mark(std::string_view& text, std::string_view mark) {
+  if (!text.starts_with(mark)) return false;
+  text.remove_prefix(mark.size());
+  return true;
+}
+
+std::string_view job_variable(const Environment& environment, const char* name) {
+  const auto found = environment.find(name);
+  if (found == environment.end() || !environment.contains("SLURM_JOB_ID")) return {};
+  return found->second;
+}
+
+// A count of GPUs may follow their type: "h100:8".
+std::optional<int> job_count(const Environment& environment, const char* name) {
+  std::string_view text = job_variable(environment, name);
+  text.remove_prefix(text.rfind(':') + 1);
+  return take_count(text);
+}
+
+// Takes "08-10,12]" off the front of `text`, and adds each of its numbers to each stem.
+std::vector<std::string> take_ranges(std::string_view& text, const std::vector<std::string>& stems) {
+  std::vector<std::string> numbers;
+  do {
+    const size_t length = text.size();
+    const std::optional<int> low = take_count(text);
+    const size_t digits = length - text.size();
+    const std::optional<int> high = take_mark(text, "-") ? take_count(text) : low;
+    if (!low || !high || *high < *low || (numbers.size() + (*high - *low)) * stems.size() > kMostNodes)
+      return {};
+    for (int64_t number = *low; number <= *high; ++number)
+      numbers.push_back(fmt::format("{:0{}}", number, digits));
+  } while (take_mark(text, ","));
+  if (!take_mark(text, "]")) return {};
+
+  std::vector<std::string> names;
+  for (const std::string& stem : stems) {
+    for (const std::string& number : numbers) names.push_back(stem + number);
+  }
+  return names;
+}
+
+// "4(x2),1" is 4, 4 and 1.
+std::vector<int> expand_counts(std::string_view text) {
+  std::vector<int> counts;
+  do {
+    const std::optional<int> count = take_count(text);
+    const std::optional<int> times = take_mark(text, "(x") ? take_count(text) : 1;
+    if (!count || !times || std::cmp_greater(*times, kMostNodes)) return {};
+    take_mark(text, ")");
+    counts.insert(counts.end(), *times, *count);
+  } while (take_mark(text, ","));
+  return counts;
+}
+
+int gpus_on_each_node(const Environment& environment) {
+  return job_count(environment, "SLURM_GPUS_ON_NODE")
+      .value_or(job_count(environment, "SLURM_GPUS_PER_NODE").value_or(0));
+}
+
+// A rank for each task, or for each GPU if the job asked for no tasks. Empty if the variables don't tell.
+std::vector<SlurmNode> allocated_nodes(const Environment& environment) {
+  const std::vector<std::string> names = expand_hosts(job_variable(environment, "SLURM_JOB_NODELIST"));
+  const std::vector<int> counts = allocated_ranks(environment)
+                                      ? expand_counts(job_variable(environment, "SLURM_TASKS_PER_NODE"))
+                                      : std::vector<int>(names.size(), gpus_on_each_node(environment));
+  if (counts.size() != names.size() || std::ranges::count(counts, 0) > 0) return {};
+  std::vector<SlurmNode> nodes;
+  nodes.reserve(names.size());
+  for (size_t i = 0; i < names.size(); ++i) nodes.push_back({names[i], counts[i]});
+  return nodes;
+}
+
+}  // namespace
+
+std::optional<int> allocated_ranks(const Environment& environment) {
+  if (const auto tasks = job_count(environment, "SLURM_NTASKS")) return tasks;
+  const auto each = job_count(environment, "SLURM_NTASKS_PER_NODE");
+  if (!each) return std::nullopt;
+  return *each * job_count(environment, "SLURM_JOB_NUM_NODES").value_or(1);
+}
+
+int allocated_gpus(const Environment& environment) {
+  return job_count(environment, "SLURM_GPUS")
+      .value_or(gpus_on_each_node(environment) * job_count(environment, "SLURM_JOB_NUM_NODES").value_or(1));
+}
+
+std::vector<std::string> expand_hosts(std::string_view list) {
+  std::vector<std::string> hosts;
+  while (!list.empty()) {
+    std::vector<std::string> names{""};
+    while (!list.empty() && !take_mark(list, ",")) {
+      if (take_mark(list, "[")) {
+        names = take_ranges(list, names);
+        if (names.empty()) return {};
+      } else {
+        for (std::string& name : names) name += list.front();
+        list.remove_prefix(1);
+      }
+    }
+    hosts.insert(hosts.end(), names.begin(), names.end());
+  }
+  return hosts;
+}
+
+std::string names_of(const std::vector<SlurmNode>& nodes) {
+  std::string names;
+  for (const SlurmNode& node : nodes) names += (names.empty() ? "" : ",") + node.name;
+  return names;
+}
+
+std::vector<SlurmNode> first_nodes(std::vector<SlurmNode> nodes, int ranks) {
+  for (SlurmNode& node : nodes) {
+    node.ranks = std::min(node.ranks, ranks);
+    ranks -= node.ranks;
+  }
+  std::erase_if(nodes, [](const SlurmNode& node) { return node.ranks == 0; });
+  return nodes;
+}
+
+std::vector<Lane> lanes_of(int ranks, int widest, const Environment& environment) {
+  // Each step inherits a total of --gpus, and Slurm refuses one whose nodes have fewer.
+  if (job_count(environment, "SLURM_GPUS") && job_count(environment, "SLURM_JOB_NUM_NODES") > 1)
+    return {{.ranks = ranks, .is_indivisible = true}};
+
+  std::vector<Lane> lanes;
+  int placed = 0;
+  for (const SlurmNode& node : first_nodes(allocated_nodes(environment), ranks)) {
+    if (lanes.empty() || (lanes.back().ranks >= widest && ranks - placed >= widest))
+      lanes.push_back({.first_rank = placed, .ranks = 0});
+    lanes.back().nodes.push_back(node);
+    lanes.back().ranks += node.ranks;
+    placed += node.ranks;
+  }
+  if (placed < ranks) return {{.ranks = ranks}};
+  return lanes;
+}
+
+}  // namespace lockstep
