@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "comm/checked_communicator.h"
 #include "comm/devices.h"
 #include "comm/mpi_comm.h"
 #include "comm/mpi_communicator.h"
@@ -103,7 +104,8 @@ Communicator& Team::communicator(const std::vector<int>& members, const Devices*
   std::unique_ptr<Communicator>& kept = state_->communicators[{members, gpus != nullptr}];
   if (kept) return *kept;
   std::unique_ptr<MpiComm> comm = state_->comm->subset(members);
-  kept = gpus != nullptr ? gpus->connect(std::move(comm)) : make_mpi_communicator(std::move(comm));
+  auto backend = gpus != nullptr ? gpus->connect(std::move(comm)) : make_mpi_communicator(std::move(comm));
+  kept = make_checked_communicator(std::move(backend), state_->comm->subset(members), members);
   return *kept;
 }
 
