@@ -1,0 +1,21 @@
+"""`./dev bench [NAME…]` runs the speed benchmarks; `./dev bench NAME [ARG…]` runs any one with its flags."""
+
+import importlib
+import sys
+
+SPEED = ["startup", "statistics", "writing", "diff", "sweep", "forward"]
+OTHERS = ["memory", "scaling", "verdicts", "patterns"]
+
+
+def main(argv: list[str]) -> int:
+    names = [word for word in argv if word in SPEED + OTHERS] if argv else SPEED
+    flags = argv[len(names) :]
+    if not names or argv[: len(names)] != names[: len(argv)] or (flags and len(names) > 1):
+        print(f"{__doc__}\nspeed: {' '.join(SPEED)}\nothers: {' '.join(OTHERS)}", file=sys.stderr)
+        return 0 if argv in (["-h"], ["--help"]) else 2
+    codes: list[int] = [importlib.import_module(f"bench.{name}").main(flags) for name in names]
+    return max(codes)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,126 @@
+// lockstep-bench statistics DTYPE ELEMENTS, or lockstep-bench writing FOLDER TAP_BYTES TAPS.
+// For each line of its input it does the piece of work of that name, and prints the seconds.
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <cstdio>
+#include <functional>
+#include <iostream>
+#include <map>
+
+#include "compare/measure.h"
+#include "store/activation_file.h"
+#include "store/file_io.h"
+#include "subjects/random.h"
+
+namespace lockstep {
+namespace {
+
+using Works = std::map<std::string, std::function<double()>>;
+
+constexpr int64_t kChannels = 4096;
+
+double seconds_of(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// Side by side, as a comparison has to. The oracle has two words for each of the others', or is null.
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
+uint64_t read_all(const uint64_t* reference, const uint64_t* variant, const uint64_t* oracle, size_t words) {
+  uint64_t sum = 0;
+  if (oracle == nullptr) {
+    for (size_t i = 0; i < words; ++i) sum += reference[i] + variant[i];
+  } else {
+    for (size_t i = 0; i < words; ++i) sum += reference[i] + variant[i] + oracle[2 * i] + oracle[(2 * i) + 1];
+  }
+  return sum;
+}
+
+Works statistics(DType dtype, int64_t elements) {
+  const Shape shape{elements / kChannels, kChannels};
+  const Array truth = random_weight(0, "truth", shape, DType::float32, std::nullopt);
+  const auto near_truth = [&](DType type, float step) {
+    const Array values = Array::zeros(DType::float32, shape);
+    const std::span<float> own = values.as<float>();
+    const std::span<const float> from = truth.as<const float>();
+    for (size_t i = 0; i < own.size(); ++i) own[i] = from[i] * (1 + (step * from[(i * 7) % own.size()]));
+    return values.cast(type);
+  };
+  const auto noise = static_cast<float>(50 * epsilon_of(dtype));
+  const Array reference = near_truth(dtype, noise);
+  const Array variant = near_truth(dtype, -noise);
+  const Array oracle = truth.cast(dtype == DType::float32 ? DType::float64 : DType::float32);
+
+  Works works;
+  for (const Rule rule : {Rule::allclose, Rule::calibrated}) {
+    const std::string name = rule == Rule::allclose ? "allclose" : "calibrated";
+    const auto third = rule == Rule::calibrated ? std::optional(oracle) : std::nullopt;
+    works[name] = [=] {
+      return seconds_of(
+          [&] { measure(reference, variant, third, tolerance_for({.rule = rule}, dtype, dtype)); });
+    };
+    works["read " + name] = [=] {
+      const std::span<const uint64_t> ours = reference.as<const uint64_t>();
+      const uint64_t* wide = third ? third->as<const uint64_t>().data() : nullptr;
+      return seconds_of([&] {
+        [[maybe_unused]] const volatile uint64_t kept =
+            read_all(ours.data(), variant.as<const uint64_t>().data(), wide, ours.size());
+      });
+    };
+  }
+  return works;
+}
+
+// Both go to the page cache: waiting for the disk would make any two ways look alike.
+Works writing(const std::filesystem::path& folder, int64_t tap_bytes, int taps) {
+  const Array tap =
+      random_weight(0, "tap", {tap_bytes / 4 / kChannels, kChannels}, DType::float32, std::nullopt);
+  const auto with_hdf5 = [=] {
+    ActivationWriter file(folder / "taps.h5", "bench", "variant");
+    return seconds_of([&] {
+      for (int i = 0; i < taps; ++i) file.add_tap(0, std::to_string(i), tap);
+    });
+  };
+  const auto with_write = [=] {
+    const FileDescriptor file = open_file(folder / "taps", O_WRONLY | O_CREAT);
+    const double seconds = seconds_of([&] {
+      for (int i = 0; i < taps; ++i) {
+        if (write(file.get(), tap.bytes().data(), tap_bytes) != tap_bytes)
+          throw std::runtime_error("cannot write");
+      }
+    });
+    std::filesystem::remove(folder / "taps");
+    return seconds;
+  };
+  return {{"hdf5", with_hdf5}, {"write", with_write}};
+}
+
+void serve_timings(const std::vector<std::string>& words) {
+  const Works works = words.at(0) == "statistics"
+                          ? statistics(parse_dtype(words.at(1)).value(), std::stoll(words.at(2)))
+                          : writing(words.at(1), std::stoll(words.at(2)), std::stoi(words.at(3)));
+  for (std::string name; std::getline(std::cin, name);) {
+    fmt::print("{}\n", works.at(name)());
+    std::fflush(stdout);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep
+
+int main(int argc, char** argv) {
+  try {
+    lockstep::serve_timings({argv + 1, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "lockstep-bench: %s\n", error.what());
+    return 1;
+  }
+}

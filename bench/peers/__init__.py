@@ -1,0 +1,1 @@
+"""What an engineer would write without lockstep."""
