@@ -28,9 +28,13 @@ Tolerance tolerance_for(const Check& check, DType combination, DType tap) {
   // A float32 tap in a bfloat16 model inherits bfloat16's noise, so the coarser type decides.
   const DType coarser = epsilon_of(tap) > epsilon_of(combination) ? tap : combination;
   const bool half = is_half(coarser);
+  // A reference that rounds in half precision itself shows what noise to expect, and the floor need only
+  // allow for one more rounding. A whole epsilon is 4 times that noise, and hides a half-precision
+  // accumulator.
+  const bool rounds_alike = is_half(combination) && tap == combination;
   return {.rule = check.rule,
           .factor = check.factor.value_or(half ? kHalfFactor : 10),
-          .epsilon = epsilon_of(coarser),
+          .epsilon = epsilon_of(coarser) / (rounds_alike ? 2 : 1),
           .inconclusive_above = half ? 0.1 : 0.001,
           .rtol = check.rtol.value_or(default_rtol(coarser)),
           .atol = check.atol.value_or(kDefaultAtol),

@@ -90,6 +90,7 @@ def check_row(row: dict[str, Any], datasets: list[h5py.Dataset], dtype: str) -> 
         assert summary == pytest.approx({**expected, "not_finite": 0}, rel=1e-9), row["tap"]
 
     difference = abs(variant - reference)
+    is_half = datasets[0].id.get_type().get_size() == 2
     expected = {
         "elements": reference.size,
         "max_difference": difference.max(),
@@ -99,7 +100,7 @@ def check_row(row: dict[str, Any], datasets: list[h5py.Dataset], dtype: str) -> 
         "new_not_finite": 0,
         "relative_error": np.linalg.norm(difference) / np.linalg.norm(reference),
         "reference_error": np.linalg.norm(reference - oracle) / np.linalg.norm(oracle),
-        "noise_ratio": noise_ratio(reference, variant, oracle, EPSILON[dtype]),
+        "noise_ratio": noise_ratio(reference, variant, oracle, EPSILON[dtype] / (2 if is_half else 1)),
     }
     assert {key: row[key] for key in expected} == pytest.approx(expected, rel=1e-9, abs=0), row["tap"]
     assert row["state"] == ("diverged" if expected["noise_ratio"] > LIMIT[dtype] else "pass"), row["tap"]

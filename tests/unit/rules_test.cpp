@@ -62,8 +62,11 @@ TEST(Calibrated, AllowsAnEpsilonWhereTheReferenceIsExact) {
   const Array ones = ones_but({64}, 0, 1);
   const Finding finding =
       apply_rule(ones, ones_but({64}, 64, 1 + 0x1p-5), ones, tolerance(Rule::calibrated, DType::bfloat16));
-  EXPECT_EQ(finding.figures.noise_ratio, 4);
+  EXPECT_EQ(finding.figures.noise_ratio, 8);
   EXPECT_EQ(finding.state, TapState::diverged);
+  // Only a reference that rounds in half precision itself earns the lower floor.
+  EXPECT_EQ(tolerance_for({}, DType::bfloat16, DType::float32).epsilon, 0x1p-7);
+  EXPECT_EQ(tolerance_for({}, DType::float32, DType::bfloat16).epsilon, 0x1p-7);
   EXPECT_EQ(state_of({0, 0}, {0, 0}, {0, 0}), TapState::pass);
   EXPECT_EQ(state_of({0, 0}, {0, 1e-30}, {0, 0}), TapState::diverged);
 }
