@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "core/build_info.h"
+#include "core/installation.h"
 
 namespace lockstep {
 namespace {
@@ -21,12 +22,11 @@ constexpr size_t kNurseriesKept = 3;
 std::string default_interpreter() {
   const char* chosen = std::getenv("LOCKSTEP_PYTHON");
   if (chosen != nullptr && *chosen != '\0') return chosen;
-  return access(kDefaultPython, X_OK) == 0 ? kDefaultPython : "python3";
+  return installed_program("python3", kDefaultPython);
 }
 
 fs::path worker_script() {
-  fs::path script =
-      fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "share/lockstep/python/serve.py";
+  fs::path script = installation_root() / "share/lockstep/python/serve.py";
   if (!fs::exists(script)) throw std::runtime_error(script.string() + " is missing; Python models need it");
   return script;
 }

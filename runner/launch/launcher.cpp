@@ -9,6 +9,7 @@
 
 #include "core/build_info.h"
 #include "core/error.h"
+#include "core/installation.h"
 #include "core/words.h"
 
 namespace lockstep {
@@ -50,6 +51,7 @@ bool user_tunes_open_mpi(const Environment& environment) {
 Environment open_mpi_defaults(Launcher launcher, const Environment& environment) {
   // MPI_Init aborts without a HOME, as under cron.
   Environment defaults{{"HOME", "/tmp"}};
+  defaults.merge(moved_mpi_variables());
   if (launcher == Launcher::mpirun && geteuid() == 0) {
     defaults["OMPI_ALLOW_RUN_AS_ROOT"] = defaults["OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"] = "1";
   }
@@ -68,8 +70,8 @@ Environment open_mpi_defaults(Launcher launcher, const Environment& environment)
 
 std::vector<std::string> mpirun_words(int ranks, const Environment& environment,
                                       const std::vector<SlurmNode>& nodes) {
-  std::vector<std::string> words{access(kMpiexec, X_OK) == 0 ? kMpiexec : "mpirun", "-n",
-                                 std::to_string(ranks), "--oversubscribe"};
+  std::vector<std::string> words{installed_program("mpirun", kMpiexec), "-n", std::to_string(ranks),
+                                 "--oversubscribe"};
   // Bound ranks of several runs on one machine would all sit on its first cores.
   if (!has_any(environment,
                {"OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"})) {
