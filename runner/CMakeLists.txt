@@ -44,6 +44,13 @@ add_subdirectory(comm)
 add_library(lockstep_engine STATIC ${engine_sources})
 target_link_libraries(lockstep_engine PUBLIC lockstep_comm lockstep_gpu LibTorch::LibTorch PRIVATE xxHash::xxhash)
 target_precompile_headers(lockstep_engine PRIVATE ${LOCKSTEP_COMMON_HEADERS} <ATen/ATen.h>)
+set_source_files_properties(layers/entry_cpu.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno" SKIP_PRECOMPILE_HEADERS ON)
+# The GPU's kernel is compiled at run time, so the program carries its text.
+file(READ layers/entry_arithmetic.h ENTRY_ARITHMETIC)
+file(READ layers/entry_kernel.cu ENTRY_KERNEL)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS layers/entry_arithmetic.h layers/entry_kernel.cu)
+configure_file(layers/entry_source.h.in generated/layers/entry_source.h @ONLY)
+target_link_libraries(lockstep_engine PRIVATE ${CMAKE_DL_LIBS})
 compile_by_folder(lockstep_engine)
 
 add_executable(lockstep cli/main.cpp)

@@ -31,7 +31,9 @@ std::vector<BuiltInPatch> with_faults(std::vector<BuiltInPatch> patches) {
 const std::vector<BuiltInPatch>& built_in_patches() {
   static const std::vector<BuiltInPatch> patches = with_faults({
       {"fused_qkv"},
+      {"fused_attention_entry"},
       {"math_attention"},
+      {"batch_invariant"},
   });
   return patches;
 }

@@ -6,6 +6,7 @@
 
 #include "execute/operator_record.h"
 #include "faults/faults.h"
+#include "layers/autocast.h"
 #include "layers/patches.h"
 #include "layers/tensors.h"
 #include "models/forwards.h"
@@ -17,11 +18,9 @@ namespace {
 Operators operators_for(const Numerics& numerics, const Patch& patch) {
   Operators operators;
   if (numerics.attention == Numerics::Attention::math) operators.attend = math_attention;
+  const std::vector<std::string> faults = apply_patches(patch.built_in, operators);
+  if (patch.autocast) use_autocast(operators, scalar_type_of(*patch.autocast));
   // Faults come last, so that they wrap whatever the patches put in place.
-  std::vector<std::string> faults;
-  for (const std::string& name : patch.built_in) {
-    if (!apply_patch(name, operators)) faults.push_back(name);
-  }
   for (const std::string& name : faults)
     TORCH_CHECK(plant_fault(name, operators), "no patch is called '", name, "'");
   return operators;
@@ -39,6 +38,7 @@ class BuiltInSubject final : public Subject {
 
   ForwardReport forward(const Batch& batch, const ForwardOptions& options) override {
     const c10::InferenceMode inference;
+    const auto modes = operators_.enter_modes(options_.device());
     const int64_t collectives_before = mesh_.collectives();
     std::optional<OperatorRecord> record;
     if (options.record_operators) record.emplace();

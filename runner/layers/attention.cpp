@@ -1,6 +1,7 @@
 #include "layers/attention.h"
 
 #include "layers/collectives.h"
+#include "layers/heads.h"
 #include "layers/ring.h"
 #include "layers/sequence.h"
 
@@ -83,12 +84,10 @@ Activation attention(const Module& module, const Qkv& qkv, const at::Tensor& key
   return merged;
 }
 
-std::array<Activation, 2> joint_attention(const Module& module, const Qkv& first, const Qkv& second,
+std::array<Activation, 2> joint_attention(const Module& module, const Heads& first, const Heads& second,
                                           const at::Tensor& key_mask) {
-  Qkv joined;
-  for (size_t i = 0; i < joined.size(); ++i) joined[i] = join_tokens({first[i], second[i]});
-  const Activation attended = attention(module, joined, key_mask);
-  const int64_t border = std::ssize(first[0].token_layout().segments);
+  const Activation attended = attention(module, join_heads(module, {first, second}), key_mask);
+  const int64_t border = std::ssize(first.qkv[0].token_layout().segments);
   const int64_t end = std::ssize(attended.token_layout().segments);
   return {segments_of(module.mesh(), attended, {0, border}),
           segments_of(module.mesh(), attended, {border, end})};

@@ -18,7 +18,7 @@ Activation attention(const Module& module, const Qkv& qkv, const at::Tensor& key
 Activation attend_spread_heads(const Module& module, const Qkv& qkv, const at::Tensor& key_mask);
 
 // attention() over two streams as one, [first, second], and each stream's share of the result.
-std::array<Activation, 2> joint_attention(const Module& module, const Qkv& first, const Qkv& second,
+std::array<Activation, 2> joint_attention(const Module& module, const Heads& first, const Heads& second,
                                           const at::Tensor& key_mask = {});
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include "layers/operators.h"
 
 #include "layers/attention.h"
+#include "layers/heads.h"
 #include "layers/linear.h"
 #include "layers/ring.h"
 #include "layers/sequence.h"
@@ -16,6 +17,8 @@ Operators::Operators()
       }),
       normalise([](const Module& /*module*/, const NormProblem& problem) { return plain_norm(problem); }),
       project_qkv(separate_qkv),
+      prepare_heads(prepare_step_by_step),
+      join_heads(join_prepared),
       rotary_positions([](const Mesh& mesh, const Tokens& tokens) { return tokens.held(mesh); }),
       attend_heads(attend_spread_heads),
       attend_ring_block(attend_masked_block),
@@ -23,5 +26,16 @@ Operators::Operators()
         return take(mask, 1, positions);
       }),
       attend(fused_attention) {}
+
+std::shared_ptr<void> Operators::enter_modes(at::Device device) const {
+  // Members end in reverse order, so a mode is left before those that were entered earlier.
+  struct Entered {
+    std::shared_ptr<void> earlier;
+    std::shared_ptr<void> mode;
+  };
+  std::shared_ptr<void> all;
+  for (const auto& enter : modes) all = std::make_shared<Entered>(Entered{std::move(all), enter(device)});
+  return all;
+}
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "layers/activation.h"
@@ -14,6 +15,8 @@
 namespace lockstep {
 
 class Module;
+struct Heads;
+struct HeadSteps;
 
 using Qkv = std::array<Activation, 3>;
 
@@ -32,6 +35,9 @@ struct Operators {
 
   // Runs and taps the query, key and value linears on one input.
   std::function<Qkv(const std::array<Module, 3>& linears, const Activation& x)> project_qkv;
+  // Normalises and turns one stream's queries and keys, and taps the norms.
+  std::function<Heads(const Module& module, const HeadSteps& steps, Qkv qkv)> prepare_heads;
+  std::function<Qkv(const Module& module, const std::vector<Heads>& streams)> join_heads;
   // The rows of a rotary table that this rank's tokens take.
   std::function<std::vector<Range>(const Mesh& mesh, const Tokens& tokens)> rotary_positions;
   // All of attention(), its collectives included, up to the merging of the heads.
@@ -42,6 +48,12 @@ struct Operators {
   // The columns of a [batch, tokens] mask for keys that lie in the order of `positions`.
   std::function<at::Tensor(const at::Tensor& mask, const std::vector<Range>& positions)> mask_for_keys;
   std::function<Attended(const AttentionProblem&)> attend;
+
+  // Each changes how this thread runs LibTorch's operators, as autocast does, for as long as its result
+  // lives.
+  std::vector<std::function<std::shared_ptr<void>(at::Device)>> modes;
+  // Whoever runs a model, or one of its modules, holds this meanwhile.
+  [[nodiscard]] std::shared_ptr<void> enter_modes(at::Device device) const;
 };
 
 }  // namespace lockstep

@@ -1,18 +1,21 @@
 #include "layers/patches.h"
 
+#include "layers/batch_invariant.h"
+#include "layers/fused_entry.h"
 #include "layers/linear.h"
 
 namespace lockstep {
 
-bool apply_patch(std::string_view name, Operators& operators) {
-  if (name == "fused_qkv") {
+std::vector<std::string> apply_patches(std::vector<std::string> names, Operators& operators) {
+  const auto wanted = [&](const char* name) { return std::erase(names, name) > 0; };
+  if (wanted("fused_qkv")) operators.project_qkv = fused_qkv();
+  if (wanted("fused_attention_entry")) {
     operators.project_qkv = fused_qkv();
-  } else if (name == "math_attention") {
-    operators.attend = math_attention;
-  } else {
-    return false;
+    fuse_attention_entry(operators);
   }
-  return true;
+  if (wanted("math_attention")) operators.attend = math_attention;
+  if (wanted("batch_invariant")) make_batch_invariant(operators);
+  return names;
 }
 
 }  // namespace lockstep

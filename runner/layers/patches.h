@@ -1,12 +1,13 @@
 #pragma once
 
-#include <string_view>
+#include <string>
+#include <vector>
 
 #include "layers/operators.h"
 
 namespace lockstep {
 
-// Applies a built-in patch. False if there is none of this name.
-bool apply_patch(std::string_view name, Operators& operators);
+// Applies the built-in patches among `names`, in the order in which they work together, and returns the rest.
+std::vector<std::string> apply_patches(std::vector<std::string> names, Operators& operators);
 
 }  // namespace lockstep

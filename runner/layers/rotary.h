@@ -15,6 +15,9 @@ struct Angles {
 // The rows of a table with one for each token, along `axis`, that turn the tokens of `x`.
 at::Tensor rotary_rows(const Module& module, const Activation& x, const at::Tensor& table, int64_t axis);
 
+// The part of `cos` or `sin` for the tokens and heads of `x`.
+at::Tensor own_table(const Module& module, const Activation& x, const at::Tensor& table);
+
 // Turns each pair of neighbouring channels by its angle, in float32 or wider.
 Activation rotate_neighbours(const Module& module, const Activation& x, const Angles& angles);
 

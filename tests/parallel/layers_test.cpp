@@ -102,7 +102,7 @@ TEST_P(ParallelLayer, AttentionMatchesASoftmaxOverAllKeys) {
     for (const char* patch : {"none", "fused_qkv", "math_attention"}) {
       SCOPED_TRACE(fmt::format("{} text and {} image tokens, patch {}", text, image, patch));
       Rig rig(GetParam(), text, image);
-      apply_patch(patch, rig.operators);
+      apply_patches({patch}, rig.operators);
       rig.expect_plain_attention({});
       // Sample 0 has holes. Sample 1 has one real key, so every other ring block is all padding.
       const at::Tensor positions = at::arange(text + image);

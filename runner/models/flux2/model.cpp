@@ -60,15 +60,15 @@ Angles rotary_angles(const Module& module, const Settings& settings, const at::T
         at::pow(settings.rotary_base, at::arange(0, channels, 2, at::kDouble) / channels).reciprocal();
     axes.push_back(at::outer(positions.select(1, std::ssize(axes)), frequencies));
   }
-  const at::Tensor angles = at::cat(axes, 1);
+  const at::Tensor angles = at::cat(axes, 1).unflatten(0, {samples, tokens.total(), 1});
   const at::Tensor cos = angles.cos().to(module.context().device, at::kFloat);
   const at::Tensor sin = angles.sin().to(module.context().device, at::kFloat);
 
   // The module gives both channels of a pair their own column.
-  const Activation table{cos.repeat_interleave(2, 1), samples > 1, Tokens{tokens.segments}, {}, samples > 1};
-  module.returns_all({table, table.with(sin.repeat_interleave(2, 1))});
-  const Shape shape{samples, tokens.total(), 1, angles.size(1)};
-  return {cos.view(shape), sin.view(shape)};
+  const auto columns = [](const at::Tensor& table) { return table.flatten(0, 2).repeat_interleave(2, 1); };
+  const Activation table{columns(cos), samples > 1, Tokens{tokens.segments}, {}, samples > 1};
+  module.returns_all({table, table.with(columns(sin))});
+  return {cos, sin};
 }
 
 at::Tensor join_tables(const at::Tensor& text, const at::Tensor& image) {
@@ -85,16 +85,18 @@ Activation feed_forward(const Module& module, const Activation& x) {
   return module.returns(linear(module["linear_out"], swiglu(module["act_fn"], halves[0], halves[1])));
 }
 
+HeadSteps head_steps(const QkvNames& names, const Settings& settings, const Angles& angles) {
+  return {names, NormProblem::Kind::wide_rms, settings.epsilon, {Rotation::Kind::neighbours, angles}};
+}
+
 Streams<Activation> attend(const Module& module, const Settings& settings, const Streams<Activation>& x,
                            const Conditions& conditions) {
-  const auto positioned = [&](const QkvNames& names, const Qkv& qkv, const Angles& angles) {
-    return rotate_heads(module, normalise_heads(module, names, qkv, wide_rms_norm, settings.epsilon),
-                        rotate_neighbours, angles);
-  };
-  Qkv image = project_heads(module, kOwnQkv, x.image, settings.head_dim);
-  Qkv text = project_heads(module, kAddedQkv, x.text, settings.head_dim);
-  image = positioned(kOwnQkv, image, conditions.angles.image);
-  text = positioned(kAddedQkv, text, conditions.angles.text);
+  Qkv image_qkv = project_heads(module, kOwnQkv, x.image, settings.head_dim);
+  Qkv text_qkv = project_heads(module, kAddedQkv, x.text, settings.head_dim);
+  const Heads image =
+      prepare_heads(module, head_steps(kOwnQkv, settings, conditions.angles.image), std::move(image_qkv));
+  const Heads text =
+      prepare_heads(module, head_steps(kAddedQkv, settings, conditions.angles.text), std::move(text_qkv));
 
   const auto [attended_text, attended_image] = joint_attention(module, text, image, conditions.key_mask);
   Streams<Activation> result;
@@ -134,8 +136,8 @@ Activation attend_and_feed_forward(const Module& module, const Settings& setting
   const std::vector<Activation> parts = packed_linear(module["to_qkv_mlp_proj"], x);
   Qkv qkv;
   for (size_t i = 0; i < qkv.size(); ++i) qkv[i] = split_heads(parts[i], settings.head_dim);
-  qkv = rotate_heads(module, normalise_heads(module, kOwnQkv, qkv, wide_rms_norm, settings.epsilon),
-                     rotate_neighbours, conditions.joint_angles);
+  qkv = join_heads(module,
+                   {prepare_heads(module, head_steps(kOwnQkv, settings, conditions.joint_angles), qkv)});
   const Activation both = join_channels(
       {attention(module, qkv, conditions.key_mask), swiglu(module["mlp_act_fn"], parts[3], parts[4])});
   return module.returns(linear(module["to_out"], both));

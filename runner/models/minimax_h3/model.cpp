@@ -42,20 +42,26 @@ Angles rotary_angles(const Module& module, const Settings& settings, const at::T
   const int64_t channels = 2 * settings.rotary_frequencies;
   const at::Tensor frequencies =
       at::pow(settings.rotary_base, at::arange(0, channels, 2, at::kFloat) / channels).reciprocal();
-  const at::Tensor angles = (position_ids.to(at::kCPU, at::kFloat).unsqueeze(-1) * frequencies).flatten(1);
+  const at::Tensor angles = (position_ids.to(at::kCPU, at::kFloat).unsqueeze(-1) * frequencies)
+                                .flatten(1)
+                                .unsqueeze(1)
+                                .unsqueeze(0);
   const at::Tensor cos = angles.cos().to(module.context().device);
   const at::Tensor sin = angles.sin().to(module.context().device);
   // The module gives both channels of a pair their own column.
-  module.returns_all({Activation::shared(cos.repeat({1, 2})), Activation::shared(sin.repeat({1, 2}))});
-  const Shape shape{1, angles.size(0), 1, angles.size(1)};
-  return {cos.view(shape), sin.view(shape)};
+  const auto columns = [](const at::Tensor& table) {
+    return Activation::shared(table.flatten(0, 2).repeat({1, 2}));
+  };
+  module.returns_all({columns(cos), columns(sin)});
+  return {cos, sin};
 }
 
 Activation attend(const Module& module, const Settings& settings, const Activation& x,
                   const std::optional<Angles>& angles) {
-  Qkv qkv = normalise_heads(module, kOwnQkv, project_heads(module, kOwnQkv, x, settings.head_dim),
-                            wide_rms_norm, settings.head_epsilon);
-  if (angles) qkv = rotate_heads(module, qkv, rotate_halves, *angles);
+  const HeadSteps steps{kOwnQkv, NormProblem::Kind::wide_rms, settings.head_epsilon,
+                        Rotation::of(Rotation::Kind::halves, angles)};
+  const Qkv qkv = join_heads(
+      module, {prepare_heads(module, steps, project_heads(module, kOwnQkv, x, settings.head_dim))});
   return module.returns(dropout(module["to_out.1"], linear(module["to_out.0"], attention(module, qkv))));
 }
 
@@ -88,7 +94,8 @@ Activation pack(const Module& model, const Settings& settings, const Arguments& 
   text = refine(model["token_refiner"], settings, linear(model["context_embedder"], text));
 
   const at::Tensor packed = video.new_zeros({video.size(0), rows, settings.width});
-  packed.index_copy_(1, indices(arguments, "text_indices"), gather_tokens(model.mesh(), text).values);
+  packed.index_copy_(1, indices(arguments, "text_indices"),
+                     gather_tokens(model.mesh(), text).values.to(packed.scalar_type()));
   packed.index_copy_(1, indices(arguments, "video_indices"), video);
   packed.index_copy_(1, indices(arguments, "audio_indices"), audio);
   return {packed, true, Tokens{{Segment{rows}}}};

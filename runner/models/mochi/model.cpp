@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "layers/attention.h"
+#include "layers/autocast.h"
 #include "layers/call.h"
 #include "layers/embeddings.h"
 #include "layers/linear.h"
@@ -79,12 +80,14 @@ Angles rotary_angles(const Module& module, const at::Tensor& frequencies, const 
   const double cell = std::sqrt(kFrameArea / static_cast<double>(grid.rows * grid.columns));
   const at::Tensor positions = at::cartesian_prod(
       {at::arange(grid.frames, at::kFloat), cell_centres(grid.rows, cell), cell_centres(grid.columns, cell)});
-  // Made on the CPU: the angles are large, and would magnify any difference between two devices.
-  const at::Tensor angles = at::einsum("ta,ahf->thf", {positions, frequencies.to(at::kCPU, at::kFloat)});
+  // Made on the CPU, in float32: the angles are large, and would magnify any other rounding.
+  const WithoutAutocast in_float32;
+  const at::Tensor angles =
+      at::einsum("ta,ahf->thf", {positions, frequencies.to(at::kCPU, at::kFloat)}).unsqueeze(0);
   const at::Tensor cos = angles.cos().to(frequencies.device());
   const at::Tensor sin = angles.sin().to(frequencies.device());
-  module.returns_all({Activation::shared(cos), Activation::shared(sin)});
-  return {cos.unsqueeze(0), sin.unsqueeze(0)};
+  module.returns_all({Activation::shared(cos[0]), Activation::shared(sin[0])});
+  return {cos, sin};
 }
 
 // [batch, tokens, patch × patch × channels] to [batch, channels, frames, height, width].

@@ -45,13 +45,12 @@ Entry enter_only(const Module& module, const Activation& x, const Activation& ti
 Streams<Activation> attend(const Module& module, const BlockSettings& settings, const Streams<Activation>& x,
                            const Conditions& conditions) {
   constexpr double kHeadEpsilon = 1e-5;
-  const auto heads = [&](const QkvNames& names, const Activation& stream) {
-    return normalise_heads(module, names, project_heads(module, names, stream, settings.head_dim),
-                           wide_rms_norm, kHeadEpsilon);
+  const auto heads = [&](const QkvNames& names, const Activation& stream, const Rotation& rotation) {
+    return prepare_heads(module, {names, NormProblem::Kind::wide_rms, kHeadEpsilon, rotation},
+                         project_heads(module, names, stream, settings.head_dim));
   };
-  Qkv video = heads(kOwnQkv, x.image);
-  const Qkv text = heads(kAddedQkv, x.text);
-  if (conditions.angles) video = rotate_heads(module, video, rotate_neighbours, *conditions.angles);
+  const Heads video = heads(kOwnQkv, x.image, Rotation::of(Rotation::Kind::neighbours, conditions.angles));
+  const Heads text = heads(kAddedQkv, x.text, {});
 
   const at::Tensor& prompt = conditions.prompt_mask;
   const at::Tensor key_mask =

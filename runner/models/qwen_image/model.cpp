@@ -109,12 +109,14 @@ std::array<Modulation, 2> modulations(const Module& module, const Activation& ti
 
 Streams<Activation> attend(const Module& module, const Settings& settings, const Streams<Activation>& x,
                            const Conditions& conditions) {
-  Qkv image = project_heads(module, kOwnQkv, x.image, settings.head_dim);
-  Qkv text = project_heads(module, kAddedQkv, x.text, settings.head_dim);
-  image = rotate_heads(module, normalise_heads(module, kOwnQkv, image, rms_norm, kEpsilon), rotate_pairs,
-                       conditions.turns.image);
-  text = rotate_heads(module, normalise_heads(module, kAddedQkv, text, rms_norm, kEpsilon), rotate_pairs,
-                      conditions.turns.text);
+  const auto prepared = [&](const QkvNames& names, Qkv qkv, const at::Tensor& turns) {
+    return prepare_heads(module, {names, NormProblem::Kind::rms, kEpsilon, Rotation::of_pairs(turns)},
+                         std::move(qkv));
+  };
+  Qkv image_qkv = project_heads(module, kOwnQkv, x.image, settings.head_dim);
+  Qkv text_qkv = project_heads(module, kAddedQkv, x.text, settings.head_dim);
+  const Heads image = prepared(kOwnQkv, std::move(image_qkv), conditions.turns.image);
+  const Heads text = prepared(kAddedQkv, std::move(text_qkv), conditions.turns.text);
 
   const auto [attended_text, attended_image] = joint_attention(module, text, image, conditions.key_mask);
   Streams<Activation> result{dropout(module["to_out.1"], linear(module["to_out.0"], attended_image)),
