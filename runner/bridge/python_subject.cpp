@@ -43,7 +43,7 @@ void serve_tap(const Message& message, Channel& channel, Range samples, TapSink&
   }
 }
 
-class PythonSubject final : public Subject {
+class PythonSubject final : public RemoteSubject {
  public:
   PythonSubject(Nurseries& nurseries, const Case& test_case, const Cell& cell, Team& team,
                 const std::string& device)
@@ -107,6 +107,12 @@ class PythonSubject final : public Subject {
     return batch;
   }
 
+  Json ask(const Json& request, const Session::Handler& handler) override {
+    Json reply = session_.call(request, &pulse_, handler);
+    pulse_.finish();
+    return reply;
+  }
+
   Json about() const override { return about_; }
 
  private:
@@ -147,8 +153,9 @@ class PythonSubject final : public Subject {
 
 }  // namespace
 
-std::unique_ptr<Subject> PythonModels::load(const Case& test_case, const Cell& cell, Precision precision,
-                                            Team& team, const std::string& device) {
+std::unique_ptr<RemoteSubject> PythonModels::load(const Case& test_case, const Cell& cell,
+                                                  Precision precision, Team& team,
+                                                  const std::string& device) {
   auto subject = std::make_unique<PythonSubject>(nurseries_, test_case, cell, team, device);
   subject->prepare(subject->build(test_case, cell, precision, device), cell.layout);
   return subject;

@@ -1,4 +1,4 @@
-// lockstep-rank RUN_FOLDER LAUNCH, --doctor DEVICE or --join. Only `lockstep` starts it.
+// lockstep-rank RUN_FOLDER LAUNCH, --doctor DEVICE, --meter FOLDER or --join. Only `lockstep` starts it.
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -13,6 +13,7 @@
 #include "comm/world.h"
 #include "core/error.h"
 #include "launch/launcher.h"
+#include "meter/meter.h"
 #include "rank/examination.h"
 #include "rank/shepherd.h"
 #include "rank/worker.h"
@@ -71,6 +72,9 @@ int rank_main(const std::vector<std::string>& arguments) {
   const std::string launch = everyone.share(joins ? "" : arguments[1]).front();
   if (folder == kDoctorArgument) {
     examine(world, launch);
+  } else if (folder == kMeterArgument) {
+    shepherd.report_to(MeterPaths{launch}.root / fmt::format("death-{}", world.rank()), world.rank());
+    serve_meter(world, {launch});
   } else if (!folder.empty()) {
     serve(world, shepherd, {folder}, std::stoi(launch));
   }

@@ -17,6 +17,7 @@ from .channel import Channel, Closed, Json
 from .failure import Refusal, report
 from .group import Group, collectives_so_far
 from .inputs import InputFunction, named_tensors, unpack_inputs
+from .meter import Meter
 from .operators import hash_operators
 from .oracle import WidenMixedOperands
 from .spreads import Parallelized
@@ -33,6 +34,7 @@ class Session:
     _model: torch.nn.Module
     _weights: list[Weight]
     _parallelized: Parallelized
+    _meter: Meter
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -102,10 +104,7 @@ class Session:
         return {}
 
     def _on_forward(self, request: Json) -> Json:
-        if self._input_function is not None:
-            inputs = self._input_function.make(request["samples"])
-        else:
-            inputs = unpack_inputs(request["inputs"], lambda i: self._fetch(i).to(self._device, copy=True))
+        inputs = self._inputs_of(request)
         if request["taps"] != "none" and self._taps is None:
             self._taps = Taps(self._channel, self._mesh, request["taps"] == "all", request["intervenes"])
             self._taps.hook(self._tapped_model(), self._parallelized.rules)
@@ -117,6 +116,18 @@ class Session:
         else:
             self._call(inputs)
         return {"collectives": collectives_so_far() - before, "operators": operators, "about": self._about()}
+
+    def _on_meter(self, request: Json) -> Json:
+        if request["action"] != "begin":
+            return self._meter.answer(request)
+        inputs = self._inputs_of(request)
+        self._meter = Meter(self._channel, self._device, self._tapped_model(), self._call, inputs)
+        return {"about": self._about()}
+
+    def _inputs_of(self, request: Json) -> Json:
+        if self._input_function is not None:
+            return self._input_function.make(request["samples"])
+        return unpack_inputs(request["inputs"], lambda i: self._fetch(i).to(self._device, copy=True))
 
     def _fetch(self, index: int) -> torch.Tensor:
         return received_tensor(self._channel.ask({"kind": "fetch", "index": index}))
@@ -145,7 +156,7 @@ class Session:
         is_rebuilt = isinstance(called, torch.nn.Module) and self._model not in called.modules()
         return called if is_rebuilt else self._model
 
-    def _call(self, inputs: Json) -> None:
+    def _call(self, inputs: Json) -> object:
         model = self._parallelized.model
         with (
             contextlib.nullcontext() if self._precision.wide is None else WidenMixedOperands(self._precision),
@@ -157,6 +168,7 @@ class Session:
                 result = model(**{**diffusers_adapter.default_inputs(self._model), **inputs})
         if self._taps is not None:
             self._taps.finish_forward(result)
+        return result
 
     def _about(self) -> Json:
         names = ["torch", "diffusers", "transformers", self._package]
