@@ -1,0 +1,45 @@
+// Unpacks what html/page_data.cpp put into the page.
+
+export const data = JSON.parse(document.getElementById("data").textContent);
+
+export const combinations = data.combinations.map((row, index) => {
+  const each = { index, isNew: false };
+  data.fields.forEach((field, column) => {
+    each[field] = data.texts[row[column]];
+  });
+  if (each.rerunStart) each.rerun = each.rerunStart + each.word;
+  return each;
+});
+
+for (const index of data.newlyFailing.flat()) combinations[index].isNew = true;
+
+export const combinationsById = new Map(combinations.map((each) => [each.id, each]));
+export const detailsByIndex = new Map(data.details);
+export const tonight = data.nights.at(-1);
+
+// In the order of html/tap_rows.cpp.
+const TAP_TEXTS = ["tap", "state", "shape", "note"];
+const TAP_FIGURES = [
+  "sample",
+  "ratio",
+  "limit",
+  "relativeError",
+  "maxDifference",
+  "meanDifference",
+  "mismatched",
+  "elements",
+  "referenceSize",
+  "variantSize",
+];
+
+export function tapRows(trace) {
+  return trace.rows.split(";").map((line) => {
+    const values = line.split(" ").map((word) => (word === "inf" ? Infinity : Number(word)));
+    const row = Object.fromEntries([
+      ...TAP_TEXTS.map((name, column) => [name, data.texts[values[column]]]),
+      ...TAP_FIGURES.map((name, column) => [name, values[TAP_TEXTS.length + column]]),
+    ]);
+    row.isFirst = row.tap === trace.first;
+    return row;
+  });
+}

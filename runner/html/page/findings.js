@@ -1,0 +1,92 @@
+// What failed, what is new, and what else deserves a word.
+
+import { combinations, data } from "./data.js";
+import { el, foldable, pagedList, section } from "./dom.js";
+import { idLink, newMark } from "./links.js";
+import { badge, counted, whole } from "./words.js";
+
+const FINDINGS_AT_A_TIME = 12;
+
+function findingItem(members) {
+  const [first, ...others] = members.map((index) => combinations[index]);
+  const list = () => pagedList("ul.plain", others, 50, (each) => el("li", idLink(each.id)));
+  return el(
+    "li.finding",
+    el("div", badge(first.status)),
+    el(
+      "div",
+      el("div", idLink(first.id), newMark(first)),
+      first.tap && el("p", "First at ", el("strong.name", first.tap), `: ${first.offBy}; ${first.kind}`),
+      first.reason && el("p.reason", first.reason),
+      first.uncompared && el("p.quiet", `Not compared: ${first.uncompared}`),
+      others.length > 0 && foldable(`${whole(others.length)} more like it`, list),
+    ),
+  );
+}
+
+const findingList = (findings) => pagedList("ul.findings", findings, FINDINGS_AT_A_TIME, findingItem);
+const titled = (title, count) => [title, " ", el("span.count", whole(count))];
+const statusOf = (members) => combinations[members[0]].status;
+
+function findingSection(id, title, findings) {
+  return findings.length > 0 && section(id, titled(title, findings.flat().length), findingList(findings));
+}
+
+export function failureSections() {
+  const notRun = data.failing.filter((members) => statusOf(members) === "not_run");
+  const failing = data.failing.filter((members) => statusOf(members) !== "not_run");
+  return [
+    findingSection("new", "Newly failing", data.newlyFailing),
+    findingSection("failing", data.changes ? "Still failing" : "Failing", failing),
+    findingSection("not-run", "Not run", notRun),
+  ];
+}
+
+export function remarksSection() {
+  const kinds = { xfail: "Known divergences", pass: "Passed, with a caveat", skipped: "Skipped" };
+  const groups = Object.entries(kinds).map(([status, title]) => {
+    const findings = data.remarks.filter((members) => statusOf(members) === status);
+    return (
+      findings.length > 0 && foldable(titled(title, findings.flat().length), () => findingList(findings))
+    );
+  });
+  return groups.some(Boolean) && section("remarks", "Remarks", groups);
+}
+
+// [key, title, whether it starts open]
+const CHANGE_KINDS = [
+  ["drift", "References that drifted", true],
+  ["creep", "Creeping toward the limit", true],
+  ["untested", "No longer tested", true],
+  ["environment", "Changes in the environment", true],
+  ["fixed", "Fixed", false],
+  ["added", "New combinations", false],
+  ["gone", "Gone", false],
+  ["unchecked", "Not checked for drift", false],
+];
+
+function changeItem(entry) {
+  const [name, remark] = entry.map((number) => data.texts[number]);
+  return el("li", name && [idLink(name), " "], el("span.quiet", remark));
+}
+
+export function changesSection() {
+  const changes = data.changes;
+  if (!changes) return null;
+  const groups = CHANGE_KINDS.filter(([key]) => changes[key].length > 0).map(([key, title, isOpen]) =>
+    foldable(
+      titled(title, changes[key].length),
+      () => pagedList("ul.plain", changes[key], 10, changeItem),
+      isOpen,
+    ),
+  );
+  const checked = `${counted(changes.referencesChecked, "reference")} checked for drift`;
+  return section(
+    "changes",
+    "Since the baseline",
+    el("p.quiet", "Against ", el("span.name", changes.baseline), `; ${checked}.`),
+    groups.length > 0
+      ? groups
+      : el("p", data.newlyFailing.length > 0 ? "Nothing else changed." : "Nothing changed."),
+  );
+}

@@ -1,0 +1,85 @@
+// What `lockstep gate` measured: schemas/gate.schema.json.
+
+import { el, foldable, table } from "./dom.js";
+import { badge, figure, scaled, whole } from "./words.js";
+
+const percent = (value) => `${value > 0 ? "+" : ""}${value.toFixed(1)}%`;
+
+function beforeAndAfter(module, key, format) {
+  const values = [module.baseline?.[key], module.candidate?.[key]];
+  return values.some(Number.isFinite) ? values.map((value) => format(value)).join(" → ") : "–";
+}
+
+function improvement(module) {
+  if (module.p50_improvement_percent === null) return "–";
+  const interval = module.p50_improvement_interval_percent;
+  return [
+    percent(module.p50_improvement_percent),
+    interval && el("div.quiet", interval.map(percent).join(" to ")),
+  ];
+}
+
+function parityText({ parity }) {
+  if (!parity) return "not replayed";
+  return badge(
+    parity.verdict,
+    parity.verdict === "pass" && parity.candidate_vs_baseline.equal ? "equal" : parity.verdict,
+  );
+}
+
+const inBytes = (value) => scaled(value, "B");
+
+const GATE_COLUMNS = [
+  ["module", (module) => el("span.name", module.name)],
+  ["status", (module) => badge(module.status)],
+  ["parity", parityText],
+  ["p50, ms", (module) => beforeAndAfter(module, "p50_ms", figure), "number"],
+  ["improvement, 95% interval", improvement, "number"],
+  ["speed", (module) => module.speed ?? "–"],
+  ["peak memory", (module) => beforeAndAfter(module, "peak_allocated_bytes", inBytes), "number"],
+  ["operators", (module) => beforeAndAfter(module, "operator_calls", whole), "number"],
+  ["launches", (module) => beforeAndAfter(module, "kernel_launches", whole), "number"],
+];
+
+const SPREAD_COLUMNS = [
+  GATE_COLUMNS[0],
+  ["min, ms", (module) => beforeAndAfter(module, "min_ms", figure), "number"],
+  ["p90, ms", (module) => beforeAndAfter(module, "p90_ms", figure), "number"],
+  ["peak reserved", (module) => beforeAndAfter(module, "peak_reserved_bytes", inBytes), "number"],
+];
+
+const PARITY_COLUMNS = [
+  ["module", (each) => el("span.name", each.name)],
+  ["comparison", (each) => each.pair.replaceAll("_", " "), "unbroken"],
+  ["verdict", (each) => [badge(each.verdict), each.detail && el("div.quiet", each.detail)]],
+  ["differing", (each) => `${whole(each.differing_elements)}/${whole(each.elements)}`, "number"],
+  ["max diff", (each) => figure(each.max_abs_difference), "number"],
+  ["mean diff", (each) => figure(each.mean_abs_difference), "number"],
+  ["noise ratio", (each) => figure(each.noise_ratio), "number"],
+];
+
+const comparisonsOf = ({ name, parity }) =>
+  Object.entries(parity ?? {})
+    .filter(([, value]) => value?.verdict)
+    .map(([pair, value]) => ({ ...value, name, pair }));
+
+export const deviceOf = ({ environment }) =>
+  environment.gpu?.name ?? environment.gpu ?? environment.device ?? "";
+
+export function gateCard(gate) {
+  const setting = [
+    `${gate.baseline_patch} → ${gate.patch}`,
+    `rule ${gate.rule}`,
+    `${gate.rounds} rounds`,
+    deviceOf(gate),
+  ];
+  return [
+    el("h3", badge(gate.status), " ", el("span.name", gate.id)),
+    el("p.quiet", setting.filter(Boolean).join(" · ")),
+    gate.reasons.map((reason) => el("p.reason", reason)),
+    table(GATE_COLUMNS, gate.modules),
+    gate.notes.map((note) => el("p.quiet", note)),
+    foldable("Parity, three ways", () => table(PARITY_COLUMNS, gate.modules.flatMap(comparisonsOf))),
+    foldable("Spread of the times, and reserved memory", () => table(SPREAD_COLUMNS, gate.modules)),
+  ];
+}

@@ -1,0 +1,138 @@
+// A grid for each case, with a column for each layout. Only a few hundred cells are made at a time.
+
+import { combinations, detailsByIndex } from "./data.js";
+import { el, fill, foldable, paged, section } from "./dom.js";
+import { filterForm } from "./filters.js";
+import { newMark, opens } from "./links.js";
+import { countBadges, counted, figure, groupBy, isTrouble, sign, statusCounts, whole } from "./words.js";
+
+const ROW_AXES = ["preset", "patch", "dtype", "batch", "padding", "seed"];
+const USUAL_VALUES = { preset: "default", patch: "none", padding: "keep" };
+const CELLS_AT_A_TIME = 300;
+// Cases start open until this many cells are on the page.
+const OPEN_CELLS = 600;
+const CASES_AT_A_TIME = 40;
+
+function matrixCell(each) {
+  if (!each) return el("td.absent", el("span", { "aria-label": "no such combination" }, "·"));
+  const label = each.status === "pass" && each.ratio ? figure(Number(each.ratio), 2) : each.status;
+  const name = `${each.isNew ? "newly " : ""}${each.status}: ${each.id}`;
+  const attributes = { ...opens(each), tabindex: "-1", "aria-label": name, title: name };
+  return el("td", el(`button.cell.${each.status}`, attributes, sign(each.status), label, newMark(each)));
+}
+
+// Rows in the order in which each axis's values first came, and with no axis that has but one value.
+function matrixShape(cells) {
+  const axes = ROW_AXES.map((name) => {
+    const values = [...new Set(cells.map((each) => each[name]))];
+    return { name, values, places: new Map(values.map((value, place) => [value, place])) };
+  });
+  const keyOf = (each) =>
+    axes.map(({ name, places }) => String(places.get(each[name])).padStart(7, "0")).join();
+  return {
+    varying: axes.filter(({ values }) => values.length > 1).map(({ name }) => name),
+    constants: axes
+      .filter(({ name, values }) => values.length === 1 && values[0] !== USUAL_VALUES[name])
+      .map(({ name, values }) => `${name} ${values[0]}`),
+    layouts: [...new Set(cells.map((each) => each.layout))],
+    rows: [...groupBy(cells, keyOf)].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, row]) => row),
+  };
+}
+
+const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
+
+// The next cell in a key's direction, past any gaps.
+function neighbour(cell, key) {
+  const row = cell.closest("tr");
+  if (key === "Home" || key === "End") return [...row.querySelectorAll("button")].at(key === "Home" ? 0 : -1);
+  if (!(key in ARROWS)) return null;
+  const [down, right] = ARROWS[key];
+  for (let step = 1; ; step++) {
+    const next = row.parentNode.rows[row.sectionRowIndex + step * down];
+    const place = next?.cells[cell.parentNode.cellIndex + step * right];
+    if (!place) return cell;
+    if (place.querySelector("button")) return place.querySelector("button");
+  }
+}
+
+// A grid is one stop for the tab key, and the arrows move within it.
+function steerByKeys(body) {
+  let current = body.querySelector("button");
+  current.tabIndex = 0;
+  body.addEventListener("focusin", (event) => {
+    current.tabIndex = -1;
+    current = event.target;
+    current.tabIndex = 0;
+  });
+  body.addEventListener("keydown", (event) => {
+    const next = event.altKey || event.metaKey ? null : neighbour(event.target, event.key);
+    if (!next) return;
+    event.preventDefault();
+    next.focus();
+  });
+}
+
+function matrixGrid(name, cells) {
+  const { varying, constants, layouts, rows } = matrixShape(cells);
+  let above = {};
+  const makeRow = (row) => {
+    const byLayout = new Map(row.map((each) => [each.layout, each]));
+    const changed = varying.findIndex((axis) => row[0][axis] !== above[axis]);
+    above = row[0];
+    const heads = varying.map((axis, place) =>
+      el(place < changed ? "th.repeated" : "th", { scope: "row" }, row[0][axis]),
+    );
+    return el(
+      changed === 0 && varying.length > 1 ? "tr.group" : "tr",
+      heads,
+      layouts.map((layout) => matrixCell(byLayout.get(layout))),
+    );
+  };
+  const body = el("tbody");
+  const more = paged(body, rows, Math.ceil(CELLS_AT_A_TIME / layouts.length), makeRow, "rows");
+  steerByKeys(body);
+  const titles = [
+    varying.map((axis) => el("th", { scope: "col" }, axis)),
+    layouts.map((layout) => el("th.layout", { scope: "col" }, layout.replaceAll(",", ", "))),
+  ];
+  const grid = el("table.matrix", { role: "grid", "aria-label": name }, el("thead", el("tr", titles)), body);
+  return [constants.length > 0 && el("p.quiet", constants.join(" · ")), el("div.scroll", grid), more];
+}
+
+function caseList(shown) {
+  const hasTrouble = ([, cells]) => Number(cells.some((each) => isTrouble(each.status)));
+  const cases = [...groupBy(shown, (each) => each.case)].sort((a, b) => hasTrouble(b) - hasTrouble(a));
+  let room = OPEN_CELLS;
+  const makeCase = ([name, cells]) => {
+    const isOpen = room > 0;
+    room -= Math.min(cells.length, CELLS_AT_A_TIME);
+    const title = [el("h3", name), countBadges(statusCounts(cells))];
+    return el(
+      "div.case",
+      foldable(title, () => matrixGrid(name, cells), isOpen),
+    );
+  };
+  const list = el("div");
+  return [list, paged(list, cases, CASES_AT_A_TIME, makeCase, "cases")];
+}
+
+function leftOutNote() {
+  const lacksTaps = (each) => each.compared && !detailsByIndex.get(each.index)?.traces;
+  const count = combinations.filter(lacksTaps).length;
+  const note = `To keep this page small, it leaves out the taps of ${counted(count, "combination")}. Such a cell gives the commands that show them.`;
+  return count > 0 && el("p.quiet", { id: "left-out" }, note);
+}
+
+export function matrixSection() {
+  if (combinations.length === 0) return null;
+  const tally = el("p.quiet", { id: "tally", role: "status" });
+  const cases = el("div");
+  const show = (shown) => {
+    const all = counted(combinations.length, "combination");
+    const count = shown.length === combinations.length ? all : `${whole(shown.length)} of ${all}`;
+    tally.textContent = `${count}. A number in a cell is a pass's largest noise ratio.`;
+    fill(cases, shown.length > 0 ? caseList(shown) : el("p", "Nothing matches these filters."));
+  };
+  show(combinations);
+  return section("matrix", "Matrix", filterForm(show), tally, cases, leftOutNote());
+}

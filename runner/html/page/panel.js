@@ -1,0 +1,165 @@
+// The panel that shows one combination.
+
+import { combinations, combinationsById, data, detailsByIndex, tapRows } from "./data.js";
+import { button, command, el, facts, fill } from "./dom.js";
+import { heatMap } from "./heat_map.js";
+import { historyStrip } from "./history.js";
+import { newMark } from "./links.js";
+import { tapPlot } from "./plot.js";
+import { tapTable } from "./tap_table.js";
+import { badge, figure } from "./words.js";
+
+const commandFor = (name, each, flag = "") => command(`${data.commands[name]} ${flag}${each.word}`);
+
+function verdictFacts(each) {
+  return facts([
+    ["first divergence", each.place && el("span.name", each.place)],
+    ["off by", each.offBy],
+    ["kind", each.kind],
+    [each.status === "xfail" ? "known" : "why", each.reason && el("div.whole-reason", each.reason)],
+    [
+      "compared",
+      each.compared && [
+        `${each.compared} taps`,
+        each.ratio && `, noise ratio up to ${figure(Number(each.ratio))}`,
+      ],
+    ],
+    ["not compared", each.uncompared],
+    ["took", each.seconds],
+    ["history", historyStrip(each)],
+    ["rerun", command(each.rerun)],
+  ]);
+}
+
+function mapPart(each, detail) {
+  if (detail.map) return heatMap(detail.map);
+  if (detail.mapLeftOut) {
+    const note = "The heat map was left out, to keep this page small and quick to write. This adds it:";
+    return el("div.notice", el("p", note), commandFor("report", each, "--detail "));
+  }
+  const why = "There is no heat map: the run kept no tensors of this tap, or their shapes differ.";
+  return detail.troubles.length === 0 && el("p.notice", why);
+}
+
+function explanationPart(each, detail) {
+  if (detail?.explanation)
+    return [el("h3", "Explanation"), el("pre.explanation", { tabindex: "0" }, detail.explanation)];
+  const note = "There is none yet. This looks for the cause, and lockstep report then shows it here:";
+  return each.tap && [el("h3", "Explanation"), el("p.quiet", note), commandFor("explain", each)];
+}
+
+// A divergence that the float32 twin found has two traces to choose from.
+function traceParts(traces) {
+  const [plot, taps] = [el("div"), el("div")];
+  const show = (trace) => {
+    const rows = tapRows(trace);
+    fill(plot, tapPlot(rows));
+    fill(taps, tapTable(rows));
+  };
+  const choice = (trace, place) =>
+    el(
+      "label.choice",
+      el("input", { type: "radio", name: "trace", checked: place === 0, onchange: () => show(trace) }),
+      trace.twin ? "float32 twin" : trace.dtype,
+    );
+  if (traces.length > 0) show(traces[0]);
+  const choices = traces.some((trace) => trace.twin) && el("div.choices", "Figures of", traces.map(choice));
+  return [[choices, plot], taps];
+}
+
+function detailParts(each) {
+  const detail = detailsByIndex.get(each.index);
+  if (!each.compared)
+    return [
+      el("p.notice", "It has no figures, as it did not run to its end."),
+      explanationPart(each, detail),
+    ];
+  if (!detail?.traces) {
+    return [
+      el(
+        "div.notice",
+        el("p", "Its taps were left out, to keep this page small. This prints them:"),
+        commandFor("trace", each),
+        el("p", "This puts them here, with the heat map:"),
+        commandFor("report", each, "--detail "),
+      ),
+      explanationPart(each, detail),
+    ];
+  }
+  const [plot, taps] = traceParts(detail.traces);
+  const troubles = detail.troubles.map((trouble) => el("p.problem", trouble));
+  return [troubles, plot, mapPart(each, detail), explanationPart(each, detail), taps];
+}
+
+export class Panel {
+  element = el("aside", {
+    id: "panel",
+    hidden: true,
+    tabindex: "-1",
+    role: "dialog",
+    "aria-labelledby": "panel-title",
+  });
+  #shown = null;
+  #opener = null;
+  #failures = [...data.newlyFailing, ...data.failing].flat();
+
+  open(each, opener = this.#opener) {
+    [this.#shown, this.#opener] = [each, opener];
+    const step = (label, by, key) =>
+      this.#failures.length > 1 && button("", label, () => this.step(by), { "aria-keyshortcuts": key });
+    fill(
+      this.element,
+      el(
+        "div.spread",
+        el("div", badge(each.status), newMark(each)),
+        el(
+          "div.choices",
+          step("Previous failure", -1, "k"),
+          step("Next failure", 1, "j"),
+          button("", "Close", () => this.close(), { "aria-keyshortcuts": "Escape" }),
+        ),
+      ),
+      el("h2.name", { id: "panel-title" }, each.id),
+      verdictFacts(each),
+      detailParts(each),
+    );
+    this.#settle();
+    this.element.scrollTop = 0;
+    this.element.focus();
+  }
+
+  close() {
+    if (!this.#shown) return;
+    this.#shown = null;
+    fill(this.element);
+    this.#settle();
+    this.#opener?.focus();
+  }
+
+  // To the next failure, or the one before, in the order of the lists at the top.
+  step(by) {
+    if (this.#failures.length === 0) return;
+    const place = this.#failures.indexOf(this.#shown?.index);
+    const next = place < 0 ? Math.min(0, by) : (place + by) % this.#failures.length;
+    this.open(combinations[this.#failures.at(next)]);
+  }
+
+  followAddress() {
+    const each = combinationsById.get(new URLSearchParams(location.hash.slice(1)).get("id"));
+    if (each) this.open(each);
+  }
+
+  #settle() {
+    const each = this.#shown;
+    this.element.hidden = !each;
+    for (const marked of document.querySelectorAll("[aria-current]")) marked.removeAttribute("aria-current");
+    for (const cell of document.querySelectorAll(`[data-index="${each?.index}"]`))
+      cell.setAttribute("aria-current", "true");
+    // So that the address can be sent to someone.
+    history.replaceState(
+      null,
+      "",
+      each ? `#${new URLSearchParams({ id: each.id })}` : location.href.split("#")[0],
+    );
+  }
+}

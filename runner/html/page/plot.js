@@ -1,0 +1,136 @@
+// The noise ratio over the taps, in the order of the forward, on a log scale.
+
+import { el, svg } from "./dom.js";
+import { figure } from "./words.js";
+
+const PLOT = { width: 680, height: 220, left: 46, right: 672, top: 22, bottom: 192 };
+
+function logScale(values) {
+  const logs = values.filter((value) => value > 0 && Number.isFinite(value)).map(Math.log10);
+  const low = logs.length > 0 ? Math.floor(logs.reduce((a, b) => Math.min(a, b))) : -1;
+  const high = Math.floor(logs.reduce((a, b) => Math.max(a, b), low) + 0.05) + 1;
+  // Zero lies on the floor, and infinity on the ceiling.
+  const share = (value) => Math.min(1, Math.max(0, (Math.log10(value) - low) / (high - low)));
+  const y = (value) => PLOT.bottom - share(value) * (PLOT.bottom - PLOT.top);
+  const step = Math.ceil((high - low) / 5);
+  const ticks = Array.from({ length: Math.floor((high - low) / step) + 1 }, (_, i) => 10 ** (low + i * step));
+  return { y, ticks };
+}
+
+// A tick where each numbered block starts, as far as the labels have room.
+function blockTicks(rows, x) {
+  const ticks = [];
+  let free = 0;
+  let last = "";
+  rows.forEach((row, index) => {
+    const block = row.tap.match(/^.*?\.\d+(?=\.|\[|#|$)/)?.[0];
+    if (!block || block === last) return;
+    last = block;
+    const label = block.slice(-28);
+    const end = x(index) + label.length * 6.3;
+    if (x(index) < free || end > PLOT.width) return;
+    free = end + 12;
+    ticks.push(
+      svg("path.rule", { d: `M${x(index)} ${PLOT.top}V${PLOT.bottom + 18}` }),
+      svg("text", { x: x(index) + 4, y: PLOT.bottom + 17 }, label),
+    );
+  });
+  return ticks;
+}
+
+function limitLine(rows, x, y) {
+  const limits = rows.flatMap((row, index) => (Number.isNaN(row.limit) ? [] : [[index, row.limit]]));
+  if (limits.length === 0) return null;
+  const d = limits.map(
+    ([index, limit], i) => `${i ? "L" : "M"}${x(index - 0.5)} ${y(limit)}H${x(index + 0.5)}`,
+  );
+  const least = limits.reduce((smallest, [, limit]) => Math.min(smallest, limit), Infinity);
+  return [
+    svg("path.limit", { d: d.join("") }),
+    svg("text.label", { x: PLOT.right - 2, y: y(least) - 5, "text-anchor": "end" }, `limit ${figure(least)}`),
+  ];
+}
+
+function firstMark(rows, x) {
+  const index = rows.findIndex((row) => row.isFirst);
+  if (index < 0) return null;
+  const label = `first divergence: ${rows[index].tap}`;
+  const start = Math.max(2, Math.min(x(index) - 4, PLOT.width - label.length * 6.8));
+  return [
+    svg("path.first", { d: `M${x(index)} ${PLOT.top - 5}V${PLOT.bottom}` }),
+    svg("text.label.alarm", { x: start, y: PLOT.top - 9 }, label),
+  ];
+}
+
+// One path for each kind of mark, however many taps there are.
+function tapMarks(rows, x, y, value) {
+  const size = rows.length > 300 ? 1.5 : 3;
+  const paths = { trend: "", dots: "", crosses: "", squares: "" };
+  rows.forEach((row, index) => {
+    const isKnown = !Number.isNaN(value(row));
+    const unknownAt = row.state === "diverged" ? PLOT.top : PLOT.bottom;
+    const at = `${x(index).toFixed(1)} ${(isKnown ? y(value(row)) : unknownAt).toFixed(1)}`;
+    const [s, d] = [size, 2 * size];
+    if (isKnown) paths.trend += `${paths.trend ? "L" : "M"}${at}`;
+    if (row.state === "pass") paths.dots += `M${at}h0`;
+    else if (row.state === "diverged") paths.crosses += `M${at}m${-s} ${-s}l${d} ${d}m0 ${-d}l${-d} ${d}`;
+    else paths.squares += `M${at}m${-s} ${-s}h${d}v${d}h${-d}z`;
+  });
+  return Object.entries(paths).map(([name, d]) =>
+    svg(`path.${name}`, { d, "stroke-width": name === "dots" && size * 1.4 }),
+  );
+}
+
+// Where a pointer is, in the units of a picture's viewBox.
+export function pointIn(picture, event) {
+  return new DOMPoint(event.clientX, event.clientY).matrixTransform(picture.getScreenCTM().inverse());
+}
+
+// The pointer or the arrow keys pick a tap, and `readout` says what it is.
+function followTaps(picture, rows, x, readout, describe) {
+  const cursor = picture.appendChild(svg("path.cursor"));
+  let current = Math.max(
+    0,
+    rows.findIndex((row) => row.isFirst),
+  );
+  const pick = (index) => {
+    current = Math.min(rows.length - 1, Math.max(0, index));
+    cursor.setAttribute("d", `M${x(current)} ${PLOT.top}V${PLOT.bottom}`);
+    readout.textContent = describe(rows[current]);
+  };
+  picture.addEventListener("pointermove", (event) => {
+    pick(Math.floor(((pointIn(picture, event).x - PLOT.left) / (PLOT.right - PLOT.left)) * rows.length));
+  });
+  picture.addEventListener("focus", () => pick(current));
+  picture.addEventListener("keydown", (event) => {
+    const step = { ArrowLeft: -1, ArrowRight: 1, Home: -rows.length, End: rows.length }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    pick(current + step);
+  });
+}
+
+export function tapPlot(rows) {
+  // Only the calibrated rule has a noise ratio.
+  const hasRatios = rows.some((row) => !Number.isNaN(row.ratio));
+  const name = hasRatios ? "noise ratio" : "relative error";
+  const value = (row) => (hasRatios ? row.ratio : row.relativeError);
+  const { y, ticks } = logScale(rows.flatMap((row) => (hasRatios ? [row.ratio, row.limit] : [value(row)])));
+  const x = (index) => PLOT.left + ((index + 0.5) / rows.length) * (PLOT.right - PLOT.left);
+  const title = `${hasRatios ? "Noise ratio" : "Relative error"} of each tap, in the order of the forward`;
+  const picture = svg(
+    "svg.plot",
+    { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", tabindex: "0", "aria-label": title },
+    ticks.map((tick) => [
+      svg("path.rule", { d: `M${PLOT.left} ${y(tick)}H${PLOT.right}` }),
+      svg("text", { x: PLOT.left - 6, y: y(tick) + 4, "text-anchor": "end" }, figure(tick)),
+    ]),
+    blockTicks(rows, x),
+    tapMarks(rows, x, y, value),
+    hasRatios && limitLine(rows, x, y),
+    firstMark(rows, x),
+  );
+  const readout = el("p.readout", { "aria-live": "polite" }, "● passed   ✕ diverged   □ not judged");
+  followTaps(picture, rows, x, readout, (row) => `${row.tap}: ${name} ${figure(value(row))}, ${row.state}`);
+  return el("figure", el("h3", title), picture, readout);
+}

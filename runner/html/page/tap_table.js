@@ -1,0 +1,50 @@
+// Every tap's figures, each for its worst sample.
+
+import { button, el, fill, table } from "./dom.js";
+import { badge, figure, whole } from "./words.js";
+
+const TAPS_AT_A_TIME = 150;
+// How many taps stay in view before the first divergence.
+const TAPS_BEFORE = 3;
+
+function tapName(row) {
+  // A ratio over its limit is plain from the figures.
+  const note = row.note.replace(/^noise ratio \S+ is over the limit of [^;\s]+(; |$)/, "");
+  return [
+    el("span.name", row.tap),
+    row.isFirst && el("strong.first-divergence", "◀ first divergence"),
+    note && el("div.quiet", note),
+  ];
+}
+
+const TAP_COLUMNS = [
+  ["tap", tapName],
+  ["state", (row) => badge(row.state)],
+  ["noise ratio", (row) => figure(row.ratio), "number"],
+  ["limit", (row) => figure(row.limit), "number"],
+  ["relative error", (row) => figure(row.relativeError), "number"],
+  ["max diff", (row) => figure(row.maxDifference), "number"],
+  ["mean diff", (row) => figure(row.meanDifference), "number"],
+  ["mismatched", (row) => (row.elements > 0 ? `${row.mismatched}/${row.elements}` : "–"), "number"],
+  ["sample", (row) => whole(row.sample), "number"],
+  ["mean abs, reference", (row) => figure(row.referenceSize), "number"],
+  ["mean abs, variant", (row) => figure(row.variantSize), "number"],
+  ["shape", (row) => row.shape, "unbroken"],
+];
+
+export function tapTable(rows) {
+  const holder = el("div");
+  const search = el("input", { type: "search", "aria-label": "Find a tap", placeholder: "find a tap" });
+  const show = (start) => {
+    const found = rows.slice(start).filter((row) => row.tap.includes(search.value));
+    const earlier = button(".more", `Show the ${whole(start)} earlier taps`, () => {
+      show(0);
+      search.focus();
+    });
+    fill(holder, start > 0 && earlier, table(TAP_COLUMNS, found, TAPS_AT_A_TIME));
+  };
+  search.addEventListener("input", () => show(0));
+  const start = rows.findIndex((row) => row.isFirst) - TAPS_BEFORE;
+  show(start > TAPS_BEFORE ? start : 0);
+  return el("div.taps", el("div.spread", el("h3", "Taps, each in its worst sample"), search), holder);
+}
