@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # ./dev lint and ./dev format.
 
-# Sorts the named files, or else all of the project's, into cpp_files, python_files and shell_files.
+# Sorts the named files, or else all of the project's, into cpp_files, python_files, shell_files and web_files.
 collect_files() {
   local files=() file
   for file in "$@"; do
@@ -13,12 +13,13 @@ collect_files() {
     git rev-parse --git-dir >/dev/null || die "finding the project's files needs a git checkout"
     mapfile -d '' files < <(git ls-files -z --cached --others --exclude-standard)
   fi
-  cpp_files=() python_files=() shell_files=()
+  cpp_files=() python_files=() shell_files=() web_files=()
   for file in "${files[@]}"; do
     [[ -f $file ]] || continue
     case $file in
       *.cpp | *.h) cpp_files+=("$file") ;;
       *.py) python_files+=("$file") ;;
+      *.js | *.css) web_files+=("$file") ;;
       # What ./dev sources shares its variables, so it is checked as a part of it.
       dev | scripts/*.sh)
         [[ -x $file ]] || file=dev
@@ -28,8 +29,8 @@ collect_files() {
       *) if sed 1q "$file" | grep --quiet -E '^#!.*[/ ](ba)?sh$'; then shell_files+=("$file"); fi ;;
     esac
   done
-  ((${#cpp_files[@]} + ${#python_files[@]} + ${#shell_files[@]} > 0)) ||
-    usage_error "none of these files is C++, Python or a shell script"
+  ((${#cpp_files[@]} + ${#python_files[@]} + ${#shell_files[@]} + ${#web_files[@]} > 0)) ||
+    usage_error "none of these files is C++, Python, JavaScript, CSS or a shell script"
 }
 
 # run_linter NAME COMMAND…: notes a failure and goes on, so that one run shows everything.
@@ -46,6 +47,14 @@ lint_python() {
     [[ $file != runner/* && $file != bench/* && $file != scripts/* ]] || sources+=("$file")
   done
   ((${#sources[@]} == 0)) || run_linter mypy "$linters/mypy" --python-executable "$python" "${sources[@]}"
+}
+
+# Neither Debian nor Biome's makers on PyPI offer it, so only the conda route has it.
+has_biome() {
+  ((${#web_files[@]} > 0)) || return 1
+  [[ $route == conda ]] && return
+  say "Leaving out JavaScript and CSS: Biome comes only with the conda route"
+  return 1
 }
 
 lint_cpp() {
@@ -68,6 +77,7 @@ command_lint() {
   failed=()
   ((${#shell_files[@]} == 0)) || run_linter shellcheck "$linters/shellcheck" -x --check-sourced "${shell_files[@]}"
   ((${#python_files[@]} == 0)) || lint_python
+  if has_biome; then run_linter biome "$linters/biome" ci --error-on-warnings "${web_files[@]}"; fi
   ((${#cpp_files[@]} == 0)) || lint_cpp
   ((${#failed[@]} == 0)) || die "lint failed: $(printf '%s, ' "${failed[@]}" | sed 's/, $//')"
   say "Lint passed"
@@ -77,6 +87,7 @@ command_format() {
   collect_files "$@"
   set_up lint
   ((${#cpp_files[@]} == 0)) || "$linters/clang-format" -i "${cpp_files[@]}"
+  if has_biome; then "$linters/biome" check --write --linter-enabled=false "${web_files[@]}"; fi
   if ((${#python_files[@]} > 0)); then
     "$linters/ruff" check --quiet --select I --fix-only "${python_files[@]}"
     "$linters/ruff" format --quiet "${python_files[@]}"

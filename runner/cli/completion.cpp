@@ -10,7 +10,8 @@ namespace lockstep {
 namespace {
 
 // Where no word fits, `-o default` lets bash complete a path.
-constexpr std::string_view kBashCompletion = R"bash(# Completion for lockstep. Load it with: source <(lockstep completion bash)
+constexpr std::string_view kBashCompletion =
+    R"bash(# Completion for lockstep. Load it with: source <(lockstep completion bash)
 _lockstep() {{
   local current=${{COMP_WORDS[COMP_CWORD]}} previous=${{COMP_WORDS[COMP_CWORD - 1]}} words='' flags=''
   # bash splits --flag=value at the sign.
@@ -72,11 +73,12 @@ int print_completion() {
 
 Subcommand completion_subcommand() {
   const auto shell = std::make_shared<std::string>();
-  return {.name = "completion",
-          .summary = "Print a script that lets the shell complete commands and flags",
-          .footer = "Example:\n  lockstep completion bash > ~/.local/share/bash-completion/completions/lockstep",
-          .arguments = {argument::choice("shell", {"bash"}, *shell, "The shell")},
-          .run = [shell](const std::string&) { return print_completion(); }};
+  return {
+      .name = "completion",
+      .summary = "Print a script that lets the shell complete commands and flags",
+      .footer = "Example:\n  lockstep completion bash > ~/.local/share/bash-completion/completions/lockstep",
+      .arguments = {argument::choice("shell", {"bash"}, *shell, "The shell")},
+      .run = [shell](const std::string&) { return print_completion(); }};
 }
 
 }  // namespace lockstep

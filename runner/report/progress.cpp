@@ -1,6 +1,8 @@
 #include "report/progress.h"
 
 #include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -16,6 +18,18 @@ using namespace std::chrono_literals;
 constexpr size_t kBarWidth = 30;
 
 void show(const std::string& text) { std::fputs(text.c_str(), stderr); }
+
+// A line that wraps can't be redrawn, so it keeps clear of the terminal's last column.
+std::string bar_line(size_t done, size_t total, const std::string& counts) {
+  winsize size{};
+  const bool is_known = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
+  const size_t room = is_known ? size.ws_col - 1U : 79;
+  const size_t around = counts.size() + std::string_view("[] ").size();
+  if (room <= around) return counts.substr(0, room);
+  const size_t width = std::min(kBarWidth, room - around);
+  const size_t filled = width * done / std::max<size_t>(total, 1);
+  return fmt::format("[{}{}] {}", std::string(filled, '#'), std::string(width - filled, '.'), counts);
+}
 
 }  // namespace
 
@@ -37,9 +51,7 @@ void Progress::update(size_t done) {
   if (!first_step_ && done > began_->done) first_step_ = now;
 
   if (on_terminal_) {
-    const size_t filled = kBarWidth * done / std::max<size_t>(total_, 1);
-    const std::string bar =
-        fmt::format("[{:#<{}}{:.<{}}] {}", "", filled, "", kBarWidth - filled, counts(now));
+    const std::string bar = bar_line(done, total_, counts(now));
     if (bar != bar_) show("\r" + bar + "\x1b[K");
     bar_ = bar;
     return;
