@@ -13,7 +13,7 @@ class BadValue : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// A flag ("--out"), or else a positional argument, which is required.
+// A flag ("--out"), or else a positional argument, which is required unless it says otherwise.
 struct Argument {
   enum class Count : uint8_t {
     none,
@@ -33,6 +33,7 @@ struct Argument {
   std::function<void(const std::string&)> take;
   std::vector<std::string> choices;
   bool required = false;
+  bool may_be_left_out = false;
 
   bool is_flag() const { return name.starts_with('-'); }
 };

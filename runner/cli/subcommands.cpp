@@ -1,6 +1,7 @@
 #include "cli/doctor.h"
 #include "cli/init.h"
 #include "cli/plan.h"
+#include "cli/report.h"
 #include "cli/run.h"
 #include "cli/subcommand.h"
 #include "cli/trace.h"
@@ -9,7 +10,7 @@ namespace lockstep {
 
 std::vector<Subcommand> subcommands() {
   return {
-      run_subcommand(), plan_subcommand(), init_subcommand(), trace_subcommand(), doctor_subcommand(),
+      run_subcommand(), plan_subcommand(), init_subcommand(), trace_subcommand(), report_subcommand(), doctor_subcommand(),
   };
 }
 

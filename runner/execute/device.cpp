@@ -1,8 +1,10 @@
 #include "execute/device.h"
 
 #include <ATen/DeviceAccelerator.h>
+#include <dlfcn.h>
 #include <torch/version.h>
 
+#include <array>
 #include <cstdlib>
 
 namespace lockstep {
@@ -14,6 +16,24 @@ VisibleGpus usable_gpus() {
   return {{},
           at::Context::hasCUDART() ? "LibTorch's CUDA runtime cannot use this driver"
                                    : "lockstep was built with a CPU-only LibTorch"};
+}
+
+// "580.65.06", or null. CUDA tells only which of its own versions the driver supports, so this asks NVML,
+// which comes with the driver.
+Json gpu_driver_version() {
+  void* nvml = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
+  if (nvml == nullptr) return {};
+  auto* start = reinterpret_cast<int (*)()>(dlsym(nvml, "nvmlInit_v2"));
+  auto* ask = reinterpret_cast<int (*)(char*, unsigned)>(dlsym(nvml, "nvmlSystemGetDriverVersion"));
+  auto* stop = reinterpret_cast<int (*)()>(dlsym(nvml, "nvmlShutdown"));
+  Json version;
+  if (start != nullptr && ask != nullptr && stop != nullptr && start() == 0) {
+    std::array<char, 96> text{};
+    if (ask(text.data(), text.size() - 1) == 0) version = std::string(text.data());
+    stop();
+  }
+  dlclose(nvml);
+  return version;
 }
 
 }  // namespace
@@ -43,6 +63,7 @@ at::Device device_for(const Devices& devices, const Case& test_case, Role role) 
 Json environment_of(const Devices& devices) {
   Json environment{{"torch", TORCH_VERSION}, {"cpu_capability", at::get_cpu_capability()}};
   environment.update(devices.environment());
+  if (devices.gpu() != nullptr) environment["driver"] = gpu_driver_version();
   return environment;
 }
 

@@ -22,6 +22,11 @@ std::string yardstick_id(const std::string& case_name, std::string_view role, co
   return cell.preset == kDefaultPreset ? id : id + ",preset=" + cell.preset;
 }
 
+std::string yardstick_id(Role role, const std::string& case_name, const Cell& cell) {
+  return fmt::format("{}/{},seed={},dtype={}{}", case_name, role == Role::oracle ? "oracle" : "reference",
+                     cell.seed, name_of(cell.dtype), cell.preset == kDefaultPreset ? "" : ",preset=" + cell.preset);
+}
+
 std::string activation_file_name(std::string_view run_id) {
   std::string readable(run_id.substr(0, kReadableBytes));
   for (size_t i = 0; i < readable.size(); ++i) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ctime>
 #include <set>
 
 #include "compare/tolerance.h"
@@ -57,19 +58,24 @@ Json environment_json(const Plan& plan, const Sweep& sweep, Launcher launcher) {
   json["launches"] = sweep.launches;
   json["ranks"] = sweep.ranks.size();
   std::set<std::string> hosts;
+  std::set<std::string> drivers;
   Json devices = Json::array();
   Json gpus = Json::array();
   for (const auto& [rank, joined] : sweep.ranks) {
     hosts.insert(joined.host);
     devices.push_back(joined.environment.value("device", Json()));
     gpus.push_back(joined.environment.value("gpu", Json()));
+    if (const Json driver = joined.environment.value("driver", Json()); driver.is_string())
+      drivers.insert(driver.get<std::string>());
     // A narrow relaunch may have found a GPU for each rank where the first launch did not.
     if (joined.environment.value("backend", Json()) != json.value("backend", Json()))
       json["backend"] = "nccl+staged";
   }
   json.erase("device");
   json.erase("gpu");
+  json.erase("driver");
   json["hosts"] = hosts;
+  json["drivers"] = drivers;
   json["devices"] = devices;
   json["gpus"] = gpus;
   json["numerics"] = Json::object();
@@ -88,6 +94,14 @@ Json environment_json(const Plan& plan, const Sweep& sweep, Launcher launcher) {
   return json;
 }
 
+std::string time_in_utc() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  gmtime_r(&now, &parts);
+  std::array<char, 32> buffer{};
+  return {buffer.data(), std::strftime(buffer.data(), buffer.size(), "%Y-%m-%dT%H:%M:%SZ", &parts)};
+}
+
 }  // namespace
 
 RunRecord make_record(const Plan& plan, const Sweep& sweep, Launcher launcher, const RerunCommand& rerun) {
@@ -97,6 +111,7 @@ RunRecord make_record(const Plan& plan, const Sweep& sweep, Launcher launcher, c
   };
 
   RunRecord record{.environment = environment_json(plan, sweep, launcher), .stopped = sweep.stopped};
+  record.ended = time_in_utc();
   std::vector<Verdict> verdicts = judge_all(plan, sweep.outcomes);
   for (size_t index = 0; index < verdicts.size(); ++index) {
     const Combination& combination = plan.combinations[index];

@@ -36,6 +36,11 @@ class ActivationWriter {
   // How a variant's taps lay on its ranks, as JSON in the root's attribute `placements`.
   void add_placements(const Json& holdings);
 
+  // A reference's or an oracle's TensorDigests, as JSON in the root's attribute `digests`.
+  void add_digests(const Json& digests);
+  // Says that tensors were left out.
+  void mark_thinned();
+
   // `figures` is empty for a reference or an oracle.
   void commit(const std::vector<std::string>& tap_order, const std::vector<TapRow>& figures);
 
@@ -65,6 +70,9 @@ class ActivationReader {
   // Each is null if the file has none.
   Json padding() const;
   Json placements() const;
+  Json digests() const;
+  // Whether tensors were left out, so that a tap that is not here may well have been computed.
+  bool is_thinned() const;
 
  private:
   struct State;

@@ -16,6 +16,8 @@ inline constexpr const char* kTapOrderAttribute = "tap_order";
 inline constexpr const char* kTapOrderChecksumAttribute = "tap_order_xxh3";
 inline constexpr const char* kPaddingAttribute = "padding";
 inline constexpr const char* kPlacementsAttribute = "placements";
+inline constexpr const char* kDigestsAttribute = "digests";
+inline constexpr const char* kThinnedAttribute = "thinned";
 // After the name of an attribute that holds JSON.
 inline constexpr const char* kChecksumSuffix = "_xxh3";
 inline constexpr const char* kFigures = "figures";

@@ -156,6 +156,11 @@ std::optional<Array> ActivationReader::rank_piece(int rank, int64_t first_sample
 
 Json ActivationReader::padding() const { return state_->json_in(format::kPaddingAttribute); }
 Json ActivationReader::placements() const { return state_->json_in(format::kPlacementsAttribute); }
+Json ActivationReader::digests() const { return state_->json_in(format::kDigestsAttribute); }
+
+bool ActivationReader::is_thinned() const {
+  return reading(state_->path, "", [&] { return h5::has_attribute(*state_->file, format::kThinnedAttribute); });
+}
 
 Array read_hdf5_dataset(const fs::path& file, const std::string& dataset) {
   const h5::Handle opened = reading(file, "", [&] { return h5::open_file(file); });

@@ -124,6 +124,12 @@ void ActivationWriter::add_placements(const Json& holdings) {
   state_->add_json(format::kPlacementsAttribute, holdings);
 }
 
+void ActivationWriter::add_digests(const Json& digests) { state_->add_json(format::kDigestsAttribute, digests); }
+
+void ActivationWriter::mark_thinned() {
+  state_->attempt([&] { h5::write_number(*state_->file, format::kThinnedAttribute, 1); });
+}
+
 void ActivationWriter::commit(const std::vector<std::string>& tap_order, const std::vector<TapRow>& figures) {
   State& state = *state_;
   state.attempt([&] {

@@ -23,28 +23,34 @@ constexpr int kFingerprintSchema = 1;
 // Reading a whole checkpoint would delay every start by minutes, so larger files go by size and date.
 constexpr uintmax_t kLargestHashedFile = uintmax_t{64} << 20;
 
-std::string hash_of(const std::string& bytes) {
-  return fmt::format("{:016x}", XXH3_64bits(bytes.data(), bytes.size()));
-}
-
 std::string fingerprint_of(const fs::path& file) {
   const uintmax_t size = fs::file_size(file);
-  if (size <= kLargestHashedFile) return hash_of(read_file(file));
+  if (size <= kLargestHashedFile) return text_fingerprint(read_file(file));
   const auto modified = std::chrono::file_clock::to_sys(fs::last_write_time(file));
   return fmt::format("{} bytes, modified at {}", size, modified.time_since_epoch().count());
 }
 
 }  // namespace
 
+std::string text_fingerprint(const std::string& text) {
+  return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
+}
+
+Fingerprints case_fingerprints(const std::vector<const Case*>& cases) {
+  Fingerprints fingerprints;
+  for (const Case* each : cases) fingerprints["the case " + each->name] = text_fingerprint(each->resolved);
+  return fingerprints;
+}
+
 Fingerprints fingerprints_of(const Plan& plan, const std::string& device) {
   Fingerprints fingerprints{{"the version of lockstep", std::string(kVersion)}, {"--device", device}};
   std::string ids;
   for (const Combination& combination : plan.combinations) ids += combination.id + "\n";
-  fingerprints["the selection of combinations"] = hash_of(ids);
+  fingerprints[kSelectionFingerprint] = text_fingerprint(ids);
+  fingerprints.merge(case_fingerprints(selected_cases(plan)));
 
   std::set<fs::path> files;
   for (const Case* test_case : selected_cases(plan)) {
-    fingerprints["the case " + test_case->name] = hash_of(test_case->resolved);
     for (const fs::path& file : files_read_by(*test_case)) files.insert(file);
   }
   for (const fs::path& file : files) fingerprints[file.string()] = fingerprint_of(file);

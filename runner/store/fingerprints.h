@@ -12,6 +12,12 @@ namespace lockstep {
 // All that a run's verdicts depend on: a fingerprint for each thing, by a name that a user would know it by.
 using Fingerprints = std::map<std::string, std::string>;
 
+inline constexpr const char* kSelectionFingerprint = "the selection of combinations";
+
+std::string text_fingerprint(const std::string& text);
+// Of the cases alone, without their files.
+Fingerprints case_fingerprints(const std::vector<const Case*>& cases);
+
 // Covers the version, the device, the combinations, their cases, and the files that those read.
 Fingerprints fingerprints_of(const Plan& plan, const std::string& device);
 

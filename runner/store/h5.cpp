@@ -70,6 +70,8 @@ Handle create_file(const std::filesystem::path& file) {
   const Handle access = file_access();
   // The 1.8 format has checksums on its metadata and attributes of any size, and every library reads it.
   check(H5Pset_libver_bounds(*access, H5F_LIBVER_V18, H5F_LIBVER_V18));
+  // So that a reader can use a large tensor where it lies.
+  check(H5Pset_alignment(*access, 1U << 16U, 64));
   return Handle(H5Fcreate(file.c_str(), H5F_ACC_TRUNC, *untimed(H5P_FILE_CREATE), *access));
 }
 
@@ -181,8 +183,10 @@ void write_dataset(hid_t group, const std::string& name, hid_t type, const Shape
 
 bool has_checksum(hid_t dataset) { return has_attribute(dataset, kChecksum); }
 
+uint64_t stored_checksum(hid_t dataset) { return read_number(dataset, kChecksum); }
+
 void verify_checksum(hid_t dataset, std::span<const std::byte> bytes) {
-  if (read_number(dataset, kChecksum) != checksum(bytes)) {
+  if (stored_checksum(dataset) != checksum(bytes)) {
     throw Error("it is damaged (its checksum does not match)");
   }
 }

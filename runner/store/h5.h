@@ -83,6 +83,7 @@ uint64_t checksum(std::span<const std::byte> bytes);
 void write_dataset(hid_t group, const std::string& name, hid_t type, const Shape& shape,
                    std::span<const std::byte> bytes);
 bool has_checksum(hid_t dataset);
+uint64_t stored_checksum(hid_t dataset);
 // Throws unless `bytes` are those that write_dataset was given.
 void verify_checksum(hid_t dataset, std::span<const std::byte> bytes);
 

@@ -108,6 +108,15 @@ void write_array(hid_t group, const std::string& name, const Array& values) {
   write_dataset(group, name, type_of(values.dtype()), values.shape(), values.bytes());
 }
 
+ArrayHeader read_header(hid_t dataset) {
+  const Handle stored(H5Dget_type(dataset));
+  ArrayHeader header{dtype_of(*stored), shape_of(*Handle(H5Dget_space(dataset)))};
+  check_addressable(header.dtype, header.shape);
+  const haddr_t offset = H5Dget_offset(dataset);
+  if (offset != HADDR_UNDEF && H5Tequal(*stored, type_of(header.dtype)) > 0) header.offset = offset;
+  return header;
+}
+
 Array read_array(hid_t dataset) {
   const Handle stored(H5Dget_type(dataset));
   const DType dtype = dtype_of(*stored);

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "cli/subcommand.h"
+
+namespace lockstep {
+
+Subcommand report_subcommand();
+
+}  // namespace lockstep

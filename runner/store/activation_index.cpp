@@ -1,0 +1,145 @@
+#include "store/activation_index.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <mutex>
+#include <tuple>
+
+#include "store/activation_file.h"
+#include "store/activation_format.h"
+#include "store/file_io.h"
+#include "store/h5_array.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The groups in `parent`'s group `name`, by the numbers that they are named with.
+std::map<int64_t, h5::Handle> numbered_groups(hid_t parent, const char* name) {
+  std::map<int64_t, h5::Handle> groups;
+  if (!h5::has_link(parent, name)) return groups;
+  const h5::Handle group(H5Gopen2(parent, name, H5P_DEFAULT));
+  for (const std::string& link : h5::link_names(*group))
+    groups.emplace(std::stoll(link), h5::Handle(H5Gopen2(*group, link.c_str(), H5P_DEFAULT)));
+  return groups;
+}
+
+// `key` lacks only the name.
+void index_datasets(hid_t sample, TensorKey key, ActivationIndex& index) {
+  const bool are_inputs = key.kind == TensorKey::Kind::input;
+  const char* name = are_inputs ? "inputs" : "taps";
+  if (!h5::has_link(sample, name)) return;
+  const h5::Handle group(H5Gopen2(sample, name, H5P_DEFAULT));
+  if (are_inputs && h5::has_attribute(*group, "plain"))
+    index.plain_inputs[key.sample] = h5::read_text(*group, "plain");
+  for (const std::string& link : h5::link_names(*group)) {
+    const h5::Handle dataset(H5Dopen2(*group, link.c_str(), H5P_DEFAULT));
+    h5::ArrayHeader header = h5::read_header(*dataset);
+    key.name = activation_format::unescape(link);
+    ActivationIndex::Entry& entry = index.entries[key];
+    entry = {{header.dtype, std::move(header.shape), h5::stored_checksum(*dataset), entry.digest.sketch},
+             true,
+             header.offset};
+  }
+}
+
+// Null if the bytes cannot be used where they lie.
+std::shared_ptr<std::byte> map_bytes(const FileDescriptor& file, uint64_t offset, const TensorDigest& digest) {
+  constexpr uint64_t kWorthMapping = 1U << 18U;
+  if (digest.bytes() < kWorthMapping || offset % size_of(digest.dtype) != 0) return nullptr;
+  const uint64_t lead = offset % static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
+  const size_t length = lead + digest.bytes();
+  void* start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE, file.get(), static_cast<off_t>(offset - lead));
+  if (start == MAP_FAILED) return nullptr;
+  return {static_cast<std::byte*>(start) + lead, [start, length](std::byte*) { munmap(start, length); }};
+}
+
+Array read_at(const fs::path& path, uint64_t offset, const TensorDigest& digest) {
+  const FileDescriptor file = open_file(path, O_RDONLY);
+  const uint64_t size = fs::file_size(path);
+  if (offset > size || digest.bytes() > size - offset) throw h5::Error("the file is cut short");
+  if (auto mapped = map_bytes(file, offset, digest)) return {digest.dtype, digest.shape, std::move(mapped)};
+  Array values(digest.dtype, digest.shape);
+  for (std::span<std::byte> rest = values.bytes(); !rest.empty();) {
+    const ssize_t got = pread(file.get(), rest.data(), rest.size(), static_cast<off_t>(offset));
+    if (got <= 0) throw h5::Error("the file cannot be read to its end");
+    rest = rest.subspan(got);
+    offset += got;
+  }
+  return values;
+}
+
+}  // namespace
+
+std::vector<TensorKey> ActivationIndex::keys(TensorKey::Kind kind) const {
+  std::map<std::string_view, size_t> places;
+  for (const std::string& tap : tap_order) places.emplace(tap, places.size());
+  std::vector<TensorKey> found;
+  for (const auto& [key, entry] : entries) {
+    if (key.kind == kind) found.push_back(key);
+  }
+  if (kind == TensorKey::Kind::input) return found;
+  std::ranges::stable_sort(found, {}, [&](const TensorKey& key) {
+    const auto place = places.find(key.name);
+    return place == places.end() ? places.size() : place->second;
+  });
+  return found;
+}
+
+std::string dataset_path(const TensorKey& key) {
+  return fmt::format("{}/samples/{}/{}/{}",
+                     key.kind == TensorKey::Kind::rank_piece ? fmt::format("/ranks/{}", key.rank) : "",
+                     key.sample, key.kind == TensorKey::Kind::input ? "inputs" : "taps",
+                     activation_format::escape(key.name));
+}
+
+ActivationIndex index_of(const fs::path& file) {
+  const ActivationReader reader(file);
+  ActivationIndex index{.file = file, .combination = reader.combination(), .tap_order = reader.tap_order()};
+  index.is_thinned = reader.is_thinned();
+  const Json digests = reader.digests();
+  index.has_digests = !digests.is_null();
+  try {
+    for (auto& [key, digest] : digests_from_json(digests)) index.entries[key].digest = std::move(digest);
+    const h5::Handle opened = h5::open_file(file);
+    index.role = h5::read_text(*opened, "role");
+    for (const auto& [sample, group] : numbered_groups(*opened, "samples")) {
+      index_datasets(*group, {TensorKey::Kind::input, "", sample}, index);
+      index_datasets(*group, {TensorKey::Kind::tap, "", sample}, index);
+    }
+    for (const auto& [rank, pieces] : numbered_groups(*opened, "ranks")) {
+      for (const auto& [sample, group] : numbered_groups(*pieces, "samples"))
+        index_datasets(*group, {TensorKey::Kind::rank_piece, "", sample, static_cast<int>(rank)}, index);
+    }
+  } catch (const std::exception& error) {
+    throw std::runtime_error(fmt::format("cannot read {}: {}", file.string(), error.what()));
+  }
+  return index;
+}
+
+Array read_tensor(const ActivationIndex& index, const TensorKey& key) {
+  const ActivationIndex::Entry& entry = index.entries.at(key);
+  if (!entry.offset) {
+    static std::mutex hdf5;
+    const std::scoped_lock lock(hdf5);
+    return read_hdf5_dataset(index.file, dataset_path(key));
+  }
+  try {
+    Array values = read_at(index.file, *entry.offset, entry.digest);
+    if (h5::checksum(values.bytes()) != entry.digest.hash)
+      throw h5::Error("it is damaged (its checksum does not match)");
+    return values;
+  } catch (const std::exception& error) {
+    throw std::runtime_error(
+        fmt::format("cannot read {} in {}: {}", dataset_path(key), index.file.string(), error.what()));
+  }
+}
+
+bool is_thinned(const fs::path& file) { return ActivationReader(file).is_thinned(); }
+
+}  // namespace lockstep
