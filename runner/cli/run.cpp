@@ -7,7 +7,13 @@
 #include <cstdio>
 
 #include "cli/case_options.h"
+#include "cli/run_history.h"
 #include "core/words.h"
+#include "history/baseline.h"
+#include "history/commits.h"
+#include "history/rerun.h"
+#include "history/shards.h"
+#include "html/reports.h"
 #include "launch/make_job.h"
 #include "launch/outer_ranks.h"
 #include "launch/supervisor.h"
@@ -27,9 +33,11 @@ struct RunOptions {
   std::string program;
   CaseOptions cases;
   std::string out;
-  std::string device = "auto";
+  std::string device;
   std::string launcher;
   std::string time_limit;
+  std::string baseline;
+  std::string rerun_failed;
   bool resume = false;
   bool json = false;
 };
@@ -50,15 +58,7 @@ fs::path out_of(const RunOptions& options) {
 
 fs::path shard_folder(const fs::path& out, const CaseOptions& options) {
   const auto shard = parse_shard(options.shard);
-  return shard ? out / fmt::format("shard-{}-of-{}", shard->index, shard->count) : out;
-}
-
-std::string rerun_command(const RunOptions& options, const Case& test_case, const std::string& id) {
-  std::vector<std::string> words{options.program, "run", test_case.file.string()};
-  for (const std::string& each : options.cases.overrides) words.insert(words.end(), {"--set", each});
-  if (options.device != "auto") words.insert(words.end(), {"--device", options.device});
-  words.insert(words.end(), {"--only", id});
-  return shell_command(words);
+  return shard ? out / shard_name(*shard) : out;
 }
 
 Sweep sweep_with_progress(const Plan& plan, const RunFolder& folder, Supervision how,
@@ -71,19 +71,33 @@ Sweep sweep_with_progress(const Plan& plan, const RunFolder& folder, Supervision
   return supervise(plan, folder, how, stop);
 }
 
-int exit_code_of(const RunRecord& record) {
-  std::vector<Status> statuses;
-  statuses.reserve(record.combinations.size());
-  for (const CombinationRecord& each : record.combinations) statuses.push_back(each.verdict.status);
-  return exit_code(statuses);
+// Returns false if there is nothing to run.
+bool complete_options(RunOptions& options) {
+  if (!options.rerun_failed.empty() && !select_failed(options.rerun_failed, options.cases, options.device))
+    return false;
+  if (options.cases.paths.empty()) throw InputError({}, "cases is required; see `lockstep run --help`");
+  if (options.device.empty()) options.device = "auto";
+  return true;
 }
 
-int run(const RunOptions& options) {
+void print_results(const RunOptions& options, const RunRecord& record, const fs::path& root) {
+  const Style style = Style::of(stdout);
+  fmt::print("{}", options.json ? json_text(to_json(record), 2) + "\n"
+                                : run_summary(record, root, options.program, style));
+  if (!options.json && !record.changes.is_null())
+    fmt::print("{}", to_text(changes_from_json(record.changes), style));
+  // An outer launcher that has lost a rank may end this process at any moment.
+  std::fflush(stdout);
+}
+
+int run(RunOptions options) {
   const auto began = std::chrono::steady_clock::now();
   OuterRanks outer_ranks;
   const StopRequest stop(time_limit_of(options));
   const Launcher launcher = choose_launcher(options.launcher, options.cases.ranks, current_environment());
   const fs::path out = out_of(options);
+  if (!complete_options(options)) return 0;
+  const std::optional<SavedRun> baseline = load_baseline(options.baseline, out);
   const Plan plan = load_plan(options.cases);
   const int default_ranks = std::max(widest_run(plan), allocated_gpus(current_environment()));
   const Supervision how{.launcher = launcher,
@@ -93,22 +107,32 @@ int run(const RunOptions& options) {
                         .on_launch = [&] { outer_ranks.mark_used(); }};
   const RunFolder folder(shard_folder(out, options.cases), plan, fingerprints_of(plan, options.device),
                          options.resume);
+  const fs::path& root = folder.paths().root;
+  const RunRecord::Origin origin = origin_of(plan, options.cases, options.device);
+  note_sweep(root, plan, options.cases, origin, options.program);
+  const Json commits = commits_of(plan, folder.paths().journal() / "git.log");
 
-  RunRecord record = make_record(
-      plan, sweep_with_progress(plan, folder, how, stop), launcher,
-      [&](const Combination& each) { return rerun_command(options, plan.cases[each.case_index], each.id); });
+  RunRecord record =
+      make_record(plan, sweep_with_progress(plan, folder, how, stop), launcher, [&](const Combination& each) {
+        return rerun_command(options.program, origin, plan.cases[each.case_index].name, each.id);
+      });
+  record.origin = origin;
+  record.environment["commits"] = commits;
   record.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   if (!record.stopped.empty()) {
     fmt::print(stderr, "lockstep: {}\nTo go on from here, repeat the command with {}\n", record.stopped,
                shell_command({"--out", out.string(), "--resume"}));
   }
-  const fs::path& root = folder.paths().root;
+  // The verdicts first: a job that is being stopped may not live to see the rest.
   write_run_record(root, record);
-  fmt::print("{}", options.json ? json_text(to_json(record), 2) + "\n"
-                                : run_summary(record, root, options.program, Style::of(stdout)));
-  // An outer launcher that has lost a rank may end this process at any moment.
-  std::fflush(stdout);
-  return exit_code_of(record);
+  if (baseline) {
+    const bool is_part = !options.cases.shard.empty() || !options.rerun_failed.empty();
+    record.changes = changes_json(*baseline, {root, record}, plan, is_part);
+    write_run_record(root, record);
+  }
+  print_results(options, record, root);
+  write_run_reports(root, record, options.program);
+  return exit_code_for(record);
 }
 
 }  // namespace
@@ -116,6 +140,7 @@ int run(const RunOptions& options) {
 Subcommand run_subcommand() {
   const auto options = std::make_shared<RunOptions>();
   std::vector<Argument> arguments = case_arguments(options->cases);
+  arguments.front().may_be_left_out = true;
   arguments.insert(
       arguments.end(),
       {
@@ -125,6 +150,9 @@ Subcommand run_subcommand() {
           argument::flag("--resume", options->resume, "Finish the run that --out holds"),
           argument::text("--time-limit", "TIME", options->time_limit,
                          "Stop cleanly after 90s, 45m, 1h30m or 01:30:00"),
+          argument::text("--baseline", "RUN", options->baseline, "Say what changed since this run"),
+          argument::text("--rerun-failed", "RUN", options->rerun_failed,
+                         "Run just what failed or was not run there; the cases may be left out"),
           argument::flag("--json", options->json, "Print run.json instead of the matrix"),
       });
   return {.name = "run",
