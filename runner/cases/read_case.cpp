@@ -51,12 +51,11 @@ TapSelection read_taps(Reader& reader, const Node* node) {
   return {TapSelection::Kind::globs, node->is_list() ? reader.texts(node) : Names()};
 }
 
-void read_store(Reader& reader, const Node* node) {
-  if (node != nullptr && (node->text == "failures" || node->text == "none")) {
-    reader.fail(node->at, fmt::format("'store: {}' is not supported", node->text));
-  } else {
-    reader.choice(node, "store", {{"auto", "all"}});
-  }
+Store read_store(Reader& reader, const Node* node) {
+  const auto choice = reader.choice(node, "store", {{"auto", "all", "failures", "none"}});
+  if (choice == "all") return Store::all;
+  if (choice == "failures") return Store::failures;
+  return choice == "none" ? Store::none : Store::automatic;
 }
 
 Numerics read_numerics(Reader& reader, const Node* node) {
@@ -141,7 +140,7 @@ Case read_case(Reader& reader, const Node& root, const Node& as_written, const s
   keep_used_patches(top.get("matrix"), patches, result);
 
   result.taps = read_taps(reader, top.get("taps"));
-  read_store(reader, top.get("store"));
+  result.store = read_store(reader, top.get("store"));
   result.numerics = read_numerics(reader, top.get("numerics"));
   result.timeout_seconds =
       reader

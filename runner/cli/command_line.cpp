@@ -37,7 +37,8 @@ void add_argument(CLI::App& command, const Argument& argument) {
     return true;
   };
   CLI::Option& option = *command.add_option(argument.name, take_all, argument.help);
-  option.type_name(argument.value_name)->required(argument.required || !(argument.is_flag() || argument.may_be_left_out));
+  option.type_name(argument.value_name)
+      ->required(argument.required || !(argument.is_flag() || argument.may_be_left_out));
   if (argument.count != Argument::Count::one)
     option.expected(1, -1)->allow_extra_args(argument.count == Argument::Count::many);
 }

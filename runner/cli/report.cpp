@@ -41,10 +41,12 @@ SavedRun merge_named_shards(const std::vector<fs::path>& shards, const std::stri
   const fs::path folder = out.empty() ? fs::proximate(parent) : fs::path(out);
   SavedRun merged = merge_shards(shards, folder);
   const auto is_in_parent = [&](const fs::path& each) { return fs::canonical(each).parent_path() == parent; };
-  if (out.empty() && (!std::ranges::all_of(shards, is_in_parent) || shard_folders(parent).size() != shards.size()))
+  if (out.empty() &&
+      (!std::ranges::all_of(shards, is_in_parent) || shard_folders(parent).size() != shards.size()))
     throw InputError({}, "name the folder that holds all the shards, or give --out for the merge of these");
   if (fs::exists(RunPaths{folder}.fingerprints()))
-    throw InputError({folder.string()}, "it holds a run, which a merge would overwrite; choose another --out");
+    throw InputError({folder.string()},
+                     "it holds a run, which a merge would overwrite; choose another --out");
   return merged;
 }
 
@@ -65,7 +67,8 @@ std::vector<SavedRun> load_inputs(const ReportOptions& options, std::vector<Json
     }
   }
   if (!shards.empty())
-    runs.insert(runs.begin() + static_cast<ptrdiff_t>(place_of_shards), merge_named_shards(shards, options.out));
+    runs.insert(runs.begin() + static_cast<ptrdiff_t>(place_of_shards),
+                merge_named_shards(shards, options.out));
   return runs;
 }
 
@@ -144,7 +147,8 @@ Subcommand report_subcommand() {
       .summary = "Merge shards or nights into one report, and say what changed",
       .footer =
           "Example:\n  lockstep report results/tonight --baseline results/last-night\n\n"
-          "Exits as the last run would: 0 if all agreed, 1 on a divergence, 3 if something was left untested\n"
+          "Exits as the last run would: 0 if all agreed, 1 on a divergence, 3 if something was left "
+          "untested\n"
           "or a shard is missing or unfinished; 2 for a duplicated shard, or shards of different sweeps.",
       .arguments =
           {
@@ -154,8 +158,9 @@ Subcommand report_subcommand() {
                              "What to compare the last run with (default: the one before it)"),
               argument::text("--out", "DIR", options->out,
                              "Where report.html and junit.xml go (default: the last run's folder)"),
-              argument::repeated("--detail", "GLOB", options->detailed,
-                                 "Give the combinations whose id matches their taps and heat map in the page"),
+              argument::repeated(
+                  "--detail", "GLOB", options->detailed,
+                  "Give the combinations whose id matches their taps and heat map in the page"),
               argument::flag("--markdown", options->markdown, "Print Markdown instead of the matrix"),
               argument::flag("--json", options->json, "Print the last run's run.json, with its changes"),
           },

@@ -36,6 +36,8 @@ struct RunOptions {
   std::string device;
   std::string launcher;
   std::string time_limit;
+  std::string max_bytes;
+  std::string scratch;
   std::string baseline;
   std::string rerun_failed;
   bool resume = false;
@@ -48,6 +50,13 @@ std::optional<double> time_limit_of(const RunOptions& options) {
   if (seconds && *seconds > 0) return seconds;
   throw InputError({}, fmt::format("--time-limit takes a time such as 90s, 45m, 1h30m or 01:30:00, not '{}'",
                                    options.time_limit));
+}
+
+StorageLimits storage_of(const RunOptions& options) {
+  const std::optional<int64_t> bytes = parse_byte_size(options.max_bytes);
+  if (bytes || options.max_bytes.empty()) return {bytes, options.scratch};
+  throw InputError(
+      {}, fmt::format("--max-bytes takes a size such as 500MB, 1.5T or 2GiB, not '{}'", options.max_bytes));
 }
 
 fs::path out_of(const RunOptions& options) {
@@ -104,6 +113,7 @@ int run(RunOptions options) {
                         .rank_program = rank_program(),
                         .ranks = available_ranks(options.cases).value_or(default_ranks),
                         .device = options.device,
+                        .storage = storage_of(options),
                         .on_launch = [&] { outer_ranks.mark_used(); }};
   const RunFolder folder(shard_folder(out, options.cases), plan, fingerprints_of(plan, options.device),
                          options.resume);
@@ -150,6 +160,11 @@ Subcommand run_subcommand() {
           argument::flag("--resume", options->resume, "Finish the run that --out holds"),
           argument::text("--time-limit", "TIME", options->time_limit,
                          "Stop cleanly after 90s, 45m, 1h30m or 01:30:00"),
+          argument::text(
+              "--max-bytes", "SIZE", options->max_bytes,
+              "The most that the activation files may take, such as 500MB (default: the free disk)"),
+          argument::text("--scratch", "DIR", options->scratch,
+                         "Where references and oracles lie while their variants run"),
           argument::text("--baseline", "RUN", options->baseline, "Say what changed since this run"),
           argument::text("--rerun-failed", "RUN", options->rerun_failed,
                          "Run just what failed or was not run there; the cases may be left out"),

@@ -39,7 +39,8 @@ void keep_existing(std::vector<std::string>& ids, const CaseOptions& options) {
 }  // namespace
 
 bool select_failed(const std::string& folder, CaseOptions& options, std::string& device) {
-  if (!options.only.empty()) throw InputError({}, "--rerun-failed chooses the combinations, so leave out --only");
+  if (!options.only.empty())
+    throw InputError({}, "--rerun-failed chooses the combinations, so leave out --only");
   const SavedRun saved = load_run(folder);
   Rerun rerun = rerun_of(saved);
   if (rerun.ids.empty()) {
@@ -49,7 +50,8 @@ bool select_failed(const std::string& folder, CaseOptions& options, std::string&
     return false;
   }
   if (options.paths.empty()) {
-    if (rerun.case_files.empty()) throw InputError({folder}, "its case files are gone; name the cases to run");
+    if (rerun.case_files.empty())
+      throw InputError({folder}, "its case files are gone; name the cases to run");
     if (rerun.uses_copies)
       fmt::print(stderr, "lockstep: using the cases as {} has them, for want of their own files\n", folder);
     options.paths = std::move(rerun.case_files);
@@ -76,7 +78,8 @@ RunRecord::Origin origin_of(const Plan& plan, const CaseOptions& options, const 
   for (const Case& each : plan.cases) {
     // The file itself may be a link, and its paths start from where it was named.
     const std::filesystem::path file = std::filesystem::absolute(each.file);
-    origin.case_files[each.name] = (std::filesystem::weakly_canonical(file.parent_path()) / file.filename()).string();
+    origin.case_files[each.name] =
+        (std::filesystem::weakly_canonical(file.parent_path()) / file.filename()).string();
   }
   return origin;
 }

@@ -111,10 +111,10 @@ Executor::~Executor() = default;
 
 Json Executor::environment() const { return environment_of(state_->devices); }
 
-Outcome Executor::execute(const Plan& plan, const Run& run, Team& team,
+Outcome Executor::execute(const Plan& plan, const Run& run, const Permit& permit, Team& team,
                           const std::function<void()>& on_loaded) {
   try {
-    return attempt(plan, run, team, on_loaded);
+    return attempt(plan, run, permit, team, on_loaded);
   } catch (const std::exception& error) {
     // Also when it was a peer that ran out of memory: the two may share a host or a GPU.
     state_->models.drop_weights();
@@ -125,7 +125,7 @@ Outcome Executor::execute(const Plan& plan, const Run& run, Team& team,
   }
 }
 
-Outcome Executor::attempt(const Plan& plan, const Run& run, Team& team,
+Outcome Executor::attempt(const Plan& plan, const Run& run, const Permit& permit, Team& team,
                           const std::function<void()>& on_loaded) {
   std::optional<Case> other_implementation;
   if (run.role != Role::variant && plan.case_of(run).reference.model)
@@ -149,7 +149,8 @@ Outcome Executor::attempt(const Plan& plan, const Run& run, Team& team,
   std::unique_ptr<Subject> subject = load(run.cell);
   std::unique_ptr<Recorder> recorder;
   if (team.rank() == 0) {
-    recorder = make_recorder(plan, test_case, run, std::move(padding), state_->run_folder, state_->stored);
+    recorder =
+        make_recorder(plan, test_case, run, permit, std::move(padding), state_->run_folder, state_->stored);
     for (int64_t sample = 0; sample < test_case.samples; ++sample)
       recorder->add_inputs(batches.alone(*subject, sample));
   }

@@ -7,6 +7,7 @@
 #include "comm/world.h"
 #include "compare/outcome.h"
 #include "plan/plan.h"
+#include "store/permit.h"
 
 namespace lockstep {
 
@@ -26,13 +27,15 @@ class Executor {
   // Every rank of `team` calls this. A variant's reference and oracle files must exist. `on_loaded` is
   // called once the model is built and before its first forward. The outcome is whole on the team's
   // rank 0, and the run's file is then in place. On an exception the caller must Team::give_up(),
-  // unless it is PeerFailed.
-  Outcome execute(const Plan& plan, const Run& run, Team& team, const std::function<void()>& on_loaded);
+  // unless it is PeerFailed. Only rank 0's `permit` counts.
+  Outcome execute(const Plan& plan, const Run& run, const Permit& permit, Team& team,
+                  const std::function<void()>& on_loaded);
 
  private:
   struct State;
 
-  Outcome attempt(const Plan& plan, const Run& run, Team& team, const std::function<void()>& on_loaded);
+  Outcome attempt(const Plan& plan, const Run& run, const Permit& permit, Team& team,
+                  const std::function<void()>& on_loaded);
 
   std::unique_ptr<State> state_;
 };

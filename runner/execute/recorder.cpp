@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <stdexcept>
@@ -10,22 +11,16 @@
 #include "compare/inference.h"
 #include "compare/measure.h"
 #include "compare/tap_name.h"
-#include "store/activation_file.h"
+#include "store/kept_file.h"
 
 namespace lockstep {
 namespace {
 
-const char* name_of(Role role) {
-  if (role == Role::reference) return "reference";
-  return role == Role::oracle ? "oracle" : "variant";
-}
-
 // What both kinds of recorder do with the file.
 class FileRecorder : public Recorder {
  public:
-  FileRecorder(const Case& own, const Run& run, const std::filesystem::path& run_folder)
-      : file_(run_folder / run.file, run.id, name_of(run.role)),
-        ranks_per_forward_(run.cell.layout.ranks() / run.cell.layout.dp) {
+  FileRecorder(const Case& own, const Run& run, const Permit& permit, const std::filesystem::path& run_folder)
+      : file_(run, run_folder, permit), ranks_per_forward_(run.cell.layout.ranks() / run.cell.layout.dp) {
     if (const auto& python = own.model.python)
       aligner_.emplace(
           Aligner::Terms{run.cell, own.samples, own.presets.at(run.cell.preset).dims, python->placements});
@@ -38,7 +33,7 @@ class FileRecorder : public Recorder {
   }
 
  protected:
-  ActivationWriter& file() { return file_; }
+  KeptFile& file() { return file_; }
 
   // Null for a built-in family, whose layers declare all placements.
   Aligner* aligner() { return aligner_ ? &*aligner_ : nullptr; }
@@ -58,7 +53,7 @@ class FileRecorder : public Recorder {
     std::vector<SampleView> views;
     for (int64_t i = 0; i < piece.samples.size(); ++i) {
       views.emplace_back(version.whole, piece.placement, piece.samples.size(), i);
-      file_.add_tap(piece.samples.begin + i, piece.name, views.back().values());
+      file_.add({TensorKey::Kind::tap, piece.name, piece.samples.begin + i}, views.back().values());
     }
     return views;
   }
@@ -67,7 +62,7 @@ class FileRecorder : public Recorder {
   void store_inputs(int64_t sample, const InputList& inputs, Json& plain) {
     for (const Input& input : inputs) {
       if (const auto* tensor = std::get_if<InputTensor>(&input.value)) {
-        file_.add_input(sample, input.name, tensor->values);
+        file_.add({TensorKey::Kind::input, input.name, sample}, tensor->values);
       } else if (const auto* items = std::get_if<InputList>(&input.value)) {
         store_inputs(sample, *items, plain);
       } else {
@@ -76,7 +71,7 @@ class FileRecorder : public Recorder {
     }
   }
 
-  ActivationWriter file_;
+  KeptFile file_;
   size_t ranks_per_forward_;
   std::optional<Aligner> aligner_;
 };
@@ -84,9 +79,9 @@ class FileRecorder : public Recorder {
 // For a reference or an oracle.
 class YardstickRecorder final : public FileRecorder {
  public:
-  YardstickRecorder(const Case& own, const Run& run, const std::filesystem::path& run_folder,
-                    PaddingFinder padding)
-      : FileRecorder(own, run, run_folder),
+  YardstickRecorder(const Case& own, const Run& run, const Permit& permit,
+                    const std::filesystem::path& run_folder, PaddingFinder padding)
+      : FileRecorder(own, run, permit, run_folder),
         is_reference_(run.role == Role::reference),
         padding_(std::move(padding)) {}
 
@@ -119,7 +114,8 @@ class YardstickRecorder final : public FileRecorder {
             fmt::format("'{}' is constant, so agreeing with it would prove nothing", name));
       }
     }
-    if (!padding_.found().empty()) file().add_padding(to_json(padding_.found()));
+    ActivationWriter& writer = file().seal(false);
+    if (!padding_.found().empty()) writer.add_padding(to_json(padding_.found()));
     file().commit(order_, {});
     return Outcome::ended(Outcome::End::finished, "");
   }
@@ -172,9 +168,10 @@ Comparison::Terms terms_for(const Case& test_case, const Run& run) {
 
 class VariantRecorder final : public FileRecorder {
  public:
-  VariantRecorder(const Plan& plan, const Run& run, const std::filesystem::path& run_folder,
-                  std::shared_ptr<StoredTaps> reference, std::shared_ptr<StoredTaps> oracle)
-      : FileRecorder(plan.case_of(run), run, run_folder),
+  VariantRecorder(const Plan& plan, const Run& run, const Permit& permit,
+                  const std::filesystem::path& run_folder, std::shared_ptr<StoredTaps> reference,
+                  std::shared_ptr<StoredTaps> oracle)
+      : FileRecorder(plan.case_of(run), run, permit, run_folder),
         reference_(std::move(reference)),
         oracle_(std::move(oracle)),
         comparison_(terms_for(plan.case_of(run), run), *reference_, oracle_.get()) {}
@@ -183,6 +180,7 @@ class VariantRecorder final : public FileRecorder {
     const auto [piece, assembly, later_terms] =
         align(pieces, [&](Aligner& python) { return python.infer(pieces, *reference_, comparison_); });
     const bool mapped = comparison_.add(piece, assembly);
+    file().begin_tap(piece.name, may_diverge_first(piece, assembly));
     if (mapped) {
       store_samples(piece, assembly.versions[0]);
       holdings_.add(piece.name, Holding::of(piece, assembly, later_terms));
@@ -190,17 +188,31 @@ class VariantRecorder final : public FileRecorder {
     const bool may_be_unaligned = !assembly.inferred.empty() && comparison_.has_diverged(piece);
     if (mapped && assembly.versions.size() == 1 && !may_be_unaligned) return;
     for (const auto& [rank, own] : pieces)
-      file().add_rank_piece(rank, own.samples.begin, own.name, own.values);
+      file().add({TensorKey::Kind::rank_piece, own.name, own.samples.begin, rank}, own.values);
   }
 
   Outcome finish() override {
     Outcome outcome = comparison_.finish();
-    file().add_placements(holdings_.to_json());
+    file().seal(outcome.divergence.has_value()).add_placements(holdings_.to_json());
     file().commit(comparison_.order(), comparison_.rows());
     return outcome;
   }
 
  private:
+  // One under an inferred placement may yet be dismissed, so the first of a known placement counts too.
+  bool may_diverge_first(const TapPiece& piece, const Assembly& assembly) {
+    if (!comparison_.has_diverged(piece)) return false;
+    const std::vector<std::string>& order = comparison_.order();
+    const ptrdiff_t place = std::ranges::find(order, piece.name) - order.begin();
+    if (place > (assembly.inferred.empty() ? first_known_ : first_)) return false;
+    first_ = std::min(first_, place);
+    if (assembly.inferred.empty()) first_known_ = place;
+    return true;
+  }
+
+  // Places in the order of taps.
+  ptrdiff_t first_ = PTRDIFF_MAX;
+  ptrdiff_t first_known_ = PTRDIFF_MAX;
   std::shared_ptr<StoredTaps> reference_;
   std::shared_ptr<StoredTaps> oracle_;
   Comparison comparison_;
@@ -210,11 +222,15 @@ class VariantRecorder final : public FileRecorder {
 }  // namespace
 
 std::unique_ptr<Recorder> make_recorder(const Plan& plan, const Case& own, const Run& run,
-                                        PaddingFinder padding, const std::filesystem::path& run_folder,
-                                        StoredRuns& stored) {
-  if (!run.reference) return std::make_unique<YardstickRecorder>(own, run, run_folder, std::move(padding));
-  const auto open = [&](size_t index) { return stored.open(run_folder / plan.runs.at(index).file); };
-  return std::make_unique<VariantRecorder>(plan, run, run_folder, open(*run.reference),
+                                        const Permit& permit, PaddingFinder padding,
+                                        const std::filesystem::path& run_folder, StoredRuns& stored) {
+  if (!run.reference)
+    return std::make_unique<YardstickRecorder>(own, run, permit, run_folder, std::move(padding));
+  // A file that is held open keeps its space after it is removed.
+  StoredRuns once;
+  StoredRuns& runs = permit.is_temporary ? once : stored;
+  const auto open = [&](size_t index) { return runs.open(run_folder / plan.runs.at(index).file); };
+  return std::make_unique<VariantRecorder>(plan, run, permit, run_folder, open(*run.reference),
                                            run.oracle ? open(*run.oracle) : nullptr);
 }
 

@@ -8,6 +8,7 @@
 #include "compare/outcome.h"
 #include "execute/stored_runs.h"
 #include "plan/plan.h"
+#include "store/permit.h"
 #include "subjects/inputs.h"
 
 namespace lockstep {
@@ -26,7 +27,7 @@ class Recorder {
 
 // `own` is the case as the run sees it, and `padding` has a reference's trimmed taps.
 std::unique_ptr<Recorder> make_recorder(const Plan& plan, const Case& own, const Run& run,
-                                        PaddingFinder padding, const std::filesystem::path& run_folder,
-                                        StoredRuns& stored);
+                                        const Permit& permit, PaddingFinder padding,
+                                        const std::filesystem::path& run_folder, StoredRuns& stored);
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <stdexcept>
 
 #include "store/activation_file.h"
 
@@ -14,7 +15,10 @@ constexpr size_t kBytesKeptPerFile = size_t{8} << 20U;
 class StoredFile final : public StoredTaps {
  public:
   explicit StoredFile(const std::filesystem::path& file)
-      : reader_(file), padding_(padding_from_json(reader_.padding())) {}
+      : reader_(file), padding_(padding_from_json(reader_.padding())) {
+    // Its taps would pass for ones that the model does not have.
+    if (reader_.is_thinned()) throw std::runtime_error(file.string() + " no longer has all its tensors");
+  }
 
   const std::vector<std::string>& order() const override { return reader_.tap_order(); }
   const PaddingMap& padding() const override { return padding_; }

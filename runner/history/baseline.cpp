@@ -70,8 +70,8 @@ std::map<std::string, Creep> ratios_in(const std::filesystem::path& file, const 
 }
 
 // It goes tap by tap where both files are there, as a tap of few elements has a higher limit.
-std::optional<Creep> find_creep(const SavedRun& baseline, const CombinationRecord& before, const SavedRun& tonight,
-                                const CombinationRecord& now) {
+std::optional<Creep> find_creep(const SavedRun& baseline, const CombinationRecord& before,
+                                const SavedRun& tonight, const CombinationRecord& now) {
   const std::optional<Tolerance> tolerance = tolerance_in(tonight.record, now);
   if (!tolerance || !before.noise_ratio || !now.noise_ratio || !before.activations || !now.activations ||
       *now.noise_ratio < kWatchedShare * tolerance->factor) {
@@ -89,7 +89,8 @@ std::optional<Creep> find_creep(const SavedRun& baseline, const CombinationRecor
     if (!earlier.contains(tap)) continue;
     creep.id = now.id;
     creep.before = earlier.at(tap).now;
-    if (creeps(creep) && (!nearest || creep.now / creep.limit > nearest->now / nearest->limit)) nearest = creep;
+    if (creeps(creep) && (!nearest || creep.now / creep.limit > nearest->now / nearest->limit))
+      nearest = creep;
   }
   return nearest;
 }
@@ -100,12 +101,14 @@ void add_creep(const SavedRun& baseline, const SavedRun& tonight, Changes& chang
     const auto found = before.find(each.id);
     if (found == before.end() || each.verdict.status != Status::pass) continue;
     try {
-      if (const auto creep = find_creep(baseline, *found->second, tonight, each)) changes.creep.push_back(*creep);
+      if (const auto creep = find_creep(baseline, *found->second, tonight, each))
+        changes.creep.push_back(*creep);
     } catch (const std::runtime_error& error) {
       changes.unchecked.push_back(fmt::format("{}: {}", each.id, error.what()));
     }
   }
-  std::ranges::stable_sort(changes.creep, std::greater{}, [](const Creep& each) { return each.now / each.limit; });
+  std::ranges::stable_sort(changes.creep, std::greater{},
+                           [](const Creep& each) { return each.now / each.limit; });
 }
 
 }  // namespace

@@ -13,7 +13,8 @@ namespace {
 constexpr size_t kChangesListed = 12;
 
 template <typename Item, typename Describe>
-std::string listed(const std::string& heading, const std::vector<Item>& items, const Describe& describe_item) {
+std::string listed(const std::string& heading, const std::vector<Item>& items,
+                   const Describe& describe_item) {
   if (items.empty()) return "";
   std::string text = fmt::format("\n{} ({})\n", heading, items.size());
   for (size_t i = 0; i < std::min(items.size(), kChangesListed); ++i)
@@ -41,27 +42,30 @@ std::string to_text(const Changes& changes, const Style& style) {
     return listed(style.bold(heading), list, [&](const Change& each) { return change_line(each, style); });
   };
   // The gravest come last, where a terminal leaves them in view.
-  std::string text = listed(style.bold("Environment"), changes.environment, [](const EnvironmentChange& each) {
-    return fmt::format("{}: {} -> {}", each.name, each.before.empty() ? "none" : each.before,
-                       each.now.empty() ? "none" : each.now);
-  });
+  std::string text =
+      listed(style.bold("Environment"), changes.environment, [](const EnvironmentChange& each) {
+        return fmt::format("{}: {} -> {}", each.name, each.before.empty() ? "none" : each.before,
+                           each.now.empty() ? "none" : each.now);
+      });
   text += combinations("New", changes.added);
   text += combinations("Gone", changes.gone);
   text += combinations("Fixed", changes.fixed);
   text += combinations("Not tested this time", changes.untested);
-  text += listed(style.bold("Not checked for drift"), changes.unchecked, [](const auto& each) { return each; });
+  text +=
+      listed(style.bold("Not checked for drift"), changes.unchecked, [](const auto& each) { return each; });
   text += listed(style.bold("Creeping noise"), changes.creep,
                  [](const Creep& each) { return fmt::format("{}\n    {}", each.id, describe(each)); });
   text += listed(style.bold("Drifted references"), changes.drift,
                  [](const Drift& each) { return fmt::format("{}\n    {}", each.reference, describe(each)); });
   text += combinations("Still failing", changes.still_failing);
   text += combinations("Newly failing", changes.newly_failing);
-  return text + fmt::format("\nAgainst {}: {} newly failing, {} fixed, {} still failing, {} new, {} gone{}; {} "
-                            "of {} drifted\n",
-                            changes.baseline, changes.newly_failing.size(), changes.fixed.size(),
-                            changes.still_failing.size(), changes.added.size(), changes.gone.size(),
-                            changes.untested.empty() ? "" : fmt::format(", {} not tested", changes.untested.size()),
-                            changes.drift.size(), counted(changes.references_checked, "reference"));
+  return text + fmt::format(
+                    "\nAgainst {}: {} newly failing, {} fixed, {} still failing, {} new, {} gone{}; {} "
+                    "of {} drifted\n",
+                    changes.baseline, changes.newly_failing.size(), changes.fixed.size(),
+                    changes.still_failing.size(), changes.added.size(), changes.gone.size(),
+                    changes.untested.empty() ? "" : fmt::format(", {} not tested", changes.untested.size()),
+                    changes.drift.size(), counted(changes.references_checked, "reference"));
 }
 
 }  // namespace lockstep

@@ -54,7 +54,8 @@ std::string commit_of(const fs::path& tree, const fs::path& temporary) {
   bool is_dirty = false;
   std::istringstream lines(output);
   for (std::string line; std::getline(lines, line);) {
-    if (line.starts_with(kCommitLine) && !line.ends_with(')')) commit = line.substr(kCommitLine.size(), kDigits);
+    if (line.starts_with(kCommitLine) && !line.ends_with(')'))
+      commit = line.substr(kCommitLine.size(), kDigits);
     is_dirty = is_dirty || line.starts_with("1 ") || line.starts_with("2 ") || line.starts_with("u ");
   }
   return is_dirty && !commit.empty() ? commit + "-dirty" : commit;

@@ -85,7 +85,8 @@ std::vector<std::string> changed_sections(const fs::path& before, const fs::path
   const auto sections = [&](const fs::path& file) {
     const YAML::Node root = YAML::LoadFile(file.string());
     std::map<std::string, std::string> texts;
-    for (const char* key : {"model", "dims", "reference", "numerics"}) texts[key] = YAML::Dump(section_of(root, key));
+    for (const char* key : {"model", "dims", "reference", "numerics"})
+      texts[key] = YAML::Dump(section_of(root, key));
     texts["presets"] = YAML::Dump(section_of(section_of(root, "presets"), cell.preset));
     if (section_of(section_of(root, "reference"), "patch").IsScalar())
       texts["patches"] = YAML::Dump(section_of(root, "patches"));
@@ -94,14 +95,16 @@ std::vector<std::string> changed_sections(const fs::path& before, const fs::path
   return differences(sections(before), sections(now));
 }
 
-std::vector<std::string> changed_files(const RunPaths& before, const RunPaths& now, const std::string& case_name) {
+std::vector<std::string> changed_files(const RunPaths& before, const RunPaths& now,
+                                       const std::string& case_name) {
   const Fingerprints earlier = read_fingerprints(before.fingerprints());
   const Fingerprints later = read_fingerprints(now.fingerprints());
   std::vector<std::string> names;
   for (const fs::path& file : files_read_by(load_case(now.resolved_case(case_name)))) {
     const auto was = earlier.find(file.string());
     const auto is = later.find(file.string());
-    if (is != later.end() && (was == earlier.end() || was->second != is->second)) names.push_back(file.string());
+    if (is != later.end() && (was == earlier.end() || was->second != is->second))
+      names.push_back(file.string());
   }
   return names;
 }
@@ -162,7 +165,8 @@ void add_drift(const SavedRun& baseline, const SavedRun& tonight, Changes& chang
     const auto found = earlier.find(reference.id);
     if (found == earlier.end()) continue;
     try {
-      const Witness before{index_of(baseline.folder / found->second.file), {home_of(baseline, found->second.file)}};
+      const Witness before{index_of(baseline.folder / found->second.file),
+                           {home_of(baseline, found->second.file)}};
       const Witness now{index_of(tonight.folder / reference.file), {home_of(tonight, reference.file)}};
       if (std::optional<Drift> drift = drift_between(before.index, now.index)) {
         find_cause(before, now, reference, *drift);

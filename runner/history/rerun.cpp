@@ -11,7 +11,8 @@ namespace lockstep {
 namespace {
 
 void add_copy_of_case(const SavedRun& saved, const std::string& name, std::vector<std::string>& files) {
-  for (const std::filesystem::path& folder : saved.shards.empty() ? std::vector{saved.folder} : saved.shards) {
+  for (const std::filesystem::path& folder :
+       saved.shards.empty() ? std::vector{saved.folder} : saved.shards) {
     const std::filesystem::path copy = RunPaths{folder}.resolved_case(name);
     if (!std::filesystem::exists(copy)) continue;
     files.push_back(copy.string());

@@ -74,14 +74,16 @@ ShardFolder read_shard(const fs::path& folder) {
 
 void check_belong_together(const std::vector<ShardFolder>& parts) {
   const auto refuse = [](const ShardFolder& a, const ShardFolder& b, const std::string& why) {
-    throw InputError({}, fmt::format("cannot merge {} and {}: {}", a.folder.string(), b.folder.string(), why));
+    throw InputError({},
+                     fmt::format("cannot merge {} and {}: {}", a.folder.string(), b.folder.string(), why));
   };
   std::map<int, const ShardFolder*> by_index;
   std::map<std::string, const ShardFolder*> by_fingerprint;
   std::map<std::string, const ShardFolder*> by_combination;
   for (const ShardFolder& part : parts) {
     if (part.shard.count != parts.front().shard.count)
-      refuse(parts.front(), part, "they are of different sweeps, which were cut into different numbers of shards");
+      refuse(parts.front(), part,
+             "they are of different sweeps, which were cut into different numbers of shards");
     if (const auto [other, is_new] = by_index.emplace(part.shard.index, &part); !is_new)
       refuse(*other->second, part, fmt::format("shard {} is duplicated", part.shard.index));
     for (const auto& [name, fingerprint] : part.fingerprints) {
@@ -159,7 +161,8 @@ std::string shard_name(const Selection::Shard& shard) {
 
 bool is_shard_folder(const fs::path& folder) {
   std::error_code ignored;
-  return fs::is_directory(folder, ignored) && (shard_named(folder) || fs::exists(sweep_file(folder), ignored));
+  return fs::is_directory(folder, ignored) &&
+         (shard_named(folder) || fs::exists(sweep_file(folder), ignored));
 }
 
 std::vector<fs::path> shard_folders(const fs::path& folder) {

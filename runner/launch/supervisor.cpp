@@ -39,8 +39,8 @@ struct Berth {
   bool is_given_up = false;
 };
 
-std::vector<Berth> berths_for(const Plan& plan, const Supervision& how) {
-  int widest = 1;
+std::vector<Berth> berths_for(const Plan& plan, const Supervision& how, bool needs_one_lane) {
+  int widest = needs_one_lane ? how.ranks : 1;
   for (const Run& run : plan.runs) {
     if (run.cell.layout.ranks() <= how.ranks) widest = std::max(widest, run.cell.layout.ranks());
   }
@@ -55,14 +55,18 @@ std::vector<Berth> berths_for(const Plan& plan, const Supervision& how) {
 
 class Supervisor {
  public:
-  Supervisor(const Plan& plan, const RunFolder& folder, const Supervision& how, const StopRequest& stop)
+  Supervisor(const Plan& plan, const RunFolder& folder, const Supervision& how, const StopRequest& stop,
+             Storekeeper& keeper)
       : plan_(plan),
         folder_(folder),
         paths_(folder.paths()),
         how_(how),
         stop_(stop),
+        keeper_(keeper),
         history_(replay(plan, paths_)),
-        berths_(berths_for(plan, how)) {}
+        berths_(berths_for(plan, how, keeper.is_tight())) {
+    keeper.reopen(history_.ledger);
+  }
 
   Sweep run() {
     try {
@@ -80,6 +84,7 @@ class Supervisor {
     }
     for (Berth& berth : berths_) vacate(berth);
     if (runnable().empty()) stopped_.clear();
+    if (std::string trouble = keeper_.close(history_.ledger); stopped_.empty()) stopped_ = std::move(trouble);
     return {history_.ledger.close(stopped_), stopped_, history_.launches, history_.ranks};
   }
 
@@ -91,10 +96,19 @@ class Supervisor {
         if (berth.launch) tend(berth);
       }
       while (stopped_.empty() && launch_another()) continue;
+      tend_storage();
       how_.on_progress(history_.ledger.combinations_done());
       if (!is_any_launch_up()) return;
       std::this_thread::sleep_for(20ms);
     }
+  }
+
+  void tend_storage() {
+    const bool was_lean = keeper_.is_lean();
+    if (std::string trouble = keeper_.tend(history_.ledger); stopped_.empty()) stopped_ = std::move(trouble);
+    if (keeper_.is_lean() && !was_lean)
+      how_.on_notice(
+          "not all tensors fit, so from here on only outputs and the taps around a divergence are kept");
   }
 
   bool is_any_launch_up() const {
@@ -155,6 +169,7 @@ class Supervisor {
     job.first_rank = lane.first_rank;
     job.number = history_.launches + 1;
     job.device = device();
+    keeper_.admit(job, history_.ledger);
     write_job(paths_, job);
     history_.launches = job.number;
 
@@ -278,6 +293,7 @@ class Supervisor {
   const RunPaths& paths_;
   const Supervision& how_;
   const StopRequest& stop_;
+  Storekeeper& keeper_;
   History history_;
   std::vector<Berth> berths_;
   // The runs that were in flight when a launch ended for no known reason.
@@ -288,7 +304,14 @@ class Supervisor {
 }  // namespace
 
 Sweep supervise(const Plan& plan, const RunFolder& folder, const Supervision& how, const StopRequest& stop) {
-  return Supervisor(plan, folder, how, stop).run();
+  std::optional<Storekeeper> keeper;
+  try {
+    keeper.emplace(plan, folder.paths(), how.storage);
+  } catch (const InputError&) {
+    folder.discard();
+    throw;
+  }
+  return Supervisor(plan, folder, how, stop, *keeper).run();
 }
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 
 #include "launch/launcher.h"
 #include "launch/stop_request.h"
+#include "launch/storekeeper.h"
 #include "store/journal.h"
 #include "store/run_folder.h"
 
@@ -18,6 +19,7 @@ struct Supervision {
   std::filesystem::path rank_program;
   int ranks = 1;
   std::string device = "auto";
+  StorageLimits storage;
   // Called once ranks have been started.
   std::function<void()> on_launch = [] {};
   // Called many times a second, with the number of combinations that are done.
@@ -36,7 +38,8 @@ struct Sweep {
 };
 
 // Runs whatever the folder's journals do not have yet, and relaunches after a crash or a hang.
-// Discards the folder and throws InputError if the ranks refuse to begin, as for a device that is not there.
+// Discards the folder and throws InputError if the plan cannot fit, or if the ranks refuse to begin, as for a
+// device that is not there.
 Sweep supervise(const Plan& plan, const RunFolder& folder, const Supervision& how, const StopRequest& stop);
 
 }  // namespace lockstep

@@ -38,6 +38,7 @@ void log_line(const std::string& line) { std::fputs((line + "\n").c_str(), stder
 
 // That is no fault of the run, which must stay open for --resume.
 bool is_about_a_full_disk(const std::string& message) {
+  if (message.find(kOutOfRoom) != std::string::npos) return true;
   return std::ranges::any_of(std::array{ENOSPC, EDQUOT}, [&](int cause) {
     return message.find(std::generic_category().message(cause)) != std::string::npos;
   });
@@ -53,6 +54,7 @@ class Worker {
         plan_(plan_of(paths, job)),
         ledger_(plan_),
         executor_(world, job.device, paths.root),
+        permits_(paths, job.number, host_name()),
         watchdog_(journal_, world.rank()) {}
 
   void work() {
@@ -75,11 +77,12 @@ class Worker {
     // Only the leader reads the journals, so that the team cannot disagree about them.
     const std::optional<Outcome> failure = team.rank() == 0 ? await_yardsticks(run) : std::nullopt;
     if (failure) append_event(journal_, event::Ended{run.id, *failure});
+    const Permit permit = team.rank() == 0 && !failure ? permits_.await(run.id) : Permit{};
     if (!team.share(failure ? "pass over" : "").front().empty()) return;
 
     log_line(std::string(kLogHeading) + run.id);
     try {
-      const Outcome outcome = execute(slot, run, team);
+      const Outcome outcome = execute(slot, run, permit, team);
       if (team.rank() == 0) append_event(journal_, event::Ended{run.id, outcome});
     } catch (const PeerFailed& error) {
       log_line(fmt::format("another rank failed: {}", error.what()));
@@ -110,12 +113,12 @@ class Worker {
     return ledger_.inherited_failure(run);
   }
 
-  Outcome execute(const Slot& slot, const Run& run, Team& team) {
+  Outcome execute(const Slot& slot, const Run& run, const Permit& permit, Team& team) {
     note_module("the start");
     watchdog_.arm(run.id, slot.load_limit);
     if (team.rank() == 0) append_event(journal_, event::Started{run.id});
     Clock::time_point loaded = Clock::now();
-    Outcome outcome = executor_.execute(plan_, run, team, [&] {
+    Outcome outcome = executor_.execute(plan_, run, permit, team, [&] {
       // OpenMP is up by now, and srun kills a rank together with its shepherd.
       remove_openmp_mark(getpid());
       loaded = Clock::now();
@@ -157,6 +160,7 @@ class Worker {
   // For each of the plan's runs.
   std::vector<bool> in_job_;
   Executor executor_;
+  Permits permits_;
   Watchdog watchdog_;
 };
 

@@ -3,37 +3,27 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 #include <vector>
 
 #include "core/words.h"
+#include "launch/footprint.h"
 #include "launch/make_job.h"
 #include "plan/selected_cases.h"
 #include "report/table.h"
 #include "store/run_record.h"
-#include "subjects/check_case.h"
 
 namespace lockstep {
 namespace {
 
-// The bytes of each run's taps. A list of globs is reckoned as all taps, which it can't exceed. Those of a
-// Python model are not known, and count as 0.
+// The bytes of the tensors that each run keeps if all passes and there is room.
 std::vector<int64_t> estimated_bytes(const Plan& plan) {
-  std::map<std::pair<size_t, std::string>, int64_t> elements;
+  const std::vector<Footprint> footprints = estimate_footprints(plan);
   std::vector<int64_t> bytes;
   bytes.reserve(plan.runs.size());
-  for (const Run& run : plan.runs) {
-    const Case& test_case = plan.case_of(run);
-    const auto [entry, is_new] = elements.try_emplace({run.case_index, run.cell.preset});
-    if (is_new && !test_case.model.python) {
-      const Blueprint blueprint = blueprint_of(test_case, test_case.presets.at(run.cell.preset));
-      const bool blocks_only = test_case.taps.kind == TapSelection::Kind::blocks;
-      entry->second =
-          test_case.samples * (blocks_only ? blueprint.block_tap_elements : blueprint.tap_elements);
-    }
-    const DType dtype = run.role == Role::oracle ? widened(run.cell.dtype) : run.cell.dtype;
-    bytes.push_back(entry->second * static_cast<int64_t>(size_of(dtype)));
+  for (size_t run = 0; run < plan.runs.size(); ++run) {
+    const Store store = plan.case_of(plan.runs[run]).store;
+    bytes.push_back(store == Store::failures || store == Store::none ? 0 : footprints[run].tensors);
   }
   return bytes;
 }
@@ -42,6 +32,8 @@ bool is_sized(const Case& test_case) { return !test_case.model.python; }
 
 std::string storage_text(const Plan& plan, int64_t bytes) {
   std::string about = "about " + byte_size(static_cast<double>(bytes));
+  if (const int64_t working = least_need(plan).working; working > bytes)
+    about += fmt::format(" ({} while it runs)", byte_size(static_cast<double>(working)));
   if (std::ranges::all_of(selected_cases(plan), [](const Case* each) { return is_sized(*each); }))
     return about;
   return (bytes == 0 ? "" : about + " and ") + "the taps of Python models, whose size is not known yet";
@@ -83,6 +75,7 @@ Json plan_json(const Plan& plan) {
   json["ranks"] = widest_run(plan);
   json["runs"] = plan.runs.size();
   json["bytes"] = sum(bytes);
+  json["working_bytes"] = least_need(plan).working;
   Json& combinations = json["combinations"] = Json::array();
   for (const Combination& each : plan.combinations) {
     Json& entry =

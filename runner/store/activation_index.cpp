@@ -49,7 +49,8 @@ void index_datasets(hid_t sample, TensorKey key, ActivationIndex& index) {
 }
 
 // Null if the bytes cannot be used where they lie.
-std::shared_ptr<std::byte> map_bytes(const FileDescriptor& file, uint64_t offset, const TensorDigest& digest) {
+std::shared_ptr<std::byte> map_bytes(const FileDescriptor& file, uint64_t offset,
+                                     const TensorDigest& digest) {
   constexpr uint64_t kWorthMapping = 1U << 18U;
   if (digest.bytes() < kWorthMapping || offset % size_of(digest.dtype) != 0) return nullptr;
   const uint64_t lead = offset % static_cast<uint64_t>(sysconf(_SC_PAGESIZE));

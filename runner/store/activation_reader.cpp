@@ -159,7 +159,8 @@ Json ActivationReader::placements() const { return state_->json_in(format::kPlac
 Json ActivationReader::digests() const { return state_->json_in(format::kDigestsAttribute); }
 
 bool ActivationReader::is_thinned() const {
-  return reading(state_->path, "", [&] { return h5::has_attribute(*state_->file, format::kThinnedAttribute); });
+  return reading(state_->path, "",
+                 [&] { return h5::has_attribute(*state_->file, format::kThinnedAttribute); });
 }
 
 Array read_hdf5_dataset(const fs::path& file, const std::string& dataset) {

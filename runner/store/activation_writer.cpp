@@ -124,7 +124,9 @@ void ActivationWriter::add_placements(const Json& holdings) {
   state_->add_json(format::kPlacementsAttribute, holdings);
 }
 
-void ActivationWriter::add_digests(const Json& digests) { state_->add_json(format::kDigestsAttribute, digests); }
+void ActivationWriter::add_digests(const Json& digests) {
+  state_->add_json(format::kDigestsAttribute, digests);
+}
 
 void ActivationWriter::mark_thinned() {
   state_->attempt([&] { h5::write_number(*state_->file, format::kThinnedAttribute, 1); });

@@ -39,10 +39,10 @@ TensorDigests digests_from_json(const Json& json) {
     TensorDigest digest{*dtype, each.at("shape").get<Shape>(), each.at("xxh3").get<uint64_t>()};
     if (each.contains("sketch"))
       digest.sketch = {each.at("sketch").get<decltype(Sketch::sums)>(), each.at("norm").get<double>()};
-    digests.emplace(TensorKey{is_input ? TensorKey::Kind::input : TensorKey::Kind::tap,
-                              each.at(is_input ? "input" : "tap").get<std::string>(),
-                              each.at("sample").get<int64_t>()},
-                    std::move(digest));
+    digests.emplace(
+        TensorKey{is_input ? TensorKey::Kind::input : TensorKey::Kind::tap,
+                  each.at(is_input ? "input" : "tap").get<std::string>(), each.at("sample").get<int64_t>()},
+        std::move(digest));
   }
   return digests;
 }

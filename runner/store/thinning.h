@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <set>
+
+#include "store/digest.h"
+
+namespace lockstep {
+
+// `file` is a reference or an oracle, or a link to one. Each of these puts a file of its own in its place in
+// one step, and then removes what a link led to. They throw std::runtime_error.
+
+// Leaves only the tensors in `kept`, and the digests of all.
+void thin_out(const std::filesystem::path& file, const std::set<TensorKey>& kept);
+// Leaves everything.
+void bring_home(const std::filesystem::path& file);
+
+}  // namespace lockstep
