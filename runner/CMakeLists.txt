@@ -1,7 +1,8 @@
 # lockstep_host needs neither LibTorch nor MPI, so the `lockstep` command starts at once.
 file(GLOB host_sources CONFIGURE_DEPENDS
      cases/*.cpp cli/*.cpp compare/*.cpp core/*.cpp diagnose/*.cpp history/*.cpp html/*.cpp launch/*.cpp
-     plan/*.cpp profile/*.cpp report/*.cpp store/*.cpp subjects/*.cpp models/*.cpp models/*/family.cpp models/*/starter.cpp)
+     plan/*.cpp profile/*.cpp report/*.cpp store/*.cpp stress/*.cpp subjects/*.cpp
+     models/*.cpp models/*/family.cpp models/*/starter.cpp)
 file(GLOB engine_sources CONFIGURE_DEPENDS
      bridge/*.cpp execute/*.cpp layers/*.cpp faults/*.cpp meter/*.cpp rank/*.cpp
      models/arguments.cpp models/forwards.cpp models/*/model*.cpp)

@@ -5,9 +5,10 @@
 #include <charconv>
 #include <string_view>
 
-#include "cases/load.h"
 #include "cli/checked_plan.h"
+#include "cli/stressed_drafts.h"
 #include "launch/launcher.h"
+#include "plan/selected_cases.h"
 
 namespace lockstep {
 namespace {
@@ -25,6 +26,8 @@ std::vector<Argument> case_arguments(CaseOptions& options) {
       argument::repeated("--only", "GLOB", options.only, "Keep the combinations whose id matches"),
       argument::repeated("--tag", "TAG", options.tags, "Keep the cases that have this tag"),
       argument::repeated("--set", "KEY=YAML", options.overrides, "Override a key of every case"),
+      argument::integer("--stress", "N", options.stress, 1,
+                        "Add N variations of each case's dims and lengths"),
       argument::text("--shard", "I/N", options.shard, "Keep part I of N, counted from 0"),
       argument::integer("--ranks", "N", options.ranks, 1,
                         "Ranks to use (default: the allocation, or else the widest layout)"),
@@ -54,8 +57,11 @@ std::optional<int> available_ranks(const CaseOptions& options) {
 Plan load_plan(const CaseOptions& options) {
   const Selection selection{options.only, options.tags, parse_shard(options.shard),
                             options.skip_wide ? available_ranks(options) : std::nullopt};
-  return checked_plan(read_drafts({options.paths.begin(), options.paths.end()}, options.overrides),
-                      selection);
+  StressedDrafts cases = read_stressed_drafts(options);
+  Plan plan = checked_plan(cases.drafts, selection);
+  for (const Case* test_case : selected_cases(plan))
+    fmt::print(stderr, "{}", cases.accounts[test_case->name]);
+  return plan;
 }
 
 }  // namespace lockstep

@@ -19,6 +19,8 @@ struct CaseOptions {
   std::string shard;
   std::optional<int> ranks;
   bool skip_wide = false;
+  // How many variations of its dims each case gets.
+  std::optional<int> stress;
 };
 
 std::vector<Argument> case_arguments(CaseOptions& options);
