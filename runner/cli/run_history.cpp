@@ -11,6 +11,7 @@
 #include "history/shards.h"
 #include "plan/select.h"
 #include "plan/selected_cases.h"
+#include "stress/stress.h"
 
 namespace lockstep {
 namespace {
@@ -23,8 +24,11 @@ std::set<std::string> ids_in(const std::vector<Case>& cases) {
 
 // A case may have been edited since.
 void keep_existing(std::vector<std::string>& ids, const CaseOptions& options) {
-  const std::set<std::string> existing =
-      ids_in(load_cases({options.paths.begin(), options.paths.end()}, options.overrides));
+  std::vector<Case> cases = load_cases({options.paths.begin(), options.paths.end()}, options.overrides);
+  if (const std::set<int> variations = wanted_variations(0, ids); !variations.empty()) {
+    for (Case& each : cases) each = stress_case(each, variations).test_case;
+  }
+  const std::set<std::string> existing = ids_in(cases);
   const auto is_gone = [&](const std::string& id) { return !existing.contains(id); };
   const auto first = std::ranges::find_if(ids, is_gone);
   if (first == ids.end()) return;
