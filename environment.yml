@@ -19,3 +19,4 @@ dependencies:
   - pytorch=2.13.0=cpu*
   - xxhash
   - yaml-cpp
+  - zlib

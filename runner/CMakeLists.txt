@@ -16,7 +16,7 @@ add_library(lockstep_host STATIC ${host_sources})
 target_include_directories(lockstep_host PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(lockstep_host
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE yaml-cpp::yaml-cpp CLI11::CLI11 HDF5::HDF5 xxHash::xxhash)
+  PRIVATE yaml-cpp::yaml-cpp CLI11::CLI11 HDF5::HDF5 xxHash::xxhash ZLIB::ZLIB)
 target_precompile_headers(lockstep_host PRIVATE ${LOCKSTEP_COMMON_HEADERS})
 set_source_files_properties(core/array.cpp compare/measure.cpp compare/median.cpp subjects/random.cpp
                             PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)

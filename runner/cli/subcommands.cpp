@@ -1,3 +1,4 @@
+#include "cli/diff.h"
 #include "cli/doctor.h"
 #include "cli/init.h"
 #include "cli/plan.h"
@@ -11,7 +12,7 @@ namespace lockstep {
 std::vector<Subcommand> subcommands() {
   return {
       run_subcommand(),   plan_subcommand(),   init_subcommand(),
-      trace_subcommand(), report_subcommand(), doctor_subcommand(),
+      trace_subcommand(), diff_subcommand(), report_subcommand(), doctor_subcommand(),
   };
 }
 

@@ -53,28 +53,6 @@ std::optional<double> size_of_change(const ActivationIndex& before, const Activa
   return earlier && later ? estimated_change(*earlier, *later) : std::nullopt;
 }
 
-// The names of the inputs that differ, in the samples that both have.
-std::set<std::string> changed_inputs(const ActivationIndex& before, const ActivationIndex& now) {
-  std::set<std::string> names;
-  for (const auto& [one, other] : {std::pair{&before, &now}, std::pair{&now, &before}}) {
-    for (const TensorKey& key : one->keys(TensorKey::Kind::input)) {
-      if (!other->plain_inputs.contains(key.sample)) continue;
-      const auto found = other->entries.find(key);
-      if (found == other->entries.end() || !found->second.digest.matches(one->entries.at(key).digest))
-        names.insert(key.name);
-    }
-    for (const auto& [sample, text] : one->plain_inputs) {
-      if (!other->plain_inputs.contains(sample)) continue;
-      const Json ours = Json::parse(text);
-      const Json theirs = Json::parse(other->plain_inputs.at(sample));
-      for (const auto& [name, value] : ours.items()) {
-        if (!theirs.contains(name) || theirs.at(name) != value) names.insert(name);
-      }
-    }
-  }
-  return names;
-}
-
 // Null where a key is absent.
 YAML::Node section_of(const YAML::Node& parent, const std::string& key) {
   return parent.IsMap() && parent[key] ? parent[key] : YAML::Node();

@@ -7,7 +7,7 @@
 
 #include <algorithm>
 #include <mutex>
-#include <tuple>
+#include <set>
 
 #include "store/activation_file.h"
 #include "store/activation_format.h"
@@ -75,6 +75,24 @@ Array read_at(const fs::path& path, uint64_t offset, const TensorDigest& digest)
   return values;
 }
 
+void add_changed_inputs(const ActivationIndex& one, const ActivationIndex& other, std::set<std::string>& names) {
+  const bool other_knows_all = !other.is_thinned || other.has_digests;
+  for (const TensorKey& key : one.keys(TensorKey::Kind::input)) {
+    const auto found = other.entries.find(key);
+    const bool differs = found == other.entries.end() ? other_knows_all && other.plain_inputs.contains(key.sample)
+                                                      : !found->second.digest.matches(one.entries.at(key).digest);
+    if (differs) names.insert(key.name);
+  }
+  for (const auto& [sample, text] : one.plain_inputs) {
+    if (!other.plain_inputs.contains(sample)) continue;
+    const Json ours = Json::parse(text);
+    const Json theirs = Json::parse(other.plain_inputs.at(sample));
+    for (const auto& [name, value] : ours.items()) {
+      if (!theirs.contains(name) || theirs.at(name) != value) names.insert(name);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<TensorKey> ActivationIndex::keys(TensorKey::Kind kind) const {
@@ -139,6 +157,13 @@ Array read_tensor(const ActivationIndex& index, const TensorKey& key) {
     throw std::runtime_error(
         fmt::format("cannot read {} in {}: {}", dataset_path(key), index.file.string(), error.what()));
   }
+}
+
+std::vector<std::string> changed_inputs(const ActivationIndex& before, const ActivationIndex& now) {
+  std::set<std::string> names;
+  add_changed_inputs(before, now, names);
+  add_changed_inputs(now, before, names);
+  return {names.begin(), names.end()};
 }
 
 bool is_thinned(const fs::path& file) { return ActivationReader(file).is_thinned(); }

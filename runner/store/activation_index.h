@@ -42,6 +42,9 @@ ActivationIndex index_of(const std::filesystem::path& file);
 Array read_tensor(const ActivationIndex& index, const TensorKey& key);
 bool is_thinned(const std::filesystem::path& file);
 
+// The names of the inputs that differ, in the samples that both have.
+std::vector<std::string> changed_inputs(const ActivationIndex& before, const ActivationIndex& now);
+
 // "/samples/0/taps/output"
 std::string dataset_path(const TensorKey& key);
 

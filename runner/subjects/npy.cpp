@@ -27,9 +27,16 @@ constexpr std::array<std::pair<std::string_view, DType>, 11> kNpyTypes{{{"b1", D
                                                                         {"c8", DType::complex64},
                                                                         {"c16", DType::complex128}}};
 
+struct NpyText {
+  std::string_view contents;
+  const Location& where;
+
+  [[noreturn]] void refuse(const std::string& message) const { throw InputError(where, message); }
+};
+
 // A Python dict literal: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
-std::string_view npy_header_of(const MappedFile& file) {
-  const std::string_view contents = file.contents();
+std::string_view npy_header_of(const NpyText& file) {
+  const std::string_view contents = file.contents;
   if (!kMagic.starts_with(contents.substr(0, kMagic.size()))) file.refuse("not a .npy file");
   const auto require = [&](uint64_t size) {
     if (contents.size() < size) file.refuse("truncated: the file ends inside its header");
@@ -55,7 +62,7 @@ std::string_view value_of(std::string_view header, std::string_view key) {
   return at == std::string_view::npos ? "" : without_leading(header.substr(at + key.size()), "'\": ");
 }
 
-DType dtype_of(const MappedFile& file, std::string_view header) {
+DType dtype_of(const NpyText& file, std::string_view header) {
   std::string_view descr = value_of(header, "descr");
   if (descr.starts_with('[')) file.refuse("holds a structured array, not numbers");
   descr = descr.substr(0, descr.find_first_of("'\""));
@@ -73,7 +80,7 @@ DType dtype_of(const MappedFile& file, std::string_view header) {
   return known->second;
 }
 
-Shape shape_of(const MappedFile& file, std::string_view header) {
+Shape shape_of(const NpyText& file, std::string_view header) {
   std::string_view rest = value_of(header, "shape");
   if (!rest.starts_with('(')) file.refuse("the header has no valid `shape`");
   rest.remove_prefix(1);
@@ -88,22 +95,26 @@ Shape shape_of(const MappedFile& file, std::string_view header) {
 
 }  // namespace
 
-StoredTensor open_npy(const std::filesystem::path& path) {
-  const MappedFile file(path);
+NpyHeader read_npy_header(std::string_view contents, const Location& where) {
+  const NpyText file{contents, where};
   const std::string_view header = npy_header_of(file);
   const DType dtype = dtype_of(file, header);
   const Shape shape = shape_of(file, header);
   const std::string_view fortran = value_of(header, "fortran_order");
-  if (fortran.starts_with("True")) {
-    file.refuse("is in Fortran order; save `numpy.ascontiguousarray(array)` instead");
-  }
-  if (!fortran.starts_with("False")) file.refuse("the header has no valid `fortran_order`");
-
+  if (!fortran.starts_with("True") && !fortran.starts_with("False"))
+    file.refuse("the header has no valid `fortran_order`");
   const auto bytes = claimed_bytes(dtype, shape);
   if (!bytes) file.refuse("has the impossible shape " + to_string(shape));
-  const uint64_t data_start = header.data() + header.size() - file.contents().data();
-  file.require_size(data_start + *bytes);
-  return {path, Array(dtype, shape, file.from(data_start))};
+  const uint64_t data_start = header.data() + header.size() - contents.data();
+  return {dtype, shape, fortran.starts_with("True"), data_start, *bytes};
+}
+
+StoredTensor open_npy(const std::filesystem::path& path) {
+  const MappedFile file(path);
+  const NpyHeader header = read_npy_header(file.contents(), {path.string()});
+  if (header.is_fortran) file.refuse("is in Fortran order; save `numpy.ascontiguousarray(array)` instead");
+  file.require_size(header.data_start + header.bytes);
+  return {path, Array(header.dtype, header.shape, file.from(header.data_start))};
 }
 
 }  // namespace lockstep

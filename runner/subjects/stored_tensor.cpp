@@ -24,6 +24,11 @@ Array StoredTensor::read(const std::optional<Shard>& shard) const {
   return part;
 }
 
+Array StoredTensor::view() const {
+  const bool is_aligned = reinterpret_cast<uintptr_t>(view_.bytes().data()) % size_of(dtype()) == 0;
+  return is_aligned && dtype() != DType::boolean ? view_ : read();
+}
+
 std::optional<uint64_t> claimed_bytes(DType dtype, const Shape& shape) {
   constexpr int64_t kMostElements = int64_t{1} << 56;
   int64_t elements = 1;

@@ -20,6 +20,8 @@ class StoredTensor {
 
   // A copy of the tensor, or of one shard, that no longer depends on the file.
   Array read(const std::optional<Shard>& shard = std::nullopt) const;
+  // The whole tensor, read-only. It is copied only if it cannot be used where it lies.
+  Array view() const;
 
  private:
   std::filesystem::path file_;

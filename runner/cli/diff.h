@@ -1,0 +1,9 @@
+#pragma once
+
+#include "cli/subcommand.h"
+
+namespace lockstep {
+
+Subcommand diff_subcommand();
+
+}  // namespace lockstep
