@@ -1,0 +1,171 @@
+"""`lockstep diff` against numpy and PyTorch, on files that numpy, safetensors and lockstep wrote."""
+
+import json
+import random
+import shutil
+import zipfile
+
+import h5py
+import numpy
+import pytest
+import torch
+from conftest import example_case
+from safetensors.numpy import save_file
+
+FAULT = "fault.mask_not_interleaved"
+WRITERS = {
+    "a.safetensors": lambda file, arrays: save_file({k: v.copy() for k, v in arrays.items()}, file),
+    "stored.npz": lambda file, arrays: numpy.savez(file, **arrays),
+    "deflated.npz": lambda file, arrays: numpy.savez_compressed(file, **arrays),
+}
+
+
+@pytest.fixture
+def dump(tmp_path):
+    def write(arrays, kind="stored.npz"):
+        file = tmp_path / f"{len(list(tmp_path.iterdir()))}-{kind}"
+        WRITERS[kind](file, arrays)
+        return file
+
+    return write
+
+
+@pytest.fixture
+def diff(lockstep):
+    def call(*arguments):
+        """The exit code, and all tensors that are not identical."""
+        result = lockstep("diff", *arguments, "--json")
+        assert result.code != 2, result.stderr
+        return result.code, [each for file in json.loads(result.stdout)["files"] for each in file["tensors"]]
+
+    return call
+
+
+def states(tensors):
+    return {each["name"]: each["state"] for each in tensors}
+
+
+def some_arrays():
+    chance = numpy.random.default_rng(0)
+    return {
+        "wide": chance.normal(size=(300, 500)).astype("f4"),
+        "half": chance.normal(size=(7, 3)).astype("f2"),
+        "transposed": chance.normal(size=(2, 3, 5)).T,
+        "ids": chance.integers(0, 9, size=11),
+        "mask": chance.random(5) < 0.5,
+        "scalar": numpy.array(2.5),
+    }
+
+
+@pytest.mark.parametrize("left", WRITERS)
+@pytest.mark.parametrize("right", WRITERS)
+def test_any_two_kinds_of_dump_agree_with_numpy(dump, diff, left, right):
+    a, b = some_arrays(), some_arrays()
+    first = dump(a, left)
+    assert diff(first, dump(b, right), "--rule", "bitwise") == (0, [])
+
+    b["wide"] += numpy.random.default_rng(1).normal(0, 1e-5, (300, 500)).astype("f4")
+    b["transposed"][1, 2, 0] += 1e-9
+    b["ids"][3] += 1
+    code, tensors = diff(first, dump(b, right))
+    assert (code, states(tensors)) == (1, {"wide": "differs", "transposed": "close", "ids": "differs"})
+    (wide,) = (each for each in tensors if each["name"] == "wide")
+    ours, theirs = a["wide"].astype(float), b["wide"].astype(float)
+    assert wide["max_difference"] == pytest.approx(abs(theirs - ours).max())
+    assert wide["relative_error"] == pytest.approx(numpy.linalg.norm(theirs - ours) / numpy.linalg.norm(ours))
+    outside = ~torch.isclose(torch.tensor(theirs), torch.tensor(ours), rtol=1.3e-6, atol=1e-5)
+    assert wide["mismatched"] == outside.sum()
+
+
+def test_each_rule_judges_and_none_takes_anothers_flags(dump, diff, lockstep):
+    exact = numpy.random.default_rng(0).normal(size=4096)
+    oracle, a = dump({"x": exact}), dump({"x": exact.astype("f4")})
+    near, far = (dump({"x": (exact * by).astype("f4")}) for by in (1 + 1e-7, 1 + 5e-6))
+    assert [diff(a, b, "--oracle", oracle)[0] for b in (near, far)] == [0, 1]
+    assert diff(a, far, "--oracle", oracle, "--factor", 100)[0] == 0
+    assert [diff(a, far, "--atol", 0, "--rtol", rtol)[0] for rtol in (1e-5, 1e-6)] == [0, 1]
+    assert diff(a, near, "--rule", "bitwise")[0] == 1
+    assert states(diff(a, near, "--oracle", dump({"y": exact}))[1]) == {"x": "inconclusive"}
+    for flags in (["--rule", "calibrated"], ["--rule", "bitwise", "--rtol", 1], ["--factor", 2], ["--taps", "y"]):
+        assert lockstep("diff", a, near, *flags).code == 2
+
+
+def test_nothing_passes_by_not_being_compared(dump, diff):
+    x = numpy.arange(6.0)
+    both = dump({"x": x, "y": x})
+    assert diff(both, dump({"x": x, "y": x.reshape(2, 3)}))[0] == 1
+    assert diff(both, dump({"x": x, "y": x * numpy.nan}))[0] == 1
+    code, tensors = diff(both, other := dump({"x": x, "z": x}))
+    assert (code, states(tensors)) == (3, {"y": "only_in_a", "z": "only_in_b"})
+    assert diff(both, other, "--taps", "x") == diff(both, other, "--ignore", "y", "--ignore", "z") == (0, [])
+    assert diff(both, both, "--ignore", "*")[0] == 3
+    for nothing in ({}, {"x": x[:0]}, {"x": x, "words": numpy.array(["a"])}):
+        assert diff(dump(nothing), dump(nothing))[0] == 3
+
+
+def test_a_zip64_archive_is_read(dump, diff, monkeypatch):
+    plain = dump(some_arrays())
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
+    large = dump(some_arrays(), "deflated.npz")
+    assert b"PK\x06\x06" in large.read_bytes()
+    assert diff(plain, large) == (0, [])
+
+
+@pytest.mark.parametrize("kind", ["stored.npz", "deflated.npz"])
+def test_a_damaged_archive_is_never_judged(dump, lockstep, tmp_path, kind):
+    sound = dump({"x": numpy.arange(9.0), "y": numpy.ones(3)}, kind)
+    whole, harmed, chance = sound.read_bytes(), tmp_path / "harmed.npz", random.Random(0)
+    codes = set()
+    for place in chance.sample(range(len(whole)), 40):
+        harmed.write_bytes(whole[:place] + bytes([whole[place] ^ 0xFF]) + whole[place + 1 :])
+        result = lockstep("diff", sound, harmed, "--rule", "bitwise")
+        # A date or a version may change without harm.
+        assert result.code in (2, 3) or "2 identical" in result.stdout, (place, result.output)
+        codes.add(result.code)
+        if place % 4 == 0:
+            harmed.write_bytes(whole[:place])
+            assert lockstep("diff", sound, harmed).code == 2
+    assert codes == {0, 2, 3}
+
+
+@pytest.fixture(scope="module")
+def run(run_case):
+    return run_case(example_case(matrix={"batch": 2, "patch": ["none", FAULT], "layout": {"ulysses": 2}}))
+
+
+def test_two_activation_files_part_where_the_run_said(run, diff):
+    sound, faulty = run.one(patch="none"), run.one(patch=FAULT)
+    files = [run.folder / each["activations"] for each in (sound, faulty)]
+    for flags in ([], ["--oracle", run.folder / sound["oracle"]]):
+        code, tensors = diff(*files, *flags)
+        first = next(each for each in tensors if each["state"] == "differs")
+        assert (code, first["name"]) == (1, faulty["first_divergence"]["tap"])
+
+
+def test_an_activation_file_against_a_dump_of_its_batch_or_of_one_sample(run, dump, diff):
+    file = run.folder / run.one(patch="none")["reference"]
+    with h5py.File(file) as opened:
+        outputs = [opened[f"samples/{sample}/taps/output"][()] for sample in (0, 1)]
+    only = ["--taps", "output"]
+    assert diff(file, dump({"output": numpy.concatenate(outputs)}, "a.safetensors"), *only) == (0, [])
+    assert diff(file, dump({"output": numpy.concatenate(outputs[::-1])}), *only)[0] == 1
+    second = dump({"output": outputs[1]})
+    assert [diff(second, file, *only, "--sample", sample)[0] for sample in (0, 1)] == [1, 0]
+    assert diff(second, file, *only)[0] == diff(second, file, "--sample", 1)[0] == 3
+
+
+def test_two_runs_are_compared_file_by_file(run, diff, lockstep, tmp_path):
+    other = shutil.copytree(run.folder, tmp_path / "other")
+    sound, faulty = (other / run.one(patch=patch)["activations"] for patch in ("none", FAULT))
+    assert diff(run.folder, other, "--rule", "bitwise") == (0, [])
+    shutil.copy(faulty, sound)
+    assert [diff(run.folder, other, "--rule", rule)[0] for rule in ("allclose", "calibrated")] == [1, 1]
+    assert diff(run.folder, other, "--only", "*fault*")[0] == 0
+
+    with h5py.File(faulty, "r+") as opened:
+        opened["samples/1/taps/output"][0, 0, 0] += 1
+    code, (damaged,) = diff(other, other, "--only", "*fault*")
+    assert (code, damaged["state"], "checksum" in damaged["note"]) == (3, "unreadable", True)
+    faulty.unlink()
+    assert "1 file not compared" in lockstep("diff", run.folder, other).stdout
+    assert lockstep("diff", run.folder, sound).code == 2

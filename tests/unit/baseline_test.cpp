@@ -1,0 +1,119 @@
+#include "history/baseline.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+
+#include "history/environment.h"
+#include "store/activation_file.h"
+#include "store/sketch.h"
+#include "unit/arrays.h"
+#include "unit/scratch_folder.h"
+
+namespace lockstep {
+namespace {
+
+RunRecord night_with(std::optional<Status> status) {
+  RunRecord record;
+  if (status) record.combinations.push_back({.id = "c/x", .case_name = "c", .verdict = {*status}});
+  return record;
+}
+
+// The lists that the combination is in.
+std::string standing_of(std::optional<Status> before, std::optional<Status> now) {
+  const Json changes = to_json(sort_results(night_with(before), night_with(now)));
+  std::string lists;
+  for (const auto& [key, list] : changes.items()) {
+    if (list.is_array() && !list.empty()) lists += key;
+  }
+  return lists;
+}
+
+TEST(Baseline, SortsEachPairOfStatuses) {
+  using enum Status;
+  for (const Status failing : {diverged, xpass, error, crashed, timeout}) {
+    for (const Status sound : {pass, xfail, skipped, not_run}) EXPECT_EQ(standing_of(sound, failing), "newly_failing");
+    EXPECT_EQ(standing_of(std::nullopt, failing), "newly_failing");
+    EXPECT_EQ(standing_of(diverged, failing), "still_failing");
+    EXPECT_EQ(standing_of(failing, pass), "fixed");
+    EXPECT_EQ(standing_of(failing, skipped), "untested");
+    EXPECT_EQ(standing_of(failing, not_run), "untested");
+    EXPECT_EQ(standing_of(failing, std::nullopt), "gone");
+  }
+  EXPECT_EQ(standing_of(diverged, xfail), "still_failing");
+  EXPECT_EQ(standing_of(xpass, xfail), "fixed");
+  EXPECT_EQ(standing_of(pass, skipped), "untested");
+  EXPECT_EQ(standing_of(std::nullopt, pass), "new");
+  for (const Status quiet : {pass, xfail, skipped, not_run}) EXPECT_EQ(standing_of(quiet, quiet), "");
+}
+
+TEST(Baseline, ListsWhatChangedInTheEnvironmentAndNothingElse) {
+  const Json before = Json::parse(R"({"torch": "2.12", "launches": 1, "hosts": ["a"], "drivers": ["570.1"],
+      "devices": ["cuda:0"], "gpus": [{"name": "H100", "uuid": "1"}], "numerics": {"old": {"tf32": false}},
+      "python": [{"version": "3.12", "packages": {"diffusers": "0.40"}}]})");
+  const Json now = Json::parse(R"({"torch": "2.13", "launches": 3, "hosts": ["b", "a"], "drivers": ["580.2"],
+      "devices": ["cuda:3"], "gpus": [{"name": "H100", "uuid": "2"}], "numerics": {"new": {"tf32": true}},
+      "python": [{"version": "3.12", "packages": {"diffusers": "0.41"}}], "commits": {"models": "abc"}})");
+  using testing::FieldsAre;
+  EXPECT_THAT(environment_changes(before, now),
+              testing::ElementsAre(FieldsAre("torch", "2.12", "2.13"), FieldsAre("hosts", "a", "a, b"),
+                                   FieldsAre("drivers", "570.1", "580.2"),
+                                   FieldsAre("python.diffusers", "0.40", "0.41")));
+}
+
+// One passing tap under a limit of 3.
+SavedRun night_with_noise(const ScratchFolder& folder, double ratio, int64_t elements) {
+  SavedRun saved{folder.path(), night_with(Status::pass)};
+  saved.record.environment["tolerances"]["c"]["none"]["float32"] = {{"factor", 3}, {"allows_for_chance", true}};
+  saved.record.combinations[0].noise_ratio = ratio;
+  saved.record.combinations[0].activations = "x.h5";
+  ActivationWriter(folder.path() / "x.h5", "c/x", "variant")
+      .commit({"ff"}, {{.tap = "ff", .figures = {.elements = elements, .noise_ratio = ratio}}});
+  return saved;
+}
+
+std::string creep_between(double before, double now, int64_t elements = 4096) {
+  const ScratchFolder first;
+  const ScratchFolder second;
+  const Changes changes =
+      changes_since(night_with_noise(first, before, elements), night_with_noise(second, now, elements));
+  EXPECT_EQ(to_json(changes_from_json(to_json(changes))), to_json(changes));
+  return changes.creep.empty() ? "" : describe(changes.creep.front());
+}
+
+TEST(Baseline, ANoiseRatioCreepsIfItIsHighAndRises) {
+  EXPECT_EQ(creep_between(1.2, 1.8), "the noise ratio of ff rose from 1.2 to 1.8, and its limit is 3");
+  EXPECT_NE(creep_between(2.5, 2.51), "");
+  EXPECT_EQ(creep_between(0.5, 1.4), "");
+  EXPECT_EQ(creep_between(1.8, 1.85), "");
+  EXPECT_EQ(creep_between(2.9, 2.9), "");
+  // A tap of one element has a limit of 24.
+  EXPECT_EQ(creep_between(1.2, 5, 1), "");
+}
+
+TEST(Sketch, GivesTheSizeOfAChangeWithinAFactorOfTwoWhereverItLies) {
+  std::mt19937 chance(1);
+  std::vector<double> values(4096);
+  for (double& each : values) each = (static_cast<double>(chance() % 2001) / 1000) - 1;
+  const Sketch before = sketch_of(array_of(values, DType::float64));
+  // Everywhere, in one channel, and in one element.
+  for (const size_t stride : {1, 64, 4096}) {
+    std::vector<double> changed = values;
+    for (size_t i = 0; i < changed.size(); i += stride) changed[i] += 1e-7;
+    const double exact = 1e-7 * std::sqrt(4096.0 / static_cast<double>(stride)) / before.norm;
+    const double estimate = estimated_change(before, sketch_of(array_of(changed, DType::float64))).value_or(0);
+    EXPECT_THAT(estimate / exact, testing::AllOf(testing::Gt(0.5), testing::Lt(2))) << stride;
+  }
+}
+
+// Last night's files hold these sums. The first output of SplitMix64 from 0 is 0xE220A8397B1DCDAF: its bits
+// 16 to 19 turn the block by 13, and its lowest five are 01111.
+TEST(Sketch, NeverChanges) {
+  EXPECT_THAT(sketch_of(array_of({1, 2, 3, 4, 5})).sums,
+              testing::ElementsAre(-4, 5, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, -1, -2, -3));
+}
+
+}  // namespace
+}  // namespace lockstep
