@@ -63,7 +63,7 @@ Combinations failures_by_interest(const Digest& digest, const Explanations& expl
   Combinations order;
   Combinations others;
   for (const auto* findings : {&digest.newly_failing, &digest.failing, &digest.remarks}) {
-    for (const Finding& finding : *findings) {
+    for (const AlikeResults& finding : *findings) {
       if (finding.status() == Status::pass) continue;
       order.push_back(&finding.first());
       others.insert(others.end(), finding.members.begin() + 1, finding.members.end());

@@ -26,13 +26,13 @@ void sort_findings(Digest& digest) {
   if (digest.changes) {
     for (const Change& each : digest.changes->newly_failing) new_ids.insert(each.id);
   }
-  for (Finding& finding : findings_of(digest.night.record)) {
+  for (AlikeResults& finding : findings_of(digest.night.record)) {
     if (finding.status() < Status::diverged) {
       digest.remarks.push_back(std::move(finding));
       continue;
     }
-    Finding fresh;
-    Finding old;
+    AlikeResults fresh;
+    AlikeResults old;
     for (const CombinationRecord* each : finding.members)
       (new_ids.contains(each->id) ? fresh : old).members.push_back(each);
     if (!fresh.members.empty()) digest.newly_failing.push_back(std::move(fresh));

@@ -19,11 +19,11 @@ struct Digest {
   std::string headline;
   // What is wrong with the run as a whole, though no combination may show it.
   std::vector<std::string> problems;
-  std::vector<Finding> newly_failing;
+  std::vector<AlikeResults> newly_failing;
   // The other failures, and then what was not run.
-  std::vector<Finding> failing;
+  std::vector<AlikeResults> failing;
   // Passes with a caveat, known divergences, and what was skipped.
-  std::vector<Finding> remarks;
+  std::vector<AlikeResults> remarks;
 };
 
 Digest digest_of(const Report& report);

@@ -56,7 +56,7 @@ std::string markdown_section(std::string_view title, const Items& items, const L
   return markdown_section(title, items.size(), items, line);
 }
 
-std::string finding_item(const Finding& finding) {
+std::string finding_item(const AlikeResults& finding) {
   const CombinationRecord& first = finding.first();
   std::string text = fmt::format("**{}** {}", name_of(finding.status()), code_span(first.id));
   if (finding.members.size() > 1) text += fmt::format(" and {} more like it", finding.members.size() - 1);
@@ -66,9 +66,9 @@ std::string finding_item(const Finding& finding) {
   return text;
 }
 
-std::string findings_section(std::string_view title, const std::vector<Finding>& findings) {
+std::string findings_section(std::string_view title, const std::vector<AlikeResults>& findings) {
   size_t count = 0;
-  for (const Finding& each : findings) count += each.members.size();
+  for (const AlikeResults& each : findings) count += each.members.size();
   return markdown_section(title, count, findings, finding_item);
 }
 

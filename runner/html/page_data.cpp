@@ -73,9 +73,9 @@ Json combination_row(const CombinationRecord& each, const Histories& histories, 
 }
 
 // Each as the positions of its members.
-Json findings_json(const std::vector<Finding>& findings, const RunRecord& record) {
+Json findings_json(const std::vector<AlikeResults>& findings, const RunRecord& record) {
   Json all = Json::array();
-  for (const Finding& finding : findings) {
+  for (const AlikeResults& finding : findings) {
     Json& members = all.emplace_back(Json::array());
     for (const CombinationRecord* each : finding.members)
       members.push_back(each - record.combinations.data());

@@ -37,8 +37,8 @@ std::string uncompared_taps(const Verdict& verdict) {
   return fmt::format("{}", fmt::join(parts, "; "));
 }
 
-std::vector<Finding> findings_of(const RunRecord& record) {
-  std::vector<Finding> findings;
+std::vector<AlikeResults> findings_of(const RunRecord& record) {
+  std::vector<AlikeResults> findings;
   std::map<std::string, size_t> indices;
   for (const CombinationRecord& each : record.combinations) {
     const std::string story = story_of(each);
@@ -48,7 +48,7 @@ std::vector<Finding> findings_of(const RunRecord& record) {
     if (is_new) findings.emplace_back();
     findings[entry->second].members.push_back(&each);
   }
-  std::ranges::stable_sort(findings, {}, &Finding::status);
+  std::ranges::stable_sort(findings, {}, &AlikeResults::status);
   return findings;
 }
 

@@ -22,7 +22,7 @@ class SummaryWriter {
   SummaryWriter(const std::filesystem::path& folder, const std::string& program, const Style& style)
       : folder_(folder), program_(program), style_(style) {}
 
-  std::string finding(const Finding& finding) const {
+  std::string finding(const AlikeResults& finding) const {
     const CombinationRecord& first = finding.first();
     const Status status = first.verdict.status;
     const size_t more = finding.members.size() - 1;
@@ -100,7 +100,7 @@ std::string run_summary(const RunRecord& record, const std::filesystem::path& fo
   }
   const SummaryWriter writer(folder, program, style);
   // The gravest come last, where a terminal leaves them in view.
-  for (const Finding& finding : findings_of(record)) text += "\n" + writer.finding(finding);
+  for (const AlikeResults& finding : findings_of(record)) text += "\n" + writer.finding(finding);
   return text + "\n" + writer.totals(record);
 }
 
