@@ -37,14 +37,18 @@ Rule rule_of(const DiffOptions& options, bool are_runs) {
     if (is_wrong) throw InputError({}, message);
   };
   Rule rule = options.rule == "bitwise" ? Rule::bitwise : Rule::allclose;
-  if (options.rule == "calibrated" || (options.rule.empty() && !options.oracle.empty())) rule = Rule::calibrated;
-  refuse_if(rule != Rule::allclose && (check.rtol || check.atol), "--rtol and --atol belong to --rule allclose");
+  if (options.rule == "calibrated" || (options.rule.empty() && !options.oracle.empty()))
+    rule = Rule::calibrated;
+  refuse_if(rule != Rule::allclose && (check.rtol || check.atol),
+            "--rtol and --atol belong to --rule allclose");
   refuse_if(rule != Rule::calibrated && (check.factor || !options.oracle.empty()),
             "--factor and --oracle belong to --rule calibrated");
-  refuse_if(check.rtol.value_or(0) < 0 || check.atol.value_or(0) < 0, "--rtol and --atol must not be negative");
+  refuse_if(check.rtol.value_or(0) < 0 || check.atol.value_or(0) < 0,
+            "--rtol and --atol must not be negative");
   refuse_if(check.factor.value_or(1) <= 0, "--factor must be above 0");
   refuse_if(are_runs && !options.oracle.empty(), "runs have their own oracles, so leave out --oracle");
-  refuse_if(!are_runs && !options.only.empty(), "--only chooses among the files of runs; --taps chooses tensors");
+  refuse_if(!are_runs && !options.only.empty(),
+            "--only chooses among the files of runs; --taps chooses tensors");
   refuse_if(rule == Rule::calibrated && !are_runs && options.oracle.empty(),
             "--rule calibrated needs --oracle, the same tensors computed in wider arithmetic");
   return rule;
@@ -52,7 +56,8 @@ Rule rule_of(const DiffOptions& options, bool are_runs) {
 
 std::vector<FileDiff> compare_paths(const DiffOptions& options, bool are_runs) {
   if (!are_runs) {
-    const auto oracle = options.oracle.empty() ? std::nullopt : std::optional<std::filesystem::path>(options.oracle);
+    const auto oracle =
+        options.oracle.empty() ? std::nullopt : std::optional<std::filesystem::path>(options.oracle);
     return {diff_files(options.a, options.b, oracle, options.terms)};
   }
   const SavedRun a = load_run(options.a);
@@ -61,7 +66,8 @@ std::vector<FileDiff> compare_paths(const DiffOptions& options, bool are_runs) {
   // Shards that do not say what the missing one owes.
   for (const SavedRun* each : {&a, &b}) {
     if (options.only.empty() && !each->record.stopped.empty())
-      files.push_back({.id = each->folder.string(), .problem = "it is not complete: " + each->record.stopped});
+      files.push_back(
+          {.id = each->folder.string(), .problem = "it is not complete: " + each->record.stopped});
   }
   for (const std::string& glob : options.only) {
     if (std::ranges::none_of(files, [&](const FileDiff& file) { return glob_matches(glob, file.id); }))
@@ -78,7 +84,8 @@ void check_taps_match(const std::vector<FileDiff>& files, const std::vector<std:
         return glob_names_tap(glob, each.key.name);
       });
     };
-    if (std::ranges::none_of(files, may_have_it)) throw InputError({}, fmt::format("--taps '{}' matches no tensor", glob));
+    if (std::ranges::none_of(files, may_have_it))
+      throw InputError({}, fmt::format("--taps '{}' matches no tensor", glob));
   }
 }
 
@@ -91,7 +98,8 @@ int diff(DiffOptions options) {
   const std::vector<FileDiff> files = compare_paths(options, are_runs);
   check_taps_match(files, options.terms.taps);
   const Rule rule = options.terms.check.rule;
-  fmt::print("{}", options.json ? json_text(to_json(files, rule), 2) + "\n" : to_text(files, rule, Style::of(stdout)));
+  fmt::print("{}", options.json ? json_text(to_json(files, rule), 2) + "\n"
+                                : to_text(files, rule, Style::of(stdout)));
   return exit_code_for(files);
 }
 

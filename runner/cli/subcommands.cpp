@@ -11,8 +11,8 @@ namespace lockstep {
 
 std::vector<Subcommand> subcommands() {
   return {
-      run_subcommand(),   plan_subcommand(),   init_subcommand(),
-      trace_subcommand(), diff_subcommand(), report_subcommand(), doctor_subcommand(),
+      run_subcommand(),  plan_subcommand(),   init_subcommand(),   trace_subcommand(),
+      diff_subcommand(), report_subcommand(), doctor_subcommand(),
   };
 }
 

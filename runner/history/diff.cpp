@@ -62,7 +62,8 @@ void measure_sides(const TensorSides& sides, const Check& check, DType computed,
   std::optional<Array> oracle;
   if (sides.oracle != nullptr && sides.oracle->read) oracle = sides.oracle->read();
   if (oracle && !is_like(a, *oracle)) oracle.reset();
-  Finding finding = apply_rule(a, b, oracle, tolerance_for(check, computed, coarser_of(a.dtype(), b.dtype())));
+  Finding finding =
+      apply_rule(a, b, oracle, tolerance_for(check, computed, coarser_of(a.dtype(), b.dtype())));
   diff.state = finding.state == TapState::diverged ? DiffState::differs : DiffState::inconclusive;
   if (finding.state == TapState::pass) diff.state = DiffState::close;
   diff.figures = finding.figures;
@@ -89,7 +90,8 @@ void compare_sides(const TensorSides& sides, const Check& check, DType computed,
 
 bool is_wanted(const TensorKey& key, const DiffTerms& terms) {
   const auto names_it = [&](const std::string& glob) { return glob_names_tap(glob, key.name); };
-  return (!terms.sample || key.sample == *terms.sample) && std::ranges::none_of(terms.check.ignore, names_it) &&
+  return (!terms.sample || key.sample == *terms.sample) &&
+         std::ranges::none_of(terms.check.ignore, names_it) &&
          (terms.taps.empty() || std::ranges::any_of(terms.taps, names_it));
 }
 
@@ -101,7 +103,8 @@ std::vector<TensorSides> pair_up(const std::vector<TensorSet>& sets, const DiffT
   std::map<TensorKey, size_t> places;
   for (size_t side = 0; side < sets.size(); ++side) {
     for (const TensorSet::Item& item : sets[side].items) {
-      if (!is_wanted(item.key, terms) || (kSides.at(side) == &TensorSides::oracle && !places.contains(item.key)))
+      if (!is_wanted(item.key, terms) ||
+          (kSides.at(side) == &TensorSides::oracle && !places.contains(item.key)))
         continue;
       const auto [place, is_new] = places.emplace(item.key, pairs.size());
       if (is_new) {
@@ -141,25 +144,30 @@ FileDiff diff_files(const fs::path& a, const fs::path& b, const std::optional<fs
                     const DiffTerms& terms) {
   std::vector<TensorSet> sets{open_tensor_set(a), open_tensor_set(b)};
   if (oracle) sets.push_back(open_tensor_set(*oracle));
-  const auto activations = std::ranges::find_if(sets, [](const TensorSet& set) { return set.index != nullptr; });
+  const auto activations =
+      std::ranges::find_if(sets, [](const TensorSet& set) { return set.index != nullptr; });
   FileDiff diff{.has_samples = activations != sets.end()};
-  if (terms.sample && !diff.has_samples) throw InputError({}, "--sample needs an activation file: dumps have no samples");
+  if (terms.sample && !diff.has_samples)
+    throw InputError({}, "--sample needs an activation file: dumps have no samples");
   for (TensorSet& set : sets) {
     if (diff.has_samples && !set.index) split_by_sample(set, *activations->index, terms.sample);
   }
   // An oracle's inputs are widened.
   const auto has_inputs = [](const TensorSet& set) { return set.index && set.index->role != "oracle"; };
-  if (has_inputs(sets[0]) && has_inputs(sets[1])) diff.inputs = changed_inputs(*sets[0].index, *sets[1].index);
+  if (has_inputs(sets[0]) && has_inputs(sets[1]))
+    diff.inputs = changed_inputs(*sets[0].index, *sets[1].index);
 
   const DType computed = coarser_of(computed_dtype(sets[0]).value_or(DType::float64),
                                     computed_dtype(sets[1]).value_or(DType::float64));
   const std::vector<TensorSides> pairs = pair_up(sets, terms, diff.tensors);
   std::atomic<size_t> next = 0;
   const auto work = [&] {
-    for (size_t i = next++; i < pairs.size(); i = next++) compare_sides(pairs[i], terms.check, computed, diff.tensors[i]);
+    for (size_t i = next++; i < pairs.size(); i = next++)
+      compare_sides(pairs[i], terms.check, computed, diff.tensors[i]);
   };
   {
-    const size_t threads = std::min({size_t{std::thread::hardware_concurrency()}, kMostDiffThreads, pairs.size()});
+    const size_t threads =
+        std::min({size_t{std::thread::hardware_concurrency()}, kMostDiffThreads, pairs.size()});
     std::vector<std::jthread> helpers;
     helpers.reserve(threads);
     for (size_t i = 1; i < threads; ++i) helpers.emplace_back(work);

@@ -23,7 +23,16 @@ struct DiffTerms {
 
 struct TensorDiff {
   // The first three were compared.
-  enum class State : uint8_t { identical, close, differs, only_in_a, only_in_b, not_kept, inconclusive, unreadable };
+  enum class State : uint8_t {
+    identical,
+    close,
+    differs,
+    only_in_a,
+    only_in_b,
+    not_kept,
+    inconclusive,
+    unreadable
+  };
 
   TensorKey key;
   State state = State::identical;

@@ -43,7 +43,8 @@ DiffTally tally_of(std::span<const FileDiff> files) {
 }
 
 std::string tensor_label(const TensorKey& key) {
-  return key.kind == TensorKey::Kind::rank_piece ? fmt::format("{} on rank {}", key.name, key.rank) : key.name;
+  return key.kind == TensorKey::Kind::rank_piece ? fmt::format("{} on rank {}", key.name, key.rank)
+                                                 : key.name;
 }
 
 std::string diff_figure(double value) { return std::isnan(value) ? "-" : fmt::format("{:.1e}", value); }
@@ -69,7 +70,8 @@ std::string file_text(const FileDiff& file, int64_t most, const Style& style) {
   }
   if (listed == 0) return "";
   if (unlisted > 0) table.add_line(style.dim(fmt::format("and {} more, which --json lists", unlisted)));
-  if (!file.inputs.empty()) table.add_line(fmt::format("The inputs differ: {}", fmt::join(file.inputs, ", ")));
+  if (!file.inputs.empty())
+    table.add_line(fmt::format("The inputs differ: {}", fmt::join(file.inputs, ", ")));
   return table.render();
 }
 
@@ -115,11 +117,15 @@ std::string to_text(const std::vector<FileDiff>& files, Rule rule, const Style& 
   const DiffTally tally = tally_of(files);
   std::vector<std::string> parts;
   for (size_t state = 0; state < kDiffStates.size(); ++state) {
-    if (tally.counts.at(state) > 0) parts.push_back(fmt::format("{} {}", tally.counts.at(state), kDiffStates.at(state)));
+    if (tally.counts.at(state) > 0)
+      parts.push_back(fmt::format("{} {}", tally.counts.at(state), kDiffStates.at(state)));
   }
-  if (tally.files_passed_over > 0) parts.push_back(counted(tally.files_passed_over, "file") + " not compared");
-  if (tally.elements == 0 && tally.of(TensorDiff::State::differs) == 0) parts.emplace_back("nothing was compared");
-  return text + fmt::format("Under {}: {}\n", kDiffRules.at(static_cast<size_t>(rule)), fmt::join(parts, ", "));
+  if (tally.files_passed_over > 0)
+    parts.push_back(counted(tally.files_passed_over, "file") + " not compared");
+  if (tally.elements == 0 && tally.of(TensorDiff::State::differs) == 0)
+    parts.emplace_back("nothing was compared");
+  return text +
+         fmt::format("Under {}: {}\n", kDiffRules.at(static_cast<size_t>(rule)), fmt::join(parts, ", "));
 }
 
 Json to_json(const std::vector<FileDiff>& files, Rule rule) {

@@ -60,14 +60,16 @@ TensorSet safetensors_set(const fs::path& file) {
   TensorSet set;
   for (const auto& [name, tensor] : open_safetensors(file))
     set.items.push_back({{.name = name}, [stored = tensor] { return stored.view(); }});
-  std::ranges::stable_sort(set.items, {}, [](const TensorSet::Item& item) { return with_padded_numbers(item.key.name); });
+  std::ranges::stable_sort(set.items, {},
+                           [](const TensorSet::Item& item) { return with_padded_numbers(item.key.name); });
   return set;
 }
 
 // `whole` itself if it does not split, so that its shape is reported.
 Array part_of_batch(const Array& whole, const Shape& one, int64_t place, int64_t count) {
   if (whole.shape() == one)
-    throw std::runtime_error(fmt::format("it has the shape of one of {} samples; say which with --sample", count));
+    throw std::runtime_error(
+        fmt::format("it has the shape of one of {} samples; say which with --sample", count));
   if (whole.shape().empty() || whole.shape().front() % count != 0) return whole;
   return whole.take(0, {split_range(whole.shape().front(), count, place)});
 }
@@ -89,7 +91,8 @@ void split_by_sample(TensorSet& dump, const ActivationIndex& index, std::optiona
   std::set<int64_t> samples;
   for (const auto& [key, entry] : index.entries) samples.insert(key.sample);
   if (sample || samples.size() <= 1) {
-    for (TensorSet::Item& item : dump.items) item.key.sample = sample.value_or(samples.empty() ? 0 : *samples.begin());
+    for (TensorSet::Item& item : dump.items)
+      item.key.sample = sample.value_or(samples.empty() ? 0 : *samples.begin());
     return;
   }
   std::vector<TensorSet::Item> items;

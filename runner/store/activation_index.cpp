@@ -75,12 +75,14 @@ Array read_at(const fs::path& path, uint64_t offset, const TensorDigest& digest)
   return values;
 }
 
-void add_changed_inputs(const ActivationIndex& one, const ActivationIndex& other, std::set<std::string>& names) {
+void add_changed_inputs(const ActivationIndex& one, const ActivationIndex& other,
+                        std::set<std::string>& names) {
   const bool other_knows_all = !other.is_thinned || other.has_digests;
   for (const TensorKey& key : one.keys(TensorKey::Kind::input)) {
     const auto found = other.entries.find(key);
-    const bool differs = found == other.entries.end() ? other_knows_all && other.plain_inputs.contains(key.sample)
-                                                      : !found->second.digest.matches(one.entries.at(key).digest);
+    const bool differs = found == other.entries.end()
+                             ? other_knows_all && other.plain_inputs.contains(key.sample)
+                             : !found->second.digest.matches(one.entries.at(key).digest);
     if (differs) names.insert(key.name);
   }
   for (const auto& [sample, text] : one.plain_inputs) {

@@ -141,8 +141,10 @@ Array unzip(const MappedFile& archive, const ZipMember& member) {
             "is damaged (its sizes do not agree)");
 
   const Shape shape{static_cast<int64_t>(member.size)};
-  Array bytes = is_stored ? Array(DType::uint8, shape, archive.from(member.offset)) : Array(DType::uint8, shape);
-  refuse_if(!is_stored && !inflate_into(archive.contents().substr(member.offset, member.stored_size), bytes.bytes()),
+  Array bytes =
+      is_stored ? Array(DType::uint8, shape, archive.from(member.offset)) : Array(DType::uint8, shape);
+  refuse_if(!is_stored &&
+                !inflate_into(archive.contents().substr(member.offset, member.stored_size), bytes.bytes()),
             "is damaged (it cannot be inflated)");
   refuse_if(crc32_z(0, bytes.as<const Bytef>().data(), member.size) != member.crc,
             "is damaged (its checksum does not match)");

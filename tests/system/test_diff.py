@@ -86,7 +86,12 @@ def test_each_rule_judges_and_none_takes_anothers_flags(dump, diff, lockstep):
     assert [diff(a, far, "--atol", 0, "--rtol", rtol)[0] for rtol in (1e-5, 1e-6)] == [0, 1]
     assert diff(a, near, "--rule", "bitwise")[0] == 1
     assert states(diff(a, near, "--oracle", dump({"y": exact}))[1]) == {"x": "inconclusive"}
-    for flags in (["--rule", "calibrated"], ["--rule", "bitwise", "--rtol", 1], ["--factor", 2], ["--taps", "y"]):
+    for flags in (
+        ["--rule", "calibrated"],
+        ["--rule", "bitwise", "--rtol", 1],
+        ["--factor", 2],
+        ["--taps", "y"],
+    ):
         assert lockstep("diff", a, near, *flags).code == 2
 
 

@@ -110,7 +110,9 @@ def test_a_new_commit_and_a_new_combination_are_listed(nights):
     first, second = nights
     changes = second.report["changes"]
     ((name, commit),) = first.report["environment"]["commits"].items()
-    assert [(each["name"], each["before"]) for each in changes["environment"]] == [(f"commits.{name}", commit)]
+    assert [(each["name"], each["before"]) for each in changes["environment"]] == [
+        (f"commits.{name}", commit)
+    ]
     assert ids(changes["new"]) == ["nothing/seed=0,dtype=float32,batch=2"]
 
 
@@ -169,7 +171,11 @@ def test_what_a_lost_shard_owes_is_not_run_and_never_fixed(sweep, lockstep, copy
     jsonschema.validate(merged, RUN_SCHEMA)
     assert [each["status"] for each in merged["combinations"]] == ["pass", "diverged", "not_run", "not_run"]
     changes = merged["changes"]
-    assert (ids(changes["untested"]), changes["fixed"], changes["gone"]) == (ids(sweep.select(seed=1)), [], [])
+    assert (ids(changes["untested"]), changes["fixed"], changes["gone"]) == (
+        ids(sweep.select(seed=1)),
+        [],
+        [],
+    )
     assert ids(changes["still_failing"]) == [sweep.one(seed=0, patch=FAULT)["id"]]
 
 
@@ -209,7 +215,11 @@ def test_rerun_failed_runs_just_those_from_any_folder(sweep, lockstep, tmp_path)
     assert (ids(again["changes"]["still_failing"]), again["changes"]["gone"]) == (failed, [])
 
     nothing = lockstep("run", "--rerun-failed", OLD_RUN, "--out", "none", cwd=tmp_path)
-    assert (nothing.code, "Nothing to rerun" in nothing.stderr, (tmp_path / "none").exists()) == (0, True, False)
+    assert (nothing.code, "Nothing to rerun" in nothing.stderr, (tmp_path / "none").exists()) == (
+        0,
+        True,
+        False,
+    )
     assert lockstep("run", cwd=tmp_path).code == 2
 
 

@@ -34,7 +34,8 @@ std::string standing_of(std::optional<Status> before, std::optional<Status> now)
 TEST(Baseline, SortsEachPairOfStatuses) {
   using enum Status;
   for (const Status failing : {diverged, xpass, error, crashed, timeout}) {
-    for (const Status sound : {pass, xfail, skipped, not_run}) EXPECT_EQ(standing_of(sound, failing), "newly_failing");
+    for (const Status sound : {pass, xfail, skipped, not_run})
+      EXPECT_EQ(standing_of(sound, failing), "newly_failing");
     EXPECT_EQ(standing_of(std::nullopt, failing), "newly_failing");
     EXPECT_EQ(standing_of(diverged, failing), "still_failing");
     EXPECT_EQ(standing_of(failing, pass), "fixed");
@@ -66,7 +67,8 @@ TEST(Baseline, ListsWhatChangedInTheEnvironmentAndNothingElse) {
 // One passing tap under a limit of 3.
 SavedRun night_with_noise(const ScratchFolder& folder, double ratio, int64_t elements) {
   SavedRun saved{folder.path(), night_with(Status::pass)};
-  saved.record.environment["tolerances"]["c"]["none"]["float32"] = {{"factor", 3}, {"allows_for_chance", true}};
+  saved.record.environment["tolerances"]["c"]["none"]["float32"] = {{"factor", 3},
+                                                                    {"allows_for_chance", true}};
   saved.record.combinations[0].noise_ratio = ratio;
   saved.record.combinations[0].activations = "x.h5";
   ActivationWriter(folder.path() / "x.h5", "c/x", "variant")
@@ -103,7 +105,8 @@ TEST(Sketch, GivesTheSizeOfAChangeWithinAFactorOfTwoWhereverItLies) {
     std::vector<double> changed = values;
     for (size_t i = 0; i < changed.size(); i += stride) changed[i] += 1e-7;
     const double exact = 1e-7 * std::sqrt(4096.0 / static_cast<double>(stride)) / before.norm;
-    const double estimate = estimated_change(before, sketch_of(array_of(changed, DType::float64))).value_or(0);
+    const double estimate =
+        estimated_change(before, sketch_of(array_of(changed, DType::float64))).value_or(0);
     EXPECT_THAT(estimate / exact, testing::AllOf(testing::Gt(0.5), testing::Lt(2))) << stride;
   }
 }

@@ -41,7 +41,9 @@ class PlayedSweep {
   bool is_lean() const { return budget_.is_lean(); }
 
  private:
-  int64_t tensors_of(size_t run) const { return kPlayedSize.tensors * (plan_.runs[run].role == Role::oracle ? 2 : 1); }
+  int64_t tensors_of(size_t run) const {
+    return kPlayedSize.tensors * (plan_.runs[run].role == Role::oracle ? 2 : 1);
+  }
   void note_peak(int64_t more) { peak_ = std::max(peak_, std::reduce(bytes_.begin(), bytes_.end(), more)); }
 
   std::string start(size_t run, std::mt19937& chance) {
@@ -61,11 +63,13 @@ class PlayedSweep {
 
   void end_one(std::mt19937& chance) {
     // A variant cannot end before its reference and its oracle.
-    const bool any = std::ranges::all_of(running_, [&](size_t run) { return plan_.runs[run].reference.has_value(); });
+    const bool any =
+        std::ranges::all_of(running_, [&](size_t run) { return plan_.runs[run].reference.has_value(); });
     const auto place = running_.begin() + static_cast<ptrdiff_t>(any ? chance() % running_.size() : 0);
     const size_t run = *place;
     running_.erase(place);
-    budget_.settle(run, kept_[run] + kPlayedSize.figures, budget_.uses_scratch(run), kept_[run] == tensors_of(run));
+    budget_.settle(run, kept_[run] + kPlayedSize.figures, budget_.uses_scratch(run),
+                   kept_[run] == tensors_of(run));
     if (plan_.runs[run].role == Role::reference) budget_.learn(run, kPlayedSize);
     const size_t number = budget_.group_of(run);
     const Budget::Group& group = budget_.groups()[number];
@@ -73,7 +77,8 @@ class PlayedSweep {
     int64_t wanted = 0;
     for (const size_t variant : group.variants) wanted += kept_[variant];
     for (const size_t yardstick : group.yardsticks) {
-      const int64_t copy = kPlayedSize.figures + (std::min(wanted, kPlayedSize.tensors) * tensors_of(yardstick) / kPlayedSize.tensors);
+      const int64_t copy = kPlayedSize.figures + (std::min(wanted, kPlayedSize.tensors) *
+                                                  tensors_of(yardstick) / kPlayedSize.tensors);
       if (copy != bytes_[yardstick]) note_peak(copy);
       bytes_[yardstick] = copy;
       budget_.settle(yardstick, copy, false, false);
