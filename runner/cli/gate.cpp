@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "cli/meter_options.h"
-#include "core/byte_size.h"
+#include "launch/footprint.h"
 #include "profile/gate.h"
 #include "profile/statistics.h"
 #include "store/document.h"
@@ -50,7 +50,7 @@ GateLimits limits_of(const GateOptions& options) {
   if (!options.min_speedup.empty()) limits.min_speedup = speedup_limit(options.min_speedup);
   if (options.max_memory.empty()) return limits;
   limits.max_memory_percent = number_before(options.max_memory, "%");
-  if (!limits.max_memory_percent) limits.max_memory_bytes = bytes_in(options.max_memory);
+  if (!limits.max_memory_percent) limits.max_memory_bytes = parse_byte_size(options.max_memory);
   if (limits.max_memory_percent.value_or(limits.max_memory_bytes.value_or(-1)) < 0) {
     throw InputError({}, fmt::format("--max-memory takes a size such as 512MB or 2GiB, or a share of the "
                                      "baseline's such as 100%, not '{}'",

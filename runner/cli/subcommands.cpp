@@ -1,7 +1,9 @@
 #include "cli/diff.h"
 #include "cli/doctor.h"
+#include "cli/gate.h"
 #include "cli/init.h"
 #include "cli/plan.h"
+#include "cli/profile.h"
 #include "cli/report.h"
 #include "cli/run.h"
 #include "cli/subcommand.h"
@@ -11,8 +13,8 @@ namespace lockstep {
 
 std::vector<Subcommand> subcommands() {
   return {
-      run_subcommand(),  plan_subcommand(),   init_subcommand(),   trace_subcommand(),
-      diff_subcommand(), report_subcommand(), doctor_subcommand(),
+      run_subcommand(),    plan_subcommand(), init_subcommand(),    trace_subcommand(),  diff_subcommand(),
+      report_subcommand(), gate_subcommand(), profile_subcommand(), doctor_subcommand(),
   };
 }
 
