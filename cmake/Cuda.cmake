@@ -1,4 +1,4 @@
-# Finds the CUDA runtime and NCCL, as Cuda::runtime and Cuda::nccl. lockstep has no kernels, so it needs no nvcc.
+# Finds the CUDA runtime and NCCL, as Cuda::runtime and Cuda::nccl. Kernels are compiled at run time, without nvcc.
 set(LOCKSTEP_CUDA AUTO CACHE STRING "Build for GPUs: ON, OFF, or AUTO for where the CUDA toolkit is found")
 set(LOCKSTEP_NCCL AUTO CACHE STRING "Use NCCL: ON, OFF, or AUTO for where it is found")
 

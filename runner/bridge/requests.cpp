@@ -10,6 +10,9 @@ Json build_request(const Case& test_case, const Cell& cell, Precision precision,
   const PythonSpec python = test_case.model.python.value_or(PythonSpec());
   const Preset& preset = test_case.presets.at(cell.preset);
   const Numerics& numerics = test_case.numerics;
+  const Patch& patch = test_case.patches.at(cell.patch);
+  const bool math_attention = numerics.attention == Numerics::Attention::math ||
+                              std::ranges::count(patch.built_in, "math_attention") > 0;
   Json request{{"kind", "build"},
                {"device", device},
                {"seed", cell.seed},
@@ -19,8 +22,10 @@ Json build_request(const Case& test_case, const Cell& cell, Precision precision,
                 {{"threads", numerics.threads},
                  {"tf32", numerics.tf32},
                  {"deterministic", numerics.deterministic},
-                 {"math_attention", numerics.attention == Numerics::Attention::math}}},
-               {"patches", test_case.patches.at(cell.patch).python},
+                 {"math_attention", math_attention}}},
+               {"patches", patch.python},
+               {"autocast", patch.autocast ? Json(name_of(*patch.autocast)) : Json()},
+               {"compile", Json::array()},
                {"config", Json::object()},
                {"stored_config", Json::object()}};
   for (const auto& [key, target] :
@@ -29,6 +34,7 @@ Json build_request(const Case& test_case, const Cell& cell, Precision precision,
         std::pair{"inputs", preset.input_function}}) {
     if (target.find(':') != std::string::npos) request["functions"][key] = target;
   }
+  for (const auto& entry : patch.compile) request["compile"].push_back(entry.value);
   for (const auto& [key, entry] : effective_config(test_case.model, preset))
     request["stored_config"][key] = entry.value;
   for (const auto& [key, entry] : preset.config) request["config"][key] = entry.value;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cases/patch_precision.h"
 #include "faults/catalogue.h"
 
 namespace lockstep {
@@ -55,7 +56,9 @@ std::string_view missing_for_faults(const Case& test_case, const Cell& cell) {
     if (fault->needs == Fault::Needs::split_tokens && layout.ring * layout.ulysses * layout.sp == 1)
       return "a layout with ring, ulysses or sp";
     if (fault->needs == Fault::Needs::batch && cell.batch <= layout.dp) return "two samples on one rank";
-    if (fault->needs == Fault::Needs::half_precision && !is_half(cell.dtype)) return "half precision";
+    if (fault->needs == Fault::Needs::half_precision &&
+        !is_half(computes_in(test_case.patches.at(cell.patch), cell.dtype)))
+      return "half precision";
   }
   return "";
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cases/built_in_patches.h"
+#include "cases/patch_precision.h"
 #include "cases/sections.h"
 
 namespace lockstep {
@@ -78,6 +79,29 @@ void absorb(Patch& patch, const Patch& used) {
     if (std::ranges::count(patch.python, target) == 0) patch.python.push_back(target);
   }
   for (const auto& [name, value] : used.env) patch.env[name] = value;
+  for (const auto& entry : used.compile) {
+    if (std::ranges::count(patch.compile, entry.value, &Located<std::string>::value) == 0)
+      patch.compile.push_back(entry);
+  }
+  if (used.autocast) patch.autocast = used.autocast;
+  if (used.precision) patch.precision = computes_in({.precision = patch.precision}, *used.precision);
+}
+
+// "GLOB" or "GLOB:method".
+std::vector<Located<std::string>> read_compile(Reader& reader, const Node* node) {
+  std::vector<Located<std::string>> entries;
+  for (const Node& item : reader.one_or_more(node)) {
+    const auto entry = reader.text(&item);
+    if (!entry) continue;
+    const size_t colon = entry->find(':');
+    if (colon != std::string::npos &&
+        (colon + 1 == entry->size() || entry->find_first_of(":*. ", colon + 1) != std::string::npos)) {
+      reader.refuse(item, "a glob of modules, or one followed by ':' and a method's name");
+    } else {
+      entries.push_back({*entry, item.at.location()});
+    }
+  }
+  return entries;
 }
 
 class PatchReader {
@@ -108,14 +132,18 @@ class PatchReader {
  private:
   const Patch& patch(const std::string& name) {
     if (const auto found = done_.find(name); found != done_.end()) return found->second;
-    const Fields fields(reader_, section_->find(name), "patch " + in_quotes(name),
-                        {"dense", "python", "env", "use", "check", "unverifiable"},
-                        {"autocast", "compile", "precision"});
+    const Fields fields(
+        reader_, section_->find(name), "patch " + in_quotes(name),
+        {"dense", "python", "env", "compile", "autocast", "precision", "use", "check", "unverifiable"});
     Patch made{.check = read_check(reader_, fields.get("check"), check_).check,
                .unverifiable = reader_.boolean(fields.get("unverifiable")).value_or(false)};
     for (const Node& item : reader_.one_or_more(fields.get("dense"))) {
       if (const auto glob = reader_.text(&item)) made.dense.push_back({*glob, item.at.location()});
     }
+    const std::vector half_types{DType::bfloat16, DType::float16};
+    made.compile = read_compile(reader_, fields.get("compile"));
+    made.autocast = reader_.dtype(fields.get("autocast"), half_types);
+    made.precision = reader_.dtype(fields.get("precision"), half_types);
     open_.push_back(name);
     for (const Node& item : reader_.one_or_more(fields.get("use"))) {
       const auto used = reader_.choice(&item, "patch", names_);
@@ -124,7 +152,7 @@ class PatchReader {
         reader_.fail(item.at, fmt::format("patches can't use each other in a circle: {} -> {}",
                                           fmt::join(start, open_.end(), " -> "), *used));
       } else {
-        absorb(made, patch(*used));
+        use(made, patch(*used), item);
       }
     }
     open_.pop_back();
@@ -132,6 +160,14 @@ class PatchReader {
     if (const Node* function = fields.get("python")) made.python.push_back(read_target(reader_, function));
     for (auto& [key, value] : read_variables(reader_, fields.get("env"))) made.env[key] = std::move(value);
     return done_[name] = std::move(made);
+  }
+
+  void use(Patch& made, const Patch& used, const Node& item) {
+    if (made.autocast && used.autocast && made.autocast != used.autocast) {
+      reader_.fail(item.at, fmt::format("a patch can't autocast to both {} and {}", name_of(*made.autocast),
+                                        name_of(*used.autocast)));
+    }
+    absorb(made, used);
   }
 
   Reader& reader_;

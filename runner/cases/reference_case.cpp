@@ -1,5 +1,7 @@
 #include "cases/reference_case.h"
 
+#include "cases/patch_precision.h"
+
 namespace lockstep {
 
 Case reference_case(const Case& test_case) {
@@ -16,7 +18,7 @@ Case reference_case(const Case& test_case) {
   result.matrix.layouts = {reference.layout};
   result.matrix.trims = {false};
   result.matrix.exclude.clear();
-  return result;
+  return with_derived_patches(std::move(result));
 }
 
 }  // namespace lockstep

@@ -152,7 +152,8 @@ bool Comparison::has_diverged(const TapPiece& piece) const {
 
 Comparison::Fit Comparison::fit(const TapPiece& piece, const Assembly& assembly) const {
   // Where the reference is no yardstick, being this near still tells the right placement from the wrong.
-  const double near = 8 * epsilon_of(terms_.dtype);
+  const double near =
+      8 * std::max(epsilon_of(terms_.dtype), epsilon_of(terms_.variant_dtype.value_or(terms_.dtype)));
   Fit fit{true};
   for (int64_t sample = piece.samples.begin; sample < piece.samples.end; ++sample) {
     const TapRow row = judge(piece, assembly, sample, nullptr);
@@ -193,7 +194,8 @@ TapRow Comparison::judge(const TapPiece& piece, const Assembly& assembly, int64_
   }
 
   trial.reference = view.real_part(*reference);
-  trial.tolerance = tolerance_for(terms_.check, terms_.dtype, reference->dtype());
+  trial.tolerance = tolerance_for(terms_.check, terms_.dtype, terms_.variant_dtype.value_or(terms_.dtype),
+                                  reference->dtype());
   const std::optional<Array> oracle = oracle_ == nullptr ? std::nullopt : oracle_->tap(sample, piece.name);
   if (oracle && aligned(*reference, *oracle)) trial.oracle = view.real_part(*oracle);
 
@@ -257,6 +259,14 @@ void Comparison::add_missing_rows() {
   }
 }
 
+void Comparison::excuse_compiled_taps() {
+  for (auto& [key, row] : rows_) {
+    if (row.state != TapState::missing || !lies_in_compiled(terms_.compiled, row.tap)) continue;
+    row.state = TapState::ignored;
+    row.note = "it lies inside a compiled region";
+  }
+}
+
 void Comparison::count_taps(Outcome& outcome) const {
   std::vector<std::set<TapState>> states(order_.size());
   for (const auto& [key, row] : rows_) {
@@ -289,6 +299,7 @@ void Comparison::count_taps(Outcome& outcome) const {
 Outcome Comparison::finish() {
   add_missing_rows();
   dismiss_doubtful_divergences();
+  excuse_compiled_taps();
   Outcome outcome = Outcome::ended(Outcome::End::finished, "");
   outcome.divergence = first_divergence();
   count_taps(outcome);

@@ -34,12 +34,17 @@ class Comparison {
  public:
   struct Terms {
     Check check;
+    // What the reference computes in.
     DType dtype = DType::float32;
     int64_t samples = 1;
     // The case's `taps` globs, to report those that match nothing.
     std::vector<std::string> tap_globs;
     // Whether the two sides may call a module a different number of times, as Python code may.
     bool calls_may_differ = false;
+    // What the variant computes in, if not in `dtype`.
+    std::optional<DType> variant_dtype;
+    // The `compile` entries of both sides' patches.
+    std::vector<std::string> compiled;
   };
 
   // How well an assembly matches the reference.
@@ -79,6 +84,7 @@ class Comparison {
   std::optional<Divergence> first_divergence() const;
   bool is_ignored(const std::string& tap) const;
   void add_missing_rows();
+  void excuse_compiled_taps();
   void count_taps(Outcome& outcome) const;
 
   Terms terms_;

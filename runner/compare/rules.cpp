@@ -8,7 +8,8 @@ namespace lockstep {
 
 Finding apply_rule(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
                    const Tolerance& tolerance) {
-  const Figures figures = measure(reference, variant, oracle, tolerance);
+  Figures figures = measure(reference, variant, oracle, tolerance);
+  if (tolerance.coarsening > 1) figures.noise_ratio /= tolerance.magnification(figures.reference_error);
   const auto diverged = [&](std::string note) {
     return Finding{TapState::diverged, figures, std::move(note)};
   };

@@ -14,6 +14,18 @@ bool glob_names_tap(std::string_view glob, std::string_view tap) {
   return glob_matches(glob, tap) || glob_matches(glob, module_of(tap));
 }
 
+bool lies_in_compiled(const std::vector<std::string>& entries, std::string_view tap) {
+  const std::string_view module = module_of(tap);
+  return !is_output(tap) && std::ranges::any_of(entries, [&](std::string_view entry) {
+    const std::string_view glob = entry.substr(0, entry.find(':'));
+    for (size_t dot = module.find('.'); dot != std::string_view::npos; dot = module.find('.', dot + 1)) {
+      if (glob_matches(glob, module.substr(0, dot))) return true;
+    }
+    // An empty one names the model itself.
+    return glob.empty();
+  });
+}
+
 std::vector<std::string> tap_globs_of(const Case& test_case) {
   std::vector<std::string> globs = test_case.taps.globs;
   if (test_case.model.python) {

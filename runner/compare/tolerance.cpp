@@ -16,12 +16,22 @@ constexpr double kDefaultAtol = 1e-5;
 constexpr double kHalfFactor = 3;
 // From this many elements on, two equally noisy tensors do not come out a factor of 3 apart.
 constexpr double kSteadyElements = 64;
+// A relative error beyond this is no longer rounding, even in half precision.
+constexpr double kMostHalfError = 0.1;
 
 }  // namespace
 
 double Tolerance::limit(int64_t elements) const {
   if (!allows_for_chance || elements == 0) return factor;
   return std::max(factor, kHalfFactor * std::sqrt(kSteadyElements / static_cast<double>(elements)));
+}
+
+double Tolerance::magnification(double reference_error) const {
+  // A model that magnifies the reference's rounding magnifies coarser rounding alike. A variant is never
+  // excused more than kMostHalfError that way.
+  const double expected = std::min(reference_error * coarsening, kMostHalfError / kHalfFactor);
+  const double measured = std::max(epsilon, reference_error);
+  return expected > measured ? expected / measured : 1;
 }
 
 Tolerance tolerance_for(const Check& check, DType combination, DType tap) {
@@ -35,10 +45,20 @@ Tolerance tolerance_for(const Check& check, DType combination, DType tap) {
   return {.rule = check.rule,
           .factor = check.factor.value_or(half ? kHalfFactor : 10),
           .epsilon = epsilon_of(coarser) / (rounds_alike ? 2 : 1),
-          .inconclusive_above = half ? 0.1 : 0.001,
+          .inconclusive_above = half ? kMostHalfError : 0.001,
           .rtol = check.rtol.value_or(default_rtol(coarser)),
           .atol = check.atol.value_or(kDefaultAtol),
           .allows_for_chance = !check.factor};
+}
+
+Tolerance tolerance_for(const Check& check, DType reference, DType variant, DType tap) {
+  const Tolerance own = tolerance_for(check, reference, tap);
+  const double finer = std::max(epsilon_of(reference), epsilon_of(tap));
+  if (epsilon_of(variant) <= finer) return own;
+  Tolerance lowered = tolerance_for(check, variant, tap);
+  lowered.inconclusive_above = own.inconclusive_above;
+  lowered.coarsening = epsilon_of(variant) / finer;
+  return lowered;
 }
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "cases/built_in_patches.h"
+#include "cases/patch_precision.h"
 #include "compare/tap_name.h"
 
 namespace lockstep {
@@ -69,10 +70,19 @@ std::string twin_caveat(const Outcome& twin, const Check& check) {
   return too_few.empty() ? "" : "its float32 twin proves nothing: " + too_few;
 }
 
-std::string kind_of(const Run& run, const Check& check, bool twin_diverged, bool twin_agreed) {
-  if (run.repeats_reference) return "nondeterminism";
-  if (check.rule != Rule::calibrated) return "unknown";
-  if (!is_half(run.cell.dtype) || twin_diverged) return "logic";
+// Whether half precision's rounding is in the run or in its reference.
+bool rounds_in_half(const Plan& plan, size_t run) {
+  return is_half(precisions_of(plan.case_of(plan.runs[run]), plan.runs[run].cell).coarser());
+}
+
+std::string kind_of(const Plan& plan, const Combination& combination, size_t run, bool twin_diverged,
+                    bool twin_agreed) {
+  if (plan.runs[run].repeats_reference) return "nondeterminism";
+  if (check_of(plan, combination).rule != Rule::calibrated) return "unknown";
+  if (!rounds_in_half(plan, run)) return "logic";
+  // A patch with a `precision` keeps it in the twin too.
+  if (!combination.twin || rounds_in_half(plan, *combination.twin)) return "unknown";
+  if (twin_diverged) return "logic";
   return twin_agreed ? "precision" : "unknown";
 }
 
@@ -86,7 +96,7 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
                   own.divergence};
 
   std::string caveat = twin == nullptr ? "" : twin_caveat(*twin, check);
-  if (is_half(combination.cell.dtype) && check.rule == Rule::calibrated && !check.float32_twin) {
+  if (rounds_in_half(plan, run) && check.rule == Rule::calibrated && !check.float32_twin) {
     caveat = "check.float32_twin is off";
   }
   const bool twin_diverged = twin_finished && twin->divergence;
@@ -98,7 +108,7 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
 
   if (const auto& first = verdict.first_divergence) {
     verdict.status = Status::diverged;
-    verdict.kind = kind_of(plan.runs[run], check, twin_diverged, twin_finished && caveat.empty());
+    verdict.kind = kind_of(plan, combination, run, twin_diverged, twin_finished && caveat.empty());
     verdict.reason = fmt::format("{} diverges{}: {}{}", first->tap, verdict.from_twin ? " in float32" : "",
                                  first->detail, caveat.empty() ? "" : "; " + caveat);
   } else if (std::string untested = own.untested.empty() ? why_too_few(own, check) : own.untested;

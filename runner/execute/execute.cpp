@@ -6,6 +6,7 @@
 #include <chrono>
 
 #include "bridge/pulse.h"
+#include "cases/patch_precision.h"
 #include "cases/reference_case.h"
 #include "comm/nccl_communicator.h"
 #include "execute/device.h"
@@ -27,12 +28,14 @@ constexpr double kLeastNcclPatience = 120;
 // Collective.
 bool on_any_rank(Team& team, bool holds) { return std::ranges::count(team.share(holds ? "1" : ""), "1") > 0; }
 
-// A fault changes values, not operators, and is not there to be vouched for.
+// A fault changes values, not operators, and is not there to be vouched for. A Python worker makes sure
+// itself that compiled code ran.
 bool must_show_effect(const Run& run, const Patch& patch) {
   const bool only_faults =
       !patch.built_in.empty() && patch.dense.empty() &&
       std::ranges::all_of(patch.built_in, [](const auto& name) { return name.starts_with(kFaultPrefix); });
-  return run.role == Role::variant && run.cell.patch != kNoPatch && !patch.unverifiable && !only_faults;
+  return run.role == Role::variant && run.cell.patch != kNoPatch && !patch.unverifiable && !only_faults &&
+         patch.compile.empty();
 }
 
 // One run's batches, as one of its ranks sees them.
@@ -189,11 +192,11 @@ Outcome Executor::attempt(const Plan& plan, const Run& run, const Permit& permit
   if (check_effect && !on_any_rank(team, outcome.divergence.has_value())) {
     if (records_apart) reports = record_operators(*load(run.cell), batches, team);
     Cell unpatched = run.cell;
-    unpatched.patch = kNoPatch;
+    unpatched.patch = plainer_patch(test_case, run.cell.patch);
     if (!differs_from(*load(unpatched), batches, reports, team)) {
       outcome.untested = fmt::format(
-          "the patch '{}' changed nothing: the same operators ran on the same shapes as without it",
-          run.cell.patch);
+          "the patch '{}' changed nothing: the same operators ran on the same shapes as {}", run.cell.patch,
+          unpatched.patch == kNoPatch ? "without it" : "under its autocast alone");
     }
   }
   return outcome;

@@ -7,6 +7,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "cases/patch_precision.h"
 #include "compare/holding.h"
 #include "compare/inference.h"
 #include "compare/measure.h"
@@ -162,8 +163,18 @@ class YardstickRecorder final : public FileRecorder {
 Comparison::Terms terms_for(const Case& test_case, const Run& run) {
   Check check = test_case.patches.at(run.cell.patch).check;
   if (run.repeats_reference) check.rule = Rule::bitwise;
-  return {check, run.cell.dtype, test_case.samples, tap_globs_of(test_case),
-          test_case.model.python || test_case.reference.model};
+  const Precisions precisions = precisions_of(test_case, run.cell);
+  std::vector<std::string> compiled;
+  for (const std::string& patch : {run.cell.patch, test_case.reference.patch})
+    std::ranges::transform(test_case.patches.at(patch).compile, std::back_inserter(compiled),
+                           &Located<std::string>::value);
+  return {check,
+          precisions.reference,
+          test_case.samples,
+          tap_globs_of(test_case),
+          test_case.model.python || test_case.reference.model,
+          precisions.variant,
+          std::move(compiled)};
 }
 
 class VariantRecorder final : public FileRecorder {

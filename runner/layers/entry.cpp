@@ -58,7 +58,7 @@ void run_on_threads(const EntryCall& call) {
   constexpr int64_t kElementsForAThread = 32768;
   const at::Tensor tokens = at::empty({call.rows.samples * call.rows.tokens}, at::kByte);
   const char* first = static_cast<const char*>(tokens.data_ptr());
-  at::TensorIteratorConfig().check_all_same_dtype(false).add_output(tokens).build().for_each(
+  at::TensorIterator::borrowing_nullary_op(tokens).for_each(
       [&](char** data, const int64_t* /*strides*/, int64_t count) {
         entry::run_on_cpu(call.form, call.rows, *data - first, *data - first + count);
       },

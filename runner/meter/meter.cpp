@@ -12,6 +12,7 @@
 #include <set>
 
 #include "cases/load.h"
+#include "cases/patch_precision.h"
 #include "comm/nccl_communicator.h"
 #include "core/words.h"
 #include "execute/built_in_subject.h"
@@ -34,7 +35,7 @@ class Meter {
   Meter(const MeterPaths& paths, const MeterRequest& request, const Devices& devices, Team& team)
       : paths_(paths),
         request_(request),
-        case_(load_case(paths.resolved_case())),
+        case_(with_derived_patches(load_case(paths.resolved_case()))),
         devices_(devices),
         device_(device_of(devices)),
         team_(team),
@@ -81,9 +82,9 @@ class Meter {
     team_.communicator(members).all_reduce({&nothing, 1});
   }
 
-  std::unique_ptr<Specimen> load(Side side, Precision precision) {
+  std::unique_ptr<Specimen> load(Side side, const std::string& patch, Precision precision) {
     Cell cell = request_.cell;
-    cell.patch = request_.patch_of(side);
+    cell.patch = patch;
     cell.dtype = precision.rounded;
     std::unique_ptr<Specimen> specimen;
     if (case_.model.python) {
@@ -102,7 +103,9 @@ class Meter {
   }
 
   Json gate() {
-    const Workbench bench{[this](Side side, Precision precision) { return load(side, precision); },
+    const Workbench bench{[this](Side side, const std::string& patch, Precision precision) {
+                            return load(side, patch, precision);
+                          },
                           [this](const std::string& what) { step(what); }, !device_.is_cpu(), paths_.root};
     return gate_json(case_, request_, measure_gate(case_, request_, own_batch({request_.cell.dtype}), bench));
   }
@@ -114,7 +117,8 @@ class Meter {
     specimens.reserve(sides.size());
     for (const ProfiledSide& side : sides) {
       step(fmt::format("{} the {}", kLoadingStep, name_of(side.side)));
-      specimens.emplace_back(load(side.side, {request_.cell.dtype}))->hold_model();
+      specimens.emplace_back(load(side.side, request_.patch_of(side.side), {request_.cell.dtype}))
+          ->hold_model();
     }
     for (int round = -request_.warmup; round < request_.rounds; ++round) {
       for (size_t turn = 0; turn < sides.size(); ++turn) {
@@ -158,7 +162,7 @@ class Meter {
     const int64_t devices = std::ssize(std::set(used.begin(), used.end()));
     Peak peak{request_.peak_tflops.value_or(0), false, "given by --peak-tflops"};
     if (!request_.peak_tflops && team_.rank() == 0) {
-      const DType dtype = computing_dtype(case_.patches.at(request_.patch_of(side)), request_.cell.dtype);
+      const DType dtype = computes_in(case_.patches.at(request_.patch_of(side)), request_.cell.dtype);
       if (!peaks_.contains(dtype)) peaks_[dtype] = measure_peak(device_, dtype);
       peak = peaks_[dtype];
     }

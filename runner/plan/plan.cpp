@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "cases/built_in_patches.h"
+#include "cases/patch_precision.h"
 #include "plan/file_name.h"
 #include "plan/select.h"
 
@@ -42,7 +43,7 @@ Cell reference_cell(const Case& test_case, const Cell& cell) {
           cell.dtype,
           1,
           false,
-          test_case.reference.patch,
+          reference_patch(test_case, cell.patch),
           test_case.reference.layout.value};
 }
 
@@ -58,7 +59,9 @@ bool is_calibrated(const Case& test_case, const Cell& cell) {
 }
 
 bool needs_twin(const Case& test_case, const Cell& cell) {
-  return is_half(cell.dtype) && is_calibrated(test_case, cell) &&
+  // It has something to take away: the half type, or autocast on either side.
+  const bool can_be_wider = is_half(cell.dtype) || twin_patch(test_case, cell.patch) != cell.patch;
+  return can_be_wider && is_calibrated(test_case, cell) &&
          test_case.patches.at(cell.patch).check.float32_twin;
 }
 
@@ -80,7 +83,11 @@ class RunList {
   size_t yardstick(Role role, size_t case_index, const Cell& cell) {
     const Case& test_case = plan_.cases[case_index];
     std::string id = yardstick_id(test_case.name, role == Role::oracle ? "oracle" : "reference", cell);
-    return add({std::move(id), role, case_index, reference_cell(test_case, cell)});
+    Cell own = reference_cell(test_case, cell);
+    if (role == Role::oracle) own.patch = oracle_patch(test_case, test_case.reference.patch);
+    // Beside a reference under autocast, the twins have one without.
+    if (role == Role::reference && own.patch != test_case.reference.patch) id += kAutocastOff;
+    return add({std::move(id), role, case_index, std::move(own)});
   }
 
   size_t add(Run run) {
@@ -99,6 +106,7 @@ class RunList {
 }  // namespace
 
 Plan make_plan(std::vector<Case> cases, const Selection& selection) {
+  for (Case& test_case : cases) test_case = with_derived_patches(std::move(test_case));
   Plan plan{std::move(cases)};
   plan.combinations = select_combinations(plan.cases, selection);
   plan.runs.reserve(plan.combinations.size());
@@ -111,6 +119,7 @@ Plan make_plan(std::vector<Case> cases, const Selection& selection) {
     if (needs_twin(test_case, combination.cell)) {
       Cell twin = combination.cell;
       twin.dtype = DType::float32;
+      twin.patch = twin_patch(test_case, twin.patch);
       combination.twin = runs.variant(combination.case_index, twin);
     }
     combination.run = runs.variant(combination.case_index, combination.cell);

@@ -40,9 +40,11 @@ class Gate {
     const Check& check = case_.patches.at(request_.cell.patch).check;
     if (check.rule != Rule::calibrated) return std::move(result_);
     add_oracle();
-    if (is_half(request_.cell.dtype) && check.float32_twin) try_twin();
-    if (is_half(request_.cell.dtype) && !check.float32_twin)
-      result_.twin_caveat = "check.float32_twin is off";
+    const bool has_twin = is_half(request_.cell.dtype) || std::ranges::any_of(kBothSides, [&](Side side) {
+                            return case_.patches.at(request_.patch_of(side)).autocast.has_value();
+                          });
+    if (has_twin && check.float32_twin) try_twin();
+    if (has_twin && !check.float32_twin) result_.twin_caveat = "check.float32_twin is off";
     return std::move(result_);
   }
 
@@ -51,7 +53,8 @@ class Gate {
 
   void load(Side side) {
     bench_.step(fmt::format("{} the {}", kLoadingStep, name_of(side)));
-    specimens_.at(static_cast<size_t>(side)) = bench_.load(side, {request_.cell.dtype});
+    specimens_.at(static_cast<size_t>(side)) =
+        bench_.load(side, request_.patch_of(side), {request_.cell.dtype});
   }
 
   void read_calls(const Json& identity) {
@@ -136,12 +139,14 @@ class Gate {
   std::vector<Outputs> replay_in(const std::string& what, Side side, Precision precision,
                                  const std::function<bool(size_t)>& is_wanted) const {
     std::vector<Outputs> outputs(calls_.size());
+    // It is an oracle or a twin.
+    const std::string patch = (precision.widen ? oracle_patch : twin_patch)(case_, request_.patch_of(side));
     std::unique_ptr<Specimen> specimen;
     for (size_t i = 0; i < calls_.size(); ++i) {
       if (!result_.modules[i].refusal.empty() || !is_wanted(i)) continue;
       if (!specimen) {
         bench_.step(fmt::format("{} the {}", kLoadingStep, what));
-        specimen = bench_.load(side, precision);
+        specimen = bench_.load(side, patch, precision);
       }
       bench_.step(fmt::format("calling {} in the {}", calls_[i].name, what));
       if (const std::string why = specimen->hold(calls_, i); !why.empty())
@@ -182,7 +187,10 @@ class Gate {
     const auto candidate = replay_in("candidate's float32 twin", Side::candidate, {DType::float32}, all);
     const auto oracles = replay_in("float32 twin's oracle", Side::baseline, {DType::float32, true},
                                    [&](size_t i) { return !same_outputs(baseline[i], candidate[i]); });
-    Yardstick yardstick = gate_yardstick(case_, request_, DType::float32);
+    MeterRequest twin = request_;
+    twin.baseline = twin_patch(case_, twin.baseline);
+    twin.cell.patch = twin_patch(case_, twin.cell.patch);
+    Yardstick yardstick = gate_yardstick(case_, twin, DType::float32);
     for (size_t i = 0; i < calls_.size(); ++i) {
       yardstick.oracle = oracles[i];
       if (result_.modules[i].refusal.empty())
@@ -208,7 +216,7 @@ GateMeasurements measure_gate(const Case& test_case, const MeterRequest& request
 Yardstick gate_yardstick(const Case& test_case, const MeterRequest& request, DType dtype) {
   const Patch& patch = test_case.patches.at(request.cell.patch);
   return {patch.check,
-          computing_dtype(patch, computing_dtype(test_case.patches.at(request.baseline), dtype))};
+          {computes_in(test_case.patches.at(request.baseline), dtype), computes_in(patch, dtype)}};
 }
 
 }  // namespace lockstep

@@ -51,7 +51,8 @@ void add_differences(Parity& parity, const Array& reference, const Array& other)
 
 void add_output(Parity& parity, const TapPiece& reference, const TapPiece& other, const TapPiece* oracle,
                 const Yardstick& yardstick, bool is_judged) {
-  const Tolerance tolerance = tolerance_for(yardstick.check, yardstick.dtype, reference.values.dtype());
+  const Tolerance tolerance = tolerance_for(yardstick.check, yardstick.precisions.reference,
+                                            yardstick.precisions.variant, reference.values.dtype());
   for (int64_t sample = 0; sample < samples_told_apart(reference); ++sample) {
     const Array ours = real_sample(reference, reference.values, sample);
     const Array theirs = real_sample(reference, other.values, sample);

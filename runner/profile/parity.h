@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cases/check.h"
+#include "cases/patch_precision.h"
 #include "compare/figures.h"
 #include "profile/specimen.h"
 
@@ -29,8 +30,7 @@ struct Parity {
 
 struct Yardstick {
   Check check;
-  // What the coarser side computes in.
-  DType dtype = DType::float32;
+  Precisions precisions;
   // Empty if there is none. Equal outputs need none.
   Outputs oracle;
 };

@@ -83,9 +83,4 @@ Json result_heading(const Case& test_case, const MeterRequest& request) {
   return heading;
 }
 
-DType computing_dtype(const Patch& patch, DType dtype) {
-  const DType own = patch.precision.value_or(dtype);
-  return epsilon_of(own) > epsilon_of(dtype) ? own : dtype;
-}
-
 }  // namespace lockstep

@@ -51,9 +51,6 @@ inline constexpr int kMeterSchema = 1;
 // The keys that both commands' results start with.
 Json result_heading(const Case& test_case, const MeterRequest& request);
 
-// What `patch` computes in, in a model of `dtype`.
-DType computing_dtype(const Patch& patch, DType dtype);
-
 // The folder through which the command and its ranks talk.
 struct MeterPaths {
   std::filesystem::path root;

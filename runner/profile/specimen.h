@@ -82,7 +82,7 @@ inline std::string name_of(Side side) { return side == Side::baseline ? "baselin
 // What a measurement needs of the rank that it runs on.
 struct Workbench {
   // At most one of each side lives at a time.
-  std::function<std::unique_ptr<Specimen>(Side, Precision)> load;
+  std::function<std::unique_ptr<Specimen>(Side, const std::string& patch, Precision)> load;
   // Says what is being done. Each step has the case's `timeout`.
   std::function<void(const std::string&)> step;
   bool on_gpu = false;

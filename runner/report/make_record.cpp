@@ -5,6 +5,7 @@
 #include <ctime>
 #include <set>
 
+#include "cases/patch_precision.h"
 #include "compare/tolerance.h"
 #include "core/build_info.h"
 #include "plan/selected_cases.h"
@@ -43,8 +44,10 @@ Json tolerances_json(const Plan& plan) {
     const Case& test_case = plan.case_of(run);
     const DType dtype = run.cell.dtype;
     Json& entry = json[test_case.name][run.cell.patch][std::string(name_of(dtype))];
-    if (entry.is_null())
-      entry = tolerance_json(tolerance_for(test_case.patches.at(run.cell.patch).check, dtype, dtype));
+    if (!entry.is_null()) continue;
+    const auto [reference, variant] = precisions_of(test_case, run.cell);
+    entry =
+        tolerance_json(tolerance_for(test_case.patches.at(run.cell.patch).check, reference, variant, dtype));
   }
   return json;
 }

@@ -8,10 +8,13 @@ namespace lockstep {
 namespace {
 
 void check_patch(const std::string& name, const Patch& patch, bool is_python, Diagnostics& mistakes) {
-  if (is_python && (!patch.built_in.empty() || !patch.dense.empty())) {
+  const auto suits_python = [](const std::string& built_in) { return built_in == "math_attention"; };
+  if (is_python && (!std::ranges::all_of(patch.built_in, suits_python) || !patch.dense.empty())) {
     mistakes.add(patch.where, fmt::format("patch '{}' is for built-in families; a Python model takes "
-                                          "'python' and 'env' patches",
+                                          "math_attention, 'python', 'env', 'autocast' and 'compile'",
                                           name));
+  } else if (!is_python && !patch.compile.empty()) {
+    mistakes.add(patch.where, fmt::format("patch '{}' has 'compile', which needs a Python model", name));
   } else if (!is_python && (!patch.python.empty() || !patch.env.empty())) {
     mistakes.add(patch.where,
                  fmt::format("patch '{}' has 'python' or 'env', which need a Python model", name));

@@ -14,6 +14,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from . import diffusers_adapter
 from .channel import Channel, Closed, Json
+from .compiled import CompiledRegions
 from .failure import Refusal, report
 from .group import Group, collectives_so_far
 from .inputs import InputFunction, named_tensors, unpack_inputs
@@ -33,6 +34,8 @@ class Session:
     _mesh: DeviceMesh
     _model: torch.nn.Module
     _weights: list[Weight]
+    _autocast: torch.dtype | None
+    _compiled: CompiledRegions
     _parallelized: Parallelized
     _meter: Meter
 
@@ -41,6 +44,7 @@ class Session:
         self._group = Group()
         self._functions: dict[str, Callable[..., Any]] = {}
         self._patches: list[Callable[..., Any]] = []
+        self._to_compile: list[str] = []
         self._input_function: InputFunction | None = None
         self._taps: Taps | None = None
         self._package = ""
@@ -64,6 +68,8 @@ class Session:
         _apply_numerics(request["numerics"], self._device)
         self._functions = {key: resolve(target) for key, target in request["functions"].items()}
         self._patches = [resolve(target) for target in request["patches"]]
+        self._autocast = request["autocast"] and dtype_named(request["autocast"])
+        self._to_compile = request["compile"]
         self._package = request["functions"]["model"].rpartition(":")[0].partition(".")[0]
         if make_inputs := self._functions.get("inputs"):
             self._input_function = InputFunction(make_inputs, request["seed"], self._precision, self._device)
@@ -91,6 +97,7 @@ class Session:
         for patch in self._patches:
             if isinstance(patched := patch(self._model), torch.nn.Module):
                 self._model = patched
+        self._compiled = CompiledRegions(self._model, self._to_compile)
         self._parallelized = self._parallelize(request["adapter"], request["layout"])
         # A forward that draws random numbers is not repeatable, and the same seed would hide that.
         _seed(int.from_bytes(os.urandom(4), "little"))
@@ -107,7 +114,7 @@ class Session:
         inputs = self._inputs_of(request)
         if request["taps"] != "none" and self._taps is None:
             self._taps = Taps(self._channel, self._mesh, request["taps"] == "all", request["intervenes"])
-            self._taps.hook(self._tapped_model(), self._parallelized.rules)
+            self._taps.hook(self._tapped_model(), self._parallelized.rules, self._compiled)
 
         before = collectives_so_far()
         operators = 0
@@ -160,12 +167,16 @@ class Session:
         model = self._parallelized.model
         with (
             contextlib.nullcontext() if self._precision.wide is None else WidenMixedOperands(self._precision),
+            contextlib.nullcontext()
+            if self._autocast is None
+            else torch.autocast(self._device.type, self._autocast),
             contextlib.nullcontext() if self._taps is None else self._taps.watching(),
         ):
             if call := self._functions.get("call"):
                 result = call(model, inputs)
             else:
                 result = model(**{**diffusers_adapter.default_inputs(self._model), **inputs})
+        self._compiled.check_used()
         if self._taps is not None:
             self._taps.finish_forward(result)
         return result

@@ -4,6 +4,7 @@ import contextlib
 import sys
 import threading
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -11,6 +12,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from .attention import AttentionWatch
 from .channel import Channel
+from .compiled import CompiledRegions
 from .replace import with_local_values, with_tensors
 from .spreads import SpreadRule, local_part
 from .tensors import TensorSender, tensors_in
@@ -31,7 +33,9 @@ class Taps:
         # A model may call its modules from several threads.
         self._lock = threading.Lock()
 
-    def hook(self, model: torch.nn.Module, rules: dict[torch.nn.Module, SpreadRule]) -> None:
+    def hook(
+        self, model: torch.nn.Module, rules: dict[torch.nn.Module, SpreadRule], compiled: CompiledRegions
+    ) -> None:
         """Call it last, so that a module's own hooks have run when it is tapped."""
         take, probe = self._take, self._probe
         # Compiled code must call the hook, not trace it. Asking for that imports the compiler, which is slow.
@@ -42,8 +46,13 @@ class Taps:
             name = ".".join(part for part in path.split(".") if part != "_orig_mod")
             if not name or hasattr(module, "_orig_mod") or isinstance(module, torch.jit.ScriptModule):
                 continue
+            if module in compiled.inside:
+                continue
             name = f"self.{name}" if name == _OUTPUT else name
-            hook = partial(take, name, rules.get(module))
+            hook: Callable[[object], object] = partial(take, name, rules.get(module))
+            if module in compiled.maybe_inside:
+                module.register_forward_hook(partial(_unless_compiling, hook))
+                continue
             module.register_forward_hook(lambda _module, _inputs, result, hook=hook: hook(result))
             if self._intervenes and self._asks("probes", f"{name}[in]"):
                 module.register_forward_pre_hook(lambda _module, inputs, name=name: probe(name, inputs))
@@ -102,3 +111,9 @@ class Taps:
         if name not in self._wanted:
             self._wanted[name] = self._channel.ask({"kind": question, "name": name}).body["wanted"]
         return self._wanted[name]
+
+
+def _unless_compiling(
+    hook: Callable[[object], object], _module: object, _inputs: object, result: object
+) -> object:
+    return None if torch.compiler.is_compiling() else hook(result)

@@ -1,4 +1,4 @@
-# 4:18: error: 'autocast' in patch 'half' is not supported
+# 4:28: error: 'autocast' takes one of bfloat16, float16, not 'float32'
 model: {family: qwen_image}
 inputs: {x: {shape: [batch]}}
-patches: {half: {autocast: bfloat16}}
+patches: {half: {autocast: float32}}

@@ -1,0 +1,129 @@
+"""The `compile` patch: modules, or a method of theirs, under torch.compile, with proof that it was used."""
+
+import functools
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .failure import Refusal
+
+# Enough for every block of a model to have shapes of its own, at every batch size.
+_MOST_GRAPHS = 1 << 16
+
+
+class CompiledRegions:
+    """Each entry is a glob of module paths, with `:method` if that is not `forward`."""
+
+    def __init__(self, model: torch.nn.Module, entries: list[str]) -> None:
+        # The modules inside a compiled `forward`, and those that a compiled method may call.
+        self.inside: set[torch.nn.Module] = set()
+        self.maybe_inside: set[torch.nn.Module] = set()
+        self._graph_runs = 0
+        # For each entry, the regions that it names or that enclose those.
+        self._regions: dict[str, set[str]] = {}
+        self._called: set[str] = set()
+        if not entries:
+            return
+        _set_up_compiler()
+        # One object for all regions, so that blocks of one class and shape share a graph.
+        self._backend = self._inductor
+        chosen = {entry: _methods_named(model, entry) for entry in entries}
+        wanted = {each for methods in chosen.values() for each in methods}
+        # Outermost first, and `forward` before a module's other methods.
+        for path, method in sorted(wanted, key=lambda each: (each[0], each[1] != "forward", each[1])):
+            self._compile(model.get_submodule(path), path, method)
+        for entry, methods in chosen.items():
+            self._regions[entry] = {_region_of(path, method, wanted) for path, method in methods}
+
+    def check_used(self) -> None:
+        """Call it after a forward."""
+        for entry, regions in self._regions.items():
+            if not regions & self._called:
+                raise Refusal(f"the forward never called what '{entry}' in 'compile' names")
+
+    def _inductor(self, graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Callable[..., Any]:
+        find: Any = torch._dynamo.lookup_backend
+        compiled = find("inductor")(graph, inputs)
+
+        def counted(*arguments: Any) -> Any:
+            self._graph_runs += 1
+            return compiled(*arguments)
+
+        return counted
+
+    def _compile(self, module: torch.nn.Module, path: str, method: str) -> None:
+        if module in self.inside:
+            return
+        region = f"{path}:{method}"
+        eager = getattr(module, method)
+        # A graph break would leave an unknown part of the region uncompiled, so it is an error.
+        compiled = torch.compile(eager, backend=self._backend, fullgraph=True, dynamic=False)
+
+        # It keeps the marks by which `lockstep gate` knows compiled code.
+        @functools.wraps(compiled)
+        def checked(*arguments: Any, **keywords: Any) -> Any:
+            if torch.compiler.is_compiling():
+                return eager(*arguments, **keywords)
+            before = self._graph_runs
+            result = compiled(*arguments, **keywords)
+            if self._graph_runs == before:
+                raise Refusal(
+                    f"{region} ran no compiled code: it has no operators, or the compiler is turned off"
+                )
+            self._called.add(region)
+            return result
+
+        setattr(module, method, checked)
+        (self.inside if method == "forward" else self.maybe_inside).update(set(module.modules()) - {module})
+
+
+def _methods_named(model: torch.nn.Module, entry: str) -> list[tuple[str, str]]:
+    glob, _, method = entry.partition(":")
+    method = method or "forward"
+    pattern = re.compile(".*".join(map(re.escape, glob.split("*"))), re.DOTALL)
+    # Only an empty glob names the model itself.
+    matched = [each for each in model.named_modules() if pattern.fullmatch(each[0]) and (each[0] or not glob)]
+    if not matched:
+        raise Refusal(f"'{entry}' in 'compile' matches no module")
+    found = [(path, method) for path, module in matched if _has_method(module, method)]
+    if not found:
+        raise Refusal(f"no module that '{entry}' in 'compile' matches has a method '{method}'")
+    return found
+
+
+def _has_method(module: torch.nn.Module, method: str) -> bool:
+    # A list of modules has only the `forward` that raises.
+    if method == "forward" and type(module).forward is torch.nn.Module.forward:
+        return "forward" in vars(module)
+    found = getattr(module, method, None)
+    return callable(found) and not isinstance(found, torch.nn.Module)
+
+
+def _region_of(path: str, method: str, wanted: set[tuple[str, str]]) -> str:
+    """The outermost compiled `forward` around a method, or else the method itself."""
+    parts = path.split(".") if path else []
+    for outer in (".".join(parts[:count]) for count in range(len(parts) + 1)):
+        if (outer, "forward") in wanted:
+            return f"{outer}:forward"
+    return f"{path}:{method}"
+
+
+def _set_up_compiler() -> None:
+    # A conda environment that was not activated has its compiler beside the interpreter.
+    beside = shutil.which("g++", path=Path(sys.executable).parent)
+    if beside is not None:
+        os.environ.setdefault("CXX", beside)
+    # Slow to import.
+    from torch._dynamo import config as dynamo
+    from torch._inductor import config as inductor
+
+    dynamo.suppress_errors = False
+    dynamo.recompile_limit = dynamo.accumulated_recompile_limit = _MOST_GRAPHS
+    # A pool of compiling processes could outlive the worker.
+    inductor.compile_threads = 1
