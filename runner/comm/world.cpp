@@ -1,10 +1,13 @@
 #include "comm/world.h"
 
+#include <unistd.h>
+
 #include <array>
 #include <map>
 #include <numeric>
 
 #include "comm/mpi_comm.h"
+#include "comm/shared_memory.h"
 
 namespace lockstep {
 namespace {
@@ -61,7 +64,11 @@ struct World::State {
   std::map<std::pair<int, int>, Team> teams;
 };
 
-World::World() : state_(std::make_unique<State>()) {}
+World::World() : state_(std::make_unique<State>()) {
+  if (size() > 1) return;
+  // No peer will look for it, and a rank that came up on its own has no launcher to remove it.
+  for (const std::string& segment : mapped_segments()) unlink(segment.c_str());
+}
 
 // MPI_Finalize would spin until the slowest rank came.
 World::~World() { meet(state_->all, 0, size()); }

@@ -17,10 +17,12 @@ constexpr uint64_t kTailBytes = 32768;
 constexpr size_t kTailLines = 5;
 constexpr size_t kLineLength = 200;
 
-// Rules, and the frames of Open MPI's backtrace ("[host:pid] [ 3] lib.so(…)"), would crowd out the cause.
+// Rules, the frames of Open MPI's backtrace ("[host:pid] [ 3] lib.so(…)") and srun's words on ending a step
+// would crowd out the cause.
 bool says_something(const std::string& line) {
   const bool is_frame = line.starts_with('[') && line.find("] [") != std::string::npos;
-  return !is_frame && line.find_first_not_of("-= \t\r") != std::string::npos;
+  const bool ends_step = line.starts_with("srun: ") && line.find(" Terminat") != std::string::npos;
+  return !is_frame && !ends_step && line.find_first_not_of("-= \t\r") != std::string::npos;
 }
 
 }  // namespace

@@ -13,12 +13,11 @@
 #include <chrono>
 #include <climits>
 #include <csignal>
-#include <fstream>
-#include <set>
 #include <sstream>
 #include <system_error>
 #include <vector>
 
+#include "comm/shared_memory.h"
 #include "launch/launcher.h"
 #include "launch/process.h"
 #include "store/journal.h"
@@ -81,17 +80,6 @@ Belongings read_belongings(const FileDescriptor& pipe) {
   std::getline(lines, belongings.journal);
   for (std::string line; std::getline(lines, line);) belongings.segments.push_back(line);
   return belongings;
-}
-
-// Open MPI's shared memory in this process. mpirun removes it, unless it is killed or signalled twice.
-std::set<std::string> mapped_segments() {
-  std::set<std::string> segments;
-  std::ifstream maps("/proc/self/maps");
-  for (std::string word; maps >> word;) {
-    if (word.starts_with("/dev/shm/sm_segment.") || word.starts_with("/dev/shm/vader_segment."))
-      segments.insert(word);
-  }
-  return segments;
 }
 
 [[noreturn]] void tend(pid_t child, const sigset_t& awaited, const FileDescriptor& pipe) {

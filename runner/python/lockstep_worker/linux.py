@@ -1,8 +1,10 @@
 """System calls that Python lacks, at least as conda builds it."""
 
+import contextlib
 import ctypes
 import os
 import signal
+from pathlib import Path
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _MFD_CLOEXEC = 1
@@ -15,6 +17,12 @@ def anonymous_file(name: str) -> int:
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
+
+
+def remove_openmp_mark(process: int) -> None:
+    """LLVM's and Intel's OpenMP mark a process with a file, which stays if the process is killed."""
+    with contextlib.suppress(OSError):
+        Path(f"/dev/shm/__KMP_REGISTERED_LIB_{process}_{os.getuid()}").unlink()
 
 
 def die_with_parent() -> None:

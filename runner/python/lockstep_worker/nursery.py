@@ -17,7 +17,7 @@ from typing import NoReturn
 
 from .channel import Channel, Closed, Json
 from .failure import report
-from .linux import anonymous_file, die_with_parent
+from .linux import anonymous_file, die_with_parent, remove_openmp_mark
 from .targets import resolve
 
 # These import much of themselves on first use. What one session needed is imported here for the next.
@@ -36,6 +36,13 @@ def serve(descriptor: int) -> NoReturn:
     finally:
         nursery.end_session()
         os._exit(1)
+
+
+def _reap(child: int) -> int:
+    """Waits for a child, and returns its exit code or minus its signal."""
+    status = os.waitpid(child, 0)[1]
+    remove_openmp_mark(child)
+    return os.waitstatus_to_exitcode(status)
 
 
 class Nursery:
@@ -62,7 +69,7 @@ class Nursery:
         for kill in (os.kill, os.killpg):
             with contextlib.suppress(ProcessLookupError):
                 kill(session, signal.SIGKILL)
-        return os.waitstatus_to_exitcode(os.waitpid(session, 0)[1])
+        return _reap(session)
 
     def _begin_session(self, request: Json, channel: Channel) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -89,6 +96,7 @@ class Nursery:
     def _warm_up(self, model: str) -> None:
         # OpenMP's threads would not survive a fork either.
         importlib.import_module("torch").set_num_threads(1)
+        remove_openmp_mark(os.getpid())
         importlib.import_module(".session", __package__)
         resolve(model)
         wishes = os.pread(self._wishes, os.fstat(self._wishes).st_size, 0).decode().split()
@@ -112,7 +120,7 @@ class Nursery:
             except BaseException:
                 os._exit(1)
             os._exit(0)
-        return os.waitpid(trial, 0)[1] == 0
+        return _reap(trial) == 0
 
     def _be_session(self, channel: Channel, forked: bool) -> NoReturn:
         from .session import Session
@@ -132,6 +140,8 @@ class Nursery:
             while True:
                 reply = session.answer(channel.receive().body)
                 note_imports()
+                # Slurm kills this process together with the one that would tidy up after it.
+                remove_openmp_mark(os.getpid())
                 channel.send(reply)
         finally:
             os._exit(1)
