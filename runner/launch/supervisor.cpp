@@ -12,9 +12,9 @@
 
 #include "core/error.h"
 #include "core/words.h"
-#include "launch/launch.h"
+#include "launch/berth.h"
+#include "launch/inquest.h"
 #include "launch/make_job.h"
-#include "launch/post_mortem.h"
 #include "launch/replay.h"
 #include "launch/schedule.h"
 
@@ -27,32 +27,6 @@ using namespace std::chrono_literals;
 // Launches in a row that may end without a verdict before we give up on their lane.
 constexpr int kFruitlessLaunches = 3;
 
-// A lane, and what goes on in it.
-struct Berth {
-  Lane lane;
-  std::unique_ptr<Launch> launch;
-  // Of that launch: its runs, whether they are suspects, and why it was closed early.
-  std::vector<size_t> runs;
-  bool tries_suspects = false;
-  std::string trouble;
-  int fruitless = 0;
-  bool is_given_up = false;
-};
-
-std::vector<Berth> berths_for(const Plan& plan, const Supervision& how, bool needs_one_lane) {
-  int widest = needs_one_lane ? how.ranks : 1;
-  for (const Run& run : plan.runs) {
-    if (run.cell.layout.ranks() <= how.ranks) widest = std::max(widest, run.cell.layout.ranks());
-  }
-  const std::vector<Lane> lanes = how.launcher == Launcher::outer
-                                      ? std::vector<Lane>{{.ranks = how.ranks, .is_indivisible = true}}
-                                      : lanes_of(how.ranks, widest, current_environment());
-  std::vector<Berth> berths;
-  berths.reserve(lanes.size());
-  for (const Lane& lane : lanes) berths.push_back({lane});
-  return berths;
-}
-
 class Supervisor {
  public:
   Supervisor(const Plan& plan, const RunFolder& folder, const Supervision& how, const StopRequest& stop,
@@ -64,7 +38,7 @@ class Supervisor {
         stop_(stop),
         keeper_(keeper),
         history_(replay(plan, paths_)),
-        berths_(berths_for(plan, how, keeper.is_tight())) {
+        berths_(berths_for(plan, how.launcher, how.ranks, keeper.is_tight())) {
     keeper.reopen(history_.ledger);
   }
 
@@ -136,11 +110,7 @@ class Supervisor {
   bool launch_another() {
     // The first launch to come up chooses the device for all, or refuses the command.
     if (history_.ranks.empty() && is_any_launch_up()) return false;
-    Berth* free = nullptr;
-    for (Berth& berth : berths_) {
-      if (berth.launch || berth.is_given_up) continue;
-      if (free == nullptr || berth.fruitless < free->fruitless) free = &berth;
-    }
+    Berth* free = free_berth(berths_);
     if (free == nullptr) return false;
 
     std::vector<size_t> taken;
@@ -148,7 +118,7 @@ class Supervisor {
     const std::vector<size_t> open = apart_from(plan_, runnable(), taken);
     if (open.empty()) return false;
     std::ranges::copy_if(open, std::back_inserter(free->runs),
-                         [&](size_t run) { return suspects_.contains(run); });
+                         [&](size_t run) { return suspects_.contains(plan_.runs[run].id); });
     free->tries_suspects = !free->runs.empty();
     if (!free->tries_suspects) free->runs = share_of(plan_, open, lanes_left());
     start(*free);
@@ -189,8 +159,12 @@ class Supervisor {
     follow(launch);
     if (!launch.is_closed() && (launch.has_come_to_an_end() || !stopped_.empty())) {
       berth.trouble = launch.state().is_complete() ? "" : find_cause(berth);
-      // Ranks that leave by themselves do so without complaints from an outer launcher.
-      launch.close(berth.trouble.empty() ? 20s : (launch.state().failure() ? 2s : 0s));
+      // Ranks that leave by themselves tidy up, and draw no complaints from an outer launcher.
+      const std::optional<event::Failed>& failure = launch.state().failure();
+      const bool all_leave =
+          berth.trouble.empty() || (failure && failure->bad_input && history_.ranks.empty());
+      const auto patience = failure ? 2s : 0s;
+      launch.close(all_leave ? 20s : patience);
     }
     if (!launch.is_closed() || !launch.is_gone()) return;
     follow(launch);
@@ -215,51 +189,25 @@ class Supervisor {
     }
   }
 
-  void blame(const Launch& launch, const event::Ended& ended) {
-    append_event(paths_.supervisor_journal(launch.state().job().number), ended);
-    const bool is_crash = ended.outcome.end == Outcome::End::crashed;
-    how_.on_notice(fmt::format("{} {}", ended.run, is_crash ? "crashed" : "timed out"));
-  }
-
   // Says why an incomplete launch must end, and journals a verdict for the runs that are to blame.
   std::string find_cause(const Berth& berth) {
     const Launch& launch = *berth.launch;
-    const LaunchState& state = launch.state();
-    if (const auto& failure = state.failure()) return failure->reason;
-    const std::vector<event::Ended> hangs = state.hangs(launch.now());
+    const bool has_death = launch.state().first_death().has_value();
     // An outer launcher stops us because of a death. Slurm, ending a job, reaches some ranks before others
     // and all before us, and a rank that lost its peer that way has not crashed.
     const bool is_outer = how_.launcher == Launcher::outer;
-    if (stopped_.empty() && !is_outer && (state.first_death() || launch.exit_code()))
-      stopped_ = stop_.await(300ms);
-    if (state.first_death() && (is_outer || stopped_.empty())) {
-      if (const auto crash = crash_in(state, paths_)) blame(launch, *crash);
-      return describe_death(state);
-    }
-    if (!stopped_.empty()) return stopped_;
-    if (launch.exit_code()) return explain_exit(berth);
-    for (const event::Ended& hang : hangs) blame(launch, hang);
-    return hangs.empty() ? "the ranks stopped answering" : "a run hung";
-  }
+    if (stopped_.empty() && !is_outer && (has_death || launch.exit_code())) stopped_ = stop_.await(300ms);
+    if (!stopped_.empty() && !(is_outer && has_death)) return stopped_;
 
-  // The launcher is gone and no rank's death is on record, as when a whole host is lost.
-  std::string explain_exit(const Berth& berth) {
-    const Launch& launch = *berth.launch;
-    if (launch.exit_code() == kJournalUnwritable) {
-      return stopped_ =
-                 fmt::format("the ranks cannot write to {}; is the disk full?", paths_.journal().string());
+    const Inquest inquest = hold_inquest(launch, paths_, berth.tries_suspects);
+    for (const event::Ended& ended : inquest.culprits) {
+      append_event(paths_.supervisor_journal(launch.state().job().number), ended);
+      const bool is_crash = ended.outcome.end == Outcome::End::crashed;
+      how_.on_notice(fmt::format("{} {}", ended.run, is_crash ? "crashed" : "timed out"));
     }
-    std::string cause = launch.describe_exit();
-    const std::vector<const Slot*> in_flight = launch.state().in_flight();
-    // Only a run that was alone and had been suspected before: the launcher itself may have been killed.
-    if (in_flight.size() == 1 && berth.tries_suspects) {
-      blame(launch, {in_flight.front()->run, Outcome::ended(Outcome::End::crashed, cause)});
-      return cause;
-    }
-    for (const Slot* slot : in_flight) {
-      if (const auto index = history_.ledger.index_of(slot->run)) suspects_.insert(*index);
-    }
-    return cause;
+    suspects_.insert(inquest.suspects.begin(), inquest.suspects.end());
+    if (inquest.stops_the_run) stopped_ = inquest.cause;
+    return inquest.cause;
   }
 
   void decide_on_relaunch(Berth& berth, const std::optional<event::Failed>& failure) {
@@ -297,7 +245,7 @@ class Supervisor {
   History history_;
   std::vector<Berth> berths_;
   // The runs that were in flight when a launch ended for no known reason.
-  std::set<size_t> suspects_;
+  std::set<std::string> suspects_;
   std::string stopped_;
 };
 
