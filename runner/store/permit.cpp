@@ -16,7 +16,7 @@ namespace {
 constexpr int kPermitSchema = 1;
 
 std::filesystem::path permit_file(const RunPaths& paths, int launch) {
-  return paths.launch(launch) / "permits.jsonl";
+  return paths.launch(launch) / "permits";
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from contextlib import suppress
 
 import h5py
@@ -83,6 +84,7 @@ def test_under_max_bytes_the_peak_fits_and_the_divergence_is_kept(unlimited, tmp
         peak = 0
         while live.process.poll() is None:
             peak = max(peak, bytes_in(live.folder))
+            time.sleep(0.003)
         run = live.finish()
     assert verdicts(run) == verdicts(unlimited)
     assert bytes_in(run.folder) < peak <= limit
@@ -125,18 +127,19 @@ def test_resume_after_kill_9_needs_no_scratch_file(unlimited, tmp_path, scratch_
     scratch, folder = tmp_path / "scratch", tmp_path / "run"
     flags = ["--max-bytes", "2MB", "--scratch", scratch, "--resume"]
     with LiveRun(unlimited.case_file, folder, *flags) as live:
-        live.stop_in("seed=1,dtype=float32,batch=2")
+        live.wait_for(lambda: any("batch=2" in each["run"] for each in events(folder, "ended")))
+        seed = live.stop_in("batch=2").partition("/")[2].partition(",")[0]
         live.process.kill()
         live.finish()
-    assert list(scratch.glob("*/*reference,seed=1*.h5"))
+    assert list(scratch.glob(f"*/*reference,{seed},*.h5"))
     if not scratch_survives:
         shutil.rmtree(scratch)
     run = LiveRun(unlimited.case_file, folder, *flags).finish()
     assert verdicts(run) == verdicts(unlimited), run.output
     assert_tidy(run, scratch)
     redone = {each["run"] for each in events(folder, "started", 2)}
-    assert ("case/reference,seed=1,dtype=float32" in redone) != scratch_survives
-    assert not [each for each in redone if "seed=0" in each]
+    assert (f"case/reference,{seed},dtype=float32" in redone) != scratch_survives
+    assert not redone & {each["run"] for each in events(folder, "ended", 1) if "batch=2" in each["run"]}
 
 
 def test_a_reference_that_was_cut_down_is_computed_again_when_it_is_needed(stores, lockstep, tmp_path):
