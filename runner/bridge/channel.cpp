@@ -3,15 +3,30 @@
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
 #include <system_error>
+#include <utility>
+
+#include "core/untrusted_json.h"
+#include "subjects/stored_tensor.h"
 
 namespace lockstep {
 namespace {
+
+// The longest lists a model's weights, at about 150 bytes each.
+constexpr uint64_t kLongestMessage = uint64_t{256} << 20U;
+constexpr size_t kFirstRead = 65'536;
+
+// The model's own code shares the worker's process, and may write to any descriptor.
+[[noreturn]] void refuse_message(const std::string& fault) {
+  throw std::runtime_error("the Python worker sent " + fault);
+}
 
 [[noreturn]] void fail(const char* what) {
   if (errno == EPIPE || errno == ECONNRESET) throw ChannelClosed();
@@ -37,10 +52,16 @@ struct Envelope {
 
 Array Message::tensor() const {
   const std::optional<DType> dtype = parse_dtype(body.at("dtype").get<std::string>());
-  if (!dtype) throw std::logic_error("the Python worker sent a tensor of " + body.at("dtype").dump());
-  const auto shape = body.at("shape").get<Shape>();
-  const size_t size = element_count(shape) * size_of(*dtype);
+  if (!dtype) refuse_message("a tensor of " + body.at("dtype").dump());
+  const Shape shape = integers_in<int64_t>(body.at("shape"));
+  const std::optional<uint64_t> claimed = claimed_bytes(*dtype, shape);
+  if (!claimed) refuse_message("a tensor of the impossible shape " + to_string(shape));
+  const size_t size = *claimed;
   if (size == 0) return {*dtype, shape};
+  // Reading past its end would be a SIGBUS.
+  struct stat shared{};
+  if (fstat(descriptor.get(), &shared) != 0 || std::cmp_less(shared.st_size, size))
+    refuse_message("a tensor of shape " + to_string(shape) + " without the memory that holds it");
   void* memory = mmap(nullptr, size, PROT_READ, MAP_SHARED | MAP_POPULATE, descriptor.get(), 0);
   if (memory == MAP_FAILED) fail("cannot map a tensor of the Python worker");
   return {
@@ -90,9 +111,16 @@ std::optional<Message> Channel::receive(std::chrono::milliseconds patience) {
   Message message;
   uint64_t length = 0;
   read({reinterpret_cast<char*>(&length), sizeof length}, message.descriptor);
-  std::string text(length, '\0');
-  read(text, message.descriptor);
-  message.body = Json::parse(text);
+  if (length > kLongestMessage) refuse_message("bytes that are not a message");
+  // It grows only as its bytes arrive.
+  std::string text;
+  while (text.size() < length) {
+    const size_t done = text.size();
+    text.resize(std::min(length, (2 * done) + kFirstRead));
+    read(std::span(text).subspan(done), message.descriptor);
+  }
+  message.body = parse_shallow(text);
+  if (!message.body.is_object()) refuse_message("bytes that are not a message");
   return message;
 }
 

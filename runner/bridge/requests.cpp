@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/untrusted_json.h"
 #include "subjects/weights.h"
 
 namespace lockstep {
@@ -82,7 +83,8 @@ std::vector<Spread> spreads_from(const Json& spreads) {
     if (kind == "replicated") spread.kind = Spread::Kind::replicated;
     if (kind == "partial") spread.kind = Spread::Kind::partial;
     if (kind == "shard")
-      spread = {Spread::Kind::shard, given.at("axis").get<int>(), given.at("segments").get<Shape>()};
+      spread = {Spread::Kind::shard, integer_in<int>(given.at("axis")),
+                integers_in<int64_t>(given.at("segments"))};
   }
   return all;
 }

@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "core/untrusted_json.h"
+
 namespace lockstep {
 namespace {
 
@@ -52,7 +54,7 @@ Outcome outcome_from_json(const Json& json) {
   Outcome outcome{.end = static_cast<Outcome::End>(end - kEnds.begin())};
   json.at("reason").get_to(outcome.reason);
   json.at("seconds").get_to(outcome.seconds);
-  json.at("compared").get_to(outcome.compared);
+  outcome.compared = integer_in<int64_t>(json.at("compared"));
   json.at("unaligned").get_to(outcome.unaligned);
   json.at("missing").get_to(outcome.missing);
   json.at("inconclusive").get_to(outcome.inconclusive);
@@ -62,9 +64,9 @@ Outcome outcome_from_json(const Json& json) {
   outcome.inferred = json.value("inferred", outcome.inferred);
   outcome.python = json.value("python", Json());
   if (const Json& found = json.at("divergence"); !found.is_null()) {
-    outcome.divergence = {found.at("tap").get<std::string>(),        found.at("sample").get<int64_t>(),
-                          found.at("ranks").get<std::vector<int>>(), figure_in(found.at("noise_ratio")),
-                          figure_in(found.at("relative_error")),     found.at("detail").get<std::string>()};
+    outcome.divergence = {found.at("tap").get<std::string>(),    integer_in<int64_t>(found.at("sample")),
+                          integers_in<int>(found.at("ranks")),   figure_in(found.at("noise_ratio")),
+                          figure_in(found.at("relative_error")), found.at("detail").get<std::string>()};
   }
   return outcome;
 }

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "core/error.h"
+#include "core/untrusted_json.h"
 #include "store/document.h"
 #include "store/file_io.h"
 
@@ -60,7 +61,7 @@ struct Encoder {
 
 std::optional<Event> decode(const Json& line) {
   const auto text = [&](const char* key) { return line.at(key).get<std::string>(); };
-  const auto number = [&](const char* key) { return line.at(key).get<int>(); };
+  const auto number = [&](const char* key) { return integer_in<int>(line.at(key)); };
   const std::string kind = text("event");
   if (kind == "joined") {
     return event::Joined{number("rank"), text("host"), number("pid"), line.at("environment")};
@@ -73,7 +74,7 @@ std::optional<Event> decode(const Json& line) {
   }
   if (kind == "died") {
     return event::Died{number("rank"), text("host"), number("signal"), number("exit_code"),
-                       line.at("microseconds").get<int64_t>()};
+                       integer_in<int64_t>(line.at("microseconds"))};
   }
   if (kind == "failed") return event::Failed{text("reason"), line.at("bad_input").get<bool>()};
   if (kind == "closed") return event::Closed{};
@@ -81,7 +82,7 @@ std::optional<Event> decode(const Json& line) {
 }
 
 std::optional<Event> parse_line(std::string_view text, const std::filesystem::path& journal) {
-  Json line = Json::parse(text, nullptr, false);
+  Json line = parse_shallow(text);
   if (!line.is_object() || !line["schema"].is_number_integer()) return std::nullopt;
   if (line["schema"] > kJournalSchema)
     throw InputError({journal.string()}, "it was written by a later lockstep");
