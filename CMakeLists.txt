@@ -20,6 +20,7 @@ include(cmake/Cuda.cmake)
 include(cmake/Options.cmake)
 include(cmake/Unity.cmake)
 add_subdirectory(runner)
+include(cmake/Install.cmake)
 
 if(LOCKSTEP_TESTS)
   enable_testing()

@@ -53,3 +53,5 @@ set_up_lint() {
   make_folder venv-lint "$(/usr/bin/python3 --version)" create_venv venv-lint
   pip_install venv-lint lint
 }
+
+set_up_fuzz() { die "fuzzing takes its clang from conda-forge; run LOCKSTEP_SETUP=conda ./dev fuzz"; }

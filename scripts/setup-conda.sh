@@ -48,3 +48,9 @@ set_up_lint() {
   packages=$(packages_in "$root/requirements/lint.yml")
   make_folder conda-lint "$packages" create_environment conda-lint "$packages"
 }
+
+set_up_fuzz() {
+  local packages
+  packages=$(packages_in "$root/requirements/fuzz.yml")
+  make_folder conda-fuzz "$packages" create_environment conda-fuzz "$packages"
+}

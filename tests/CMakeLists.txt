@@ -25,6 +25,12 @@ compile_by_folder(unit-tests)
 add_test(NAME unit COMMAND unit-tests)
 set_tests_properties(unit PROPERTIES TIMEOUT 600)
 
+add_subdirectory(fuzz)
+
+# The system tests build this against an installed tree. Here it is never built, but gives the linter its commands.
+add_library(own_family_example OBJECT EXCLUDE_FROM_ALL ../examples/own-family/family.cpp ../examples/own-family/model.cpp)
+target_link_libraries(own_family_example PRIVATE lockstep_engine)
+
 add_library(parallel_objects OBJECT ${parallel_sources})
 target_link_libraries(parallel_objects PUBLIC lockstep_engine lockstep_testing)
 target_compile_options(parallel_objects PUBLIC -O0)

@@ -101,6 +101,9 @@ def test_a_gpu_selects_cuda_and_a_login_node_keeps_it(checkout: Checkout) -> Non
         (["biuld"], {}, "unknown command 'biuld'"),
         (["build"], {"LOCKSTEP_SETUP": "brew"}, "LOCKSTEP_SETUP must be conda or apt"),
         (["build"], {"LOCKSTEP_TORCH": "rocm"}, "LOCKSTEP_TORCH must be cpu or cuda"),
+        (["install"], {}, "install takes one folder"),
+        (["install", "--prefix=/opt"], {}, "install takes one folder"),
+        (["fuzz"], {"LOCKSTEP_FUZZ_SECONDS": "1m"}, "LOCKSTEP_FUZZ_SECONDS must be a positive number"),
         (["lint", "absent.cpp"], {}, "no such file: absent.cpp"),
     ],
 )
