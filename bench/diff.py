@@ -1,0 +1,34 @@
+"""`lockstep diff` on two activation files of 1 GB, which agree but for rounding."""
+
+import json
+import shutil
+import sys
+from functools import partial
+from pathlib import Path
+
+from .race import LOCKSTEP, Peer, case_file, output_of, parse_rounds, race, scratch_folder, stopwatch
+from .small_models import Size, Tokens, qwen_image
+
+TOLERANCE = "1e-3"
+
+
+def main(argv: list[str]) -> int:
+    rounds = parse_rounds(argv, __doc__, 5)
+    h5diff = shutil.which("h5diff", path=str(Path(sys.executable).parent)) or shutil.which("h5diff")
+    if h5diff is None:
+        raise SystemExit("this benchmark needs h5diff, from HDF5's tools")
+    case = qwen_image(Size(blocks=4, heads=2, head_dim=128), Tokens(32, 32, 64, (64,)))
+    case |= {"samples": 9, "store": "all", "check": {"rule": "allclose", "atol": float(TOLERANCE), "rtol": 0}}
+    case["matrix"] = {"layout": [{"tp": 2}, {"ulysses": 2}]}
+    with scratch_folder() as folder:
+        run = json.loads(
+            output_of(LOCKSTEP, "run", case_file(folder, "large", case), "--out", folder / "run", "--json")
+        )
+        files = [folder / "run" / each["activations"] for each in run["combinations"]]
+        ours = partial(
+            output_of, LOCKSTEP, "diff", *files, "--rule", "allclose", "--atol", TOLERANCE, "--rtol", 0
+        )
+        theirs = partial(output_of, h5diff, "-d", TOLERANCE, *files, "/samples")
+        work = f"diff of two files of {files[0].stat().st_size / 1e9:.2f} GB"
+        race(work, partial(stopwatch, ours), [Peer("h5diff -d", partial(stopwatch, theirs), 5)], rounds)
+    return 0
