@@ -34,7 +34,7 @@ export const button = (selector, label, onclick, attributes = {}) =>
   el(`button${selector}`, { type: "button", onclick, ...attributes }, label);
 
 // Puts the first `size` items into `parent`, and returns a button that adds the next ones.
-export function paged(parent, items, size, render, noun = "") {
+export function paged(parent, items, size, render, noun) {
   let shown = 0;
   const more = button(".more", "", () => {
     const first = addPage();
@@ -55,7 +55,7 @@ export function paged(parent, items, size, render, noun = "") {
 
 export function pagedList(selector, items, size, render) {
   const list = el(selector);
-  return [list, paged(list, items, size, render)];
+  return [list, paged(list, items, size, render, "entries")];
 }
 
 // A column is [title, cell of an item, class].

@@ -2,7 +2,7 @@
 
 import { combinations, data } from "./data.js";
 import { el, foldable, pagedList, section } from "./dom.js";
-import { idLink, newMark } from "./links.js";
+import { idLink } from "./links.js";
 import { badge, counted, whole } from "./words.js";
 
 const FINDINGS_AT_A_TIME = 12;
@@ -15,7 +15,7 @@ function findingItem(members) {
     el("div", badge(first.status)),
     el(
       "div",
-      el("div", idLink(first.id), newMark(first)),
+      el("div", idLink(first.id)),
       first.tap && el("p", "First at ", el("strong.name", first.tap), `: ${first.offBy}; ${first.kind}`),
       first.reason && el("p.reason", first.reason),
       first.uncompared && el("p.quiet", `Not compared: ${first.uncompared}`),

@@ -18,7 +18,7 @@ function heatFrame(map) {
 
 const boxPath = (left, top, right, bottom) => `M${left} ${top}H${right}V${bottom}H${left}z`;
 // One ink that grows denser, which reads alike in grey, in either theme and to any eye.
-const inkOf = (share) => 0.06 + 0.94 * share ** 2;
+const inkOf = (share) => 0.04 + 0.96 * share ** 2;
 
 // One path for each letter, however many cells there are.
 function heatCells(map, { x, y }) {

@@ -4,7 +4,7 @@ import { combinations, combinationsById, data, detailsByIndex, tapRows } from ".
 import { button, command, el, facts, fill } from "./dom.js";
 import { heatMap } from "./heat_map.js";
 import { historyStrip } from "./history.js";
-import { newMark } from "./links.js";
+import { breakable, newMark } from "./links.js";
 import { tapPlot } from "./plot.js";
 import { tapTable } from "./tap_table.js";
 import { badge, figure } from "./words.js";
@@ -27,14 +27,14 @@ function verdictFacts(each) {
     ["not compared", each.uncompared],
     ["took", each.seconds],
     ["history", historyStrip(each)],
-    ["rerun", command(each.rerun)],
   ]);
 }
 
 function mapPart(each, detail) {
   if (detail.map) return heatMap(detail.map);
   if (detail.mapLeftOut) {
-    const note = "The heat map was left out, to keep this page small and quick to write. This adds it:";
+    const note =
+      "The heat map was left out, to keep this page small and quick to write. This writes the page into the run folder with it:";
     return el("div.notice", el("p", note), commandFor("report", each, "--detail "));
   }
   const why = "There is no heat map: the run kept no tensors of this tap, or their shapes differ.";
@@ -47,6 +47,12 @@ function explanationPart(each, detail) {
   const note = "There is none yet. This looks for the cause, and lockstep report then shows it here:";
   return each.tap && [el("h3", "Explanation"), el("p.quiet", note), commandFor("explain", each)];
 }
+
+const nextSteps = (each, detail) => [
+  el("h3", "Run it alone"),
+  command(each.rerun),
+  explanationPart(each, detail),
+];
 
 // A divergence that the float32 twin found has two traces to choose from.
 function traceParts(traces) {
@@ -70,25 +76,22 @@ function traceParts(traces) {
 function detailParts(each) {
   const detail = detailsByIndex.get(each.index);
   if (!each.compared)
-    return [
-      el("p.notice", "It has no figures, as it did not run to its end."),
-      explanationPart(each, detail),
-    ];
+    return [el("p.notice", "It has no figures, as it did not run to its end."), nextSteps(each, detail)];
   if (!detail?.traces) {
     return [
       el(
         "div.notice",
         el("p", "Its taps were left out, to keep this page small. This prints them:"),
         commandFor("trace", each),
-        el("p", "This puts them here, with the heat map:"),
+        el("p", "This writes the page into the run folder with them, and with the heat map:"),
         commandFor("report", each, "--detail "),
       ),
-      explanationPart(each, detail),
+      nextSteps(each, detail),
     ];
   }
   const [plot, taps] = traceParts(detail.traces);
   const troubles = detail.troubles.map((trouble) => el("p.problem", trouble));
-  return [troubles, plot, mapPart(each, detail), explanationPart(each, detail), taps];
+  return [troubles, plot, mapPart(each, detail), nextSteps(each, detail), taps];
 }
 
 export class Panel {
@@ -119,7 +122,7 @@ export class Panel {
           button("", "Close", () => this.close(), { "aria-keyshortcuts": "Escape" }),
         ),
       ),
-      el("h2.name", { id: "panel-title" }, each.id),
+      el("h2.name", { id: "panel-title" }, breakable(each.id)),
       verdictFacts(each),
       detailParts(each),
     );

@@ -3,7 +3,7 @@
 import { el, svg } from "./dom.js";
 import { figure } from "./words.js";
 
-const PLOT = { width: 680, height: 220, left: 46, right: 672, top: 22, bottom: 192 };
+const PLOT = { width: 680, height: 220, left: 46, right: 618, top: 22, bottom: 192 };
 
 function logScale(values) {
   const logs = values.filter((value) => value > 0 && Number.isFinite(value)).map(Math.log10);
@@ -47,7 +47,7 @@ function limitLine(rows, x, y) {
   const least = limits.reduce((smallest, [, limit]) => Math.min(smallest, limit), Infinity);
   return [
     svg("path.limit", { d: d.join("") }),
-    svg("text.label", { x: PLOT.right - 2, y: y(least) - 5, "text-anchor": "end" }, `limit ${figure(least)}`),
+    svg("text.label", { x: PLOT.right + 5, y: y(least) + 4 }, `limit ${figure(least)}`),
   ];
 }
 
@@ -130,7 +130,8 @@ export function tapPlot(rows) {
     hasRatios && limitLine(rows, x, y),
     firstMark(rows, x),
   );
-  const readout = el("p.readout", { "aria-live": "polite" }, "● passed   ✕ diverged   □ not judged");
+  const floor = rows.some((row) => value(row) === 0) && "   zero is drawn on the bottom line";
+  const readout = el("p.readout", { "aria-live": "polite" }, "● passed   ✕ diverged   □ not judged", floor);
   followTaps(picture, rows, x, readout, (row) => `${row.tap}: ${name} ${figure(value(row))}, ${row.state}`);
   return el("figure", el("h3", title), picture, readout);
 }
