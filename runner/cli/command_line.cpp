@@ -13,6 +13,7 @@
 #include "cli/subcommand.h"
 #include "core/build_info.h"
 #include "core/error.h"
+#include "core/printable.h"
 #include "launch/launcher.h"
 #include "launch/outer_ranks.h"
 
@@ -99,10 +100,10 @@ int run_command_line(int argc, const char* const* argv) {
   try {
     return parse_and_run(argc, argv);
   } catch (const InputError& error) {
-    std::fprintf(stderr, "%s\n", error.what());
+    std::fprintf(stderr, "%s\n", printable(error.what()).c_str());
     return kBadInput;
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "lockstep: error: %s\n", error.what());
+    std::fprintf(stderr, "lockstep: error: %s\n", printable(error.what()).c_str());
     return kIncomplete;
   }
 }

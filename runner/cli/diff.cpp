@@ -98,8 +98,9 @@ int diff(DiffOptions options) {
   const std::vector<FileDiff> files = compare_paths(options, are_runs);
   check_taps_match(files, options.terms.taps);
   const Rule rule = options.terms.check.rule;
+  const Style style = Style::of(stdout);
   fmt::print("{}", options.json ? json_text(to_json(files, rule), 2) + "\n"
-                                : to_text(files, rule, Style::of(stdout)));
+                                : style.safe(to_text(files, rule, style)));
   return exit_code_for(files);
 }
 

@@ -86,7 +86,8 @@ int run_gate(const GateOptions& options) {
       .profiler_range = options.profiler_range,
       .limits = limits_of(options)};
   const Json result = run_meter(options.meter, request, outer_ranks);
-  fmt::print("{}", options.meter.json ? json_text(result, 2) + "\n" : gate_text(result, Style::of(stdout)));
+  const Style style = Style::of(stdout);
+  fmt::print("{}", options.meter.json ? json_text(result, 2) + "\n" : style.safe(gate_text(result, style)));
   if (result.at("status") == "pass") return 0;
   return result.at("status") == "fail" ? 1 : 3;
 }

@@ -24,8 +24,9 @@ int run_profile(const ProfileOptions& options) {
                              .peak_tflops = options.peak_tflops,
                              .trace = output_file("--trace", options.trace)};
   const Json result = run_meter(options.meter, request, outer_ranks);
+  const Style style = Style::of(stdout);
   fmt::print("{}",
-             options.meter.json ? json_text(result, 2) + "\n" : profile_text(result, Style::of(stdout)));
+             options.meter.json ? json_text(result, 2) + "\n" : style.safe(profile_text(result, style)));
   return 0;
 }
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/glob.h"
+#include "core/printable.h"
 #include "history/baseline.h"
 #include "history/shards.h"
 #include "html/reports.h"
@@ -88,7 +90,7 @@ std::string report_text(const SavedRun& saved, const std::string& program) {
   const Style style = Style::of(stdout);
   const std::string summary = run_summary(saved.record, saved.folder, program, style);
   if (saved.record.changes.is_null()) return summary;
-  return summary + to_text(changes_from_json(saved.record.changes), style);
+  return summary + style.safe(to_text(changes_from_json(saved.record.changes), style));
 }
 
 void add_changes(const ReportOptions& options, std::vector<SavedRun>& runs) {
@@ -107,6 +109,14 @@ void add_changes(const ReportOptions& options, std::vector<SavedRun>& runs) {
   }
 }
 
+void check_detailed(const std::vector<std::string>& globs, const std::vector<SavedRun>& runs) {
+  for (const std::string& glob : globs) {
+    const auto matches = [&](const CombinationRecord& each) { return glob_matches(glob, each.id); };
+    if (runs.empty() || std::ranges::none_of(runs.back().record.combinations, matches))
+      throw InputError({}, fmt::format("--detail '{}' matches no combination", glob));
+  }
+}
+
 int report(const ReportOptions& options, const std::string& program) {
   if (options.markdown && options.json) throw InputError({}, "choose one of --markdown and --json");
   Report report{.program = program, .detailed = options.detailed};
@@ -114,6 +124,7 @@ int report(const ReportOptions& options, const std::string& program) {
   if (runs.empty() && options.json) throw InputError({}, "--json prints a run, and none was named");
   if (runs.empty() && options.out.empty() && !options.markdown)
     throw InputError({}, "without a run there is no folder for the report; give --out or --markdown");
+  check_detailed(options.detailed, runs);
   add_changes(options, runs);
 
   // Earlier nights are only read.
@@ -130,10 +141,10 @@ int report(const ReportOptions& options, const std::string& program) {
   }
   std::fflush(stdout);
   if (!runs.empty() && !runs.back().record.stopped.empty())
-    fmt::print(stderr, "lockstep: the run is not complete: {}\n", runs.back().record.stopped);
+    fmt::print(stderr, "lockstep: the run is not complete: {}\n", printable(runs.back().record.stopped));
   if (!out.empty()) {
     write_reports(out, report);
-    fmt::print(stderr, "Wrote {} and junit.xml\n", (out / "report.html").string());
+    fmt::print(stderr, "Wrote {} and junit.xml\n", printable((out / "report.html").string()));
   }
   return exit_code_for(report);
 }

@@ -8,6 +8,7 @@
 
 #include "cli/case_options.h"
 #include "cli/run_history.h"
+#include "core/printable.h"
 #include "core/words.h"
 #include "history/baseline.h"
 #include "history/commits.h"
@@ -94,7 +95,7 @@ void print_results(const RunOptions& options, const RunRecord& record, const fs:
   fmt::print("{}", options.json ? json_text(to_json(record), 2) + "\n"
                                 : run_summary(record, root, options.program, style));
   if (!options.json && !record.changes.is_null())
-    fmt::print("{}", to_text(changes_from_json(record.changes), style));
+    fmt::print("{}", style.safe(to_text(changes_from_json(record.changes), style)));
   // An outer launcher that has lost a rank may end this process at any moment.
   std::fflush(stdout);
 }
@@ -130,8 +131,8 @@ int run(RunOptions options) {
   record.environment["commits"] = commits;
   record.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   if (!record.stopped.empty()) {
-    fmt::print(stderr, "lockstep: {}\nTo go on from here, repeat the command with {}\n", record.stopped,
-               shell_command({"--out", out.string(), "--resume"}));
+    fmt::print(stderr, "lockstep: {}\nTo go on from here, repeat the command with {}\n",
+               printable(record.stopped), shell_command({"--out", out.string(), "--resume"}));
   }
   // The verdicts first: a job that is being stopped may not live to see the rest.
   write_run_record(root, record);

@@ -1,3 +1,4 @@
+#include "cli/completion.h"
 #include "cli/diff.h"
 #include "cli/doctor.h"
 #include "cli/gate.h"
@@ -13,8 +14,9 @@ namespace lockstep {
 
 std::vector<Subcommand> subcommands() {
   return {
-      run_subcommand(),    plan_subcommand(), init_subcommand(),    trace_subcommand(),  diff_subcommand(),
-      report_subcommand(), gate_subcommand(), profile_subcommand(), doctor_subcommand(),
+      run_subcommand(),    plan_subcommand(),       init_subcommand(), trace_subcommand(),
+      diff_subcommand(),   report_subcommand(),     gate_subcommand(), profile_subcommand(),
+      doctor_subcommand(), completion_subcommand(),
   };
 }
 

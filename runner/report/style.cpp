@@ -5,6 +5,8 @@
 
 #include <cstdlib>
 
+#include "core/printable.h"
+
 namespace lockstep {
 namespace {
 
@@ -37,6 +39,20 @@ std::string Style::as(Status status, std::string_view text) const {
     default:
       return paint("1;35", text);
   }
+}
+
+std::string Style::safe(std::string_view text) const {
+  if (!colour) return printable(text);
+  std::string shown;
+  for (size_t start = 0; (start = text.find("\x1b[")) != std::string_view::npos;) {
+    const size_t last = text.find_first_not_of("0123456789;", start + 2);
+    const bool is_colour = last != std::string_view::npos && text[last] == 'm';
+    const size_t end = is_colour ? last + 1 : start + 2;
+    shown += printable(text.substr(0, is_colour ? start : end));
+    if (is_colour) shown += text.substr(start, end - start);
+    text.remove_prefix(end);
+  }
+  return shown + printable(text);
 }
 
 std::string Style::paint(std::string_view code, std::string_view text) const {

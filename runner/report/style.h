@@ -22,6 +22,10 @@ struct Style {
   std::string dim(std::string_view text) const { return paint("2", text); }
   std::string as(Status status, std::string_view text) const;
 
+  // For text that is about to be printed: spells out all control characters but for colours, where this
+  // style has them, so that no name or reason in it can steer the terminal.
+  std::string safe(std::string_view text) const;
+
  private:
   std::string paint(std::string_view code, std::string_view text) const;
 };
