@@ -53,7 +53,7 @@ function moduleTable(side) {
 
 export function profileCard(profile) {
   const { summary } = profile.sides.at(-1);
-  const peak = `peak ${scaled(summary.peak_tflops * 1e12, "FLOP/s")}, ${summary.peak_source}: ${summary.peak_detail}`;
+  const peak = `peak ${scaled(summary.peak_tflops * 1e12, "FLOP/s")}, ${summary.peak_detail}`;
   return [
     el("h3", el("span.name", profile.id)),
     el("p.quiet", [counted(profile.ranks, "rank"), deviceOf(profile), peak].filter(Boolean).join(" · ")),
