@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "cases/patch_precision.h"
 #include "plan/file_name.h"
 
 namespace lockstep {
@@ -119,11 +120,15 @@ std::optional<ComparedFiles> compared_files(const fs::path& run_folder, const Co
   Cell cell = combination.cell;
   if (twin) cell.dtype = DType::float32;
   const fs::path variant = run_folder / *own;
-  const auto beside = [&](std::string_view role) {
-    const fs::path name = activation_file_name(yardstick_id(combination.case_name, role, cell));
+  const auto beside = [&](std::string_view role, std::string_view suffix = "") {
+    const fs::path name =
+        activation_file_name(yardstick_id(combination.case_name, role, cell) + std::string(suffix));
     return variant.parent_path() / name.filename();
   };
   ComparedFiles files{variant, beside("reference")};
+  // Beside a reference under autocast, the twins have one without.
+  if (const fs::path wide = beside("reference", kAutocastOff); twin && fs::exists(wide))
+    files.reference = wide;
   if (!fs::exists(files.variant) || !fs::exists(files.reference)) return std::nullopt;
   if (combination.oracle && fs::exists(beside("oracle"))) files.oracle = beside("oracle");
   return files;

@@ -4,6 +4,7 @@
 
 #include <iterator>
 
+#include "cases/patch_precision.h"
 #include "html/digest.h"
 #include "store/document.h"
 
@@ -35,8 +36,11 @@ std::optional<Tolerance> recorded_tolerance(const RunRecord& run, const Combinat
 }
 
 Json tap_rows_json(const RunRecord& run, const Trace& trace, TextPool& pool) {
-  const DType dtype = trace.selection.twin ? DType::float32 : trace.combination.cell.dtype;
-  const std::optional<Tolerance> tolerance = recorded_tolerance(run, trace.combination, dtype);
+  CombinationRecord shown = trace.combination;
+  if (trace.selection.twin) shown.cell.dtype = DType::float32;
+  if (trace.selection.twin && shown.twin && shown.twin->id.find(kAutocastOff) != std::string::npos)
+    shown.cell.patch += kAutocastOff;
+  const std::optional<Tolerance> tolerance = recorded_tolerance(run, shown, shown.cell.dtype);
   std::string rows;
   for (const TapRow& row : trace.rows) {
     const Figures& figures = row.figures;
@@ -50,7 +54,7 @@ Json tap_rows_json(const RunRecord& run, const Trace& trace, TextPool& pool) {
         figures.reference.mean_abs, figures.variant.mean_abs);
   }
   return {{"twin", trace.selection.twin},
-          {"dtype", name_of(dtype)},
+          {"dtype", name_of(shown.cell.dtype)},
           {"first", or_null(trace.first_diverged)},
           {"rows", std::move(rows)}};
 }

@@ -30,10 +30,10 @@ class CompiledRegions:
         self._called: set[str] = set()
         if not entries:
             return
+        chosen = {entry: _methods_named(model, entry) for entry in entries}
         _set_up_compiler()
         # One object for all regions, so that blocks of one class and shape share a graph.
         self._backend = self._inductor
-        chosen = {entry: _methods_named(model, entry) for entry in entries}
         wanted = {each for methods in chosen.values() for each in methods}
         # Outermost first, and `forward` before a module's other methods.
         for path, method in sorted(wanted, key=lambda each: (each[0], each[1] != "forward", each[1])):
