@@ -32,7 +32,9 @@ class _Bypass:
                 None if each is None else each.to(dtype) for each in (norm.weight, norm.bias)
             ]
         weight, bias = self._weights[dtype]
+        if x.dtype != dtype:
+            x = x.to(dtype)
         with torch.autocast(device, enabled=False):
             if isinstance(norm, torch.nn.GroupNorm):
-                return functional.group_norm(x.to(dtype), norm.num_groups, weight, bias, norm.eps)
-            return functional.layer_norm(x.to(dtype), norm.normalized_shape, weight, bias, norm.eps)
+                return functional.group_norm(x, norm.num_groups, weight, bias, norm.eps)
+            return functional.layer_norm(x, norm.normalized_shape, weight, bias, norm.eps)
