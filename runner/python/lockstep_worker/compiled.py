@@ -48,8 +48,7 @@ class CompiledRegions:
                 raise Refusal(f"the forward never called what '{entry}' in 'compile' names")
 
     def _inductor(self, graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Callable[..., Any]:
-        find: Any = torch._dynamo.lookup_backend
-        compiled = find("inductor")(graph, inputs)
+        compiled = torch._dynamo.lookup_backend("inductor")(graph, inputs)
 
         def counted(*arguments: Any) -> Any:
             self._graph_runs += 1
@@ -61,9 +60,11 @@ class CompiledRegions:
         if module in self.inside:
             return
         region = f"{path}:{method}"
-        eager = getattr(module, method)
+        eager: Callable[..., Any] = getattr(module, method)
         # A graph break would leave an unknown part of the region uncompiled, so it is an error.
-        compiled = torch.compile(eager, backend=self._backend, fullgraph=True, dynamic=False)
+        compiled: Callable[..., Any] = torch.compile(
+            eager, backend=self._backend, fullgraph=True, dynamic=False
+        )
 
         # It keeps the marks by which `lockstep gate` knows compiled code.
         @functools.wraps(compiled)
