@@ -37,7 +37,7 @@ function mapPart(each, detail) {
       "The heat map was left out, to keep this page small and quick to write. This writes the page into the run folder with it:";
     return el("div.notice", el("p", note), commandFor("report", each, "--detail "));
   }
-  const why = "There is no heat map: the run kept no tensors of this tap, or their shapes differ.";
+  const why = "There is no heat map: the run folder lacks the tensors of this tap, or their shapes differ.";
   return detail.troubles.length === 0 && el("p.notice", why);
 }
 
