@@ -88,7 +88,7 @@ void save_merge(const SavedRun& merged) {
 
 std::string report_text(const SavedRun& saved, const std::string& program) {
   const Style style = Style::of(stdout);
-  const std::string summary = run_summary(saved.record, saved.folder, program, style);
+  std::string summary = run_summary(saved.record, saved.folder, program, style);
   if (saved.record.changes.is_null()) return summary;
   return summary + style.safe(to_text(changes_from_json(saved.record.changes), style));
 }

@@ -32,11 +32,11 @@ void keep_existing(std::vector<std::string>& ids, const CaseOptions& options) {
   const auto is_gone = [&](const std::string& id) { return !existing.contains(id); };
   const auto first = std::ranges::find_if(ids, is_gone);
   if (first == ids.end()) return;
-  const std::string example = *first;
+  const std::string example = ", such as " + *first;
   const size_t gone = std::erase_if(ids, is_gone);
   if (ids.empty())
-    throw InputError({}, "the cases no longer have any of the combinations that failed, such as " + example);
-  fmt::print(stderr, "lockstep: the cases no longer have {} that failed, such as {}\n",
+    throw InputError({}, "the cases no longer have any of the combinations that failed" + example);
+  fmt::print(stderr, "lockstep: the cases no longer have {} that failed{}\n",
              counted(static_cast<int64_t>(gone), "combination"), example);
 }
 

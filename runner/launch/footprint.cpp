@@ -109,7 +109,7 @@ std::optional<int64_t> parse_byte_size(std::string_view text) {
     if (power == std::string_view::npos || (unit.size() > 1 && !is_binary)) return std::nullopt;
     number *= std::pow(is_binary ? 1024 : 1000, power + 1);
   }
-  if (!(number >= 1 && number < static_cast<double>(kNoLimit))) return std::nullopt;
+  if (!std::isfinite(number) || number < 1 || number >= static_cast<double>(kNoLimit)) return std::nullopt;
   return std::llround(number);
 }
 
