@@ -55,7 +55,7 @@ bool Budget::could_run_out() const {
 }
 
 void Budget::settle(size_t run, int64_t bytes, bool is_in_scratch, bool is_whole) {
-  accounts_[run] = {Account::State::ended, bytes, is_in_scratch, is_whole};
+  accounts_[run] = {Account::State::ended, bytes, is_in_scratch, is_whole, accounts_[run].allowed};
 }
 
 void Budget::learn(size_t reference, const Footprint& footprint) {
@@ -79,7 +79,7 @@ void Budget::add_live_group(const Group& group, Balance& balance) const {
     const Account& account = accounts_[run];
     stays_whole = stays_whole || account.is_whole;
     if (!account.is_whole && store_of(run) != Store::none)
-      windows += std::clamp<int64_t>(account.bytes - (sizes_[run].figures / 2), 0, sizes_[run].window);
+      windows += std::min({account.bytes, account.allowed, sizes_[run].window});
   }
   for (const size_t run : group.yardsticks) {
     const Account& account = accounts_[run];
@@ -183,7 +183,7 @@ Budget::Answer Budget::ask_for_variant(size_t run, const Balance& now) {
 Budget::Answer Budget::grant(size_t run, Permit::Keep keep, int64_t reserved, int64_t most, bool is_strict) {
   const Store store = store_of(run);
   const bool is_whole = keep == Permit::Keep::all || keep == Permit::Keep::if_diverged;
-  accounts_[run] = {Account::State::permitted, reserved, uses_scratch(run), is_whole};
+  accounts_[run] = {Account::State::permitted, reserved, uses_scratch(run), is_whole, most};
   const bool is_temporary = store != Store::all && (store != Store::automatic || is_tight_ || room_.scratch);
   return {Permit{keep, most, is_strict, is_temporary}};
 }

@@ -63,6 +63,8 @@ class Budget {
     bool is_in_scratch = false;
     // Of a variant: whether it keeps, or may keep, all its tensors.
     bool is_whole = false;
+    // What its permit allowed for tensors. That of an earlier attempt is not known.
+    int64_t allowed = kNoLimit;
   };
   // What is taken, and what the runs that wait will want.
   struct Balance {
