@@ -90,8 +90,10 @@ def mixed(model):
     for module in (model.in_place, model.twice):
         module.linear.forward = lambda x, layer=module.linear: x @ layer.weight.T + layer.bias
     model.wrong.register_forward_pre_hook(lambda _module, inputs: inputs[0] * 1.0001)
-    calls = iter(range(1 << 30))
-    model.wrong_later.register_forward_hook(lambda _module, _inputs, result: result + (next(calls) > 2))
+    calls = []
+    model.register_forward_pre_hook(lambda *_: calls.clear())
+    model.wrong_later.register_forward_pre_hook(lambda *_: calls.append(1))
+    model.wrong_later.register_forward_hook(lambda _module, _inputs, result: result + (len(calls) > 2))
     model.hungry.register_forward_hook(
         lambda _module, _inputs, result: result + result.new_zeros(SCRATCH_BYTES // result.itemsize)[0]
     )
