@@ -8,6 +8,7 @@
 
 #include "cli/case_options.h"
 #include "cli/run_history.h"
+#include "cli/time_limit.h"
 #include "core/printable.h"
 #include "core/words.h"
 #include "history/baseline.h"
@@ -44,14 +45,6 @@ struct RunOptions {
   bool resume = false;
   bool json = false;
 };
-
-std::optional<double> time_limit_of(const RunOptions& options) {
-  if (options.time_limit.empty()) return std::nullopt;
-  const std::optional<double> seconds = parse_duration(options.time_limit);
-  if (seconds && *seconds > 0) return seconds;
-  throw InputError({}, fmt::format("--time-limit takes a time such as 90s, 45m, 1h30m or 01:30:00, not '{}'",
-                                   options.time_limit));
-}
 
 StorageLimits storage_of(const RunOptions& options) {
   const std::optional<int64_t> bytes = parse_byte_size(options.max_bytes);
@@ -103,7 +96,7 @@ void print_results(const RunOptions& options, const RunRecord& record, const fs:
 int run(RunOptions options) {
   const auto began = std::chrono::steady_clock::now();
   OuterRanks outer_ranks;
-  const StopRequest stop(time_limit_of(options));
+  const StopRequest stop(parse_time_limit(options.time_limit));
   const Launcher launcher = choose_launcher(options.launcher, options.cases.ranks, current_environment());
   const fs::path out = out_of(options);
   if (!complete_options(options)) return 0;

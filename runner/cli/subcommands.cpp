@@ -1,6 +1,7 @@
 #include "cli/completion.h"
 #include "cli/diff.h"
 #include "cli/doctor.h"
+#include "cli/explain.h"
 #include "cli/gate.h"
 #include "cli/init.h"
 #include "cli/plan.h"
@@ -14,9 +15,9 @@ namespace lockstep {
 
 std::vector<Subcommand> subcommands() {
   return {
-      run_subcommand(),    plan_subcommand(),       init_subcommand(), trace_subcommand(),
-      diff_subcommand(),   report_subcommand(),     gate_subcommand(), profile_subcommand(),
-      doctor_subcommand(), completion_subcommand(),
+      run_subcommand(),     plan_subcommand(),   init_subcommand(),       trace_subcommand(),
+      explain_subcommand(), diff_subcommand(),   report_subcommand(),     gate_subcommand(),
+      profile_subcommand(), doctor_subcommand(), completion_subcommand(),
   };
 }
 

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "cli/subcommand.h"
+
+namespace lockstep {
+
+Subcommand explain_subcommand();
+
+}  // namespace lockstep

@@ -1,0 +1,93 @@
+"""`lockstep explain` on Python models whose bugs are known."""
+
+import json
+import shutil
+
+import pytest
+import yaml
+from python_cases import MODELS, first_tap, run_together
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return shutil.copy(MODELS / "buggy.py", tmp_path_factory.mktemp("models") / "buggy.py")
+
+
+@pytest.fixture(scope="module")
+def run(run_case, tmp_path_factory, source):
+    masked = {"x": {"shape": ["batch", "text", 16]}, "mask": {"shape": ["batch", "text"], "mask": "text"}}
+    cases = {
+        "inferred": {
+            "model": {"python": f"{source}:Net", "parallelize": f"{source}:shard_with_two_bugs"},
+            "dims": {"text": {"size": 7, "lengths": [3, 5]}},
+            "inputs": masked,
+            "matrix": {"batch": 2, "padding": "trim", "layout": {"tp": 2}},
+        },
+        "dtensors": {
+            "model": {"python": f"{source}:Chain", "parallelize": f"{source}:shard_dtensors_with_two_bugs"},
+            "inputs": {"input": {"shape": ["batch", 5, 16]}},
+            "matrix": {"batch": 2, "layout": {"tp": 2}},
+        },
+        "patched": {
+            "model": {"python": f"{source}:Net", "config": {"depth": 2}},
+            "dims": {"text": {"size": 2, "lengths": [1]}},
+            "inputs": masked,
+            "patches": {"maskless": {"python": f"{source}:forget_masks"}},
+            "matrix": {"patch": "maskless"},
+        },
+    }
+    return run_together(run_case, tmp_path_factory, cases)
+
+
+def explain(lockstep, run, name, *flags, code=0):
+    result = lockstep("explain", run.folder, f"{name}/", "--json", *flags)
+    assert result.code == code, result.output
+    return json.loads(result.stdout)
+
+
+def sources(found):
+    return [
+        (each["taps"], [pattern["name"] for pattern in each["patterns"]])
+        for each in found["replay"]["sources"]
+    ]
+
+
+def test_two_bugs_are_told_apart_under_inferred_placements(lockstep, run):
+    found = explain(lockstep, run, "inferred", "--skip", "shrink")
+    assert [taps for taps, _ in sources(found)] == [["blocks.0.out[in]"], ["blocks.1.down"]]
+    assert sources(found)[1][1] == ["offset"]
+    assert {"blocks.0.out", "blocks.1", "output"} <= set(found["replay"]["inheritors"])
+    where = found["where"]
+    assert (where["samples"]["wrong"], where["heads"]["wrong"], where["ranks"]["wrong"]) == (
+        [[0, 1]],
+        [[2, 4]],
+        [[1, 2]],
+    )
+    assert where["channels"]["lines_up"] == "shard"
+    # The batch is trimmed to the longer sample's 5 tokens.
+    assert found["patterns"][0]["evidence"].startswith("sample 0 on rank 1 attends masked keys 3-4")
+    assert "built-in" in found["not_applicable"]["bisect"]
+
+
+def test_dtensors_and_partial_sums_are_replaced(lockstep, run):
+    found = explain(lockstep, run, "dtensors", "--skip", "shrink")
+    assert sources(found) == [(["0"], ["scaled"]), (["2"], ["scaled"])]
+    assert found["replay"]["inheritors"] == ["1", "3", "4", "output"]
+    assert found["where"]["channels"] == {"size": 12, "wrong": [[6, 12]], "lines_up": "shard"}
+
+
+def test_a_python_case_is_shrunk(lockstep, run, run_case, tmp_path):
+    found = explain(lockstep, run, "patched", "--steps", "shrink", "--out", tmp_path / "small.yaml")
+    assert found["shrink"]["changes"] == {"config.depth": {"from": 2, "to": 1}}
+    assert yaml.safe_load(found["shrink"]["case"])["model"]["config"] == {"depth": 1}
+    assert first_tap(run_case(tmp_path / "small.yaml").one()) == "blocks.0.out"
+
+
+def test_a_bug_that_was_mended_since_the_run_is_not_explained_away(lockstep, run, source):
+    source.write_text(source.read_text() + "\n\ndef forget_masks(model):\n    pass\n")
+    try:
+        found = explain(lockstep, run, "patched", code=3)
+    finally:
+        shutil.copy(MODELS / "buggy.py", source)
+    assert "does not diverge at blocks.0.out" in found["failed"]["rerun"]
+    assert found["replay"] is None
