@@ -10,6 +10,7 @@
 #include "cases/built_in_patches.h"
 #include "cases/patch_precision.h"
 #include "compare/tap_name.h"
+#include "stress/preset_name.h"
 
 namespace lockstep {
 namespace {
@@ -123,6 +124,17 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
   return verdict;
 }
 
+// Nothing tells beforehand which sizes a Python model takes. If its reference raised on a stress variation,
+// this gives the error.
+std::optional<std::string> refusal_of_variation(const Plan& plan, const Run& run,
+                                                const std::vector<Outcome>& outcomes) {
+  const Case& test_case = plan.case_of(run);
+  const ModelSpec& model = test_case.reference.model ? *test_case.reference.model : test_case.model;
+  if (!model.python || !stress_number_of(run.cell.preset) || !run.reference) return std::nullopt;
+  const Outcome& reference = outcomes.at(*run.reference);
+  return reference.end == End::error ? std::optional(reference.reason) : std::nullopt;
+}
+
 void apply_expectations(const Case& test_case, const Cell& cell, Verdict& verdict) {
   if (verdict.status != Status::pass && verdict.status != Status::diverged) return;
   const Expectation* unmet = nullptr;
@@ -138,7 +150,8 @@ void apply_expectations(const Case& test_case, const Cell& cell, Verdict& verdic
   if (unmet == nullptr) return;
   if (verdict.first_divergence) {
     verdict.reason += fmt::format("; it was expected at '{}'", unmet->tap);
-  } else {
+  } else if (!stress_number_of(cell.preset)) {
+    // A stress variation need not reach the bug that the case's own inputs do.
     verdict.status = Status::xpass;
     verdict.reason =
         "it agrees, but was expected to diverge" + (unmet->reason.empty() ? "" : ": " + unmet->reason);
@@ -158,6 +171,8 @@ std::optional<Status> parse_status(std::string_view name) {
 Verdict judge(const Plan& plan, const Combination& combination, const std::vector<Outcome>& outcomes) {
   if (!combination.run) return {Status::skipped, combination.skip_reason};
   const Outcome& outcome = outcomes.at(*combination.run);
+  if (const auto error = refusal_of_variation(plan, plan.runs[*combination.run], outcomes))
+    return {Status::skipped, "the reference does not take this variation: " + *error};
   if (outcome.end != End::finished) return {status_of(outcome.end), outcome.reason};
   Verdict verdict = judge_measurements(plan, combination, *combination.run, outcomes);
   const Case& test_case = plan.cases[combination.case_index];
