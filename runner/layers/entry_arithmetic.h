@@ -61,7 +61,7 @@ struct Widened<double> {
   using Type = double;
 };
 template <typename T>
-using Wide = typename Widened<T>::Type;
+using Wide = typename Widened<T>::Type;  // NOLINT(readability-redundant-typename): NVRTC takes C++17.
 
 template <typename T>
 struct Pair {
