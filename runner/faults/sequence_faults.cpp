@@ -27,8 +27,8 @@ at::Tensor mask_of_ranges(const Activation& keys, const std::vector<Range>& rang
   return mask;
 }
 
-at::Tensor both_masks(const at::Tensor& mask, const at::Tensor& optional) {
-  return optional.defined() ? mask.logical_and(optional) : mask;
+at::Tensor both_masks(const at::Tensor& allowed, const at::Tensor& mask) {
+  return mask.defined() ? allowed.logical_and(mask) : allowed;
 }
 
 // Every rank counts its tokens' positions from zero.
