@@ -26,7 +26,7 @@ struct GateOptions {
 };
 
 // The finite number that `text` is, if `unit` and nothing else follows it.
-std::optional<double> number_before(std::string_view text, std::string_view unit) {
+std::optional<double> number_before(const std::string& text, std::string_view unit) {
   double value = 0;
   const char* last = text.data() + text.size();
   const auto [end, error] = std::from_chars(text.data(), last, value);

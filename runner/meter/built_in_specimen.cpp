@@ -20,6 +20,7 @@ std::unique_ptr<at::RecordFunction> open_range(std::string_view prefix, const st
 }
 
 class ModuleRanges final : public CallWatcher {
+ public:
   std::unique_ptr<at::RecordFunction> enter(const Module& module,
                                             std::unique_ptr<KeptCall> /*call*/) override {
     return open_range(kModuleRange, module.path());
@@ -32,12 +33,12 @@ class FirstCalls final : public CallWatcher {
 
   explicit FirstCalls(Handler handler) : handler_(std::move(handler)) {}
 
- private:
   std::unique_ptr<at::RecordFunction> enter(const Module& module, std::unique_ptr<KeptCall> call) override {
     if (entered_.insert(module.path()).second) handler_(module, std::move(call));
     return nullptr;
   }
 
+ private:
   Handler handler_;
   std::set<std::string> entered_;
 };

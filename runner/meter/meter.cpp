@@ -190,20 +190,23 @@ std::string leave_failure(const MeterPaths& paths, const std::exception& error) 
   const std::string message = error.what();
   std::fputs((message + "\n").c_str(), stderr);
   std::string reason = message.substr(0, message.find('\n'));
+  Json failure{{"reason", reason}, {"mistakes", Json::array()}};
   if (const auto* mistakes = dynamic_cast<const InputError*>(&error)) {
-    Json all = Json::array();
     for (const auto& [where, text] : mistakes->diagnostics())
-      all.push_back({{"file", where.file}, {"message", text}});
-    if (!exists(paths.bad_input())) write_document(paths.bad_input(), all);
-  } else if (!exists(paths.failure())) {
-    replace_file(paths.failure(), reason);
+      failure["mistakes"].push_back({{"file", where.file}, {"message", text}});
   }
+  append_to_file(paths.failures(), json_text(failure) + "\n");
   return reason;
 }
 
 }  // namespace
 
 void serve_meter(World& world, const MeterPaths& paths) {
+  if (!exists(paths.request())) {
+    fmt::print(stderr, "{} does not see {}; start lockstep in a folder that all nodes share\n", World::host(),
+               paths.root.string());
+    std::_Exit(EXIT_FAILURE);
+  }
   Team* team = nullptr;
   try {
     const MeterRequest request = meter_request_from(read_document(paths.request(), kMeterSchema));
@@ -221,10 +224,9 @@ void serve_meter(World& world, const MeterPaths& paths) {
   } catch (const PeerFailed&) {
     return;
   } catch (const std::exception& error) {
-    // Before there is a team, every rank has the same error.
-    if (team == nullptr && world.rank() != 0) return;
     const std::string reason = leave_failure(paths, error);
-    // Only ending the launch frees ranks that wait for this one in a collective.
+    // Before there is a team, every rank has the same error. After, only ending the launch may free those
+    // that wait for this one in a collective.
     if (team != nullptr && !team->give_up(reason, std::chrono::seconds(2))) std::_Exit(EXIT_FAILURE);
   }
 }

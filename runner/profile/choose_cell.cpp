@@ -49,7 +49,8 @@ std::string why_unfit(const ChosenCell& chosen, const Cell& cell, bool has_layou
           has_layout ? "" : ", and the gate replays modules on one rank; check it with `lockstep run`");
     }
   }
-  return "";
+  const std::string_view missing = missing_for_faults(chosen.test_case, cell);
+  return missing.empty() ? "" : fmt::format("patch {} needs {}", cell.patch, missing);
 }
 
 // Each once, in the matrix's order, but those that it lists for `patch` first.

@@ -1,6 +1,7 @@
 #include "profile/launch_meter.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -20,9 +21,10 @@ namespace {
 class MeterFolder {
  public:
   // Ranks on other nodes share the working folder with us, but not /tmp.
-  explicit MeterFolder(bool is_shared) {
-    const std::filesystem::path parent =
-        is_shared ? std::filesystem::current_path() : std::filesystem::temp_directory_path();
+  explicit MeterFolder(bool may_be_remote) {
+    const std::filesystem::path parent = may_be_remote && access(".", W_OK) == 0
+                                             ? std::filesystem::current_path()
+                                             : std::filesystem::temp_directory_path();
     std::string name = parent / ".lockstep-XXXXXX";
     if (mkdtemp(name.data()) == nullptr)
       throw std::system_error(errno, std::generic_category(), "cannot make a folder in " + parent.string());
@@ -94,13 +96,11 @@ Json launch_meter(const Case& test_case, const MeterRequest& request, Launcher l
   const StopRequest stop(std::nullopt);
   const Environment environment = current_environment();
   const int ranks = request.cell.layout.ranks();
-  const MeterFolder folder(
-      launcher == Launcher::srun ||
-      (ranks > 1 && (launcher == Launcher::outer || environment.contains("SLURM_JOB_ID"))));
+  const MeterFolder folder(launcher != Launcher::mpirun || ranks > 1);
   const MeterPaths& paths = folder.paths();
   write_document(paths.request(), to_json(request));
   replace_file(paths.resolved_case(), test_case.resolved);
-  replace_file(paths.steps(), "");
+  for (const std::filesystem::path& file : {paths.steps(), paths.failures()}) replace_file(file, "");
 
   StepWatch watch(paths.steps());
   Process process(launch_command(launcher, ranks, {rank_program(), kMeterArgument, paths.root}, environment),
@@ -110,13 +110,15 @@ Json launch_meter(const Case& test_case, const MeterRequest& request, Launcher l
   process.end();
 
   if (exists(paths.result())) return read_document(paths.result(), kMeterSchema);
-  if (exists(paths.bad_input())) {
+  const std::string failures = read_file(paths.failures());
+  if (const size_t end = failures.find('\n'); end != std::string::npos) {
+    const Json first = Json::parse(failures.substr(0, end));
     Diagnostics mistakes;
-    for (const Json& each : Json::parse(read_file(paths.bad_input())))
+    for (const Json& each : first.at("mistakes"))
       mistakes.add({each.at("file").get<std::string>()}, each.at("message").get<std::string>());
     mistakes.throw_if_any();
+    trouble = first.at("reason").get<std::string>();
   }
-  if (exists(paths.failure())) trouble = read_file(paths.failure());
   show_end_of_log(paths.log());
   throw std::runtime_error(fmt::format("while {}: {}", watch.step(), trouble));
 }

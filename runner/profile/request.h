@@ -61,9 +61,8 @@ struct MeterPaths {
   std::filesystem::path steps() const { return root / "steps"; }
   std::filesystem::path log() const { return root / "log"; }
   std::filesystem::path result() const { return root / "result.json"; }
-  // The first rank to fail writes its message to one of these.
-  std::filesystem::path bad_input() const { return root / "bad-input"; }
-  std::filesystem::path failure() const { return root / "failure"; }
+  // A line of JSON for each rank that fails: its `reason`, and its `mistakes` if the input was bad.
+  std::filesystem::path failures() const { return root / "failures"; }
 };
 
 // In place of a run folder, and followed by the folder above.

@@ -137,9 +137,10 @@ class Tallier {
         path.resize(std::min(path.size(), path.rfind('.')));
       }
     }
-    for (auto module = modules.rbegin(); module != modules.rend(); ++module) {
-      const auto [place, is_new] = module_places_.try_emplace(*module, tally_.flops_by_module.size());
-      if (is_new) tally_.flops_by_module.emplace_back(*module, 0);
+    std::ranges::reverse(modules);
+    for (const std::string& module : modules) {
+      const auto [place, is_new] = module_places_.try_emplace(module, tally_.flops_by_module.size());
+      if (is_new) tally_.flops_by_module.emplace_back(module, 0);
       tally_.flops_by_module[place->second].second += flops;
     }
   }

@@ -102,6 +102,16 @@ int64_t peak_of_allocations(std::vector<const Json*> events, bool on_host) {
   return peak;
 }
 
+// The profiler writes a figure that is not finite, such as a kernel's occupancy, as C does. JSON has no such.
+std::string with_finite_figures(std::string text) {
+  for (const std::string_view word : {"inf", "-inf", "nan", "-nan"}) {
+    const std::string bare = std::string("\": ").append(word);
+    for (size_t at = text.find(bare); at != std::string::npos; at = text.find(bare, at + 1))
+      text.replace(at + bare.size() - word.size(), word.size(), "0" + std::string(word.size() - 1, ' '));
+  }
+  return text;
+}
+
 // Not a marker such as "Torch-Compiled Region".
 bool is_operator_call(const Span& span) {
   return span.kind == Span::Kind::operation &&
@@ -150,7 +160,7 @@ Timeline timeline_of(const Json& trace) {
 
 Timeline read_timeline(const std::filesystem::path& file) {
   try {
-    return timeline_of(Json::parse(read_file(file)));
+    return timeline_of(Json::parse(with_finite_figures(read_file(file))));
   } catch (const std::exception& error) {
     throw std::runtime_error(std::string("cannot read what PyTorch's profiler recorded: ") + error.what());
   }

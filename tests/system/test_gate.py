@@ -262,10 +262,8 @@ def test_compiled_modules_are_replayed_compiled(lockstep, tmp_path):
     changed = {name: module["changed"] for name, module in by_name(result).items()}
     assert [changed[f"blocks.{i}"] for i in range(5)] == [True, False, True, False, True]
     assert [changed[f"blocks.{i}.linear"] for i in range(5)] == [None, False, None, False, None]
-    assert (code, {reason.split(": ")[1] for reason in result["reasons"]}) == (
-        3,
-        {"the candidate has no such module outside compiled code; choose a module around it"},
-    )
+    assert (code, len(result["reasons"])) == (3, 3)
+    assert "blocks.0.linear: the candidate has no such module outside compiled code" in result["reasons"][0]
 
 
 def test_a_model_that_raises_exits_3_and_leaves_nothing(lockstep, tmp_path):

@@ -116,7 +116,9 @@ class Stack(nn.Module):
 def compiled(model):
     model.blocks[0].compile(backend="eager", fullgraph=True)
     model.blocks[2] = torch.compile(model.blocks[2], backend="eager", fullgraph=True)
-    model.blocks[4].forward = torch.compile(model.blocks[4].forward, backend="eager", fullgraph=True)
+    # Nothing about this module shows that it is compiled.
+    forward = torch.compile(model.blocks[4].forward, backend="eager", fullgraph=True)
+    model.blocks[4].forward = lambda x: forward(x)
 
 
 def summed(model, _mesh, _options):
