@@ -9,6 +9,7 @@
 #include <stdexcept>
 
 #include "compare/measure.h"
+#include "compare/probe_name.h"
 #include "compare/tap_name.h"
 
 namespace lockstep {
@@ -211,7 +212,9 @@ TapRow Comparison::judge(const TapPiece& piece, const Assembly& assembly, int64_
 void Comparison::dismiss_doubtful_divergences() {
   std::set<std::string_view> called_differently;
   for (const auto& [key, row] : rows_) {
-    if (terms_.calls_may_differ && row.state == TapState::missing && !is_output(row.tap))
+    // Some probes are taken in the reference alone.
+    if (terms_.calls_may_differ && row.state == TapState::missing && !is_output(row.tap) &&
+        !is_probe(row.tap))
       called_differently.insert(module_of(order_[key.first]));
   }
   // From the last to the first, so that it is known whether a tap of known placement fails later.

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "compare/tap_name.h"
+#include "compare/probe_name.h"
 #include "core/printable.h"
 #include "core/words.h"
 #include "diagnose/explanation.h"

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "compare/probe_name.h"
 #include "compare/tap_name.h"
 #include "diagnose/wording.h"
 
@@ -116,11 +117,6 @@ class SourceFinder {
 };
 
 }  // namespace
-
-bool is_probe(std::string_view tap) {
-  return tap.size() > 1 && tap.ends_with(']') &&
-         std::isdigit(static_cast<unsigned char>(tap[tap.size() - 2])) == 0;
-}
 
 Interventions probes_for(const Case& test_case, const std::string& tap) {
   // Another implementation need not look the same inside.

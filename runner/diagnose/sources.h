@@ -28,8 +28,6 @@ struct Replayed {
   int passes = 0;
 };
 
-// Whether a tap is of a value inside a module, which only `explain` takes.
-bool is_probe(std::string_view tap);
 // For the reruns of a case whose first divergence is at `tap`.
 Interventions probes_for(const Case& test_case, const std::string& tap);
 
