@@ -12,8 +12,10 @@
 #include "compare/tap_name.h"
 #include "core/error.h"
 #include "core/glob.h"
+#include "history/real_part.h"
 #include "history/run_files.h"
 #include "history/tensor_set.h"
+#include "store/activation_file.h"
 
 namespace lockstep {
 namespace {
@@ -29,6 +31,8 @@ struct TensorSides {
   const TensorSet::Item* a = nullptr;
   const TensorSet::Item* b = nullptr;
   const TensorSet::Item* oracle = nullptr;
+  const Holding* holding_a = nullptr;
+  const Holding* holding_b = nullptr;
 };
 
 DType coarser_of(DType a, DType b) { return epsilon_of(b) > epsilon_of(a) ? b : a; }
@@ -49,8 +53,8 @@ bool is_like(const Array& a, const Array& b) {
 }
 
 void measure_sides(const TensorSides& sides, const Check& check, DType computed, TensorDiff& diff) {
-  const Array a = sides.a->read();
-  const Array b = sides.b->read();
+  Array a = sides.a->read();
+  Array b = sides.b->read();
   diff.figures.elements = a.size();
   if (!is_like(a, b)) {
     diff.state = DiffState::differs;
@@ -62,6 +66,14 @@ void measure_sides(const TensorSides& sides, const Check& check, DType computed,
   std::optional<Array> oracle;
   if (sides.oracle != nullptr && sides.oracle->read) oracle = sides.oracle->read();
   if (oracle && !is_like(a, *oracle)) oracle.reset();
+
+  const Region real = real_region(sides.holding_a, sides.holding_b, diff.key.sample, a.shape());
+  a = part_in(real, a);
+  b = part_in(real, b);
+  if (oracle) oracle = part_in(real, *oracle);
+  diff.padded = diff.figures.elements - a.size();
+  diff.figures.elements = a.size();
+  if (diff.padded > 0 && same_bits(a, b)) return;
   Finding finding =
       apply_rule(a, b, oracle, tolerance_for(check, computed, coarser_of(a.dtype(), b.dtype())));
   diff.state = finding.state == TapState::diverged ? DiffState::differs : DiffState::inconclusive;
@@ -95,6 +107,10 @@ bool is_wanted(const TensorKey& key, const DiffTerms& terms) {
          (terms.taps.empty() || std::ranges::any_of(terms.taps, names_it));
 }
 
+const Holding* holding_in(const TensorSet& set, const TensorKey& key) {
+  return key.kind == TensorKey::Kind::tap ? set.holdings.find(key.name, key.sample) : nullptr;
+}
+
 // Adds an entry to `tensors` for each that it returns.
 std::vector<TensorSides> pair_up(const std::vector<TensorSet>& sets, const DiffTerms& terms,
                                  std::vector<TensorDiff>& tensors) {
@@ -108,7 +124,8 @@ std::vector<TensorSides> pair_up(const std::vector<TensorSet>& sets, const DiffT
         continue;
       const auto [place, is_new] = places.emplace(item.key, pairs.size());
       if (is_new) {
-        pairs.emplace_back();
+        pairs.push_back(
+            {.holding_a = holding_in(sets[0], item.key), .holding_b = holding_in(sets[1], item.key)});
         tensors.push_back({item.key});
       }
       pairs[place->second].*kSides.at(side) = &item;
@@ -117,33 +134,14 @@ std::vector<TensorSides> pair_up(const std::vector<TensorSet>& sets, const DiffT
   return pairs;
 }
 
-FileDiff diff_entry(const SavedRun& a, const RunFile* own, const SavedRun& b, const RunFile* other,
-                    const DiffTerms& terms) {
-  FileDiff diff;
-  if (own == nullptr || other == nullptr) {
-    diff.problem = own == nullptr ? "only B has it" : "only A has it";
-  } else if (own->file.empty() || other->file.empty()) {
-    diff.problem = own->file.empty() ? "it did not finish in A" : "it did not finish in B";
-  } else {
-    std::optional<fs::path> oracle = a.folder / oracle_file(*own);
-    if (terms.check.rule != Rule::calibrated || !fs::exists(*oracle)) oracle.reset();
-    try {
-      diff = diff_files(a.folder / own->file, b.folder / other->file, oracle, terms);
-    } catch (const InputError& error) {
-      const auto& [where, message] = error.diagnostics().front();
-      diff.problem = where.file.empty() ? message : fmt::format("{}: {}", where.file, message);
-    }
-  }
-  diff.id = (own != nullptr ? own : other)->id;
-  return diff;
-}
-
-}  // namespace
-
-FileDiff diff_files(const fs::path& a, const fs::path& b, const std::optional<fs::path>& oracle,
-                    const DiffTerms& terms) {
+std::vector<TensorSet> open_sides(const fs::path& a, const fs::path& b,
+                                  const std::optional<fs::path>& oracle) {
   std::vector<TensorSet> sets{open_tensor_set(a), open_tensor_set(b)};
   if (oracle) sets.push_back(open_tensor_set(*oracle));
+  return sets;
+}
+
+FileDiff diff_sets(std::vector<TensorSet> sets, const DiffTerms& terms) {
   const auto activations =
       std::ranges::find_if(sets, [](const TensorSet& set) { return set.index != nullptr; });
   FileDiff diff{.has_samples = activations != sets.end()};
@@ -174,6 +172,49 @@ FileDiff diff_files(const fs::path& a, const fs::path& b, const std::optional<fs
     work();
   }
   return diff;
+}
+
+// A reference's file does not say where its padding is, but that of a combination of it does.
+void borrow_holdings(const SavedRun& run, const RunFile& file, TensorSet& set) {
+  const std::optional<std::string>& variant = file.combination->activations;
+  if (!set.index || set.index->role != "reference" || !variant) return;
+  try {
+    set.holdings = HoldingTable::from_json(ActivationReader(run.folder / *variant).placements());
+  } catch (const std::runtime_error&) {
+    // That file is reported in its own turn.
+    set.holdings = {};
+  }
+}
+
+FileDiff diff_entry(const SavedRun& a, const RunFile* own, const SavedRun& b, const RunFile* other,
+                    const DiffTerms& terms) {
+  FileDiff diff;
+  if (own == nullptr || other == nullptr) {
+    diff.problem = own == nullptr ? "only B has it" : "only A has it";
+  } else if (own->file.empty() || other->file.empty()) {
+    diff.problem = own->file.empty() ? "it did not finish in A" : "it did not finish in B";
+  } else {
+    std::optional<fs::path> oracle = a.folder / oracle_file(*own);
+    if (terms.check.rule != Rule::calibrated || !fs::exists(*oracle)) oracle.reset();
+    try {
+      std::vector<TensorSet> sets = open_sides(a.folder / own->file, b.folder / other->file, oracle);
+      borrow_holdings(a, *own, sets[0]);
+      borrow_holdings(b, *other, sets[1]);
+      diff = diff_sets(std::move(sets), terms);
+    } catch (const InputError& error) {
+      const auto& [where, message] = error.diagnostics().front();
+      diff.problem = where.file.empty() ? message : fmt::format("{}: {}", where.file, message);
+    }
+  }
+  diff.id = (own != nullptr ? own : other)->id;
+  return diff;
+}
+
+}  // namespace
+
+FileDiff diff_files(const fs::path& a, const fs::path& b, const std::optional<fs::path>& oracle,
+                    const DiffTerms& terms) {
+  return diff_sets(open_sides(a, b, oracle), terms);
 }
 
 std::vector<FileDiff> diff_runs(const SavedRun& a, const SavedRun& b, const std::vector<std::string>& only,

@@ -38,6 +38,8 @@ struct TensorDiff {
   State state = State::identical;
   Figures figures;
   std::string note;
+  // The elements that were left out as padding.
+  int64_t padded = 0;
 };
 
 struct FileDiff {

@@ -21,6 +21,7 @@ constexpr std::array<std::string_view, 3> kDiffRules{"calibrated", "allclose", "
 struct DiffTally {
   std::array<int64_t, kDiffStates.size()> counts{};
   int64_t elements = 0;
+  int64_t padded = 0;
   int64_t files_passed_over = 0;
 
   int64_t of(TensorDiff::State state) const { return counts.at(static_cast<size_t>(state)); }
@@ -36,6 +37,7 @@ DiffTally tally_of(std::span<const FileDiff> files) {
     if (!file.problem.empty()) ++tally.files_passed_over;
     for (const TensorDiff& each : file.tensors) {
       ++tally.counts.at(static_cast<size_t>(each.state));
+      tally.padded += each.padded;
       if (each.state <= TensorDiff::State::differs) tally.elements += each.figures.elements;
     }
   }
@@ -68,11 +70,11 @@ std::string file_text(const FileDiff& file, int64_t most, const Style& style) {
                    diff_figure(each.figures.max_difference), diff_figure(each.figures.relative_error),
                    style.as(colour, kDiffStates.at(state)), each.note});
   }
-  if (listed == 0) return "";
+  const std::string inputs =
+      file.inputs.empty() ? "" : fmt::format("The inputs differ: {}\n", fmt::join(file.inputs, ", "));
+  if (listed == 0) return inputs;
   if (unlisted > 0) table.add_line(style.dim(fmt::format("and {} more, which --json lists", unlisted)));
-  if (!file.inputs.empty())
-    table.add_line(fmt::format("The inputs differ: {}", fmt::join(file.inputs, ", ")));
-  return table.render();
+  return table.render() + inputs;
 }
 
 Json counts_json(const DiffTally& tally) {
@@ -120,6 +122,7 @@ std::string to_text(const std::vector<FileDiff>& files, Rule rule, const Style& 
     if (tally.counts.at(state) > 0)
       parts.push_back(fmt::format("{} {}", tally.counts.at(state), kDiffStates.at(state)));
   }
+  if (tally.padded > 0) parts.push_back(counted(tally.padded, "padded element") + " left out");
   if (tally.files_passed_over > 0)
     parts.push_back(counted(tally.files_passed_over, "file") + " not compared");
   if (tally.elements == 0 && tally.of(TensorDiff::State::differs) == 0)
@@ -133,6 +136,7 @@ Json to_json(const std::vector<FileDiff>& files, Rule rule) {
   json["schema"] = 1;
   json["rule"] = kDiffRules.at(static_cast<size_t>(rule));
   json["counts"] = counts_json(tally_of(files));
+  json["padded_elements"] = tally_of(files).padded;
   Json& entries = json["files"] = Json::array();
   for (const FileDiff& file : files) {
     Json& entry = entries.emplace_back();

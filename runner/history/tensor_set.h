@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "compare/holding.h"
 #include "store/activation_index.h"
 
 namespace lockstep {
@@ -23,6 +24,8 @@ struct TensorSet {
   std::vector<Item> items;
   // Null for a dump.
   std::shared_ptr<const ActivationIndex> index;
+  // They say where the padding is. Only a variant's file has them.
+  HoldingTable holdings;
 };
 
 // An activation file, a safetensors file or an .npz archive, told apart by their contents. Throws InputError.

@@ -174,3 +174,51 @@ def test_two_runs_are_compared_file_by_file(run, diff, lockstep, tmp_path):
     faulty.unlink()
     assert "1 file not compared" in lockstep("diff", run.folder, other).stdout
     assert lockstep("diff", run.folder, sound).code == 2
+
+
+@pytest.fixture(scope="module")
+def padded(run_case):
+    """Of 8 text positions, the first sample has 2 that are real."""
+    return run_case(example_case(matrix={"batch": 2, "padding": ["keep", "trim"]}))
+
+
+def test_padding_is_left_out_and_a_real_position_is_not(padded, dump, diff, lockstep):
+    kept, trimmed = (padded.folder / each["activations"] for each in padded.combinations)
+    reference = padded.folder / padded.combinations[0]["reference"]
+    for other in (kept, reference):
+        result = lockstep("diff", other, trimmed, "--atol", 1e-3)
+        assert (result.code, "padded elements left out" in result.stdout) == (0, True), result.output
+    assert diff(kept, trimmed, "--oracle", padded.folder / padded.combinations[0]["oracle"])[0] == 0
+
+    def harmed_at(position):
+        with h5py.File(kept) as opened:
+            text = opened["samples/0/taps/txt_in"][()]
+        text[0, position] += 1
+        return dump({"txt_in": text})
+
+    flags = ["--taps", "txt_in", "--sample", 0]
+    assert [diff(kept, harmed_at(position), *flags)[0] for position in (1, 2)] == [1, 0]
+    assert [diff(harmed_at(position), trimmed, *flags)[0] for position in (1, 2)] == [1, 0]
+
+
+def test_the_references_of_two_runs_are_compared_without_their_padding(padded, diff, tmp_path):
+    other = shutil.copytree(padded.folder, tmp_path / "other")
+    name = padded.combinations[0]["reference"]
+    # The trimmed combination stands in for a reference whose kernel leaves zeros in the padding.
+    shutil.copy(other / padded.combinations[1]["activations"], other / name)
+    with h5py.File(other / name, "r+") as opened:
+        del opened.attrs["placements"]
+        opened.attrs["role"] = numpy.bytes_("reference")
+    assert diff(padded.folder / name, other / name, "--atol", 1e-3)[0] == 1
+    assert diff(padded.folder, other, "--atol", 1e-3)[0] == 0
+
+
+def test_other_lengths_are_named_and_hide_no_position(padded, run_case, diff, lockstep):
+    longer = run_case(padded.case_file, "--set", "dims.text.lengths=[3,6]", "--only", "*trim*")
+    files = [each.folder / each.combinations[-1]["activations"] for each in (padded, longer)]
+    # The longest sample is as long as before, so the trimmed batch is the same.
+    agreeing = lockstep("diff", *files, "--taps", "img_in")
+    assert (agreeing.code, "The inputs differ: encoder_hidden_states" in agreeing.stdout) == (0, True)
+    last = "transformer_blocks.1.txt_norm2"
+    code, (tensor,) = diff(*files, "--taps", last, "--sample", 0)
+    assert (code, tensor["elements"]) == (1, 8 * 64)
