@@ -72,6 +72,16 @@ bool is_known_to_be_thinned(const fs::path& file) {
   }
 }
 
+// One that is damaged must not stop the sweep, and with it every --resume.
+bool can_be_indexed(const fs::path& file) {
+  try {
+    index_of(file);
+    return true;
+  } catch (const std::runtime_error&) {
+    return false;
+  }
+}
+
 // The taps that the reference must keep, for what a variant has kept to be of use.
 void add_kept_taps(const fs::path& variant, int64_t batch, std::set<TensorKey>& kept) {
   for (const auto& [key, entry] : index_of(variant).entries) {
@@ -154,8 +164,7 @@ std::string Storekeeper::close(const Ledger& ledger) {
     // What could not be saved is computed again by --resume.
     for (const size_t run : group.yardsticks) {
       std::error_code ignored;
-      if (fs::is_symlink(file_of(run), ignored) && !fs::exists(file_of(run), ignored))
-        fs::remove(file_of(run), ignored);
+      if (is_link_to_scratch(file_of(run))) fs::remove(file_of(run), ignored);
     }
   }
   return trouble;
@@ -163,7 +172,7 @@ std::string Storekeeper::close(const Ledger& ledger) {
 
 bool Storekeeper::is_in_scratch(const Budget::Group& group) const {
   return !scratch_.folder().empty() &&
-         std::ranges::any_of(group.yardsticks, [&](size_t run) { return fs::is_symlink(file_of(run)); });
+         std::ranges::any_of(group.yardsticks, [&](size_t run) { return is_link_to_scratch(file_of(run)); });
 }
 
 void Storekeeper::settle(size_t run) {
@@ -171,7 +180,7 @@ void Storekeeper::settle(size_t run) {
   const fs::path file = file_of(run);
   std::error_code missing;
   const uintmax_t bytes = fs::file_size(file, missing);
-  budget_.settle(run, missing ? 0 : static_cast<int64_t>(bytes), fs::is_symlink(file),
+  budget_.settle(run, missing ? 0 : static_cast<int64_t>(bytes), is_link_to_scratch(file),
                  !missing && !is_known_to_be_thinned(file));
 }
 
@@ -181,7 +190,7 @@ void Storekeeper::take_stock(const Ledger& ledger) {
     is_settled_[run] = true;
     settle(run);
     if (budget_.is_tight() && plan_.runs[run].role == Role::reference && has_finished(ledger, run) &&
-        !budget_.is_measured(run)) {
+        !budget_.is_measured(run) && can_be_indexed(file_of(run))) {
       budget_.learn(run, measure_footprint(file_of(run)));
     }
     const size_t number = budget_.group_of(run);
@@ -197,7 +206,7 @@ void Storekeeper::release(const Budget::Group& group, const Ledger& ledger) {
   std::vector<fs::path> files;
   for (const size_t run : group.yardsticks) {
     const fs::path file = file_of(run);
-    if (fs::exists(file) && !is_thinned(file)) files.push_back(file);
+    if (fs::exists(file) && !is_known_to_be_thinned(file)) files.push_back(file);
   }
   if (files.empty()) return;
 
@@ -214,7 +223,7 @@ void Storekeeper::release(const Budget::Group& group, const Ledger& ledger) {
   }
   std::set<TensorKey> kept;
   for (const size_t run : finished) add_kept_taps(file_of(run), plan_.runs[run].cell.batch, kept);
-  for (const fs::path& file : files) thin_out(file, kept);
+  for (const fs::path& file : files) can_be_indexed(file) ? thin_out(file, kept) : bring_home(file);
 }
 
 std::string Storekeeper::hand_out(const Ledger& ledger) {

@@ -32,6 +32,11 @@ fs::path noted_folder(const fs::path& note) {
 
 }  // namespace
 
+bool is_link_to_scratch(const fs::path& file) {
+  std::error_code no_link;
+  return fs::read_symlink(file, no_link).parent_path().filename().string().starts_with(kScratchPrefix);
+}
+
 Scratch::Scratch(const fs::path& parent, const RunPaths& paths) : note_(paths.journal() / "scratch.json") {
   std::error_code ignored;
   const fs::path earlier = noted_folder(note_);

@@ -6,6 +6,10 @@
 
 namespace lockstep {
 
+// Whether `file` is a link into the folder of a Scratch. Any other link is the user's, and so is what it
+// leads to.
+bool is_link_to_scratch(const std::filesystem::path& file);
+
 // A run's own folder under --scratch, which goes with this object. Its name is noted in the run folder
 // first, so that the run that resumes a killed one takes it over, or else removes it.
 class Scratch {

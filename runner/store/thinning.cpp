@@ -10,15 +10,16 @@
 #include "store/activation_file.h"
 #include "store/activation_index.h"
 #include "store/file_io.h"
+#include "store/scratch.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Empty for a file that is no link.
+// Empty for a file that is no link into a scratch folder.
 fs::path link_target(const fs::path& file) {
-  return fs::is_symlink(file) ? fs::read_symlink(file) : fs::path();
+  return is_link_to_scratch(file) ? fs::read_symlink(file) : fs::path();
 }
 
 TensorDigests all_digests(const ActivationIndex& index) {

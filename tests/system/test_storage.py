@@ -172,3 +172,22 @@ def test_plan_counts_what_is_kept_and_what_is_needed_meanwhile(stores, lockstep)
     files = sum((stores.folder / each[role]).stat().st_size for role in ("reference", "oracle"))
     assert (none["bytes"], whole["working_bytes"]) == (0, 0)
     assert none["working_bytes"] == pytest.approx(files, rel=0.1)
+
+
+def test_resume_leaves_alone_a_file_that_the_user_has_linked(stores, tmp_path):
+    folder = shutil.copytree(stores.folder, tmp_path / "run")
+    link = folder / stores.one(case="failures", patch=FAULT)["reference"]
+    moved = link.rename(tmp_path / "on-another-disk.h5")
+    link.symlink_to(moved)
+    assert LiveRun(stores.case_file, folder, "--resume").finish().code == 1
+    assert (moved.exists(), link.is_symlink()) == (True, True)
+
+
+@pytest.mark.parametrize("flags", [[], ["--max-bytes", "20MB"]])
+def test_a_damaged_reference_does_not_keep_the_others_from_being_resumed(stores, tmp_path, flags):
+    folder = shutil.copytree(stores.folder, tmp_path / "run")
+    for store in ("failures", "none"):
+        (folder / stores.one(case=store, patch=FAULT)["reference"]).write_bytes(b"cut short")
+    (folder / stores.one(case="all", patch=FAULT)["activations"]).unlink()
+    run = LiveRun(stores.case_file, folder, "--resume", *flags).finish()
+    assert (run.report["stopped"], verdicts(run)) == (None, verdicts(stores)), run.output
