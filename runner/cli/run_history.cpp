@@ -11,6 +11,7 @@
 #include "history/shards.h"
 #include "plan/select.h"
 #include "plan/selected_cases.h"
+#include "stress/preset_name.h"
 #include "stress/stress.h"
 
 namespace lockstep {
@@ -111,6 +112,8 @@ Json changes_json(const SavedRun& baseline, const SavedRun& tonight, const Plan&
     for (const Case& each : plan.cases) loaded.insert(each.name);
     const std::set<std::string> existing = ids_in(plan.cases);
     std::erase_if(changes.gone, [&](const Change& each) {
+      // A rerun makes only the variations that it needs.
+      if (stress_number_in_id(each.id)) return true;
       return existing.contains(each.id) || !loaded.contains(each.id.substr(0, each.id.find('/')));
     });
   }

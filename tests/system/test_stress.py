@@ -94,6 +94,13 @@ def test_failed_variations_are_rerun(lockstep, found, tmp_path):
     assert statuses == {each["id"]: "diverged" for each in found.select(status="diverged")}
 
 
+def test_a_variation_that_is_not_rerun_is_not_gone(lockstep, found, run_case, tmp_path):
+    one = run_case(found.case_file, "--only", found.one(preset="stress-5", patch=FAULT)["id"])
+    flags = ["--rerun-failed", one.folder, "--baseline", found.folder, "--out", tmp_path / "again"]
+    changes = json.loads(lockstep("run", *flags, "--json").stdout)["changes"]
+    assert (len(changes["still_failing"]), changes["gone"]) == (1, [])
+
+
 def test_resuming_needs_the_same_variations(lockstep, found):
     command = ["run", found.case_file, "--out", found.folder, "--resume", "--json", "--stress"]
     assert lockstep(*command, 5).code == 2
