@@ -23,6 +23,9 @@ while [[ $1 != -- ]]; do options+=("$1") && shift; done
 shift
 read -ra merge_options <<<"${LOCKSTEP_MERGE_OPTIONS:-}"
 
+# The merge must not take the results of an earlier array for this one's.
+[[ ! -d $LOCKSTEP_OUT ]] || touch "$LOCKSTEP_OUT/.submitted"
+
 # sbatch adds ";CLUSTER" to an id where there are several.
 array=$(sbatch --parsable --export=ALL --array="0-$((LOCKSTEP_SHARDS - 1))" --output=lockstep-%A_%a.log \
   "${options[@]}" "$here/job.sbatch" "$@")

@@ -24,8 +24,7 @@ shopt -s nullglob
 lockstep=${LOCKSTEP_BIN:-build/bin/lockstep}
 nights=${LOCKSTEP_NIGHTS:-results/nightly}
 keep=${LOCKSTEP_KEEP:-7} requeues=${LOCKSTEP_REQUEUES:-3} restarts=${SLURM_RESTART_COUNT:-0}
-baseline=${LOCKSTEP_BASELINE:-$(realpath -eq "$nights/latest")}
-# Only a folder with this file in it is ever pruned.
+# Only a folder whose own name is in this file is ever pruned, so a copy or a renamed night stays.
 mark=.prunable
 
 ran_to_its_end() { grep -qs '^  "stopped": null' "$night/run.json"; }
@@ -44,11 +43,13 @@ sweep() {
 }
 
 prune() {
-  local all=("$nights"/night-*/"$mark") needed file old
+  local all=() needed old
+  for old in "$nights"/night-*; do
+    [[ ! -f $old/$mark || $(<"$old/$mark") != "${old##*/}" ]] || all+=("$old")
+  done
   needed=$(realpath -m "${baseline:-/}")/
   ((${#all[@]} > keep)) || return
-  for file in "${all[@]:0:${#all[@]}-keep}"; do
-    old=${file%/*}
+  for old in "${all[@]:0:${#all[@]}-keep}"; do
     [[ -L $old || $old -ef $night || $old -ef $nights/latest || $needed == "$(realpath "$old")"/* ]] || rm -rf -- "$old"
   done
 }
@@ -63,7 +64,11 @@ night=$nights/night-$(date -u +%Y%m%d-%H%M%S)-$SLURM_JOB_ID
 if ((restarts > 0)); then
   for earlier in "$nights"/night-*-"$SLURM_JOB_ID"; do night=$earlier; done
 fi
-mkdir -p "$night" && touch "$night/$mark" && echo "$(date): $night" && exec >>"$night/job.log" 2>&1
+# The last night is noted once: by the time of a requeue, `latest` may be this one.
+[[ -d $night ]] || { mkdir -p "$night" && echo "${night##*/}" >"$night/$mark"; }
+[[ -e $night/.last-night ]] || realpath -eq "$nights/latest" >"$night/.last-night"
+baseline=${LOCKSTEP_BASELINE:-$(cat "$night/.last-night")}
+echo "$(date): $night" && exec >>"$night/job.log" 2>&1
 
 signal=''
 sweep "$@"

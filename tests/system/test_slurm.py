@@ -90,6 +90,17 @@ def test_a_crash_and_a_hang_stay_in_their_own_launches(cluster, tmp_path):
     assert run.report["environment"]["ranks"] == 4
 
 
+@pytest.mark.parametrize(("limit", "launches"), [("1GB", range(2, 5)), ("1.5MB", [1])])
+def test_lanes_share_a_scratch_folder_unless_room_is_short(cluster, tmp_path, limit, launches):
+    case = small_case(tmp_path, seed=[0, 1, 2, 3]), "--set=store=none"
+    flags = "--scratch", tmp_path / "scratch", "--max-bytes", limit
+    run = start(cluster, tmp_path, "--nodes=2 --ntasks-per-node=2", *case, *flags).finish()
+    assert (run.code, list(run.statuses.values())) == (0, ["pass"] * 4), run.output
+    assert run.report["environment"]["launches"] in launches
+    assert not list((tmp_path / "scratch").iterdir())
+    assert not [file for file in (run.folder / "activations").iterdir() if file.is_symlink()]
+
+
 def test_a_sweep_goes_on_without_a_node_that_cannot_launch(cluster, tmp_path):
     srun = tmp_path / "srun"
     srun.write_text(
@@ -175,7 +186,7 @@ class Nights:
     def plant(self, name, *files):
         (self.folder / name).mkdir(parents=True)
         for file in files:
-            (self.folder / name / file).touch()
+            (self.folder / name / file).write_text(name)
 
     def names(self):
         return {each.name for each in self.folder.iterdir()}
@@ -193,7 +204,8 @@ def test_nights_requeue_resume_compare_prune_and_notify(cluster, tmp_path):
     nights = Nights(cluster, tmp_path)
     nights.plant("night-0-old", ".prunable")
     nights.plant("night-0-kept-by-hand", "run.json")
-    nights.plant("elsewhere", ".prunable")
+    nights.plant("elsewhere")
+    (nights.folder / "elsewhere/.prunable").write_text("night-0-link")
     (nights.folder / "night-0-link").symlink_to("elsewhere")
     others = {"night-0-kept-by-hand", "night-0-link", "elsewhere", "latest"}
     case = slow_case(tmp_path, [{}])
