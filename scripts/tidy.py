@@ -64,13 +64,23 @@ def read_commands(build: Path) -> dict[Path, Command]:
     commands = {}
     for entry in entries:
         file, command = Path(entry["file"]), translate(entry["command"])
-        for source in sources_in(file) if file.parent.name == "unity" else [file]:
+        for source in [file, *sources_in(file)] if is_unity(file) else [file]:
             commands[source] = command
     return commands
 
 
+def is_unity(file: Path) -> bool:
+    return file.parent.name == "unity"
+
+
+def by_folder(sources: set[Path], unities: Iterable[Path]) -> list[Path]:
+    """A folder that is wanted whole is checked as one file, in a sixth of the time. Those come first."""
+    whole = [unity for unity in unities if sources.issuperset(sources_in(unity))]
+    return [*whole, *sorted(sources.difference(*map(sources_in, whole)))]
+
+
 def sources_in(unity: Path) -> list[Path]:
-    """The sources of a folder that is compiled as one file. Each is checked alone."""
+    """The sources of a folder that is compiled as one file."""
     paths = (Path.cwd() / top / name for name in quoted_includes(unity) for top in ("runner", "tests"))
     return [each for each in paths if each.exists()]
 
@@ -105,8 +115,14 @@ def precompile(clang: Path, command: Command, output: Path) -> Path:
 
 
 def findings_in(clang_tidy: Path, source: Path, flags: Iterable[str]) -> list[str]:
+    # The build folder, and so a unity file, may lie outside the checkout.
+    options = [
+        "--quiet",
+        "--config-file=.clang-tidy",
+        *(["--checks=-bugprone-suspicious-include"] if is_unity(source) else []),
+    ]
     result = subprocess.run(
-        [clang_tidy, "--quiet", source, "--", *flags], capture_output=True, text=True, check=False
+        [clang_tidy, *options, source, "--", *flags], capture_output=True, text=True, check=False
     )
     if result.returncode == 0:
         return []
@@ -124,8 +140,9 @@ def main() -> int:
     options = parser.parse_args()
 
     commands = read_commands(options.build)
-    chosen = {file: source_for(file.resolve(), commands) for file in options.files}
-    sources = sorted({each for each in chosen.values() if each})
+    alone = [each for each in commands if not is_unity(each)]
+    chosen = {file: source_for(file.resolve(), alone) for file in options.files}
+    sources = by_folder({each for each in chosen.values() if each}, filter(is_unity, commands))
     unchecked = [file for file, source in chosen.items() if not source]
     if not os.environ.get("CI"):
         for file in [each for each in unchecked if NEEDS_TOOLKIT.search(str(each))]:
