@@ -74,9 +74,10 @@ Holding Holding::of(const TapPiece& piece, const Assembly& assembly, std::vector
 
 void HoldingTable::add(const std::string& tap, const Holding& holding) {
   // From the end, since those of the forward under way are there.
-  const auto found = std::find(distinct_.rbegin(), distinct_.rend(), holding);
-  const bool is_new = found == distinct_.rend();
-  by_tap_[tap].push_back(is_new ? distinct_.size() : distinct_.rend() - found - 1);
+  size_t end = distinct_.size();
+  while (end > 0 && distinct_[end - 1] != holding) --end;
+  const bool is_new = end == 0;
+  by_tap_[tap].push_back(is_new ? distinct_.size() : end - 1);
   if (is_new) distinct_.push_back(holding);
 }
 

@@ -20,9 +20,12 @@ std::vector<double> as_doubles(const Array& array) {
   return {wide.as<double>().begin(), wide.as<double>().end()};
 }
 
-// Solves `matrix` × x = `side` by Cholesky's method. Only the lower triangle is read.
+// Solves `matrix` × x = `side` by Cholesky's method. Only the lower triangle is read, and it may be singular.
 std::vector<double> solve_symmetric(std::vector<std::vector<double>> matrix, std::vector<double> side) {
   const size_t size = side.size();
+  double trace = 0;
+  for (size_t i = 0; i < size; ++i) trace += matrix[i][i];
+  for (size_t i = 0; i < size; ++i) matrix[i][i] += 1e-14 * trace;
   for (size_t i = 0; i < size; ++i) {
     std::vector<double>& row = matrix[i];
     for (size_t j = 0; j <= i; ++j) {
@@ -86,6 +89,8 @@ std::optional<Attention> Attention::behind(const Scene& scene, const TapGrid& gr
   attention.queries_ = as_doubles(parts[0]);
   attention.keys_ = as_doubles(parts[1]);
   attention.values_ = as_doubles(parts[2]);
+  // The empty key's value.
+  attention.values_.resize(attention.values_.size() + (shape[2] * shape[3]));
   attention.group_keys(scene);
 
   std::vector<Row> rows;
@@ -103,7 +108,7 @@ std::optional<Attention> Attention::behind(const Scene& scene, const TapGrid& gr
 }
 
 void Attention::group_keys(const Scene& scene) {
-  std::set<int64_t> cuts{0, key_count_};
+  std::set<int64_t> cuts{0, key_count_, key_count_ + 1};
   for (int64_t key = 0; key < key_count_ && key_count_ <= kMostKeysApart; ++key) cuts.insert(key);
   const auto cut_at = [&](const std::vector<bool>& flags) {
     for (const Range& range : ranges_where(flags)) cuts.insert({range.begin, range.end});
@@ -174,7 +179,7 @@ double Attention::residual(const std::vector<Query>& queries, const KeyWeights& 
 // is linear in the weights. Their common scale is fixed by Σ weight × share.
 std::pair<std::vector<double>, std::vector<double>> Attention::solve(
     const std::vector<Query>& queries) const {
-  const size_t size = groups_.size() + 1;
+  const size_t size = groups_.size();
   std::vector<std::vector<double>> normal(size, std::vector<double>(size));
   std::vector<double> total_shares(size);
   std::vector<double> largest_shares(size);
@@ -189,12 +194,11 @@ std::pair<std::vector<double>, std::vector<double>> Attention::solve(
 
     std::vector<std::vector<double>> terms(size, std::vector<double>(channels_));
     for (size_t group = 0; group < size; ++group) {
-      const Range keys = group < groups_.size() ? groups_[group] : Range{key_count_, key_count_ + 1};
+      const Range keys = groups_[group];
       double* term = terms[group].data();
       for (int64_t key = keys.begin; key < keys.end; ++key) {
-        const double* value = key < key_count_ ? at(values_, key, query.index % heads_).data() : nullptr;
-        for (int64_t i = 0; i < channels_; ++i)
-          term[i] += shares[key] * ((value == nullptr ? 0 : value[i]) - query.result[i]);
+        const double* value = at(values_, key, query.index % heads_).data();
+        for (int64_t i = 0; i < channels_; ++i) term[i] += shares[key] * (value[i] - query.result[i]);
         total_shares[group] += shares[key];
         largest_shares[group] = std::max(largest_shares[group], shares[key]);
       }
@@ -202,9 +206,6 @@ std::pair<std::vector<double>, std::vector<double>> Attention::solve(
         normal[group][other] += std::inner_product(term, term + channels_, terms[other].data(), 0.0);
     }
   }
-  double trace = 0;
-  for (size_t i = 0; i < size; ++i) trace += normal[i][i];
-  for (size_t i = 0; i < size; ++i) normal[i][i] += 1e-14 * trace;
   return {solve_symmetric(std::move(normal), std::move(total_shares)), largest_shares};
 }
 
@@ -215,14 +216,14 @@ std::optional<KeyWeights> Attention::weights_giving(const std::vector<Query>& qu
   if (queries.empty()) return std::nullopt;
   const auto [solved, shares] = solve(queries);
   double top = 0;
-  for (size_t group = 0; group < groups_.size(); ++group)
+  for (size_t group = 0; group + 1 < groups_.size(); ++group)
     top = std::max(top, shares[group] < kLeastShare ? 0 : solved[group]);
   for (int repeats = 1; top > 0 && repeats <= kMostRepeats; ++repeats) {
     KeyWeights weights = mask_;
     bool is_whole = true;
     for (size_t group = 0; group < solved.size(); ++group) {
       if (shares[group] < kLeastShare) continue;
-      const Range keys = group < groups_.size() ? groups_[group] : Range{key_count_, key_count_ + 1};
+      const Range keys = groups_[group];
       const double weight = solved[group] * repeats / top;
       is_whole = is_whole && weight > -0.5;
       std::fill(weights.begin() + keys.begin, weights.begin() + keys.end, std::fabs(std::round(weight)));

@@ -59,7 +59,7 @@ class Attention {
   double score(const Query& query, const Attention& owner, int64_t key) const;
   std::span<const double> at(const std::vector<double>& all, int64_t token, int64_t head) const;
   void group_keys(const Scene& scene);
-  // For each group of keys and the empty key: the least-squares weight, and its largest share in any query.
+  // For each group of keys: the least-squares weight, and its largest share in any query.
   std::pair<std::vector<double>, std::vector<double>> solve(const std::vector<Query>& queries) const;
 
   int64_t key_count_ = 0;
@@ -71,7 +71,7 @@ class Attention {
   std::vector<double> keys_;
   std::vector<double> values_;
   KeyWeights mask_;
-  // Keys that are taken to count alike. Each is on its own unless there are many.
+  // Keys that are taken to count alike. Each is on its own unless there are many. The empty key is last.
   std::vector<Range> groups_;
 };
 

@@ -90,7 +90,8 @@ std::string bisection_text(const Bisection& bisection) {
 
 std::string shrinking_text(const Shrinking& shrinking, const std::optional<std::filesystem::path>& file) {
   const auto shown = [](const Json& value) {
-    return value.is_null() ? "default" : value.is_string() ? value.get<std::string>() : value.dump();
+    if (value.is_null()) return std::string("default");
+    return value.is_string() ? value.get<std::string>() : value.dump();
   };
   Table table;
   for (const auto& change : shrinking.changes.items())

@@ -3,12 +3,15 @@
 // The guesses that patterns.cpp chooses from.
 
 #include <cmath>
+#include <limits>
 #include <optional>
 #include <string>
 
 #include "diagnose/scene.h"
 
 namespace lockstep::explain {
+
+inline constexpr double kBoundless = std::numeric_limits<double>::infinity();
 
 // A guess at how the wrong rows came about.
 struct Fit {
@@ -32,7 +35,7 @@ class Residual {
   }
   // Each number that was fitted could have absorbed one element's error.
   double value(int64_t fitted = 0) const {
-    return count_ > fitted ? std::sqrt(squares_ / static_cast<double>(count_ - fitted)) : INFINITY;
+    return count_ > fitted ? std::sqrt(squares_ / static_cast<double>(count_ - fitted)) : kBoundless;
   }
 
  private:

@@ -87,8 +87,8 @@ std::optional<Fit> scaled_by(const Scene& scene, const Line& line, std::string_v
 
 // Each stretch of a row has a scale of its own, and perhaps a shift.
 struct Stretches {
-  double least = INFINITY;
-  double most = -INFINITY;
+  double least = kBoundless;
+  double most = -kBoundless;
   double residual = 0;
 };
 
@@ -148,7 +148,7 @@ double pair_residual(const Damage& damage, size_t width, size_t apart, size_t tu
         residual.add(std::hypot(got[i], got[i + apart]), std::hypot(expected[i], expected[i + apart]));
       }
     }
-    if (residual.value() > 16 * limit) return INFINITY;
+    if (residual.value() > 16 * limit) return kBoundless;
   }
   return residual.value();
 }

@@ -43,7 +43,7 @@ class Shrinker {
     const Reduction* reduction = nullptr;
   };
 
-  std::string key_of(const DerivedCase& draft) const { return draft.text("draft"); }
+  static std::string key_of(const DerivedCase& draft) { return draft.text("draft"); }
 
   // The reductions that are worth a run, and their drafts.
   std::vector<Try> choose(const std::vector<Knob>& knobs, std::vector<DerivedCase>& drafts) {
