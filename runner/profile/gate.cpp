@@ -40,9 +40,8 @@ class Gate {
     const Check& check = case_.patches.at(request_.cell.patch).check;
     if (check.rule != Rule::calibrated) return std::move(result_);
     add_oracle();
-    const bool has_twin = is_half(request_.cell.dtype) || std::ranges::any_of(kBothSides, [&](Side side) {
-                            return case_.patches.at(request_.patch_of(side)).autocast.has_value();
-                          });
+    const bool has_twin = is_half(request_.cell.dtype) || either_has(&Patch::autocast);
+    if (either_has(&Patch::precision)) result_.twin_caveat = "no twin can undo a patch's 'precision'";
     if (has_twin && check.float32_twin) try_twin();
     if (has_twin && !check.float32_twin) result_.twin_caveat = "check.float32_twin is off";
     return std::move(result_);
@@ -50,6 +49,11 @@ class Gate {
 
  private:
   Specimen& of(Side side) const { return *specimens_.at(static_cast<size_t>(side)); }
+
+  bool either_has(std::optional<DType> Patch::*key) const {
+    return std::ranges::any_of(
+        kBothSides, [&](Side side) { return (case_.patches.at(request_.patch_of(side)).*key).has_value(); });
+  }
 
   void load(Side side) {
     bench_.step(fmt::format("{} the {}", kLoadingStep, name_of(side)));
@@ -193,8 +197,10 @@ class Gate {
     Yardstick yardstick = gate_yardstick(case_, twin, DType::float32);
     for (size_t i = 0; i < calls_.size(); ++i) {
       yardstick.oracle = oracles[i];
-      if (result_.modules[i].refusal.empty())
-        result_.modules[i].twin = parity_of(baseline[i], candidate[i], yardstick);
+      if (!result_.modules[i].refusal.empty()) continue;
+      Parity& parity = result_.modules[i].twin.emplace(parity_of(baseline[i], candidate[i], yardstick));
+      if (proves_nothing(baseline[i]))
+        parity.worsen(TapState::inconclusive, "the baseline's result is constant or not finite");
     }
   }
 

@@ -97,6 +97,8 @@ Json judge_parity(const GatedModule& module, Yardstick yardstick, Objections& ob
   const Parity sides = parity_of_calls(module.baseline.first, module.candidate, yardstick);
   const Parity candidate = parity_of_calls(captured, module.candidate, yardstick);
   // The oracle is the baseline's, so the baseline is the one whose noise it measures.
+  // What the candidate may round away is no excuse for it.
+  yardstick.precisions.variant = yardstick.precisions.reference;
   Parity baseline = parity_of(module.baseline.first, captured, yardstick);
   if (const auto& last = module.baseline.last) {
     const Parity later = parity_of(module.baseline.first, *last, yardstick);
@@ -114,9 +116,10 @@ Json judge_parity(const GatedModule& module, Yardstick yardstick, Objections& ob
               "the candidate cannot be held to the capture");
   if (const auto& twin = module.twin) {
     // What half precision cannot decide, the twin can; but it knows nothing of the capture.
-    if (twin->verdict == TapState::pass && baseline.verdict == TapState::pass) found.doubts.clear();
-    if (twin->verdict == TapState::diverged)
-      found.add(*twin, "the candidate diverges from the baseline in float32", "");
+    if (is_half(yardstick.precisions.reference) && twin->verdict == TapState::pass &&
+        baseline.verdict == TapState::pass)
+      found.doubts.clear();
+    found.add(*twin, "the candidate diverges from the baseline in float32", "the float32 twin proves nothing");
   }
   if (proves_nothing(module.baseline.first))
     found.doubts.emplace_back(
