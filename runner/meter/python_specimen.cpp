@@ -51,7 +51,7 @@ class PythonSpecimen final : public Specimen {
   }
 
   Outputs replay() override {
-    ask("replay");
+    overwritten_ = ask("replay").at("overwritten").get<std::vector<int64_t>>();
     return named_outputs(held_, take("output", held_));
   }
 
@@ -74,6 +74,7 @@ class PythonSpecimen final : public Specimen {
     return named_outputs(held_, take("output", held_));
   }
 
+  std::vector<int64_t> overwritten_inputs() const override { return overwritten_; }
   Json about() const override { return about_; }
 
  private:
@@ -97,6 +98,7 @@ class PythonSpecimen final : public Specimen {
   std::unique_ptr<RemoteSubject> subject_;
   Json about_;
   std::string held_;
+  std::vector<int64_t> overwritten_;
   // By kind and module.
   std::map<std::pair<std::string, std::string>, std::vector<Array>> received_;
 };

@@ -50,7 +50,7 @@ class Gate {
  private:
   Specimen& of(Side side) const { return *specimens_.at(static_cast<size_t>(side)); }
 
-  bool either_has(std::optional<DType> Patch::*key) const {
+  bool either_has(std::optional<DType> Patch::* key) const {
     return std::ranges::any_of(
         kBothSides, [&](Side side) { return (case_.patches.at(request_.patch_of(side)).*key).has_value(); });
   }
@@ -101,7 +101,12 @@ class Gate {
       bench_.step(fmt::format("calling {} in the {}", module.name, name_of(side)));
       return of(side);
     };
-    for (const Side side : kBothSides) module.of(side).first = on(side).replay();
+    const auto replay = [&](Side side) {
+      Outputs outputs = on(side).replay();
+      for (const int64_t input : of(side).overwritten_inputs()) module.of(side).overwritten.insert(input);
+      return outputs;
+    };
+    for (const Side side : kBothSides) module.of(side).first = replay(side);
     const int rounds = request_.profiler_range.empty() ? request_.rounds : 0;
     for (int round = -request_.warmup; round < rounds; ++round) {
       // Whichever goes second finds the caches as the other left them.
@@ -114,7 +119,7 @@ class Gate {
       GatedSide& gated = module.of(side);
       Outputs last = request_.profiler_range == name_of(side)
                          ? on(side).bracket(fmt::format("{} {}", name_of(side), module.name))
-                         : on(side).replay();
+                         : replay(side);
       if (!same_outputs(gated.first, last)) gated.last = std::move(last);
       if (bench_.on_gpu) gated.gpu_peaks = on(side).gpu_peaks();
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,8 @@ struct GatedSide {
   Outputs first;
   // Of its last call, if those differ.
   std::optional<Outputs> last;
+  // The inputs that either of those calls changed.
+  std::set<int64_t> overwritten;
   std::vector<double> seconds;
   std::optional<GpuPeaks> gpu_peaks;
   // From a call under the profiler.
@@ -53,6 +56,8 @@ GateMeasurements measure_gate(const Case& test_case, const MeterRequest& request
 
 // Without an oracle, for a model of `dtype`.
 Yardstick gate_yardstick(const Case& test_case, const MeterRequest& request, DType dtype);
+
+Json gated_side_json(const GatedSide& side, bool on_gpu);
 
 // Judges, as a pure function. The result is as schemas/gate.schema.json has it.
 Json gate_json(const Case& test_case, const MeterRequest& request, const GateMeasurements& measured);

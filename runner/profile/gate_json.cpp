@@ -2,22 +2,18 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
-#include "compare/measure.h"
+#include "compare/tap_name.h"
 #include "core/words.h"
 #include "profile/gate.h"
 #include "profile/statistics.h"
-#include "profile/timeline.h"
 #include "store/document.h"
-#include "store/h5.h"
 
 namespace lockstep {
 namespace {
 
 // In the order of Rule.
 constexpr std::array kGateRules{"calibrated", "allclose", "bitwise"};
-constexpr const char* kUnderNsight = "--profiler-range leaves timing and kernels to Nsight";
 
 // Why something did not pass. What is known to fail stands over what was left untested.
 struct Objections {
@@ -36,43 +32,6 @@ struct Objections {
     for (const std::string& doubt : doubts) json["reasons"].push_back(doubt);
   }
 };
-
-Json checksums_of(const Outputs& outputs) {
-  Json all = Json::array();
-  for (const TapPiece& output : outputs) {
-    const double sum = summarise(output.values).sum;
-    all.push_back({{"tap", output.name},
-                   {"xxh3", fmt::format("{:016x}", h5::checksum(output.values.bytes()))},
-                   {"sum", std::isfinite(sum) ? Json(sum) : Json()}});
-  }
-  return all;
-}
-
-Json gated_side_json(const GatedSide& side, bool on_gpu) {
-  std::vector<double> ms = side.seconds;
-  for (double& each : ms) each *= 1e3;
-  Json json;
-  Json unavailable = Json::object();
-  const auto put = [&](const char* key, const Json& figure, const char* why_not) {
-    json[key] = figure;
-    if (figure.is_null()) unavailable[key] = why_not;
-  };
-  for (const auto& [key, share] :
-       {std::pair{"min_ms", 0.0}, std::pair{"p50_ms", 0.5}, std::pair{"p90_ms", 0.9}})
-    put(key, ms.empty() ? Json() : Json(quantile(ms, share)), kUnderNsight);
-  json["rounds_ms"] = ms;
-  json["peak_allocated_bytes"] = side.gpu_peaks ? side.gpu_peaks->allocated : side.peak_bytes;
-  put("peak_reserved_bytes", side.gpu_peaks ? Json(side.gpu_peaks->reserved) : Json(),
-      on_gpu ? "it needs LibTorch 2.10 or later" : kOnlyOnCuda);
-  json["operator_calls"] = side.operator_calls;
-  const char* why_no_kernels = ms.empty() ? kUnderNsight : kNoKernelsSeen;
-  put("kernel_launches", side.kernel_launches > 0 ? Json(side.kernel_launches) : Json(),
-      on_gpu ? why_no_kernels : kOnlyOnCuda);
-  json["repeatable"] = !side.last;
-  json["checksums"] = checksums_of(side.last.value_or(side.first));
-  json["unavailable"] = std::move(unavailable);
-  return json;
-}
 
 // A side's last call is held to the same as its first.
 Parity parity_of_calls(const Outputs& reference, const GatedSide& side, const Yardstick& yardstick) {
@@ -119,7 +78,8 @@ Json judge_parity(const GatedModule& module, Yardstick yardstick, Objections& ob
     if (is_half(yardstick.precisions.reference) && twin->verdict == TapState::pass &&
         baseline.verdict == TapState::pass)
       found.doubts.clear();
-    found.add(*twin, "the candidate diverges from the baseline in float32", "the float32 twin proves nothing");
+    found.add(*twin, "the candidate diverges from the baseline in float32",
+              "the float32 twin proves nothing");
   }
   if (proves_nothing(module.baseline.first))
     found.doubts.emplace_back(
@@ -174,8 +134,21 @@ bool is_changed(const GatedModule& module) {
          (!baseline.last && !same_outputs(baseline.first, module.candidate.first));
 }
 
+constexpr const char* kOtherWrites = "the candidate and the baseline do not write to the same inputs";
+
+bool writes_otherwise(const GatedModule& module) {
+  return module.baseline.overwritten != module.candidate.overwritten;
+}
+
+// What a module writes to its inputs shows only in its caller. The model's own is out of sight.
+bool is_caller_unseen(const GatedModule& module, const std::vector<GatedModule>& all) {
+  return std::ranges::none_of(all, [&](const GatedModule& other) {
+    return other.name == kOutput || module.name.starts_with(other.name + ".");
+  });
+}
+
 Json gated_module_json(const GatedModule& module, const Yardstick& yardstick, const GateLimits& limits,
-                       bool on_gpu) {
+                       const GateMeasurements& measured) {
   Json json{{"name", module.name}};
   for (const char* key : {"status", "reasons", "changed", "parity", "baseline", "candidate",
                           "p50_improvement_percent", "p50_improvement_interval_percent", "speedup", "speed"})
@@ -184,8 +157,10 @@ Json gated_module_json(const GatedModule& module, const Yardstick& yardstick, co
   if (module.refusal.empty()) {
     json["changed"] = is_changed(module);
     json["parity"] = judge_parity(module, yardstick, objections);
-    json["baseline"] = gated_side_json(module.baseline, on_gpu);
-    json["candidate"] = gated_side_json(module.candidate, on_gpu);
+    json["baseline"] = gated_side_json(module.baseline, measured.on_gpu);
+    json["candidate"] = gated_side_json(module.candidate, measured.on_gpu);
+    if (writes_otherwise(module) && is_caller_unseen(module, measured.modules))
+      objections.doubts.push_back(fmt::format("{}; choose a module around it too", kOtherWrites));
     judge_speed(module, limits, json, objections);
     judge_memory(json, limits, objections);
   } else {
@@ -202,6 +177,10 @@ std::vector<std::string> gate_notes(const MeterRequest& request, const GateMeasu
     notes.push_back(measured.twin_caveat + ", so half precision alone has judged");
   if (!request.profiler_range.empty() && !measured.on_gpu)
     notes.emplace_back("there is no CUDA profiler to start on the CPU");
+  for (const GatedModule& module : measured.modules) {
+    if (writes_otherwise(module) && !is_caller_unseen(module, measured.modules))
+      notes.push_back(fmt::format("{}: {}", module.name, kOtherWrites));
+  }
   for (const Json& module : modules) {
     if (module.at("parity").is_null()) continue;
     const auto note = [&](const char* text) {
@@ -223,7 +202,7 @@ Json gate_json(const Case& test_case, const MeterRequest& request, const GateMea
   Json modules = Json::array();
   Objections objections;
   for (const GatedModule& module : measured.modules) {
-    modules.push_back(gated_module_json(module, yardstick, request.limits, measured.on_gpu));
+    modules.push_back(gated_module_json(module, yardstick, request.limits, measured));
     auto& reasons = modules.back().at("status") == "fail" ? objections.failures : objections.doubts;
     for (const Json& reason : modules.back().at("reasons"))
       reasons.push_back(module.name + ": " + reason.get<std::string>());

@@ -71,6 +71,9 @@ class Specimen {
   // Between cudaProfilerStart and cudaProfilerStop on a GPU, in an NVTX range of this name.
   virtual Outputs bracket(const std::string& range) = 0;
 
+  // Which of its inputs the last replay() changed. No built-in patch changes any.
+  virtual std::vector<int64_t> overwritten_inputs() const { return {}; }
+
   // What runs the model, if that is not this program.
   virtual Json about() const { return {}; }
 };

@@ -27,6 +27,11 @@ def laid_out_as(slot: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     return result
 
 
+def _differ(now: torch.Tensor, before: torch.Tensor) -> bool:
+    """A NaN that stayed is no difference."""
+    return now.shape != before.shape or bool(((now != before) & ~(now.isnan() & before.isnan())).any())
+
+
 class HeldCall:
     def __init__(
         self,
@@ -48,6 +53,13 @@ class HeldCall:
 
     def replay(self) -> Any:
         return self._fresh_call()()
+
+    def replay_watched(self) -> tuple[Any, list[int]]:
+        """Also says which of the tensors among its arguments the call changed."""
+        arguments = self.fresh_arguments()
+        given = [(tensor, tensor.clone()) for tensor in tensors_in(arguments)]
+        result = self._call_on(*arguments)()
+        return result, [index for index, pair in enumerate(given) if _differ(*pair)]
 
     def seconds(self) -> float:
         call = self._fresh_call()
@@ -124,7 +136,9 @@ class HeldCall:
         return copied(self._args), copied(self._kwargs)
 
     def _fresh_call(self) -> Callable[[], Any]:
-        args, kwargs = self.fresh_arguments()
+        return self._call_on(*self.fresh_arguments())
+
+    def _call_on(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], Any]:
         call = partial(self._call, *args, **kwargs)
         # In a real forward, a module's weights are cast when it is first called.
         torch.clear_autocast_cache()

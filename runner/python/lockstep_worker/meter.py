@@ -77,8 +77,9 @@ class Meter:
         return {"refusal": "has no such module outside compiled code"}
 
     def _on_replay(self, _request: Json) -> Json:
-        self._send_outputs(self._held_name, self._held.replay())
-        return {}
+        result, overwritten = self._held.replay_watched()
+        self._send_outputs(self._held_name, result)
+        return {"overwritten": overwritten}
 
     def _on_seconds(self, _request: Json) -> Json:
         return {"seconds": self._held.seconds()}
