@@ -266,6 +266,15 @@ def test_compiled_modules_are_replayed_compiled(lockstep, tmp_path):
     assert "blocks.0.linear: the candidate has no such module outside compiled code" in result["reasons"][0]
 
 
+def test_a_patch_that_writes_to_an_input_does_not_pass_alone(lockstep, tmp_path):
+    patch = {"python": measured("clobbering"), "precision": "bfloat16"}
+    code, result = gate(lockstep, measured_case(tmp_path, "Stack", patches={"p": patch}), "p", *ONCE)
+    assert (code, [each["status"] for each in result["modules"]]) == (3, ["error", "pass", "pass"])
+    assert equalities(result["modules"][0]) == [True, True, True]
+    assert "do not write to the same inputs; choose a module around it too" in result["reasons"][0]
+    assert result["notes"] == ["no twin can undo a patch's 'precision', so half precision alone has judged"]
+
+
 def test_a_model_that_raises_exits_3_and_leaves_nothing(lockstep, tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()

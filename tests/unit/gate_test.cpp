@@ -177,6 +177,52 @@ TEST_F(GateTest, AgreeingOnANanProvesNothing) {
   EXPECT_EQ(judged(module)["status"], "error");
 }
 
+TEST_F(GateTest, ACandidatesAutocastDoesNotExcuseAStaleCapture) {
+  test_case = load_text(small_case("patches: {half: {autocast: bfloat16}}\nmatrix: {patch: half}\n"));
+  request.cell.patch = "half";
+  GatedModule module = timed({1}, {1});
+  module.oracle = module.captured;
+  module.candidate.first = named_outputs("m", {array_of({1.002, 2, 3, 4})});
+  EXPECT_EQ(judged(module)["status"], "pass");
+  module.captured = module.candidate.first;
+  EXPECT_EQ(judged(module)["parity"]["baseline_vs_capture"]["verdict"], "diverged");
+}
+
+TEST_F(GateTest, ATwinDecidesOnlyWhatHalfPrecisionCannot) {
+  test_case = load_text(small_case("patches: {half: {autocast: bfloat16}}\nmatrix: {patch: half}\n"));
+  request.cell.patch = "half";
+  GatedModule module = timed({1}, {1});
+  module.oracle = named_outputs("m", {array_of({2, 4, 6, 8})});
+  module.candidate.first = named_outputs("m", {array_of({9, 2, 3, 4})});
+  module.twin = Parity();
+  EXPECT_EQ(judged(module)["status"], "error");
+  request.cell.dtype = DType::bfloat16;
+  EXPECT_EQ(judged(module)["status"], "pass");
+}
+
+TEST_F(GateTest, ATwinThatProvesNothingIsNoPass) {
+  GatedModule module = timed({1}, {1});
+  module.twin = Parity{.verdict = TapState::inconclusive, .detail = "why"};
+  EXPECT_EQ(judged(module)["reasons"], Json::array({"the float32 twin proves nothing (why)"}));
+}
+
+TEST_F(GateTest, AModuleThatWritesToOtherInputsNeedsOneAroundIt) {
+  GatedModule inner = timed({1}, {1});
+  inner.name = "blocks.10.attn";
+  inner.candidate.overwritten = {0};
+  const auto beside = [&](const std::string& name) {
+    GatedModule other = timed({1}, {1});
+    other.name = name;
+    return gate_json(test_case, request, {{other, inner}});
+  };
+  EXPECT_EQ(beside("blocks.1")["status"], "error");
+  EXPECT_EQ(beside("blocks.10")["status"], "pass");
+  EXPECT_EQ(beside("output")["status"], "pass");
+  EXPECT_EQ(beside("output")["notes"].size(), 1);
+  inner.baseline.overwritten = {0};
+  EXPECT_EQ(beside("blocks.1")["status"], "pass");
+}
+
 TEST_F(GateTest, PaddingIsNotCompared) {
   GatedModule module = timed({1}, {1});
   const Placement placement{.sample_axis = 0, .padded = {{1, {{.extent = 3, .lengths = {2, 3}}}}}};

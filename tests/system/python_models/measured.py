@@ -121,6 +121,13 @@ def compiled(model):
     model.blocks[4].forward = lambda x: forward(x)
 
 
+def clobbering(model):
+    """Each block still returns the right result. The first also spoils its input."""
+    for block in model.blocks:
+        block.register_forward_hook(lambda _module, _inputs, result: result.clone())
+    model.blocks[0].register_forward_hook(lambda _module, inputs, result: result + inputs[0].zero_())
+
+
 def summed(model, _mesh, _options):
     def reduce(_module, _inputs, result):
         dist.all_reduce(result)
