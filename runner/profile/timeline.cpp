@@ -139,7 +139,7 @@ std::vector<std::string> Timeline::signature() const {
   std::vector<std::string> calls;
   calls.reserve(spans.size());
   for (const Span& span : spans) {
-    if (span.kind == Span::Kind::operation || span.kind == Span::Kind::kernel)
+    if (is_operator_call(span) || span.kind == Span::Kind::kernel)
       calls.push_back(span.name + span.shapes.dump() + span.types.dump());
   }
   std::ranges::sort(calls);

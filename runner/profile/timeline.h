@@ -47,7 +47,7 @@ struct Timeline {
   // Those that the model asked for, without the ones that they call in turn.
   int64_t operator_calls() const;
   int64_t kernel_launches() const;
-  // Every operation with its shapes and types, and every kernel, sorted.
+  // Every operator with its shapes and types, and every kernel, sorted.
   std::vector<std::string> signature() const;
 };
 

@@ -261,8 +261,8 @@ def test_compiled_modules_are_replayed_compiled(lockstep, tmp_path):
     code, result = gate(lockstep, case, "compiled", "--modules", "blocks.*", *ONCE)
     changed = {name: module["changed"] for name, module in by_name(result).items()}
     assert [changed[f"blocks.{i}"] for i in range(5)] == [True, False, True, False, True]
-    assert [changed[f"blocks.{i}.linear"] for i in range(5)] == [None, False, None, False, None]
-    assert (code, len(result["reasons"])) == (3, 3)
+    assert [changed[f"blocks.{i}.linear"] for i in range(5)] == [None, None, None, False, None]
+    assert (code, len(result["reasons"])) == (3, 4)
     assert "blocks.0.linear: the candidate has no such module outside compiled code" in result["reasons"][0]
 
 

@@ -114,10 +114,15 @@ class Stack(nn.Module):
 
 
 def compiled(model):
-    model.blocks[0].compile(backend="eager", fullgraph=True)
-    model.blocks[2] = torch.compile(model.blocks[2], backend="eager", fullgraph=True)
+    def backend(graph, _inputs):
+        return lambda *inputs: [each.clone() for each in graph(*inputs)]
+
+    model.blocks[0].compile(backend=backend, fullgraph=True)
+    # It goes through the compiler, and runs the operators that it ran before.
+    model.blocks[1].compile(backend="eager", fullgraph=True)
+    model.blocks[2] = torch.compile(model.blocks[2], backend=backend, fullgraph=True)
     # Nothing about this module shows that it is compiled.
-    forward = torch.compile(model.blocks[4].forward, backend="eager", fullgraph=True)
+    forward = torch.compile(model.blocks[4].forward, backend=backend, fullgraph=True)
     model.blocks[4].forward = lambda x: forward(x)
 
 
