@@ -119,7 +119,9 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
   } else {
     // Only a twin that raised is excused, as one that cannot run.
     if (twin != nullptr && !caveat.empty() && twin->end != End::error) verdict.status = status_of(twin->end);
-    verdict.reason = caveat;
+    const bool stays_rounded = check.rule == Rule::calibrated && !plan.runs[run].repeats_reference &&
+                               rounds_in_half(plan, combination.twin.value_or(run));
+    verdict.reason = caveat.empty() && stays_rounded ? "no twin can undo a patch's 'precision'" : caveat;
   }
   return verdict;
 }

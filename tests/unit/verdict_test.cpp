@@ -64,6 +64,17 @@ TEST(Verdict, WithoutATwinTheHalfVerdictStandsAndSaysSo) {
   EXPECT_THAT(off.reason, HasSubstr("check.float32_twin"));
 }
 
+TEST(Verdict, APassUnderAPrecisionSaysThatNoTwinVouchesForIt) {
+  const std::string patches = "patches: {own: {precision: bfloat16}, half: {autocast: bfloat16}}\n";
+  for (const char* matrix : {"matrix: {patch: own}", "matrix: {patch: own, dtype: bfloat16}"}) {
+    const Verdict passed = verdict(patches + matrix, agreed(), agreed());
+    EXPECT_EQ(brief(passed), "pass");
+    EXPECT_THAT(passed.reason, HasSubstr("'precision'"));
+  }
+  for (const char* matrix : {"matrix: {patch: half}", "matrix: {dtype: bfloat16}", kHalfCase})
+    EXPECT_EQ(verdict(patches + matrix, agreed(), agreed()).reason, "");
+}
+
 TEST(Verdict, ATwinThatIsStillOwedIsNoPass) {
   EXPECT_EQ(brief(verdict(kHalfCase, agreed(), {})), "not_run");
   EXPECT_EQ(brief(verdict(kHalfCase, agreed(), Outcome::ended(End::crashed, "signal 11"))), "crashed");
