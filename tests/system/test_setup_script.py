@@ -44,6 +44,16 @@ def test_it_starts_over_after_a_failure_and_when_the_packages_change(tree):
     assert (tree / "lib/lockstep/env/installed").read_text() == "second\n"
 
 
+def test_a_working_environment_outlasts_a_failure_to_replace_it(tree):
+    assert set_up(tree).returncode == 0
+    (tree / "share/lockstep/packages/conda.txt").write_text("second\n")
+    assert set_up(tree, DIE="1").returncode == 1
+    assert (tree / "lib/lockstep/env/installed").read_text() == "first\n"
+    assert set_up(tree).returncode == 0
+    assert (tree / "lib/lockstep/env/installed").read_text() == "second\n"
+    assert [each.name for each in (tree / "lib/lockstep").iterdir()] == ["env"]
+
+
 def test_it_leaves_a_folder_alone_that_it_did_not_make(tree):
     precious = tree / "lib/lockstep/env/precious"
     precious.parent.mkdir(parents=True)
