@@ -19,8 +19,9 @@ command_package() {
   set_up build
   build lockstep lockstep-rank
   say "Packing"
-  rm -rf "$build_dir/package"
   "$tools/cpack" --config "$build_dir/CPackConfig.cmake" -B "$build_dir/package" >/dev/null
   rm -rf "$build_dir/package/_CPack_Packages"
-  echo "$build_dir"/package/*.tar.gz
+  local name
+  name=$(sed -n 's/^set(CPACK_PACKAGE_FILE_NAME "\(.*\)")$/\1/p' "$build_dir/CPackConfig.cmake")
+  echo "$build_dir/package/$name.tar.gz"
 }

@@ -85,6 +85,17 @@ def test_a_folder_that_dev_did_not_make_is_left_alone(checkout: Checkout) -> Non
     assert precious.exists()
 
 
+def test_packing_leaves_other_files_in_its_folder_alone(checkout: Checkout) -> None:
+    assert checkout.dev("build").returncode == 0
+    shutil.copy(checkout.root / ".deps/conda/bin/cmake", checkout.root / ".deps/conda/bin/cpack")
+    (checkout.root / "build/CPackConfig.cmake").write_text('set(CPACK_PACKAGE_FILE_NAME "lockstep-2")\n')
+    older = checkout.root / "build/package/lockstep-1.tar.gz"
+    older.parent.mkdir()
+    older.touch()
+    assert checkout.dev("package").stdout == f"{older.parent}/lockstep-2.tar.gz\n"
+    assert older.exists()
+
+
 def test_a_gpu_selects_cuda_and_a_login_node_keeps_it(checkout: Checkout) -> None:
     checkout.add_program("nvidia-smi", "#!/bin/sh\necho 'GPU 0: NVIDIA H100'\n")
     assert checkout.dev("build").returncode == 0
