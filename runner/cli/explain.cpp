@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "cli/time_limit.h"
+#include "core/printable.h"
 #include "diagnose/explanation.h"
 #include "history/saved_run.h"
 #include "plan/file_name.h"
@@ -78,7 +79,7 @@ bool save_or_warn(const fs::path& file, const std::string& text) {
     replace_file(file, text);
     return true;
   } catch (const std::system_error& error) {
-    fmt::print(stderr, "lockstep: {}\n", error.what());
+    fmt::print(stderr, "lockstep: {}\n", printable(error.what()));
     return false;
   }
 }
@@ -96,7 +97,7 @@ int explain_run(const ExplainOptions& options) {
                         .rank_program = rank_program(),
                         .device = options.device.empty() ? device_of_run(saved.record) : options.device};
   explain::Lab lab(options.scratch.empty() ? folder : fs::path(options.scratch), how, options.ranks, stop);
-  const auto on_step = [](const std::string& notice) { fmt::print(stderr, "{}\n", notice); };
+  const auto on_step = [](const std::string& notice) { fmt::print(stderr, "{}\n", printable(notice)); };
   explain::Explanation found = explain::explain_combination(
       {saved.folder, combination, resolved, steps, options.all_taps, options.stored, on_step}, lab);
 
@@ -105,7 +106,8 @@ int explain_run(const ExplainOptions& options) {
   if (found.shrinking && save_or_warn(case_file, found.shrinking->text)) found.case_file = case_file;
   const std::string json = json_text(to_json(found), 2) + "\n";
   if (combination.verdict.first_divergence) save_or_warn(stem + ".json", json);
-  fmt::print("{}", options.json ? json : to_text(found, Style::of(stdout)));
+  const Style style = Style::of(stdout);
+  fmt::print("{}", options.json ? json : style.safe(to_text(found, style)));
   return found.failed.empty() ? 0 : 3;
 }
 

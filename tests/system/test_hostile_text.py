@@ -58,6 +58,7 @@ def test_in_the_terminal(run, lockstep):
     results = [
         run,
         lockstep("report", run.folder, "--baseline", run.folder),
+        *(lockstep("explain", run.folder, each["id"], "--stored") for each in run.combinations[:2]),
         *(lockstep("trace", run.folder, each["id"]) for each in run.combinations[:2]),
         lockstep(
             "trace", run.folder, diverged, "--taps", run.one(id=diverged)["first_divergence"]["tap"] + "x"
