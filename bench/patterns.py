@@ -1,6 +1,7 @@
 """Counts the planted faults to which `lockstep explain` gives the right pattern, none, or a wrong one.
 
-It exits 1 unless at least 80% get the right one and none a wrong one.
+It exits 1 unless at least 80% get the right one and none a wrong one. A fault that the run missed counts as
+unknown. A logic fault in half precision is explained in its float32 twin, unless --no-twin is given.
 """
 
 import argparse
@@ -93,7 +94,7 @@ def cases_of(faults: list[Fault], family: str, options: argparse.Namespace) -> l
     return list(cases.values())
 
 
-def answers_for(cases: list[Case], relaunch: bool) -> Iterator[Answer]:
+def answers_for(cases: list[Case], relaunch: bool, has_twin: bool) -> Iterator[Answer]:
     with tempfile.TemporaryDirectory(prefix="lockstep-patterns-") as scratch:
         run = Path(scratch) / "run"
         files = [Path(scratch) / f"{case['model']['family']}-{i}.yaml" for i, case in enumerate(cases)]
@@ -105,11 +106,14 @@ def answers_for(cases: list[Case], relaunch: bool) -> Iterator[Answer]:
             probes = {"schema": 1, "probes": ["*"], "reference_probes": [], "replays": {}}
             (run / "journal/interventions.json").write_text(json.dumps(probes))
         for entry in lockstep("run", *files, "--out", run)["combinations"]:
-            # Without the twin, half precision hides some faults, and there is then nothing to explain.
+            patterns = []
             if entry["status"] == "diverged":
                 how = [] if relaunch else ["--stored"]
                 patterns = lockstep("explain", run, entry["id"], "--steps", "pattern", *how)["patterns"]
-                yield Answer(entry["id"], entry["patch"].removeprefix("fault."), entry["dtype"], patterns)
+            elif not has_twin:
+                # Half precision alone hides some faults, and there is then nothing to explain.
+                continue
+            yield Answer(entry["id"], entry["patch"].removeprefix("fault."), entry["dtype"], patterns or [])
 
 
 def tally(answers: list[Answer]) -> dict[str, Any]:
@@ -161,7 +165,8 @@ def main(argv: list[str]) -> int:
             left = [fault for fault in left if fault not in acting]
     if options.quick:
         launches = [[case for cases in launches for case in cases]]
-    result = tally([answer for cases in launches for answer in answers_for(cases, options.relaunch)])
+    has_twin = not options.no_twin
+    result = tally([each for cases in launches for each in answers_for(cases, options.relaunch, has_twin)])
     print(json.dumps(result, indent=2) if options.json else as_text(result))
     return 0 if result["target_met"] else 1
 
