@@ -7,6 +7,16 @@
 #include "subjects/check_case.h"
 
 namespace lockstep {
+namespace {
+
+// Whether `glob` asks for variations, and perhaps for those of the case called `name`.
+bool may_choose_variations(const std::string& glob, const std::string& name) {
+  const std::string fixed = glob.substr(0, glob.find('*'));
+  const std::string start = name + "/";
+  return glob.find("stress") != std::string::npos && (fixed.starts_with(start) || start.starts_with(fixed));
+}
+
+}  // namespace
 
 StressedDrafts read_stressed_drafts(const CaseOptions& options) {
   const std::set<int> wanted = wanted_variations(options.stress.value_or(0), options.only);
@@ -21,8 +31,13 @@ StressedDrafts read_stressed_drafts(const CaseOptions& options) {
     };
     if (!options.tags.empty() && std::ranges::none_of(options.tags, is_tagged)) continue;
     // Its mistakes are reported later, at the lines of its own file.
-    if (!all_mistakes(draft).empty()) {
+    if (std::vector<Diagnostic> mistakes = all_mistakes(draft); !mistakes.empty()) {
       has_more_to_tell = true;
+      const auto chooses_it = [&](const std::string& glob) {
+        return draft.readable && may_choose_variations(glob, draft.readable->name);
+      };
+      // It gets no variations, so the selection would pass over it in silence.
+      if (std::ranges::any_of(options.only, chooses_it)) draft = {.mistakes = std::move(mistakes)};
       continue;
     }
     StressedCase stressed = stress_case(*draft.readable, wanted);

@@ -10,7 +10,7 @@
 #include "cases/built_in_patches.h"
 #include "cases/patch_precision.h"
 #include "compare/tap_name.h"
-#include "stress/preset_name.h"
+#include "stress/excuses.h"
 
 namespace lockstep {
 namespace {
@@ -132,9 +132,11 @@ std::optional<std::string> refusal_of_variation(const Plan& plan, const Run& run
                                                 const std::vector<Outcome>& outcomes) {
   const Case& test_case = plan.case_of(run);
   const ModelSpec& model = test_case.reference.model ? *test_case.reference.model : test_case.model;
-  if (!model.python || !stress_number_of(run.cell.preset) || !run.reference) return std::nullopt;
+  if (!model.python || !is_stress_variation(test_case, run.cell.preset) || !run.reference)
+    return std::nullopt;
   const Outcome& reference = outcomes.at(*run.reference);
-  return reference.end == End::error ? std::optional(reference.reason) : std::nullopt;
+  const bool refused = reference.end == End::error && is_models_refusal(reference.reason);
+  return refused ? std::optional(reference.reason) : std::nullopt;
 }
 
 void apply_expectations(const Case& test_case, const Cell& cell, Verdict& verdict) {
@@ -152,7 +154,7 @@ void apply_expectations(const Case& test_case, const Cell& cell, Verdict& verdic
   if (unmet == nullptr) return;
   if (verdict.first_divergence) {
     verdict.reason += fmt::format("; it was expected at '{}'", unmet->tap);
-  } else if (!stress_number_of(cell.preset)) {
+  } else if (!is_stress_variation(test_case, cell.preset)) {
     // A stress variation need not reach the bug that the case's own inputs do.
     verdict.status = Status::xpass;
     verdict.reason =

@@ -11,6 +11,7 @@
 #include "core/words.h"
 #include "report/table.h"
 #include "stress/edges.h"
+#include "stress/excuses.h"
 #include "stress/preset_name.h"
 #include "stress/variation.h"
 
@@ -68,7 +69,8 @@ std::vector<Dealer> dealers_of(const Case& test_case, std::vector<std::string>& 
   const std::vector<Cell> cells = cells_of(test_case.matrix);
   std::vector<Dealer> dealers;
   for (const std::string& preset : test_case.matrix.presets) {
-    if (stress_number_of(preset) || std::ranges::count(cells, preset, &Cell::preset) == 0) continue;
+    if (is_stress_variation(test_case, preset) || std::ranges::count(cells, preset, &Cell::preset) == 0)
+      continue;
     Dealer dealer(test_case, preset);
     for (const std::string& note : dealer.knobs().left_alone)
       notes.push_back(fmt::format("left alone{}: {}", preset == kDefaultPreset ? "" : " in " + preset, note));
