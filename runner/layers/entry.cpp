@@ -59,7 +59,7 @@ void run_on_threads(const EntryCall& call) {
   const at::Tensor tokens = at::empty({call.rows.samples * call.rows.tokens}, at::kByte);
   const char* first = static_cast<const char*>(tokens.data_ptr());
   at::TensorIterator::borrowing_nullary_op(tokens).for_each(
-      [&](char** data, const int64_t* /*strides*/, int64_t count) {
+      [&](char** data, const int64_t* /*strides*/, int64_t count, int64_t /*one*/) {
         entry::run_on_cpu(call.form, call.rows, *data - first, *data - first + count);
       },
       std::max<int64_t>(1, kElementsForAThread / (call.rows.heads * call.form.channels)));
