@@ -79,8 +79,8 @@ def test_cuda_without_a_gpu_is_one_message(run_case):
 
 def test_running_out_of_memory_is_an_error_and_the_sweep_goes_on(tmp_path):
     case = example_case(
-        # Its second weight alone takes 137 GB.
-        presets={"huge": {"config": {"num_attention_heads": 8192}}, "small": {}},
+        # Its second weight alone takes 21 GB.
+        presets={"huge": {"config": {"num_attention_heads": 3200}}, "small": {}},
         matrix={"preset": ["huge", "small"], "layout": [{"tp": 2}]},
         reference={"device": "cpu", "layout": {"tp": 2}},
     )
