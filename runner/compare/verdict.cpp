@@ -87,6 +87,14 @@ std::string kind_of(const Plan& plan, const Combination& combination, size_t run
   return twin_agreed ? "precision" : "unknown";
 }
 
+std::string caveat_of_a_pass(const Plan& plan, const Combination& combination, size_t run,
+                             const std::string& about_twin) {
+  const bool stays_rounded = check_of(plan, combination).rule == Rule::calibrated &&
+                             !plan.runs[run].repeats_reference &&
+                             rounds_in_half(plan, combination.twin.value_or(run));
+  return about_twin.empty() && stays_rounded ? "no twin can undo a patch's 'precision'" : about_twin;
+}
+
 Verdict judge_measurements(const Plan& plan, const Combination& combination, size_t run,
                            const std::vector<Outcome>& outcomes) {
   const Check& check = check_of(plan, combination);
@@ -119,9 +127,7 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
   } else {
     // Only a twin that raised is excused, as one that cannot run.
     if (twin != nullptr && !caveat.empty() && twin->end != End::error) verdict.status = status_of(twin->end);
-    const bool stays_rounded = check.rule == Rule::calibrated && !plan.runs[run].repeats_reference &&
-                               rounds_in_half(plan, combination.twin.value_or(run));
-    verdict.reason = caveat.empty() && stays_rounded ? "no twin can undo a patch's 'precision'" : caveat;
+    verdict.reason = caveat_of_a_pass(plan, combination, run, caveat);
   }
   return verdict;
 }

@@ -70,7 +70,7 @@ std::string file_text(const FileDiff& file, int64_t most, const Style& style) {
                    diff_figure(each.figures.max_difference), diff_figure(each.figures.relative_error),
                    style.as(colour, kDiffStates.at(state)), each.note});
   }
-  const std::string inputs =
+  std::string inputs =
       file.inputs.empty() ? "" : fmt::format("The inputs differ: {}\n", fmt::join(file.inputs, ", "));
   if (listed == 0) return inputs;
   if (unlisted > 0) table.add_line(style.dim(fmt::format("and {} more, which --json lists", unlisted)));

@@ -85,9 +85,9 @@ MISTAKES = [
     bad_input(
         "minimax-h3",
         "encoder_hidden_states",
-        tensor("batch", "text", 8),
+        tensor("batch", "prompt", 8),
         "cannot take under `padding: trim`",
-        dims={"text": {"size": 4, "lengths": [2]}},
+        dims={"text": 4, "audio": 6, "video": 8, "prompt": {"size": 4, "lengths": [2]}},
         matrix=TRIM,
     ),
 ]
