@@ -96,24 +96,26 @@ class PlayedSweep {
 };
 
 // Four references with their oracles and four variants each: 28 times 100 kB, and the figures.
+void expect_sweep_to_fit(const std::string& store, int64_t limit, bool has_scratch, std::mt19937& chance) {
+  SCOPED_TRACE(store + " " + std::to_string(limit) + (has_scratch ? " with scratch" : ""));
+  PlayedSweep sweep(store, {limit, has_scratch ? std::optional<int64_t>(310'000) : std::nullopt, true});
+  const std::string refusal = sweep.play(chance);
+  EXPECT_LE(sweep.peak(), limit);
+  const int64_t working = has_scratch ? 0 : 300'000;
+  const int64_t least = 24'000 + (store == "all" ? 2'800'000 : working);
+  if (limit < least || limit > least + 10'000) {
+    EXPECT_EQ(refusal.empty(), limit > least) << refusal;
+  }
+  if (limit > 2'900'000) {
+    EXPECT_FALSE(sweep.is_lean());
+  }
+}
+
 TEST(Budget, NeverOverflowsAndRefusesOnlyWhatCannotFit) {
   std::mt19937 chance(3);
   for (const std::string store : {"auto", "all", "failures", "none"}) {
     for (int64_t limit = 20'000; limit < 4'000'000; limit += limit / 4) {
-      for (const bool has_scratch : {false, true}) {
-        SCOPED_TRACE(store + " " + std::to_string(limit) + (has_scratch ? " with scratch" : ""));
-        PlayedSweep sweep(store, {limit, has_scratch ? std::optional<int64_t>(310'000) : std::nullopt, true});
-        const std::string refusal = sweep.play(chance);
-        EXPECT_LE(sweep.peak(), limit);
-        const int64_t working = has_scratch ? 0 : 300'000;
-        const int64_t least = 24'000 + (store == "all" ? 2'800'000 : working);
-        if (limit < least || limit > least + 10'000) {
-          EXPECT_EQ(refusal.empty(), limit > least) << refusal;
-        }
-        if (limit > 2'900'000) {
-          EXPECT_FALSE(sweep.is_lean());
-        }
-      }
+      for (const bool has_scratch : {false, true}) expect_sweep_to_fit(store, limit, has_scratch, chance);
     }
   }
 }
