@@ -18,19 +18,26 @@ configure() {
   echo "$wanted" >"$stamp"
 }
 
+# One at a time, so that `lint` and `test` may run side by side. Some cluster file systems have no locks.
+run_ninja() (
+  exec {lock}>"$build_dir/dev.lock"
+  flock "$lock" 2>/dev/null || true
+  "$tools/ninja" -C "$build_dir" "$@" {lock}>&-
+)
+
 # build TARGET…
 build() {
   local jobs
   jobs=$(job_count)
   configure
   say "Building $*"
-  "$tools/ninja" -C "$build_dir" -j "$jobs" "$@" >&2
+  run_ninja -j "$jobs" "$@" >&2
 }
 
 # Fails if the compiler warned about any object, whenever that was built. -Werror would do the same, but would
 # either break a user's build under a newer compiler or rebuild everything between `build` and `test`.
 check_warnings() {
-  "$tools/ninja" -C "$build_dir" -t cleandead >/dev/null # Objects whose sources are gone.
+  run_ninja -t cleandead >/dev/null # Objects whose sources are gone.
   local file warned=false
   while IFS= read -r -d '' file; do
     if [[ -f ${file%.warnings} ]] && grep --quiet 'warning:' "$file"; then

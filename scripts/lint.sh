@@ -62,7 +62,7 @@ lint_cpp() {
   jobs=$(job_count)
   run_linter clang-format "$linters/clang-format" --dry-run --Werror "${cpp_files[@]}"
   configure
-  "$tools/ninja" -C "$build_dir" build.ninja >/dev/null # Brings compile_commands.json up to date.
+  run_ninja build.ninja >/dev/null # Brings compile_commands.json up to date.
   run_linter clang-tidy "$python" scripts/tidy.py --linters "$linters" --build "$build_dir" --jobs "$jobs" \
     "${cpp_files[@]}"
 }

@@ -133,7 +133,7 @@ def test_a_terminal_gets_a_bar_and_colour(small_case, tmp_path, no_color, colour
         (["--resume"], "--resume needs --out"),
         (["--only", "nothing"], "nothing"),
         (["--set", "matrix.layout=[{tp: 3}]"], "heads"),
-        (["--baseline", "old"], "--baseline"),
+        (["--baseline", "old"], "old: error: no such run"),
         (["--out", "case.yaml/run"], "cannot make the folder case.yaml/run: Not a directory"),
     ],
 )
