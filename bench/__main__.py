@@ -4,7 +4,7 @@ import importlib
 import sys
 
 SPEED = ["startup", "statistics", "writing", "diff", "sweep", "forward"]
-OTHERS = ["memory", "scaling", "verdicts", "patterns"]
+OTHERS = ["verdicts", "patterns"]
 
 
 def main(argv: list[str]) -> int:

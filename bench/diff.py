@@ -12,6 +12,11 @@ from .small_models import Size, Tokens, qwen_image
 TOLERANCE = "1e-3"
 
 
+def run_h5diff(program: str, files: list[Path]) -> None:
+    # It also compares the checksum attributes, which do differ.
+    assert "dataset:" not in output_of(program, "-d", TOLERANCE, *files, "/samples", expect=1)
+
+
 def main(argv: list[str]) -> int:
     rounds = parse_rounds(argv, __doc__, 5)
     h5diff = shutil.which("h5diff", path=str(Path(sys.executable).parent)) or shutil.which("h5diff")
@@ -28,7 +33,7 @@ def main(argv: list[str]) -> int:
         ours = partial(
             output_of, LOCKSTEP, "diff", *files, "--rule", "allclose", "--atol", TOLERANCE, "--rtol", 0
         )
-        theirs = partial(output_of, h5diff, "-d", TOLERANCE, *files, "/samples")
+        theirs = partial(run_h5diff, h5diff, files)
         work = f"diff of two files of {files[0].stat().st_size / 1e9:.2f} GB"
         race(work, partial(stopwatch, ours), [Peer("h5diff -d", partial(stopwatch, theirs), 5)], rounds)
     return 0
