@@ -218,8 +218,8 @@ def test_nights_requeue_resume_compare_prune_and_notify(cluster, tmp_path):
     warn_of_the_time_limit(second, launch=1)
     second.wait_for(lambda: second.job.field("JobState") == "PENDING")
     assert json.loads((second.folder / "run.json").read_text())["stopped"] == "the run was stopped by SIGUSR1"
-    # Slurm would hold it for two minutes.
-    cluster.output_of("scontrol", "update", f"job={second.job.number}", "StartTime=now")
+    # Slurm would hold it for two minutes. A node refuses a job in the second that it was requeued in.
+    cluster.output_of("scontrol", "update", f"job={second.job.number}", "StartTime=now+2")
     run = second.finish()
     assert (run.code, not_passed(run), second.job.field("Restarts")) == (0, {}, "1"), run.output
     assert_nothing_redone(run.folder)
