@@ -20,7 +20,7 @@ target_link_libraries(lockstep_host
 target_precompile_headers(lockstep_host PRIVATE ${LOCKSTEP_COMMON_HEADERS})
 set_source_files_properties(core/array.cpp compare/measure.cpp compare/median.cpp subjects/random.cpp
                             PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
-# The one vector pass, for each instruction set that may be chosen at run time.
+# The vector passes, for each instruction set that may be chosen at run time.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(scan_avx2_flags -mavx2 -mf16c)
   set(scan_avx512_flags -mavx512vl -mavx512dq -mf16c)
@@ -29,8 +29,11 @@ foreach(set plain avx2 avx512)
   set_source_files_properties(compare/scan_${set}.cpp PROPERTIES
                               COMPILE_OPTIONS "-O2;-Wno-psabi;${scan_${set}_flags}" SKIP_PRECOMPILE_HEADERS ON)
 endforeach()
-# CLI11 takes as long as a whole folder, so it is kept out of the one that changes most.
-set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(core/checksum_avx2.cpp PROPERTIES
+                            COMPILE_OPTIONS "-O2;${scan_avx2_flags}" SKIP_PRECOMPILE_HEADERS ON)
+# CLI11 takes as long as a whole folder, so it is kept out of the one that changes most. Under -O0 the linker
+# would pick its unoptimised std::string for the whole program.
+set_source_files_properties(cli/command_line.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 compile_by_folder(lockstep_host)
 
 file(GLOB page_files CONFIGURE_DEPENDS html/page/*)

@@ -18,7 +18,7 @@ foreach(source IN LISTS unit_sources parallel_sources)
 endforeach()
 
 add_executable(unit-tests ${unit_sources})
-target_link_libraries(unit-tests PRIVATE lockstep_host lockstep_testing GTest::gtest_main HDF5::HDF5)
+target_link_libraries(unit-tests PRIVATE lockstep_host lockstep_testing GTest::gtest_main HDF5::HDF5 xxHash::xxhash)
 target_compile_options(unit-tests PRIVATE -O0)
 target_precompile_headers(unit-tests PRIVATE ${LOCKSTEP_COMMON_HEADERS} <gmock/gmock.h> <gtest/gtest.h>)
 compile_by_folder(unit-tests)

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "comm/mpi_comm.h"
+#include "comm/waiting.h"
 #include "core/whereabouts.h"
 #include "core/words.h"
 
@@ -106,7 +107,10 @@ class CheckedCommunicator final : public Communicator {
     own.insert(own.end(), expected.begin(), expected.end());
     const auto length = static_cast<int>(own.size());
     Counts all(own.size() * size());
-    MPI_Allgather(own.data(), length, MPI_INT64_T, all.data(), length, MPI_INT64_T, control_->get());
+    {
+      const Waiting waiting;
+      MPI_Allgather(own.data(), length, MPI_INT64_T, all.data(), length, MPI_INT64_T, control_->get());
+    }
 
     std::vector<Intent> intents;
     intents.reserve(size());

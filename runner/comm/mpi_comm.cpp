@@ -4,6 +4,8 @@
 #include <numeric>
 #include <thread>
 
+#include "comm/waiting.h"
+
 namespace lockstep {
 
 MpiComm::MpiComm(MPI_Comm owned) : comm_(owned) {
@@ -53,6 +55,7 @@ bool poll_sleeping(const std::function<bool()>& is_done,
 }
 
 bool wait_sleeping(MPI_Request& request, std::optional<std::chrono::milliseconds> patience) {
+  const Waiting waiting;
   const auto is_done = [&] {
     int done = 0;
     MPI_Test(&request, &done, MPI_STATUS_IGNORE);

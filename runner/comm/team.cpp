@@ -10,6 +10,7 @@
 #include "comm/devices.h"
 #include "comm/mpi_comm.h"
 #include "comm/mpi_communicator.h"
+#include "comm/waiting.h"
 
 namespace lockstep {
 namespace {
@@ -85,18 +86,21 @@ bool Team::give_up(const std::string& reason, std::chrono::milliseconds patience
   return size() == 1 || state_->exchange(reason, true, patience).has_value();
 }
 
-void Team::send(int to, std::span<const std::byte> bytes) {
-  for (size_t done = 0; done < bytes.size(); done += kLargestMessage) {
-    const auto count = static_cast<int>(std::min(kLargestMessage, bytes.size() - done));
-    MPI_Send(&bytes[done], count, MPI_BYTE, to, kBytesTag, state_->comm->get());
-  }
-}
-
-void Team::receive(int from, std::span<std::byte> bytes) {
-  for (size_t done = 0; done < bytes.size(); done += kLargestMessage) {
-    const auto count = static_cast<int>(std::min(kLargestMessage, bytes.size() - done));
-    MPI_Recv(&bytes[done], count, MPI_BYTE, from, kBytesTag, state_->comm->get(), MPI_STATUS_IGNORE);
-  }
+void Team::trade(const std::vector<Parcel>& outgoing, const std::vector<Parcel>& incoming) {
+  std::vector<MPI_Request> requests;
+  const auto post = [&](const std::vector<Parcel>& parcels, const auto& start) {
+    for (const auto& [peer, bytes] : parcels) {
+      for (size_t done = 0; done < bytes.size(); done += kLargestMessage) {
+        const auto count = static_cast<int>(std::min(kLargestMessage, bytes.size() - done));
+        start(&bytes[done], count, MPI_BYTE, peer, kBytesTag, state_->comm->get(), &requests.emplace_back());
+      }
+    }
+  };
+  post(incoming, MPI_Irecv);
+  post(outgoing, MPI_Isend);
+  // A large message moves only while both ranks are in MPI, so this wait does not sleep.
+  const Waiting waiting;
+  MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
 }
 
 Communicator& Team::communicator(const std::vector<int>& members, const Devices* gpus) {

@@ -37,8 +37,12 @@ class Team {
   // `patience`: they are then stuck elsewhere, and only ending the launch frees them.
   bool give_up(const std::string& reason, std::chrono::milliseconds patience);
 
-  void send(int to, std::span<const std::byte> bytes);
-  void receive(int from, std::span<std::byte> bytes);
+  struct Parcel {
+    int peer = 0;
+    std::span<std::byte> bytes;
+  };
+  // Sends and receives all at once. Between two ranks, parcels arrive in the order in which they are listed.
+  void trade(const std::vector<Parcel>& outgoing, const std::vector<Parcel>& incoming);
 
   // For `members` (ranks of this team, this one among them), who must all ask. It works on host
   // memory, or on that of `gpus`. It is kept until the first call after some rank has given up.

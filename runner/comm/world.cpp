@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 
+#include "comm/host_counter.h"
 #include "comm/mpi_comm.h"
 #include "comm/shared_memory.h"
 
@@ -61,6 +62,7 @@ struct World::State {
   Library library;
   MpiComm all{copy_of_world()};
   MpiComm host{ranks_of_this_host()};
+  HostCounter claims{host};
   std::map<std::pair<int, int>, Team> teams;
 };
 
@@ -92,6 +94,9 @@ std::string World::library_version() {
   const std::string version(text.data());
   return version.substr(0, version.find_first_of(",\n"));
 }
+
+const std::set<int>& World::neighbours() const { return state_->claims.members(); }
+bool World::claim(uint64_t number) { return state_->claims.advance_from(number); }
 
 Team& World::team(int first, int count) {
   meet(state_->all, first, count);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 
 #include "comm/team.h"
@@ -26,6 +27,11 @@ class World {
 
   // Waits until ranks `first` to `first + count - 1`, this one among them, have all asked for their team.
   Team& team(int first, int count);
+
+  // The ranks that this one can share out work with by claim(), itself among them: those of its host.
+  const std::set<int>& neighbours() const;
+  // True for the first of them to ask. Each asks for 0, 1, 2 and so on, in that order.
+  bool claim(uint64_t number);
 
  private:
   struct State;

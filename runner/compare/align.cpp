@@ -18,12 +18,6 @@ struct Tile {
   std::vector<Copy> copies;
 };
 
-Shape whole_shape(const TapPiece& piece) {
-  Shape shape = piece.values.shape();
-  for (const Shard& shard : piece.placement.shards) shape.at(shard.axis) = shard.extent;
-  return shape;
-}
-
 Region region_of(const TapPiece& piece) {
   Region region = whole_region(piece.values.shape());
   for (const Shard& shard : piece.placement.shards) region.at(shard.axis) = shard.held;

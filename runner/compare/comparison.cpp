@@ -128,27 +128,40 @@ bool Comparison::is_ignored(const std::string& tap) const {
 }
 
 bool Comparison::add(const TapPiece& piece, const Assembly& assembly) {
-  bool mapped = !assembly.versions.empty();
-  for (int64_t sample = piece.samples.begin; sample < piece.samples.end; ++sample) {
-    const Key key{place_of(piece.name), sample};
-    if (rows_.contains(key)) throw std::logic_error(fmt::format("tap '{}' came twice", piece.name));
-    std::vector<int> ranks = all_holders(assembly);
-    // Telling the ranks apart is slow, and only the first divergence needs it.
-    const bool would_be_first =
-        !is_ignored(piece.name) && (diverged_.empty() || key < diverged_.begin()->first);
-    TapRow row = judge(piece, assembly, sample, would_be_first ? &ranks : nullptr);
-    mapped = mapped && row.state != TapState::unaligned;
-    if (is_ignored(piece.name)) row.state = TapState::ignored;
-    if (row.state == TapState::diverged) diverged_.emplace(key, std::move(ranks));
-    rows_.emplace(key, std::move(row));
-  }
-  return mapped;
+  const JudgedRows judged = assess(piece, assembly);
+  enter(judged);
+  return judged.are_mapped;
 }
 
-bool Comparison::has_diverged(const TapPiece& piece) const {
-  const size_t place = places_.at(piece.name);
-  return diverged_.lower_bound({place, piece.samples.begin}) !=
-         diverged_.lower_bound({place, piece.samples.end});
+JudgedRows Comparison::assess(const TapPiece& piece, const Assembly& assembly) {
+  JudgedRows judged{.are_mapped = !assembly.versions.empty()};
+  const size_t place = place_of(piece.name);
+  // Telling the ranks apart is slow, and only the first divergence needs it.
+  bool may_be_first = !is_ignored(piece.name);
+  for (int64_t sample = piece.samples.begin; sample < piece.samples.end; ++sample) {
+    may_be_first = may_be_first && (diverged_.empty() || Key{place, sample} < diverged_.begin()->first);
+    std::vector<int> ranks = all_holders(assembly);
+    TapRow& row = judged.rows.emplace_back(judge(piece, assembly, sample, may_be_first ? &ranks : nullptr));
+    judged.are_mapped = judged.are_mapped && row.state != TapState::unaligned;
+    if (is_ignored(piece.name)) row.state = TapState::ignored;
+    may_be_first = may_be_first && row.state != TapState::diverged;
+    judged.ranks.push_back(row.state == TapState::diverged ? std::move(ranks) : std::vector<int>());
+  }
+  return judged;
+}
+
+void Comparison::enter(const JudgedRows& judged) {
+  for (size_t i = 0; i < judged.rows.size(); ++i) {
+    const TapRow& row = judged.rows[i];
+    const Key key{place_of(row.tap), row.sample};
+    if (!rows_.emplace(key, row).second) throw std::logic_error(fmt::format("tap '{}' came twice", row.tap));
+    if (row.state == TapState::diverged) diverged_.emplace(key, judged.ranks.at(i));
+  }
+}
+
+bool Comparison::has_diverged(const std::string& tap, Range samples) const {
+  const size_t place = places_.at(tap);
+  return diverged_.lower_bound({place, samples.begin}) != diverged_.lower_bound({place, samples.end});
 }
 
 Comparison::Fit Comparison::fit(const TapPiece& piece, const Assembly& assembly) const {

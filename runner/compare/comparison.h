@@ -29,6 +29,15 @@ class StoredTaps {
   }
 };
 
+// One forward's tap, sample by sample.
+struct JudgedRows {
+  std::vector<TapRow> rows;
+  // For each row: the ranks that it diverges on, if it does.
+  std::vector<std::vector<int>> ranks;
+  // Whether all of its samples could be mapped onto the reference.
+  bool are_mapped = false;
+};
+
 // Judges a variant's taps as they arrive, in any order, and keeps only their figures.
 class Comparison {
  public:
@@ -59,11 +68,16 @@ class Comparison {
   // `piece` is any one of the pieces that `assembly` was made from. Returns whether all of its samples
   // could be mapped onto the reference.
   bool add(const TapPiece& piece, const Assembly& assembly);
+  // The two halves of add(), so that another rank's comparison can do the measuring.
+  JudgedRows assess(const TapPiece& piece, const Assembly& assembly);
+  void enter(const JudgedRows& judged);
+  // In order(). A tap that only the variant has gets its place here, or when it is first added.
+  size_t place_of(const std::string& tap);
   // What add() would find, without a record of it.
   Fit fit(const TapPiece& piece, const Assembly& assembly) const;
 
-  // Whether add() found a divergence in this piece's samples, which finish() may yet dismiss.
-  bool has_diverged(const TapPiece& piece) const;
+  // Whether add() found a divergence in these samples of a tap, which finish() may yet dismiss.
+  bool has_diverged(const std::string& tap, Range samples) const;
 
   // Call once, after the last tap.
   Outcome finish();
@@ -76,7 +90,6 @@ class Comparison {
   // A tap's place in order_, and a sample.
   using Key = std::pair<size_t, int64_t>;
 
-  size_t place_of(const std::string& tap);
   // If the row diverges, `at_fault` is narrowed to the ranks that it does so on.
   TapRow judge(const TapPiece& piece, const Assembly& assembly, int64_t sample,
                std::vector<int>* at_fault) const;

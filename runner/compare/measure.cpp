@@ -6,6 +6,7 @@
 #include <cstring>
 #include <stdexcept>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "compare/instruction_sets.h"
@@ -57,11 +58,6 @@ class Reals {
 
   Scanned type() const { return type_; }
   const std::byte* from(int64_t index) const { return bytes_ + (index * size_); }
-  double operator[](int64_t index) const {
-    double value = 0;
-    widen_(from(index), 1, &value);
-    return value;
-  }
   // Valid until the next call.
   const double* as_doubles(Range block) {
     if (type_ == Scanned::float64) return reinterpret_cast<const double*>(from(block.begin));
@@ -88,6 +84,13 @@ bool suits_float(const ScanSums& sums) {
   return all_finite(sums) && scale >= kLeastFloatScale && scale < kLeastMaskConstant;
 }
 
+// Valid until this thread's next call. Fresh memory would cost more in page faults than the pass itself.
+std::span<double> room_for_sample(size_t count) {
+  thread_local std::vector<double> room;
+  if (room.size() < count) room.resize(count);
+  return {room.data(), count};
+}
+
 // Takes each block the quickest way that is right for it: a scan in float, a scan in double, or element by
 // element. The choice depends on the values alone.
 class Measurement {
@@ -104,7 +107,8 @@ class Measurement {
         oracle_(has_oracle_ ? *oracle : reference),
         tally_(tolerance),
         // An odd stride visits every column of the usual power-of-two rows.
-        median_stride_(((elements_ - 1) / kExactMedianElements + 1) | 1) {}
+        median_stride_(((elements_ - 1) / kExactMedianElements + 1) | 1),
+        differences_(room_for_sample(sampled_before(elements_))) {}
 
   Figures run() {
     for (int64_t start = 0; start < elements_;) {
@@ -118,14 +122,16 @@ class Measurement {
     Figures figures = tally_.result(has_oracle_);
     if (figures.max_difference == 0) {
       figures.median_difference = 0;
-    } else if (differences_.size() + zero_differences_ > 0) {
-      differences_.resize(differences_.size() + zero_differences_);
-      figures.median_difference = median_of(differences_);
+    } else if (taken_ + zero_differences_ > 0) {
+      std::ranges::fill(differences_.subspan(taken_, zero_differences_), 0);
+      figures.median_difference = median_of(differences_.first(taken_ + zero_differences_));
     }
     return figures;
   }
 
  private:
+  int64_t sampled_before(int64_t index) const { return (index + median_stride_ - 1) / median_stride_; }
+
   bool may_scan_in_float() const {
     const Scanned type = reference_.type();
     const bool oracle_suits = !has_oracle_ || oracle_.type() == Scanned::float32 ||
@@ -147,7 +153,7 @@ class Measurement {
           scan(block, reference_.type(), oracle_.type(),
                {reference_.from(block.begin), variant_.from(block.begin), oracle_.from(block.begin)});
       if (suits_float(sums)) {
-        take(block, sums, [&](int64_t i) { return std::fabs(variant_[i] - reference_[i]); });
+        take_scanned_in_float(block, sums);
         return;
       }
     }
@@ -168,8 +174,25 @@ class Measurement {
       const int64_t index = block.begin + i;
       tally_.add(index, ours[i], theirs[i], truth[i]);
       if (index % median_stride_ == 0 && std::isfinite(difference(index)) && std::isfinite(truth[i]))
-        differences_.push_back(difference(index));
+        differences_[taken_++] = difference(index);
       if ((index + 1) % row_ == 0) tally_.end_row();
+    }
+  }
+
+  void take_scanned_in_float(Range block, const ScanSums& sums) {
+    const auto take_as = [&]<typename T>(T /*element*/) {
+      const T* ours = reinterpret_cast<const T*>(reference_.from(0));
+      const T* theirs = reinterpret_cast<const T*>(variant_.from(0));
+      take(block, sums, [=](int64_t i) {
+        return std::fabs(static_cast<double>(static_cast<float>(theirs[i])) - static_cast<float>(ours[i]));
+      });
+    };
+    if (reference_.type() == Scanned::bfloat16) {
+      take_as(BFloat16());
+    } else if (reference_.type() == Scanned::float16) {
+      take_as(Float16());
+    } else {
+      take_as(float());
     }
   }
 
@@ -184,15 +207,18 @@ class Measurement {
       }
       tally_.note_difference(worst, largest);
     }
-    const auto sampled_before = [&](int64_t index) { return (index + median_stride_ - 1) / median_stride_; };
     const Range sampled{sampled_before(block.begin), sampled_before(block.end)};
     if (sums.largest_difference == 0) {
       zero_differences_ += sampled.size();
       return;
     }
-    differences_.reserve(sampled_before(elements_));
-    for (int64_t i = sampled.begin; i < sampled.end; ++i)
-      differences_.push_back(difference(i * median_stride_));
+    double* next = differences_.data() + std::exchange(taken_, taken_ + sampled.size());
+    const int64_t stride = median_stride_;
+    if (stride == 1) {
+      for (int64_t i = block.begin; i < block.end; ++i) *next++ = difference(i);
+    } else {
+      for (int64_t i = sampled.begin; i < sampled.end; ++i) *next++ = difference(i * stride);
+    }
   }
 
   int64_t elements_;
@@ -206,7 +232,8 @@ class Measurement {
   Tally tally_;
   int64_t median_stride_;
   // The median's sample, but for its zeros in blocks that have nothing else.
-  std::vector<double> differences_;
+  std::span<double> differences_;
+  size_t taken_ = 0;
   size_t zero_differences_ = 0;
 };
 

@@ -22,7 +22,7 @@ size_t bucket_of(double value) {
 }  // namespace
 
 // Selection spends its time on branches that go either way, so a histogram first narrows it to a few values.
-double median_of(std::vector<double>& values) {
+double median_of(std::span<double> values) {
   std::array<uint32_t, kBuckets> counts{};
   for (const double value : values) ++counts[bucket_of(value)];
   const size_t lower = (values.size() - 1) / 2;
@@ -38,7 +38,7 @@ double median_of(std::vector<double>& values) {
     values[count] = value;
     count += static_cast<size_t>(bucket_of(value) - first <= last - first);
   }
-  const std::span near(values.data(), count);
+  const std::span near = values.first(count);
   const auto middle = near.begin() + static_cast<std::ptrdiff_t>(upper - before);
   std::nth_element(near.begin(), middle, near.end());
   return lower == upper ? *middle : (*std::max_element(near.begin(), middle) + *middle) / 2;

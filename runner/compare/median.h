@@ -1,10 +1,10 @@
 #pragma once
 
-#include <vector>
+#include <span>
 
 namespace lockstep {
 
 // Of finite values that are not negative, at least one. It leaves other values in their place.
-double median_of(std::vector<double>& values);
+double median_of(std::span<double> values);
 
 }  // namespace lockstep

@@ -75,4 +75,11 @@ struct TapPiece {
   Array values;
 };
 
+// Of the tap that it is a piece of.
+inline Shape whole_shape(const TapPiece& piece) {
+  Shape shape = piece.values.shape();
+  for (const Shard& shard : piece.placement.shards) shape.at(shard.axis) = shard.extent;
+  return shape;
+}
+
 }  // namespace lockstep

@@ -112,10 +112,12 @@ Executor::Executor(World& world, const std::string& device, std::filesystem::pat
 
 Executor::~Executor() = default;
 
+void Executor::drop_weights() { state_->models.drop_weights(); }
+
 Json Executor::environment() const { return environment_of(state_->devices); }
 
-Outcome Executor::execute(const Plan& plan, const Run& run, const Permit& permit, Team& team,
-                          const std::function<void()>& on_loaded) {
+Executed Executor::execute(const Plan& plan, const Run& run, const Permit& permit, Team& team,
+                           const std::function<void()>& on_loaded) {
   try {
     return attempt(plan, run, permit, team, on_loaded);
   } catch (const std::exception& error) {
@@ -128,8 +130,8 @@ Outcome Executor::execute(const Plan& plan, const Run& run, const Permit& permit
   }
 }
 
-Outcome Executor::attempt(const Plan& plan, const Run& run, const Permit& permit, Team& team,
-                          const std::function<void()>& on_loaded) {
+Executed Executor::attempt(const Plan& plan, const Run& run, const Permit& permit, Team& team,
+                           const std::function<void()>& on_loaded) {
   std::optional<Case> other_implementation;
   if (run.role != Role::variant && plan.case_of(run).reference.model)
     other_implementation = reference_case(plan.case_of(run));
@@ -150,13 +152,10 @@ Outcome Executor::attempt(const Plan& plan, const Run& run, const Permit& permit
                             [&] { return load(run.cell); });
   }
   std::unique_ptr<Subject> subject = load(run.cell);
-  std::unique_ptr<Recorder> recorder;
-  if (team.rank() == 0) {
-    recorder =
-        make_recorder(plan, test_case, run, permit, std::move(padding), state_->run_folder, state_->stored);
-    for (int64_t sample = 0; sample < test_case.samples; ++sample)
-      recorder->add_inputs(batches.alone(*subject, sample));
-  }
+  const std::shared_ptr<Recorder> recorder = make_recorder(
+      {plan, test_case, run, permit, state_->run_folder, state_->stored, team}, std::move(padding));
+  for (int64_t sample = 0; team.rank() == 0 && sample < test_case.samples; ++sample)
+    recorder->add_inputs(batches.alone(*subject, sample));
   // A rank that failed to load is met here, before anyone waits for it in a collective.
   team.share("");
   on_loaded();
@@ -165,7 +164,7 @@ Outcome Executor::attempt(const Plan& plan, const Run& run, const Permit& permit
   const int ranks_per_forward = team.size() / run.cell.layout.dp;
   const bool check_effect = must_show_effect(run, test_case.patches.at(run.cell.patch));
   TapExchange taps(team, ranks_per_forward, test_case.taps,
-                   [&](const auto& pieces) { recorder->add_tap(pieces); });
+                   [&](std::vector<AnnouncedTap> announced) { recorder->add_taps(std::move(announced)); });
   taps.rename(test_case.model.rename_taps);
   InterveningSink sink(taps, state_->interventions, run.role);
   sink.replay_if_asked(plan, run, team.rank(), state_->run_folder, state_->stored);
@@ -181,7 +180,7 @@ Outcome Executor::attempt(const Plan& plan, const Run& run, const Permit& permit
   const Json about = subject->about();
   subject.reset();
 
-  Outcome outcome = recorder ? recorder->finish() : Outcome::ended(Outcome::End::finished, "");
+  Outcome outcome = recorder->finish();
   outcome.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   outcome.python = about;
   const bool communicated = on_any_rank(
@@ -199,7 +198,7 @@ Outcome Executor::attempt(const Plan& plan, const Run& run, const Permit& permit
           unpatched.patch == kNoPatch ? "without it" : "under its autocast alone");
     }
   }
-  return outcome;
+  return {std::move(outcome), [recorder] { recorder->commit(); }};
 }
 
 }  // namespace lockstep

@@ -11,6 +11,13 @@
 
 namespace lockstep {
 
+// What the team's rank 0 has of a run whose forwards are over.
+struct Executed {
+  Outcome outcome;
+  // Puts the run's file in place. The other ranks need not wait for that.
+  std::function<void()> commit;
+};
+
 // Runs models on this rank. There is one for each process, and it keeps what is worth reusing.
 class Executor {
  public:
@@ -25,17 +32,18 @@ class Executor {
   Json environment() const;
 
   // Every rank of `team` calls this. A variant's reference and oracle files must exist. `on_loaded` is
-  // called once the model is built and before its first forward. The outcome is whole on the team's
-  // rank 0, and the run's file is then in place. On an exception the caller must Team::give_up(),
-  // unless it is PeerFailed. Only rank 0's `permit` counts.
-  Outcome execute(const Plan& plan, const Run& run, const Permit& permit, Team& team,
-                  const std::function<void()>& on_loaded);
+  // called once the model is built and before its first forward. On an exception the caller must
+  // Team::give_up(), unless it is PeerFailed. Only rank 0's `permit` counts.
+  Executed execute(const Plan& plan, const Run& run, const Permit& permit, Team& team,
+                   const std::function<void()>& on_loaded);
+  // Frees the weights that it has kept for a next run like the last.
+  void drop_weights();
 
  private:
   struct State;
 
-  Outcome attempt(const Plan& plan, const Run& run, const Permit& permit, Team& team,
-                  const std::function<void()>& on_loaded);
+  Executed attempt(const Plan& plan, const Run& run, const Permit& permit, Team& team,
+                   const std::function<void()>& on_loaded);
 
   std::unique_ptr<State> state_;
 };

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "compare/comparison.h"
+#include "compare/holding.h"
 #include "core/placement.h"
 
 namespace lockstep {
@@ -21,7 +24,7 @@ struct PieceLabel {
   // Of its bytes, so that a replica need not be sent.
   Digest digest{};
 
-  static PieceLabel of(const TapPiece& piece);
+  size_t bytes() const { return element_count(shape) * size_of(dtype); }
 };
 
 // What a rank tells the others about the pieces that it has.
@@ -31,8 +34,17 @@ struct Manifest {
   std::vector<PieceLabel> pieces;
 };
 
+// What a rank tells the others about a tap that it has judged.
+struct TapFinding {
+  JudgedRows rows;
+  // If the rows are mapped.
+  std::optional<Holding> holding;
+};
+
 // For ranks of one launch only: the encoding is not kept anywhere.
 std::string encode(Manifest manifest);
 Manifest decode_manifest(std::string_view bytes);
+std::string encode(std::vector<TapFinding> findings);
+std::vector<TapFinding> decode_findings(std::string_view bytes);
 
 }  // namespace lockstep

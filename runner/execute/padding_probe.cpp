@@ -22,13 +22,14 @@ PaddingFinder probe_padding(const Case& test_case, const Case& own, const Cell& 
   for (const Dim& dim : preset.dims) {
     const std::optional<int64_t> sample = PaddingFinder::sample_to_trim(dim, own.samples);
     if (!sample) continue;
-    const auto receive = [&](const std::vector<RankPiece>& pieces) {
+    const auto receive = [&](size_t /*index*/, const std::vector<RankPiece>& pieces) {
       if (std::ssize(pieces) != team.size()) return;
       const Assembly assembly = own.model.python ? aligner.as_declared(pieces).assembly : assemble(pieces);
       if (assembly.versions.size() == 1)
         finder.add_trimmed(dim, *sample, pieces.front().piece.name, assembly.versions.front().whole);
     };
-    TapExchange taps(team, team.size(), own.taps, receive);
+    TapExchange taps(team, team.size(), own.taps,
+                     [&](const std::vector<AnnouncedTap>& all) { deliver_to_first(team, all, receive); });
     taps.rename(own.model.rename_taps);
     // What a variant is probed for has padding too.
     InterveningSink sink(taps, interventions, Role::variant);

@@ -7,31 +7,50 @@
 #include <set>
 #include <stdexcept>
 
-#include "cases/patch_precision.h"
-#include "compare/holding.h"
 #include "compare/inference.h"
 #include "compare/measure.h"
 #include "compare/tap_name.h"
-#include "store/kept_file.h"
+#include "execute/jury.h"
+#include "execute/tap_file.h"
+#include "execute/variant_judge.h"
+#include "execute/window.h"
 
 namespace lockstep {
 namespace {
 
-// What both kinds of recorder do with the file.
-class FileRecorder : public Recorder {
+// On the other ranks of a run whose taps all go to rank 0.
+class Courier : public Recorder {
  public:
-  FileRecorder(const Case& own, const Run& run, const Permit& permit, const std::filesystem::path& run_folder)
-      : file_(run, run_folder, permit), ranks_per_forward_(run.cell.layout.ranks() / run.cell.layout.dp) {
+  explicit Courier(Team& team) : team_(team) {}
+
+  void add_inputs(const Batch& /*sample*/) override {}
+  void add_taps(std::vector<AnnouncedTap> taps) final {
+    deliver_to_first(team_, taps, [&](size_t /*index*/, const auto& pieces) { add_tap(pieces); });
+  }
+  Outcome finish() override { return Outcome::ended(Outcome::End::finished, ""); }
+  void commit() override {}
+
+ private:
+  virtual void add_tap(const std::vector<RankPiece>& /*pieces*/) {}
+
+  Team& team_;
+};
+
+// On rank 0 of such a run.
+class FileRecorder : public Courier {
+ public:
+  explicit FileRecorder(const Recording& recording)
+      : Courier(recording.team),
+        file_(recording.run, recording.run_folder, recording.permit),
+        layout_(recording.run.cell.layout) {
+    const Case& own = recording.own;
+    const Cell& cell = recording.run.cell;
     if (const auto& python = own.model.python)
       aligner_.emplace(
-          Aligner::Terms{run.cell, own.samples, own.presets.at(run.cell.preset).dims, python->placements});
+          Aligner::Terms{cell, own.samples, own.presets.at(cell.preset).dims, python->placements});
   }
 
-  void add_inputs(const Batch& sample) override {
-    Json plain = Json::object();
-    store_inputs(sample.samples.begin, sample.inputs, plain);
-    file_.add_plain_inputs(sample.samples.begin, plain);
-  }
+  void add_inputs(const Batch& sample) override { store_inputs(file_, sample); }
 
  protected:
   KeptFile& file() { return file_; }
@@ -42,48 +61,22 @@ class FileRecorder : public Recorder {
   // `place` is how a Python model's pieces are placed.
   template <typename Place>
   Aligned align(const std::vector<RankPiece>& pieces, const Place& place) {
-    const TapPiece& piece = pieces.front().piece;
-    if (pieces.size() != ranks_per_forward_)
-      return {piece,
-              {{}, fmt::format("only {} of {} ranks called this module", pieces.size(), ranks_per_forward_)}};
-    return aligner_ ? place(*aligner_) : Aligned{piece, assemble(pieces)};
-  }
-
-  // Returns each sample's part.
-  std::vector<SampleView> store_samples(const TapPiece& piece, const Version& version) {
-    std::vector<SampleView> views;
-    for (int64_t i = 0; i < piece.samples.size(); ++i) {
-      views.emplace_back(version.whole, piece.placement, piece.samples.size(), i);
-      file_.add({TensorKey::Kind::tap, piece.name, piece.samples.begin + i}, views.back().values());
-    }
-    return views;
+    if (aligner_ && std::ssize(pieces) == layout_.ranks() / layout_.dp) return place(*aligner_);
+    return {pieces.front().piece, assemble_forward(pieces, layout_)};
   }
 
  private:
-  void store_inputs(int64_t sample, const InputList& inputs, Json& plain) {
-    for (const Input& input : inputs) {
-      if (const auto* tensor = std::get_if<InputTensor>(&input.value)) {
-        file_.add({TensorKey::Kind::input, input.name, sample}, tensor->values);
-      } else if (const auto* items = std::get_if<InputList>(&input.value)) {
-        store_inputs(sample, *items, plain);
-      } else {
-        plain[input.name] = std::get<Json>(input.value);
-      }
-    }
-  }
-
   KeptFile file_;
-  size_t ranks_per_forward_;
+  const Layout& layout_;
   std::optional<Aligner> aligner_;
 };
 
 // For a reference or an oracle.
 class YardstickRecorder final : public FileRecorder {
  public:
-  YardstickRecorder(const Case& own, const Run& run, const Permit& permit,
-                    const std::filesystem::path& run_folder, PaddingFinder padding)
-      : FileRecorder(own, run, permit, run_folder),
-        is_reference_(run.role == Role::reference),
+  YardstickRecorder(const Recording& recording, PaddingFinder padding)
+      : FileRecorder(recording),
+        is_reference_(recording.run.role == Role::reference),
         padding_(std::move(padding)) {}
 
   void add_tap(const std::vector<RankPiece>& pieces) override {
@@ -97,7 +90,7 @@ class YardstickRecorder final : public FileRecorder {
                       assembly.problem.empty() ? "the replicas differ" : assembly.problem));
     }
     if (seen_.insert(piece.name).second) order_.push_back(piece.name);
-    const SampleView view = store_samples(piece, assembly.versions[0]).front();
+    const SampleView view = store_samples(file(), piece, assembly.versions[0].whole).front();
     padding_.add_whole(piece.samples.begin, piece.name, view.values());
     if (!is_reference_ || !is_output(piece.name)) return;
     unwatched_.push_back({piece.name, piece.samples, piece.placement, assembly.versions[0].whole});
@@ -115,10 +108,13 @@ class YardstickRecorder final : public FileRecorder {
             fmt::format("'{}' is constant, so agreeing with it would prove nothing", name));
       }
     }
+    return Outcome::ended(Outcome::End::finished, "");
+  }
+
+  void commit() override {
     ActivationWriter& writer = file().seal(false);
     if (!padding_.found().empty()) writer.add_padding(to_json(padding_.found()));
     file().commit(order_, {});
-    return Outcome::ended(Outcome::End::finished, "");
   }
 
  private:
@@ -160,89 +156,71 @@ class YardstickRecorder final : public FileRecorder {
   std::map<std::string, Output> outputs_;
 };
 
-Comparison::Terms terms_for(const Case& test_case, const Run& run) {
-  Check check = test_case.patches.at(run.cell.patch).check;
-  if (run.repeats_reference) check.rule = Rule::bitwise;
-  const Precisions precisions = precisions_of(test_case, run.cell);
-  std::vector<std::string> compiled;
-  for (const std::string& patch : {run.cell.patch, test_case.reference.patch})
-    std::ranges::transform(test_case.patches.at(patch).compile, std::back_inserter(compiled),
-                           &Located<std::string>::value);
-  return {check,
-          precisions.reference,
-          test_case.samples,
-          tap_globs_of(test_case),
-          test_case.model.python || test_case.reference.model,
-          precisions.variant,
-          std::move(compiled)};
-}
-
 class VariantRecorder final : public FileRecorder {
  public:
-  VariantRecorder(const Plan& plan, const Run& run, const Permit& permit,
-                  const std::filesystem::path& run_folder, std::shared_ptr<StoredTaps> reference,
-                  std::shared_ptr<StoredTaps> oracle)
-      : FileRecorder(plan.case_of(run), run, permit, run_folder),
-        reference_(std::move(reference)),
-        oracle_(std::move(oracle)),
-        comparison_(terms_for(plan.case_of(run), run), *reference_, oracle_.get()) {}
+  explicit VariantRecorder(const Recording& recording)
+      : FileRecorder(recording),
+        judge_(recording.plan, recording.run, recording.run_folder, recording.stored,
+               recording.permit.is_temporary),
+        window_(recording.permit.keep, recording.run.cell.layout.dp) {}
 
   void add_tap(const std::vector<RankPiece>& pieces) override {
+    Comparison& comparison = judge_.comparison();
     const auto [piece, assembly, later_terms] =
-        align(pieces, [&](Aligner& python) { return python.infer(pieces, *reference_, comparison_); });
-    const bool mapped = comparison_.add(piece, assembly);
-    file().begin_tap(piece.name, may_diverge_first(piece, assembly));
+        align(pieces, [&](Aligner& python) { return python.infer(pieces, judge_.reference(), comparison); });
+    const bool mapped = comparison.add(piece, assembly);
+    const bool is_inferred = !assembly.inferred.empty();
+    Storable tap;
     if (mapped) {
-      store_samples(piece, assembly.versions[0]);
+      tap.whole = TapPiece{piece.name, piece.samples, piece.placement, assembly.versions[0].whole};
       holdings_.add(piece.name, Holding::of(piece, assembly, later_terms));
     }
-    const bool may_be_unaligned = !assembly.inferred.empty() && comparison_.has_diverged(piece);
-    if (mapped && assembly.versions.size() == 1 && !may_be_unaligned) return;
-    for (const auto& [rank, own] : pieces)
-      file().add({TensorKey::Kind::rank_piece, own.name, own.samples.begin, rank}, own.values);
+    const bool may_be_unaligned = is_inferred && comparison.has_diverged(piece.name, piece.samples);
+    if (!mapped || assembly.versions.size() != 1 || may_be_unaligned) tap.pieces = pieces;
+
+    const bool may_be_first = judge_.may_diverge_first(piece.name, piece.samples, is_inferred);
+    for (const Storable& each : window_.offer(std::move(tap), is_output(piece.name), may_be_first)) {
+      if (each.whole) store_samples(file(), *each.whole, each.whole->values);
+      store_rank_pieces(file(), each.pieces);
+    }
   }
 
   Outcome finish() override {
-    Outcome outcome = comparison_.finish();
-    file().seal(outcome.divergence.has_value()).add_placements(holdings_.to_json());
-    file().commit(comparison_.order(), comparison_.rows());
+    if (window_.close()) file().note_left_out();
+    Outcome outcome = judge_.comparison().finish();
+    has_diverged_ = outcome.divergence.has_value();
     return outcome;
   }
 
- private:
-  // One under an inferred placement may yet be dismissed, so the first of a known placement counts too.
-  bool may_diverge_first(const TapPiece& piece, const Assembly& assembly) {
-    if (!comparison_.has_diverged(piece)) return false;
-    const std::vector<std::string>& order = comparison_.order();
-    const ptrdiff_t place = std::ranges::find(order, piece.name) - order.begin();
-    if (place > (assembly.inferred.empty() ? first_known_ : first_)) return false;
-    first_ = std::min(first_, place);
-    if (assembly.inferred.empty()) first_known_ = place;
-    return true;
-  }
+  void commit() override { commit_variant(file(), judge_.comparison(), holdings_, has_diverged_); }
 
-  // Places in the order of taps.
-  ptrdiff_t first_ = PTRDIFF_MAX;
-  ptrdiff_t first_known_ = PTRDIFF_MAX;
-  std::shared_ptr<StoredTaps> reference_;
-  std::shared_ptr<StoredTaps> oracle_;
-  Comparison comparison_;
+ private:
+  struct Storable {
+    std::optional<TapPiece> whole;
+    std::vector<RankPiece> pieces;
+  };
+
+  VariantJudge judge_;
+  Window<Storable> window_;
   HoldingTable holdings_;
+  bool has_diverged_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Recorder> make_recorder(const Plan& plan, const Case& own, const Run& run,
-                                        const Permit& permit, PaddingFinder padding,
-                                        const std::filesystem::path& run_folder, StoredRuns& stored) {
-  if (!run.reference)
-    return std::make_unique<YardstickRecorder>(own, run, permit, run_folder, std::move(padding));
-  // A file that is held open keeps its space after it is removed.
-  StoredRuns once;
-  StoredRuns& runs = permit.is_temporary ? once : stored;
-  const auto open = [&](size_t index) { return runs.open(run_folder / plan.runs.at(index).file); };
-  return std::make_unique<VariantRecorder>(plan, run, permit, run_folder, open(*run.reference),
-                                           run.oracle ? open(*run.oracle) : nullptr);
+std::unique_ptr<Recorder> make_recorder(const Recording& recording, PaddingFinder padding) {
+  const bool is_variant = recording.run.reference.has_value();
+  // What is inferred for one of a Python model's taps carries over to the next, so one rank sees them all.
+  if (is_variant && !recording.own.model.python && recording.team.size() > 1) return make_jury(recording);
+  if (recording.team.rank() > 0) return std::make_unique<Courier>(recording.team);
+  if (is_variant) return std::make_unique<VariantRecorder>(recording);
+  return std::make_unique<YardstickRecorder>(recording, std::move(padding));
+}
+
+Assembly assemble_forward(const std::vector<RankPiece>& pieces, const Layout& layout) {
+  const int ranks = layout.ranks() / layout.dp;
+  if (std::ssize(pieces) == ranks) return assemble(pieces);
+  return {{}, fmt::format("only {} of {} ranks called this module", pieces.size(), ranks)};
 }
 
 }  // namespace lockstep

@@ -4,8 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "compare/align.h"
 #include "compare/outcome.h"
+#include "execute/announced_tap.h"
 #include "execute/stored_runs.h"
 #include "plan/plan.h"
 #include "store/permit.h"
@@ -13,21 +13,38 @@
 
 namespace lockstep {
 
-// What rank 0 does with a run's taps: it stores them, and compares them if the run is a variant.
+// What a rank does with a run's taps. Together the ranks store them, and compare them if the run is a
+// variant.
 class Recorder {
  public:
   virtual ~Recorder() = default;
 
-  // The inputs of one sample, as the reference gets them.
+  // On rank 0: the inputs of one sample, as the reference gets them.
   virtual void add_inputs(const Batch& sample) = 0;
-  virtual void add_tap(const std::vector<RankPiece>& pieces) = 0;
-  // Puts the run's file in place.
+  // Collective.
+  virtual void add_taps(std::vector<AnnouncedTap> taps) = 0;
+  // Collective. The outcome is whole on rank 0.
   virtual Outcome finish() = 0;
+  // On rank 0, which needs no other for it: puts the run's file in place.
+  virtual void commit() = 0;
 };
 
-// `own` is the case as the run sees it, and `padding` has a reference's trimmed taps.
-std::unique_ptr<Recorder> make_recorder(const Plan& plan, const Case& own, const Run& run,
-                                        const Permit& permit, PaddingFinder padding,
-                                        const std::filesystem::path& run_folder, StoredRuns& stored);
+struct Recording {
+  const Plan& plan;
+  // The case as the run sees it.
+  const Case& own;
+  const Run& run;
+  // Only rank 0's counts.
+  const Permit& permit;
+  const std::filesystem::path& run_folder;
+  StoredRuns& stored;
+  Team& team;
+};
+
+// Collective. `padding` has a reference's trimmed taps.
+std::unique_ptr<Recorder> make_recorder(const Recording& recording, PaddingFinder padding);
+
+// As assemble(), but it also refuses a tap that not all ranks of its forward gave.
+Assembly assemble_forward(const std::vector<RankPiece>& pieces, const Layout& layout);
 
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "compare/tap_name.h"
+#include "core/checksum.h"
 #include "core/whereabouts.h"
 
 namespace lockstep {
@@ -14,44 +15,12 @@ namespace {
 // The same on every rank of a forward, unlike the piece's own size. So they all stop to exchange at the
 // same tap, and none is left waiting in one of the model's collectives.
 size_t whole_bytes(const TapPiece& piece) {
-  Shape shape = piece.values.shape();
-  for (const Shard& shard : piece.placement.shards) shape.at(shard.axis) = shard.extent;
-  return element_count(shape) * size_of(piece.values.dtype());
+  return element_count(whole_shape(piece)) * size_of(piece.values.dtype());
 }
 
-// Where in which rank's payload some bytes travel. Equal bytes travel once.
-class Routes {
- public:
-  struct Route {
-    size_t rank = 0;
-    size_t piece = 0;
-    size_t offset = 0;
-  };
-
-  explicit Routes(const std::vector<Manifest>& manifests) : payload_bytes_(manifests.size()) {
-    constexpr size_t kAlignment = 16;
-    for (size_t rank = 0; rank < manifests.size(); ++rank) {
-      for (size_t i = 0; i < manifests[rank].pieces.size(); ++i) {
-        const PieceLabel& label = manifests[rank].pieces[i];
-        if (!routes_.try_emplace(label.digest, Route{rank, i, payload_bytes_[rank]}).second) continue;
-        const size_t bytes = element_count(label.shape) * size_of(label.dtype);
-        payload_bytes_[rank] += (bytes + kAlignment - 1) / kAlignment * kAlignment;
-      }
-    }
-  }
-
-  const Route& of(const PieceLabel& label) const { return routes_.at(label.digest); }
-  Array empty_payload(size_t rank) const {
-    return {DType::uint8, {static_cast<int64_t>(payload_bytes_[rank])}};
-  }
-
- private:
-  std::map<PieceLabel::Digest, Route> routes_;
-  std::vector<size_t> payload_bytes_;
-};
-
-Array view_of(const Array& owner, size_t offset, const PieceLabel& label) {
-  return {label.dtype, label.shape, {std::make_shared<Array>(owner), owner.bytes().data() + offset}};
+// Without its digest.
+PieceLabel label_of(const TapPiece& piece) {
+  return {piece.name, piece.samples, piece.placement, piece.values.dtype(), piece.values.shape()};
 }
 
 }  // namespace
@@ -73,7 +42,9 @@ std::string TapExchange::name_of(std::string_view tap) const {
 void TapExchange::add(TapPiece piece) {
   if (!renames_.empty()) piece.name = name_of(piece.name);
   if (team_.size() == 1) {
-    receiver_({{0, std::move(piece)}});
+    std::vector<AnnouncedTap> alone(1);
+    alone[0].pieces.push_back({0, label_of(piece), std::move(piece.values)});
+    receiver_(std::move(alone));
     return;
   }
   unsent_bytes_ += whole_bytes(piece);
@@ -106,8 +77,7 @@ void TapExchange::note_progress(const std::vector<Manifest>& manifests) {
   const size_t rank = team_.rank();
   given_.resize(manifests.size());
   for (size_t peer = 0; peer < manifests.size(); ++peer) given_[peer] += manifests[peer].pieces.size();
-  for (const PieceLabel& label : manifests[rank].pieces)
-    lead_.push_back(element_count(label.shape) * size_of(label.dtype));
+  for (const PieceLabel& label : manifests[rank].pieces) lead_.push_back(label.bytes());
   given_by_slowest_ = given_[rank];
   for (size_t peer = 0; peer < manifests.size(); ++peer) {
     if (peer / ranks_per_forward_ == rank / ranks_per_forward_ && !manifests[peer].done)
@@ -122,56 +92,43 @@ void TapExchange::finish_batch() {
   }
   given_.clear();
   waiting_by_name_.clear();
-  for (const std::vector<RankPiece>& pieces : std::exchange(waiting_, {})) receiver_(pieces);
+  std::vector<AnnouncedTap> incomplete;
+  std::ranges::move(std::exchange(waiting_, {}), std::back_inserter(incomplete));
+  if (!incomplete.empty()) receiver_(std::move(incomplete));
 }
 
 bool TapExchange::exchange(bool done) {
-  const std::vector<TapPiece> own = std::exchange(unsent_, {});
+  std::vector<TapPiece> own = std::exchange(unsent_, {});
   unsent_bytes_ = 0;
   Manifest mine{done};
-  for (const TapPiece& piece : own) mine.pieces.push_back(PieceLabel::of(piece));
+  for (const TapPiece& piece : own)
+    mine.pieces.emplace_back(label_of(piece)).digest = wide_checksum(piece.values.bytes());
   std::vector<Manifest> manifests;
-  note_collective("the exchange of taps");
+  note_collective(kTapExchange);
   for (const std::string& message : team_.share(encode(std::move(mine))))
     manifests.push_back(decode_manifest(message));
-  note_progress(manifests);
-  const Routes routes(manifests);
-
-  std::vector<Array> payloads(manifests.size());
-  if (const size_t rank = team_.rank(); rank > 0) {
-    const Array payload = routes.empty_payload(rank);
-    for (size_t i = 0; i < own.size(); ++i) {
-      const Routes::Route& route = routes.of(manifests[rank].pieces[i]);
-      if (route.rank == rank) std::ranges::copy(own[i].values.bytes(), payload.bytes().data() + route.offset);
-    }
-    team_.send(0, payload.bytes());
-  } else {
-    for (int peer = 1; peer < team_.size(); ++peer) {
-      payloads[peer] = routes.empty_payload(peer);
-      team_.receive(peer, payloads[peer].bytes());
-    }
-  }
   note_collective("");
+  note_progress(manifests);
 
-  for (int rank = 0; team_.rank() == 0 && rank < team_.size(); ++rank) {
-    for (const PieceLabel& label : manifests[rank].pieces) {
-      const Routes::Route& route = routes.of(label);
-      const Array values = route.rank == 0 ? view_of(own[route.piece].values, 0, label)
-                                           : view_of(payloads[route.rank], route.offset, label);
-      collect({rank, {label.name, label.samples, label.placement, values}});
-    }
+  std::vector<AnnouncedTap> complete;
+  for (int rank = 0; rank < team_.size(); ++rank) {
+    std::vector<PieceLabel>& labels = manifests[rank].pieces;
+    for (size_t i = 0; i < labels.size(); ++i)
+      collect({rank, std::move(labels[i]), rank == team_.rank() ? std::move(own[i].values) : Array()},
+              complete);
   }
+  if (!complete.empty()) receiver_(std::move(complete));
   return std::ranges::all_of(manifests, &Manifest::done);
 }
 
-void TapExchange::collect(RankPiece piece) {
-  const auto [entry, is_new] = waiting_by_name_.try_emplace({piece.piece.samples.begin, piece.piece.name});
+void TapExchange::collect(AnnouncedTap::Piece piece, std::vector<AnnouncedTap>& complete) {
+  const auto [entry, is_new] = waiting_by_name_.try_emplace({piece.label.samples.begin, piece.label.name});
   if (is_new) entry->second = waiting_.emplace(waiting_.end());
-  std::vector<RankPiece>& pieces = *entry->second;
-  pieces.push_back(std::move(piece));
+  std::vector<AnnouncedTap::Piece>& pieces = entry->second->pieces;
+  const auto place = std::ranges::upper_bound(pieces, piece.rank, {}, &AnnouncedTap::Piece::rank);
+  pieces.insert(place, std::move(piece));
   if (pieces.size() < ranks_per_forward_) return;
-  std::ranges::sort(pieces, {}, &RankPiece::rank);
-  receiver_(pieces);
+  complete.push_back(std::move(*entry->second));
   waiting_.erase(entry->second);
   waiting_by_name_.erase(entry);
 }

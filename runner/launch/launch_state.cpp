@@ -57,6 +57,7 @@ bool LaunchState::apply(const Event& event, double now) {
     joined_[joined->rank] = *joined;
   } else if (const auto* started = std::get_if<event::Started>(&event)) {
     if (Flight* flight = flight_of(started->run)) {
+      if (started->rank) job_.slots[indices_.at(started->run)].first_rank = *started->rank;
       flight->started = true;
       flight->since = now;
     }

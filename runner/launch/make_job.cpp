@@ -47,7 +47,9 @@ Job job_of(const Plan& plan, const std::vector<Assignment>& assignments) {
 }  // namespace
 
 Job make_job(const Plan& plan, const std::vector<size_t>& runs, int ranks) {
-  return job_of(plan, schedule(plan, runs, ranks));
+  Job job = job_of(plan, schedule(plan, runs, ranks));
+  job.lets_ranks_help = true;
+  return job;
 }
 
 Job make_serial_job(const Plan& plan, const std::vector<size_t>& runs) {

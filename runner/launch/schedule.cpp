@@ -50,6 +50,13 @@ ReferenceKey reference_key(const Run& run) {
   return {run.case_index, run.cell.preset, run.cell.seed, run.cell.dtype};
 }
 
+// By how many groups a reference goes before its variants: enough to give each rank two runs in between.
+size_t lead_for(const Plan& plan, const std::vector<size_t>& runs, size_t groups, int ranks) {
+  size_t work = 1;
+  for (const size_t index : runs) work += plan.runs[index].cell.layout.ranks();
+  return 1 + (2 * groups * ranks / work);
+}
+
 // Plays the launch through as if every run took one step.
 class Timeline {
  public:
@@ -93,9 +100,10 @@ std::vector<Assignment> schedule(const Plan& plan, const std::vector<size_t>& ru
   };
   const auto width = [&](size_t index) { return plan.runs[index].cell.layout.ranks(); };
 
-  if (!groups.empty()) issue(groups.front().yardsticks);
-  for (size_t group = 0; group < groups.size(); ++group) {
-    if (group + 1 < groups.size()) issue(groups[group + 1].yardsticks);
+  const size_t lead = lead_for(plan, runs, groups.size(), ranks);
+  for (size_t group = 0, prepared = 0; group < groups.size(); ++group) {
+    for (; prepared < std::min(groups.size(), group + lead + 1); ++prepared)
+      issue(groups[prepared].yardsticks);
     // Runs of one width tile the ranks, where mixed widths would leave gaps.
     std::ranges::stable_sort(groups[group].variants, std::greater{}, width);
     issue(groups[group].variants);

@@ -15,8 +15,8 @@ struct Assignment {
 };
 
 // Orders `runs` (indices into Plan::runs, none wider than `ranks`) and gives each a block of ranks that
-// starts at a multiple of its width. Narrow runs lie side by side, and a reference is issued one group of
-// variants before those that need it, so that ranks seldom idle. A pure function.
+// starts at a multiple of its width. Narrow runs lie side by side, and a reference is issued well
+// before the variants that need it, so that ranks seldom idle. A pure function.
 std::vector<Assignment> schedule(const Plan& plan, const std::vector<size_t>& runs, int ranks);
 
 // Those of `runs` that share no reference with any of `taken`. A launch sees only its own journals, so the

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "core/checksum.h"
 #include "store/document.h"
 #include "store/file_io.h"
 #include "store/h5_array.h"
@@ -23,7 +24,7 @@ std::string describe_inputs(const InputList& inputs) {
   for (const Input& input : inputs) {
     text += input.name + "=";
     if (const auto* tensor = std::get_if<InputTensor>(&input.value)) {
-      text += fmt::format("{} {};", to_string(tensor->values.shape()), h5::checksum(tensor->values.bytes()));
+      text += fmt::format("{} {};", to_string(tensor->values.shape()), checksum(tensor->values.bytes()));
     } else if (const auto* items = std::get_if<InputList>(&input.value)) {
       text += "[" + describe_inputs(*items) + "];";
     } else {
@@ -95,7 +96,7 @@ Json capture_identity(const Case& test_case, const MeterRequest& request, const 
                    {"batch", cell.batch},
                    {"padding", cell.trim ? "trim" : "keep"},
                    {"baseline", request.baseline},
-                   {"inputs", fmt::format("{:016x}", h5::checksum(std::as_bytes(std::span(inputs))))}});
+                   {"inputs", fmt::format("{:016x}", checksum(std::as_bytes(std::span(inputs))))}});
   return identity;
 }
 

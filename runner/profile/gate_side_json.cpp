@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "compare/measure.h"
+#include "core/checksum.h"
 #include "profile/gate.h"
 #include "profile/statistics.h"
 #include "profile/timeline.h"
-#include "store/h5.h"
 
 namespace lockstep {
 namespace {
@@ -18,7 +18,7 @@ Json checksums_of(const Outputs& outputs) {
   for (const TapPiece& output : outputs) {
     const double sum = summarise(output.values).sum;
     all.push_back({{"tap", output.name},
-                   {"xxh3", fmt::format("{:016x}", h5::checksum(output.values.bytes()))},
+                   {"xxh3", fmt::format("{:016x}", checksum(output.values.bytes()))},
                    {"sum", std::isfinite(sum) ? Json(sum) : Json()}});
   }
   return all;

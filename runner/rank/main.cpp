@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 #include <string>
 #include <system_error>
 #include <vector>
@@ -66,7 +68,8 @@ int rank_main(const std::vector<std::string>& arguments) {
     return 2;
   }
   Shepherd shepherd;
-  World world;
+  auto owned = std::make_unique<World>();
+  World& world = *owned;
   Team& everyone = world.team(0, world.size());
   const std::string folder = everyone.share(joins ? "" : arguments[0]).front();
   const std::string launch = everyone.share(joins ? "" : arguments[1]).front();
@@ -77,6 +80,10 @@ int rank_main(const std::vector<std::string>& arguments) {
     serve_meter(world, {launch});
   } else if (!folder.empty()) {
     serve(world, shepherd, {folder}, std::stoi(launch));
+    owned.reset();
+    // LibTorch takes a fifth of a second to unregister its operators.
+    std::fflush(nullptr);
+    std::_Exit(EXIT_SUCCESS);
   }
   return 0;
 }
@@ -85,6 +92,10 @@ int rank_main(const std::vector<std::string>& arguments) {
 }  // namespace lockstep
 
 int main(int argc, char** argv) {
+#ifdef M_MXFAST
+  // HDF5 frees small blocks by the thousand, and glibc's fast bins only put off merging them.
+  mallopt(M_MXFAST, 0);
+#endif
   try {
     return lockstep::rank_main({argv + 1, argv + argc});
   } catch (const std::exception& error) {

@@ -1,6 +1,7 @@
 #include "rank/worker.h"
 
 #include <fmt/format.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,8 +11,11 @@
 #include <cstdlib>
 #include <system_error>
 #include <thread>
+#include <tuple>
+#include <utility>
 
 #include "cases/load.h"
+#include "comm/waiting.h"
 #include "core/whereabouts.h"
 #include "execute/execute.h"
 #include "launch/ledger.h"
@@ -44,6 +48,24 @@ bool is_about_a_full_disk(const std::string& message) {
   });
 }
 
+double seconds_since(Clock::time_point then) {
+  return std::chrono::duration<double>(Clock::now() - then).count();
+}
+
+int64_t peak_megabytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss * 1024 / 1'000'000;
+}
+
+bool may_share_weights(const Run& a, const Run& b) {
+  const auto key = [](const Run& run) {
+    return std::tuple(run.case_index, run.cell.preset, run.cell.seed, run.cell.dtype, run.cell.layout.tp,
+                      run.role == Role::oracle);
+  };
+  return key(a) == key(b);
+}
+
 class Worker {
  public:
   Worker(World& world, const RunPaths& paths, const Job& job)
@@ -61,9 +83,15 @@ class Worker {
     append_event(journal_, event::Joined{world_.rank(), host_name(), getpid(), executor_.environment()});
     in_job_.resize(plan_.runs.size());
     for (const Slot& slot : job_.slots) in_job_[index_of(slot)] = true;
-    for (const Slot& slot : job_.slots) {
-      if (slot.has(world_.rank())) take(slot, plan_.runs[index_of(slot)]);
+    const Clock::time_point began = Clock::now();
+    for (Slot slot : job_.slots) {
+      if (falls_to_this_rank(slot)) take(slot, plan_.runs[index_of(slot)]);
     }
+    const double seconds = seconds_since(began);
+    log_line(
+        fmt::format("this rank was done after {:.3f} s, with at most {} MB of memory; "
+                    "it had waited {:.3f} s between runs and {:.3f} s within them",
+                    seconds, peak_megabytes(), seconds - seconds_in_runs_, seconds_waited_in_runs_));
   }
 
  private:
@@ -72,7 +100,19 @@ class Worker {
     throw std::runtime_error("the cases in the run folder have no run " + slot.run);
   }
 
+  // Runs differ too much in length to be dealt out beforehand, so a run of one rank goes to the first to get
+  // to it. That moves its slot.
+  bool falls_to_this_rank(Slot& slot) {
+    if (!job_.lets_ranks_help || slot.ranks > 1) return slot.has(world_.rank());
+    if (!world_.neighbours().contains(slot.first_rank) || !world_.claim(claims_++)) return false;
+    slot.first_rank = world_.rank();
+    return true;
+  }
+
   void take(const Slot& slot, const Run& run) {
+    // Weights that this run won't use would lie idle while it waits, beside those of busy ranks.
+    if (last_ != nullptr && !may_share_weights(*last_, run)) executor_.drop_weights();
+    last_ = &run;
     Team& team = world_.team(slot.first_rank, slot.ranks);
     // Only the leader reads the journals, so that the team cannot disagree about them.
     const std::optional<Outcome> failure = team.rank() == 0 ? await_yardsticks(run) : std::nullopt;
@@ -81,19 +121,30 @@ class Worker {
     if (!team.share(failure ? "pass over" : "").front().empty()) return;
 
     log_line(std::string(kLogHeading) + run.id);
+    const Clock::time_point began = Clock::now();
+    const double waited = Waiting::seconds();
+    attempt(slot, run, permit, team);
+    watchdog_.disarm();
+    seconds_in_runs_ += seconds_since(began);
+    seconds_waited_in_runs_ += Waiting::seconds() - waited;
+  }
+
+  void attempt(const Slot& slot, const Run& run, const Permit& permit, Team& team) {
+    // Null once the others have left.
+    Team* listeners = &team;
     try {
-      const Outcome outcome = execute(slot, run, permit, team);
-      if (team.rank() == 0) append_event(journal_, event::Ended{run.id, outcome});
+      Executed executed = execute(slot, run, permit, team);
+      listeners = nullptr;
+      if (team.rank() == 0) append_event(journal_, event::Ended{run.id, conclude(slot, std::move(executed))});
     } catch (const PeerFailed& error) {
       log_line(fmt::format("another rank failed: {}", error.what()));
     } catch (const SubjectFailed& error) {
       // Slurm ends a job one process after another. If our turn is next, the worker has not crashed.
       if (error.died()) std::this_thread::sleep_for(300ms);
-      fail(run, team, error.what(), error.died() ? Outcome::End::crashed : Outcome::End::error, 120s);
+      fail(run, listeners, error.what(), error.died() ? Outcome::End::crashed : Outcome::End::error, 120s);
     } catch (const std::exception& error) {
-      fail(run, team, error.what(), Outcome::End::error, 2s);
+      fail(run, listeners, error.what(), Outcome::End::error, 2s);
     }
-    watchdog_.disarm();
   }
 
   // Waits until the run's reference and oracle have ended, or one of them has failed.
@@ -113,23 +164,31 @@ class Worker {
     return ledger_.inherited_failure(run);
   }
 
-  Outcome execute(const Slot& slot, const Run& run, const Permit& permit, Team& team) {
+  Executed execute(const Slot& slot, const Run& run, const Permit& permit, Team& team) {
     note_module("the start");
     watchdog_.arm(run.id, slot.load_limit);
-    if (team.rank() == 0) append_event(journal_, event::Started{run.id});
-    Clock::time_point loaded = Clock::now();
-    Outcome outcome = executor_.execute(plan_, run, permit, team, [&] {
+    if (team.rank() == 0) append_event(journal_, event::Started{run.id, world_.rank()});
+    Executed executed = executor_.execute(plan_, run, permit, team, [&] {
       // OpenMP is up by now, and srun kills a rank together with its shepherd.
       remove_openmp_mark(getpid());
-      loaded = Clock::now();
+      loaded_ = Clock::now();
       watchdog_.arm(run.id, slot.forward_limit);
       if (team.rank() == 0) append_event(journal_, event::Loaded{run.id});
     });
     // A rank that fails at the very end must meet this run's messages, not the next one's.
     team.share("");
+    return executed;
+  }
+
+  Outcome conclude(const Slot& slot, Executed executed) const {
+    const Clock::time_point began = Clock::now();
+    // With it go the files that the run has open, which the supervisor may remove once it has ended.
+    std::exchange(executed.commit, {})();
+    Outcome outcome = std::move(executed.outcome);
+    outcome.seconds += seconds_since(began);
 
     // Whether a slow run passes must not depend on how soon the supervisor looked.
-    const double seconds = std::chrono::duration<double>(Clock::now() - loaded).count();
+    const double seconds = seconds_since(loaded_);
     if (seconds > slot.forward_limit) {
       const auto reason =
           fmt::format("it took {:.3g} s, and its limit is {:g} s", seconds, slot.forward_limit);
@@ -139,14 +198,14 @@ class Worker {
     return outcome;
   }
 
-  void fail(const Run& run, Team& team, const std::string& message, Outcome::End end,
+  void fail(const Run& run, Team* listeners, const std::string& message, Outcome::End end,
             std::chrono::seconds patience) {
     log_line(message);
     // LibTorch's messages go on with a backtrace.
     const std::string reason = message.substr(0, message.find('\n'));
     if (is_about_a_full_disk(reason)) throw std::runtime_error(reason);
     append_event(journal_, event::Ended{run.id, Outcome::ended(end, reason)});
-    if (team.give_up(reason, patience)) return;
+    if (listeners == nullptr || listeners->give_up(reason, patience)) return;
     log_line("the other ranks are stuck in this run, so this launch must end");
     std::_Exit(EXIT_FAILURE);
   }
@@ -162,6 +221,11 @@ class Worker {
   Executor executor_;
   Permits permits_;
   Watchdog watchdog_;
+  uint64_t claims_ = 0;
+  const Run* last_ = nullptr;
+  Clock::time_point loaded_;
+  double seconds_in_runs_ = 0;
+  double seconds_waited_in_runs_ = 0;
 };
 
 }  // namespace

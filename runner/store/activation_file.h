@@ -9,11 +9,12 @@
 #include "compare/figures.h"
 #include "core/array.h"
 #include "core/json.h"
+#include "store/tap_directory.h"
 
 namespace lockstep {
 
 // Writes one run's HDF5 file. It appears under its name only when commit() has made it whole; a writer
-// that is dropped earlier leaves nothing.
+// that is dropped earlier leaves nothing. A tensor that cannot be written may fail only a later call.
 class ActivationWriter {
  public:
   // `combination` is the run's id, and `role` is "reference", "oracle" or "variant".
@@ -65,6 +66,8 @@ class ActivationReader {
   // Verified against its checksum. Nothing if the sample has no such tap.
   std::optional<Array> tap(int64_t sample, const std::string& name) const;
   std::vector<TapRow> figures() const;
+  // Empty if the file has none. Other programs don't keep it up to date when they change a file.
+  TapDirectory directory() const;
   // What add_rank_piece was given, if anything.
   std::optional<Array> rank_piece(int rank, int64_t first_sample, const std::string& name) const;
   // Each is null if the file has none.

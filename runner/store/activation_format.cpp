@@ -3,8 +3,7 @@
 #include <fmt/format.h>
 
 #include <charconv>
-
-#include "store/h5.h"
+#include "core/checksum.h"
 
 namespace lockstep::activation_format {
 
@@ -38,7 +37,7 @@ std::string unescape(std::string_view link) {
 uint64_t checksum_of(const std::vector<std::string>& tap_order) {
   std::string lines;
   for (const std::string& tap : tap_order) lines.append(tap).append("\n");
-  return h5::checksum(std::as_bytes(std::span(lines)));
+  return checksum(std::as_bytes(std::span(lines)));
 }
 
 }  // namespace lockstep::activation_format

@@ -21,6 +21,7 @@ inline constexpr const char* kThinnedAttribute = "thinned";
 // After the name of an attribute that holds JSON.
 inline constexpr const char* kChecksumSuffix = "_xxh3";
 inline constexpr const char* kFigures = "figures";
+inline constexpr const char* kDirectory = "directory";
 
 // A tap's or an input's name as one link of an HDF5 path, and back.
 std::string escape(std::string_view name);

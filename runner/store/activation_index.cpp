@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <mutex>
@@ -13,6 +11,7 @@
 #include "store/activation_format.h"
 #include "store/file_io.h"
 #include "store/h5_array.h"
+#include "store/placed_tensor.h"
 
 namespace lockstep {
 namespace {
@@ -46,33 +45,6 @@ void index_datasets(hid_t sample, TensorKey key, ActivationIndex& index) {
              true,
              header.offset};
   }
-}
-
-// Null if the bytes cannot be used where they lie.
-std::shared_ptr<std::byte> map_bytes(const FileDescriptor& file, uint64_t offset,
-                                     const TensorDigest& digest) {
-  constexpr uint64_t kWorthMapping = 1U << 18U;
-  if (digest.bytes() < kWorthMapping || offset % size_of(digest.dtype) != 0) return nullptr;
-  const uint64_t lead = offset % static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
-  const size_t length = lead + digest.bytes();
-  void* start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE, file.get(), static_cast<off_t>(offset - lead));
-  if (start == MAP_FAILED) return nullptr;
-  return {static_cast<std::byte*>(start) + lead, [start, length](std::byte*) { munmap(start, length); }};
-}
-
-Array read_at(const fs::path& path, uint64_t offset, const TensorDigest& digest) {
-  const FileDescriptor file = open_file(path, O_RDONLY);
-  const uint64_t size = fs::file_size(path);
-  if (offset > size || digest.bytes() > size - offset) throw h5::Error("the file is cut short");
-  if (auto mapped = map_bytes(file, offset, digest)) return {digest.dtype, digest.shape, std::move(mapped)};
-  Array values(digest.dtype, digest.shape);
-  for (std::span<std::byte> rest = values.bytes(); !rest.empty();) {
-    const ssize_t got = pread(file.get(), rest.data(), rest.size(), static_cast<off_t>(offset));
-    if (got <= 0) throw h5::Error("the file cannot be read to its end");
-    rest = rest.subspan(got);
-    offset += got;
-  }
-  return values;
 }
 
 void add_changed_inputs(const ActivationIndex& one, const ActivationIndex& other,
@@ -151,10 +123,7 @@ Array read_tensor(const ActivationIndex& index, const TensorKey& key) {
     return read_hdf5_dataset(index.file, dataset_path(key));
   }
   try {
-    Array values = read_at(index.file, *entry.offset, entry.digest);
-    if (h5::checksum(values.bytes()) != entry.digest.hash)
-      throw h5::Error("it is damaged (its checksum does not match)");
-    return values;
+    return read_placed_tensor(open_file(index.file, O_RDONLY), *entry.offset, entry.digest);
   } catch (const std::exception& error) {
     throw std::runtime_error(
         fmt::format("cannot read {} in {}: {}", dataset_path(key), index.file.string(), error.what()));

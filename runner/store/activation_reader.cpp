@@ -144,6 +144,13 @@ std::vector<TapRow> ActivationReader::figures() const {
   });
 }
 
+TapDirectory ActivationReader::directory() const {
+  return reading(state_->path, "/directory", [&] {
+    if (!h5::has_link(*state_->file, format::kDirectory)) return TapDirectory();
+    return unpack_directory(read_verified(*state_->file, format::kDirectory), state_->tap_order);
+  });
+}
+
 std::optional<Array> ActivationReader::rank_piece(int rank, int64_t first_sample,
                                                   const std::string& name) const {
   const std::string path =

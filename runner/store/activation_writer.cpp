@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <map>
 #include <system_error>
@@ -10,6 +11,7 @@
 #include "store/activation_format.h"
 #include "store/figure_table.h"
 #include "store/h5_array.h"
+#include "store/tap_directory.h"
 
 namespace lockstep {
 namespace {
@@ -24,6 +26,26 @@ void sync_to_disk(const fs::path& file) {
   if (error != 0) throw std::system_error(error, std::generic_category());
 }
 
+// Between a model's operators HDF5 runs from cold caches, at a third of its speed. So small tensors wait, and
+// are written in bursts.
+constexpr size_t kSmallTensorBytes = size_t{64} << 10U;
+constexpr size_t kBurstBytes = size_t{4} << 20U;
+
+struct Unwritten {
+  std::string group;
+  std::string name;
+  Array values;
+  // Of a tap.
+  std::optional<int64_t> sample;
+};
+
+// A view would keep all of a larger array alive.
+Array copy_of(const Array& values) {
+  Array copy(values.dtype(), values.shape());
+  std::copy_n(values.bytes().data(), values.bytes().size(), copy.bytes().data());
+  return copy;
+}
+
 }  // namespace
 
 struct ActivationWriter::State {
@@ -33,6 +55,10 @@ struct ActivationWriter::State {
   std::map<std::string, h5::Handle> groups;
   // Why no more can be written. A file that has lost one write must never be committed.
   std::string closed_because;
+  std::vector<Unwritten> unwritten;
+  size_t unwritten_bytes = 0;
+  // Only of a file that others are compared with.
+  std::optional<TapDirectory> directory;
 
   explicit State(const fs::path& path) : target(path), partial(path.string() + ".partial") {}
   State(const State&) = delete;
@@ -69,8 +95,29 @@ struct ActivationWriter::State {
     return *groups.emplace(path, std::move(made)).first->second;
   }
 
-  void add(const std::string& path, const std::string& name, const Array& values) {
-    attempt([&] { h5::write_array(group(path), format::escape(name), values); });
+  void write(const Unwritten& tensor) {
+    const Array& values = tensor.values;
+    const auto [hash, offset] = h5::write_array(group(tensor.group), format::escape(tensor.name), values);
+    if (directory && tensor.sample)
+      (*directory)[{*tensor.sample, tensor.name}] = {offset, {values.dtype(), values.shape(), hash}};
+  }
+
+  void write_burst() {
+    for (const Unwritten& tensor : std::exchange(unwritten, {})) write(tensor);
+    unwritten_bytes = 0;
+  }
+
+  void hold_back(Unwritten tensor) {
+    tensor.values = copy_of(tensor.values);
+    unwritten_bytes += sizeof tensor + tensor.values.bytes().size();
+    unwritten.push_back(std::move(tensor));
+    if (unwritten_bytes > kBurstBytes) write_burst();
+  }
+
+  void add(Unwritten tensor) {
+    attempt([&] {
+      tensor.values.bytes().size() > kSmallTensorBytes ? write(tensor) : hold_back(std::move(tensor));
+    });
   }
 
   void add_json(const std::string& attribute, const Json& json) {
@@ -85,6 +132,7 @@ struct ActivationWriter::State {
 ActivationWriter::ActivationWriter(const fs::path& file, const std::string& combination,
                                    const std::string& role)
     : state_(std::make_unique<State>(file)) {
+  if (role != "variant") state_->directory.emplace();
   state_->attempt([&] {
     if (file.has_parent_path()) fs::create_directories(file.parent_path());
     state_->file = h5::create_file(state_->partial);
@@ -98,7 +146,7 @@ ActivationWriter::ActivationWriter(const fs::path& file, const std::string& comb
 ActivationWriter::~ActivationWriter() = default;
 
 void ActivationWriter::add_input(int64_t sample, const std::string& name, const Array& values) {
-  state_->add(fmt::format("/samples/{}/inputs", sample), name, values);
+  state_->add({fmt::format("/samples/{}/inputs", sample), name, values});
 }
 
 void ActivationWriter::add_plain_inputs(int64_t sample, const Json& arguments) {
@@ -108,12 +156,12 @@ void ActivationWriter::add_plain_inputs(int64_t sample, const Json& arguments) {
 }
 
 void ActivationWriter::add_tap(int64_t sample, const std::string& name, const Array& values) {
-  state_->add(fmt::format("/samples/{}/taps", sample), name, values);
+  state_->add({fmt::format("/samples/{}/taps", sample), name, values, sample});
 }
 
 void ActivationWriter::add_rank_piece(int rank, int64_t first_sample, const std::string& name,
                                       const Array& values) {
-  state_->add(fmt::format("/ranks/{}/samples/{}/taps", rank, first_sample), name, values);
+  state_->add({fmt::format("/ranks/{}/samples/{}/taps", rank, first_sample), name, values});
 }
 
 void ActivationWriter::add_padding(const Json& places) {
@@ -135,6 +183,9 @@ void ActivationWriter::mark_thinned() {
 void ActivationWriter::commit(const std::vector<std::string>& tap_order, const std::vector<TapRow>& figures) {
   State& state = *state_;
   state.attempt([&] {
+    state.write_burst();
+    if (state.directory && !state.directory->empty())
+      h5::write_array(*state.file, format::kDirectory, pack_directory(*state.directory, tap_order));
     h5::write_texts(*state.file, format::kTapOrderAttribute, tap_order);
     h5::write_number(*state.file, format::kTapOrderChecksumAttribute, format::checksum_of(tap_order));
     write_figure_table(*state.file, format::kFigures, figures);

@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <stdexcept>
-
-#include "store/h5.h"
+#include "core/checksum.h"
 
 namespace lockstep {
 
 TensorDigest digest_of(const Array& values, bool with_sketch) {
-  return {values.dtype(), values.shape(), h5::checksum(values.bytes()),
+  return {values.dtype(), values.shape(), checksum(values.bytes()),
           with_sketch ? std::optional(sketch_of(values)) : std::nullopt};
 }
 

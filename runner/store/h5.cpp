@@ -1,10 +1,11 @@
 #include "store/h5.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <charconv>
+#include <future>
 #include <system_error>
+
+#include "core/checksum.h"
 
 namespace lockstep::h5 {
 namespace {
@@ -169,16 +170,21 @@ std::vector<std::string> read_texts(hid_t object, const char* name) {
   return texts;
 }
 
-uint64_t checksum(std::span<const std::byte> bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
-
-void write_dataset(hid_t group, const std::string& name, hid_t type, const Shape& shape,
-                   std::span<const std::byte> bytes) {
+Written write_dataset(hid_t group, const std::string& name, hid_t type, const Shape& shape,
+                      std::span<const std::byte> bytes) {
   static const hid_t properties = untimed(H5P_DATASET_CREATE).release();
+  // What does not fit the cache is fetched from memory twice, so that is done side by side.
+  constexpr size_t kWorthAThread = size_t{8} << 20U;
+  const auto when =
+      bytes.size() < kWorthAThread ? std::launch::deferred : std::launch::async | std::launch::deferred;
+  std::future<uint64_t> hash = std::async(when, checksum, bytes);
   Handle dataset(
       H5Dcreate2(group, name.c_str(), type, *make_space(shape), H5P_DEFAULT, properties, H5P_DEFAULT));
   if (!bytes.empty()) check(H5Dwrite(*dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data()));
-  write_number(*dataset, kChecksum, checksum(bytes));
+  const Written written{hash.get(), bytes.empty() ? 0 : H5Dget_offset(*dataset)};
+  write_number(*dataset, kChecksum, written.checksum);
   dataset.close();
+  return written;
 }
 
 bool has_checksum(hid_t dataset) { return has_attribute(dataset, kChecksum); }

@@ -78,10 +78,15 @@ std::string read_text(hid_t object, const char* name);
 void write_texts(hid_t object, const char* name, const std::vector<std::string>& texts);
 std::vector<std::string> read_texts(hid_t object, const char* name);
 
-uint64_t checksum(std::span<const std::byte> bytes);
+struct Written {
+  uint64_t checksum = 0;
+  // Of its bytes in the file, if it has any.
+  uint64_t offset = 0;
+};
+
 // A contiguous dataset of `bytes` as they are, with their checksum in the attribute `xxh3`.
-void write_dataset(hid_t group, const std::string& name, hid_t type, const Shape& shape,
-                   std::span<const std::byte> bytes);
+Written write_dataset(hid_t group, const std::string& name, hid_t type, const Shape& shape,
+                      std::span<const std::byte> bytes);
 bool has_checksum(hid_t dataset);
 uint64_t stored_checksum(hid_t dataset);
 // Throws unless `bytes` are those that write_dataset was given.

@@ -104,8 +104,8 @@ void check_addressable(DType dtype, const Shape& shape) {
 
 }  // namespace
 
-void write_array(hid_t group, const std::string& name, const Array& values) {
-  write_dataset(group, name, type_of(values.dtype()), values.shape(), values.bytes());
+Written write_array(hid_t group, const std::string& name, const Array& values) {
+  return write_dataset(group, name, type_of(values.dtype()), values.shape(), values.bytes());
 }
 
 ArrayHeader read_header(hid_t dataset) {

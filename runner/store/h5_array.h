@@ -9,7 +9,7 @@
 namespace lockstep::h5 {
 
 // With a checksum, and in a type that keeps every bit and that h5py reads as numbers.
-void write_array(hid_t group, const std::string& name, const Array& values);
+Written write_array(hid_t group, const std::string& name, const Array& values);
 
 struct ArrayHeader {
   DType dtype = DType::float32;

@@ -18,6 +18,7 @@ void write_job(const RunPaths& paths, const Job& job) {
   json["schema"] = kJobSchema;
   json["ranks"] = job.ranks;
   json["first_rank"] = job.first_rank;
+  json["lets_ranks_help"] = job.lets_ranks_help;
   json["device"] = job.device;
   json["cases"] = job.cases;
   Json& slots = json["runs"] = Json::array();
@@ -38,6 +39,7 @@ Job read_job(const RunPaths& paths, int number) {
     Job job{.number = number};
     json.at("ranks").get_to(job.ranks);
     job.first_rank = json.value("first_rank", 0);
+    job.lets_ranks_help = json.value("lets_ranks_help", false);
     json.at("device").get_to(job.device);
     json.at("cases").get_to(job.cases);
     for (const Json& entry : json.at("runs")) {

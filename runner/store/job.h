@@ -33,6 +33,8 @@ struct Job {
   std::vector<Slot> slots;
   // Launches may run side by side. Slots and journals count ranks from 0; logs and messages, from here.
   int first_rank = 0;
+  // Whether a run of one rank goes to whichever rank of its slot's host is free first.
+  bool lets_ranks_help = false;
 };
 
 // Also makes the launch's empty journals: NFS clients are slow to notice a new file.

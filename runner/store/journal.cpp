@@ -26,6 +26,7 @@ struct Encoder {
   void operator()(const event::Started& started) const {
     line["event"] = "started";
     line["run"] = started.run;
+    if (started.rank) line["rank"] = *started.rank;
   }
   void operator()(const event::Loaded& loaded) const {
     line["event"] = "loaded";
@@ -66,7 +67,8 @@ std::optional<Event> decode(const Json& line) {
   if (kind == "joined") {
     return event::Joined{number("rank"), text("host"), number("pid"), line.at("environment")};
   }
-  if (kind == "started") return event::Started{text("run")};
+  if (kind == "started")
+    return event::Started{text("run"), line.contains("rank") ? std::optional(number("rank")) : std::nullopt};
   if (kind == "loaded") return event::Loaded{text("run")};
   if (kind == "ended") return event::Ended{text("run"), outcome_from_json(line.at("outcome"))};
   if (kind == "overdue") {

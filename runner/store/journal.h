@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -23,6 +24,8 @@ struct Joined {
 // All of a run's ranks have met.
 struct Started {
   std::string run;
+  // Its first rank, which for a run of one need not be the job's. Older journals don't say.
+  std::optional<int> rank;
 };
 // All of them have built the model.
 struct Loaded {

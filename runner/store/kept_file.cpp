@@ -4,7 +4,6 @@
 
 #include <stdexcept>
 
-#include "compare/tap_name.h"
 #include "core/words.h"
 
 namespace lockstep {
@@ -25,29 +24,9 @@ void KeptFile::open() {
   written_ = 0;
 }
 
-bool KeptFile::keeps_a_window() const {
-  return permit_.keep == Permit::Keep::around_divergence || permit_.keep == Permit::Keep::output_and_around;
-}
-
 void KeptFile::add_plain_inputs(int64_t sample, const Json& arguments) {
   plain_inputs_[sample] = arguments;
   writer_->add_plain_inputs(sample, arguments);
-}
-
-void KeptFile::begin_tap(const std::string& name, bool may_be_first) {
-  if (!keeps_a_window()) return;
-  write_due();
-  // Under dp, each tap comes once for each forward.
-  const int around = kTapsAround * run_.cell.layout.dp;
-  if (may_be_first) {
-    due_ = std::exchange(recent_, {});
-    taps_to_go_ = 1 + around;
-  }
-  keeps_this_tap_ = taps_to_go_ > 0 || (permit_.keep == Permit::Keep::output_and_around && is_output(name));
-  if (taps_to_go_ > 0) --taps_to_go_;
-  if (keeps_this_tap_) return;
-  if (std::ssize(recent_) == around) recent_.pop_front();
-  recent_.emplace_back();
 }
 
 void KeptFile::add(const TensorKey& key, const Array& values) {
@@ -55,18 +34,7 @@ void KeptFile::add(const TensorKey& key, const Array& values) {
   if (permit_.is_temporary && run_.role != Role::variant)
     digests_[key] = digest_of(values, run_.role == Role::reference && key.kind == TensorKey::Kind::tap);
   if (permit_.keep == Permit::Keep::none) return;
-  if (!keeps_a_window() || keeps_this_tap_) {
-    write(key, values);
-  } else if (!recent_.empty()) {
-    recent_.back().emplace_back(key, values);
-  }
-}
-
-// The nearest to the divergence go first, in case the room runs out.
-void KeptFile::write_due() {
-  for (; !due_.empty(); due_.pop_back()) {
-    for (const auto& [key, values] : due_.back()) write(key, values);
-  }
+  if (key.kind != TensorKey::Kind::input || !keeps_a_window(permit_.keep)) write(key, values);
 }
 
 void KeptFile::write(const TensorKey& key, const Array& values) {
@@ -90,7 +58,6 @@ void KeptFile::write(const TensorKey& key, const Array& values) {
 }
 
 ActivationWriter& KeptFile::seal(bool has_diverged) {
-  write_due();
   if (permit_.keep == Permit::Keep::if_diverged && !has_diverged) open();
   if (written_ < offered_) writer_->mark_thinned();
   if (!digests_.empty()) writer_->add_digests(to_json(digests_));

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "plan/plan.h"
@@ -19,23 +17,18 @@ class KeptFile {
   KeptFile(const Run& run, const std::filesystem::path& run_folder, Permit permit);
 
   void add_plain_inputs(int64_t sample, const Json& arguments);
-  // A variant calls this before each tap's tensors. `may_be_first` is whether the tap may turn out to be
-  // the first divergence.
-  void begin_tap(const std::string& name, bool may_be_first);
-  // Throws if a strict permit has no room for it.
+  // Throws if a strict permit has no room for it. Where it keeps a window, the caller chooses the taps.
   void add(const TensorKey& key, const Array& values);
+  // Says that there were tensors which add() was not given.
+  void note_left_out() { ++offered_; }
 
   // After the last tensor. What is added to the writer that this returns is kept.
   ActivationWriter& seal(bool has_diverged);
   void commit(const std::vector<std::string>& tap_order, const std::vector<TapRow>& figures);
 
  private:
-  using Tensors = std::vector<std::pair<TensorKey, Array>>;
-
   void open();
   void write(const TensorKey& key, const Array& values);
-  void write_due();
-  bool keeps_a_window() const;
 
   const Run& run_;
   Permit permit_;
@@ -48,11 +41,6 @@ class KeptFile {
   int64_t offered_ = 0;
   int64_t written_ = 0;
   int64_t bytes_ = 0;
-  // The last few taps, in case the next one diverges; and those that wait behind one that did.
-  std::deque<Tensors> recent_;
-  std::deque<Tensors> due_;
-  int taps_to_go_ = 0;
-  bool keeps_this_tap_ = false;
 };
 
 }  // namespace lockstep

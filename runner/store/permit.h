@@ -33,6 +33,11 @@ struct Permit {
   std::filesystem::path scratch;
 };
 
+// Whether only the taps around a first divergence are kept, and perhaps the output.
+inline bool keeps_a_window(Permit::Keep keep) {
+  return keep == Permit::Keep::around_divergence || keep == Permit::Keep::output_and_around;
+}
+
 // A launch's permits are a file that grows. Without one, every run keeps all. These throw std::system_error.
 // `token` is a file that a host sees only if it shares the supervisor's scratch folder, or empty.
 void begin_permits(const RunPaths& paths, int launch, const std::filesystem::path& token);

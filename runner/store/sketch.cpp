@@ -6,19 +6,12 @@
 #include <type_traits>
 
 #include "core/element.h"
+#include "core/split_mix.h"
 
 namespace lockstep {
 namespace {
 
 constexpr size_t kSums = std::tuple_size_v<decltype(Sketch::sums)>;
-
-// SplitMix64.
-uint64_t scrambled(uint64_t index) {
-  uint64_t bits = (index + 1) * 0x9E3779B97F4A7C15U;
-  bits = (bits ^ (bits >> 30U)) * 0xBF58476D1CE4E5B9U;
-  bits = (bits ^ (bits >> 27U)) * 0x94D049BB133111EBU;
-  return bits ^ (bits >> 31U);
-}
 
 template <typename T>
 Sketch sketch_values(std::span<const T> values) {
@@ -28,7 +21,7 @@ Sketch sketch_values(std::span<const T> values) {
   std::array<double, 2 * kSums> turned{};
   std::array<double, kSums> squares{};
   for (size_t begin = 0; begin < values.size(); begin += kSums) {
-    const uint64_t bits = scrambled(begin / kSums);
+    const uint64_t bits = split_mix::mix(((begin / kSums) + 1) * split_mix::kStep);
     double* sums = turned.data() + ((bits >> kSums) % kSums);
     const size_t count = std::min(kSums, values.size() - begin);
     for (size_t i = 0; i < count; ++i) {

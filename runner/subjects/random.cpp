@@ -11,18 +11,13 @@
 #include <string>
 
 #include "core/element.h"
+#include "core/split_mix.h"
 
 namespace lockstep {
 namespace {
 
-// The increment and the finaliser of SplitMix64 (Steele, Lea and Flood).
-constexpr uint64_t kStep = 0x9E3779B97F4A7C15U;
-
-constexpr uint64_t mix(uint64_t x) {
-  x = (x ^ (x >> 30U)) * 0xBF58476D1CE4E5B9U;
-  x = (x ^ (x >> 27U)) * 0x94D049BB133111EBU;
-  return x ^ (x >> 31U);
-}
+using split_mix::kStep;
+using split_mix::mix;
 
 constexpr uint64_t absorb(uint64_t key, uint64_t word) { return mix((key + kStep) ^ word); }
 

@@ -42,9 +42,14 @@ TapPiece piece(const std::string& name, Range samples, int32_t value) {
 
 // "name@first sample: rank=value…" for each tap that rank 0 received.
 struct Log {
+  Team& team;
   std::vector<std::string> lines;
 
-  void operator()(const std::vector<RankPiece>& pieces) {
+  void operator()(const std::vector<AnnouncedTap>& taps) {
+    deliver_to_first(team, taps, [&](size_t /*index*/, const auto& pieces) { add(pieces); });
+  }
+
+  void add(const std::vector<RankPiece>& pieces) {
     std::string line = fmt::format("{}@{}:", pieces[0].piece.name, pieces[0].piece.samples.begin);
     for (const auto& [rank, own] : pieces) {
       EXPECT_EQ(own.placement, piece("", {}, 0).placement);
@@ -57,7 +62,7 @@ struct Log {
 TEST(TapExchange, DeliversEveryRanksPieceWhateverTheBudget) {
   Team& team = team_of(kRanks);
   for (const size_t budget : {0, 20, 1000}) {
-    Log log;
+    Log log{team};
     TapExchange exchange(team, kRanks, {}, std::ref(log), budget);
     exchange.add(piece("replicated", {0, 1}, 7));
     exchange.add(piece("own", {0, 1}, team.rank()));
@@ -71,7 +76,7 @@ TEST(TapExchange, DeliversEveryRanksPieceWhateverTheBudget) {
 
 TEST(TapExchange, KeepsForwardsApartAndReportsATapThatARankLacks) {
   Team& team = team_of(kRanks);
-  Log log;
+  Log log{team};
   TapExchange exchange(team, 2, {}, std::ref(log), 0);
   const int64_t sample = team.rank() / 2;
   if (team.rank() == 3) exchange.add(piece("extra", {sample, sample + 1}, 9));

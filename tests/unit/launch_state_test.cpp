@@ -33,6 +33,17 @@ TEST(LaunchState, BlamesOnlyTheRunWhoseRankDiedFirst) {
   EXPECT_EQ(blamed(state), "right: rank 3 on n2 was killed by signal 9 (SIGKILL)");
 }
 
+TEST(LaunchState, FollowsARunToTheRankThatTookIt) {
+  const auto after_death_of = [](int rank) {
+    LaunchState state({.ranks = 2, .slots = {{"moved", 0, 1, 100, 10}}});
+    state.apply(event::Started{"moved", 1}, 0);
+    state.apply(event::Died{rank, "n1", 9, 137, 1000}, 0);
+    return blamed(state);
+  };
+  EXPECT_EQ(after_death_of(0), "nobody");
+  EXPECT_EQ(after_death_of(1), "moved: rank 1 on n1 was killed by signal 9 (SIGKILL)");
+}
+
 TEST(LaunchState, BlamesNobodyForARankThatDiedBetweenRuns) {
   EXPECT_EQ(blamed(launch_with({event::Started{"left"}, event::Started{"right"}, finished("right"),
                                 event::Died{2, "n2", 9, 137, 1000}})),
