@@ -22,6 +22,8 @@ namespace {
 // The longest lists a model's weights, at about 150 bytes each.
 constexpr uint64_t kLongestMessage = uint64_t{256} << 20U;
 constexpr size_t kFirstRead = 65'536;
+// Up to here, setting up shared memory costs more than copying. tensors.py has the same limit.
+constexpr size_t kLargestEnclosed = 65'536;
 
 // The model's own code shares the worker's process, and may write to any descriptor.
 [[noreturn]] void refuse_message(const std::string& fault) {
@@ -48,24 +50,37 @@ struct Envelope {
   }
 };
 
-}  // namespace
+struct TensorHeader {
+  DType dtype;
+  Shape shape;
+  size_t size;
+};
 
-Array Message::tensor() const {
+TensorHeader header_in(const Json& body) {
   const std::optional<DType> dtype = parse_dtype(body.at("dtype").get<std::string>());
   if (!dtype) refuse_message("a tensor of " + body.at("dtype").dump());
   const Shape shape = integers_in<int64_t>(body.at("shape"));
   const std::optional<uint64_t> claimed = claimed_bytes(*dtype, shape);
   if (!claimed) refuse_message("a tensor of the impossible shape " + to_string(shape));
-  const size_t size = *claimed;
-  if (size == 0) return {*dtype, shape};
+  return {*dtype, shape, *claimed};
+}
+
+}  // namespace
+
+Array Message::tensor() const {
+  if (enclosed) return *enclosed;
+  const TensorHeader header = header_in(body);
+  const size_t size = header.size;
+  if (size == 0) return {header.dtype, header.shape};
   // Reading past its end would be a SIGBUS.
   struct stat shared{};
   if (fstat(descriptor.get(), &shared) != 0 || std::cmp_less(shared.st_size, size))
-    refuse_message("a tensor of shape " + to_string(shape) + " without the memory that holds it");
+    refuse_message("a tensor of shape " + to_string(header.shape) + " without the memory that holds it");
   void* memory = mmap(nullptr, size, PROT_READ, MAP_SHARED | MAP_POPULATE, descriptor.get(), 0);
   if (memory == MAP_FAILED) fail("cannot map a tensor of the Python worker");
-  return {
-      *dtype, shape, {static_cast<std::byte*>(memory), [size](std::byte* start) { munmap(start, size); }}};
+  return {header.dtype, header.shape, {static_cast<std::byte*>(memory), [size](std::byte* start) {
+                                         munmap(start, size);
+                                       }}};
 }
 
 std::pair<Channel, FileDescriptor> Channel::make_pair() {
@@ -74,10 +89,11 @@ std::pair<Channel, FileDescriptor> Channel::make_pair() {
   return {Channel(FileDescriptor(ends[0])), FileDescriptor(ends[1])};
 }
 
-void Channel::send(const Json& body, int descriptor) {
+void Channel::send(const Json& body, int descriptor, std::span<const std::byte> enclosed) {
   const std::string text = body.dump(-1, ' ', false, Json::error_handler_t::replace);
   const uint64_t length = text.size();
   std::string frame = std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
+  frame.append(reinterpret_cast<const char*>(enclosed.data()), enclosed.size());
   for (std::span<char> rest = frame; !rest.empty();) {
     Envelope envelope(rest, descriptor >= 0 && rest.size() == frame.size());
     if (cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header)) {
@@ -93,6 +109,12 @@ void Channel::send(const Json& body, int descriptor) {
 }
 
 void Channel::send_tensor(const Array& values) {
+  Json body{{"dtype", name_of(values.dtype())}, {"shape", values.shape()}};
+  if (const size_t size = values.bytes().size(); size > 0 && size <= kLargestEnclosed) {
+    body["enclosed"] = size;
+    send(body, -1, values.bytes());
+    return;
+  }
   FileDescriptor memory;
   for (std::span<const std::byte> rest = values.bytes(); !rest.empty();) {
     if (memory.get() < 0) memory = FileDescriptor(memfd_create("lockstep-tensor", MFD_CLOEXEC));
@@ -100,7 +122,7 @@ void Channel::send_tensor(const Array& values) {
     if (written < 0 && errno != EINTR) fail("cannot share a tensor with the Python worker");
     if (written > 0) rest = rest.subspan(written);
   }
-  send({{"dtype", name_of(values.dtype())}, {"shape", values.shape()}}, memory.get());
+  send(body, memory.get());
 }
 
 std::optional<Message> Channel::receive(std::chrono::milliseconds patience) {
@@ -121,6 +143,11 @@ std::optional<Message> Channel::receive(std::chrono::milliseconds patience) {
   }
   message.body = parse_shallow(text);
   if (!message.body.is_object()) refuse_message("bytes that are not a message");
+  if (!message.body.contains("enclosed")) return message;
+  const TensorHeader header = header_in(message.body);
+  if (header.size > kLargestEnclosed || message.body.at("enclosed") != header.size)
+    refuse_message("a tensor of shape " + to_string(header.shape) + " with other bytes than that takes");
+  read(message.enclosed.emplace(header.dtype, header.shape).as<char>(), message.descriptor);
   return message;
 }
 

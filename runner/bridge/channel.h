@@ -20,20 +20,22 @@ class ChannelClosed : public std::runtime_error {
 struct Message {
   Json body;
   FileDescriptor descriptor;
+  std::optional<Array> enclosed;
 
-  // For a message with `dtype` and `shape`: a view of its shared memory.
+  // For a message with `dtype` and `shape`: what it encloses, or a view of its shared memory.
   Array tensor() const;
 };
 
-// One end of a private socket pair. A message is a length, JSON, and at most one file descriptor;
-// python/lockstep_worker/channel.py is the other end.
+// One end of a private socket pair. A message is a length, JSON, as many bytes as that has `enclosed`, and at
+// most one file descriptor. python/lockstep_worker/channel.py is the other end.
 class Channel {
  public:
   // A channel, and the descriptor of its other end.
   static std::pair<Channel, FileDescriptor> make_pair();
 
-  void send(const Json& body, int descriptor = -1);
-  // The elements go in anonymous shared memory, which vanishes with the last process that holds it.
+  void send(const Json& body, int descriptor = -1, std::span<const std::byte> enclosed = {});
+  // The elements of a large one go in anonymous shared memory, which vanishes with the last process that
+  // holds it.
   void send_tensor(const Array& values);
   // Nothing if no message began within `patience`.
   std::optional<Message> receive(std::chrono::milliseconds patience);

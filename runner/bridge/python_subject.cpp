@@ -70,7 +70,8 @@ class PythonSubject final : public RemoteSubject {
                        {"adapter", python_.parallelize},
                        {"layout", layout_json(layout)}};
     session_.call(request, &pulse_, [&](const Message& message, Channel& channel) {
-      channel.send_tensor(weights.read(message.body.at("index").get<size_t>()));
+      for (const Json& index : message.body.at("indices"))
+        channel.send_tensor(weights.read(index.get<size_t>()));
     });
     pulse_.finish();
   }

@@ -154,7 +154,8 @@ void take_message(Message message) {
   const Array tensor = message.tensor();
   require(std::ranges::all_of(tensor.shape(), [](int64_t extent) { return extent >= 0; }),
           "no extent is negative");
-  require(std::cmp_equal(std::ranges::count(tensor.bytes(), std::byte{'x'}), tensor.bytes().size()),
+  require(message.enclosed ||
+              std::cmp_equal(std::ranges::count(tensor.bytes(), std::byte{'x'}), tensor.bytes().size()),
           "a tensor lies in its shared memory");
 }
 
@@ -247,12 +248,17 @@ Target protocol_target() {
                        R"(,"spreads":{"dp":{"kind":"partial"},"tp":{"kind":"shard","axis":)" + axis +
                        R"(,"segments":[2,2]}}})");
   };
+  const auto enclosing = [](const std::string& shape, const std::string& bytes) {
+    return with_length(R"({"kind":"input","dtype":"float32","shape":)" + shape + R"(,"enclosed":)" + bytes +
+                       "}");
+  };
   return {
       "protocol",
       read_protocol,
       {tap("[4,4]") + tap("[0]") + with_length(R"({"kind":"done","collectives":2,"about":{"torch":"2"}})"),
-       with_length(R"({"kind":"input","dtype":"bfloat16","shape":[]})")},
-      {tap("[4,5]"), tap("[-4,-4]"), tap("[4294967296,4294967296]"), tap("[1e300]"), tap("[4]", "1e300"),
+       with_length(R"({"kind":"input","dtype":"bfloat16","shape":[]})"), enclosing("[2]", "8") + "12345678"},
+      {enclosing("[2]", "4") + "12345678", enclosing("[1048576]", "4194304"), tap("[4,5]"), tap("[-4,-4]"),
+       tap("[4294967296,4294967296]"), tap("[1e300]"), tap("[4]", "1e300"),
        with_length(R"({"about":)" + nested(50'000) + "}"), "Traceback (most recent call last):\n"}};
 }
 

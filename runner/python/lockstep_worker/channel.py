@@ -1,4 +1,7 @@
-"""Messages on a socket pair: a length, JSON, and at most one file descriptor. Needs no torch."""
+"""Messages on a socket pair: a length, JSON, its `enclosed` bytes, and at most one file descriptor.
+
+Needs no torch.
+"""
 
 import json
 import os
@@ -10,6 +13,7 @@ from typing import Any
 Json = dict[str, Any]
 
 _LENGTH = struct.Struct("=Q")
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
 
 
 class Closed(BaseException):
@@ -20,6 +24,7 @@ class Closed(BaseException):
 class Message:
     body: Json
     descriptor: int | None
+    enclosed: bytearray
 
 
 class Channel:
@@ -31,9 +36,9 @@ class Channel:
     def close(self) -> None:
         self._socket.close()
 
-    def send(self, body: Json, descriptor: int | None = None) -> None:
-        text = json.dumps(body, ensure_ascii=False).encode(errors="replace")
-        frame = _LENGTH.pack(len(text)) + text
+    def send(self, body: Json, descriptor: int | None = None, enclosed: bytes | bytearray = b"") -> None:
+        text = _ENCODER.encode(body).encode(errors="replace")
+        frame = _LENGTH.pack(len(text)) + text + enclosed
         try:
             sent = 0 if descriptor is None else socket.send_fds(self._socket, [frame], [descriptor])
             if sent < len(frame):
@@ -45,7 +50,8 @@ class Channel:
         try:
             start, descriptors, _, _ = socket.recv_fds(self._socket, _LENGTH.size, 1)
             (length,) = _LENGTH.unpack(start + self._read(_LENGTH.size - len(start)))
-            return Message(json.loads(self._read(length)), descriptors[0] if descriptors else None)
+            body = json.loads(self._read(length))
+            return Message(body, descriptors[0] if descriptors else None, self._read(body.get("enclosed", 0)))
         except ConnectionError as error:
             raise Closed from error
 
@@ -53,11 +59,11 @@ class Channel:
         self.send(body, descriptor)
         return self.receive()
 
-    def _read(self, size: int) -> bytes:
+    def _read(self, size: int) -> bytearray:
         data = bytearray()
         while len(data) < size:
             part = self._socket.recv(size - len(data))
             if not part:
                 raise Closed
             data += part
-        return bytes(data)
+        return data

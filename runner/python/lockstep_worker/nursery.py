@@ -74,6 +74,8 @@ class Nursery:
     def _begin_session(self, request: Json, channel: Channel) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         try:
+            # Imports make many objects and little garbage.
+            gc.disable()
             self._warm_up(request["model"])
         except BaseException as error:
             channel.send(report(error))
@@ -125,10 +127,16 @@ class Nursery:
     def _be_session(self, channel: Channel, forked: bool) -> NoReturn:
         from .session import Session
 
-        inherited = set(sys.modules)
+        gc.enable()
+        # They are in the order of their import. Touching each name would copy the pages that it lies in.
+        inherited = noted = len(sys.modules)
 
         def note_imports() -> None:
-            new = [name for name in list(sys.modules) if name not in inherited]
+            nonlocal noted
+            if noted == len(sys.modules):
+                return
+            noted = len(sys.modules)
+            new = list(sys.modules)[inherited:]
             names = " ".join(name for name in new if name.partition(".")[0] in _LAZY_LIBRARIES)
             os.pwrite(self._wishes, names.encode(), 0)
 

@@ -25,7 +25,7 @@ from .spreads import Parallelized
 from .taps import Taps
 from .targets import resolve
 from .tensors import TensorSender, dtype_named, received_tensor
-from .weights import Precision, Weight, list_weights, settle_weights
+from .weights import Precision, Weight, fetch_weights, list_weights, settle_weights
 
 
 class Session:
@@ -89,8 +89,9 @@ class Session:
 
     def _on_prepare(self, request: Json) -> Json:
         supplied = set(request["supplied"])
+        values = fetch_weights(self._channel, self._weights, sorted(supplied))
         settle_weights(
-            self._weights, lambda i: self._fetch(i) if i in supplied else None, self._precision, self._device
+            self._weights, lambda i: next(values) if i in supplied else None, self._precision, self._device
         )
         self._weights = []
         self._model.eval()

@@ -1,6 +1,7 @@
 """Tensors to and from shared memory, and the tensors inside a module's result."""
 
 import dataclasses
+import functools
 import math
 import mmap
 import os
@@ -13,11 +14,14 @@ from .linux import anonymous_file
 
 _CARRIED = {"bool", "uint8", "int8", "int16", "int32", "int64"}
 _CARRIED |= {"float16", "bfloat16", "float32", "float64", "complex64", "complex128"}
+# Up to here, setting up shared memory costs more than copying. bridge/channel.cpp has the same limit.
+_LARGEST_ENCLOSED = 65536
 # Shared memory that the rank has not yet taken is limited to this much.
 _WINDOW_BYTES = 16 << 20
 _WINDOW_TENSORS = 16
 
 
+@functools.cache
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -41,8 +45,11 @@ def tensors_in(value: object) -> Iterator[torch.Tensor]:
 
 
 def received_tensor(message: Message) -> torch.Tensor:
-    """A view of the message's shared memory."""
+    """A view of the message's shared memory, or a copy of what it encloses."""
     dtype, shape = dtype_named(message.body["dtype"]), message.body["shape"]
+    if message.enclosed:
+        # Copied, because a kernel may round differently on memory that is not aligned as torch's is.
+        return torch.frombuffer(message.enclosed, dtype=dtype).view(shape).clone()
     if message.descriptor is None:
         return torch.empty(shape, dtype=dtype, device="cpu")
     try:
@@ -57,9 +64,12 @@ class TensorSender:
         self._untaken: list[int] = []
 
     def send(self, body: Json, tensor: torch.Tensor) -> None:
-        self._untaken.append(tensor.numel() * _carried_as(tensor.dtype).itemsize)
+        size = tensor.numel() * _carried_as(tensor.dtype).itemsize
+        # What is enclosed is held back by the socket itself.
+        if size > _LARGEST_ENCLOSED:
+            self._untaken.append(size)
         wait = len(self._untaken) >= _WINDOW_TENSORS or sum(self._untaken) > _WINDOW_BYTES
-        self._post({**body, "confirm": wait}, tensor)
+        self._post({**body, "confirm": True} if wait else body, tensor)
         if wait:
             self._channel.receive()
             self._untaken.clear()
@@ -73,18 +83,25 @@ class TensorSender:
     def _post(self, body: Json, tensor: torch.Tensor) -> None:
         dtype = _carried_as(tensor.dtype)
         body = {**body, "dtype": dtype_name(dtype), "shape": list(tensor.shape)}
-        if tensor.numel() == 0:
+        size = math.prod(body["shape"]) * dtype.itemsize
+        if size == 0:
             self._channel.send(body)
+            return
+        if size <= _LARGEST_ENCLOSED:
+            enclosed = bytearray(size)
+            torch.frombuffer(enclosed, dtype=dtype).view(body["shape"]).copy_(tensor.detach())
+            self._channel.send({**body, "enclosed": size}, enclosed=enclosed)
             return
         memory = anonymous_file("lockstep-tensor")
         try:
-            os.ftruncate(memory, tensor.numel() * dtype.itemsize)
+            os.ftruncate(memory, size)
             _mapped(memory, dtype, body["shape"]).copy_(tensor.detach())
             self._channel.send(body, memory)
         finally:
             os.close(memory)
 
 
+@functools.cache
 def _carried_as(dtype: torch.dtype) -> torch.dtype:
     if dtype_name(dtype) in _CARRIED:
         return dtype

@@ -1,12 +1,14 @@
 """A model's weights: listing them, filling them from the rank, and casting them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
 
-from .channel import Json
-from .tensors import dtype_name
+from .channel import Channel, Json
+from .tensors import dtype_name, received_tensor
+
+_ELEMENTS_AT_A_TIME = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,22 @@ def list_weights(model: torch.nn.Module, dtype: torch.dtype) -> list[Weight]:
             weight = Weight(tensor, [], leaf in module._buffers, is_saved, wanted)
             weights.setdefault(id(tensor), weight).names.append(name)
     return list(weights.values())
+
+
+def fetch_weights(channel: Channel, weights: list[Weight], indices: list[int]) -> Iterator[torch.Tensor]:
+    """The rank's values for these weights, in turn. Small ones are asked for together."""
+    groups: list[list[int]] = []
+    elements = 0
+    for index in indices:
+        size = weights[index].tensor.numel()
+        if not groups or elements + size > _ELEMENTS_AT_A_TIME:
+            groups.append([])
+            elements = 0
+        groups[-1].append(index)
+        elements += size
+    for group in groups:
+        channel.send({"kind": "fetch", "indices": group})
+        yield from [received_tensor(channel.receive()) for _ in group]
 
 
 def settle_weights(
