@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-SPEED = ["startup", "statistics", "writing", "diff", "sweep", "forward"]
+SPEED = ["startup", "statistics", "writing", "diff", "sweep", "forward", "memory", "growth", "busy"]
 OTHERS = ["verdicts", "patterns"]
 
 
