@@ -32,7 +32,8 @@ def main(argv: list[str]) -> int:
             file = case_file(folder, "case", case)
             shares = [busy_share(footprint_of(file, "--ranks", "2")) for _ in range(rounds)]
         print(
-            f"{name}: busy {statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%} in {rounds} rounds)",
+            f"{name}: busy {statistics.median(shares):.0%}"
+            f" ({min(shares):.0%} to {max(shares):.0%} in {rounds} rounds)",
             flush=True,
         )
     return 0

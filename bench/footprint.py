@@ -45,7 +45,7 @@ class Footprint:
 
 
 def watch(process: subprocess.Popen[bytes]) -> tuple[float, float]:
-    """Its own peak megabytes and CPU seconds. The kernel's account of an ended process has its children's too."""
+    """Its own peak megabytes and CPU seconds. wait4 would count its children's too."""
     megabytes = seconds = 0.0
     while process.poll() is None:
         if peak := re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{process.pid}/status").read_text()):

@@ -24,7 +24,8 @@ def main(argv: list[str]) -> int:
             f"{run.combinations} combinations: {run.seconds:.1f} s;"
             f" each {run.working_seconds * each:.1f} ms once the ranks are up,"
             f" and {run.supervisor_cpu_seconds * each:.2f} ms of the supervisor's CPU;"
-            f" at most {run.rank_megabytes:.0f} MB in a rank and {run.supervisor_megabytes:.0f} MB in the supervisor",
+            f" at most {run.rank_megabytes:.0f} MB in a rank"
+            f" and {run.supervisor_megabytes:.0f} MB in the supervisor",
             flush=True,
         )
     return 0

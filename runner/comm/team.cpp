@@ -87,6 +87,8 @@ bool Team::give_up(const std::string& reason, std::chrono::milliseconds patience
 }
 
 void Team::trade(const std::vector<Parcel>& outgoing, const std::vector<Parcel>& incoming) {
+  // A parcel for a rank that has given up would stay queued, and a later run would take it for its own.
+  share("");
   std::vector<MPI_Request> requests;
   const auto post = [&](const std::vector<Parcel>& parcels, const auto& start) {
     for (const auto& [peer, bytes] : parcels) {

@@ -41,7 +41,8 @@ class Team {
     int peer = 0;
     std::span<std::byte> bytes;
   };
-  // Sends and receives all at once. Between two ranks, parcels arrive in the order in which they are listed.
+  // Collective, and may throw as share() does. Sends and receives all at once. Between two ranks, parcels
+  // arrive in the order in which they are listed.
   void trade(const std::vector<Parcel>& outgoing, const std::vector<Parcel>& incoming);
 
   // For `members` (ranks of this team, this one among them), who must all ask. It works on host

@@ -75,11 +75,11 @@ struct TapPiece {
   Array values;
 };
 
-// Of the tap that it is a piece of.
-inline Shape whole_shape(const TapPiece& piece) {
-  Shape shape = piece.values.shape();
-  for (const Shard& shard : piece.placement.shards) shape.at(shard.axis) = shard.extent;
+// Of the tap that a piece belongs to.
+inline Shape whole_shape(Shape shape, const Placement& placement) {
+  for (const Shard& shard : placement.shards) shape.at(shard.axis) = shard.extent;
   return shape;
 }
+inline Shape whole_shape(const TapPiece& piece) { return whole_shape(piece.values.shape(), piece.placement); }
 
 }  // namespace lockstep

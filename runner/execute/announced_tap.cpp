@@ -2,7 +2,9 @@
 
 #include <map>
 #include <set>
+#include <stdexcept>
 
+#include "core/checksum.h"
 #include "core/whereabouts.h"
 
 namespace lockstep {
@@ -32,6 +34,7 @@ class Shipment {
       if (!must_travel || to != rank_) continue;
       entry->second = Array(piece.label.dtype, piece.label.shape);
       incoming_.push_back({piece.rank, entry->second.bytes()});
+      awaited_.push_back(&piece.label);
     }
   }
 
@@ -39,6 +42,10 @@ class Shipment {
     note_collective(kTapExchange);
     team.trade(outgoing_, incoming_);
     note_collective("");
+    for (size_t i = 0; i < incoming_.size(); ++i) {
+      if (wide_checksum(incoming_[i].bytes) != awaited_[i]->digest)
+        throw std::runtime_error("a piece of '" + awaited_[i]->name + "' did not arrive as it was sent");
+    }
   }
 
   const Array& arrived(const AnnouncedTap::Piece& piece) const {
@@ -51,6 +58,7 @@ class Shipment {
   std::map<std::pair<int, PieceLabel::Digest>, Array> there_;
   std::vector<Team::Parcel> outgoing_;
   std::vector<Team::Parcel> incoming_;
+  std::vector<const PieceLabel*> awaited_;
 };
 
 }  // namespace

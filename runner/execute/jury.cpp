@@ -23,12 +23,13 @@ std::vector<int> deal_taps(const std::vector<AnnouncedTap>& taps, int ranks) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater{}, [&](size_t tap) { return costs[tap]; });
 
+  // From the last rank to the first.
   std::vector<size_t> loads(ranks);
   std::vector<int> jurors(taps.size());
   for (const size_t tap : order) {
-    const auto least = std::min_element(loads.rbegin(), loads.rend());
+    const auto least = std::ranges::min_element(loads);
     *least += costs[tap];
-    jurors[tap] = static_cast<int>(loads.rend() - least) - 1;
+    jurors[tap] = static_cast<int>(loads.end() - least) - 1;
   }
   return jurors;
 }
@@ -57,7 +58,7 @@ class Jury final : public Recorder {
   void add_taps(std::vector<AnnouncedTap> taps) override {
     for (AnnouncedTap& tap : taps) {
       for (const AnnouncedTap::Piece& piece : tap.pieces) held_[piece.rank] += piece.label.bytes();
-      largest_ = std::max(largest_, tap.bytes());
+      largest_ = std::max(largest_, tap.label().whole_bytes());
       waiting_.push_back(std::move(tap));
     }
     if (std::ranges::max(held_) >= std::max(kTapBudgetBytes, largest_)) sit();

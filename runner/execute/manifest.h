@@ -25,6 +25,8 @@ struct PieceLabel {
   Digest digest{};
 
   size_t bytes() const { return element_count(shape) * size_of(dtype); }
+  // Of one replica of its tap. Unlike bytes(), it is the same on every rank of a forward.
+  size_t whole_bytes() const { return element_count(whole_shape(shape, placement)) * size_of(dtype); }
 };
 
 // What a rank tells the others about the pieces that it has.

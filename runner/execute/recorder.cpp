@@ -29,10 +29,9 @@ class Courier : public Recorder {
   }
   Outcome finish() override { return Outcome::ended(Outcome::End::finished, ""); }
   void commit() override {}
-
- private:
   virtual void add_tap(const std::vector<RankPiece>& /*pieces*/) {}
 
+ private:
   Team& team_;
 };
 

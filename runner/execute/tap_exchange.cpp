@@ -12,12 +12,6 @@
 namespace lockstep {
 namespace {
 
-// The same on every rank of a forward, unlike the piece's own size. So they all stop to exchange at the
-// same tap, and none is left waiting in one of the model's collectives.
-size_t whole_bytes(const TapPiece& piece) {
-  return element_count(whole_shape(piece)) * size_of(piece.values.dtype());
-}
-
 // Without its digest.
 PieceLabel label_of(const TapPiece& piece) {
   return {piece.name, piece.samples, piece.placement, piece.values.dtype(), piece.values.shape()};
@@ -47,7 +41,9 @@ void TapExchange::add(TapPiece piece) {
     receiver_(std::move(alone));
     return;
   }
-  unsent_bytes_ += whole_bytes(piece);
+  // So all ranks stop to exchange at the same tap, and none is left waiting in one of the model's
+  // collectives.
+  unsent_bytes_ += label_of(piece).whole_bytes();
   added_since_waiting_ += piece.values.bytes().size();
   unsent_.push_back(std::move(piece));
   if (unsent_bytes_ > budget_bytes_) meet_peers();

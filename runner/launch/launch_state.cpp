@@ -66,6 +66,8 @@ bool LaunchState::apply(const Event& event, double now) {
       flight->loaded = true;
       flight->since = now;
     }
+  } else if (const auto* parted = std::get_if<event::Parted>(&event)) {
+    if (flight_of(parted->run) != nullptr) job_.slots[indices_.at(parted->run)].ranks = 1;
   } else if (const auto* ended = std::get_if<event::Ended>(&event)) {
     Flight* flight = flight_of(ended->run);
     if (flight == nullptr || std::exchange(flight->ended, true)) return false;

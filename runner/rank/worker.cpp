@@ -182,6 +182,8 @@ class Worker {
 
   Outcome conclude(const Slot& slot, Executed executed) const {
     const Clock::time_point began = Clock::now();
+    if (slot.ranks > 1) append_event(journal_, event::Parted{slot.run});
+    note_module("the forwards, writing its file");
     // With it go the files that the run has open, which the supervisor may remove once it has ended.
     std::exchange(executed.commit, {})();
     Outcome outcome = std::move(executed.outcome);

@@ -32,6 +32,10 @@ struct Encoder {
     line["event"] = "loaded";
     line["run"] = loaded.run;
   }
+  void operator()(const event::Parted& parted) const {
+    line["event"] = "parted";
+    line["run"] = parted.run;
+  }
   void operator()(const event::Ended& ended) const {
     line["event"] = "ended";
     line["run"] = ended.run;
@@ -70,6 +74,7 @@ std::optional<Event> decode(const Json& line) {
   if (kind == "started")
     return event::Started{text("run"), line.contains("rank") ? std::optional(number("rank")) : std::nullopt};
   if (kind == "loaded") return event::Loaded{text("run")};
+  if (kind == "parted") return event::Parted{text("run")};
   if (kind == "ended") return event::Ended{text("run"), outcome_from_json(line.at("outcome"))};
   if (kind == "overdue") {
     return event::Overdue{number("rank"), text("run"), {text("after"), text("collective")}};

@@ -31,6 +31,10 @@ struct Started {
 struct Loaded {
   std::string run;
 };
+// Its first rank finishes the file alone, and the others have gone on.
+struct Parted {
+  std::string run;
+};
 // The run's file, if it has one, is in place.
 struct Ended {
   std::string run;
@@ -62,8 +66,8 @@ struct Failed {
 struct Closed {};
 }  // namespace event
 
-using Event = std::variant<event::Joined, event::Started, event::Loaded, event::Ended, event::Overdue,
-                           event::Died, event::Failed, event::Closed>;
+using Event = std::variant<event::Joined, event::Started, event::Loaded, event::Parted, event::Ended,
+                           event::Overdue, event::Died, event::Failed, event::Closed>;
 
 // Adds one line to a journal. A journal has one writer. Throws std::system_error.
 void append_event(const std::filesystem::path& journal, const Event& event);

@@ -27,6 +27,24 @@ TEST(Team, TellsTheOthersWhyOneGaveUpAndCanBeUsedAgain) {
   EXPECT_THAT(team.share("on"), testing::Each("on"));
 }
 
+TEST(Team, LeavesNoParcelQueuedForARankThatGaveUp) {
+  Team& team = team_of(kRanks);
+  const auto pass_to_first = [&](std::byte value) {
+    std::vector<Team::Parcel> outgoing;
+    std::vector<Team::Parcel> incoming;
+    if (team.rank() == 1) outgoing.push_back({0, {&value, 1}});
+    if (team.rank() == 0) incoming.push_back({1, {&value, 1}});
+    team.trade(outgoing, incoming);
+    return value;
+  };
+  if (team.rank() == 0) {
+    EXPECT_TRUE(team.give_up("a bad tap", std::chrono::minutes(5)));
+  } else {
+    EXPECT_THROW(pass_to_first(std::byte{1}), PeerFailed);
+  }
+  EXPECT_EQ(pass_to_first(std::byte(team.rank() == 0 ? 0 : 2)), std::byte{2});
+}
+
 TEST(Mesh, PutsTpInnermost) {
   const Mesh mesh = mesh_of({.ring = 2, .tp = 2});
   EXPECT_EQ(mesh.index(Axis::tp), world().rank() % 2);

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from conftest import example_case, write_case
 from live_run import LiveRun, events
+from python_cases import MODELS, run_together
 
 FAULT = "fault.mask_not_interleaved"
 LAYOUTS = [{"ulysses": 4}, {"dp": 2, "ulysses": 2}, {"tp": 2, "ulysses": 2}]
@@ -77,6 +78,33 @@ def test_a_rank_that_is_held_up_leaves_the_other_runs_to_its_neighbour_and_is_bl
     assert {name: status for name, status in run.statuses.items() if status != "pass"} == {victim: "crashed"}
     assert run.one(id=victim)["reason"].startswith("rank 1 on ")
     assert len(events(run.folder, "started")) == 3 * 8
+
+
+def test_a_run_that_fails_amid_its_taps_leaves_none_for_the_next_to_judge(run_case, tmp_path_factory):
+    failing = {
+        "model": {
+            "python": f"{MODELS}/leftovers.py:Expert",
+            "parallelize": f"{MODELS}/leftovers.py:note_rank",
+        },
+        "inputs": {"x": {"shape": ["batch", 4, 8]}},
+        "reference": {"layout": {"tp": 2}},
+    }
+    layouts = [{"tp": 2, "options": {"offset": offset}} for offset in (0, 1)]
+    later = {
+        "model": {
+            "python": "torch.nn:Linear",
+            "config": {"in_features": 8, "out_features": 8},
+            "parallelize": f"{MODELS}/leftovers.py:split_tokens",
+            "placements": {"output": {"shard": 1}},
+        },
+        "inputs": {"input": {"shape": ["batch", 8, 8]}},
+        "samples": 1,
+        "matrix": {"layout": layouts},
+    }
+    run = run_together(run_case, tmp_path_factory, {"a": failing, "b": later})
+    assert "NaN or infinite" in run.one(case="a")["reason"]
+    assert [run.one(case="b", layout=layout)["status"] for layout in layouts] == ["pass", "diverged"]
+    assert run.report["environment"]["launches"] == 1
 
 
 def test_a_deep_models_taps_do_not_gather_in_memory(run_case):

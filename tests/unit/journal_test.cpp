@@ -61,7 +61,7 @@ TEST_F(Journal, CutAtEveryByteKeepsJustTheRunsThatHadEnded) {
 TEST_F(Journal, GrowingByteByByteGivesEachEventOnceAndWhole) {
   for (const Event& event : std::vector<Event>{
            event::Joined{1, "n1", 42, {{"device", "cpu"}}}, event::Started{"a"}, event::Loaded{"a"},
-           event::Overdue{1, "a", {"to_q", "all_reduce"}},
+           event::Parted{"a"}, event::Overdue{1, "a", {"to_q", "all_reduce"}},
            event::Ended{"a", Outcome::ended(End::error, "two\nlines")},
            event::Died{1, "n1", 9, 137, int64_t{1} << 50}, event::Failed{"no", true}, event::Closed{}}) {
     append_event(journal, event);

@@ -44,6 +44,15 @@ TEST(LaunchState, FollowsARunToTheRankThatTookIt) {
   EXPECT_EQ(after_death_of(1), "moved: rank 1 on n1 was killed by signal 9 (SIGKILL)");
 }
 
+TEST(LaunchState, HoldsOnlyItsFirstRankToARunWhoseFileIsBeingFinished) {
+  const auto after_death_of = [](int rank) {
+    return blamed(
+        launch_with({event::Started{"left"}, event::Parted{"left"}, event::Died{rank, "n1", 9, 137, 1000}}));
+  };
+  EXPECT_EQ(after_death_of(0), "left: rank 0 on n1 was killed by signal 9 (SIGKILL)");
+  EXPECT_EQ(after_death_of(1), "nobody");
+}
+
 TEST(LaunchState, BlamesNobodyForARankThatDiedBetweenRuns) {
   EXPECT_EQ(blamed(launch_with({event::Started{"left"}, event::Started{"right"}, finished("right"),
                                 event::Died{2, "n2", 9, 137, 1000}})),

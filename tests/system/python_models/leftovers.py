@@ -1,0 +1,33 @@
+"""A model that fails while a tap is on its way to rank 0, and one to run after it."""
+
+import torch
+import torch.distributed as dist
+
+
+class Expert(torch.nn.Module):
+    """Rank 0 refuses its output, and only then would get the tap that rank 1 alone has."""
+
+    rank = 0
+
+    def __init__(self):
+        super().__init__()
+        self.expert = torch.nn.Linear(8, 8)
+
+    def forward(self, x):
+        if self.rank == 1:
+            self.expert(x)
+        return x * float("nan")
+
+
+def note_rank(model, mesh, options):
+    model.rank = mesh["tp"].get_local_rank()
+
+
+def split_tokens(model, mesh, options):
+    rank, whole = mesh["tp"].get_local_rank(), model.forward
+
+    def forward(**inputs):
+        dist.all_reduce(torch.zeros(1))
+        return whole(**inputs).chunk(2, 1)[rank] + rank * options["offset"]
+
+    model.forward = forward
