@@ -61,12 +61,15 @@ def rank_of(log: Path) -> Rank:
     return Rank(*map(float, numbers))
 
 
-def footprint_of(case: Path, *flags: str) -> Footprint:
+def footprint_of(case: Path, *flags: str, **variables: str) -> Footprint:
     out, log = case.with_suffix(""), case.with_suffix(".log")
     shutil.rmtree(out, ignore_errors=True)
     command = [str(LOCKSTEP), "run", str(case), "--device", "cpu", "--out", str(out), *flags]
     start = time.perf_counter()
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | variables) as process,
+    ):
         supervisor = watch(process)
     seconds = time.perf_counter() - start
     if process.returncode != 0:

@@ -13,6 +13,8 @@ from .small_models import Size, Tokens, qwen_image
 # Blocks, and rows of 32 image tokens.
 MODELS = {"2 blocks, 512 tokens": (2, 16), "ten times the depth": (20, 16), "ten times the tokens": (2, 160)}
 BATCH = 2
+# With this glibc maps each tensor apart, so the peak is that of the model and a forward, with no holes.
+NO_HOLES = {"MALLOC_MMAP_THRESHOLD_": "65536"}
 
 
 def tap_megabytes(run: Path) -> list[float]:
@@ -30,9 +32,10 @@ def main(argv: list[str]) -> int:
         case |= {"store": "all", "matrix": {"batch": BATCH, "layout": [{}, {"ulysses": 2}]}}
         peaks = []
         with scratch_folder() as folder:
-            for taps in (["output"], "all"):
+            for taps, variables in ((["output"], NO_HOLES), ("all", {})):
                 file = case_file(folder, "case", case | {"taps": taps})
-                peaks.append(statistics.median(footprint_of(file).rank_megabytes for _ in range(rounds)))
+                runs = [footprint_of(file, **variables) for _ in range(rounds)]
+                peaks.append(statistics.median(run.rank_megabytes for run in runs))
             sizes = tap_megabytes(folder / "case")
         bare, tapped = peaks
         print(

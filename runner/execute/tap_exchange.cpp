@@ -7,6 +7,7 @@
 
 #include "compare/tap_name.h"
 #include "core/checksum.h"
+#include "core/heap.h"
 #include "core/whereabouts.h"
 
 namespace lockstep {
@@ -35,6 +36,8 @@ std::string TapExchange::name_of(std::string_view tap) const {
 
 void TapExchange::add(TapPiece piece) {
   if (!renames_.empty()) piece.name = name_of(piece.name);
+  const size_t whole_bytes = label_of(piece).whole_bytes();
+  note_heap_turnover(whole_bytes);
   if (team_.size() == 1) {
     std::vector<AnnouncedTap> alone(1);
     alone[0].pieces.push_back({0, label_of(piece), std::move(piece.values)});
@@ -43,7 +46,7 @@ void TapExchange::add(TapPiece piece) {
   }
   // So all ranks stop to exchange at the same tap, and none is left waiting in one of the model's
   // collectives.
-  unsent_bytes_ += label_of(piece).whole_bytes();
+  unsent_bytes_ += whole_bytes;
   added_since_waiting_ += piece.values.bytes().size();
   unsent_.push_back(std::move(piece));
   if (unsent_bytes_ > budget_bytes_) meet_peers();

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "core/glob.h"
+#include "core/heap.h"
 #include "layers/tensors.h"
 
 namespace lockstep {
@@ -18,6 +19,7 @@ Parameters::Parameters(const Blueprint& blueprint, const WeightSource& source, c
     const WeightSpec& spec = blueprint.weights.at(name);
     const DType rounded = spec.float32 ? DType::float32 : options.precision.rounded;
     const at::Tensor weight = to_tensor(source.read(name, spec.shape, rounded, shard), options.device);
+    note_heap_turnover(weight.nbytes());
     // LibTorch's own allocation is aligned, and BLAS picks its kernels, and so its rounding, by alignment.
     return weight.to(scalar_type_of(options.precision.of(rounded)), false, options.device.is_cpu());
   };

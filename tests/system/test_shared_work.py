@@ -108,9 +108,10 @@ def test_a_run_that_fails_amid_its_taps_leaves_none_for_the_next_to_judge(run_ca
 
 
 def test_a_deep_models_taps_do_not_gather_in_memory(run_case):
-    def run_with(taps):
+    def run_with(taps, **env):
         matrix = {"batch": 2, "layout": [{}, {"ulysses": 2}]}
-        run = run_case(large_case(16, 16, matrix=matrix, taps=taps, check={"rule": "allclose", "atol": 1e-3}))
+        case = large_case(16, 16, matrix=matrix, taps=taps, check={"rule": "allclose", "atol": 1e-3})
+        run = run_case(case, env=env)
         assert run.code == 0, run.output
         logs = "".join(log.read_text() for log in run.folder.glob("logs/rank-*.log"))
         megabytes = max(map(int, re.findall(r"at most (\d+) MB of memory", logs)))
@@ -118,7 +119,9 @@ def test_a_deep_models_taps_do_not_gather_in_memory(run_case):
         shutil.rmtree(run.folder)
         return megabytes, stored
 
-    (bare, _), (tapped, stored) = run_with(["output"]), run_with("all")
+    # With this glibc maps each tensor apart, so the bare run's peak has no holes in it.
+    bare, _ = run_with(["output"], MALLOC_MMAP_THRESHOLD_="65536")
+    tapped, stored = run_with("all")
     assert stored > 400
     assert tapped - bare < stored / 4
 

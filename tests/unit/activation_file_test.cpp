@@ -162,9 +162,18 @@ TEST_F(ActivationFile, SurvivesALaterWriterThatIsDropped) {
 
 TEST_F(ActivationFile, IsNeverCommittedAfterAFailedWrite) {
   ActivationWriter writer(file, "id", "reference");
-  writer.add_tap(0, "x", Array());
-  EXPECT_THROW(writer.add_tap(0, "x", Array()), std::runtime_error);
+  const Array large = Array::zeros(DType::float32, {1 << 20});
+  writer.add_tap(0, "x", large);
+  EXPECT_THROW(writer.add_tap(0, "x", large), std::runtime_error);
   EXPECT_THROW(writer.commit({"x"}, {}), std::runtime_error);
+  EXPECT_FALSE(std::filesystem::exists(file));
+}
+
+TEST_F(ActivationFile, IsNeverCommittedWhenAWriteThatWaitedFails) {
+  ActivationWriter writer(file, "id", "reference");
+  writer.add_tap(0, "x", Array());
+  writer.add_tap(0, "x", Array());
+  for (int attempt = 0; attempt < 2; ++attempt) EXPECT_THROW(writer.commit({"x"}, {}), std::runtime_error);
   EXPECT_FALSE(std::filesystem::exists(file));
 }
 
