@@ -31,7 +31,7 @@ double seconds_of(const std::function<void()>& work) {
 
 // Side by side, as a comparison has to. The oracle has two words for each of the others', or is null.
 #ifdef __x86_64__
-__attribute__((target_clones("avx2", "default")))
+__attribute__((target_clones("avx512f", "avx2", "default")))
 #endif
 uint64_t read_all(const uint64_t* reference, const uint64_t* variant, const uint64_t* oracle, size_t words) {
   uint64_t sum = 0;

@@ -96,12 +96,13 @@ std::span<double> room_for_sample(size_t count) {
 class Measurement {
  public:
   Measurement(const Array& reference, const Array& variant, const Array* oracle, const Tolerance& tolerance,
-              Scan scan)
+              const MeasureOptions& options)
       : elements_(reference.size() * parts_of(reference)),
         row_(row_length(reference)),
         has_oracle_(oracle != nullptr),
         tolerance_(tolerance),
-        scan_(scan),
+        with_median_(options.with_median),
+        scan_(options.scan != nullptr ? options.scan : instruction_sets().back().scan),
         reference_(reference),
         variant_(variant),
         oracle_(has_oracle_ ? *oracle : reference),
@@ -112,14 +113,13 @@ class Measurement {
 
   Figures run() {
     for (int64_t start = 0; start < elements_;) {
-      const int64_t left_in_row = row_ - (start % row_);
-      const int64_t size = row_ <= kBlock ? kBlock - (kBlock % row_) : std::min(kBlock, left_in_row);
-      const Range block{start, std::min(elements_, start + size)};
+      const Range block = block_at(start);
       add(block);
-      if (size == left_in_row) tally_.end_row();
+      if (block.end % row_ == 0) tally_.end_row();
       start = block.end;
     }
     Figures figures = tally_.result(has_oracle_);
+    if (!with_median_) return figures;
     if (figures.max_difference == 0) {
       figures.median_difference = 0;
     } else if (taken_ + zero_differences_ > 0) {
@@ -132,28 +132,55 @@ class Measurement {
  private:
   int64_t sampled_before(int64_t index) const { return (index + median_stride_ - 1) / median_stride_; }
 
-  bool may_scan_in_float() const {
-    const Scanned type = reference_.type();
-    const bool oracle_suits = !has_oracle_ || oracle_.type() == Scanned::float32 ||
-                              (oracle_.type() == Scanned::float64 && type == Scanned::float32);
-    return elements_ > kExactMedianElements && type == variant_.type() && type != Scanned::none &&
-           type != Scanned::float64 && oracle_suits;
+  Range block_at(int64_t start) const {
+    const int64_t size = row_ <= kBlock ? kBlock - (kBlock % row_) : std::min(kBlock, row_ - (start % row_));
+    return {start, std::min(elements_, start + size)};
   }
 
-  ScanSums scan(Range block, Scanned type, Scanned oracle_type, std::array<const void*, 3> data) const {
+  bool sums_in_float() const { return elements_ > kExactMedianElements; }
+
+  // Whether a scan can read the tensors where they lie.
+  bool may_scan_in_place() const {
+    const Scanned type = reference_.type();
+    if (type != variant_.type() || type == Scanned::none || type == Scanned::float64) return false;
+    if (type == Scanned::float32 && (!has_oracle_ || oracle_.type() == Scanned::float64)) return true;
+    return sums_in_float() && (!has_oracle_ || oracle_.type() == Scanned::float32);
+  }
+
+  ScanBlock to_scan(Range block, Scanned type, Scanned oracle_type, std::array<const void*, 3> data) const {
     const int64_t row = std::min(row_, block.size());
-    return scan_({type, has_oracle_ ? oracle_type : Scanned::none, data[0], data[1], data[2],
-                  block.size() / row, row, tolerance_.rtol, tolerance_.atol});
+    return {type,
+            has_oracle_ ? oracle_type : Scanned::none,
+            data[0],
+            data[1],
+            data[2],
+            block.size() / row,
+            row,
+            tolerance_.rtol,
+            tolerance_.atol};
+  }
+
+  // Takes the next block along, if that has the same shape.
+  ScanSums scan_in_place(Range block) {
+    if (block.begin == scanned_ahead_) return sums_[1];
+    ScanBlock scanned =
+        to_scan(block, reference_.type(), oracle_.type(),
+                {reference_.from(block.begin), variant_.from(block.begin), oracle_.from(block.begin)});
+    scanned.in_double = !sums_in_float();
+    if (block_at(block.end).size() == block.size()) {
+      scanned.count = 2;
+      scanned_ahead_ = block.end;
+    }
+    scan_(scanned, sums_.data());
+    return sums_[0];
   }
 
   void add(Range block) {
     const bool scannable = std::min(row_, block.size()) >= kLeastScanRow;
-    if (scannable && may_scan_in_float()) {
-      const ScanSums sums =
-          scan(block, reference_.type(), oracle_.type(),
-               {reference_.from(block.begin), variant_.from(block.begin), oracle_.from(block.begin)});
-      if (suits_float(sums)) {
-        take_scanned_in_float(block, sums);
+    if (scannable && may_scan_in_place()) {
+      const ScanSums sums = scan_in_place(block);
+      if (sums_in_float() ? suits_float(sums) : all_finite(sums)) {
+        take_scanned_in_place(block, sums);
         return;
       }
     }
@@ -164,7 +191,8 @@ class Measurement {
       return std::fabs(theirs[i - block.begin] - ours[i - block.begin]);
     };
     if (scannable) {
-      const ScanSums sums = scan(block, Scanned::float64, Scanned::float64, {ours, theirs, truth});
+      ScanSums sums{};
+      scan_(to_scan(block, Scanned::float64, Scanned::float64, {ours, theirs, truth}), &sums);
       if (all_finite(sums)) {
         take(block, sums, difference);
         return;
@@ -179,7 +207,7 @@ class Measurement {
     }
   }
 
-  void take_scanned_in_float(Range block, const ScanSums& sums) {
+  void take_scanned_in_place(Range block, const ScanSums& sums) {
     const auto take_as = [&]<typename T>(T /*element*/) {
       const T* ours = reinterpret_cast<const T*>(reference_.from(0));
       const T* theirs = reinterpret_cast<const T*>(variant_.from(0));
@@ -207,6 +235,7 @@ class Measurement {
       }
       tally_.note_difference(worst, largest);
     }
+    if (!with_median_) return;
     const Range sampled{sampled_before(block.begin), sampled_before(block.end)};
     if (sums.largest_difference == 0) {
       zero_differences_ += sampled.size();
@@ -225,11 +254,15 @@ class Measurement {
   int64_t row_;
   bool has_oracle_;
   Tolerance tolerance_;
+  bool with_median_;
   Scan scan_;
   Reals reference_;
   Reals variant_;
   Reals oracle_;
   Tally tally_;
+  // The second is of the block that begins at `scanned_ahead_`.
+  std::array<ScanSums, 2> sums_{};
+  int64_t scanned_ahead_ = -1;
   int64_t median_stride_;
   // The median's sample, but for its zeros in blocks that have nothing else.
   std::span<double> differences_;
@@ -254,7 +287,7 @@ void count_differing_bits(const Array& reference, const Array& variant, Figures&
 }  // namespace
 
 Figures measure(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
-                const Tolerance& tolerance, Scan scan) {
+                const Tolerance& tolerance, const MeasureOptions& options) {
   for (const Array* other : {&variant, oracle ? &*oracle : &reference}) {
     if (other->shape() != reference.shape() || parts_of(*other) != parts_of(reference)) {
       throw std::logic_error("tensors that are not aligned cannot be measured");
@@ -264,15 +297,14 @@ Figures measure(const Array& reference, const Array& variant, const std::optiona
   Tolerance applied = tolerance;
   if (exact) applied.rtol = applied.atol = 0;
 
-  if (scan == nullptr) scan = instruction_sets().back().scan;
-  Figures figures = Measurement(reference, variant, oracle ? &*oracle : nullptr, applied, scan).run();
+  Figures figures = Measurement(reference, variant, oracle ? &*oracle : nullptr, applied, options).run();
   if (exact && variant.dtype() == reference.dtype()) count_differing_bits(reference, variant, figures);
   if (figures.worst_index > 0) figures.worst_index /= parts_of(reference);
   return figures;
 }
 
 Summary summarise(const Array& values) {
-  return Measurement(values, values, nullptr, {}, instruction_sets().back().scan).run().reference;
+  return Measurement(values, values, nullptr, {}, {.with_median = false}).run().reference;
 }
 
 }  // namespace lockstep

@@ -9,10 +9,16 @@
 
 namespace lockstep {
 
+struct MeasureOptions {
+  // It can cost more than all the other figures together.
+  bool with_median = true;
+  // By default the best of instruction_sets().
+  Scan scan = nullptr;
+};
+
 // The arrays have one shape, and are all complex or all real. Figures::worst_index counts their elements.
-// `scan` is by default the best of instruction_sets().
 Figures measure(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
-                const Tolerance& tolerance, Scan scan = nullptr);
+                const Tolerance& tolerance, const MeasureOptions& options = {});
 
 Summary summarise(const Array& values);
 

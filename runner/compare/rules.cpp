@@ -2,13 +2,11 @@
 
 #include <fmt/format.h>
 
-#include "compare/measure.h"
-
 namespace lockstep {
 
 Finding apply_rule(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
-                   const Tolerance& tolerance) {
-  Figures figures = measure(reference, variant, oracle, tolerance);
+                   const Tolerance& tolerance, const MeasureOptions& options) {
+  Figures figures = measure(reference, variant, oracle, tolerance, options);
   if (tolerance.coarsening > 1) figures.noise_ratio /= tolerance.magnification(figures.reference_error);
   const auto diverged = [&](std::string note) {
     return Finding{TapState::diverged, figures, std::move(note)};

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "compare/figures.h"
+#include "compare/measure.h"
 #include "compare/tolerance.h"
 #include "core/array.h"
 
@@ -19,6 +20,6 @@ struct Finding {
 
 // Measures aligned tensors and applies the rule. Under `calibrated`, no oracle is inconclusive.
 Finding apply_rule(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
-                   const Tolerance& tolerance);
+                   const Tolerance& tolerance, const MeasureOptions& options = {});
 
 }  // namespace lockstep

@@ -21,6 +21,10 @@ struct ScanBlock {
   int64_t row_length = 0;
   double rtol = 0;
   double atol = 0;
+  // Whether float32 is summed as float64 is. Its oracle is then float64 or none.
+  bool in_double = false;
+  // 2 if a block of the same shape follows, which is then scanned too.
+  int count = 1;
 };
 
 inline constexpr int64_t kLeastScanRow = 8;
@@ -56,10 +60,11 @@ struct ScanSums {
   Squares variant_noise;
 };
 
-using Scan = ScanSums (*)(const ScanBlock&);
+// Fills in the sums of `block.count` blocks.
+using Scan = void (*)(const ScanBlock& block, ScanSums* sums);
 
-ScanSums scan_plain(const ScanBlock& block);
-ScanSums scan_avx2(const ScanBlock& block);
-ScanSums scan_avx512(const ScanBlock& block);
+void scan_plain(const ScanBlock& block, ScanSums* sums);
+void scan_avx2(const ScanBlock& block, ScanSums* sums);
+void scan_avx512(const ScanBlock& block, ScanSums* sums);
 
 }  // namespace lockstep

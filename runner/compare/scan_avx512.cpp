@@ -2,6 +2,6 @@
 
 namespace lockstep {
 
-ScanSums scan_avx512(const ScanBlock& block) { return scan_block(block); }
+void scan_avx512(const ScanBlock& block, ScanSums* sums) { scan_blocks(block, sums); }
 
 }  // namespace lockstep

@@ -74,8 +74,8 @@ void measure_sides(const TensorSides& sides, const Check& check, DType computed,
   diff.padded = diff.figures.elements - a.size();
   diff.figures.elements = a.size();
   if (diff.padded > 0 && same_bits(a, b)) return;
-  Finding finding =
-      apply_rule(a, b, oracle, tolerance_for(check, computed, coarser_of(a.dtype(), b.dtype())));
+  Finding finding = apply_rule(a, b, oracle, tolerance_for(check, computed, coarser_of(a.dtype(), b.dtype())),
+                               {.with_median = false});
   diff.state = finding.state == TapState::diverged ? DiffState::differs : DiffState::inconclusive;
   if (finding.state == TapState::pass) diff.state = DiffState::close;
   diff.figures = finding.figures;

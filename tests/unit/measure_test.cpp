@@ -103,7 +103,7 @@ void expect_defined_figures(DType dtype, const Shape& shape,
   };
   EXPECT_EQ(exact(found), exact(expected));
   for (const InstructionSet& set : instruction_sets()) {
-    const Figures other = measure(tap.reference, tap.variant, tap.oracle, tolerance, set.scan);
+    const Figures other = measure(tap.reference, tap.variant, tap.oracle, tolerance, {.scan = set.scan});
     // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are the point.
     EXPECT_EQ(std::memcmp(&other, &found, sizeof found), 0) << set.name;
   }
@@ -112,7 +112,8 @@ void expect_defined_figures(DType dtype, const Shape& shape,
 TEST(Scan, GivesTheDefinedFiguresAndTheSameBitsOnEveryInstructionSet) {
   for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16}) {
     // Rows that end within a vector, and rows longer than a block whose last part is shorter than a vector.
-    for (const Shape& shape : {Shape{5, 67}, Shape{2, 4099}, Shape{3700, 71}, Shape{33, 8195}})
+    for (const Shape& shape :
+         {Shape{5, 67}, Shape{2, 4099}, Shape{200, 71}, Shape{3, 12297}, Shape{3700, 71}, Shape{33, 8195}})
       expect_defined_figures(dtype, shape, [](auto&) {});
   }
 }
@@ -128,21 +129,37 @@ TEST(Scan, KeepsItsPrecisionWhereFloatWouldNot) {
                          [](auto& values) { std::fill_n(&values[5000], 9000, -1e9); });
 }
 
-TEST(Scan, FindsOneBadElementAnywhereInALargeTap) {
-  const Tolerance tolerance{.epsilon = 1e-7};
-  for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16}) {
-    const std::vector<double> ones(size_t{3700} * 71, 1);
-    const Array reference = array_of(ones, dtype, {3700, 71});
-    for (const int64_t index : {0, 70, 4046, 262699}) {
-      for (const double bad : {1.5, std::nan(""), -HUGE_VAL}) {
-        const Array variant = reference.cast(DType::float64).cast(dtype);
-        std::ranges::copy(array_of({bad}, dtype).bytes(), &variant.bytes()[index * size_of(dtype)]);
-        const Figures found = measure(reference, variant, std::nullopt, tolerance);
+void expect_one_bad_element_found(DType dtype, int64_t rows) {
+  const Array reference = array_of(std::vector<double>(rows * 71, 1), dtype, {rows, 71});
+  // A block has 57 rows, and two are scanned at once.
+  for (const int64_t index : std::array<int64_t, 7>{0, 70, 4046, 4047, 8093, 8094, (rows * 71) - 1}) {
+    for (const double bad : {1.5, std::nan(""), -HUGE_VAL}) {
+      const Array variant = reference.cast(DType::float64).cast(dtype);
+      std::ranges::copy(array_of({bad}, dtype).bytes(), &variant.bytes()[index * size_of(dtype)]);
+      for (const InstructionSet& set : instruction_sets()) {
+        const Figures found =
+            measure(reference, variant, std::nullopt, {.epsilon = 1e-7}, {.scan = set.scan});
         EXPECT_EQ(std::tuple(found.worst_index, found.mismatched, found.new_not_finite),
-                  std::tuple(index, 1, bad == 1.5 ? 0 : 1));
+                  std::tuple(index, 1, bad == 1.5 ? 0 : 1))
+            << set.name;
       }
     }
   }
+}
+
+TEST(Scan, FindsOneBadElementAnywhereInATap) {
+  for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16}) {
+    for (const int64_t rows : {200, 3700}) expect_one_bad_element_found(dtype, rows);
+  }
+}
+
+TEST(Scan, GivesTheSameOtherFiguresWithoutTheMedian) {
+  const ThreeWays tap = drawn_three_ways(DType::float32, {200, 71}, [](auto&) {});
+  const Figures all = measure(tap.reference, tap.variant, tap.oracle, {});
+  Figures without = measure(tap.reference, tap.variant, tap.oracle, {}, {.with_median = false});
+  EXPECT_TRUE(std::isnan(std::exchange(without.median_difference, all.median_difference)));
+  // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are the point.
+  EXPECT_EQ(std::memcmp(&without, &all, sizeof all), 0);
 }
 
 TEST(Median, IsThatOfTheSortedValues) {
