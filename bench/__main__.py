@@ -3,7 +3,18 @@
 import importlib
 import sys
 
-SPEED = ["startup", "statistics", "writing", "diff", "sweep", "forward", "memory", "growth", "busy"]
+SPEED = [
+    "startup",
+    "statistics",
+    "writing",
+    "diff",
+    "sweep",
+    "forward",
+    "memory",
+    "growth",
+    "busy",
+    "weights",
+]
 OTHERS = ["verdicts", "patterns"]
 
 

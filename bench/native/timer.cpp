@@ -1,4 +1,4 @@
-// lockstep-bench statistics DTYPE ELEMENTS, or lockstep-bench writing FOLDER TAP_BYTES TAPS.
+// lockstep-bench statistics DTYPE ELEMENTS | writing FOLDER TAP_BYTES TAPS | weights ELEMENTS
 // For each line of its input it does the piece of work of that name, and prints the seconds.
 
 #include <fcntl.h>
@@ -102,10 +102,21 @@ Works writing(const std::filesystem::path& folder, int64_t tap_bytes, int taps) 
   return {{"hdf5", with_hdf5}, {"write", with_write}};
 }
 
+Works weights(int64_t elements) {
+  const Shape shape{elements / kChannels, kChannels};
+  const auto draw = [=] { random_weight(0, "weight", shape, DType::bfloat16, std::nullopt); };
+  return {{"draw", [=] { return seconds_of(draw); }}};
+}
+
+Works works_of(const std::vector<std::string>& words) {
+  if (words.at(0) == "statistics")
+    return statistics(parse_dtype(words.at(1)).value(), std::stoll(words.at(2)));
+  if (words.at(0) == "weights") return weights(std::stoll(words.at(1)));
+  return writing(words.at(1), std::stoll(words.at(2)), std::stoi(words.at(3)));
+}
+
 void serve_timings(const std::vector<std::string>& words) {
-  const Works works = words.at(0) == "statistics"
-                          ? statistics(parse_dtype(words.at(1)).value(), std::stoll(words.at(2)))
-                          : writing(words.at(1), std::stoll(words.at(2)), std::stoi(words.at(3)));
+  const Works works = works_of(words);
   for (std::string name; std::getline(std::cin, name);) {
     fmt::print("{}\n", works.at(name)());
     std::fflush(stdout);
