@@ -26,9 +26,10 @@ class Shipment {
 
   void add(const AnnouncedTap& tap, int to) {
     for (const AnnouncedTap::Piece& piece : tap.pieces) {
-      if (piece.rank == to) there_.try_emplace({to, piece.label.digest}, piece.values);
+      if (piece.rank == to && !piece.is_spare) there_.try_emplace({to, piece.label.digest}, piece.values);
     }
     for (const AnnouncedTap::Piece& piece : tap.pieces) {
+      if (piece.is_spare) continue;
       const auto [entry, must_travel] = there_.try_emplace({to, piece.label.digest});
       if (must_travel && piece.rank == rank_) outgoing_.push_back({to, piece.values.bytes()});
       if (!must_travel || to != rank_) continue;
@@ -49,7 +50,7 @@ class Shipment {
   }
 
   const Array& arrived(const AnnouncedTap::Piece& piece) const {
-    return piece.rank == rank_ ? piece.values : there_.at({rank_, piece.label.digest});
+    return piece.rank == rank_ && !piece.is_spare ? piece.values : there_.at({rank_, piece.label.digest});
   }
 
  private:

@@ -22,6 +22,8 @@ struct AnnouncedTap {
     PieceLabel label;
     // Empty but on that rank.
     Array values;
+    // Its rank has let go of it, since another of the tap's pieces has the same bytes.
+    bool is_spare = false;
   };
 
   // In rank order: one from each rank of the forward, or fewer if it ended without the rest.

@@ -1,38 +1,17 @@
 #include "execute/jury.h"
 
-#include <algorithm>
-#include <numeric>
 #include <optional>
+#include <utility>
 
 #include "compare/tap_name.h"
 #include "core/whereabouts.h"
+#include "execute/docket.h"
 #include "execute/tap_file.h"
 #include "execute/variant_judge.h"
 #include "execute/window.h"
 
 namespace lockstep {
 namespace {
-
-// The largest tap goes to the rank with the least to do, and so on. Rank 0 comes last, as it also stores.
-std::vector<int> deal_taps(const std::vector<AnnouncedTap>& taps, int ranks) {
-  constexpr size_t kCostOfAnyTap = 4096;
-  std::vector<size_t> costs;
-  costs.reserve(taps.size());
-  for (const AnnouncedTap& tap : taps) costs.push_back(tap.bytes() + kCostOfAnyTap);
-  std::vector<size_t> order(taps.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{}, [&](size_t tap) { return costs[tap]; });
-
-  // From the last rank to the first.
-  std::vector<size_t> loads(ranks);
-  std::vector<int> jurors(taps.size());
-  for (const size_t tap : order) {
-    const auto least = std::ranges::min_element(loads);
-    *least += costs[tap];
-    jurors[tap] = static_cast<int>(loads.end() - least) - 1;
-  }
-  return jurors;
-}
 
 // What the other ranks need to know of rank 0's permit.
 Permit shared_permit(Team& team, const Permit& own) {
@@ -48,20 +27,15 @@ class Jury final : public Recorder {
         layout_(recording.run.cell.layout),
         judge_(recording.plan, recording.run, recording.run_folder, recording.stored, shared.is_temporary),
         window_(shared.keep, layout_.dp),
-        held_(team_.size()) {
+        docket_(team_.size()) {
     if (team_.rank() == 0) file_.emplace(recording.run, recording.run_folder, recording.permit);
   }
 
   void add_inputs(const Batch& sample) override { store_inputs(file(), sample); }
 
-  // Taps wait until some rank holds as much as one whole tap. There is then about one for each rank.
   void add_taps(std::vector<AnnouncedTap> taps) override {
-    for (AnnouncedTap& tap : taps) {
-      for (const AnnouncedTap::Piece& piece : tap.pieces) held_[piece.rank] += piece.label.bytes();
-      largest_ = std::max(largest_, tap.label().whole_bytes());
-      waiting_.push_back(std::move(tap));
-    }
-    if (std::ranges::max(held_) >= std::max(kTapBudgetBytes, largest_)) sit();
+    docket_.add(std::move(taps));
+    if (docket_.is_full()) sit();
   }
 
   Outcome finish() override {
@@ -88,11 +62,9 @@ class Jury final : public Recorder {
   }
 
   void sit() {
-    if (waiting_.empty()) return;
-    std::vector<AnnouncedTap> taps = std::exchange(waiting_, {});
-    std::ranges::fill(held_, 0);
-    largest_ = 0;
-    const std::vector<TapFinding> findings = hear(taps);
+    if (docket_.taps().empty()) return;
+    const std::vector<TapFinding> findings = hear(docket_.taps(), docket_.jurors());
+    std::vector<AnnouncedTap> taps = std::exchange(docket_, Docket(team_.size())).release();
 
     std::vector<AnnouncedTap> due;
     std::vector<bool> are_mapped;
@@ -112,10 +84,9 @@ class Jury final : public Recorder {
   }
 
   // Judges this rank's share of the taps, and returns the findings on all of them.
-  std::vector<TapFinding> hear(const std::vector<AnnouncedTap>& taps) {
+  std::vector<TapFinding> hear(const std::vector<AnnouncedTap>& taps, const std::vector<int>& jurors) {
     Comparison& comparison = judge_.comparison();
     for (const AnnouncedTap& tap : taps) comparison.place_of(tap.label().name);
-    const std::vector<int> jurors = deal_taps(taps, team_.size());
     std::vector<TapFinding> own;
     for (std::vector<RankPiece>& delivered : deliver(team_, taps, jurors)) {
       if (!delivered.empty()) own.push_back(judge(std::exchange(delivered, {})));
@@ -155,10 +126,7 @@ class Jury final : public Recorder {
   const Layout& layout_;
   VariantJudge judge_;
   Window<Judged> window_;
-  std::vector<AnnouncedTap> waiting_;
-  // Of those: the bytes on each rank, and the largest tap's.
-  std::vector<size_t> held_;
-  size_t largest_ = 0;
+  Docket docket_;
   // The rest is rank 0's.
   std::optional<KeptFile> file_;
   HoldingTable holdings_;
