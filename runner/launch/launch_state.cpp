@@ -51,16 +51,20 @@ LaunchState::Flight* LaunchState::flight_of(const std::string& run) {
   return found == indices_.end() ? nullptr : &flights_[found->second];
 }
 
+void LaunchState::take_off(const event::Started& started, double now) {
+  Flight* flight = flight_of(started.run);
+  if (flight == nullptr) return;
+  if (started.rank) job_.slots[indices_.at(started.run)].first_rank = *started.rank;
+  flight->started = true;
+  flight->since = now;
+}
+
 bool LaunchState::apply(const Event& event, double now) {
   last_event_ = now;
   if (const auto* joined = std::get_if<event::Joined>(&event)) {
     joined_[joined->rank] = *joined;
   } else if (const auto* started = std::get_if<event::Started>(&event)) {
-    if (Flight* flight = flight_of(started->run)) {
-      if (started->rank) job_.slots[indices_.at(started->run)].first_rank = *started->rank;
-      flight->started = true;
-      flight->since = now;
-    }
+    take_off(*started, now);
   } else if (const auto* loaded = std::get_if<event::Loaded>(&event)) {
     if (Flight* flight = flight_of(loaded->run)) {
       flight->loaded = true;

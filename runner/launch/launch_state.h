@@ -47,6 +47,7 @@ class LaunchState {
   };
 
   Flight* flight_of(const std::string& run);
+  void take_off(const event::Started& started, double now);
 
   Job job_;
   // One for each slot.
