@@ -62,5 +62,7 @@ if(TARGET Cuda::nccl)
   target_precompile_headers(stand-in-tests REUSE_FROM parallel_objects)
   # A CUDA LibTorch in the same process must go on calling the real libraries.
   target_link_options(stand-in-tests PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/stand_in/hidden.map)
+  # The linker allows that only while it keeps those libraries, which it would drop as unused.
+  target_link_options(stand-in-tests PRIVATE LINKER:--no-as-needed)
   set_tests_properties(stand-in PROPERTIES FAIL_REGULAR_EXPRESSION SKIPPED)
 endif()
