@@ -92,6 +92,7 @@ else
   export SLURM_CONF=$folder/slurm.conf
   # Open MPI leaves out loopback unless it is told otherwise, and here the ranks outnumber the cores.
   export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader,tcp OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_mpi_yield_when_idle=1
+  export OMPI_MCA_oob_tcp_if_include=lo
   configure
   start
   # This shell stays, to reap orphans. When it ends, the kernel ends every other process of the cluster.

@@ -15,6 +15,7 @@ import numpy
 import pytest
 from conftest import ROOT, example_case, write_case
 from live_run import LiveRun, children_of, descendants_of, events, mpirun, state_of, wait_until
+from python_cases import toy
 
 RUN_SCHEMA = json.loads((ROOT / "schemas/run.schema.json").read_text())
 KILL_POINTS = 50
@@ -26,6 +27,21 @@ def slow_case(folder, layouts, **more):
     case["dims"]["image"] = 1024
     case["inputs"]["img_shapes"] = {"per_sample": [[[1, 32, 32]]]}
     return write_case(folder, case)
+
+
+def held_case(folder):
+    """Its combinations can't end until the second file that it returns is gone.
+
+    Stopping a rank would not do: mpirun wakes its ranks up to a second before it ends them.
+    """
+    hold = folder / "hold"
+    hold.touch()
+    case = {
+        "model": {"python": toy("Held"), "env": {"TOY_HOLD": str(hold)}},
+        "inputs": {"x": {"shape": ["batch", 5, 8]}},
+        "matrix": {"seed": [0, 1], "batch": 2},
+    }
+    return write_case(folder, case), hold
 
 
 def not_passed(run):
@@ -92,10 +108,13 @@ def test_a_run_that_ends_late_is_a_timeout_too(run_case):
 
 
 def test_a_killed_launcher_blames_no_run(tmp_path):
-    with LiveRun(slow_case(tmp_path, [{}]), tmp_path / "run") as live:
+    case_file, hold = held_case(tmp_path)
+    with LiveRun(case_file, tmp_path / "run") as live:
         live.stop_in("batch=2")
         (launcher,) = children_of(live.process.pid)
         os.kill(launcher, signal.SIGTERM)
+        live.wait_for(lambda: state_of(launcher) == "Z")
+        hold.unlink()
         run = live.finish()
     assert (run.code, not_passed(run)) == (0, {})
     assert run.report["environment"]["launches"] > 1
@@ -124,11 +143,11 @@ def test_under_mpirun_resume_goes_on_after_a_crash(tmp_path):
 
 
 def test_each_signal_stops_cleanly_and_resume_finishes(tmp_path, lockstep):
-    case_file = slow_case(tmp_path, [{}])
+    case_file, hold = held_case(tmp_path)
     folder = tmp_path / "run"
     for launch, stop in enumerate([signal.SIGTERM, signal.SIGINT, signal.SIGUSR1], start=1):
         with LiveRun(case_file, folder, "--resume") as live:
-            live.stop_in("", launch=launch)
+            live.stop_in("batch=2", launch=launch)
             second = lockstep("run", case_file, "--out", folder, "--resume")
             assert (second.code, "in use by another lockstep run" in second.stderr) == (2, True)
             live.process.send_signal(stop)
@@ -136,6 +155,7 @@ def test_each_signal_stops_cleanly_and_resume_finishes(tmp_path, lockstep):
         assert (run.code, set(not_passed(run).values())) == (3, {"not_run"})
         assert run.report["stopped"] == f"the run was stopped by {stop.name}"
         jsonschema.validate(run.report, RUN_SCHEMA)
+    hold.unlink()
     run = LiveRun(case_file, folder, "--resume").finish()
     assert (run.code, not_passed(run), run.report["stopped"]) == (0, {}, None)
     assert_nothing_redone(folder)

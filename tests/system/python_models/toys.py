@@ -355,6 +355,15 @@ MISDEEDS = {
 }
 
 
+class Held(Mlp):
+    """A batch of several samples waits for as long as the file TOY_HOLD exists."""
+
+    def forward(self, x):
+        while len(x) > 1 and Path(os.environ["TOY_HOLD"]).exists():
+            time.sleep(0.01)
+        return super().forward(x)
+
+
 class Bulky(nn.Module):
     """Its taps pass the exchange's budget several times, and at other taps on each rank."""
 
