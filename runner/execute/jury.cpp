@@ -26,7 +26,7 @@ class Jury final : public Recorder {
       : team_(recording.team),
         layout_(recording.run.cell.layout),
         judge_(recording.plan, recording.run, recording.run_folder, recording.stored, shared.is_temporary),
-        window_(shared.keep, layout_.dp),
+        window_(shared.keep, layout_),
         docket_(team_.size()) {
     if (team_.rank() == 0) file_.emplace(recording.run, recording.run_folder, recording.permit);
   }
@@ -72,10 +72,11 @@ class Jury final : public Recorder {
       const PieceLabel& label = taps[i].label();
       const std::optional<Holding>& holding = findings[i].holding;
       if (file_ && holding) holdings_.add(label.name, *holding);
+      const TapOrigin origin{taps[i].pieces.front().rank, label.samples.begin};
       const bool is_the_output = is_output(label.name);
       const bool may_be_first = judge_.may_diverge_first(label.name, label.samples, false);
       for (Judged& each :
-           window_.offer({std::move(taps[i]), holding.has_value()}, is_the_output, may_be_first)) {
+           window_.offer({std::move(taps[i]), holding.has_value()}, origin, is_the_output, may_be_first)) {
         due.push_back(std::move(each.tap));
         are_mapped.push_back(each.is_mapped);
       }

@@ -161,7 +161,7 @@ class VariantRecorder final : public FileRecorder {
       : FileRecorder(recording),
         judge_(recording.plan, recording.run, recording.run_folder, recording.stored,
                recording.permit.is_temporary),
-        window_(recording.permit.keep, recording.run.cell.layout.dp) {}
+        window_(recording.permit.keep, recording.run.cell.layout) {}
 
   void add_tap(const std::vector<RankPiece>& pieces) override {
     Comparison& comparison = judge_.comparison();
@@ -178,7 +178,8 @@ class VariantRecorder final : public FileRecorder {
     if (!mapped || assembly.versions.size() != 1 || may_be_unaligned) tap.pieces = pieces;
 
     const bool may_be_first = judge_.may_diverge_first(piece.name, piece.samples, is_inferred);
-    for (const Storable& each : window_.offer(std::move(tap), is_output(piece.name), may_be_first)) {
+    const TapOrigin origin{pieces.front().rank, piece.samples.begin};
+    for (const Storable& each : window_.offer(std::move(tap), origin, is_output(piece.name), may_be_first)) {
       if (each.whole) store_samples(file(), *each.whole, each.whole->values);
       store_rank_pieces(file(), each.pieces);
     }

@@ -6,49 +6,71 @@
 #include <utility>
 #include <vector>
 
+#include "core/layout.h"
 #include "store/permit.h"
 
 namespace lockstep {
+
+// Says which forward a tap is of.
+struct TapOrigin {
+  // Any of that forward's ranks.
+  int rank = 0;
+  int64_t first_sample = 0;
+};
 
 // Chooses the taps that a variant keeps, as they come. `Tap` is whatever it takes to store one.
 template <typename Tap>
 class Window {
  public:
-  // Under dp, each tap comes once for each forward.
-  Window(Permit::Keep keep, int dp) : keep_(keep), around_(kTapsAround * dp) {}
+  Window(Permit::Keep keep, const Layout& layout)
+      : keep_(keep), ranks_per_forward_(layout.ranks() / layout.dp), forwards_(layout.dp) {}
 
   // Returns the taps to store now: the nearest to the divergence first, in case the room runs out.
   // `may_be_first` is whether this one may turn out to be the first divergence.
-  std::vector<Tap> offer(Tap tap, bool is_output, bool may_be_first) {
+  std::vector<Tap> offer(Tap tap, TapOrigin origin, bool is_output, bool may_be_first) {
     ++left_out_;
     std::vector<Tap> due;
     if (keep_ == Permit::Keep::none) return due;
-    if (may_be_first) to_go_ = 1 + around_;
-    if (!keeps_a_window(keep_) || to_go_ > 0 || (keep_ == Permit::Keep::output_and_around && is_output)) {
+    Forward& forward = forward_of(origin);
+    if (may_be_first) forward.to_go = 1 + kTapsAround;
+    if (!keeps_a_window(keep_) || forward.to_go > 0 ||
+        (keep_ == Permit::Keep::output_and_around && is_output)) {
       due.push_back(std::move(tap));
     } else {
-      if (std::ssize(recent_) == around_) recent_.pop_back();
-      recent_.push_front(std::move(tap));
+      if (std::ssize(forward.recent) == kTapsAround) forward.recent.pop_back();
+      forward.recent.push_front(std::move(tap));
     }
-    if (to_go_ > 0) --to_go_;
-    if (may_be_first) std::ranges::move(std::exchange(recent_, {}), std::back_inserter(due));
+    if (forward.to_go > 0) --forward.to_go;
+    if (may_be_first) std::ranges::move(std::exchange(forward.recent, {}), std::back_inserter(due));
     left_out_ -= std::ssize(due);
     return due;
   }
 
   // After the last tap. Returns whether any was left out.
   bool close() {
-    recent_.clear();
+    forwards_.clear();
     return left_out_ > 0;
   }
 
  private:
+  struct Forward {
+    int64_t first_sample = 0;
+    int to_go = 0;
+    // In case the next one diverges. The latest comes first.
+    std::deque<Tap> recent;
+  };
+
+  Forward& forward_of(TapOrigin origin) {
+    Forward& forward = forwards_.at(origin.rank / ranks_per_forward_);
+    if (forward.first_sample != origin.first_sample) forward = {.first_sample = origin.first_sample};
+    return forward;
+  }
+
   Permit::Keep keep_;
-  int around_;
-  int to_go_ = 0;
+  int ranks_per_forward_;
+  // Under dp several run at once, and their taps come mixed in no fixed way.
+  std::vector<Forward> forwards_;
   int64_t left_out_ = 0;
-  // In case the next one diverges. The latest comes first.
-  std::deque<Tap> recent_;
 };
 
 }  // namespace lockstep

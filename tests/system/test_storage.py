@@ -72,6 +72,16 @@ def test_each_store_keeps_its_tensors_and_all_figures(stores, lockstep, store, p
     assert lockstep("trace", stores.folder, own["id"]).code == 0
 
 
+def output_and_taps_around_divergence(run, combination):
+    with h5py.File(run.folder / combination["activations"]) as file:
+        order = [name.decode() for name in file.attrs["tap_order"]]
+    names = {"output"}
+    if divergence := combination["first_divergence"]:
+        place = order.index(divergence["tap"])
+        names |= set(order[place - 2 : place + 3])
+    return {(sample, name) for sample in (0, 1) for name in names}
+
+
 @pytest.fixture(scope="module")
 def unlimited(run_case):
     return run_case(example_case(matrix={**MATRIX, "seed": [0, 1, 2]}))
@@ -91,17 +101,29 @@ def test_under_max_bytes_the_peak_fits_and_the_divergence_is_kept(unlimited, tmp
     assert "not all tensors fit" in run.stderr
 
     for each in run.combinations:
-        with h5py.File(run.folder / each["activations"]) as file:
-            order = [name.decode() for name in file.attrs["tap_order"]]
-        names = {"output"}
-        if divergence := each["first_divergence"]:
-            place = order.index(divergence["tap"])
-            names |= set(order[place - 2 : place + 3])
         kept = taps_in(run.folder, each["activations"])
-        assert set(kept) == {(sample, name) for sample in (0, 1) for name in names}
+        assert set(kept) == output_and_taps_around_divergence(run, each)
         for role in ("activations", "reference", "oracle"):
             ours, whole = taps_in(run.folder, each[role]), taps_in(unlimited.folder, each[role])
             numpy.testing.assert_equal([ours[key] for key in kept], [whole[key] for key in kept])
+
+
+def test_under_dp_each_sample_keeps_the_taps_around_the_divergence(run_case):
+    matrix = {"seed": [0, 1, 2], "batch": 2, "patch": FAULT, "layout": {"dp": 2, "ulysses": 2}}
+    run = run_case(example_case(matrix=matrix), "--max-bytes", "4MB")
+    assert set(run.statuses.values()) == {"diverged"}, run.output
+    for each in run.combinations:
+        assert set(taps_in(run.folder, each["activations"])) == output_and_taps_around_divergence(run, each)
+
+
+def test_a_sweep_that_kept_nothing_gives_its_failures_tensors_when_they_are_rerun(stores, lockstep, tmp_path):
+    again = lockstep("run", "--rerun-failed", stores.folder, "--set", "store=all", "--out", tmp_path)
+    assert again.code == 1, again.output
+    rerun = json.loads((tmp_path / "run.json").read_text())["combinations"]
+    (own,) = [each for each in rerun if each["id"] == stores.one(case="none", patch=FAULT)["id"]]
+    whole = stores.one(case="all", patch=FAULT)
+    for role in ("activations", "reference", "oracle"):
+        numpy.testing.assert_equal(taps_in(tmp_path, own[role]), taps_in(stores.folder, whole[role]))
 
 
 def test_a_plan_that_cannot_fit_is_refused_before_it_starts(lockstep, tmp_path):
