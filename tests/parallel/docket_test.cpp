@@ -11,6 +11,12 @@
 namespace lockstep {
 namespace {
 
+AnnouncedTap::Piece announced_piece(int rank, const Array& values) {
+  PieceLabel label{"tap", {0, 1}, {}, values.dtype(), values.shape()};
+  label.digest = wide_checksum(values.bytes());
+  return {rank, label, rank == world().rank() ? values : Array()};
+}
+
 // Rank r has `value_of(r)` in each of its elements.
 template <typename ValueOf>
 AnnouncedTap announced_with(int64_t elements, const ValueOf& value_of) {
@@ -18,9 +24,7 @@ AnnouncedTap announced_with(int64_t elements, const ValueOf& value_of) {
   for (int rank = 0; rank < kRanks; ++rank) {
     const Array values(DType::int32, {elements});
     std::ranges::fill(values.as<int32_t>(), value_of(rank));
-    PieceLabel label{"tap", {0, 1}, {}, values.dtype(), values.shape()};
-    label.digest = wide_checksum(values.bytes());
-    tap.pieces.push_back({rank, label, rank == world().rank() ? values : Array()});
+    tap.pieces.push_back(announced_piece(rank, values));
   }
   return tap;
 }
@@ -37,6 +41,39 @@ TEST(Docket, GivesEachRankOneLargeReplicatedTapToHoldAndJudge) {
   for (int each = 0; each < kRanks; ++each) {
     const bool is_held = docket.taps()[each].pieces[world().rank()].values.size() == kElements;
     EXPECT_EQ(is_held, docket.jurors()[each] == world().rank());
+  }
+}
+
+TEST(Docket, IsFullOnceOneRankHoldsTwoTapsWorth) {
+  Docket docket(kRanks);
+  for (int each = 0; each < 2; ++each) {
+    EXPECT_FALSE(docket.is_full());
+    AnnouncedTap tap = announced_with(kTapBudgetBytes / 4, [&](int /*rank*/) { return each; });
+    tap.pieces.resize(1);
+    docket.add({tap});
+  }
+  EXPECT_TRUE(docket.is_full());
+}
+
+TEST(Docket, DeliversEqualBytesInEachRanksOwnShapeAndType) {
+  for (const int64_t elements : {6, 0}) {
+    const std::vector<Array> zeros{Array(DType::int32, {elements}), Array(DType::float32, {elements}),
+                                   Array(DType::int32, {elements / 2, 2}),
+                                   Array(DType::int32, {1, elements})};
+    AnnouncedTap tap;
+    for (int rank = 0; rank < kRanks; ++rank) {
+      const Array& values = zeros.at(rank);
+      std::ranges::fill(values.bytes(), std::byte{0});
+      tap.pieces.push_back(announced_piece(rank, values));
+    }
+    Docket docket(kRanks);
+    docket.add({tap});
+    const auto delivered = deliver(team_of(kRanks), docket.taps(), std::vector{0}).at(0);
+    EXPECT_EQ(delivered.size(), world().rank() == 0 ? kRanks : 0);
+    for (const RankPiece& each : delivered) {
+      EXPECT_EQ(each.piece.values.dtype(), zeros.at(each.rank).dtype());
+      EXPECT_EQ(each.piece.values.shape(), zeros.at(each.rank).shape());
+    }
   }
 }
 

@@ -67,6 +67,13 @@ def test_whichever_rank_judges_a_tap_its_figures_are_those_of_the_stored_tensors
         assert checked > 100e6
 
 
+def test_among_large_replicated_taps_the_one_rank_that_drifts_is_named(run_case):
+    matrix = {"batch": 2, "patch": ["none", "fault.replica_drift"], "layout": {"tp": 4}}
+    run = run_case(large_case(32, matrix=matrix, store="none"))
+    assert run.one(patch="none")["status"] == "pass", run.output
+    assert run.one(patch="fault.replica_drift")["first_divergence"]["ranks"] == [3]
+
+
 def test_a_rank_that_is_held_up_leaves_the_other_runs_to_its_neighbour_and_is_blamed_for_its_own(tmp_path):
     case = large_case(32, matrix={"seed": list(range(8)), "batch": 2}, taps="blocks")
     with LiveRun(write_case(tmp_path, case), tmp_path / "run", "--ranks", 2) as live:
