@@ -19,6 +19,7 @@ struct Layout {
   Json options;
 
   int ranks() const { return dp * ring * ulysses * sp * tp; }
+  int ranks_per_forward() const { return ranks() / dp; }
   bool operator==(const Layout&) const = default;
 };
 

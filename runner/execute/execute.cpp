@@ -46,7 +46,7 @@ class Batches {
         cell_(run.cell),
         samples_(test_case.samples),
         precision_{run.cell.dtype, run.role == Role::oracle},
-        dp_index_(rank / (cell_.layout.ranks() / cell_.layout.dp)) {}
+        dp_index_(rank / cell_.layout.ranks_per_forward()) {}
 
   Precision precision() const { return precision_; }
   int64_t count() const { return (samples_ + cell_.batch - 1) / cell_.batch; }
@@ -161,9 +161,8 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const Permit& permi
   on_loaded();
 
   const auto start = std::chrono::steady_clock::now();
-  const int ranks_per_forward = team.size() / run.cell.layout.dp;
   const bool check_effect = must_show_effect(run, test_case.patches.at(run.cell.patch));
-  TapExchange taps(team, ranks_per_forward, test_case.taps,
+  TapExchange taps(team, run.cell.layout.ranks_per_forward(), test_case.taps,
                    [&](std::vector<AnnouncedTap> announced) { recorder->add_taps(std::move(announced)); });
   taps.rename(test_case.model.rename_taps);
   InterveningSink sink(taps, state_->interventions, run.role);
@@ -185,7 +184,7 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const Permit& permi
   outcome.python = about;
   const bool communicated = on_any_rank(
       team, std::ranges::any_of(reports, [](const auto& report) { return report.collectives > 0; }));
-  if (ranks_per_forward > 1 && !communicated) {
+  if (run.cell.layout.ranks_per_forward() > 1 && !communicated) {
     outcome.untested = fmt::format("the layout {} issued no collective", layout_label(run.cell.layout));
   }
   if (check_effect && !on_any_rank(team, outcome.divergence.has_value())) {

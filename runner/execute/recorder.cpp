@@ -60,7 +60,7 @@ class FileRecorder : public Courier {
   // `place` is how a Python model's pieces are placed.
   template <typename Place>
   Aligned align(const std::vector<RankPiece>& pieces, const Place& place) {
-    if (aligner_ && std::ssize(pieces) == layout_.ranks() / layout_.dp) return place(*aligner_);
+    if (aligner_ && std::ssize(pieces) == layout_.ranks_per_forward()) return place(*aligner_);
     return {pieces.front().piece, assemble_forward(pieces, layout_)};
   }
 
@@ -218,7 +218,7 @@ std::unique_ptr<Recorder> make_recorder(const Recording& recording, PaddingFinde
 }
 
 Assembly assemble_forward(const std::vector<RankPiece>& pieces, const Layout& layout) {
-  const int ranks = layout.ranks() / layout.dp;
+  const int ranks = layout.ranks_per_forward();
   if (std::ssize(pieces) == ranks) return assemble(pieces);
   return {{}, fmt::format("only {} of {} ranks called this module", pieces.size(), ranks)};
 }

@@ -23,7 +23,7 @@ template <typename Tap>
 class Window {
  public:
   Window(Permit::Keep keep, const Layout& layout)
-      : keep_(keep), ranks_per_forward_(layout.ranks() / layout.dp), forwards_(layout.dp) {}
+      : keep_(keep), ranks_per_forward_(layout.ranks_per_forward()), forwards_(layout.dp) {}
 
   // Returns the taps to store now: the nearest to the divergence first, in case the room runs out.
   // `may_be_first` is whether this one may turn out to be the first divergence.

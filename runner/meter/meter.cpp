@@ -68,7 +68,7 @@ class Meter {
   Batch own_batch(Precision precision) const {
     const Cell& cell = request_.cell;
     const Range all{0, std::min(cell.batch, case_.samples)};
-    const Range own = split_range(all.size(), cell.layout.dp, team_.rank() / (team_.size() / cell.layout.dp));
+    const Range own = split_range(all.size(), cell.layout.dp, team_.rank() / cell.layout.ranks_per_forward());
     return make_batch(case_.presets.at(cell.preset), cell.seed, precision, own,
                       cell.trim ? std::optional(all) : std::nullopt);
   }
