@@ -116,14 +116,13 @@ def test_under_dp_each_sample_keeps_the_taps_around_the_divergence(run_case):
         assert set(taps_in(run.folder, each["activations"])) == output_and_taps_around_divergence(run, each)
 
 
-def test_a_sweep_that_kept_nothing_gives_its_failures_tensors_when_they_are_rerun(stores, lockstep, tmp_path):
-    again = lockstep("run", "--rerun-failed", stores.folder, "--set", "store=all", "--out", tmp_path)
+def test_a_sweep_that_kept_nothing_gives_its_failures_tensors_when_they_are_rerun(stores, run_case):
+    again = run_case(stores.case_file, "--rerun-failed", stores.folder, "--set", "store=all")
     assert again.code == 1, again.output
-    rerun = json.loads((tmp_path / "run.json").read_text())["combinations"]
-    (own,) = [each for each in rerun if each["id"] == stores.one(case="none", patch=FAULT)["id"]]
+    own = again.one(id=stores.one(case="none", patch=FAULT)["id"])
     whole = stores.one(case="all", patch=FAULT)
     for role in ("activations", "reference", "oracle"):
-        numpy.testing.assert_equal(taps_in(tmp_path, own[role]), taps_in(stores.folder, whole[role]))
+        numpy.testing.assert_equal(taps_in(again.folder, own[role]), taps_in(stores.folder, whole[role]))
 
 
 def test_a_plan_that_cannot_fit_is_refused_before_it_starts(lockstep, tmp_path):
