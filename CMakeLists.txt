@@ -4,6 +4,7 @@ project(lockstep VERSION 0.1.0 LANGUAGES C CXX)
 option(LOCKSTEP_TESTS "Build the tests and benchmarks" ON)
 option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 option(LOCKSTEP_KEEP_WARNINGS "Keep each object's warnings in a file beside it, for ./dev to check" OFF)
+set(LOCKSTEP_LIBTORCH AUTO CACHE STRING "Build the built-in families' forwards: ON, OFF, or AUTO for where LibTorch is found")
 set(LOCKSTEP_MPIEXEC "" CACHE FILEPATH "The MPI launcher; by default the one beside the MPI compiler wrapper")
 set(LOCKSTEP_PYTHON "" CACHE FILEPATH "The interpreter for the system tests, and the default for Python models")
 

@@ -11,6 +11,8 @@ dependencies:
   - gtest
   - gxx>=12,<17
   - hdf5
+  - libutf8proc
+  - libzip
   - ninja
   - nlohmann_json=3
   - openmpi=5

@@ -1,4 +1,4 @@
-# cmake -DFOLDER=runner/html/page -DOUTPUT=page_template.cpp -P EmbedPage.cmake
+# cmake -DFOLDER=runner/host/report/page -DOUTPUT=page_template.cpp -P EmbedPage.cmake
 #
 # Makes one page of page.html, the style sheets and the scripts, as a C++ source. The scripts are ES modules, so
 # that a linter can follow their names. Here they become one module: their imports are dropped, so top-level names
@@ -27,5 +27,5 @@ string(REGEX REPLACE "import {[^}]*} from \"[^\"]*\";\n" "" script "${script}")
 join_files(page page.html)
 string(REPLACE "<!-- style -->" "<style>\n${style}</style>" page "${page}")
 string(REPLACE "<!-- script -->" "<script type=\"module\">\n${script}</script>" page "${page}")
-file(WRITE "${OUTPUT}" "#include \"html/page_template.h\"\n\n"
+file(WRITE "${OUTPUT}" "#include \"report/page_template.h\"\n\n"
      "std::string_view lockstep::page_template() { return R\"embedded(${page})embedded\"; }\n")

@@ -5,6 +5,7 @@
 # CMake's own unity builds include files by absolute path, which keeps checkouts from sharing through ccache.
 option(LOCKSTEP_UNITY "Compile each source folder as one file" ON)
 
+# compile_by_folder(TARGET [NAME]): with a NAME, all of the target's folders become the one file of that name.
 function(compile_by_folder target)
   if(NOT LOCKSTEP_UNITY)
     return()
@@ -15,13 +16,17 @@ function(compile_by_folder target)
     get_source_file_property(options ${source} COMPILE_OPTIONS)
     get_source_file_property(definitions ${source} COMPILE_DEFINITIONS)
     cmake_path(ABSOLUTE_PATH source OUTPUT_VARIABLE path)
-    # Relative to runner/ or tests/, both of which are on the include path.
+    # The part after the tier, or after tests/, is on the include path.
     cmake_path(RELATIVE_PATH path BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
-    if(options OR definitions OR NOT path MATCHES "^[^/]+/(([^/]+)/.*\\.cpp)$")
+    if(options OR definitions OR NOT path MATCHES "^(runner/[^/]+|tests)/(([^/]+)/.*\\.cpp)$")
       continue()
     endif()
-    list(APPEND folders ${CMAKE_MATCH_2})
-    string(APPEND includes_${CMAKE_MATCH_2} "#include \"${CMAKE_MATCH_1}\"\n")
+    set(folder ${CMAKE_MATCH_3})
+    if(ARGC GREATER 1)
+      set(folder ${ARGV1})
+    endif()
+    list(APPEND folders ${folder})
+    string(APPEND includes_${folder} "#include \"${CMAKE_MATCH_2}\"\n")
     list(REMOVE_ITEM sources ${source})
   endforeach()
 

@@ -4,7 +4,7 @@
 configure() {
   local settings=(
     -S "$root" -B "$build_dir" -G Ninja "-DCMAKE_MAKE_PROGRAM=$tools/ninja" "${cmake_settings[@]}"
-    "-DLOCKSTEP_PYTHON=$python" "-DLOCKSTEP_MPIEXEC=$mpiexec" -DLOCKSTEP_KEEP_WARNINGS=ON
+    "-DLOCKSTEP_PYTHON=$python" "-DLOCKSTEP_MPIEXEC=$mpiexec" -DLOCKSTEP_KEEP_WARNINGS=ON -DLOCKSTEP_LIBTORCH=ON
     "-DLOCKSTEP_ENVIRONMENT=${python%/bin/python}"
   )
   # CMake remembers where it found each library, so other dependencies need an empty cache.

@@ -44,7 +44,7 @@ lint_python() {
   run_linter "ruff format" "$linters/ruff" format --quiet --diff "${python_files[@]}"
   local file sources=()
   for file in "${python_files[@]}"; do
-    [[ $file != runner/* && $file != bench/* && $file != scripts/* ]] || sources+=("$file")
+    [[ $file != python/* && $file != bench/* && $file != scripts/* ]] || sources+=("$file")
   done
   ((${#sources[@]} == 0)) || run_linter mypy "$linters/mypy" --python-executable "$python" "${sources[@]}"
 }

@@ -81,7 +81,8 @@ def by_folder(sources: set[Path], unities: Iterable[Path]) -> list[Path]:
 
 def sources_in(unity: Path) -> list[Path]:
     """The sources of a folder that is compiled as one file."""
-    paths = (Path.cwd() / top / name for name in quoted_includes(unity) for top in ("runner", "tests"))
+    roots = [*Path.cwd().glob("runner/*"), Path.cwd() / "tests"]
+    paths = (root / name for name in quoted_includes(unity) for root in roots)
     return [each for each in paths if each.exists()]
 
 

@@ -18,7 +18,8 @@ foreach(source IN LISTS unit_sources parallel_sources)
 endforeach()
 
 add_executable(unit-tests ${unit_sources})
-target_link_libraries(unit-tests PRIVATE lockstep_host lockstep_testing GTest::gtest_main HDF5::HDF5 xxHash::xxhash)
+target_link_libraries(unit-tests PRIVATE lockstep_host lockstep_families lockstep_testing GTest::gtest_main
+                                         HDF5::HDF5 xxHash::xxhash ZLIB::ZLIB)
 target_compile_options(unit-tests PRIVATE -O0)
 target_precompile_headers(unit-tests PRIVATE ${LOCKSTEP_COMMON_HEADERS} <gmock/gmock.h> <gtest/gtest.h>)
 compile_by_folder(unit-tests)
@@ -27,12 +28,16 @@ set_tests_properties(unit PROPERTIES TIMEOUT 600)
 
 add_subdirectory(fuzz)
 
+if(NOT TARGET lockstep_builtin)
+  return()
+endif()
+
 # The system tests build this against an installed tree. Here it is never built, but gives the linter its commands.
 add_library(own_family_example OBJECT EXCLUDE_FROM_ALL ../examples/own-family/family.cpp ../examples/own-family/model.cpp)
-target_link_libraries(own_family_example PRIVATE lockstep_engine)
+target_link_libraries(own_family_example PRIVATE lockstep_builtin)
 
 add_library(parallel_objects OBJECT ${parallel_sources})
-target_link_libraries(parallel_objects PUBLIC lockstep_engine lockstep_testing)
+target_link_libraries(parallel_objects PUBLIC lockstep_builtin lockstep_testing)
 target_compile_options(parallel_objects PUBLIC -O0)
 target_precompile_headers(parallel_objects PRIVATE
                           ${LOCKSTEP_COMMON_HEADERS} <ATen/ATen.h> <gmock/gmock.h> <gtest/gtest.h>)
@@ -53,7 +58,7 @@ endfunction()
 add_parallel_test(parallel *)
 
 # What a build without the toolkit compiles. These sources take the place of the library's own.
-add_parallel_test(no-toolkit Devices.* ../runner/comm/no_cuda.cpp ../runner/comm/no_nccl.cpp)
+add_parallel_test(no-toolkit Devices.* ../runner/engine/comm/no_cuda.cpp ../runner/engine/comm/no_nccl.cpp)
 
 if(TARGET Cuda::nccl)
   file(GLOB stand_in_sources CONFIGURE_DEPENDS stand_in/*.cpp)

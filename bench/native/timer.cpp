@@ -13,8 +13,8 @@
 
 #include "compare/measure.h"
 #include "store/activation_file.h"
-#include "store/file_io.h"
-#include "subjects/random.h"
+#include "os/file_io.h"
+#include "inputs/random.h"
 
 namespace lockstep {
 namespace {

@@ -20,13 +20,13 @@ else()
   set(level -O0)
   # Never built: this gives the linter their commands.
   add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL libfuzzer.cpp targets.cpp)
-  target_link_libraries(fuzz_sources PRIVATE lockstep_host lockstep_testing ZLIB::ZLIB)
+  target_link_libraries(fuzz_sources PRIVATE lockstep_engine lockstep_testing ZLIB::ZLIB)
 endif()
 
 # One file, as each source alone would instantiate nlohmann/json again.
-set(parsers bridge/channel bridge/requests compare/outcome core/array core/dtype core/error core/shape
-            store/document store/file_io store/journal subjects/json_members subjects/mapped_file subjects/npy
-            subjects/npz subjects/safetensors subjects/stored_tensor subjects/zip fuzz/targets)
+set(parsers pyworker/channel pyworker/requests compare/outcome core/array core/dtype core/error core/layout core/shape
+            os/document os/file_io results/journal formats/json_members os/mapped_file formats/npy
+            formats/npz formats/safetensors formats/stored_tensor formats/zip fuzz/targets)
 list(TRANSFORM parsers REPLACE ".+" "#include \"\\0.cpp\"\n")
 list(JOIN parsers "" includes)
 set(unity ${CMAKE_CURRENT_BINARY_DIR}/parsers.cpp)
@@ -40,7 +40,8 @@ set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-re
 target_compile_features(${program} PRIVATE cxx_std_20)
 target_compile_definitions(${program} PRIVATE _GLIBCXX_ASSERTIONS)
 target_compile_options(${program} PRIVATE ${sanitizers} ${level} -g1 -ffunction-sections)
-target_include_directories(${program} PRIVATE .. ../../runner)
+target_include_directories(${program} PRIVATE .. ../../runner/base ../../runner/spec ../../runner/check
+                                              ../../runner/engine)
 # What the targets do not reach may call sources that are not here.
 target_link_options(${program} PRIVATE ${sanitizers} LINKER:--gc-sections)
 target_link_libraries(${program} PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -11,7 +11,7 @@
 #include <span>
 
 #include "fuzz/targets.h"
-#include "store/file_io.h"
+#include "os/file_io.h"
 
 namespace lockstep::fuzz {
 namespace {

@@ -10,12 +10,12 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "bridge/channel.h"
-#include "bridge/requests.h"
-#include "store/journal.h"
-#include "subjects/npy.h"
-#include "subjects/npz.h"
-#include "subjects/safetensors.h"
+#include "pyworker/channel.h"
+#include "pyworker/requests.h"
+#include "results/journal.h"
+#include "formats/npy.h"
+#include "formats/npz.h"
+#include "formats/safetensors.h"
 
 // In place of mmap in the parsers. Where a real mapping would raise SIGBUS, or show zeros, ASan reports.
 extern "C" void* heap_mmap(void* /*hint*/, size_t size, int /*protection*/, int /*flags*/, int descriptor,
@@ -148,7 +148,7 @@ constexpr size_t kSharedBytes = 64;
 
 void take_message(Message message) {
   const Json copy = message.body;
-  if (copy.contains("spreads")) spreads_from(copy["spreads"]);
+  if (copy.contains("spreads")) spreads_from(copy["spreads"], Layout());
   if (!copy.contains("dtype")) return;
   message.descriptor = std::move(MemoryFile(std::string(kSharedBytes, 'x')).descriptor);
   const Array tensor = message.tensor();

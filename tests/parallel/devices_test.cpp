@@ -5,9 +5,9 @@
 #include <gtest/gtest.h>
 
 #include "core/error.h"
-#include "execute/health_checks.h"
-#include "execute/numerics.h"
-#include "execute/out_of_memory.h"
+#include "rank/health_checks.h"
+#include "rank/builtin/numerics.h"
+#include "rank/out_of_memory.h"
 #include "parallel/ranks.h"
 
 namespace lockstep {
@@ -29,7 +29,7 @@ RankView seeing(const std::string& letters, const std::string& host = "a") {
 
 std::vector<std::string> seats_of(const std::vector<RankView>& ranks) {
   std::vector<std::string> seats;
-  for (const Seat& seat : bind_ranks("cuda", ranks).seats)
+  for (const GpuAssignment& seat : bind_ranks("cuda", ranks).seats)
     seats.push_back(seat.gpu.uuid + std::to_string(seat.gpu.index));
   return seats;
 }

@@ -5,7 +5,7 @@
 
 #include "comm/devices.h"
 #include "comm/mpi_comm.h"
-#include "core/whereabouts.h"
+#include "core/progress_marker.h"
 #include "parallel/ranks.h"
 
 namespace lockstep {
@@ -47,7 +47,7 @@ class Disagreement : public testing::TestWithParam<std::string> {
   }
 
  private:
-  Team team_{world_anew()};
+  RunGroup team_{world_anew()};
   Communicator* ranks_ = nullptr;
   alignas(float) std::array<std::byte, 64> host_memory_{};
   std::shared_ptr<std::byte> gpu_memory_;

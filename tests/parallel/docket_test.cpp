@@ -1,4 +1,4 @@
-#include "execute/docket.h"
+#include "taps/tap_queue.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -29,9 +29,9 @@ AnnouncedTap announced_with(int64_t elements, const ValueOf& value_of) {
   return tap;
 }
 
-TEST(Docket, GivesEachRankOneLargeReplicatedTapToHoldAndJudge) {
+TEST(TapQueue, GivesEachRankOneLargeReplicatedTapToHoldAndJudge) {
   constexpr int64_t kElements = kTapBudgetBytes / 4;
-  Docket docket(kRanks);
+  TapQueue docket(kRanks);
   for (int each = 0; each < kRanks; ++each) {
     EXPECT_FALSE(docket.is_full());
     docket.add({announced_with(kElements, [&](int /*rank*/) { return each; })});
@@ -44,8 +44,8 @@ TEST(Docket, GivesEachRankOneLargeReplicatedTapToHoldAndJudge) {
   }
 }
 
-TEST(Docket, IsFullOnceOneRankHoldsTwoTapsWorth) {
-  Docket docket(kRanks);
+TEST(TapQueue, IsFullOnceOneRankHoldsTwoTapsWorth) {
+  TapQueue docket(kRanks);
   for (int each = 0; each < 2; ++each) {
     EXPECT_FALSE(docket.is_full());
     AnnouncedTap tap = announced_with(kTapBudgetBytes / 4, [&](int /*rank*/) { return each; });
@@ -55,7 +55,7 @@ TEST(Docket, IsFullOnceOneRankHoldsTwoTapsWorth) {
   EXPECT_TRUE(docket.is_full());
 }
 
-TEST(Docket, DeliversEqualBytesInEachRanksOwnShapeAndType) {
+TEST(TapQueue, DeliversEqualBytesInEachRanksOwnShapeAndType) {
   for (const int64_t elements : {6, 0}) {
     const std::vector<Array> zeros{Array(DType::int32, {elements}), Array(DType::float32, {elements}),
                                    Array(DType::int32, {elements / 2, 2}),
@@ -66,7 +66,7 @@ TEST(Docket, DeliversEqualBytesInEachRanksOwnShapeAndType) {
       std::ranges::fill(values.bytes(), std::byte{0});
       tap.pieces.push_back(announced_piece(rank, values));
     }
-    Docket docket(kRanks);
+    TapQueue docket(kRanks);
     docket.add({tap});
     const auto delivered = deliver(team_of(kRanks), docket.taps(), std::vector{0}).at(0);
     EXPECT_EQ(delivered.size(), world().rank() == 0 ? kRanks : 0);
@@ -77,10 +77,10 @@ TEST(Docket, DeliversEqualBytesInEachRanksOwnShapeAndType) {
   }
 }
 
-TEST(Docket, LeavesEveryRanksValuesWithinReachOfAnyRank) {
+TEST(TapQueue, LeavesEveryRanksValuesWithinReachOfAnyRank) {
   const std::vector<std::vector<int32_t>> values{{7, 7, 7, 7}, {0, 1, 2, 3}, {7, 7, 7, 8},
                                                  {4, 4, 5, 5}, {7, 7, 7, 7}, {9, 6, 9, 6}};
-  Docket docket(kRanks);
+  TapQueue docket(kRanks);
   for (const auto& own : values) docket.add({announced_with(3, [&](int rank) { return own[rank]; })});
   for (const std::vector<int>& to : {docket.jurors(), std::vector<int>(values.size())}) {
     const auto delivered = deliver(team_of(kRanks), docket.taps(), to);

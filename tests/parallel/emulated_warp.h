@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "layers/entry_kernels.h"
+#include "patches/fused_qk_norm_rope_launch.h"
 
 // As much of CUDA as the entry's kernel uses, with a thread for each lane of one warp at a time.
 namespace lockstep::entry {
@@ -62,4 +62,4 @@ inline void emulate_launch(const LaunchShape& shape, const std::function<void()>
 
 }  // namespace lockstep::entry
 
-#include "layers/entry_kernel.cu"  // NOLINT(bugprone-suspicious-include)
+#include "patches/fused_qk_norm_rope_kernel.cu"  // NOLINT(bugprone-suspicious-include)

@@ -1,11 +1,11 @@
-#include "layers/entry.h"
+#include "patches/fused_qk_norm_rope.h"
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
-#include "layers/nvrtc.h"
+#include "patches/nvrtc.h"
 #include "layers/tensors.h"
 #include "parallel/emulated_warp.h"
 #include "parallel/ranks.h"

@@ -5,7 +5,7 @@
 #include "cases/cell.h"
 #include "layers/attention.h"
 #include "layers/linear.h"
-#include "layers/patches.h"
+#include "patches/patches.h"
 #include "layers/sequence.h"
 #include "layers/tensors.h"
 #include "parallel/ranks.h"

@@ -1,4 +1,4 @@
-#include "execute/operator_record.h"
+#include "rank/builtin/operator_record.h"
 
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>

@@ -15,16 +15,16 @@ inline constexpr int kRanks = 4;
 World& world();
 
 // Cuts the ranks into teams of `size`, which must divide kRanks, and gives this rank's.
-inline Team& team_of(int size) { return world().team(world().rank() / size * size, size); }
+inline RunGroup& team_of(int size) { return world().team(world().rank() / size * size, size); }
 
-inline Communicator& communicator_of(Team& team) {
+inline Communicator& communicator_of(RunGroup& team) {
   std::vector<int> members(team.size());
   std::iota(members.begin(), members.end(), 0);
   return team.communicator(members);
 }
 
 inline Mesh mesh_of(const Layout& layout) {
-  Team& team = team_of(layout.ranks());
+  RunGroup& team = team_of(layout.ranks());
   return {layout, team.rank(),
           [&](const std::vector<int>& members) -> Communicator& { return team.communicator(members); }};
 }

@@ -4,7 +4,7 @@
 
 #include <chrono>
 
-#include "execute/tap_exchange.h"
+#include "taps/tap_exchange.h"
 #include "parallel/ranks.h"
 
 namespace lockstep {
@@ -12,13 +12,13 @@ namespace {
 
 using testing::ElementsAre;
 
-TEST(Team, SharesMessagesOfAnyLength) {
-  Team& team = team_of(kRanks);
+TEST(RunGroup, SharesMessagesOfAnyLength) {
+  RunGroup& team = team_of(kRanks);
   EXPECT_THAT(team.share(std::string(team.rank(), 'x')), ElementsAre("", "x", "xx", "xxx"));
 }
 
-TEST(Team, TellsTheOthersWhyOneGaveUpAndCanBeUsedAgain) {
-  Team& team = team_of(kRanks);
+TEST(RunGroup, TellsTheOthersWhyOneGaveUpAndCanBeUsedAgain) {
+  RunGroup& team = team_of(kRanks);
   if (team.rank() == 2) {
     EXPECT_TRUE(team.give_up("no memory", std::chrono::minutes(5)));
   } else {
@@ -27,11 +27,11 @@ TEST(Team, TellsTheOthersWhyOneGaveUpAndCanBeUsedAgain) {
   EXPECT_THAT(team.share("on"), testing::Each("on"));
 }
 
-TEST(Team, LeavesNoParcelQueuedForARankThatGaveUp) {
-  Team& team = team_of(kRanks);
+TEST(RunGroup, LeavesNoParcelQueuedForARankThatGaveUp) {
+  RunGroup& team = team_of(kRanks);
   const auto pass_to_first = [&](std::byte value) {
-    std::vector<Team::Parcel> outgoing;
-    std::vector<Team::Parcel> incoming;
+    std::vector<RunGroup::Parcel> outgoing;
+    std::vector<RunGroup::Parcel> incoming;
     if (team.rank() == 1) outgoing.push_back({0, {&value, 1}});
     if (team.rank() == 0) incoming.push_back({1, {&value, 1}});
     team.trade(outgoing, incoming);
@@ -60,7 +60,7 @@ TapPiece piece(const std::string& name, Range samples, int32_t value) {
 
 // "name@first sample: rank=value…" for each tap that rank 0 received.
 struct Log {
-  Team& team;
+  RunGroup& team;
   std::vector<std::string> lines;
 
   void operator()(const std::vector<AnnouncedTap>& taps) {
@@ -78,7 +78,7 @@ struct Log {
 };
 
 TEST(TapExchange, DeliversEveryRanksPieceWhateverTheBudget) {
-  Team& team = team_of(kRanks);
+  RunGroup& team = team_of(kRanks);
   for (const size_t budget : {0, 20, 1000}) {
     Log log{team};
     TapExchange exchange(team, kRanks, {}, std::ref(log), budget);
@@ -93,7 +93,7 @@ TEST(TapExchange, DeliversEveryRanksPieceWhateverTheBudget) {
 }
 
 TEST(TapExchange, KeepsForwardsApartAndReportsATapThatARankLacks) {
-  Team& team = team_of(kRanks);
+  RunGroup& team = team_of(kRanks);
   Log log{team};
   TapExchange exchange(team, 2, {}, std::ref(log), 0);
   const int64_t sample = team.rank() / 2;

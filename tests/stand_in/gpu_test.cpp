@@ -24,7 +24,7 @@ class StandIn : public testing::Test {
  protected:
   ~StandIn() override {
     machine().fault = Fault::none;
-    set_nccl_patience(10min);
+    set_nccl_timeout(10min);
   }
 
   std::unique_ptr<Communicator> connect(const std::vector<int>& members = {0, 1, 2, 3}) const {
@@ -35,7 +35,7 @@ class StandIn : public testing::Test {
 
   static void hang(Fault fault) {
     machine().fault = fault;
-    set_nccl_patience(50ms);
+    set_nccl_timeout(50ms);
   }
 
   const int rank_ = world().rank();
@@ -101,7 +101,7 @@ TEST_F(StandIn, EveryCollectiveHasADeadline) {
       {"rotate", [&](Communicator& ranks) { ranks.rotate(first_, second_)->wait(); }}};
   for (const Fault fault : {Fault::enqueueing_hangs, Fault::kernel_hangs}) {
     for (const auto& call : calls) {
-      set_nccl_patience(10min);
+      set_nccl_timeout(10min);
       const auto ranks = connect();
       hang(fault);
       EXPECT_THAT([&] { call.second(*ranks); }, fails_with("NCCL " + call.first + " failed: no answer"));
@@ -119,7 +119,7 @@ TEST_F(StandIn, AnAbandonedTransferThatHangsSpoilsItsCommunicator) {
 }
 
 TEST_F(StandIn, ATeamReconnectsAfterAnAsynchronousError) {
-  Team& team = team_of(kRanks);
+  RunGroup& team = team_of(kRanks);
   const auto sum = [&] { team.communicator({0, 1, 2, 3}, &devices_).all_reduce(first_); };
   sum();
   machine().fault = Fault::peer_is_lost;

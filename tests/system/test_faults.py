@@ -48,7 +48,7 @@ def test_the_target_can_be_missed(fault, found, broken):
     assert (result["target_met"], len(result["shortfalls"])) == (False, 1)
 
 
-@pytest.mark.parametrize("file", ["runner/faults/catalogue.h", "docs/faults.md", "schemas/case.schema.json"])
+@pytest.mark.parametrize("file", ["runner/spec/cases/fault_list.h", "docs/faults.md", "schemas/case.schema.json"])
 def test_the_same_faults_are_listed_everywhere(file):
     assert set(re.findall(r"\bfault\.([a-z_]+)", (ROOT / file).read_text())) == set(FAULTS)
 

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <random>
 
-#include "history/environment.h"
+#include "results/environment.h"
 #include "store/activation_file.h"
 #include "store/sketch.h"
 #include "unit/arrays.h"

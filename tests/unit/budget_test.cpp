@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-constexpr Footprint kPlayedSize{Footprint::Source::measured, 100'000, 8'000, 1'000};
+constexpr SizeEstimate kPlayedSize{SizeEstimate::Source::measured, 100'000, 8'000, 1'000};
 
 // Plays a sweep of a Python model through, with as many runs at once as get a permit, and keeps its own
 // count of the bytes in the run folder.
@@ -129,15 +129,15 @@ TEST(Budget, ReadsSizes) {
     EXPECT_EQ(parse_byte_size(bad), std::nullopt) << bad;
 }
 
-TEST(Permits, AHostThatDoesNotSeeTheScratchFolderRefusesToStart) {
+TEST(QuotaReader, AHostThatDoesNotSeeTheScratchFolderRefusesToStart) {
   const ScratchFolder folder;
   const RunPaths paths{folder.path()};
   begin_permits(paths, 1, folder.path() / "local/own/token");
-  EXPECT_THAT(mistakes_of([&] { return Permits(paths, 1, "n2"); }),
+  EXPECT_THAT(mistakes_of([&] { return QuotaReader(paths, 1, "n2"); }),
               testing::ElementsAre(testing::HasSubstr("n2 does not share the --scratch folder")));
   folder.write("local/own/token", "");
-  add_permits(paths, 1, {{"c/x", {.keep = Permit::Keep::none}}});
-  EXPECT_EQ(Permits(paths, 1, "n2").await("c/x").keep, Permit::Keep::none);
+  add_permits(paths, 1, {{"c/x", {.keep = StorageQuota::Keep::none}}});
+  EXPECT_EQ(QuotaReader(paths, 1, "n2").await("c/x").keep, StorageQuota::Keep::none);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "subjects/check_case.h"
+#include "plan/check_case.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

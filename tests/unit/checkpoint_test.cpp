@@ -1,10 +1,10 @@
-#include "subjects/checkpoint.h"
+#include "inputs/checkpoint.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "subjects/case_files.h"
-#include "subjects/weights.h"
+#include "inputs/case_files.h"
+#include "inputs/weights.h"
 #include "tensor_files.h"
 
 namespace lockstep {

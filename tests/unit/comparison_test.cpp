@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "compare/tap_name.h"
+#include "cases/tap_name.h"
 #include "unit/arrays.h"
 
 namespace lockstep {

@@ -1,4 +1,4 @@
-#include "models/config_reader.h"
+#include "family/config_reader.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

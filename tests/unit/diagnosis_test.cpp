@@ -1,4 +1,4 @@
-#include "report/diagnosis.h"
+#include "report/doctor_report.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "diagnose/bisect.h"
-#include "diagnose/wording.h"
+#include "explain/bisect.h"
+#include "explain/range_text.h"
 
 namespace lockstep::explain {
 namespace {

@@ -1,4 +1,4 @@
-#include "profile/gate.h"
+#include "perf/gate.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -6,9 +6,9 @@
 #include <cmath>
 #include <random>
 
-#include "profile/choose_modules.h"
-#include "profile/statistics.h"
-#include "store/file_io.h"
+#include "perf/choose_modules.h"
+#include "perf/statistics.h"
+#include "os/file_io.h"
 #include "unit/arrays.h"
 #include "unit/case_text.h"
 
@@ -60,7 +60,7 @@ TEST(DefaultModules, AreTheFirstMiddleAndLastOfTheOutermostLists) {
 }
 
 // Returns what it is told to, and notes each timed call.
-class ScriptedSpecimen final : public Specimen {
+class ScriptedSpecimen final : public BenchmarkTarget {
  public:
   ScriptedSpecimen(Side side, std::string& order) : side_(side), order_(order) {}
 
@@ -104,7 +104,7 @@ class GateTest : public testing::Test {
   }
 
   Case test_case = load_text(small_case("matrix: {patch: fused_qkv}\ncheck: {rule: allclose}\n"));
-  MeterRequest request{.kind = "gate", .cell = {.patch = "fused_qkv"}};
+  BenchmarkRequest request{.kind = "gate", .cell = {.patch = "fused_qkv"}};
 };
 
 TEST_F(GateTest, RoundsAlternateAndComeBeforeTheProfiler) {

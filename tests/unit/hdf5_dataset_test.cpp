@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "store/activation_file.h"
-#include "store/h5.h"
+#include "formats/h5.h"
 #include "unit/scratch_folder.h"
 
 namespace lockstep {

@@ -1,4 +1,4 @@
-#include "subjects/inputs.h"
+#include "inputs/inputs.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -1,11 +1,11 @@
-#include "store/journal.h"
+#include "results/journal.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "launch/replay.h"
-#include "store/file_io.h"
-#include "store/job.h"
+#include "launch/past_launches.h"
+#include "os/file_io.h"
+#include "results/job.h"
 #include "unit/case_text.h"
 
 namespace lockstep {

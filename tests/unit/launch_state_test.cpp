@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "launch/post_mortem.h"
+#include "launch/crash_message.h"
 #include "unit/scratch_folder.h"
 
 namespace lockstep {

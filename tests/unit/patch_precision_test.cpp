@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "compare/rules.h"
-#include "compare/tap_name.h"
+#include "cases/tap_name.h"
 #include "plan/plan.h"
 #include "unit/arrays.h"
 #include "unit/case_text.h"

@@ -6,10 +6,10 @@
 #include <random>
 
 #include "cases/source.h"
-#include "core/words.h"
-#include "launch/process.h"
-#include "report/style.h"
-#include "store/file_io.h"
+#include "core/format.h"
+#include "os/process.h"
+#include "terminal/style.h"
+#include "os/file_io.h"
 #include "unit/scratch_folder.h"
 
 namespace lockstep {

@@ -1,4 +1,4 @@
-#include "report/progress.h"
+#include "terminal/progress.h"
 
 #include <fcntl.h>
 #include <gmock/gmock.h>
@@ -10,7 +10,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "store/file_io.h"
+#include "os/file_io.h"
 
 namespace lockstep {
 namespace {

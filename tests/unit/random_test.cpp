@@ -1,4 +1,4 @@
-#include "subjects/random.h"
+#include "inputs/random.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -3,8 +3,8 @@
 
 #include <random>
 
-#include "subjects/npy.h"
-#include "subjects/safetensors.h"
+#include "formats/npy.h"
+#include "formats/safetensors.h"
 #include "tensor_files.h"
 
 namespace lockstep {

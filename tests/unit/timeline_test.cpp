@@ -1,8 +1,8 @@
-#include "profile/timeline.h"
+#include "perf/timeline.h"
 
 #include <gtest/gtest.h>
 
-#include "profile/tally.h"
+#include "perf/operator_totals.h"
 #include "unit/scratch_folder.h"
 
 namespace lockstep {

@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "report/find_combination.h"
+#include "results/find_combination.h"
 #include "store/activation_file.h"
 #include "unit/scratch_folder.h"
 

@@ -1,4 +1,4 @@
-#include "execute/window.h"
+#include "judge/window.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -15,13 +15,13 @@ std::vector<int> offer_taps(Window<int>& window, TapOrigin origin, int begin, in
 }
 
 TEST(Window, KeepsTwoTapsOnEachSideOfTheDivergence) {
-  Window<int> window(Permit::Keep::around_divergence, {});
+  Window<int> window(StorageQuota::Keep::around_divergence, {});
   EXPECT_THAT(offer_taps(window, {}, 0, 10, 5), testing::ElementsAre(5, 4, 3, 6, 7));
   EXPECT_TRUE(window.close());
 }
 
 TEST(Window, KeepsEachDpForwardsOwnNeighboursHoweverTheirTapsMix) {
-  Window<int> window(Permit::Keep::around_divergence, {.dp = 2, .ulysses = 2});
+  Window<int> window(StorageQuota::Keep::around_divergence, {.dp = 2, .ulysses = 2});
   const TapOrigin first{.rank = 0, .first_sample = 0};
   const TapOrigin second{.rank = 2, .first_sample = 1};
   EXPECT_THAT(offer_taps(window, second, 100, 105), testing::IsEmpty());
@@ -32,7 +32,7 @@ TEST(Window, KeepsEachDpForwardsOwnNeighboursHoweverTheirTapsMix) {
 }
 
 TEST(Window, DoesNotReachIntoTheBatchBeforeOrAfter) {
-  Window<int> window(Permit::Keep::around_divergence, {});
+  Window<int> window(StorageQuota::Keep::around_divergence, {});
   EXPECT_THAT(offer_taps(window, {.first_sample = 0}, 0, 10), testing::IsEmpty());
   EXPECT_THAT(offer_taps(window, {.first_sample = 1}, 100, 101, 100), testing::ElementsAre(100));
   EXPECT_THAT(offer_taps(window, {.first_sample = 2}, 200, 210), testing::IsEmpty());

@@ -1,9 +1,9 @@
-#include "core/words.h"
+#include "core/format.h"
 
 #include <gtest/gtest.h>
 
-#include "launch/process.h"
-#include "store/file_io.h"
+#include "os/process.h"
+#include "os/file_io.h"
 #include "unit/scratch_folder.h"
 
 namespace lockstep {

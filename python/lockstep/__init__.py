@@ -1,0 +1,1 @@
+"""The Python side of lockstep. Importing this package does not import torch."""

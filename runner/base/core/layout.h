@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/json.h"
+
+namespace lockstep {
+
+struct NamedAxis {
+  std::string name;
+  int degree = 1;
+
+  bool operator==(const NamedAxis&) const = default;
+};
+
+// How a combination is spread over ranks: a list of named axes.
+//
+// The five axes that the built-in layers implement are also fields, for those layers to read. All other code
+// goes through axes(), degree() and set_degree(), and so works for an axis of any name.
+struct Layout {
+  int dp = 1;
+  int ring = 1;
+  int ulysses = 1;
+  int sp = 1;
+  int tp = 1;
+  bool tp_sequence = false;
+  // For a Python model's adapter; null when there are none.
+  Json options;
+  // Axes of other names, sorted by name, each with a degree above 1. Use set_degree() to change them.
+  std::vector<NamedAxis> other_axes;
+
+  // Outermost first: dp, any other axes, ring, ulysses, sp and tp. Neighbouring ranks differ in the last.
+  // The built-in five are listed even where their degree is 1.
+  std::vector<NamedAxis> axes() const;
+  // 1 for an axis that the layout lacks.
+  int degree(std::string_view axis) const;
+  void set_degree(std::string_view axis, int degree);
+  // The distance between two ranks that are neighbours along `axis`.
+  int stride(std::string_view axis) const;
+  int index_along(std::string_view axis, int rank) const { return rank / stride(axis) % degree(axis); }
+
+  int ranks() const;
+  // How many forwards run at once, each on its own part of the batch.
+  int batch_shards() const { return dp; }
+  int ranks_per_forward() const { return ranks() / batch_shards(); }
+  // Into how many parts ring, ulysses and sp together cut a sample's tokens.
+  int token_shards() const { return ring * ulysses * sp; }
+
+  bool operator==(const Layout&) const = default;
+};
+
+struct LayoutAxis {
+  std::string_view name;
+  int Layout::* degree;
+};
+
+// The axes that are fields of Layout, outermost first.
+inline constexpr std::array<LayoutAxis, 5> kLayoutAxes{{{"dp", &Layout::dp},
+                                                        {"ring", &Layout::ring},
+                                                        {"ulysses", &Layout::ulysses},
+                                                        {"sp", &Layout::sp},
+                                                        {"tp", &Layout::tp}}};
+
+}  // namespace lockstep

@@ -1,0 +1,44 @@
+#include "os/installation.h"
+
+#include <unistd.h>
+
+#include <fstream>
+#include <system_error>
+
+namespace lockstep {
+namespace {
+
+// Empty if there is none.
+std::filesystem::path own_environment() {
+  std::error_code absent;
+  return std::filesystem::canonical(installation_root() / "lib/lockstep/env", absent);
+}
+
+bool can_execute(const std::filesystem::path& program) { return access(program.c_str(), X_OK) == 0; }
+
+}  // namespace
+
+std::filesystem::path installation_root() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
+
+std::string installed_program(const std::string& name, const std::string& configured) {
+  const std::filesystem::path environment = own_environment();
+  if (!environment.empty() && can_execute(environment / "bin" / name)) return environment / "bin" / name;
+  return can_execute(configured) ? configured : name;
+}
+
+std::map<std::string, std::string> moved_mpi_variables() {
+  const std::filesystem::path environment = own_environment();
+  if (environment.empty() || !can_execute(environment / "bin/prterun")) return {};
+  // The stamp's first line is where the environment was made.
+  std::ifstream stamp(environment / "lockstep-setup.stamp");
+  std::string made_at;
+  if (!std::getline(stamp, made_at) || made_at == environment) return {};
+  return {{"OPAL_PREFIX", environment},
+          {"PRTE_PREFIX", environment},
+          {"PMIX_PREFIX", environment},
+          {"OMPI_PRTERUN", environment / "bin/prterun"}};
+}
+
+}  // namespace lockstep

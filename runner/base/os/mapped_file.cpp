@@ -1,0 +1,59 @@
+#include "os/mapped_file.h"
+
+#include <fmt/format.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+#include <utility>
+
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct CloseFile {
+  void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
+};
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+MappedFile::MappedFile(fs::path path) : path_(std::move(path)) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path_, error);
+  if (status.type() == fs::file_type::not_found) {
+    const fs::path target = fs::read_symlink(path_, error);
+    refuse(error ? "no such file" : fmt::format("a link to {}, which does not exist", target.string()));
+  }
+  if (error) refuse("cannot be read: " + error.message());
+  if (!fs::is_regular_file(status))
+    refuse(fs::is_directory(status) ? "a folder, not a file" : "not a regular file");
+
+  const std::unique_ptr<std::FILE, CloseFile> file(std::fopen(path_.c_str(), "rbe"));
+  if (!file) refuse("cannot be read: " + last_error());
+  size_ = fs::file_size(path_, error);
+  if (error) refuse("cannot be read: " + error.message());
+  if (size_ == 0) refuse("the file is empty");
+  void* start = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
+  if (start == MAP_FAILED) refuse("cannot be mapped into memory: " + last_error());
+  data_.reset(static_cast<std::byte*>(start), [size = size_](std::byte* data) { munmap(data, size); });
+
+  if (contents().starts_with("version https://git-lfs")) {
+    refuse("a Git LFS pointer, not the file that it stands for; run `git lfs pull`");
+  }
+}
+
+void MappedFile::refuse(const std::string& message) const { throw InputError({path_.string()}, message); }
+
+void MappedFile::require_size(size_t described) const {
+  if (size_ == described) return;
+  refuse(fmt::format("{}: the file has {} bytes, and its header describes {}",
+                     size_ < described ? "truncated" : "too long", size_, described));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,131 @@
+#include "os/process.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <string_view>
+#include <system_error>
+#include <thread>
+
+#include "os/file_io.h"
+
+namespace lockstep {
+namespace {
+
+using namespace std::chrono_literals;
+
+[[noreturn]] void cannot_start(const Command& command, int cause) {
+  throw std::system_error(cause, std::generic_category(), "cannot start " + command.words.front());
+}
+
+// Returns the cause of its failure.
+int execute(const Command& command) {
+  for (const auto& [name, value] : command.variables) setenv(name.c_str(), value.c_str(), 1);
+  std::vector<std::string> words = command.words;
+  std::vector<char*> arguments;
+  arguments.reserve(words.size() + 1);
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  execvp(arguments.front(), arguments.data());
+  return errno;
+}
+
+}  // namespace
+
+Environment current_environment() {
+  Environment environment;
+  for (char* const* entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const size_t equals = text.find('=');
+    if (equals != std::string_view::npos)
+      environment.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  return environment;
+}
+
+void become(const Command& command) { cannot_start(command, execute(command)); }
+
+void die_with(pid_t parent, int signal) {
+  std::signal(signal, SIG_DFL);
+  prctl(PR_SET_PDEATHSIG, signal);
+  if (getppid() != parent) _exit(EXIT_FAILURE);
+}
+
+Process::Process(const Command& command, const std::filesystem::path& log, int kept_descriptor) {
+  const FileDescriptor input = open_file("/dev/null", O_RDONLY);
+  const FileDescriptor output =
+      log.empty() ? FileDescriptor() : open_file(log, O_WRONLY | O_CREAT | O_APPEND);
+  // The child reports a failed exec through this pipe; one that succeeds closes it.
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) cannot_start(command, errno);
+  const FileDescriptor listening(ends[0]);
+  FileDescriptor reporting(ends[1]);
+
+  const pid_t parent = getpid();
+  pid_ = fork();
+  if (pid_ < 0) cannot_start(command, errno);
+  if (pid_ == 0) {
+    setpgid(0, 0);
+    die_with(parent, SIGTERM);
+    dup2(input.get(), STDIN_FILENO);
+    if (!log.empty()) {
+      dup2(output.get(), STDOUT_FILENO);
+      dup2(output.get(), STDERR_FILENO);
+    }
+    if (kept_descriptor >= 0) fcntl(kept_descriptor, F_SETFD, 0);
+    const int cause = execute(command);
+    [[maybe_unused]] const ssize_t ignored = write(reporting.get(), &cause, sizeof cause);
+    _exit(EXIT_FAILURE);
+  }
+
+  reporting = {};
+  int cause = 0;
+  if (read(listening.get(), &cause, sizeof cause) > 0) {
+    waitpid(pid_, nullptr, 0);
+    cannot_start(command, cause);
+  }
+}
+
+std::optional<int> Process::exit_code(std::chrono::milliseconds patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (!exit_code_) {
+    int status = 0;
+    const pid_t ended = waitpid(pid_, &status, WNOHANG);
+    if (ended == pid_) {
+      exit_code_ = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+    } else if (ended < 0) {
+      // SIGCHLD was ignored when we were started, so the status is gone.
+      exit_code_ = 0;
+    } else if (std::chrono::steady_clock::now() >= deadline) {
+      break;
+    } else {
+      std::this_thread::sleep_for(10ms);
+    }
+  }
+  return exit_code_;
+}
+
+void Process::end() {
+  while (!try_to_end()) exit_code(10ms);
+}
+
+bool Process::try_to_end() {
+  if (exit_code()) return true;
+  const auto now = std::chrono::steady_clock::now();
+  // Only once: at a second signal mpirun leaves without cleaning up.
+  if (!asked_to_end_) {
+    asked_to_end_ = now;
+    kill(pid_, SIGTERM);
+    kill(pid_, SIGCONT);
+  }
+  if (now - *asked_to_end_ > 10s) kill(-pid_, SIGKILL);
+  return now - *asked_to_end_ > 20s;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace lockstep {
+
+// A new folder that is removed, with its contents, when this object is destroyed.
+class TempFolder {
+ public:
+  // Makes `parent`/`prefix`XXXXXX, and `parent` too if need be. Throws std::system_error.
+  TempFolder(const std::filesystem::path& parent, const std::string& prefix);
+  ~TempFolder();
+  TempFolder(const TempFolder&) = delete;
+  TempFolder& operator=(const TempFolder&) = delete;
+
+  // Absolute.
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace lockstep

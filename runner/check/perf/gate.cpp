@@ -1,0 +1,233 @@
+#include "perf/gate.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "perf/capture_file.h"
+#include "perf/choose_modules.h"
+#include "perf/timeline.h"
+#include "inputs/subject.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::array kBothSides{Side::baseline, Side::candidate};
+
+class Gate {
+ public:
+  Gate(const Case& test_case, const BenchmarkRequest& request, const Workbench& bench)
+      : case_(test_case), request_(request), bench_(bench), result_{.on_gpu = bench.on_gpu} {}
+
+  GateMeasurements measure(const Json& identity) {
+    // Before any model is loaded, so that a wrong file is refused at once.
+    if (!request_.capture.empty()) read_calls(identity);
+    load(Side::baseline);
+    if (request_.capture.empty()) capture_calls();
+    if (!request_.save_capture.empty()) write_capture(request_.save_capture, identity, calls_);
+    load(Side::candidate);
+
+    result_.modules.reserve(calls_.size());
+    for (const ModuleCall& call : calls_)
+      result_.modules.push_back({.name = call.name, .captured = call.outputs});
+    for (size_t i = 0; i < calls_.size(); ++i) replay_and_time(i);
+    // Only now, since on a GPU the profiler leaves every later launch slower.
+    for (size_t i = 0; i < calls_.size(); ++i) record(i);
+    result_.about = of(Side::candidate).about();
+    specimens_ = {};
+
+    const Check& check = case_.patches.at(request_.cell.patch).check;
+    if (check.rule != Rule::calibrated) return std::move(result_);
+    add_oracle();
+    const bool has_twin = is_half(request_.cell.dtype) || either_has(&Patch::autocast);
+    if (either_has(&Patch::precision)) result_.twin_caveat = "no twin can undo a patch's 'precision'";
+    if (has_twin && check.float32_twin) try_twin();
+    if (has_twin && !check.float32_twin) result_.twin_caveat = "check.float32_twin is off";
+    return std::move(result_);
+  }
+
+ private:
+  BenchmarkTarget& of(Side side) const { return *specimens_.at(static_cast<size_t>(side)); }
+
+  bool either_has(std::optional<DType> Patch::* key) const {
+    return std::ranges::any_of(
+        kBothSides, [&](Side side) { return (case_.patches.at(request_.patch_of(side)).*key).has_value(); });
+  }
+
+  void load(Side side) {
+    bench_.step(fmt::format("{} the {}", kLoadingStep, name_of(side)));
+    specimens_.at(static_cast<size_t>(side)) =
+        bench_.load(side, request_.patch_of(side), {request_.cell.dtype});
+  }
+
+  void read_calls(const Json& identity) {
+    bench_.step(fmt::format("{} the capture", kLoadingStep));
+    calls_ = read_capture(request_.capture, identity);
+    if (request_.modules.empty()) return;
+    std::vector<std::string> names(calls_.size());
+    std::ranges::transform(calls_, names.begin(), &ModuleCall::name);
+    names = matching_modules(names, request_.modules, "in the capture");
+    std::erase_if(calls_, [&](const ModuleCall& call) { return std::ranges::count(names, call.name) == 0; });
+  }
+
+  void capture_calls() {
+    bench_.step("listing the modules");
+    const std::vector<std::string> all = of(Side::baseline).list_modules();
+    bench_.step("capturing a forward");
+    const std::vector<std::string> chosen =
+        request_.modules.empty() ? default_modules(all)
+                                 : matching_modules(all, request_.modules, "that can be replayed alone");
+    calls_ = of(Side::baseline).capture(chosen);
+    if (calls_.size() != chosen.size())
+      throw std::runtime_error("the model calls other modules in each forward");
+  }
+
+  bool hold_both(size_t index) {
+    GatedModule& module = result_.modules[index];
+    for (const Side side : kBothSides) {
+      if (!module.refusal.empty()) break;
+      bench_.step(fmt::format("reaching {} in the {}", module.name, name_of(side)));
+      if (const std::string why = of(side).hold(calls_, index); !why.empty())
+        module.refusal = fmt::format("the {} {}", name_of(side), why);
+    }
+    return module.refusal.empty();
+  }
+
+  void replay_and_time(size_t index) {
+    if (!hold_both(index)) return;
+    GatedModule& module = result_.modules[index];
+    const auto on = [&](Side side) -> BenchmarkTarget& {
+      bench_.step(fmt::format("calling {} in the {}", module.name, name_of(side)));
+      return of(side);
+    };
+    const auto replay = [&](Side side) {
+      Outputs outputs = on(side).replay();
+      for (const int64_t input : of(side).overwritten_inputs()) module.of(side).overwritten.insert(input);
+      return outputs;
+    };
+    for (const Side side : kBothSides) module.of(side).first = replay(side);
+    const int rounds = request_.profiler_range.empty() ? request_.rounds : 0;
+    for (int round = -request_.warmup; round < rounds; ++round) {
+      // Whichever goes second finds the caches as the other left them.
+      for (const Side side : round % 2 == 0 ? kBothSides : std::array{Side::candidate, Side::baseline}) {
+        const double seconds = on(side).seconds();
+        if (round >= 0) module.of(side).seconds.push_back(seconds);
+      }
+    }
+    for (const Side side : kBothSides) {
+      GatedSide& gated = module.of(side);
+      Outputs last = request_.profiler_range == name_of(side)
+                         ? on(side).bracket(fmt::format("{} {}", name_of(side), module.name))
+                         : replay(side);
+      if (!same_outputs(gated.first, last)) gated.last = std::move(last);
+      if (bench_.on_gpu) gated.gpu_peaks = on(side).gpu_peaks();
+    }
+  }
+
+  void record(size_t index) {
+    if (!hold_both(index)) return;
+    GatedModule& module = result_.modules[index];
+    // Nsight holds the one subscription that CUPTI has.
+    const BenchmarkTarget::Recording recording{bench_.scratch / "recording.json",
+                                        bench_.on_gpu && request_.profiler_range.empty()};
+    for (const Side side : kBothSides) {
+      bench_.step(fmt::format("profiling {} in the {}", module.name, name_of(side)));
+      of(side).record(recording);
+      const Timeline timeline = read_timeline(recording.file);
+      std::filesystem::remove(recording.file);
+      GatedSide& gated = module.of(side);
+      gated.peak_bytes = bench_.on_gpu ? timeline.peak_gpu_bytes : timeline.peak_host_bytes;
+      gated.operator_calls = timeline.operator_calls();
+      gated.kernel_launches = timeline.kernel_launches();
+      gated.signature = timeline.signature();
+    }
+  }
+
+  // Each wanted module's outputs in one more model, which is loaded only if some are wanted.
+  std::vector<Outputs> replay_in(const std::string& what, Side side, Precision precision,
+                                 const std::function<bool(size_t)>& is_wanted) const {
+    std::vector<Outputs> outputs(calls_.size());
+    // It is an oracle or a twin.
+    const std::string patch = (precision.widen ? oracle_patch : twin_patch)(case_, request_.patch_of(side));
+    std::unique_ptr<BenchmarkTarget> specimen;
+    for (size_t i = 0; i < calls_.size(); ++i) {
+      if (!result_.modules[i].refusal.empty() || !is_wanted(i)) continue;
+      if (!specimen) {
+        bench_.step(fmt::format("{} the {}", kLoadingStep, what));
+        specimen = bench_.load(side, patch, precision);
+      }
+      bench_.step(fmt::format("calling {} in the {}", calls_[i].name, what));
+      if (const std::string why = specimen->hold(calls_, i); !why.empty())
+        throw std::runtime_error(fmt::format("{}: the {} {}", calls_[i].name, what, why));
+      outputs[i] = specimen->replay();
+    }
+    return outputs;
+  }
+
+  void add_oracle() {
+    const auto differs = [&](size_t i) {
+      const GatedModule& module = result_.modules[i];
+      return module.baseline.last || module.candidate.last ||
+             !same_outputs(module.baseline.first, module.captured) ||
+             !same_outputs(module.baseline.first, module.candidate.first);
+    };
+    std::vector<Outputs> oracles = replay_in("oracle", Side::baseline, {request_.cell.dtype, true}, differs);
+    for (size_t i = 0; i < oracles.size(); ++i) result_.modules[i].oracle = std::move(oracles[i]);
+  }
+
+  // As in a run, only a twin that raises is excused.
+  void try_twin() {
+    try {
+      add_twin();
+    } catch (const std::exception& error) {
+      if (const auto* failed = dynamic_cast<const SubjectFailed*>(&error);
+          failed != nullptr && failed->died())
+        throw;
+      const std::string_view message = error.what();
+      result_.twin_caveat =
+          fmt::format("the float32 twin did not finish: {}", message.substr(0, message.find('\n')));
+    }
+  }
+
+  void add_twin() {
+    const auto all = [](size_t /*index*/) { return true; };
+    const auto baseline = replay_in("baseline's float32 twin", Side::baseline, {DType::float32}, all);
+    const auto candidate = replay_in("candidate's float32 twin", Side::candidate, {DType::float32}, all);
+    const auto oracles = replay_in("float32 twin's oracle", Side::baseline, {DType::float32, true},
+                                   [&](size_t i) { return !same_outputs(baseline[i], candidate[i]); });
+    BenchmarkRequest twin = request_;
+    twin.baseline = twin_patch(case_, twin.baseline);
+    twin.cell.patch = twin_patch(case_, twin.cell.patch);
+    ParityBaseline yardstick = gate_yardstick(case_, twin, DType::float32);
+    for (size_t i = 0; i < calls_.size(); ++i) {
+      yardstick.oracle = oracles[i];
+      if (!result_.modules[i].refusal.empty()) continue;
+      Parity& parity = result_.modules[i].twin.emplace(parity_of(baseline[i], candidate[i], yardstick));
+      if (proves_nothing(baseline[i]))
+        parity.worsen(TapState::inconclusive, "the baseline's result is constant or not finite");
+    }
+  }
+
+  const Case& case_;
+  const BenchmarkRequest& request_;
+  const Workbench& bench_;
+  std::vector<ModuleCall> calls_;
+  std::array<std::unique_ptr<BenchmarkTarget>, 2> specimens_;
+  GateMeasurements result_;
+};
+
+}  // namespace
+
+GateMeasurements measure_gate(const Case& test_case, const BenchmarkRequest& request, const Batch& batch,
+                              const Workbench& bench) {
+  return Gate(test_case, request, bench).measure(capture_identity(test_case, request, batch));
+}
+
+ParityBaseline gate_yardstick(const Case& test_case, const BenchmarkRequest& request, DType dtype) {
+  const Patch& patch = test_case.patches.at(request.cell.patch);
+  return {patch.check,
+          {computes_in(test_case.patches.at(request.baseline), dtype), computes_in(patch, dtype)}};
+}
+
+}  // namespace lockstep

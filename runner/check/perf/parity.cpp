@@ -1,0 +1,143 @@
+#include "perf/parity.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "compare/align.h"
+#include "compare/measure.h"
+#include "compare/rules.h"
+#include "cases/tap_name.h"
+#include "core/format.h"
+#include "os/document.h"
+
+namespace lockstep {
+namespace {
+
+bool have_one_shape(const TapPiece& a, const TapPiece& b) {
+  return a.values.shape() == b.values.shape() && is_complex(a.values.dtype()) == is_complex(b.values.dtype());
+}
+
+int64_t samples_told_apart(const TapPiece& piece) {
+  const Placement& placement = piece.placement;
+  return placement.sample_axis ? piece.samples.size() : 1;
+}
+
+// One sample of `values`, which lie as `piece` does, without its padding.
+Array real_sample(const TapPiece& piece, const Array& values, int64_t sample) {
+  Placement placement = piece.placement;
+  // A tensor that all samples share is real wherever the longest of them is.
+  if (!placement.sample_axis) placement.padded.clear();
+  const SampleView view(values, placement, samples_told_apart(piece), sample);
+  return view.real_part(view.values());
+}
+
+void add_differences(Parity& parity, const Array& reference, const Array& other) {
+  if (same_bits(reference, other)) {
+    parity.elements += reference.size() * (is_complex(reference.dtype()) ? 2 : 1);
+    return;
+  }
+  const Figures figures = measure(reference, other, std::nullopt, {.rule = Rule::bitwise});
+  parity.equal = false;
+  parity.elements += figures.elements;
+  parity.differing = parity.differing.value_or(0) + figures.mismatched;
+  // Where one side alone is not finite, no number is the difference.
+  const bool is_finite = figures.new_not_finite == 0 && std::isfinite(figures.max_difference);
+  parity.max_difference = std::max(parity.max_difference, is_finite ? figures.max_difference : HUGE_VAL);
+  parity.difference_sum +=
+      is_finite ? figures.mean_difference * static_cast<double>(figures.elements) : HUGE_VAL;
+}
+
+void add_output(Parity& parity, const TapPiece& reference, const TapPiece& other, const TapPiece* oracle,
+                const ParityBaseline& yardstick, bool is_judged) {
+  const Tolerance tolerance = tolerance_for(yardstick.check, yardstick.precisions.reference,
+                                            yardstick.precisions.variant, reference.values.dtype());
+  for (int64_t sample = 0; sample < samples_told_apart(reference); ++sample) {
+    const Array ours = real_sample(reference, reference.values, sample);
+    const Array theirs = real_sample(reference, other.values, sample);
+    add_differences(parity, ours, theirs);
+    if (!is_judged || same_bits(ours, theirs)) continue;
+    std::optional<Array> truth;
+    if (oracle != nullptr) truth = real_sample(reference, oracle->values, sample);
+    const Finding finding = apply_rule(ours, theirs, truth, tolerance);
+    if (const double ratio = finding.figures.noise_ratio; std::isfinite(ratio))
+      parity.noise_ratio = std::max(parity.noise_ratio.value_or(0), ratio);
+    parity.worsen(finding.state, fmt::format("{}: {}", reference.name, finding.note));
+  }
+}
+
+std::string why_shapes_differ(const Outputs& reference, const Outputs& other) {
+  if (reference.size() != other.size())
+    return fmt::format("it returns {} instead of {}", counted(std::ssize(other), "tensor"), reference.size());
+  for (size_t i = 0; i < reference.size(); ++i) {
+    if (have_one_shape(reference[i], other[i])) continue;
+    const Array& ours = reference[i].values;
+    const Array& theirs = other[i].values;
+    return fmt::format("{} is {} {} instead of {} {}", reference[i].name, name_of(theirs.dtype()),
+                       to_string(theirs.shape()), name_of(ours.dtype()), to_string(ours.shape()));
+  }
+  return "";
+}
+
+}  // namespace
+
+void Parity::worsen(TapState state, const std::string& why) {
+  if (state == TapState::pass || state == verdict || verdict == TapState::diverged) return;
+  verdict = state;
+  detail = why;
+}
+
+Parity parity_of(const Outputs& reference, const Outputs& other, const ParityBaseline& yardstick) {
+  if (std::string why = why_shapes_differ(reference, other); !why.empty())
+    return {
+        .equal = false, .differing = std::nullopt, .verdict = TapState::diverged, .detail = std::move(why)};
+  const bool has_oracle = why_shapes_differ(reference, yardstick.oracle).empty();
+  Parity parity;
+  bool any_is_judged = reference.empty();
+  for (size_t i = 0; i < reference.size(); ++i) {
+    const bool is_judged = std::ranges::none_of(yardstick.check.ignore, [&](const std::string& glob) {
+      return glob_names_tap(glob, reference[i].name);
+    });
+    any_is_judged = any_is_judged || is_judged;
+    add_output(parity, reference[i], other[i], has_oracle ? &yardstick.oracle[i] : nullptr, yardstick,
+               is_judged);
+  }
+  if (!any_is_judged)
+    parity.worsen(TapState::inconclusive, "check.ignore leaves none of its outputs to judge");
+  return parity;
+}
+
+bool same_outputs(const Outputs& a, const Outputs& b) {
+  return std::ranges::equal(a, b, same_bits, &TapPiece::values, &TapPiece::values);
+}
+
+bool proves_nothing(const Outputs& outputs) {
+  bool varies = false;
+  for (const TapPiece& output : outputs) {
+    for (int64_t sample = 0; sample < samples_told_apart(output); ++sample) {
+      const Array real = real_sample(output, output.values, sample);
+      const Summary summary = summarise(real);
+      if (summary.not_finite > 0) return true;
+      varies = varies || summary.min < summary.max || real.size() == 1;
+    }
+  }
+  return !varies;
+}
+
+Json to_json(const Parity& parity) {
+  const auto figure = [&](double value) {
+    return parity.differing && std::isfinite(value) ? Json(value) : Json();
+  };
+  return {{"equal", parity.equal},
+          {"elements", parity.elements},
+          {"differing_elements", or_null(parity.differing)},
+          {"max_abs_difference", figure(parity.max_difference)},
+          {"mean_abs_difference",
+           figure(parity.difference_sum / std::max(1.0, static_cast<double>(parity.elements)))},
+          {"noise_ratio", or_null(parity.noise_ratio)},
+          {"verdict", name_of(parity.verdict)},
+          {"detail", parity.detail.empty() ? Json() : Json(parity.detail)}};
+}
+
+}  // namespace lockstep

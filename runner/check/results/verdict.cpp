@@ -1,0 +1,241 @@
+#include "results/verdict.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+#include "cases/built_in_patches.h"
+#include "cases/patch_precision.h"
+#include "cases/tap_name.h"
+#include "cases/skip_rules.h"
+
+namespace lockstep {
+namespace {
+
+using End = Outcome::End;
+
+// In the order of Status.
+constexpr std::array<std::string_view, 4> kDivergenceKinds{"unknown", "logic", "precision", "nondeterminism"};
+constexpr std::array<std::string_view, 9> kStatuses{"pass",  "xfail",   "skipped", "diverged", "xpass",
+                                                    "error", "crashed", "timeout", "not_run"};
+
+Status status_of(End end) {
+  if (end == End::crashed) return Status::crashed;
+  if (end == End::timeout) return Status::timeout;
+  return end == End::not_run ? Status::not_run : Status::error;
+}
+
+bool has(const std::vector<std::string>& names, const std::string& name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+const Check& check_of(const Plan& plan, const Combination& combination) {
+  return plan.cases[combination.case_index].patches.at(combination.cell.patch).check;
+}
+
+// Why too little was compared for agreement to prove anything, or "".
+std::string why_too_few(const Outcome& outcome, const Check& check) {
+  int64_t total = outcome.compared;
+  for (const auto& [taps, state] :
+       {std::pair{&outcome.unaligned, "unaligned"}, std::pair{&outcome.missing, "missing on one side"},
+        std::pair{&outcome.inconclusive, "inconclusive"}}) {
+    const auto output = std::ranges::find_if(*taps, is_output);
+    if (output != taps->end()) return fmt::format("'{}' was not compared: it is {}", *output, state);
+    total += std::ssize(*taps);
+  }
+  if (outcome.compared == 0 ||
+      static_cast<double>(outcome.compared) < check.min_compared * static_cast<double>(total)) {
+    return fmt::format("only {} of {} taps were compared, and check.min_compared is {:g}", outcome.compared,
+                       total, check.min_compared);
+  }
+  return "";
+}
+
+// Taps that half precision could not decide, and the twin did, count as compared.
+Outcome helped_by(Outcome own, const Outcome& twin) {
+  own.compared += static_cast<int64_t>(std::erase_if(own.inconclusive, [&](const std::string& tap) {
+    return !has(twin.inconclusive, tap) && !has(twin.unaligned, tap) && !has(twin.missing, tap);
+  }));
+  return own;
+}
+
+// Why the twin says nothing about logic, or "".
+std::string twin_caveat(const Outcome& twin, const Check& check) {
+  if (twin.end != End::finished) {
+    return "its float32 twin did not finish" + (twin.reason.empty() ? "" : ": " + twin.reason);
+  }
+  // Its `untested` is no concern: a patch may well act in half precision alone.
+  const std::string too_few = twin.divergence ? "" : why_too_few(twin, check);
+  return too_few.empty() ? "" : "its float32 twin proves nothing: " + too_few;
+}
+
+// Whether half precision's rounding is in the run or in its reference.
+bool rounds_in_half(const Plan& plan, size_t run) {
+  return is_half(precisions_of(plan.case_of(plan.runs[run]), plan.runs[run].cell).coarser());
+}
+
+DivergenceKind kind_of(const Plan& plan, const Combination& combination, size_t run, bool twin_diverged,
+                    bool twin_agreed) {
+  if (plan.runs[run].repeats_reference) return DivergenceKind::nondeterminism;
+  if (check_of(plan, combination).rule != Rule::calibrated) return DivergenceKind::unknown;
+  if (!rounds_in_half(plan, run)) return DivergenceKind::logic;
+  // A patch with a `precision` keeps it in the twin too.
+  if (!combination.twin || rounds_in_half(plan, *combination.twin)) return DivergenceKind::unknown;
+  if (twin_diverged) return DivergenceKind::logic;
+  return twin_agreed ? DivergenceKind::precision : DivergenceKind::unknown;
+}
+
+std::string caveat_of_a_pass(const Plan& plan, const Combination& combination, size_t run,
+                             const std::string& about_twin) {
+  const bool stays_rounded = check_of(plan, combination).rule == Rule::calibrated &&
+                             !plan.runs[run].repeats_reference &&
+                             rounds_in_half(plan, combination.twin.value_or(run));
+  return about_twin.empty() && stays_rounded ? "no twin can undo a patch's 'precision'" : about_twin;
+}
+
+Verdict judge_measurements(const Plan& plan, const Combination& combination, size_t run,
+                           const std::vector<Outcome>& outcomes) {
+  const Check& check = check_of(plan, combination);
+  const Outcome* twin = combination.twin ? &outcomes.at(*combination.twin) : nullptr;
+  const bool twin_finished = twin != nullptr && twin->end == End::finished;
+  const Outcome own = twin_finished ? helped_by(outcomes.at(run), *twin) : outcomes.at(run);
+  Verdict verdict{Status::pass,  "", true, own.compared, own.unaligned, own.missing, own.inconclusive,
+                  own.divergence};
+
+  std::string caveat = twin == nullptr ? "" : twin_caveat(*twin, check);
+  if (rounds_in_half(plan, run) && check.rule == Rule::calibrated && !check.float32_twin) {
+    caveat = "check.float32_twin is off";
+  }
+  const bool twin_diverged = twin_finished && twin->divergence;
+  // Rounding can hide a fault at its source, so the twin knows better where it starts.
+  if (twin_diverged && (!own.divergence || own.divergence->tap != twin->divergence->tap)) {
+    verdict.first_divergence = twin->divergence;
+    verdict.from_twin = true;
+  }
+
+  if (const auto& first = verdict.first_divergence) {
+    verdict.status = Status::diverged;
+    verdict.set_kind(kind_of(plan, combination, run, twin_diverged, twin_finished && caveat.empty()));
+    verdict.reason = fmt::format("{} diverges{}: {}{}", first->tap, verdict.from_twin ? " in float32" : "",
+                                 first->detail, caveat.empty() ? "" : "; " + caveat);
+  } else if (std::string untested = own.untested.empty() ? why_too_few(own, check) : own.untested;
+             !untested.empty()) {
+    verdict.status = Status::error;
+    verdict.reason = std::move(untested);
+  } else {
+    // Only a twin that raised is excused, as one that cannot run.
+    if (twin != nullptr && !caveat.empty() && twin->end != End::error) verdict.status = status_of(twin->end);
+    verdict.reason = caveat_of_a_pass(plan, combination, run, caveat);
+  }
+  return verdict;
+}
+
+// Nothing tells beforehand which sizes a Python model takes. If its reference raised on a stress variation,
+// this gives the error.
+std::optional<std::string> refusal_of_variation(const Plan& plan, const Run& run,
+                                                const std::vector<Outcome>& outcomes) {
+  const Case& test_case = plan.case_of(run);
+  const ModelSpec& model = test_case.reference.model ? *test_case.reference.model : test_case.model;
+  if (!model.python || !is_stress_variation(test_case, run.cell.preset) || !run.reference)
+    return std::nullopt;
+  const Outcome& reference = outcomes.at(*run.reference);
+  const bool refused = reference.end == End::error && is_models_refusal(reference.reason);
+  return refused ? std::optional(reference.reason) : std::nullopt;
+}
+
+void apply_expectations(const Case& test_case, const Cell& cell, Verdict& verdict) {
+  if (verdict.status != Status::pass && verdict.status != Status::diverged) return;
+  const Expectation* unmet = nullptr;
+  for (const Expectation& expected : test_case.expect) {
+    if (!expected.match.matches(cell)) continue;
+    if (verdict.first_divergence && glob_names_tap(expected.tap, verdict.first_divergence->tap)) {
+      verdict.status = Status::xfail;
+      if (!expected.reason.empty()) verdict.reason = expected.reason;
+      return;
+    }
+    unmet = &expected;
+  }
+  if (unmet == nullptr) return;
+  if (verdict.first_divergence) {
+    verdict.reason += fmt::format("; it was expected at '{}'", unmet->tap);
+  } else if (!is_stress_variation(test_case, cell.preset)) {
+    // A stress variation need not reach the bug that the case's own inputs do.
+    verdict.status = Status::xpass;
+    verdict.reason =
+        "it agrees, but was expected to diverge" + (unmet->reason.empty() ? "" : ": " + unmet->reason);
+  }
+}
+
+}  // namespace
+
+std::string_view name_of(Status status) { return kStatuses.at(static_cast<size_t>(status)); }
+
+std::string_view name_of(DivergenceKind kind) { return kDivergenceKinds.at(static_cast<size_t>(kind)); }
+
+std::optional<DivergenceKind> parse_divergence_kind(std::string_view name) {
+  const auto* found = std::ranges::find(kDivergenceKinds, name);
+  if (found == kDivergenceKinds.end()) return std::nullopt;
+  return static_cast<DivergenceKind>(found - kDivergenceKinds.begin());
+}
+
+std::optional<Status> parse_status(std::string_view name) {
+  const auto* found = std::ranges::find(kStatuses, name);
+  return found == kStatuses.end() ? std::nullopt
+                                  : std::optional(static_cast<Status>(found - kStatuses.begin()));
+}
+
+Verdict judge(const Plan& plan, const Combination& combination, const std::vector<Outcome>& outcomes) {
+  if (!combination.run) return {Status::skipped, combination.skip_reason};
+  const Outcome& outcome = outcomes.at(*combination.run);
+  if (const auto error = refusal_of_variation(plan, plan.runs[*combination.run], outcomes))
+    return {Status::skipped, "the reference does not take this variation: " + *error};
+  if (outcome.end != End::finished) return {status_of(outcome.end), outcome.reason};
+  Verdict verdict = judge_measurements(plan, combination, *combination.run, outcomes);
+  const Case& test_case = plan.cases[combination.case_index];
+  apply_expectations(test_case, combination.cell, verdict);
+  const std::string unseen = unseen_faults(test_case.patches.at(combination.cell.patch));
+  if (verdict.status == Status::pass && !unseen.empty())
+    verdict.reason = verdict.reason.empty() ? unseen : unseen + "; " + verdict.reason;
+  return verdict;
+}
+
+std::vector<Verdict> judge_all(const Plan& plan, const std::vector<Outcome>& outcomes) {
+  std::vector<std::set<std::string>> matched(plan.cases.size());
+  for (size_t i = 0; i < plan.runs.size(); ++i) {
+    const Run& run = plan.runs[i];
+    if (run.role != Role::variant || outcomes.at(i).end != End::finished) continue;
+    const Case& test_case = plan.case_of(run);
+    const std::vector<std::string> tap_globs = tap_globs_of(test_case);
+    for (const auto* globs : {&tap_globs, &test_case.patches.at(run.cell.patch).check.ignore}) {
+      for (const std::string& glob : *globs) {
+        if (!has(outcomes[i].unmatched_globs, glob)) matched[run.case_index].insert(glob);
+      }
+    }
+  }
+
+  std::vector<Verdict> verdicts;
+  for (const Combination& combination : plan.combinations) {
+    Verdict& verdict = verdicts.emplace_back(judge(plan, combination, outcomes));
+    if (!combination.run || (verdict.status != Status::pass && verdict.status != Status::xfail)) continue;
+    for (const std::string& glob : outcomes[*combination.run].unmatched_globs) {
+      if (matched[combination.case_index].contains(glob)) continue;
+      verdict.status = Status::error;
+      verdict.reason = fmt::format("the glob '{}' matches no tap in any combination", glob);
+    }
+  }
+  return verdicts;
+}
+
+int exit_code(const std::vector<Status>& statuses) {
+  const auto any = [&](std::initializer_list<Status> wanted) {
+    return std::ranges::find_first_of(statuses, wanted) != statuses.end();
+  };
+  if (any({Status::error, Status::crashed, Status::timeout, Status::not_run})) return 3;
+  if (any({Status::diverged, Status::xpass})) return 1;
+  return statuses.empty() || any({Status::pass, Status::xfail}) ? 0 : 3;
+}
+
+}  // namespace lockstep

@@ -1,9 +1,0 @@
-#pragma once
-
-#include "cli/subcommand.h"
-
-namespace lockstep {
-
-Subcommand plan_subcommand();
-
-}  // namespace lockstep

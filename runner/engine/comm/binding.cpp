@@ -1,0 +1,50 @@
+#include "comm/binding.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+// Containers can give one GPU two host names, and the slices of one GPU have their own UUIDs.
+int64_t ranks_on(const std::vector<GpuAssignment>& seats, const GpuAssignment& seat) {
+  if (seat.own_nccl_host) return 1;
+  return std::ranges::count_if(seats, [&](const GpuAssignment& other) {
+    return other.gpu.uuid == seat.gpu.uuid ||
+           (other.host == seat.host && other.gpu.bus_id == seat.gpu.bus_id);
+  });
+}
+
+}  // namespace
+
+Binding bind_ranks(std::string_view device, const std::vector<RankView>& ranks) {
+  if (device == "cpu") return {};
+  Binding binding;
+  for (const RankView& rank : ranks) {
+    if (rank.visible.gpus.empty()) {
+      const std::string problem =
+          fmt::format("rank {} on {} has no GPU: {}", binding.seats.size(), rank.host, rank.visible.problem);
+      if (device == "cuda") throw InputError({}, "cannot run on CUDA, because " + problem);
+      return {{}, problem};
+    }
+    const auto load = [&](const Gpu& gpu) { return ranks_on(binding.seats, {rank.host, gpu}); };
+    binding.seats.push_back({rank.host, *std::ranges::min_element(rank.visible.gpus, {}, load)});
+  }
+  return binding;
+}
+
+bool any_share_a_gpu(const std::vector<GpuAssignment>& seats) {
+  return std::ranges::any_of(seats, [&](const GpuAssignment& seat) { return ranks_on(seats, seat) > 1; });
+}
+
+std::string_view backend_name(const std::vector<GpuAssignment>& seats, bool has_nccl) {
+  if (seats.empty()) return "mpi";
+  if (!has_nccl) return "staged";
+  if (!any_share_a_gpu(seats)) return "nccl";
+  return ranks_on(seats, seats[0]) == std::ssize(seats) ? "staged" : "nccl+staged";
+}
+
+}  // namespace lockstep

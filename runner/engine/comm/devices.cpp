@@ -1,0 +1,76 @@
+#include "comm/devices.h"
+
+#include <fmt/format.h>
+
+#include <cstdlib>
+
+#include "comm/mpi_comm.h"
+#include "comm/mpi_communicator.h"
+#include "comm/nccl_communicator.h"
+#include "comm/staged_communicator.h"
+#include "comm/world.h"
+
+namespace lockstep {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gpu, index, name, uuid, bus_id, memory)
+
+namespace {
+
+std::vector<RankView> views_of_all(RunGroup& everyone, const VisibleGpus& visible) {
+  const nlohmann::json mine{{"host", World::host()}, {"gpus", visible.gpus}, {"problem", visible.problem}};
+  std::vector<RankView> views;
+  for (const std::string& text : everyone.share(mine.dump())) {
+    const auto view = nlohmann::json::parse(text);
+    views.push_back({view["host"], {view["gpus"], view["problem"]}});
+  }
+  return views;
+}
+
+std::string failure_to_use(const GpuAssignment& seat, int rank) {
+  try {
+    use_gpu(seat.gpu.index);
+    return "";
+  } catch (const std::runtime_error& error) {
+    return fmt::format("rank {} on {} cannot use GPU {}: {}", rank, seat.host, seat.gpu.index, error.what());
+  }
+}
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+}  // namespace
+
+Devices::Devices(World& world, const std::string& device, const VisibleGpus& visible) : rank_(world.rank()) {
+  RunGroup& everyone = world.team(0, world.size());
+  binding_ = bind_ranks(device, views_of_all(everyone, visible));
+  if (binding_.seats.empty()) return;
+  const char* asked = std::getenv(kNcclOnSharedGpu);
+  if (everyone.share(asked == nullptr ? "" : asked).front() == "1") {
+    for (GpuAssignment& seat : binding_.seats) seat.own_nccl_host = true;
+    // Python workers inherit it.
+    setenv("NCCL_HOSTID", fmt::format("{}-rank-{}", World::host(), rank_).c_str(), 1);
+  }
+  for (const std::string& failure : everyone.share(failure_to_use(binding_.seats[rank_], rank_))) {
+    if (!failure.empty()) throw std::runtime_error(failure);
+  }
+}
+
+std::unique_ptr<Communicator> Devices::connect(std::unique_ptr<MpiComm> comm) const {
+  std::vector<GpuAssignment> seats;
+  for (const int rank : comm->world_ranks()) seats.push_back(binding_.seats.at(rank));
+  if (backend_name(seats, !nccl_version().empty()) == "nccl") return make_nccl_communicator(*comm);
+  return make_staged_communicator(make_mpi_communicator(std::move(comm)));
+}
+
+Json Devices::environment() const {
+  const Gpu* own = gpu();
+  return {{"mpi", World::library_version()},
+          {"cuda", text_or_null(cuda_version())},
+          {"nccl", text_or_null(nccl_version())},
+          {"backend", backend_name(binding_.seats, !nccl_version().empty())},
+          {"device", own != nullptr ? fmt::format("cuda:{}", own->index) : "cpu"},
+          {"gpu",
+           own != nullptr ? Json{{"name", own->name}, {"uuid", own->uuid}, {"memory", own->memory}} : Json()},
+          {"why_cpu", text_or_null(binding_.why_cpu)}};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,103 @@
+#include "comm/nccl_channel.h"
+
+#include <fmt/format.h>
+
+#include <chrono>
+#include <stdexcept>
+
+#include "comm/cuda_check.h"
+#include "comm/mpi_comm.h"
+#include "comm/nccl_communicator.h"
+
+namespace lockstep {
+namespace {
+
+std::chrono::duration<double>& current_patience() {
+  static std::chrono::duration<double> seconds{600};
+  return seconds;
+}
+
+}  // namespace
+
+void set_nccl_timeout(std::chrono::duration<double> patience) { current_patience() = patience; }
+
+void check_nccl(ncclResult_t result) {
+  if (result != ncclSuccess && result != ncclInProgress) throw std::runtime_error(ncclGetErrorString(result));
+}
+
+NcclChannel::NcclChannel(const MpiComm& ranks) {
+  guarded("start-up", [&] {
+    cudaStream_t stream = nullptr;
+    check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    stream_.reset(stream);
+    cudaEvent_t event = nullptr;
+    check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    inputs_ready_.reset(event);
+
+    ncclUniqueId id{};
+    if (ranks.rank() == 0) check_nccl(ncclGetUniqueId(&id));
+    MPI_Bcast(&id, sizeof(id), MPI_BYTE, 0, ranks.get());
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    ncclComm_t comm = nullptr;
+    check_nccl(ncclCommInitRankConfig(&comm, ranks.size(), id, ranks.rank(), &config));
+    comm_.reset(comm);
+    await([] { return true; });
+  });
+}
+
+void NcclChannel::start(std::string_view what, const Calls& calls) {
+  guarded(what, [&] {
+    if (!comm_) throw std::runtime_error("the communicator was aborted after an earlier failure");
+    check_cuda(cudaEventRecord(inputs_ready_.get(), nullptr));
+    check_cuda(cudaStreamWaitEvent(stream_.get(), inputs_ready_.get(), 0));
+    check_nccl(ncclGroupStart());
+    try {
+      calls(comm_.get(), stream_.get());
+    } catch (...) {
+      // An open group would swallow this thread's calls on every other communicator.
+      ncclGroupEnd();
+      throw;
+    }
+    check_nccl(ncclGroupEnd());
+    // Until NCCL is no longer in progress, its kernels may not be on the stream.
+    await([] { return true; });
+  });
+}
+
+void NcclChannel::finish(std::string_view what) {
+  guarded(what, [&] {
+    if (!comm_) throw std::runtime_error("the communicator was aborted after an earlier failure");
+    await([&] {
+      const cudaError_t state = cudaStreamQuery(stream_.get());
+      if (state != cudaErrorNotReady) check_cuda(state);
+      // Not being ready must not be taken for the failure of LibTorch's next kernel launch.
+      cudaGetLastError();
+      return state == cudaSuccess;
+    });
+  });
+}
+
+void NcclChannel::guarded(std::string_view what, const std::function<void()>& steps) {
+  try {
+    steps();
+  } catch (const std::runtime_error& error) {
+    comm_.reset();
+    throw std::runtime_error(
+        fmt::format("NCCL {} failed: {}; NCCL_DEBUG=WARN puts more in the ranks' logs", what, error.what()));
+  }
+}
+
+void NcclChannel::await(const std::function<bool()>& is_done) const {
+  const auto is_settled = [&] {
+    ncclResult_t state = ncclSuccess;
+    check_nccl(ncclCommGetAsyncError(comm_.get(), &state));
+    check_nccl(state);
+    return state == ncclSuccess && is_done();
+  };
+  if (!poll_sleeping(is_settled, current_patience())) {
+    throw std::runtime_error(fmt::format("no answer within {:g} s", current_patience().count()));
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,15 @@
+#include <stdexcept>
+
+#include "comm/nccl_communicator.h"
+
+namespace lockstep {
+
+std::string nccl_version() { return ""; }
+
+void set_nccl_timeout(std::chrono::duration<double> /*patience*/) {}
+
+std::unique_ptr<Communicator> make_nccl_communicator(const MpiComm& /*comm*/) {
+  throw std::logic_error("lockstep was built without NCCL");
+}
+
+}  // namespace lockstep

@@ -1,0 +1,112 @@
+#include "comm/world.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <map>
+#include <numeric>
+
+#include "comm/host_counter.h"
+#include "comm/mpi_comm.h"
+#include "comm/shared_memory.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kMeetingTag = 2;
+
+// Other threads (a watchdog, LibTorch's pool) never call MPI.
+class Library {
+ public:
+  Library() {
+    int provided = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+  }
+  ~Library() { MPI_Finalize(); }
+  Library(const Library&) = delete;
+  Library& operator=(const Library&) = delete;
+};
+
+MPI_Comm copy_of_world() {
+  MPI_Comm copy = MPI_COMM_NULL;
+  MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+  return copy;
+}
+
+MPI_Comm ranks_of_this_host() {
+  MPI_Comm host = MPI_COMM_NULL;
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+  return host;
+}
+
+// A barrier for ranks that may have no communicator of their own yet.
+void meet(const MpiComm& world, int first, int count) {
+  const auto greet = [&](int rank) { MPI_Send(nullptr, 0, MPI_BYTE, rank, kMeetingTag, world.get()); };
+  const auto await = [&](int rank) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Irecv(nullptr, 0, MPI_BYTE, rank, kMeetingTag, world.get(), &request);
+    wait_sleeping(request);
+  };
+  if (world.rank() != first) {
+    greet(first);
+    await(first);
+    return;
+  }
+  for (int rank = first + 1; rank < first + count; ++rank) await(rank);
+  for (int rank = first + 1; rank < first + count; ++rank) greet(rank);
+}
+
+}  // namespace
+
+struct World::State {
+  Library library;
+  MpiComm all{copy_of_world()};
+  MpiComm host{ranks_of_this_host()};
+  HostCounter claims{host};
+  std::map<std::pair<int, int>, RunGroup> teams;
+};
+
+World::World() : state_(std::make_unique<State>()) {
+  if (size() > 1) return;
+  // No peer will look for it, and a rank that came up on its own has no launcher to remove it.
+  for (const std::string& segment : mapped_segments()) unlink(segment.c_str());
+}
+
+// MPI_Finalize would spin until the slowest rank came.
+World::~World() { meet(state_->all, 0, size()); }
+
+int World::rank() const { return state_->all.rank(); }
+int World::size() const { return state_->all.size(); }
+int World::local_rank() const { return state_->host.rank(); }
+int World::local_size() const { return state_->host.size(); }
+
+std::string World::host() {
+  std::array<char, MPI_MAX_PROCESSOR_NAME> name{};
+  int length = 0;
+  MPI_Get_processor_name(name.data(), &length);
+  return name.data();
+}
+
+std::string World::library_version() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  const std::string version(text.data());
+  return version.substr(0, version.find_first_of(",\n"));
+}
+
+const std::set<int>& World::neighbours() const { return state_->claims.members(); }
+bool World::claim(uint64_t number) { return state_->claims.advance_from(number); }
+
+RunGroup& World::team(int first, int count) {
+  meet(state_->all, first, count);
+  const std::pair key{first, count};
+  if (!state_->teams.contains(key)) {
+    std::vector<int> members(count);
+    std::iota(members.begin(), members.end(), first);
+    state_->teams.emplace(key, state_->all.subset(members));
+  }
+  return state_->teams.at(key);
+}
+
+}  // namespace lockstep

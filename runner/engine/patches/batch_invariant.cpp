@@ -1,0 +1,166 @@
+#include "patches/batch_invariant.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "layers/module.h"
+
+namespace lockstep {
+namespace {
+
+// The key of LibTorch's own batching mode: it comes before autocast, and other operators fall through it.
+constexpr c10::DispatchKey kPerSampleKey = c10::DispatchKey::VmapMode;
+
+// The slice at `index` of the first axis, or the only one, laid out as it would be in a batch of its own.
+at::Tensor slice_alone(const at::Tensor& tensor, int64_t index) {
+  // What each allocator guarantees, and the most that MKL and cuBLAS look at.
+  const uintptr_t alignment = tensor.is_cpu() ? 64 : 256;
+  const at::Tensor slice = tensor.narrow(0, tensor.size(0) == 1 ? 0 : index, 1);
+  const bool is_fit = slice.is_contiguous() && reinterpret_cast<uintptr_t>(slice.data_ptr()) % alignment == 0;
+  // An axis of extent 1 may have any stride, and the views give it the usual one.
+  return (is_fit ? slice : slice.clone(at::MemoryFormat::Contiguous))
+      .view({slice.numel()})
+      .view(slice.sizes());
+}
+
+at::Tensor join_slices(const std::vector<at::Tensor>& slices) {
+  return slices.size() == 1 ? slices[0] : at::cat(slices);
+}
+
+// Which of an operator's arguments are cut along their first axis; none to call it as it is. The answer must
+// not depend on the batch size, so a tensor that all samples share is cut too.
+using CutArguments = std::vector<size_t>;
+using OperatorArguments = c10::ArrayRef<c10::IValue>;
+
+// The input of a layer that works on its last `axes`.
+CutArguments cut_input_above(OperatorArguments arguments, size_t axes) {
+  return std::cmp_greater(arguments[0].toTensor().dim(), axes) ? CutArguments{0} : CutArguments{};
+}
+CutArguments cut_linear(OperatorArguments arguments) { return cut_input_above(arguments, 1); }
+CutArguments cut_convolution(OperatorArguments arguments) { return cut_input_above(arguments, 3); }
+CutArguments cut_layer_norm(OperatorArguments arguments) {
+  return cut_input_above(arguments, arguments[1].toListRef().size());
+}
+
+CutArguments cut_reduction(OperatorArguments arguments) {
+  if (arguments[1].isNone()) return {};
+  const int64_t rank = arguments[0].toTensor().dim();
+  const std::vector<int64_t> axes = arguments[1].toIntVector();
+  const bool keeps_first =
+      std::ranges::none_of(axes, [&](int64_t axis) { return axis == 0 || axis == -rank; });
+  return keeps_first && !axes.empty() ? CutArguments{0} : CutArguments{};
+}
+
+// An operand with fewer axes than another is broadcast along the first. A lone axis is one of channels.
+CutArguments cut_elementwise(OperatorArguments arguments) {
+  CutArguments cut;
+  int64_t rank = 2;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!arguments[i].isTensor() || arguments[i].toTensor().dim() < rank) continue;
+    if (arguments[i].toTensor().dim() > rank) cut.clear();
+    rank = arguments[i].toTensor().dim();
+    cut.push_back(i);
+  }
+  return cut;
+}
+
+// A complex product is a sum of products, which vector code and its scalar tail contract differently.
+CutArguments cut_product(OperatorArguments arguments) {
+  return arguments[0].toTensor().is_complex() && arguments[1].toTensor().is_complex()
+             ? cut_elementwise(arguments)
+             : CutArguments{};
+}
+
+template <CutArguments (*kCut)(OperatorArguments)>
+void call_per_sample(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const c10::impl::ExcludeDispatchKeyGuard not_again(kPerSampleKey);
+  const size_t count = op.schema().arguments().size();
+  const OperatorArguments arguments = torch::jit::last(*stack, count);
+  const CutArguments cut = kCut(arguments);
+  int64_t slices = 0;
+  for (const size_t i : cut) slices = std::max(slices, arguments[i].toTensor().size(0));
+  if (cut.empty() ||
+      std::ranges::any_of(cut, [&](size_t i) { return arguments[i].toTensor().numel() == 0; })) {
+    op.callBoxed(stack);
+    return;
+  }
+  std::vector<at::Tensor> results;
+  results.reserve(slices);
+  for (int64_t slice = 0; slice < slices; ++slice) {
+    torch::jit::Stack own = arguments.vec();
+    for (const size_t i : cut) own[i] = slice_alone(arguments[i].toTensor(), slice);
+    op.callBoxed(&own);
+    results.push_back(own.back().toTensor());
+  }
+  torch::jit::drop(*stack, count);
+  stack->emplace_back(join_slices(results));
+}
+
+template <CutArguments (*kCut)(OperatorArguments)>
+void register_per_sample(torch::Library& library, std::initializer_list<const char*> names) {
+  for (const char* name : names)
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<&call_per_sample<kCut>>());
+}
+
+// Taking the operators at the dispatcher also reaches those that a model calls itself.
+torch::Library per_sample_operators() {
+  torch::Library library(torch::Library::IMPL, "aten", kPerSampleKey, __FILE__, __LINE__);
+  register_per_sample<cut_linear>(library, {"linear"});
+  register_per_sample<cut_convolution>(library, {"conv2d"});
+  register_per_sample<cut_layer_norm>(library, {"layer_norm"});
+  register_per_sample<cut_reduction>(library, {"mean.dim", "sum.dim_IntList"});
+  register_per_sample<cut_product>(library, {"mul.Tensor"});
+  register_per_sample<cut_elementwise>(
+      library, {"silu", "gelu", "sigmoid", "tanh", "sin", "cos", "exp", "rsqrt", "lerp.Tensor", "logaddexp"});
+  return library;
+}
+
+Attended attend_per_sample(const decltype(Operators::attend)& kernel, const AttentionProblem& problem) {
+  const c10::impl::ExcludeDispatchKeyGuard already_alone(kPerSampleKey);
+  std::vector<at::Tensor> outputs;
+  std::vector<at::Tensor> sums;
+  for (int64_t sample = 0; sample < problem.queries.size(0); ++sample) {
+    AttentionProblem own = problem;
+    for (at::Tensor* tensor : {&own.queries, &own.keys, &own.values, &own.key_mask}) {
+      if (tensor->defined()) *tensor = slice_alone(*tensor, sample);
+    }
+    const Attended result = kernel(own);
+    outputs.push_back(result.output);
+    if (result.log_sum_exp.defined()) sums.push_back(result.log_sum_exp);
+  }
+  return {join_slices(outputs), sums.empty() ? at::Tensor() : join_slices(sums)};
+}
+
+// In what order a collective adds more than two terms depends on the buffer's size and the element's place.
+Activation sum_per_sample(const decltype(Operators::sum_partials)& sum, const Module& module,
+                          const Activation& partial) {
+  if (module.mesh().degree(Axis::tp) <= 2 || !partial.batched) return sum(module, partial);
+  Activation own;
+  std::vector<at::Tensor> sums;
+  sums.reserve(partial.values.size(0));
+  for (const at::Tensor& sample : partial.values.split(1)) {
+    own = sum(module, partial.with(sample));
+    sums.push_back(own.values);
+  }
+  return own.with(join_slices(sums));
+}
+
+}  // namespace
+
+void make_batch_invariant(Operators& operators) {
+  static const torch::Library registered = per_sample_operators();
+  operators.modes.emplace_back([](at::Device /*device*/) {
+    return std::make_shared<c10::impl::IncludeDispatchKeyGuard>(kPerSampleKey);
+  });
+  operators.attend = [kernel = operators.attend](const AttentionProblem& problem) {
+    return attend_per_sample(kernel, problem);
+  };
+  operators.sum_partials = [sum = operators.sum_partials](const Module& module, const Activation& partial) {
+    return sum_per_sample(sum, module, partial);
+  };
+}
+
+}  // namespace lockstep

@@ -1,0 +1,112 @@
+#include "patches/fused_qk_norm_rope.h"
+
+#include <ATen/TensorIterator.h>
+#include <ATen/record_function.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <algorithm>
+
+#include "layers/tensors.h"
+
+namespace lockstep {
+namespace {
+
+entry::View strided_view(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  const auto stride = [&](int64_t axis) { return tensor.size(axis) == 1 ? 0 : tensor.stride(axis); };
+  return {tensor.data_ptr(), stride(0), stride(1), stride(2), stride(3)};
+}
+
+entry::View view_of_heads(const at::Tensor& heads, const at::Tensor& like) {
+  TORCH_CHECK(
+      !heads.defined() || (heads.sizes() == like.sizes() && heads.dtype() == like.dtype() &&
+                           heads.device() == like.device() && (heads.size(3) == 1 || heads.stride(3) == 1)),
+      "a fused entry needs queries, keys and values of one shape and type, with adjacent channels");
+  return strided_view(heads);
+}
+
+entry::View view_of_table(const at::Tensor& table, const EntryProblem& problem) {
+  if (!table.defined()) return {};
+  const at::Tensor& heads = problem.values;
+  const auto spans = [&](int64_t axis) {
+    return table.size(axis) == 1 || table.size(axis) == heads.size(axis);
+  };
+  TORCH_CHECK(table.dim() == 4 && spans(0) && table.size(1) == heads.size(1) && spans(2) &&
+                  2 * table.size(3) <= heads.size(3) && table.sizes() == problem.cos.sizes(),
+              "a rotary table of ", table.sizes(), " does not fit heads of ", heads.sizes());
+  TORCH_CHECK(
+      table.is_floating_point() && table.dtype() == problem.cos.dtype() && table.device() == heads.device(),
+      "a fused entry needs rotary tables of one floating type, on the device of the heads");
+  return strided_view(table);
+}
+
+entry::Normed normed_part(const EntryProblem& problem, size_t index) {
+  const NormProblem& norm = problem.norms.at(index);
+  const NormProblem& first = problem.norms[0];
+  const at::Tensor& heads = problem.values;
+  TORCH_CHECK(norm.kind != NormProblem::Kind::layer && norm.kind == first.kind && norm.weight.defined() &&
+                  norm.weight.is_contiguous() && norm.weight.numel() == heads.size(3) &&
+                  norm.weight.dtype() == first.weight.dtype() && norm.weight.device() == heads.device(),
+              "a fused entry needs two like RMS norms, with a weight for each channel of a head");
+  return {view_of_heads(norm.values, heads), view_of_heads(problem.results.at(index), heads),
+          view_of_heads(problem.tapped.at(index), heads), norm.weight.data_ptr(), norm.epsilon};
+}
+
+// at::parallel_for is inline, and stays on one thread unless its caller is built with LibTorch's own OpenMP.
+// An iterator calls it from inside LibTorch, so this one walks over a byte for each token.
+void run_on_threads(const EntryCall& call) {
+  constexpr int64_t kElementsForAThread = 32768;
+  const at::Tensor tokens = at::empty({call.rows.samples * call.rows.tokens}, at::kByte);
+  const char* first = static_cast<const char*>(tokens.data_ptr());
+  at::TensorIterator::borrowing_nullary_op(tokens).for_each(
+      [&](char** data, const int64_t* /*strides*/, int64_t count, int64_t /*one*/) {
+        entry::run_on_cpu(call.form, call.rows, *data - first, *data - first + count);
+      },
+      std::max<int64_t>(1, kElementsForAThread / (call.rows.heads * call.form.channels)));
+}
+
+}  // namespace
+
+EntryCall entry_call(const EntryProblem& problem) {
+  const at::Tensor& heads = problem.values;
+  TORCH_CHECK(heads.dim() == 4 && heads.is_floating_point(), "a fused entry needs floating heads");
+  const entry::Rows rows{normed_part(problem, 0),
+                         normed_part(problem, 1),
+                         view_of_heads(heads, heads),
+                         view_of_heads(problem.results[2], heads),
+                         view_of_table(problem.cos, problem),
+                         view_of_table(problem.sin, problem),
+                         heads.size(0),
+                         heads.size(1),
+                         heads.size(2)};
+  const NormProblem& norm = problem.norms[0];
+  const bool turns = problem.cos.defined();
+  return {{.values = dtype_of(heads),
+           .weights = dtype_of(norm.weight),
+           .tables = turns ? dtype_of(problem.cos) : DType::float32,
+           .channels = static_cast<int>(heads.size(3)),
+           .angles = turns ? static_cast<int>(problem.cos.size(3)) : 0,
+           .halves = problem.halves,
+           // That norm rounds to its weight's type, which under autocast is wider than the heads'.
+           .rounds_twice = norm.kind == NormProblem::Kind::rms && norm.weight.dtype() == heads.dtype()},
+          rows};
+}
+
+void run_entry(const EntryProblem& problem) {
+  const at::Tensor& heads = problem.values;
+  if (heads.numel() == 0) return;
+  // So that profiles, and the check that a patch changed something, see it as an operator.
+  RECORD_FUNCTION("lockstep::attention_entry",
+                  (std::vector<c10::IValue>{problem.norms[0].values, problem.norms[1].values, heads}));
+  const EntryCall call = entry_call(problem);
+  if (heads.is_cpu()) {
+    run_on_threads(call);
+    return;
+  }
+  const c10::impl::VirtualGuardImpl gpu(heads.device().type());
+  TORCH_CHECK(heads.is_cuda() && gpu.getStream(heads.device()) == gpu.getDefaultStream(heads.device()),
+              "a fused entry runs on the CPU or on CUDA's default stream");
+  entry::run_on_gpu(call.form, call.rows, heads.get_device());
+}
+
+}  // namespace lockstep

@@ -1,0 +1,142 @@
+// An attention's entry on a GPU. NVRTC compiles it at run time, once for each form (entry_cuda.cpp).
+//
+// A warp takes one head of one token. Each lane holds a few pairs of channels in registers, the two that
+// turn against each other, so every element is read once and written once.
+#include "patches/fused_qk_norm_rope_math.h"
+
+namespace lockstep::entry {
+
+#ifdef __CUDACC__
+// cuda_fp16.h and cuda_bf16.h come with the toolkit, which a compute node need not have.
+struct Float16 {
+  unsigned short bits;
+
+  LOCKSTEP_IN_KERNEL explicit Float16(float value) {
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  }
+  LOCKSTEP_IN_KERNEL operator float() const {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+  }
+};
+
+struct BFloat16 {
+  unsigned short bits;
+
+  LOCKSTEP_IN_KERNEL explicit BFloat16(float value) {
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
+    const unsigned wide = __float_as_uint(value);
+    bits = value != value ? 0x7fc0 : (wide + 0x7fff + ((wide >> 16) & 1)) >> 16;
+#endif
+  }
+  LOCKSTEP_IN_KERNEL operator float() const { return __uint_as_float(static_cast<unsigned>(bits) << 16); }
+};
+#endif
+
+template <typename T, typename Weight, typename Table, int kChannels, int kAngles, bool kHalves,
+          bool kRoundsTwice>
+struct Warp {
+  using Real = Wide<T>;
+  static constexpr int kLanes = 32;
+  // How many pairs a lane holds.
+  static constexpr int kHeld = (kChannels + (2 * kLanes) - 1) / (2 * kLanes);
+
+  // A lane's share of a row.
+  struct Share {
+    Pair<Real> pairs[kHeld];  // NOLINT(*-avoid-c-arrays): NVRTC has no std::array.
+  };
+
+  int lane;
+  Place place;
+
+  LOCKSTEP_IN_KERNEL int pair_at(int held) const { return lane + (held * kLanes); }
+
+  LOCKSTEP_IN_KERNEL Pair<int> channels_at(int held) const {
+    const int pair = pair_at(held);
+    if (kHalves && pair < kAngles) return {pair, kAngles + pair};
+    return {2 * pair, (2 * pair) + 1};
+  }
+
+  // Channels past the end are zero.
+  template <typename Stored>
+  LOCKSTEP_IN_KERNEL Share load(const Stored* row) const {
+    Share share;
+    for (int held = 0; held < kHeld; ++held) {
+      const Pair<int> at = channels_at(held);
+      share.pairs[held] = {at.first < kChannels ? static_cast<Real>(row[at.first]) : Real(0),
+                           at.second < kChannels ? static_cast<Real>(row[at.second]) : Real(0)};
+    }
+    return share;
+  }
+
+  LOCKSTEP_IN_KERNEL void store(const Share& share, const View& view) const {
+    T* row = row_at<T>(view, place);
+    for (int held = 0; held < kHeld; ++held) {
+      const Pair<int> at = channels_at(held);
+      if (at.first < kChannels) row[at.first] = static_cast<T>(share.pairs[held].first);
+      if (at.second < kChannels) row[at.second] = static_cast<T>(share.pairs[held].second);
+    }
+  }
+
+  // The cosine and the sine of each pair's angle.
+  LOCKSTEP_IN_KERNEL Share load_angles(const Rows& rows) const {
+    Share angles = {};
+    for (int held = 0; held < kHeld; ++held) {
+      const int pair = pair_at(held);
+      if (pair >= kAngles) continue;
+      const auto cos = static_cast<Real>(row_at<const Table>(rows.cos, place)[pair * rows.cos.channel]);
+      const auto sin = static_cast<Real>(row_at<const Table>(rows.sin, place)[pair * rows.sin.channel]);
+      angles.pairs[held] = {kHalves ? rounded<T>(cos) : cos, kHalves ? rounded<T>(sin) : sin};
+    }
+    return angles;
+  }
+
+  LOCKSTEP_IN_KERNEL void normalise(Share& share, const Normed& part) const {
+    Real sum = 0;
+    for (const Pair<Real>& pair : share.pairs) sum += (pair.first * pair.first) + (pair.second * pair.second);
+    // Every lane adds the same two numbers at each step, so all end with the same bits.
+    for (int distance = kLanes / 2; distance > 0; distance /= 2)
+      sum += __shfl_xor_sync(0xffffffffU, sum, distance);
+    const Real scale = Real(1) / static_cast<Real>(sqrt((sum / kChannels) + static_cast<Real>(part.epsilon)));
+    const Share weight = load(static_cast<const Weight*>(part.weight));
+    for (int held = 0; held < kHeld; ++held) {
+      Pair<Real>& pair = share.pairs[held];
+      pair = {normalised<T, kRoundsTwice>(pair.first, scale, weight.pairs[held].first),
+              normalised<T, kRoundsTwice>(pair.second, scale, weight.pairs[held].second)};
+    }
+  }
+
+  LOCKSTEP_IN_KERNEL void enter(Share share, const Normed& part, const Share& angles) const {
+    normalise(share, part);
+    if (part.tapped.data != nullptr) store(share, part.tapped);
+    for (int held = 0; held < kHeld; ++held) {
+      if (pair_at(held) >= kAngles) continue;
+      const Pair<Real> angle = angles.pairs[held];
+      Pair<Real>& pair = share.pairs[held];
+      pair = kHalves ? turned_narrow<T>(pair, angle.first, angle.second)
+                     : turned_wide<T>(pair, angle.first, angle.second);
+    }
+    store(share, part.to);
+  }
+
+  // A block is 32 lanes by some heads, and the grid is tokens by groups of heads by samples.
+  LOCKSTEP_IN_KERNEL static void run(const Rows& rows) {
+    const Warp warp{static_cast<int>(threadIdx.x),
+                    {blockIdx.z, blockIdx.x, (blockIdx.y * blockDim.y) + threadIdx.y}};
+    // A whole warp leaves or none of it, so the shuffles have all their lanes.
+    if (warp.place.head >= rows.heads) return;
+    // All loads come before the first store, so that they are in flight together.
+    const Share queries = warp.load(row_at<const T>(rows.queries.from, warp.place));
+    const Share keys = warp.load(row_at<const T>(rows.keys.from, warp.place));
+    const Share values = warp.load(row_at<const T>(rows.values_from, warp.place));
+    const Share angles = warp.load_angles(rows);
+    warp.store(values, rows.values_to);
+    warp.enter(queries, rows.queries, angles);
+    warp.enter(keys, rows.keys, angles);
+  }
+};
+
+}  // namespace lockstep::entry

@@ -1,0 +1,109 @@
+#include "patches/fused_qk_norm_rope_patch.h"
+
+#include <memory>
+
+#include "patches/fused_qk_norm_rope.h"
+#include "layers/heads.h"
+#include "layers/sequence.h"
+
+namespace lockstep {
+namespace {
+
+// While it is set, Operators::normalise computes nothing and leaves its problem there. So the kernel is given
+// the norm as a planted fault has changed it.
+using NormNote = std::shared_ptr<NormProblem*>;
+
+Heads put_off(const NormNote& note, const Module& module, const HeadSteps& steps, Qkv qkv) {
+  Heads::Due due{steps};
+  for (size_t i = 0; i < due.norms.size(); ++i) {
+    const Module norm = module[steps.names.norms.at(i)];
+    *note = &due.norms.at(i);
+    const at::Tensor result = module.context().operators.normalise(
+        norm, {steps.norm, qkv.at(i).values, steps.epsilon, norm.weight()});
+    *note = nullptr;
+    TORCH_CHECK(result.is_same(due.norms.at(i).values), "a fault that changes the result of '", norm.path(),
+                "' cannot be combined with fused_attention_entry");
+  }
+  return {std::move(qkv), std::move(due)};
+}
+
+// For the queries, keys and values of all streams. The CPU's attention reads one head's keys and values over
+// and over, so there each head lies in one piece. CUDA's kernels and the collectives take tokens first.
+std::array<at::Tensor, 3> room_for(const Mesh& mesh, const std::vector<Heads>& streams) {
+  const at::Tensor& like = streams.at(0).qkv[2].values;
+  int64_t tokens = 0;
+  for (const Heads& stream : streams) tokens += stream.qkv[2].values.size(kTokenAxis);
+  const auto room = [&](bool heads_first) {
+    if (!heads_first) return like.new_empty({like.size(0), tokens, like.size(2), like.size(3)});
+    return like.new_empty({like.size(0), like.size(2), tokens, like.size(3)}).transpose(1, 2);
+  };
+  const bool heads_first = like.is_cpu() && mesh.degree(Axis::sequence) == 1;
+  return {room(false), room(heads_first), room(heads_first)};
+}
+
+void enter_stream(const Module& module, const Heads& stream, const std::array<at::Tensor, 3>& results) {
+  TORCH_CHECK(stream.due, "the fused entry was given heads that it did not prepare");
+  const HeadSteps& steps = stream.due->steps;
+  const Angles angles = own_angles(module, stream.qkv[0], steps.rotation);
+  EntryProblem problem{stream.due->norms,
+                       stream.qkv[2].values,
+                       angles.cos,
+                       angles.sin,
+                       steps.rotation.kind == Rotation::Kind::halves,
+                       results};
+  // The norms' results exist only for a tap that wants them.
+  const TapSink* taps = module.context().taps;
+  for (size_t i = 0; taps != nullptr && i < problem.tapped.size(); ++i) {
+    if (!taps->wants(module[steps.names.norms.at(i)].path())) continue;
+    problem.tapped.at(i) = results.at(i).new_empty(results.at(i).sizes());
+  }
+  run_entry(problem);
+
+  for (size_t i = 0; i < problem.tapped.size(); ++i) {
+    const at::Tensor& tapped = problem.tapped.at(i);
+    if (!tapped.defined()) continue;
+    const Activation normalised = module[steps.names.norms.at(i)].returns(stream.qkv.at(i).with(tapped));
+    // A replay hands back other values to go on with.
+    if (!normalised.values.is_same(tapped))
+      results.at(i).copy_(rotated(module, normalised, steps.rotation).values);
+  }
+}
+
+Qkv enter_together(const Module& module, const std::vector<Heads>& streams) {
+  const std::array<at::Tensor, 3> room = room_for(module.mesh(), streams);
+  Tokens tokens{{}, streams[0].qkv[0].token_layout().spread};
+  int64_t start = 0;
+  for (const Heads& stream : streams) {
+    const Tokens& own = stream.qkv[0].token_layout();
+    TORCH_CHECK(own.spread == tokens.spread, "streams must be spread alike to be joined");
+    tokens.segments.insert(tokens.segments.end(), own.segments.begin(), own.segments.end());
+    const int64_t count = stream.qkv[0].values.size(kTokenAxis);
+    const auto part = [&](const at::Tensor& whole) { return whole.narrow(kTokenAxis, start, count); };
+    enter_stream(module, stream, {part(room[0]), part(room[1]), part(room[2])});
+    start += count;
+  }
+  Qkv joined;
+  for (size_t i = 0; i < joined.size(); ++i) {
+    joined.at(i) = streams[0].qkv.at(i).with(room.at(i));
+    joined.at(i).tokens = tokens;
+  }
+  return joined;
+}
+
+}  // namespace
+
+void fuse_attention_entry(Operators& operators) {
+  const NormNote note = std::make_shared<NormProblem*>(nullptr);
+  operators.normalise = [note, plain = operators.normalise](const Module& module,
+                                                            const NormProblem& problem) {
+    if (*note == nullptr) return plain(module, problem);
+    *std::exchange(*note, nullptr) = problem;
+    return problem.values;
+  };
+  operators.prepare_heads = [note](const Module& module, const HeadSteps& steps, Qkv qkv) {
+    return put_off(note, module, steps, std::move(qkv));
+  };
+  operators.join_heads = enter_together;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,114 @@
+#include "patches/nvrtc.h"
+
+#include <fmt/format.h>
+#include <link.h>
+
+#include <array>
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "patches/shared_library.h"
+
+namespace lockstep {
+namespace {
+
+// Where the process found LibTorch's other CUDA libraries comes first: that NVRTC suits the driver.
+std::vector<std::filesystem::path> nvrtc_folders() {
+  std::vector<std::filesystem::path> folders;
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, size_t /*size*/, void* found) {
+        const std::filesystem::path file = library->dlpi_name;
+        const std::string name = file.filename().string();
+        if (name.starts_with("libcudart") || name.starts_with("libnvrtc")) {
+          auto& all = *static_cast<std::vector<std::filesystem::path>*>(found);
+          all.push_back(file.parent_path());
+          // CUDA 12's wheels have a folder for each library.
+          all.push_back(file.parent_path() / "../../cuda_nvrtc/lib");
+        }
+        return 0;
+      },
+      &folders);
+  // The loader's own search.
+  folders.emplace_back();
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
+    if (const char* toolkit = std::getenv(variable))
+      folders.push_back(std::filesystem::path(toolkit) / "lib64");
+  }
+  folders.emplace_back("/usr/local/cuda/lib64");
+  return folders;
+}
+
+// NVRTC opens this by its bare name, which a wheel's folder is not searched for.
+void load_nvrtc_builtins(void* nvrtc) {
+  int major = 0;
+  int minor = 0;
+  Dl_info own{};
+  if (call_in(nvrtc, "nvrtcVersion", &major, &minor) != 0 || dladdr(dlsym(nvrtc, "nvrtcVersion"), &own) == 0)
+    return;
+  const std::string name = fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
+  dlopen(std::filesystem::path(own.dli_fname).replace_filename(name).c_str(), RTLD_NOW);
+}
+
+void* open_nvrtc() {
+  for (const std::filesystem::path& folder : nvrtc_folders()) {
+    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2", "libnvrtc.so"}) {
+      if (void* library = dlopen((folder / name).c_str(), RTLD_NOW)) {
+        load_nvrtc_builtins(library);
+        return library;
+      }
+    }
+  }
+  return nullptr;
+}
+
+void* nvrtc_library() {
+  static void* const library = open_nvrtc();
+  return library;
+}
+
+template <typename... Arguments>
+void call_nvrtc(const char* name, Arguments... arguments) {
+  if (const int status = call_in(nvrtc_library(), name, arguments...); status != 0)
+    throw std::runtime_error(fmt::format("{} failed with status {}", name, status));
+}
+
+// NVRTC gives each of its results by a pair of calls: for the size, and for the bytes.
+std::string nvrtc_result(void* program, const std::string& getter) {
+  size_t size = 0;
+  call_nvrtc((getter + "Size").c_str(), program, &size);
+  std::string bytes(size, '\0');
+  call_nvrtc(getter.c_str(), program, bytes.data());
+  return bytes;
+}
+
+}  // namespace
+
+bool has_nvrtc() { return nvrtc_library() != nullptr; }
+
+std::string compile_cuda(const CudaSource& source, const CudaSource& header, int capability) {
+  if (!has_nvrtc()) {
+    throw std::runtime_error(
+        "libnvrtc was not found beside the CUDA runtime, in LD_LIBRARY_PATH or in $CUDA_HOME/lib64");
+  }
+  const char* header_text = header.text.c_str();
+  const char* header_name = header.name.c_str();
+  void* program = nullptr;
+  call_nvrtc("nvrtcCreateProgram", &program, source.text.c_str(), source.name.c_str(), 1, &header_text,
+             &header_name);
+  const auto destroy = [](void* made) { call_in(nvrtc_library(), "nvrtcDestroyProgram", &made); };
+  const std::unique_ptr<void, decltype(destroy)> owner(program, destroy);
+
+  const std::string architecture = fmt::format("--gpu-architecture=sm_{}", capability);
+  // A fused multiply-add would round differently from the separate operators that a kernel stands for.
+  const std::array options{architecture.c_str(), "--std=c++17", "--fmad=false"};
+  if (call_in(nvrtc_library(), "nvrtcCompileProgram", program, static_cast<int>(options.size()),
+              options.data()) != 0) {
+    throw std::runtime_error(fmt::format("NVRTC could not compile {} for sm_{}: {}", source.name, capability,
+                                         nvrtc_result(program, "nvrtcGetProgramLog").c_str()));
+  }
+  return nvrtc_result(program, "nvrtcGetCUBIN");
+}
+
+}  // namespace lockstep

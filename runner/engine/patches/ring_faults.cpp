@@ -1,0 +1,66 @@
+// Faults of ring attention.
+#include "patches/fault_registry.h"
+#include "layers/ring.h"
+#include "layers/tensors.h"
+
+namespace lockstep {
+namespace {
+
+at::Tensor has_no_weight(const Attended& block) { return block.log_sum_exp < kNoWeight / 2; }
+
+// The blocks' results are averaged.
+void ring_unweighted(Operators& operators) {
+  wrap_step(operators.attend_ring_block, [](const auto& correct, const auto&... arguments) {
+    const Attended block = correct(arguments...);
+    return Attended{block.output, block.log_sum_exp.masked_fill(has_no_weight(block).logical_not(), 0)};
+  });
+}
+
+// For keys that are all masked, LibTorch's CPU kernel gives a log-sum-exp of 0, and the merge believes it.
+void ring_masked_block_weighted(Operators& operators) {
+  wrap_step(operators.attend_ring_block, [](const auto& correct, const auto&... arguments) {
+    const Attended block = correct(arguments...);
+    return Attended{block.output, block.log_sum_exp.masked_fill(has_no_weight(block), 0)};
+  });
+}
+
+// The keys go round the ring, and a rank masks every block as it masked its own.
+void ring_mask_not_rotated(Operators& operators) {
+  wrap_step(operators.attend_ring_block, [](const auto& correct, const Module& module,
+                                            AttentionProblem problem, const Holdings& blocks, int owner) {
+    if (!problem.key_mask.defined()) return correct(module, problem, blocks, owner);
+    const at::Tensor own = take(problem.key_mask, 1, blocks(module.mesh().index(Axis::ring)));
+    const at::Tensor fitted = at::cat({own, own.new_ones({own.size(0), problem.keys.size(kTokenAxis)})}, 1);
+    problem.key_mask = problem.key_mask.clone();
+    int64_t column = 0;
+    for (const Range& range : blocks(owner)) {
+      problem.key_mask.narrow(1, range.begin, range.size()).copy_(fitted.narrow(1, column, range.size()));
+      column += range.size();
+    }
+    return correct(module, problem, blocks, owner);
+  });
+}
+
+// The loop ends with the last transfer, before the block that it brought is attended.
+void ring_block_skipped(Operators& operators) {
+  wrap_step(operators.attend_ring_block,
+            [](const auto& correct, const Module& module, const AttentionProblem& problem,
+               const Holdings& blocks, int owner) {
+              Attended block = correct(module, problem, blocks, owner);
+              const Mesh& mesh = module.mesh();
+              if (owner == (mesh.index(Axis::ring) + 1) % mesh.degree(Axis::ring))
+                block.log_sum_exp = at::full_like(block.log_sum_exp, kNoWeight);
+              return block;
+            });
+}
+
+}  // namespace
+
+FaultRegistry ring_faults() {
+  return {{"ring_unweighted", ring_unweighted},
+          {"ring_masked_block_weighted", ring_masked_block_weighted},
+          {"ring_mask_not_rotated", ring_mask_not_rotated},
+          {"ring_block_skipped", ring_block_skipped}};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,170 @@
+#include "pyworker/channel.h"
+
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+#include <utility>
+
+#include "core/untrusted_json.h"
+#include "formats/stored_tensor.h"
+
+namespace lockstep {
+namespace {
+
+// The longest lists a model's weights, at about 150 bytes each.
+constexpr uint64_t kLongestMessage = uint64_t{256} << 20U;
+constexpr size_t kFirstRead = 65'536;
+// Up to here, setting up shared memory costs more than copying. tensors.py has the same limit.
+constexpr size_t kLargestEnclosed = 65'536;
+
+// The model's own code shares the worker's process, and may write to any descriptor.
+[[noreturn]] void refuse_message(const std::string& fault) {
+  throw std::runtime_error("the Python worker sent " + fault);
+}
+
+[[noreturn]] void fail(const char* what) {
+  if (errno == EPIPE || errno == ECONNRESET) throw ChannelClosed();
+  throw std::system_error(errno, std::generic_category(), what);
+}
+
+// The arguments of sendmsg and recvmsg.
+struct Envelope {
+  iovec data{};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr header{};
+
+  Envelope(std::span<char> bytes, bool with_descriptor) : data{bytes.data(), bytes.size()} {
+    header.msg_iov = &data;
+    header.msg_iovlen = 1;
+    if (!with_descriptor) return;
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+  }
+};
+
+struct TensorHeader {
+  DType dtype;
+  Shape shape;
+  size_t size;
+};
+
+TensorHeader header_in(const Json& body) {
+  const std::optional<DType> dtype = parse_dtype(body.at("dtype").get<std::string>());
+  if (!dtype) refuse_message("a tensor of " + body.at("dtype").dump());
+  const Shape shape = integers_in<int64_t>(body.at("shape"));
+  const std::optional<uint64_t> claimed = claimed_bytes(*dtype, shape);
+  if (!claimed) refuse_message("a tensor of the impossible shape " + to_string(shape));
+  return {*dtype, shape, *claimed};
+}
+
+}  // namespace
+
+Array Message::tensor() const {
+  if (enclosed) return *enclosed;
+  const TensorHeader header = header_in(body);
+  const size_t size = header.size;
+  if (size == 0) return {header.dtype, header.shape};
+  // Reading past its end would be a SIGBUS.
+  struct stat shared{};
+  if (fstat(descriptor.get(), &shared) != 0 || std::cmp_less(shared.st_size, size))
+    refuse_message("a tensor of shape " + to_string(header.shape) + " without the memory that holds it");
+  void* memory = mmap(nullptr, size, PROT_READ, MAP_SHARED | MAP_POPULATE, descriptor.get(), 0);
+  if (memory == MAP_FAILED) fail("cannot map a tensor of the Python worker");
+  return {header.dtype, header.shape, {static_cast<std::byte*>(memory), [size](std::byte* start) {
+                                         munmap(start, size);
+                                       }}};
+}
+
+std::pair<Channel, FileDescriptor> Channel::make_pair() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) fail("cannot make a socket pair");
+  return {Channel(FileDescriptor(ends[0])), FileDescriptor(ends[1])};
+}
+
+void Channel::send(const Json& body, int descriptor, std::span<const std::byte> enclosed) {
+  const std::string text = body.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const uint64_t length = text.size();
+  std::string frame = std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
+  frame.append(reinterpret_cast<const char*>(enclosed.data()), enclosed.size());
+  for (std::span<char> rest = frame; !rest.empty();) {
+    Envelope envelope(rest, descriptor >= 0 && rest.size() == frame.size());
+    if (cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header)) {
+      rights->cmsg_len = CMSG_LEN(sizeof descriptor);
+      rights->cmsg_level = SOL_SOCKET;
+      rights->cmsg_type = SCM_RIGHTS;
+      std::memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
+    }
+    const ssize_t sent = sendmsg(socket_.get(), &envelope.header, MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR) fail("cannot write to the Python worker");
+    if (sent > 0) rest = rest.subspan(sent);
+  }
+}
+
+void Channel::send_tensor(const Array& values) {
+  Json body{{"dtype", name_of(values.dtype())}, {"shape", values.shape()}};
+  if (const size_t size = values.bytes().size(); size > 0 && size <= kLargestEnclosed) {
+    body["enclosed"] = size;
+    send(body, -1, values.bytes());
+    return;
+  }
+  FileDescriptor memory;
+  for (std::span<const std::byte> rest = values.bytes(); !rest.empty();) {
+    if (memory.get() < 0) memory = FileDescriptor(memfd_create("lockstep-tensor", MFD_CLOEXEC));
+    const ssize_t written = memory.get() < 0 ? -1 : write(memory.get(), rest.data(), rest.size());
+    if (written < 0 && errno != EINTR) fail("cannot share a tensor with the Python worker");
+    if (written > 0) rest = rest.subspan(written);
+  }
+  send(body, memory.get());
+}
+
+std::optional<Message> Channel::receive(std::chrono::milliseconds patience) {
+  pollfd watched{socket_.get(), POLLIN, 0};
+  const int ready = poll(&watched, 1, static_cast<int>(patience.count()));
+  if (ready < 0 && errno != EINTR) fail("cannot wait for the Python worker");
+  if (ready <= 0) return std::nullopt;
+  Message message;
+  uint64_t length = 0;
+  read({reinterpret_cast<char*>(&length), sizeof length}, message.descriptor);
+  if (length > kLongestMessage) refuse_message("bytes that are not a message");
+  // It grows only as its bytes arrive.
+  std::string text;
+  while (text.size() < length) {
+    const size_t done = text.size();
+    text.resize(std::min(length, (2 * done) + kFirstRead));
+    read(std::span(text).subspan(done), message.descriptor);
+  }
+  message.body = parse_shallow(text);
+  if (!message.body.is_object()) refuse_message("bytes that are not a message");
+  if (!message.body.contains("enclosed")) return message;
+  const TensorHeader header = header_in(message.body);
+  if (header.size > kLargestEnclosed || message.body.at("enclosed") != header.size)
+    refuse_message("a tensor of shape " + to_string(header.shape) + " with other bytes than that takes");
+  read(message.enclosed.emplace(header.dtype, header.shape).as<char>(), message.descriptor);
+  return message;
+}
+
+void Channel::read(std::span<char> bytes, FileDescriptor& descriptor) {
+  while (!bytes.empty()) {
+    Envelope envelope(bytes, true);
+    const ssize_t got = recvmsg(socket_.get(), &envelope.header, MSG_CMSG_CLOEXEC);
+    if (got == 0) throw ChannelClosed();
+    if (got < 0 && errno != EINTR) fail("cannot read from the Python worker");
+    if (got < 0) continue;
+    if (const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header)) {
+      int received = -1;
+      std::memcpy(&received, CMSG_DATA(rights), sizeof received);
+      descriptor = FileDescriptor(received);
+    }
+    bytes = bytes.subspan(got);
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,99 @@
+#include "pyworker/fork_server.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <system_error>
+
+#include "core/build_info.h"
+#include "os/installation.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+// Enough for a subject, a reference in another environment, and an `env` patch.
+constexpr size_t kNurseriesKept = 3;
+
+std::string default_interpreter() {
+  const char* chosen = std::getenv("LOCKSTEP_PYTHON");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  return installed_program("python3", kDefaultPython);
+}
+
+fs::path worker_script() {
+  fs::path script = installation_root() / "share/lockstep/python/serve.py";
+  if (!fs::exists(script)) throw std::runtime_error(script.string() + " is missing; Python models need it");
+  return script;
+}
+
+}  // namespace
+
+ForkServer::ForkServer(Terms terms) : ForkServer(std::move(terms), Channel::make_pair()) {}
+
+ForkServer::ForkServer(Terms terms, std::pair<Channel, FileDescriptor> ends)
+    : terms_(std::move(terms)), control_(std::move(ends.first)) {
+  const int theirs = ends.second.get();
+  Command command{{terms_.interpreter, "-u", worker_script(), std::to_string(theirs)}, terms_.env};
+  // Otherwise each process walks its sets in an order of its own.
+  if (std::getenv("PYTHONHASHSEED") == nullptr) command.variables.emplace("PYTHONHASHSEED", "0");
+  try {
+    process_.emplace(command, fs::path(), theirs);
+  } catch (const std::system_error& error) {
+    throw std::runtime_error(
+        fmt::format("cannot start the interpreter {}: {}", terms_.interpreter, error.code().message()));
+  }
+}
+
+bool ForkServer::is_ready() { return process_ && !process_->exit_code(); }
+
+Channel ForkServer::begin_session(const std::string& model, const std::string& device) {
+  auto [channel, theirs] = Channel::make_pair();
+  try {
+    control_.send({{"model", model}, {"device", device}}, theirs.get());
+  } catch (const ChannelClosed&) {
+    // The session's channel is closed as well, and its owner will ask why.
+    return std::move(channel);
+  }
+  return std::move(channel);
+}
+
+int ForkServer::end_session(bool is_fork) {
+  if (!process_) return 0;
+  bool has_died = !is_fork;
+  try {
+    if (is_fork) control_.send(Json::object());
+    // Freeing a large model takes the kernel a while.
+    const std::optional<Message> reply = is_fork ? control_.receive(60s) : std::nullopt;
+    if (reply) return reply->body.at("status").get<int>();
+  } catch (const ChannelClosed&) {
+    has_died = true;
+  }
+  // One that is dying already gets the moment that it needs, so that its own cause is the one reported.
+  if (has_died) process_->exit_code(200ms);
+  process_->end();
+  const int code = process_->exit_code().value_or(0);
+  process_.reset();
+  return code > 128 ? 128 - code : code;
+}
+
+std::shared_ptr<ForkServer> ForkServers::find(const PythonSpec& python, const Variables& patch_env) {
+  ForkServer::Terms terms{python.interpreter.empty() ? default_interpreter() : python.interpreter, patch_env,
+                       source_of(python.model)};
+  terms.env.insert(python.env.begin(), python.env.end());
+  kept_.remove_if([](const auto& nursery) { return !nursery->is_ready(); });
+  const auto found = std::ranges::find(kept_, terms, &ForkServer::terms);
+  if (found != kept_.end()) {
+    kept_.splice(kept_.begin(), kept_, found);
+  } else {
+    if (kept_.size() == kNurseriesKept) kept_.pop_back();
+    kept_.push_front(std::make_shared<ForkServer>(std::move(terms)));
+  }
+  return kept_.front();
+}
+
+}  // namespace lockstep

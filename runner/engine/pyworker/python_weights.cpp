@@ -1,0 +1,112 @@
+#include "pyworker/python_weights.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <set>
+#include <stdexcept>
+
+#include "core/format.h"
+#include "inputs/random.h"
+#include "core/suggestions.h"
+
+namespace lockstep {
+namespace {
+
+using Names = std::vector<std::string>;
+
+void throw_if_any(const std::string& lead, const std::vector<std::pair<Names, const char*>>& faults) {
+  Names parts;
+  for (const auto& [names, fault] : faults) {
+    if (names.empty()) continue;
+    parts.push_back(fmt::format("{} {} ({})", counted(std::ssize(names), "weight"), fault, first_few(names)));
+  }
+  if (!parts.empty()) throw std::runtime_error(fmt::format("{}: {}", lead, fmt::join(parts, "; ")));
+}
+
+std::string misshapen(const std::string& name, const Shape& found, const Shape& wanted) {
+  return fmt::format("{} is {} instead of {}", name, to_string(found), to_string(wanted));
+}
+
+}  // namespace
+
+PythonWeights::PythonWeights(const ModelSpec& model, int64_t seed, const Json& listed) : seed_(seed) {
+  if (model.own_weights) return;
+  if (model.checkpoint) {
+    match_checkpoint(checkpoint_.emplace(open_checkpoint(*model.checkpoint)), model.rename, listed);
+    return;
+  }
+  for (size_t i = 0; i < listed.size(); ++i) {
+    const Json& weight = listed[i];
+    const std::optional<DType> dtype = parse_dtype(weight.at("dtype").get<std::string>());
+    if (weight.at("buffer").get<bool>() || !dtype || !is_floating(*dtype)) continue;
+    wanted_[i] = {renamed(model.rename, weight.at("names").at(0).get<std::string>()),
+                  weight.at("shape").get<Shape>(), *dtype};
+  }
+}
+
+void PythonWeights::match_checkpoint(const Checkpoint& checkpoint, const Renames& rename,
+                                     const Json& listed) {
+  Names missing;
+  Names wrong_shape;
+  std::set<std::string> unused;
+  for (const auto& entry : checkpoint.tensors) unused.insert(entry.first);
+  for (size_t i = 0; i < listed.size(); ++i) {
+    const Json& weight = listed[i];
+    const auto shape = weight.at("shape").get<Shape>();
+    // A tied weight is saved under any of its names.
+    for (const Json& alias : weight.at("names")) {
+      const std::string name = renamed(rename, alias.get<std::string>());
+      if (unused.erase(name) == 0) continue;
+      const StoredTensor& stored = checkpoint.tensors.at(name);
+      if (stored.shape() != shape) wrong_shape.push_back(misshapen(name, stored.shape(), shape));
+      wanted_.try_emplace(i, Wanted{name, shape, stored.dtype()});
+    }
+    if (!wanted_.contains(i) && weight.at("saved").get<bool>())
+      missing.push_back(renamed(rename, weight.at("names").at(0).get<std::string>()));
+  }
+  throw_if_any(fmt::format("the checkpoint {} does not fit the model", checkpoint.root.string()),
+               {{missing, "missing"},
+                {Names(unused.begin(), unused.end()), "that the model does not have"},
+                {wrong_shape, "of the wrong shape"}});
+}
+
+std::vector<size_t> PythonWeights::supplied() const {
+  std::vector<size_t> indices;
+  indices.reserve(wanted_.size());
+  for (const auto& entry : wanted_) indices.push_back(entry.first);
+  return indices;
+}
+
+Array PythonWeights::read(size_t index) const {
+  const auto& [name, shape, dtype] = wanted_.at(index);
+  return checkpoint_ ? checkpoint_->tensors.at(name).read() : random_weight(seed_, name, shape, dtype);
+}
+
+WeightShapes PythonWeights::shapes() const {
+  WeightShapes shapes;
+  for (const auto& [index, wanted] : wanted_) shapes[wanted.name] = wanted.shape;
+  return shapes;
+}
+
+void check_same_weights(const WeightShapes& reference, const WeightShapes& subject) {
+  Names only_reference;
+  Names only_subject;
+  Names wrong_shape;
+  for (const auto& [name, shape] : reference) {
+    if (!subject.contains(name)) {
+      only_reference.push_back(name);
+    } else if (subject.at(name) != shape) {
+      wrong_shape.push_back(misshapen(name, shape, subject.at(name)));
+    }
+  }
+  for (const auto& entry : subject) {
+    if (!reference.contains(entry.first)) only_subject.push_back(entry.first);
+  }
+  throw_if_any("its weights do not match the subject's (see reference.rename)",
+               {{only_reference, "only in the reference"},
+                {only_subject, "only in the subject"},
+                {wrong_shape, "of another shape"}});
+}
+
+}  // namespace lockstep

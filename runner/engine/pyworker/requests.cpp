@@ -1,0 +1,92 @@
+#include "pyworker/requests.h"
+
+#include <algorithm>
+
+#include "core/untrusted_json.h"
+#include "inputs/weights.h"
+
+namespace lockstep {
+
+Json build_request(const Case& test_case, const Cell& cell, Precision precision, const std::string& device) {
+  const PythonSpec python = test_case.model.python.value_or(PythonSpec());
+  const Preset& preset = test_case.presets.at(cell.preset);
+  const Numerics& numerics = test_case.numerics;
+  const Patch& patch = test_case.patches.at(cell.patch);
+  const bool math_attention = numerics.attention == Numerics::Attention::math ||
+                              std::ranges::count(patch.built_in, "math_attention") > 0;
+  Json request{{"kind", "build"},
+               {"device", device},
+               {"seed", cell.seed},
+               {"dtype", name_of(precision.rounded)},
+               {"wide", precision.widen ? Json(name_of(widened(precision.rounded))) : Json()},
+               {"numerics",
+                {{"threads", numerics.threads},
+                 {"tf32", numerics.tf32},
+                 {"deterministic", numerics.deterministic},
+                 {"math_attention", math_attention}}},
+               {"patches", patch.python},
+               {"autocast", patch.autocast ? Json(name_of(*patch.autocast)) : Json()},
+               {"compile", Json::array()},
+               {"config", Json::object()},
+               {"stored_config", Json::object()}};
+  for (const auto& [key, target] :
+       {std::pair{"model", python.model}, std::pair{"setup", python.setup},
+        std::pair{"parallelize", python.parallelize}, std::pair{"call", python.call},
+        std::pair{"inputs", preset.input_function}}) {
+    if (target.find(':') != std::string::npos) request["functions"][key] = target;
+  }
+  for (const auto& entry : patch.compile) request["compile"].push_back(entry.value);
+  for (const auto& [key, entry] : effective_config(test_case.model, preset))
+    request["stored_config"][key] = entry.value;
+  for (const auto& [key, entry] : preset.config) request["config"][key] = entry.value;
+  return request;
+}
+
+Json mesh_json(const Case& test_case, const Layout& layout) {
+  std::vector<Located<Layout>> layouts = test_case.matrix.layouts;
+  layouts.push_back(test_case.reference.layout);
+  const bool none_is_wide =
+      std::ranges::all_of(layouts, [](const auto& each) { return each.value.ranks() == 1; });
+  Json mesh = Json::array();
+  for (const NamedAxis& axis : layout.axes()) {
+    if (none_is_wide ||
+        std::ranges::any_of(layouts, [&](const auto& each) { return each.value.degree(axis.name) > 1; }))
+      mesh.push_back(Json::array({axis.name, axis.degree}));
+  }
+  return mesh;
+}
+
+Json inputs_json(const InputList& inputs, std::vector<Array>& tensors) {
+  Json all = Json::array();
+  for (const Input& input : inputs) {
+    Json entry{{"name", input.name}};
+    if (const auto* tensor = std::get_if<InputTensor>(&input.value)) {
+      entry["tensor"] = tensors.size();
+      tensors.push_back(tensor->values);
+    } else if (const auto* items = std::get_if<InputList>(&input.value)) {
+      entry["list"] = inputs_json(*items, tensors);
+    } else {
+      entry["plain"] = std::get<Json>(input.value);
+    }
+    all.push_back(std::move(entry));
+  }
+  return all;
+}
+
+std::vector<Spread> spreads_from(const Json& spreads, const Layout& layout) {
+  if (spreads.empty()) return {};
+  std::vector<Spread> all;
+  for (const NamedAxis& axis : layout.axes()) {
+    const Json given = spreads.value(axis.name, Json::object());
+    const std::string kind = given.value("kind", "");
+    Spread& spread = all.emplace_back();
+    if (kind == "replicated") spread.kind = Spread::Kind::replicated;
+    if (kind == "partial") spread.kind = Spread::Kind::partial;
+    if (kind == "shard")
+      spread = {Spread::Kind::shard, integer_in<int>(given.at("axis")),
+                integers_in<int64_t>(given.at("segments"))};
+  }
+  return all;
+}
+
+}  // namespace lockstep

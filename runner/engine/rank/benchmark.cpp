@@ -1,0 +1,234 @@
+#include "rank/benchmark.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <numeric>
+#include <set>
+
+#include "cases/load.h"
+#include "cases/patch_precision.h"
+#include "comm/nccl_communicator.h"
+#include "core/format.h"
+#include "rank/builtin/built_in_subject.h"
+#include "rank/device.h"
+#include "rank/builtin/numerics.h"
+#include "rank/builtin/built_in_target.h"
+#include "rank/builtin/peak_flops.h"
+#include "rank/python_target.h"
+#include "perf/gate.h"
+#include "perf/profile_result.h"
+#include "rank/exit_monitor.h"
+#include "os/document.h"
+#include "os/file_io.h"
+
+namespace lockstep {
+namespace {
+
+class Meter {
+ public:
+  Meter(const BenchmarkPaths& paths, const BenchmarkRequest& request, const Devices& devices, RunGroup& team)
+      : paths_(paths),
+        request_(request),
+        case_(with_derived_patches(load_case(paths.resolved_case()))),
+        devices_(devices),
+        device_(device_of(devices)),
+        team_(team),
+        built_in_(devices) {}
+
+  // Whole on rank 0.
+  Json measure() {
+    constexpr double kLeastPatience = 120;
+    apply_numerics(case_.numerics);
+    set_nccl_timeout(std::chrono::duration<double>(std::max(case_.timeout_seconds, kLeastPatience)));
+    Json result = request_.kind == "gate" ? gate() : profile();
+    Json& environment = result["environment"] = environment_of(devices_);
+    const Numerics& numerics = case_.numerics;
+    environment["host"] = World::host();
+    environment["numerics"] = {
+        {"tf32", numerics.tf32},
+        {"deterministic", numerics.deterministic},
+        {"attention", numerics.attention == Numerics::Attention::math ? "math" : "auto"},
+        {"threads", numerics.threads}};
+    environment["python"] = about_;
+    return result;
+  }
+
+ private:
+  void step(const std::string& what) const {
+    if (team_.rank() == 0) append_to_file(paths_.steps(), what + "\n");
+  }
+
+  // This rank's samples of the case's first batch.
+  Batch own_batch(Precision precision) const {
+    const Cell& cell = request_.cell;
+    const Range all{0, std::min(cell.batch, case_.samples)};
+    const Range own = split_range(all.size(), cell.layout.batch_shards(), team_.rank() / cell.layout.ranks_per_forward());
+    return make_batch(case_.presets.at(cell.preset), cell.seed, precision, own,
+                      cell.trim ? std::optional(all) : std::nullopt);
+  }
+
+  // RunGroup::share() sleeps while it waits, and so lets the ranks go at different times.
+  void meet_peers() {
+    if (team_.size() == 1) return;
+    std::vector<int> members(team_.size());
+    std::iota(members.begin(), members.end(), 0);
+    float nothing = 0;
+    team_.communicator(members).all_reduce({&nothing, 1});
+  }
+
+  std::unique_ptr<BenchmarkTarget> load(Side side, const std::string& patch, Precision precision) {
+    Cell cell = request_.cell;
+    cell.patch = patch;
+    cell.dtype = precision.rounded;
+    std::unique_ptr<BenchmarkTarget> specimen;
+    if (case_.model.python) {
+      PythonModels& models = python_.at(static_cast<size_t>(side));
+      specimen =
+          python_specimen(models.load(case_, cell, precision, team_, device_.str()), own_batch(precision));
+    } else {
+      specimen = built_in_specimen(built_in_.load(case_, cell, precision, team_, device_),
+                                   own_batch(precision), device_, [this] { meet_peers(); });
+    }
+    remove_openmp_mark(getpid());
+    about_ = specimen->about();
+    // A rank that failed to load is met here, before anyone waits for it in a collective.
+    team_.share("");
+    return specimen;
+  }
+
+  Json gate() {
+    const Workbench bench{[this](Side side, const std::string& patch, Precision precision) {
+                            return load(side, patch, precision);
+                          },
+                          [this](const std::string& what) { step(what); }, !device_.is_cpu(), paths_.root};
+    return gate_json(case_, request_, measure_gate(case_, request_, own_batch({request_.cell.dtype}), bench));
+  }
+
+  Json profile() {
+    std::vector<ProfiledSide> sides{{Side::baseline}};
+    if (request_.cell.patch != request_.baseline) sides.push_back({Side::candidate});
+    std::vector<std::unique_ptr<BenchmarkTarget>> specimens;
+    specimens.reserve(sides.size());
+    for (const ProfiledSide& side : sides) {
+      step(fmt::format("{} the {}", kLoadingStep, name_of(side.side)));
+      specimens.emplace_back(load(side.side, request_.patch_of(side.side), {request_.cell.dtype}))
+          ->hold_model();
+    }
+    for (int round = -request_.warmup; round < request_.rounds; ++round) {
+      for (size_t turn = 0; turn < sides.size(); ++turn) {
+        const size_t i = round % 2 == 0 ? turn : sides.size() - 1 - turn;
+        step("timing a forward of the " + name_of(sides[i].side));
+        const double seconds = slowest(specimens[i]->seconds());
+        if (round >= 0) sides[i].seconds.push_back(seconds);
+      }
+    }
+    step("measuring the peak");
+    for (ProfiledSide& side : sides) side.peak = peak_of(side.side);
+    // Last, since on a GPU the profiler leaves every later launch slower.
+    for (size_t i = 0; i < sides.size(); ++i) sides[i].timelines = record(*specimens[i], sides[i].side);
+    if (team_.rank() != 0) return {};
+    if (!request_.trace.empty()) replace_file(request_.trace, json_text(chrome_trace(request_, sides)));
+    return profile_json(case_, request_, sides, !device_.is_cpu());
+  }
+
+  double slowest(double seconds) {
+    for (const std::string& each : team_.share(Json(seconds).dump()))
+      seconds = std::max(seconds, std::stod(each));
+    return seconds;
+  }
+
+  // Those of all ranks, on rank 0.
+  std::vector<Timeline> record(BenchmarkTarget& specimen, Side side) {
+    const auto file = [&](int rank) { return paths_.root / fmt::format("{}-{}.json", name_of(side), rank); };
+    step("profiling a forward of the " + name_of(side));
+    specimen.record({file(team_.rank()), !device_.is_cpu(), true});
+    team_.share("");
+    std::vector<Timeline> timelines(team_.rank() == 0 ? team_.size() : 0);
+    for (int rank = 0; rank < std::ssize(timelines); ++rank) timelines[rank] = read_timeline(file(rank));
+    return timelines;
+  }
+
+  // Right on rank 0.
+  Peak peak_of(Side side) {
+    const Gpu* gpu = devices_.gpu();
+    const std::vector<std::string> used =
+        team_.share(gpu != nullptr ? gpu->uuid : std::to_string(team_.rank()));
+    const int64_t devices = std::ssize(std::set(used.begin(), used.end()));
+    Peak peak{request_.peak_tflops.value_or(0), false, "given by --peak-tflops"};
+    if (!request_.peak_tflops && team_.rank() == 0) {
+      const DType dtype = computes_in(case_.patches.at(request_.patch_of(side)), request_.cell.dtype);
+      if (!peaks_.contains(dtype)) peaks_[dtype] = measure_peak(device_, dtype);
+      peak = peaks_[dtype];
+    }
+    team_.share("");
+    peak.tflops *= static_cast<double>(devices);
+    if (devices > 1) peak.detail += ", times " + counted(devices, gpu != nullptr ? "GPU" : "rank");
+    return peak;
+  }
+
+  const BenchmarkPaths& paths_;
+  const BenchmarkRequest& request_;
+  Case case_;
+  const Devices& devices_;
+  at::Device device_;
+  RunGroup& team_;
+  BuiltInModels built_in_;
+  // A patch may change its process, so each side has its own.
+  std::array<PythonModels, 2> python_;
+  Json about_;
+  std::map<DType, Peak> peaks_;
+};
+
+// Returns the first line of the error's message.
+std::string leave_failure(const BenchmarkPaths& paths, const std::exception& error) {
+  const std::string message = error.what();
+  std::fputs((message + "\n").c_str(), stderr);
+  std::string reason = message.substr(0, message.find('\n'));
+  Json failure{{"reason", reason}, {"mistakes", Json::array()}};
+  if (const auto* mistakes = dynamic_cast<const InputError*>(&error)) {
+    for (const auto& [where, text] : mistakes->diagnostics())
+      failure["mistakes"].push_back({{"file", where.file}, {"message", text}});
+  }
+  append_to_file(paths.failures(), json_text(failure) + "\n");
+  return reason;
+}
+
+}  // namespace
+
+void run_benchmark(World& world, const BenchmarkPaths& paths) {
+  if (!exists(paths.request())) {
+    fmt::print(stderr, "{} does not see {}; start lockstep in a folder that all nodes share\n", World::host(),
+               paths.root.string());
+    std::_Exit(EXIT_FAILURE);
+  }
+  RunGroup* team = nullptr;
+  try {
+    const BenchmarkRequest request = meter_request_from(read_document(paths.request(), kMeterSchema));
+    const int ranks = request.cell.layout.ranks();
+    if (world.size() < ranks) {
+      throw InputError(
+          {}, fmt::format("the layout needs {} ranks in one MPI job, and it has {}", ranks, world.size()));
+    }
+    const Devices devices = open_devices(world, request.device);
+    if (world.rank() >= ranks) return;
+    team = &world.team(0, ranks);
+    const Json result = Meter(paths, request, devices, *team).measure();
+    if (world.rank() == 0) write_document(paths.result(), result);
+    team->share("");
+  } catch (const PeerFailed&) {
+    return;
+  } catch (const std::exception& error) {
+    const std::string reason = leave_failure(paths, error);
+    // Before there is a team, every rank has the same error. After, only ending the launch may free those
+    // that wait for this one in a collective.
+    if (team != nullptr && !team->give_up(reason, std::chrono::seconds(2))) std::_Exit(EXIT_FAILURE);
+  }
+}
+
+}  // namespace lockstep

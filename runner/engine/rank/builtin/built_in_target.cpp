@@ -1,0 +1,195 @@
+#include "rank/builtin/built_in_target.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "comm/collective_watch.h"
+#include "cases/tap_name.h"
+#include "rank/builtin/captured_call.h"
+
+namespace lockstep {
+namespace {
+
+// Null while the profiler is off.
+std::unique_ptr<at::RecordFunction> open_range(std::string_view prefix, const std::string& name) {
+  auto range = std::make_unique<at::RecordFunction>(at::RecordScope::USER_SCOPE);
+  if (!range->isActive()) return nullptr;
+  range->before(std::string(prefix) + name);
+  return range;
+}
+
+class ModuleRanges final : public CallWatcher {
+ public:
+  std::unique_ptr<at::RecordFunction> enter(const Module& module,
+                                            std::unique_ptr<KeptCall> /*call*/) override {
+    return open_range(kModuleRange, module.path());
+  }
+};
+
+class FirstCalls final : public CallWatcher {
+ public:
+  using Handler = std::function<void(const Module&, std::unique_ptr<KeptCall>)>;
+
+  explicit FirstCalls(Handler handler) : handler_(std::move(handler)) {}
+
+  std::unique_ptr<at::RecordFunction> enter(const Module& module, std::unique_ptr<KeptCall> call) override {
+    if (entered_.insert(module.path()).second) handler_(module, std::move(call));
+    return nullptr;
+  }
+
+ private:
+  Handler handler_;
+  std::set<std::string> entered_;
+};
+
+// Keeps what some modules return from their first calls.
+class FirstOutputs final : public TapSink {
+ public:
+  explicit FirstOutputs(const std::vector<std::string>& modules) {
+    for (const std::string& module : modules) outputs_[module];
+  }
+
+  bool wants(std::string_view tap) const override {
+    const TapKey key = TapKey::parse(tap);
+    return key.call == 1 && outputs_.contains(key.module);
+  }
+  void add(TapPiece piece) override {
+    outputs_.find(module_of(piece.name))->second.push_back(std::move(piece));
+  }
+  Outputs take(const std::string& module) { return std::move(outputs_.at(module)); }
+
+ private:
+  std::map<std::string, Outputs, std::less<>> outputs_;
+};
+
+// Ends a forward that has given all that was wanted of it.
+struct SeenEnough : std::exception {};
+
+class BuiltInTarget final : public BenchmarkTarget {
+ public:
+  BuiltInTarget(std::unique_ptr<Subject> subject, Batch batch, at::Device device, Work meet_peers)
+      : subject_(std::move(subject)),
+        batch_(std::move(batch)),
+        device_(device),
+        meet_peers_(std::move(meet_peers)) {
+    kept_[std::string(kOutput)] = hold_forward(*subject_, batch_);
+  }
+
+  std::vector<std::string> list_modules() override {
+    std::vector<std::string> modules{std::string(kOutput)};
+    const FirstCalls watcher([&](const Module& module, auto /*call*/) { modules.push_back(module.path()); });
+    subject_->forward(batch_, {});
+    return modules;
+  }
+
+  std::vector<ModuleCall> capture(const std::vector<std::string>& modules) override {
+    std::vector<ModuleCall> calls;
+    const auto keep = [&](const std::string& name) { calls.push_back({name, kept_.at(name)->inputs()}); };
+    if (std::ranges::count(modules, kOutput) > 0) keep(std::string(kOutput));
+    const FirstCalls watcher([&](const Module& module, std::unique_ptr<KeptCall> call) {
+      if (std::ranges::count(modules, module.path()) == 0) return;
+      kept_[module.path()] = hold_module(module, std::move(call));
+      keep(module.path());
+    });
+    FirstOutputs outputs(modules);
+    subject_->forward(batch_, {&outputs});
+    for (ModuleCall& call : calls) call.outputs = outputs.take(call.name);
+    return calls;
+  }
+
+  std::string hold(const std::vector<ModuleCall>& calls, size_t index) override {
+    const ModuleCall& call = calls.at(index);
+    if (!kept_.contains(call.name)) keep_calls(calls);
+    held_name_ = call.name;
+    held_ = kept_.at(call.name).get();
+    if (held_ == nullptr) return "does not call it";
+    std::string why_not = why_inputs_differ(call, held_->input_shapes());
+    if (why_not.empty()) held_->substitute(call.inputs);
+    return why_not;
+  }
+
+  void hold_model() override {
+    held_name_ = kOutput;
+    held_ = kept_.at(held_name_).get();
+  }
+
+  Outputs replay() override {
+    FirstOutputs outputs({held_name_});
+    held_->prepare([&](const CapturedCall::Run& run) { run(&outputs); });
+    return outputs.take(held_name_);
+  }
+
+  double seconds() override {
+    double seconds = 0;
+    with_work([&](const Work& work) {
+      meet_peers_();
+      seconds = seconds_of(work, device_);
+    });
+    return seconds;
+  }
+
+  std::optional<GpuPeaks> gpu_peaks() override {
+    std::optional<GpuPeaks> peaks;
+    with_work([&](const Work& work) { peaks = gpu_peaks_of(work, device_); });
+    return peaks;
+  }
+
+  void record(const Recording& recording) override {
+    std::optional<ModuleRanges> modules;
+    if (recording.ranges) modules.emplace();
+    const CollectiveWatch collectives([&](const std::string& name, const Work& collective) {
+      // A collective waits for the work that is queued before it, which is not its own time.
+      synchronise(device_);
+      const auto range = open_range(kCollectiveRange, name);
+      collective();
+    });
+    with_work([&](const Work& work) { record_work(work, device_, recording, meet_peers_); });
+  }
+
+  // The copy of a tap would be part of the range, so the outputs are those of the next call.
+  Outputs bracket(const std::string& range) override {
+    with_work([&](const Work& work) { bracket_work(work, device_, range); });
+    return replay();
+  }
+
+ private:
+  void with_work(const std::function<void(const Work&)>& use) {
+    held_->prepare([&](const CapturedCall::Run& run) { use([&] { run(nullptr); }); });
+  }
+
+  // Leaves null for a module that is never called.
+  void keep_calls(const std::vector<ModuleCall>& calls) {
+    std::set<std::string> missing;
+    for (const ModuleCall& call : calls) {
+      if (kept_.try_emplace(call.name).second) missing.insert(call.name);
+    }
+    const FirstCalls watcher([&](const Module& module, std::unique_ptr<KeptCall> call) {
+      if (missing.erase(module.path()) > 0) kept_[module.path()] = hold_module(module, std::move(call));
+      if (missing.empty()) throw SeenEnough();
+    });
+    try {
+      subject_->forward(batch_, {});
+    } catch (const SeenEnough&) {
+      return;
+    }
+  }
+
+  std::unique_ptr<Subject> subject_;
+  Batch batch_;
+  at::Device device_;
+  Work meet_peers_;
+  std::map<std::string, std::unique_ptr<CapturedCall>> kept_;
+  CapturedCall* held_ = nullptr;
+  std::string held_name_;
+};
+
+}  // namespace
+
+std::unique_ptr<BenchmarkTarget> built_in_specimen(std::unique_ptr<Subject> subject, Batch batch, at::Device device,
+                                            Work meet_peers) {
+  return std::make_unique<BuiltInTarget>(std::move(subject), std::move(batch), device,
+                                           std::move(meet_peers));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,115 @@
+#include "rank/builtin/captured_call.h"
+
+#include <algorithm>
+
+#include "layers/tensors.h"
+
+namespace lockstep {
+namespace {
+
+void find_arrays(InputList& inputs, std::vector<Array*>& found) {
+  for (Input& input : inputs) {
+    if (auto* tensor = std::get_if<InputTensor>(&input.value)) found.push_back(&tensor->values);
+    if (auto* items = std::get_if<InputList>(&input.value)) find_arrays(*items, found);
+  }
+}
+
+template <typename Slot, typename Get>
+auto from_each(const std::vector<Slot*>& slots, const Get& get) {
+  std::vector<decltype(get(*slots.front()))> all;
+  all.reserve(slots.size());
+  for (const Slot* slot : slots) all.push_back(get(*slot));
+  return all;
+}
+
+// A built-in model never writes to its batch.
+class HeldForward final : public CapturedCall {
+ public:
+  HeldForward(Subject& subject, Batch batch) : subject_(subject), batch_(std::move(batch)) {
+    find_arrays(batch_.inputs, slots_);
+  }
+
+  std::vector<Array> inputs() override {
+    return from_each(slots_, [](const Array& slot) { return slot; });
+  }
+  std::vector<Shape> input_shapes() override {
+    return from_each(slots_, [](const Array& slot) { return slot.shape(); });
+  }
+  void substitute(const std::vector<Array>& values) override {
+    for (size_t i = 0; i < slots_.size(); ++i) *slots_[i] = values[i].cast(slots_[i]->dtype());
+  }
+  void prepare(const std::function<void(const Run&)>& use) override {
+    use([&](TapSink* taps) { subject_.forward(batch_, {taps}); });
+  }
+
+ private:
+  Subject& subject_;
+  Batch batch_;
+  std::vector<Array*> slots_;
+};
+
+// A copy of `values` with the type, device and strides of `slot`.
+at::Tensor laid_out_as(const at::Tensor& slot, at::Tensor values) {
+  const at::Tensor copy = at::empty_strided(slot.sizes(), slot.strides(), slot.options());
+  at::Tensor target = copy;
+  for (int64_t axis = 0; axis < slot.dim(); ++axis) {
+    if (slot.stride(axis) != 0 || slot.size(axis) == 0) continue;
+    target = target.narrow(axis, 0, 1);
+    values = values.narrow(axis, 0, 1);
+  }
+  target.copy_(values);
+  return copy;
+}
+
+class HeldModule final : public CapturedCall {
+ public:
+  HeldModule(const Module& module, std::unique_ptr<KeptCall> call)
+      : context_(module.context()),
+        path_(module.path()),
+        call_(std::move(call)),
+        slots_(call_->tensors()),
+        values_(from_each(slots_, [](const at::Tensor& slot) { return slot; })) {}
+
+  std::vector<Array> inputs() override { return from_each(slots_, to_array); }
+  std::vector<Shape> input_shapes() override {
+    return from_each(slots_, [](const at::Tensor& slot) { return slot.sizes().vec(); });
+  }
+  void substitute(const std::vector<Array>& values) override {
+    const at::ThreadLocalStateGuard as_in_forward(thread_);
+    for (size_t i = 0; i < slots_.size(); ++i)
+      values_[i] = laid_out_as(values_[i], to_tensor(values[i], at::kCPU));
+  }
+  void prepare(const std::function<void(const Run&)>& use) override {
+    const at::ThreadLocalStateGuard as_in_forward(thread_);
+    for (size_t i = 0; i < slots_.size(); ++i) *slots_[i] = laid_out_as(values_[i], values_[i]);
+    context_.calls.clear();
+    const Module module = Module(context_)[path_];
+    use([&](TapSink* taps) {
+      context_.taps = taps;
+      call_->run(module);
+    });
+    for (size_t i = 0; i < slots_.size(); ++i) *slots_[i] = values_[i];
+  }
+
+ private:
+  // Inference mode and autocast, among others.
+  at::ThreadLocalState thread_;
+  ForwardContext context_;
+  std::string path_;
+  std::unique_ptr<KeptCall> call_;
+  std::vector<at::Tensor*> slots_;
+  // What the slots get copies of.
+  std::vector<at::Tensor> values_;
+};
+
+}  // namespace
+
+std::unique_ptr<CapturedCall> hold_forward(Subject& subject, Batch batch) {
+  return std::make_unique<HeldForward>(subject, std::move(batch));
+}
+
+std::unique_ptr<CapturedCall> hold_module(const Module& module, std::unique_ptr<KeptCall> call) {
+  return std::make_unique<HeldModule>(module, std::move(call));
+}
+
+}  // namespace lockstep

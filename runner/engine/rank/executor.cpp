@@ -1,0 +1,203 @@
+#include "rank/executor.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "pyworker/heartbeat.h"
+#include "cases/patch_precision.h"
+#include "cases/reference_case.h"
+#include "comm/nccl_communicator.h"
+#include "rank/device.h"
+#include "taps/intervening_sink.h"
+#include "rank/models.h"
+#include "rank/builtin/numerics.h"
+#include "rank/out_of_memory.h"
+#include "rank/padding_probe.h"
+#include "taps/recorder.h"
+#include "taps/tap_exchange.h"
+#include "patches/faults.h"
+
+namespace lockstep {
+namespace {
+
+// NCCL's start-up can take longer than a small case's timeout.
+constexpr double kLeastNcclPatience = 120;
+
+// Collective.
+bool on_any_rank(RunGroup& team, bool holds) { return std::ranges::count(team.share(holds ? "1" : ""), "1") > 0; }
+
+// A fault changes values, not operators, and is not there to be vouched for. A Python worker makes sure
+// itself that compiled code ran.
+bool must_show_effect(const Run& run, const Patch& patch) {
+  const bool only_faults =
+      !patch.built_in.empty() && patch.dense.empty() &&
+      std::ranges::all_of(patch.built_in, [](const auto& name) { return name.starts_with(kFaultPrefix); });
+  return run.role == Role::variant && run.cell.patch != kNoPatch && !patch.unverifiable && !only_faults &&
+         patch.compile.empty();
+}
+
+// One run's batches, as one of its ranks sees them.
+class Batches {
+ public:
+  Batches(const Case& test_case, const Run& run, int rank)
+      : preset_(test_case.presets.at(run.cell.preset)),
+        cell_(run.cell),
+        samples_(test_case.samples),
+        precision_{run.cell.dtype, run.role == Role::oracle},
+        dp_index_(rank / cell_.layout.ranks_per_forward()) {}
+
+  Precision precision() const { return precision_; }
+  int64_t count() const { return (samples_ + cell_.batch - 1) / cell_.batch; }
+  Batch alone(Subject& subject, int64_t sample) const {
+    if (!preset_.input_function.empty()) return subject.own_inputs(sample);
+    return make_batch(preset_, cell_.seed, precision_, {sample, sample + 1});
+  }
+
+  ForwardReport forward(Subject& subject, int64_t index, const ForwardOptions& options) const {
+    const Range all{index * cell_.batch, std::min(samples_, (index + 1) * cell_.batch)};
+    const Range own = split_range(all.size(), cell_.layout.batch_shards(), dp_index_).shifted(all.begin);
+    // A short last batch can leave a dp rank without a sample.
+    if (own.size() == 0) return {};
+    const std::optional<Range> trim_to = cell_.trim ? std::optional(all) : std::nullopt;
+    return subject.forward(make_batch(preset_, cell_.seed, precision_, own, trim_to), options);
+  }
+
+ private:
+  const Preset& preset_;
+  const Cell& cell_;
+  int64_t samples_;
+  Precision precision_;
+  int dp_index_;
+};
+
+// Collective.
+ForwardReport record_batch(Subject& subject, const Batches& batches, int64_t index, RunGroup& team) {
+  Heartbeat pulse(team);
+  const ForwardReport report = batches.forward(subject, index, {&pulse, true});
+  pulse.finish();
+  return report;
+}
+
+std::vector<ForwardReport> record_operators(Subject& subject, const Batches& batches, RunGroup& team) {
+  std::vector<ForwardReport> reports;
+  reports.reserve(batches.count());
+  for (int64_t i = 0; i < batches.count(); ++i) reports.push_back(record_batch(subject, batches, i, team));
+  return reports;
+}
+
+// Collective. Whether some batch runs other operators without the patch than it did with it.
+bool differs_from(Subject& unpatched, const Batches& batches, const std::vector<ForwardReport>& patched,
+                  RunGroup& team) {
+  for (int64_t i = 0; i < batches.count(); ++i) {
+    if (on_any_rank(team, record_batch(unpatched, batches, i, team).operators != patched[i].operators))
+      return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+struct Executor::State {
+  std::filesystem::path run_folder;
+  Devices devices;
+  Models models{devices};
+  StoredRuns stored;
+  Interventions interventions = read_interventions(run_folder);
+};
+
+Executor::Executor(World& world, const std::string& device, std::filesystem::path run_folder)
+    : state_(std::make_unique<State>(std::move(run_folder), open_devices(world, device))) {}
+
+Executor::~Executor() = default;
+
+void Executor::drop_weights() { state_->models.drop_weights(); }
+
+Json Executor::environment() const { return environment_of(state_->devices); }
+
+Executed Executor::execute(const Plan& plan, const Run& run, const StorageQuota& permit, RunGroup& team,
+                           const std::function<void()>& on_loaded) {
+  try {
+    return attempt(plan, run, permit, team, on_loaded);
+  } catch (const std::exception& error) {
+    // Also when it was a peer that ran out of memory: the two may share a host or a GPU.
+    state_->models.drop_weights();
+    release_cached_memory(state_->devices);
+    const std::optional<std::string> advice = out_of_memory_advice(error, run);
+    if (!advice || dynamic_cast<const PeerFailed*>(&error) != nullptr) throw;
+    throw std::runtime_error(*advice + "\n" + error.what());
+  }
+}
+
+Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota& permit, RunGroup& team,
+                           const std::function<void()>& on_loaded) {
+  std::optional<Case> other_implementation;
+  if (run.role != Role::variant && plan.case_of(run).reference.model)
+    other_implementation = reference_case(plan.case_of(run));
+  const Case& test_case = other_implementation ? *other_implementation : plan.case_of(run);
+  const Batches batches(test_case, run, team.rank());
+  const at::Device device = device_for(state_->devices, test_case, run.role);
+  const auto load = [&](const Cell& cell) {
+    return state_->models.load(test_case, cell, batches.precision(), team, device);
+  };
+
+  apply_numerics(test_case.numerics);
+  set_nccl_timeout(std::chrono::duration<double>(std::max(test_case.timeout_seconds, kLeastNcclPatience)));
+  PaddingFinder padding;
+  if (run.role == Role::reference) {
+    if (other_implementation)
+      state_->models.check_weights_match(plan.case_of(run), test_case, run.cell, team, device);
+    padding = probe_padding(plan.case_of(run), test_case, run.cell, team, state_->interventions,
+                            [&] { return load(run.cell); });
+  }
+  std::unique_ptr<Subject> subject = load(run.cell);
+  const std::shared_ptr<Recorder> recorder = make_recorder(
+      {plan, test_case, run, permit, state_->run_folder, state_->stored, team}, std::move(padding));
+  for (int64_t sample = 0; team.rank() == 0 && sample < test_case.samples; ++sample)
+    recorder->add_inputs(batches.alone(*subject, sample));
+  // A rank that failed to load is met here, before anyone waits for it in a collective.
+  team.share("");
+  on_loaded();
+
+  const auto start = std::chrono::steady_clock::now();
+  const bool check_effect = must_show_effect(run, test_case.patches.at(run.cell.patch));
+  TapExchange taps(team, run.cell.layout.ranks_per_forward(), test_case.taps,
+                   [&](std::vector<AnnouncedTap> announced) { recorder->add_taps(std::move(announced)); });
+  taps.rename(test_case.model.rename_taps);
+  InterveningSink sink(taps, state_->interventions, run.role);
+  sink.replay_if_asked(plan, run, team.rank(), state_->run_folder, state_->stored);
+  // Copying a Python model's taps takes operators too, so its own are recorded in a pass without taps.
+  const bool records_apart = test_case.model.python.has_value();
+  std::vector<ForwardReport> reports(batches.count());
+  for (int64_t step = 0; step < batches.count(); ++step) {
+    // The reference is repeated backwards, so that anything one sample leaves for the next shows.
+    const int64_t i = run.repeats_reference ? batches.count() - 1 - step : step;
+    reports[i] = batches.forward(*subject, i, {&sink, check_effect && !records_apart});
+    taps.finish_batch();
+  }
+  const Json about = subject->about();
+  subject.reset();
+
+  Outcome outcome = recorder->finish();
+  outcome.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  outcome.python = about;
+  const bool communicated = on_any_rank(
+      team, std::ranges::any_of(reports, [](const auto& report) { return report.collectives > 0; }));
+  if (run.cell.layout.ranks_per_forward() > 1 && !communicated) {
+    outcome.untested = fmt::format("the layout {} issued no collective", layout_label(run.cell.layout));
+  }
+  if (check_effect && !on_any_rank(team, outcome.divergence.has_value())) {
+    if (records_apart) reports = record_operators(*load(run.cell), batches, team);
+    Cell unpatched = run.cell;
+    unpatched.patch = plainer_patch(test_case, run.cell.patch);
+    if (!differs_from(*load(unpatched), batches, reports, team)) {
+      outcome.untested = fmt::format(
+          "the patch '{}' changed nothing: the same operators ran on the same shapes as {}", run.cell.patch,
+          unpatched.patch == kNoPatch ? "without it" : "under its autocast alone");
+    }
+  }
+  return {std::move(outcome), [recorder] { recorder->commit(); }};
+}
+
+}  // namespace lockstep

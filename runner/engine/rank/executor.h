@@ -1,0 +1,51 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+
+#include "comm/world.h"
+#include "compare/outcome.h"
+#include "plan/plan.h"
+#include "results/storage_quota.h"
+
+namespace lockstep {
+
+// What the team's rank 0 has of a run whose forwards are over.
+struct Executed {
+  Outcome outcome;
+  // Puts the run's file in place. The other ranks need not wait for that.
+  std::function<void()> commit;
+};
+
+// Runs models on this rank. There is one for each process, and it keeps what is worth reusing.
+class Executor {
+ public:
+  // `device` is "auto", "cpu" or "cuda". Collective over the world. Throws InputError if there is no such
+  // device.
+  Executor(World& world, const std::string& device, std::filesystem::path run_folder);
+  ~Executor();
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+
+  // Versions, the device and the back ends of this rank, for run.json.
+  Json environment() const;
+
+  // Every rank of `team` calls this. A variant's reference and oracle files must exist. `on_loaded` is
+  // called once the model is built and before its first forward. On an exception the caller must
+  // RunGroup::give_up(), unless it is PeerFailed. Only rank 0's `permit` counts.
+  Executed execute(const Plan& plan, const Run& run, const StorageQuota& permit, RunGroup& team,
+                   const std::function<void()>& on_loaded);
+  // Frees the weights that it has kept for a next run like the last.
+  void drop_weights();
+
+ private:
+  struct State;
+
+  Executed attempt(const Plan& plan, const Run& run, const StorageQuota& permit, RunGroup& team,
+                   const std::function<void()>& on_loaded);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,112 @@
+#include "rank/python_target.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "pyworker/requests.h"
+#include "cases/tap_name.h"
+
+namespace lockstep {
+namespace {
+
+class PythonTarget final : public BenchmarkTarget {
+ public:
+  PythonTarget(std::unique_ptr<RemoteSubject> subject, const Batch& batch) : subject_(std::move(subject)) {
+    std::vector<int64_t> samples(batch.samples.size());
+    std::iota(samples.begin(), samples.end(), batch.samples.begin);
+    std::vector<Array> tensors;
+    const Json inputs = inputs_json(batch.inputs, tensors);
+    about_ = ask("begin", {{"samples", samples}, {"inputs", inputs}}, tensors).at("about");
+  }
+
+  std::vector<std::string> list_modules() override {
+    return ask("list").at("modules").get<std::vector<std::string>>();
+  }
+
+  std::vector<ModuleCall> capture(const std::vector<std::string>& modules) override {
+    const auto entered = ask("capture", {{"modules", modules}}).at("modules").get<std::vector<std::string>>();
+    std::vector<ModuleCall> calls;
+    calls.reserve(entered.size());
+    for (const std::string& name : entered)
+      calls.push_back({name, take("input", name), named_outputs(name, take("output", name))});
+    return calls;
+  }
+
+  std::string hold(const std::vector<ModuleCall>& calls, size_t index) override {
+    const ModuleCall& call = calls.at(index);
+    std::vector<std::string> modules(calls.size());
+    std::ranges::transform(calls, modules.begin(), &ModuleCall::name);
+    held_ = call.name;
+    const Json reply =
+        ask("hold", {{"name", held_}, {"modules", modules}, {"shapes", input_shapes(call)}}, call.inputs);
+    if (reply.contains("shapes"))
+      return why_inputs_differ(call, reply.at("shapes").get<std::vector<Shape>>());
+    return reply.value("refusal", "");
+  }
+
+  void hold_model() override {
+    held_ = kOutput;
+    ask("hold", {{"name", held_}, {"modules", Json::array()}, {"shapes", nullptr}});
+  }
+
+  Outputs replay() override {
+    overwritten_ = ask("replay").at("overwritten").get<std::vector<int64_t>>();
+    return named_outputs(held_, take("output", held_));
+  }
+
+  double seconds() override { return ask("seconds").at("seconds").get<double>(); }
+
+  std::optional<GpuPeaks> gpu_peaks() override {
+    const Json peaks = ask("gpu_peaks");
+    return GpuPeaks{peaks.at("allocated").get<int64_t>(), peaks.at("reserved").get<int64_t>()};
+  }
+
+  void record(const Recording& recording) override {
+    ask("record", {{"file", recording.file.string()},
+                   {"kernels", recording.kernels},
+                   {"ranges", recording.ranges},
+                   {"prefix", kModuleRange}});
+  }
+
+  Outputs bracket(const std::string& range) override {
+    ask("bracket", {{"range", range}});
+    return named_outputs(held_, take("output", held_));
+  }
+
+  std::vector<int64_t> overwritten_inputs() const override { return overwritten_; }
+  Json about() const override { return about_; }
+
+ private:
+  // The worker may fetch any of `tensors`.
+  Json ask(const char* action, Json request = Json::object(), const std::vector<Array>& tensors = {}) {
+    request.update({{"kind", "meter"}, {"action", action}});
+    return subject_->ask(request, [&](const Message& message, Channel& channel) {
+      const Json& body = message.body;
+      if (const auto kind = body.at("kind").get<std::string>(); kind == "fetch") {
+        channel.send_tensor(tensors.at(body.at("index").get<size_t>()));
+      } else {
+        received_[{kind, body.at("module").get<std::string>()}].push_back(message.tensor());
+      }
+    });
+  }
+
+  std::vector<Array> take(const std::string& kind, const std::string& module) {
+    return std::exchange(received_[{kind, module}], {});
+  }
+
+  std::unique_ptr<RemoteSubject> subject_;
+  Json about_;
+  std::string held_;
+  std::vector<int64_t> overwritten_;
+  // By kind and module.
+  std::map<std::pair<std::string, std::string>, std::vector<Array>> received_;
+};
+
+}  // namespace
+
+std::unique_ptr<BenchmarkTarget> python_specimen(std::unique_ptr<RemoteSubject> subject, const Batch& batch) {
+  return std::make_unique<PythonTarget>(std::move(subject), batch);
+}
+
+}  // namespace lockstep

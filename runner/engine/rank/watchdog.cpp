@@ -1,0 +1,49 @@
+#include "rank/watchdog.h"
+
+#include <algorithm>
+#include <system_error>
+#include <utility>
+
+#include "core/progress_marker.h"
+#include "results/journal.h"
+
+namespace lockstep {
+
+using Clock = std::chrono::steady_clock;
+
+Watchdog::Watchdog(std::filesystem::path journal, int rank)
+    : journal_(std::move(journal)),
+      rank_(rank),
+      thread_([this](const std::stop_token& stop) { watch(stop); }) {}
+
+void Watchdog::arm(const std::string& run, double seconds) {
+  // The clock's nanoseconds overflow after 292 years.
+  const std::chrono::duration<double> limit(std::min(seconds, 1e9));
+  const std::scoped_lock lock(mutex_);
+  run_ = run;
+  deadline_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(limit);
+  changed_.notify_one();
+}
+
+void Watchdog::disarm() {
+  const std::scoped_lock lock(mutex_);
+  deadline_.reset();
+}
+
+void Watchdog::watch(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  while (changed_.wait(lock, stop, [&] { return deadline_.has_value(); })) {
+    const Clock::time_point deadline = deadline_.value_or(Clock::time_point{});
+    if (changed_.wait_until(lock, stop, deadline, [&] { return deadline_ != deadline; })) continue;
+    if (stop.stop_requested()) return;
+    deadline_.reset();
+    try {
+      append_event(journal_, event::Overdue{rank_, run_, progress_marker()});
+    } catch (const std::system_error&) {
+      // The supervisor has its own deadline, and will call this rank silent.
+      continue;
+    }
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,34 @@
+#include "taps/intervening_sink.h"
+
+#include "compare/substitute.h"
+#include "cases/tap_name.h"
+#include "core/glob.h"
+
+namespace lockstep {
+
+void InterveningSink::replay_if_asked(const Plan& plan, const Run& run, int rank,
+                                      std::filesystem::path run_folder, StoredRuns& stored) {
+  const auto found = asked_.replays.find(run.id);
+  if (found == asked_.replays.end() || !run.reference) return;
+  rank_ = rank;
+  run_folder_ = std::move(run_folder);
+  replay_ = &found->second;
+  reference_ = stored.open(run_folder_ / plan.runs.at(*run.reference).file);
+}
+
+bool InterveningSink::probes(std::string_view tap) const {
+  const bool in_reference = role_ == Role::reference && any_glob_matches(asked_.reference_probes, tap);
+  return (in_reference || any_glob_matches(asked_.probes, tap)) && wants(tap);
+}
+
+std::optional<Array> InterveningSink::substitute(const TapPiece& piece) {
+  if (replay_ == nullptr || is_output(piece.name)) return std::nullopt;
+  const Holding* holding = replay_->holdings.find(piece.name, piece.samples.begin);
+  std::optional<Array> values;
+  if (holding != nullptr && !replay_->spared.contains(piece.name))
+    values = reference_piece(piece, rank_, *holding, *reference_);
+  if (!values) note_unreplaced(run_folder_, rank_, piece.name);
+  return values;
+}
+
+}  // namespace lockstep

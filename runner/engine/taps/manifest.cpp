@@ -1,0 +1,98 @@
+#include "taps/manifest.h"
+
+#include <cstring>
+#include <optional>
+#include <stdexcept>
+#include <type_traits>
+
+namespace lockstep {
+namespace {
+
+// The fields of each type, for both directions.
+void fields(auto& pass, Manifest& value) { pass.all(value.done, value.pieces); }
+void fields(auto& pass, PieceLabel& value) {
+  pass.all(value.name, value.samples, value.placement, value.dtype, value.shape, value.digest);
+}
+void fields(auto& pass, Placement& value) {
+  pass.all(value.sample_axis, value.shards, value.padded, value.spreads);
+}
+void fields(auto& pass, Spread& value) { pass.all(value.kind, value.axis, value.segments); }
+void fields(auto& pass, Shard& value) { pass.all(value.axis, value.extent, value.held); }
+void fields(auto& pass, PaddedAxis& value) { pass.all(value.axis, value.segments); }
+void fields(auto& pass, Segment& value) {
+  pass.all(value.extent, value.trimmed, value.lengths, value.pads_first);
+}
+void fields(auto& pass, TapFinding& value) { pass.all(value.rows, value.holding); }
+void fields(auto& pass, JudgedRows& value) { pass.all(value.rows, value.ranks, value.are_mapped); }
+void fields(auto& pass, TapRow& value) {
+  auto& [tap, sample, state, reference_shape, variant_shape, figures, note, inferred] = value;
+  pass.all(tap, sample, state, reference_shape, variant_shape, figures, note, inferred);
+}
+void fields(auto& pass, Holding& value) {
+  auto& [samples, shape, placement, holders, later_terms] = value;
+  pass.all(samples, shape, placement, holders, later_terms);
+}
+void fields(auto& pass, Holding::Holder& value) { pass.all(value.rank, value.region); }
+
+// Walks a value and hands its plain parts to `copy`, which reads them or writes them.
+template <typename Copy>
+struct Pass {
+  Copy copy;
+
+  void all(auto&... values) { (one(values), ...); }
+
+  template <typename T>
+  void one(T& value) {
+    if constexpr (std::is_trivially_copyable_v<T>) {
+      copy(&value, sizeof(value));
+    } else if constexpr (requires { value.resize(0); }) {
+      size_t size = value.size();
+      one(size);
+      value.resize(size);
+      if constexpr (std::is_trivially_copyable_v<typename T::value_type>) {
+        if (size > 0) copy(value.data(), size * sizeof(typename T::value_type));
+      } else {
+        for (auto& element : value) one(element);
+      }
+    } else if constexpr (requires { value.has_value(); }) {
+      bool is_there = value.has_value();
+      one(is_there);
+      if (is_there) one(value ? *value : value.emplace());
+    } else {
+      fields(*this, value);
+    }
+  }
+};
+
+std::string encoded(auto& value) {
+  std::string bytes;
+  const auto write = [&](const void* part, size_t size) {
+    bytes.append(static_cast<const char*>(part), size);
+  };
+  Pass<decltype(write)>{write}.one(value);
+  return bytes;
+}
+
+template <typename T>
+T decoded(std::string_view bytes) {
+  const auto read = [&](void* part, size_t size) {
+    if (size > bytes.size()) throw std::logic_error("the ranks are out of step");
+    std::memcpy(part, bytes.data(), size);
+    bytes.remove_prefix(size);
+  };
+  T value;
+  Pass<decltype(read)>{read}.one(value);
+  return value;
+}
+
+}  // namespace
+
+std::string encode(Manifest manifest) { return encoded(manifest); }
+Manifest decode_manifest(std::string_view bytes) { return decoded<Manifest>(bytes); }
+
+std::string encode(std::vector<TapFinding> findings) { return encoded(findings); }
+std::vector<TapFinding> decode_findings(std::string_view bytes) {
+  return decoded<std::vector<TapFinding>>(bytes);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,180 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+
+#include "cli/case_options.h"
+#include "cli/run_history.h"
+#include "cli/time_limit.h"
+#include "core/printable.h"
+#include "core/format.h"
+#include "history/baseline.h"
+#include "history/commits.h"
+#include "history/rerun.h"
+#include "results/shards.h"
+#include "report/reports.h"
+#include "launch/make_job.h"
+#include "launch/outer_ranks.h"
+#include "launch/supervisor.h"
+#include "launch/make_record.h"
+#include "terminal/progress.h"
+#include "report/run_summary.h"
+#include "os/document.h"
+#include "cli/subcommand.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A flag that was not given is "".
+struct RunOptions {
+  // What the user calls lockstep.
+  std::string program;
+  CaseOptions cases;
+  std::string out;
+  std::string device;
+  std::string launcher;
+  std::string time_limit;
+  std::string max_bytes;
+  std::string scratch;
+  std::string baseline;
+  std::string rerun_failed;
+  bool resume = false;
+  bool json = false;
+};
+
+StorageLimits storage_of(const RunOptions& options) {
+  const std::optional<int64_t> bytes = parse_byte_size(options.max_bytes);
+  if (bytes || options.max_bytes.empty()) return {bytes, options.scratch};
+  throw InputError(
+      {}, fmt::format("--max-bytes takes a size such as 500MB, 1.5T or 2GiB, not '{}'", options.max_bytes));
+}
+
+fs::path out_of(const RunOptions& options) {
+  if (!options.out.empty()) return options.out;
+  if (options.resume) throw InputError({}, "--resume needs --out, the folder of the run to finish");
+  return dated_folder("results");
+}
+
+fs::path shard_folder(const fs::path& out, const CaseOptions& options) {
+  const auto shard = parse_shard(options.shard);
+  return shard ? out / shard_name(*shard) : out;
+}
+
+Sweep sweep_with_progress(const Plan& plan, const RunFolder& folder, Supervision how,
+                          const StopRequest& stop) {
+  Progress progress(plan.combinations.size());
+  progress.note(fmt::format("Running {} on {}", counted(std::ssize(plan.combinations), "combination"),
+                            counted(how.ranks, "rank")));
+  how.on_progress = [&](size_t done) { progress.update(done); };
+  how.on_notice = [&](const std::string& notice) { progress.note(notice); };
+  return supervise(plan, folder, how, stop);
+}
+
+// Returns false if there is nothing to run.
+bool complete_options(RunOptions& options) {
+  if (!options.rerun_failed.empty() && !select_failed(options.rerun_failed, options.cases, options.device))
+    return false;
+  if (options.cases.paths.empty()) throw InputError({}, "cases is required; see `lockstep run --help`");
+  if (options.device.empty()) options.device = "auto";
+  return true;
+}
+
+void print_results(const RunOptions& options, const RunRecord& record, const fs::path& root) {
+  const Style style = Style::of(stdout);
+  fmt::print("{}", options.json ? json_text(to_json(record), 2) + "\n"
+                                : run_summary(record, root, options.program, style));
+  if (!options.json && !record.changes.is_null())
+    fmt::print("{}", style.safe(to_text(changes_from_json(record.changes), style)));
+  // An outer launcher that has lost a rank may end this process at any moment.
+  std::fflush(stdout);
+}
+
+int run(RunOptions options) {
+  const auto began = std::chrono::steady_clock::now();
+  OuterRanks outer_ranks;
+  const StopRequest stop(parse_time_limit(options.time_limit));
+  const Launcher launcher = choose_launcher(options.launcher, options.cases.ranks, current_environment());
+  const fs::path out = out_of(options);
+  if (!complete_options(options)) return 0;
+  const std::optional<SavedRun> baseline = load_baseline(options.baseline, out);
+  const Plan plan = load_plan(options.cases);
+  const int default_ranks = std::max(widest_run(plan), allocated_gpus(current_environment()));
+  const Supervision how{.launcher = launcher,
+                        .rank_program = rank_program(),
+                        .ranks = available_ranks(options.cases).value_or(default_ranks),
+                        .device = options.device,
+                        .storage = storage_of(options),
+                        .on_launch = [&] { outer_ranks.mark_used(); }};
+  const RunFolder folder(shard_folder(out, options.cases), plan, fingerprints_of(plan, options.device),
+                         options.resume);
+  const fs::path& root = folder.paths().root;
+  const RunRecord::Origin origin = origin_of(plan, options.cases, options.device);
+  note_sweep(root, plan, options.cases, origin, options.program);
+  const Json commits = commits_of(plan, folder.paths().journal() / "git.log");
+
+  RunRecord record =
+      make_record(plan, sweep_with_progress(plan, folder, how, stop), launcher, [&](const Combination& each) {
+        return rerun_command(options.program, origin, plan.cases[each.case_index].name, each.id);
+      });
+  record.origin = origin;
+  record.environment["commits"] = commits;
+  record.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  if (!record.stopped.empty()) {
+    fmt::print(stderr, "lockstep: {}\nTo go on from here, repeat the command with {}\n",
+               printable(record.stopped), shell_command({"--out", out.string(), "--resume"}));
+  }
+  // The verdicts first: a job that is being stopped may not live to see the rest.
+  write_run_record(root, record);
+  if (baseline) {
+    const bool is_part = !options.cases.shard.empty() || !options.rerun_failed.empty();
+    record.changes = changes_json(*baseline, {root, record}, plan, is_part);
+    write_run_record(root, record);
+  }
+  print_results(options, record, root);
+  write_run_reports(root, record, options.program);
+  return exit_code_for(record);
+}
+
+}  // namespace
+
+Subcommand run_subcommand() {
+  const auto options = std::make_shared<RunOptions>();
+  std::vector<Argument> arguments = case_arguments(options->cases);
+  arguments.front().may_be_left_out = true;
+  arguments.insert(
+      arguments.end(),
+      {
+          argument::text("--out", "DIR", options->out, "The run folder (default: a new one under results/)"),
+          argument::device(options->device),
+          argument::launcher(options->launcher),
+          argument::flag("--resume", options->resume, "Finish the run that --out holds"),
+          argument::text("--time-limit", "TIME", options->time_limit,
+                         "Stop cleanly after 90s, 45m, 1h30m or 01:30:00"),
+          argument::text(
+              "--max-bytes", "SIZE", options->max_bytes,
+              "The most that the activation files may take, such as 500MB (default: the free disk)"),
+          argument::text("--scratch", "DIR", options->scratch,
+                         "Where references and oracles lie while their variants run"),
+          argument::text("--baseline", "RUN", options->baseline, "Say what changed since this run"),
+          argument::text("--rerun-failed", "RUN", options->rerun_failed,
+                         "Run just what failed or was not run there; the cases may be left out"),
+          argument::flag("--json", options->json, "Print run.json instead of the matrix"),
+      });
+  return {.name = "run",
+          .summary = "Run every combination and compare it with its reference",
+          .footer =
+              "Example:\n  lockstep run cases/qwen-image.yaml --only '*ulysses=2' --out results/ulysses\n\n"
+              "Exits 0 if all agreed, 1 on a divergence, 2 on bad input, 3 if something was left untested.",
+          .arguments = std::move(arguments),
+          .run =
+              [options](const std::string& program) {
+                options->program = program;
+                return run(*options);
+              },
+          .launches_ranks = true};
+}
+
+}  // namespace lockstep

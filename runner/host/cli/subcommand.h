@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace lockstep {
+
+// A value that an argument does not take. The parser puts the argument's name before the message.
+class BadValue : public std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// A flag ("--out"), or else a positional argument, which is required unless it says otherwise.
+struct Argument {
+  enum class Count : uint8_t {
+    none,
+    one,
+    // One for each use of the flag, so that a positional argument may follow it.
+    repeated,
+    // All the words that follow.
+    many,
+  };
+
+  std::string name;
+  // What --help calls the value.
+  std::string value_name;
+  std::string help;
+  Count count = Count::one;
+  // Called with each value. May throw BadValue.
+  std::function<void(const std::string&)> take;
+  std::vector<std::string> choices;
+  bool required = false;
+  bool may_be_left_out = false;
+
+  bool is_flag() const { return name.starts_with('-'); }
+};
+
+// One command of `lockstep`, described without the parser's headers, which are slow to compile.
+struct Subcommand {
+  std::string name;
+  std::string summary;
+  // The end of --help: an example, and the exit codes.
+  std::string footer;
+  // They fill values that `run` keeps alive.
+  std::vector<Argument> arguments;
+  // Takes what the user calls lockstep, and returns the exit code. May throw InputError.
+  std::function<int(const std::string& program)> run;
+  // Under an outer mpirun or srun, the other ranks must then join in.
+  bool launches_ranks = false;
+};
+
+// Each is defined in the file of its name.
+Subcommand completion_subcommand();
+Subcommand diff_subcommand();
+Subcommand doctor_subcommand();
+Subcommand explain_subcommand();
+Subcommand gate_subcommand();
+Subcommand init_subcommand();
+Subcommand plan_subcommand();
+Subcommand profile_subcommand();
+Subcommand report_subcommand();
+Subcommand run_subcommand();
+Subcommand trace_subcommand();
+
+// In the order of --help.
+std::vector<Subcommand> subcommands();
+
+// Each takes the name, the value that it fills, and what --help says.
+namespace argument {
+
+Argument flag(std::string name, bool& value, std::string help);
+Argument text(std::string name, std::string value_name, std::string& value, std::string help);
+Argument choice(std::string name, std::vector<std::string> choices, std::string& value, std::string help);
+Argument integer(std::string name, std::string value_name, std::optional<int>& value, int least,
+                 std::string help);
+// Finite.
+Argument number(std::string name, std::string value_name, std::optional<double>& value, std::string help);
+Argument repeated(std::string name, std::string value_name, std::vector<std::string>& values,
+                  std::string help);
+Argument many(std::string name, std::string value_name, std::vector<std::string>& values, std::string help);
+Argument required(Argument argument);
+
+Argument device(std::string& value);
+Argument launcher(std::string& value);
+
+}  // namespace argument
+}  // namespace lockstep

@@ -1,0 +1,59 @@
+#include <fmt/format.h>
+
+#include "core/error.h"
+#include "results/find_combination.h"
+#include "report/trace.h"
+#include "os/document.h"
+#include "results/run_paths.h"
+#include "cli/subcommand.h"
+
+namespace lockstep {
+namespace {
+
+struct TraceOptions {
+  std::string run_folder;
+  // An id, or a glob or a part of one that matches no other.
+  std::string id;
+  TraceSelection selection;
+  std::optional<int> sample;
+  bool json = false;
+};
+
+int trace(const TraceOptions& options) {
+  std::error_code error;
+  if (!std::filesystem::exists(RunPaths{options.run_folder}.record(), error) && !error) {
+    throw InputError({options.run_folder}, "it is not the folder of a finished run: it has no run.json");
+  }
+  const RunRecord run = read_run_record(options.run_folder);
+  const Trace found = load_trace(options.run_folder, find_combination(run, options.id), options.selection);
+  fmt::print("{}", options.json ? json_text(to_json(found), 2) + "\n" : to_text(found, Style::of(stdout)));
+  return 0;
+}
+
+}  // namespace
+
+Subcommand trace_subcommand() {
+  const auto options = std::make_shared<TraceOptions>();
+  return {.name = "trace",
+          .summary = "Show one combination of a run, tap by tap",
+          .footer =
+              "Example:\n  lockstep trace results/ulysses '0,dtype=float32,batch=2,ulysses' --taps "
+              "'*blocks.0.attn*'",
+          .arguments =
+              {
+                  argument::text("folder", "RUN", options->run_folder, "The run folder"),
+                  argument::text("id", "ID", options->id,
+                                 "A combination's id, or a glob or a part that matches just one"),
+                  argument::repeated("--taps", "GLOB", options->selection.taps, "Keep the taps that match"),
+                  argument::integer("--sample", "I", options->sample, 0,
+                                    "Show this sample (default: each tap's worst)"),
+                  argument::flag("--twin", options->selection.twin, "Show the float32 twin's figures"),
+                  argument::flag("--json", options->json, "Print JSON instead of a table"),
+              },
+          .run = [options](const std::string&) {
+            options->selection.sample = options->sample;
+            return trace(*options);
+          }};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,122 @@
+#include "explain/derived_case.h"
+
+#include <algorithm>
+#include <set>
+
+namespace lockstep::explain {
+namespace {
+
+// Works for both kinds of constness.
+template <typename SomeNode>
+SomeNode* descend(SomeNode& root, std::span<const std::string> path) {
+  SomeNode* node = &root;
+  for (const std::string& key : path) {
+    const auto found = std::ranges::find(node->children, key, &Node::key);
+    if (!node->is_mapping() || found == node->children.end()) return nullptr;
+    node = &*found;
+  }
+  return node;
+}
+
+void add_with_those_it_uses(const Node& patches, const std::string& name, std::set<std::string>& used) {
+  const Node* patch = patches.find(name);
+  const Node* use = patch == nullptr ? nullptr : patch->find("use");
+  if (!used.insert(name).second || use == nullptr) return;
+  if (use->is_scalar()) add_with_those_it_uses(patches, use->text, used);
+  for (const Node& item : use->children) add_with_those_it_uses(patches, item.text, used);
+}
+
+}  // namespace
+
+DerivedCase::DerivedCase(const Case& original, Cell cell)
+    : root_(parse(original.resolved)), reference_patch_(original.reference.patch) {
+  const bool has_mesh =
+      original.model.python || (original.reference.model && original.reference.model->python);
+  for (const NamedAxis& axis : cell.layout.axes()) {
+    const auto uses = [&](const Located<Layout>& layout) { return layout.value.degree(axis.name) > 1; };
+    if (has_mesh && std::ranges::any_of(original.matrix.layouts, uses)) mesh_axes_.push_back(axis.name);
+  }
+  write_in_preset(cell.preset);
+  for (const char* key : {"schema", "name", "tags", "expect", "presets", "store"}) erase({key});
+  cell.preset = kDefaultPreset;
+  set_cell(std::move(cell));
+}
+
+void DerivedCase::set_cell(Cell cell) {
+  cell_ = std::move(cell);
+  Json matrix{{"seed", cell_.seed}, {"dtype", name_of(cell_.dtype)}, {"batch", cell_.batch}};
+  if (cell_.trim) matrix["padding"] = "trim";
+  if (cell_.patch != kNoPatch) matrix["patch"] = cell_.patch;
+  matrix["layout"] = Json::array({layout_json(cell_.layout)});
+  for (const std::string& axis : mesh_axes_) {
+    if (cell_.layout.degree(axis) > 1) continue;
+    const Json named_only{{axis, 2}};
+    matrix["layout"].push_back(named_only);
+    matrix["exclude"].push_back({{"layout", named_only}});
+  }
+  set({"matrix"}, matrix);
+  drop_unused_patches();
+}
+
+const Node* DerivedCase::find(const Path& path) const { return descend(root_, path); }
+
+void DerivedCase::set(const Path& path, const Json& value) { set(path, parse(value.dump())); }
+
+void DerivedCase::set(const Path& path, Node value) {
+  Node* target = &root_;
+  for (const std::string& key : path) {
+    if (!target->is_mapping()) *target = {.kind = Node::Kind::mapping, .key = target->key};
+    const auto found = std::ranges::find(target->children, key, &Node::key);
+    target = found != target->children.end() ? &*found : &target->children.emplace_back(Node{.key = key});
+  }
+  value.key = path.back();
+  *target = std::move(value);
+}
+
+void DerivedCase::erase(const Path& path) {
+  if (Node* parent = descend(root_, std::span(path).first(path.size() - 1)))
+    std::erase_if(parent->children, [&](const Node& child) { return child.key == path.back(); });
+}
+
+std::string DerivedCase::text(const std::string& name) const {
+  return "schema: 1\nname: " + yaml_string(name) + "\n" + write_yaml(root_, {});
+}
+
+Node DerivedCase::parse(const std::string& yaml) {
+  CaseErrors mistakes;
+  Node node = parse_yaml(sources_->emplace_back("a derived case", yaml), 0, mistakes);
+  mistakes.throw_if_any();
+  return node;
+}
+
+void DerivedCase::write_in_preset(const std::string& name) {
+  const Node* found = find({"presets", name});
+  if (found == nullptr) return;
+  // A copy, as the tree is about to change.
+  const Node preset = *found;
+  const auto lay_over = [&](const Node* section, const Path& target) {
+    if (section == nullptr) return;
+    if (section->is_scalar()) set(target, *section);
+    for (const Node& entry : section->children) {
+      Path path = target;
+      path.push_back(entry.key);
+      set(path, entry);
+    }
+  };
+  lay_over(descend(preset, Path{"model", "config"}), {"model", "config"});
+  lay_over(preset.find("config"), {"model", "config"});
+  lay_over(preset.find("dims"), {"dims"});
+  lay_over(preset.find("inputs"), {"inputs"});
+}
+
+void DerivedCase::drop_unused_patches() {
+  Node* patches = descend(root_, Path{"patches"});
+  if (patches == nullptr) return;
+  std::set<std::string> used;
+  for (const std::string& name : {cell_.patch, reference_patch_})
+    add_with_those_it_uses(*patches, name, used);
+  std::erase_if(patches->children, [&](const Node& patch) { return !used.contains(patch.key); });
+  if (patches->children.empty()) erase({"patches"});
+}
+
+}  // namespace lockstep::explain

@@ -1,0 +1,216 @@
+#include "explain/tap_grid.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "cases/patch_precision.h"
+#include "plan/file_name.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// One flag for each position of each axis.
+using AxisFlags = std::vector<std::vector<bool>>;
+
+// The sample's view of one axis alone. `marks` has a value for each of its positions in the forward.
+SampleView view_along(const Holding& holding, int axis, const Array& marks, int64_t sample) {
+  Placement placement;
+  if (holding.placement.sample_axis == axis) placement.sample_axis = 0;
+  for (const PaddedAxis& padded : holding.placement.padded) {
+    if (padded.axis == axis) placement.padded.push_back({0, padded.segments});
+  }
+  return {marks, placement, holding.samples.size(), sample - holding.samples.begin};
+}
+
+AxisFlags held_positions(const Holding& holding, const Region& region, int64_t sample) {
+  AxisFlags flags;
+  for (int axis = 0; axis < std::ssize(holding.shape); ++axis) {
+    const Array marks = Array::zeros(DType::uint8, {holding.shape[axis]});
+    for (const Range& range : region.at(axis))
+      std::ranges::fill(marks.as<uint8_t>().subspan(range.begin, range.size()), 1);
+    const Array own = view_along(holding, axis, marks, sample).values();
+    flags.emplace_back(own.as<uint8_t>().begin(), own.as<uint8_t>().end());
+  }
+  return flags;
+}
+
+AxisFlags real_positions(const Holding& holding, int64_t sample) {
+  AxisFlags flags;
+  for (int axis = 0; axis < std::ssize(holding.shape); ++axis) {
+    const SampleView view =
+        view_along(holding, axis, Array::zeros(DType::uint8, {holding.shape[axis]}), sample);
+    const Array positions(DType::int64, view.values().shape());
+    std::iota(positions.as<int64_t>().begin(), positions.as<int64_t>().end(), 0);
+    std::vector<bool>& real = flags.emplace_back(positions.size());
+    const Array kept = view.real_part(positions);
+    for (const int64_t position : kept.as<int64_t>()) real[position] = true;
+  }
+  return flags;
+}
+
+void lay_out_flags(const TapGrid& grid, AxisFlags flags, std::vector<bool>& rows,
+                   std::vector<bool>& columns) {
+  if (is_complex(grid.dtype)) flags.push_back({true, true});
+  rows = grid.row_axis ? flags[*grid.row_axis] : std::vector{true};
+  columns = {true};
+  for (int axis = 0; axis < std::ssize(flags); ++axis) {
+    if (axis == grid.row_axis) continue;
+    std::vector<bool> longer;
+    for (const bool outer : columns) {
+      for (const bool inner : flags[axis]) longer.push_back(outer && inner);
+    }
+    columns = std::move(longer);
+  }
+}
+
+TapGrid::Values row_by_row(const TapGrid& grid, const Array& array) {
+  const Array wide = array.cast(is_complex(array.dtype()) ? DType::complex128 : DType::float64);
+  const std::span<const double> source = wide.as<const double>();
+  const int64_t outer = element_count({grid.shape.begin(), grid.shape.begin() + grid.row_axis.value_or(0)});
+  const int64_t inner = grid.columns / outer;
+  TapGrid::Values values(source.size());
+  for (int64_t i = 0; i < outer; ++i) {
+    for (int64_t row = 0; row < grid.rows; ++row) {
+      std::ranges::copy(source.subspan(((i * grid.rows) + row) * inner, inner),
+                        values.begin() + (row * grid.columns) + (i * inner));
+    }
+  }
+  return values;
+}
+
+void choose_rows(const Holding* holding, TapGrid& grid) {
+  const Shape& shape = grid.shape;
+  if (holding != nullptr && !holding->placement.padded.empty()) {
+    const auto& [axis, segments] = holding->placement.padded.front();
+    grid.row_axis = axis;
+    grid.rows_are_tokens = true;
+    for (size_t i = 0; i + 1 < segments.size(); ++i)
+      grid.segment_starts.push_back(grid.segment_starts.back() + segments[i].extent + segments[i].trimmed);
+  }
+  for (int axis = 0; !grid.row_axis && axis + 1 < std::ssize(shape); ++axis) {
+    if (shape[axis] == 1) continue;
+    grid.row_axis = axis;
+    grid.rows_are_tokens = axis + 2 == std::ssize(shape);
+  }
+  grid.rows = grid.row_axis ? shape[*grid.row_axis] : 1;
+  grid.columns = element_count(shape) / grid.rows * (is_complex(grid.dtype) ? 2 : 1);
+}
+
+bool is_like(const std::optional<Array>& array, const Array& model) {
+  return array && array->shape() == model.shape() && is_complex(array->dtype()) == is_complex(model.dtype());
+}
+
+Shape extents_of(const Region& region) {
+  Shape shape;
+  std::ranges::transform(region, std::back_inserter(shape), total_size);
+  return shape;
+}
+
+}  // namespace
+
+std::optional<ComparedFiles> compared_files(const fs::path& run_folder, const CombinationRecord& combination,
+                                            bool twin) {
+  std::optional<std::string> own = combination.activations;
+  if (twin) own = combination.twin ? combination.twin->activations : std::nullopt;
+  if (!own) return std::nullopt;
+  Cell cell = combination.cell;
+  if (twin) cell.dtype = DType::float32;
+  const fs::path variant = run_folder / *own;
+  const auto beside = [&](std::string_view role, std::string_view suffix = "") {
+    const fs::path name =
+        activation_file_name(yardstick_id(combination.case_name, role, cell) + std::string(suffix));
+    return variant.parent_path() / name.filename();
+  };
+  ComparedFiles files{variant, beside("reference")};
+  // Beside a reference under autocast, the twins have one without.
+  if (const fs::path wide = beside("reference", kAutocastOff); twin && combination.twin->autocast_off && fs::exists(wide))
+    files.reference = wide;
+  if (!fs::exists(files.variant) || !fs::exists(files.reference)) return std::nullopt;
+  if (combination.oracle && fs::exists(beside("oracle"))) files.oracle = beside("oracle");
+  return files;
+}
+
+std::vector<const TapGrid::Values*> TapGrid::versions() const {
+  std::vector<const Values*> all{&variant};
+  for (const Part& part : parts) {
+    if (!part.own.empty()) all.push_back(&part.own);
+  }
+  return all;
+}
+
+GridReader::GridReader(const ComparedFiles& files)
+    : variant_(files.variant),
+      reference_(files.reference),
+      holdings_(HoldingTable::from_json(variant_.placements())) {
+  if (files.oracle) oracle_.emplace(*files.oracle);
+}
+
+std::optional<TapGrid> GridReader::grid(const std::string& tap, int64_t sample) const {
+  const std::optional<Array> reference = reference_.tap(sample, tap);
+  if (!reference || reference->size() == 0) return std::nullopt;
+  const std::optional<Array> variant = variant_.tap(sample, tap);
+  if (!variant || !is_like(variant, *reference)) return std::nullopt;
+
+  const Holding* holding = holdings_.find(tap, sample);
+  TapGrid grid{sample, reference->shape(), variant->dtype()};
+  choose_rows(holding, grid);
+  grid.reference = row_by_row(grid, *reference);
+  grid.variant = row_by_row(grid, *variant);
+  const std::optional<Array> oracle = oracle_ ? oracle_->tap(sample, tap) : std::nullopt;
+  if (oracle && is_like(oracle, *reference)) grid.oracle = row_by_row(grid, *oracle);
+  grid.real_rows.assign(grid.rows, true);
+  grid.real_columns.assign(grid.columns, true);
+  grid.batch = {sample, sample + 1};
+  if (holding != nullptr) add_parts(tap, *holding, *variant, grid);
+  return grid;
+}
+
+void GridReader::add_parts(const std::string& tap, const Holding& holding, const Array& stored,
+                           TapGrid& grid) const {
+  grid.batch = holding.samples;
+  lay_out_flags(grid, real_positions(holding, grid.sample), grid.real_rows, grid.real_columns);
+  bool replicas_disagree = false;
+  for (const auto& [rank, region] : holding.holders) {
+    TapGrid::Part part{rank};
+    lay_out_flags(grid, held_positions(holding, region, grid.sample), part.rows, part.columns);
+    // The terms of a partial sum are no replicas.
+    const std::optional<Array> piece =
+        holding.later_terms.empty() ? variant_.rank_piece(rank, holding.samples.begin, tap) : std::nullopt;
+    if (piece && piece->shape() == extents_of(region) && piece->dtype() == stored.dtype()) {
+      Array whole = Array::zeros(piece->dtype(), holding.shape);
+      put(*piece, region, whole);
+      const SampleView view(whole, holding.placement, holding.samples.size(), grid.sample - grid.batch.begin);
+      part.own = row_by_row(grid, view.values());
+      for (int64_t i = 0; i < std::ssize(part.own); ++i) {
+        if (!part.rows[i / grid.columns] || !part.columns[i % grid.columns]) part.own[i] = grid.variant[i];
+      }
+      replicas_disagree = replicas_disagree || !std::ranges::equal(std::as_bytes(std::span(part.own)),
+                                                                   std::as_bytes(std::span(grid.variant)));
+    }
+    grid.parts.push_back(std::move(part));
+  }
+  for (TapGrid::Part& part : grid.parts) {
+    if (!replicas_disagree) part.own = {};
+  }
+}
+
+double gap_between(double a, double b) {
+  if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
+  return std::isnan(a - b) ? std::numeric_limits<double>::infinity() : std::fabs(a - b);
+}
+
+std::vector<Range> ranges_where(const std::vector<bool>& flags) {
+  std::vector<Range> ranges;
+  for (int64_t i = 0; i < std::ssize(flags); ++i) {
+    if (!flags[i]) continue;
+    if (ranges.empty() || ranges.back().end != i) ranges.push_back({i, i});
+    ++ranges.back().end;
+  }
+  return ranges;
+}
+
+}  // namespace lockstep

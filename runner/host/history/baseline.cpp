@@ -1,0 +1,144 @@
+#include "history/baseline.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "compare/tolerance.h"
+#include "history/drift.h"
+#include "results/environment.h"
+#include "store/activation_file.h"
+
+namespace lockstep {
+namespace {
+
+// A ratio creeps once it is past half of its limit and has grown by a tenth, or is near it and grows at all.
+constexpr double kWatchedShare = 0.5;
+constexpr double kNotableGrowth = 1.1;
+constexpr double kNearShare = 0.8;
+
+using ById = std::map<std::string_view, const CombinationRecord*>;
+
+ById by_id(const RunRecord& record) {
+  ById found;
+  for (const CombinationRecord& each : record.combinations) found[each.id] = &each;
+  return found;
+}
+
+bool was_judged(Status status) { return status != Status::skipped && status != Status::not_run; }
+
+// Null if the combination is not worth a word.
+std::vector<Change>* list_for(const std::optional<Status>& before, Status now, Changes& changes) {
+  const bool was_failing = before && is_failing(*before);
+  if (is_failing(now)) return was_failing ? &changes.still_failing : &changes.newly_failing;
+  if (!before) return &changes.added;
+  if (!was_judged(now)) return was_judged(*before) ? &changes.untested : nullptr;
+  // To expect a divergence does not mend it.
+  if (before == Status::diverged && now == Status::xfail) return &changes.still_failing;
+  return was_failing ? &changes.fixed : nullptr;
+}
+
+std::optional<Tolerance> tolerance_in(const RunRecord& record, const CombinationRecord& each) {
+  const Json* entry = &record.environment;
+  for (const std::string& key :
+       {std::string("tolerances"), each.case_name, each.cell.patch, std::string(name_of(each.cell.dtype))}) {
+    if (!entry->contains(key)) return std::nullopt;
+    entry = &entry->at(key);
+  }
+  if (!entry->contains("factor") || !entry->at("factor").is_number()) return std::nullopt;
+  return Tolerance{.factor = entry->at("factor").get<double>(),
+                   .allows_for_chance = entry->value("allows_for_chance", Json()) == true};
+}
+
+bool creeps(const Creep& creep) {
+  return creep.now >= kWatchedShare * creep.limit &&
+         (creep.now >= kNotableGrowth * creep.before ||
+          (creep.now >= kNearShare * creep.limit && creep.now > creep.before));
+}
+
+// Each tap's largest noise ratio, with its limit.
+std::map<std::string, Creep> ratios_in(const std::filesystem::path& file, const Tolerance& tolerance) {
+  std::map<std::string, Creep> taps;
+  for (const TapRow& row : ActivationReader(file).figures()) {
+    if (row.state != TapState::pass || !(row.figures.noise_ratio >= 0)) continue;
+    Creep& worst = taps[row.tap];
+    if (row.figures.noise_ratio >= worst.now)
+      worst = {"", row.tap, 0, row.figures.noise_ratio, tolerance.limit(row.figures.elements)};
+  }
+  return taps;
+}
+
+// It goes tap by tap where both files are there, as a tap of few elements has a higher limit.
+std::optional<Creep> find_creep(const SavedRun& baseline, const CombinationRecord& before,
+                                const SavedRun& tonight, const CombinationRecord& now) {
+  const std::optional<Tolerance> tolerance = tolerance_in(tonight.record, now);
+  if (!tolerance || !before.noise_ratio || !now.noise_ratio || !before.activations || !now.activations ||
+      *now.noise_ratio < kWatchedShare * tolerance->factor) {
+    return std::nullopt;
+  }
+  const std::filesystem::path old_file = baseline.folder / *before.activations;
+  const std::filesystem::path new_file = tonight.folder / *now.activations;
+  if (!std::filesystem::exists(old_file) || !std::filesystem::exists(new_file)) {
+    const Creep whole{now.id, "", *before.noise_ratio, *now.noise_ratio, tolerance->factor};
+    return creeps(whole) && whole.now <= whole.limit ? std::optional(whole) : std::nullopt;
+  }
+  const std::map<std::string, Creep> earlier = ratios_in(old_file, *tolerance);
+  std::optional<Creep> nearest;
+  for (auto& [tap, creep] : ratios_in(new_file, *tolerance)) {
+    if (!earlier.contains(tap)) continue;
+    creep.id = now.id;
+    creep.before = earlier.at(tap).now;
+    if (creeps(creep) && (!nearest || creep.now / creep.limit > nearest->now / nearest->limit))
+      nearest = creep;
+  }
+  return nearest;
+}
+
+void add_creep(const SavedRun& baseline, const SavedRun& tonight, Changes& changes) {
+  const ById before = by_id(baseline.record);
+  for (const CombinationRecord& each : tonight.record.combinations) {
+    const auto found = before.find(each.id);
+    if (found == before.end() || each.verdict.status != Status::pass) continue;
+    try {
+      if (const auto creep = find_creep(baseline, *found->second, tonight, each))
+        changes.creep.push_back(*creep);
+    } catch (const std::runtime_error& error) {
+      changes.unchecked.push_back(fmt::format("{}: {}", each.id, error.what()));
+    }
+  }
+  std::ranges::stable_sort(changes.creep, std::greater{},
+                           [](const Creep& each) { return each.now / each.limit; });
+}
+
+}  // namespace
+
+Changes sort_results(const RunRecord& before, const RunRecord& now) {
+  Changes changes;
+  const ById earlier = by_id(before);
+  for (const CombinationRecord& each : now.combinations) {
+    const auto found = earlier.find(each.id);
+    Change change{each.id, std::nullopt, each.verdict.status, each.verdict.reason};
+    if (found != earlier.end()) change.before = found->second->verdict.status;
+    std::vector<Change>* list = list_for(change.before, each.verdict.status, changes);
+    if (list == &changes.fixed) change.reason = found->second->verdict.reason;
+    if (list != nullptr) list->push_back(std::move(change));
+  }
+  const ById later = by_id(now);
+  for (const CombinationRecord& each : before.combinations) {
+    if (!later.contains(each.id))
+      changes.gone.push_back({each.id, each.verdict.status, std::nullopt, each.verdict.reason});
+  }
+  return changes;
+}
+
+Changes changes_since(const SavedRun& baseline, const SavedRun& tonight) {
+  Changes changes = sort_results(baseline.record, tonight.record);
+  changes.baseline = baseline.folder.string();
+  changes.environment = environment_changes(baseline.record.environment, tonight.record.environment);
+  add_drift(baseline, tonight, changes);
+  add_creep(baseline, tonight, changes);
+  return changes;
+}
+
+}  // namespace lockstep

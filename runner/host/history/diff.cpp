@@ -1,0 +1,241 @@
+#include "history/diff.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <map>
+#include <thread>
+
+#include "compare/rules.h"
+#include "cases/tap_name.h"
+#include "core/error.h"
+#include "core/glob.h"
+#include "history/real_part.h"
+#include "results/run_files.h"
+#include "history/tensor_set.h"
+#include "store/activation_file.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using DiffState = TensorDiff::State;
+
+// Each holds a tensor of every side, and more of them would only wait for the disk.
+constexpr size_t kMostDiffThreads = 4;
+
+// Null where a side lacks it.
+struct TensorSides {
+  const TensorSet::Item* a = nullptr;
+  const TensorSet::Item* b = nullptr;
+  const TensorSet::Item* oracle = nullptr;
+  const Holding* holding_a = nullptr;
+  const Holding* holding_b = nullptr;
+};
+
+DType coarser_of(DType a, DType b) { return epsilon_of(b) > epsilon_of(a) ? b : a; }
+
+// What the file's run computed in, if it is a run's.
+std::optional<DType> computed_dtype(const TensorSet& set) {
+  constexpr std::string_view kKey = ",dtype=";
+  if (!set.index || set.index->role == "oracle") return std::nullopt;
+  const std::string& id = set.index->combination;
+  const size_t at = id.find(kKey);
+  if (at == std::string::npos) return std::nullopt;
+  const size_t begin = at + kKey.size();
+  return parse_dtype(id.substr(begin, id.find(',', begin) - begin));
+}
+
+bool is_like(const Array& a, const Array& b) {
+  return a.shape() == b.shape() && is_complex(a.dtype()) == is_complex(b.dtype());
+}
+
+void measure_sides(const TensorSides& sides, const Check& check, DType computed, TensorDiff& diff) {
+  Array a = sides.a->read();
+  Array b = sides.b->read();
+  diff.figures.elements = a.size();
+  if (!is_like(a, b)) {
+    diff.state = DiffState::differs;
+    diff.note = fmt::format("it is {} {} in A, and {} {} in B", name_of(a.dtype()), to_string(a.shape()),
+                            name_of(b.dtype()), to_string(b.shape()));
+    return;
+  }
+  if (same_bits(a, b)) return;
+  std::optional<Array> oracle;
+  if (sides.oracle != nullptr && sides.oracle->read) oracle = sides.oracle->read();
+  if (oracle && !is_like(a, *oracle)) oracle.reset();
+
+  const Region real = real_region(sides.holding_a, sides.holding_b, diff.key.sample, a.shape());
+  a = part_in(real, a);
+  b = part_in(real, b);
+  if (oracle) oracle = part_in(real, *oracle);
+  diff.padded = diff.figures.elements - a.size();
+  diff.figures.elements = a.size();
+  if (diff.padded > 0 && same_bits(a, b)) return;
+  Finding finding = apply_rule(a, b, oracle, tolerance_for(check, computed, coarser_of(a.dtype(), b.dtype())),
+                               {.with_median = false});
+  diff.state = finding.state == TapState::diverged ? DiffState::differs : DiffState::inconclusive;
+  if (finding.state == TapState::pass) diff.state = DiffState::close;
+  diff.figures = finding.figures;
+  diff.note = std::move(finding.note);
+}
+
+void compare_sides(const TensorSides& sides, const Check& check, DType computed, TensorDiff& diff) {
+  if (sides.a == nullptr || sides.b == nullptr) {
+    diff.state = sides.a == nullptr ? DiffState::only_in_b : DiffState::only_in_a;
+  } else if (!sides.a->read || !sides.b->read) {
+    diff.state = DiffState::not_kept;
+    if (sides.a->read || sides.b->read) diff.note = sides.a->read ? "only A kept it" : "only B kept it";
+  } else {
+    try {
+      measure_sides(sides, check, computed, diff);
+    } catch (const InputError& error) {
+      const auto& [where, message] = error.diagnostics().front();
+      diff = {diff.key, DiffState::unreadable, {}, fmt::format("{}: {}", where.file, message)};
+    } catch (const std::exception& error) {
+      diff = {diff.key, DiffState::unreadable, {}, error.what()};
+    }
+  }
+}
+
+bool is_wanted(const TensorKey& key, const DiffOptions& terms) {
+  const auto names_it = [&](const std::string& glob) { return glob_names_tap(glob, key.name); };
+  return (!terms.sample || key.sample == *terms.sample) &&
+         std::ranges::none_of(terms.check.ignore, names_it) &&
+         (terms.taps.empty() || std::ranges::any_of(terms.taps, names_it));
+}
+
+const Holding* holding_in(const TensorSet& set, const TensorKey& key) {
+  return key.kind == TensorKey::Kind::tap ? set.holdings.find(key.name, key.sample) : nullptr;
+}
+
+// Adds an entry to `tensors` for each that it returns.
+std::vector<TensorSides> pair_up(const std::vector<TensorSet>& sets, const DiffOptions& terms,
+                                 std::vector<TensorDiff>& tensors) {
+  constexpr std::array kSides{&TensorSides::a, &TensorSides::b, &TensorSides::oracle};
+  std::vector<TensorSides> pairs;
+  std::map<TensorKey, size_t> places;
+  for (size_t side = 0; side < sets.size(); ++side) {
+    for (const TensorSet::Item& item : sets[side].items) {
+      if (!is_wanted(item.key, terms) ||
+          (kSides.at(side) == &TensorSides::oracle && !places.contains(item.key)))
+        continue;
+      const auto [place, is_new] = places.emplace(item.key, pairs.size());
+      if (is_new) {
+        pairs.push_back(
+            {.holding_a = holding_in(sets[0], item.key), .holding_b = holding_in(sets[1], item.key)});
+        tensors.push_back({item.key});
+      }
+      pairs[place->second].*kSides.at(side) = &item;
+    }
+  }
+  return pairs;
+}
+
+std::vector<TensorSet> open_sides(const fs::path& a, const fs::path& b,
+                                  const std::optional<fs::path>& oracle) {
+  std::vector<TensorSet> sets{open_tensor_set(a), open_tensor_set(b)};
+  if (oracle) sets.push_back(open_tensor_set(*oracle));
+  return sets;
+}
+
+FileDiff diff_sets(std::vector<TensorSet> sets, const DiffOptions& terms) {
+  const auto activations =
+      std::ranges::find_if(sets, [](const TensorSet& set) { return set.index != nullptr; });
+  FileDiff diff{.has_samples = activations != sets.end()};
+  if (terms.sample && !diff.has_samples)
+    throw InputError({}, "--sample needs an activation file: dumps have no samples");
+  for (TensorSet& set : sets) {
+    if (diff.has_samples && !set.index) split_by_sample(set, *activations->index, terms.sample);
+  }
+  // An oracle's inputs are widened.
+  const auto has_inputs = [](const TensorSet& set) { return set.index && set.index->role != "oracle"; };
+  if (has_inputs(sets[0]) && has_inputs(sets[1]))
+    diff.inputs = changed_inputs(*sets[0].index, *sets[1].index);
+
+  const DType computed = coarser_of(computed_dtype(sets[0]).value_or(DType::float64),
+                                    computed_dtype(sets[1]).value_or(DType::float64));
+  const std::vector<TensorSides> pairs = pair_up(sets, terms, diff.tensors);
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < pairs.size(); i = next++)
+      compare_sides(pairs[i], terms.check, computed, diff.tensors[i]);
+  };
+  {
+    const size_t threads =
+        std::min({size_t{std::thread::hardware_concurrency()}, kMostDiffThreads, pairs.size()});
+    std::vector<std::jthread> helpers;
+    helpers.reserve(threads);
+    for (size_t i = 1; i < threads; ++i) helpers.emplace_back(work);
+    work();
+  }
+  return diff;
+}
+
+// A reference's file does not say where its padding is, but that of a combination of it does.
+void borrow_holdings(const SavedRun& run, const RunFile& file, TensorSet& set) {
+  const std::optional<std::string>& variant = file.combination->activations;
+  if (!set.index || set.index->role != "reference" || !variant) return;
+  try {
+    set.holdings = HoldingTable::from_json(ActivationReader(run.folder / *variant).placements());
+  } catch (const std::runtime_error&) {
+    // That file is reported in its own turn.
+    set.holdings = {};
+  }
+}
+
+FileDiff diff_entry(const SavedRun& a, const RunFile* own, const SavedRun& b, const RunFile* other,
+                    const DiffOptions& terms) {
+  FileDiff diff;
+  if (own == nullptr || other == nullptr) {
+    diff.problem = own == nullptr ? "only B has it" : "only A has it";
+  } else if (own->file.empty() || other->file.empty()) {
+    diff.problem = own->file.empty() ? "it did not finish in A" : "it did not finish in B";
+  } else {
+    std::optional<fs::path> oracle = a.folder / oracle_file(*own);
+    if (terms.check.rule != Rule::calibrated || !fs::exists(*oracle)) oracle.reset();
+    try {
+      std::vector<TensorSet> sets = open_sides(a.folder / own->file, b.folder / other->file, oracle);
+      borrow_holdings(a, *own, sets[0]);
+      borrow_holdings(b, *other, sets[1]);
+      diff = diff_sets(std::move(sets), terms);
+    } catch (const InputError& error) {
+      const auto& [where, message] = error.diagnostics().front();
+      diff.problem = where.file.empty() ? message : fmt::format("{}: {}", where.file, message);
+    }
+  }
+  diff.id = (own != nullptr ? own : other)->id;
+  return diff;
+}
+
+}  // namespace
+
+FileDiff diff_files(const fs::path& a, const fs::path& b, const std::optional<fs::path>& oracle,
+                    const DiffOptions& terms) {
+  return diff_sets(open_sides(a, b, oracle), terms);
+}
+
+std::vector<FileDiff> diff_runs(const SavedRun& a, const SavedRun& b, const std::vector<std::string>& only,
+                                const DiffOptions& terms) {
+  const std::vector<RunFile> ours = compared_files(a.record);
+  const std::vector<RunFile> theirs = compared_files(b.record);
+  std::map<std::string_view, const RunFile*> unmatched;
+  for (const RunFile& each : theirs) unmatched[each.id] = &each;
+  std::vector<FileDiff> files;
+  const auto add = [&](const RunFile* own, const RunFile* other) {
+    if (only.empty() || any_glob_matches(only, (own != nullptr ? own : other)->id))
+      files.push_back(diff_entry(a, own, b, other, terms));
+  };
+  for (const RunFile& each : ours) {
+    const auto other = unmatched.extract(each.id);
+    add(&each, other ? other.mapped() : nullptr);
+  }
+  for (const RunFile& each : theirs) {
+    if (unmatched.contains(each.id)) add(nullptr, &each);
+  }
+  return files;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,115 @@
+#include "history/tensor_set.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+
+#include "core/error.h"
+#include "store/activation_file.h"
+#include "formats/npz.h"
+#include "formats/safetensors.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Sorts "blocks.2" before "blocks.10".
+std::string with_padded_numbers(const std::string& name) {
+  constexpr size_t kDigits = 8;
+  std::string padded;
+  for (size_t at = 0; at < name.size();) {
+    const size_t digits = std::min(name.find_first_not_of("0123456789", at), name.size()) - at;
+    if (digits > 0) padded.append(kDigits - std::min(digits, kDigits), '0');
+    padded.append(name, at, std::max<size_t>(digits, 1));
+    at += std::max<size_t>(digits, 1);
+  }
+  return padded;
+}
+
+TensorSet activation_set(const fs::path& file) {
+  ActivationIndex own = index_of(file);
+  // A variant has no digests, but its figures tell what it has not kept.
+  if (own.is_thinned) {
+    for (const TapRow& row : ActivationReader(file).figures()) {
+      if (row.variant_shape) own.entries.try_emplace({TensorKey::Kind::tap, row.tap, row.sample});
+    }
+  }
+  const auto index = std::make_shared<const ActivationIndex>(std::move(own));
+  TensorSet set{.index = index, .holdings = HoldingTable::from_json(ActivationReader(file).placements())};
+  for (const auto kind : {TensorKey::Kind::tap, TensorKey::Kind::rank_piece}) {
+    for (const TensorKey& key : index->keys(kind)) {
+      TensorSet::Item& item = set.items.emplace_back(TensorSet::Item{key});
+      if (index->entries.at(key).is_kept) item.read = [index, key] { return read_tensor(*index, key); };
+    }
+  }
+  return set;
+}
+
+TensorSet npz_set(const fs::path& file) {
+  const auto archive = std::make_shared<const NpzFile>(file);
+  TensorSet set;
+  for (const std::string& name : archive->names())
+    set.items.push_back({{.name = name}, [archive, name] { return archive->read(name); }});
+  return set;
+}
+
+TensorSet safetensors_set(const fs::path& file) {
+  TensorSet set;
+  for (const auto& [name, tensor] : open_safetensors(file))
+    set.items.push_back({{.name = name}, [stored = tensor] { return stored.view(); }});
+  std::ranges::stable_sort(set.items, {},
+                           [](const TensorSet::Item& item) { return with_padded_numbers(item.key.name); });
+  return set;
+}
+
+// `whole` itself if it does not split, so that its shape is reported.
+Array part_of_batch(const Array& whole, const Shape& one, int64_t place, int64_t count) {
+  if (whole.shape() == one)
+    throw std::runtime_error(
+        fmt::format("it has the shape of one of {} samples; say which with --sample", count));
+  if (whole.shape().empty() || whole.shape().front() % count != 0) return whole;
+  return whole.take(0, {split_range(whole.shape().front(), count, place)});
+}
+
+}  // namespace
+
+TensorSet open_tensor_set(const fs::path& file) {
+  const std::string start(MappedFile(file).contents().substr(0, 4));
+  if (start == "PK\x03\x04" || start == "PK\x05\x06") return npz_set(file);
+  if (start != "\x89HDF" && file.extension() != ".h5") return safetensors_set(file);
+  try {
+    return activation_set(file);
+  } catch (const std::runtime_error& error) {
+    throw InputError({}, error.what());
+  }
+}
+
+void split_by_sample(TensorSet& dump, const ActivationIndex& index, std::optional<int64_t> sample) {
+  std::set<int64_t> samples;
+  for (const auto& [key, entry] : index.entries) samples.insert(key.sample);
+  if (sample || samples.size() <= 1) {
+    for (TensorSet::Item& item : dump.items)
+      item.key.sample = sample.value_or(samples.empty() ? 0 : *samples.begin());
+    return;
+  }
+  std::vector<TensorSet::Item> items;
+  items.reserve(dump.items.size() * samples.size());
+  for (const TensorSet::Item& whole : dump.items) {
+    int64_t place = 0;
+    for (const int64_t each : samples) {
+      const TensorKey key{TensorKey::Kind::tap, whole.key.name, each};
+      const auto entry = index.entries.find(key);
+      const Shape one = entry == index.entries.end() ? Shape{-1} : entry->second.digest.shape;
+      items.push_back({key, [read = whole.read, one, place, count = std::ssize(samples)] {
+                         return part_of_batch(read(), one, place, count);
+                       }});
+      ++place;
+    }
+  }
+  dump.items = std::move(items);
+}
+
+}  // namespace lockstep

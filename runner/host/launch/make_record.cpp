@@ -1,0 +1,145 @@
+#include "launch/make_record.h"
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+#include <set>
+
+#include "cases/patch_precision.h"
+#include "compare/tolerance.h"
+#include "core/build_info.h"
+#include "plan/selected_cases.h"
+
+namespace lockstep {
+namespace {
+
+Json numerics_json(const Numerics& numerics) {
+  Json json;
+  json["tf32"] = numerics.tf32;
+  json["deterministic"] = numerics.deterministic;
+  json["attention"] = numerics.attention == Numerics::Attention::math ? "math" : "auto";
+  json["threads"] = numerics.threads;
+  return json;
+}
+
+Json tolerance_json(const Tolerance& tolerance) {
+  // In the order of Rule.
+  constexpr std::array kRules{"calibrated", "allclose", "bitwise"};
+  Json json;
+  json["rule"] = kRules.at(static_cast<size_t>(tolerance.rule));
+  json["factor"] = tolerance.factor;
+  json["allows_for_chance"] = tolerance.allows_for_chance;
+  json["epsilon"] = tolerance.epsilon;
+  json["inconclusive_above"] = tolerance.inconclusive_above;
+  json["rtol"] = tolerance.rtol;
+  json["atol"] = tolerance.atol;
+  return json;
+}
+
+// By case, patch and dtype, for a tap of the combination's own dtype.
+Json tolerances_json(const Plan& plan) {
+  Json json = Json::object();
+  for (const Run& run : plan.runs) {
+    if (run.role != Role::variant) continue;
+    const Case& test_case = plan.case_of(run);
+    const DType dtype = run.cell.dtype;
+    Json& entry = json[test_case.name][run.cell.patch][std::string(name_of(dtype))];
+    if (!entry.is_null()) continue;
+    const auto [reference, variant] = precisions_of(test_case, run.cell);
+    entry =
+        tolerance_json(tolerance_for(test_case.patches.at(run.cell.patch).check, reference, variant, dtype));
+  }
+  return json;
+}
+
+Json environment_json(const Plan& plan, const Sweep& sweep, Launcher launcher) {
+  Json json;
+  json["lockstep"] = kVersion;
+  // Versions and back ends, which all ranks share.
+  if (!sweep.ranks.empty()) json.update(sweep.ranks.begin()->second.environment);
+  json["launcher"] = name_of(launcher);
+  json["launches"] = sweep.launches;
+  json["ranks"] = sweep.ranks.size();
+  std::set<std::string> hosts;
+  std::set<std::string> drivers;
+  Json devices = Json::array();
+  Json gpus = Json::array();
+  for (const auto& [rank, joined] : sweep.ranks) {
+    hosts.insert(joined.host);
+    devices.push_back(joined.environment.value("device", Json()));
+    gpus.push_back(joined.environment.value("gpu", Json()));
+    if (const Json driver = joined.environment.value("driver", Json()); driver.is_string())
+      drivers.insert(driver.get<std::string>());
+    // A narrow relaunch may have found a GPU for each rank where the first launch did not.
+    if (joined.environment.value("backend", Json()) != json.value("backend", Json()))
+      json["backend"] = "nccl+staged";
+  }
+  json.erase("device");
+  json.erase("gpu");
+  json.erase("driver");
+  json["hosts"] = hosts;
+  json["drivers"] = drivers;
+  json["devices"] = devices;
+  json["gpus"] = gpus;
+  json["numerics"] = Json::object();
+  for (const Case* each : selected_cases(plan)) json["numerics"][each->name] = numerics_json(each->numerics);
+  std::set<std::string> stand_ins;
+  for (size_t i = 0; i < plan.runs.size(); ++i) {
+    const Json& python = sweep.outcomes[i].python;
+    if (python.is_null()) continue;
+    stand_ins.merge(python.at("stand_ins").get<std::set<std::string>>());
+    Json used = python;
+    used.erase("stand_ins");
+    if (std::ranges::count(json["python"], used) == 0) json["python"].push_back(used);
+  }
+  json["stand_ins"] = stand_ins;
+  json["tolerances"] = tolerances_json(plan);
+  return json;
+}
+
+std::string time_in_utc() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  gmtime_r(&now, &parts);
+  std::array<char, 32> buffer{};
+  return {buffer.data(), std::strftime(buffer.data(), buffer.size(), "%Y-%m-%dT%H:%M:%SZ", &parts)};
+}
+
+}  // namespace
+
+RunRecord make_record(const Plan& plan, const Sweep& sweep, Launcher launcher, const RerunCommand& rerun) {
+  const auto file_of = [&](const std::optional<size_t>& run) -> std::optional<std::string> {
+    if (!run || sweep.outcomes[*run].end != Outcome::End::finished) return std::nullopt;
+    return plan.runs[*run].file;
+  };
+
+  RunRecord record{.environment = environment_json(plan, sweep, launcher), .stopped = sweep.stopped};
+  record.ended = time_in_utc();
+  std::vector<Verdict> verdicts = judge_all(plan, sweep.outcomes);
+  for (size_t index = 0; index < verdicts.size(); ++index) {
+    const Combination& combination = plan.combinations[index];
+    CombinationRecord& each = record.combinations.emplace_back();
+    each.id = combination.id;
+    each.case_name = plan.cases[combination.case_index].name;
+    each.cell = combination.cell;
+    each.verdict = std::move(verdicts[index]);
+    each.rerun = rerun(combination);
+    if (combination.twin) {
+      const Run& twin = plan.runs[*combination.twin];
+      each.twin = {twin.id, file_of(combination.twin), plan.case_of(twin).patches.at(twin.cell.patch).autocast_off};
+    }
+    if (!combination.run) continue;
+
+    const Outcome& outcome = sweep.outcomes[*combination.run];
+    if (outcome.seconds > 0) each.seconds = outcome.seconds;
+    if (!outcome.python.is_null()) each.inferred = outcome.inferred;
+    each.python = outcome.python;
+    each.noise_ratio = outcome.noise_ratio;
+    each.activations = file_of(combination.run);
+    each.reference = file_of(plan.runs[*combination.run].reference);
+    each.oracle = file_of(plan.runs[*combination.run].oracle);
+  }
+  return record;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,31 @@
+#include "launch/past_launches.h"
+
+#include "launch/launch_state.h"
+#include "launch/crash_message.h"
+
+namespace lockstep {
+
+History replay(const Plan& plan, const RunPaths& paths) {
+  History history(plan);
+  const auto record = [&](const event::Ended& ended) {
+    const auto index = history.ledger.index_of(ended.run);
+    if (!index) return;
+    const bool is_lost = ended.outcome.end == Outcome::End::finished &&
+                         !std::filesystem::exists(paths.root / plan.runs[*index].file);
+    history.ledger.set(*index, is_lost ? std::nullopt : std::optional(ended.outcome));
+  };
+
+  while (std::filesystem::exists(paths.job(history.launches + 1))) {
+    LaunchState state(read_job(paths, ++history.launches));
+    for (const Event& event : JournalReader(journals_of(paths, state.job())).read_new()) {
+      const auto* ended = std::get_if<event::Ended>(&event);
+      if (state.apply(event, 0) && ended != nullptr) record(*ended);
+    }
+    // An outer launcher takes the supervisor down with a rank, and the same crash must not stop every resume.
+    if (const auto crash = state.is_closed() ? std::nullopt : crash_in(state, paths)) record(*crash);
+    for (const auto& [rank, joined] : state.joined()) history.ranks[state.job().first_rank + rank] = joined;
+  }
+  return history;
+}
+
+}  // namespace lockstep

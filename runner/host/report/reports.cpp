@@ -1,0 +1,53 @@
+#include "report/reports.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "core/printable.h"
+#include "report/summary.h"
+#include "os/file_io.h"
+
+namespace lockstep {
+
+int exit_code_for(const Report& report) {
+  int code = report.nights.empty() ? 0 : exit_code_for(report.nights.back().record);
+  for (const Json& each : report.measurements) {
+    if (!is_gate(each)) continue;
+    const std::string status = text_in(each, "status");
+    if (status != "pass") code = std::max(code, status == "fail" ? 1 : 3);
+  }
+  return code;
+}
+
+void write_reports(const std::filesystem::path& folder, const Report& report) {
+  make_folder(folder);
+  std::string failures;
+  for (const auto& [name, make] :
+       {std::pair{"junit.xml", &junit_xml}, std::pair{"report.html", &report_page}}) {
+    const std::filesystem::path file = folder / name;
+    try {
+      replace_file(file, make(report));
+    } catch (const std::exception& error) {
+      // An older one would pass for this run's.
+      unlink(file.c_str());
+      failures.append(failures.empty() ? "" : "; ").append(error.what());
+    }
+  }
+  if (!failures.empty()) throw std::runtime_error(failures);
+}
+
+void write_run_reports(const std::filesystem::path& folder, const RunRecord& record,
+                       const std::string& program) {
+  try {
+    write_reports(folder, {.nights = {{folder, record}}, .program = program});
+  } catch (const std::exception& error) {
+    fmt::print(stderr,
+               "lockstep: warning: {}. The results are in run.json, and `lockstep report` tries again\n",
+               printable(error.what()));
+  }
+}
+
+}  // namespace lockstep

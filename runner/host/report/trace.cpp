@@ -1,0 +1,121 @@
+#include "report/trace.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <tuple>
+
+#include "cases/tap_name.h"
+#include "core/error.h"
+#include "store/activation_file.h"
+
+namespace lockstep {
+namespace {
+
+int severity_of(TapState state) {
+  if (state == TapState::diverged) return 2;
+  return state == TapState::pass || state == TapState::ignored ? 0 : 1;
+}
+
+// Rules other than `calibrated` have no noise ratio, so the relative error breaks ties.
+auto badness_of(const TapRow& row) {
+  const auto known = [](double figure) { return std::isnan(figure) ? -1 : figure; };
+  return std::tuple(severity_of(row.state), known(row.figures.noise_ratio),
+                    known(row.figures.relative_error));
+}
+
+// In tap order, and by sample within a tap.
+std::vector<TapRow> read_rows(const std::filesystem::path& file) {
+  try {
+    return ActivationReader(file).figures();
+  } catch (const std::runtime_error& error) {
+    throw InputError({}, error.what());
+  }
+}
+
+// Only one tap is named, as a model may have thousands.
+std::string tap_hint(const std::string& glob, const std::vector<TapRow>& rows) {
+  const auto distance = [&](const TapRow& row) { return edit_distance(glob, row.tap); };
+  const auto nearest = std::ranges::min_element(rows, {}, distance);
+  return nearest == rows.end() ? "" : fmt::format("; the nearest is '{}'", nearest->tap);
+}
+
+void check_selection(const TraceSelection& selection, const std::vector<TapRow>& rows) {
+  Diagnostics mistakes;
+  for (const std::string& glob : selection.taps) {
+    if (std::ranges::none_of(rows, [&](const TapRow& row) { return glob_names_tap(glob, row.tap); })) {
+      mistakes.add({}, fmt::format("--taps '{}' matches no tap{}", glob, tap_hint(glob, rows)));
+    }
+  }
+  if (selection.sample && !rows.empty() &&
+      std::ranges::count(rows, *selection.sample, &TapRow::sample) == 0) {
+    mistakes.add({}, fmt::format("there is no sample {}; the samples are 0 to {}", *selection.sample,
+                                 std::ranges::max(rows, {}, &TapRow::sample).sample));
+  }
+  mistakes.throw_if_any();
+}
+
+bool selects(const TraceSelection& selection, const TapRow& row) {
+  if (selection.sample && row.sample != *selection.sample) return false;
+  return selection.taps.empty() ||
+         std::ranges::any_of(selection.taps, [&](const auto& glob) { return glob_names_tap(glob, row.tap); });
+}
+
+std::vector<TapRow> worst_of_each_tap(const std::vector<TapRow>& rows, const TraceSelection& selection) {
+  std::vector<TapRow> worst;
+  std::map<std::string_view, size_t> places;
+  for (const TapRow& row : rows) {
+    if (!selects(selection, row)) continue;
+    const auto [place, is_new] = places.try_emplace(row.tap, worst.size());
+    if (is_new) {
+      worst.push_back(row);
+    } else if (badness_of(row) > badness_of(worst[place->second])) {
+      worst[place->second] = row;
+    }
+  }
+  return worst;
+}
+
+}  // namespace
+
+Trace load_trace(const std::filesystem::path& run_folder, const CombinationRecord& combination,
+                 const TraceSelection& selection) {
+  Trace trace{.combination = combination, .selection = selection, .file = combination.activations};
+  if (selection.twin) {
+    if (!combination.twin) {
+      throw InputError({}, fmt::format("{} has no float32 twin; leave --twin out", combination.id));
+    }
+    trace.file = combination.twin->activations;
+  }
+  if (!trace.file) return trace;
+
+  const std::vector<TapRow> rows = read_rows(run_folder / *trace.file);
+  check_selection(selection, rows);
+  trace.rows = worst_of_each_tap(rows, selection);
+  const auto first = std::ranges::find(rows, TapState::diverged, &TapRow::state);
+  if (first != rows.end()) trace.first_diverged = first->tap;
+  return trace;
+}
+
+bool is_measured(const TapRow& row) { return row.figures.elements > 0; }
+
+bool has_approximate_median(const TapRow& row) {
+  // Where nothing differs, a sample of the differences is as good as all of them.
+  return row.figures.elements > kExactMedianElements && row.figures.max_difference > 0;
+}
+
+std::optional<Shape> worst_position(const TapRow& row) {
+  int64_t rest = row.figures.worst_index;
+  if (!row.reference_shape || rest < 0 || rest >= element_count(*row.reference_shape)) return std::nullopt;
+  Shape position = *row.reference_shape;
+  for (size_t axis = position.size(); axis-- > 0;) {
+    const int64_t extent = position[axis];
+    position[axis] = rest % extent;
+    rest /= extent;
+  }
+  return position;
+}
+
+}  // namespace lockstep

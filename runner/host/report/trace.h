@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compare/figures.h"
+#include "core/json.h"
+#include "terminal/style.h"
+#include "results/run_record.h"
+
+namespace lockstep {
+
+struct TraceSelection {
+  // Globs; empty selects all.
+  std::vector<std::string> taps;
+  // Without it, each tap shows its worst sample.
+  std::optional<int64_t> sample;
+  // The figures of the float32 twin instead of the combination's own.
+  bool twin = false;
+};
+
+// One combination, tap by tap.
+struct Trace {
+  CombinationRecord combination;
+  TraceSelection selection;
+  // Where the rows come from, relative to the run folder. None if that run did not finish.
+  std::optional<std::string> file;
+  // One for each selected tap, in tap order.
+  std::vector<TapRow> rows;
+  // The first tap that diverges in `file`, selected or not. The verdict may name the twin's instead.
+  std::optional<std::string> first_diverged;
+
+  bool is_first_divergence(const TapRow& row) const {
+    return row.state == TapState::diverged && row.tap == first_diverged;
+  }
+};
+
+// Throws InputError if the selection matches nothing or the activation file can't be read.
+Trace load_trace(const std::filesystem::path& run_folder, const CombinationRecord& combination,
+                 const TraceSelection& selection);
+
+// Whether the two sides were compared element by element.
+bool is_measured(const TapRow& row);
+bool has_approximate_median(const TapRow& row);
+// The position of the largest difference in the reference's shape.
+std::optional<Shape> worst_position(const TapRow& row);
+
+std::string to_text(const Trace& trace, Style style = {});
+Json to_json(const Trace& trace);
+
+}  // namespace lockstep

@@ -1,8 +1,0 @@
-"""Started by lockstep-rank, with the descriptor of its control socket as the one argument."""
-
-import sys
-
-from lockstep_worker.nursery import serve
-
-if __name__ == "__main__":
-    serve(int(sys.argv.pop()))

@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+add_tier(spec ${sources})
+target_link_libraries(lockstep_spec PUBLIC lockstep_base PRIVATE yaml-cpp::yaml-cpp xxHash::xxhash Utf8proc::utf8proc)
+compile_with(-O3 inputs/random.cpp)
+compile_by_folder(lockstep_spec)

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+
+#include "core/dtype.h"
+#include "core/layout.h"
+
+namespace lockstep {
+
+inline constexpr const char* kDefaultPreset = "default";
+inline constexpr const char* kNoPatch = "none";
+
+// One value from each axis of the matrix.
+struct Cell {
+  std::string preset = kDefaultPreset;
+  int64_t seed = 0;
+  DType dtype = DType::float32;
+  int64_t batch = 1;
+  bool trim = false;
+  std::string patch = kNoPatch;
+  Layout layout;
+
+  bool operator==(const Cell&) const = default;
+};
+
+// "qwen-image/seed=0,dtype=float32,batch=2,patch=fused_qkv,ulysses=2"
+std::string combination_id(const std::string& case_name, const Cell& cell);
+
+// {"ulysses": 2}, without degrees of 1.
+Json layout_json(const Layout& layout);
+// Reads that back. Throws Json::exception.
+Layout layout_from_json(const Json& json);
+// "ring=2,ulysses=2", or "" for one rank.
+std::string layout_label(const Layout& layout);
+
+}  // namespace lockstep

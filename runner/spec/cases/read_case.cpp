@@ -1,0 +1,154 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cases/built_in_patches.h"
+#include "cases/limits.h"
+#include "cases/sections.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kSchemaVersion = 1;
+
+// A case of another version may mean other things by the same keys, so nothing else is read.
+void check_version(const Node& root) {
+  CaseErrors mistakes;
+  const Node* node = root.find("schema");
+  if (node == nullptr || !node->is_scalar()) return;
+  if (const auto version = Reader(mistakes, {}).integer(node); version && *version != kSchemaVersion) {
+    throw InputError(
+        node->at.location(),
+        fmt::format("schema {} is not supported; this lockstep reads schema {}", *version, kSchemaVersion));
+  }
+}
+
+std::string read_name(Reader& reader, const Node* node, const std::filesystem::path& file) {
+  if (node == nullptr) {
+    std::string name = file.stem().string();
+    reader.check_name({file.string()}, "a case (give it a 'name')", name, "");
+    return name;
+  }
+  const auto name = reader.text(node);
+  if (name) reader.check_name(node->at.location(), "a case", *name, "");
+  return name.value_or("");
+}
+
+int64_t read_samples(Reader& reader, const Node* node, const Matrix& matrix, const Matrix& as_written) {
+  const int64_t batch = largest_batch_of(matrix);
+  const auto samples = reader.integer(node, 1, limits::kSamples);
+  if (samples && *samples < batch) {
+    reader.fail(node->at, fmt::format("'samples' is {}, too few to fill a batch of {}", *samples, batch));
+  }
+  // Narrowing the matrix with --set must not change the samples that a combination runs.
+  return samples.value_or(std::max(batch, largest_batch_of(as_written)));
+}
+
+TapSelection read_taps(Reader& reader, const Node* node) {
+  if (node == nullptr || node->text == "all") return {};
+  if (node->text == "blocks") return {TapSelection::Kind::blocks};
+  if (!node->is_list()) reader.refuse(*node, "all, blocks or a list of globs");
+  return {TapSelection::Kind::globs, node->is_list() ? reader.texts(node) : Names()};
+}
+
+Store read_store(Reader& reader, const Node* node) {
+  const auto choice = reader.choice(node, "store", {{"auto", "all", "failures", "none"}});
+  if (choice == "all") return Store::all;
+  if (choice == "failures") return Store::failures;
+  return choice == "none" ? Store::none : Store::automatic;
+}
+
+Numerics read_numerics(Reader& reader, const Node* node) {
+  const Fields fields(reader, node, "'numerics'", {"tf32", "deterministic", "attention", "threads"});
+  Numerics numerics;
+  numerics.tf32 = reader.boolean(fields.get("tf32")).value_or(numerics.tf32);
+  numerics.deterministic = reader.boolean(fields.get("deterministic")).value_or(numerics.deterministic);
+  if (reader.choice(fields.get("attention"), "attention", {{"auto", "math"}}) == "math") {
+    numerics.attention = Numerics::Attention::math;
+  }
+  numerics.threads =
+      static_cast<int>(reader.integer(fields.get("threads"), 1, limits::kThreads).value_or(numerics.threads));
+  return numerics;
+}
+
+ReferenceSpec read_reference(Reader& reader, const Node* node, const ModelSpec& subject,
+                             const Scope& patch_scope, std::map<std::string, Patch>& patches) {
+  const size_t before = reader.failures();
+  const Fields fields(reader, node, "'reference'", {"model", "rename", "patch", "layout", "device"});
+  ReferenceSpec reference;
+  if (const Node* layout = fields.get("layout")) {
+    reference.layout = {read_layout(reader, *layout).value_or(Layout()), layout->at.location()};
+    if (reference.layout.value.dp > 1)
+      reader.fail(layout->at, "the reference runs one sample at a time, so it can't use 'dp'");
+  }
+  const Node* patch = fields.get("patch");
+  reference.patch = reader.choice(patch, "patch", patch_scope).value_or(kNoPatch);
+  if (patch != nullptr && reader.failures() == before) {
+    patches[reference.patch].where = patch->at.location();
+    if (const LayoutAxis* axis = missing_axis(patches[reference.patch], reference.layout.value)) {
+      reader.fail(patch->at, fmt::format("patch {} needs '{}' in the reference's layout",
+                                         in_quotes(reference.patch), axis->name));
+    }
+  }
+  reference.on_cpu = reader.choice(fields.get("device"), "device", {{"auto", "cpu"}}) == "cpu";
+  read_reference_model(reader, fields, subject, reference);
+  reader.doubts().reference = reader.failures() > before;
+  return reference;
+}
+
+void keep_used_patches(const Node* matrix, std::map<std::string, Patch>& all, Case& result) {
+  for (const Node& item : items_of(matrix == nullptr ? nullptr : matrix->find("patch"))) {
+    if (all.contains(item.text)) all[item.text].where = item.at.location();
+  }
+  for (const std::string& name : result.matrix.patches) result.patches[name] = all[name];
+  result.patches[result.reference.patch] = all[result.reference.patch];
+  result.patches[kNoPatch] = all[kNoPatch];
+}
+
+std::string resolved_text(const Node& root, Edits& edits, const Case& result) {
+  for (const char* key : {"schema", "name", "samples"}) edits.dropped.insert(root.find(key));
+  return fmt::format("schema: {}\nname: {}\nsamples: {}\n{}", kSchemaVersion, yaml_string(result.name),
+                     result.samples, write_yaml(root, edits));
+}
+
+}  // namespace
+
+Case read_case(Reader& reader, const Node& root, const Node& as_written, const std::filesystem::path& file) {
+  check_version(root);
+  const Fields top(reader, &root, "the case",
+                   {"schema", "name", "tags", "model", "dims", "inputs", "presets", "matrix", "samples",
+                    "patches", "reference", "check", "expect", "taps", "store", "numerics", "timeout"});
+  reader.integer(top.get("schema"));
+  Case result{
+      .name = read_name(reader, top.get("name"), file), .file = file, .tags = reader.texts(top.get("tags"))};
+
+  const AxisNames names{preset_names(top), patch_names(top)};
+  const size_t before = reader.failures();
+  result.matrix = read_axes(reader, top.get("matrix"), names);
+  const bool axes_sound = reader.failures() == before && !top.in_doubt("matrix");
+  if (top.in_doubt("matrix")) result.matrix.presets.clear();
+  // A mistake in an axis that --set replaced no longer matters.
+  CaseErrors replaced;
+  Reader lenient(replaced, {});
+  const Matrix written_matrix = read_axes(lenient, as_written.find("matrix"), names);
+  read_exclude_and_expect(reader, top, names, written_matrix, axes_sound, result);
+  result.samples = read_samples(reader, top.get("samples"), result.matrix, written_matrix);
+
+  read_model_and_presets(reader, top, result);
+  std::map<std::string, Patch> patches = read_patches(reader, top, names.patches);
+  result.reference = read_reference(reader, top.get("reference"), result.model, names.patches, patches);
+  keep_used_patches(top.get("matrix"), patches, result);
+
+  result.taps = read_taps(reader, top.get("taps"));
+  result.store = read_store(reader, top.get("store"));
+  result.numerics = read_numerics(reader, top.get("numerics"));
+  result.timeout_seconds =
+      reader
+          .number(top.get("timeout"), fmt::format("seconds, above 0 and up to {}", limits::kTimeoutSeconds),
+                  [](double seconds) { return seconds > 0 && seconds <= limits::kTimeoutSeconds; })
+          .value_or(result.timeout_seconds);
+  result.resolved = resolved_text(root, reader.edits(), result);
+  return result;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,50 @@
+#include "cases/tap_name.h"
+
+#include <algorithm>
+
+#include "core/glob.h"
+
+namespace lockstep {
+
+bool glob_names_tap(std::string_view glob, std::string_view tap) {
+  return glob_matches(glob, tap) || glob_matches(glob, module_of(tap));
+}
+
+bool lies_in_compiled(const std::vector<std::string>& entries, std::string_view tap) {
+  const std::string_view module = module_of(tap);
+  return !is_output(tap) && std::ranges::any_of(entries, [&](std::string_view entry) {
+    const std::string_view glob = entry.substr(0, entry.find(':'));
+    for (size_t dot = module.find('.'); dot != std::string_view::npos; dot = module.find('.', dot + 1)) {
+      if (glob_matches(glob, module.substr(0, dot))) return true;
+    }
+    // An empty one names the model itself.
+    return glob.empty();
+  });
+}
+
+std::vector<std::string> tap_globs_of(const Case& test_case) {
+  std::vector<std::string> globs = test_case.taps.globs;
+  if (test_case.model.python) {
+    for (const StatedPlacement& stated : test_case.model.python->placements) globs.push_back(stated.glob);
+  }
+  return globs;
+}
+
+bool is_selected(const TapSelection& selection, std::string_view tap) {
+  if (selection.kind == TapSelection::Kind::all || is_output(tap)) return true;
+  if (selection.kind == TapSelection::Kind::globs) {
+    return std::ranges::any_of(selection.globs, [&](const auto& glob) { return glob_names_tap(glob, tap); });
+  }
+  // A block is an entry of the outermost list on its path: "blocks.3" or "refiner.blocks.3", but not
+  // "blocks.3.mlp.0".
+  const std::string_view module = module_of(tap);
+  for (size_t dot = module.find('.'); dot != std::string_view::npos;) {
+    const size_t next = module.find('.', dot + 1);
+    const std::string_view part = module.substr(dot + 1, next - dot - 1);
+    if (part.find_first_not_of("0123456789") == std::string_view::npos) return next == std::string_view::npos;
+    dot = next;
+  }
+  return module.find('.') == std::string_view::npos;
+}
+
+}  // namespace lockstep

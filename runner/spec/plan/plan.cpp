@@ -1,0 +1,130 @@
+#include "plan/plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "cases/built_in_patches.h"
+#include "cases/patch_precision.h"
+#include "plan/file_name.h"
+#include "plan/select.h"
+
+namespace lockstep {
+namespace {
+
+// Why the cell is not run, or nothing.
+std::string skip_reason(const Case& test_case, const Cell& cell, std::optional<int> most_ranks) {
+  if (cell.layout.batch_shards() > cell.batch)
+    return fmt::format("dp={} is above the batch of {}", cell.layout.batch_shards(), cell.batch);
+  if (const LayoutAxis* axis = missing_axis(test_case.patches.at(cell.patch), cell.layout)) {
+    return fmt::format("patch {} needs a layout with {}", cell.patch, axis->name);
+  }
+  if (const std::string_view need = missing_for_faults(test_case, cell); !need.empty())
+    return fmt::format("patch {} needs {}", cell.patch, need);
+  const auto is_padded = [](const Dim& dim) { return !dim.lengths.empty(); };
+  if (cell.trim && std::ranges::none_of(test_case.presets.at(cell.preset).dims, is_padded)) {
+    return "no dim has lengths, so there is nothing to trim";
+  }
+  if (!most_ranks) return "";
+  if (const int ranks = cell.layout.ranks(); ranks > *most_ranks) {
+    return fmt::format("it needs {} ranks, more than the {} available", ranks, *most_ranks);
+  }
+  if (const int ranks = test_case.reference.layout.value.ranks(); ranks > *most_ranks) {
+    return fmt::format("its reference needs {} ranks, more than the {} available", ranks, *most_ranks);
+  }
+  return "";
+}
+
+Cell reference_cell(const Case& test_case, const Cell& cell) {
+  return {cell.preset,
+          cell.seed,
+          cell.dtype,
+          1,
+          false,
+          reference_patch(test_case, cell.patch),
+          test_case.reference.layout.value};
+}
+
+// A reference that is held on the CPU may be on another device than its variants.
+bool repeats_reference(const Case& test_case, const Cell& cell) {
+  return test_case.patches.at(cell.patch).check.repeatable && !test_case.reference.on_cpu &&
+         !test_case.reference.model && cell == reference_cell(test_case, cell);
+}
+
+bool is_calibrated(const Case& test_case, const Cell& cell) {
+  return test_case.patches.at(cell.patch).check.rule == Rule::calibrated &&
+         !repeats_reference(test_case, cell);
+}
+
+bool needs_twin(const Case& test_case, const Cell& cell) {
+  // It has something to take away: the half type, or autocast on either side.
+  const bool can_be_wider = is_half(cell.dtype) || twin_patch(test_case, cell.patch) != cell.patch;
+  return can_be_wider && is_calibrated(test_case, cell) &&
+         test_case.patches.at(cell.patch).check.float32_twin;
+}
+
+// Adds runs to a plan, each once and after those that it is compared with.
+class RunList {
+ public:
+  explicit RunList(Plan& plan) : plan_(plan) {}
+
+  size_t variant(size_t case_index, const Cell& cell) {
+    const Case& test_case = plan_.cases[case_index];
+    Run run{combination_id(test_case.name, cell), Role::variant, case_index, cell};
+    run.reference = yardstick(Role::reference, case_index, cell);
+    if (is_calibrated(test_case, cell)) run.oracle = yardstick(Role::oracle, case_index, cell);
+    run.repeats_reference = repeats_reference(test_case, cell);
+    return add(std::move(run));
+  }
+
+ private:
+  size_t yardstick(Role role, size_t case_index, const Cell& cell) {
+    const Case& test_case = plan_.cases[case_index];
+    std::string id = yardstick_id(test_case.name, role == Role::oracle ? "oracle" : "reference", cell);
+    Cell own = reference_cell(test_case, cell);
+    if (role == Role::oracle) own.patch = oracle_patch(test_case, test_case.reference.patch);
+    // Beside a reference under autocast, the twins have one without.
+    if (role == Role::reference && test_case.patches.at(own.patch).autocast_off) id += kAutocastOff;
+    return add({std::move(id), role, case_index, std::move(own)});
+  }
+
+  size_t add(Run run) {
+    const auto [entry, fresh] = index_of_.try_emplace(run.id, plan_.runs.size());
+    if (fresh) {
+      run.file = activation_file_name(run.id);
+      plan_.runs.push_back(std::move(run));
+    }
+    return entry->second;
+  }
+
+  Plan& plan_;
+  std::unordered_map<std::string, size_t> index_of_;
+};
+
+}  // namespace
+
+Plan make_plan(std::vector<Case> cases, const Selection& selection) {
+  for (Case& test_case : cases) test_case = with_derived_patches(std::move(test_case));
+  Plan plan{std::move(cases)};
+  plan.combinations = select_combinations(plan.cases, selection);
+  plan.runs.reserve(plan.combinations.size());
+  RunList runs(plan);
+  for (Combination& combination : plan.combinations) {
+    const Case& test_case = plan.cases[combination.case_index];
+    combination.skip_reason = skip_reason(test_case, combination.cell, selection.skip_wider_than);
+    if (!combination.skip_reason.empty()) continue;
+    // The twin goes first, so that a combination has its verdict as soon as its own run ends.
+    if (needs_twin(test_case, combination.cell)) {
+      Cell twin = combination.cell;
+      twin.dtype = DType::float32;
+      twin.patch = twin_patch(test_case, twin.patch);
+      combination.twin = runs.variant(combination.case_index, twin);
+    }
+    combination.run = runs.variant(combination.case_index, combination.cell);
+  }
+  return plan;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,146 @@
+#include "stress/python_constraints.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "stress/dependent_inputs.h"
+
+namespace lockstep {
+namespace {
+
+using Numbers = std::set<double>;
+
+// The numbers in a value, and the product of each list of them, as in [frames, rows, columns].
+void add_numbers(const Json& value, Numbers& numbers) {
+  if (value.is_number()) numbers.insert(value.get<double>());
+  if (!value.is_structured()) return;
+  double product = 1;
+  for (const Json& item : value) {
+    add_numbers(item, numbers);
+    product *= item.is_number() ? item.get<double>() : 0;
+  }
+  numbers.insert(product);
+}
+
+void add_numbers(const Generator& generator, Numbers& numbers) {
+  if (const auto* fill = std::get_if<generator::Fill>(&generator.source)) numbers.insert(fill->value);
+  if (const auto* range = std::get_if<generator::Integers>(&generator.source))
+    numbers.insert(static_cast<double>(range->high));
+  if (const auto* values = std::get_if<generator::Values>(&generator.source))
+    add_numbers(Json(values->flat), numbers);
+}
+
+void add_numbers(const InputSpec& input, Numbers& numbers) {
+  if (const auto* plain = std::get_if<PlainSpec>(&input.kind)) add_numbers(plain->value, numbers);
+  if (const auto* samples = std::get_if<PerSampleSpec>(&input.kind))
+    add_numbers(Json(samples->values), numbers);
+  if (const auto* list = std::get_if<ListSpec>(&input.kind)) {
+    for (const InputSpec& item : list->items) add_numbers(item, numbers);
+  }
+  if (const auto* tensor = std::get_if<TensorSpec>(&input.kind)) {
+    for (const Generator& generator : tensor->generators) add_numbers(generator, numbers);
+  }
+}
+
+// An input that has all of `wanted` written in it, and is not written anew for other sizes. Or null.
+const InputSpec* input_that_spells(const Preset& preset, const std::vector<int64_t>& wanted) {
+  for (const InputSpec& input : preset.inputs) {
+    const Dim* image = dim_of_image_shapes(input, preset);
+    const auto shapes_it = [&](const Dim& dim) { return is_shaped_by(input, dim.name); };
+    if (image != nullptr || std::ranges::any_of(preset.dims, shapes_it)) continue;
+    Numbers numbers;
+    add_numbers(input, numbers);
+    if (std::ranges::all_of(wanted,
+                            [&](int64_t each) { return numbers.contains(static_cast<double>(each)); }))
+      return &input;
+  }
+  return nullptr;
+}
+
+// The last axis of [batch, tokens, channels] or less, with random values.
+bool has_as_channels(const InputSpec& input, const Dim& dim) {
+  const auto* tensor = std::get_if<TensorSpec>(&input.kind);
+  if (tensor == nullptr || !tensor->shape || tensor->shape->empty() || tensor->shape->size() > 3)
+    return false;
+  const auto& source = tensor->generators.front().source;
+  return (std::holds_alternative<generator::Normal>(source) ||
+          std::holds_alternative<generator::Uniform>(source)) &&
+         dim.lengths.empty() && std::ranges::count(tensor->shape->back().terms, dim.name, &Dim::name) > 0;
+}
+
+// Whether `segments` has the proportion between `dim` and another dim.
+bool states_proportion(const std::vector<int64_t>& segments, const Preset& preset, const Dim& dim) {
+  for (size_t i = 0; i + 1 < segments.size(); ++i) {
+    const auto fits = [&](const Dim& a, const Dim& b) {
+      return static_cast<double>(a.size) * static_cast<double>(segments[i + 1]) ==
+             static_cast<double>(b.size) * static_cast<double>(segments[i]);
+    };
+    if (std::ranges::any_of(preset.dims, [&](const Dim& other) {
+          return other.name != dim.name && (fits(dim, other) || fits(other, dim));
+        }))
+      return true;
+  }
+  return false;
+}
+
+std::vector<const PythonSpec*> python_specs(const Case& test_case) {
+  std::vector<const PythonSpec*> specs;
+  if (test_case.model.python) specs.push_back(&*test_case.model.python);
+  if (test_case.reference.model && test_case.reference.model->python)
+    specs.push_back(&*test_case.reference.model->python);
+  return specs;
+}
+
+bool takes_any_count(const Layout& layout) {
+  for (auto option = layout.options.begin(); option != layout.options.end(); ++option) {
+    if (option.key().ends_with("_anything") && *option == true) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::string python_size_tie(const Case& test_case, const Preset& preset, const Dim& dim) {
+  for (const InputSpec& input : preset.inputs) {
+    if (has_as_channels(input, dim)) return fmt::format("it looks like the channels of '{}'", input.name);
+  }
+  if (const InputSpec* input = input_that_spells(preset, {dim.size}))
+    return fmt::format("'{}' has that number too", input->name);
+  for (const PythonSpec* python : python_specs(test_case)) {
+    for (const StatedPlacement& placement : python->placements) {
+      if (std::ranges::any_of(placement.spreads, [&](const auto& entry) {
+            return states_proportion(entry.second.segments, preset, dim);
+          }))
+        return fmt::format("the segments of the placement '{}' may depend on it", placement.glob);
+    }
+  }
+  return "";
+}
+
+std::string python_lengths_tie(const Preset& preset, const Dim& dim) {
+  std::vector<int64_t> lengths(dim.lengths.empty() ? std::vector{dim.size} : dim.lengths);
+  const InputSpec* input = input_that_spells(preset, lengths);
+  // Packed kernels are given where each sample ends.
+  std::partial_sum(lengths.begin(), lengths.end(), lengths.begin());
+  if (input == nullptr) input = input_that_spells(preset, lengths);
+  return input == nullptr ? "" : fmt::format("'{}' has those numbers too", input->name);
+}
+
+int64_t python_token_multiple(const Case& test_case) {
+  const auto is_diffusers = [](const PythonSpec* python) {
+    return python->parallelize.empty() || python->parallelize == "diffusers";
+  };
+  if (std::ranges::none_of(python_specs(test_case), is_diffusers)) return 1;
+  std::vector<Located<Layout>> layouts = test_case.matrix.layouts;
+  layouts.push_back(test_case.reference.layout);
+  int64_t multiple = 1;
+  for (const auto& [layout, where] : layouts) {
+    if (!takes_any_count(layout)) multiple = std::lcm(multiple, int64_t{layout.degree("ring")} * layout.degree("ulysses"));
+  }
+  return multiple;
+}
+
+}  // namespace lockstep

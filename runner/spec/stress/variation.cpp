@@ -1,0 +1,141 @@
+#include "stress/variation.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "cases/sections.h"
+#include "stress/dependent_inputs.h"
+#include "plan/check_case.h"
+
+namespace lockstep {
+namespace {
+
+Node node_of(const Json& value) {
+  if (value.is_null()) return {};
+  if (value.is_string()) return {Node::Kind::scalar, true, value.get<std::string>()};
+  if (value.is_primitive()) return {Node::Kind::scalar, false, value.dump()};
+  Node node{value.is_array() ? Node::Kind::list : Node::Kind::mapping};
+  node.children.reserve(value.size());
+  for (auto item = value.begin(); item != value.end(); ++item)
+    node.children.emplace_back(node_of(*item)).key = value.is_object() ? item.key() : "";
+  return node;
+}
+
+// The entry of a mapping, which is added if it is absent. An empty value becomes a mapping.
+Node& entry_of(Node& mapping, const std::string& key) {
+  if (mapping.is_null()) mapping.kind = Node::Kind::mapping;
+  const auto found = std::ranges::find(mapping.children, key, &Node::key);
+  return found != mapping.children.end() ? *found : mapping.children.emplace_back(Node{.key = key});
+}
+
+void set_entry(Node& mapping, const std::string& key, Node value) {
+  value.key = key;
+  entry_of(mapping, key) = std::move(value);
+}
+
+const Node* find_entry(const Node* mapping, const std::string& key) {
+  return mapping == nullptr ? nullptr : mapping->find(key);
+}
+
+// Lists of one may be written as their item.
+Node& as_list(Node& node) {
+  if (node.is_list()) return node;
+  Node list{.kind = Node::Kind::list, .key = node.key};
+  if (!node.is_null()) list.children.push_back(node);
+  return node = std::move(list);
+}
+
+// An input of the new preset, which starts as the one that its base has.
+Node& own_input(Node& preset, const Node& root, const std::string& name) {
+  Node& inputs = entry_of(preset, "inputs");
+  if (inputs.find(name) == nullptr) set_entry(inputs, name, *root.find("inputs")->find(name));
+  return entry_of(inputs, name);
+}
+
+Node preset_node(const Node& root, const Preset& base, const Variation& variation) {
+  const Node* written = find_entry(root.find("presets"), variation.base);
+  Node preset = written == nullptr ? Node() : *written;
+  const std::vector<BareAxis> bare = bare_axes(base);
+  for (const Dim& dim : variation.dims) {
+    if (const auto axis = std::ranges::find(bare, dim.name, &BareAxis::name); axis != bare.end()) {
+      entry_of(own_input(preset, root, axis->input), "shape").children.at(axis->axis) = node_of(dim.size);
+    } else {
+      const Json value =
+          dim.lengths.empty() ? Json(dim.size) : Json{{"size", dim.size}, {"lengths", dim.lengths}};
+      set_entry(entry_of(preset, "dims"), dim.name, node_of(value));
+    }
+  }
+  for (const InputSpec& input : base.inputs) {
+    const std::optional<Json> keys = follow_dims(input, base, variation.dims);
+    if (!keys) throw InputError(input.where, fmt::format("input '{}' can't follow its dims", input.name));
+    for (auto key = keys->begin(); key != keys->end(); ++key)
+      set_entry(own_input(preset, root, input.name), key.key(), node_of(*key));
+  }
+  return preset;
+}
+
+void extend_selector(Node& selector, const Variation& variation) {
+  if (selector.find("preset") == nullptr) return;
+  std::vector<Node>& presets = as_list(entry_of(selector, "preset")).children;
+  if (std::ranges::count(presets, variation.base, &Node::text) > 0)
+    presets.push_back(node_of(variation.name));
+}
+
+void add_variation(Node& root, const Case& test_case, const Variation& variation) {
+  Node preset = preset_node(root, test_case.presets.at(variation.base), variation);
+  set_entry(entry_of(root, "presets"), variation.name, std::move(preset));
+  if (root.find("expect") != nullptr) {
+    for (Node& expected : as_list(entry_of(root, "expect")).children)
+      extend_selector(entry_of(expected, "match"), variation);
+  }
+  Node& matrix = entry_of(root, "matrix");
+  entry_of(matrix, "preset").children.push_back(node_of(variation.name));
+  if (matrix.find("exclude") == nullptr) return;
+  for (Node& selector : as_list(entry_of(matrix, "exclude")).children) extend_selector(selector, variation);
+}
+
+}  // namespace
+
+std::string BareAxis::name() const { return fmt::format("{}[{}]", input, axis); }
+
+std::vector<BareAxis> bare_axes(const Preset& preset) {
+  std::vector<BareAxis> axes;
+  for (const InputSpec& input : preset.inputs) {
+    const auto* tensor = std::get_if<TensorSpec>(&input.kind);
+    if (tensor == nullptr || !tensor->shape || std::ranges::none_of(*tensor->shape, &Extent::is_batch))
+      continue;
+    for (size_t axis = 0; axis < tensor->shape->size(); ++axis) {
+      const std::vector<Dim>& terms = (*tensor->shape)[axis].terms;
+      if (terms.size() == 1 && terms[0].name.empty()) axes.push_back({input.name, axis, terms[0].size});
+    }
+  }
+  return axes;
+}
+
+Case with_variations(const Case& test_case, const std::vector<Variation>& variations) {
+  CaseErrors mistakes;
+  const std::string label = test_case.file.string() + " under --stress";
+  const Source before(label, test_case.resolved);
+  Node root = parse_yaml(before, 0, mistakes);
+  set_entry(entry_of(root, "matrix"), "preset", node_of(test_case.matrix.presets));
+  for (const Variation& variation : variations) add_variation(root, test_case, variation);
+
+  const Source after(label, write_yaml(root, {}));
+  const Node varied = parse_yaml(after, 0, mistakes);
+  Reader reader(mistakes, std::filesystem::absolute(test_case.file).parent_path());
+  Case result = read_case(reader, varied, varied, test_case.file);
+  mistakes.throw_if_any();
+  return result;
+}
+
+bool accepts(const Case& test_case, const Variation& variation) {
+  try {
+    check_case(with_variations(test_case, {variation}));
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+}  // namespace lockstep
