@@ -41,21 +41,10 @@ configure_file(cmake/InstallGenerated.cmake.in InstallGenerated.cmake @ONLY)
 install(SCRIPT ${PROJECT_BINARY_DIR}/InstallGenerated.cmake)
 
 # The CMake package, for families of the user's own.
-get_target_property(folders lockstep_host INTERFACE_INCLUDE_DIRECTORIES)
-set_property(TARGET lockstep_host PROPERTY INTERFACE_INCLUDE_DIRECTORIES "$<BUILD_INTERFACE:${folders}>")
-target_compile_features(lockstep_host INTERFACE cxx_std_20)
 foreach(program lockstep lockstep-rank)
   install(FILES "$<FILTER:$<TARGET_OBJECTS:${program}>,INCLUDE,main[.]cpp[.]o>" DESTINATION lib/lockstep
           RENAME ${program}-main.o)
 endforeach()
-foreach(part host comm gpu engine)
-  set_target_properties(lockstep_${part} PROPERTIES EXPORT_NAME ${part})
-  install(TARGETS lockstep_${part} EXPORT lockstep ARCHIVE DESTINATION lib/lockstep INCLUDES DESTINATION include/lockstep)
-endforeach()
-install(DIRECTORY runner/ ${PROJECT_BINARY_DIR}/runner/generated/ DESTINATION include/lockstep
-        FILES_MATCHING PATTERN *.h PATTERN python EXCLUDE PATTERN page EXCLUDE)
-install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstepTargets.cmake DESTINATION lib/cmake/lockstep)
-
 foreach(part runtime nccl)
   set(has_${part} OFF)
   if(TARGET Cuda::${part})

@@ -12,9 +12,9 @@
 #include <map>
 
 #include "compare/measure.h"
-#include "store/activation_file.h"
-#include "os/file_io.h"
 #include "inputs/random.h"
+#include "os/file_io.h"
+#include "store/activation_file.h"
 
 namespace lockstep {
 namespace {

@@ -15,6 +15,8 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS layers/*.cpp patches/*.cpp rank/builtin/*.cpp)
 add_tier(builtin ${sources})
 target_link_libraries(lockstep_builtin PUBLIC lockstep_engine LibTorch::LibTorch PRIVATE xxHash::xxhash)
+# A program that links this library uses it in place of the plugin.
+target_link_options(lockstep_builtin INTERFACE LINKER:--undefined=lockstep_new_built_in_backend)
 target_precompile_headers(lockstep_builtin PRIVATE <ATen/ATen.h>)
 target_compile_options(lockstep_builtin PRIVATE -fPIC -fno-semantic-interposition)
 compile_with("-O3;-fno-math-errno" patches/fused_qk_norm_rope_cpu.cpp)

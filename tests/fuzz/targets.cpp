@@ -10,12 +10,12 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "pyworker/channel.h"
-#include "pyworker/requests.h"
-#include "results/journal.h"
 #include "formats/npy.h"
 #include "formats/npz.h"
 #include "formats/safetensors.h"
+#include "pyworker/channel.h"
+#include "pyworker/requests.h"
+#include "results/journal.h"
 
 // In place of mmap in the parsers. Where a real mapping would raise SIGBUS, or show zeros, ASan reports.
 extern "C" void* heap_mmap(void* /*hint*/, size_t size, int /*protection*/, int /*flags*/, int descriptor,

@@ -5,10 +5,11 @@
 #include <gtest/gtest.h>
 
 #include "core/error.h"
-#include "rank/health_checks.h"
-#include "rank/builtin/numerics.h"
-#include "rank/out_of_memory.h"
 #include "parallel/ranks.h"
+#include "rank/backends.h"
+#include "rank/builtin/numerics.h"
+#include "rank/collective_checks.h"
+#include "rank/out_of_memory.h"
 
 namespace lockstep {
 namespace {
@@ -107,12 +108,13 @@ std::optional<std::string> advice_after(const std::function<void()>& step, const
   try {
     step();
   } catch (const std::exception& error) {
-    return out_of_memory_advice(error, run);
+    return out_of_memory_advice(failure_cause_of(error), run);
   }
   return "it did not throw";
 }
 
 TEST(OutOfMemory, IsToldFromOtherErrorsAndGetsAdviceForItsRun) {
+  built_in_backend();
   const auto host = [] { at::empty({int64_t{1} << 60}, at::kByte); };
   const auto gpu = [] { TORCH_CHECK_WITH(OutOfMemoryError, false, "tried to allocate 2 GiB"); };
   lockstep::Run run;
@@ -166,7 +168,7 @@ class Flawed final : public Communicator {
 TEST(HealthChecks, NoticeOneWrongBitInEachCollective) {
   Flawed flawed;
   for (const std::string_view name : kCollectives) {
-    EXPECT_EQ(check_collective(name, flawed, at::kCPU),
+    EXPECT_EQ(check_collective(name, flawed, false),
               world().rank() == 2 ? "wrong values in bfloat16 with equal parts" : "")
         << name;
   }

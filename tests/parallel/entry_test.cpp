@@ -5,10 +5,10 @@
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
-#include "patches/nvrtc.h"
 #include "layers/tensors.h"
 #include "parallel/emulated_warp.h"
 #include "parallel/ranks.h"
+#include "patches/nvrtc.h"
 
 namespace lockstep {
 namespace {

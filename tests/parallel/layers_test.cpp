@@ -5,10 +5,10 @@
 #include "cases/cell.h"
 #include "layers/attention.h"
 #include "layers/linear.h"
-#include "patches/patches.h"
 #include "layers/sequence.h"
 #include "layers/tensors.h"
 #include "parallel/ranks.h"
+#include "patches/patches.h"
 
 namespace lockstep {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <chrono>
 
-#include "taps/tap_exchange.h"
 #include "parallel/ranks.h"
+#include "taps/tap_exchange.h"
 
 namespace lockstep {
 namespace {

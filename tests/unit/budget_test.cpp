@@ -53,7 +53,8 @@ class PlayedSweep {
       end_one(chance);
     }
     if (!answer.permit) return answer.refusal;
-    if (answer.permit->is_strict && answer.permit->bytes < tensors_of(run)) return std::string(kOutOfRoom);
+    if (answer.permit->is_strict && answer.permit->bytes < tensors_of(run))
+      return "there is no room for its tensors";
     kept_[run] = std::min(answer.permit->bytes, tensors_of(run));
     if (!budget_.uses_scratch(run)) bytes_[run] = kept_[run] + kPlayedSize.figures;
     note_peak(0);

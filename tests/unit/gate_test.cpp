@@ -6,9 +6,9 @@
 #include <cmath>
 #include <random>
 
+#include "os/file_io.h"
 #include "perf/choose_modules.h"
 #include "perf/statistics.h"
-#include "os/file_io.h"
 #include "unit/arrays.h"
 #include "unit/case_text.h"
 
@@ -80,6 +80,7 @@ class ScriptedSpecimen final : public BenchmarkTarget {
     order_ += "-";
     replace_file(recording.file, R"({"traceEvents": []})");
   }
+  double matmul_seconds(int64_t, DType) override { return 1; }
   Outputs bracket(const std::string& /*range*/) override { return replay(); }
 
  private:

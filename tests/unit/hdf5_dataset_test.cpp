@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "store/activation_file.h"
 #include "formats/h5.h"
+#include "store/activation_file.h"
 #include "unit/scratch_folder.h"
 
 namespace lockstep {

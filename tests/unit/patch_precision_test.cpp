@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "compare/rules.h"
 #include "cases/tap_name.h"
+#include "compare/rules.h"
 #include "plan/plan.h"
 #include "unit/arrays.h"
 #include "unit/case_text.h"

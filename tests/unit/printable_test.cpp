@@ -7,9 +7,9 @@
 
 #include "cases/source.h"
 #include "core/format.h"
+#include "os/file_io.h"
 #include "os/process.h"
 #include "terminal/style.h"
-#include "os/file_io.h"
 #include "unit/scratch_folder.h"
 
 namespace lockstep {

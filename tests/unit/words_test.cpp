@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "os/process.h"
 #include "os/file_io.h"
+#include "os/process.h"
 #include "unit/scratch_folder.h"
 
 namespace lockstep {

@@ -20,7 +20,8 @@ int Layout::degree(std::string_view axis) const {
 }
 
 void Layout::set_degree(std::string_view axis, int degree) {
-  if (const auto* field = std::ranges::find(kLayoutAxes, axis, &LayoutAxis::name); field != kLayoutAxes.end()) {
+  if (const auto* field = std::ranges::find(kLayoutAxes, axis, &LayoutAxis::name);
+      field != kLayoutAxes.end()) {
     this->*field->degree = degree;
     return;
   }

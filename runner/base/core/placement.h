@@ -60,7 +60,8 @@ struct Placement {
   std::optional<int> sample_axis;
   std::vector<Shard> shards;
   std::vector<PaddedAxis> padded;
-  // A Python model's piece comes with no more than this, for each of Layout::axes(), and perhaps with nothing.
+  // A Python model's piece comes with no more than this, for each of Layout::axes(), and perhaps with
+  // nothing.
   std::vector<Spread> spreads;
 
   bool operator==(const Placement&) const = default;

@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-bool ends_part(std::string_view rest) { 
+bool ends_part(std::string_view rest) {
   // A call or an index may follow a module's name.
   return module_of(rest).empty() || rest.starts_with('.');
 }

@@ -59,7 +59,7 @@ void throw_last_error() {
   if (const size_t at = innermost.rfind(kErrno); at != std::string::npos) {
     int code = 0;
     std::from_chars(innermost.data() + at + kErrno.size(), innermost.data() + innermost.size(), code);
-    if (code != 0) throw Error(std::generic_category().message(code));
+    if (code != 0) throw std::system_error(code, std::generic_category());
   }
   if (innermost.starts_with("truncated file")) throw Error("the file is cut short");
   if (innermost.starts_with("file signature not found")) throw Error("it is not an HDF5 file");

@@ -15,13 +15,13 @@
 // What the store needs of HDF5's C API, from version 1.10.7 on.
 namespace lockstep::h5 {
 
-// A cause alone ("No space left on device"): the caller adds the file's name.
+// A cause alone ("the file is damaged"): the caller adds the file's name.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// Throws the cause of the call that has just failed.
+// Throws the cause of the call that has just failed: a std::system_error if it has an errno, else an Error.
 [[noreturn]] void throw_last_error();
 
 template <typename Result>

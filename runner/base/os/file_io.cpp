@@ -28,6 +28,14 @@ void write_all(const FileDescriptor& target, std::string_view text, const fs::pa
 
 }  // namespace
 
+bool is_disk_full(const std::exception& error) {
+  if (const auto* system = dynamic_cast<const std::system_error*>(&error)) {
+    return system->code() == std::errc::no_space_on_device ||
+           system->code() == std::error_condition(EDQUOT, std::generic_category());
+  }
+  return dynamic_cast<const QuotaExceeded*>(&error) != nullptr;
+}
+
 FileDescriptor::~FileDescriptor() {
   if (descriptor_ >= 0) close(descriptor_);
 }

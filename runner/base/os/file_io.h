@@ -2,11 +2,21 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
 
 namespace lockstep {
+
+// A run needs more room than its storage quota gives it.
+class QuotaExceeded : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Whether `error` is a QuotaExceeded, or a std::system_error about a full disk.
+bool is_disk_full(const std::exception& error);
 
 class FileDescriptor {
  public:

@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "core/printable.h"
 #include "core/format.h"
+#include "core/printable.h"
 #include "terminal/style.h"
 
 namespace lockstep {

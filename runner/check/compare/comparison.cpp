@@ -8,9 +8,9 @@
 #include <limits>
 #include <stdexcept>
 
+#include "cases/tap_name.h"
 #include "compare/measure.h"
 #include "core/tap_key.h"
-#include "cases/tap_name.h"
 
 namespace lockstep {
 namespace {

@@ -196,8 +196,7 @@ std::vector<MeshAxis> Aligner::known_mesh(const TapPiece& piece) const {
     const auto& [name, degree] = axes[i];
     if (degree == 1 || name == "dp") continue;
     Spread spread = i < piece.placement.spreads.size() ? piece.placement.spreads[i] : Spread();
-    if (const auto found = stated.spreads.find(name); found != stated.spreads.end())
-      spread = found->second;
+    if (const auto found = stated.spreads.find(name); found != stated.spreads.end()) spread = found->second;
     if (spread.kind == Kind::unknown && is_output(piece.name)) spread.kind = Kind::replicated;
     spread.axis = from_start(spread.axis, piece.values.shape());
     mesh.push_back({name, degree, layout.stride(name), spread});

@@ -45,7 +45,8 @@ Json to_json(const Outcome& outcome) {
           {"untested", outcome.untested},
           {"unmatched_globs", outcome.unmatched_globs},
           {"inferred", outcome.inferred},
-          {"python", outcome.python}};
+          {"python", outcome.python},
+          {"cause", name_of(outcome.cause)}};
 }
 
 Outcome outcome_from_json(const Json& json) {
@@ -63,6 +64,7 @@ Outcome outcome_from_json(const Json& json) {
   json.at("unmatched_globs").get_to(outcome.unmatched_globs);
   outcome.inferred = json.value("inferred", outcome.inferred);
   outcome.python = json.value("python", Json());
+  outcome.cause = parse_failure_cause(json.value("cause", ""));
   if (const Json& found = json.at("divergence"); !found.is_null()) {
     outcome.divergence = {found.at("tap").get<std::string>(),    integer_in<int64_t>(found.at("sample")),
                           integers_in<int>(found.at("ranks")),   figure_in(found.at("noise_ratio")),

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/failure_cause.h"
 #include "core/json.h"
 
 namespace lockstep {
@@ -47,6 +48,8 @@ struct Outcome {
   std::map<std::string, std::vector<std::string>> inferred;
   // For any run of a Python model that finished: its interpreter, packages and stand-ins.
   Json python;
+  // For a run that ended in an error.
+  FailureCause cause = FailureCause::other;
 
   static Outcome ended(End end, std::string reason);
 };

@@ -5,8 +5,8 @@
 
 #include "compare/comparison.h"
 #include "compare/holding.h"
-#include "results/kept_file.h"
 #include "inputs/inputs.h"
+#include "results/kept_file.h"
 
 // How a run's inputs and taps go into its file.
 namespace lockstep {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cases/patch_precision.h"
+#include "cases/tap_name.h"
 
 namespace lockstep {
 namespace {

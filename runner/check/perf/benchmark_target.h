@@ -71,6 +71,9 @@ class BenchmarkTarget {
   // Between cudaProfilerStart and cudaProfilerStop on a GPU, in an NVTX range of this name.
   virtual Outputs bracket(const std::string& range) = 0;
 
+  // The time of one size×size matmul on the model's device: the best of a few, with the case's numerics.
+  // Collective; a size of 0 does nothing.
+  virtual double matmul_seconds(int64_t size, DType dtype) = 0;
   // Which of its inputs the last replay() changed. No built-in patch changes any.
   virtual std::vector<int64_t> overwritten_inputs() const { return {}; }
 

@@ -8,10 +8,10 @@
 #include <system_error>
 
 #include "core/checksum.h"
-#include "os/document.h"
-#include "os/file_io.h"
 #include "formats/h5_array.h"
 #include "inputs/weights.h"
+#include "os/document.h"
+#include "os/file_io.h"
 
 namespace lockstep {
 namespace {

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <vector>
 
-#include "perf/request.h"
 #include "perf/benchmark_target.h"
+#include "perf/request.h"
 
 namespace lockstep {
 

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <array>
 
+#include "inputs/subject.h"
 #include "perf/capture_file.h"
 #include "perf/choose_modules.h"
 #include "perf/timeline.h"
-#include "inputs/subject.h"
 
 namespace lockstep {
 namespace {
@@ -130,7 +130,7 @@ class Gate {
     GatedModule& module = result_.modules[index];
     // Nsight holds the one subscription that CUPTI has.
     const BenchmarkTarget::Recording recording{bench_.scratch / "recording.json",
-                                        bench_.on_gpu && request_.profiler_range.empty()};
+                                               bench_.on_gpu && request_.profiler_range.empty()};
     for (const Side side : kBothSides) {
       bench_.step(fmt::format("profiling {} in the {}", module.name, name_of(side)));
       of(side).record(recording);

@@ -5,9 +5,9 @@
 
 #include "cases/tap_name.h"
 #include "core/format.h"
+#include "os/document.h"
 #include "perf/gate.h"
 #include "perf/statistics.h"
-#include "os/document.h"
 
 namespace lockstep {
 namespace {

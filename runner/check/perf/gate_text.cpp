@@ -6,8 +6,8 @@
 #include "perf/gate.h"
 #include "perf/statistics.h"
 #include "perf/table_cells.h"
-#include "terminal/table.h"
 #include "results/status_text.h"
+#include "terminal/table.h"
 
 namespace lockstep {
 namespace {

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cases/tap_name.h"
 #include "compare/align.h"
 #include "compare/measure.h"
 #include "compare/rules.h"
-#include "cases/tap_name.h"
 #include "core/format.h"
 #include "os/document.h"
 

@@ -1,6 +1,6 @@
+#include "perf/operator_totals.h"
 #include "perf/profile_result.h"
 #include "perf/statistics.h"
-#include "perf/operator_totals.h"
 
 namespace lockstep {
 namespace {
@@ -84,8 +84,8 @@ Json profiled_side_json(const BenchmarkRequest& request, const ProfiledSide& sid
 
 }  // namespace
 
-Json profile_json(const Case& test_case, const BenchmarkRequest& request, const std::vector<ProfiledSide>& sides,
-                  bool on_gpu) {
+Json profile_json(const Case& test_case, const BenchmarkRequest& request,
+                  const std::vector<ProfiledSide>& sides, bool on_gpu) {
   Json all = Json::array();
   for (const ProfiledSide& side : sides) all.push_back(profiled_side_json(request, side, on_gpu));
   Json profile = result_heading(test_case, request);

@@ -28,8 +28,8 @@ struct ProfiledSide {
 };
 
 // As schemas/profile.schema.json has it.
-Json profile_json(const Case& test_case, const BenchmarkRequest& request, const std::vector<ProfiledSide>& sides,
-                  bool on_gpu);
+Json profile_json(const Case& test_case, const BenchmarkRequest& request,
+                  const std::vector<ProfiledSide>& sides, bool on_gpu);
 std::string profile_text(const Json& profile, const Style& style);
 
 // In Chrome's trace event format, with a process for each side and rank. All start at zero.

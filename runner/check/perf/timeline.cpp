@@ -6,8 +6,8 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "perf/benchmark_target.h"
 #include "os/file_io.h"
+#include "perf/benchmark_target.h"
 
 namespace lockstep {
 namespace {

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "results/verdict.h"
 #include "core/json.h"
+#include "results/verdict.h"
 
 namespace lockstep {
 

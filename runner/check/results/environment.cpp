@@ -50,7 +50,7 @@ void gather(const std::string& name, const Json& value, Facts& facts) {
   }
 }
 
-bool has_a_rank(const Json& environment) { return environment.contains("torch"); }
+bool has_a_rank(const Json& environment) { return environment.contains("mpi"); }
 
 }  // namespace
 

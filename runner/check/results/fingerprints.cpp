@@ -9,10 +9,10 @@
 
 #include "core/build_info.h"
 #include "core/error.h"
-#include "plan/selected_cases.h"
+#include "inputs/case_files.h"
 #include "os/document.h"
 #include "os/file_io.h"
-#include "inputs/case_files.h"
+#include "plan/selected_cases.h"
 
 namespace lockstep {
 namespace {

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "core/format.h"
+#include "os/file_io.h"
 
 namespace lockstep {
 
@@ -41,10 +42,11 @@ void KeptFile::write(const TensorKey& key, const Array& values) {
   const int64_t bytes = std::ssize(values.bytes()) + kTensorOverhead;
   if (bytes_ + bytes > permit_.bytes) {
     if (!permit_.is_strict) return;
-    throw std::runtime_error(fmt::format(
-        "{} cannot go on, as {}: they take more than the {} that is left; raise --max-bytes, give a larger "
-        "disk or --scratch, or choose fewer `taps`",
-        run_.id, kOutOfRoom, byte_size(static_cast<double>(permit_.bytes))));
+    throw QuotaExceeded(
+        fmt::format("{} cannot go on, as there is no room for its tensors: they take more than the {} that "
+                    "is left; raise --max-bytes, give a larger "
+                    "disk or --scratch, or choose fewer `taps`",
+                    run_.id, byte_size(static_cast<double>(permit_.bytes))));
   }
   if (key.kind == TensorKey::Kind::input) {
     writer_->add_input(key.sample, key.name, values);

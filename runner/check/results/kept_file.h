@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "plan/plan.h"
+#include "results/storage_quota.h"
 #include "store/activation_file.h"
 #include "store/digest.h"
-#include "results/storage_quota.h"
 
 namespace lockstep {
 

@@ -7,10 +7,10 @@
 #include <cerrno>
 #include <system_error>
 
-#include "store/activation_file.h"
-#include "store/activation_index.h"
 #include "os/file_io.h"
 #include "results/scratch.h"
+#include "store/activation_file.h"
+#include "store/activation_index.h"
 
 namespace lockstep {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "plan/plan.h"
 #include "os/file_io.h"
+#include "plan/plan.h"
 #include "results/fingerprints.h"
 #include "results/run_paths.h"
 

@@ -2,10 +2,10 @@
 
 #include <stdexcept>
 
+#include "cases/patch_precision.h"
 #include "core/error.h"
 #include "os/document.h"
 #include "results/run_paths.h"
-#include "cases/patch_precision.h"
 
 namespace lockstep {
 namespace {
@@ -122,7 +122,8 @@ CombinationRecord combination_from(const Json& json) {
   if (const Json& twin = json.at("twin"); !twin.is_null()) {
     record.twin = {twin.at("id").get<std::string>(), optional_at<std::string>(twin, "activations")};
     // Files that lack this field have it only in the id.
-    record.twin->autocast_off = twin.value("autocast_off", record.twin->id.find(kAutocastOff) != std::string::npos);
+    record.twin->autocast_off =
+        twin.value("autocast_off", record.twin->id.find(kAutocastOff) != std::string::npos);
   }
   record.inferred = json.value("inferred", Json());
   record.python = json.value("python", Json());

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "cases/cell.h"
-#include "results/verdict.h"
 #include "core/json.h"
+#include "results/verdict.h"
 
 namespace lockstep {
 

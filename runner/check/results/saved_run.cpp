@@ -1,8 +1,8 @@
 #include "results/saved_run.h"
 
 #include "core/error.h"
-#include "results/shards.h"
 #include "results/run_paths.h"
+#include "results/shards.h"
 
 namespace lockstep {
 

@@ -8,8 +8,8 @@
 #include <map>
 
 #include "core/error.h"
-#include "results/environment.h"
 #include "os/document.h"
+#include "results/environment.h"
 #include "results/fingerprints.h"
 #include "results/run_paths.h"
 

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <vector>
 
-#include "results/saved_run.h"
 #include "plan/plan.h"
+#include "results/saved_run.h"
 
 namespace lockstep {
 

@@ -77,8 +77,9 @@ void QuotaReader::read_new() {
       continue;
     }
     given_[json.at("run").get<std::string>()] = {
-        json.at("keep").get<StorageQuota::Keep>(), json.at("bytes").get<int64_t>(), json.at("strict").get<bool>(),
-        json.at("temporary").get<bool>(), json.at("scratch").get<std::string>()};
+        json.at("keep").get<StorageQuota::Keep>(), json.at("bytes").get<int64_t>(),
+        json.at("strict").get<bool>(), json.at("temporary").get<bool>(),
+        json.at("scratch").get<std::string>()};
   }
   offset_ += begin;
 }

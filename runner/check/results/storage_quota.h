@@ -16,8 +16,6 @@ inline constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max() / 4;
 inline constexpr int64_t kTensorOverhead = 512;
 // On each side of a first divergence.
 inline constexpr int kTapsAround = 2;
-// In the message of a run that a strict permit stopped. That is no fault of the run.
-inline constexpr std::string_view kOutOfRoom = "there is no room for its tensors";
 
 // What the supervisor lets one run store.
 struct StorageQuota {

@@ -9,8 +9,8 @@
 
 #include "cases/built_in_patches.h"
 #include "cases/patch_precision.h"
-#include "cases/tap_name.h"
 #include "cases/skip_rules.h"
+#include "cases/tap_name.h"
 
 namespace lockstep {
 namespace {
@@ -78,7 +78,7 @@ bool rounds_in_half(const Plan& plan, size_t run) {
 }
 
 DivergenceKind kind_of(const Plan& plan, const Combination& combination, size_t run, bool twin_diverged,
-                    bool twin_agreed) {
+                       bool twin_agreed) {
   if (plan.runs[run].repeats_reference) return DivergenceKind::nondeterminism;
   if (check_of(plan, combination).rule != Rule::calibrated) return DivergenceKind::unknown;
   if (!rounds_in_half(plan, run)) return DivergenceKind::logic;
@@ -142,7 +142,7 @@ std::optional<std::string> refusal_of_variation(const Plan& plan, const Run& run
   if (!model.python || !is_stress_variation(test_case, run.cell.preset) || !run.reference)
     return std::nullopt;
   const Outcome& reference = outcomes.at(*run.reference);
-  const bool refused = reference.end == End::error && is_models_refusal(reference.reason);
+  const bool refused = reference.end == End::error && reference.cause == FailureCause::rejected_inputs;
   return refused ? std::optional(reference.reason) : std::nullopt;
 }
 

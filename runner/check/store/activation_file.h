@@ -9,8 +9,8 @@
 #include "compare/figures.h"
 #include "core/array.h"
 #include "core/json.h"
-#include "store/tap_directory.h"
 #include "formats/hdf5_dataset.h"
+#include "store/tap_directory.h"
 
 namespace lockstep {
 

@@ -7,10 +7,10 @@
 #include <mutex>
 #include <set>
 
+#include "formats/h5_array.h"
+#include "os/file_io.h"
 #include "store/activation_file.h"
 #include "store/activation_format.h"
-#include "os/file_io.h"
-#include "formats/h5_array.h"
 #include "store/placed_tensor.h"
 
 namespace lockstep {

@@ -4,10 +4,10 @@
 #include <map>
 #include <set>
 
+#include "formats/h5_array.h"
 #include "store/activation_file.h"
 #include "store/activation_format.h"
 #include "store/figure_table.h"
-#include "formats/h5_array.h"
 
 namespace lockstep {
 namespace {

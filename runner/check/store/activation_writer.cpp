@@ -7,10 +7,10 @@
 #include <map>
 #include <system_error>
 
+#include "formats/h5_array.h"
 #include "store/activation_file.h"
 #include "store/activation_format.h"
 #include "store/figure_table.h"
-#include "formats/h5_array.h"
 #include "store/tap_directory.h"
 
 namespace lockstep {
@@ -55,6 +55,7 @@ struct ActivationWriter::State {
   std::map<std::string, h5::Handle> groups;
   // Why no more can be written. A file that has lost one write must never be committed.
   std::string closed_because;
+  std::error_code system_cause;
   std::vector<Unwritten> unwritten;
   size_t unwritten_bytes = 0;
   // Only of a file that others are compared with.
@@ -79,10 +80,12 @@ struct ActivationWriter::State {
         return;
       } catch (const std::system_error& error) {
         closed_because = error.code().message();
+        system_cause = error.code();
       } catch (const std::exception& error) {
         closed_because = error.what();
       }
     }
+    if (system_cause) throw std::system_error(system_cause, "cannot write " + target.string());
     throw std::runtime_error(fmt::format("cannot write {}: {}", target.string(), closed_because));
   }
 

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "store/digest.h"
 #include "os/file_io.h"
+#include "store/digest.h"
 
 namespace lockstep {
 

@@ -11,8 +11,8 @@
 
 #include "comm/mpi_comm.h"
 #include "comm/waiting.h"
-#include "core/progress_marker.h"
 #include "core/format.h"
+#include "core/progress_marker.h"
 
 namespace lockstep {
 namespace {
@@ -32,7 +32,8 @@ struct CollectiveSignature {
 };
 
 // "" if there is none.
-std::string first_disagreement(const std::vector<CollectiveSignature>& intents, const std::vector<int>& names) {
+std::string first_disagreement(const std::vector<CollectiveSignature>& intents,
+                               const std::vector<int>& names) {
   const CollectiveSignature& first = intents.front();
   for (size_t rank = 1; rank < intents.size(); ++rank) {
     const CollectiveSignature& other = intents[rank];

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "layers/module.h"
 #include "inputs/inputs.h"
+#include "layers/module.h"
 
 namespace lockstep {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <utility>
 
-#include "layers/arguments.h"
 #include "family/config_reader.h"
+#include "layers/arguments.h"
 
 namespace lockstep {
 

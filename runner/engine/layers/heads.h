@@ -2,9 +2,9 @@
 
 #include <optional>
 
+#include "family/parts.h"
 #include "layers/module.h"
 #include "layers/rotary.h"
-#include "family/parts.h"
 
 namespace lockstep {
 

@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "comm/mesh.h"
+#include "core/tap_key.h"
+#include "inputs/subject.h"
 #include "layers/activation.h"
 #include "layers/operators.h"
 #include "layers/parameters.h"
-#include "inputs/subject.h"
-#include "core/tap_key.h"
 
 namespace lockstep {
 

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "core/glob.h"
-#include "os/heap.h"
 #include "layers/tensors.h"
+#include "os/heap.h"
 
 namespace lockstep {
 

@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "patches/fused_qk_norm_rope_launch.h"
 #include "layers/norm_kernels.h"
+#include "patches/fused_qk_norm_rope_launch.h"
 
 namespace lockstep {
 

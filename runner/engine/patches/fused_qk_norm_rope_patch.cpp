@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "patches/fused_qk_norm_rope.h"
 #include "layers/heads.h"
 #include "layers/sequence.h"
+#include "patches/fused_qk_norm_rope.h"
 
 namespace lockstep {
 namespace {

@@ -1,7 +1,7 @@
 // Faults of linears, and of their split under `tp`.
-#include "patches/fault_registry.h"
 #include "layers/sequence.h"
 #include "layers/tensors.h"
+#include "patches/fault_registry.h"
 
 namespace lockstep {
 namespace {

@@ -1,8 +1,8 @@
 #include "patches/patches.h"
 
+#include "layers/linear.h"
 #include "patches/batch_invariant.h"
 #include "patches/fused_qk_norm_rope_patch.h"
-#include "layers/linear.h"
 
 namespace lockstep {
 

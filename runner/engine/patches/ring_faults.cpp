@@ -1,7 +1,7 @@
 // Faults of ring attention.
-#include "patches/fault_registry.h"
 #include "layers/ring.h"
 #include "layers/tensors.h"
+#include "patches/fault_registry.h"
 
 namespace lockstep {
 namespace {

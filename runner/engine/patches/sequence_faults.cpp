@@ -1,8 +1,8 @@
 // Faults of tokens that are split over ranks.
 #include <algorithm>
 
-#include "patches/fault_registry.h"
 #include "layers/sequence.h"
+#include "patches/fault_registry.h"
 
 namespace lockstep {
 namespace {

@@ -83,7 +83,7 @@ int ForkServer::end_session(bool is_fork) {
 
 std::shared_ptr<ForkServer> ForkServers::find(const PythonSpec& python, const Variables& patch_env) {
   ForkServer::Terms terms{python.interpreter.empty() ? default_interpreter() : python.interpreter, patch_env,
-                       source_of(python.model)};
+                          source_of(python.model)};
   terms.env.insert(python.env.begin(), python.env.end());
   kept_.remove_if([](const auto& nursery) { return !nursery->is_ready(); });
   const auto found = std::ranges::find(kept_, terms, &ForkServer::terms);

@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
-#include "pyworker/channel.h"
 #include "cases/python_spec.h"
 #include "os/process.h"
+#include "pyworker/channel.h"
 
 namespace lockstep {
 

@@ -9,11 +9,11 @@
 #include <numeric>
 #include <set>
 
+#include "cases/tap_name.h"
+#include "core/progress_marker.h"
 #include "pyworker/heartbeat.h"
 #include "pyworker/requests.h"
 #include "pyworker/session.h"
-#include "cases/tap_name.h"
-#include "core/progress_marker.h"
 
 namespace lockstep {
 namespace {

@@ -3,12 +3,12 @@
 #include <memory>
 #include <string>
 
-#include "pyworker/fork_server.h"
-#include "pyworker/python_weights.h"
-#include "pyworker/session.h"
 #include "cases/case.h"
 #include "comm/run_group.h"
 #include "inputs/subject.h"
+#include "pyworker/fork_server.h"
+#include "pyworker/python_weights.h"
+#include "pyworker/session.h"
 
 namespace lockstep {
 
@@ -25,7 +25,8 @@ class PythonModels {
  public:
   std::unique_ptr<RemoteSubject> load(const Case& test_case, const Cell& cell, Precision precision,
                                       RunGroup& team, const std::string& device);
-  WeightShapes weight_shapes(const Case& test_case, const Cell& cell, RunGroup& team, const std::string& device);
+  WeightShapes weight_shapes(const Case& test_case, const Cell& cell, RunGroup& team,
+                             const std::string& device);
 
  private:
   ForkServers nurseries_;

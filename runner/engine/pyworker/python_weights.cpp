@@ -7,8 +7,8 @@
 #include <stdexcept>
 
 #include "core/format.h"
-#include "inputs/random.h"
 #include "core/suggestions.h"
+#include "inputs/random.h"
 
 namespace lockstep {
 namespace {

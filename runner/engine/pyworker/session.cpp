@@ -49,7 +49,8 @@ Json Session::await_reply(TapSink* peers, const Handler& handler) {
         // It may have raised only because a peer's worker died. Two meetings let that rank speak first.
         for (int round = 0; peers != nullptr && round < 2; ++round) peers->meet_peers();
         const auto reason = message->body.at("reason").get<std::string>();
-        throw SubjectFailed(who_.empty() ? reason : fmt::format("on {}: {}", who_, reason), false);
+        throw SubjectFailed(who_.empty() ? reason : fmt::format("on {}: {}", who_, reason), false,
+                            parse_failure_cause(message->body.value("cause", "")));
       }
       handler(*message, channel_);
       if (message->body.value("confirm", false)) channel_.send(Json::object());

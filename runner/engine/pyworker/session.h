@@ -4,8 +4,8 @@
 #include <memory>
 #include <string>
 
-#include "pyworker/fork_server.h"
 #include "inputs/subject.h"
+#include "pyworker/fork_server.h"
 
 namespace lockstep {
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <numeric>
@@ -14,18 +15,15 @@
 #include "cases/load.h"
 #include "cases/patch_precision.h"
 #include "comm/nccl_communicator.h"
+#include "comm/world.h"
 #include "core/format.h"
-#include "rank/builtin/built_in_subject.h"
-#include "rank/device.h"
-#include "rank/builtin/numerics.h"
-#include "rank/builtin/built_in_target.h"
-#include "rank/builtin/peak_flops.h"
-#include "rank/python_target.h"
-#include "perf/gate.h"
-#include "perf/profile_result.h"
-#include "rank/exit_monitor.h"
 #include "os/document.h"
 #include "os/file_io.h"
+#include "perf/gate.h"
+#include "perf/profile_result.h"
+#include "rank/backends.h"
+#include "rank/device.h"
+#include "rank/exit_monitor.h"
 
 namespace lockstep {
 namespace {
@@ -37,14 +35,12 @@ class Meter {
         request_(request),
         case_(with_derived_patches(load_case(paths.resolved_case()))),
         devices_(devices),
-        device_(device_of(devices)),
-        team_(team),
-        built_in_(devices) {}
+        gpus_(gpus_of(devices)),
+        team_(team) {}
 
   // Whole on rank 0.
   Json measure() {
     constexpr double kLeastPatience = 120;
-    apply_numerics(case_.numerics);
     set_nccl_timeout(std::chrono::duration<double>(std::max(case_.timeout_seconds, kLeastPatience)));
     Json result = request_.kind == "gate" ? gate() : profile();
     Json& environment = result["environment"] = environment_of(devices_);
@@ -68,7 +64,8 @@ class Meter {
   Batch own_batch(Precision precision) const {
     const Cell& cell = request_.cell;
     const Range all{0, std::min(cell.batch, case_.samples)};
-    const Range own = split_range(all.size(), cell.layout.batch_shards(), team_.rank() / cell.layout.ranks_per_forward());
+    const Range own =
+        split_range(all.size(), cell.layout.batch_shards(), team_.rank() / cell.layout.ranks_per_forward());
     return make_batch(case_.presets.at(cell.preset), cell.seed, precision, own,
                       cell.trim ? std::optional(all) : std::nullopt);
   }
@@ -86,15 +83,11 @@ class Meter {
     Cell cell = request_.cell;
     cell.patch = patch;
     cell.dtype = precision.rounded;
-    std::unique_ptr<BenchmarkTarget> specimen;
-    if (case_.model.python) {
-      PythonModels& models = python_.at(static_cast<size_t>(side));
-      specimen =
-          python_specimen(models.load(case_, cell, precision, team_, device_.str()), own_batch(precision));
-    } else {
-      specimen = built_in_specimen(built_in_.load(case_, cell, precision, team_, device_),
-                                   own_batch(precision), device_, [this] { meet_peers(); });
-    }
+    std::unique_ptr<BenchmarkTarget> specimen =
+        backends_.at(static_cast<size_t>(side))
+            .of(case_)
+            .load_benchmark({case_, cell, precision, team_, gpus_}, own_batch(precision),
+                            [this] { meet_peers(); });
     remove_openmp_mark(getpid());
     about_ = specimen->about();
     // A rank that failed to load is met here, before anyone waits for it in a collective.
@@ -106,7 +99,7 @@ class Meter {
     const Workbench bench{[this](Side side, const std::string& patch, Precision precision) {
                             return load(side, patch, precision);
                           },
-                          [this](const std::string& what) { step(what); }, !device_.is_cpu(), paths_.root};
+                          [this](const std::string& what) { step(what); }, gpus_ != nullptr, paths_.root};
     return gate_json(case_, request_, measure_gate(case_, request_, own_batch({request_.cell.dtype}), bench));
   }
 
@@ -129,12 +122,12 @@ class Meter {
       }
     }
     step("measuring the peak");
-    for (ProfiledSide& side : sides) side.peak = peak_of(side.side);
+    for (size_t i = 0; i < sides.size(); ++i) sides[i].peak = peak_of(*specimens[i], sides[i].side);
     // Last, since on a GPU the profiler leaves every later launch slower.
     for (size_t i = 0; i < sides.size(); ++i) sides[i].timelines = record(*specimens[i], sides[i].side);
     if (team_.rank() != 0) return {};
     if (!request_.trace.empty()) replace_file(request_.trace, json_text(chrome_trace(request_, sides)));
-    return profile_json(case_, request_, sides, !device_.is_cpu());
+    return profile_json(case_, request_, sides, gpus_ != nullptr);
   }
 
   double slowest(double seconds) {
@@ -147,26 +140,42 @@ class Meter {
   std::vector<Timeline> record(BenchmarkTarget& specimen, Side side) {
     const auto file = [&](int rank) { return paths_.root / fmt::format("{}-{}.json", name_of(side), rank); };
     step("profiling a forward of the " + name_of(side));
-    specimen.record({file(team_.rank()), !device_.is_cpu(), true});
+    specimen.record({file(team_.rank()), gpus_ != nullptr, true});
     team_.share("");
     std::vector<Timeline> timelines(team_.rank() == 0 ? team_.size() : 0);
     for (int rank = 0; rank < std::ssize(timelines); ++rank) timelines[rank] = read_timeline(file(rank));
     return timelines;
   }
 
-  // Right on rank 0.
-  Peak peak_of(Side side) {
+  // The best rate of a square matmul on rank 0's device, while the other ranks wait. Larger ones are tried
+  // until one takes long enough to keep the device busy.
+  Peak measure_peak(BenchmarkTarget& target, DType dtype) {
+    constexpr int64_t kSmallest = 128;
+    constexpr int64_t kLargest = 8192;
+    constexpr double kLongEnoughSeconds = 0.01;
+    Peak peak{.is_measured = true};
+    double seconds = 0;
+    for (int64_t size = kSmallest; size <= kLargest && seconds < kLongEnoughSeconds; size *= 2) {
+      seconds = slowest(target.matmul_seconds(team_.rank() == 0 ? size : 0, dtype));
+      const double tflops = 2 * std::pow(static_cast<double>(size), 3) / seconds / 1e12;
+      if (tflops <= peak.tflops) continue;
+      peak.tflops = tflops;
+      peak.detail = fmt::format("measured with a {0}×{0} {1} matmul", size, name_of(dtype));
+    }
+    return peak;
+  }
+
+  Peak peak_of(BenchmarkTarget& target, Side side) {
     const Gpu* gpu = devices_.gpu();
     const std::vector<std::string> used =
         team_.share(gpu != nullptr ? gpu->uuid : std::to_string(team_.rank()));
     const int64_t devices = std::ssize(std::set(used.begin(), used.end()));
     Peak peak{request_.peak_tflops.value_or(0), false, "given by --peak-tflops"};
-    if (!request_.peak_tflops && team_.rank() == 0) {
+    if (!request_.peak_tflops) {
       const DType dtype = computes_in(case_.patches.at(request_.patch_of(side)), request_.cell.dtype);
-      if (!peaks_.contains(dtype)) peaks_[dtype] = measure_peak(device_, dtype);
+      if (!peaks_.contains(dtype)) peaks_[dtype] = measure_peak(target, dtype);
       peak = peaks_[dtype];
     }
-    team_.share("");
     peak.tflops *= static_cast<double>(devices);
     if (devices > 1) peak.detail += ", times " + counted(devices, gpu != nullptr ? "GPU" : "rank");
     return peak;
@@ -176,11 +185,10 @@ class Meter {
   const BenchmarkRequest& request_;
   Case case_;
   const Devices& devices_;
-  at::Device device_;
+  const Devices* gpus_;
   RunGroup& team_;
-  BuiltInModels built_in_;
   // A patch may change its process, so each side has its own.
-  std::array<PythonModels, 2> python_;
+  std::array<Backends, 2> backends_;
   Json about_;
   std::map<DType, Peak> peaks_;
 };

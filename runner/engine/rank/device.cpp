@@ -1,21 +1,35 @@
 #include "rank/device.h"
 
-#include <ATen/DeviceAccelerator.h>
 #include <dlfcn.h>
-#include <torch/version.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cstdlib>
+
+#include "core/build_info.h"
 
 namespace lockstep {
 namespace {
 
 VisibleGpus usable_gpus() {
   VisibleGpus visible = find_gpus();
-  if (visible.gpus.empty() || at::hasCUDA()) return visible;
-  return {{},
-          at::Context::hasCUDART() ? "LibTorch's CUDA runtime cannot use this driver"
-                                   : "lockstep was built with a CPU-only LibTorch"};
+  if (visible.gpus.empty() || !kLibTorchIsCpuOnly) return visible;
+  return {{}, "lockstep was built with a CPU-only LibTorch"};
+}
+
+// The instruction set that PyTorch's CPU kernels use, in PyTorch's spelling, found without loading it.
+std::string cpu_capability() {
+#ifdef __x86_64__
+  const char* asked = std::getenv("ATEN_CPU_CAPABILITY");
+  const std::string_view forced = asked == nullptr ? "" : asked;
+  if (forced == "default") return "DEFAULT";
+  if (forced == "avx2") return "AVX2";
+  const bool has_avx512 = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+                          __builtin_cpu_supports("avx512dq");
+  if (forced == "avx512" || has_avx512) return "AVX512";
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return "AVX2";
+#endif
+  return "DEFAULT";
 }
 
 // "580.65.06", or null. CUDA tells only which of its own versions the driver supports, so this asks NVML,
@@ -40,38 +54,22 @@ Json gpu_driver_version() {
 
 Devices open_devices(World& world, const std::string& device) {
   Devices devices(world, device, device == "cpu" ? VisibleGpus{} : usable_gpus());
-  if (devices.gpu() == nullptr) return devices;
   // cuBLAS needs this to be deterministic and reads it once, so it can't wait for a case to ask.
-  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);  // NOLINT(concurrency-mt-unsafe)
-  const at::Device own = device_of(devices);
-  at::globalContext().lazyInitDevice(at::kCUDA);
-  at::accelerator::setDeviceIndex(own.index());
-  // The communicators order their work against this stream.
-  at::accelerator::setCurrentStream(c10::Stream(c10::Stream::DEFAULT, own));
+  if (devices.gpu() != nullptr) setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
   return devices;
 }
 
-at::Device device_of(const Devices& devices) {
-  if (const Gpu* gpu = devices.gpu()) return {at::kCUDA, static_cast<at::DeviceIndex>(gpu->index)};
-  return at::kCPU;
-}
-
-at::Device device_for(const Devices& devices, const Case& test_case, Role role) {
-  return role != Role::variant && test_case.reference.on_cpu ? at::Device(at::kCPU) : device_of(devices);
+std::string device_name(const Devices* gpus) {
+  return gpus == nullptr ? "cpu" : fmt::format("cuda:{}", gpus->gpu()->index);
 }
 
 Json environment_of(const Devices& devices) {
-  Json environment{{"torch", TORCH_VERSION}, {"cpu_capability", at::get_cpu_capability()}};
+  Json environment = Json::object();
+  if (!std::string_view(kLibTorchVersion).empty()) environment["torch"] = kLibTorchVersion;
+  environment["cpu_capability"] = cpu_capability();
   environment.update(devices.environment());
   if (devices.gpu() != nullptr) environment["driver"] = gpu_driver_version();
   return environment;
-}
-
-void release_cached_memory([[maybe_unused]] const Devices& devices) {
-  // Before 2.10 the call needs a CUDA LibTorch to link. The allocator still empties itself when it runs out.
-#if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 10
-  if (devices.gpu() != nullptr) at::accelerator::emptyCache();
-#endif
 }
 
 }  // namespace lockstep

@@ -11,11 +11,12 @@
 
 #include "comm/nccl_communicator.h"
 #include "core/error.h"
-#include "rank/device.h"
-#include "rank/health_checks.h"
-#include "results/rank_protocol.h"
-#include "rank/exit_monitor.h"
 #include "os/document.h"
+#include "rank/backends.h"
+#include "rank/collective_checks.h"
+#include "rank/device.h"
+#include "rank/exit_monitor.h"
+#include "results/rank_protocol.h"
 
 namespace lockstep {
 namespace {
@@ -55,20 +56,21 @@ void check(RunGroup& everyone, std::string_view name, const std::function<std::s
 }
 
 void check_all(RunGroup& everyone, const Devices& devices) {
-  const at::Device device = device_of(devices);
-  check(everyone, "matmul", [&] { return check_matmul(device); });
+  const Devices* gpus = gpus_of(devices);
+  if (has_built_in_backend())
+    check(everyone, "matmul", [&] { return built_in_backend().check_matmul(gpus); });
 
   std::vector<int> members(everyone.size());
   std::iota(members.begin(), members.end(), 0);
   Communicator* ranks = nullptr;
   set_nccl_timeout(std::chrono::minutes(2));
   check(everyone, "connect", [&] {
-    ranks = &everyone.communicator(members, device.is_cpu() ? nullptr : &devices);
+    ranks = &everyone.communicator(members, gpus);
     return "";
   });
   if (std::ranges::count(everyone.share(ranks != nullptr ? "1" : ""), "") > 0) return;
   for (const std::string_view name : kCollectives) {
-    check(everyone, name, [&] { return check_collective(name, *ranks, device); });
+    check(everyone, name, [&] { return check_collective(name, *ranks, gpus != nullptr); });
   }
 }
 

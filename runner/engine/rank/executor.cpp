@@ -5,19 +5,19 @@
 #include <algorithm>
 #include <chrono>
 
-#include "pyworker/heartbeat.h"
+#include "cases/fault_list.h"
 #include "cases/patch_precision.h"
 #include "cases/reference_case.h"
 #include "comm/nccl_communicator.h"
+#include "core/progress_marker.h"
+#include "pyworker/heartbeat.h"
+#include "rank/backends.h"
 #include "rank/device.h"
-#include "taps/intervening_sink.h"
-#include "rank/models.h"
-#include "rank/builtin/numerics.h"
 #include "rank/out_of_memory.h"
 #include "rank/padding_probe.h"
+#include "taps/intervening_sink.h"
 #include "taps/recorder.h"
 #include "taps/tap_exchange.h"
-#include "patches/faults.h"
 
 namespace lockstep {
 namespace {
@@ -26,7 +26,9 @@ namespace {
 constexpr double kLeastNcclPatience = 120;
 
 // Collective.
-bool on_any_rank(RunGroup& team, bool holds) { return std::ranges::count(team.share(holds ? "1" : ""), "1") > 0; }
+bool on_any_rank(RunGroup& team, bool holds) {
+  return std::ranges::count(team.share(holds ? "1" : ""), "1") > 0;
+}
 
 // A fault changes values, not operators, and is not there to be vouched for. A Python worker makes sure
 // itself that compiled code ran.
@@ -97,22 +99,39 @@ bool differs_from(Subject& unpatched, const Batches& batches, const std::vector<
   return false;
 }
 
+// Random weights are drawn by name, so two implementations get the same ones only if their names agree.
+// Throws std::runtime_error if they don't.
+void check_weights_match(Backends& backends, const Case& subject, const ModelRequest& reference) {
+  const auto is_random = [](const ModelSpec& model) { return !model.checkpoint && !model.own_weights; };
+  if (!is_random(subject.model) || !is_random(reference.test_case.model)) return;
+  const WeightShapes expected = backends.of(reference.test_case).weight_shapes(reference);
+  Cell unpatched = reference.cell;
+  unpatched.patch = kNoPatch;
+  check_same_weights(expected, backends.of(subject).weight_shapes({subject, unpatched, reference.precision,
+                                                                   reference.group, reference.gpus}));
+}
+
 }  // namespace
 
 struct Executor::State {
   std::filesystem::path run_folder;
   Devices devices;
-  Models models{devices};
+  Backends backends;
   StoredRuns stored;
   Interventions interventions = read_interventions(run_folder);
 };
 
-Executor::Executor(World& world, const std::string& device, std::filesystem::path run_folder)
-    : state_(std::make_unique<State>(std::move(run_folder), open_devices(world, device))) {}
+Executor::Executor(World& world, const Plan& plan, const std::string& device,
+                   std::filesystem::path run_folder)
+    : state_(std::make_unique<State>(std::move(run_folder), open_devices(world, device))) {
+  Backends::prepare(plan.cases);
+}
 
 Executor::~Executor() = default;
 
-void Executor::drop_weights() { state_->models.drop_weights(); }
+void Executor::drop_weights() {
+  if (BuiltInBackend* built_in = loaded_built_in_backend()) built_in->drop_weights();
+}
 
 Json Executor::environment() const { return environment_of(state_->devices); }
 
@@ -122,9 +141,8 @@ Executed Executor::execute(const Plan& plan, const Run& run, const StorageQuota&
     return attempt(plan, run, permit, team, on_loaded);
   } catch (const std::exception& error) {
     // Also when it was a peer that ran out of memory: the two may share a host or a GPU.
-    state_->models.drop_weights();
-    release_cached_memory(state_->devices);
-    const std::optional<std::string> advice = out_of_memory_advice(error, run);
+    if (BuiltInBackend* built_in = loaded_built_in_backend()) built_in->release_memory();
+    const std::optional<std::string> advice = out_of_memory_advice(failure_cause_of(error), run);
     if (!advice || dynamic_cast<const PeerFailed*>(&error) != nullptr) throw;
     throw std::runtime_error(*advice + "\n" + error.what());
   }
@@ -137,17 +155,21 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
     other_implementation = reference_case(plan.case_of(run));
   const Case& test_case = other_implementation ? *other_implementation : plan.case_of(run);
   const Batches batches(test_case, run, team.rank());
-  const at::Device device = device_for(state_->devices, test_case, run.role);
+  const bool stays_on_cpu = run.role != Role::variant && test_case.reference.on_cpu;
+  const Devices* gpus = stays_on_cpu ? nullptr : gpus_of(state_->devices);
+  note_module("loading");
+  ModelBackend& backend = state_->backends.of(test_case);
   const auto load = [&](const Cell& cell) {
-    return state_->models.load(test_case, cell, batches.precision(), team, device);
+    note_module("loading");
+    return backend.load({test_case, cell, batches.precision(), team, gpus});
   };
 
-  apply_numerics(test_case.numerics);
   set_nccl_timeout(std::chrono::duration<double>(std::max(test_case.timeout_seconds, kLeastNcclPatience)));
   PaddingFinder padding;
   if (run.role == Role::reference) {
     if (other_implementation)
-      state_->models.check_weights_match(plan.case_of(run), test_case, run.cell, team, device);
+      check_weights_match(state_->backends, plan.case_of(run),
+                          {test_case, run.cell, batches.precision(), team, gpus});
     padding = probe_padding(plan.case_of(run), test_case, run.cell, team, state_->interventions,
                             [&] { return load(run.cell); });
   }
@@ -167,8 +189,7 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
   taps.rename(test_case.model.rename_taps);
   InterveningSink sink(taps, state_->interventions, run.role);
   sink.replay_if_asked(plan, run, team.rank(), state_->run_folder, state_->stored);
-  // Copying a Python model's taps takes operators too, so its own are recorded in a pass without taps.
-  const bool records_apart = test_case.model.python.has_value();
+  const bool records_apart = backend.taps_run_operators();
   std::vector<ForwardReport> reports(batches.count());
   for (int64_t step = 0; step < batches.count(); ++step) {
     // The reference is repeated backwards, so that anything one sample leaves for the next shows.

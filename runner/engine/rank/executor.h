@@ -23,7 +23,7 @@ class Executor {
  public:
   // `device` is "auto", "cpu" or "cuda". Collective over the world. Throws InputError if there is no such
   // device.
-  Executor(World& world, const std::string& device, std::filesystem::path run_folder);
+  Executor(World& world, const Plan& plan, const std::string& device, std::filesystem::path run_folder);
   ~Executor();
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;

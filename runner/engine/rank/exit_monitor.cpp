@@ -18,9 +18,9 @@
 #include <vector>
 
 #include "comm/shared_memory.h"
-#include "results/rank_protocol.h"
 #include "os/process.h"
 #include "results/journal.h"
+#include "results/rank_protocol.h"
 
 namespace lockstep {
 namespace {

@@ -14,12 +14,12 @@
 
 #include "comm/world.h"
 #include "core/error.h"
-#include "results/rank_protocol.h"
 #include "rank/benchmark.h"
 #include "rank/doctor_checks.h"
 #include "rank/exit_monitor.h"
 #include "rank/rank_loop.h"
 #include "results/journal.h"
+#include "results/rank_protocol.h"
 
 namespace lockstep {
 namespace {

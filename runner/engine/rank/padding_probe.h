@@ -5,9 +5,9 @@
 
 #include "comm/run_group.h"
 #include "compare/padding.h"
+#include "inputs/subject.h"
 #include "plan/plan.h"
 #include "results/interventions.h"
-#include "inputs/subject.h"
 
 namespace lockstep {
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <numeric>
 
-#include "pyworker/requests.h"
 #include "cases/tap_name.h"
+#include "pyworker/requests.h"
 
 namespace lockstep {
 namespace {
@@ -74,6 +74,10 @@ class PythonTarget final : public BenchmarkTarget {
     return named_outputs(held_, take("output", held_));
   }
 
+  double matmul_seconds(int64_t size, DType dtype) override {
+    return ask("matmul_seconds", {{"size", size}, {"dtype", name_of(dtype)}}).at("seconds").get<double>();
+  }
+
   std::vector<int64_t> overwritten_inputs() const override { return overwritten_; }
   Json about() const override { return about_; }
 
@@ -105,7 +109,7 @@ class PythonTarget final : public BenchmarkTarget {
 
 }  // namespace
 
-std::unique_ptr<BenchmarkTarget> python_specimen(std::unique_ptr<RemoteSubject> subject, const Batch& batch) {
+std::unique_ptr<BenchmarkTarget> python_target(std::unique_ptr<RemoteSubject> subject, const Batch& batch) {
   return std::make_unique<PythonTarget>(std::move(subject), batch);
 }
 

@@ -17,13 +17,14 @@
 #include "cases/load.h"
 #include "comm/waiting.h"
 #include "core/progress_marker.h"
+#include "inputs/subject.h"
+#include "os/file_io.h"
 #include "rank/executor.h"
-#include "results/run_outcomes.h"
-#include "results/rank_protocol.h"
 #include "rank/exit_monitor.h"
 #include "rank/watchdog.h"
 #include "results/journal.h"
-#include "inputs/subject.h"
+#include "results/rank_protocol.h"
+#include "results/run_outcomes.h"
 
 namespace lockstep {
 namespace {
@@ -40,14 +41,6 @@ Plan plan_of(const RunPaths& paths, const Job& job) {
 
 void log_line(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }
 
-// That is no fault of the run, which must stay open for --resume.
-bool is_about_a_full_disk(const std::string& message) {
-  if (message.find(kOutOfRoom) != std::string::npos) return true;
-  return std::ranges::any_of(std::array{ENOSPC, EDQUOT}, [&](int cause) {
-    return message.find(std::generic_category().message(cause)) != std::string::npos;
-  });
-}
-
 double seconds_since(Clock::time_point then) {
   return std::chrono::duration<double>(Clock::now() - then).count();
 }
@@ -60,8 +53,8 @@ int64_t peak_megabytes() {
 
 bool may_share_weights(const Run& a, const Run& b) {
   const auto key = [](const Run& run) {
-    return std::tuple(run.case_index, run.cell.preset, run.cell.seed, run.cell.dtype, run.cell.layout.degree("tp"),
-                      run.role == Role::oracle);
+    return std::tuple(run.case_index, run.cell.preset, run.cell.seed, run.cell.dtype,
+                      run.cell.layout.degree("tp"), run.role == Role::oracle);
   };
   return key(a) == key(b);
 }
@@ -75,7 +68,7 @@ class Worker {
         journals_(journals_of(paths, job)),
         plan_(plan_of(paths, job)),
         ledger_(plan_),
-        executor_(world, job.device, paths.root),
+        executor_(world, plan_, job.device, paths.root),
         permits_(paths, job.number, host_name()),
         watchdog_(journal_, world.rank()) {}
 
@@ -141,9 +134,10 @@ class Worker {
     } catch (const SubjectFailed& error) {
       // Slurm ends a job one process after another. If our turn is next, the worker has not crashed.
       if (error.died()) std::this_thread::sleep_for(300ms);
-      fail(run, listeners, error.what(), error.died() ? Outcome::End::crashed : Outcome::End::error, 120s);
+      const Outcome::End end = error.died() ? Outcome::End::crashed : Outcome::End::error;
+      fail(run, listeners, error, {.end = end, .cause = error.cause()}, 120s);
     } catch (const std::exception& error) {
-      fail(run, listeners, error.what(), Outcome::End::error, 2s);
+      fail(run, listeners, error, {.end = Outcome::End::error}, 2s);
     }
   }
 
@@ -200,13 +194,16 @@ class Worker {
     return outcome;
   }
 
-  void fail(const Run& run, RunGroup* listeners, const std::string& message, Outcome::End end,
+  void fail(const Run& run, RunGroup* listeners, const std::exception& error, Outcome outcome,
             std::chrono::seconds patience) {
+    const std::string message = error.what();
     log_line(message);
     // LibTorch's messages go on with a backtrace.
     const std::string reason = message.substr(0, message.find('\n'));
-    if (is_about_a_full_disk(reason)) throw std::runtime_error(reason);
-    append_event(journal_, event::Ended{run.id, Outcome::ended(end, reason)});
+    // A full disk is not the run's fault, so the run stays open for --resume.
+    if (is_disk_full(error)) throw std::runtime_error(reason);
+    outcome.reason = reason;
+    append_event(journal_, event::Ended{run.id, std::move(outcome)});
     if (listeners == nullptr || listeners->give_up(reason, patience)) return;
     log_line("the other ranks are stuck in this run, so this launch must end");
     std::_Exit(EXIT_FAILURE);

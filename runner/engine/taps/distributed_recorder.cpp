@@ -5,10 +5,10 @@
 
 #include "cases/tap_name.h"
 #include "core/progress_marker.h"
-#include "taps/tap_queue.h"
 #include "judge/tap_file.h"
 #include "judge/variant_judge.h"
 #include "judge/window.h"
+#include "taps/tap_queue.h"
 
 namespace lockstep {
 namespace {

@@ -1,7 +1,7 @@
 #include "taps/intervening_sink.h"
 
-#include "compare/substitute.h"
 #include "cases/tap_name.h"
+#include "compare/substitute.h"
 #include "core/glob.h"
 
 namespace lockstep {

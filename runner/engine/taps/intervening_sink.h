@@ -3,10 +3,10 @@
 #include <filesystem>
 #include <memory>
 
+#include "inputs/subject.h"
 #include "judge/stored_runs.h"
 #include "plan/plan.h"
 #include "results/interventions.h"
-#include "inputs/subject.h"
 
 namespace lockstep {
 

@@ -7,13 +7,13 @@
 #include <set>
 #include <stdexcept>
 
+#include "cases/tap_name.h"
 #include "compare/inference.h"
 #include "compare/measure.h"
-#include "cases/tap_name.h"
-#include "taps/distributed_recorder.h"
 #include "judge/tap_file.h"
 #include "judge/variant_judge.h"
 #include "judge/window.h"
+#include "taps/distributed_recorder.h"
 
 namespace lockstep {
 namespace {
@@ -211,7 +211,8 @@ class VariantRecorder final : public FileRecorder {
 std::unique_ptr<Recorder> make_recorder(const Recording& recording, PaddingFinder padding) {
   const bool is_variant = recording.run.reference.has_value();
   // What is inferred for one of a Python model's taps carries over to the next, so one rank sees them all.
-  if (is_variant && !recording.own.model.python && recording.team.size() > 1) return make_distributed_recorder(recording);
+  if (is_variant && !recording.own.model.python && recording.team.size() > 1)
+    return make_distributed_recorder(recording);
   if (recording.team.rank() > 0) return std::make_unique<ForwardingRecorder>(recording.team);
   if (is_variant) return std::make_unique<VariantRecorder>(recording);
   return std::make_unique<YardstickRecorder>(recording, std::move(padding));

@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "compare/outcome.h"
-#include "taps/announced_tap.h"
+#include "inputs/inputs.h"
 #include "judge/stored_runs.h"
 #include "plan/plan.h"
 #include "results/storage_quota.h"
-#include "inputs/inputs.h"
+#include "taps/announced_tap.h"
 
 namespace lockstep {
 

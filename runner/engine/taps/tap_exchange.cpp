@@ -7,8 +7,8 @@
 
 #include "cases/tap_name.h"
 #include "core/checksum.h"
-#include "os/heap.h"
 #include "core/progress_marker.h"
+#include "os/heap.h"
 
 namespace lockstep {
 namespace {

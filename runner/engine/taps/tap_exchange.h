@@ -9,8 +9,8 @@
 
 #include "cases/case.h"
 #include "comm/run_group.h"
-#include "taps/announced_tap.h"
 #include "inputs/subject.h"
+#include "taps/announced_tap.h"
 
 namespace lockstep {
 

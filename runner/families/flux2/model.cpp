@@ -1,5 +1,6 @@
 #include "flux2/model.h"
 
+#include "flux2/family.h"
 #include "layers/attention.h"
 #include "layers/call.h"
 #include "layers/embeddings.h"
@@ -11,7 +12,6 @@
 #include "layers/packed.h"
 #include "layers/rotary.h"
 #include "layers/sequence.h"
-#include "flux2/family.h"
 
 namespace lockstep::flux2 {
 namespace {

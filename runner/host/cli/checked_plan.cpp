@@ -5,8 +5,8 @@
 #include <string>
 #include <utility>
 
-#include "plan/selected_cases.h"
 #include "plan/check_case.h"
+#include "plan/selected_cases.h"
 
 namespace lockstep {
 namespace {

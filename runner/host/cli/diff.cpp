@@ -3,17 +3,17 @@
 #include <algorithm>
 
 #include "cases/tap_name.h"
+#include "cli/subcommand.h"
 #include "core/error.h"
 #include "core/glob.h"
 #include "history/diff.h"
 #include "os/document.h"
 #include "results/run_paths.h"
-#include "cli/subcommand.h"
 
 namespace lockstep {
 namespace {
 
-struct DiffOptions {
+struct DiffFlags {
   std::string a;
   std::string b;
   std::string rule;
@@ -30,7 +30,7 @@ bool names_a_run(const std::filesystem::path& path) {
   return std::filesystem::is_directory(path, ignored) || path.filename() == RunPaths{}.record();
 }
 
-Rule rule_of(const DiffOptions& options, bool are_runs) {
+Rule rule_of(const DiffFlags& options, bool are_runs) {
   const Check& check = options.terms.check;
   const auto refuse_if = [](bool is_wrong, const char* message) {
     if (is_wrong) throw InputError({}, message);
@@ -53,7 +53,7 @@ Rule rule_of(const DiffOptions& options, bool are_runs) {
   return rule;
 }
 
-std::vector<FileDiff> compare_paths(const DiffOptions& options, bool are_runs) {
+std::vector<FileDiff> compare_paths(const DiffFlags& options, bool are_runs) {
   if (!are_runs) {
     const auto oracle =
         options.oracle.empty() ? std::nullopt : std::optional<std::filesystem::path>(options.oracle);
@@ -88,7 +88,7 @@ void check_taps_match(const std::vector<FileDiff>& files, const std::vector<std:
   }
 }
 
-int diff(DiffOptions options) {
+int diff(DiffFlags options) {
   const bool are_runs = names_a_run(options.a);
   if (are_runs != names_a_run(options.b))
     throw InputError({}, "a run can be compared only with a run; name one of its activation files instead");
@@ -106,7 +106,7 @@ int diff(DiffOptions options) {
 }  // namespace
 
 Subcommand diff_subcommand() {
-  const auto options = std::make_shared<DiffOptions>();
+  const auto options = std::make_shared<DiffFlags>();
   Check& check = options->terms.check;
   return {
       .name = "diff",

@@ -6,12 +6,12 @@
 #include <chrono>
 #include <system_error>
 
+#include "cli/subcommand.h"
 #include "launch/launcher.h"
 #include "launch/outer_ranks.h"
-#include "report/doctor_report.h"
 #include "os/document.h"
 #include "os/file_io.h"
-#include "cli/subcommand.h"
+#include "report/doctor_report.h"
 
 namespace lockstep {
 namespace {

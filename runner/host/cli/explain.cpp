@@ -3,14 +3,14 @@
 #include <sstream>
 #include <system_error>
 
+#include "cli/subcommand.h"
 #include "cli/time_limit.h"
 #include "core/printable.h"
 #include "explain/explanation.h"
-#include "results/saved_run.h"
+#include "os/document.h"
 #include "plan/file_name.h"
 #include "results/find_combination.h"
-#include "os/document.h"
-#include "cli/subcommand.h"
+#include "results/saved_run.h"
 
 namespace lockstep {
 namespace {
@@ -95,7 +95,8 @@ int explain_run(const ExplainOptions& options) {
   const Supervision how{.launcher = choose_launcher(options.launcher, options.ranks, current_environment()),
                         .rank_program = rank_program(),
                         .device = options.device.empty() ? device_of_run(saved.record) : options.device};
-  explain::Rerunner lab(options.scratch.empty() ? folder : fs::path(options.scratch), how, options.ranks, stop);
+  explain::Rerunner lab(options.scratch.empty() ? folder : fs::path(options.scratch), how, options.ranks,
+                        stop);
   const auto on_step = [](const std::string& notice) { fmt::print(stderr, "{}\n", printable(notice)); };
   explain::Explanation found = explain::explain_combination(
       {saved.folder, combination, resolved, steps, options.all_taps, options.stored, on_step}, lab);

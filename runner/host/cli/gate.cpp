@@ -4,11 +4,11 @@
 #include <cmath>
 
 #include "cli/benchmark_options.h"
+#include "cli/subcommand.h"
 #include "launch/size_estimate.h"
+#include "os/document.h"
 #include "perf/gate.h"
 #include "perf/statistics.h"
-#include "os/document.h"
-#include "cli/subcommand.h"
 
 namespace lockstep {
 namespace {

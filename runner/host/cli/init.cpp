@@ -4,12 +4,12 @@
 #include <filesystem>
 
 #include "cases/paths.h"
+#include "cli/subcommand.h"
 #include "family/family.h"
-#include "os/document.h"
 #include "inputs/checkpoint.h"
 #include "inputs/checkpoint_files.h"
 #include "inputs/weights.h"
-#include "cli/subcommand.h"
+#include "os/document.h"
 
 namespace lockstep {
 namespace {

@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
 #include "cli/case_options.h"
-#include "report/plan_listing.h"
-#include "os/document.h"
 #include "cli/subcommand.h"
+#include "os/document.h"
+#include "report/plan_listing.h"
 
 namespace lockstep {
 namespace {

@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
 #include "cli/benchmark_options.h"
-#include "perf/profile_result.h"
-#include "os/document.h"
 #include "cli/subcommand.h"
+#include "os/document.h"
+#include "perf/profile_result.h"
 
 namespace lockstep {
 namespace {
@@ -18,10 +18,10 @@ int run_profile(const ProfileOptions& options) {
   OuterRanks outer_ranks;
   if (options.peak_tflops.value_or(1) <= 0) throw InputError({}, "--peak-tflops must be above 0");
   const BenchmarkRequest request{.kind = "profile",
-                             .warmup = 2,
-                             .rounds = 5,
-                             .peak_tflops = options.peak_tflops,
-                             .trace = output_file("--trace", options.trace)};
+                                 .warmup = 2,
+                                 .rounds = 5,
+                                 .peak_tflops = options.peak_tflops,
+                                 .trace = output_file("--trace", options.trace)};
   const Json result = run_meter(options.meter, request, outer_ranks);
   const Style style = Style::of(stdout);
   fmt::print("{}",

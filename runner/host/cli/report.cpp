@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
+#include "cli/subcommand.h"
 #include "core/error.h"
 #include "core/glob.h"
 #include "core/printable.h"
 #include "history/baseline.h"
-#include "results/shards.h"
-#include "report/reports.h"
-#include "report/run_summary.h"
 #include "os/document.h"
 #include "os/file_io.h"
+#include "report/reports.h"
+#include "report/run_summary.h"
 #include "results/run_paths.h"
-#include "cli/subcommand.h"
+#include "results/shards.h"
 
 namespace lockstep {
 namespace {

@@ -5,13 +5,13 @@
 #include <set>
 
 #include "cases/load.h"
+#include "cases/preset_name.h"
 #include "core/format.h"
 #include "history/baseline.h"
 #include "history/rerun.h"
-#include "results/shards.h"
 #include "plan/select.h"
 #include "plan/selected_cases.h"
-#include "cases/preset_name.h"
+#include "results/shards.h"
 #include "stress/stress.h"
 
 namespace lockstep {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "cases/load.h"
-#include "stress/stress.h"
 #include "plan/check_case.h"
+#include "stress/stress.h"
 
 namespace lockstep {
 namespace {

@@ -1,11 +1,11 @@
 #include <fmt/format.h>
 
-#include "core/error.h"
-#include "results/find_combination.h"
-#include "report/trace.h"
-#include "os/document.h"
-#include "results/run_paths.h"
 #include "cli/subcommand.h"
+#include "core/error.h"
+#include "os/document.h"
+#include "report/trace.h"
+#include "results/find_combination.h"
+#include "results/run_paths.h"
 
 namespace lockstep {
 namespace {

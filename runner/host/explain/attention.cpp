@@ -5,8 +5,8 @@
 #include <numeric>
 #include <set>
 
-#include "explain/fits.h"
 #include "core/tap_key.h"
+#include "explain/fits.h"
 
 namespace lockstep::explain {
 namespace {
@@ -68,8 +68,7 @@ std::optional<Attention> Attention::behind(const DivergedTap& scene, const TapGr
   if (key.probe != "attended" && key.probe != "in") return std::nullopt;
   std::vector<Array> parts;
   for (const char* part : {"queries", "keys", "values", "attended"}) {
-    const auto found =
-        scene.run.reader.reference(key.with_probe(part).name(), grid.sample);
+    const auto found = scene.run.reader.reference(key.with_probe(part).name(), grid.sample);
     if (!found || found->shape().size() != 4 || found->shape()[0] != 1 || !is_floating(found->dtype()))
       return std::nullopt;
     parts.push_back(*found);

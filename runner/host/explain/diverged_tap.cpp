@@ -100,7 +100,7 @@ std::vector<std::string> DivergedTap::taps_before(size_t most) const {
 }
 
 std::optional<DivergedTap> scene_of(const Examined& run, const std::string& tap,
-                              std::vector<int64_t> diverged_samples) {
+                                    std::vector<int64_t> diverged_samples) {
   DivergedTap scene{run, tap, std::move(diverged_samples)};
   std::vector<int64_t> samples = scene.diverged_samples;
   samples.resize(std::min(samples.size(), kMostSamplesLoaded / 2));

@@ -41,7 +41,7 @@ struct DivergedTap {
 
 // Nothing if its tensors were not kept, or their shapes differ.
 std::optional<DivergedTap> scene_of(const Examined& run, const std::string& tap,
-                              std::vector<int64_t> diverged_samples);
+                                    std::vector<int64_t> diverged_samples);
 
 // One token of one replica of one sample.
 struct Row {

@@ -91,7 +91,8 @@ class Explainer {
     if (!files) return false;
     try {
       const Examined stored(*files, case_, cell_, verdict().divergence_kind == DivergenceKind::precision);
-      const std::optional<DivergedTap> scene = scene_of(stored, result_.tap, diverged_samples(stored, result_.tap));
+      const std::optional<DivergedTap> scene =
+          scene_of(stored, result_.tap, diverged_samples(stored, result_.tap));
       if (!scene || stored.reader.holdings().empty() ||
           (request_.combination.oracle && scene->front().oracle.empty()))
         return false;
@@ -128,7 +129,8 @@ class Explainer {
     result_.tap = first.tap;
     result_.where.reset();
     result_.patterns.reset();
-    if (const std::optional<DivergedTap> scene = scene_of(plain, first.tap, diverged_samples(plain, first.tap))) {
+    if (const std::optional<DivergedTap> scene =
+            scene_of(plain, first.tap, diverged_samples(plain, first.tap))) {
       describe(*scene);
     } else {
       for (const char* step : {"where", "pattern"}) {

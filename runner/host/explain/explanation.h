@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "explain/bisect.h"
-#include "explain/shrink.h"
 #include "explain/module_replay.h"
+#include "explain/shrink.h"
 #include "explain/where.h"
 #include "terminal/style.h"
 

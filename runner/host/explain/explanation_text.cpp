@@ -3,13 +3,13 @@
 
 #include <cmath>
 
-#include "core/tap_key.h"
-#include "core/printable.h"
 #include "core/format.h"
+#include "core/printable.h"
+#include "core/tap_key.h"
 #include "explain/explanation.h"
 #include "explain/range_text.h"
-#include "terminal/table.h"
 #include "results/status_text.h"
+#include "terminal/table.h"
 
 namespace lockstep::explain {
 namespace {
@@ -110,8 +110,9 @@ std::string to_text(const Explanation& explanation, Style style) {
   std::string text = style.bold(printable_line(explanation.combination.id)) + "\n";
   if (!verdict.first_divergence) return text + printable(nothing_to_explain(verdict));
 
-  text += fmt::format("{}: first at {}, kind {}\n", status_text(style, verdict.status, name_of(verdict.status)),
-                      printable_line(verdict.first_divergence->tap), printable_line(verdict.kind));
+  text +=
+      fmt::format("{}: first at {}, kind {}\n", status_text(style, verdict.status, name_of(verdict.status)),
+                  printable_line(verdict.first_divergence->tap), printable_line(verdict.kind));
   if (explanation.of_twin) text += "The rest is about its float32 twin, where rounding hides less.\n";
   if (explanation.tap != verdict.first_divergence->tap) {
     const std::string gloss = gloss_of(explanation.tap);

@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
-#include "core/tap_key.h"
 #include "cases/tap_name.h"
+#include "core/tap_key.h"
 #include "explain/range_text.h"
 
 namespace lockstep::explain {

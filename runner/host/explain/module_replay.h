@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "explain/rerunner.h"
 #include "explain/patterns.h"
+#include "explain/rerunner.h"
 
 namespace lockstep::explain {
 

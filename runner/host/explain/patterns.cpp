@@ -103,7 +103,8 @@ std::optional<Pattern> odd_replica(const DivergedTap& scene, const Damage& damag
                                             rank_list({right.begin(), right.end()}))};
 }
 
-std::optional<Pattern> only_rounding(const DivergedTap& scene, const Damage& damage, const std::vector<Fit>& fits) {
+std::optional<Pattern> only_rounding(const DivergedTap& scene, const Damage& damage,
+                                     const std::vector<Fit>& fits) {
   // A long sum in half precision gets this far; a fault in a half-only kernel mostly gets further.
   constexpr double kMostWithTwin = 32;
   // That rule has itself found more than rounding, and only a twin can show that it is a matter of precision.

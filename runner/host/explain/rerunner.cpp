@@ -37,11 +37,11 @@ Case Rerunner::load(const DerivedCase& draft, const std::string& name) {
 }
 
 Rerun Rerunner::rerun(DerivedCase draft, Interventions probes,
-                 const std::optional<Interventions::Replay>& replay) {
+                      const std::optional<Interventions::Replay>& replay) {
   draft.set({"store"}, Json("all"));
   if (replay) probes.replays[combination_id(kCaseName, draft.cell())] = *replay;
-  Rerun result{std::make_shared<TempFolder>(scratch())};
-  result.record = run({load(draft)}, *result.folder, probes).front(, "scratch-");
+  Rerun result{std::make_shared<TempFolder>(scratch(), "scratch-")};
+  result.record = run({load(draft)}, *result.folder, probes).front();
   const Verdict& verdict = result.record.verdict;
   if (!verdict.measured) {
     throw Halted(fmt::format("the {} ended as {}: {}", replay ? "replay" : "rerun", name_of(verdict.status),
@@ -66,14 +66,15 @@ std::vector<Verdict> Rerunner::judge(const std::vector<DerivedCase>& drafts) {
       }
     }
     if (cases.empty()) break;
-    const std::vector<CombinationRecord> records = run(std::move(cases), TempFolder(scratch(), "scratch-"), {});
+    const std::vector<CombinationRecord> records =
+        run(std::move(cases), TempFolder(scratch(), "scratch-"), {});
     for (size_t i = 0; i < places.size(); ++i) verdicts[places[i]] = records.at(i).verdict;
   }
   return verdicts;
 }
 
 std::vector<CombinationRecord> Rerunner::run(std::vector<Case> cases, const TempFolder& folder,
-                                        const Interventions& interventions) {
+                                             const Interventions& interventions) {
   if (how_.launcher == Launcher::outer)
     throw Halted("explain launches ranks several times, so start it once, without mpirun or srun");
   const Plan plan = make_plan(std::move(cases));

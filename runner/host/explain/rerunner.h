@@ -9,9 +9,9 @@
 
 #include "explain/derived_case.h"
 #include "launch/supervisor.h"
+#include "os/temp_folder.h"
 #include "results/interventions.h"
 #include "results/run_record.h"
-#include "os/temp_folder.h"
 
 namespace lockstep::explain {
 

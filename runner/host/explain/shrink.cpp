@@ -81,7 +81,8 @@ class Shrinker {
     std::vector<bool> kept(drafts.size());
     for (size_t i = 0; i < drafts.size(); ++i) {
       const std::optional<Divergence>& first = verdicts[i].first_divergence;
-      hopeful_[key_of(drafts[i])] = kept[i] = first && first->tap == tap_ && verdicts[i].divergence_kind == kind_;
+      hopeful_[key_of(drafts[i])] = kept[i] =
+          first && first->tap == tap_ && verdicts[i].divergence_kind == kind_;
     }
     return kept;
   }

@@ -46,8 +46,9 @@ void add_cell_knobs(const Case& loaded, const Cell& now, std::vector<Knob>& knob
   for (const NamedAxis& axis : now.layout.axes()) {
     Knob& degrees = knobs.emplace_back();
     for (const int64_t degree : values_below(axis.degree)) {
-      degrees.push_back(of_cell(fmt::format("{}: {}", axis.name, degree),
-                                [=](Cell& cell) { cell.layout.set_degree(axis.name, static_cast<int>(degree)); }));
+      degrees.push_back(of_cell(fmt::format("{}: {}", axis.name, degree), [=](Cell& cell) {
+        cell.layout.set_degree(axis.name, static_cast<int>(degree));
+      }));
     }
   }
   if (now.layout.tp_sequence)

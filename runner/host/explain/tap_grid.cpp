@@ -127,7 +127,8 @@ std::optional<ComparedFiles> compared_files(const fs::path& run_folder, const Co
   };
   ComparedFiles files{variant, beside("reference")};
   // Beside a reference under autocast, the twins have one without.
-  if (const fs::path wide = beside("reference", kAutocastOff); twin && combination.twin->autocast_off && fs::exists(wide))
+  if (const fs::path wide = beside("reference", kAutocastOff);
+      twin && combination.twin->autocast_off && fs::exists(wide))
     files.reference = wide;
   if (!fs::exists(files.variant) || !fs::exists(files.reference)) return std::nullopt;
   if (combination.oracle && fs::exists(beside("oracle"))) files.oracle = beside("oracle");

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "compare/holding.h"
-#include "store/activation_file.h"
 #include "results/run_record.h"
+#include "store/activation_file.h"
 
 namespace lockstep {
 

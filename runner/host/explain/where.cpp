@@ -122,7 +122,8 @@ int64_t heads_of(const DivergedTap& scene) {
   if (grid.shape.size() == 4 && grid.row_axis == 1 && grid.rows_are_tokens) return grid.shape[2];
   const Case& test_case = scene.run.test_case;
   if (const TapKey key = TapKey::parse(scene.tap); key.probe == "in") {
-    const std::optional<Array> attended = scene.run.reader.reference(key.with_probe("attended").name(), grid.sample);
+    const std::optional<Array> attended =
+        scene.run.reader.reference(key.with_probe("attended").name(), grid.sample);
     const bool fits = attended && attended->shape().at(2) * attended->shape().at(3) == grid.columns;
     return fits ? attended->shape()[2] : 0;
   }

@@ -5,10 +5,10 @@
 #include <sstream>
 #include <system_error>
 
+#include "inputs/case_files.h"
+#include "os/file_io.h"
 #include "os/process.h"
 #include "plan/selected_cases.h"
-#include "os/file_io.h"
-#include "inputs/case_files.h"
 
 namespace lockstep {
 namespace {

@@ -8,13 +8,13 @@
 #include <map>
 #include <thread>
 
-#include "compare/rules.h"
 #include "cases/tap_name.h"
+#include "compare/rules.h"
 #include "core/error.h"
 #include "core/glob.h"
 #include "history/real_part.h"
-#include "results/run_files.h"
 #include "history/tensor_set.h"
+#include "results/run_files.h"
 #include "store/activation_file.h"
 
 namespace lockstep {

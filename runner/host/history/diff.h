@@ -8,8 +8,8 @@
 #include "cases/check.h"
 #include "compare/figures.h"
 #include "results/saved_run.h"
-#include "terminal/style.h"
 #include "store/digest.h"
+#include "terminal/style.h"
 
 namespace lockstep {
 

@@ -8,8 +8,8 @@
 
 #include "core/format.h"
 #include "history/diff.h"
-#include "terminal/table.h"
 #include "results/status_text.h"
+#include "terminal/table.h"
 
 namespace lockstep {
 namespace {
@@ -54,7 +54,8 @@ std::string diff_figure(double value) { return std::isnan(value) ? "-" : fmt::fo
 
 // Lists the first few of each state but the two that agree.
 std::string file_text(const FileDiff& file, int64_t most, const Style& style) {
-  if (!file.problem.empty()) return status_text(style, Status::error, "not compared") + ": " + file.problem + "\n";
+  if (!file.problem.empty())
+    return status_text(style, Status::error, "not compared") + ": " + file.problem + "\n";
   Table table({Align::left, Align::right, Align::right, Align::right});
   table.add_row({style.dim("tensor"), style.dim(file.has_samples ? "sample" : ""), style.dim("max diff"),
                  style.dim("relative"), style.dim("state")});

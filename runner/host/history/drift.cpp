@@ -9,13 +9,13 @@
 #include <set>
 
 #include "cases/load.h"
-#include "compare/measure.h"
 #include "cases/tap_name.h"
-#include "results/run_files.h"
-#include "store/activation_index.h"
-#include "results/fingerprints.h"
-#include "results/run_paths.h"
+#include "compare/measure.h"
 #include "inputs/case_files.h"
+#include "results/fingerprints.h"
+#include "results/run_files.h"
+#include "results/run_paths.h"
+#include "store/activation_index.h"
 
 namespace lockstep {
 namespace {
@@ -87,7 +87,8 @@ std::vector<std::string> changed_files(const RunPaths& before, const RunPaths& n
   return names;
 }
 
-void find_cause(const ReferenceFile& before, const ReferenceFile& now, const RunFile& reference, Drift& drift) {
+void find_cause(const ReferenceFile& before, const ReferenceFile& now, const RunFile& reference,
+                Drift& drift) {
   const auto blame = [&](Drift::Cause cause, const char* lead, const auto& names) {
     if (names.empty()) return false;
     drift.cause = cause;
@@ -144,7 +145,7 @@ void add_drift(const SavedRun& baseline, const SavedRun& tonight, Changes& chang
     if (found == earlier.end()) continue;
     try {
       const ReferenceFile before{index_of(baseline.folder / found->second.file),
-                           {home_of(baseline, found->second.file)}};
+                                 {home_of(baseline, found->second.file)}};
       const ReferenceFile now{index_of(tonight.folder / reference.file), {home_of(tonight, reference.file)}};
       if (std::optional<Drift> drift = drift_between(before.index, now.index)) {
         find_cause(before, now, reference, *drift);

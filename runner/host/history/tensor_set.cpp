@@ -7,9 +7,9 @@
 #include <set>
 
 #include "core/error.h"
-#include "store/activation_file.h"
 #include "formats/npz.h"
 #include "formats/safetensors.h"
+#include "store/activation_file.h"
 
 namespace lockstep {
 namespace {

@@ -180,7 +180,8 @@ Budget::Answer Budget::ask_for_variant(size_t run, const Balance& now) {
                bytes + size.figures, bytes, false);
 }
 
-Budget::Answer Budget::grant(size_t run, StorageQuota::Keep keep, int64_t reserved, int64_t most, bool is_strict) {
+Budget::Answer Budget::grant(size_t run, StorageQuota::Keep keep, int64_t reserved, int64_t most,
+                             bool is_strict) {
   const Store store = store_of(run);
   const bool is_whole = keep == StorageQuota::Keep::all || keep == StorageQuota::Keep::if_diverged;
   accounts_[run] = {Account::State::permitted, reserved, uses_scratch(run), is_whole, most};

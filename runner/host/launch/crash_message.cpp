@@ -7,8 +7,8 @@
 #include <deque>
 #include <sstream>
 
-#include "os/stop_request.h"
 #include "os/file_io.h"
+#include "os/stop_request.h"
 
 namespace lockstep {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "launch/launch_state.h"
-#include "results/run_paths.h"
 #include "results/rank_protocol.h"
+#include "results/run_paths.h"
 
 namespace lockstep {
 

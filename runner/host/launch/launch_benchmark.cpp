@@ -11,9 +11,9 @@
 #include <system_error>
 
 #include "core/format.h"
-#include "os/stop_request.h"
 #include "os/document.h"
 #include "os/file_io.h"
+#include "os/stop_request.h"
 
 namespace lockstep {
 namespace {
@@ -92,7 +92,7 @@ void show_end_of_log(const std::filesystem::path& log) {
 }  // namespace
 
 Json launch_benchmark(const Case& test_case, const BenchmarkRequest& request, Launcher launcher,
-                  OuterRanks& outer_ranks) {
+                      OuterRanks& outer_ranks) {
   const StopRequest stop(std::nullopt);
   const Environment environment = current_environment();
   const int ranks = request.cell.layout.ranks();

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "launch/launcher.h"
 #include "launch/crash_message.h"
+#include "launch/launcher.h"
 
 namespace lockstep {
 namespace {

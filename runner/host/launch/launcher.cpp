@@ -9,8 +9,8 @@
 
 #include "core/build_info.h"
 #include "core/error.h"
-#include "os/installation.h"
 #include "core/format.h"
+#include "os/installation.h"
 
 namespace lockstep {
 namespace {

@@ -126,7 +126,8 @@ RunRecord make_record(const Plan& plan, const Sweep& sweep, Launcher launcher, c
     each.rerun = rerun(combination);
     if (combination.twin) {
       const Run& twin = plan.runs[*combination.twin];
-      each.twin = {twin.id, file_of(combination.twin), plan.case_of(twin).patches.at(twin.cell.patch).autocast_off};
+      each.twin = {twin.id, file_of(combination.twin),
+                   plan.case_of(twin).patches.at(twin.cell.patch).autocast_off};
     }
     if (!combination.run) continue;
 

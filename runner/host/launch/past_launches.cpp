@@ -1,7 +1,7 @@
 #include "launch/past_launches.h"
 
-#include "launch/launch_state.h"
 #include "launch/crash_message.h"
+#include "launch/launch_state.h"
 
 namespace lockstep {
 

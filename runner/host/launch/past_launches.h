@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "results/run_outcomes.h"
 #include "results/journal.h"
+#include "results/run_outcomes.h"
 #include "results/run_paths.h"
 
 namespace lockstep {

@@ -9,8 +9,8 @@
 #include "core/error.h"
 #include "core/format.h"
 #include "plan/selected_cases.h"
-#include "store/activation_index.h"
 #include "results/prune.h"
+#include "store/activation_index.h"
 
 namespace lockstep {
 namespace {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "launch/budget.h"
-#include "results/run_outcomes.h"
 #include "results/job.h"
+#include "results/run_outcomes.h"
 #include "results/scratch.h"
 
 namespace lockstep {

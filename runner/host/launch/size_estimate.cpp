@@ -7,9 +7,9 @@
 #include <map>
 
 #include "cases/tap_name.h"
-#include "store/activation_index.h"
-#include "results/storage_quota.h"
 #include "plan/check_case.h"
+#include "results/storage_quota.h"
+#include "store/activation_index.h"
 
 namespace lockstep {
 namespace {
@@ -31,8 +31,8 @@ SizeEstimate estimate_for(const Case& test_case, const std::string& preset) {
   // A model has about as many modules as weights.
   const int64_t rows =
       taps == TapSelection::Kind::all ? test_case.samples * std::ssize(blueprint.weights) : 0;
-  return {taps == TapSelection::Kind::globs ? SizeEstimate::Source::bound : SizeEstimate::Source::estimate, bytes,
-          bytes, figure_bytes(rows)};
+  return {taps == TapSelection::Kind::globs ? SizeEstimate::Source::bound : SizeEstimate::Source::estimate,
+          bytes, bytes, figure_bytes(rows)};
 }
 
 }  // namespace
@@ -63,7 +63,7 @@ std::vector<SizeEstimate> estimate_footprints(const Plan& plan) {
 SizeEstimate measure_footprint(const std::filesystem::path& file) {
   const ActivationIndex index = index_of(file);
   SizeEstimate footprint{.source = SizeEstimate::Source::measured,
-                      .figures = figure_bytes(std::ssize(index.entries))};
+                         .figures = figure_bytes(std::ssize(index.entries))};
   std::map<std::string, int64_t> by_tap;
   int64_t largest = 0;
   for (const auto& [key, entry] : index.entries) {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "launch/launcher.h"
-#include "os/stop_request.h"
 #include "launch/quota_manager.h"
+#include "os/stop_request.h"
 #include "results/journal.h"
 #include "results/run_folder.h"
 

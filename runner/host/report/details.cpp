@@ -9,10 +9,10 @@
 
 #include "core/error.h"
 #include "core/glob.h"
+#include "os/file_io.h"
 #include "report/heat_map.h"
 #include "report/tap_rows.h"
 #include "report/trace.h"
-#include "os/file_io.h"
 
 namespace lockstep {
 namespace {

@@ -62,8 +62,8 @@ std::string versions_text(const Json& diagnosis) {
   table.add_row({"launcher", diagnosis["launcher"]});
   if (diagnosis["ranks"].empty()) return table.render();
   const Json& first = diagnosis["ranks"][0];
-  table.add_row(
-      {"LibTorch", fmt::format("{} ({})", text_of(first["torch"]), text_of(first["cpu_capability"]))});
+  table.add_row({"LibTorch", fmt::format("{} ({})", text_of(first.value("torch", Json())),
+                                         text_of(first["cpu_capability"]))});
   table.add_row({"MPI", text_of(first["mpi"])});
   table.add_row({"CUDA", text_of(first["cuda"])});
   table.add_row({"NCCL", text_of(first["nccl"])});

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <map>
 
-#include "report/summary.h"
 #include "report/markup.h"
 #include "report/reports.h"
+#include "report/summary.h"
 
 namespace lockstep {
 namespace {

@@ -8,10 +8,10 @@
 #include <map>
 
 #include "cases/source.h"
-#include "core/printable.h"
 #include "core/format.h"
-#include "report/summary.h"
+#include "core/printable.h"
 #include "report/reports.h"
+#include "report/summary.h"
 
 namespace lockstep {
 namespace {

@@ -1,10 +1,10 @@
 #include "core/printable.h"
-#include "report/summary.h"
+#include "os/document.h"
 #include "report/markup.h"
 #include "report/page_data.h"
 #include "report/page_template.h"
 #include "report/reports.h"
-#include "os/document.h"
+#include "report/summary.h"
 
 namespace lockstep {
 namespace {

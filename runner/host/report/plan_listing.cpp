@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "core/format.h"
-#include "launch/size_estimate.h"
 #include "launch/make_job.h"
+#include "launch/size_estimate.h"
 #include "plan/selected_cases.h"
-#include "terminal/table.h"
 #include "results/run_record.h"
+#include "terminal/table.h"
 
 namespace lockstep {
 namespace {

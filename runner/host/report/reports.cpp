@@ -7,8 +7,8 @@
 #include <stdexcept>
 
 #include "core/printable.h"
-#include "report/summary.h"
 #include "os/file_io.h"
+#include "report/summary.h"
 
 namespace lockstep {
 

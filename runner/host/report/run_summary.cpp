@@ -8,12 +8,12 @@
 #include <span>
 #include <vector>
 
-#include "core/printable.h"
 #include "core/format.h"
+#include "core/printable.h"
 #include "report/findings.h"
-#include "terminal/table.h"
 #include "report/verdict_matrix.h"
 #include "results/status_text.h"
+#include "terminal/table.h"
 
 namespace lockstep {
 namespace {

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <string>
 
-#include "terminal/style.h"
 #include "results/run_record.h"
+#include "terminal/style.h"
 
 namespace lockstep {
 

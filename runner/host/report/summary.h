@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "results/changes.h"
-#include "report/reports.h"
 #include "report/findings.h"
+#include "report/reports.h"
+#include "results/changes.h"
 
 namespace lockstep {
 

@@ -5,8 +5,8 @@
 #include <iterator>
 
 #include "cases/patch_precision.h"
-#include "report/summary.h"
 #include "os/document.h"
+#include "report/summary.h"
 
 namespace lockstep {
 namespace {
@@ -38,8 +38,7 @@ std::optional<Tolerance> recorded_tolerance(const RunRecord& run, const Combinat
 Json tap_rows_json(const RunRecord& run, const Trace& trace, TextPool& pool) {
   CombinationRecord shown = trace.combination;
   if (trace.selection.twin) shown.cell.dtype = DType::float32;
-  if (trace.selection.twin && shown.twin && shown.twin->autocast_off)
-    shown.cell.patch += kAutocastOff;
+  if (trace.selection.twin && shown.twin && shown.twin->autocast_off) shown.cell.patch += kAutocastOff;
   const std::optional<Tolerance> tolerance = recorded_tolerance(run, shown, shown.cell.dtype);
   std::string rows;
   for (const TapRow& row : trace.rows) {

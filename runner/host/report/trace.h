@@ -7,8 +7,8 @@
 
 #include "compare/figures.h"
 #include "core/json.h"
-#include "terminal/style.h"
 #include "results/run_record.h"
+#include "terminal/style.h"
 
 namespace lockstep {
 

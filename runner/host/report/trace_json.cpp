@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "report/trace.h"
 #include "os/document.h"
+#include "report/trace.h"
 
 namespace lockstep {
 namespace {

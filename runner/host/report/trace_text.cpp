@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/printable.h"
 #include "core/format.h"
-#include "terminal/table.h"
+#include "core/printable.h"
 #include "report/trace.h"
 #include "results/status_text.h"
+#include "terminal/table.h"
 
 namespace lockstep {
 namespace {

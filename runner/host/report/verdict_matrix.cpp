@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "core/format.h"
-#include "terminal/table.h"
 #include "results/status_text.h"
+#include "terminal/table.h"
 
 namespace lockstep {
 namespace {

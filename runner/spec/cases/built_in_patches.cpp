@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "cases/patch_precision.h"
 #include "cases/fault_list.h"
+#include "cases/patch_precision.h"
 
 namespace lockstep {
 namespace {
@@ -55,7 +55,8 @@ std::string_view missing_for_faults(const Case& test_case, const Cell& cell) {
     if (fault == nullptr) continue;
     if (fault->needs == Fault::Needs::split_tokens && layout.token_shards() == 1)
       return "a layout with ring, ulysses or sp";
-    if (fault->needs == Fault::Needs::batch && cell.batch <= layout.batch_shards()) return "two samples on one rank";
+    if (fault->needs == Fault::Needs::batch && cell.batch <= layout.batch_shards())
+      return "two samples on one rank";
     if (fault->needs == Fault::Needs::half_precision &&
         !is_half(computes_in(test_case.patches.at(cell.patch), cell.dtype)))
       return "half precision";

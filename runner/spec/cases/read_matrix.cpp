@@ -32,7 +32,8 @@ std::optional<Selector::LayoutPattern> read_degrees(Reader& reader, const Node& 
     if (as_pattern && degree->text == "*") {
       pattern.wildcards.push_back(degree->key);
     } else {
-      pattern.layout.set_degree(axis.name, static_cast<int>(reader.integer(degree, 1, limits::kRanks).value_or(1)));
+      pattern.layout.set_degree(axis.name,
+                                static_cast<int>(reader.integer(degree, 1, limits::kRanks).value_or(1)));
       pattern.named.push_back(degree->key);
     }
   }

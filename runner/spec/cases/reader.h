@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "cases/draft.h"
 #include "cases/case_errors.h"
+#include "cases/draft.h"
 #include "cases/yaml.h"
 #include "core/dtype.h"
 #include "core/json.h"

@@ -13,11 +13,4 @@ bool is_stress_variation(const Case& test_case, std::string_view preset) {
          });
 }
 
-bool is_models_refusal(std::string_view reason) {
-  const auto has = [&](std::string_view part) { return reason.find(part) != std::string_view::npos; };
-  // The worker names the exception's type, and no error of the ranks' own reads so.
-  return (has("Error:") || has("Exception:")) && !has("[Errno ") && !has("MemoryError:") &&
-         !has("can't allocate memory");
-}
-
 }  // namespace lockstep

@@ -11,7 +11,4 @@ namespace lockstep {
 // the user's own.
 bool is_stress_variation(const Case& test_case, std::string_view preset);
 
-// Whether a run's error is an exception of the model's, and not a lack of memory or disk or our own failure.
-bool is_models_refusal(std::string_view reason);
-
 }  // namespace lockstep

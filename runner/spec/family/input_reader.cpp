@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "inputs/tensor_maker.h"
 #include "core/suggestions.h"
+#include "inputs/tensor_maker.h"
 
 namespace lockstep {
 namespace {

@@ -6,9 +6,9 @@
 #include <cctype>
 #include <set>
 
+#include "core/suggestions.h"
 #include "formats/json_members.h"
 #include "os/mapped_file.h"
-#include "core/suggestions.h"
 
 namespace lockstep {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
+#include "core/suggestions.h"
 #include "formats/hdf5_dataset.h"
-#include "os/mapped_file.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
-#include "core/suggestions.h"
+#include "os/mapped_file.h"
 
 namespace lockstep {
 namespace {

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/failure_cause.h"
 #include "core/placement.h"
 #include "inputs/inputs.h"
 
@@ -47,11 +48,14 @@ struct ForwardReport {
 // A model in another process raised, or that process died. The other ranks are sure to be listening.
 class SubjectFailed : public std::runtime_error {
  public:
-  SubjectFailed(const std::string& reason, bool died) : std::runtime_error(reason), died_(died) {}
+  SubjectFailed(const std::string& reason, bool died, FailureCause cause = FailureCause::other)
+      : std::runtime_error(reason), died_(died), cause_(cause) {}
   bool died() const { return died_; }
+  FailureCause cause() const { return cause_; }
 
  private:
   bool died_;
+  FailureCause cause_;
 };
 
 // One rank's part of a model that is loaded, patched and laid out.

@@ -15,7 +15,8 @@ void check_heads(const Located<Layout>& located, int64_t heads) {
   const Layout& layout = located.value;
   const int64_t groups = int64_t{layout.degree("tp")} * layout.degree("ulysses");
   if (heads % groups == 0) return;
-  std::string degrees = fmt::format("tp {} times ulysses {} is {}, which", layout.degree("tp"), layout.degree("ulysses"), groups);
+  std::string degrees = fmt::format("tp {} times ulysses {} is {}, which", layout.degree("tp"),
+                                    layout.degree("ulysses"), groups);
   if (layout.degree("ulysses") == 1) degrees = fmt::format("tp {}", layout.degree("tp"));
   if (layout.degree("tp") == 1) degrees = fmt::format("ulysses {}", layout.degree("ulysses"));
   throw InputError(located.where, fmt::format("{} does not divide the model's {} attention head{}", degrees,

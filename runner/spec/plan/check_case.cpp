@@ -9,13 +9,13 @@
 
 #include "cases/reference_case.h"
 #include "family/family.h"
-#include "plan/check_blueprint.h"
-#include "plan/check_subject_kind.h"
 #include "inputs/checkpoint.h"
 #include "inputs/checkpoint_files.h"
-#include "plan/preset_errors.h"
 #include "inputs/tensor_maker.h"
 #include "inputs/weights.h"
+#include "plan/check_blueprint.h"
+#include "plan/check_subject_kind.h"
+#include "plan/preset_errors.h"
 
 namespace lockstep {
 namespace {

@@ -29,7 +29,8 @@ void check_layout(const Located<Layout>& located, const ModelSpec& model, Diagno
     if (!layout.options.is_null()) mistakes.add(where, "a layout's 'options' need a Python model");
   } else if (model.python->parallelize == "dtensor" && (splits_tokens || !has_neither)) {
     mistakes.add(where, "'parallelize: dtensor' runs only 'tp' and 'dp'");
-  } else if (model.python->parallelize == "diffusers" && (!has_neither || (splits_tokens && layout.degree("tp") > 1))) {
+  } else if (model.python->parallelize == "diffusers" &&
+             (!has_neither || (splits_tokens && layout.degree("tp") > 1))) {
     mistakes.add(where, "'parallelize: diffusers' runs 'ulysses' and 'ring', or else 'tp'");
   }
 }

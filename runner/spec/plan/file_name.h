@@ -16,4 +16,7 @@ std::string yardstick_id(const std::string& case_name, std::string_view role, co
 // people, and a hash of all of it, to keep files apart.
 std::string activation_file_name(std::string_view run_id);
 
+// The id of the reference or the oracle that a cell is compared with.
+std::string yardstick_id(Role role, const std::string& case_name, const Cell& cell);
+
 }  // namespace lockstep

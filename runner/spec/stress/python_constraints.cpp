@@ -138,7 +138,8 @@ int64_t python_token_multiple(const Case& test_case) {
   layouts.push_back(test_case.reference.layout);
   int64_t multiple = 1;
   for (const auto& [layout, where] : layouts) {
-    if (!takes_any_count(layout)) multiple = std::lcm(multiple, int64_t{layout.degree("ring")} * layout.degree("ulysses"));
+    if (!takes_any_count(layout))
+      multiple = std::lcm(multiple, int64_t{layout.degree("ring")} * layout.degree("ulysses"));
   }
   return multiple;
 }

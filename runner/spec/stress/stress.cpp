@@ -8,12 +8,12 @@
 
 #include "cases/limits.h"
 #include "cases/matrix.h"
-#include "core/format.h"
-#include "terminal/table.h"
-#include "stress/edges.h"
-#include "cases/skip_rules.h"
 #include "cases/preset_name.h"
+#include "cases/skip_rules.h"
+#include "core/format.h"
+#include "stress/edges.h"
 #include "stress/variation.h"
+#include "terminal/table.h"
 
 namespace lockstep {
 namespace {

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <set>
 
-#include "stress/dependent_inputs.h"
 #include "cases/preset_name.h"
+#include "inputs/tensor_maker.h"
+#include "stress/dependent_inputs.h"
 #include "stress/python_constraints.h"
 #include "stress/variation.h"
-#include "inputs/tensor_maker.h"
 
 namespace lockstep {
 namespace {

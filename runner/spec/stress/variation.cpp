@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "cases/sections.h"
-#include "stress/dependent_inputs.h"
 #include "plan/check_case.h"
+#include "stress/dependent_inputs.h"
 
 namespace lockstep {
 namespace {

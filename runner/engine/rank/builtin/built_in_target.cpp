@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "comm/collective_watch.h"
 #include "cases/tap_name.h"
+#include "comm/collective_watch.h"
 #include "rank/builtin/captured_call.h"
 
 namespace lockstep {
@@ -148,6 +148,10 @@ class BuiltInTarget final : public BenchmarkTarget {
   }
 
   // The copy of a tap would be part of the range, so the outputs are those of the next call.
+  double matmul_seconds(int64_t size, DType dtype) override {
+    return size == 0 ? 0 : seconds_of_matmul(size, dtype, device_);
+  }
+
   Outputs bracket(const std::string& range) override {
     with_work([&](const Work& work) { bracket_work(work, device_, range); });
     return replay();
@@ -186,10 +190,9 @@ class BuiltInTarget final : public BenchmarkTarget {
 
 }  // namespace
 
-std::unique_ptr<BenchmarkTarget> built_in_specimen(std::unique_ptr<Subject> subject, Batch batch, at::Device device,
-                                            Work meet_peers) {
-  return std::make_unique<BuiltInTarget>(std::move(subject), std::move(batch), device,
-                                           std::move(meet_peers));
+std::unique_ptr<BenchmarkTarget> built_in_target(std::unique_ptr<Subject> subject, Batch batch,
+                                                 at::Device device, Work meet_peers) {
+  return std::make_unique<BuiltInTarget>(std::move(subject), std::move(batch), device, std::move(meet_peers));
 }
 
 }  // namespace lockstep

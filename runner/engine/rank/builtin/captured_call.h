@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "inputs/subject.h"
 #include "layers/call.h"
 #include "perf/benchmark_target.h"
-#include "inputs/subject.h"
 
 namespace lockstep {
 

@@ -6,8 +6,11 @@
 #include <torch/version.h>
 
 #include <chrono>
+#include <cmath>
 #include <set>
 #include <thread>
+
+#include "layers/tensors.h"
 
 namespace lockstep {
 namespace {
@@ -32,6 +35,22 @@ double seconds_of(const Work& work, at::Device device) {
   work();
   synchronise(device);
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double seconds_of_matmul(int64_t size, DType dtype, at::Device device) {
+  constexpr int kTries = 3;
+  // Queued back to back, so that a GPU does not wait for the host in between.
+  const int in_a_row = device.is_cpu() ? 1 : 4;
+  const c10::InferenceMode inference;
+  // Not zeros, which a GPU multiplies at a higher clock.
+  const at::Tensor operand = at::randn({size, size}, at::device(device).dtype(scalar_type_of(dtype)));
+  at::Tensor product = at::mm(operand, operand.t());
+  const Work multiply = [&] {
+    for (int i = 0; i < in_a_row; ++i) at::mm_out(product, operand, operand.t());
+  };
+  double seconds = HUGE_VAL;
+  for (int i = 0; i < kTries; ++i) seconds = std::min(seconds, seconds_of(multiply, device) / in_a_row);
+  return seconds;
 }
 
 std::optional<GpuPeaks> gpu_peaks_of([[maybe_unused]] const Work& work, [[maybe_unused]] at::Device device) {

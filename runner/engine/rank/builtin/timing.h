@@ -17,6 +17,8 @@ using Work = std::function<void()>;
 void synchronise(at::Device device);
 
 double seconds_of(const Work& work, at::Device device);
+// The best of a few square matmuls.
+double seconds_of_matmul(int64_t size, DType dtype, at::Device device);
 // Nothing before LibTorch 2.10.
 std::optional<GpuPeaks> gpu_peaks_of(const Work& work, at::Device device);
 // `when_ready` is called once the profiler is, and is not recorded.

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "cases/case.h"
+#include "comm/devices.h"
+#include "comm/run_group.h"
+#include "core/failure_cause.h"
+#include "inputs/subject.h"
+#include "perf/benchmark_target.h"
+#include "pyworker/python_weights.h"
+
+namespace lockstep {
+
+// Which model to build, and where.
+struct ModelRequest {
+  const Case& test_case;
+  const Cell& cell;
+  Precision precision;
+  RunGroup& group;
+  // Null to run on the CPU.
+  const Devices* gpus = nullptr;
+};
+
+// Runs one kind of model: Python models, or the built-in families. A method that takes a request is
+// collective over the request's group.
+class ModelBackend {
+ public:
+  virtual ~ModelBackend() = default;
+
+  virtual std::unique_ptr<Subject> load(const ModelRequest& request) = 0;
+  // `barrier` returns on all ranks of the group at about the same moment.
+  virtual std::unique_ptr<BenchmarkTarget> load_benchmark(const ModelRequest& request, Batch batch,
+                                                          std::function<void()> barrier) = 0;
+  virtual WeightShapes weight_shapes(const ModelRequest& request) = 0;
+  // Whether copying taps runs operators too, so that the model's own must be recorded in a pass without taps.
+  virtual bool taps_run_operators() const = 0;
+};
+
+// The back end that uses LibTorch. Its code is in rank/builtin/, and is built as a plugin, so that a rank
+// which runs only Python models never loads LibTorch.
+class BuiltInBackend : public ModelBackend {
+ public:
+  // Frees the weights that it keeps for a next run like the last.
+  virtual void drop_weights() = 0;
+  // Also returns LibTorch's cached memory to the GPU, for NCCL and for other ranks on that GPU.
+  virtual void release_memory() = 0;
+  virtual FailureCause cause_of(const std::exception& error) const = 0;
+  // For `lockstep doctor`: what is wrong with a matmul on the device, or "".
+  virtual std::string check_matmul(const Devices* gpus) = 0;
+};
+
+// The plugin's entry point. A program that has a family of its own links it directly.
+extern "C" BuiltInBackend* lockstep_new_built_in_backend();
+
+}  // namespace lockstep

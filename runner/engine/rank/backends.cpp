@@ -1,0 +1,103 @@
+#include "rank/backends.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "os/installation.h"
+#include "pyworker/python_subject.h"
+#include "rank/device.h"
+#include "rank/python_target.h"
+
+namespace lockstep {
+
+// Null unless the program links the back end itself.
+// NOLINTNEXTLINE(readability-redundant-declaration)
+extern "C" [[gnu::weak]] BuiltInBackend* lockstep_new_built_in_backend();
+
+namespace {
+
+class PythonBackend final : public ModelBackend {
+ public:
+  std::unique_ptr<Subject> load(const ModelRequest& request) override { return start(request); }
+
+  std::unique_ptr<BenchmarkTarget> load_benchmark(const ModelRequest& request, Batch batch,
+                                                  std::function<void()> /*barrier*/) override {
+    return python_target(start(request), batch);
+  }
+
+  WeightShapes weight_shapes(const ModelRequest& request) override {
+    return models_.weight_shapes(request.test_case, request.cell, request.group, device_name(request.gpus));
+  }
+
+  bool taps_run_operators() const override { return true; }
+
+ private:
+  std::unique_ptr<RemoteSubject> start(const ModelRequest& request) {
+    if (BuiltInBackend* built_in = loaded_built_in_backend()) built_in->drop_weights();
+    return models_.load(request.test_case, request.cell, request.precision, request.group,
+                        device_name(request.gpus));
+  }
+
+  PythonModels models_;
+};
+
+// Never destroyed: LibTorch's own statics may be gone by the time that would happen.
+BuiltInBackend* the_built_in_backend = nullptr;
+
+std::filesystem::path plugin_path() { return installation_root() / "lib/lockstep/lockstep-builtin.so"; }
+
+void require_built_in_backend() {
+  if (has_built_in_backend()) return;
+  throw InputError({},
+                   fmt::format("this lockstep runs only Python models: built-in families need a build with "
+                               "LibTorch, which provides {}",
+                               plugin_path().string()));
+}
+
+}  // namespace
+
+bool has_built_in_backend() { return lockstep_new_built_in_backend != nullptr || exists(plugin_path()); }
+
+BuiltInBackend& built_in_backend() {
+  if (the_built_in_backend != nullptr) return *the_built_in_backend;
+  require_built_in_backend();
+  auto* create = &lockstep_new_built_in_backend;
+  if (create == nullptr) {
+    void* plugin = dlopen(plugin_path().c_str(), RTLD_LAZY | RTLD_GLOBAL);
+    if (plugin != nullptr)
+      create = reinterpret_cast<decltype(create)>(dlsym(plugin, "lockstep_new_built_in_backend"));
+    if (create == nullptr)
+      throw InputError({}, fmt::format("cannot load the built-in families: {}", dlerror()));
+  }
+  the_built_in_backend = create();
+  return *the_built_in_backend;
+}
+
+BuiltInBackend* loaded_built_in_backend() { return the_built_in_backend; }
+
+FailureCause failure_cause_of(const std::exception& error) {
+  if (const auto* failed = dynamic_cast<const SubjectFailed*>(&error)) return failed->cause();
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return FailureCause::host_memory;
+  const BuiltInBackend* built_in = loaded_built_in_backend();
+  return built_in != nullptr ? built_in->cause_of(error) : FailureCause::other;
+}
+
+Backends::Backends() : python_(std::make_unique<PythonBackend>()) {}
+
+ModelBackend& Backends::of(const Case& test_case) {
+  if (test_case.model.python) return *python_;
+  return built_in_backend();
+}
+
+void Backends::prepare(const std::vector<Case>& cases) {
+  const auto needs_libtorch = [](const Case& each) {
+    return !each.model.python || (each.reference.model && !each.reference.model->python);
+  };
+  if (std::ranges::any_of(cases, needs_libtorch)) require_built_in_backend();
+  if (std::ranges::none_of(cases, [](const Case& each) { return each.model.python.has_value(); }))
+    built_in_backend();
+}
+
+}  // namespace lockstep
