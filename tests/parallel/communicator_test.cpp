@@ -1,4 +1,4 @@
-// The conformance suite: every back end against what one process computes from all ranks' contributions.
+// Checks every backend's collectives against the result that one process computes from all ranks' inputs.
 
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
@@ -16,7 +16,7 @@ struct Backend {
   std::string why_not;
 };
 
-// The staged back end has all ranks on one GPU, and NCCL has one for each.
+// The staged backend puts all ranks on one GPU. NCCL needs one GPU per rank.
 Backend connect_gpus(const std::string& name) {
   VisibleGpus visible = find_gpus();
   if (name == "staged" && !visible.gpus.empty()) visible.gpus.resize(1);
@@ -55,7 +55,7 @@ class Collective : public testing::TestWithParam<std::string> {
     }
   }
 
-  // Small whole numbers, which every type holds and adds exactly.
+  // Small integers, which every dtype represents and adds exactly.
   at::Tensor contribution(int rank, int64_t count) const {
     return ((at::arange(count) * (rank + 2) + rank) % 23).to(type_);
   }
@@ -65,7 +65,7 @@ class Collective : public testing::TestWithParam<std::string> {
     return total;
   }
 
-  // A copy where the back end wants it.
+  // Returns a buffer with these values in the backend's memory.
   Buffer place(const at::Tensor& values) {
     Buffer buffer = buffer_of(values);
     if (!on_gpu_) {

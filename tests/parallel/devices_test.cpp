@@ -19,7 +19,7 @@ using testing::HasSubstr;
 using testing::Optional;
 using testing::ThrowsMessage;
 
-// One GPU for each letter.
+// A rank that sees one GPU per letter.
 RankView seeing(const std::string& letters, const std::string& host = "a") {
   RankView view{host, {{}, "no driver"}};
   for (const char letter : letters) {
@@ -128,7 +128,7 @@ TEST(OutOfMemory, IsToldFromOtherErrorsAndGetsAdviceForItsRun) {
   EXPECT_EQ(advice_after([] { at::mm(at::ones({2, 3}), at::ones({2, 3})); }, run), std::nullopt);
 }
 
-// Right in all but one bit of the last element that reaches rank 2.
+// A communicator that flips one bit in the last bfloat16 element that rank 2 receives.
 class Flawed final : public Communicator {
  public:
   int rank() const override { return sound_.rank(); }

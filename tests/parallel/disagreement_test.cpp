@@ -1,4 +1,4 @@
-// Collectives that do not fit together, which would hang or abort a back end that they reached.
+// Mismatched collectives must throw before they reach a backend, which would hang or abort.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -39,7 +39,7 @@ class Disagreement : public testing::TestWithParam<std::string> {
     return {gpu_memory_ ? gpu_memory_.get() : host_memory_.data(), count, DType::float32};
   }
 
-  // On every rank, and the communicator is as good as before.
+  // Every rank must throw, and the communicator must still work afterwards.
   void expect_refusal(const std::function<void()>& call, const std::string& problem) {
     EXPECT_THAT(call, testing::ThrowsMessage<std::runtime_error>(testing::StrEq(
                           "the ranks disagree about a collective after blocks.3.attn: " + problem)));
@@ -67,7 +67,7 @@ TEST_P(Disagreement, InKindOrDtypeIsReported) {
 
 TEST_P(Disagreement, InSizeIsReportedForEveryCollective) {
   const Counts even(kRanks, 2);
-  // The totals agree, so only the parts tell.
+  // The totals agree, and only the parts differ.
   const Counts parts = is_odd_one() ? Counts{2, 1, 2, 3} : even;
   const int64_t count = is_odd_one() ? 0 : 2;
   expect_refusal([&] { ranks().all_reduce(floats(count)); },

@@ -14,7 +14,7 @@ void require_aligned(const at::Tensor& tensor) {
   }
 }
 
-// The CUDA kernel's demands and the shapes of its results, around plain arithmetic.
+// A CPU stand-in with the CUDA kernel's alignment requirements and output shapes.
 std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> stand_in_kernel(
     const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
     const std::optional<at::Tensor>& bias, bool wants_log_sum_exp, double /*dropout*/, bool /*is_causal*/,

@@ -1,3 +1,5 @@
+// Emulates enough of CUDA to run the fused QK-norm and RoPE kernel: one warp at a time, with a thread per
+// lane.
 #pragma once
 
 #include <array>
@@ -9,7 +11,6 @@
 
 #include "patches/fused_qk_norm_rope_launch.h"
 
-// As much of CUDA as the entry's kernel uses, with a thread for each lane of one warp at a time.
 namespace lockstep::entry {
 
 inline constexpr unsigned kEmulatedLanes = 32;

@@ -26,7 +26,7 @@ at::Tensor scattered(const Shape& shape, double phase) {
   return (at::arange(element_count(shape), at::kDouble) + phase).square().sin().view(shape);
 }
 
-// Two samples and nine heads of a packed projection, into the middle of results that have their heads first.
+// The inputs are 2 samples and 9 heads of a packed projection. The outputs are slices of heads-first tensors.
 EntryProblem packed_problem(const EntryShape& shape) {
   constexpr int64_t kEntryHeads = 9;
   const at::Tensor packed = scattered({2, shape.tokens, 3, kEntryHeads, shape.channels}, 0).to(shape.dtype);
@@ -42,7 +42,7 @@ EntryProblem packed_problem(const EntryShape& shape) {
                  .narrow(1, 1, shape.tokens);
   }
   if (shape.angles == 0) return problem;
-  // One kind has angles for each sample, and the other for each head.
+  // Use per-sample angles for `halves`, and per-head angles otherwise.
   const at::Tensor angles =
       3 * scattered({shape.halves ? 2 : 1, shape.tokens, shape.halves ? 1 : kEntryHeads, shape.angles}, 5);
   const at::Tensor table = at::stack({angles.cos(), angles.sin()}, -1).to(at::kFloat);

@@ -13,7 +13,8 @@
 namespace lockstep {
 namespace {
 
-// Each parallel layer against plain ATen on whole tensors. In float64 anything above this is a fault.
+// The tests compare each parallel layer with plain ATen on whole tensors. In float64, a larger error is a
+// bug.
 constexpr double kTolerance = 1e-12;
 constexpr int64_t kWidth = 12;
 constexpr int64_t kHeads = 4;

@@ -10,7 +10,7 @@ namespace {
 
 World* running_world = nullptr;
 
-// The other ranks speak only of their failures.
+// Ranks other than 0 print only their failures.
 class FailurePrinter final : public testing::EmptyTestEventListener {
  public:
   void OnTestPartResult(const testing::TestPartResult& result) override {

@@ -1,3 +1,4 @@
+// Helpers for tests that run on several MPI ranks.
 #pragma once
 
 #include <numeric>
@@ -14,7 +15,7 @@ inline constexpr int kRanks = 4;
 
 World& world();
 
-// Cuts the ranks into teams of `size`, which must divide kRanks, and gives this rank's.
+// Splits the ranks into groups of `size`, which must divide kRanks, and returns this rank's group.
 inline RunGroup& team_of(int size) { return world().team(world().rank() / size * size, size); }
 
 inline Communicator& communicator_of(RunGroup& team) {

@@ -14,10 +14,10 @@ using lockstep::stand_in::machine;
 struct ncclComm {
   MPI_Comm ranks = MPI_COMM_NULL;
   int size = 0;
-  // It is in progress until it has been polled this many more times.
+  // The communicator reports ncclInProgress for this many more polls.
   int polls_left = 0;
   bool has_started = false;
-  // What goes on the stream when that is over.
+  // The calls to put on the stream after those polls.
   std::vector<Call> calls;
   cudaStream_t stream = nullptr;
 };
@@ -55,7 +55,7 @@ ncclResult_t add(const Call& call, ncclComm_t comm, cudaStream_t stream, ncclRed
   return ncclSuccess;
 }
 
-// The world's ranks that make up a communicator, which only its rank 0 can collect.
+// The world ranks of a new communicator. Its rank 0 collects them and sends them to the others.
 std::vector<int> members_of(int leader, int size, int rank) {
   int own = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &own);

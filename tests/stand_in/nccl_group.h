@@ -1,3 +1,4 @@
+// Executes the stand-in's NCCL calls over MPI.
 #pragma once
 
 #include <mpi.h>
@@ -20,7 +21,7 @@ struct Call {
   int other = 0;
 };
 
-// Carries out one group's calls, and holds each against its counterparts on the other ranks.
+// Runs the calls of one NCCL group, and checks that each matches its counterparts on the other ranks.
 void run_group(MPI_Comm comm, const std::vector<Call>& calls);
 
 }  // namespace lockstep::stand_in

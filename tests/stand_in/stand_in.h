@@ -1,3 +1,5 @@
+// Stand-ins for the CUDA runtime and NCCL, on host memory and MPI. They do work as late as the real libraries
+// may. A call that those would reject, or that would race, fails the running test.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -7,8 +9,6 @@
 #include <functional>
 #include <vector>
 
-// The CUDA runtime and NCCL calls that lockstep makes, on host memory and MPI. Work is done as late as the
-// real ones may do it, and a call that they would refuse, or that would race, fails the running test.
 namespace lockstep::stand_in {
 
 inline constexpr int kGpus = 4;
@@ -25,7 +25,7 @@ enum class Fault : uint8_t {
 struct Machine {
   Fault fault = Fault::none;
   int current_gpu = -1;
-  // Copies to the GPU so far. They stand for LibTorch's work on the default stream.
+  // The number of copies to the GPU so far. They represent LibTorch's work on the default stream.
   int writes = 0;
   int communicators = 0;
   int groups_run = 0;
@@ -33,8 +33,8 @@ struct Machine {
 
 Machine& machine();
 
-// The host bytes behind an address on the GPU, which itself can't be read. Throws if they are not all
-// within one allocation.
+// Maps a fake GPU address, which cannot be read, to host memory. Throws unless the bytes are in one
+// allocation.
 std::byte* resolve(const void* address, size_t bytes);
 
 }  // namespace lockstep::stand_in

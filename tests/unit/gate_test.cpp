@@ -59,7 +59,7 @@ TEST(DefaultModules, AreTheFirstMiddleAndLastOfTheOutermostLists) {
   EXPECT_THAT(default_modules({"output", "attn"}), ElementsAre("output"));
 }
 
-// Returns what it is told to, and notes each timed call.
+// Returns fixed outputs, and logs the order of the timed calls.
 class ScriptedSpecimen final : public BenchmarkTarget {
  public:
   ScriptedSpecimen(Side side, std::string& order) : side_(side), order_(order) {}

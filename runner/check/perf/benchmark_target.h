@@ -1,3 +1,4 @@
+// The interface through which `lockstep gate` and `lockstep profile` run a model, whether built-in or Python.
 #pragma once
 
 #include <filesystem>
@@ -12,72 +13,72 @@
 
 namespace lockstep {
 
-// What one call of a module returned, named as its taps are.
+// The results of one module call, named like its taps.
 using Outputs = std::vector<TapPiece>;
 
-// A module's first call in a forward. The model itself is called `output`, as its tap is.
+// A module's first call in a forward. The whole model is named `output`, like its tap.
 struct ModuleCall {
   std::string name;
-  // The tensors among its arguments, in order.
+  // The tensors among the arguments, in order.
   std::vector<Array> inputs;
   Outputs outputs;
 };
 
-// Above the level at the start of a call.
+// Peak GPU memory during a call, in bytes above the level at its start.
 struct GpuPeaks {
   int64_t allocated = 0;
   int64_t reserved = 0;
 };
 
-// The outputs of `module`, whose placements are not known.
+// Names `values` as the outputs of `module`. Their placements stay unknown.
 Outputs named_outputs(const std::string& module, const std::vector<Array>& values);
 std::vector<Shape> input_shapes(const ModuleCall& call);
-// Why a model that gives a module tensors of the shapes `own` cannot replay `call`, or "".
+// Returns why a model that passes the shapes `own` to the module cannot replay `call`, or "" if it can.
 std::string why_inputs_differ(const ModuleCall& call, const std::vector<Shape>& own);
 
-// The prefixes of the ranges that a recording has besides PyTorch's own.
+// Name prefixes of the profiler ranges that lockstep adds.
 inline constexpr std::string_view kModuleRange = "module:";
 inline constexpr std::string_view kCollectiveRange = "collective:";
 
-// A loaded model and one batch of inputs, under measurement. It judges nothing.
+// A loaded model with one batch of inputs. It only measures, and the caller judges the results.
 class BenchmarkTarget {
  public:
   struct Recording {
-    // Where PyTorch's profiler saves it.
+    // The file to which PyTorch's profiler saves its trace.
     std::filesystem::path file;
     bool kernels = false;
-    // Ranges around modules and collectives, or else allocations.
+    // True records ranges around modules and collectives. False records allocations instead.
     bool ranges = false;
   };
 
   virtual ~BenchmarkTarget() = default;
 
-  // Each runs a forward. Both list modules in the order in which they are entered.
+  // Both run a forward, and list the modules in the order in which it enters them.
   virtual std::vector<std::string> list_modules() = 0;
   virtual std::vector<ModuleCall> capture(const std::vector<std::string>& modules) = 0;
 
-  // Gets ready to call one module alone on the inputs of `calls[index]`, each in the dtype and layout that
-  // this model's own forward gives it. Returns why it cannot, or "".
+  // Selects the module of `calls[index]` for the methods below. Its captured inputs are converted to the
+  // dtypes and strides that this model's forward uses. Returns why that is impossible, or "" on success.
   virtual std::string hold(const std::vector<ModuleCall>& calls, size_t index) = 0;
-  // The same for the whole model, on its own inputs.
+  // Selects the whole model, with its own inputs.
   virtual void hold_model() = 0;
 
-  // Each calls what is held once, on fresh copies of its inputs.
+  // Each of these runs the selected call once, on fresh copies of its inputs.
   virtual Outputs replay() = 0;
   virtual double seconds() = 0;
-  // Only on a GPU. Nothing if LibTorch does not tell.
+  // GPU only. Returns nothing if LibTorch does not report the peaks.
   virtual std::optional<GpuPeaks> gpu_peaks() = 0;
   virtual void record(const Recording& recording) = 0;
-  // Between cudaProfilerStart and cudaProfilerStop on a GPU, in an NVTX range of this name.
+  // On a GPU, the call runs in an NVTX range of this name, between cudaProfilerStart and cudaProfilerStop.
   virtual Outputs bracket(const std::string& range) = 0;
 
-  // The time of one size×size matmul on the model's device: the best of a few, with the case's numerics.
-  // Collective; a size of 0 does nothing.
+  // Times a size×size matmul on the model's device with the case's numerics, and returns the fastest of a
+  // few. Collective. A size of 0 does nothing.
   virtual double matmul_seconds(int64_t size, DType dtype) = 0;
-  // Which of its inputs the last replay() changed. No built-in patch changes any.
+  // The indices of the inputs that the last replay() modified. Built-in patches never modify inputs.
   virtual std::vector<int64_t> overwritten_inputs() const { return {}; }
 
-  // What runs the model, if that is not this program.
+  // Describes the process that runs the model, if it is not this one.
   virtual Json about() const { return {}; }
 };
 
@@ -85,11 +86,11 @@ enum class Side : uint8_t { baseline, candidate };
 
 inline std::string name_of(Side side) { return side == Side::baseline ? "baseline" : "candidate"; }
 
-// What a measurement needs of the rank that it runs on.
+// The services that a measurement needs from the rank that it runs on.
 struct Workbench {
-  // At most one of each side lives at a time.
+  // Loads a model. At most one target per side exists at a time.
   std::function<std::unique_ptr<BenchmarkTarget>(Side, const std::string& patch, Precision)> load;
-  // Says what is being done. Each step has the case's `timeout`.
+  // Reports the start of a step. The case's `timeout` applies to each step separately.
   std::function<void(const std::string&)> step;
   bool on_gpu = false;
   std::filesystem::path scratch;

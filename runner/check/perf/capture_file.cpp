@@ -34,7 +34,7 @@ std::string describe_inputs(const InputList& inputs) {
   return text;
 }
 
-// Without its folder, so that a capture serves another checkout too.
+// Drops the folder, so that a capture also works in another checkout.
 std::string portable_target(const std::string& target) { return target.substr(target.rfind('/') + 1); }
 
 void write_call(hid_t modules, size_t index, const ModuleCall& call) {

@@ -14,7 +14,7 @@
 namespace lockstep {
 namespace {
 
-// The matrix keeps its own patches, since its selectors may name them.
+// Adds the chosen patches to the matrix. Its own patches stay, because its selectors may name them.
 Case load_with_patches(const CellChoice& choice) {
   Case as_written = load_case(choice.file, choice.overrides);
   std::vector<std::string> patches = as_written.matrix.patches;
@@ -30,7 +30,7 @@ Case load_with_patches(const CellChoice& choice) {
     check_case(loaded);
     return loaded;
   } catch (const InputError& error) {
-    // The user wrote no such --set.
+    // Do not point at the --set above, which the user did not write.
     std::vector<Diagnostic> diagnostics = error.diagnostics();
     for (Diagnostic& diagnostic : diagnostics) {
       if (diagnostic.where.line_text == overrides.back()) diagnostic.where = {};
@@ -53,7 +53,7 @@ std::string why_unfit(const ChosenCell& chosen, const Cell& cell, bool has_layou
   return missing.empty() ? "" : fmt::format("patch {} needs {}", cell.patch, missing);
 }
 
-// Each once, in the matrix's order, but those that it lists for `patch` first.
+// The matrix's distinct cells with `patch` applied. Those that the matrix lists with that patch come first.
 std::vector<Cell> cells_for(const Case& test_case, const std::string& patch, bool has_layout) {
   std::vector<Cell> cells = cells_of(test_case.matrix);
   std::ranges::stable_partition(cells, [&](const Cell& cell) { return cell.patch == patch; });
@@ -90,7 +90,7 @@ void keep_matching_cells(std::vector<Cell>& cells, const std::string& case_name,
 ChosenCell choose_cell(const CellChoice& choice) {
   ChosenCell chosen{load_with_patches(choice)};
   const Case& test_case = chosen.test_case;
-  // The reference's patch is another model's if the reference is.
+  // If the reference is another model, its patch does not apply to this one.
   const std::string plain = test_case.reference.model ? kNoPatch : test_case.reference.patch;
   chosen.baseline = choice.baseline.empty() ? plain : choice.baseline;
   if (choice.patch == chosen.baseline) {

@@ -1,3 +1,4 @@
+// Selects the one cell of a case's matrix that `lockstep gate` or `lockstep profile` measures.
 #pragma once
 
 #include <string>
@@ -7,24 +8,24 @@
 
 namespace lockstep {
 
-// What the user gave to say what is measured. A flag that was not given is "".
+// The user's command-line options. An omitted flag is empty.
 struct CellChoice {
   std::string file;
   std::vector<std::string> overrides;
   std::vector<std::string> only;
   std::string patch;
   std::string baseline;
-  // Whether the matrix's layouts count, or else every cell is on one rank.
+  // True keeps the matrix's layouts. False puts every cell on one rank.
   bool has_layout = false;
 };
 
 struct ChosenCell {
-  // It has both patches, whether or not its file's matrix lists them.
+  // The case defines both patches, even if the matrix in its file does not list them.
   Case test_case;
-  // With the candidate's patch, or else the baseline's.
+  // Its patch is the candidate, or the baseline if no candidate was given.
   Cell cell;
   std::string baseline;
-  // How many cells it is the first of.
+  // The number of cells that matched. `cell` is the first of them.
   size_t among = 1;
 };
 

@@ -15,12 +15,12 @@
 namespace lockstep {
 namespace {
 
-// An entry of the outermost list on its path.
+// True for an item of the outermost module list on its path.
 bool is_block(const std::string& module) {
   return module.find('.') != std::string::npos && is_selected({TapSelection::Kind::blocks}, module);
 }
 
-// Lists that lie deeper, such as a text refiner's, count only in a model that has no others.
+// Deeper lists, such as a text refiner's, count only if the model has no others.
 std::vector<std::string> outermost_blocks(const std::vector<std::string>& modules) {
   std::map<std::ptrdiff_t, std::vector<std::string>> by_depth;
   for (const std::string& module : modules) {

@@ -1,3 +1,4 @@
+// Selects the modules that `lockstep gate` replays.
 #pragma once
 
 #include <string>
@@ -5,12 +6,12 @@
 
 namespace lockstep {
 
-// Those of `modules` that a glob matches, in order. Throws InputError if a glob matches none; `source` says
-// there where the modules come from.
+// Returns the modules that match any glob, in order. Throws InputError if a glob matches none. In that
+// message, `source` says where the modules come from.
 std::vector<std::string> matching_modules(const std::vector<std::string>& modules,
                                           const std::vector<std::string>& globs, const std::string& source);
 
-// The first, middle and last block; for a model that has no list of blocks, the model itself.
+// Returns the first, middle and last block, or the whole model if it has no list of blocks.
 std::vector<std::string> default_modules(const std::vector<std::string>& modules);
 
 }  // namespace lockstep

@@ -20,7 +20,7 @@ Json trace_label(const char* what, int process, int thread, const std::string& n
 double to_nanosecond(double microseconds) { return std::round(microseconds * 1e3) / 1e3; }
 
 void add_trace_process(Json& events, int process, const Timeline& timeline) {
-  // Spans on one thread must nest, so those that overlap the others get threads of their own.
+  // Spans on one thread must nest, so overlapping collectives get separate threads.
   std::map<std::string, int> threads;
   double collectives_end = 0;
   int overlapping = 0;

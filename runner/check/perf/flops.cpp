@@ -13,7 +13,8 @@ int64_t matmul_flops(const Operands& operands, const Span& /*span*/) {
   return 2 * element_count(operands[0]) * operands[1].back();
 }
 
-// Scores, and then their weighted sum. The keys have their tokens on `TokenAxis`, and maybe fewer heads.
+// Two matmuls: the scores, and the weighted sum. The keys have tokens on `TokenAxis`, and may have fewer
+// heads.
 template <size_t TokenAxis>
 int64_t attention_flops(const Operands& operands, const Span& /*span*/) {
   const Shape& queries = operands[0];
@@ -28,14 +29,14 @@ int64_t convolution_flops(const Operands& operands, const Span& span) {
   constexpr size_t kTransposed = 6;
   if (span.values.size() <= kTransposed)
     throw std::runtime_error("PyTorch's profiler did not record a convolution's stride and padding");
-  // A list of one serves every axis.
+  // A list with one item applies to every axis.
   const auto setting = [&](size_t argument, size_t axis) {
     const auto list = Json::parse(span.values[argument].get<std::string>()).get<Shape>();
     return list.at(list.size() == 1 ? 0 : axis - 2);
   };
   const Shape& input = operands[0];
   const Shape& weight = operands[1];
-  // The whole weight is applied at each position of the output, or if transposed, of the input.
+  // The whole weight is applied at each output position, or at each input position if transposed.
   const bool is_transposed = span.values[kTransposed] == "True";
   int64_t positions = input[0];
   for (size_t axis = 2; axis < input.size(); ++axis) {
@@ -48,7 +49,7 @@ int64_t convolution_flops(const Operands& operands, const Span& span) {
 
 struct Formula {
   const char* kind;
-  // Which arguments are its operands.
+  // The operands are `count` arguments, starting at `first`.
   size_t first;
   size_t count;
   int64_t (*flops)(const Operands&, const Span&);
@@ -96,11 +97,11 @@ std::optional<Arithmetic> arithmetic_of(const Span& span) {
   Arithmetic arithmetic{formula.kind};
   arithmetic.operands.reserve(formula.count);
   for (size_t i = 0; i < formula.count; ++i) {
-    // A nested tensor has no shape. The operators that it is taken apart into may have.
+    // A nested tensor has no shape, but the operators that it decomposes into may have one.
     if (arithmetic.operands.emplace_back(span.shapes[formula.first + i].get<Shape>()).size() < 2)
       return std::nullopt;
   }
-  // Packed sequences, whose lengths the profiler does not record.
+  // Skip packed sequences, because the profiler does not record their lengths.
   if (arithmetic.kind == "attention" && arithmetic.operands[0].size() != 4) return std::nullopt;
   arithmetic.dtype = dtype_from_profiler(span.types.at(formula.first).get<std::string>());
   arithmetic.flops = formula.flops(arithmetic.operands, span);

@@ -1,3 +1,4 @@
+// Counts the FLOPs of the matmuls, convolutions and attentions in a profiler trace.
 #pragma once
 
 #include <cstdint>
@@ -10,18 +11,17 @@
 
 namespace lockstep {
 
-// One call of an operator whose FLOPs count.
+// The cost of one operator call.
 struct Arithmetic {
-  // "matmul", "convolution" or "attention".
   std::string kind;
-  // Of the tensors that it multiplies.
+  // The shapes of the tensors that the operator multiplies.
   std::vector<Shape> operands;
   std::string dtype;
   int64_t flops = 0;
 };
 
-// By the conventions of torch.utils.flop_counter: two for each multiply-add, and none for a bias, a softmax
-// or any other operator; a mask saves none. Unlike there, the CPU's fused attention counts too.
+// Returns nothing for other operators. It follows torch.utils.flop_counter: a multiply-add is 2 FLOPs, biases
+// and softmaxes are free, and masks save nothing. Unlike that counter, it includes the CPU's fused attention.
 std::optional<Arithmetic> arithmetic_of(const Span& span);
 
 }  // namespace lockstep

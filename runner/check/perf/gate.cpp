@@ -21,7 +21,7 @@ class Gate {
       : case_(test_case), request_(request), bench_(bench), result_{.on_gpu = bench.on_gpu} {}
 
   GateMeasurements measure(const Json& identity) {
-    // Before any model is loaded, so that a wrong file is refused at once.
+    // Read the capture before loading a model, so that a wrong file fails at once.
     if (!request_.capture.empty()) read_calls(identity);
     load(Side::baseline);
     if (request_.capture.empty()) capture_calls();
@@ -32,7 +32,7 @@ class Gate {
     for (const ModuleCall& call : calls_)
       result_.modules.push_back({.name = call.name, .captured = call.outputs});
     for (size_t i = 0; i < calls_.size(); ++i) replay_and_time(i);
-    // Only now, since on a GPU the profiler leaves every later launch slower.
+    // Profile last, because on a GPU the profiler slows down every later kernel launch.
     for (size_t i = 0; i < calls_.size(); ++i) record(i);
     result_.about = of(Side::candidate).about();
     specimens_ = {};
@@ -109,7 +109,7 @@ class Gate {
     for (const Side side : kBothSides) module.of(side).first = replay(side);
     const int rounds = request_.profiler_range.empty() ? request_.rounds : 0;
     for (int round = -request_.warmup; round < rounds; ++round) {
-      // Whichever goes second finds the caches as the other left them.
+      // Alternate the order, because the second side inherits the caches of the first.
       for (const Side side : round % 2 == 0 ? kBothSides : std::array{Side::candidate, Side::baseline}) {
         const double seconds = on(side).seconds();
         if (round >= 0) module.of(side).seconds.push_back(seconds);
@@ -128,7 +128,7 @@ class Gate {
   void record(size_t index) {
     if (!hold_both(index)) return;
     GatedModule& module = result_.modules[index];
-    // Nsight holds the one subscription that CUPTI has.
+    // CUPTI allows one subscriber, so kernels cannot be recorded under Nsight.
     const BenchmarkTarget::Recording recording{bench_.scratch / "recording.json",
                                                bench_.on_gpu && request_.profiler_range.empty()};
     for (const Side side : kBothSides) {
@@ -144,11 +144,10 @@ class Gate {
     }
   }
 
-  // Each wanted module's outputs in one more model, which is loaded only if some are wanted.
+  // Replays the wanted modules in an oracle or a twin. That model is loaded only if a module is wanted.
   std::vector<Outputs> replay_in(const std::string& what, Side side, Precision precision,
                                  const std::function<bool(size_t)>& is_wanted) const {
     std::vector<Outputs> outputs(calls_.size());
-    // It is an oracle or a twin.
     const std::string patch = (precision.widen ? oracle_patch : twin_patch)(case_, request_.patch_of(side));
     std::unique_ptr<BenchmarkTarget> specimen;
     for (size_t i = 0; i < calls_.size(); ++i) {
@@ -176,7 +175,7 @@ class Gate {
     for (size_t i = 0; i < oracles.size(); ++i) result_.modules[i].oracle = std::move(oracles[i]);
   }
 
-  // As in a run, only a twin that raises is excused.
+  // As in `lockstep run`, a twin that throws only adds a note, but one that crashes is an error.
   void try_twin() {
     try {
       add_twin();

@@ -1,3 +1,5 @@
+// `lockstep gate`: replays modules with a baseline and a candidate patch, and compares results, time and
+// memory.
 #pragma once
 
 #include <optional>
@@ -11,16 +13,16 @@
 
 namespace lockstep {
 
-// What was measured of one module on one side.
+// The measurements of one module on one side.
 struct GatedSide {
   Outputs first;
-  // Of its last call, if those differ.
+  // The outputs of the last call, if they differ from those of the first.
   std::optional<Outputs> last;
-  // The inputs that either of those calls changed.
+  // The indices of the inputs that either of those calls modified.
   std::set<int64_t> overwritten;
   std::vector<double> seconds;
   std::optional<GpuPeaks> gpu_peaks;
-  // From a call under the profiler.
+  // The remaining fields come from one call under the profiler.
   int64_t peak_bytes = 0;
   int64_t operator_calls = 0;
   int64_t kernel_launches = 0;
@@ -29,13 +31,13 @@ struct GatedSide {
 
 struct GatedModule {
   std::string name;
-  // Why it could not be replayed. The rest is then empty.
+  // Empty if the module was replayed. Otherwise the fields below have no measurements.
   std::string refusal;
   Outputs captured;
   GatedSide baseline;
   GatedSide candidate;
   Outputs oracle;
-  // The candidate against the baseline in float32.
+  // The comparison of the candidate with the baseline in float32.
   std::optional<Parity> twin;
 
   GatedSide& of(Side side) { return side == Side::baseline ? baseline : candidate; }
@@ -44,22 +46,22 @@ struct GatedModule {
 struct GateMeasurements {
   std::vector<GatedModule> modules;
   bool on_gpu = false;
-  // Why the float32 twin, where one is due, says nothing.
+  // Why the modules were not checked in float32, if they should have been.
   std::string twin_caveat;
   Json about;
 };
 
-// `batch` is the one that `bench` gives its specimens. Throws InputError for a glob or a capture that does
-// not suit the model, and whatever the model throws.
+// `batch` is the input of the targets that `bench` loads. Throws InputError if a glob or a capture does not
+// fit the model, and passes on the model's exceptions.
 GateMeasurements measure_gate(const Case& test_case, const BenchmarkRequest& request, const Batch& batch,
                               const Workbench& bench);
 
-// Without an oracle, for a model of `dtype`.
+// The criteria for a model of `dtype`. The caller adds the oracle.
 ParityBaseline gate_yardstick(const Case& test_case, const BenchmarkRequest& request, DType dtype);
 
 Json gated_side_json(const GatedSide& side, bool on_gpu);
 
-// Judges, as a pure function. The result is as schemas/gate.schema.json has it.
+// Judges the measurements. It is a pure function, and its result follows schemas/gate.schema.json.
 Json gate_json(const Case& test_case, const BenchmarkRequest& request, const GateMeasurements& measured);
 std::string gate_text(const Json& gate, const Style& style);
 

@@ -15,7 +15,7 @@ namespace {
 // In the order of Rule.
 constexpr std::array kGateRules{"calibrated", "allclose", "bitwise"};
 
-// Why something did not pass. What is known to fail stands over what was left untested.
+// The reasons why a module or the gate did not pass. A failure takes priority over an inconclusive check.
 struct GateFailures {
   std::vector<std::string> failures;
   std::vector<std::string> doubts;
@@ -33,7 +33,7 @@ struct GateFailures {
   }
 };
 
-// A side's last call is held to the same as its first.
+// A side's last call must pass the same check as its first.
 Parity parity_of_calls(const Outputs& reference, const GatedSide& side, const ParityBaseline& yardstick) {
   Parity first = parity_of(reference, side.first, yardstick);
   if (!side.last || first.verdict == TapState::diverged) return first;
@@ -46,7 +46,7 @@ Parity parity_of_calls(const Outputs& reference, const GatedSide& side, const Pa
 
 Json judge_parity(const GatedModule& module, ParityBaseline yardstick, GateFailures& objections) {
   yardstick.oracle = module.oracle;
-  // A file keeps no placements.
+  // A capture file stores no placements, so take them from the baseline.
   Outputs captured = module.captured;
   for (size_t i = 0; i < std::min(captured.size(), module.baseline.first.size()); ++i) {
     const TapPiece& live = module.baseline.first[i];
@@ -55,8 +55,8 @@ Json judge_parity(const GatedModule& module, ParityBaseline yardstick, GateFailu
   }
   const Parity sides = parity_of_calls(module.baseline.first, module.candidate, yardstick);
   const Parity candidate = parity_of_calls(captured, module.candidate, yardstick);
-  // The oracle is the baseline's, so the baseline is the one whose noise it measures.
-  // What the candidate may round away is no excuse for it.
+  // The oracle measures the baseline's noise. The baseline must match the capture at its own precision, even
+  // if the candidate's is lower.
   yardstick.precisions.variant = yardstick.precisions.reference;
   Parity baseline = parity_of(module.baseline.first, captured, yardstick);
   if (const auto& last = module.baseline.last) {
@@ -74,7 +74,7 @@ Json judge_parity(const GatedModule& module, ParityBaseline yardstick, GateFailu
     found.add(candidate, "the candidate diverges from the capture",
               "the candidate cannot be held to the capture");
   if (const auto& twin = module.twin) {
-    // What half precision cannot decide, the twin can; but it knows nothing of the capture.
+    // A passing twin settles what half precision left inconclusive, but it does not check the capture.
     if (is_half(yardstick.precisions.reference) && twin->verdict == TapState::pass &&
         baseline.verdict == TapState::pass)
       found.doubts.clear();
@@ -127,7 +127,7 @@ void judge_memory(const Json& module, const GateLimits& limits, GateFailures& ob
                                             byte_size(peak("candidate") - *most)));
 }
 
-// Other bits are the patch's doing only if the baseline gives the same ones each time.
+// Different outputs count as the patch's effect only if the baseline is repeatable.
 bool is_changed(const GatedModule& module) {
   const GatedSide& baseline = module.baseline;
   return baseline.signature != module.candidate.signature ||
@@ -140,7 +140,8 @@ bool writes_otherwise(const GatedModule& module) {
   return module.baseline.overwritten != module.candidate.overwritten;
 }
 
-// What a module writes to its inputs shows only in its caller. The model's own is out of sight.
+// A write to an input affects only the caller, so an enclosing module must be gated too. The whole model's
+// caller cannot be gated, so `output` is exempt.
 bool is_caller_unseen(const GatedModule& module, const std::vector<GatedModule>& all) {
   return std::ranges::none_of(all, [&](const GatedModule& other) {
     return other.name == kOutput || module.name.starts_with(other.name + ".");

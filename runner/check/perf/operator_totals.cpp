@@ -11,9 +11,9 @@ namespace {
 
 using Spans = std::vector<Span>;
 
-// For each span, the operator that counts and that it is a part of, which may be itself.
+// For each span, the index of the operator with FLOPs that contains it, which may be the span itself.
 std::vector<std::optional<size_t>> counted_owners(const Spans& spans) {
-  // Autocast and DTensor call an operator again from within itself, on the tensors that it really gets.
+  // Autocast and DTensor re-dispatch an operator on the real tensors. Only the inner call counts.
   std::vector<bool> is_called_again(spans.size());
   for (const Span& span : spans) {
     if (!arithmetic_of(span)) continue;
@@ -29,7 +29,7 @@ std::vector<std::optional<size_t>> counted_owners(const Spans& spans) {
   return owners;
 }
 
-// In microseconds, without what lies within it.
+// The self time of each span, in microseconds.
 std::vector<double> own_times(const Spans& spans, bool on_gpu) {
   std::vector<double> times(spans.size());
   for (size_t i = 0; i < spans.size(); ++i) {
@@ -60,7 +60,7 @@ bool is_communication(const Spans& spans, size_t index) {
   return false;
 }
 
-// Rows by key, in the order in which they were first met.
+// Rows by key, in insertion order.
 class TallyRows {
  public:
   OperatorTally::Row& at(const std::string& name, const Arithmetic& arithmetic = {}) {
@@ -128,7 +128,7 @@ class Tallier {
 
   void add_flops(const Spans& spans, size_t index, int64_t flops) {
     tally_.flops += flops;
-    // The modules that it ran in, and the lists that hold those, which are never called.
+    // The enclosing modules, and their parent lists, which have no spans because they are never called.
     std::vector<std::string> modules;
     for (auto outer = spans[index].parent; outer; outer = spans[*outer].parent) {
       if (spans[*outer].kind != Span::Kind::module) continue;
@@ -145,7 +145,7 @@ class Tallier {
     }
   }
 
-  // A Python model's NCCL calls return at once, so there the kernels tell the time.
+  // A Python model's NCCL calls return immediately, so their time comes from the kernels.
   void add_collectives(const Spans& spans) {
     const bool on_host = std::ranges::count(spans, Span::Kind::collective, &Span::kind) > 0;
     tally_.has_host_collectives = tally_.has_host_collectives || on_host;

@@ -24,10 +24,10 @@ int64_t samples_told_apart(const TapPiece& piece) {
   return placement.sample_axis ? piece.samples.size() : 1;
 }
 
-// One sample of `values`, which lie as `piece` does, without its padding.
+// Returns one sample of `values` without its padding. `piece` supplies the placement.
 Array real_sample(const TapPiece& piece, const Array& values, int64_t sample) {
   Placement placement = piece.placement;
-  // A tensor that all samples share is real wherever the longest of them is.
+  // In a tensor that all samples share, the longest sample uses every position.
   if (!placement.sample_axis) placement.padded.clear();
   const SampleView view(values, placement, samples_told_apart(piece), sample);
   return view.real_part(view.values());
@@ -42,7 +42,7 @@ void add_differences(Parity& parity, const Array& reference, const Array& other)
   parity.equal = false;
   parity.elements += figures.elements;
   parity.differing = parity.differing.value_or(0) + figures.mismatched;
-  // Where one side alone is not finite, no number is the difference.
+  // If only one side is finite, the difference is infinite.
   const bool is_finite = figures.new_not_finite == 0 && std::isfinite(figures.max_difference);
   parity.max_difference = std::max(parity.max_difference, is_finite ? figures.max_difference : HUGE_VAL);
   parity.difference_sum +=

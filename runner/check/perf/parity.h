@@ -1,3 +1,4 @@
+// Compares the outputs of two module calls for `lockstep gate`. Padding is ignored.
 #pragma once
 
 #include <optional>
@@ -10,7 +11,6 @@
 
 namespace lockstep {
 
-// One call's outputs against another's, padding left out.
 struct Parity {
   bool equal = true;
   int64_t elements = 0;
@@ -21,25 +21,25 @@ struct Parity {
   std::optional<double> noise_ratio;
   // `pass`, `diverged` or `inconclusive`.
   TapState verdict = TapState::pass;
-  // Why it did not pass.
+  // The reason for any other verdict than `pass`.
   std::string detail;
 
-  // A divergence stands over a doubt, and the first of either over later ones.
+  // Keeps the worse verdict: `diverged`, then `inconclusive`, then `pass`. On a tie, the first one stays.
   void worsen(TapState state, const std::string& why);
 };
 
 struct ParityBaseline {
   Check check;
   Precisions precisions;
-  // Empty if there is none. Equal outputs need none.
+  // May be empty. Bit-identical outputs need no oracle.
   Outputs oracle;
 };
 
-// Judges each sample on its own, where the reference's placement tells them apart.
+// Judges each sample separately if the reference's placement has a sample axis.
 Parity parity_of(const Outputs& reference, const Outputs& other, const ParityBaseline& yardstick);
 
 bool same_outputs(const Outputs& a, const Outputs& b);
-// Whether they are all constant, or one is not finite: a wrong patch might then agree.
+// True if all outputs are constant, or any is not finite. A wrong patch could match such outputs.
 bool proves_nothing(const Outputs& outputs);
 
 Json to_json(const Parity& parity);

@@ -7,7 +7,7 @@ namespace {
 
 constexpr size_t kOtherOperatorsKept = 20;
 
-// Of all the rows, or of those of one kind.
+// The total time of all rows, or of the rows of one kind.
 double ms_in(const std::vector<OperatorTally::Row>& rows, std::string_view kind = "") {
   double ms = 0;
   for (const OperatorTally::Row& row : rows) {

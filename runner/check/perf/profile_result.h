@@ -1,3 +1,4 @@
+// The measurements of `lockstep profile`, and their JSON, text and trace output.
 #pragma once
 
 #include <string>
@@ -9,30 +10,31 @@
 
 namespace lockstep {
 
+// The peak throughput of the hardware.
 struct Peak {
-  // Of all the devices that the ranks use.
+  // The total for all devices that the ranks use.
   double tflops = 0;
   bool is_measured = false;
-  // Where it comes from, in words.
+  // The source of the figure, for the report.
   std::string detail;
 };
 
-// What was measured of one side of a profile.
+// The measurements of the baseline or the candidate.
 struct ProfiledSide {
   Side side = Side::baseline;
   // The slowest rank's time in each round.
   std::vector<double> seconds;
-  // One for each rank that had a sample.
+  // One for each rank that received a sample.
   std::vector<Timeline> timelines;
   Peak peak;
 };
 
-// As schemas/profile.schema.json has it.
+// The result follows schemas/profile.schema.json.
 Json profile_json(const Case& test_case, const BenchmarkRequest& request,
                   const std::vector<ProfiledSide>& sides, bool on_gpu);
 std::string profile_text(const Json& profile, const Style& style);
 
-// In Chrome's trace event format, with a process for each side and rank. All start at zero.
+// Uses Chrome's trace event format, with one process per side and rank. Every process starts at time zero.
 Json chrome_trace(const BenchmarkRequest& request, const std::vector<ProfiledSide>& sides);
 
 }  // namespace lockstep

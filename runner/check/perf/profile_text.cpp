@@ -16,7 +16,7 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
-// Rows that start with what they are about, and go on with the same columns for each side.
+// A table whose rows have label columns, followed by the same value columns for each side.
 class SideBySide {
  public:
   SideBySide(const Json& sides, Cells about, Cells columns)
@@ -79,7 +79,7 @@ std::string operator_table(const Json& sides, const Style& style) {
   return table.render(style);
 }
 
-// The first `most` of each side, with what the other side has of them.
+// Shows each side's `most` slowest rows, with the other side's figures for the same names.
 std::string timed_table(const Json& sides, const char* key, const char* heading, size_t most,
                         const Style& style) {
   std::set<Json> shown;

@@ -1,3 +1,4 @@
+// Quantiles, and the confidence interval of a speedup.
 #pragma once
 
 #include <optional>
@@ -5,13 +6,13 @@
 
 namespace lockstep {
 
-// Interpolates between neighbours, as numpy does. `values` is not empty, and `share` is from 0 to 1.
+// Interpolates linearly, as numpy does. `values` must not be empty, and `share` is from 0 to 1.
 double quantile(std::vector<double> values, double share);
 
-// With fewer, even a side that wins every round may do so by chance more than one time in twenty.
+// With fewer rounds, one side can win all of them by chance more than 5% of the time.
 inline constexpr int kLeastRounds = 6;
 
-// The baseline's median time over the candidate's.
+// The baseline's median time divided by the candidate's.
 struct Speedup {
   struct Interval {
     double low = 0;
@@ -19,15 +20,15 @@ struct Speedup {
   };
 
   double factor = 1;
-  // At 95%. Absent below kLeastRounds.
+  // The 95% confidence interval. Absent with fewer than kLeastRounds rounds.
   std::optional<Interval> interval;
 };
 
-// Takes both sides' time in each round. The interval is a percentile bootstrap over whole rounds, so that
-// what slows both sides of a round cancels. The same times give the same interval.
+// Takes each side's time per round. The interval is a percentile bootstrap over whole rounds, so that noise
+// common to both sides cancels. It is deterministic: the same times give the same interval.
 Speedup speedup_of(const std::vector<double>& baseline, const std::vector<double>& candidate);
 
-// The share of the baseline's time that is saved.
+// The percentage of the baseline's time that the candidate saves.
 inline double improvement_percent(double speedup) { return 100 * (1 - (1 / speedup)); }
 
 }  // namespace lockstep

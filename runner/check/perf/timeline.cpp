@@ -14,9 +14,9 @@ namespace {
 
 struct SeenSpan {
   Span span;
-  // Shared by an operation and what it starts on the GPU; 0 for none.
+  // The id that an operation shares with the GPU work that it launches, or 0.
   int64_t link = 0;
-  // A process group's work, which goes on beside the thread that started it.
+  // A process group's work runs asynchronously, so it does not nest in the thread that started it.
   bool is_beside = false;
 };
 
@@ -71,7 +71,7 @@ std::vector<Span> nested_spans(std::vector<SeenSpan> all) {
       if (const auto found = linked.find(link); found != linked.end()) span.parent = found->second;
     } else if (!is_beside) {
       std::vector<size_t>& open = open_on[span.track];
-      // Its middle, since the times are rounded.
+      // Compare the midpoint, because the times are rounded.
       const double middle = span.start + (span.duration / 2);
       while (!open.empty() && spans[open.back()].start + spans[open.back()].duration < middle)
         open.pop_back();
@@ -86,7 +86,7 @@ std::vector<Span> nested_spans(std::vector<SeenSpan> all) {
   return spans;
 }
 
-// Memory that was taken before the call does not count when it is given back.
+// Ignores the release of memory that was allocated before the call.
 int64_t peak_of_allocations(std::vector<const Json*> events, bool on_host) {
   std::ranges::stable_sort(events, {}, [](const Json* event) { return event->value("ts", 0.0); });
   std::unordered_map<int64_t, int64_t> taken;
@@ -102,7 +102,7 @@ int64_t peak_of_allocations(std::vector<const Json*> events, bool on_host) {
   return peak;
 }
 
-// The profiler writes a figure that is not finite, such as a kernel's occupancy, as C does. JSON has no such.
+// The profiler writes non-finite numbers, such as a kernel's occupancy, as `inf` or `nan`, which is not JSON.
 std::string with_finite_figures(std::string text) {
   for (const std::string_view word : {"inf", "-inf", "nan", "-nan"}) {
     const std::string bare = std::string("\": ").append(word);
@@ -112,7 +112,7 @@ std::string with_finite_figures(std::string text) {
   return text;
 }
 
-// Not a marker such as "Torch-Compiled Region".
+// Excludes markers such as "Torch-Compiled Region".
 bool is_operator_call(const Span& span) {
   return span.kind == Span::Kind::operation &&
          (span.name.find("::") != std::string::npos || span.name.starts_with("triton_"));

@@ -9,7 +9,8 @@
 namespace lockstep {
 namespace {
 
-// Containers can give one GPU two host names, and the slices of one GPU have their own UUIDs.
+// Counts the ranks on one GPU. It matches by UUID or by bus, because containers can give one GPU two host
+// names, and the MIG slices of one GPU have different UUIDs.
 int64_t ranks_on(const std::vector<GpuAssignment>& seats, const GpuAssignment& seat) {
   if (seat.own_nccl_host) return 1;
   return std::ranges::count_if(seats, [&](const GpuAssignment& other) {

@@ -1,3 +1,4 @@
+// Assigns a GPU to each rank and chooses the backend for collectives. The functions are pure.
 #pragma once
 
 #include <string>
@@ -6,9 +7,9 @@
 
 #include "comm/gpu.h"
 
-// Which rank gets which GPU, and what carries their collectives. These are pure functions.
 namespace lockstep {
 
+// The host of one rank, and the GPUs that the rank can see.
 struct RankView {
   std::string host;
   VisibleGpus visible;
@@ -17,29 +18,29 @@ struct RankView {
 struct GpuAssignment {
   std::string host;
   Gpu gpu;
-  // NCCL takes this rank for the only one on its host.
+  // True if NCCL is told that this rank is alone on its host. See kNcclOnSharedGpu.
   bool own_nccl_host = false;
 };
 
 struct Binding {
-  // One for each rank, or none if they all run on the CPU.
+  // The GPU of each rank, in rank order. Empty if the ranks run on the CPU.
   std::vector<GpuAssignment> seats;
-  // Why `auto` fell back on the CPU.
+  // Why the device "auto" fell back to the CPU.
   std::string why_cpu;
 };
 
-// `device` is "auto", "cpu" or "cuda". Ranks choose in turn, each the first of its least used GPUs: that
-// is its local rank where they all see the same ones. Throws InputError if "cuda" can't be had.
+// `device` is "auto", "cpu" or "cuda". In rank order, each rank takes the first of its least used GPUs. If
+// all ranks see the same GPUs, that is the local rank's. Throws InputError if "cuda" is not available.
 Binding bind_ranks(std::string_view device, const std::vector<RankView>& ranks);
 
-// NCCL refuses two ranks on one GPU, unless it takes them for two hosts and connects them by sockets. With
-// this variable set to 1 it is told so, and one GPU can exercise NCCL.
+// NCCL rejects two ranks on one GPU. Set this environment variable to 1 to test NCCL on a single GPU: NCCL
+// then treats each rank as a separate host and connects the ranks by sockets.
 inline constexpr const char* kNcclOnSharedGpu = "LOCKSTEP_NCCL_ON_SHARED_GPU";
 
 bool any_share_a_gpu(const std::vector<GpuAssignment>& seats);
 
-// For the communicators that these ranks can form: "mpi" on the CPU, "nccl" or "staged" if all take that,
-// and otherwise "nccl+staged".
+// Returns "mpi" on the CPU. On GPUs, returns "nccl" or "staged" if every communicator among these ranks uses
+// that backend, and otherwise "nccl+staged".
 std::string_view backend_name(const std::vector<GpuAssignment>& seats, bool has_nccl);
 
 }  // namespace lockstep

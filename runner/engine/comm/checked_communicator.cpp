@@ -20,8 +20,8 @@ namespace {
 enum class CollectiveKind : uint8_t { all_reduce, reduce_scatter, all_gather, all_to_all, rotate };
 constexpr std::array kCollectiveKinds{"all_reduce", "reduce_scatter", "all_gather", "all_to_all", "rotate"};
 
-// What one rank is about to do, as it travels: the kind, the dtype, then the elements that it has for each
-// rank and those that it expects from each.
+// One rank's next collective, as sent to its peers: the kind, the dtype, the element count that it sends to
+// each rank, and the count that it expects from each.
 struct CollectiveSignature {
   std::span<const int64_t> words;
 
@@ -31,7 +31,7 @@ struct CollectiveSignature {
   int64_t expected_from(size_t rank) const { return words[1 + (words.size() / 2) + rank]; }
 };
 
-// "" if there is none.
+// Returns "" if the ranks agree.
 std::string first_disagreement(const std::vector<CollectiveSignature>& intents,
                                const std::vector<int>& names) {
   const CollectiveSignature& first = intents.front();

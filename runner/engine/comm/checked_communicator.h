@@ -1,3 +1,4 @@
+// A Communicator wrapper that turns mismatched collectives into an error instead of a hang.
 #pragma once
 
 #include <memory>
@@ -9,10 +10,9 @@ namespace lockstep {
 
 class MpiComm;
 
-// Before each collective, the ranks tell each other over `control` what they are about to do. If they
-// disagree about its kind, its dtype or the size of a part, all throw std::runtime_error and `inner` is not
-// called: MPI and NCCL would hang, abort or deliver the wrong bytes. `names` are the ranks' numbers in
-// messages.
+// Before each collective, the ranks compare its kind, dtype and part sizes over `control`. On a mismatch,
+// every rank throws std::runtime_error without calling `inner`, where MPI or NCCL would hang, abort or
+// deliver wrong bytes. `names` gives the rank numbers to use in error messages.
 std::unique_ptr<Communicator> make_checked_communicator(std::unique_ptr<Communicator> inner,
                                                         std::unique_ptr<MpiComm> control,
                                                         std::vector<int> names);

@@ -1,3 +1,4 @@
+// A hook around collectives, which the profiler uses to time them.
 #pragma once
 
 #include <functional>
@@ -6,11 +7,10 @@
 
 namespace lockstep {
 
-// While it lives, each collective that a Mesh runs on this thread goes through it, so that it can be timed.
-// A thread has one at a time.
+// While it exists, it wraps every collective that a Mesh runs on this thread. At most one per thread.
 class CollectiveWatch {
  public:
-  // It must call `collective`, which is named as in "all_reduce over tp".
+  // The wrapper must call `collective`. An example of `name` is "all_reduce over tp".
   using Around = std::function<void(const std::string& name, const std::function<void()>& collective)>;
 
   explicit CollectiveWatch(Around around) : around_(std::move(around)) { current_ = this; }

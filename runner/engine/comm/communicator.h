@@ -1,3 +1,4 @@
+// The interface that every collective backend implements. layers/collectives.h wraps it for tensors.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,7 @@
 
 namespace lockstep {
 
-// Contiguous elements, wherever the communicator's tensors live.
+// A view of contiguous elements, in host or GPU memory as the communicator requires.
 struct Buffer {
   void* data = nullptr;
   int64_t count = 0;
@@ -18,14 +19,14 @@ struct Buffer {
 // How many elements of a buffer belong to each rank, in rank order.
 using Counts = std::vector<int64_t>;
 
-// A transfer under way. Its buffers must outlive it; destroying it waits too.
+// An asynchronous transfer. Its buffers must outlive it. The destructor waits for it to finish.
 class Transfer {
  public:
   virtual ~Transfer() = default;
   virtual void wait() = 0;
 };
 
-// The collectives of one mesh axis. Parts may be uneven or empty.
+// Collectives among the ranks of one mesh axis. The ranks' parts may be uneven or empty.
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -35,11 +36,11 @@ class Communicator {
 
   // Sums in place, in the buffer's own dtype.
   virtual void all_reduce(Buffer values) = 0;
-  // Sums `all` over the ranks and leaves each its own part.
+  // Sums `all` over the ranks, and writes this rank's part of the sum to `mine`.
   virtual void reduce_scatter(Buffer all, const Counts& counts, Buffer mine) = 0;
   virtual void all_gather(Buffer mine, Buffer all, const Counts& counts) = 0;
   virtual void all_to_all(Buffer outgoing, const Counts& sent, Buffer incoming, const Counts& received) = 0;
-  // Starts sending to the next rank and receiving from the one before.
+  // Starts sending to the next rank and receiving from the previous one.
   virtual std::unique_ptr<Transfer> rotate(Buffer outgoing, Buffer incoming) = 0;
 };
 

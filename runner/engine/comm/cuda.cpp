@@ -6,7 +6,7 @@
 namespace lockstep {
 namespace {
 
-// As nvidia-smi prints it.
+// Formats the UUID as nvidia-smi does.
 std::string uuid_text(const cudaUUID_t& uuid) {
   std::string text = "GPU";
   for (size_t i = 0; i < sizeof(uuid.bytes); ++i) {
@@ -45,7 +45,7 @@ std::string cuda_version() { return fmt::format("{}.{}", CUDART_VERSION / 1000, 
 
 void use_gpu(int index) {
   check_cuda(cudaSetDevice(index));
-  // Before CUDA 12 only this makes the context, which fails if another process has the GPU to itself.
+  // Before CUDA 12, only this call creates the context. It fails if another process has exclusive use.
   check_cuda(cudaFree(nullptr));
 }
 

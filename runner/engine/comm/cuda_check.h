@@ -1,3 +1,4 @@
+// Turns a CUDA runtime error into an exception.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -9,7 +10,7 @@ namespace lockstep {
 
 inline void check_cuda(cudaError_t result) {
   if (result == cudaSuccess) return;
-  // Left in place, the error would surface again at LibTorch's next kernel launch.
+  // Clear the error, or LibTorch's next kernel launch would report it again.
   cudaGetLastError();
   throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(result));
 }

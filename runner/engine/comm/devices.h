@@ -1,3 +1,4 @@
+// Selects the device of each rank in a launch: either all ranks use the CPU, or each uses a GPU.
 #pragma once
 
 #include <memory>
@@ -12,20 +13,20 @@ namespace lockstep {
 class MpiComm;
 class World;
 
-// Where the ranks of a launch compute: all on the CPU, or each on a GPU.
 class Devices {
  public:
-  // Collective over the world. Agrees on `device` ("auto", "cpu" or "cuda") and makes this rank's GPU the
-  // current one. If that can't be done, every rank throws the same error.
+  // Collective over all ranks. Resolves `device` ("auto", "cpu" or "cuda") and makes this rank's GPU current.
+  // If that fails on any rank, every rank throws the same error.
   Devices(World& world, const std::string& device, const VisibleGpus& visible);
 
-  // This rank's, or null on the CPU.
+  // This rank's GPU, or null on the CPU.
   const Gpu* gpu() const { return binding_.seats.empty() ? nullptr : &binding_.seats[rank_].gpu; }
 
-  // Collectives on the GPUs of `comm`'s ranks: through NCCL, unless two share one. Collective over `comm`.
+  // Creates a communicator for GPU memory. It uses NCCL, unless NCCL is missing or two ranks share a GPU:
+  // then it copies through the host. Collective over `comm`.
   std::unique_ptr<Communicator> connect(std::unique_ptr<MpiComm> comm) const;
 
-  // This rank's device, the back end and the versions behind them.
+  // Describes this rank's device, the backend and the library versions.
   Json environment() const;
 
  private:

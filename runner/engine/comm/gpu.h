@@ -1,3 +1,4 @@
+// The CUDA runtime calls that lockstep needs. CMake picks cuda.cpp or no_cuda.cpp. Failures throw.
 #pragma once
 
 #include <cstddef>
@@ -7,11 +8,10 @@
 #include <string>
 #include <vector>
 
-// What lockstep needs of the CUDA runtime. CMake picks cuda.cpp or no_cuda.cpp. Failures throw.
 namespace lockstep {
 
 struct Gpu {
-  // Among those that its process sees.
+  // The index among the GPUs that the process can see.
   int index = 0;
   std::string name;
   std::string uuid;
@@ -21,19 +21,19 @@ struct Gpu {
 
 struct VisibleGpus {
   std::vector<Gpu> gpus;
-  // Why there is none.
+  // The reason why `gpus` is empty.
   std::string problem;
 };
 
-// Safe to call where there is no driver.
+// Safe to call on a machine without a driver.
 VisibleGpus find_gpus();
 // "13.0", or "" in a build without the toolkit.
 std::string cuda_version();
 void use_gpu(int index);
 
 std::shared_ptr<std::byte> allocate_on_gpu(size_t bytes);
-// Both are ordered with the default stream, on which LibTorch computes, and are done with the host's
-// bytes when they return.
+// Both copies are ordered with the default stream, which LibTorch uses. The host buffer can be reused as soon
+// as they return.
 void copy_to_host(const void* from, std::span<std::byte> to);
 void copy_to_gpu(std::span<const std::byte> from, void* to);
 

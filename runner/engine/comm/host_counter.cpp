@@ -15,17 +15,17 @@ namespace {
 using SharedNumber = std::atomic<uint64_t>;
 static_assert(SharedNumber::is_always_lock_free);
 
-// Null if that fails.
+// Returns null on failure.
 std::shared_ptr<SharedNumber> map_number(const std::string& name, bool makes_it) {
   const FileDescriptor memory(shm_open(name.c_str(), makes_it ? O_RDWR | O_CREAT | O_EXCL : O_RDWR, 0600));
-  // In a full /dev/shm, a page that was only promised is a SIGBUS.
+  // Allocate now: if /dev/shm is full, the first write to an unallocated page raises SIGBUS.
   if (memory.get() < 0 || posix_fallocate(memory.get(), 0, sizeof(SharedNumber)) != 0) return nullptr;
   void* start = mmap(nullptr, sizeof(SharedNumber), PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
   if (start == MAP_FAILED) return nullptr;
   return {static_cast<SharedNumber*>(start), [](SharedNumber* number) { munmap(number, sizeof *number); }};
 }
 
-// Collective. Null on all ranks unless all have it.
+// Collective. If any rank fails to map the counter, all ranks return null.
 std::shared_ptr<SharedNumber> share_number(const MpiComm& host) {
   std::random_device random;
   uint64_t token = (uint64_t{random()} << 32U) | random();

@@ -1,3 +1,4 @@
+// An atomic counter in shared memory, which the ranks of one host use to divide work.
 #pragma once
 
 #include <atomic>
@@ -9,16 +10,16 @@
 
 namespace lockstep {
 
-// A number in memory that the ranks of a host share. An MPI window would do, but a site's choice of one-sided
-// component may not offer one. Where they can't share memory, as in separate containers, each has its own.
+// It does not use an MPI window, because a cluster's MPI may be configured without one-sided support. If the
+// ranks cannot share memory, as in separate containers, each gets a private counter.
 class HostCounter {
  public:
-  // Collective. It starts at 0.
+  // Collective over `host`. The counter starts at 0.
   explicit HostCounter(const MpiComm& host);
 
-  // The ranks that share it, as the world numbers them.
+  // The world ranks that share the counter.
   const std::set<int>& members() const { return members_; }
-  // Adds 1 if it is `value`, and says whether it did.
+  // Increments the counter if it equals `value`, and returns true if it did.
   bool advance_from(uint64_t value) { return number_->compare_exchange_strong(value, value + 1); }
 
  private:

@@ -16,7 +16,7 @@ Mesh::Mesh(const Layout& layout, int rank, const Connect& connect) : layout_(lay
 
   for (Line& line : lines_) {
     line.index = rank / line.stride % line.degree;
-    // Samples are independent, so nothing travels along dp.
+    // Samples are independent, so dp needs no communicator.
     if (line.degree == 1 || &line == &this->line(Axis::dp)) continue;
     std::vector<int> members(line.degree);
     for (int i = 0; i < line.degree; ++i) members[i] = rank + ((i - line.index) * line.stride);

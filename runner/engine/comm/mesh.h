@@ -1,3 +1,4 @@
+// The device mesh: one rank's coordinates in a layout, and its communicator along each axis.
 #pragma once
 
 #include <array>
@@ -10,25 +11,27 @@
 
 namespace lockstep {
 
-// `sequence` is ring, ulysses and sp taken as one: all the ranks that split a sample's tokens.
+// `sequence` combines ring, ulysses and sp: it covers all the ranks that split one sample's tokens.
 enum class Axis : uint8_t { dp, ring, ulysses, sp, tp, sequence };
 
-// One rank's place in a layout, and its communicator along each axis.
 class Mesh {
  public:
-  // Gives the communicator of some of the layout's ranks. It must outlive the mesh.
+  // Returns the communicator for a subset of the layout's ranks. The communicator must outlive the mesh.
   using Connect = std::function<Communicator&(const std::vector<int>& members)>;
 
   // Collective over the layout's ranks.
   Mesh(const Layout& layout, int rank, const Connect& connect);
 
   const Layout& layout() const { return layout_; }
+  // The number of ranks along an axis, and this rank's position among them.
   int degree(Axis axis) const { return line(axis).degree; }
   int index(Axis axis) const { return line(axis).index; }
-  // Where the rank at `from` along `sequence` lands when it moves to `peer` along one of its three axes.
+  // Takes the rank whose `sequence` index is `from`, sets its position along `axis` (ring, ulysses or sp) to
+  // `peer`, and returns the resulting `sequence` index.
   int sequence_index(Axis axis, int peer, int from) const;
 
-  // Runs `call` on the communicator of an axis whose degree is above 1, and accounts for it.
+  // Runs `call` on the communicator of `axis`, whose degree must be above 1. The call counts in
+  // collectives(), and `collective` names it in profiles and failure messages.
   void communicate(Axis axis, std::string_view collective, const std::function<void(Communicator&)>& call);
   int64_t collectives() const { return collectives_; }
 

@@ -49,7 +49,7 @@ bool poll_sleeping(const std::function<bool()>& is_done,
     if (is_done()) return true;
     const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - start;
     if (patience && waited > *patience) return false;
-    // Sleeping for a small share of the time so far keeps short waits prompt and long ones cheap.
+    // Sleep for a fraction of the time waited so far: short waits end promptly, and long ones use little CPU.
     if (waited > 50us) std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, 2ms));
   }
 }

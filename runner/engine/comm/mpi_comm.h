@@ -1,3 +1,4 @@
+// An owning wrapper for MPI_Comm, and waits that sleep instead of spinning.
 #pragma once
 
 #include <mpi.h>
@@ -10,7 +11,6 @@
 
 namespace lockstep {
 
-// Owns one MPI communicator.
 class MpiComm {
  public:
   explicit MpiComm(MPI_Comm owned);
@@ -21,10 +21,10 @@ class MpiComm {
   MPI_Comm get() const { return comm_; }
   int rank() const { return rank_; }
   int size() const { return size_; }
-  // Each of its ranks, as the world numbers them.
+  // The world rank of each member, in rank order.
   std::vector<int> world_ranks() const;
 
-  // Collective over `members` alone.
+  // Creates a communicator for `members`. Only those ranks call it.
   std::unique_ptr<MpiComm> subset(const std::vector<int>& members) const;
 
  private:
@@ -33,12 +33,11 @@ class MpiComm {
   int size_ = 0;
 };
 
-// Asks until the answer is yes. Returns false if `patience` ran out first.
+// Polls `is_done` until it returns true. Returns false on timeout.
 bool poll_sleeping(const std::function<bool()>& is_done,
                    std::optional<std::chrono::duration<double>> patience);
 
-// MPI's own waits spin, which starves the working ranks when there are more ranks than cores.
-// Returns false if `patience` ran out first.
+// Replaces MPI_Wait, which spins and starves busy ranks if ranks outnumber cores. Returns false on timeout.
 bool wait_sleeping(MPI_Request& request, std::optional<std::chrono::milliseconds> patience = std::nullopt);
 
 }  // namespace lockstep

@@ -33,7 +33,7 @@ struct Parts {
   }
 };
 
-// MPI has no half types, so they travel as their bits.
+// MPI has no half-precision types, so they are sent as 16-bit integers.
 MPI_Datatype type_of(DType dtype) {
   switch (dtype) {
     case DType::boolean:
@@ -62,7 +62,7 @@ MPI_Datatype type_of(DType dtype) {
   return MPI_C_DOUBLE_COMPLEX;
 }
 
-// Rounds after every addition, as NCCL does.
+// An MPI sum for a half-precision type. It rounds after every addition, as NCCL does.
 template <typename Half>
 class HalfSum {
  public:

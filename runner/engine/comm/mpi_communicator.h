@@ -1,3 +1,4 @@
+// The backend for collectives on host memory.
 #pragma once
 
 #include <memory>
@@ -8,7 +9,6 @@ namespace lockstep {
 
 class MpiComm;
 
-// Collectives on host memory.
 std::unique_ptr<Communicator> make_mpi_communicator(std::unique_ptr<MpiComm> comm);
 
 }  // namespace lockstep

@@ -55,12 +55,12 @@ void NcclChannel::start(std::string_view what, const Calls& calls) {
     try {
       calls(comm_.get(), stream_.get());
     } catch (...) {
-      // An open group would swallow this thread's calls on every other communicator.
+      // A group left open would capture this thread's later calls on every other communicator.
       ncclGroupEnd();
       throw;
     }
     check_nccl(ncclGroupEnd());
-    // Until NCCL is no longer in progress, its kernels may not be on the stream.
+    // NCCL's kernels may not be on the stream until it stops reporting ncclInProgress.
     await([] { return true; });
   });
 }
@@ -71,7 +71,7 @@ void NcclChannel::finish(std::string_view what) {
     await([&] {
       const cudaError_t state = cudaStreamQuery(stream_.get());
       if (state != cudaErrorNotReady) check_cuda(state);
-      // Not being ready must not be taken for the failure of LibTorch's next kernel launch.
+      // Clear cudaErrorNotReady, or LibTorch's next kernel launch would report it as a failure.
       cudaGetLastError();
       return state == cudaSuccess;
     });

@@ -1,3 +1,4 @@
+// Runs NCCL calls with a timeout.
 #pragma once
 
 #include <nccl.h>
@@ -11,11 +12,11 @@ namespace lockstep {
 
 class MpiComm;
 
-// Throws unless the call succeeded or is under way.
+// Throws unless the call succeeded or is in progress.
 void check_nccl(ncclResult_t result);
 
-// A non-blocking NCCL communicator with a stream of its own. Every wait polls, so that it can notice an
-// error or a deadline; it then aborts the communicator and throws, and so does any later use.
+// A non-blocking NCCL communicator with its own stream. Every wait polls for errors and for the timeout.
+// After either, the channel aborts the communicator and throws, and every later call throws too.
 class NcclChannel {
  public:
   using Calls = std::function<void(ncclComm_t, cudaStream_t)>;
@@ -23,10 +24,10 @@ class NcclChannel {
   // Collective over `ranks`.
   explicit NcclChannel(const MpiComm& ranks);
 
-  // Issues `calls` as one group. They start once the default stream has done what it has now, and run
-  // beside whatever it is given next.
+  // Issues `calls` as one NCCL group. They start after the work that is already on the default stream, and
+  // overlap with work queued there later. `what` names them in error messages.
   void start(std::string_view what, const Calls& calls);
-  // Returns once all that was started is done.
+  // Waits for everything that start() has issued.
   void finish(std::string_view what);
 
  private:
@@ -42,7 +43,7 @@ class NcclChannel {
 
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   Owned<cudaEvent_t, cudaEventDestroy> inputs_ready_;
-  // Unlike ncclCommDestroy, aborting never waits for a peer. Null after a failure.
+  // Released with ncclCommAbort, because ncclCommDestroy can wait for a peer. Null after a failure.
   Owned<ncclComm_t, ncclCommAbort> comm_;
 };
 

@@ -13,7 +13,7 @@
 namespace lockstep {
 namespace {
 
-// NCCL has no int16, which travels as its bits, and no complex types, which travel as pairs.
+// NCCL has no int16, which is sent as float16 bits, and no complex types, which are sent as pairs of reals.
 ncclDataType_t type_of(DType dtype) {
   switch (dtype) {
     case DType::boolean:
@@ -58,7 +58,7 @@ std::vector<Buffer> parts_of(Buffer whole, const Counts& counts) {
 
 bool are_equal(const Counts& counts) { return std::ranges::count(counts, counts[0]) == std::ssize(counts); }
 
-// Both ends know a part's size, so both leave out an empty one.
+// Sender and receiver both know a part's size, so both skip an empty part.
 void send(const Buffer& part, int peer, ncclComm_t comm, cudaStream_t stream) {
   if (part.count == 0) return;
   check_nccl(ncclSend(part.data, count_of(part), type_of(part.dtype), peer, comm, stream));
@@ -107,7 +107,7 @@ class NcclCommunicator final : public Communicator {
     });
   }
 
-  // NCCL's own reduce-scatter and all-gather take equal parts only, so uneven ones go root by root.
+  // NCCL's reduce-scatter and all-gather need equal parts. Uneven parts take one call for each root.
   void reduce_scatter(Buffer all, const Counts& counts, Buffer mine) override {
     require_summable(all.dtype);
     if (all.count == 0) return;
@@ -165,7 +165,7 @@ class NcclCommunicator final : public Communicator {
   }
 
  private:
-  // Waiting here, and not in LibTorch's next copy to the host, is what gives the wait its deadline.
+  // Wait here, where the timeout applies. LibTorch's next copy to the host would wait without one.
   void run(std::string_view what, const NcclChannel::Calls& calls) {
     channel_.start(what, calls);
     channel_.finish(what);

@@ -15,7 +15,7 @@
 namespace lockstep {
 namespace {
 
-// MPI counts in int.
+// MPI counts are ints.
 constexpr size_t kLargestMessage = size_t{1} << 30U;
 constexpr int kBytesTag = 1;
 
@@ -28,11 +28,11 @@ struct Header {
 
 struct RunGroup::State {
   std::unique_ptr<MpiComm> comm;
-  // By their members, and whether they work on GPUs.
+  // Keyed by the members, and by whether the communicator is for GPU memory.
   std::map<std::pair<std::vector<int>, bool>, std::unique_ptr<Communicator>> communicators;
   // A failure can leave a communicator aborted or half used on some of its ranks.
   bool must_reconnect = false;
-  // MPI may still write here after a give_up() that ran out of patience.
+  // These are members because MPI may still use them after give_up() has timed out.
   Header mine;
   std::vector<Header> headers;
 
@@ -87,7 +87,7 @@ bool RunGroup::give_up(const std::string& reason, std::chrono::milliseconds pati
 }
 
 void RunGroup::trade(const std::vector<Parcel>& outgoing, const std::vector<Parcel>& incoming) {
-  // A parcel for a rank that has given up would stay queued, and a later run would take it for its own.
+  // Check for failed ranks first. A message to one would stay queued, and a later run would receive it.
   share("");
   std::vector<MPI_Request> requests;
   const auto post = [&](const std::vector<Parcel>& parcels, const auto& start) {
@@ -100,7 +100,7 @@ void RunGroup::trade(const std::vector<Parcel>& outgoing, const std::vector<Parc
   };
   post(incoming, MPI_Irecv);
   post(outgoing, MPI_Isend);
-  // A large message moves only while both ranks are in MPI, so this wait does not sleep.
+  // A large message makes progress only while both ranks are inside MPI, so this wait must not sleep.
   const Waiting waiting;
   MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
 }

@@ -1,3 +1,4 @@
+// The group of ranks that executes one run: its control messages, failure handling and communicators.
 #pragma once
 
 #include <chrono>
@@ -14,13 +15,12 @@ namespace lockstep {
 class Devices;
 class MpiComm;
 
-// Thrown on the other ranks of a team when one of them gives up.
+// Thrown on the other ranks of a group when one rank calls give_up().
 class PeerFailed : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// The ranks of one run, and their bookkeeping messages. A model's own traffic goes through communicator().
 class RunGroup {
  public:
   explicit RunGroup(std::unique_ptr<MpiComm> comm);
@@ -31,22 +31,24 @@ class RunGroup {
   int rank() const;
   int size() const;
 
-  // Every rank's message, on every rank. Throws PeerFailed, with its reason, if a rank came with give_up().
+  // All-gathers one string per rank. If a rank calls give_up() instead, throws PeerFailed with its reason.
   std::vector<std::string> share(const std::string& message);
-  // Meets the others' next share(), or their own give_up(). False if they did not all come within
-  // `patience`: they are then stuck elsewhere, and only ending the launch frees them.
+  // Reports this rank's failure to the others, who receive it in their next share() or give_up(). Returns
+  // false on timeout: some rank is then stuck elsewhere, and only ending the launch frees it.
   bool give_up(const std::string& reason, std::chrono::milliseconds patience);
 
+  // A buffer to send to `peer`, or to fill with data from `peer`.
   struct Parcel {
     int peer = 0;
     std::span<std::byte> bytes;
   };
-  // Collective, and may throw as share() does. Sends and receives all at once. Between two ranks, parcels
-  // arrive in the order in which they are listed.
+  // Sends and receives all buffers at once. Between two ranks, they arrive in the order listed. Collective,
+  // and throws PeerFailed as share() does.
   void trade(const std::vector<Parcel>& outgoing, const std::vector<Parcel>& incoming);
 
-  // For `members` (ranks of this team, this one among them), who must all ask. It works on host
-  // memory, or on that of `gpus`. It is kept until the first call after some rank has given up.
+  // The communicator for a model's collectives among `members`, which are ranks of this group and include the
+  // caller. Every member must call this. It works on GPU memory if `gpus` is given, and otherwise on host
+  // memory. The result is cached, and stays valid until the first call after a give_up().
   Communicator& communicator(const std::vector<int>& members, const Devices* gpus = nullptr);
 
  private:

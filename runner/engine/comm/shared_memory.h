@@ -1,3 +1,4 @@
+// Finds the shared-memory files of Open MPI, so that they can be removed after a crash.
 #pragma once
 
 #include <set>
@@ -5,8 +6,7 @@
 
 namespace lockstep {
 
-// The files of Open MPI's shared memory in this process. A launcher removes them, unless it is killed or
-// signalled twice.
+// The files that this process has mapped. The launcher removes them, unless it is killed or signalled twice.
 std::set<std::string> mapped_segments();
 
 }  // namespace lockstep

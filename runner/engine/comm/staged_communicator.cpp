@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-// A GPU buffer's counterpart on the host.
+// A host copy of a GPU buffer.
 class Stage {
  public:
   explicit Stage(Buffer on_gpu) : on_gpu_(on_gpu), bytes_(on_gpu.count * size_of(on_gpu.dtype)) {}

@@ -1,3 +1,4 @@
+// The backend for ranks that share a GPU, which NCCL rejects: it copies GPU buffers through host memory.
 #pragma once
 
 #include <memory>
@@ -6,7 +7,6 @@
 
 namespace lockstep {
 
-// Collectives on GPU memory, by way of the host's. For ranks that share a GPU, which NCCL refuses.
 std::unique_ptr<Communicator> make_staged_communicator(std::unique_ptr<Communicator> host);
 
 }  // namespace lockstep

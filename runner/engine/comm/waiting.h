@@ -1,11 +1,11 @@
+// Measures how long this rank waits for other ranks.
 #pragma once
 
 #include <chrono>
 
 namespace lockstep {
 
-// For as long as one lives, this rank counts as waiting for others. Only the thread that calls MPI makes
-// them.
+// A scoped timer: its lifetime counts as waiting time. Use it only on the thread that calls MPI.
 class Waiting {
  public:
   Waiting() = default;
@@ -13,7 +13,7 @@ class Waiting {
   Waiting(const Waiting&) = delete;
   Waiting& operator=(const Waiting&) = delete;
 
-  // Since the process began.
+  // The total waiting time since the process started.
   static double seconds() { return std::chrono::duration<double>(total()).count(); }
 
  private:

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kMeetingTag = 2;
 
-// Other threads (a watchdog, LibTorch's pool) never call MPI.
+// Initialises and finalises MPI. Other threads (the watchdog, LibTorch's pool) never call MPI.
 class Library {
  public:
   Library() {
@@ -39,7 +39,7 @@ MPI_Comm ranks_of_this_host() {
   return host;
 }
 
-// A barrier for ranks that may have no communicator of their own yet.
+// A sleeping barrier for `count` ranks from `first` on, which may have no communicator yet.
 void meet(const MpiComm& world, int first, int count) {
   const auto greet = [&](int rank) { MPI_Send(nullptr, 0, MPI_BYTE, rank, kMeetingTag, world.get()); };
   const auto await = [&](int rank) {
@@ -68,11 +68,11 @@ struct World::State {
 
 World::World() : state_(std::make_unique<State>()) {
   if (size() > 1) return;
-  // No peer will look for it, and a rank that came up on its own has no launcher to remove it.
+  // A single rank may have no launcher to remove these files, and no peer needs them.
   for (const std::string& segment : mapped_segments()) unlink(segment.c_str());
 }
 
-// MPI_Finalize would spin until the slowest rank came.
+// Wait in a sleeping barrier, because MPI_Finalize would spin until the slowest rank arrives.
 World::~World() { meet(state_->all, 0, size()); }
 
 int World::rank() const { return state_->all.rank(); }

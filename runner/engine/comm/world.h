@@ -1,3 +1,4 @@
+// All the MPI ranks of a launch.
 #pragma once
 
 #include <memory>
@@ -8,8 +9,7 @@
 
 namespace lockstep {
 
-// MPI's lifetime and all the ranks of a launch. A process has one. Its waits sleep, so idle ranks
-// leave their cores to busy ones.
+// Initialises and finalises MPI, so create one per process. Its waits sleep, so idle ranks free their cores.
 class World {
  public:
   World();
@@ -19,18 +19,19 @@ class World {
 
   int rank() const;
   int size() const;
-  // Among the ranks of this host.
+  // The rank and the rank count on this host.
   int local_rank() const;
   int local_size() const;
   static std::string host();
   static std::string library_version();
 
-  // Waits until ranks `first` to `first + count - 1`, this one among them, have all asked for their team.
+  // Returns the group of ranks `first` to `first + count - 1`, which must include the caller. Blocks until
+  // all of them have called it.
   RunGroup& team(int first, int count);
 
-  // The ranks that this one can share out work with by claim(), itself among them: those of its host.
+  // The ranks that compete with this one in claim(), itself included. They are the ranks of its host.
   const std::set<int>& neighbours() const;
-  // True for the first of them to ask. Each asks for 0, 1, 2 and so on, in that order.
+  // Claims a work item: true for the first neighbour to ask. Each rank must ask for 0, 1, 2, … in order.
   bool claim(uint64_t number);
 
  private:

@@ -46,7 +46,7 @@ Tokens Arguments::tokens(const std::string& name, int axis) const {
 
 Activation Arguments::stream_of(const Input& input) const {
   const auto& tensor = std::get<InputTensor>(input.value);
-  // The copy is aligned as every other activation is.
+  // Always copy, so that the input has the same memory alignment as every other activation.
   return {to_tensor(tensor.values, context_.device).to(context_.dtype, false, true), true,
           tokens_of(tensor, 1)};
 }

@@ -1,3 +1,4 @@
+// Gives a forward the case's inputs by name, as tensors on the model's device.
 #pragma once
 
 #include <string>
@@ -8,21 +9,23 @@
 
 namespace lockstep {
 
-// A forward's keyword arguments, on its device. InputReader has already checked them.
+// The family's InputReader has already validated the inputs. Reading a missing one throws.
 class Arguments {
  public:
   Arguments(const Batch& batch, const ForwardContext& context) : batch_(batch), context_(context) {}
 
-  // False for an argument that is null too.
+  // False if the argument is missing or null.
   bool has(const std::string& name) const;
-  // As the case gave it.
+  // A tensor, or a list of tensors, in the dtype that the case gives it.
   at::Tensor tensor(const std::string& name) const;
   std::vector<at::Tensor> tensors(const std::string& name) const;
-  // The token axis of a tensor, with its padding.
+  // Describes `axis` of a tensor as a token axis, including its padding.
   Tokens tokens(const std::string& name, int axis) const;
-  // [batch, tokens, channels] in the model's dtype, with all of its tokens and with their padding.
+  // A [batch, tokens, channels] input, or a list of them, cast to the model's dtype. It keeps its padding and
+  // is not sharded: pass it to shard_tokens().
   Activation stream(const std::string& name) const;
   std::vector<Activation> streams(const std::string& name) const;
+  // An argument that is not a tensor.
   const Json& plain(const std::string& name) const;
 
  private:

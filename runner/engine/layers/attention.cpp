@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-// The tokens of each rank along `axis` from the one at `from` along the sequence.
+// Restricts `held_at`, which takes a `sequence` index, to the ranks along `axis` through index `from`.
 Holdings along(const Mesh& mesh, Axis axis, int from, const Holdings& held_at) {
   return [&mesh, axis, from, held_at](int peer) { return held_at(mesh.sequence_index(axis, peer, from)); };
 }
@@ -24,7 +24,7 @@ at::Tensor attend_across_ranks(const Module& module, const Tokens& tokens, Atten
   Mesh& mesh = module.mesh();
   const int here = mesh.index(Axis::sequence);
   const Holdings own = [&](int index) { return tokens.held_in_sequence(mesh, index); };
-  // The all-to-all leaves a rank the tokens of its whole Ulysses group, in rank order.
+  // After the all-to-all, a rank holds the tokens of its whole Ulysses group, in rank order.
   const Holdings after_ulysses = [&](int index) {
     return positions_of(mesh, Axis::ulysses, along(mesh, Axis::ulysses, index, own));
   };

@@ -1,3 +1,4 @@
+// Self-attention under any layout. The collectives for `ulysses`, `sp` and `ring` run here.
 #pragma once
 
 #include <array>
@@ -6,18 +7,18 @@
 
 namespace lockstep {
 
-// [batch, tokens, heads × channels] to [batch, tokens, heads, channels].
+// Reshapes [batch, tokens, heads × channels] to [batch, tokens, heads, channels].
 Activation split_heads(const Activation& x, int64_t head_dim);
 
-// Self-attention over all tokens, however they are spread: `ulysses`, `sp` and `ring` happen here. Queries,
-// keys and values have their heads split, and the result has them merged again. `key_mask` is
-// [batch, all tokens], the same on every rank, or undefined.
+// Attends over all tokens, however they are sharded. `qkv` is [batch, tokens, heads, channels], usually from
+// join_heads(), and the result is [batch, tokens, heads × channels]. The optional `key_mask` is [batch, all
+// tokens], true for keys to attend to, and the same on every rank.
 Activation attention(const Module& module, const Qkv& qkv, const at::Tensor& key_mask = {});
 
-// The plain form of Operators::attend_heads.
+// The default for Operators::attend_heads.
 Activation attend_spread_heads(const Module& module, const Qkv& qkv, const at::Tensor& key_mask);
 
-// attention() over two streams as one, [first, second], and each stream's share of the result.
+// Runs attention() on the concatenation [first, second], and splits the result back into the two streams.
 std::array<Activation, 2> joint_attention(const Module& module, const Heads& first, const Heads& second,
                                           const at::Tensor& key_mask = {});
 

@@ -10,14 +10,14 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kScoresAtOnce = int64_t{1} << 24;
-// A GPU needs larger chunks to keep busy: 1 GiB of float64.
+// A GPU needs larger chunks to stay busy. This is 1 GiB of float64.
 constexpr int64_t kScoresAtOnceOnGpu = int64_t{1} << 27;
 // The efficient kernel loads 128 bits at a time, so every row must start at a multiple of this many elements.
 constexpr int64_t kAlignment = 8;
 
 at::Tensor heads_first(const at::Tensor& tensor) { return tensor.transpose(1, 2); }
 
-// It must have the scores' dtype: the CPU kernel reads any other as garbage.
+// The mask must have the dtype of the scores: the CPU kernel misreads any other.
 std::optional<at::Tensor> additive_mask(const at::Tensor& key_mask, const at::TensorOptions& options) {
   if (!key_mask.defined()) return std::nullopt;
   return at::zeros(key_mask.sizes(), options)
@@ -34,7 +34,7 @@ Attended fused_attention(const AttentionProblem& problem) {
   if (!queries.is_cpu()) {
     if (queries.scalar_type() == at::kDouble || queries.size(3) % kAlignment != 0)
       return math_attention(problem);
-    // Left to choose, LibTorch changes kernels with the mask, the shapes and its own version.
+    // Pick the kernel here, because LibTorch's choice depends on the mask, the shapes and its version.
     if (problem.wants_log_sum_exp || at::globalContext().deterministicAlgorithms())
       return efficient_attention(problem);
   }
@@ -50,7 +50,7 @@ Attended efficient_attention(const AttentionProblem& problem) {
   const at::Tensor queries = heads_first(problem.queries.contiguous());
   std::optional<at::Tensor> mask = additive_mask(problem.key_mask, queries.options());
   if (mask) {
-    // The kernel broadcasts nothing by itself.
+    // The kernel needs aligned rows and does not broadcast.
     const int64_t keys = mask->size(3);
     mask = at::constant_pad_nd(*mask, {0, kAlignment - (keys % kAlignment)})
                .narrow(3, 0, keys)
@@ -61,7 +61,7 @@ Attended efficient_attention(const AttentionProblem& problem) {
       problem.wants_log_sum_exp);
   const at::Tensor output = heads_first(std::get<0>(result));
   if (!problem.wants_log_sum_exp) return {output};
-  // It comes padded to a multiple of 32 queries.
+  // The kernel pads the log-sum-exp to a multiple of 32 queries.
   return {output, heads_first(std::get<1>(result).narrow(2, 0, queries.size(2)))};
 }
 

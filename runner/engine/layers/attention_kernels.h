@@ -1,33 +1,34 @@
+// Attention kernels for one device. Models call attention() in layers/attention.h, which uses these.
 #pragma once
 
 #include <ATen/ATen.h>
 
 namespace lockstep {
 
-// Attention on one device. Queries, keys and values are [batch, tokens, heads, channels], and none is empty.
+// Queries, keys and values are [batch, tokens, heads, channels], and must not be empty.
 struct AttentionProblem {
   at::Tensor queries;
   at::Tensor keys;
   at::Tensor values;
-  // [batch, keys], true where a key may be attended; undefined if all may.
+  // [batch, keys], true for keys to attend to. Undefined means all keys.
   at::Tensor key_mask;
-  // What a ring needs to merge blocks.
+  // Ring attention needs the log-sum-exp to merge its blocks.
   bool wants_log_sum_exp = false;
 };
 
-// For a sample whose keys are all masked, both are unspecified.
+// Both fields are unspecified for a sample whose keys are all masked.
 struct Attended {
   at::Tensor output;
-  // [batch, tokens, heads], in float32 or wider, if it was wanted.
+  // [batch, tokens, heads], in float32 or wider. Defined only if `wants_log_sum_exp` was set.
   at::Tensor log_sum_exp;
 };
 
-// LibTorch's fused kernel, where it has one for the device and dtype.
+// Uses LibTorch's fused kernel for the device and dtype, or math_attention() if there is none.
 Attended fused_attention(const AttentionProblem& problem);
-// CUDA's memory-efficient kernel, the only fused one that takes float32 and a mask and gives the log-sum-exp.
-// It takes no float64, and a head's channels must be a multiple of 8.
+// CUDA's memory-efficient kernel: the only fused one that supports float32, a mask and the log-sum-exp. It
+// does not support float64, and the head size must be a multiple of 8.
 Attended efficient_attention(const AttentionProblem& problem);
-// Plain matmuls and a softmax, in float32 or wider, a few queries at a time.
+// Unfused matmuls and a softmax, in float32 or wider. It processes the queries in chunks to limit memory.
 Attended math_attention(const AttentionProblem& problem);
 
 }  // namespace lockstep

@@ -34,13 +34,13 @@ class AutocastMode {
 void use_autocast(Operators& operators, at::ScalarType type) {
   operators.modes.emplace_back(
       [type](at::Device device) { return std::make_shared<AutocastMode>(device.type(), type); });
-  // Autocast takes an attention as one operator, and knows only some of the kernels behind this step.
+  // Autocast should treat attention as one operator, but it knows only some of the kernels, so cast here.
   operators.attend = [type, kernel = operators.attend](AttentionProblem problem) {
     const at::ScalarType given = problem.queries.scalar_type();
     for (at::Tensor* tensor : {&problem.queries, &problem.keys, &problem.values}) *tensor = tensor->to(type);
     const WithoutAutocast as_they_are;
     Attended result = kernel(problem);
-    // A rank without tokens hands on its queries, and all ranks must agree on the type.
+    // A rank without tokens returns its queries as the output, and all ranks must agree on the dtype.
     result.output = result.output.to(given);
     return result;
   };

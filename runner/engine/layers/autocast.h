@@ -1,13 +1,14 @@
+// PyTorch's autocast for built-in models.
 #pragma once
 
 #include "layers/operators.h"
 
 namespace lockstep {
 
-// Runs the model under PyTorch's autocast to a half type, with its operator lists for the device.
+// Makes the model run under autocast to a half-precision type, with PyTorch's operator lists for the device.
 void use_autocast(Operators& operators, at::ScalarType type);
 
-// While it lives, operators compute in their operands' own types.
+// A scope guard that disables autocast, so that operators compute in the dtypes of their operands.
 class WithoutAutocast {
   c10::impl::ExcludeDispatchKeyGuard excluded_{c10::autocast_dispatch_keyset};
 };

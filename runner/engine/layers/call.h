@@ -1,3 +1,5 @@
+// call_module() marks a call as a module, so that `lockstep gate` can replay it alone and `lockstep profile`
+// can attribute operators to it. Families need only that function, at the end of this file.
 #pragma once
 
 #include <ATen/record_function.h>
@@ -14,17 +16,17 @@
 
 namespace lockstep {
 
-// A module's body with copies of its arguments, which can be run again alone.
+// A module's function together with copies of its arguments, which can be run again on its own.
 class KeptCall {
  public:
   virtual ~KeptCall() = default;
 
-  // The tensors among its arguments, in order. Others may be put in their places.
+  // Pointers to the tensors among the arguments, in order. The caller may replace those tensors.
   virtual std::vector<at::Tensor*> tensors() = 0;
   virtual void run(const Module& module) const = 0;
 };
 
-// While it lives, it hears of each call_module() on this thread. A thread has one at a time.
+// While it exists, it is notified of every call_module() on this thread. At most one per thread.
 class CallWatcher {
  public:
   CallWatcher() { current_ = this; }
@@ -34,15 +36,15 @@ class CallWatcher {
 
   static CallWatcher* current() { return current_; }
 
-  // `call` holds the arguments as they are before the module runs. The result is kept until it returns.
+  // Called before the module runs. The returned profiler range may be null, and ends when the module returns.
   virtual std::unique_ptr<at::RecordFunction> enter(const Module& module, std::unique_ptr<KeptCall> call) = 0;
 
  private:
   static inline thread_local CallWatcher* current_ = nullptr;
 };
 
-// Adds the places of the tensors in `value`. A struct of a family's own lists its members that have some in
-// `auto tensors() { return std::tie(…); }`.
+// Appends a pointer to each tensor inside `value`. To support a struct of your own, list its members that
+// contain tensors in a method: `auto tensors() { return std::tie(…); }`.
 template <typename T>
 void find_tensors(T& value, std::vector<at::Tensor*>& found) {
   const auto in_each = [&](auto&... parts) { (find_tensors(parts, found), ...); };
@@ -84,8 +86,8 @@ class KeptCallOf final : public KeptCall {
   std::tuple<Values...> values_;
 };
 
-// `body(module, values…)`, in a way that lets `gate` replay the module alone and `profile` tell its
-// operators from others. The body taps what the module returns, and captures nothing.
+// Returns `body(module, values…)`. `body` must tap its own result with Module::returns(). It must not capture
+// anything, because it may be replayed after the forward has ended.
 template <typename Body, typename... Values>
 auto call_module(Body body, const Module& module, const Values&... values) {
   std::unique_ptr<at::RecordFunction> range;

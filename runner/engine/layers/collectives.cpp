@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-// One flat buffer that holds a tensor for each rank; the tensors differ only in the extent of `dim`.
+// One flat buffer with a tensor for each rank. The tensors differ only in the extent of `dim`.
 struct Parcels {
   at::Tensor flat;
   Counts counts;
@@ -34,7 +34,7 @@ struct Parcels {
   }
 };
 
-// Where each of `positions` lies when they are laid end to end, listed by ascending position.
+// Given the positions of a concatenation's rows, returns the ranges of rows that put it in ascending order.
 std::vector<Range> sorting_order(const std::vector<Range>& positions) {
   std::vector<std::pair<int64_t, Range>> places;
   int64_t offset = 0;

@@ -12,7 +12,7 @@ namespace lockstep {
 at::Tensor sinusoidal_embedding(const at::Tensor& timesteps, int64_t channels, double scale) {
   constexpr double kLongestPeriod = 10000;
   const int64_t pairs = channels / 2;
-  // Made on the CPU, since `scale` magnifies any difference between two devices' exp().
+  // Computed on the CPU, because `scale` magnifies any difference between two devices' exp().
   const at::Tensor frequencies = at::exp(at::arange(pairs, at::kFloat) * -std::log(kLongestPeriod) / pairs);
   const at::Tensor angles = at::outer(timesteps.to(at::kFloat), frequencies.to(timesteps.device())) * scale;
   return at::cat({angles.cos(), angles.sin(), angles.new_zeros({angles.size(0), channels % 2})}, -1);

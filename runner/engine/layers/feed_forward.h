@@ -1,3 +1,4 @@
+// Activations and feed-forward blocks, with the submodule names that diffusers uses. Each taps its result.
 #pragma once
 
 #include "layers/module.h"
@@ -6,13 +7,14 @@ namespace lockstep {
 
 Activation silu(const Module& module, const Activation& x);
 
-// Does nothing in inference, but it is a module and so has a tap.
+// The identity, as in inference. It exists so that the dropout module has a tap.
 Activation dropout(const Module& module, const Activation& x);
 
-// `net.0.proj`, GELU in its tanh form, and `net.2`.
+// Runs `net.0.proj`, the tanh approximation of GELU, and `net.2`.
 Activation gelu_feed_forward(const Module& module, const Activation& x);
 
-// `net.0.proj`, whose second half gates its first through `net.0.activation`, and `net.2`.
+// Runs `net.0.proj`, multiplies its first half by the SiLU (`net.0.activation`) of its second, and runs
+// `net.2`.
 Activation swiglu_feed_forward(const Module& module, const Activation& x);
 
 }  // namespace lockstep

@@ -1,3 +1,4 @@
+// Registers a family's forward pass. examples/own-family shows a complete family.
 #pragma once
 
 #include <functional>
@@ -9,15 +10,16 @@
 
 namespace lockstep {
 
-// A model's computation. It ends by returning its result through `model`, which taps it as `output`.
+// A model's forward pass. It must end with model.returns() or model.returns_all(), which taps `output`.
 using Forward = std::function<void(const Module& model, const Arguments& arguments)>;
+// Reads the model's config and returns its forward.
 using MakeForward = std::function<Forward(ConfigReader& config)>;
 
-// By the name in models/family.h.
+// `family` is the name given to FamilyRegistration (family/family.h). forward_of() throws for an unknown one.
 const MakeForward& forward_of(const std::string& family);
 void register_forward(const std::string& family, MakeForward make);
 
-// As a constant outside any function, it adds a forward to the program that links it.
+// Define one as a constant at namespace scope to register a forward when the program starts.
 struct ForwardRegistration {
   ForwardRegistration(const std::string& family, MakeForward make) {
     register_forward(family, std::move(make));

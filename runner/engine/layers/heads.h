@@ -1,3 +1,6 @@
+// Turns a stream into the queries, keys and values for attention(). Call project_heads(), prepare_heads() and
+// join_heads() in that order, with the attention as `module`. They are separate so that a patch can fuse
+// them.
 #pragma once
 
 #include <optional>
@@ -8,16 +11,14 @@
 
 namespace lockstep {
 
-// The steps from a stream to what attention() takes. `module` is the attention.
-
-// How queries and keys are given their positions.
+// The rotary position embedding to apply to queries and keys.
 struct Rotation {
-  // As rotate_neighbours(), rotate_halves() and rotate_pairs().
+  // Selects rotate_neighbours(), rotate_halves() or rotate_pairs().
   enum class Kind : uint8_t { none, neighbours, halves, pairs };
 
   Kind kind = Kind::none;
   Angles angles;
-  // For `pairs`, in place of `angles`.
+  // The complex table that `pairs` uses instead of `angles`.
   at::Tensor turns;
 
   static Rotation of(Kind kind, const std::optional<Angles>& angles) {
@@ -26,7 +27,7 @@ struct Rotation {
   static Rotation of_pairs(at::Tensor turns) { return {Kind::pairs, {}, std::move(turns)}; }
 };
 
-// What is done to each head of the queries and of the keys: an RMS norm, and then a rotation.
+// The steps applied to each head of the queries and keys: an RMS norm, then the rotary embedding.
 struct HeadSteps {
   QkvNames names;
   NormProblem::Kind norm;
@@ -34,7 +35,7 @@ struct HeadSteps {
   Rotation rotation;
 };
 
-// One stream's queries, keys and values on their way to join_heads().
+// One stream's queries, keys and values, between prepare_heads() and join_heads().
 struct Heads {
   struct Due {
     HeadSteps steps;
@@ -42,22 +43,23 @@ struct Heads {
   };
 
   Qkv qkv;
-  // The steps, if a patch has put them off until the streams are joined.
+  // Set if a patch has deferred the steps to join_heads(). `qkv` is then not yet normalised or rotated.
   std::optional<Due> due;
 };
 
-// The queries, keys and values of `x`, with their heads split.
+// Projects `x` to queries, keys and values, each [batch, tokens, heads, channels].
 Qkv project_heads(const Module& module, const QkvNames& names, const Activation& x, int64_t head_dim);
+// Applies `steps` to the queries and keys, and taps the norms.
 Heads prepare_heads(const Module& module, const HeadSteps& steps, Qkv qkv);
-// One stream, or several end to end.
+// Concatenates the streams along the token axis. Call it for a single stream too.
 Qkv join_heads(const Module& module, const std::vector<Heads>& streams);
 
-// The plain forms of Operators::prepare_heads and Operators::join_heads.
+// The defaults for Operators::prepare_heads and Operators::join_heads.
 Heads prepare_step_by_step(const Module& module, const HeadSteps& steps, Qkv qkv);
 Qkv join_prepared(const Module& module, const std::vector<Heads>& streams);
 
 Activation rotated(const Module& module, const Activation& x, const Rotation& rotation);
-// The rotation's angles for the tokens and heads that `x` holds; undefined if there is none.
+// The part of the rotation's tables for the tokens and heads that `x` holds. Undefined for Kind::none.
 Angles own_angles(const Module& module, const Activation& x, const Rotation& rotation);
 
 }  // namespace lockstep

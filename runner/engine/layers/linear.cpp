@@ -30,7 +30,7 @@ at::Tensor affine(const Module& module, const at::Tensor& x, const at::Tensor& w
   return module.context().operators.matmul(x, weight, bias);
 }
 
-// Places what a column-split linear computed from `x`.
+// Wraps the `product` of a column-split linear as an activation with this rank's channels.
 Activation own_columns(const Mesh& mesh, const LinearParameters& layer, const Activation& x,
                        const at::Tensor& product) {
   const std::vector<Range> own = own_channels(mesh, layer.spec);
@@ -104,7 +104,7 @@ Activation split_linear(const Module& module, const Activation& x) {
   return x.with(affine(module, x.values, layer.weight, layer.bias));
 }
 
-// at::linear adds the bias in another order for a strided input, and so rounds differently.
+// For a strided input, at::linear adds the bias in a different order and so rounds differently.
 at::Tensor plain_matmul(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
   return at::linear(x.contiguous(), weight, bias);
 }
@@ -115,7 +115,7 @@ Qkv separate_qkv(const std::array<Module, 3>& linears, const Activation& x) {
 }
 
 decltype(Operators::project_qkv) fused_qkv() {
-  // Packed on first use, by the path of the query linear.
+  // The weights are concatenated on first use, and cached by the path of the query linear.
   auto packs = std::make_shared<std::map<std::string, Packed>>();
   return [packs](const std::array<Module, 3>& linears, const Activation& input) {
     Packed& packed = (*packs)[linears[0].path()];

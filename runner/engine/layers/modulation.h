@@ -1,3 +1,4 @@
+// The adaptive shift, scale and gate (AdaLN) of diffusion transformers.
 #pragma once
 
 #include <ATen/ATen.h>
@@ -8,14 +9,14 @@
 
 namespace lockstep {
 
-// Each of `shift`, `scale` and `gate` has one row for each sample, or for each of this rank's tokens.
+// Each tensor has one row per sample, or one row per token on this rank.
 struct Modulation {
   at::Tensor shift;
   at::Tensor scale;
   at::Tensor gate;
 };
 
-// Cuts the last axis into the attention's modulation and the feed-forward's.
+// Splits the last axis into six chunks: shift, scale and gate for the attention, then for the feed-forward.
 std::array<Modulation, 2> block_modulations(const at::Tensor& rows);
 
 inline Activation modulate(const Activation& x, const at::Tensor& shift, const at::Tensor& scale) {
@@ -26,13 +27,13 @@ inline Activation add_gated(const Activation& stream, const at::Tensor& gate, co
   return stream.with(stream.values + (gate * update.values));
 }
 
-// Keeps a float16 stream from overflowing to infinity. Other types pass unchanged.
+// Clamps float16 values to the finite range. Other dtypes pass unchanged.
 inline Activation clip_float16(const Activation& x) {
   constexpr double kLargest = 65504;
   return x.values.scalar_type() == at::kHalf ? x.with(x.values.clamp(-kLargest, kLargest)) : x;
 }
 
-// A layer norm whose scale and shift come from `condition`: `silu`, `linear` and `norm`.
+// A layer norm with a scale and shift computed from `condition`. Its submodules are `silu`, `linear`, `norm`.
 Activation adaptive_layer_norm(const Module& module, const Activation& x, const Activation& condition,
                                double epsilon);
 

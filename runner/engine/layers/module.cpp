@@ -76,12 +76,12 @@ std::optional<TapKey> Module::count_call() const {
 at::Tensor Module::tap(std::string name, const Activation& x) const {
   TapSink& taps = *context_->taps;
   if (!taps.wants(name)) return {};
-  // Copying a tap is not one of the model's operators.
+  // Keep the copy of the tap out of the record of the model's operators.
   const at::DisableRecordFunctionGuard unrecorded;
   TapPiece piece{std::move(name), context_->samples, placement_of(mesh(), x), to_array(x.values)};
   const std::optional<Array> other = taps.intervenes() ? taps.substitute(piece) : std::nullopt;
   taps.add(std::move(piece));
-  // A copy, since the model may work in place, and the reference's bytes are used again.
+  // Copy, because the model may work in place and the reference's bytes are used again.
   return other ? at::empty_like(x.values).copy_(to_tensor(*other, at::kCPU)) : at::Tensor();
 }
 

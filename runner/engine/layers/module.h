@@ -1,3 +1,4 @@
+// Module, the handle through which a model reads its weights and records its taps.
 #pragma once
 
 #include <string>
@@ -14,25 +15,27 @@
 
 namespace lockstep {
 
-// What one forward on one rank works with.
+// The state of one forward on one rank.
 struct ForwardContext {
   Mesh& mesh;
   const Parameters& parameters;
   const Operators& operators;
   at::Device device = at::kCPU;
-  // The model's floating type.
+  // The model's floating-point dtype.
   at::ScalarType dtype = at::kFloat;
+  // The case's samples that this rank processes.
   Range samples;
-  // Null to take no taps.
+  // Receives the taps. Null disables them.
   TapSink* taps = nullptr;
-  // How often each module has returned.
+  // How many times each module has returned so far.
   std::unordered_map<std::string, int> calls;
 };
 
-// A module path within a forward: the way to its weights, and the name of its tap.
+// A dotted module path within a forward, as in PyTorch: `model["blocks"][0]["attn"]` is "blocks.0.attn". The
+// path selects the module's weights and names its tap. A Module holds no weights and is cheap to copy.
 class Module {
  public:
-  // The model itself, whose tap is `output`.
+  // The root module. Its tap is named `output`.
   explicit Module(ForwardContext& context) : context_(&context) {}
 
   Module operator[](std::string_view child) const;
@@ -42,23 +45,25 @@ class Module {
   ForwardContext& context() const { return *context_; }
   Mesh& mesh() const { return context_->mesh; }
 
-  // A weight that is not a linear's. find() gives an undefined tensor where weight() throws.
+  // Looks up a weight of this module, which must not be a linear. If the weight is missing, find() returns an
+  // undefined tensor and weight() throws.
   at::Tensor find(std::string_view name) const;
   at::Tensor weight(std::string_view name = "weight") const;
 
-  // Taps what the module returns, and hands it on.
+  // Taps the module's result and returns it. Always continue with the returned value: `lockstep explain` may
+  // have replaced it with the reference's.
   Activation returns(Activation result) const;
-  // The same for a tuple. A replay overwrites the values.
+  // Taps a tuple of results. Replacement values are written into the tensors in place.
   void returns_all(const std::vector<Activation>& results) const;
-  // Hands on a value from inside the module, which only `lockstep explain` taps, as "path[name]".
+  // Like returns(), for an intermediate value. Only `lockstep explain` taps it, as "path[name]".
   Activation probe(std::string_view name, Activation value) const;
 
  private:
   Module(ForwardContext& context, std::string path) : context_(&context), path_(std::move(path)) {}
 
-  // The name of the call that now returns: "path", "path#2". Empty if no taps are taken.
+  // Counts a call and returns its key ("path", then "path#2"), or nothing if taps are disabled.
   std::optional<TapKey> count_call() const;
-  // Taps `x`. Returns the values to go on with in its place, or an undefined tensor.
+  // Taps `x`. Returns the values that replace it, or an undefined tensor.
   at::Tensor tap(std::string name, const Activation& x) const;
 
   ForwardContext* context_;

@@ -1,12 +1,12 @@
+// Normalisation over the last axis, on one device. Models call the layers in layers/norms.h, which use this.
 #pragma once
 
 #include <ATen/ATen.h>
 
 namespace lockstep {
 
-// A norm over the last axis, on one device.
 struct NormProblem {
-  // As layer_norm(), rms_norm() and wide_rms_norm().
+  // Selects the arithmetic of layer_norm(), rms_norm() or wide_rms_norm().
   enum class Kind : uint8_t { layer, rms, wide_rms };
 
   Kind kind = Kind::layer;

@@ -28,7 +28,7 @@ Operators::Operators()
       attend(fused_attention) {}
 
 std::shared_ptr<void> Operators::enter_modes(at::Device device) const {
-  // Members end in reverse order, so a mode is left before those that were entered earlier.
+  // Members are destroyed in reverse order, so the last mode entered is the first to end.
   struct Entered {
     std::shared_ptr<void> earlier;
     std::shared_ptr<void> mode;

@@ -1,3 +1,5 @@
+// Linears whose channels are several tensors side by side, such as [gate, up]. `tp` splits each part
+// separately.
 #pragma once
 
 #include <vector>
@@ -6,10 +8,10 @@
 
 namespace lockstep {
 
-// The parts ([gate, up], say) of what the column-split linear at `module` makes of `x`.
+// Runs the column-split linear at `module`, and returns one activation per segment of its LinearSpec.
 std::vector<Activation> packed_linear(const Module& module, const Activation& x);
 
-// Lays parts side by side for a row-split linear whose input is packed.
+// Concatenates activations along the channels, as the input of a row-split linear with segments.
 Activation join_channels(const std::vector<Activation>& parts);
 
 }  // namespace lockstep

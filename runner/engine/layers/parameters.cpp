@@ -20,7 +20,7 @@ Parameters::Parameters(const Blueprint& blueprint, const WeightSource& source, c
     const DType rounded = spec.float32 ? DType::float32 : options.precision.rounded;
     const at::Tensor weight = to_tensor(source.read(name, spec.shape, rounded, shard), options.device);
     note_heap_turnover(weight.nbytes());
-    // LibTorch's own allocation is aligned, and BLAS picks its kernels, and so its rounding, by alignment.
+    // Copy into aligned LibTorch memory. BLAS picks its kernels by alignment, and kernels round differently.
     return weight.to(scalar_type_of(options.precision.of(rounded)), false, options.device.is_cpu());
   };
 

@@ -1,3 +1,4 @@
+// Loads one rank's shard of a model's weights.
 #pragma once
 
 #include <ATen/ATen.h>
@@ -15,23 +16,23 @@ namespace lockstep {
 
 struct LinearParameters {
   LinearSpec spec;
-  // Holds the whole weight, although `tp` would split it.
+  // True if this rank holds the whole weight, although the blueprint lets `tp` split it.
   bool dense = false;
   at::Tensor weight;
-  // Undefined if it has none.
+  // Undefined if the linear has no bias.
   at::Tensor bias;
 };
 
-// The part of a linear's cut axis (its outputs or its inputs) that goes to the rank at `index` along tp.
+// The ranges of a linear's split axis (outputs, or inputs if row-split) that go to tp rank `index`.
 std::vector<Range> tp_part(const LinearSpec& spec, int degree, int index);
 
-// One rank's weights. Of a linear that `tp` splits, only this rank's part is ever read.
+// For a linear that `tp` splits, only this rank's shard is ever read from the source.
 class Parameters {
  public:
   struct Options {
     Precision precision;
     at::Device device = at::kCPU;
-    // Globs of the linears that stay whole.
+    // Globs that match the linears to leave unsplit.
     std::vector<std::string> dense;
   };
 
@@ -39,7 +40,7 @@ class Parameters {
              const Options& options);
 
   const LinearParameters& linear(const std::string& path) const;
-  // Any other weight; undefined if the model has none of this name.
+  // Looks up a weight that does not belong to a linear. Returns an undefined tensor if there is none.
   at::Tensor find(const std::string& name) const;
 
  private:

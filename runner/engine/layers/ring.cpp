@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace {
 
-// The shares come from the difference of the two sums, so they add up to one however large those are.
+// The weights come from the difference of the two log-sum-exps, so they sum to one however large those are.
 Attended merge(const Attended& a, const Attended& b) {
   const at::Tensor share_of_b = at::sigmoid(b.log_sum_exp - a.log_sum_exp).unsqueeze(-1);
   return {at::lerp(a.output, b.output, share_of_b), at::logaddexp(a.log_sum_exp, b.log_sum_exp)};

@@ -1,3 +1,4 @@
+// Ring attention. Models call attention() in layers/attention.h, which uses this if `ring` is above 1.
 #pragma once
 
 #include "layers/collectives.h"
@@ -5,16 +6,16 @@
 
 namespace lockstep {
 
-// Attends this rank's queries to every rank's keys, which pass round the ring while it computes; a rank
-// holds two blocks of them at most. `blocks` gives the positions of the keys that each rank starts with,
-// and the problem's mask covers all tokens.
+// Attends this rank's queries to the keys of all ranks. Blocks of keys and values move around the ring during
+// the computation, and a rank holds at most two blocks. `blocks` gives the positions of the keys that each
+// rank starts with. The problem's mask covers all tokens.
 at::Tensor ring_attention(const Module& module, const AttentionProblem& problem, const Holdings& blocks);
 
-// The log-sum-exp of no keys. Minus infinity would make NaNs when two such blocks are merged.
+// The log-sum-exp of a fully masked block. With minus infinity, merging two such blocks would give NaN.
 inline constexpr double kNoWeight = -1e30;
 
-// The plain form of Operators::attend_ring_block. A sample for which the block is all padding gives it no
-// weight.
+// The default for Operators::attend_ring_block. The block gets zero weight in samples where it is all
+// padding.
 Attended attend_masked_block(const Module& module, const AttentionProblem& problem, const Holdings& blocks,
                              int owner);
 

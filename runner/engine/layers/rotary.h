@@ -1,27 +1,28 @@
+// Rotary position embeddings (RoPE) from cosine and sine tables. `x` is [batch, tokens, heads, channels].
+// Tables cover all tokens and heads, and each function selects this rank's part.
 #pragma once
 
 #include "layers/module.h"
 
 namespace lockstep {
 
-// Rotary embeddings that are given as real tables. `x` is [batch, tokens, heads, channels].
-
-// Both are [batch or 1, all tokens, all heads or 1, angles].
+// Both tables are [batch or 1, all tokens, all heads or 1, angles].
 struct Angles {
   at::Tensor cos;
   at::Tensor sin;
 };
 
-// The rows of a table with one for each token, along `axis`, that turn the tokens of `x`.
+// Selects the rows of `table` for the tokens that `x` holds. `axis` is the table's token axis.
 at::Tensor rotary_rows(const Module& module, const Activation& x, const at::Tensor& table, int64_t axis);
 
-// The part of `cos` or `sin` for the tokens and heads of `x`.
+// Selects the part of a `cos` or `sin` table for the tokens and heads that `x` holds.
 at::Tensor own_table(const Module& module, const Activation& x, const at::Tensor& table);
 
-// Turns each pair of neighbouring channels by its angle, in float32 or wider.
+// Interleaved RoPE: rotates channels 2i and 2i + 1 by angle i, in float32 or wider.
 Activation rotate_neighbours(const Module& module, const Activation& x, const Angles& angles);
 
-// With n angles, turns channel i against channel n + i in `x`'s own dtype. Those from 2n on stay.
+// Rotate-half RoPE: with n angles, rotates channels i and n + i in `x`'s dtype. Channels from 2n on are
+// unchanged.
 Activation rotate_halves(const Module& module, const Activation& x, const Angles& angles);
 
 }  // namespace lockstep

@@ -1,3 +1,9 @@
+// Sequence parallelism: moves tokens between ranks.
+//
+// A model calls shard_tokens() on its inputs and gather_tokens() on its output. In between, the tokens are
+// split over `ring`, `ulysses` and `sp`. A TP region reaches from a column-split linear to the next row-split
+// one. With `tp_sequence`, the tokens are also split over `tp` outside those regions. linear() enters and
+// leaves the regions, so models rarely need the *_tp_region functions.
 #pragma once
 
 #include <vector>
@@ -6,28 +12,28 @@
 
 namespace lockstep {
 
-// Keeps this rank's part of tokens that every rank has. A model calls it where its sharded region starts.
+// Keeps this rank's part of an activation whose tokens are replicated on every rank.
 Activation shard_tokens(const Mesh& mesh, const Activation& x);
-// Brings all tokens to every rank, where the sharded region ends.
+// All-gathers the tokens, so that every rank has all of them again.
 Activation gather_tokens(Mesh& mesh, const Activation& x);
 
-// Under `tp_sequence`: gathers the tokens that the other tp ranks kept. Otherwise it changes nothing.
+// With `tp_sequence`, gathers the tokens of the other tp ranks. Otherwise returns `x`.
 Activation enter_tp_region(Mesh& mesh, const Activation& x);
-// The opposite, for values that every tp rank has in full.
+// The inverse of enter_tp_region(), for values that are replicated over the tp ranks.
 Activation leave_tp_region(const Mesh& mesh, const Activation& x);
-// The same for partial sums, which are added up on the way.
+// Leaves a region with partial sums: a reduce-scatter with `tp_sequence`, and otherwise an all-reduce.
 Activation reduce_from_tp_region(Mesh& mesh, const Activation& partial);
 
-// The entries of a table with one for each token (rotary angles, say) for the tokens that `x` holds.
+// Selects the rows of a per-token table for the tokens that `x` holds. `axis` is the table's token axis.
 at::Tensor rows_for(const Mesh& mesh, const Activation& x, const at::Tensor& table, int64_t axis = 0);
 
-// [text] and [image] become [text, image] without moving between ranks.
+// Concatenates streams along the token axis, such as [text] and [image] to [text, image]. No communication.
 Activation join_tokens(const std::vector<Activation>& streams);
-// The stream made of some of the segments of a joined one.
+// The inverse of join_tokens(): returns the stream made of a range of segment indices.
 Activation segments_of(const Mesh& mesh, const Activation& joined, Range segments);
 
-// Moves each sample's tokens where `mask` ([batch, all tokens]) is true to the front, and zeroes the rest.
-// `x` is [batch, tokens, channels] inside a TP region.
+// In each sample, moves the tokens where `mask` ([batch, all tokens]) is true to the front, and zeroes the
+// rest. `x` is [batch, tokens, channels], inside a TP region.
 Activation compact_tokens(Mesh& mesh, const Activation& x, const at::Tensor& mask);
 
 }  // namespace lockstep

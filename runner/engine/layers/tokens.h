@@ -1,3 +1,4 @@
+// Describes a token axis and how it is sharded over the ranks.
 #pragma once
 
 #include <cstdint>
@@ -8,27 +9,28 @@
 
 namespace lockstep {
 
-// A token axis: its segments ([text, image]) and how it is spread over the ranks. Each segment is cut on
-// its own, so a rank holds [its text, its image].
+// The axis consists of segments, such as [text, image]. Each segment is split separately, so a rank holds
+// [its part of the text, its part of the image].
 struct Tokens {
   enum class Spread : uint8_t {
-    // Every rank has all of them.
+    // Every rank has all tokens.
     whole,
-    // Cut over ring, ulysses and sp.
+    // Split over ring, ulysses and sp.
     sequence,
-    // Each of those parts cut again over tp: between TP regions under `tp_sequence`.
+    // Split again over tp. This is the state between TP regions with `tp_sequence`.
     sequence_and_tp,
   };
 
   std::vector<Segment> segments;
   Spread spread = Spread::whole;
 
+  // The number of tokens on all ranks together, including padding.
   int64_t total() const;
-  // The positions on this rank, one range for each segment.
+  // The positions that this rank holds, one range per segment.
   std::vector<Range> held(const Mesh& mesh) const;
-  // The positions of the rank at `index` along Axis::sequence, inside a TP region.
+  // The positions that the rank at `index` along Axis::sequence holds inside a TP region.
   std::vector<Range> held_in_sequence(const Mesh& mesh, int index) const;
-  // Which of this rank's rows inside a TP region the rank at `index` along tp keeps outside it.
+  // Of the rows that this rank holds inside a TP region, those that tp rank `index` keeps outside the region.
   std::vector<Range> kept_by_tp(const Mesh& mesh, int index) const;
 };
 

@@ -1,4 +1,4 @@
-// Faults of an attention's mask and kernel.
+// Injected faults in attention masks and kernels.
 #include <algorithm>
 
 #include "patches/fault_registry.h"
@@ -6,8 +6,8 @@
 namespace lockstep {
 namespace {
 
-// After Ulysses' all-to-all the keys lie as [text 0, image 0, text 1, image 1], and the mask is left as
-// [text, image]. diffusers 0.38.0 shipped this.
+// After the Ulysses all-to-all the keys are ordered [text 0, image 0, text 1, image 1], but the mask stays
+// [text, image]. diffusers 0.38.0 had this bug.
 void mask_not_interleaved(Operators& operators) {
   wrap_step(operators.mask_for_keys,
             [](const auto& correct, const at::Tensor& mask, std::vector<Range> positions) {
@@ -23,7 +23,7 @@ void padding_attended(Operators& operators) {
   });
 }
 
-// The first sample's mask serves the whole batch.
+// The first sample's mask is used for the whole batch.
 void first_sample_mask(Operators& operators) {
   wrap_step(operators.mask_for_keys, [](const auto& correct, const at::Tensor& mask, const auto& positions) {
     return correct(mask.narrow(0, 0, 1).expand_as(mask), positions);
@@ -45,7 +45,7 @@ void sample_leak(Operators& operators) {
   });
 }
 
-// A kernel that writes over its queries stops one token short, so the last keeps what the buffer held.
+// A kernel that overwrites its queries stops one token early, so the last token keeps its query.
 void stale_last_token(Operators& operators) {
   wrap_step(operators.attend_heads,
             [](const auto& correct, const Module& module, const Qkv& qkv, const at::Tensor& mask) {

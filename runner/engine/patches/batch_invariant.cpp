@@ -11,16 +11,16 @@
 namespace lockstep {
 namespace {
 
-// The key of LibTorch's own batching mode: it comes before autocast, and other operators fall through it.
+// The dispatch key of LibTorch's vmap mode. It runs before autocast, and other operators fall through it.
 constexpr c10::DispatchKey kPerSampleKey = c10::DispatchKey::VmapMode;
 
-// The slice at `index` of the first axis, or the only one, laid out as it would be in a batch of its own.
+// Returns slice `index` of the first axis (or its only slice), with the memory layout of a batch of one.
 at::Tensor slice_alone(const at::Tensor& tensor, int64_t index) {
-  // What each allocator guarantees, and the most that MKL and cuBLAS look at.
+  // The alignment that each allocator guarantees. MKL and cuBLAS check for no more than this.
   const uintptr_t alignment = tensor.is_cpu() ? 64 : 256;
   const at::Tensor slice = tensor.narrow(0, tensor.size(0) == 1 ? 0 : index, 1);
   const bool is_fit = slice.is_contiguous() && reinterpret_cast<uintptr_t>(slice.data_ptr()) % alignment == 0;
-  // An axis of extent 1 may have any stride, and the views give it the usual one.
+  // An axis of extent 1 can have any stride. The two views reset it to the usual one.
   return (is_fit ? slice : slice.clone(at::MemoryFormat::Contiguous))
       .view({slice.numel()})
       .view(slice.sizes());
@@ -30,12 +30,12 @@ at::Tensor join_slices(const std::vector<at::Tensor>& slices) {
   return slices.size() == 1 ? slices[0] : at::cat(slices);
 }
 
-// Which of an operator's arguments are cut along their first axis; none to call it as it is. The answer must
-// not depend on the batch size, so a tensor that all samples share is cut too.
+// The indices of the arguments to slice along their first axis. Empty means to call the operator unchanged.
+// The choice must not depend on the batch size, so a tensor that all samples share is sliced too.
 using CutArguments = std::vector<size_t>;
 using OperatorArguments = c10::ArrayRef<c10::IValue>;
 
-// The input of a layer that works on its last `axes`.
+// Slices the input of a layer that works on its last `axes` axes, if the input has more than those.
 CutArguments cut_input_above(OperatorArguments arguments, size_t axes) {
   return std::cmp_greater(arguments[0].toTensor().dim(), axes) ? CutArguments{0} : CutArguments{};
 }
@@ -54,7 +54,7 @@ CutArguments cut_reduction(OperatorArguments arguments) {
   return keeps_first && !axes.empty() ? CutArguments{0} : CutArguments{};
 }
 
-// An operand with fewer axes than another is broadcast along the first. A lone axis is one of channels.
+// Operands of lower rank are broadcast along the first axis. A 1-D operand holds channels, not samples.
 CutArguments cut_elementwise(OperatorArguments arguments) {
   CutArguments cut;
   int64_t rank = 2;
@@ -67,7 +67,7 @@ CutArguments cut_elementwise(OperatorArguments arguments) {
   return cut;
 }
 
-// A complex product is a sum of products, which vector code and its scalar tail contract differently.
+// A complex product is a sum of products. Vectorised code and its scalar tail fuse those differently.
 CutArguments cut_product(OperatorArguments arguments) {
   return arguments[0].toTensor().is_complex() && arguments[1].toTensor().is_complex()
              ? cut_elementwise(arguments)
@@ -105,7 +105,7 @@ void register_per_sample(torch::Library& library, std::initializer_list<const ch
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<&call_per_sample<kCut>>());
 }
 
-// Taking the operators at the dispatcher also reaches those that a model calls itself.
+// Intercept at the dispatcher, which also catches the operators that a model calls directly.
 torch::Library per_sample_operators() {
   torch::Library library(torch::Library::IMPL, "aten", kPerSampleKey, __FILE__, __LINE__);
   register_per_sample<cut_linear>(library, {"linear"});
@@ -134,7 +134,7 @@ Attended attend_per_sample(const decltype(Operators::attend)& kernel, const Atte
   return {join_slices(outputs), sums.empty() ? at::Tensor() : join_slices(sums)};
 }
 
-// In what order a collective adds more than two terms depends on the buffer's size and the element's place.
+// With more than two ranks, a collective's order of additions depends on the buffer size and the offset.
 Activation sum_per_sample(const decltype(Operators::sum_partials)& sum, const Module& module,
                           const Activation& partial) {
   if (module.mesh().degree(Axis::tp) <= 2 || !partial.batched) return sum(module, partial);

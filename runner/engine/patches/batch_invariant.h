@@ -1,15 +1,16 @@
+// The `batch_invariant` patch.
 #pragma once
 
 #include "layers/operators.h"
 
 namespace lockstep {
 
-// Makes a sample's result the same bits at every batch size and position. It wraps the steps that are in
-// place, so apply it after other patches.
+// Makes each sample's result bit-identical at every batch size and batch position. It wraps the current
+// operators, so apply it after other patches.
 //
-// Libraries choose a matmul's tiling, a reduction's tree and a loop's scalar tail by shape and alignment, and
-// promise only that the same call gives the same bits. So each operator with such a choice is called once for
-// each sample, on a dense and aligned slice. Those that round once per element stay batched.
+// Math libraries choose matmul tiles, reduction trees and scalar loop tails by shape and alignment. They
+// promise only that identical calls give identical bits. So the patch calls each such operator once per
+// sample, on a contiguous, aligned slice. Operators that round once per element stay batched.
 void make_batch_invariant(Operators& operators);
 
 }  // namespace lockstep

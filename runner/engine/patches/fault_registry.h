@@ -1,3 +1,4 @@
+// Injected faults: known bugs that a case can switch on, to check that lockstep detects them.
 #pragma once
 
 #include <map>
@@ -8,7 +9,7 @@
 
 namespace lockstep {
 
-// How each fault is planted, by its name without the prefix.
+// Maps a fault's name, without the "fault." prefix, to the function that injects it.
 using FaultRegistry = std::map<std::string_view, void (*)(Operators&)>;
 
 FaultRegistry attention_faults();
@@ -17,7 +18,7 @@ FaultRegistry ring_faults();
 FaultRegistry linear_faults();
 FaultRegistry norm_faults();
 
-// Replaces `step` with `faulty`, which is given the step as it was and then the step's arguments.
+// Replaces `step` with `faulty`, which receives the original step followed by the step's arguments.
 template <typename Result, typename... Parameters, typename Faulty>
 void wrap_step(std::function<Result(Parameters...)>& step, Faulty faulty) {
   step = [correct = std::move(step), faulty](Parameters... arguments) -> Result {

@@ -52,8 +52,8 @@ entry::Normed normed_part(const EntryProblem& problem, size_t index) {
           view_of_heads(problem.tapped.at(index), heads), norm.weight.data_ptr(), norm.epsilon};
 }
 
-// at::parallel_for is inline, and stays on one thread unless its caller is built with LibTorch's own OpenMP.
-// An iterator calls it from inside LibTorch, so this one walks over a byte for each token.
+// at::parallel_for is inline, and runs on one thread unless the caller is built with LibTorch's OpenMP.
+// TensorIterator calls it from inside LibTorch, so iterate over a dummy tensor with one byte per token.
 void run_on_threads(const EntryCall& call) {
   constexpr int64_t kElementsForAThread = 32768;
   const at::Tensor tokens = at::empty({call.rows.samples * call.rows.tokens}, at::kByte);
@@ -87,7 +87,7 @@ EntryCall entry_call(const EntryProblem& problem) {
            .channels = static_cast<int>(heads.size(3)),
            .angles = turns ? static_cast<int>(problem.cos.size(3)) : 0,
            .halves = problem.halves,
-           // That norm rounds to its weight's type, which under autocast is wider than the heads'.
+           // rms_norm() rounds to the weight's dtype, which under autocast is wider than the heads' dtype.
            .rounds_twice = norm.kind == NormProblem::Kind::rms && norm.weight.dtype() == heads.dtype()},
           rows};
 }
@@ -95,7 +95,7 @@ EntryCall entry_call(const EntryProblem& problem) {
 void run_entry(const EntryProblem& problem) {
   const at::Tensor& heads = problem.values;
   if (heads.numel() == 0) return;
-  // So that profiles, and the check that a patch changed something, see it as an operator.
+  // Record the kernel as an operator, for profiles and for the check that a patch changed something.
   RECORD_FUNCTION("lockstep::attention_entry",
                   (std::vector<c10::IValue>{problem.norms[0].values, problem.norms[1].values, heads}));
   const EntryCall call = entry_call(problem);

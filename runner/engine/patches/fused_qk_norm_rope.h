@@ -1,3 +1,5 @@
+// A fused kernel that RMS-normalises queries and keys, applies the rotary embedding, and writes queries, keys
+// and values in the attention's memory layout, all in one pass.
 #pragma once
 
 #include <ATen/ATen.h>
@@ -9,20 +11,20 @@
 
 namespace lockstep {
 
-// One stream's way into an attention, on one device. Its heads are [batch, tokens, heads, channels], with any
-// strides as long as the channels lie side by side.
+// One stream's tensors, on one device. Queries, keys and values are [batch, tokens, heads, channels]. They
+// may have any strides, but the channels must be contiguous.
 struct EntryProblem {
-  // The RMS norms of the queries and of the keys, with their values.
+  // The queries and the keys, each with its RMS norm.
   std::array<NormProblem, 2> norms;
   at::Tensor values;
   // [batch or 1, tokens, heads or 1, angles]; undefined for no rotation.
   at::Tensor cos;
   at::Tensor sin;
-  // As rotate_halves(), and not as rotate_neighbours().
+  // True for rotate_halves(), false for rotate_neighbours().
   bool halves = false;
-  // Where the queries, keys and values go.
+  // The output tensors for the queries, keys and values.
   std::array<at::Tensor, 3> results;
-  // Where the queries and the keys also go before they are turned. Either may be undefined.
+  // Optional outputs for the queries and keys after the norm and before the rotation.
   std::array<at::Tensor, 2> tapped;
 };
 
@@ -31,10 +33,11 @@ struct EntryCall {
   entry::Rows rows;
 };
 
-// The problem as the kernels take it. Throws if they would misread it.
+// Converts the problem to kernel arguments. Throws if the kernels do not support its shapes, strides or
+// dtypes.
 EntryCall entry_call(const EntryProblem& problem);
 
-// Norms, rotation and the change of layout in one pass.
+// Runs the kernel on the device of the tensors.
 void run_entry(const EntryProblem& problem);
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// Built with -O3, and free of ATen: the loops over a head's channels are written to be vectorised.
+// The fused kernel for the CPU. It is built with -O3 and without ATen, so that its channel loops vectorise.
 #include <c10/util/Half.h>
 
 #include <array>
@@ -13,7 +13,7 @@
 namespace lockstep::entry {
 namespace {
 
-// Its conversions have no branch.
+// A bfloat16 with branch-free conversions, which can be vectorised.
 class CpuBFloat16 {
  public:
   LOCKSTEP_IN_KERNEL explicit CpuBFloat16(float value) {
@@ -40,7 +40,7 @@ void widen(DType dtype, const void* data, Index offset, Index stride, std::vecto
   if (dtype == DType::bfloat16) widen_from(static_cast<const CpuBFloat16*>(data) + offset, stride, to);
 }
 
-// Holds one head at a time, which stays in the nearest cache.
+// Processes one head at a time, so that the data stays in the L1 cache.
 template <typename T>
 class HeadLoop {
  public:
@@ -72,7 +72,7 @@ class HeadLoop {
   }
 
  private:
-  // Partial sums that are kept side by side.
+  // The number of independent partial sums.
   static constexpr int kSums = 16;
 
   void load_angles(const Place& place) {
@@ -157,7 +157,7 @@ LOCKSTEP_IN_KERNEL void run_heads(const Form& form, const Rows& rows, Index begi
 }
 
 #ifdef __x86_64__
-// It gives the same bits: the order of every sum is written out, and nothing is contracted.
+// Gives the same bits as without AVX2: every sum has an explicit order, and no multiply-add is fused.
 [[gnu::target("avx2")]] void run_heads_with_avx2(const Form& form, const Rows& rows, Index begin, Index end) {
   run_heads(form, rows, begin, end);
 }

@@ -42,7 +42,7 @@ std::string compile_for_gpu(const Form& form, int capability) {
 }
 
 void run_on_gpu(const Form& form, const Rows& rows, int device) {
-  // A rank computes on one thread.
+  // No lock is needed, because a rank computes on one thread.
   static std::map<std::pair<int, Form>, GpuKernel> kernels;
   auto kernel = kernels.find({device, form});
   if (kernel == kernels.end()) {

@@ -1,13 +1,13 @@
-// An attention's entry on a GPU. NVRTC compiles it at run time, once for each form (entry_cuda.cpp).
+// The fused kernel for the GPU. fused_qk_norm_rope_cuda.cpp compiles it with NVRTC, once for each Form.
 //
-// A warp takes one head of one token. Each lane holds a few pairs of channels in registers, the two that
-// turn against each other, so every element is read once and written once.
+// A warp processes one head of one token. Each lane keeps a few pairs of channels in registers, where a pair
+// is two channels that rotate together. So every element is read once and written once.
 #include "patches/fused_qk_norm_rope_math.h"
 
 namespace lockstep::entry {
 
 #ifdef __CUDACC__
-// cuda_fp16.h and cuda_bf16.h come with the toolkit, which a compute node need not have.
+// These replace cuda_fp16.h and cuda_bf16.h, because a compute node may not have the CUDA toolkit.
 struct Float16 {
   unsigned short bits;
 
@@ -44,7 +44,7 @@ struct Warp {
   // How many pairs a lane holds.
   static constexpr int kHeld = (kChannels + (2 * kLanes) - 1) / (2 * kLanes);
 
-  // A lane's share of a row.
+  // The channels of one head that one lane holds.
   struct Share {
     Pair<Real> pairs[kHeld];  // NOLINT(*-avoid-c-arrays): NVRTC has no std::array.
   };
@@ -126,7 +126,7 @@ struct Warp {
   LOCKSTEP_IN_KERNEL static void run(const Rows& rows) {
     const Warp warp{static_cast<int>(threadIdx.x),
                     {blockIdx.z, blockIdx.x, (blockIdx.y * blockDim.y) + threadIdx.y}};
-    // A whole warp leaves or none of it, so the shuffles have all their lanes.
+    // All lanes of a warp return together, so the shuffles never miss a lane.
     if (warp.place.head >= rows.heads) return;
     // All loads come before the first store, so that they are in flight together.
     const Share queries = warp.load(row_at<const T>(rows.queries.from, warp.place));

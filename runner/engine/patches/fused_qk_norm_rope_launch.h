@@ -1,3 +1,4 @@
+// Launches the fused QK-norm and RoPE kernels on raw pointers, without ATen.
 #pragma once
 
 #include <array>
@@ -7,10 +8,9 @@
 #include "core/dtype.h"
 #include "patches/fused_qk_norm_rope_math.h"
 
-// The kernels that take a stream's heads from a packed projection to an attention in one pass.
 namespace lockstep::entry {
 
-// What a kernel is specialised for.
+// The dtypes, sizes and options that a kernel is specialised for.
 struct Form {
   DType values = DType::float32;
   DType weights = DType::float32;
@@ -18,15 +18,15 @@ struct Form {
   int channels = 0;
   // 0 for no rotation.
   int angles = 0;
-  // As rotate_halves(), and not as rotate_neighbours().
+  // True for rotate_halves(), false for rotate_neighbours().
   bool halves = false;
-  // As rms_norm(), and not as wide_rms_norm().
+  // True for rms_norm(), false for wide_rms_norm().
   bool rounds_twice = false;
 
   auto operator<=>(const Form&) const = default;
 };
 
-// Does tokens `begin` to `end`, counted through all samples.
+// Processes tokens `begin` to `end` of the flattened [samples × tokens] axis.
 void run_on_cpu(const Form& form, const Rows& rows, Index begin, Index end);
 
 // Queues all of the work on the GPU's default stream.
@@ -38,7 +38,7 @@ struct LaunchShape {
 };
 LaunchShape launch_shape(const Rows& rows);
 
-// The GPU's machine code for a compute capability such as 90. It takes NVRTC, but no GPU.
+// Compiles the kernel for a compute capability such as 90. This needs NVRTC, but no GPU.
 std::string compile_for_gpu(const Form& form, int capability);
 
 }  // namespace lockstep::entry

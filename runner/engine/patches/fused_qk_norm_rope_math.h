@@ -1,7 +1,6 @@
+// The types and arithmetic that the CPU and GPU kernels for fused QK-norm and RoPE share. NVRTC compiles this
+// file too and has no standard library, so the file must include nothing.
 #pragma once
-
-// What the CPU's and the GPU's kernel for an attention's entry share. NVRTC compiles this file too, and has
-// no standard library, so it includes nothing.
 
 #ifdef __CUDACC__
 #define LOCKSTEP_IN_KERNEL __device__ __forceinline__
@@ -29,17 +28,17 @@ struct Place {
   Index head;
 };
 
-// The queries or the keys.
+// The buffers and norm parameters of the queries, or of the keys.
 struct Normed {
   View from;
   View to;
-  // Where they go between the norm and the rotation. Its data is null unless that is tapped.
+  // The output after the norm and before the rotation. Its `data` is null unless the norm is tapped.
   View tapped;
   const void* weight;
   double epsilon;
 };
 
-// One stream's work.
+// The kernel's arguments for one stream.
 struct Rows {
   Normed queries;
   Normed keys;
@@ -78,7 +77,7 @@ LOCKSTEP_IN_KERNEL T* row_at(const View& view, const Place& place) {
   return static_cast<T*>(view.data) + offset_of(view, place);
 }
 
-// The steps below round wherever the plain layers do, so that the two differ only in the order of one sum.
+// These steps round wherever the unfused layers do, so the results differ only by the order of one sum.
 
 template <typename T>
 LOCKSTEP_IN_KERNEL Wide<T> rounded(Wide<T> value) {
@@ -90,13 +89,13 @@ LOCKSTEP_IN_KERNEL Wide<T> normalised(Wide<T> value, Wide<T> scale, Wide<T> weig
   return rounded<T>((kRoundsTwice ? rounded<T>(value * scale) : value * scale) * weight);
 }
 
-// As rotate_neighbours().
+// The arithmetic of rotate_neighbours().
 template <typename T>
 LOCKSTEP_IN_KERNEL Pair<Wide<T>> turned_wide(Pair<Wide<T>> x, Wide<T> cos, Wide<T> sin) {
   return {(x.first * cos) - (x.second * sin), (x.second * cos) + (x.first * sin)};
 }
 
-// As rotate_halves(). `cos` and `sin` are rounded already.
+// The arithmetic of rotate_halves(). `cos` and `sin` are already rounded to T.
 template <typename T>
 LOCKSTEP_IN_KERNEL Pair<Wide<T>> turned_narrow(Pair<Wide<T>> x, Wide<T> cos, Wide<T> sin) {
   return {rounded<T>(x.first * cos) - rounded<T>(x.second * sin),

@@ -9,8 +9,8 @@
 namespace lockstep {
 namespace {
 
-// While it is set, Operators::normalise computes nothing and leaves its problem there. So the kernel is given
-// the norm as a planted fault has changed it.
+// While this points to a NormProblem, Operators::normalise stores its argument there and computes nothing.
+// The kernel thus receives each norm as any injected fault has changed it.
 using NormNote = std::shared_ptr<NormProblem*>;
 
 Heads put_off(const NormNote& note, const Module& module, const HeadSteps& steps, Qkv qkv) {
@@ -27,8 +27,8 @@ Heads put_off(const NormNote& note, const Module& module, const HeadSteps& steps
   return {std::move(qkv), std::move(due)};
 }
 
-// For the queries, keys and values of all streams. The CPU's attention reads one head's keys and values over
-// and over, so there each head lies in one piece. CUDA's kernels and the collectives take tokens first.
+// Allocates the queries, keys and values of all streams. CPU attention reads one head's keys and values
+// repeatedly, so there each head is contiguous. CUDA kernels and collectives need tokens first.
 std::array<at::Tensor, 3> room_for(const Mesh& mesh, const std::vector<Heads>& streams) {
   const at::Tensor& like = streams.at(0).qkv[2].values;
   int64_t tokens = 0;
@@ -51,7 +51,7 @@ void enter_stream(const Module& module, const Heads& stream, const std::array<at
                        angles.sin,
                        steps.rotation.kind == Rotation::Kind::halves,
                        results};
-  // The norms' results exist only for a tap that wants them.
+  // Store a norm's result only if it is tapped.
   const TapSink* taps = module.context().taps;
   for (size_t i = 0; taps != nullptr && i < problem.tapped.size(); ++i) {
     if (!taps->wants(module[steps.names.norms.at(i)].path())) continue;
@@ -63,7 +63,7 @@ void enter_stream(const Module& module, const Heads& stream, const std::array<at
     const at::Tensor& tapped = problem.tapped.at(i);
     if (!tapped.defined()) continue;
     const Activation normalised = module[steps.names.norms.at(i)].returns(stream.qkv.at(i).with(tapped));
-    // A replay hands back other values to go on with.
+    // `lockstep explain` may have replaced the values.
     if (!normalised.values.is_same(tapped))
       results.at(i).copy_(rotated(module, normalised, steps.rotation).values);
   }

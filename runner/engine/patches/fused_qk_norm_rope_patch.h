@@ -1,11 +1,11 @@
+// The `fused_attention_entry` patch.
 #pragma once
 
 #include "layers/operators.h"
 
 namespace lockstep {
 
-// Puts off each stream's norms and rotation, and does them in the pass that lays its queries, keys and values
-// where the attention reads them.
+// Defers each stream's QK norms and rotary embedding to join_heads(), which runs them in one fused kernel.
 void fuse_attention_entry(Operators& operators);
 
 }  // namespace lockstep

@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace {
 
-// Of CUdevice_attribute.
+// Values of CUdevice_attribute.
 constexpr int kCapabilityMajor = 75;
 constexpr int kCapabilityMinor = 76;
 
@@ -33,7 +33,7 @@ int driver_device(int ordinal) {
   return device;
 }
 
-// Makes a context this thread's, and then puts back the one before.
+// Makes a CUDA context current on this thread, and restores the previous one on destruction.
 class CurrentContext {
  public:
   explicit CurrentContext(void* context) : pop_(dlsym(driver_library(), "cuCtxPopCurrent_v2")) {
@@ -61,7 +61,7 @@ int compute_capability(int device) {
 }
 
 GpuKernel::GpuKernel(int device, const std::string& code, const char* name) {
-  // The one that the CUDA runtime uses, and so LibTorch.
+  // The primary context is the one that the CUDA runtime, and so LibTorch, uses.
   call_driver("cuDevicePrimaryCtxRetain", &context_, driver_device(device));
   const CurrentContext current(context_);
   void* module = nullptr;

@@ -1,4 +1,4 @@
-// Faults of linears, and of their split under `tp`.
+// Injected faults in linears and in their tensor-parallel split.
 #include "layers/sequence.h"
 #include "layers/tensors.h"
 #include "patches/fault_registry.h"
@@ -14,13 +14,13 @@ const LinearParameters& layer_at(const Module& module) {
 void bias_on_every_rank(Operators& operators) {
   wrap_step(operators.sum_partials, [](const auto& correct, const Module& module, Activation partial) {
     const at::Tensor& bias = layer_at(module).bias;
-    // The layer itself adds the first rank's.
+    // The layer itself adds the bias once, which stands for rank 0's.
     if (bias.defined() && module.mesh().index(Axis::tp) > 0) partial.values = partial.values + bias;
     return correct(module, partial);
   });
 }
 
-// Each rank goes on with its own partial sum.
+// Each rank continues with its own partial sum.
 void missing_all_reduce(Operators& operators) {
   operators.sum_partials = [](const Module& module, const Activation& partial) {
     return leave_tp_region(module.mesh(), partial);
@@ -34,7 +34,8 @@ void doubled_all_reduce(Operators& operators) {
   });
 }
 
-// [gate, up] is cut as one, so the first of two ranks has all of the gate and takes half of it for `up`.
+// [gate, up] is split as one block, so the first of two ranks gets the whole gate and uses half of it as
+// `up`.
 void packed_split_contiguous(Operators& operators) {
   wrap_step(operators.linear, [](const auto& correct, const Module& module, const Activation& x) {
     Activation result = correct(module, x);
@@ -47,7 +48,7 @@ void packed_split_contiguous(Operators& operators) {
   });
 }
 
-// An all-gather of channels joins them one rank out of step.
+// An all-gather of channels concatenates the shards rotated by one rank.
 void ranks_permuted(Operators& operators) {
   wrap_step(operators.linear, [](const auto& correct, const Module& module, const Activation& x) {
     Activation result = correct(module, x);
@@ -58,7 +59,7 @@ void ranks_permuted(Operators& operators) {
   });
 }
 
-// The last rank's copies of the replicated weights are up to 0.01% off, as after an update that it missed.
+// The last rank's replicated weights are off by up to 0.01%, as if it had missed an update.
 void replica_drift(Operators& operators) {
   wrap_step(operators.linear, [](const auto& correct, const Module& module, const Activation& x) {
     const LinearParameters& layer = layer_at(module);
@@ -81,7 +82,7 @@ void first_sample_timestep(Operators& operators) {
   });
 }
 
-// An output projection hands each sample the next one's rows.
+// An output projection gives each sample the next sample's rows.
 void samples_swapped(Operators& operators) {
   wrap_step(operators.linear, [](const auto& correct, const Module& module, const Activation& x) {
     const Activation result = correct(module, x);
@@ -97,8 +98,7 @@ void linear_scale(Operators& operators) {
   });
 }
 
-// A half-precision matmul keeps its running sum in its own dtype, as a tensor core can be told to: it is
-// rounded after every 16 products.
+// A half-precision matmul accumulates in half precision, as tensor cores can: it rounds every 16 products.
 void half_accumulator(Operators& operators) {
   wrap_step(operators.matmul,
             [](const auto& correct, const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {

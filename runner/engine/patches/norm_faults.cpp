@@ -1,4 +1,4 @@
-// Faults of norms.
+// Injected faults in norms.
 #include "patches/fault_registry.h"
 
 namespace lockstep {
@@ -9,7 +9,7 @@ bool is_over_heads(const NormProblem& problem) { return problem.values.dim() > k
 // 1e-5 and 1e-6 are both common defaults, and a port takes the wrong one.
 double other_epsilon(double epsilon) { return epsilon < 5e-6 ? 1e-5 : 1e-6; }
 
-// A stream's statistics are taken over each rank's channels, and never reduced.
+// The norm's statistics are computed over each rank's channels, and never reduced.
 void norm_over_shard(Operators& operators) {
   wrap_step(operators.normalise, [](const auto& correct, const Module& module, const NormProblem& problem) {
     if (is_over_heads(problem)) return correct(module, problem);
@@ -34,7 +34,7 @@ void norm_epsilon(Operators& operators) {
   });
 }
 
-// The same in the norms of queries and keys alone, as in a fused attention entry.
+// The wrong epsilon in the query and key norms only, as a fused kernel might have.
 void head_norm_epsilon(Operators& operators) {
   wrap_step(operators.normalise, [](const auto& correct, const Module& module, NormProblem problem) {
     if (is_over_heads(problem)) problem.epsilon = other_epsilon(problem.epsilon);

@@ -14,7 +14,7 @@
 namespace lockstep {
 namespace {
 
-// Where the process found LibTorch's other CUDA libraries comes first: that NVRTC suits the driver.
+// Search first next to the CUDA libraries that are already loaded, because that NVRTC matches the driver.
 std::vector<std::filesystem::path> nvrtc_folders() {
   std::vector<std::filesystem::path> folders;
   dl_iterate_phdr(
@@ -30,7 +30,7 @@ std::vector<std::filesystem::path> nvrtc_folders() {
         return 0;
       },
       &folders);
-  // The loader's own search.
+  // An empty path uses the loader's default search.
   folders.emplace_back();
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
     if (const char* toolkit = std::getenv(variable))
@@ -40,7 +40,7 @@ std::vector<std::filesystem::path> nvrtc_folders() {
   return folders;
 }
 
-// NVRTC opens this by its bare name, which a wheel's folder is not searched for.
+// NVRTC opens its builtins by bare name, which fails inside a wheel's folder, so load them in advance.
 void load_nvrtc_builtins(void* nvrtc) {
   int major = 0;
   int minor = 0;
@@ -74,7 +74,7 @@ void call_nvrtc(const char* name, Arguments... arguments) {
     throw std::runtime_error(fmt::format("{} failed with status {}", name, status));
 }
 
-// NVRTC gives each of its results by a pair of calls: for the size, and for the bytes.
+// Reading an NVRTC result takes two calls: one for its size, and one for its bytes.
 std::string nvrtc_result(void* program, const std::string& getter) {
   size_t size = 0;
   call_nvrtc((getter + "Size").c_str(), program, &size);
@@ -101,7 +101,7 @@ std::string compile_cuda(const CudaSource& source, const CudaSource& header, int
   const std::unique_ptr<void, decltype(destroy)> owner(program, destroy);
 
   const std::string architecture = fmt::format("--gpu-architecture=sm_{}", capability);
-  // A fused multiply-add would round differently from the separate operators that a kernel stands for.
+  // A fused multiply-add would round differently from the separate operators that a kernel replaces.
   const std::array options{architecture.c_str(), "--std=c++17", "--fmad=false"};
   if (call_in(nvrtc_library(), "nvrtcCompileProgram", program, static_cast<int>(options.size()),
               options.data()) != 0) {

@@ -1,8 +1,9 @@
+// Compiles CUDA source at run time. NVRTC is opened on first use, so lockstep builds without nvcc or its
+// headers.
 #pragma once
 
 #include <string>
 
-// CUDA's run-time compiler. It is loaded on first use, so lockstep builds without nvcc or its headers.
 namespace lockstep {
 
 struct CudaSource {
@@ -12,7 +13,7 @@ struct CudaSource {
 
 bool has_nvrtc();
 
-// Machine code for a compute capability such as 90. `header` is what `source` may include.
+// Returns machine code for a compute capability such as 90. `source` may include `header` by its name.
 std::string compile_cuda(const CudaSource& source, const CudaSource& header, int capability);
 
 }  // namespace lockstep

@@ -1,3 +1,4 @@
+// Applies built-in patches and injected faults by name.
 #pragma once
 
 #include <string>
@@ -7,7 +8,7 @@
 
 namespace lockstep {
 
-// Applies the built-in patches among `names`, in the order in which they work together, and returns the rest.
+// Applies the built-in patches among `names`, in an order in which they compose. Returns the other names.
 std::vector<std::string> apply_patches(std::vector<std::string> names, Operators& operators);
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// Faults of ring attention.
+// Injected faults in ring attention.
 #include "layers/ring.h"
 #include "layers/tensors.h"
 #include "patches/fault_registry.h"
@@ -8,7 +8,7 @@ namespace {
 
 at::Tensor has_no_weight(const Attended& block) { return block.log_sum_exp < kNoWeight / 2; }
 
-// The blocks' results are averaged.
+// The blocks' results are averaged with equal weights.
 void ring_unweighted(Operators& operators) {
   wrap_step(operators.attend_ring_block, [](const auto& correct, const auto&... arguments) {
     const Attended block = correct(arguments...);
@@ -16,7 +16,7 @@ void ring_unweighted(Operators& operators) {
   });
 }
 
-// For keys that are all masked, LibTorch's CPU kernel gives a log-sum-exp of 0, and the merge believes it.
+// LibTorch's CPU kernel returns a log-sum-exp of 0 for a fully masked block, and the merge uses that value.
 void ring_masked_block_weighted(Operators& operators) {
   wrap_step(operators.attend_ring_block, [](const auto& correct, const auto&... arguments) {
     const Attended block = correct(arguments...);
@@ -24,7 +24,7 @@ void ring_masked_block_weighted(Operators& operators) {
   });
 }
 
-// The keys go round the ring, and a rank masks every block as it masked its own.
+// The keys move around the ring, but a rank applies its own block's mask to every block.
 void ring_mask_not_rotated(Operators& operators) {
   wrap_step(operators.attend_ring_block, [](const auto& correct, const Module& module,
                                             AttentionProblem problem, const Holdings& blocks, int owner) {
@@ -41,7 +41,7 @@ void ring_mask_not_rotated(Operators& operators) {
   });
 }
 
-// The loop ends with the last transfer, before the block that it brought is attended.
+// The loop ends after the last transfer, without attending to the block that it received.
 void ring_block_skipped(Operators& operators) {
   wrap_step(operators.attend_ring_block,
             [](const auto& correct, const Module& module, const AttentionProblem& problem,

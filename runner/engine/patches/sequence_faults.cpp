@@ -1,4 +1,4 @@
-// Faults of tokens that are split over ranks.
+// Injected faults in sequence parallelism.
 #include <algorithm>
 
 #include "layers/sequence.h"
@@ -11,7 +11,7 @@ bool has_split_tokens(const Module& module, const Qkv& qkv) {
   return qkv[1].token_layout().spread != Tokens::Spread::whole && module.mesh().degree(Axis::sequence) > 1;
 }
 
-// Where each segment lies among all tokens.
+// The range of each segment within all tokens.
 std::vector<Range> segment_ranges(const Tokens& tokens) {
   std::vector<Range> ranges;
   ranges.reserve(tokens.segments.size());
@@ -56,8 +56,8 @@ void positions_striped(Operators& operators) {
   });
 }
 
-// Every rank has the whole text, and its copies are gathered as if they were shards. The text is taken to be
-// the shortest segment.
+// Every rank has the whole text, and the copies are gathered as if they were shards. The shortest segment is
+// assumed to be the text.
 void text_counted_per_rank(Operators& operators) {
   wrap_step(operators.attend_heads, [](const auto& correct, const Module& module, Qkv qkv, at::Tensor mask) {
     const std::vector<Range> segments = segment_ranges(qkv[1].token_layout());
@@ -73,7 +73,7 @@ void text_counted_per_rank(Operators& operators) {
   });
 }
 
-// A rank's queries attend to its own keys alone.
+// A rank's queries attend only to its own keys.
 void keys_not_gathered(Operators& operators) {
   wrap_step(operators.attend_heads,
             [](const auto& correct, const Module& module, const Qkv& qkv, const at::Tensor& mask) {
@@ -82,7 +82,7 @@ void keys_not_gathered(Operators& operators) {
             });
 }
 
-// The all-to-all that brings the heads back joins them one rank out of step.
+// The all-to-all that restores the heads concatenates them rotated by one rank.
 void heads_permuted(Operators& operators) {
   wrap_step(operators.attend_heads,
             [](const auto& correct, const Module& module, const Qkv& qkv, const at::Tensor& mask) {
@@ -93,7 +93,7 @@ void heads_permuted(Operators& operators) {
             });
 }
 
-// Each rank is handed the attention's result for the next rank's tokens.
+// Each rank receives the attention output for the next rank's tokens.
 void token_shards_permuted(Operators& operators) {
   wrap_step(operators.attend_heads, [](const auto& correct, const Module& module, const Qkv& qkv,
                                        const at::Tensor& mask) {
@@ -110,7 +110,7 @@ void token_shards_permuted(Operators& operators) {
   });
 }
 
-// Each rank takes tokens / ranks of them, rounded down. The rest are no keys, and their results stay zero.
+// Each rank takes floor(tokens / ranks) tokens. The remainder is not attended to, and its output stays zero.
 void remainder_dropped(Operators& operators) {
   wrap_step(operators.attend_heads,
             [](const auto& correct, const Module& module, const Qkv& qkv, const at::Tensor& mask) {

@@ -1,3 +1,4 @@
+// Calls C functions in a library that was opened with dlopen().
 #pragma once
 
 #include <dlfcn.h>
@@ -7,8 +8,7 @@
 
 namespace lockstep {
 
-// Calls a C function of a library from dlopen() that returns a status. The arguments must have exactly the
-// types that it declares.
+// The function must return an int status, and the arguments must have exactly the types that it declares.
 template <typename... Arguments>
 int call_in(void* library, const char* name, Arguments... arguments) {
   void* function = dlsym(library, name);

@@ -1,3 +1,4 @@
+// The forward pass of FLUX.2.
 #include "flux2/model.h"
 
 #include "flux2/family.h"
@@ -16,7 +17,7 @@
 namespace lockstep::flux2 {
 namespace {
 
-// What every block is given besides the tokens. All blocks of a kind share one modulation.
+// The inputs of every block besides the tokens. All blocks of one kind share a modulation.
 struct Conditions {
   Streams<std::array<Modulation, 2>> double_modulation;
   Modulation single_modulation;
@@ -49,7 +50,7 @@ at::Tensor modulation_rows(const Module& module, const Activation& time) {
   return module.returns(linear(module["linear"], silu(module["act_fn"], time))).values.unsqueeze(1);
 }
 
-// Unlike diffusers, which gives a whole batch the first sample's ids, this turns each sample by its own.
+// Rotates each sample by its own ids. diffusers uses the first sample's ids for the whole batch.
 Angles rotary_angles(const Module& module, const Settings& settings, const at::Tensor& ids,
                      const Tokens& tokens) {
   const int64_t samples = ids.dim() == 3 ? ids.size(0) : 1;
@@ -64,7 +65,7 @@ Angles rotary_angles(const Module& module, const Settings& settings, const at::T
   const at::Tensor cos = angles.cos().to(module.context().device, at::kFloat);
   const at::Tensor sin = angles.sin().to(module.context().device, at::kFloat);
 
-  // The module gives both channels of a pair their own column.
+  // The tap repeats each angle for both channels of a pair, as diffusers' module does.
   const auto columns = [](const at::Tensor& table) { return table.flatten(0, 2).repeat_interleave(2, 1); };
   const Activation table{columns(cos), samples > 1, Tokens{tokens.segments}, {}, samples > 1};
   module.returns_all({table, table.with(columns(sin))});
@@ -130,7 +131,7 @@ Streams<Activation> double_block(const Module& module, const Settings& settings,
   return x;
 }
 
-// The attention and the feed-forward side by side, between one linear in and one out.
+// The attention and the feed-forward run in parallel, and share one input linear and one output linear.
 Activation attend_and_feed_forward(const Module& module, const Settings& settings, const Activation& x,
                                    const Conditions& conditions) {
   const std::vector<Activation> parts = packed_linear(module["to_qkv_mlp_proj"], x);

@@ -1,3 +1,4 @@
+// The forward pass of MiniMax H3.
 #include "minimax_h3/model.h"
 
 #include <optional>
@@ -18,18 +19,18 @@
 namespace lockstep::minimax_h3 {
 namespace {
 
-// What every block is given besides the packed sequence. All samples share it.
+// The inputs of every block besides the packed sequence. All samples share them.
 struct Conditions {
   // One row for each distinct timestep, activated in float32 and only then rounded.
   Activation time;
-  // For each of this rank's tokens, its row of a table with one for each timestep and modality.
+  // For each token on this rank, its row in the modulation table, which has one per timestep and modality.
   at::Tensor modulation_rows;
   Angles angles;
 
   auto tensors() { return std::tie(time, modulation_rows, angles); }
 };
 
-// The type of the modules that stay in float32. An oracle's float64 is wider still.
+// The dtype of the modules that stay in float32. In an oracle it is float64.
 at::ScalarType wide_dtype(const Module& module) {
   return at::promote_types(module.context().dtype, at::kFloat);
 }
@@ -48,7 +49,7 @@ Angles rotary_angles(const Module& module, const Settings& settings, const at::T
                                 .unsqueeze(0);
   const at::Tensor cos = angles.cos().to(module.context().device);
   const at::Tensor sin = angles.sin().to(module.context().device);
-  // The module gives both channels of a pair their own column.
+  // The tap repeats each angle for both channels of a pair, as diffusers' module does.
   const auto columns = [](const at::Tensor& table) {
     return Activation::shared(table.flatten(0, 2).repeat({1, 2}));
   };
@@ -65,7 +66,7 @@ Activation attend(const Module& module, const Settings& settings, const Activati
   return module.returns(dropout(module["to_out.1"], linear(module["to_out.0"], attention(module, qkv))));
 }
 
-// A plain block over the text alone, with no time and no positions.
+// A text-only block, without timestep modulation or positions.
 Activation refiner_block(const Module& module, const Settings& settings, Activation x) {
   const auto normalised = [&](const char* norm) { return wide_rms_norm(module[norm], x, settings.epsilon); };
   x.values =
@@ -80,7 +81,7 @@ Activation refine(const Module& module, const Settings& settings, Activation x) 
   return module.returns(wide_rms_norm(module["final_norm"], x, settings.final_epsilon));
 }
 
-// Embeds the three streams and puts each token in its row. A row that no index names stays zero.
+// Embeds the three streams and scatters their tokens into one sequence. Rows that no index selects stay zero.
 Activation pack(const Module& model, const Settings& settings, const Arguments& arguments, int64_t rows) {
   const auto embed_latents = [&](const char* projection, const char* name) {
     const at::Tensor latents = arguments.tensor(name).to(wide_dtype(model), false, true);
@@ -129,7 +130,7 @@ Activation block(const Module& module, const Settings& settings, Activation x, c
   return module.returns(x);
 }
 
-// `timesteps` has the row of `time` for each of this rank's tokens.
+// `timesteps` gives the row of `time` for each token on this rank.
 Activation final_norm(const Module& module, const Settings& settings, const Activation& x,
                       const Activation& time, const at::Tensor& timesteps) {
   const std::vector<at::Tensor> shift_and_scale =
@@ -154,7 +155,7 @@ void forward(const Module& model, const Settings& settings, const Arguments& arg
 
   x = final_norm(model["norm_out"], settings, x, conditions.time, timesteps);
   x.values = upcast(x.values);
-  // Each head runs over every row, and then keeps those of its own modality.
+  // Each output head runs on every row, and then keeps the rows of its modality.
   const auto predict = [&](const char* head, const char* rows) {
     return Activation{
         gather_tokens(mesh, linear(model[head], x)).values.index_select(1, indices(arguments, rows))};

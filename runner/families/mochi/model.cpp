@@ -1,3 +1,4 @@
+// The forward pass of Mochi. Its transformer block is in model_block.cpp.
 #include "mochi/model.h"
 
 #include <cmath>
@@ -21,7 +22,7 @@ struct Grid {
   int64_t columns = 0;
 };
 
-// One row for each prompt: the mean of its real tokens attends to itself and to them.
+// Attention pooling to one row per prompt: the mean of the real tokens attends to itself and to those tokens.
 Activation pool(const Module& module, const Activation& prompt, const at::Tensor& mask) {
   const at::Tensor weights = mask.unsqueeze(-1).to(prompt.values.scalar_type());
   const at::Tensor mean = (prompt.values * (weights / weights.sum(1, true).clamp_min(1))).sum(1, true);
@@ -74,13 +75,13 @@ at::Tensor cell_centres(int64_t count, double size) {
   return (edges.narrow(0, 0, count) + edges.narrow(0, 1, count)) / 2;
 }
 
-// Every head has learnt frequencies of its own. A frame is scaled to the same area whatever its shape.
+// Each head has its own learned frequencies. Frames of every shape are scaled to the same area.
 Angles rotary_angles(const Module& module, const at::Tensor& frequencies, const Grid& grid) {
   constexpr double kFrameArea = 192 * 192;
   const double cell = std::sqrt(kFrameArea / static_cast<double>(grid.rows * grid.columns));
   const at::Tensor positions = at::cartesian_prod(
       {at::arange(grid.frames, at::kFloat), cell_centres(grid.rows, cell), cell_centres(grid.columns, cell)});
-  // Made on the CPU, in float32: the angles are large, and would magnify any other rounding.
+  // Computed on the CPU in float32, because the angles are large and would magnify any other rounding.
   const WithoutAutocast in_float32;
   const at::Tensor angles =
       at::einsum("ta,ahf->thf", {positions, frequencies.to(at::kCPU, at::kFloat)}).unsqueeze(0);

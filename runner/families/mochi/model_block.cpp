@@ -19,7 +19,7 @@ Activation scaled_rms(const Module& module, const Activation& x, const at::Tenso
   return x.with((unit.values * factor.unsqueeze(1)).to(x.values.scalar_type()));
 }
 
-// A stream on its way into the attention, and the [batch, channels] rows that its later steps need.
+// A normalised stream, and the [batch, channels] gates and scale for the rest of the block.
 struct Entry {
   Activation normalised;
   at::Tensor attention_gate;
@@ -35,7 +35,7 @@ Entry enter(const Module& module, const Activation& x, const Activation& time, d
   return entry;
 }
 
-// For a stream that goes no further than the attention.
+// For a stream that ends at the attention, and so needs no gates.
 Entry enter_only(const Module& module, const Activation& x, const Activation& time, double epsilon) {
   const at::Tensor scale = linear(module["linear_1"], silu(module["silu"], time)).values;
   const Module norm = module["norm"];
@@ -57,8 +57,8 @@ Streams<Activation> attend(const Module& module, const BlockSettings& settings, 
       at::cat({prompt.new_ones({prompt.size(0), x.image.token_layout().total()}), prompt}, 1);
   const auto [attended_video, attended_text] = joint_attention(module, video, text, key_mask);
 
-  // diffusers drops the masked tokens before it attends and pads the result at its end, so a hole in the
-  // mask moves the rows behind it forward.
+  // diffusers drops masked tokens before the attention and pads the result at its end, so the rows after a
+  // hole in the mask move forward.
   Streams<Activation> result{dropout(module["to_out.1"], linear(module["to_out.0"], attended_video)),
                              compact_tokens(module.mesh(), attended_text, prompt)};
   if (!settings.text_is_final) result.text = linear(module["to_add_out"], result.text);

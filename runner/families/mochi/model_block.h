@@ -1,3 +1,4 @@
+// Mochi's transformer block, which the families `mochi` and `mochi_block` share.
 #pragma once
 
 #include <optional>
@@ -8,18 +9,18 @@
 
 namespace lockstep::mochi {
 
-// What every block is given besides the two streams.
+// The inputs of every block besides the two streams.
 struct Conditions {
   Activation time;
   // [batch, all text tokens], true for the real ones.
   at::Tensor prompt_mask;
-  // The video's. The text has no positions.
+  // The rotary tables of the video. The text has no positions.
   std::optional<Angles> angles;
 
   auto tensors() { return std::tie(time, prompt_mask, angles); }
 };
 
-// The caller taps the result, since a block on its own gathers it first.
+// The caller taps the result, because `mochi_block` gathers it first.
 Streams<Activation> block(const Module& module, const BlockSettings& settings, Streams<Activation> x,
                           const Conditions& conditions);
 

@@ -1,3 +1,4 @@
+// The forward pass of Qwen-Image.
 #include "qwen_image/model.h"
 
 #include <algorithm>
@@ -18,9 +19,9 @@ namespace {
 
 constexpr double kEpsilon = 1e-6;
 
-// What every block is given besides the two streams.
+// The inputs of every block besides the two streams.
 struct Conditions {
-  // Under `zero_cond_t` the image's has a second row for each sample: its embedding at time zero.
+  // With `zero_cond_t`, the image stream has a second row per sample: the embedding of timestep zero.
   Streams<Activation> time;
   // [batch, this rank's image tokens, 1]: true where that second row applies. Otherwise undefined.
   at::Tensor is_condition;
@@ -96,7 +97,7 @@ at::Tensor condition_tokens(const Json& shapes, int64_t tokens, at::Device devic
   return at::stack(samples).unsqueeze(-1).to(device);
 }
 
-// For the attention, then for the feed-forward.
+// Returns the attention's modulation, then the feed-forward's.
 std::array<Modulation, 2> modulations(const Module& module, const Activation& time,
                                       const at::Tensor& is_condition) {
   at::Tensor rows = module.returns(linear(module[1], silu(module[0], time))).values.unsqueeze(1);
@@ -165,7 +166,7 @@ Conditions conditions_for(const Module& model, const Settings& settings, const A
     conditions.is_condition =
         rows_for(model.mesh(), x.image, condition_tokens(shapes, image_tokens, device), 1);
   }
-  // As in diffusers, the first sample's grids serve the whole batch.
+  // As in diffusers, the first sample's grids apply to the whole batch.
   conditions.turns =
       rotary_tables(model["pos_embed"], settings, read_grids(shapes[0]), x.text.token_layout());
   if (arguments.has("encoder_hidden_states_mask")) {

@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-// Null while the profiler is off.
+// Opens a profiler range. Returns null while the profiler is off.
 std::unique_ptr<at::RecordFunction> open_range(std::string_view prefix, const std::string& name) {
   auto range = std::make_unique<at::RecordFunction>(at::RecordScope::USER_SCOPE);
   if (!range->isActive()) return nullptr;
@@ -27,6 +27,7 @@ class ModuleRanges final : public CallWatcher {
   }
 };
 
+// Calls a handler the first time that each module is entered.
 class FirstCalls final : public CallWatcher {
  public:
   using Handler = std::function<void(const Module&, std::unique_ptr<KeptCall>)>;
@@ -43,7 +44,7 @@ class FirstCalls final : public CallWatcher {
   std::set<std::string> entered_;
 };
 
-// Keeps what some modules return from their first calls.
+// Collects the outputs of the first call of each given module.
 class FirstOutputs final : public TapSink {
  public:
   explicit FirstOutputs(const std::vector<std::string>& modules) {
@@ -63,7 +64,7 @@ class FirstOutputs final : public TapSink {
   std::map<std::string, Outputs, std::less<>> outputs_;
 };
 
-// Ends a forward that has given all that was wanted of it.
+// Thrown to end a forward early, once all wanted modules are captured.
 struct SeenEnough : std::exception {};
 
 class BuiltInTarget final : public BenchmarkTarget {
@@ -139,7 +140,7 @@ class BuiltInTarget final : public BenchmarkTarget {
     std::optional<ModuleRanges> modules;
     if (recording.ranges) modules.emplace();
     const CollectiveWatch collectives([&](const std::string& name, const Work& collective) {
-      // A collective waits for the work that is queued before it, which is not its own time.
+      // Finish the queued work first, so that it does not count as the collective's time.
       synchronise(device_);
       const auto range = open_range(kCollectiveRange, name);
       collective();
@@ -147,7 +148,6 @@ class BuiltInTarget final : public BenchmarkTarget {
     with_work([&](const Work& work) { record_work(work, device_, recording, meet_peers_); });
   }
 
-  // The copy of a tap would be part of the range, so the outputs are those of the next call.
   double matmul_seconds(int64_t size, DType dtype) override {
     return size == 0 ? 0 : seconds_of_matmul(size, dtype, device_);
   }
@@ -162,7 +162,7 @@ class BuiltInTarget final : public BenchmarkTarget {
     held_->prepare([&](const CapturedCall::Run& run) { use([&] { run(nullptr); }); });
   }
 
-  // Leaves null for a module that is never called.
+  // Captures the modules of `calls` from a forward. A module that is never called stays null.
   void keep_calls(const std::vector<ModuleCall>& calls) {
     std::set<std::string> missing;
     for (const ModuleCall& call : calls) {

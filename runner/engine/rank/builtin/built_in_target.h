@@ -1,3 +1,4 @@
+// The BenchmarkTarget for built-in families, which `lockstep gate` and `lockstep profile` measure.
 #pragma once
 
 #include <ATen/ATen.h>
@@ -10,7 +11,7 @@
 
 namespace lockstep {
 
-// `meet_peers` returns on all ranks of the layout at about the same moment.
+// `barrier` must return on all ranks of the layout at about the same time.
 std::unique_ptr<BenchmarkTarget> built_in_target(std::unique_ptr<Subject> subject, Batch batch,
                                                  at::Device device, Work meet_peers);
 

@@ -22,7 +22,7 @@ auto from_each(const std::vector<Slot*>& slots, const Get& get) {
   return all;
 }
 
-// A built-in model never writes to its batch.
+// The batch needs no copy per call, because a built-in model never writes to it.
 class HeldForward final : public CapturedCall {
  public:
   HeldForward(Subject& subject, Batch batch) : subject_(subject), batch_(std::move(batch)) {
@@ -92,13 +92,13 @@ class HeldModule final : public CapturedCall {
   }
 
  private:
-  // Inference mode and autocast, among others.
+  // The forward's thread state, such as inference mode and autocast.
   at::ThreadLocalState thread_;
   ForwardContext context_;
   std::string path_;
   std::unique_ptr<KeptCall> call_;
   std::vector<at::Tensor*> slots_;
-  // What the slots get copies of.
+  // The inputs. Each call gets fresh copies of them in `slots_`.
   std::vector<at::Tensor> values_;
 };
 

@@ -14,20 +14,21 @@
 
 namespace lockstep {
 
-// A call of a built-in model, or of one of its modules, that is made again and again.
+// A call of a built-in model, or of one of its modules, that can be repeated.
 class CapturedCall {
  public:
-  // Runs the call, and gives its taps to a sink, which may be null.
+  // Runs the call and sends its taps to the sink, which may be null.
   using Run = std::function<void(TapSink*)>;
 
   virtual ~CapturedCall() = default;
 
-  // The tensors that it will be given. They are copied to the host.
+  // Host copies of the call's input tensors.
   virtual std::vector<Array> inputs() = 0;
   virtual std::vector<Shape> input_shapes() = 0;
-  // `values` have those shapes. Each takes the type and layout of the tensor whose place it takes.
+  // Replaces the inputs with `values` of the same shapes, converted to the dtypes and strides of the
+  // originals.
   virtual void substitute(const std::vector<Array>& values) = 0;
-  // Calls `use` with fresh inputs in place, and with this thread as the call's forward had it.
+  // Sets up fresh inputs and the forward's thread state, and then calls `use`.
   virtual void prepare(const std::function<void(const Run&)>& use) = 0;
 };
 

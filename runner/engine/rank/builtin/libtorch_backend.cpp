@@ -25,7 +25,7 @@ Operators operators_for(const Numerics& numerics, const Patch& patch) {
   if (numerics.attention == Numerics::Attention::math) operators.attend = math_attention;
   const std::vector<std::string> faults = apply_patches(patch.built_in, operators);
   if (patch.autocast) use_autocast(operators, scalar_type_of(*patch.autocast));
-  // Faults come last, so that they wrap whatever the patches put in place.
+  // Faults come last, so that they wrap the patched operators.
   for (const std::string& name : faults)
     TORCH_CHECK(plant_fault(name, operators), "no patch is called '", name, "'");
   return operators;
@@ -105,8 +105,8 @@ class LibTorchBackend final : public BuiltInBackend {
 
   void release_memory() override {
     drop_weights();
-    // Before 2.10 the call needs a CUDA LibTorch to link. The allocator still empties itself when it runs
-    // out.
+    // Before LibTorch 2.10, this call links only in a CUDA build. The allocator still frees its cache when
+    // full.
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 10
     if (has_used_gpu_) at::accelerator::emptyCache();
 #endif
@@ -114,7 +114,7 @@ class LibTorchBackend final : public BuiltInBackend {
 
   FailureCause cause_of(const std::exception& error) const override {
     if (dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr) return FailureCause::gpu_memory;
-    // LibTorch has no exception types for these, so its fixed texts are translated here, and nowhere else.
+    // LibTorch has no exception types for these failures. This is the only place that reads its messages.
     const std::string_view message = error.what();
     const auto says = [&](std::string_view text) { return message.find(text) != std::string_view::npos; };
     if (says("DefaultCPUAllocator: ")) return FailureCause::host_memory;
@@ -144,7 +144,7 @@ class LibTorchBackend final : public BuiltInBackend {
     return device;
   }
 
-  // Consecutive runs mostly need the same weights, so the last set is kept.
+  // Consecutive runs usually need the same weights, so the last set is cached.
   void load_weights(const ModelRequest& request, const Mesh& mesh, at::Device device) {
     const Case& test_case = request.test_case;
     const Cell& cell = request.cell;
@@ -155,7 +155,7 @@ class LibTorchBackend final : public BuiltInBackend {
                     name_of(request.precision.rounded), request.precision.widen, device.str(),
                     mesh.index(Axis::tp), mesh.degree(Axis::tp), options.dense);
     if (weights_ && key == weights_key_) return;
-    // The old weights go first, so that two sets are never in memory together.
+    // Free the old weights first, so that two sets are never in memory together.
     weights_.reset();
     weights_ = std::make_shared<const Parameters>(blueprint_of(test_case, test_case.presets.at(cell.preset)),
                                                   *open_weights(test_case.model, cell.seed), mesh, options);

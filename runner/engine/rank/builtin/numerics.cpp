@@ -10,7 +10,7 @@ void apply_numerics(const Numerics& numerics) {
   at::Context& context = at::globalContext();
   context.setAllowTF32CuBLAS(numerics.tf32);
   context.setAllowTF32CuDNN(numerics.tf32);
-  // The half types' counterpart of TF32: partial sums of a matmul rounded to their dtype.
+  // The half-precision counterpart of TF32: a matmul may round its partial sums to the input dtype.
   context.setAllowFP16ReductionCuBLAS(numerics.tf32);
   context.setAllowBF16ReductionCuBLAS(numerics.tf32);
   context.setDeterministicCuDNN(numerics.deterministic);

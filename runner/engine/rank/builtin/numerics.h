@@ -1,10 +1,11 @@
+// Applies a case's `numerics` to LibTorch.
 #pragma once
 
 #include "cases/case.h"
 
 namespace lockstep {
 
-// Sets LibTorch's process-wide switches. Each run sets all of them, so none depends on the run before.
+// The settings are process-wide. Every call sets all of them, so no run depends on the previous one.
 void apply_numerics(const Numerics& numerics);
 
 }  // namespace lockstep

@@ -9,13 +9,13 @@
 namespace lockstep {
 namespace {
 
-// LibTorch takes a plain function as its callback, so the hash in progress has to be reached this way.
+// LibTorch's callback is a plain function pointer, so it reaches the hash through this variable.
 thread_local uint64_t* running_hash = nullptr;
 
 void mix(const void* bytes, size_t size) { *running_hash = XXH3_64bits_withSeed(bytes, size, *running_hash); }
 
 std::unique_ptr<at::ObserverContext> observe(const at::RecordFunction& call) {
-  // LibTorch hands its callbacks on to worker threads, whose order of work is not repeatable.
+  // LibTorch also runs callbacks on its worker threads. Skip those, because their order is not repeatable.
   if (running_hash == nullptr) return nullptr;
   const std::string_view name = call.name();
   mix(name.data(), name.size());

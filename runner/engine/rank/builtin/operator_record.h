@@ -1,11 +1,12 @@
+// Fingerprints the operators of a forward, to check that a patch changed something.
 #pragma once
 
 #include <cstdint>
 
 namespace lockstep {
 
-// While it lives, hashes each LibTorch operator that this thread runs, with its inputs' shapes and types.
-// A thread has one at a time.
+// While it exists, hashes each LibTorch operator that this thread runs, with its input shapes and dtypes. At
+// most one per thread.
 class OperatorRecord {
  public:
   OperatorRecord();

@@ -15,7 +15,8 @@
 namespace lockstep {
 namespace {
 
-// By name, so that a build without the toolkit links. A LibTorch with CUDA has loaded the runtime.
+// Looked up by name, so that a build without the toolkit links. A CUDA LibTorch has already loaded the
+// runtime.
 void call_cuda_runtime(const char* name) {
   auto* const function = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, name));
   TORCH_CHECK(function != nullptr, "the CUDA runtime has no ", name);
@@ -42,7 +43,7 @@ double seconds_of_matmul(int64_t size, DType dtype, at::Device device) {
   // Queued back to back, so that a GPU does not wait for the host in between.
   const int in_a_row = device.is_cpu() ? 1 : 4;
   const c10::InferenceMode inference;
-  // Not zeros, which a GPU multiplies at a higher clock.
+  // Random values, because a GPU multiplies zeros at a higher clock rate.
   const at::Tensor operand = at::randn({size, size}, at::device(device).dtype(scalar_type_of(dtype)));
   at::Tensor product = at::mm(operand, operand.t());
   const Work multiply = [&] {
@@ -57,7 +58,7 @@ std::optional<GpuPeaks> gpu_peaks_of([[maybe_unused]] const Work& work, [[maybe_
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 10
   constexpr size_t kAllPools = 0;
   synchronise(device);
-  // Otherwise the call would live off what earlier ones have reserved.
+  // Otherwise the call would reuse memory that earlier calls reserved.
   at::accelerator::emptyCache();
   at::accelerator::resetPeakStats(device.index());
   const auto before = at::accelerator::getDeviceStats(device.index());
@@ -78,8 +79,7 @@ void record_work(const Work& work, at::Device device, const BenchmarkTarget::Rec
                                         /*profile_memory=*/!recording.ranges);
   std::set activities{profiler::ActivityType::CPU};
   if (recording.kernels) activities.insert(profiler::ActivityType::CUDA);
-  // Kernels that seem to lie outside the profiler's window are dropped, and the GPU's clock is not quite
-  // ours.
+  // The profiler drops kernels outside its time window, and the GPU's clock differs slightly from the host's.
   const std::chrono::milliseconds margin(recording.kernels ? 50 : 0);
 
   synchronise(device);
