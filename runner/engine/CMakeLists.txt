@@ -22,9 +22,9 @@ target_compile_options(lockstep_builtin PRIVATE -fPIC -fno-semantic-interpositio
 compile_with("-O3;-fno-math-errno" patches/fused_qk_norm_rope_cpu.cpp)
 compile_by_folder(lockstep_builtin)
 
-# The GPU's kernel is compiled at run time, so the program carries its text.
+# The GPU kernel is compiled at run time, so its source is embedded in the program.
 set(fused patches/fused_qk_norm_rope)
-file(READ ${fused}_math.h ENTRY_ARITHMETIC)
-file(READ ${fused}_kernel.cu ENTRY_KERNEL)
+file(READ ${fused}_math.h QK_NORM_ROPE_MATH)
+file(READ ${fused}_kernel.cu QK_NORM_ROPE_KERNEL)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${fused}_math.h ${fused}_kernel.cu)
 configure_file(${fused}_source.h.in generated/${fused}_source.h @ONLY)

@@ -4,7 +4,6 @@
 #include <gtest/gtest.h>
 
 #include "comm/devices.h"
-#include "comm/mpi_comm.h"
 #include "layers/tensors.h"
 #include "parallel/ranks.h"
 
@@ -23,10 +22,8 @@ Backend connect_gpus(const std::string& name) {
   const Devices devices(world(), "auto", visible);
   const Json environment = devices.environment();
   if (devices.gpu() == nullptr) return {nullptr, environment["why_cpu"]};
-  if (environment["backend"] != name) return {nullptr, "this takes NCCL and a GPU for each of the 4 ranks"};
-  MPI_Comm copy = MPI_COMM_NULL;
-  MPI_Comm_dup(MPI_COMM_WORLD, &copy);
-  return {devices.connect(std::make_unique<MpiComm>(copy))};
+  if (environment["backend"] != name) return {nullptr, "needs NCCL and a GPU for each of the 4 ranks"};
+  return {devices.connect(duplicate_world())};
 }
 
 class Collective : public testing::TestWithParam<std::string> {
@@ -76,7 +73,7 @@ class Collective : public testing::TestWithParam<std::string> {
     copy_to_gpu({static_cast<const std::byte*>(values.data_ptr()), values.nbytes()}, buffer.data);
     return buffer;
   }
-  Buffer room(int64_t count) { return place(at::full({count}, 99, type_)); }
+  Buffer output_buffer(int64_t count) { return place(at::full({count}, 99, type_)); }
   at::Tensor read(const Buffer& buffer) const {
     if (!on_gpu_) return at::from_blob(buffer.data, {buffer.count}, type_);
     at::Tensor values = at::empty({buffer.count}, type_);
@@ -93,7 +90,7 @@ class Collective : public testing::TestWithParam<std::string> {
   std::vector<std::shared_ptr<void>> memory_;
 };
 
-TEST_P(Collective, KnowsItsPlace) {
+TEST_P(Collective, ReportsRankAndSize) {
   EXPECT_EQ(ranks().rank(), rank_);
   EXPECT_EQ(ranks().size(), kRanks);
 }
@@ -108,7 +105,7 @@ TEST_P(Collective, AllReduceSums) {
 
 TEST_P(Collective, ReduceScatterLeavesEachItsPartOfTheSum) {
   for_each_kind_of_part([&] {
-    const Buffer mine = room(counts_[rank_]);
+    const Buffer mine = output_buffer(counts_[rank_]);
     ranks().reduce_scatter(place(contribution(rank_, total_)), counts_, mine);
     EXPECT_TRUE(read(mine).equal(sum(total_).split_with_sizes(counts_)[rank_]));
   });
@@ -116,7 +113,7 @@ TEST_P(Collective, ReduceScatterLeavesEachItsPartOfTheSum) {
 
 TEST_P(Collective, AllGatherJoinsInRankOrder) {
   for_each_kind_of_part([&] {
-    const Buffer all = room(total_);
+    const Buffer all = output_buffer(total_);
     ranks().all_gather(place(contribution(rank_, counts_[rank_])), all, counts_);
     for (int rank = 0; rank < kRanks; ++rank) {
       EXPECT_TRUE(read(all).split_with_sizes(counts_)[rank].equal(contribution(rank, counts_[rank])));
@@ -127,7 +124,7 @@ TEST_P(Collective, AllGatherJoinsInRankOrder) {
 TEST_P(Collective, AllToAllTransposes) {
   for_each_kind_of_part([&] {
     const Counts received(kRanks, counts_[rank_]);
-    const Buffer incoming = room(kRanks * counts_[rank_]);
+    const Buffer incoming = output_buffer(kRanks * counts_[rank_]);
     ranks().all_to_all(place(contribution(rank_, total_)), counts_, incoming, received);
     for (int rank = 0; rank < kRanks; ++rank) {
       const at::Tensor sent = contribution(rank, total_).split_with_sizes(counts_)[rank_];
@@ -139,7 +136,7 @@ TEST_P(Collective, AllToAllTransposes) {
 TEST_P(Collective, RotatePassesToTheNextRank) {
   for_each_kind_of_part([&] {
     const int previous = (rank_ + kRanks - 1) % kRanks;
-    const Buffer incoming = room(counts_[previous]);
+    const Buffer incoming = output_buffer(counts_[previous]);
     const auto transfer = ranks().rotate(place(contribution(rank_, counts_[rank_])), incoming);
     transfer->wait();
     EXPECT_TRUE(read(incoming).equal(contribution(previous, counts_[previous])));

@@ -28,11 +28,11 @@ RankView seeing(const std::string& letters, const std::string& host = "a") {
   return view;
 }
 
-std::vector<std::string> seats_of(const std::vector<RankView>& ranks) {
-  std::vector<std::string> seats;
-  for (const GpuAssignment& seat : bind_ranks("cuda", ranks).seats)
-    seats.push_back(seat.gpu.uuid + std::to_string(seat.gpu.index));
-  return seats;
+std::vector<std::string> assigned_gpus(const std::vector<RankView>& ranks) {
+  std::vector<std::string> gpus;
+  for (const GpuAssignment& assignment : bind_ranks("cuda", ranks).seats)
+    gpus.push_back(assignment.gpu.uuid + std::to_string(assignment.gpu.index));
+  return gpus;
 }
 
 std::string_view backend_of(const std::vector<RankView>& ranks, bool has_nccl = true) {
@@ -40,17 +40,17 @@ std::string_view backend_of(const std::vector<RankView>& ranks, bool has_nccl = 
 }
 
 TEST(Binding, FollowsTheLocalRankAndWrapsAround) {
-  EXPECT_THAT(seats_of({seeing("XY"), seeing("XY", "b"), seeing("XY"), seeing("XY", "b"), seeing("XY")}),
+  EXPECT_THAT(assigned_gpus({seeing("XY"), seeing("XY", "b"), seeing("XY"), seeing("XY", "b"), seeing("XY")}),
               ElementsAre("aX0", "bX0", "aY1", "bY1", "aX0"));
 }
 
 TEST(Binding, SpreadsRanksThatSeeDifferentGpus) {
-  EXPECT_THAT(seats_of({seeing("X"), seeing("Y")}), ElementsAre("aX0", "aY0"));
-  EXPECT_THAT(seats_of({seeing("WX"), seeing("YZ"), seeing("WX"), seeing("YZ")}),
+  EXPECT_THAT(assigned_gpus({seeing("X"), seeing("Y")}), ElementsAre("aX0", "aY0"));
+  EXPECT_THAT(assigned_gpus({seeing("WX"), seeing("YZ"), seeing("WX"), seeing("YZ")}),
               ElementsAre("aW0", "aY0", "aX1", "aZ1"));
 }
 
-TEST(Binding, TakesNcclOnlyWhereNoGpuIsShared) {
+TEST(Binding, UsesNcclOnlyIfNoGpuIsShared) {
   EXPECT_EQ(backend_of({seeing("X"), seeing("Y"), seeing("X", "b")}), "nccl");
   EXPECT_EQ(backend_of({seeing("X"), seeing("Y")}, false), "staged");
   EXPECT_EQ(backend_of({seeing("X"), seeing("X")}), "staged");
@@ -58,7 +58,7 @@ TEST(Binding, TakesNcclOnlyWhereNoGpuIsShared) {
   EXPECT_EQ(backend_of({seeing("X"), seeing("")}), "mpi");
 }
 
-TEST(Binding, KnowsASharedGpuByItsUuidOrByItsBus) {
+TEST(Binding, DetectsASharedGpuByUuidOrBus) {
   RankView in_a_container = seeing("X");
   in_a_container.host = "container";
   EXPECT_EQ(backend_of({seeing("X"), in_a_container}), "staged");
@@ -67,7 +67,7 @@ TEST(Binding, KnowsASharedGpuByItsUuidOrByItsBus) {
   EXPECT_EQ(backend_of({seeing("X"), on_a_slice}), "staged");
 }
 
-TEST(Binding, KeepsToTheCpuWhenAsked) {
+TEST(Binding, UsesTheCpuWhenAsked) {
   const Binding binding = bind_ranks("cpu", {seeing("X")});
   EXPECT_TRUE(binding.seats.empty());
   EXPECT_EQ(binding.why_cpu, "");
@@ -113,7 +113,7 @@ std::optional<std::string> advice_after(const std::function<void()>& step, const
   return "it did not throw";
 }
 
-TEST(OutOfMemory, IsToldFromOtherErrorsAndGetsAdviceForItsRun) {
+TEST(OutOfMemory, IsDistinguishedFromOtherErrorsAndGetsAdvice) {
   built_in_backend();
   const auto host = [] { at::empty({int64_t{1} << 60}, at::kByte); };
   const auto gpu = [] { TORCH_CHECK_WITH(OutOfMemoryError, false, "tried to allocate 2 GiB"); };
@@ -129,46 +129,46 @@ TEST(OutOfMemory, IsToldFromOtherErrorsAndGetsAdviceForItsRun) {
 }
 
 // A communicator that flips one bit in the last bfloat16 element that rank 2 receives.
-class Flawed final : public Communicator {
+class CorruptingCommunicator final : public Communicator {
  public:
-  int rank() const override { return sound_.rank(); }
-  int size() const override { return sound_.size(); }
+  int rank() const override { return inner_.rank(); }
+  int size() const override { return inner_.size(); }
   void all_reduce(Buffer values) override {
-    sound_.all_reduce(values);
-    spoil(values);
+    inner_.all_reduce(values);
+    corrupt(values);
   }
   void reduce_scatter(Buffer all, const Counts& counts, Buffer mine) override {
-    sound_.reduce_scatter(all, counts, mine);
-    spoil(mine);
+    inner_.reduce_scatter(all, counts, mine);
+    corrupt(mine);
   }
   void all_gather(Buffer mine, Buffer all, const Counts& counts) override {
-    sound_.all_gather(mine, all, counts);
-    spoil(all);
+    inner_.all_gather(mine, all, counts);
+    corrupt(all);
   }
   void all_to_all(Buffer outgoing, const Counts& sent, Buffer incoming, const Counts& received) override {
-    sound_.all_to_all(outgoing, sent, incoming, received);
-    spoil(incoming);
+    inner_.all_to_all(outgoing, sent, incoming, received);
+    corrupt(incoming);
   }
   std::unique_ptr<Transfer> rotate(Buffer outgoing, Buffer incoming) override {
-    std::unique_ptr<Transfer> transfer = sound_.rotate(outgoing, incoming);
+    std::unique_ptr<Transfer> transfer = inner_.rotate(outgoing, incoming);
     transfer->wait();
-    spoil(incoming);
+    corrupt(incoming);
     return transfer;
   }
 
  private:
-  void spoil(Buffer result) const {
+  void corrupt(Buffer result) const {
     if (rank() != 2 || result.dtype != DType::bfloat16 || result.count == 0) return;
     static_cast<uint16_t*>(result.data)[result.count - 1] ^= 1U;
   }
 
-  Communicator& sound_ = communicator_of(team_of(kRanks));
+  Communicator& inner_ = communicator_of(team_of(kRanks));
 };
 
 TEST(HealthChecks, NoticeOneWrongBitInEachCollective) {
-  Flawed flawed;
+  CorruptingCommunicator corrupting;
   for (const std::string_view name : kCollectives) {
-    EXPECT_EQ(check_collective(name, flawed, false),
+    EXPECT_EQ(check_collective(name, corrupting, false),
               world().rank() == 2 ? "wrong values in bfloat16 with equal parts" : "")
         << name;
   }

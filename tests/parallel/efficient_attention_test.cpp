@@ -31,7 +31,7 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> stand_in_kernel(
           at::constant_pad_nd(scores.logsumexp(-1), {0, padding}, INFINITY), at::Tensor(), at::Tensor()};
 }
 
-TEST(EfficientAttention, MeetsTheKernelsDemandsAndAgreesWithTheCpuKernel) {
+TEST(EfficientAttention, MeetsTheKernelsRequirementsAndMatchesTheCpuKernel) {
   torch::Library library(torch::Library::IMPL, "aten", c10::DispatchKey::CPU, __FILE__, __LINE__);
   library.impl("_scaled_dot_product_efficient_attention", &stand_in_kernel);
 

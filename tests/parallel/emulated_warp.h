@@ -1,5 +1,4 @@
-// Emulates enough of CUDA to run the fused QK-norm and RoPE kernel: one warp at a time, with a thread per
-// lane.
+// Emulates enough of CUDA for the fused QK-norm and RoPE kernel: one warp at a time, a thread per lane.
 #pragma once
 
 #include <array>
@@ -11,7 +10,7 @@
 
 #include "patches/fused_qk_norm_rope_launch.h"
 
-namespace lockstep::entry {
+namespace lockstep::qk_norm_rope {
 
 inline constexpr unsigned kEmulatedLanes = 32;
 
@@ -22,7 +21,7 @@ struct Coordinates {
 };
 
 struct EmulatedWarp {
-  std::barrier<> meeting{kEmulatedLanes};
+  std::barrier<> barrier{kEmulatedLanes};
   std::array<double, kEmulatedLanes> offered{};
 };
 
@@ -36,9 +35,9 @@ inline thread_local Coordinates blockDim;
 template <typename Real>
 Real __shfl_xor_sync(unsigned /*mask*/, Real value, unsigned distance) {
   own_warp->offered.at(threadIdx.x) = value;
-  own_warp->meeting.arrive_and_wait();
+  own_warp->barrier.arrive_and_wait();
   const auto other = static_cast<Real>(own_warp->offered.at(threadIdx.x ^ distance));
-  own_warp->meeting.arrive_and_wait();
+  own_warp->barrier.arrive_and_wait();
   return other;
 }
 // NOLINTEND(readability-identifier-naming, bugprone-reserved-identifier)
@@ -61,6 +60,6 @@ inline void emulate_launch(const LaunchShape& shape, const std::function<void()>
   for (unsigned lane = 0; lane < shape.block[0]; ++lane) lanes.emplace_back(run_lane, std::ref(warp), lane);
 }
 
-}  // namespace lockstep::entry
+}  // namespace lockstep::qk_norm_rope
 
 #include "patches/fused_qk_norm_rope_kernel.cu"  // NOLINT(bugprone-suspicious-include)

@@ -13,8 +13,7 @@
 namespace lockstep {
 namespace {
 
-// The tests compare each parallel layer with plain ATen on whole tensors. In float64, a larger error is a
-// bug.
+// Compares each parallel layer with plain ATen on whole tensors. In float64, a larger error is a bug.
 constexpr double kTolerance = 1e-12;
 constexpr int64_t kWidth = 12;
 constexpr int64_t kHeads = 4;
@@ -50,7 +49,7 @@ at::Tensor plain_attention(const at::Tensor& x, const at::Tensor& mask) {
 }
 
 // One rank of a layout, with a two-sample input that is the same on every rank.
-struct Rig {
+struct TestRank {
   Mesh mesh;
   Parameters parameters;
   Operators operators;
@@ -59,7 +58,7 @@ struct Rig {
   at::Tensor input;
   Activation part;
 
-  Rig(const Layout& layout, int64_t text, int64_t image, const std::vector<std::string>& dense = {})
+  TestRank(const Layout& layout, int64_t text, int64_t image, const std::vector<std::string>& dense = {})
       : mesh(mesh_of(layout)),
         parameters(test_blueprint(), *open_weights({}, 0), mesh, {{DType::float32, true}, at::kCPU, dense}),
         input(at::arange(2 * (text + image) * kWidth, at::kDouble).square().sin().view({2, -1, kWidth})),
@@ -81,19 +80,19 @@ class ParallelLayer : public testing::TestWithParam<Layout> {};
 
 TEST_P(ParallelLayer, HoldsOnlyItsShareOfTokensAndWeights) {
   const Layout& layout = GetParam();
-  Rig rig(layout, 8, 16);
-  EXPECT_EQ(rig.part.values.size(1), 24 / (layout.ranks() / (layout.tp_sequence ? 1 : layout.tp)));
-  EXPECT_EQ(rig.parameters.linear("q").weight.size(0), kWidth / layout.tp);
-  EXPECT_EQ(rig.parameters.linear("out").weight.size(1), kWidth / layout.tp);
-  rig.expect_equals(rig.part, rig.input);
+  TestRank local(layout, 8, 16);
+  EXPECT_EQ(local.part.values.size(1), 24 / (layout.ranks() / (layout.tp_sequence ? 1 : layout.tp)));
+  EXPECT_EQ(local.parameters.linear("q").weight.size(0), kWidth / layout.tp);
+  EXPECT_EQ(local.parameters.linear("out").weight.size(1), kWidth / layout.tp);
+  local.expect_equals(local.part, local.input);
 }
 
 TEST_P(ParallelLayer, LinearsMatchWholeMatmuls) {
   for (const std::vector<std::string>& dense : {std::vector<std::string>{}, {"up"}, {"down"}, {"*"}}) {
-    Rig rig(GetParam(), 3, 7, dense);
-    rig.expect_equals(linear(rig.model["gathered"], rig.part), plain_linear("gathered", rig.input));
-    rig.expect_equals(linear(rig.model["down"], linear(rig.model["up"], rig.part)),
-                      plain_linear("down", plain_linear("up", rig.input)));
+    TestRank local(GetParam(), 3, 7, dense);
+    local.expect_equals(linear(local.model["gathered"], local.part), plain_linear("gathered", local.input));
+    local.expect_equals(linear(local.model["down"], linear(local.model["up"], local.part)),
+                        plain_linear("down", plain_linear("up", local.input)));
   }
 }
 
@@ -102,13 +101,13 @@ TEST_P(ParallelLayer, AttentionMatchesASoftmaxOverAllKeys) {
   for (const auto& [text, image] : {std::pair{4, 8}, {5, 7}, {1, 6}, {1, 1}}) {
     for (const char* patch : {"none", "fused_qkv", "math_attention"}) {
       SCOPED_TRACE(fmt::format("{} text and {} image tokens, patch {}", text, image, patch));
-      Rig rig(GetParam(), text, image);
-      apply_patches({patch}, rig.operators);
-      rig.expect_plain_attention({});
+      TestRank local(GetParam(), text, image);
+      apply_patches({patch}, local.operators);
+      local.expect_plain_attention({});
       // Sample 0 has holes. Sample 1 has one real key, so every other ring block is all padding.
       const at::Tensor positions = at::arange(text + image);
-      rig.expect_plain_attention(at::stack({positions % 3 != 1, positions == text + image - 1}));
-      EXPECT_EQ(rig.mesh.collectives() > 0, GetParam().ranks() > 1);
+      local.expect_plain_attention(at::stack({positions % 3 != 1, positions == text + image - 1}));
+      EXPECT_EQ(local.mesh.collectives() > 0, GetParam().ranks() > 1);
     }
   }
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "comm/mesh.h"
+#include "comm/mpi_comm.h"
 #include "comm/world.h"
 
 namespace lockstep {
@@ -15,19 +16,25 @@ inline constexpr int kRanks = 4;
 
 World& world();
 
-// Splits the ranks into groups of `size`, which must divide kRanks, and returns this rank's group.
-inline RunGroup& team_of(int size) { return world().team(world().rank() / size * size, size); }
+inline std::unique_ptr<MpiComm> duplicate_world() {
+  MPI_Comm copy = MPI_COMM_NULL;
+  MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+  return std::make_unique<MpiComm>(copy);
+}
 
-inline Communicator& communicator_of(RunGroup& team) {
-  std::vector<int> members(team.size());
+// Splits the ranks into groups of `size`, which must divide kRanks, and returns this rank's group.
+inline RunGroup& team_of(int size) { return world().group(world().rank() / size * size, size); }
+
+inline Communicator& communicator_of(RunGroup& group) {
+  std::vector<int> members(group.size());
   std::iota(members.begin(), members.end(), 0);
-  return team.communicator(members);
+  return group.communicator(members);
 }
 
 inline Mesh mesh_of(const Layout& layout) {
-  RunGroup& team = team_of(layout.ranks());
-  return {layout, team.rank(),
-          [&](const std::vector<int>& members) -> Communicator& { return team.communicator(members); }};
+  RunGroup& group = team_of(layout.ranks());
+  return {layout, group.rank(),
+          [&](const std::vector<int>& members) -> Communicator& { return group.communicator(members); }};
 }
 
 }  // namespace lockstep

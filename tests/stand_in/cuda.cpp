@@ -55,11 +55,11 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return cudaSuccess;
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* facts, int index) {
-  std::strncpy(facts->name, "Stand-in", sizeof(facts->name));
-  facts->uuid.bytes[15] = static_cast<char>(0xa0 + index);
-  facts->pciBusID = index;
-  facts->totalGlobalMem = 1'000'000;
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int index) {
+  std::strncpy(properties->name, "Stand-in", sizeof(properties->name));
+  properties->uuid.bytes[15] = static_cast<char>(0xa0 + index);
+  properties->pciBusID = index;
+  properties->totalGlobalMem = 1'000'000;
   return cudaSuccess;
 }
 

@@ -4,7 +4,6 @@
 #include <chrono>
 
 #include "comm/devices.h"
-#include "comm/mpi_comm.h"
 #include "comm/nccl_communicator.h"
 #include "parallel/ranks.h"
 #include "stand_in/stand_in.h"
@@ -28,9 +27,7 @@ class StandIn : public testing::Test {
   }
 
   std::unique_ptr<Communicator> connect(const std::vector<int>& members = {0, 1, 2, 3}) const {
-    MPI_Comm copy = MPI_COMM_NULL;
-    MPI_Comm_dup(MPI_COMM_WORLD, &copy);
-    return devices_.connect(MpiComm(copy).subset(members));
+    return devices_.connect(duplicate_world()->subset(members));
   }
 
   static void hang(Fault fault) {
@@ -83,13 +80,13 @@ TEST_F(StandIn, RotateReturnsBeforeItsTransferAndDestroyingItWaits) {
   EXPECT_EQ(machine().groups_run, before + 1);
 }
 
-TEST_F(StandIn, StartUpHasADeadline) {
+TEST_F(StandIn, StartUpTimesOut) {
   hang(Fault::start_up_hangs);
   EXPECT_THAT([&] { connect(); }, fails_with("NCCL start-up failed: no answer within 0.05 s"));
   EXPECT_EQ(machine().communicators, communicators_);
 }
 
-TEST_F(StandIn, EveryCollectiveHasADeadline) {
+TEST_F(StandIn, EveryCollectiveTimesOut) {
   const Counts ones(kRanks, 1);
   const Buffer all{memory_.get(), kRanks, DType::float32};
   const Buffer one{memory_.get(), 1, DType::float32};
@@ -110,7 +107,7 @@ TEST_F(StandIn, EveryCollectiveHasADeadline) {
   }
 }
 
-TEST_F(StandIn, AnAbandonedTransferThatHangsSpoilsItsCommunicator) {
+TEST_F(StandIn, AnAbandonedTransferThatHangsAbortsItsCommunicator) {
   const auto ranks = connect();
   std::unique_ptr<Transfer> transfer = ranks->rotate(first_, second_);
   hang(Fault::kernel_hangs);
@@ -118,13 +115,13 @@ TEST_F(StandIn, AnAbandonedTransferThatHangsSpoilsItsCommunicator) {
   EXPECT_THAT([&] { ranks->all_reduce(first_); }, fails_with("aborted after an earlier failure"));
 }
 
-TEST_F(StandIn, ATeamReconnectsAfterAnAsynchronousError) {
-  RunGroup& team = team_of(kRanks);
-  const auto sum = [&] { team.communicator({0, 1, 2, 3}, &devices_).all_reduce(first_); };
+TEST_F(StandIn, AGroupReconnectsAfterAnAsynchronousError) {
+  RunGroup& group = team_of(kRanks);
+  const auto sum = [&] { group.communicator({0, 1, 2, 3}, &devices_).all_reduce(first_); };
   sum();
   machine().fault = Fault::peer_is_lost;
   EXPECT_THAT(sum, fails_with("NCCL all_reduce failed: peer lost"));
-  EXPECT_TRUE(team.give_up("a peer was lost", 10min));
+  EXPECT_TRUE(group.give_up("a peer was lost", 10min));
   machine().fault = Fault::none;
   EXPECT_NO_THROW(sum());
 }

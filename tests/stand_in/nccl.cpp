@@ -37,18 +37,18 @@ Group& group() {
   return one;
 }
 
-ncclResult_t refuse(const char* why) {
+ncclResult_t reject(const char* why) {
   ADD_FAILURE() << why;
   return ncclInvalidUsage;
 }
 
 ncclResult_t add(const Call& call, ncclComm_t comm, cudaStream_t stream, ncclRedOp_t op = ncclSum) {
-  if (!group().is_open) return refuse("outside a group, a send blocks the receive that follows it");
-  if (comm->polls_left > 0) return refuse("the communicator is still in progress");
-  if (call.other < 0 || call.other >= comm->size) return refuse("there is no such rank");
-  if (op != ncclSum) return refuse("the reduction is not a sum");
-  if (stream == nullptr) return refuse("on the default stream nothing overlaps");
-  if (stream->writes_awaited != machine().writes) return refuse("the stream has not waited for its inputs");
+  if (!group().is_open) return reject("outside a group, a send blocks the receive that follows it");
+  if (comm->polls_left > 0) return reject("the communicator is still in progress");
+  if (call.other < 0 || call.other >= comm->size) return reject("there is no such rank");
+  if (op != ncclSum) return reject("the reduction is not a sum");
+  if (stream == nullptr) return reject("on the default stream nothing overlaps");
+  if (stream->writes_awaited != machine().writes) return reject("the stream has not waited for its inputs");
   group().comm = comm;
   comm->calls.push_back(call);
   comm->stream = stream;
@@ -109,13 +109,13 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
-  if (config->blocking != 0) return refuse("a blocking communicator's waits have no deadline");
+  if (config->blocking != 0) return reject("a blocking communicator's waits have no deadline");
   int leader = 0;
   std::memcpy(&leader, id.internal, sizeof(leader));
   MPI_Comm ranks = connect(members_of(leader, size, rank));
   std::vector<int> gpus(size);
   MPI_Allgather(&machine().current_gpu, 1, MPI_INT, gpus.data(), 1, MPI_INT, ranks);
-  if (std::ssize(std::set(gpus.begin(), gpus.end())) != size) return refuse("two ranks are on one GPU");
+  if (std::ssize(std::set(gpus.begin(), gpus.end())) != size) return reject("two ranks are on one GPU");
   *comm = new ncclComm{ranks, size, kPolls};
   ++machine().communicators;
   return ncclInProgress;
@@ -146,12 +146,12 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 }
 
 ncclResult_t ncclGroupStart() {
-  return std::exchange(group().is_open, true) ? refuse("a group was left open") : ncclSuccess;
+  return std::exchange(group().is_open, true) ? reject("a group was left open") : ncclSuccess;
 }
 
 ncclResult_t ncclGroupEnd() {
   const Group ended = std::exchange(group(), {});
-  if (!ended.is_open) return refuse("no group is open");
+  if (!ended.is_open) return reject("no group is open");
   if (ended.comm == nullptr) return ncclSuccess;
   ended.comm->polls_left = kPolls;
   return ncclInProgress;

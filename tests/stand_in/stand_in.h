@@ -33,8 +33,7 @@ struct Machine {
 
 Machine& machine();
 
-// Maps a fake GPU address, which cannot be read, to host memory. Throws unless the bytes are in one
-// allocation.
+// Maps a fake GPU address, which cannot be read, to host memory. Throws unless one allocation has it all.
 std::byte* resolve(const void* address, size_t bytes);
 
 }  // namespace lockstep::stand_in

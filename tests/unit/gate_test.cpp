@@ -25,7 +25,7 @@ TEST(Quantile, InterpolatesAsNumpyDoes) {
   EXPECT_DOUBLE_EQ(quantile({7}, 0.9), 7);
 }
 
-TEST(Speedup, TheIntervalHoldsTheTrueFactorAboutNineteenTimesInTwenty) {
+TEST(Speedup, TheIntervalHasAbout95PercentCoverage) {
   constexpr int kTrials = 100;
   constexpr double kFactor = 1.1;
   std::mt19937_64 random(1);
@@ -60,9 +60,9 @@ TEST(DefaultModules, AreTheFirstMiddleAndLastOfTheOutermostLists) {
 }
 
 // Returns fixed outputs, and logs the order of the timed calls.
-class ScriptedSpecimen final : public BenchmarkTarget {
+class ScriptedTarget final : public BenchmarkTarget {
  public:
-  ScriptedSpecimen(Side side, std::string& order) : side_(side), order_(order) {}
+  ScriptedTarget(Side side, std::string& order) : side_(side), order_(order) {}
 
   std::vector<std::string> list_modules() override { return {"output"}; }
   std::vector<ModuleCall> capture(const std::vector<std::string>& /*modules*/) override {
@@ -112,7 +112,7 @@ TEST_F(GateTest, RoundsAlternateAndComeBeforeTheProfiler) {
   const ScratchFolder scratch;
   std::string order;
   const Workbench bench{
-      [&](Side side, auto&&... /*how*/) { return std::make_unique<ScriptedSpecimen>(side, order); },
+      [&](Side side, auto&&... /*how*/) { return std::make_unique<ScriptedTarget>(side, order); },
       [](const std::string& /*step*/) {}, false, scratch.path()};
   request.warmup = 1;
   request.rounds = 3;
@@ -122,7 +122,7 @@ TEST_F(GateTest, RoundsAlternateAndComeBeforeTheProfiler) {
   EXPECT_THAT(module.candidate.seconds, ElementsAre(4, 5, 8));
 }
 
-TEST_F(GateTest, MinSpeedupIsHeldToTheIntervalAndNotToTheMedian) {
+TEST_F(GateTest, MinSpeedupAppliesToTheIntervalNotTheMedian) {
   const std::vector<double> steady(8, 12);
   request.limits.min_speedup = 1.1;
   const Json lucky = judged(timed(steady, {8, 14, 9, 13, 8, 15, 9, 11}));
@@ -136,21 +136,21 @@ TEST_F(GateTest, MinSpeedupIsHeldToTheIntervalAndNotToTheMedian) {
   EXPECT_EQ(judged(timed(steady, std::vector<double>(8, 13)))["speed"], "slower");
 }
 
-TEST_F(GateTest, MaxMemoryMayBeAShareOfTheBaselines) {
+TEST_F(GateTest, MaxMemoryCanBeAPercentageOfTheBaseline) {
   request.limits.max_memory_percent = 110;
   EXPECT_EQ(judged(timed({1}, {1}))["status"], "pass");
   request.limits.max_memory_percent = 109;
   EXPECT_EQ(judged(timed({1}, {1}))["status"], "fail");
 }
 
-TEST_F(GateTest, WhatAGpuDoesNotTellIsNullWithItsReason) {
+TEST_F(GateTest, UnavailableGpuMetricsAreNullWithAReason) {
   const Json side = judged(timed({1}, {1}), true)["candidate"];
   EXPECT_TRUE(side["kernel_launches"].is_null());
   EXPECT_THAT(side["unavailable"]["kernel_launches"].get<std::string>(), HasSubstr("CUPTI"));
   EXPECT_TRUE(side["peak_reserved_bytes"].is_null());
 }
 
-TEST_F(GateTest, ParityHasTheFiguresOfTheDifference) {
+TEST_F(GateTest, ParityReportsDifferenceMetrics) {
   GatedModule module = timed({1}, {1});
   module.candidate.first = named_outputs("m", {array_of({1, 2.5, 3, 2})});
   const Json parity = judged(module)["parity"]["candidate_vs_baseline"];
@@ -171,14 +171,14 @@ TEST_F(GateTest, AnotherShapeOrANewNanDiverges) {
   }
 }
 
-TEST_F(GateTest, AgreeingOnANanProvesNothing) {
+TEST_F(GateTest, MatchingNansAreInconclusive) {
   GatedModule module = timed({1}, {1});
   module.captured = module.baseline.first = module.candidate.first =
       named_outputs("m", {array_of({1, 2, NAN})});
   EXPECT_EQ(judged(module)["status"], "error");
 }
 
-TEST_F(GateTest, ACandidatesAutocastDoesNotExcuseAStaleCapture) {
+TEST_F(GateTest, ACandidatesAutocastDoesNotLoosenTheCaptureCheck) {
   test_case = load_text(small_case("patches: {half: {autocast: bfloat16}}\nmatrix: {patch: half}\n"));
   request.cell.patch = "half";
   GatedModule module = timed({1}, {1});
@@ -201,13 +201,13 @@ TEST_F(GateTest, ATwinDecidesOnlyWhatHalfPrecisionCannot) {
   EXPECT_EQ(judged(module)["status"], "pass");
 }
 
-TEST_F(GateTest, ATwinThatProvesNothingIsNoPass) {
+TEST_F(GateTest, AnInconclusiveTwinDoesNotPass) {
   GatedModule module = timed({1}, {1});
   module.twin = Parity{.verdict = TapState::inconclusive, .detail = "why"};
-  EXPECT_EQ(judged(module)["reasons"], Json::array({"the float32 twin proves nothing (why)"}));
+  EXPECT_EQ(judged(module)["reasons"], Json::array({"the float32 twin is inconclusive (why)"}));
 }
 
-TEST_F(GateTest, AModuleThatWritesToOtherInputsNeedsOneAroundIt) {
+TEST_F(GateTest, DifferentInputWritesNeedAnEnclosingModule) {
   GatedModule inner = timed({1}, {1});
   inner.name = "blocks.10.attn";
   inner.candidate.overwritten = {0};

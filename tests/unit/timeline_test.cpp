@@ -39,38 +39,38 @@ TEST(ProfilerTimeline, CountsOuterOperatorsKernelsAndOnlyNewMemory) {
 }
 
 TEST(ProfilerTimeline, OnAGpuAnOperatorHasTheTimeOfItsKernels) {
-  const OperatorTally tally = tally_of({timeline_on_gpu(), timeline_on_gpu()}, true);
-  ASSERT_EQ(tally.operators.size(), 1);
-  EXPECT_EQ(tally.operators[0].calls, 2);
-  EXPECT_DOUBLE_EQ(tally.operators[0].ms, 1.005);
-  EXPECT_EQ(tally.operators[0].arithmetic.dtype, "float16");
-  const decltype(tally.flops_by_module) modules{{"blocks", 120}, {"blocks.0", 120}, {"blocks.0.up", 120}};
-  EXPECT_EQ(tally.flops_by_module, modules);
+  const OperatorTotals totals = operator_totals({timeline_on_gpu(), timeline_on_gpu()}, true);
+  ASSERT_EQ(totals.operators.size(), 1);
+  EXPECT_EQ(totals.operators[0].calls, 2);
+  EXPECT_DOUBLE_EQ(totals.operators[0].ms, 1.005);
+  EXPECT_EQ(totals.operators[0].cost.dtype, "float16");
+  const decltype(totals.flops_by_module) modules{{"blocks", 120}, {"blocks.0", 120}, {"blocks.0.up", 120}};
+  EXPECT_EQ(totals.flops_by_module, modules);
 
-  ASSERT_EQ(tally.others.size(), 3);
-  EXPECT_EQ(tally.others[0].name, "aten::gelu");
-  EXPECT_DOUBLE_EQ(tally.others[0].ms, 0.3);
-  EXPECT_EQ(tally.others[1].name, "own_kernel");
-  ASSERT_EQ(tally.collectives.size(), 1);
-  EXPECT_EQ(tally.collectives[0].name, "ncclDevKernel_AllReduce");
-  EXPECT_DOUBLE_EQ(tally.collectives[0].ms, 0.4);
+  ASSERT_EQ(totals.others.size(), 3);
+  EXPECT_EQ(totals.others[0].name, "aten::gelu");
+  EXPECT_DOUBLE_EQ(totals.others[0].ms, 0.3);
+  EXPECT_EQ(totals.others[1].name, "own_kernel");
+  ASSERT_EQ(totals.collectives.size(), 1);
+  EXPECT_EQ(totals.collectives[0].name, "ncclDevKernel_AllReduce");
+  EXPECT_DOUBLE_EQ(totals.collectives[0].ms, 0.4);
 }
 
-TEST(ProfilerTimeline, AFigureThatIsNotFiniteDoesNotSpoilTheFile) {
+TEST(ProfilerTimeline, ParsesATraceWithNonFiniteNumbers) {
   const ScratchFolder folder;
   const auto file = folder.write("trace.json", R"({"traceEvents": [
     {"ph": "X", "cat": "kernel", "name": "k", "ts": 0, "dur": 1, "args": {"blocks per SM": inf, "warps": -nan}}]})");
   EXPECT_EQ(read_timeline(file).kernel_launches(), 1);
 }
 
-TEST(ProfilerTimeline, AnOperatorThatCallsItselfOnShardsCountsThose) {
-  const OperatorTally tally = tally_of({timeline_of(Json::parse(R"({"traceEvents": [
+TEST(ProfilerTimeline, ARedispatchedOperatorCountsOnlyTheInnerCall) {
+  const OperatorTotals totals = operator_totals({timeline_of(Json::parse(R"({"traceEvents": [
     {"ph": "X", "cat": "cpu_op", "name": "aten::mm", "tid": 1, "ts": 0, "dur": 10,
      "args": {"Input Dims": [[2, 3], [3, 8]], "Input type": ["float", "float"]}},
     {"ph": "X", "cat": "cpu_op", "name": "aten::mm", "tid": 1, "ts": 2, "dur": 5,
      "args": {"Input Dims": [[2, 3], [3, 4]], "Input type": ["float", "float"]}}]})"))},
-                                       false);
-  EXPECT_EQ(tally.flops, 2 * 2 * 3 * 4);
+                                                false);
+  EXPECT_EQ(totals.flops, 2 * 2 * 3 * 4);
 }
 
 }  // namespace

@@ -75,8 +75,8 @@ void check_identity(const Json& stored, const Json& wanted) {
     if (theirs == ours) continue;
     if (entry.key() == "inputs") throw h5::Error("it was captured with other inputs");
     const auto shown = [](const Json& value) { return value.is_null() ? "not set" : json_text(value); };
-    throw h5::Error(fmt::format("it is a capture of something else: its {} is {}, and here {}", entry.key(),
-                                shown(theirs), shown(ours)));
+    throw h5::Error(fmt::format("it was captured with different settings: its {} is {}, and here {}",
+                                entry.key(), shown(theirs), shown(ours)));
   }
 }
 
@@ -125,7 +125,7 @@ std::vector<ModuleCall> read_capture(const std::filesystem::path& file, const Js
   try {
     const h5::Handle root = h5::open_file(file);
     if (!h5::has_attribute(*root, kCaptureVersionAttribute))
-      throw h5::Error("--save-capture did not write it");
+      throw h5::Error("it was not written by --save-capture");
     if (const uint64_t version = h5::read_number(*root, kCaptureVersionAttribute); version != kCaptureVersion)
       throw h5::Error(
           fmt::format("it has format {}, and this lockstep reads format {}", version, kCaptureVersion));

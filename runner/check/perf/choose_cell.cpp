@@ -39,7 +39,7 @@ Case load_with_patches(const CellChoice& choice) {
   }
 }
 
-std::string why_unfit(const ChosenCell& chosen, const Cell& cell, bool has_layout) {
+std::string why_not_applicable(const ChosenCell& chosen, const Cell& cell, bool has_layout) {
   if (cell.layout.batch_shards() > cell.batch)
     return fmt::format("dp={} is above the batch of {}", cell.layout.batch_shards(), cell.batch);
   for (const std::string& patch : {cell.patch, chosen.baseline}) {
@@ -101,8 +101,9 @@ ChosenCell choose_cell(const CellChoice& choice) {
   std::vector<Cell> cells =
       cells_for(test_case, choice.patch.empty() ? chosen.baseline : choice.patch, choice.has_layout);
   keep_matching_cells(cells, test_case.name, choice.only);
-  const std::string why = why_unfit(chosen, cells.front(), choice.has_layout);
-  std::erase_if(cells, [&](const Cell& cell) { return !why_unfit(chosen, cell, choice.has_layout).empty(); });
+  const std::string why = why_not_applicable(chosen, cells.front(), choice.has_layout);
+  std::erase_if(
+      cells, [&](const Cell& cell) { return !why_not_applicable(chosen, cell, choice.has_layout).empty(); });
   if (cells.empty()) throw InputError({}, why);
   chosen.cell = cells.front();
   chosen.among = cells.size();

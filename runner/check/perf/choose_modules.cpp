@@ -33,14 +33,14 @@ std::vector<std::string> outermost_blocks(const std::vector<std::string>& module
 
 std::vector<std::string> matching_modules(const std::vector<std::string>& modules,
                                           const std::vector<std::string>& globs, const std::string& source) {
-  Diagnostics mistakes;
+  Diagnostics errors;
   for (const std::string& glob : globs) {
     if (std::ranges::any_of(modules, [&](const std::string& module) { return glob_matches(glob, module); }))
       continue;
-    mistakes.add({}, fmt::format("--modules '{}' matches no module {}{}", glob, source,
-                                 short_suggestion(glob, modules, "there are")));
+    errors.add({}, fmt::format("--modules '{}' matches no module {}{}", glob, source,
+                               short_suggestion(glob, modules, "there are")));
   }
-  mistakes.throw_if_any();
+  errors.throw_if_any();
   std::vector<std::string> matching;
   std::ranges::copy_if(modules, std::back_inserter(matching),
                        [&](const std::string& module) { return any_glob_matches(globs, module); });

@@ -13,8 +13,7 @@ int64_t matmul_flops(const Operands& operands, const Span& /*span*/) {
   return 2 * element_count(operands[0]) * operands[1].back();
 }
 
-// Two matmuls: the scores, and the weighted sum. The keys have tokens on `TokenAxis`, and may have fewer
-// heads.
+// Two matmuls: the scores, and the weighted sum. Keys have tokens on `TokenAxis`, and maybe fewer heads.
 template <size_t TokenAxis>
 int64_t attention_flops(const Operands& operands, const Span& /*span*/) {
   const Shape& queries = operands[0];
@@ -48,7 +47,7 @@ int64_t convolution_flops(const Operands& operands, const Span& span) {
 }
 
 struct Formula {
-  const char* kind;
+  OperatorCost::Kind kind;
   // The operands are `count` arguments, starting at `first`.
   size_t first;
   size_t count;
@@ -56,11 +55,12 @@ struct Formula {
 };
 
 const std::map<std::string, Formula>& formulas() {
-  constexpr Formula kProduct{"matmul", 0, 2, matmul_flops};
-  constexpr Formula kAddedProduct{"matmul", 1, 2, matmul_flops};
-  constexpr Formula kConvolution{"convolution", 0, 2, convolution_flops};
-  constexpr Formula kHeadsFirst{"attention", 0, 3, attention_flops<2>};
-  constexpr Formula kTokensFirst{"attention", 0, 3, attention_flops<1>};
+  using enum OperatorCost::Kind;
+  constexpr Formula kProduct{matmul, 0, 2, matmul_flops};
+  constexpr Formula kAddedProduct{matmul, 1, 2, matmul_flops};
+  constexpr Formula kConvolution{convolution, 0, 2, convolution_flops};
+  constexpr Formula kHeadsFirst{attention, 0, 3, attention_flops<2>};
+  constexpr Formula kTokensFirst{attention, 0, 3, attention_flops<1>};
   static const std::map<std::string, Formula> all{
       {"aten::mm", kProduct},
       {"aten::bmm", kProduct},
@@ -89,23 +89,23 @@ std::string dtype_from_profiler(const std::string& type) {
 
 }  // namespace
 
-std::optional<Arithmetic> arithmetic_of(const Span& span) {
+std::optional<OperatorCost> operator_cost(const Span& span) {
   const auto found = formulas().find(span.name);
   if (span.kind != Span::Kind::operation || found == formulas().end()) return std::nullopt;
   const Formula& formula = found->second;
   if (span.shapes.size() < formula.first + formula.count) return std::nullopt;
-  Arithmetic arithmetic{formula.kind};
-  arithmetic.operands.reserve(formula.count);
+  OperatorCost cost{formula.kind};
+  cost.operands.reserve(formula.count);
   for (size_t i = 0; i < formula.count; ++i) {
     // A nested tensor has no shape, but the operators that it decomposes into may have one.
-    if (arithmetic.operands.emplace_back(span.shapes[formula.first + i].get<Shape>()).size() < 2)
+    if (cost.operands.emplace_back(span.shapes[formula.first + i].get<Shape>()).size() < 2)
       return std::nullopt;
   }
   // Skip packed sequences, because the profiler does not record their lengths.
-  if (arithmetic.kind == "attention" && arithmetic.operands[0].size() != 4) return std::nullopt;
-  arithmetic.dtype = dtype_from_profiler(span.types.at(formula.first).get<std::string>());
-  arithmetic.flops = formula.flops(arithmetic.operands, span);
-  return arithmetic;
+  if (cost.kind == OperatorCost::Kind::attention && cost.operands[0].size() != 4) return std::nullopt;
+  cost.dtype = dtype_from_profiler(span.types.at(formula.first).get<std::string>());
+  cost.flops = formula.flops(cost.operands, span);
+  return cost;
 }
 
 }  // namespace lockstep

@@ -12,8 +12,10 @@
 namespace lockstep {
 
 // The cost of one operator call.
-struct Arithmetic {
-  std::string kind;
+struct OperatorCost {
+  enum class Kind : uint8_t { matmul, convolution, attention };
+
+  Kind kind = Kind::matmul;
   // The shapes of the tensors that the operator multiplies.
   std::vector<Shape> operands;
   std::string dtype;
@@ -22,6 +24,6 @@ struct Arithmetic {
 
 // Returns nothing for other operators. It follows torch.utils.flop_counter: a multiply-add is 2 FLOPs, biases
 // and softmaxes are free, and masks save nothing. Unlike that counter, it includes the CPU's fused attention.
-std::optional<Arithmetic> arithmetic_of(const Span& span);
+std::optional<OperatorCost> operator_cost(const Span& span);
 
 }  // namespace lockstep

@@ -35,20 +35,20 @@ class Gate {
     // Profile last, because on a GPU the profiler slows down every later kernel launch.
     for (size_t i = 0; i < calls_.size(); ++i) record(i);
     result_.about = of(Side::candidate).about();
-    specimens_ = {};
+    targets_ = {};
 
     const Check& check = case_.patches.at(request_.cell.patch).check;
     if (check.rule != Rule::calibrated) return std::move(result_);
     add_oracle();
     const bool has_twin = is_half(request_.cell.dtype) || either_has(&Patch::autocast);
-    if (either_has(&Patch::precision)) result_.twin_caveat = "no twin can undo a patch's 'precision'";
+    if (either_has(&Patch::precision)) result_.why_no_twin = "a patch always rounds to its 'precision'";
     if (has_twin && check.float32_twin) try_twin();
-    if (has_twin && !check.float32_twin) result_.twin_caveat = "check.float32_twin is off";
+    if (has_twin && !check.float32_twin) result_.why_no_twin = "check.float32_twin is off";
     return std::move(result_);
   }
 
  private:
-  BenchmarkTarget& of(Side side) const { return *specimens_.at(static_cast<size_t>(side)); }
+  BenchmarkTarget& of(Side side) const { return *targets_.at(static_cast<size_t>(side)); }
 
   bool either_has(std::optional<DType> Patch::* key) const {
     return std::ranges::any_of(
@@ -57,7 +57,7 @@ class Gate {
 
   void load(Side side) {
     bench_.step(fmt::format("{} the {}", kLoadingStep, name_of(side)));
-    specimens_.at(static_cast<size_t>(side)) =
+    targets_.at(static_cast<size_t>(side)) =
         bench_.load(side, request_.patch_of(side), {request_.cell.dtype});
   }
 
@@ -80,22 +80,22 @@ class Gate {
                                  : matching_modules(all, request_.modules, "that can be replayed alone");
     calls_ = of(Side::baseline).capture(chosen);
     if (calls_.size() != chosen.size())
-      throw std::runtime_error("the model calls other modules in each forward");
+      throw std::runtime_error("the model does not call the same modules in every forward");
   }
 
-  bool hold_both(size_t index) {
+  bool select_on_both_sides(size_t index) {
     GatedModule& module = result_.modules[index];
     for (const Side side : kBothSides) {
-      if (!module.refusal.empty()) break;
+      if (!module.why_not_replayed.empty()) break;
       bench_.step(fmt::format("reaching {} in the {}", module.name, name_of(side)));
       if (const std::string why = of(side).hold(calls_, index); !why.empty())
-        module.refusal = fmt::format("the {} {}", name_of(side), why);
+        module.why_not_replayed = fmt::format("the {} {}", name_of(side), why);
     }
-    return module.refusal.empty();
+    return module.why_not_replayed.empty();
   }
 
   void replay_and_time(size_t index) {
-    if (!hold_both(index)) return;
+    if (!select_on_both_sides(index)) return;
     GatedModule& module = result_.modules[index];
     const auto on = [&](Side side) -> BenchmarkTarget& {
       bench_.step(fmt::format("calling {} in the {}", module.name, name_of(side)));
@@ -126,7 +126,7 @@ class Gate {
   }
 
   void record(size_t index) {
-    if (!hold_both(index)) return;
+    if (!select_on_both_sides(index)) return;
     GatedModule& module = result_.modules[index];
     // CUPTI allows one subscriber, so kernels cannot be recorded under Nsight.
     const BenchmarkTarget::Recording recording{bench_.scratch / "recording.json",
@@ -149,17 +149,17 @@ class Gate {
                                  const std::function<bool(size_t)>& is_wanted) const {
     std::vector<Outputs> outputs(calls_.size());
     const std::string patch = (precision.widen ? oracle_patch : twin_patch)(case_, request_.patch_of(side));
-    std::unique_ptr<BenchmarkTarget> specimen;
+    std::unique_ptr<BenchmarkTarget> target;
     for (size_t i = 0; i < calls_.size(); ++i) {
-      if (!result_.modules[i].refusal.empty() || !is_wanted(i)) continue;
-      if (!specimen) {
+      if (!result_.modules[i].why_not_replayed.empty() || !is_wanted(i)) continue;
+      if (!target) {
         bench_.step(fmt::format("{} the {}", kLoadingStep, what));
-        specimen = bench_.load(side, patch, precision);
+        target = bench_.load(side, patch, precision);
       }
       bench_.step(fmt::format("calling {} in the {}", calls_[i].name, what));
-      if (const std::string why = specimen->hold(calls_, i); !why.empty())
+      if (const std::string why = target->hold(calls_, i); !why.empty())
         throw std::runtime_error(fmt::format("{}: the {} {}", calls_[i].name, what, why));
-      outputs[i] = specimen->replay();
+      outputs[i] = target->replay();
     }
     return outputs;
   }
@@ -184,7 +184,7 @@ class Gate {
           failed != nullptr && failed->died())
         throw;
       const std::string_view message = error.what();
-      result_.twin_caveat =
+      result_.why_no_twin =
           fmt::format("the float32 twin did not finish: {}", message.substr(0, message.find('\n')));
     }
   }
@@ -198,12 +198,12 @@ class Gate {
     BenchmarkRequest twin = request_;
     twin.baseline = twin_patch(case_, twin.baseline);
     twin.cell.patch = twin_patch(case_, twin.cell.patch);
-    ParityBaseline yardstick = gate_yardstick(case_, twin, DType::float32);
+    ParityCriteria criteria = parity_criteria(case_, twin, DType::float32);
     for (size_t i = 0; i < calls_.size(); ++i) {
-      yardstick.oracle = oracles[i];
-      if (!result_.modules[i].refusal.empty()) continue;
-      Parity& parity = result_.modules[i].twin.emplace(parity_of(baseline[i], candidate[i], yardstick));
-      if (proves_nothing(baseline[i]))
+      criteria.oracle = oracles[i];
+      if (!result_.modules[i].why_not_replayed.empty()) continue;
+      Parity& parity = result_.modules[i].twin.emplace(parity_of(baseline[i], candidate[i], criteria));
+      if (is_degenerate(baseline[i]))
         parity.worsen(TapState::inconclusive, "the baseline's result is constant or not finite");
     }
   }
@@ -212,7 +212,7 @@ class Gate {
   const BenchmarkRequest& request_;
   const Workbench& bench_;
   std::vector<ModuleCall> calls_;
-  std::array<std::unique_ptr<BenchmarkTarget>, 2> specimens_;
+  std::array<std::unique_ptr<BenchmarkTarget>, 2> targets_;
   GateMeasurements result_;
 };
 
@@ -223,7 +223,7 @@ GateMeasurements measure_gate(const Case& test_case, const BenchmarkRequest& req
   return Gate(test_case, request, bench).measure(capture_identity(test_case, request, batch));
 }
 
-ParityBaseline gate_yardstick(const Case& test_case, const BenchmarkRequest& request, DType dtype) {
+ParityCriteria parity_criteria(const Case& test_case, const BenchmarkRequest& request, DType dtype) {
   const Patch& patch = test_case.patches.at(request.cell.patch);
   return {patch.check,
           {computes_in(test_case.patches.at(request.baseline), dtype), computes_in(patch, dtype)}};

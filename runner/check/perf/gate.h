@@ -1,5 +1,4 @@
-// `lockstep gate`: replays modules with a baseline and a candidate patch, and compares results, time and
-// memory.
+// `lockstep gate`: replays modules with a baseline and a candidate patch, and compares the two sides.
 #pragma once
 
 #include <optional>
@@ -32,7 +31,7 @@ struct GatedSide {
 struct GatedModule {
   std::string name;
   // Empty if the module was replayed. Otherwise the fields below have no measurements.
-  std::string refusal;
+  std::string why_not_replayed;
   Outputs captured;
   GatedSide baseline;
   GatedSide candidate;
@@ -47,7 +46,7 @@ struct GateMeasurements {
   std::vector<GatedModule> modules;
   bool on_gpu = false;
   // Why the modules were not checked in float32, if they should have been.
-  std::string twin_caveat;
+  std::string why_no_twin;
   Json about;
 };
 
@@ -57,9 +56,7 @@ GateMeasurements measure_gate(const Case& test_case, const BenchmarkRequest& req
                               const Workbench& bench);
 
 // The criteria for a model of `dtype`. The caller adds the oracle.
-ParityBaseline gate_yardstick(const Case& test_case, const BenchmarkRequest& request, DType dtype);
-
-Json gated_side_json(const GatedSide& side, bool on_gpu);
+ParityCriteria parity_criteria(const Case& test_case, const BenchmarkRequest& request, DType dtype);
 
 // Judges the measurements. It is a pure function, and its result follows schemas/gate.schema.json.
 Json gate_json(const Case& test_case, const BenchmarkRequest& request, const GateMeasurements& measured);

@@ -12,7 +12,7 @@
 namespace lockstep {
 namespace {
 
-std::string painted_verdict(const Json& word, const Style& style) {
+std::string coloured_verdict(const Json& word, const Style& style) {
   const Status unpassed = word == "fail" || word == "diverged" ? Status::diverged : Status::error;
   return status_text(style, word == "pass" ? Status::pass : unpassed, word.get<std::string>());
 }
@@ -40,8 +40,9 @@ std::string parity_table(const Json& parity, const Style& style) {
     table.add_row(
         {label, pair.at("equal") == true ? "yes" : "no",
          differing.is_null() ? "-" : fmt::format("{} of {}", differing.dump(), pair.at("elements").dump()),
-         wording::figure(pair.at("max_abs_difference")), wording::figure(pair.at("mean_abs_difference")),
-         wording::figure(pair.at("noise_ratio")), painted_verdict(pair.at("verdict"), style)});
+         table_cells::figure(pair.at("max_abs_difference")),
+         table_cells::figure(pair.at("mean_abs_difference")), table_cells::figure(pair.at("noise_ratio")),
+         coloured_verdict(pair.at("verdict"), style)});
   }
   return table.render("  ");
 }
@@ -53,13 +54,13 @@ std::string cost_table(const Json& module, bool on_gpu, const Style& style) {
   for (const char* name : {"baseline", "candidate"}) {
     const Json& side = module.at(name);
     std::vector<std::string> row{name,
-                                 wording::milliseconds(side.at("min_ms")),
-                                 wording::milliseconds(side.at("p50_ms")),
-                                 wording::milliseconds(side.at("p90_ms")),
-                                 wording::count(side.at("operator_calls")),
-                                 wording::bytes(side.at("peak_allocated_bytes")),
-                                 wording::bytes(side.at("peak_reserved_bytes")),
-                                 wording::count(side.at("kernel_launches"))};
+                                 table_cells::milliseconds(side.at("min_ms")),
+                                 table_cells::milliseconds(side.at("p50_ms")),
+                                 table_cells::milliseconds(side.at("p90_ms")),
+                                 table_cells::count(side.at("operator_calls")),
+                                 table_cells::bytes(side.at("peak_allocated_bytes")),
+                                 table_cells::bytes(side.at("peak_reserved_bytes")),
+                                 table_cells::count(side.at("kernel_launches"))};
     row.resize(heading.size());
     table.add_row(std::move(row));
   }
@@ -78,7 +79,8 @@ std::string speed_line(const Json& module) {
       fmt::format("  p50 improvement {:+.1f}% ({:.3f}x)", module.at("p50_improvement_percent").get<double>(),
                   module.at("speedup").get<double>());
   const Json& interval = module.at("p50_improvement_interval_percent");
-  if (interval.is_null()) return fmt::format("{}; an interval takes {} rounds\n", lead, kLeastRounds);
+  if (interval.is_null())
+    return fmt::format("{}; a confidence interval needs {} rounds\n", lead, kLeastRounds);
   return fmt::format("{}, 95% interval {:+.1f}% to {:+.1f}%: {}\n", lead, interval[0].get<double>(),
                      interval[1].get<double>(), module.at("speed").get<std::string>());
 }
@@ -98,7 +100,7 @@ std::string gate_heading(const Json& gate, const Style& style) {
   const Json& range = gate.at("profiler_range");
   std::string text =
       fmt::format("{} on {}\nbaseline {}, check {}, ", style.bold(gate.at("id").get<std::string>()),
-                  wording::device(gate.at("environment")), gate.at("baseline_patch").get<std::string>(),
+                  table_cells::device(gate.at("environment")), gate.at("baseline_patch").get<std::string>(),
                   gate.at("rule").get<std::string>());
   text += range.is_null() ? counted(gate.at("rounds").get<int64_t>(), "round")
                           : "one call of the " + range.at("side").get<std::string>() + " for the profiler";
@@ -114,7 +116,7 @@ std::string gate_text(const Json& gate, const Style& style) {
   std::string text = gate_heading(gate, style);
   for (const Json& module : gate.at("modules")) {
     text += fmt::format("\n{}: {}\n", style.bold(module.at("name").get<std::string>()),
-                        painted_verdict(module.at("status"), style));
+                        coloured_verdict(module.at("status"), style));
     if (module.at("parity").is_null()) continue;
     text += parity_table(module.at("parity"), style);
     text += cost_table(module, gate.at("environment").at("device") != "cpu", style) + speed_line(module);
@@ -123,7 +125,7 @@ std::string gate_text(const Json& gate, const Style& style) {
   text += "\n";
   for (const Json& note : gate.at("notes")) text += fmt::format("note: {}\n", note.get<std::string>());
   for (const Json& reason : gate.at("reasons")) text += reason.get<std::string>() + "\n";
-  return text + fmt::format("gate: {}\n", painted_verdict(gate.at("status"), style));
+  return text + fmt::format("gate: {}\n", coloured_verdict(gate.at("status"), style));
 }
 
 }  // namespace lockstep

@@ -16,7 +16,7 @@ std::vector<std::optional<size_t>> counted_owners(const Spans& spans) {
   // Autocast and DTensor re-dispatch an operator on the real tensors. Only the inner call counts.
   std::vector<bool> is_called_again(spans.size());
   for (const Span& span : spans) {
-    if (!arithmetic_of(span)) continue;
+    if (!operator_cost(span)) continue;
     for (auto outer = span.parent; outer; outer = spans[*outer].parent) {
       if (spans[*outer].name == span.name) is_called_again[*outer] = true;
     }
@@ -24,13 +24,13 @@ std::vector<std::optional<size_t>> counted_owners(const Spans& spans) {
   std::vector<std::optional<size_t>> owners(spans.size());
   for (size_t i = 0; i < spans.size(); ++i) {
     if (const auto parent = spans[i].parent) owners[i] = owners[*parent];
-    if (!owners[i] && !is_called_again[i] && arithmetic_of(spans[i])) owners[i] = i;
+    if (!owners[i] && !is_called_again[i] && operator_cost(spans[i])) owners[i] = i;
   }
   return owners;
 }
 
 // The self time of each span, in microseconds.
-std::vector<double> own_times(const Spans& spans, bool on_gpu) {
+std::vector<double> self_times(const Spans& spans, bool on_gpu) {
   std::vector<double> times(spans.size());
   for (size_t i = 0; i < spans.size(); ++i) {
     const Span& span = spans[i];
@@ -61,63 +61,62 @@ bool is_communication(const Spans& spans, size_t index) {
 }
 
 // Rows by key, in insertion order.
-class TallyRows {
+class TotalsRows {
  public:
-  OperatorTally::Row& at(const std::string& name, const Arithmetic& arithmetic = {}) {
-    const std::string key =
-        fmt::format("{} {} {} {}", name, arithmetic.operands, arithmetic.dtype, arithmetic.flops);
+  OperatorTotals::Row& at(const std::string& name, const OperatorCost& cost = {}) {
+    const std::string key = fmt::format("{} {} {} {}", name, cost.operands, cost.dtype, cost.flops);
     const auto [place, is_new] = places_.try_emplace(key, rows_.size());
-    if (is_new) rows_.push_back({name, arithmetic});
+    if (is_new) rows_.push_back({name, cost});
     return rows_[place->second];
   }
 
-  std::vector<OperatorTally::Row> longest_first() const {
-    std::vector<OperatorTally::Row> rows = rows_;
-    std::ranges::stable_sort(rows, std::greater<>(), &OperatorTally::Row::ms);
+  std::vector<OperatorTotals::Row> longest_first() const {
+    std::vector<OperatorTotals::Row> rows = rows_;
+    std::ranges::stable_sort(rows, std::greater<>(), &OperatorTotals::Row::ms);
     return rows;
   }
 
  private:
-  std::vector<OperatorTally::Row> rows_;
+  std::vector<OperatorTotals::Row> rows_;
   std::map<std::string, size_t> places_;
 };
 
-class Tallier {
+class TotalsBuilder {
  public:
-  Tallier(size_t ranks, bool on_gpu) : ms_per_us_(1e-3 / static_cast<double>(ranks)), on_gpu_(on_gpu) {}
+  TotalsBuilder(size_t ranks, bool on_gpu) : ms_per_us_(1e-3 / static_cast<double>(ranks)), on_gpu_(on_gpu) {}
 
   void add(const Timeline& timeline) {
-    tally_.operator_calls += timeline.operator_calls();
-    tally_.kernel_launches += timeline.kernel_launches();
+    totals_.operator_calls += timeline.operator_calls();
+    totals_.kernel_launches += timeline.kernel_launches();
     add_operators(timeline.spans);
     add_collectives(timeline.spans);
   }
 
-  OperatorTally finish() {
-    tally_.operators = operators_.longest_first();
-    tally_.others = others_.longest_first();
-    tally_.collectives = collectives_.longest_first();
-    return std::move(tally_);
+  OperatorTotals finish() {
+    totals_.operators = operators_.longest_first();
+    totals_.others = others_.longest_first();
+    totals_.collectives = collectives_.longest_first();
+    return std::move(totals_);
   }
 
  private:
-  void count(OperatorTally::Row& row, double microseconds) const {
+  void count(OperatorTotals::Row& row, double microseconds) const {
     ++row.calls;
     row.ms += microseconds * ms_per_us_;
   }
 
   void add_operators(const Spans& spans) {
     const std::vector<std::optional<size_t>> owners = counted_owners(spans);
-    std::vector<double> times = own_times(spans, on_gpu_);
+    std::vector<double> times = self_times(spans, on_gpu_);
     for (size_t i = 0; i < spans.size(); ++i) {
       if (const auto owner = owners[i]; owner && *owner != i) times[*owner] += times[i];
     }
     for (size_t i = 0; i < spans.size(); ++i) {
       const Span& span = spans[i];
       if (owners[i] == i) {
-        const Arithmetic arithmetic = arithmetic_of(span).value_or(Arithmetic());
-        count(operators_.at(span.name, arithmetic), times[i]);
-        add_flops(spans, i, arithmetic.flops);
+        const OperatorCost cost = operator_cost(span).value_or(OperatorCost());
+        count(operators_.at(span.name, cost), times[i]);
+        add_flops(spans, i, cost.flops);
       } else if (const bool stands_alone = span.is_on_gpu() && times[i] > 0;
                  !owners[i] && (span.kind == Span::Kind::operation || stands_alone) &&
                  !is_communication(spans, i)) {
@@ -127,7 +126,7 @@ class Tallier {
   }
 
   void add_flops(const Spans& spans, size_t index, int64_t flops) {
-    tally_.flops += flops;
+    totals_.flops += flops;
     // The enclosing modules, and their parent lists, which have no spans because they are never called.
     std::vector<std::string> modules;
     for (auto outer = spans[index].parent; outer; outer = spans[*outer].parent) {
@@ -139,16 +138,16 @@ class Tallier {
     }
     std::ranges::reverse(modules);
     for (const std::string& module : modules) {
-      const auto [place, is_new] = module_places_.try_emplace(module, tally_.flops_by_module.size());
-      if (is_new) tally_.flops_by_module.emplace_back(module, 0);
-      tally_.flops_by_module[place->second].second += flops;
+      const auto [place, is_new] = module_places_.try_emplace(module, totals_.flops_by_module.size());
+      if (is_new) totals_.flops_by_module.emplace_back(module, 0);
+      totals_.flops_by_module[place->second].second += flops;
     }
   }
 
   // A Python model's NCCL calls return immediately, so their time comes from the kernels.
   void add_collectives(const Spans& spans) {
     const bool on_host = std::ranges::count(spans, Span::Kind::collective, &Span::kind) > 0;
-    tally_.has_host_collectives = tally_.has_host_collectives || on_host;
+    totals_.has_host_collectives = totals_.has_host_collectives || on_host;
     for (const Span& span : spans) {
       if (on_host ? span.kind == Span::Kind::collective : is_nccl_kernel(span))
         count(collectives_.at(span.name.substr(0, span.name.find('('))), span.duration);
@@ -157,19 +156,19 @@ class Tallier {
 
   double ms_per_us_;
   bool on_gpu_;
-  OperatorTally tally_;
-  TallyRows operators_;
-  TallyRows others_;
-  TallyRows collectives_;
+  OperatorTotals totals_;
+  TotalsRows operators_;
+  TotalsRows others_;
+  TotalsRows collectives_;
   std::map<std::string, size_t> module_places_;
 };
 
 }  // namespace
 
-OperatorTally tally_of(const std::vector<Timeline>& ranks, bool on_gpu) {
-  Tallier tallier(ranks.size(), on_gpu);
-  for (const Timeline& timeline : ranks) tallier.add(timeline);
-  return tallier.finish();
+OperatorTotals operator_totals(const std::vector<Timeline>& ranks, bool on_gpu) {
+  TotalsBuilder builder(ranks.size(), on_gpu);
+  for (const Timeline& timeline : ranks) builder.add(timeline);
+  return builder.finish();
 }
 
 }  // namespace lockstep

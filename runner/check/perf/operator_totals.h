@@ -11,11 +11,11 @@
 namespace lockstep {
 
 // Calls and FLOPs are sums over the ranks. Times are means.
-struct OperatorTally {
+struct OperatorTotals {
   struct Row {
     std::string name;
     // The cost of one call. Set only in `operators`.
-    Arithmetic arithmetic;
+    OperatorCost cost;
     int64_t calls = 0;
     double ms = 0;
   };
@@ -35,6 +35,6 @@ struct OperatorTally {
 };
 
 // On a GPU, an operator's time is the time of its kernels.
-OperatorTally tally_of(const std::vector<Timeline>& ranks, bool on_gpu);
+OperatorTotals operator_totals(const std::vector<Timeline>& ranks, bool on_gpu);
 
 }  // namespace lockstep

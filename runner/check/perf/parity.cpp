@@ -15,21 +15,21 @@
 namespace lockstep {
 namespace {
 
-bool have_one_shape(const TapPiece& a, const TapPiece& b) {
+bool same_shape(const TapPiece& a, const TapPiece& b) {
   return a.values.shape() == b.values.shape() && is_complex(a.values.dtype()) == is_complex(b.values.dtype());
 }
 
-int64_t samples_told_apart(const TapPiece& piece) {
+int64_t sample_count(const TapPiece& piece) {
   const Placement& placement = piece.placement;
   return placement.sample_axis ? piece.samples.size() : 1;
 }
 
 // Returns one sample of `values` without its padding. `piece` supplies the placement.
-Array real_sample(const TapPiece& piece, const Array& values, int64_t sample) {
+Array unpadded_sample(const TapPiece& piece, const Array& values, int64_t sample) {
   Placement placement = piece.placement;
   // In a tensor that all samples share, the longest sample uses every position.
   if (!placement.sample_axis) placement.padded.clear();
-  const SampleView view(values, placement, samples_told_apart(piece), sample);
+  const SampleView view(values, placement, sample_count(piece), sample);
   return view.real_part(view.values());
 }
 
@@ -50,16 +50,16 @@ void add_differences(Parity& parity, const Array& reference, const Array& other)
 }
 
 void add_output(Parity& parity, const TapPiece& reference, const TapPiece& other, const TapPiece* oracle,
-                const ParityBaseline& yardstick, bool is_judged) {
-  const Tolerance tolerance = tolerance_for(yardstick.check, yardstick.precisions.reference,
-                                            yardstick.precisions.variant, reference.values.dtype());
-  for (int64_t sample = 0; sample < samples_told_apart(reference); ++sample) {
-    const Array ours = real_sample(reference, reference.values, sample);
-    const Array theirs = real_sample(reference, other.values, sample);
+                const ParityCriteria& criteria, bool is_judged) {
+  const Tolerance tolerance = tolerance_for(criteria.check, criteria.precisions.reference,
+                                            criteria.precisions.variant, reference.values.dtype());
+  for (int64_t sample = 0; sample < sample_count(reference); ++sample) {
+    const Array ours = unpadded_sample(reference, reference.values, sample);
+    const Array theirs = unpadded_sample(reference, other.values, sample);
     add_differences(parity, ours, theirs);
     if (!is_judged || same_bits(ours, theirs)) continue;
     std::optional<Array> truth;
-    if (oracle != nullptr) truth = real_sample(reference, oracle->values, sample);
+    if (oracle != nullptr) truth = unpadded_sample(reference, oracle->values, sample);
     const Finding finding = apply_rule(ours, theirs, truth, tolerance);
     if (const double ratio = finding.figures.noise_ratio; std::isfinite(ratio))
       parity.noise_ratio = std::max(parity.noise_ratio.value_or(0), ratio);
@@ -71,7 +71,7 @@ std::string why_shapes_differ(const Outputs& reference, const Outputs& other) {
   if (reference.size() != other.size())
     return fmt::format("it returns {} instead of {}", counted(std::ssize(other), "tensor"), reference.size());
   for (size_t i = 0; i < reference.size(); ++i) {
-    if (have_one_shape(reference[i], other[i])) continue;
+    if (same_shape(reference[i], other[i])) continue;
     const Array& ours = reference[i].values;
     const Array& theirs = other[i].values;
     return fmt::format("{} is {} {} instead of {} {}", reference[i].name, name_of(theirs.dtype()),
@@ -88,23 +88,22 @@ void Parity::worsen(TapState state, const std::string& why) {
   detail = why;
 }
 
-Parity parity_of(const Outputs& reference, const Outputs& other, const ParityBaseline& yardstick) {
+Parity parity_of(const Outputs& reference, const Outputs& other, const ParityCriteria& criteria) {
   if (std::string why = why_shapes_differ(reference, other); !why.empty())
     return {
         .equal = false, .differing = std::nullopt, .verdict = TapState::diverged, .detail = std::move(why)};
-  const bool has_oracle = why_shapes_differ(reference, yardstick.oracle).empty();
+  const bool has_oracle = why_shapes_differ(reference, criteria.oracle).empty();
   Parity parity;
   bool any_is_judged = reference.empty();
   for (size_t i = 0; i < reference.size(); ++i) {
-    const bool is_judged = std::ranges::none_of(yardstick.check.ignore, [&](const std::string& glob) {
+    const bool is_judged = std::ranges::none_of(criteria.check.ignore, [&](const std::string& glob) {
       return glob_names_tap(glob, reference[i].name);
     });
     any_is_judged = any_is_judged || is_judged;
-    add_output(parity, reference[i], other[i], has_oracle ? &yardstick.oracle[i] : nullptr, yardstick,
+    add_output(parity, reference[i], other[i], has_oracle ? &criteria.oracle[i] : nullptr, criteria,
                is_judged);
   }
-  if (!any_is_judged)
-    parity.worsen(TapState::inconclusive, "check.ignore leaves none of its outputs to judge");
+  if (!any_is_judged) parity.worsen(TapState::inconclusive, "check.ignore matches all of its outputs");
   return parity;
 }
 
@@ -112,11 +111,11 @@ bool same_outputs(const Outputs& a, const Outputs& b) {
   return std::ranges::equal(a, b, same_bits, &TapPiece::values, &TapPiece::values);
 }
 
-bool proves_nothing(const Outputs& outputs) {
+bool is_degenerate(const Outputs& outputs) {
   bool varies = false;
   for (const TapPiece& output : outputs) {
-    for (int64_t sample = 0; sample < samples_told_apart(output); ++sample) {
-      const Array real = real_sample(output, output.values, sample);
+    for (int64_t sample = 0; sample < sample_count(output); ++sample) {
+      const Array real = unpadded_sample(output, output.values, sample);
       const Summary summary = summarise(real);
       if (summary.not_finite > 0) return true;
       varies = varies || summary.min < summary.max || real.size() == 1;

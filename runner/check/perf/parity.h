@@ -28,7 +28,7 @@ struct Parity {
   void worsen(TapState state, const std::string& why);
 };
 
-struct ParityBaseline {
+struct ParityCriteria {
   Check check;
   Precisions precisions;
   // May be empty. Bit-identical outputs need no oracle.
@@ -36,11 +36,11 @@ struct ParityBaseline {
 };
 
 // Judges each sample separately if the reference's placement has a sample axis.
-Parity parity_of(const Outputs& reference, const Outputs& other, const ParityBaseline& yardstick);
+Parity parity_of(const Outputs& reference, const Outputs& other, const ParityCriteria& criteria);
 
 bool same_outputs(const Outputs& a, const Outputs& b);
 // True if all outputs are constant, or any is not finite. A wrong patch could match such outputs.
-bool proves_nothing(const Outputs& outputs);
+bool is_degenerate(const Outputs& outputs);
 
 Json to_json(const Parity& parity);
 

@@ -72,8 +72,8 @@ std::string operator_table(const Json& sides, const Style& style) {
       table.add(side,
                 {short_name(row.at("name").get<std::string>()), fmt::format("{}", fmt::join(shapes, ", ")),
                  row.at("dtype").get<std::string>()},
-                {wording::count(row.at("calls")), wording::scaled(row.at("flops"), ""),
-                 wording::milliseconds(row.at("ms"))});
+                {table_cells::count(row.at("calls")), table_cells::scaled(row.at("flops"), ""),
+                 table_cells::milliseconds(row.at("ms"))});
     }
   }
   return table.render(style);
@@ -91,7 +91,7 @@ std::string timed_table(const Json& sides, const char* key, const char* heading,
     for (const Json& row : sides[side].at(key)) {
       if (!shown.contains(row.at("name"))) continue;
       table.add(side, {short_name(row.at("name").get<std::string>())},
-                {wording::count(row.at("calls")), wording::milliseconds(row.at("ms"))});
+                {table_cells::count(row.at("calls")), table_cells::milliseconds(row.at("ms"))});
     }
   }
   return table.render(style);
@@ -104,7 +104,7 @@ std::string flops_table(const Json& sides, const std::string& by, const Style& s
     for (const auto& entry : sides[side].at("flops_by_" + by).items()) {
       if (by == "module" && !is_selected({TapSelection::Kind::blocks}, entry.key())) continue;
       table.add(side, {short_name(entry.key())},
-                {wording::scaled(entry.value(), ""),
+                {table_cells::scaled(entry.value(), ""),
                  fmt::format("{:.1f}%", 100 * entry.value().get<double>() / total)});
     }
   }
@@ -122,23 +122,24 @@ std::string summary_table(const Json& profile, const Style& style) {
     const Json& summary = sides[side].at("summary");
     const auto add = [&](const char* label, const std::string& cell) { table.add(side, {label}, {cell}); };
     const auto rate = [&](const char* key) {
-      return wording::scaled(1e12 * summary.at(key).get<double>(), "FLOP/s");
+      return table_cells::scaled(1e12 * summary.at(key).get<double>(), "FLOP/s");
     };
-    add("total time", wording::milliseconds(summary.at("total_ms")));
-    add("in operators", wording::milliseconds(summary.at("operator_ms")));
-    add("in matmuls", wording::milliseconds(summary.at("matmul_ms")));
-    add("in convolutions", wording::milliseconds(summary.at("convolution_ms")));
-    add("in attention", wording::milliseconds(summary.at("attention_ms")));
-    if (profile.at("ranks") != 1) add("in collectives", wording::milliseconds(summary.at("collective_ms")));
-    add("operator calls", wording::count(summary.at("operator_calls")));
+    add("total time", table_cells::milliseconds(summary.at("total_ms")));
+    add("in operators", table_cells::milliseconds(summary.at("operator_ms")));
+    add("in matmuls", table_cells::milliseconds(summary.at("matmul_ms")));
+    add("in convolutions", table_cells::milliseconds(summary.at("convolution_ms")));
+    add("in attention", table_cells::milliseconds(summary.at("attention_ms")));
+    if (profile.at("ranks") != 1)
+      add("in collectives", table_cells::milliseconds(summary.at("collective_ms")));
+    add("operator calls", table_cells::count(summary.at("operator_calls")));
     if (profile.at("environment").at("device") != "cpu") {
-      add("kernel launches", wording::count(summary.at("kernel_launches")));
+      add("kernel launches", table_cells::count(summary.at("kernel_launches")));
       for (const Json& why : summary.at("unavailable")) note(why.get<std::string>());
     }
-    add("total FLOPs", wording::scaled(summary.at("total_flops"), "FLOP"));
+    add("total FLOPs", table_cells::scaled(summary.at("total_flops"), "FLOP"));
     add("throughput", rate("tflops"));
     add("peak", rate("peak_tflops"));
-    add("share of peak", wording::figure(summary.at("share_of_peak_percent")) + "%");
+    add("share of peak", table_cells::figure(summary.at("share_of_peak_percent")) + "%");
     note("The peak is " + summary.at("peak_detail").get<std::string>());
   }
   note(fmt::format("Total time is the p50 of {} without the profiler; the other times are from one with it",
@@ -153,7 +154,7 @@ std::string profile_text(const Json& profile, const Style& style) {
   constexpr size_t kOthersShown = 10;
   const Json& sides = profile.at("sides");
   std::string text = fmt::format("{} on {}", style.bold(profile.at("id").get<std::string>()),
-                                 wording::device(profile.at("environment")));
+                                 table_cells::device(profile.at("environment")));
   if (profile.at("ranks") != 1)
     text += fmt::format("; calls and FLOPs are sums over {} ranks, times are means",
                         profile.at("ranks").get<int>());

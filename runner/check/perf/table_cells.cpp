@@ -6,7 +6,7 @@
 
 #include "core/format.h"
 
-namespace lockstep::wording {
+namespace lockstep::table_cells {
 namespace {
 
 std::string three_digits(double value) {
@@ -50,4 +50,4 @@ std::string device(const Json& environment) {
                      counted(environment.at("numerics").at("threads").get<int64_t>(), "thread"));
 }
 
-}  // namespace lockstep::wording
+}  // namespace lockstep::table_cells

@@ -5,7 +5,7 @@
 
 #include "core/json.h"
 
-namespace lockstep::wording {
+namespace lockstep::table_cells {
 
 // "48.2 µs", "1.20 ms", "3.50 s".
 std::string milliseconds(const Json& ms);
@@ -19,4 +19,4 @@ std::string figure(const Json& value);
 // "cpu, 1 thread" or "cuda:0 (NVIDIA H100)".
 std::string device(const Json& environment);
 
-}  // namespace lockstep::wording
+}  // namespace lockstep::table_cells

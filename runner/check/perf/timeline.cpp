@@ -12,12 +12,12 @@
 namespace lockstep {
 namespace {
 
-struct SeenSpan {
+struct ParsedSpan {
   Span span;
   // The id that an operation shares with the GPU work that it launches, or 0.
   int64_t link = 0;
   // A process group's work runs asynchronously, so it does not nest in the thread that started it.
-  bool is_beside = false;
+  bool is_async = false;
 };
 
 bool strip_prefix(std::string& name, std::string_view prefix) {
@@ -26,9 +26,9 @@ bool strip_prefix(std::string& name, std::string_view prefix) {
   return true;
 }
 
-std::optional<SeenSpan> seen_span(const Json& event) {
-  SeenSpan seen;
-  Span& span = seen.span;
+std::optional<ParsedSpan> parse_span(const Json& event) {
+  ParsedSpan parsed;
+  Span& span = parsed.span;
   span.name = event.value("name", "");
   const std::string category = event.value("cat", "");
   const bool is_range = category == "user_annotation";
@@ -42,7 +42,7 @@ std::optional<SeenSpan> seen_span(const Json& event) {
     span.kind = Span::Kind::collective;
   } else if ((is_range || category == "cpu_op") && strip_prefix(span.name, "gloo:")) {
     span.kind = Span::Kind::collective;
-    seen.is_beside = true;
+    parsed.is_async = true;
   } else if (category != "cpu_op") {
     return std::nullopt;
   }
@@ -50,26 +50,26 @@ std::optional<SeenSpan> seen_span(const Json& event) {
   span.duration = std::max(0.0, event.value("dur", 0.0));
   if (const Json track = event.value("tid", Json()); track.is_number()) span.track = track.get<int64_t>();
   const Json arguments = event.value("args", Json::object());
-  seen.link = arguments.value("External id", int64_t{0});
+  parsed.link = arguments.value("External id", int64_t{0});
   span.shapes = arguments.value("Input Dims", Json::array());
   span.types = arguments.value("Input type", Json::array());
   span.values = arguments.value("Concrete Inputs", Json::array());
-  return seen;
+  return parsed;
 }
 
-std::vector<Span> nested_spans(std::vector<SeenSpan> all) {
+std::vector<Span> nested_spans(std::vector<ParsedSpan> all) {
   // The GPU's clock may run ahead of the host's, so its spans go last.
-  std::ranges::stable_sort(all, {}, [](const SeenSpan& seen) {
-    return std::tuple(seen.span.is_on_gpu(), seen.span.start, -seen.span.duration);
+  std::ranges::stable_sort(all, {}, [](const ParsedSpan& parsed) {
+    return std::tuple(parsed.span.is_on_gpu(), parsed.span.start, -parsed.span.duration);
   });
   std::vector<Span> spans;
   spans.reserve(all.size());
   std::map<int64_t, std::vector<size_t>> open_on;
   std::unordered_map<int64_t, size_t> linked;
-  for (auto& [span, link, is_beside] : all) {
+  for (auto& [span, link, is_async] : all) {
     if (span.is_on_gpu()) {
       if (const auto found = linked.find(link); found != linked.end()) span.parent = found->second;
-    } else if (!is_beside) {
+    } else if (!is_async) {
       std::vector<size_t>& open = open_on[span.track];
       // Compare the midpoint, because the times are rounded.
       const double middle = span.start + (span.duration / 2);
@@ -103,7 +103,7 @@ int64_t peak_of_allocations(std::vector<const Json*> events, bool on_host) {
 }
 
 // The profiler writes non-finite numbers, such as a kernel's occupancy, as `inf` or `nan`, which is not JSON.
-std::string with_finite_figures(std::string text) {
+std::string replace_non_finite(std::string text) {
   for (const std::string_view word : {"inf", "-inf", "nan", "-nan"}) {
     const std::string bare = std::string("\": ").append(word);
     for (size_t at = text.find(bare); at != std::string::npos; at = text.find(bare, at + 1))
@@ -147,20 +147,20 @@ std::vector<std::string> Timeline::signature() const {
 }
 
 Timeline timeline_of(const Json& trace) {
-  std::vector<SeenSpan> seen;
+  std::vector<ParsedSpan> parsed;
   std::vector<const Json*> allocations;
   for (const Json& event : trace.at("traceEvents")) {
     if (event.value("name", "") == "[memory]") allocations.push_back(&event);
     if (event.value("ph", "") != "X") continue;
-    if (std::optional<SeenSpan> span = seen_span(event)) seen.push_back(std::move(*span));
+    if (std::optional<ParsedSpan> span = parse_span(event)) parsed.push_back(std::move(*span));
   }
-  return {nested_spans(std::move(seen)), peak_of_allocations(allocations, true),
+  return {nested_spans(std::move(parsed)), peak_of_allocations(allocations, true),
           peak_of_allocations(allocations, false)};
 }
 
 Timeline read_timeline(const std::filesystem::path& file) {
   try {
-    return timeline_of(Json::parse(with_finite_figures(read_file(file))));
+    return timeline_of(Json::parse(replace_non_finite(read_file(file))));
   } catch (const std::exception& error) {
     throw std::runtime_error(std::string("cannot read what PyTorch's profiler recorded: ") + error.what());
   }

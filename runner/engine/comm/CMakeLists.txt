@@ -1,5 +1,5 @@
-# No LibTorch here. The CUDA runtime and NCCL are left to whatever links this library, as lockstep_gpu, so that
-# a test can put a stand-in in their place.
+# This library needs no LibTorch. Its users link the CUDA runtime and NCCL through lockstep_gpu, so that a
+# test can replace both with stand-ins.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/(no_)?(cuda|nccl)[^/]*$")
 
@@ -7,7 +7,7 @@ add_library(lockstep_comm STATIC ${sources})
 target_link_libraries(lockstep_comm PUBLIC lockstep_base MPI::MPI_C)
 target_include_directories(lockstep_comm PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/..>)
 target_compile_definitions(lockstep_comm PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
-# Before the CUDA and NCCL sources are added: tests replace those one by one.
+# The CUDA and NCCL sources are added after this, so that tests can replace them one by one.
 compile_by_folder(lockstep_comm)
 add_library(lockstep_gpu INTERFACE)
 

@@ -11,11 +11,11 @@ namespace {
 
 // Counts the ranks on one GPU. It matches by UUID or by bus, because containers can give one GPU two host
 // names, and the MIG slices of one GPU have different UUIDs.
-int64_t ranks_on(const std::vector<GpuAssignment>& seats, const GpuAssignment& seat) {
-  if (seat.own_nccl_host) return 1;
-  return std::ranges::count_if(seats, [&](const GpuAssignment& other) {
-    return other.gpu.uuid == seat.gpu.uuid ||
-           (other.host == seat.host && other.gpu.bus_id == seat.gpu.bus_id);
+int64_t ranks_on(const std::vector<GpuAssignment>& assignments, const GpuAssignment& assignment) {
+  if (assignment.own_nccl_host) return 1;
+  return std::ranges::count_if(assignments, [&](const GpuAssignment& other) {
+    return other.gpu.uuid == assignment.gpu.uuid ||
+           (other.host == assignment.host && other.gpu.bus_id == assignment.gpu.bus_id);
   });
 }
 
@@ -37,15 +37,16 @@ Binding bind_ranks(std::string_view device, const std::vector<RankView>& ranks) 
   return binding;
 }
 
-bool any_share_a_gpu(const std::vector<GpuAssignment>& seats) {
-  return std::ranges::any_of(seats, [&](const GpuAssignment& seat) { return ranks_on(seats, seat) > 1; });
+bool any_share_a_gpu(const std::vector<GpuAssignment>& assignments) {
+  return std::ranges::any_of(
+      assignments, [&](const GpuAssignment& assignment) { return ranks_on(assignments, assignment) > 1; });
 }
 
-std::string_view backend_name(const std::vector<GpuAssignment>& seats, bool has_nccl) {
-  if (seats.empty()) return "mpi";
+std::string_view backend_name(const std::vector<GpuAssignment>& assignments, bool has_nccl) {
+  if (assignments.empty()) return "mpi";
   if (!has_nccl) return "staged";
-  if (!any_share_a_gpu(seats)) return "nccl";
-  return ranks_on(seats, seats[0]) == std::ssize(seats) ? "staged" : "nccl+staged";
+  if (!any_share_a_gpu(assignments)) return "nccl";
+  return ranks_on(assignments, assignments[0]) == std::ssize(assignments) ? "staged" : "nccl+staged";
 }
 
 }  // namespace lockstep

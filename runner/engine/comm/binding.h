@@ -37,10 +37,10 @@ Binding bind_ranks(std::string_view device, const std::vector<RankView>& ranks);
 // then treats each rank as a separate host and connects the ranks by sockets.
 inline constexpr const char* kNcclOnSharedGpu = "LOCKSTEP_NCCL_ON_SHARED_GPU";
 
-bool any_share_a_gpu(const std::vector<GpuAssignment>& seats);
+bool any_share_a_gpu(const std::vector<GpuAssignment>& assignments);
 
 // Returns "mpi" on the CPU. On GPUs, returns "nccl" or "staged" if every communicator among these ranks uses
 // that backend, and otherwise "nccl+staged".
-std::string_view backend_name(const std::vector<GpuAssignment>& seats, bool has_nccl);
+std::string_view backend_name(const std::vector<GpuAssignment>& assignments, bool has_nccl);
 
 }  // namespace lockstep

@@ -32,19 +32,19 @@ struct CollectiveSignature {
 };
 
 // Returns "" if the ranks agree.
-std::string first_disagreement(const std::vector<CollectiveSignature>& intents,
+std::string first_disagreement(const std::vector<CollectiveSignature>& signatures,
                                const std::vector<int>& names) {
-  const CollectiveSignature& first = intents.front();
-  for (size_t rank = 1; rank < intents.size(); ++rank) {
-    const CollectiveSignature& other = intents[rank];
+  const CollectiveSignature& first = signatures.front();
+  for (size_t rank = 1; rank < signatures.size(); ++rank) {
+    const CollectiveSignature& other = signatures[rank];
     if (std::ranges::equal(first.words.first(2), other.words.first(2))) continue;
     return fmt::format("rank {} is in {} of {}, and rank {} in {} of {}", names[0], first.kind(),
                        name_of(first.dtype()), names[rank], other.kind(), name_of(other.dtype()));
   }
-  for (size_t from = 0; from < intents.size(); ++from) {
-    for (size_t to = 0; to < intents.size(); ++to) {
-      const int64_t sent = intents[from].sent_to(to);
-      const int64_t expected = intents[to].expected_from(from);
+  for (size_t from = 0; from < signatures.size(); ++from) {
+    for (size_t to = 0; to < signatures.size(); ++to) {
+      const int64_t sent = signatures[from].sent_to(to);
+      const int64_t expected = signatures[to].expected_from(from);
       if (sent == expected) continue;
       return fmt::format("in {}, rank {} has {} for rank {}, which expects {}", first.kind(), names[from],
                          counted(sent, "element"), names[to], expected);
@@ -63,28 +63,28 @@ class CheckedCommunicator final : public Communicator {
   int size() const override { return inner_->size(); }
 
   void all_reduce(Buffer values) override {
-    agree(CollectiveKind::all_reduce, values.dtype, for_all(values), for_all(values));
+    check_match(CollectiveKind::all_reduce, values.dtype, for_all(values), for_all(values));
     inner_->all_reduce(values);
   }
 
   void reduce_scatter(Buffer all, const Counts& counts, Buffer mine) override {
-    agree(CollectiveKind::reduce_scatter, all.dtype, counts, for_all(mine));
+    check_match(CollectiveKind::reduce_scatter, all.dtype, counts, for_all(mine));
     inner_->reduce_scatter(all, counts, mine);
   }
 
   void all_gather(Buffer mine, Buffer all, const Counts& counts) override {
-    agree(CollectiveKind::all_gather, mine.dtype, for_all(mine), counts);
+    check_match(CollectiveKind::all_gather, mine.dtype, for_all(mine), counts);
     inner_->all_gather(mine, all, counts);
   }
 
   void all_to_all(Buffer outgoing, const Counts& sent, Buffer incoming, const Counts& received) override {
-    agree(CollectiveKind::all_to_all, outgoing.dtype, sent, received);
+    check_match(CollectiveKind::all_to_all, outgoing.dtype, sent, received);
     inner_->all_to_all(outgoing, sent, incoming, received);
   }
 
   std::unique_ptr<Transfer> rotate(Buffer outgoing, Buffer incoming) override {
-    agree(CollectiveKind::rotate, outgoing.dtype, for_one(outgoing, rank() + 1),
-          for_one(incoming, rank() + size() - 1));
+    check_match(CollectiveKind::rotate, outgoing.dtype, for_one(outgoing, rank() + 1),
+                for_one(incoming, rank() + size() - 1));
     return inner_->rotate(outgoing, incoming);
   }
 
@@ -100,7 +100,7 @@ class CheckedCommunicator final : public Communicator {
     return counts;
   }
 
-  void agree(CollectiveKind kind, DType dtype, const Counts& sent, const Counts& expected) const {
+  void check_match(CollectiveKind kind, DType dtype, const Counts& sent, const Counts& expected) const {
     if (std::ssize(sent) != size() || std::ssize(expected) != size())
       throw std::invalid_argument("a collective needs the size of one part for each rank");
     Counts own{static_cast<int64_t>(kind), static_cast<int64_t>(dtype)};
@@ -113,11 +113,11 @@ class CheckedCommunicator final : public Communicator {
       MPI_Allgather(own.data(), length, MPI_INT64_T, all.data(), length, MPI_INT64_T, control_->get());
     }
 
-    std::vector<CollectiveSignature> intents;
-    intents.reserve(size());
+    std::vector<CollectiveSignature> signatures;
+    signatures.reserve(size());
     for (size_t at = 0; at < all.size(); at += length)
-      intents.push_back({std::span(all).subspan(at, length)});
-    const std::string problem = first_disagreement(intents, names_);
+      signatures.push_back({std::span(all).subspan(at, length)});
+    const std::string problem = first_disagreement(signatures, names_);
     if (problem.empty()) return;
     const std::string after = progress_marker().after;
     throw std::runtime_error(fmt::format("the ranks disagree about a collective{}{}: {}",

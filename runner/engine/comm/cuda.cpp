@@ -17,11 +17,12 @@ std::string uuid_text(const cudaUUID_t& uuid) {
 }
 
 Gpu describe(int index) {
-  cudaDeviceProp facts{};
-  check_cuda(cudaGetDeviceProperties(&facts, index));
-  return {index, facts.name, uuid_text(facts.uuid),
-          fmt::format("{:04x}:{:02x}:{:02x}", facts.pciDomainID, facts.pciBusID, facts.pciDeviceID),
-          static_cast<int64_t>(facts.totalGlobalMem)};
+  cudaDeviceProp properties{};
+  check_cuda(cudaGetDeviceProperties(&properties, index));
+  return {index, properties.name, uuid_text(properties.uuid),
+          fmt::format("{:04x}:{:02x}:{:02x}", properties.pciDomainID, properties.pciBusID,
+                      properties.pciDeviceID),
+          static_cast<int64_t>(properties.totalGlobalMem)};
 }
 
 }  // namespace

@@ -26,12 +26,13 @@ std::vector<RankView> views_of_all(RunGroup& everyone, const VisibleGpus& visibl
   return views;
 }
 
-std::string failure_to_use(const GpuAssignment& seat, int rank) {
+std::string failure_to_use(const GpuAssignment& assignment, int rank) {
   try {
-    use_gpu(seat.gpu.index);
+    use_gpu(assignment.gpu.index);
     return "";
   } catch (const std::runtime_error& error) {
-    return fmt::format("rank {} on {} cannot use GPU {}: {}", rank, seat.host, seat.gpu.index, error.what());
+    return fmt::format("rank {} on {} cannot use GPU {}: {}", rank, assignment.host, assignment.gpu.index,
+                       error.what());
   }
 }
 
@@ -40,12 +41,12 @@ Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json
 }  // namespace
 
 Devices::Devices(World& world, const std::string& device, const VisibleGpus& visible) : rank_(world.rank()) {
-  RunGroup& everyone = world.team(0, world.size());
+  RunGroup& everyone = world.group(0, world.size());
   binding_ = bind_ranks(device, views_of_all(everyone, visible));
   if (binding_.seats.empty()) return;
   const char* asked = std::getenv(kNcclOnSharedGpu);
   if (everyone.share(asked == nullptr ? "" : asked).front() == "1") {
-    for (GpuAssignment& seat : binding_.seats) seat.own_nccl_host = true;
+    for (GpuAssignment& assignment : binding_.seats) assignment.own_nccl_host = true;
     // Python workers inherit it.
     setenv("NCCL_HOSTID", fmt::format("{}-rank-{}", World::host(), rank_).c_str(), 1);
   }
@@ -55,9 +56,9 @@ Devices::Devices(World& world, const std::string& device, const VisibleGpus& vis
 }
 
 std::unique_ptr<Communicator> Devices::connect(std::unique_ptr<MpiComm> comm) const {
-  std::vector<GpuAssignment> seats;
-  for (const int rank : comm->world_ranks()) seats.push_back(binding_.seats.at(rank));
-  if (backend_name(seats, !nccl_version().empty()) == "nccl") return make_nccl_communicator(*comm);
+  std::vector<GpuAssignment> assignments;
+  for (const int rank : comm->world_ranks()) assignments.push_back(binding_.seats.at(rank));
+  if (backend_name(assignments, !nccl_version().empty()) == "nccl") return make_nccl_communicator(*comm);
   return make_staged_communicator(make_mpi_communicator(std::move(comm)));
 }
 

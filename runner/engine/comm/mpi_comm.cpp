@@ -42,26 +42,26 @@ std::unique_ptr<MpiComm> MpiComm::subset(const std::vector<int>& members) const 
 }
 
 bool poll_sleeping(const std::function<bool()>& is_done,
-                   std::optional<std::chrono::duration<double>> patience) {
+                   std::optional<std::chrono::duration<double>> timeout) {
   using namespace std::chrono_literals;
   const auto start = std::chrono::steady_clock::now();
   for (;;) {
     if (is_done()) return true;
     const std::chrono::nanoseconds waited = std::chrono::steady_clock::now() - start;
-    if (patience && waited > *patience) return false;
+    if (timeout && waited > *timeout) return false;
     // Sleep for a fraction of the time waited so far: short waits end promptly, and long ones use little CPU.
     if (waited > 50us) std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, 2ms));
   }
 }
 
-bool wait_sleeping(MPI_Request& request, std::optional<std::chrono::milliseconds> patience) {
+bool wait_sleeping(MPI_Request& request, std::optional<std::chrono::milliseconds> timeout) {
   const Waiting waiting;
   const auto is_done = [&] {
     int done = 0;
     MPI_Test(&request, &done, MPI_STATUS_IGNORE);
     return done != 0;
   };
-  return poll_sleeping(is_done, patience);
+  return poll_sleeping(is_done, timeout);
 }
 
 }  // namespace lockstep

@@ -35,9 +35,9 @@ class MpiComm {
 
 // Polls `is_done` until it returns true. Returns false on timeout.
 bool poll_sleeping(const std::function<bool()>& is_done,
-                   std::optional<std::chrono::duration<double>> patience);
+                   std::optional<std::chrono::duration<double>> timeout);
 
 // Replaces MPI_Wait, which spins and starves busy ranks if ranks outnumber cores. Returns false on timeout.
-bool wait_sleeping(MPI_Request& request, std::optional<std::chrono::milliseconds> patience = std::nullopt);
+bool wait_sleeping(MPI_Request& request, std::optional<std::chrono::milliseconds> timeout = std::nullopt);
 
 }  // namespace lockstep

@@ -12,14 +12,11 @@
 namespace lockstep {
 namespace {
 
-std::chrono::duration<double>& current_patience() {
-  static std::chrono::duration<double> seconds{600};
-  return seconds;
-}
+std::chrono::duration<double> nccl_timeout{600};
 
 }  // namespace
 
-void set_nccl_timeout(std::chrono::duration<double> patience) { current_patience() = patience; }
+void set_nccl_timeout(std::chrono::duration<double> timeout) { nccl_timeout = timeout; }
 
 void check_nccl(ncclResult_t result) {
   if (result != ncclSuccess && result != ncclInProgress) throw std::runtime_error(ncclGetErrorString(result));
@@ -89,14 +86,14 @@ void NcclChannel::guarded(std::string_view what, const std::function<void()>& st
 }
 
 void NcclChannel::await(const std::function<bool()>& is_done) const {
-  const auto is_settled = [&] {
+  const auto is_finished = [&] {
     ncclResult_t state = ncclSuccess;
     check_nccl(ncclCommGetAsyncError(comm_.get(), &state));
     check_nccl(state);
     return state == ncclSuccess && is_done();
   };
-  if (!poll_sleeping(is_settled, current_patience())) {
-    throw std::runtime_error(fmt::format("no answer within {:g} s", current_patience().count()));
+  if (!poll_sleeping(is_finished, nccl_timeout)) {
+    throw std::runtime_error(fmt::format("no answer within {:g} s", nccl_timeout.count()));
   }
 }
 

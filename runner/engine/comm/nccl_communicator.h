@@ -14,9 +14,8 @@ class MpiComm;
 // The version of the loaded library, such as "2.28.9", or "" in a build without NCCL.
 std::string nccl_version();
 
-// Sets the limit for each NCCL wait in this process. A wait that times out aborts its communicator and
-// throws.
-void set_nccl_timeout(std::chrono::duration<double> patience);
+// Sets the limit for each NCCL wait in this process. A timeout aborts the communicator and throws.
+void set_nccl_timeout(std::chrono::duration<double> timeout);
 
 // Collective over `comm`. It uses the current GPU, which no other rank of `comm` may share.
 std::unique_ptr<Communicator> make_nccl_communicator(const MpiComm& comm);

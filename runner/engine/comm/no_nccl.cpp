@@ -6,7 +6,7 @@ namespace lockstep {
 
 std::string nccl_version() { return ""; }
 
-void set_nccl_timeout(std::chrono::duration<double> /*patience*/) {}
+void set_nccl_timeout(std::chrono::duration<double> /*timeout*/) {}
 
 std::unique_ptr<Communicator> make_nccl_communicator(const MpiComm& /*comm*/) {
   throw std::logic_error("lockstep was built without NCCL");

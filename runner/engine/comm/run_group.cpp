@@ -36,13 +36,13 @@ struct RunGroup::State {
   Header mine;
   std::vector<Header> headers;
 
-  std::optional<std::vector<std::string>> exchange(const std::string& message, bool gave_up,
-                                                   std::optional<std::chrono::milliseconds> patience) {
+  std::optional<std::vector<std::string>> all_gather(const std::string& message, bool gave_up,
+                                                     std::optional<std::chrono::milliseconds> timeout) {
     mine = {static_cast<int>(message.size()), static_cast<int>(gave_up)};
     headers.resize(comm->size());
     MPI_Request request = MPI_REQUEST_NULL;
     MPI_Iallgather(&mine, 2, MPI_INT, headers.data(), 2, MPI_INT, comm->get(), &request);
-    if (!wait_sleeping(request, patience)) return std::nullopt;
+    if (!wait_sleeping(request, timeout)) return std::nullopt;
 
     std::vector<int> lengths;
     std::vector<int> offsets;
@@ -75,18 +75,18 @@ int RunGroup::size() const { return state_->comm->size(); }
 
 std::vector<std::string> RunGroup::share(const std::string& message) {
   if (size() == 1) return {message};
-  auto messages = state_->exchange(message, false, std::nullopt).value_or(std::vector<std::string>{});
+  auto messages = state_->all_gather(message, false, std::nullopt).value_or(std::vector<std::string>{});
   for (size_t i = 0; i < messages.size(); ++i) {
     if (state_->headers[i].gave_up != 0) throw PeerFailed(messages[i]);
   }
   return messages;
 }
 
-bool RunGroup::give_up(const std::string& reason, std::chrono::milliseconds patience) {
-  return size() == 1 || state_->exchange(reason, true, patience).has_value();
+bool RunGroup::give_up(const std::string& reason, std::chrono::milliseconds timeout) {
+  return size() == 1 || state_->all_gather(reason, true, timeout).has_value();
 }
 
-void RunGroup::trade(const std::vector<Parcel>& outgoing, const std::vector<Parcel>& incoming) {
+void RunGroup::exchange(const std::vector<Parcel>& outgoing, const std::vector<Parcel>& incoming) {
   // Check for failed ranks first. A message to one would stay queued, and a later run would receive it.
   share("");
   std::vector<MPI_Request> requests;
@@ -107,12 +107,12 @@ void RunGroup::trade(const std::vector<Parcel>& outgoing, const std::vector<Parc
 
 Communicator& RunGroup::communicator(const std::vector<int>& members, const Devices* gpus) {
   if (std::exchange(state_->must_reconnect, false)) state_->communicators.clear();
-  std::unique_ptr<Communicator>& kept = state_->communicators[{members, gpus != nullptr}];
-  if (kept) return *kept;
+  std::unique_ptr<Communicator>& cached = state_->communicators[{members, gpus != nullptr}];
+  if (cached) return *cached;
   std::unique_ptr<MpiComm> comm = state_->comm->subset(members);
   auto backend = gpus != nullptr ? gpus->connect(std::move(comm)) : make_mpi_communicator(std::move(comm));
-  kept = make_checked_communicator(std::move(backend), state_->comm->subset(members), members);
-  return *kept;
+  cached = make_checked_communicator(std::move(backend), state_->comm->subset(members), members);
+  return *cached;
 }
 
 }  // namespace lockstep

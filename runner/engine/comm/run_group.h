@@ -35,7 +35,7 @@ class RunGroup {
   std::vector<std::string> share(const std::string& message);
   // Reports this rank's failure to the others, who receive it in their next share() or give_up(). Returns
   // false on timeout: some rank is then stuck elsewhere, and only ending the launch frees it.
-  bool give_up(const std::string& reason, std::chrono::milliseconds patience);
+  bool give_up(const std::string& reason, std::chrono::milliseconds timeout);
 
   // A buffer to send to `peer`, or to fill with data from `peer`.
   struct Parcel {
@@ -44,7 +44,9 @@ class RunGroup {
   };
   // Sends and receives all buffers at once. Between two ranks, they arrive in the order listed. Collective,
   // and throws PeerFailed as share() does.
-  void trade(const std::vector<Parcel>& outgoing, const std::vector<Parcel>& incoming);
+  void exchange(const std::vector<Parcel>& outgoing, const std::vector<Parcel>& incoming);
+  // The 0.1 name of exchange().
+  void trade(const std::vector<Parcel>& out, const std::vector<Parcel>& in) { exchange(out, in); }
 
   // The communicator for a model's collectives among `members`, which are ranks of this group and include the
   // caller. Every member must call this. It works on GPU memory if `gpus` is given, and otherwise on host

@@ -10,16 +10,16 @@ namespace lockstep {
 namespace {
 
 // A host copy of a GPU buffer.
-class Stage {
+class HostCopy {
  public:
-  explicit Stage(Buffer on_gpu) : on_gpu_(on_gpu), bytes_(on_gpu.count * size_of(on_gpu.dtype)) {}
+  explicit HostCopy(Buffer on_gpu) : on_gpu_(on_gpu), bytes_(on_gpu.count * size_of(on_gpu.dtype)) {}
 
-  Buffer blank() { return {bytes_.data(), on_gpu_.count, on_gpu_.dtype}; }
-  Buffer fetch() {
+  Buffer buffer() { return {bytes_.data(), on_gpu_.count, on_gpu_.dtype}; }
+  Buffer download() {
     copy_to_host(on_gpu_.data, bytes_);
-    return blank();
+    return buffer();
   }
-  void deliver() const { copy_to_gpu(bytes_, on_gpu_.data); }
+  void upload() const { copy_to_gpu(bytes_, on_gpu_.data); }
 
  private:
   Buffer on_gpu_;
@@ -29,7 +29,7 @@ class Stage {
 class StagedTransfer final : public Transfer {
  public:
   StagedTransfer(Communicator& host, Buffer outgoing, Buffer incoming)
-      : out_(outgoing), in_(incoming), transfer_(host.rotate(out_.fetch(), in_.blank())) {}
+      : out_(outgoing), in_(incoming), transfer_(host.rotate(out_.download(), in_.buffer())) {}
   ~StagedTransfer() override {
     try {
       wait();
@@ -43,12 +43,12 @@ class StagedTransfer final : public Transfer {
   void wait() override {
     if (!transfer_) return;
     std::exchange(transfer_, nullptr)->wait();
-    in_.deliver();
+    in_.upload();
   }
 
  private:
-  Stage out_;
-  Stage in_;
+  HostCopy out_;
+  HostCopy in_;
   std::unique_ptr<Transfer> transfer_;
 };
 
@@ -60,27 +60,27 @@ class StagedCommunicator final : public Communicator {
   int size() const override { return host_->size(); }
 
   void all_reduce(Buffer values) override {
-    Stage stage(values);
-    host_->all_reduce(stage.fetch());
-    stage.deliver();
+    HostCopy copy(values);
+    host_->all_reduce(copy.download());
+    copy.upload();
   }
 
   void reduce_scatter(Buffer all, const Counts& counts, Buffer mine) override {
-    Stage result(mine);
-    host_->reduce_scatter(Stage(all).fetch(), counts, result.blank());
-    result.deliver();
+    HostCopy result(mine);
+    host_->reduce_scatter(HostCopy(all).download(), counts, result.buffer());
+    result.upload();
   }
 
   void all_gather(Buffer mine, Buffer all, const Counts& counts) override {
-    Stage result(all);
-    host_->all_gather(Stage(mine).fetch(), result.blank(), counts);
-    result.deliver();
+    HostCopy result(all);
+    host_->all_gather(HostCopy(mine).download(), result.buffer(), counts);
+    result.upload();
   }
 
   void all_to_all(Buffer outgoing, const Counts& sent, Buffer incoming, const Counts& received) override {
-    Stage result(incoming);
-    host_->all_to_all(Stage(outgoing).fetch(), sent, result.blank(), received);
-    result.deliver();
+    HostCopy result(incoming);
+    host_->all_to_all(HostCopy(outgoing).download(), sent, result.buffer(), received);
+    result.upload();
   }
 
   std::unique_ptr<Transfer> rotate(Buffer outgoing, Buffer incoming) override {

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <fstream>
 #include <map>
 #include <numeric>
 
@@ -13,7 +14,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int kMeetingTag = 2;
+constexpr int kBarrierTag = 2;
 
 // Initialises and finalises MPI. Other threads (the watchdog, LibTorch's pool) never call MPI.
 class Library {
@@ -40,20 +41,20 @@ MPI_Comm ranks_of_this_host() {
 }
 
 // A sleeping barrier for `count` ranks from `first` on, which may have no communicator yet.
-void meet(const MpiComm& world, int first, int count) {
-  const auto greet = [&](int rank) { MPI_Send(nullptr, 0, MPI_BYTE, rank, kMeetingTag, world.get()); };
+void sleeping_barrier(const MpiComm& world, int first, int count) {
+  const auto notify = [&](int rank) { MPI_Send(nullptr, 0, MPI_BYTE, rank, kBarrierTag, world.get()); };
   const auto await = [&](int rank) {
     MPI_Request request = MPI_REQUEST_NULL;
-    MPI_Irecv(nullptr, 0, MPI_BYTE, rank, kMeetingTag, world.get(), &request);
+    MPI_Irecv(nullptr, 0, MPI_BYTE, rank, kBarrierTag, world.get(), &request);
     wait_sleeping(request);
   };
   if (world.rank() != first) {
-    greet(first);
+    notify(first);
     await(first);
     return;
   }
   for (int rank = first + 1; rank < first + count; ++rank) await(rank);
-  for (int rank = first + 1; rank < first + count; ++rank) greet(rank);
+  for (int rank = first + 1; rank < first + count; ++rank) notify(rank);
 }
 
 }  // namespace
@@ -63,7 +64,7 @@ struct World::State {
   MpiComm all{copy_of_world()};
   MpiComm host{ranks_of_this_host()};
   HostCounter claims{host};
-  std::map<std::pair<int, int>, RunGroup> teams;
+  std::map<std::pair<int, int>, RunGroup> groups;
 };
 
 World::World() : state_(std::make_unique<State>()) {
@@ -73,7 +74,7 @@ World::World() : state_(std::make_unique<State>()) {
 }
 
 // Wait in a sleeping barrier, because MPI_Finalize would spin until the slowest rank arrives.
-World::~World() { meet(state_->all, 0, size()); }
+World::~World() { sleeping_barrier(state_->all, 0, size()); }
 
 int World::rank() const { return state_->all.rank(); }
 int World::size() const { return state_->all.size(); }
@@ -98,15 +99,25 @@ std::string World::library_version() {
 const std::set<int>& World::neighbours() const { return state_->claims.members(); }
 bool World::claim(uint64_t number) { return state_->claims.advance_from(number); }
 
-RunGroup& World::team(int first, int count) {
-  meet(state_->all, first, count);
+RunGroup& World::group(int first, int count) {
+  sleeping_barrier(state_->all, first, count);
   const std::pair key{first, count};
-  if (!state_->teams.contains(key)) {
+  if (!state_->groups.contains(key)) {
     std::vector<int> members(count);
     std::iota(members.begin(), members.end(), first);
-    state_->teams.emplace(key, state_->all.subset(members));
+    state_->groups.emplace(key, state_->all.subset(members));
   }
-  return state_->teams.at(key);
+  return state_->groups.at(key);
+}
+
+std::set<std::string> mapped_segments() {
+  std::set<std::string> segments;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string word; maps >> word;) {
+    if (word.starts_with("/dev/shm/sm_segment.") || word.starts_with("/dev/shm/vader_segment."))
+      segments.insert(word);
+  }
+  return segments;
 }
 
 }  // namespace lockstep

@@ -27,7 +27,9 @@ class World {
 
   // Returns the group of ranks `first` to `first + count - 1`, which must include the caller. Blocks until
   // all of them have called it.
-  RunGroup& team(int first, int count);
+  RunGroup& group(int first, int count);
+  // The 0.1 name of group().
+  RunGroup& team(int first, int count) { return group(first, count); }
 
   // The ranks that compete with this one in claim(), itself included. They are the ranks of its host.
   const std::set<int>& neighbours() const;

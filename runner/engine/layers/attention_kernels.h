@@ -28,7 +28,7 @@ Attended fused_attention(const AttentionProblem& problem);
 // CUDA's memory-efficient kernel: the only fused one that supports float32, a mask and the log-sum-exp. It
 // does not support float64, and the head size must be a multiple of 8.
 Attended efficient_attention(const AttentionProblem& problem);
-// Unfused matmuls and a softmax, in float32 or wider. It processes the queries in chunks to limit memory.
+// Unfused matmuls and a softmax, in float32 or wider. It saves memory by chunking the queries.
 Attended math_attention(const AttentionProblem& problem);
 
 }  // namespace lockstep

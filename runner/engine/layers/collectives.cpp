@@ -9,12 +9,12 @@ namespace lockstep {
 namespace {
 
 // One flat buffer with a tensor for each rank. The tensors differ only in the extent of `dim`.
-struct Parcels {
+struct RankBuffers {
   at::Tensor flat;
   Counts counts;
   std::vector<at::Tensor> views;
 
-  Parcels(const at::TensorOptions& options, Shape shape, int64_t dim, const Counts& extents) {
+  RankBuffers(const at::TensorOptions& options, Shape shape, int64_t dim, const Counts& extents) {
     shape[dim] = std::reduce(extents.begin(), extents.end());
     flat = at::empty({element_count(shape)}, options);
     int64_t offset = 0;
@@ -26,11 +26,11 @@ struct Parcels {
     }
   }
 
-  static Parcels cut_from(const at::Tensor& tensor, int64_t dim, const Counts& extents) {
-    Parcels parcels(tensor.options(), tensor.sizes().vec(), dim, extents);
+  static RankBuffers split_from(const at::Tensor& tensor, int64_t dim, const Counts& extents) {
+    RankBuffers buffers(tensor.options(), tensor.sizes().vec(), dim, extents);
     const std::vector<at::Tensor> parts = tensor.split_with_sizes(extents, dim);
-    for (size_t i = 0; i < parts.size(); ++i) parcels.views[i].copy_(parts[i]);
-    return parcels;
+    for (size_t i = 0; i < parts.size(); ++i) buffers.views[i].copy_(parts[i]);
+    return buffers;
   }
 };
 
@@ -75,7 +75,7 @@ at::Tensor all_gather(Mesh& mesh, Axis axis, const at::Tensor& part, int64_t dim
   if (mesh.degree(axis) == 1) return part;
   TORCH_CHECK(part.size(dim) == extents.at(mesh.index(axis)), "this rank's part has the wrong length");
   const at::Tensor mine = part.contiguous();
-  const Parcels all(part.options(), part.sizes().vec(), dim, extents);
+  const RankBuffers all(part.options(), part.sizes().vec(), dim, extents);
   mesh.communicate(axis, "all_gather", [&](Communicator& ranks) {
     ranks.all_gather(buffer_of(mine), buffer_of(all.flat), all.counts);
   });
@@ -91,8 +91,8 @@ at::Tensor gather_in_order(Mesh& mesh, Axis axis, const at::Tensor& part, int64_
 at::Tensor reduce_scatter(Mesh& mesh, Axis axis, const at::Tensor& partial, int64_t dim,
                           const Holdings& held) {
   if (mesh.degree(axis) == 1) return partial;
-  const Parcels all = Parcels::cut_from(take(partial, dim, positions_of(mesh, axis, held)), dim,
-                                        extents_of(mesh, axis, held));
+  const RankBuffers all = RankBuffers::split_from(take(partial, dim, positions_of(mesh, axis, held)), dim,
+                                                  extents_of(mesh, axis, held));
   at::Tensor mine = at::empty(all.views[mesh.index(axis)].sizes(), partial.options());
   mesh.communicate(axis, "reduce_scatter", [&](Communicator& ranks) {
     ranks.reduce_scatter(buffer_of(all.flat), all.counts, buffer_of(mine));
@@ -105,9 +105,9 @@ at::Tensor all_to_all(Mesh& mesh, Axis axis, const at::Tensor& tensor, int64_t s
   if (mesh.degree(axis) == 1) return tensor;
   TORCH_CHECK(tensor.size(gather_dim) == gather_extents.at(mesh.index(axis)),
               "this rank's part has the wrong length");
-  const Parcels outgoing = Parcels::cut_from(tensor, scatter_dim, scatter_extents);
-  const Parcels incoming(tensor.options(), outgoing.views[mesh.index(axis)].sizes().vec(), gather_dim,
-                         gather_extents);
+  const RankBuffers outgoing = RankBuffers::split_from(tensor, scatter_dim, scatter_extents);
+  const RankBuffers incoming(tensor.options(), outgoing.views[mesh.index(axis)].sizes().vec(), gather_dim,
+                             gather_extents);
   mesh.communicate(axis, "all_to_all", [&](Communicator& ranks) {
     ranks.all_to_all(buffer_of(outgoing.flat), outgoing.counts, buffer_of(incoming.flat), incoming.counts);
   });

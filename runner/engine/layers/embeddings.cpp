@@ -23,10 +23,10 @@ Activation timestep_perceptron(const Module& module, const Activation& x) {
 }
 
 Activation rotate_pairs(const Module& module, const Activation& x, const at::Tensor& turns) {
-  const at::Tensor own_turns = rotary_rows(module, x, turns, 0).unsqueeze(-2);
+  const at::Tensor local_turns = rotary_rows(module, x, turns, 0).unsqueeze(-2);
   if (x.values.numel() == 0) return x;
   const at::Tensor pairs = at::view_as_complex(upcast(x.values).contiguous().unflatten(-1, {-1, 2}));
-  return x.with(at::view_as_real(pairs * own_turns).flatten(-2).to(x.values.scalar_type()));
+  return x.with(at::view_as_real(pairs * local_turns).flatten(-2).to(x.values.scalar_type()));
 }
 
 }  // namespace lockstep

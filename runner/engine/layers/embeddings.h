@@ -8,8 +8,7 @@
 
 namespace lockstep {
 
-// Maps [batch] to [batch, channels]: the cosines, then the sines, of `scale × timestep` at geometrically
-// spaced frequencies.
+// Maps [batch] to [batch, channels]: cosines, then sines, of `scale × timestep` at geometric frequencies.
 at::Tensor sinusoidal_embedding(const at::Tensor& timesteps, int64_t channels, double scale);
 
 // The MLP that follows sinusoidal_embedding(). Its submodules are `linear_1`, `act` and `linear_2`.

@@ -13,8 +13,7 @@ Activation dropout(const Module& module, const Activation& x);
 // Runs `net.0.proj`, the tanh approximation of GELU, and `net.2`.
 Activation gelu_feed_forward(const Module& module, const Activation& x);
 
-// Runs `net.0.proj`, multiplies its first half by the SiLU (`net.0.activation`) of its second, and runs
-// `net.2`.
+// Runs `net.0.proj`, multiplies its first half by the SiLU (`net.0.activation`) of its second, then `net.2`.
 Activation swiglu_feed_forward(const Module& module, const Activation& x);
 
 }  // namespace lockstep

@@ -1,6 +1,5 @@
 // Turns a stream into the queries, keys and values for attention(). Call project_heads(), prepare_heads() and
-// join_heads() in that order, with the attention as `module`. They are separate so that a patch can fuse
-// them.
+// join_heads() in that order, with the attention as `module`. A patch may fuse them.
 #pragma once
 
 #include <optional>

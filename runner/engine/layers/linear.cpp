@@ -15,12 +15,12 @@ const LinearParameters& parameters_of(const Module& module) {
   return module.context().parameters.linear(module.path());
 }
 
-Holdings tp_holdings(const Mesh& mesh, const LinearSpec& spec) {
+Holdings tp_positions(const Mesh& mesh, const LinearSpec& spec) {
   return [&](int peer) { return tp_part(spec, mesh.degree(Axis::tp), peer); };
 }
 
-std::vector<Range> own_channels(const Mesh& mesh, const LinearSpec& spec) {
-  return tp_holdings(mesh, spec)(mesh.index(Axis::tp));
+std::vector<Range> local_channels(const Mesh& mesh, const LinearSpec& spec) {
+  return tp_positions(mesh, spec)(mesh.index(Axis::tp));
 }
 
 int last_axis(const at::Tensor& values) { return static_cast<int>(values.dim()) - 1; }
@@ -31,9 +31,9 @@ at::Tensor affine(const Module& module, const at::Tensor& x, const at::Tensor& w
 }
 
 // Wraps the `product` of a column-split linear as an activation with this rank's channels.
-Activation own_columns(const Mesh& mesh, const LinearParameters& layer, const Activation& x,
-                       const at::Tensor& product) {
-  const std::vector<Range> own = own_channels(mesh, layer.spec);
+Activation local_columns(const Mesh& mesh, const LinearParameters& layer, const Activation& x,
+                         const at::Tensor& product) {
+  const std::vector<Range> own = local_channels(mesh, layer.spec);
   Activation result = x.with(layer.dense ? take(product, -1, own) : product);
   result.channels = {last_axis(product), layer.spec.out, own};
   return result;
@@ -42,20 +42,20 @@ Activation own_columns(const Mesh& mesh, const LinearParameters& layer, const Ac
 Activation column_linear(const Module& module, const LinearParameters& layer, const Activation& input) {
   Mesh& mesh = module.mesh();
   const Activation x = enter_tp_region(mesh, input);
-  return own_columns(mesh, layer, x, affine(module, x.values, layer.weight, layer.bias));
+  return local_columns(mesh, layer, x, affine(module, x.values, layer.weight, layer.bias));
 }
 
 Activation all_channels(Mesh& mesh, const LinearSpec& spec, const Activation& part) {
   Activation whole = part.with(
-      gather_in_order(mesh, Axis::tp, part.values, last_axis(part.values), tp_holdings(mesh, spec)));
+      gather_in_order(mesh, Axis::tp, part.values, last_axis(part.values), tp_positions(mesh, spec)));
   whole.channels.reset();
   return whole;
 }
 
 Activation row_linear(const Module& module, const LinearParameters& layer, const Activation& x) {
   Mesh& mesh = module.mesh();
-  TORCH_CHECK(x.channels && x.channels->held == own_channels(mesh, layer.spec),
-              "a row-split linear needs this rank's channels from a column-split one");
+  TORCH_CHECK(x.channels && x.channels->held == local_channels(mesh, layer.spec),
+              "a row-split linear needs this rank's channels from a column-split linear");
   if (layer.dense || mesh.degree(Axis::tp) == 1) {
     const Activation whole = all_channels(mesh, layer.spec, x);
     return leave_tp_region(mesh, whole.with(affine(module, whole.values, layer.weight, layer.bias)));
@@ -126,7 +126,7 @@ decltype(Operators::project_qkv) fused_qkv() {
         affine(linears[0], x.values, packed.weight, packed.bias).split_with_sizes(packed.widths, -1);
     Qkv qkv;
     for (size_t i = 0; i < qkv.size(); ++i) {
-      qkv[i] = linears[i].returns(own_columns(mesh, parameters_of(linears[i]), x, products[i]));
+      qkv[i] = linears[i].returns(local_columns(mesh, parameters_of(linears[i]), x, products[i]));
     }
     return qkv;
   };

@@ -1,6 +1,7 @@
 #include "layers/norms.h"
 
 #include "layers/call.h"
+#include "layers/tensors.h"
 
 namespace lockstep {
 namespace {
@@ -24,6 +25,17 @@ Activation rms_norm(const Module& module, const Activation& x, double epsilon) {
 
 Activation wide_rms_norm(const Module& module, const Activation& x, double epsilon) {
   return call_module(run_norm, module, x, NormProblem::Kind::wide_rms, epsilon);
+}
+
+at::Tensor plain_norm(const NormProblem& problem) {
+  const auto& [kind, values, epsilon, weight, bias] = problem;
+  if (kind == NormProblem::Kind::layer)
+    return at::layer_norm(values, {values.size(-1)}, weight, bias, epsilon);
+  const at::Tensor wide = upcast(values);
+  const at::Tensor unit = wide * at::rsqrt(wide.square().mean(-1, true) + epsilon);
+  if (!weight.defined()) return unit.to(values.scalar_type());
+  if (kind == NormProblem::Kind::rms) return unit.to(weight.scalar_type()) * weight;
+  return (unit * weight).to(values.scalar_type());
 }
 
 }  // namespace lockstep

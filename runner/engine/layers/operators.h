@@ -52,8 +52,7 @@ struct Operators {
   // The attention kernel on one device.
   std::function<Attended(const AttentionProblem&)> attend;
 
-  // Each function returns a scope guard that changes how this thread runs LibTorch operators, as autocast
-  // does.
+  // Each returns a scope guard that changes how this thread runs LibTorch operators, as autocast does.
   std::vector<std::function<std::shared_ptr<void>(at::Device)>> modes;
   // Enters all modes. Keep the result alive while the model, or one of its modules, runs.
   [[nodiscard]] std::shared_ptr<void> enter_modes(at::Device device) const;

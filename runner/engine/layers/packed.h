@@ -1,5 +1,4 @@
-// Linears whose channels are several tensors side by side, such as [gate, up]. `tp` splits each part
-// separately.
+// Linears whose channels pack several parts, such as [gate, up]. `tp` splits each part separately.
 #pragma once
 
 #include <vector>

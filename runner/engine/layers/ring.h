@@ -14,8 +14,7 @@ at::Tensor ring_attention(const Module& module, const AttentionProblem& problem,
 // The log-sum-exp of a fully masked block. With minus infinity, merging two such blocks would give NaN.
 inline constexpr double kNoWeight = -1e30;
 
-// The default for Operators::attend_ring_block. The block gets zero weight in samples where it is all
-// padding.
+// The default for Operators::attend_ring_block. A block of only padding gets zero weight in that sample.
 Attended attend_masked_block(const Module& module, const AttentionProblem& problem, const Holdings& blocks,
                              int owner);
 

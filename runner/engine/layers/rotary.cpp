@@ -20,9 +20,9 @@ Activation rotate_neighbours(const Module& module, const Activation& x, const An
   const at::Tensor cos = own_table(module, x, angles.cos);
   const at::Tensor sin = own_table(module, x, angles.sin);
   const std::vector<at::Tensor> pair = upcast(x.values).unflatten(-1, {cos.size(-1), 2}).unbind(-1);
-  const at::Tensor turned =
+  const at::Tensor rotated_values =
       at::stack({(pair[0] * cos) - (pair[1] * sin), (pair[1] * cos) + (pair[0] * sin)}, -1);
-  return x.with(turned.flatten(-2).to(x.values.scalar_type()));
+  return x.with(rotated_values.flatten(-2).to(x.values.scalar_type()));
 }
 
 Activation rotate_halves(const Module& module, const Activation& x, const Angles& angles) {

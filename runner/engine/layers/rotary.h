@@ -21,8 +21,7 @@ at::Tensor own_table(const Module& module, const Activation& x, const at::Tensor
 // Interleaved RoPE: rotates channels 2i and 2i + 1 by angle i, in float32 or wider.
 Activation rotate_neighbours(const Module& module, const Activation& x, const Angles& angles);
 
-// Rotate-half RoPE: with n angles, rotates channels i and n + i in `x`'s dtype. Channels from 2n on are
-// unchanged.
+// Rotate-half RoPE: with n angles, rotates channels i and n + i in `x`'s dtype. The rest are unchanged.
 Activation rotate_halves(const Module& module, const Activation& x, const Angles& angles);
 
 }  // namespace lockstep

@@ -16,7 +16,7 @@ bool splits_between_regions(const Mesh& mesh, const Activation& x) {
   return mesh.layout().tp_sequence && is_spread(x, TokenSpread::sequence);
 }
 
-Activation respread(const Activation& x, TokenSpread spread, at::Tensor values) {
+Activation with_spread(const Activation& x, TokenSpread spread, at::Tensor values) {
   Activation result = x.with(std::move(values));
   result.tokens = Tokens{x.token_layout().segments, spread};
   return result;
@@ -29,8 +29,8 @@ Holdings kept_by_tp(const Mesh& mesh, const Activation& x) {
 }  // namespace
 
 Activation shard_tokens(const Mesh& mesh, const Activation& x) {
-  TORCH_CHECK(is_spread(x, TokenSpread::whole), "only whole tokens can be sharded");
-  Activation part = respread(x, TokenSpread::sequence, x.values);
+  TORCH_CHECK(is_spread(x, TokenSpread::whole), "shard_tokens() needs tokens that are not sharded yet");
+  Activation part = with_spread(x, TokenSpread::sequence, x.values);
   part.values = rows_for(mesh, part, x.values, x.token_axis());
   return leave_tp_region(mesh, part);
 }
@@ -39,25 +39,25 @@ Activation gather_tokens(Mesh& mesh, const Activation& x) {
   if (is_spread(x, TokenSpread::whole)) return x;
   const Activation part = enter_tp_region(mesh, x);
   const Holdings held = [&](int peer) { return part.token_layout().held_in_sequence(mesh, peer); };
-  return respread(x, TokenSpread::whole,
-                  gather_in_order(mesh, Axis::sequence, part.values, x.token_axis(), held));
+  return with_spread(x, TokenSpread::whole,
+                     gather_in_order(mesh, Axis::sequence, part.values, x.token_axis(), held));
 }
 
 Activation enter_tp_region(Mesh& mesh, const Activation& x) {
   if (!is_spread(x, TokenSpread::sequence_and_tp)) return x;
-  return respread(x, TokenSpread::sequence,
-                  gather_in_order(mesh, Axis::tp, x.values, x.token_axis(), kept_by_tp(mesh, x)));
+  return with_spread(x, TokenSpread::sequence,
+                     gather_in_order(mesh, Axis::tp, x.values, x.token_axis(), kept_by_tp(mesh, x)));
 }
 
 Activation leave_tp_region(const Mesh& mesh, const Activation& x) {
   if (!splits_between_regions(mesh, x)) return x;
   const std::vector<Range> kept = x.token_layout().kept_by_tp(mesh, mesh.index(Axis::tp));
-  return respread(x, TokenSpread::sequence_and_tp, take(x.values, x.token_axis(), kept));
+  return with_spread(x, TokenSpread::sequence_and_tp, take(x.values, x.token_axis(), kept));
 }
 
 Activation reduce_from_tp_region(Mesh& mesh, const Activation& partial) {
   if (!splits_between_regions(mesh, partial)) return partial.with(all_reduce(mesh, Axis::tp, partial.values));
-  return respread(
+  return with_spread(
       partial, TokenSpread::sequence_and_tp,
       reduce_scatter(mesh, Axis::tp, partial.values, partial.token_axis(), kept_by_tp(mesh, partial)));
 }
@@ -73,7 +73,7 @@ Activation join_tokens(const std::vector<Activation>& streams) {
   Tokens tokens{{}, streams.at(0).token_layout().spread};
   std::vector<at::Tensor> values;
   for (const Activation& stream : streams) {
-    TORCH_CHECK(is_spread(stream, tokens.spread), "streams must be spread alike to be joined");
+    TORCH_CHECK(is_spread(stream, tokens.spread), "only streams with the same token sharding can be joined");
     std::ranges::copy(stream.token_layout().segments, std::back_inserter(tokens.segments));
     values.push_back(stream.values);
   }
@@ -95,8 +95,8 @@ Activation segments_of(const Mesh& mesh, const Activation& joined, Range segment
 
 Activation compact_tokens(Mesh& mesh, const Activation& x, const at::Tensor& mask) {
   const auto [is_padding, sources] = mask.logical_not().to(at::kByte).sort(/*stable=*/true, 1, false);
-  const at::Tensor own_sources = rows_for(mesh, x, sources, 1).unsqueeze(-1).expand_as(x.values);
-  const at::Tensor moved = gather_tokens(mesh, x).values.gather(1, own_sources);
+  const at::Tensor local_sources = rows_for(mesh, x, sources, 1).unsqueeze(-1).expand_as(x.values);
+  const at::Tensor moved = gather_tokens(mesh, x).values.gather(1, local_sources);
   return x.with(moved.masked_fill(rows_for(mesh, x, is_padding, 1).to(at::kBool).unsqueeze(-1), 0));
 }
 

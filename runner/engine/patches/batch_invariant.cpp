@@ -15,13 +15,14 @@ namespace {
 constexpr c10::DispatchKey kPerSampleKey = c10::DispatchKey::VmapMode;
 
 // Returns slice `index` of the first axis (or its only slice), with the memory layout of a batch of one.
-at::Tensor slice_alone(const at::Tensor& tensor, int64_t index) {
+at::Tensor sample_slice(const at::Tensor& tensor, int64_t index) {
   // The alignment that each allocator guarantees. MKL and cuBLAS check for no more than this.
   const uintptr_t alignment = tensor.is_cpu() ? 64 : 256;
   const at::Tensor slice = tensor.narrow(0, tensor.size(0) == 1 ? 0 : index, 1);
-  const bool is_fit = slice.is_contiguous() && reinterpret_cast<uintptr_t>(slice.data_ptr()) % alignment == 0;
+  const bool is_aligned =
+      slice.is_contiguous() && reinterpret_cast<uintptr_t>(slice.data_ptr()) % alignment == 0;
   // An axis of extent 1 can have any stride. The two views reset it to the usual one.
-  return (is_fit ? slice : slice.clone(at::MemoryFormat::Contiguous))
+  return (is_aligned ? slice : slice.clone(at::MemoryFormat::Contiguous))
       .view({slice.numel()})
       .view(slice.sizes());
 }
@@ -32,58 +33,58 @@ at::Tensor join_slices(const std::vector<at::Tensor>& slices) {
 
 // The indices of the arguments to slice along their first axis. Empty means to call the operator unchanged.
 // The choice must not depend on the batch size, so a tensor that all samples share is sliced too.
-using CutArguments = std::vector<size_t>;
+using SlicedArguments = std::vector<size_t>;
 using OperatorArguments = c10::ArrayRef<c10::IValue>;
 
 // Slices the input of a layer that works on its last `axes` axes, if the input has more than those.
-CutArguments cut_input_above(OperatorArguments arguments, size_t axes) {
-  return std::cmp_greater(arguments[0].toTensor().dim(), axes) ? CutArguments{0} : CutArguments{};
+SlicedArguments slice_input_above(OperatorArguments arguments, size_t axes) {
+  return std::cmp_greater(arguments[0].toTensor().dim(), axes) ? SlicedArguments{0} : SlicedArguments{};
 }
-CutArguments cut_linear(OperatorArguments arguments) { return cut_input_above(arguments, 1); }
-CutArguments cut_convolution(OperatorArguments arguments) { return cut_input_above(arguments, 3); }
-CutArguments cut_layer_norm(OperatorArguments arguments) {
-  return cut_input_above(arguments, arguments[1].toListRef().size());
+SlicedArguments slice_linear(OperatorArguments arguments) { return slice_input_above(arguments, 1); }
+SlicedArguments slice_convolution(OperatorArguments arguments) { return slice_input_above(arguments, 3); }
+SlicedArguments slice_layer_norm(OperatorArguments arguments) {
+  return slice_input_above(arguments, arguments[1].toListRef().size());
 }
 
-CutArguments cut_reduction(OperatorArguments arguments) {
+SlicedArguments slice_reduction(OperatorArguments arguments) {
   if (arguments[1].isNone()) return {};
   const int64_t rank = arguments[0].toTensor().dim();
   const std::vector<int64_t> axes = arguments[1].toIntVector();
   const bool keeps_first =
       std::ranges::none_of(axes, [&](int64_t axis) { return axis == 0 || axis == -rank; });
-  return keeps_first && !axes.empty() ? CutArguments{0} : CutArguments{};
+  return keeps_first && !axes.empty() ? SlicedArguments{0} : SlicedArguments{};
 }
 
 // Operands of lower rank are broadcast along the first axis. A 1-D operand holds channels, not samples.
-CutArguments cut_elementwise(OperatorArguments arguments) {
-  CutArguments cut;
+SlicedArguments slice_elementwise(OperatorArguments arguments) {
+  SlicedArguments sliced;
   int64_t rank = 2;
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (!arguments[i].isTensor() || arguments[i].toTensor().dim() < rank) continue;
-    if (arguments[i].toTensor().dim() > rank) cut.clear();
+    if (arguments[i].toTensor().dim() > rank) sliced.clear();
     rank = arguments[i].toTensor().dim();
-    cut.push_back(i);
+    sliced.push_back(i);
   }
-  return cut;
+  return sliced;
 }
 
 // A complex product is a sum of products. Vectorised code and its scalar tail fuse those differently.
-CutArguments cut_product(OperatorArguments arguments) {
+SlicedArguments slice_product(OperatorArguments arguments) {
   return arguments[0].toTensor().is_complex() && arguments[1].toTensor().is_complex()
-             ? cut_elementwise(arguments)
-             : CutArguments{};
+             ? slice_elementwise(arguments)
+             : SlicedArguments{};
 }
 
-template <CutArguments (*kCut)(OperatorArguments)>
+template <SlicedArguments (*kChoose)(OperatorArguments)>
 void call_per_sample(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  const c10::impl::ExcludeDispatchKeyGuard not_again(kPerSampleKey);
+  const c10::impl::ExcludeDispatchKeyGuard no_recursion(kPerSampleKey);
   const size_t count = op.schema().arguments().size();
   const OperatorArguments arguments = torch::jit::last(*stack, count);
-  const CutArguments cut = kCut(arguments);
+  const SlicedArguments sliced = kChoose(arguments);
   int64_t slices = 0;
-  for (const size_t i : cut) slices = std::max(slices, arguments[i].toTensor().size(0));
-  if (cut.empty() ||
-      std::ranges::any_of(cut, [&](size_t i) { return arguments[i].toTensor().numel() == 0; })) {
+  for (const size_t i : sliced) slices = std::max(slices, arguments[i].toTensor().size(0));
+  if (sliced.empty() ||
+      std::ranges::any_of(sliced, [&](size_t i) { return arguments[i].toTensor().numel() == 0; })) {
     op.callBoxed(stack);
     return;
   }
@@ -91,7 +92,7 @@ void call_per_sample(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   results.reserve(slices);
   for (int64_t slice = 0; slice < slices; ++slice) {
     torch::jit::Stack own = arguments.vec();
-    for (const size_t i : cut) own[i] = slice_alone(arguments[i].toTensor(), slice);
+    for (const size_t i : sliced) own[i] = sample_slice(arguments[i].toTensor(), slice);
     op.callBoxed(&own);
     results.push_back(own.back().toTensor());
   }
@@ -99,33 +100,33 @@ void call_per_sample(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   stack->emplace_back(join_slices(results));
 }
 
-template <CutArguments (*kCut)(OperatorArguments)>
+template <SlicedArguments (*kChoose)(OperatorArguments)>
 void register_per_sample(torch::Library& library, std::initializer_list<const char*> names) {
   for (const char* name : names)
-    library.impl(name, torch::CppFunction::makeFromBoxedFunction<&call_per_sample<kCut>>());
+    library.impl(name, torch::CppFunction::makeFromBoxedFunction<&call_per_sample<kChoose>>());
 }
 
 // Intercept at the dispatcher, which also catches the operators that a model calls directly.
 torch::Library per_sample_operators() {
   torch::Library library(torch::Library::IMPL, "aten", kPerSampleKey, __FILE__, __LINE__);
-  register_per_sample<cut_linear>(library, {"linear"});
-  register_per_sample<cut_convolution>(library, {"conv2d"});
-  register_per_sample<cut_layer_norm>(library, {"layer_norm"});
-  register_per_sample<cut_reduction>(library, {"mean.dim", "sum.dim_IntList"});
-  register_per_sample<cut_product>(library, {"mul.Tensor"});
-  register_per_sample<cut_elementwise>(
+  register_per_sample<slice_linear>(library, {"linear"});
+  register_per_sample<slice_convolution>(library, {"conv2d"});
+  register_per_sample<slice_layer_norm>(library, {"layer_norm"});
+  register_per_sample<slice_reduction>(library, {"mean.dim", "sum.dim_IntList"});
+  register_per_sample<slice_product>(library, {"mul.Tensor"});
+  register_per_sample<slice_elementwise>(
       library, {"silu", "gelu", "sigmoid", "tanh", "sin", "cos", "exp", "rsqrt", "lerp.Tensor", "logaddexp"});
   return library;
 }
 
 Attended attend_per_sample(const decltype(Operators::attend)& kernel, const AttentionProblem& problem) {
-  const c10::impl::ExcludeDispatchKeyGuard already_alone(kPerSampleKey);
+  const c10::impl::ExcludeDispatchKeyGuard already_sliced(kPerSampleKey);
   std::vector<at::Tensor> outputs;
   std::vector<at::Tensor> sums;
   for (int64_t sample = 0; sample < problem.queries.size(0); ++sample) {
     AttentionProblem own = problem;
     for (at::Tensor* tensor : {&own.queries, &own.keys, &own.values, &own.key_mask}) {
-      if (tensor->defined()) *tensor = slice_alone(*tensor, sample);
+      if (tensor->defined()) *tensor = sample_slice(*tensor, sample);
     }
     const Attended result = kernel(own);
     outputs.push_back(result.output);

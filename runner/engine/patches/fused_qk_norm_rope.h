@@ -13,7 +13,7 @@ namespace lockstep {
 
 // One stream's tensors, on one device. Queries, keys and values are [batch, tokens, heads, channels]. They
 // may have any strides, but the channels must be contiguous.
-struct EntryProblem {
+struct QkNormRopeProblem {
   // The queries and the keys, each with its RMS norm.
   std::array<NormProblem, 2> norms;
   at::Tensor values;
@@ -28,16 +28,15 @@ struct EntryProblem {
   std::array<at::Tensor, 2> tapped;
 };
 
-struct EntryCall {
-  entry::Form form;
-  entry::Rows rows;
+struct QkNormRopeCall {
+  qk_norm_rope::Form form;
+  qk_norm_rope::Rows rows;
 };
 
-// Converts the problem to kernel arguments. Throws if the kernels do not support its shapes, strides or
-// dtypes.
-EntryCall entry_call(const EntryProblem& problem);
+// Converts the problem to kernel arguments. Throws on unsupported shapes, strides or dtypes.
+QkNormRopeCall qk_norm_rope_call(const QkNormRopeProblem& problem);
 
 // Runs the kernel on the device of the tensors.
-void run_entry(const EntryProblem& problem);
+void run_qk_norm_rope(const QkNormRopeProblem& problem);
 
 }  // namespace lockstep

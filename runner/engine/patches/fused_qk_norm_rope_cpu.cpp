@@ -10,7 +10,7 @@
 
 #include "patches/fused_qk_norm_rope_launch.h"
 
-namespace lockstep::entry {
+namespace lockstep::qk_norm_rope {
 namespace {
 
 // A bfloat16 with branch-free conversions, which can be vectorised.
@@ -63,8 +63,8 @@ class HeadLoop {
       for (Index head = 0; head < rows_.heads; ++head) {
         const Place place{token / rows_.tokens, token % rows_.tokens, head};
         if (form_.angles > 0 && (head == 0 || rows_.cos.head != 0 || rows_.sin.head != 0)) load_angles(place);
-        enter(rows_.queries, query_weight_.data(), place);
-        enter(rows_.keys, key_weight_.data(), place);
+        norm_and_rotate(rows_.queries, query_weight_.data(), place);
+        norm_and_rotate(rows_.keys, key_weight_.data(), place);
         std::memcpy(row_at<T>(rows_.values_to, place), row_at<const T>(rows_.values_from, place),
                     form_.channels * sizeof(T));
       }
@@ -96,7 +96,7 @@ class HeadLoop {
     return sums[0];
   }
 
-  LOCKSTEP_IN_KERNEL void enter(const Normed& part, const Real* weight, const Place& place) {
+  LOCKSTEP_IN_KERNEL void norm_and_rotate(const Normed& part, const Real* weight, const Place& place) {
     const Index channels = form_.channels;
     const T* from = row_at<const T>(part.from, place);
     Real* head = head_.data();
@@ -121,13 +121,13 @@ class HeadLoop {
     Real* head = head_.data();
     if (form_.halves) {
       for (Index i = 0; i < angles; ++i) {
-        const Pair<Real> pair = turned_narrow<T>({head[i], head[angles + i]}, cos[i], sin[i]);
+        const Pair<Real> pair = rotated_narrow<T>({head[i], head[angles + i]}, cos[i], sin[i]);
         head[i] = pair.first;
         head[angles + i] = pair.second;
       }
     } else {
       for (Index i = 0; i < angles; ++i) {
-        const Pair<Real> pair = turned_wide<T>({head[2 * i], head[(2 * i) + 1]}, cos[i], sin[i]);
+        const Pair<Real> pair = rotated_wide<T>({head[2 * i], head[(2 * i) + 1]}, cos[i], sin[i]);
         head[2 * i] = pair.first;
         head[(2 * i) + 1] = pair.second;
       }
@@ -175,4 +175,4 @@ void run_on_cpu(const Form& form, const Rows& rows, Index begin, Index end) {
   run_heads(form, rows, begin, end);
 }
 
-}  // namespace lockstep::entry
+}  // namespace lockstep::qk_norm_rope

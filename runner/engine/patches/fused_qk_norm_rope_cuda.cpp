@@ -8,9 +8,10 @@
 #include "patches/gpu_kernel.h"
 #include "patches/nvrtc.h"
 
-namespace lockstep::entry {
+namespace lockstep::qk_norm_rope {
 namespace {
 
+// GPU profiles show this name. It follows the name of the patch.
 constexpr const char* kKernelName = "lockstep_attention_entry";
 
 const char* type_on_gpu(DType dtype) {
@@ -32,13 +33,14 @@ LaunchShape launch_shape(const Rows& rows) {
 std::string compile_for_gpu(const Form& form, int capability) {
   const std::string kernel = fmt::format(
       "{}\n"
-      "using namespace lockstep::entry;\n"
+      "using namespace lockstep::qk_norm_rope;\n"
       "static_assert(sizeof(Rows) == {});\n"
       "extern \"C\" __global__ void {}(const Rows rows) {{ Warp<{}, {}, {}, {}, {}, {}, {}>::run(rows); }}\n",
       kKernelSource, sizeof(Rows), kKernelName, type_on_gpu(form.values), type_on_gpu(form.weights),
       type_on_gpu(form.tables), form.channels, form.angles, form.halves, form.rounds_twice);
-  return compile_cuda({"entry_kernel.cu", kernel}, {"layers/entry_arithmetic.h", kArithmeticSource},
-                      capability);
+  // The header's name must match the #include in the kernel's source.
+  return compile_cuda({"fused_qk_norm_rope_kernel.cu", kernel},
+                      {"patches/fused_qk_norm_rope_math.h", kMathSource}, capability);
 }
 
 void run_on_gpu(const Form& form, const Rows& rows, int device) {
@@ -54,4 +56,4 @@ void run_on_gpu(const Form& form, const Rows& rows, int device) {
   kernel->second.launch(grid, block, &argument);
 }
 
-}  // namespace lockstep::entry
+}  // namespace lockstep::qk_norm_rope

@@ -8,7 +8,7 @@
 #include "core/dtype.h"
 #include "patches/fused_qk_norm_rope_math.h"
 
-namespace lockstep::entry {
+namespace lockstep::qk_norm_rope {
 
 // The dtypes, sizes and options that a kernel is specialised for.
 struct Form {
@@ -41,4 +41,4 @@ LaunchShape launch_shape(const Rows& rows);
 // Compiles the kernel for a compute capability such as 90. This needs NVRTC, but no GPU.
 std::string compile_for_gpu(const Form& form, int capability);
 
-}  // namespace lockstep::entry
+}  // namespace lockstep::qk_norm_rope

@@ -8,7 +8,7 @@
 #define LOCKSTEP_IN_KERNEL [[gnu::always_inline]] inline
 #endif
 
-namespace lockstep::entry {
+namespace lockstep::qk_norm_rope {
 
 using Index = long long;
 
@@ -91,15 +91,15 @@ LOCKSTEP_IN_KERNEL Wide<T> normalised(Wide<T> value, Wide<T> scale, Wide<T> weig
 
 // The arithmetic of rotate_neighbours().
 template <typename T>
-LOCKSTEP_IN_KERNEL Pair<Wide<T>> turned_wide(Pair<Wide<T>> x, Wide<T> cos, Wide<T> sin) {
+LOCKSTEP_IN_KERNEL Pair<Wide<T>> rotated_wide(Pair<Wide<T>> x, Wide<T> cos, Wide<T> sin) {
   return {(x.first * cos) - (x.second * sin), (x.second * cos) + (x.first * sin)};
 }
 
 // The arithmetic of rotate_halves(). `cos` and `sin` are already rounded to T.
 template <typename T>
-LOCKSTEP_IN_KERNEL Pair<Wide<T>> turned_narrow(Pair<Wide<T>> x, Wide<T> cos, Wide<T> sin) {
+LOCKSTEP_IN_KERNEL Pair<Wide<T>> rotated_narrow(Pair<Wide<T>> x, Wide<T> cos, Wide<T> sin) {
   return {rounded<T>(x.first * cos) - rounded<T>(x.second * sin),
           rounded<T>(x.second * cos) + rounded<T>(x.first * sin)};
 }
 
-}  // namespace lockstep::entry
+}  // namespace lockstep::qk_norm_rope

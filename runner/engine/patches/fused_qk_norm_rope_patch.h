@@ -6,6 +6,6 @@
 namespace lockstep {
 
 // Defers each stream's QK norms and rotary embedding to join_heads(), which runs them in one fused kernel.
-void fuse_attention_entry(Operators& operators);
+void use_fused_qk_norm_rope(Operators& operators);
 
 }  // namespace lockstep

@@ -14,7 +14,7 @@ const LinearParameters& layer_at(const Module& module) {
 void bias_on_every_rank(Operators& operators) {
   wrap_step(operators.sum_partials, [](const auto& correct, const Module& module, Activation partial) {
     const at::Tensor& bias = layer_at(module).bias;
-    // The layer itself adds the bias once, which stands for rank 0's.
+    // The layer itself adds rank 0's bias.
     if (bias.defined() && module.mesh().index(Axis::tp) > 0) partial.values = partial.values + bias;
     return correct(module, partial);
   });
@@ -34,8 +34,7 @@ void doubled_all_reduce(Operators& operators) {
   });
 }
 
-// [gate, up] is split as one block, so the first of two ranks gets the whole gate and uses half of it as
-// `up`.
+// [gate, up] is split as one block, so rank 0 of 2 gets the whole gate and uses half of it as `up`.
 void packed_split_contiguous(Operators& operators) {
   wrap_step(operators.linear, [](const auto& correct, const Module& module, const Activation& x) {
     Activation result = correct(module, x);

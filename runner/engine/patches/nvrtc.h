@@ -1,5 +1,4 @@
-// Compiles CUDA source at run time. NVRTC is opened on first use, so lockstep builds without nvcc or its
-// headers.
+// Compiles CUDA source at run time. NVRTC is opened on first use, so the build needs no CUDA toolkit.
 #pragma once
 
 #include <string>

@@ -1,11 +1,11 @@
 // The forward pass of FLUX.2.
-#include "flux2/model.h"
 
 #include "flux2/family.h"
 #include "layers/attention.h"
 #include "layers/call.h"
 #include "layers/embeddings.h"
 #include "layers/feed_forward.h"
+#include "layers/forwards.h"
 #include "layers/heads.h"
 #include "layers/linear.h"
 #include "layers/modulation.h"
@@ -189,8 +189,6 @@ void forward(const Module& model, const Settings& settings, const Arguments& arg
   model.returns(gather_tokens(mesh, linear(model["proj_out"], x.image)));
 }
 
-}  // namespace
-
 Forward make_forward(ConfigReader& config) {
   return [settings = read_settings(config)](const Module& model, const Arguments& arguments) {
     forward(model, settings, arguments);
@@ -199,4 +197,5 @@ Forward make_forward(ConfigReader& config) {
 
 const ForwardRegistration kForward("flux2", make_forward);
 
+}  // namespace
 }  // namespace lockstep::flux2

@@ -1,5 +1,4 @@
 // The forward pass of MiniMax H3.
-#include "minimax_h3/model.h"
 
 #include <optional>
 
@@ -7,6 +6,7 @@
 #include "layers/call.h"
 #include "layers/embeddings.h"
 #include "layers/feed_forward.h"
+#include "layers/forwards.h"
 #include "layers/heads.h"
 #include "layers/linear.h"
 #include "layers/modulation.h"
@@ -163,8 +163,6 @@ void forward(const Module& model, const Settings& settings, const Arguments& arg
   model.returns_all({predict("proj_out", "video_indices"), predict("audio_proj_out", "audio_indices")});
 }
 
-}  // namespace
-
 Forward make_forward(ConfigReader& config) {
   return [settings = read_settings(config)](const Module& model, const Arguments& arguments) {
     forward(model, settings, arguments);
@@ -173,4 +171,5 @@ Forward make_forward(ConfigReader& config) {
 
 const ForwardRegistration kForward("minimax_h3", make_forward);
 
+}  // namespace
 }  // namespace lockstep::minimax_h3

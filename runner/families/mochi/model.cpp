@@ -1,5 +1,4 @@
 // The forward pass of Mochi. Its transformer block is in model_block.cpp.
-#include "mochi/model.h"
 
 #include <cmath>
 
@@ -7,6 +6,7 @@
 #include "layers/autocast.h"
 #include "layers/call.h"
 #include "layers/embeddings.h"
+#include "layers/forwards.h"
 #include "layers/linear.h"
 #include "layers/modulation.h"
 #include "layers/sequence.h"
@@ -125,8 +125,6 @@ void forward(const Module& model, const Settings& settings, const Arguments& arg
   model.returns({unpatchify(gather_tokens(mesh, linear(model["proj_out"], x.image)).values, settings, grid)});
 }
 
-}  // namespace
-
 Forward make_forward(ConfigReader& config) {
   return [settings = read_settings(config)](const Module& model, const Arguments& arguments) {
     forward(model, settings, arguments);
@@ -134,6 +132,6 @@ Forward make_forward(ConfigReader& config) {
 }
 
 const ForwardRegistration kForward("mochi", make_forward);
-const ForwardRegistration kBlockForward("mochi_block", make_block_forward);
 
+}  // namespace
 }  // namespace lockstep::mochi

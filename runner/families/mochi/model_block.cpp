@@ -3,12 +3,12 @@
 #include "layers/attention.h"
 #include "layers/call.h"
 #include "layers/feed_forward.h"
+#include "layers/forwards.h"
 #include "layers/heads.h"
 #include "layers/linear.h"
 #include "layers/norms.h"
 #include "layers/sequence.h"
 #include "layers/tensors.h"
-#include "mochi/model.h"
 
 namespace lockstep::mochi {
 namespace {
@@ -20,23 +20,24 @@ Activation scaled_rms(const Module& module, const Activation& x, const at::Tenso
 }
 
 // A normalised stream, and the [batch, channels] gates and scale for the rest of the block.
-struct Entry {
+struct NormOutput {
   Activation normalised;
   at::Tensor attention_gate;
   at::Tensor feed_forward_scale;
   at::Tensor feed_forward_gate;
 };
 
-Entry enter(const Module& module, const Activation& x, const Activation& time, double epsilon) {
+NormOutput modulated_norm(const Module& module, const Activation& x, const Activation& time, double epsilon) {
   const std::vector<at::Tensor> rows =
       linear(module["linear"], silu(module["silu"], time)).values.chunk(4, 1);
-  Entry entry{scaled_rms(module, x, 1 + upcast(rows[0]), epsilon), rows[1], rows[2], rows[3]};
-  module.returns_all({entry.normalised, time.with(rows[1]), time.with(rows[2]), time.with(rows[3])});
-  return entry;
+  NormOutput normed{scaled_rms(module, x, 1 + upcast(rows[0]), epsilon), rows[1], rows[2], rows[3]};
+  module.returns_all({normed.normalised, time.with(rows[1]), time.with(rows[2]), time.with(rows[3])});
+  return normed;
 }
 
 // For a stream that ends at the attention, and so needs no gates.
-Entry enter_only(const Module& module, const Activation& x, const Activation& time, double epsilon) {
+NormOutput final_modulated_norm(const Module& module, const Activation& x, const Activation& time,
+                                double epsilon) {
   const at::Tensor scale = linear(module["linear_1"], silu(module["silu"], time)).values;
   const Module norm = module["norm"];
   return {module.returns(norm.returns(scaled_rms(norm, x, 1 + upcast(scale), epsilon)))};
@@ -68,15 +69,15 @@ Streams<Activation> attend(const Module& module, const BlockSettings& settings, 
 
 // Adds the attention's result and then the feed-forward's to the stream whose modules end in `suffix`.
 Activation update(const Module& block, const std::string& suffix, Activation x, const Activation& attended,
-                  const Entry& entry, double epsilon) {
+                  const NormOutput& normed, double epsilon) {
   const auto normalised = [&](const char* name, const Activation& input, const at::Tensor& factor) {
     const Module norm = block[name + suffix];
     return norm.returns(scaled_rms(norm, input, factor, epsilon));
   };
-  x.values = x.values + normalised("norm2", attended, entry.attention_gate.tanh()).values;
-  const Activation fed =
-      swiglu_feed_forward(block["ff" + suffix], normalised("norm3", x, 1 + upcast(entry.feed_forward_scale)));
-  return x.with(x.values + normalised("norm4", fed, entry.feed_forward_gate.tanh()).values);
+  x.values = x.values + normalised("norm2", attended, normed.attention_gate.tanh()).values;
+  const Activation fed = swiglu_feed_forward(block["ff" + suffix],
+                                             normalised("norm3", x, 1 + upcast(normed.feed_forward_scale)));
+  return x.with(x.values + normalised("norm4", fed, normed.feed_forward_gate.tanh()).values);
 }
 
 void forward_alone(const Module& model, const BlockSettings& settings, const Arguments& arguments) {
@@ -94,25 +95,27 @@ void forward_alone(const Module& model, const BlockSettings& settings, const Arg
   model.returns_all({gather_tokens(mesh, x.image), gather_tokens(mesh, x.text)});
 }
 
+Forward make_block_forward(ConfigReader& config) {
+  return [settings = read_block_settings(config)](const Module& model, const Arguments& arguments) {
+    forward_alone(model, settings, arguments);
+  };
+}
+
+const ForwardRegistration kBlockForward("mochi_block", make_block_forward);
+
 }  // namespace
 
 Streams<Activation> block(const Module& module, const BlockSettings& settings, Streams<Activation> x,
                           const Conditions& conditions) {
   const double epsilon = settings.epsilon;
-  const Entry video = enter(module["norm1"], x.image, conditions.time, epsilon);
-  const Entry text = (settings.text_is_final ? enter_only : enter)(module["norm1_context"], x.text,
-                                                                   conditions.time, epsilon);
+  const NormOutput video = modulated_norm(module["norm1"], x.image, conditions.time, epsilon);
+  const NormOutput text = (settings.text_is_final ? final_modulated_norm : modulated_norm)(
+      module["norm1_context"], x.text, conditions.time, epsilon);
   const Streams<Activation> attended = call_module(
       attend, module["attn1"], settings, Streams<Activation>{video.normalised, text.normalised}, conditions);
   x.image = update(module, "", x.image, attended.image, video, epsilon);
   if (!settings.text_is_final) x.text = update(module, "_context", x.text, attended.text, text, epsilon);
   return x;
-}
-
-Forward make_block_forward(ConfigReader& config) {
-  return [settings = read_block_settings(config)](const Module& model, const Arguments& arguments) {
-    forward_alone(model, settings, arguments);
-  };
 }
 
 }  // namespace lockstep::mochi

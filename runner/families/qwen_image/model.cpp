@@ -1,5 +1,4 @@
 // The forward pass of Qwen-Image.
-#include "qwen_image/model.h"
 
 #include <algorithm>
 
@@ -7,6 +6,7 @@
 #include "layers/call.h"
 #include "layers/embeddings.h"
 #include "layers/feed_forward.h"
+#include "layers/forwards.h"
 #include "layers/heads.h"
 #include "layers/linear.h"
 #include "layers/modulation.h"
@@ -197,8 +197,6 @@ void forward(const Module& model, const Settings& settings, const Arguments& arg
   model.returns(gather_tokens(mesh, linear(model["proj_out"], x.image)));
 }
 
-}  // namespace
-
 Forward make_forward(ConfigReader& config) {
   return [settings = read_settings(config)](const Module& model, const Arguments& arguments) {
     forward(model, settings, arguments);
@@ -207,4 +205,5 @@ Forward make_forward(ConfigReader& config) {
 
 const ForwardRegistration kForward("qwen_image", make_forward);
 
+}  // namespace
 }  // namespace lockstep::qwen_image

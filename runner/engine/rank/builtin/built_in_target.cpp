@@ -65,16 +65,16 @@ class FirstOutputs final : public TapSink {
 };
 
 // Thrown to end a forward early, once all wanted modules are captured.
-struct SeenEnough : std::exception {};
+struct StopForward : std::exception {};
 
 class BuiltInTarget final : public BenchmarkTarget {
  public:
-  BuiltInTarget(std::unique_ptr<Subject> subject, Batch batch, at::Device device, Work meet_peers)
+  BuiltInTarget(std::unique_ptr<Subject> subject, Batch batch, at::Device device, Work barrier)
       : subject_(std::move(subject)),
         batch_(std::move(batch)),
         device_(device),
-        meet_peers_(std::move(meet_peers)) {
-    kept_[std::string(kOutput)] = hold_forward(*subject_, batch_);
+        barrier_(std::move(barrier)) {
+    captured_[std::string(kOutput)] = capture_forward(*subject_, batch_);
   }
 
   std::vector<std::string> list_modules() override {
@@ -86,11 +86,11 @@ class BuiltInTarget final : public BenchmarkTarget {
 
   std::vector<ModuleCall> capture(const std::vector<std::string>& modules) override {
     std::vector<ModuleCall> calls;
-    const auto keep = [&](const std::string& name) { calls.push_back({name, kept_.at(name)->inputs()}); };
+    const auto keep = [&](const std::string& name) { calls.push_back({name, captured_.at(name)->inputs()}); };
     if (std::ranges::count(modules, kOutput) > 0) keep(std::string(kOutput));
     const FirstCalls watcher([&](const Module& module, std::unique_ptr<KeptCall> call) {
       if (std::ranges::count(modules, module.path()) == 0) return;
-      kept_[module.path()] = hold_module(module, std::move(call));
+      captured_[module.path()] = capture_module(module, std::move(call));
       keep(module.path());
     });
     FirstOutputs outputs(modules);
@@ -101,30 +101,30 @@ class BuiltInTarget final : public BenchmarkTarget {
 
   std::string hold(const std::vector<ModuleCall>& calls, size_t index) override {
     const ModuleCall& call = calls.at(index);
-    if (!kept_.contains(call.name)) keep_calls(calls);
-    held_name_ = call.name;
-    held_ = kept_.at(call.name).get();
-    if (held_ == nullptr) return "does not call it";
-    std::string why_not = why_inputs_differ(call, held_->input_shapes());
-    if (why_not.empty()) held_->substitute(call.inputs);
+    if (!captured_.contains(call.name)) capture_missing(calls);
+    selected_name_ = call.name;
+    selected_ = captured_.at(call.name).get();
+    if (selected_ == nullptr) return "does not call it";
+    std::string why_not = why_inputs_differ(call, selected_->input_shapes());
+    if (why_not.empty()) selected_->substitute(call.inputs);
     return why_not;
   }
 
   void hold_model() override {
-    held_name_ = kOutput;
-    held_ = kept_.at(held_name_).get();
+    selected_name_ = kOutput;
+    selected_ = captured_.at(selected_name_).get();
   }
 
   Outputs replay() override {
-    FirstOutputs outputs({held_name_});
-    held_->prepare([&](const CapturedCall::Run& run) { run(&outputs); });
-    return outputs.take(held_name_);
+    FirstOutputs outputs({selected_name_});
+    selected_->prepare([&](const CapturedCall::Run& run) { run(&outputs); });
+    return outputs.take(selected_name_);
   }
 
   double seconds() override {
     double seconds = 0;
     with_work([&](const Work& work) {
-      meet_peers_();
+      barrier_();
       seconds = seconds_of(work, device_);
     });
     return seconds;
@@ -145,7 +145,7 @@ class BuiltInTarget final : public BenchmarkTarget {
       const auto range = open_range(kCollectiveRange, name);
       collective();
     });
-    with_work([&](const Work& work) { record_work(work, device_, recording, meet_peers_); });
+    with_work([&](const Work& work) { record_work(work, device_, recording, barrier_); });
   }
 
   double matmul_seconds(int64_t size, DType dtype) override {
@@ -153,28 +153,29 @@ class BuiltInTarget final : public BenchmarkTarget {
   }
 
   Outputs bracket(const std::string& range) override {
-    with_work([&](const Work& work) { bracket_work(work, device_, range); });
+    with_work([&](const Work& work) { run_in_nvtx_range(work, device_, range); });
     return replay();
   }
 
  private:
   void with_work(const std::function<void(const Work&)>& use) {
-    held_->prepare([&](const CapturedCall::Run& run) { use([&] { run(nullptr); }); });
+    selected_->prepare([&](const CapturedCall::Run& run) { use([&] { run(nullptr); }); });
   }
 
   // Captures the modules of `calls` from a forward. A module that is never called stays null.
-  void keep_calls(const std::vector<ModuleCall>& calls) {
+  void capture_missing(const std::vector<ModuleCall>& calls) {
     std::set<std::string> missing;
     for (const ModuleCall& call : calls) {
-      if (kept_.try_emplace(call.name).second) missing.insert(call.name);
+      if (captured_.try_emplace(call.name).second) missing.insert(call.name);
     }
     const FirstCalls watcher([&](const Module& module, std::unique_ptr<KeptCall> call) {
-      if (missing.erase(module.path()) > 0) kept_[module.path()] = hold_module(module, std::move(call));
-      if (missing.empty()) throw SeenEnough();
+      if (missing.erase(module.path()) > 0)
+        captured_[module.path()] = capture_module(module, std::move(call));
+      if (missing.empty()) throw StopForward();
     });
     try {
       subject_->forward(batch_, {});
-    } catch (const SeenEnough&) {
+    } catch (const StopForward&) {
       return;
     }
   }
@@ -182,17 +183,17 @@ class BuiltInTarget final : public BenchmarkTarget {
   std::unique_ptr<Subject> subject_;
   Batch batch_;
   at::Device device_;
-  Work meet_peers_;
-  std::map<std::string, std::unique_ptr<CapturedCall>> kept_;
-  CapturedCall* held_ = nullptr;
-  std::string held_name_;
+  Work barrier_;
+  std::map<std::string, std::unique_ptr<CapturedCall>> captured_;
+  CapturedCall* selected_ = nullptr;
+  std::string selected_name_;
 };
 
 }  // namespace
 
 std::unique_ptr<BenchmarkTarget> built_in_target(std::unique_ptr<Subject> subject, Batch batch,
-                                                 at::Device device, Work meet_peers) {
-  return std::make_unique<BuiltInTarget>(std::move(subject), std::move(batch), device, std::move(meet_peers));
+                                                 at::Device device, Work barrier) {
+  return std::make_unique<BuiltInTarget>(std::move(subject), std::move(batch), device, std::move(barrier));
 }
 
 }  // namespace lockstep

@@ -13,6 +13,6 @@ namespace lockstep {
 
 // `barrier` must return on all ranks of the layout at about the same time.
 std::unique_ptr<BenchmarkTarget> built_in_target(std::unique_ptr<Subject> subject, Batch batch,
-                                                 at::Device device, Work meet_peers);
+                                                 at::Device device, Work barrier);
 
 }  // namespace lockstep

@@ -23,9 +23,9 @@ auto from_each(const std::vector<Slot*>& slots, const Get& get) {
 }
 
 // The batch needs no copy per call, because a built-in model never writes to it.
-class HeldForward final : public CapturedCall {
+class CapturedForward final : public CapturedCall {
  public:
-  HeldForward(Subject& subject, Batch batch) : subject_(subject), batch_(std::move(batch)) {
+  CapturedForward(Subject& subject, Batch batch) : subject_(subject), batch_(std::move(batch)) {
     find_arrays(batch_.inputs, slots_);
   }
 
@@ -49,7 +49,7 @@ class HeldForward final : public CapturedCall {
 };
 
 // A copy of `values` with the type, device and strides of `slot`.
-at::Tensor laid_out_as(const at::Tensor& slot, at::Tensor values) {
+at::Tensor copy_with_layout_of(const at::Tensor& slot, at::Tensor values) {
   const at::Tensor copy = at::empty_strided(slot.sizes(), slot.strides(), slot.options());
   at::Tensor target = copy;
   for (int64_t axis = 0; axis < slot.dim(); ++axis) {
@@ -61,9 +61,9 @@ at::Tensor laid_out_as(const at::Tensor& slot, at::Tensor values) {
   return copy;
 }
 
-class HeldModule final : public CapturedCall {
+class CapturedModule final : public CapturedCall {
  public:
-  HeldModule(const Module& module, std::unique_ptr<KeptCall> call)
+  CapturedModule(const Module& module, std::unique_ptr<KeptCall> call)
       : context_(module.context()),
         path_(module.path()),
         call_(std::move(call)),
@@ -77,11 +77,11 @@ class HeldModule final : public CapturedCall {
   void substitute(const std::vector<Array>& values) override {
     const at::ThreadLocalStateGuard as_in_forward(thread_);
     for (size_t i = 0; i < slots_.size(); ++i)
-      values_[i] = laid_out_as(values_[i], to_tensor(values[i], at::kCPU));
+      values_[i] = copy_with_layout_of(values_[i], to_tensor(values[i], at::kCPU));
   }
   void prepare(const std::function<void(const Run&)>& use) override {
     const at::ThreadLocalStateGuard as_in_forward(thread_);
-    for (size_t i = 0; i < slots_.size(); ++i) *slots_[i] = laid_out_as(values_[i], values_[i]);
+    for (size_t i = 0; i < slots_.size(); ++i) *slots_[i] = copy_with_layout_of(values_[i], values_[i]);
     context_.calls.clear();
     const Module module = Module(context_)[path_];
     use([&](TapSink* taps) {
@@ -104,12 +104,12 @@ class HeldModule final : public CapturedCall {
 
 }  // namespace
 
-std::unique_ptr<CapturedCall> hold_forward(Subject& subject, Batch batch) {
-  return std::make_unique<HeldForward>(subject, std::move(batch));
+std::unique_ptr<CapturedCall> capture_forward(Subject& subject, Batch batch) {
+  return std::make_unique<CapturedForward>(subject, std::move(batch));
 }
 
-std::unique_ptr<CapturedCall> hold_module(const Module& module, std::unique_ptr<KeptCall> call) {
-  return std::make_unique<HeldModule>(module, std::move(call));
+std::unique_ptr<CapturedCall> capture_module(const Module& module, std::unique_ptr<KeptCall> call) {
+  return std::make_unique<CapturedModule>(module, std::move(call));
 }
 
 }  // namespace lockstep

@@ -25,15 +25,14 @@ class CapturedCall {
   // Host copies of the call's input tensors.
   virtual std::vector<Array> inputs() = 0;
   virtual std::vector<Shape> input_shapes() = 0;
-  // Replaces the inputs with `values` of the same shapes, converted to the dtypes and strides of the
-  // originals.
+  // Replaces the inputs with `values` of the same shapes, converted to the original dtypes and strides.
   virtual void substitute(const std::vector<Array>& values) = 0;
   // Sets up fresh inputs and the forward's thread state, and then calls `use`.
   virtual void prepare(const std::function<void(const Run&)>& use) = 0;
 };
 
-std::unique_ptr<CapturedCall> hold_forward(Subject& subject, Batch batch);
+std::unique_ptr<CapturedCall> capture_forward(Subject& subject, Batch batch);
 // To be called from within the forward, whose subject must outlive the result.
-std::unique_ptr<CapturedCall> hold_module(const Module& module, std::unique_ptr<KeptCall> call);
+std::unique_ptr<CapturedCall> capture_module(const Module& module, std::unique_ptr<KeptCall> call);
 
 }  // namespace lockstep

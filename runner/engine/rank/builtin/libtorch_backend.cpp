@@ -9,7 +9,6 @@
 #include "layers/autocast.h"
 #include "layers/forwards.h"
 #include "layers/tensors.h"
-#include "patches/faults.h"
 #include "patches/patches.h"
 #include "plan/check_case.h"
 #include "rank/backend.h"
@@ -27,7 +26,7 @@ Operators operators_for(const Numerics& numerics, const Patch& patch) {
   if (patch.autocast) use_autocast(operators, scalar_type_of(*patch.autocast));
   // Faults come last, so that they wrap the patched operators.
   for (const std::string& name : faults)
-    TORCH_CHECK(plant_fault(name, operators), "no patch is called '", name, "'");
+    TORCH_CHECK(inject_fault(name, operators), "no patch is called '", name, "'");
   return operators;
 }
 
@@ -105,8 +104,7 @@ class LibTorchBackend final : public BuiltInBackend {
 
   void release_memory() override {
     drop_weights();
-    // Before LibTorch 2.10, this call links only in a CUDA build. The allocator still frees its cache when
-    // full.
+    // Before LibTorch 2.10, this call links only in a CUDA build. A full allocator still frees its cache.
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 10
     if (has_used_gpu_) at::accelerator::emptyCache();
 #endif

@@ -15,8 +15,7 @@
 namespace lockstep {
 namespace {
 
-// Looked up by name, so that a build without the toolkit links. A CUDA LibTorch has already loaded the
-// runtime.
+// Looked up by name, so that a build without the toolkit links. A CUDA LibTorch has loaded the runtime.
 void call_cuda_runtime(const char* name) {
   auto* const function = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, name));
   TORCH_CHECK(function != nullptr, "the CUDA runtime has no ", name);
@@ -41,16 +40,16 @@ double seconds_of(const Work& work, at::Device device) {
 double seconds_of_matmul(int64_t size, DType dtype, at::Device device) {
   constexpr int kTries = 3;
   // Queued back to back, so that a GPU does not wait for the host in between.
-  const int in_a_row = device.is_cpu() ? 1 : 4;
+  const int repeats = device.is_cpu() ? 1 : 4;
   const c10::InferenceMode inference;
   // Random values, because a GPU multiplies zeros at a higher clock rate.
   const at::Tensor operand = at::randn({size, size}, at::device(device).dtype(scalar_type_of(dtype)));
   at::Tensor product = at::mm(operand, operand.t());
   const Work multiply = [&] {
-    for (int i = 0; i < in_a_row; ++i) at::mm_out(product, operand, operand.t());
+    for (int i = 0; i < repeats; ++i) at::mm_out(product, operand, operand.t());
   };
   double seconds = HUGE_VAL;
-  for (int i = 0; i < kTries; ++i) seconds = std::min(seconds, seconds_of(multiply, device) / in_a_row);
+  for (int i = 0; i < kTries; ++i) seconds = std::min(seconds, seconds_of(multiply, device) / repeats);
   return seconds;
 }
 
@@ -98,7 +97,7 @@ void record_work(const Work& work, at::Device device, const BenchmarkTarget::Rec
   profiler::disableProfiler()->save(recording.file);
 }
 
-void bracket_work(const Work& work, at::Device device, const std::string& range) {
+void run_in_nvtx_range(const Work& work, at::Device device, const std::string& range) {
   if (device.is_cpu()) {
     work();
     return;

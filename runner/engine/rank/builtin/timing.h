@@ -25,6 +25,6 @@ std::optional<GpuPeaks> gpu_peaks_of(const Work& work, at::Device device);
 void record_work(const Work& work, at::Device device, const BenchmarkTarget::Recording& recording,
                  const Work& when_ready);
 // On a GPU, runs `work` in an NVTX range, between cudaProfilerStart and cudaProfilerStop.
-void bracket_work(const Work& work, at::Device device, const std::string& range);
+void run_in_nvtx_range(const Work& work, at::Device device, const std::string& range);
 
 }  // namespace lockstep

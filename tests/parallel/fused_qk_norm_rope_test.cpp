@@ -13,7 +13,7 @@
 namespace lockstep {
 namespace {
 
-struct EntryShape {
+struct QkShape {
   at::ScalarType dtype;
   int64_t channels;
   int64_t angles;
@@ -22,36 +22,38 @@ struct EntryShape {
   int64_t tokens = 2;
 };
 
-at::Tensor scattered(const Shape& shape, double phase) {
+at::Tensor pseudo_random(const Shape& shape, double phase) {
   return (at::arange(element_count(shape), at::kDouble) + phase).square().sin().view(shape);
 }
 
 // The inputs are 2 samples and 9 heads of a packed projection. The outputs are slices of heads-first tensors.
-EntryProblem packed_problem(const EntryShape& shape) {
-  constexpr int64_t kEntryHeads = 9;
-  const at::Tensor packed = scattered({2, shape.tokens, 3, kEntryHeads, shape.channels}, 0).to(shape.dtype);
-  EntryProblem problem{.values = packed.select(2, 2), .halves = shape.halves};
+QkNormRopeProblem packed_problem(const QkShape& shape) {
+  constexpr int64_t kPackedHeads = 9;
+  const at::Tensor packed =
+      pseudo_random({2, shape.tokens, 3, kPackedHeads, shape.channels}, 0).to(shape.dtype);
+  QkNormRopeProblem problem{.values = packed.select(2, 2), .halves = shape.halves};
   for (int i = 0; i < 2; ++i) {
     problem.norms.at(i) = {shape.norm, packed.select(2, i), 0.01 * (i + 1),
-                           (1 + scattered({shape.channels}, i) / 2).to(shape.dtype)};
+                           (1 + pseudo_random({shape.channels}, i) / 2).to(shape.dtype)};
     problem.tapped.at(i) = at::zeros(problem.values.sizes(), shape.dtype);
   }
   for (at::Tensor& result : problem.results) {
-    result = at::zeros({2, kEntryHeads, shape.tokens + 2, shape.channels}, shape.dtype)
+    result = at::zeros({2, kPackedHeads, shape.tokens + 2, shape.channels}, shape.dtype)
                  .transpose(1, 2)
                  .narrow(1, 1, shape.tokens);
   }
   if (shape.angles == 0) return problem;
   // Use per-sample angles for `halves`, and per-head angles otherwise.
   const at::Tensor angles =
-      3 * scattered({shape.halves ? 2 : 1, shape.tokens, shape.halves ? 1 : kEntryHeads, shape.angles}, 5);
+      3 *
+      pseudo_random({shape.halves ? 2 : 1, shape.tokens, shape.halves ? 1 : kPackedHeads, shape.angles}, 5);
   const at::Tensor table = at::stack({angles.cos(), angles.sin()}, -1).to(at::kFloat);
   problem.cos = table.select(-1, 0);
   problem.sin = table.select(-1, 1);
   return problem;
 }
 
-at::Tensor turned_by_aten(const at::Tensor& x, const EntryProblem& problem) {
+at::Tensor rotated_by_aten(const at::Tensor& x, const QkNormRopeProblem& problem) {
   if (!problem.cos.defined()) return x;
   const int64_t count = problem.cos.size(-1);
   const at::Tensor result = x.clone();
@@ -65,7 +67,7 @@ at::Tensor turned_by_aten(const at::Tensor& x, const EntryProblem& problem) {
   return result;
 }
 
-void expect_as_aten(const EntryProblem& problem) {
+void expect_matches_aten(const QkNormRopeProblem& problem) {
   const double epsilon = epsilon_of(dtype_of(problem.values));
   for (size_t i = 0; i < 2; ++i) {
     // Only the order of the norm's sum differs, which seldom moves a half-precision result.
@@ -74,7 +76,7 @@ void expect_as_aten(const EntryProblem& problem) {
     if (is_half(dtype_of(expected))) {
       EXPECT_LT((problem.tapped.at(i) != expected).sum().item<int64_t>(), expected.numel() / 50);
     }
-    EXPECT_TRUE(problem.results.at(i).equal(turned_by_aten(problem.tapped.at(i), problem)));
+    EXPECT_TRUE(problem.results.at(i).equal(rotated_by_aten(problem.tapped.at(i), problem)));
   }
   EXPECT_TRUE(problem.results[2].equal(problem.values));
   for (const at::Tensor& result : problem.results)
@@ -82,58 +84,60 @@ void expect_as_aten(const EntryProblem& problem) {
         << "it wrote outside its view";
 }
 
-TEST(Entry, TheCpuKernelAgreesWithAten) {
+TEST(FusedQkNormRope, TheCpuKernelAgreesWithAten) {
   for (const at::ScalarType dtype : {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16}) {
-    for (const EntryShape& shape :
-         {EntryShape{dtype, 128, 48, true}, EntryShape{dtype, 13, 3, true}, EntryShape{dtype, 7, 0, false},
-          EntryShape{dtype, 70, 35, false, NormProblem::Kind::rms}}) {
+    for (const QkShape& shape :
+         {QkShape{dtype, 128, 48, true}, QkShape{dtype, 13, 3, true}, QkShape{dtype, 7, 0, false},
+          QkShape{dtype, 70, 35, false, NormProblem::Kind::rms}}) {
       SCOPED_TRACE(fmt::format("{}, {} channels", c10::toString(dtype), shape.channels));
-      const EntryProblem problem = packed_problem(shape);
-      run_entry(problem);
-      expect_as_aten(problem);
+      const QkNormRopeProblem problem = packed_problem(shape);
+      run_qk_norm_rope(problem);
+      expect_matches_aten(problem);
     }
   }
 }
 
-TEST(Entry, ThreadsShareOutTheTokens) {
+TEST(FusedQkNormRope, SplitsTheTokensOverThreads) {
   if (world().rank() != 0) return;
   const int before = at::get_num_threads();
   at::set_num_threads(3);
-  const EntryProblem problem = packed_problem({at::kFloat, 128, 48, true, NormProblem::Kind::wide_rms, 50});
-  run_entry(problem);
+  const QkNormRopeProblem problem =
+      packed_problem({at::kFloat, 128, 48, true, NormProblem::Kind::wide_rms, 50});
+  run_qk_norm_rope(problem);
   at::set_num_threads(before);
-  expect_as_aten(problem);
+  expect_matches_aten(problem);
 }
 
-TEST(Entry, RefusesWhatItWouldMisread) {
-  EntryProblem strided = packed_problem({at::kFloat, 8, 4, false});
+TEST(FusedQkNormRope, RejectsUnsupportedStridesAndTables) {
+  QkNormRopeProblem strided = packed_problem({at::kFloat, 8, 4, false});
   strided.values = at::zeros({2, 2, 8, 9}).transpose(2, 3);
-  EXPECT_THROW(run_entry(strided), c10::Error);
-  EXPECT_THROW(run_entry(packed_problem({at::kFloat, 8, 5, false})), c10::Error);
+  EXPECT_THROW(run_qk_norm_rope(strided), c10::Error);
+  EXPECT_THROW(run_qk_norm_rope(packed_problem({at::kFloat, 8, 5, false})), c10::Error);
 }
 
 template <typename T, int kChannels, int kAngles, bool kHalves, bool kRoundsTwice>
-void expect_gpu_source_as_aten() {
-  const EntryProblem problem =
+void expect_gpu_source_matches_aten() {
+  const QkNormRopeProblem problem =
       packed_problem({c10::CppTypeToScalarType<T>::value, kChannels, kAngles, kHalves,
                       kRoundsTwice ? NormProblem::Kind::rms : NormProblem::Kind::wide_rms});
-  const entry::Rows rows = entry_call(problem).rows;
-  emulate_launch(entry::launch_shape(rows),
-                 [&] { entry::Warp<T, T, float, kChannels, kAngles, kHalves, kRoundsTwice>::run(rows); });
-  expect_as_aten(problem);
+  const qk_norm_rope::Rows rows = qk_norm_rope_call(problem).rows;
+  emulate_launch(qk_norm_rope::launch_shape(rows), [&] {
+    qk_norm_rope::Warp<T, T, float, kChannels, kAngles, kHalves, kRoundsTwice>::run(rows);
+  });
+  expect_matches_aten(problem);
 }
 
-TEST(Entry, TheGpuKernelOnEmulatedWarpsAgreesWithAten) {
+TEST(FusedQkNormRope, TheGpuKernelOnEmulatedWarpsAgreesWithAten) {
   if (world().rank() != 0) return;
-  expect_gpu_source_as_aten<at::BFloat16, 128, 48, true, false>();
-  expect_gpu_source_as_aten<at::Half, 70, 35, false, true>();
-  expect_gpu_source_as_aten<float, 13, 3, true, false>();
-  expect_gpu_source_as_aten<double, 7, 0, false, false>();
+  expect_gpu_source_matches_aten<at::BFloat16, 128, 48, true, false>();
+  expect_gpu_source_matches_aten<at::Half, 70, 35, false, true>();
+  expect_gpu_source_matches_aten<float, 13, 3, true, false>();
+  expect_gpu_source_matches_aten<double, 7, 0, false, false>();
 }
 
-TEST(Entry, NvrtcCompilesTheGpuKernel) {
+TEST(FusedQkNormRope, NvrtcCompilesTheGpuKernel) {
   if (!has_nvrtc()) GTEST_SKIP() << "libnvrtc was not found";
-  const std::array<entry::Form, kRanks> forms{{
+  const std::array<qk_norm_rope::Form, kRanks> forms{{
       {DType::bfloat16, DType::bfloat16, DType::float32, 128, 48, true, false},
       {DType::float16, DType::float32, DType::bfloat16, 70, 35, false, true},
       {DType::float32, DType::float32, DType::float16, 13, 3, true, false},
@@ -141,7 +145,7 @@ TEST(Entry, NvrtcCompilesTheGpuKernel) {
   }};
   // Before 8.0 there is no instruction that rounds to bfloat16.
   for (const int capability : {75, 90})
-    EXPECT_TRUE(entry::compile_for_gpu(forms.at(world().rank()), capability).starts_with("\177ELF"));
+    EXPECT_TRUE(qk_norm_rope::compile_for_gpu(forms.at(world().rank()), capability).starts_with("\177ELF"));
 }
 
 }  // namespace
