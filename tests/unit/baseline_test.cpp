@@ -15,15 +15,15 @@
 namespace lockstep {
 namespace {
 
-RunRecord night_with(std::optional<Status> status) {
+RunRecord run_with(std::optional<Status> status) {
   RunRecord record;
   if (status) record.combinations.push_back({.id = "c/x", .case_name = "c", .verdict = {*status}});
   return record;
 }
 
-// The lists that the combination is in.
-std::string standing_of(std::optional<Status> before, std::optional<Status> now) {
-  const Json changes = to_json(sort_results(night_with(before), night_with(now)));
+// Returns the names of the lists that contain the combination.
+std::string lists_for(std::optional<Status> before, std::optional<Status> now) {
+  const Json changes = to_json(classify_changes(run_with(before), run_with(now)));
   std::string lists;
   for (const auto& [key, list] : changes.items()) {
     if (list.is_array() && !list.empty()) lists += key;
@@ -31,23 +31,24 @@ std::string standing_of(std::optional<Status> before, std::optional<Status> now)
   return lists;
 }
 
-TEST(Baseline, SortsEachPairOfStatuses) {
+TEST(Baseline, ClassifiesEachPairOfStatuses) {
   using enum Status;
   for (const Status failing : {diverged, xpass, error, crashed, timeout}) {
-    for (const Status sound : {pass, xfail, skipped, not_run})
-      EXPECT_EQ(standing_of(sound, failing), "newly_failing");
-    EXPECT_EQ(standing_of(std::nullopt, failing), "newly_failing");
-    EXPECT_EQ(standing_of(diverged, failing), "still_failing");
-    EXPECT_EQ(standing_of(failing, pass), "fixed");
-    EXPECT_EQ(standing_of(failing, skipped), "untested");
-    EXPECT_EQ(standing_of(failing, not_run), "untested");
-    EXPECT_EQ(standing_of(failing, std::nullopt), "gone");
+    for (const Status not_failing : {pass, xfail, skipped, not_run})
+      EXPECT_EQ(lists_for(not_failing, failing), "newly_failing");
+    EXPECT_EQ(lists_for(std::nullopt, failing), "newly_failing");
+    EXPECT_EQ(lists_for(diverged, failing), "still_failing");
+    EXPECT_EQ(lists_for(failing, pass), "fixed");
+    EXPECT_EQ(lists_for(failing, skipped), "untested");
+    EXPECT_EQ(lists_for(failing, not_run), "untested");
+    EXPECT_EQ(lists_for(failing, std::nullopt), "gone");
   }
-  EXPECT_EQ(standing_of(diverged, xfail), "still_failing");
-  EXPECT_EQ(standing_of(xpass, xfail), "fixed");
-  EXPECT_EQ(standing_of(pass, skipped), "untested");
-  EXPECT_EQ(standing_of(std::nullopt, pass), "new");
-  for (const Status quiet : {pass, xfail, skipped, not_run}) EXPECT_EQ(standing_of(quiet, quiet), "");
+  EXPECT_EQ(lists_for(diverged, xfail), "still_failing");
+  EXPECT_EQ(lists_for(xpass, xfail), "fixed");
+  EXPECT_EQ(lists_for(pass, skipped), "untested");
+  EXPECT_EQ(lists_for(std::nullopt, pass), "new");
+  for (const Status unchanged : {pass, xfail, skipped, not_run})
+    EXPECT_EQ(lists_for(unchanged, unchanged), "");
 }
 
 TEST(Baseline, ListsWhatChangedInTheEnvironmentAndNothingElse) {
@@ -65,10 +66,10 @@ TEST(Baseline, ListsWhatChangedInTheEnvironmentAndNothingElse) {
 }
 
 // One passing tap under a limit of 3.
-SavedRun night_with_noise(const ScratchFolder& folder, double ratio, int64_t elements) {
-  SavedRun saved{folder.path(), night_with(Status::pass)};
-  saved.record.environment["tolerances"]["c"]["none"]["float32"] = {{"factor", 3},
-                                                                    {"allows_for_chance", true}};
+SavedRun run_with_noise(const ScratchFolder& folder, double ratio, int64_t elements) {
+  SavedRun saved{folder.path(), run_with(Status::pass)};
+  saved.record.environment["tolerances"]["c"]["none"]["float32"] = {
+      {"rule", "calibrated"}, {"factor", 3}, {"allows_for_chance", true}};
   saved.record.combinations[0].noise_ratio = ratio;
   saved.record.combinations[0].activations = "x.h5";
   ActivationWriter(folder.path() / "x.h5", "c/x", "variant")
@@ -76,29 +77,29 @@ SavedRun night_with_noise(const ScratchFolder& folder, double ratio, int64_t ele
   return saved;
 }
 
-std::string creep_between(double before, double now, int64_t elements = 4096) {
+std::string rising_noise_text(double before, double now, int64_t elements = 4096) {
   const ScratchFolder first;
   const ScratchFolder second;
   const Changes changes =
-      changes_since(night_with_noise(first, before, elements), night_with_noise(second, now, elements));
+      changes_since(run_with_noise(first, before, elements), run_with_noise(second, now, elements));
   EXPECT_EQ(to_json(changes_from_json(to_json(changes))), to_json(changes));
   return changes.creep.empty() ? "" : describe(changes.creep.front());
 }
 
-TEST(Baseline, ANoiseRatioCreepsIfItIsHighAndRises) {
-  EXPECT_EQ(creep_between(1.2, 1.8), "the noise ratio of ff rose from 1.2 to 1.8, and its limit is 3");
-  EXPECT_NE(creep_between(2.5, 2.51), "");
-  EXPECT_EQ(creep_between(0.5, 1.4), "");
-  EXPECT_EQ(creep_between(1.8, 1.85), "");
-  EXPECT_EQ(creep_between(2.9, 2.9), "");
+TEST(Baseline, ReportsANoiseRatioThatIsHighAndRising) {
+  EXPECT_EQ(rising_noise_text(1.2, 1.8), "the noise ratio of ff rose from 1.2 to 1.8, and its limit is 3");
+  EXPECT_NE(rising_noise_text(2.5, 2.51), "");
+  EXPECT_EQ(rising_noise_text(0.5, 1.4), "");
+  EXPECT_EQ(rising_noise_text(1.8, 1.85), "");
+  EXPECT_EQ(rising_noise_text(2.9, 2.9), "");
   // A tap of one element has a limit of 24.
-  EXPECT_EQ(creep_between(1.2, 5, 1), "");
+  EXPECT_EQ(rising_noise_text(1.2, 5, 1), "");
 }
 
-TEST(Sketch, GivesTheSizeOfAChangeWithinAFactorOfTwoWhereverItLies) {
-  std::mt19937 chance(1);
+TEST(Sketch, EstimatesAChangeWithinAFactorOfTwoAtAnyPosition) {
+  std::mt19937 random(1);
   std::vector<double> values(4096);
-  for (double& each : values) each = (static_cast<double>(chance() % 2001) / 1000) - 1;
+  for (double& each : values) each = (static_cast<double>(random() % 2001) / 1000) - 1;
   const Sketch before = sketch_of(array_of(values, DType::float64));
   // Everywhere, in one channel, and in one element.
   for (const size_t stride : {1, 64, 4096}) {
@@ -111,8 +112,8 @@ TEST(Sketch, GivesTheSizeOfAChangeWithinAFactorOfTwoWhereverItLies) {
   }
 }
 
-// Last night's files hold these sums. The first output of SplitMix64 from 0 is 0xE220A8397B1DCDAF: its bits
-// 16 to 19 turn the block by 13, and its lowest five are 01111.
+// Stored runs contain these sums. The first output of SplitMix64 from 0 is 0xE220A8397B1DCDAF: its bits
+// 16 to 19 rotate the block by 13, and its lowest five are 01111.
 TEST(Sketch, NeverChanges) {
   EXPECT_THAT(sketch_of(array_of({1, 2, 3, 4, 5})).sums,
               testing::ElementsAre(-4, 5, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, -1, -2, -3));

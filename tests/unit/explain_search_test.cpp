@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "explain/bisect.h"
-#include "explain/range_text.h"
+#include "explain/block_name.h"
 
 namespace lockstep::explain {
 namespace {
@@ -17,46 +17,49 @@ NameSet linears_of_three_blocks() {
   return names;
 }
 
-bool holds_all(const NameSet& set, const NameSet& wanted) { return std::ranges::includes(set, wanted); }
+bool contains_all(const NameSet& set, const NameSet& wanted) { return std::ranges::includes(set, wanted); }
 
-template <typename Enough>
-NameSet smallest_that_is(const Enough& is_enough) {
+template <typename Predicate>
+NameSet minimal_set_for(const Predicate& is_sufficient) {
   return minimal_set(linears_of_three_blocks(), [&](const std::vector<NameSet>& sets) {
     std::vector<bool> answers;
-    std::ranges::transform(sets, std::back_inserter(answers), is_enough);
+    std::ranges::transform(sets, std::back_inserter(answers), is_sufficient);
     return answers;
   });
 }
 
-TEST(Bisection, FindsEveryNeededSet) {
+TEST(Bisect, FindsEveryNeededSet) {
   const NameSet all = linears_of_three_blocks();
   for (unsigned chosen = 1; chosen < 1U << all.size(); chosen += 7) {
     NameSet needed;
     for (size_t i = 0; i < all.size(); ++i) {
       if (((chosen >> i) & 1U) != 0) needed.push_back(all[i]);
     }
-    EXPECT_EQ(smallest_that_is([&](const NameSet& set) { return holds_all(set, needed); }), needed);
+    EXPECT_EQ(minimal_set_for([&](const NameSet& set) { return contains_all(set, needed); }), needed);
   }
 }
 
-TEST(Bisection, KeepsOneOfTwoThatCanEachGoAlone) {
-  const NameSet found = smallest_that_is([](const NameSet& set) {
-    return holds_all(set, {"blocks.0.q", "text_in"}) || holds_all(set, {"blocks.1.mlp.2", "text_in"});
+TEST(Bisect, KeepsOneOfTwoInterchangeableLinears) {
+  const NameSet found = minimal_set_for([](const NameSet& set) {
+    return contains_all(set, {"blocks.0.q", "text_in"}) || contains_all(set, {"blocks.1.mlp.2", "text_in"});
   });
   EXPECT_TRUE(found == (NameSet{"blocks.0.q", "text_in"}) || found == (NameSet{"blocks.1.mlp.2", "text_in"}));
 }
 
-TEST(Bisection, UsesAGlobOnlyWhereItMatchesNothingElse) {
+TEST(Bisect, UsesAGlobOnlyWhereItMatchesNothingElse) {
   const NameSet chosen{"blocks.0.mlp.2", "blocks.0.q", "blocks.1.mlp.2", "blocks.1.q", "blocks.10.q"};
   EXPECT_EQ(globs_for(chosen, linears_of_three_blocks()),
             (std::vector<std::string>{"blocks.0.mlp.2", "blocks.*.q", "blocks.1.mlp.2"}));
 }
 
-TEST(ExplainWording, OnlyTheFirstNumberIsABlock) {
+TEST(BlockName, OnlyTheFirstNumberIsTheBlockIndex) {
   EXPECT_EQ(in_any_block("blocks.12.mlp.0"), "blocks.*.mlp.0");
   EXPECT_EQ(in_any_block("blocks.3#2[1]"), "blocks.*#2[1]");
   EXPECT_EQ(in_any_block("2[in]"), "2[in]");
   EXPECT_EQ(in_any_block("norm1.linear_2[0]"), "norm1.linear_2[0]");
+  EXPECT_EQ(block_of("blocks.12.mlp.0"), "blocks.12");
+  EXPECT_EQ(block_of("blocks.3#2[1]"), "blocks.3");
+  EXPECT_EQ(block_of("norm1.linear_2[0]"), "");
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ RunRecord example() {
   return record;
 }
 
-TEST(RunSummary, FoldsSeedsGroupsRepeatsAndHidesNothing) {
+TEST(RunSummary, MergesSeedsAndGroupsSimilarResults) {
   EXPECT_EQ(run_summary(example(), "my run", "lockstep", {}), R"(
 c  seeds 0, 1
   batch  1 rank       tp=2
@@ -76,16 +76,16 @@ TEST(RunRecord, ReadsBackWhatItWrote) {
   EXPECT_EQ(read.combinations[1].cell, full.cell);
 }
 
-TEST(RunRecord, RefusesWhatItCannotRead) {
+TEST(RunRecord, RejectsAMissingDamagedOrNewerFile) {
   const ScratchFolder folder;
-  const auto complaint = [&] { return mistakes_of([&] { read_run_record(folder.path()); }).at(0); };
-  EXPECT_EQ(complaint(), "0:0: cannot read it: No such file or directory");
+  const auto first_error = [&] { return mistakes_of([&] { read_run_record(folder.path()); }).at(0); };
+  EXPECT_EQ(first_error(), "0:0: cannot read it: No such file or directory");
   folder.write("run.json", R"({"schema": 1, "environ)");
-  EXPECT_EQ(complaint(), "0:0: it is damaged, or was not written by lockstep");
+  EXPECT_EQ(first_error(), "0:0: it is damaged, or was not written by lockstep");
   folder.write("run.json", R"({"schema": 1})");
-  EXPECT_THAT(complaint(), testing::StartsWith("0:0: it is damaged: "));
+  EXPECT_THAT(first_error(), testing::StartsWith("0:0: it is damaged: "));
   folder.write("run.json", R"({"schema": 2})");
-  EXPECT_EQ(complaint(), "0:0: it has schema 2, and this lockstep reads up to schema 1");
+  EXPECT_EQ(first_error(), "0:0: it has schema 2, and this lockstep reads up to schema 1");
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ using testing::StartsWith;
 using testing::StrEq;
 using testing::ThrowsMessage;
 
-auto refuses(const std::string& message) {
+auto throws_input_error(const std::string& message) {
   return ThrowsMessage<InputError>(StrEq("lockstep: error: " + message));
 }
 
@@ -152,17 +152,17 @@ TEST_F(TraceTest, SaysWhyThereAreNoFigures) {
   EXPECT_THAT(to_text(trace_of({})), EndsWith("it was skipped.\n"));
 }
 
-TEST_F(TraceTest, RefusesASelectionOfNothing) {
+TEST_F(TraceTest, RejectsASelectionThatMatchesNothing) {
   const std::vector rows{measured("attn", 0, TapState::pass, 1), measured("attn", 1, TapState::pass, 1)};
   EXPECT_THAT([&] { trace_of(rows, {.taps = {"attn", "atn*"}}); },
-              refuses("--taps 'atn*' matches no tap; the nearest is 'attn'"));
+              throws_input_error("--taps 'atn*' matches no tap; the nearest is 'attn'"));
   EXPECT_THAT([&] { trace_of(rows, {.sample = 2}); },
-              refuses("there is no sample 2; the samples are 0 to 1"));
+              throws_input_error("there is no sample 2; the samples are 0 to 1"));
   EXPECT_THAT([&] { trace_of(rows, {.twin = true}); },
-              refuses("m/seed=0 has no float32 twin; leave --twin out"));
+              throws_input_error("m/seed=0 has no float32 twin; leave --twin out"));
 }
 
-TEST(FindCombination, TakesAnIdThenAGlobThenAPart) {
+TEST(FindCombination, MatchesAnIdThenAGlobThenASubstring) {
   const RunRecord run{
       .combinations = {{.id = "m/batch=2,ring=2"}, {.id = "m/batch=2"}, {.id = "m/batch=2,ulysses=2"}}};
   EXPECT_EQ(find_combination(run, "m/batch=2").id, "m/batch=2");
@@ -171,7 +171,8 @@ TEST(FindCombination, TakesAnIdThenAGlobThenAPart) {
   EXPECT_EQ(find_combination(run, "batch*uly").id, "m/batch=2,ulysses=2");
   EXPECT_THAT(
       [&] { find_combination(run, "=2,"); },
-      refuses("'=2,' matches 2 combinations; name one of them:\n  m/batch=2,ring=2\n  m/batch=2,ulysses=2"));
+      throws_input_error(
+          "'=2,' matches 2 combinations; name one of them:\n  m/batch=2,ring=2\n  m/batch=2,ulysses=2"));
   EXPECT_THAT(
       [&] { find_combination(run, "ulyses=2,batch=2"); },
       ThrowsMessage<InputError>(StartsWith("lockstep: error: no combination matches 'ulyses=2,batch=2'; "

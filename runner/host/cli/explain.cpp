@@ -54,24 +54,24 @@ std::set<std::string> chosen_steps(const ExplainOptions& options) {
   if (options.stored && steps.empty()) steps = without_ranks;
   if (options.stored && (options.all_taps || !std::ranges::includes(without_ranks, steps)))
     throw InputError(
-        {}, "--stored launches nothing, which leaves only the steps where and pattern, on the stored taps");
+        {}, "--stored launches nothing, so it allows only the steps where and pattern, without --all-taps");
   if (steps.empty()) steps.insert(explain::kSteps.begin(), explain::kSteps.end());
   for (const std::string& step : steps_named(options.skipped)) steps.erase(step);
-  if (steps.empty()) throw InputError({}, "--skip leaves no step to take");
+  if (steps.empty()) throw InputError({}, "--skip leaves no step to run");
   if (!options.out.empty() && !steps.contains("shrink"))
-    throw InputError({}, "--out is for the step 'shrink', which is left out");
+    throw InputError({}, "--out is for the step 'shrink', which is not selected");
   if (std::error_code ignored; !options.out.empty() && fs::exists(options.out, ignored))
     throw InputError({options.out}, "it already exists; choose another --out");
   return steps;
 }
 
-// A divergence on one kind of device need not show on another.
+// Rerun on the same kind of device, because a divergence may not show on another.
 std::string device_of_run(const RunRecord& run) {
   const Json devices = run.environment.value("devices", Json::array());
   return !devices.empty() && devices.front() == "cpu" ? "cpu" : "auto";
 }
 
-// A run folder that cannot be written to still gets its explanation shown.
+// Only warns on failure, so that a read-only run folder can still be explained.
 bool save_or_warn(const fs::path& file, const std::string& text) {
   try {
     if (file.has_parent_path()) make_folder(file.parent_path());
@@ -95,15 +95,15 @@ int explain_run(const ExplainOptions& options) {
   const Supervision how{.launcher = choose_launcher(options.launcher, options.ranks, current_environment()),
                         .rank_program = rank_program(),
                         .device = options.device.empty() ? device_of_run(saved.record) : options.device};
-  explain::Rerunner lab(options.scratch.empty() ? folder : fs::path(options.scratch), how, options.ranks,
-                        stop);
+  explain::Rerunner rerunner(options.scratch.empty() ? folder : fs::path(options.scratch), how, options.ranks,
+                             stop);
   const auto on_step = [](const std::string& notice) { fmt::print(stderr, "{}\n", printable(notice)); };
   explain::Explanation found = explain::explain_combination(
-      {saved.folder, combination, resolved, steps, options.all_taps, options.stored, on_step}, lab);
+      {saved.folder, combination, resolved, steps, options.all_taps, options.stored, on_step}, rerunner);
 
   const std::string stem = (folder / fs::path(activation_file_name(combination.id)).stem()).string();
   const fs::path case_file = options.out.empty() ? stem + ".yaml" : options.out;
-  if (found.shrinking && save_or_warn(case_file, found.shrinking->text)) found.case_file = case_file;
+  if (found.shrunk && save_or_warn(case_file, found.shrunk->text)) found.case_file = case_file;
   const std::string json = json_text(to_json(found), 2) + "\n";
   if (combination.verdict.first_divergence) save_or_warn(stem + ".json", json);
   const Style style = Style::of(stdout);
@@ -116,29 +116,29 @@ int explain_run(const ExplainOptions& options) {
 Subcommand explain_subcommand() {
   const auto options = std::make_shared<ExplainOptions>();
   Argument device = argument::device(options->device);
-  device.help = "Where to run it again (default: as the run did)";
+  device.help = "The device for reruns (default: as in the run)";
   return {.name = "explain",
           .summary = "Find out why one combination of a run diverged",
           .footer =
               "Example:\n  lockstep explain results/demo 'float32*fault' --skip shrink\n\n"
               "The steps are where, pattern, replay, bisect and shrink.\n"
-              "Exits 0 whatever the combination's status, 2 on bad input, 3 if a step was not finished.",
+              "Exits 0 for any status of the combination, 2 on bad input, 3 if a step did not finish.",
           .arguments =
               {
                   argument::text("folder", "RUN", options->run_folder, "The run folder"),
                   argument::text("id", "ID", options->id,
-                                 "A combination's id, or a glob or a part that matches just one"),
+                                 "A combination's id, or a glob or substring that matches only one"),
                   argument::repeated("--steps", "STEP,...", options->steps,
-                                     "Take just these steps (default: all)"),
-                  argument::repeated("--skip", "STEP,...", options->skipped, "Leave these steps out"),
+                                     "Run only these steps (default: all)"),
+                  argument::repeated("--skip", "STEP,...", options->skipped, "Skip these steps"),
                   argument::flag("--stored", options->stored,
-                                 "Launch nothing: use only the tensors that the run kept"),
+                                 "Do not rerun: use only the tensors that the run stored"),
                   argument::flag("--all-taps", options->all_taps,
-                                 "Look inside the blocks of a case with 'taps: blocks'"),
+                                 "Also tap the modules inside blocks, for a case with 'taps: blocks'"),
                   argument::text("--out", "FILE", options->out,
-                                 "The shrunk case (default: under RUN/explanations/)"),
+                                 "Where to write the shrunk case (default: under RUN/explanations/)"),
                   argument::text("--scratch", "DIR", options->scratch,
-                                 "Where reruns lie while they last (default: RUN/explanations/)"),
+                                 "Folder for the temporary files of reruns (default: RUN/explanations/)"),
                   argument::integer("--ranks", "N", options->ranks, 1,
                                     "Ranks to use (default: as many as the combination has)"),
                   std::move(device),

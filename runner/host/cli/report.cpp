@@ -36,7 +36,8 @@ Json read_measurement(const fs::path& file) {
   return json;
 }
 
-// Shards that are named one by one are merged in --out, or in their folder if it has no others.
+// Merges shards that were listed one by one. The result goes to --out, or to their parent folder if that has
+// no other shards.
 SavedRun merge_named_shards(const std::vector<fs::path>& shards, const std::string& out) {
   const fs::path parent = fs::canonical(shards.front()).parent_path();
   const fs::path folder = out.empty() ? fs::proximate(parent) : fs::path(out);
@@ -44,14 +45,14 @@ SavedRun merge_named_shards(const std::vector<fs::path>& shards, const std::stri
   const auto is_in_parent = [&](const fs::path& each) { return fs::canonical(each).parent_path() == parent; };
   if (out.empty() &&
       (!std::ranges::all_of(shards, is_in_parent) || shard_folders(parent).size() != shards.size()))
-    throw InputError({}, "name the folder that holds all the shards, or give --out for the merge of these");
+    throw InputError({}, "name the folder that holds all the shards, or give --out to merge only these");
   if (fs::exists(RunPaths{folder}.fingerprints()))
     throw InputError({folder.string()},
                      "it holds a run, which a merge would overwrite; choose another --out");
   return merged;
 }
 
-// In the order in which they were named.
+// Returns the runs in command-line order, and appends gates and profiles to `measurements`.
 std::vector<SavedRun> load_inputs(const ReportOptions& options, std::vector<Json>& measurements) {
   std::vector<SavedRun> runs;
   std::vector<fs::path> shards;
@@ -73,14 +74,14 @@ std::vector<SavedRun> load_inputs(const ReportOptions& options, std::vector<Json
   return runs;
 }
 
-// With the cases, so that the folder is a run folder to every other command.
+// Also copies the cases, so that other commands accept the folder as a run folder.
 void save_merge(const SavedRun& merged) {
   const RunPaths paths{merged.folder};
   make_folder(paths.root);
   write_run_record(paths.root, merged.record);
   for (const fs::path& shard : merged.shards) {
     std::error_code ignored;
-    // Never over a file that is not ours: the folder may be the one that the user keeps cases in.
+    // Never overwrite: this may be the folder with the user's own case files.
     fs::copy(RunPaths{shard}.cases(), paths.cases(), fs::copy_options::skip_existing, ignored);
   }
 }
@@ -119,17 +120,17 @@ void check_detailed(const std::vector<std::string>& globs, const std::vector<Sav
 int report(const ReportOptions& options, const std::string& program) {
   if (options.markdown && options.json) throw InputError({}, "choose one of --markdown and --json");
   Report report{.program = program, .detailed = options.detailed};
-  std::vector<SavedRun> runs = load_inputs(options, report.measurements);
+  report.runs = load_inputs(options, report.measurements);
+  std::vector<SavedRun>& runs = report.runs;
   if (runs.empty() && options.json) throw InputError({}, "--json prints a run, and none was named");
   if (runs.empty() && options.out.empty() && !options.markdown)
     throw InputError({}, "without a run there is no folder for the report; give --out or --markdown");
   check_detailed(options.detailed, runs);
   add_changes(options, runs);
 
-  // Earlier nights are only read.
+  // Only the last run's merge is saved.
   if (!runs.empty() && !runs.back().shards.empty()) save_merge(runs.back());
-  report.nights.reserve(runs.size());
-  for (const SavedRun& each : runs) report.nights.push_back({each.folder, each.record});
+
   const fs::path out = options.out.empty() && !runs.empty() ? runs.back().folder : fs::path(options.out);
 
   if (options.markdown) {
@@ -154,7 +155,7 @@ Subcommand report_subcommand() {
   const auto options = std::make_shared<ReportOptions>();
   return {
       .name = "report",
-      .summary = "Merge shards or nights into one report, and say what changed",
+      .summary = "Merge shards or several runs into one report, and list what changed",
       .footer =
           "Example:\n  lockstep report results/tonight --baseline results/last-night\n\n"
           "Exits as the last run would: 0 if all agreed, 1 on a divergence, 3 if something was left "
@@ -165,12 +166,11 @@ Subcommand report_subcommand() {
               argument::many("runs", "RUN", options->paths,
                              "Run folders, oldest first; folders of shards; the JSON of a gate or a profile"),
               argument::text("--baseline", "RUN", options->baseline,
-                             "What to compare the last run with (default: the one before it)"),
+                             "The run to compare the last run with (default: the one before it)"),
               argument::text("--out", "DIR", options->out,
-                             "Where report.html and junit.xml go (default: the last run's folder)"),
-              argument::repeated(
-                  "--detail", "GLOB", options->detailed,
-                  "Give the combinations whose id matches their taps and heat map in the page"),
+                             "The folder for report.html and junit.xml (default: the last run's folder)"),
+              argument::repeated("--detail", "GLOB", options->detailed,
+                                 "Always include the taps and heat map of matching combinations in the page"),
               argument::flag("--markdown", options->markdown, "Print Markdown instead of the matrix"),
               argument::flag("--json", options->json, "Print the last run's run.json, with its changes"),
           },

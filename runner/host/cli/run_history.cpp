@@ -23,7 +23,7 @@ std::set<std::string> ids_in(const std::vector<Case>& cases) {
   return ids;
 }
 
-// A case may have been edited since.
+// Removes the ids that no longer exist, because a case was edited after the run.
 void keep_existing(std::vector<std::string>& ids, const CaseOptions& options) {
   std::vector<Case> cases = load_cases({options.paths.begin(), options.paths.end()}, options.overrides);
   if (const std::set<int> variations = wanted_variations(0, ids); !variations.empty()) {
@@ -47,26 +47,27 @@ bool select_failed(const std::string& folder, CaseOptions& options, std::string&
   if (!options.only.empty())
     throw InputError({}, "--rerun-failed chooses the combinations, so leave out --only");
   const SavedRun saved = load_run(folder);
-  Rerun rerun = rerun_of(saved);
-  if (rerun.ids.empty()) {
+  FailedCombinations failed = failed_combinations(saved);
+  if (failed.ids.empty()) {
     if (!saved.record.stopped.empty())
       throw InputError({folder}, "it does not say which combinations are left: " + saved.record.stopped);
-    fmt::print(stderr, "Nothing to rerun: no combination of {} failed or was left unrun\n", folder);
+    fmt::print(stderr, "Nothing to rerun: no combination of {} failed or was left to run\n", folder);
     return false;
   }
   if (options.paths.empty()) {
-    if (rerun.case_files.empty())
+    if (failed.case_files.empty())
       throw InputError({folder}, "its case files are gone; name the cases to run");
-    if (rerun.uses_copies)
-      fmt::print(stderr, "lockstep: using the cases as {} has them, for want of their own files\n", folder);
-    options.paths = std::move(rerun.case_files);
+    if (failed.uses_copies)
+      fmt::print(stderr, "lockstep: using the copies of the cases in {}, because a case file is missing\n",
+                 folder);
+    options.paths = std::move(failed.case_files);
   } else {
-    rerun.overrides = saved.record.origin.overrides;
+    failed.overrides = saved.record.origin.overrides;
   }
-  options.overrides.insert(options.overrides.begin(), rerun.overrides.begin(), rerun.overrides.end());
+  options.overrides.insert(options.overrides.begin(), failed.overrides.begin(), failed.overrides.end());
   if (device.empty()) device = saved.record.origin.device;
-  keep_existing(rerun.ids, options);
-  options.only = std::move(rerun.ids);
+  keep_existing(failed.ids, options);
+  options.only = std::move(failed.ids);
   return true;
 }
 
@@ -81,7 +82,7 @@ std::optional<SavedRun> load_baseline(const std::string& folder, const std::file
 RunRecord::Origin origin_of(const Plan& plan, const CaseOptions& options, const std::string& device) {
   RunRecord::Origin origin{.overrides = options.overrides, .device = device};
   for (const Case& each : plan.cases) {
-    // The file itself may be a link, and its paths start from where it was named.
+    // Do not resolve a link to the file itself: the case's relative paths start from the link's folder.
     const std::filesystem::path file = std::filesystem::absolute(each.file);
     origin.case_files[each.name] =
         (std::filesystem::weakly_canonical(file.parent_path()) / file.filename()).string();
@@ -105,14 +106,14 @@ void note_sweep(const std::filesystem::path& folder, const Plan& plan, const Cas
   write_sweep(folder, *shard, whole, {cases.begin(), cases.end()});
 }
 
-Json changes_json(const SavedRun& baseline, const SavedRun& tonight, const Plan& plan, bool is_part) {
-  Changes changes = changes_since(baseline, tonight);
+Json changes_json(const SavedRun& baseline, const SavedRun& current, const Plan& plan, bool is_part) {
+  Changes changes = changes_since(baseline, current);
   if (is_part) {
     std::set<std::string> loaded;
     for (const Case& each : plan.cases) loaded.insert(each.name);
     const std::set<std::string> existing = ids_in(plan.cases);
     std::erase_if(changes.gone, [&](const Change& each) {
-      // A rerun makes only the variations that it needs.
+      // A rerun generates only the stress variations that it needs.
       if (stress_number_in_id(each.id)) return true;
       return existing.contains(each.id) || !loaded.contains(each.id.substr(0, each.id.find('/')));
     });

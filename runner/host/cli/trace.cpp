@@ -12,7 +12,7 @@ namespace {
 
 struct TraceOptions {
   std::string run_folder;
-  // An id, or a glob or a part of one that matches no other.
+  // An id, or a glob or substring that matches only one.
   std::string id;
   TraceSelection selection;
   std::optional<int> sample;
@@ -34,26 +34,27 @@ int trace(const TraceOptions& options) {
 
 Subcommand trace_subcommand() {
   const auto options = std::make_shared<TraceOptions>();
-  return {.name = "trace",
-          .summary = "Show one combination of a run, tap by tap",
-          .footer =
-              "Example:\n  lockstep trace results/ulysses '0,dtype=float32,batch=2,ulysses' --taps "
-              "'*blocks.0.attn*'",
-          .arguments =
-              {
-                  argument::text("folder", "RUN", options->run_folder, "The run folder"),
-                  argument::text("id", "ID", options->id,
-                                 "A combination's id, or a glob or a part that matches just one"),
-                  argument::repeated("--taps", "GLOB", options->selection.taps, "Keep the taps that match"),
-                  argument::integer("--sample", "I", options->sample, 0,
-                                    "Show this sample (default: each tap's worst)"),
-                  argument::flag("--twin", options->selection.twin, "Show the float32 twin's figures"),
-                  argument::flag("--json", options->json, "Print JSON instead of a table"),
-              },
-          .run = [options](const std::string&) {
-            options->selection.sample = options->sample;
-            return trace(*options);
-          }};
+  return {
+      .name = "trace",
+      .summary = "Show one combination of a run, tap by tap",
+      .footer =
+          "Example:\n  lockstep trace results/ulysses '0,dtype=float32,batch=2,ulysses' --taps "
+          "'*blocks.0.attn*'",
+      .arguments =
+          {
+              argument::text("folder", "RUN", options->run_folder, "The run folder"),
+              argument::text("id", "ID", options->id,
+                             "A combination's id, or a glob or substring that matches only one"),
+              argument::repeated("--taps", "GLOB", options->selection.taps, "Show only the taps that match"),
+              argument::integer("--sample", "I", options->sample, 0,
+                                "Show this sample (default: each tap's worst)"),
+              argument::flag("--twin", options->selection.twin, "Show the float32 twin's figures"),
+              argument::flag("--json", options->json, "Print JSON instead of a table"),
+          },
+      .run = [options](const std::string&) {
+        options->selection.sample = options->sample;
+        return trace(*options);
+      }};
 }
 
 }  // namespace lockstep

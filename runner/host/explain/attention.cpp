@@ -11,9 +11,9 @@
 namespace lockstep::explain {
 namespace {
 
-constexpr int64_t kMostQueries = 256;
-constexpr int64_t kMostKeysApart = 512;
-// Multiplications for the normal equations of one set of queries.
+constexpr int64_t kMaxQueries = 256;
+constexpr int64_t kMaxUngroupedKeys = 512;
+// The most multiplications to spend on the normal equations of one set of queries.
 constexpr double kSolvingBudget = 3e8;
 
 std::vector<double> as_doubles(const Array& array) {
@@ -22,8 +22,8 @@ std::vector<double> as_doubles(const Array& array) {
 }
 
 // Solves `matrix` × x = `side` by Cholesky's method. Only the lower triangle is read, and it may be singular.
-std::vector<double> solve_symmetric(std::vector<std::vector<double>> matrix, std::vector<double> side) {
-  const size_t size = side.size();
+std::vector<double> solve_symmetric(std::vector<std::vector<double>> matrix, std::vector<double> rhs) {
+  const size_t size = rhs.size();
   double trace = 0;
   for (size_t i = 0; i < size; ++i) trace += matrix[i][i];
   for (size_t i = 0; i < size; ++i) matrix[i][i] += 1e-14 * trace;
@@ -33,42 +33,42 @@ std::vector<double> solve_symmetric(std::vector<std::vector<double>> matrix, std
       const double rest = row[j] - std::inner_product(row.data(), row.data() + j, matrix[j].data(), 0.0);
       row[j] = j < i ? rest / matrix[j][j] : std::sqrt(rest);
     }
-    side[i] = (side[i] - std::inner_product(row.data(), row.data() + i, side.data(), 0.0)) / row[i];
+    rhs[i] = (rhs[i] - std::inner_product(row.data(), row.data() + i, rhs.data(), 0.0)) / row[i];
   }
   for (size_t i = size; i-- > 0;) {
-    side[i] /= matrix[i][i];
-    for (size_t j = 0; j < i; ++j) side[j] -= matrix[i][j] * side[i];
+    rhs[i] /= matrix[i][i];
+    for (size_t j = 0; j < i; ++j) rhs[j] -= matrix[i][j] * rhs[i];
   }
-  return side;
+  return rhs;
 }
 
 }  // namespace
 
-void Blend::add(double score, double weight, std::span<const double> value) {
+void SoftmaxAverage::add(double score, double weight, std::span<const double> value) {
   if (weight == 0) return;
-  if (empty() || score > top_) {
-    const double fade = empty() ? 0 : std::exp(top_ - score);
-    for (double& each : sum_) each *= fade;
-    total_ *= fade;
-    top_ = score;
+  if (empty() || score > max_score_) {
+    const double rescale = empty() ? 0 : std::exp(max_score_ - score);
+    for (double& each : sum_) each *= rescale;
+    total_ *= rescale;
+    max_score_ = score;
   }
-  const double share = weight * std::exp(score - top_);
+  const double share = weight * std::exp(score - max_score_);
   total_ += share;
   for (size_t i = 0; i < value.size(); ++i) sum_[i] += share * value[i];
 }
 
-std::vector<double> Blend::result() const {
+std::vector<double> SoftmaxAverage::result() const {
   std::vector<double> mean = sum_;
   for (double& each : mean) each = empty() ? 0 : each / total_;
   return mean;
 }
 
-std::optional<Attention> Attention::behind(const DivergedTap& scene, const TapGrid& grid) {
-  const TapKey key = TapKey::parse(scene.tap);
+std::optional<ReferenceAttention> ReferenceAttention::load(const DivergedTap& diverged, const TapGrid& grid) {
+  const TapKey key = TapKey::parse(diverged.tap);
   if (key.probe != "attended" && key.probe != "in") return std::nullopt;
   std::vector<Array> parts;
   for (const char* part : {"queries", "keys", "values", "attended"}) {
-    const auto found = scene.run.reader.reference(key.with_probe(part).name(), grid.sample);
+    const auto found = diverged.run.reader.reference(key.with_probe(part).name(), grid.sample);
     if (!found || found->shape().size() != 4 || found->shape()[0] != 1 || !is_floating(found->dtype()))
       return std::nullopt;
     parts.push_back(*found);
@@ -77,11 +77,11 @@ std::optional<Attention> Attention::behind(const DivergedTap& scene, const TapGr
   if (parts[2].shape() != shape || parts[3].shape() != parts[0].shape() || parts[0].shape()[2] != shape[2])
     return std::nullopt;
 
-  Attention attention;
+  ReferenceAttention attention;
   attention.key_count_ = shape[1];
   attention.heads_ = shape[2];
   attention.channels_ = shape[3];
-  // A joint attention's result is cut into its streams.
+  // A joint attention's output is split into streams, so the tap may be only a slice of it.
   const std::vector<double> whole = as_doubles(parts[3]);
   const auto start = std::ranges::search(whole, grid.reference).begin() - whole.begin();
   if (start == std::ssize(whole) || start % shape[3] != 0 || grid.columns % shape[3] != 0)
@@ -92,40 +92,40 @@ std::optional<Attention> Attention::behind(const DivergedTap& scene, const TapGr
   attention.values_ = as_doubles(parts[2]);
   // The empty key's value.
   attention.values_.resize(attention.values_.size() + (shape[2] * shape[3]));
-  attention.group_keys(scene);
+  attention.group_keys(diverged);
 
-  std::vector<Row> rows;
+  std::vector<GridRow> rows;
   for (int64_t i = 0; i < grid.rows; ++i) {
     if (grid.real_rows[i]) rows.push_back({&grid, &grid.reference, i});
   }
   attention.mask_.assign(shape[1], 1);
   attention.mask_.push_back(0);
-  const double limit = 4 * Damage::of(scene, rows, Rule::calibrated).noise;
+  const double limit = 4 * ErrorRegion::of(diverged, rows, Rule::calibrated).noise;
   const std::optional<KeyWeights> mask =
-      attention.weights_giving(attention.queries_in(rows, grid.real_columns), limit);
+      attention.fit_weights(attention.queries_in(rows, grid.real_columns), limit);
   if (!mask) return std::nullopt;
   attention.mask_ = *mask;
   return attention;
 }
 
-void Attention::group_keys(const DivergedTap& scene) {
+void ReferenceAttention::group_keys(const DivergedTap& diverged) {
   std::set<int64_t> cuts{0, key_count_, key_count_ + 1};
-  for (int64_t key = 0; key < key_count_ && key_count_ <= kMostKeysApart; ++key) cuts.insert(key);
+  for (int64_t key = 0; key < key_count_ && key_count_ <= kMaxUngroupedKeys; ++key) cuts.insert(key);
   const auto cut_at = [&](const std::vector<bool>& flags) {
     for (const Range& range : ranges_where(flags)) cuts.insert({range.begin, range.end});
   };
-  for (const TapGrid& grid : scene.grids) {
+  for (const TapGrid& grid : diverged.grids) {
     if (grid.rows != key_count_) continue;
     cuts.insert(grid.segment_starts.begin(), grid.segment_starts.end());
     cut_at(grid.real_rows);
-    for (const TapGrid::Part& part : grid.parts) cut_at(part.rows);
+    for (const TapGrid::RankPiece& piece : grid.pieces) cut_at(piece.rows);
   }
   for (auto cut = cuts.begin(); std::next(cut) != cuts.end(); ++cut)
     groups_.push_back({*cut, *std::next(cut)});
 }
 
-std::vector<Attention::Query> Attention::queries_in(const std::vector<Row>& rows,
-                                                    const std::vector<bool>& columns) const {
+std::vector<ReferenceAttention::Query> ReferenceAttention::queries_in(
+    const std::vector<GridRow>& rows, const std::vector<bool>& columns) const {
   const int64_t per_row = std::ssize(columns) / channels_;
   std::vector<int64_t> heads;
   for (int64_t column = 0; column < std::ssize(columns); ++column) {
@@ -134,51 +134,55 @@ std::vector<Attention::Query> Attention::queries_in(const std::vector<Row>& rows
   }
   const int64_t all = std::ssize(rows) * std::ssize(heads);
   std::vector<Query> queries;
-  // An odd step visits every head of the usual even numbers.
-  for (int64_t n = 0; n < all; n += (all / kMostQueries) | 1) {
-    const Row& row = rows[n / heads.size()];
+  // The head count is usually a power of two, so an odd stride visits every head.
+  for (int64_t n = 0; n < all; n += (all / kMaxQueries) | 1) {
+    const GridRow& row = rows[n / heads.size()];
     const int64_t head = heads[n % heads.size()];
     queries.push_back(
-        {first_query_ + (row.index * per_row) + head, row.got().subspan(head * channels_, channels_)});
+        {first_query_ + (row.index * per_row) + head, row.actual().subspan(head * channels_, channels_)});
   }
   return queries;
 }
 
-std::span<const double> Attention::at(const std::vector<double>& all, int64_t token, int64_t head) const {
+std::span<const double> ReferenceAttention::at(const std::vector<double>& all, int64_t token,
+                                               int64_t head) const {
   return std::span(all).subspan(((token * heads_) + head) * channels_, channels_);
 }
 
-double Attention::score(const Query& query, const Attention& owner, int64_t key) const {
-  const double* own = queries_.data() + (query.index * channels_);
+double ReferenceAttention::score(const Query& query, const ReferenceAttention& owner, int64_t key) const {
+  const double* query_vector = queries_.data() + (query.index * channels_);
   const double* other = owner.at(owner.keys_, key, query.index % heads_).data();
-  return std::inner_product(own, own + channels_, other, 0.0) / std::sqrt(static_cast<double>(channels_));
+  return std::inner_product(query_vector, query_vector + channels_, other, 0.0) /
+         std::sqrt(static_cast<double>(channels_));
 }
 
-void Attention::attend(const Query& query, const Attention& owner, const KeyWeights& weights, double scale,
-                       Blend& blend) const {
+void ReferenceAttention::attend(const Query& query, const ReferenceAttention& owner,
+                                const KeyWeights& weights, double scale, SoftmaxAverage& average) const {
   for (int64_t key = 0; key < owner.key_count_; ++key) {
     if (weights[key] != 0)
-      blend.add(scale * score(query, owner, key), weights[key],
-                owner.at(owner.values_, key, query.index % heads_));
+      average.add(scale * score(query, owner, key), weights[key],
+                  owner.at(owner.values_, key, query.index % heads_));
   }
-  blend.add(0, weights.back(), {});
+  average.add(0, weights.back(), {});
 }
 
-std::vector<double> Attention::result(const Query& query, const KeyWeights& weights, double scale) const {
-  Blend blend(channels_);
-  attend(query, *this, weights, scale, blend);
-  return blend.result();
+std::vector<double> ReferenceAttention::result(const Query& query, const KeyWeights& weights,
+                                               double scale) const {
+  SoftmaxAverage average(channels_);
+  attend(query, *this, weights, scale, average);
+  return average.result();
 }
 
-double Attention::residual(const std::vector<Query>& queries, const KeyWeights& weights, double scale) const {
+double ReferenceAttention::residual(const std::vector<Query>& queries, const KeyWeights& weights,
+                                    double scale) const {
   Residual residual;
   for (const Query& query : queries) residual.add(query.result, result(query, weights, scale));
   return residual.value();
 }
 
-// A result is the mean of the values by weight × share, so Σ weight × share × (value − result) = 0, which
-// is linear in the weights. Their common scale is fixed by Σ weight × share.
-std::pair<std::vector<double>, std::vector<double>> Attention::solve(
+// A result is the mean of the values, weighted by weight × share. So Σ weight × share × (value − result) = 0,
+// which is linear in the weights. Σ weight × share fixes their common scale.
+std::pair<std::vector<double>, std::vector<double>> ReferenceAttention::solve(
     const std::vector<Query>& queries) const {
   const size_t size = groups_.size();
   std::vector<std::vector<double>> normal(size, std::vector<double>(size));
@@ -210,26 +214,27 @@ std::pair<std::vector<double>, std::vector<double>> Attention::solve(
   return {solve_symmetric(std::move(normal), std::move(total_shares)), largest_shares};
 }
 
-std::optional<KeyWeights> Attention::weights_giving(const std::vector<Query>& queries, double limit) const {
-  constexpr int kMostRepeats = 16;
-  // The results say nothing of a key that every query all but ignores.
-  constexpr double kLeastShare = 1e-4;
+std::optional<KeyWeights> ReferenceAttention::fit_weights(const std::vector<Query>& queries,
+                                                          double limit) const {
+  constexpr int kMaxRepeats = 16;
+  // A key with a tiny share in every query has no measurable weight.
+  constexpr double kMinShare = 1e-4;
   if (queries.empty()) return std::nullopt;
   const auto [solved, shares] = solve(queries);
   double top = 0;
   for (size_t group = 0; group + 1 < groups_.size(); ++group)
-    top = std::max(top, shares[group] < kLeastShare ? 0 : solved[group]);
-  for (int repeats = 1; top > 0 && repeats <= kMostRepeats; ++repeats) {
+    top = std::max(top, shares[group] < kMinShare ? 0 : solved[group]);
+  for (int repeats = 1; top > 0 && repeats <= kMaxRepeats; ++repeats) {
     KeyWeights weights = mask_;
-    bool is_whole = true;
+    bool is_valid = true;
     for (size_t group = 0; group < solved.size(); ++group) {
-      if (shares[group] < kLeastShare) continue;
+      if (shares[group] < kMinShare) continue;
       const Range keys = groups_[group];
       const double weight = solved[group] * repeats / top;
-      is_whole = is_whole && weight > -0.5;
+      is_valid = is_valid && weight > -0.5;
       std::fill(weights.begin() + keys.begin, weights.begin() + keys.end, std::fabs(std::round(weight)));
     }
-    if (is_whole && residual(queries, weights) <= limit) return weights;
+    if (is_valid && residual(queries, weights) <= limit) return weights;
   }
   return std::nullopt;
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+// Recomputes the reference's attention from its probed queries, keys and values, so that attention_fits.cpp
+// can test which change (a wrong mask, scale or merge) reproduces the variant's output.
+
 #include <optional>
 #include <span>
 #include <vector>
@@ -8,10 +11,10 @@
 
 namespace lockstep::explain {
 
-// A softmax-weighted mean of vectors that come one at a time.
-class Blend {
+// Online softmax: the weighted mean of vectors that are added one at a time.
+class SoftmaxAverage {
  public:
-  explicit Blend(int64_t channels) : sum_(channels) {}
+  explicit SoftmaxAverage(int64_t channels) : sum_(channels) {}
 
   // An empty `value` counts as zeros.
   void add(double score, double weight, std::span<const double> value);
@@ -21,57 +24,60 @@ class Blend {
  private:
   std::vector<double> sum_;
   double total_ = 0;
-  double top_ = 0;
+  double max_score_ = 0;
 };
 
-// How often each key counts: 0 for a masked one. The last entry is for a key with score 0 and no value,
-// which is what a kernel makes of a block that is all masked.
+// How many times each key is counted, with 0 for a masked key. The extra last entry is for the "empty key",
+// which has score 0 and no value. It models a kernel that gives weight to a fully masked block.
 using KeyWeights = std::vector<double>;
 
-// One sample's attention in the reference, from the probes beside a tap that holds its result.
-class Attention {
+// The reference's attention for one sample.
+class ReferenceAttention {
  public:
   struct Query {
-    // Counts tokens and heads together.
+    // token * heads + head.
     int64_t index = 0;
     std::span<const double> result;
   };
 
-  // Nothing unless the tap is a stretch of that result, and a mask of keys reproduces it.
-  static std::optional<Attention> behind(const DivergedTap& scene, const TapGrid& grid);
+  // Returns nothing unless the tap is a contiguous slice of a probed attention output, and some key mask
+  // reproduces that output.
+  static std::optional<ReferenceAttention> load(const DivergedTap& diverged, const TapGrid& grid);
 
   int64_t keys() const { return key_count_; }
   int64_t channels() const { return channels_; }
   const KeyWeights& mask() const { return mask_; }
 
-  // At most a few hundred, spread evenly over these rows of the tap and the heads with one of these columns.
-  std::vector<Query> queries_in(const std::vector<Row>& rows, const std::vector<bool>& columns) const;
-  // Adds the keys of `owner`, which may be another sample's attention, with their scores times `scale`.
-  void attend(const Query& query, const Attention& owner, const KeyWeights& weights, double scale,
-              Blend& blend) const;
+  // Picks at most a few hundred queries, evenly from `rows` and from the heads that contain one of `columns`.
+  std::vector<Query> queries_in(const std::vector<GridRow>& rows, const std::vector<bool>& columns) const;
+  // Adds the keys of `owner` to `average`, with their scores multiplied by `scale`. `owner` may be another
+  // sample's attention.
+  void attend(const Query& query, const ReferenceAttention& owner, const KeyWeights& weights, double scale,
+              SoftmaxAverage& average) const;
   std::vector<double> result(const Query& query, const KeyWeights& weights, double scale = 1) const;
   double residual(const std::vector<Query>& queries, const KeyWeights& weights, double scale = 1) const;
 
-  // The whole numbers that give these results to within `limit`, if there are any.
-  std::optional<KeyWeights> weights_giving(const std::vector<Query>& queries, double limit) const;
+  // Finds integer key weights that reproduce the queries' results with a residual of at most `limit`.
+  std::optional<KeyWeights> fit_weights(const std::vector<Query>& queries, double limit) const;
 
  private:
-  double score(const Query& query, const Attention& owner, int64_t key) const;
+  double score(const Query& query, const ReferenceAttention& owner, int64_t key) const;
   std::span<const double> at(const std::vector<double>& all, int64_t token, int64_t head) const;
-  void group_keys(const DivergedTap& scene);
-  // For each group of keys: the least-squares weight, and its largest share in any query.
+  void group_keys(const DivergedTap& diverged);
+  // Returns, for each group of keys, its least-squares weight and its largest softmax share in any query.
   std::pair<std::vector<double>, std::vector<double>> solve(const std::vector<Query>& queries) const;
 
   int64_t key_count_ = 0;
   int64_t heads_ = 0;
   int64_t channels_ = 0;
-  // The query at which the tap starts.
+  // The index of the tap's first query.
   int64_t first_query_ = 0;
   std::vector<double> queries_;
   std::vector<double> keys_;
   std::vector<double> values_;
   KeyWeights mask_;
-  // Keys that are taken to count alike. Each is on its own unless there are many. The empty key is last.
+  // Ranges of keys that are assumed to have equal weights. Each key has its own range unless there are many
+  // keys. The empty key is last.
   std::vector<Range> groups_;
 };
 

@@ -12,30 +12,31 @@
 namespace lockstep::explain {
 namespace {
 
-// The wrong rows of one sample that lie on the same ranks, which so saw the same keys.
+// One sample's wrong queries that ran on the same ranks, and therefore saw the same keys.
 struct QueryGroup {
   const TapGrid* grid = nullptr;
-  const Attention* attention = nullptr;
+  const ReferenceAttention* attention = nullptr;
   std::vector<int> ranks;
-  std::vector<Attention::Query> queries;
+  std::vector<ReferenceAttention::Query> queries;
 };
 
-using BySample = std::map<int64_t, Attention>;
+using BySample = std::map<int64_t, ReferenceAttention>;
 
-std::vector<QueryGroup> query_groups(const BySample& attentions, const Damage& damage) {
-  std::map<std::pair<int64_t, std::vector<int>>, std::vector<Row>> rows;
-  for (const Row& row : damage.rows) {
+std::vector<QueryGroup> query_groups(const BySample& attentions, const ErrorRegion& region) {
+  std::map<std::pair<int64_t, std::vector<int>>, std::vector<GridRow>> rows;
+  for (const GridRow& row : region.rows) {
     std::vector<int> ranks;
-    for (const TapGrid::Part& part : row.grid->parts) {
-      if (part.rows[row.index] && damage.reaches(part)) ranks.push_back(part.rank);
+    for (const TapGrid::RankPiece& piece : row.grid->pieces) {
+      if (piece.rows[row.index] && region.overlaps(piece)) ranks.push_back(piece.rank);
     }
     rows[{row.grid->sample, ranks}].push_back(row);
   }
   std::vector<QueryGroup> groups;
   groups.reserve(rows.size());
-  for (const auto& [key, own] : rows) {
-    const Attention& attention = attentions.at(key.first);
-    groups.push_back({own.front().grid, &attention, key.second, attention.queries_in(own, damage.columns)});
+  for (const auto& [key, group_rows] : rows) {
+    const ReferenceAttention& attention = attentions.at(key.first);
+    groups.push_back(
+        {group_rows.front().grid, &attention, key.second, attention.queries_in(group_rows, region.columns)});
   }
   return groups;
 }
@@ -44,45 +45,50 @@ template <typename Predict>
 double residual_of(const std::vector<QueryGroup>& groups, const Predict& predict) {
   Residual residual;
   for (const QueryGroup& group : groups) {
-    for (const Attention::Query& query : group.queries) residual.add(query.result, predict(group, query));
+    for (const ReferenceAttention::Query& query : group.queries)
+      residual.add(query.result, predict(group, query));
   }
   return residual.value();
 }
 
-std::vector<Range> keys_where(const Attention& attention, const KeyWeights& weights,
-                              bool (*holds)(double got, double expected)) {
+std::vector<Range> keys_where(const ReferenceAttention& attention, const KeyWeights& weights,
+                              bool (*predicate)(double actual, double expected)) {
   std::vector<bool> flags(attention.keys());
-  for (size_t key = 0; key < flags.size(); ++key) flags[key] = holds(weights[key], attention.mask()[key]);
+  for (size_t key = 0; key < flags.size(); ++key) flags[key] = predicate(weights[key], attention.mask()[key]);
   return ranges_where(flags);
 }
 
-// Adds the kinds of difference to `names`.
+// Describes how `weights` differ from the reference's mask, and appends the matching pattern names to
+// `names`.
 std::string describe_weights(const BySample& attentions, const QueryGroup& group, const KeyWeights& weights,
                              std::vector<std::string>& names) {
-  const Attention& attention = *group.attention;
+  const ReferenceAttention& attention = *group.attention;
   std::vector<std::string> parts;
   const auto note = [&](const char* name, std::string_view verb, const std::vector<Range>& keys,
                         const std::string& end) {
     if (keys.empty()) return;
     names.emplace_back(name);
-    parts.push_back(fmt::format("{} {}{}", verb, numbered("key", keys), end));
+    parts.push_back(fmt::format("{} {}{}", verb, format_named_ranges("key", keys), end));
   };
   note("wrong_mask", "attends masked",
-       keys_where(attention, weights, [](double got, double expected) { return got > 0 && expected == 0; }),
+       keys_where(attention, weights,
+                  [](double actual, double expected) { return actual > 0 && expected == 0; }),
        "");
   note("wrong_mask", "misses",
-       keys_where(attention, weights, [](double got, double expected) { return got == 0 && expected > 0; }),
+       keys_where(attention, weights,
+                  [](double actual, double expected) { return actual == 0 && expected > 0; }),
        "");
-  note("keys_repeated", "counts", keys_where(attention, weights, [](double got, double) { return got > 1; }),
+  note("keys_repeated", "counts",
+       keys_where(attention, weights, [](double actual, double) { return actual > 1; }),
        fmt::format(" {} times", *std::max_element(weights.begin(), weights.end() - 1)));
   if (weights.back() > 0) {
     names.emplace_back("empty_block_weighted");
-    parts.push_back(fmt::format("gives weight to {} of no keys, with a log-sum-exp of 0",
+    parts.push_back(fmt::format("gives weight to {} with every key masked, with a log-sum-exp of 0",
                                 counted(std::llround(weights.back()), "block")));
   }
   for (const auto& [sample, other] : attentions) {
     if (parts.empty() || other.mask() != weights || !group.grid->batch.contains(sample)) continue;
-    parts.back() += fmt::format(", as sample {}'s mask would have it", sample);
+    parts.back() += fmt::format(", which matches sample {}'s mask", sample);
     break;
   }
   return fmt::format("{}", fmt::join(parts, " and "));
@@ -90,13 +96,13 @@ std::string describe_weights(const BySample& attentions, const QueryGroup& group
 
 std::optional<Fit> fit_key_weights(const BySample& attentions, const std::vector<QueryGroup>& groups,
                                    double limit) {
-  constexpr size_t kMostClauses = 4;
+  constexpr size_t kMaxClauses = 4;
   std::vector<std::string> names;
-  // For a sample and what it does, on which ranks.
+  // Maps (sample, description) to the ranks that show it.
   std::map<std::pair<int64_t, std::string>, std::vector<int>> findings;
   double worst = 0;
   for (const QueryGroup& group : groups) {
-    const std::optional<KeyWeights> weights = group.attention->weights_giving(group.queries, limit);
+    const std::optional<KeyWeights> weights = group.attention->fit_weights(group.queries, limit);
     if (!weights) return std::nullopt;
     worst = std::max(worst, group.attention->residual(group.queries, *weights));
     const std::string text = describe_weights(attentions, group, *weights, names);
@@ -107,12 +113,12 @@ std::optional<Fit> fit_key_weights(const BySample& attentions, const std::vector
   std::vector<std::string> clauses;
   for (auto& [finding, ranks] : findings) {
     std::ranges::sort(ranks);
-    const bool is_everywhere = ranks.size() >= groups.front().grid->parts.size();
+    const bool is_everywhere = ranks.size() >= groups.front().grid->pieces.size();
     clauses.push_back(fmt::format("sample {}{} {}", finding.first,
                                   is_everywhere ? "" : " on " + rank_list(ranks), finding.second));
   }
-  if (clauses.size() > kMostClauses) {
-    clauses.resize(kMostClauses);
+  if (clauses.size() > kMaxClauses) {
+    clauses.resize(kMaxClauses);
     clauses.emplace_back("...");
   }
   return Fit{std::ranges::min(names), fmt::format("{}", fmt::join(clauses, "; ")), worst};
@@ -126,7 +132,7 @@ Fit fit_softmax_scale(const std::vector<QueryGroup>& groups) {
     double products = 0;
     double squares = 0;
     for (const QueryGroup& group : groups) {
-      for (const Attention::Query& query : group.queries) {
+      for (const ReferenceAttention::Query& query : group.queries) {
         const std::vector<double> here = group.attention->result(query, group.attention->mask(), scale);
         const std::vector<double> beside =
             group.attention->result(query, group.attention->mask(), scale + kStep);
@@ -140,31 +146,31 @@ Fit fit_softmax_scale(const std::vector<QueryGroup>& groups) {
     scale += change;
     if (std::fabs(change) < 1e-7) break;
   }
-  return {"softmax_scale", fmt::format("the right attention with its scores times {:.5g}", scale),
-          residual_of(groups, [&](const QueryGroup& group, const Attention::Query& query) {
+  return {"softmax_scale", fmt::format("the reference attention with its scores multiplied by {:.5g}", scale),
+          residual_of(groups, [&](const QueryGroup& group, const ReferenceAttention::Query& query) {
             return group.attention->result(query, group.attention->mask(), scale);
           })};
 }
 
 Fit fit_mixed_samples(const BySample& attentions, const std::vector<QueryGroup>& groups) {
   return {"samples_mixed", "each query attends the keys of all the samples in its batch",
-          residual_of(groups, [&](const QueryGroup& group, const Attention::Query& query) {
-            Blend blend(group.attention->channels());
+          residual_of(groups, [&](const QueryGroup& group, const ReferenceAttention::Query& query) {
+            SoftmaxAverage average(group.attention->channels());
             for (const auto& [sample, other] : attentions) {
               if (group.grid->batch.contains(sample))
-                group.attention->attend(query, other, other.mask(), 1, blend);
+                group.attention->attend(query, other, other.mask(), 1, average);
             }
-            return blend.result();
+            return average.result();
           })};
 }
 
-// The reference's mask on the keys that start at one place in the ring.
-KeyWeights ring_block(const QueryGroup& group, const Layout& layout, int place) {
+// The reference's mask, restricted to the keys that start at one position in the ring.
+KeyWeights ring_block(const QueryGroup& group, const Layout& layout, int position) {
   KeyWeights weights(group.attention->mask().size());
-  for (const TapGrid::Part& part : group.grid->parts) {
-    if (layout.index_along("ring", part.rank) != place) continue;
-    for (size_t key = 0; key < part.rows.size(); ++key)
-      weights[key] = part.rows[key] ? group.attention->mask()[key] : weights[key];
+  for (const TapGrid::RankPiece& piece : group.grid->pieces) {
+    if (layout.index_along("ring", piece.rank) != position) continue;
+    for (size_t key = 0; key < piece.rows.size(); ++key)
+      weights[key] = piece.rows[key] ? group.attention->mask()[key] : weights[key];
   }
   return weights;
 }
@@ -174,11 +180,11 @@ Fit fit_unweighted_blocks(const Layout& layout, const std::vector<QueryGroup>& g
           fmt::format("the plain mean of the attentions to each of the ring's {} blocks of keys, without "
                       "their log-sum-exp weights",
                       layout.degree("ring")),
-          residual_of(groups, [&](const QueryGroup& group, const Attention::Query& query) {
-            Blend mean(group.attention->channels());
-            for (int place = 0; place < layout.degree("ring"); ++place) {
-              Blend block(group.attention->channels());
-              group.attention->attend(query, *group.attention, ring_block(group, layout, place), 1, block);
+          residual_of(groups, [&](const QueryGroup& group, const ReferenceAttention::Query& query) {
+            SoftmaxAverage mean(group.attention->channels());
+            for (int position = 0; position < layout.degree("ring"); ++position) {
+              SoftmaxAverage block(group.attention->channels());
+              group.attention->attend(query, *group.attention, ring_block(group, layout, position), 1, block);
               if (!block.empty()) mean.add(0, 1, block.result());
             }
             return mean.result();
@@ -187,20 +193,20 @@ Fit fit_unweighted_blocks(const Layout& layout, const std::vector<QueryGroup>& g
 
 }  // namespace
 
-std::vector<Fit> attention_fits(const DivergedTap& scene, const Damage& damage) {
+std::vector<Fit> attention_fits(const DivergedTap& diverged, const ErrorRegion& region) {
   BySample attentions;
-  for (const TapGrid& grid : scene.grids) {
-    std::optional<Attention> attention = Attention::behind(scene, grid);
+  for (const TapGrid& grid : diverged.grids) {
+    std::optional<ReferenceAttention> attention = ReferenceAttention::load(diverged, grid);
     if (!attention) return {};
     attentions.emplace(grid.sample, std::move(*attention));
   }
-  const std::vector<QueryGroup> groups = query_groups(attentions, damage);
-  if (std::optional<Fit> fit = fit_key_weights(attentions, groups, residual_limit(damage)))
+  const std::vector<QueryGroup> groups = query_groups(attentions, region);
+  if (std::optional<Fit> fit = fit_key_weights(attentions, groups, residual_limit(region)))
     return {std::move(*fit)};
   std::vector<Fit> fits{fit_softmax_scale(groups)};
-  if (scene.front().batch.size() > 1) fits.push_back(fit_mixed_samples(attentions, groups));
-  const Layout& layout = scene.run.cell.layout;
-  if (layout.degree("ring") > 1 && scene.front().rows == groups.front().attention->keys())
+  if (diverged.front().batch.size() > 1) fits.push_back(fit_mixed_samples(attentions, groups));
+  const Layout& layout = diverged.run.cell.layout;
+  if (layout.degree("ring") > 1 && diverged.front().rows == groups.front().attention->keys())
     fits.push_back(fit_unweighted_blocks(layout, groups));
   return fits;
 }

@@ -7,33 +7,33 @@
 #include <set>
 
 #include "core/glob.h"
-#include "explain/range_text.h"
+#include "explain/block_name.h"
 #include "plan/check_case.h"
 
 namespace lockstep::explain {
 namespace {
 
-using GroupOf = std::string (*)(const std::string& name);
+// Maps a linear's name to the name of the group that it is dropped with.
+using GroupOf = std::string (*)(std::string_view name);
 
-std::string kind_of_linear(const std::string& name) { return in_any_block(name); }
-std::string block_of_linear(const std::string& name) {
-  const size_t star = in_any_block(name).find('*');
-  return name.substr(0, name.find('.', star));
+std::string group_by_name(std::string_view name) { return std::string(name); }
+std::string group_by_block(std::string_view name) {
+  const std::string block = block_of(name);
+  return block.empty() ? std::string(name) : block;
 }
-std::string linear_itself(const std::string& name) { return name; }
 
-// Tests each set once.
-class RememberingTest {
+// Caches the results of a SetTest.
+class CachedSetTest {
  public:
-  explicit RememberingTest(const SetTest& test) : test_(test) {}
+  explicit CachedSetTest(const SetTest& test) : test_(test) {}
 
   std::vector<bool> operator()(const std::vector<NameSet>& sets) {
-    std::vector<NameSet> fresh;
+    std::vector<NameSet> untested;
     for (const NameSet& set : sets) {
-      if (known_.try_emplace(set, false).second && !set.empty()) fresh.push_back(set);
+      if (known_.try_emplace(set, false).second && !set.empty()) untested.push_back(set);
     }
-    const std::vector<bool> answers = fresh.empty() ? std::vector<bool>() : test_(fresh);
-    for (size_t i = 0; i < fresh.size(); ++i) known_[fresh[i]] = answers.at(i);
+    const std::vector<bool> answers = untested.empty() ? std::vector<bool>() : test_(untested);
+    for (size_t i = 0; i < untested.size(); ++i) known_[untested[i]] = answers.at(i);
     std::vector<bool> all(sets.size());
     for (size_t i = 0; i < sets.size(); ++i) all[i] = known_.at(sets[i]);
     return all;
@@ -49,24 +49,24 @@ NameSet without_groups(NameSet set, GroupOf group_of, std::span<const std::strin
   return set;
 }
 
-// Returns whether some group could be dropped.
-bool drop_spare_groups(NameSet& enough, GroupOf group_of, RememberingTest& test) {
+// Drops groups that are not needed. Returns true if it dropped any.
+bool drop_unneeded_groups(NameSet& sufficient, GroupOf group_of, CachedSetTest& test) {
   std::set<std::string> distinct;
-  for (const std::string& name : enough) distinct.insert(group_of(name));
+  for (const std::string& name : sufficient) distinct.insert(group_of(name));
   const std::vector<std::string> groups(distinct.begin(), distinct.end());
   std::vector<NameSet> sets;
   sets.reserve(groups.size());
-  for (const std::string& group : groups) sets.push_back(without_groups(enough, group_of, {&group, 1}));
-  const std::vector<bool> is_spare = test(sets);
-  std::vector<std::string> spare;
+  for (const std::string& group : groups) sets.push_back(without_groups(sufficient, group_of, {&group, 1}));
+  const std::vector<bool> is_unneeded = test(sets);
+  std::vector<std::string> unneeded;
   for (size_t i = 0; i < groups.size(); ++i) {
-    if (is_spare[i]) spare.push_back(groups[i]);
+    if (is_unneeded[i]) unneeded.push_back(groups[i]);
   }
-  // Each can go alone, but perhaps not all together. The last try is known to be enough.
-  for (size_t count = spare.size(); count > 0; count /= 2) {
-    NameSet smaller = without_groups(enough, group_of, std::span(spare).first(count));
+  // Each group can be dropped alone, but perhaps not all together. Dropping only one is known to work.
+  for (size_t count = unneeded.size(); count > 0; count /= 2) {
+    NameSet smaller = without_groups(sufficient, group_of, std::span(unneeded).first(count));
     if (!test({smaller}).front()) continue;
-    enough = std::move(smaller);
+    sufficient = std::move(smaller);
     return true;
   }
   return false;
@@ -80,31 +80,31 @@ NameSet split_linears(const Case& test_case) {
   return names;
 }
 
-// The draft's own patch, with these linears dense as well.
-DerivedCase with_dense(DerivedCase draft, const Patch& own, const std::vector<std::string>& globs) {
-  Cell cell = draft.cell();
-  if (draft.find({"patches", cell.patch}) == nullptr) {
+// Extends the case's patch so that the linears in `globs` also run dense.
+DerivedCase with_dense(DerivedCase derived, const Patch& patch, const std::vector<std::string>& globs) {
+  Cell cell = derived.cell();
+  if (derived.find({"patches", cell.patch}) == nullptr) {
     const std::string built_in = std::exchange(cell.patch, "dense-linears");
-    if (built_in != kNoPatch) draft.set({"patches", cell.patch, "use"}, Json::array({built_in}));
-    draft.set_cell(cell);
+    if (built_in != kNoPatch) derived.set({"patches", cell.patch, "use"}, Json::array({built_in}));
+    derived.set_cell(cell);
   }
   Json dense = globs;
-  for (const auto& glob : own.dense) dense.push_back(glob.value);
-  draft.set({"patches", cell.patch, "dense"}, dense);
-  draft.set({"patches", cell.patch, "unverifiable"}, Json(true));
-  return draft;
+  for (const auto& glob : patch.dense) dense.push_back(glob.value);
+  derived.set({"patches", cell.patch, "dense"}, dense);
+  derived.set({"patches", cell.patch, "unverifiable"}, Json(true));
+  return derived;
 }
 
 }  // namespace
 
-NameSet minimal_set(NameSet enough, const SetTest& test) {
-  RememberingTest remembering(test);
-  // The coarse rounds only save runs, so one of each will do. The last goes on until nothing can be dropped.
-  drop_spare_groups(enough, kind_of_linear, remembering);
-  drop_spare_groups(enough, block_of_linear, remembering);
-  while (drop_spare_groups(enough, linear_itself, remembering)) {
+NameSet minimal_set(NameSet sufficient, const SetTest& test) {
+  CachedSetTest cached(test);
+  // The coarse rounds only save tests, so they run once. The last round repeats until it drops nothing.
+  drop_unneeded_groups(sufficient, in_any_block, cached);
+  drop_unneeded_groups(sufficient, group_by_block, cached);
+  while (drop_unneeded_groups(sufficient, group_by_name, cached)) {
   }
-  return enough;
+  return sufficient;
 }
 
 std::vector<std::string> globs_for(const NameSet& chosen, const NameSet& all) {
@@ -124,31 +124,32 @@ std::string why_no_bisection(const Case& test_case, const Cell& cell) {
   return cell.layout.degree("tp") == 1 ? "the layout has no tp" : "";
 }
 
-Bisection bisect(Rerunner& lab, const DerivedCase& draft) {
-  const Case test_case = lab.load(draft);
+BisectResult bisect(Rerunner& rerunner, const DerivedCase& derived) {
+  const Case test_case = rerunner.load(derived);
   const NameSet all = split_linears(test_case);
   const auto judge = [&](const std::vector<NameSet>& sets) {
-    std::vector<DerivedCase> drafts;
-    drafts.reserve(sets.size());
+    std::vector<DerivedCase> derived_cases;
+    derived_cases.reserve(sets.size());
     for (const NameSet& set : sets)
-      drafts.push_back(with_dense(draft, test_case.patches.at(draft.cell().patch), globs_for(set, all)));
-    std::vector<Verdict> verdicts = lab.judge(drafts);
-    // A run that says nothing must not count as one that needs its linears.
+      derived_cases.push_back(
+          with_dense(derived, test_case.patches.at(derived.cell().patch), globs_for(set, all)));
+    std::vector<Verdict> verdicts = rerunner.judge(derived_cases);
+    // A run that failed for another reason must not count as a divergence.
     for (const Verdict& verdict : verdicts) {
       if (verdict.status != Status::pass && verdict.status != Status::diverged)
-        throw Halted(
+        throw StepAborted(
             fmt::format("a run with dense linears ended as {}: {}", name_of(verdict.status), verdict.reason));
     }
     return verdicts;
   };
 
-  Bisection result{std::ssize(all)};
+  BisectResult result{std::ssize(all)};
   result.persists = judge({all}).front().first_divergence;
   if (result.persists) return result;
   result.linears = minimal_set(all, [&](const std::vector<NameSet>& sets) {
-    std::vector<bool> agrees;
-    for (const Verdict& verdict : judge(sets)) agrees.push_back(verdict.status == Status::pass);
-    return agrees;
+    std::vector<bool> passes;
+    for (const Verdict& verdict : judge(sets)) passes.push_back(verdict.status == Status::pass);
+    return passes;
   });
   result.globs = globs_for(result.linears, all);
   return result;

@@ -1,5 +1,8 @@
 #pragma once
 
+// The `bisect` step: finds a minimal set of tensor-parallel linears that must run dense (unsplit) for a
+// diverged combination to pass.
+
 #include <functional>
 #include <optional>
 #include <string>
@@ -10,28 +13,29 @@
 namespace lockstep::explain {
 
 using NameSet = std::vector<std::string>;
-// For each set, whether it is enough.
+// Tests several sets at once, and returns for each whether it is sufficient.
 using SetTest = std::function<std::vector<bool>(const std::vector<NameSet>&)>;
 
-// A part of `enough` that was tested and is enough, and that was tested without each of its members and is
-// then not. The empty set is taken not to be. It drops whole kinds of module first, then whole blocks.
-NameSet minimal_set(NameSet enough, const SetTest& test);
+// Reduces the set `sufficient` to a subset that passes `test`, and that fails it with any one member removed.
+// The empty set is assumed to fail. To save tests, it first drops the same module from all blocks, then whole
+// blocks, then single names.
+NameSet minimal_set(NameSet sufficient, const SetTest& test);
 
-// Globs that match just `chosen` among `all`.
+// Returns globs that match exactly the `chosen` names among `all`.
 std::vector<std::string> globs_for(const NameSet& chosen, const NameSet& all);
 
-struct Bisection {
-  // Those that `tp` splits.
+struct BisectResult {
+  // The number of linears that `tp` splits.
   int64_t candidates = 0;
-  // Empty if it diverges even with all of them dense, and `persists` then says where.
+  // The minimal set. Empty if the case diverges even with all linears dense; `persists` then says where.
   NameSet linears;
   std::vector<std::string> globs;
   std::optional<Divergence> persists;
 };
 
-// Why there is nothing to bisect, or "".
+// Returns the reason why bisection does not apply, or "" if it does.
 std::string why_no_bisection(const Case& test_case, const Cell& cell);
-// The draft must diverge.
-Bisection bisect(Rerunner& lab, const DerivedCase& draft);
+// `derived` must diverge.
+BisectResult bisect(Rerunner& rerunner, const DerivedCase& derived);
 
 }  // namespace lockstep::explain

@@ -1,3 +1,5 @@
+// Fits in which the variant holds the reference's values, but from another sample, tap or position.
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -13,20 +15,20 @@
 namespace lockstep::explain {
 namespace {
 
-// From a wrong position to the one whose values it holds.
+// Maps a wrong position to the reference position whose values it holds.
 using Origins = std::map<int64_t, int64_t>;
 
-// The first of `count` places, from `likely` on, that is within `limit` of a vector of `length`. `gap` gives
-// the difference at an element.
+// Searches `count` positions, starting at `likely`, for the first whose `length` elements match within
+// `limit`. `gap` returns the difference at one element.
 std::optional<int64_t> find_origin(int64_t count, int64_t likely, size_t length, double limit,
-                                   const std::function<double(int64_t place, size_t i)>& gap) {
-  // One vector may be noisier than all of them together.
+                                   const std::function<double(int64_t position, size_t i)>& gap) {
+  // A single vector may be noisier than the average, so allow twice the limit.
   const double budget = 4 * limit * limit * static_cast<double>(length);
   for (int64_t step = 0; step < count; ++step) {
-    const int64_t place = (likely + step) % count;
+    const int64_t position = (likely + step) % count;
     double squares = 0;
-    for (size_t i = 0; i < length && squares <= budget; ++i) squares += std::pow(gap(place, i), 2);
-    if (squares <= budget) return place;
+    for (size_t i = 0; i < length && squares <= budget; ++i) squares += std::pow(gap(position, i), 2);
+    if (squares <= budget) return position;
   }
   return std::nullopt;
 }
@@ -37,7 +39,7 @@ int64_t likely_origin(const Origins& origins, int64_t position) {
   return before == origins.end() ? position : before->second + 1;
 }
 
-// Runs of neighbours that come from neighbours.
+// Groups consecutive positions that moved by the same offset. Returns each range with its offset.
 std::vector<std::pair<Range, int64_t>> blocks_of(const Origins& origins) {
   std::vector<std::pair<Range, int64_t>> blocks;
   for (const auto& [position, origin] : origins) {
@@ -49,22 +51,22 @@ std::vector<std::pair<Range, int64_t>> blocks_of(const Origins& origins) {
   return blocks;
 }
 
-std::optional<Fit> describe_origins(std::string_view noun, const Origins& origins, bool has_repeats,
-                                    double residual) {
-  constexpr size_t kMostBlocksShown = 4;
+std::optional<Fit> describe_origins(std::string_view pattern_suffix, std::string_view noun,
+                                    const Origins& origins, bool has_repeats, double residual) {
+  constexpr size_t kMaxBlocksShown = 4;
   const auto blocks = blocks_of(origins);
   if (blocks.empty()) return std::nullopt;
   std::vector<std::string> moves;
-  for (const auto& [range, shift] : std::span(blocks).first(std::min(blocks.size(), kMostBlocksShown)))
-    moves.push_back(fmt::format("{} from {}", listed({range}), listed({range.shifted(shift)})));
-  return Fit{fmt::format("{}_{}s", has_repeats ? "repeated" : "permuted", noun == "channel" ? noun : "token"),
-             fmt::format("the reference's {}s in other places, in {}: {}{}", noun,
+  for (const auto& [range, shift] : std::span(blocks).first(std::min(blocks.size(), kMaxBlocksShown)))
+    moves.push_back(fmt::format("{} from {}", format_ranges({range}), format_ranges({range.shifted(shift)})));
+  return Fit{fmt::format("{}_{}", has_repeats ? "repeated" : "permuted", pattern_suffix),
+             fmt::format("the reference's {}s at other positions, in {}: {}{}", noun,
                          counted(std::ssize(blocks), "block"), fmt::join(moves, ", "),
                          blocks.size() > moves.size() ? ", ..." : ""),
              residual};
 }
 
-// Whether two positions share an origin, or one has that of a position which is itself right.
+// Returns true if values were duplicated: two positions have the same origin, or an origin is itself correct.
 bool has_repeats(const Origins& origins, const std::function<bool(int64_t)>& is_compared) {
   std::set<int64_t> taken;
   return std::ranges::any_of(origins, [&](const auto& entry) {
@@ -73,15 +75,15 @@ bool has_repeats(const Origins& origins, const std::function<bool(int64_t)>& is_
   });
 }
 
-// What the replicas of a row add up to, those that are alike counted once. Nothing if there is just one.
-std::optional<std::vector<double>> sum_of_replicas(const Row& row) {
+// Sums the distinct replicas of a row. Returns nothing if there are fewer than two.
+std::optional<std::vector<double>> sum_of_replicas(const GridRow& row) {
   std::vector<std::span<const double>> terms;
-  for (const TapGrid::Part& part : row.grid->parts) {
-    if (part.own.empty() || !part.rows[row.index]) continue;
+  for (const TapGrid::RankPiece& piece : row.grid->pieces) {
+    if (piece.replica.empty() || !piece.rows[row.index]) continue;
     const auto is_same = [&](std::span<const double> term) {
-      return std::ranges::equal(term, row.in(part.own));
+      return std::ranges::equal(term, row.in(piece.replica));
     };
-    if (std::ranges::none_of(terms, is_same)) terms.push_back(row.in(part.own));
+    if (std::ranges::none_of(terms, is_same)) terms.push_back(row.in(piece.replica));
   }
   if (terms.size() < 2) return std::nullopt;
   std::vector<double> sum(terms.front().size());
@@ -92,16 +94,16 @@ std::optional<std::vector<double>> sum_of_replicas(const Row& row) {
 
 }  // namespace
 
-std::optional<Fit> fit_other_sample(const DivergedTap& scene, const Damage& damage) {
+std::optional<Fit> fit_other_sample(const DivergedTap& diverged, const ErrorRegion& region) {
   std::vector<std::string> pairs;
   double worst = 0;
-  for (const TapGrid& grid : scene.grids) {
-    if (std::ranges::count(damage.rows, &grid, &Row::grid) == 0) continue;
+  for (const TapGrid& grid : diverged.grids) {
+    if (std::ranges::count(region.rows, &grid, &GridRow::grid) == 0) continue;
     std::map<double, int64_t> by_residual;
-    for (const TapGrid& other : scene.grids) {
+    for (const TapGrid& other : diverged.grids) {
       Residual residual;
-      for (const Row& row : damage.rows) {
-        if (row.grid == &grid) residual.add(row.got(), row.in(other.reference));
+      for (const GridRow& row : region.rows) {
+        if (row.grid == &grid) residual.add(row.actual(), row.in(other.reference));
       }
       if (&other != &grid) by_residual.emplace(residual.value(), other.sample);
     }
@@ -113,76 +115,77 @@ std::optional<Fit> fit_other_sample(const DivergedTap& scene, const Damage& dama
   return Fit{"other_sample", fmt::format("{}", fmt::join(pairs, ", ")), worst};
 }
 
-std::optional<Fit> fit_earlier_tap(const DivergedTap& scene, const Damage& damage) {
-  constexpr size_t kTapsLookedAt = 24;
-  for (const std::string& tap : scene.taps_before(kTapsLookedAt)) {
-    const auto shape = std::ranges::find(scene.run.rows, tap, &TapRow::tap)->reference_shape;
-    if (shape != scene.front().shape) continue;
+std::optional<Fit> fit_earlier_tap(const DivergedTap& diverged, const ErrorRegion& region) {
+  constexpr size_t kMaxEarlierTaps = 24;
+  for (const std::string& tap : diverged.taps_before(kMaxEarlierTaps)) {
+    const auto shape = std::ranges::find(diverged.run.rows, tap, &TapRow::tap)->reference_shape;
+    if (shape != diverged.front().shape) continue;
     Residual residual;
     std::optional<TapGrid> earlier;
-    for (const Row& row : damage.rows) {
+    for (const GridRow& row : region.rows) {
       if (!earlier || earlier->sample != row.grid->sample)
-        earlier = scene.run.reader.grid(tap, row.grid->sample);
+        earlier = diverged.run.reader.grid(tap, row.grid->sample);
       if (!earlier || earlier->shape != shape || earlier->row_axis != row.grid->row_axis) return std::nullopt;
-      residual.add(row.got(), row.in(earlier->reference));
+      residual.add(row.actual(), row.in(earlier->reference));
     }
-    if (residual.value() > residual_limit(damage)) continue;
+    if (residual.value() > residual_limit(region)) continue;
     return Fit{"stale",
-               fmt::format("what {} had at the same place, as in a stale buffer or after a skipped step: {}",
-                           tap, numbered(row_noun(scene.front()), damage.row_ranges())),
+               fmt::format(
+                   "the values of {} at the same positions, as in a stale buffer or after a skipped step: {}",
+                   tap, format_named_ranges(row_noun(diverged.front()), region.row_ranges())),
                residual.value()};
   }
   return std::nullopt;
 }
 
-std::optional<Fit> fit_moved_rows(const DivergedTap& scene, const Damage& damage) {
+std::optional<Fit> fit_moved_rows(const DivergedTap& diverged, const ErrorRegion& region) {
   // Short rows match by chance.
-  if (scene.front().columns < 4) return std::nullopt;
+  if (diverged.front().columns < 4) return std::nullopt;
   Origins origins;
   Residual residual;
-  for (const Row& row : damage.rows) {
-    const std::span<const double> got = row.got();
-    const auto gap = [&](int64_t place, size_t i) {
-      return got[i] - row.grid->reference[(place * got.size()) + i];
+  for (const GridRow& row : region.rows) {
+    const std::span<const double> actual = row.actual();
+    const auto gap = [&](int64_t position, size_t i) {
+      return actual[i] - row.grid->reference[(position * actual.size()) + i];
     };
-    const auto origin = find_origin(row.grid->rows, likely_origin(origins, row.index), got.size(),
-                                    residual_limit(damage), gap);
+    const auto origin = find_origin(row.grid->rows, likely_origin(origins, row.index), actual.size(),
+                                    residual_limit(region), gap);
     if (!origin || origins.try_emplace(row.index, *origin).first->second != *origin) return std::nullopt;
-    residual.add(got, Row{row.grid, row.version, *origin}.expected());
+    residual.add(actual, GridRow{row.grid, row.values, *origin}.expected());
   }
   const auto is_compared = [&](int64_t index) {
-    return std::ranges::any_of(damage.rows, [&](const Row& row) { return row.grid->real_rows[index]; });
+    return std::ranges::any_of(region.rows, [&](const GridRow& row) { return row.grid->real_rows[index]; });
   };
-  return describe_origins(row_noun(scene.front()), origins, has_repeats(origins, is_compared),
+  return describe_origins("tokens", row_noun(diverged.front()), origins, has_repeats(origins, is_compared),
                           residual.value());
 }
 
-std::optional<Fit> fit_moved_columns(const DivergedTap& scene, const Damage& damage) {
-  const std::vector<Row>& rows = damage.rows;
-  const int64_t columns = scene.front().columns;
+std::optional<Fit> fit_moved_columns(const DivergedTap& diverged, const ErrorRegion& region) {
+  const std::vector<GridRow>& rows = region.rows;
+  const int64_t columns = diverged.front().columns;
   Origins origins;
   Residual residual;
   for (int64_t column = 0; column < columns; ++column) {
-    const auto gap = [&](int64_t place, size_t i) {
-      return rows[i].got()[column] - rows[i].expected()[place];
+    const auto gap = [&](int64_t position, size_t i) {
+      return rows[i].actual()[column] - rows[i].expected()[position];
     };
-    const auto origin = damage.columns[column] ? find_origin(columns, likely_origin(origins, column),
-                                                             rows.size(), residual_limit(damage), gap)
+    const auto origin = region.columns[column] ? find_origin(columns, likely_origin(origins, column),
+                                                             rows.size(), residual_limit(region), gap)
                                                : column;
     if (!origin) return std::nullopt;
-    if (damage.columns[column]) origins[column] = *origin;
+    if (region.columns[column]) origins[column] = *origin;
     for (size_t i = 0; i < rows.size(); ++i) residual.add(gap(*origin, i), 0);
   }
-  // So do short columns, but not in long blocks.
+  // Short columns can match by chance, so accept them only if they moved in long blocks.
   if (rows.size() < 8 && 4 * blocks_of(origins).size() > origins.size()) return std::nullopt;
-  return describe_origins("channel", origins, has_repeats(origins, [](int64_t) { return true; }),
+  return describe_origins("channels", "channel", origins, has_repeats(origins, [](int64_t) { return true; }),
                           residual.value());
 }
 
-std::optional<Fit> fit_partial_sum(const DivergedTap& scene, const Damage& damage) {
+std::optional<Fit> fit_partial_sum(const DivergedTap& diverged, const ErrorRegion& region) {
   std::vector<std::vector<double>> excesses;
   std::set<std::pair<const TapGrid*, int64_t>> seen;
-  for (const Row& row : damage.rows) {
+  for (const GridRow& row : region.rows) {
     if (!seen.emplace(row.grid, row.index).second) continue;
     std::optional<std::vector<double>> sum = sum_of_replicas(row);
     if (!sum) return std::nullopt;
@@ -190,19 +193,19 @@ std::optional<Fit> fit_partial_sum(const DivergedTap& scene, const Damage& damag
     excesses.push_back(std::move(*sum));
   }
   // Each rank may have added the whole bias.
-  std::vector<double> bias(scene.front().columns);
+  std::vector<double> bias(diverged.front().columns);
   for (const std::vector<double>& excess : excesses) {
     for (size_t i = 0; i < bias.size(); ++i) bias[i] += excess[i] / static_cast<double>(excesses.size());
   }
-  Residual plain;
+  Residual without_bias;
   Residual with_bias;
   for (const std::vector<double>& excess : excesses) {
-    plain.add(excess, std::vector<double>(excess.size()));
+    without_bias.add(excess, std::vector<double>(excess.size()));
     with_bias.add(excess, bias);
   }
   const std::string evidence = "the ranks' copies differ, and add up to the reference";
-  if (plain.value() <= residual_limit(damage) || !rows_vary(damage))
-    return Fit{"partial_sum", evidence, plain.value()};
+  if (without_bias.value() <= residual_limit(region) || !rows_vary(region))
+    return Fit{"partial_sum", evidence, without_bias.value()};
   return Fit{"partial_sum", evidence + " plus a constant row, such as a bias",
              with_bias.value(std::ssize(bias))};
 }

@@ -6,9 +6,9 @@
 namespace lockstep::explain {
 namespace {
 
-// Works for both kinds of constness.
+// SomeNode is Node or const Node.
 template <typename SomeNode>
-SomeNode* descend(SomeNode& root, std::span<const std::string> path) {
+SomeNode* find_node(SomeNode& root, std::span<const std::string> path) {
   SomeNode* node = &root;
   for (const std::string& key : path) {
     const auto found = std::ranges::find(node->children, key, &Node::key);
@@ -18,12 +18,12 @@ SomeNode* descend(SomeNode& root, std::span<const std::string> path) {
   return node;
 }
 
-void add_with_those_it_uses(const Node& patches, const std::string& name, std::set<std::string>& used) {
+void add_patch_and_dependencies(const Node& patches, const std::string& name, std::set<std::string>& used) {
   const Node* patch = patches.find(name);
   const Node* use = patch == nullptr ? nullptr : patch->find("use");
   if (!used.insert(name).second || use == nullptr) return;
-  if (use->is_scalar()) add_with_those_it_uses(patches, use->text, used);
-  for (const Node& item : use->children) add_with_those_it_uses(patches, item.text, used);
+  if (use->is_scalar()) add_patch_and_dependencies(patches, use->text, used);
+  for (const Node& item : use->children) add_patch_and_dependencies(patches, item.text, used);
 }
 
 }  // namespace
@@ -36,7 +36,7 @@ DerivedCase::DerivedCase(const Case& original, Cell cell)
     const auto uses = [&](const Located<Layout>& layout) { return layout.value.degree(axis.name) > 1; };
     if (has_mesh && std::ranges::any_of(original.matrix.layouts, uses)) mesh_axes_.push_back(axis.name);
   }
-  write_in_preset(cell.preset);
+  inline_preset(cell.preset);
   for (const char* key : {"schema", "name", "tags", "expect", "presets", "store"}) erase({key});
   cell.preset = kDefaultPreset;
   set_cell(std::move(cell));
@@ -58,7 +58,7 @@ void DerivedCase::set_cell(Cell cell) {
   drop_unused_patches();
 }
 
-const Node* DerivedCase::find(const Path& path) const { return descend(root_, path); }
+const Node* DerivedCase::find(const Path& path) const { return find_node(root_, path); }
 
 void DerivedCase::set(const Path& path, const Json& value) { set(path, parse(value.dump())); }
 
@@ -74,7 +74,7 @@ void DerivedCase::set(const Path& path, Node value) {
 }
 
 void DerivedCase::erase(const Path& path) {
-  if (Node* parent = descend(root_, std::span(path).first(path.size() - 1)))
+  if (Node* parent = find_node(root_, std::span(path).first(path.size() - 1)))
     std::erase_if(parent->children, [&](const Node& child) { return child.key == path.back(); });
 }
 
@@ -83,18 +83,18 @@ std::string DerivedCase::text(const std::string& name) const {
 }
 
 Node DerivedCase::parse(const std::string& yaml) {
-  CaseErrors mistakes;
-  Node node = parse_yaml(sources_->emplace_back("a derived case", yaml), 0, mistakes);
-  mistakes.throw_if_any();
+  CaseErrors errors;
+  Node node = parse_yaml(sources_->emplace_back("a derived case", yaml), 0, errors);
+  errors.throw_if_any();
   return node;
 }
 
-void DerivedCase::write_in_preset(const std::string& name) {
+void DerivedCase::inline_preset(const std::string& name) {
   const Node* found = find({"presets", name});
   if (found == nullptr) return;
-  // A copy, as the tree is about to change.
+  // Copied, because set() changes the tree.
   const Node preset = *found;
-  const auto lay_over = [&](const Node* section, const Path& target) {
+  const auto overlay = [&](const Node* section, const Path& target) {
     if (section == nullptr) return;
     if (section->is_scalar()) set(target, *section);
     for (const Node& entry : section->children) {
@@ -103,18 +103,18 @@ void DerivedCase::write_in_preset(const std::string& name) {
       set(path, entry);
     }
   };
-  lay_over(descend(preset, Path{"model", "config"}), {"model", "config"});
-  lay_over(preset.find("config"), {"model", "config"});
-  lay_over(preset.find("dims"), {"dims"});
-  lay_over(preset.find("inputs"), {"inputs"});
+  overlay(find_node(preset, Path{"model", "config"}), {"model", "config"});
+  overlay(preset.find("config"), {"model", "config"});
+  overlay(preset.find("dims"), {"dims"});
+  overlay(preset.find("inputs"), {"inputs"});
 }
 
 void DerivedCase::drop_unused_patches() {
-  Node* patches = descend(root_, Path{"patches"});
+  Node* patches = find_node(root_, Path{"patches"});
   if (patches == nullptr) return;
   std::set<std::string> used;
   for (const std::string& name : {cell_.patch, reference_patch_})
-    add_with_those_it_uses(*patches, name, used);
+    add_patch_and_dependencies(*patches, name, used);
   std::erase_if(patches->children, [&](const Node& patch) { return !used.contains(patch.key); });
   if (patches->children.empty()) erase({"patches"});
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+// An editable copy of a run's resolved case, reduced to one combination. The explain steps edit it and rerun
+// it.
+
 #include <deque>
 #include <memory>
 #include <string>
@@ -10,37 +13,38 @@
 
 namespace lockstep::explain {
 
-// A case that is being derived from a resolved one. Copies are independent.
+// Copies are independent of each other.
 class DerivedCase {
  public:
   using Path = std::vector<std::string>;
 
-  // `original` cut down to one cell, with its preset written into the sections and only the patches in use.
+  // Reduces `original` to one cell, inlines the cell's preset and removes unused patches.
   DerivedCase(const Case& original, Cell cell);
 
   const Cell& cell() const { return cell_; }
   void set_cell(Cell cell);
 
-  // Null if there is no such key.
+  // Returns null if there is no such key.
   const Node* find(const Path& path) const;
-  // Makes the mappings on the way.
+  // Creates missing parent mappings.
   void set(const Path& path, const Json& value);
   void set(const Path& path, Node value);
   void erase(const Path& path);
 
+  // Returns a complete case file.
   std::string text(const std::string& name) const;
 
  private:
   Node parse(const std::string& yaml);
-  void write_in_preset(const std::string& name);
+  void inline_preset(const std::string& name);
   void drop_unused_patches();
 
-  // What the nodes' marks point at.
+  // Keeps alive the YAML text that the nodes' locations point into.
   std::shared_ptr<std::deque<Source>> sources_ = std::make_shared<std::deque<Source>>();
   Node root_;
   std::string reference_patch_;
   Cell cell_;
-  // The axes of a Python model's mesh, which its functions count on in every cell.
+  // The axes of a Python model's device mesh. Its code expects all of them, even where the degree is 1.
   std::vector<std::string> mesh_axes_;
 };
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// Loads a diverged tap's tensors and finds the rows and columns that are wrong. The `where` and `pattern`
+// steps work on these types.
+
 #include <optional>
 #include <span>
 #include <string>
@@ -11,71 +14,77 @@
 
 namespace lockstep::explain {
 
-// One run of a combination, opened. Throws std::runtime_error if a file is damaged.
-struct Examined {
-  Examined(const ComparedFiles& files, const Case& its_case, Cell its_cell, bool twin_agrees);
+// The opened activation files of one combination. Throws std::runtime_error if a file is damaged.
+struct ComparedRun {
+  ComparedRun(const ComparedFiles& files, const Case& test_case, Cell cell, bool twin_agreed)
+      : reader(files),
+        test_case(test_case),
+        cell(std::move(cell)),
+        twin_agreed(twin_agreed),
+        rows(reader.figures()) {}
 
   GridReader reader;
   const Case& test_case;
   Cell cell;
-  // Whether the same combination agrees in float32.
+  // True if the same combination passes in float32.
   bool twin_agreed;
-  // In tap order, and by sample within a tap.
+  // Sorted by tap order, then by sample.
   std::vector<TapRow> rows;
+
+  std::vector<int64_t> diverged_samples(const std::string& tap) const;
 };
 
-// One diverged tap, with what it takes to describe it.
 struct DivergedTap {
-  const Examined& run;
+  const ComparedRun& run;
   std::string tap;
   std::vector<int64_t> diverged_samples;
-  // The samples of the first few batches that diverged, all of one shape. Padded columns, and NaNs and
-  // infinities that both sides have, are zero.
+  // One grid for each sample of the first few diverged batches, all of the same shape. Padded columns are set
+  // to zero, and so are NaNs and infinities that both sides share.
   std::vector<TapGrid> grids;
   Tolerance tolerance;
 
   const TapGrid& front() const { return grids.front(); }
-  // The compared taps that came before, the nearest first.
-  std::vector<std::string> taps_before(size_t most) const;
+  // Returns up to `limit` compared taps that precede this one, nearest first.
+  std::vector<std::string> taps_before(size_t limit) const;
 };
 
-// Nothing if its tensors were not kept, or their shapes differ.
-std::optional<DivergedTap> scene_of(const Examined& run, const std::string& tap,
-                                    std::vector<int64_t> diverged_samples);
+// Returns nothing if the tap's tensors were not stored, or the two shapes differ.
+std::optional<DivergedTap> load_diverged_tap(const ComparedRun& run, const std::string& tap);
 
 // One token of one replica of one sample.
-struct Row {
+struct GridRow {
   const TapGrid* grid = nullptr;
-  const TapGrid::Values* version = nullptr;
+  const TapGrid::Values* values = nullptr;
   int64_t index = 0;
 
   std::span<const double> in(const TapGrid::Values& values) const {
     return std::span(values).subspan(index * grid->columns, grid->columns);
   }
-  std::span<const double> got() const { return in(*version); }
+  std::span<const double> actual() const { return in(*values); }
   std::span<const double> expected() const { return in(grid->reference); }
 };
 
-// The part of a scene that is wrong.
-struct Damage {
-  std::vector<Row> rows;
-  // Judged on those rows alone.
+// The rows and columns of a diverged tap that are wrong.
+struct ErrorRegion {
+  std::vector<GridRow> rows;
+  // True for each column that is wrong within `rows`.
   std::vector<bool> columns;
-  // Root mean squares over those rows: of the error, and of what rounding alone gives.
+  // The RMS over `rows` of the actual error, and of the error expected from rounding alone.
   double error = 0;
   double noise = 0;
 
-  static Damage of(const DivergedTap& scene, std::vector<Row> rows, Rule rule);
-  // Whether the part has a wrong column.
-  bool reaches(const TapGrid::Part& part) const;
-  // Whatever the sample and the replica.
+  static ErrorRegion of(const DivergedTap& diverged, std::vector<GridRow> rows, Rule rule);
+  // Returns true if the piece contains a wrong column.
+  bool overlaps(const TapGrid::RankPiece& piece) const;
+  // The row indices that are wrong in any sample or replica.
   std::vector<Range> row_ranges() const;
 };
 
-// Under `calibrated` a row or a column is wrong if it would fail on its own, or is not far from the worst.
-Damage find_damage(const DivergedTap& scene, Rule rule);
+// Under `calibrated`, a row or column is wrong if it would fail by itself, or its error is close to the
+// worst.
+ErrorRegion find_error_region(const DivergedTap& diverged, Rule rule);
 
-// "token", or "row" where the rows are not known to be tokens.
+// The word for a row in messages.
 inline const char* row_noun(const TapGrid& grid) { return grid.rows_are_tokens ? "token" : "row"; }
 
 }  // namespace lockstep::explain

@@ -1,56 +1,52 @@
 #pragma once
 
+// The data behind the report's heat map: one sample's error in one tap, with tokens as rows and channels as
+// columns. All axes other than the token axis count as channels.
+
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "results/run_record.h"
+#include "explain/tap_grid.h"
 
 namespace lockstep {
 
-// A picture of one sample's error in one tap: tokens down, channels across. All axes but the tokens' count
-// as channels.
 struct ErrorMap {
-  struct Holder {
-    int rank = 0;
-    std::vector<Range> tokens;
-    std::vector<Range> channels;
-  };
-
   std::string tap;
   int64_t sample = 0;
-  // The float32 twin's tensors, as the verdict's first divergence is.
+  // True if the tensors are the float32 twin's, because the twin found the first divergence.
   bool from_twin = false;
   Shape shape;
-  // "tokens", or "axis 1" where it is not known to hold them, or "" for a single row.
+  // The label of the rows: "tokens", "axis 1" if the token axis is unknown, or "" for a single row.
   std::string row_name;
   int64_t tokens = 0;
   int64_t channels = 0;
 
-  // A cell covers this many, and the last of a row or column may cover fewer.
+  // The last cell of a row or column may cover fewer.
   int64_t tokens_per_cell = 1;
   int64_t channels_per_cell = 1;
   int64_t rows = 0;
   int64_t columns = 0;
-  // Row by row, the largest |variant - reference| of any replica. NaN for a cell that is all padding, and
-  // infinite where only one side is finite.
+  // The largest |variant - reference| of any replica, in row-major order. NaN for a cell that is all padding,
+  // and infinite where only one side is finite.
   std::vector<double> cells;
-  // Root mean squares, to scale colours by. `noise` is the reference's distance from its oracle, or 0.
+  // RMS values for the colour scale. `noise` is the reference's distance from its oracle, or 0 without one.
   double reference_size = 0;
   double noise = 0;
 
-  // All in tokens and channels, not cells. An edge is the first position of a shard other than the first.
+  // In tokens and channels, not cells. An edge is the start of any shard but the first.
   std::vector<int64_t> token_edges;
   std::vector<int64_t> channel_edges;
   std::vector<Range> padded_tokens;
-  std::vector<Holder> holders;
+  // The rows and columns that each rank holds. `replica` is left empty.
+  std::vector<TapGrid::RankPiece> pieces;
 };
 
-// Nothing if the run did not keep the tap's tensors, or their shapes differ. Throws std::runtime_error if a
-// file is damaged.
+// Returns nothing if the tap's tensors were not stored, or the two shapes differ. Throws std::runtime_error
+// if a file is damaged.
 std::optional<ErrorMap> load_error_map(const std::filesystem::path& run_folder,
                                        const CombinationRecord& combination, const std::string& tap,
-                                       int64_t sample, int64_t most_rows = 64, int64_t most_columns = 128);
+                                       int64_t sample, int64_t max_rows = 64, int64_t max_columns = 128);
 
 }  // namespace lockstep

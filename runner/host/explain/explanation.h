@@ -1,5 +1,8 @@
 #pragma once
 
+// The entry point of `lockstep explain`: runs the requested steps on one diverged combination and formats the
+// results.
+
 #include <array>
 #include <filesystem>
 #include <functional>
@@ -17,51 +20,51 @@
 
 namespace lockstep::explain {
 
-// In the order in which they are shown.
+// In display order.
 inline constexpr std::array<const char*, 5> kSteps{"where", "pattern", "replay", "bisect", "shrink"};
 
-struct Request {
+struct ExplainRequest {
   std::filesystem::path run_folder;
   CombinationRecord combination;
-  // Its case, as the run resolved it.
+  // The resolved case in the run folder.
   std::filesystem::path case_file;
   std::set<std::string> steps;
-  // Look inside the blocks of a case that taps only those.
+  // Also tap the modules inside the blocks, for a case with `taps: blocks`.
   bool all_taps = false;
-  // Launch nothing, which leaves `where` and `pattern`, without probes.
+  // Use only the stored tensors. This allows `where` and `pattern`, without probes.
   bool stored_only = false;
-  // Called as each step that launches ranks begins.
+  // Called with a progress message before each step that launches ranks.
   std::function<void(const std::string&)> on_step = [](const std::string&) {};
 };
 
-// A step that was asked for has its result, or an entry in `not_applicable` or `failed`, unless the
-// "rerun" that all of them start from has failed.
+// Each requested step has a result, or an entry in `not_applicable` or `failed`. The exception is a failure
+// of the initial rerun, which all steps need: it appears once, as failed["rerun"].
 struct Explanation {
   CombinationRecord combination;
-  // Whether all below is about the float32 twin, in which a logic fault is not blurred by rounding.
-  bool of_twin = false;
-  // The first tap or probe that diverges. `where` and `patterns` are about it.
+  // True if the steps used the float32 twin, where rounding does not hide a logic bug.
+  bool uses_twin = false;
+  // The first tap or probe that diverges. `where` and `patterns` describe it.
   std::string tap;
   std::optional<Shape> shape;
-  std::optional<std::vector<Extent>> where;
+  std::optional<std::vector<AxisErrors>> where;
   std::optional<std::vector<Pattern>> patterns;
-  std::optional<Replayed> replay;
-  std::optional<Bisection> bisection;
-  std::optional<Shrinking> shrinking;
+  std::optional<ReplayResult> replay;
+  std::optional<BisectResult> bisection;
+  std::optional<ShrinkResult> shrunk;
   // Where the shrunk case was written.
   std::optional<std::filesystem::path> case_file;
-  // The reasons, by step.
+  // These map a step's name to the reason.
   std::map<std::string, std::string> not_applicable;
   std::map<std::string, std::string> failed;
   int launches = 0;
   int combinations = 0;
 };
 
-// Throws InputError if the run folder cannot be read. It changes nothing in it.
-Explanation explain_combination(const Request& request, Rerunner& lab);
+// Reads the run folder without changing it. Throws InputError if it cannot be read.
+Explanation explain_combination(const ExplainRequest& request, Rerunner& rerunner);
 
 std::string to_text(const Explanation& explanation, Style style = {});
-// schemas/explanation.schema.json describes it.
+// Follows schemas/explanation.schema.json.
 Json to_json(const Explanation& explanation);
 
 }  // namespace lockstep::explain

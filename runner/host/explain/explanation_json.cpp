@@ -9,15 +9,14 @@ namespace {
 constexpr int kExplanationSchema = 1;
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
-Json finite_or_null(double figure) { return std::isfinite(figure) ? Json(figure) : Json(); }
 
-Json json_of(const std::vector<Extent>& extents) {
+Json json_of(const std::vector<AxisErrors>& axes) {
   Json json = Json::object();
-  for (const Extent& extent : extents) {
+  for (const AxisErrors& axis : axes) {
     Json wrong = Json::array();
-    for (const Range& range : extent.wrong) wrong.push_back(Json::array({range.begin, range.end}));
-    json[extent.noun + "s"] = {
-        {"size", extent.size}, {"wrong", wrong}, {"lines_up", text_or_null(extent.lines_up)}};
+    for (const Range& range : axis.wrong) wrong.push_back(Json::array({range.begin, range.end}));
+    json[axis.noun + "s"] = {
+        {"size", axis.size}, {"wrong", wrong}, {"lines_up", text_or_null(axis.lines_up)}};
   }
   return json;
 }
@@ -29,31 +28,30 @@ Json json_of(const std::vector<Pattern>& patterns) {
   return json;
 }
 
-Json json_of(const Replayed& replay) {
-  Json sources = Json::array();
-  for (const auto& [taps, worst, patterns, doubt] : replay.sources) {
-    sources.push_back({{"taps", taps},
-                       {"noise_ratio", finite_or_null(worst.figures.noise_ratio)},
-                       {"relative_error", finite_or_null(worst.figures.relative_error)},
-                       {"patterns", json_of(patterns)},
-                       {"doubt", text_or_null(doubt)}});
+Json json_of(const ReplayResult& replay) {
+  Json faulty_modules = Json::array();
+  for (const auto& [taps, worst, patterns, caveat] : replay.faulty_modules) {
+    faulty_modules.push_back({{"taps", taps},
+                              {"noise_ratio", worst.figures.noise_ratio},
+                              {"relative_error", worst.figures.relative_error},
+                              {"patterns", json_of(patterns)},
+                              {"doubt", text_or_null(caveat)}});
   }
-  return {{"sources", sources},
-          {"inheritors", replay.inheritors},
+  return {{"sources", faulty_modules},
+          {"inheritors", replay.inherited},
           {"unreplaced", replay.unreplaced},
           {"passes", replay.passes}};
 }
 
-Json json_of(const Bisection& bisection) {
+Json json_of(const BisectResult& bisection) {
   return {{"candidates", bisection.candidates},
           {"linears", bisection.linears},
           {"dense", bisection.globs},
           {"persists_at", bisection.persists ? Json(bisection.persists->tap) : Json()}};
 }
 
-Json json_of(const Shrinking& shrinking) {
-  return {
-      {"tap", shrinking.tap}, {"changes", shrinking.changes}, {"case", shrinking.text}, {"file", nullptr}};
+Json json_of(const ShrinkResult& shrunk) {
+  return {{"tap", shrunk.tap}, {"changes", shrunk.changes}, {"case", shrunk.text}, {"file", nullptr}};
 }
 
 template <typename Result>
@@ -70,14 +68,14 @@ Json to_json(const Explanation& explanation) {
             {"status", name_of(verdict.status)},
             {"reason", text_or_null(verdict.reason)},
             {"kind", text_or_null(verdict.kind)},
-            {"twin", explanation.of_twin},
+            {"twin", explanation.uses_twin},
             {"tap", text_or_null(explanation.tap)},
             {"shape", or_null(explanation.shape)},
             {"where", json_if_any(explanation.where)},
             {"patterns", json_if_any(explanation.patterns)},
             {"replay", json_if_any(explanation.replay)},
             {"bisect", json_if_any(explanation.bisection)},
-            {"shrink", json_if_any(explanation.shrinking)},
+            {"shrink", json_if_any(explanation.shrunk)},
             {"not_applicable", explanation.not_applicable},
             {"failed", explanation.failed},
             {"launches", explanation.launches},

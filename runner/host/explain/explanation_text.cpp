@@ -14,13 +14,13 @@
 namespace lockstep::explain {
 namespace {
 
-// What a probe's name means.
-std::string gloss_of(std::string_view tap) {
+// Describes a probe in words. Returns "" for an ordinary tap.
+std::string probe_description(std::string_view tap) {
   const std::string part = TapKey::parse(tap).probe;
   if (part.empty()) return "";
   if (part == "in") return "the module's first argument";
   if (part == "attended") return "the attention's result, before its output projection";
-  return fmt::format("the {} as the attention gets them", part);
+  return fmt::format("the attention's input {}", part);
 }
 
 std::string nothing_to_explain(const Verdict& verdict) {
@@ -32,11 +32,11 @@ std::string nothing_to_explain(const Verdict& verdict) {
   return fmt::format("It ended as {}{}, with no divergence to explain.\n", name_of(verdict.status), why);
 }
 
-std::string where_text(const std::vector<Extent>& extents) {
+std::string where_text(const std::vector<AxisErrors>& axes) {
   Table table;
-  for (const Extent& extent : extents)
+  for (const AxisErrors& axis : axes)
     table.add_row(
-        {extent.noun + "s", fmt::format("{} of {}", listed(extent.wrong), extent.size), extent.remark});
+        {axis.noun + "s", fmt::format("{} of {}", format_ranges(axis.wrong), axis.size), axis.remark});
   return table.render("  ");
 }
 
@@ -44,62 +44,62 @@ std::string patterns_text(const std::vector<Pattern>& patterns, std::string_view
   std::string text;
   for (const auto& [name, evidence, unexplained] : patterns) {
     text += fmt::format("{}{}: {}", indent, name, evidence);
-    text += unexplained ? fmt::format(" (leaves {:.1g} of the error)\n", *unexplained) : "\n";
+    text += unexplained ? fmt::format(" (unexplained: {:.1g} of the error)\n", *unexplained) : "\n";
   }
   return patterns.empty() ? fmt::format("{}no known pattern\n", indent) : text;
 }
 
-std::string few_of(const std::vector<std::string>& names) {
-  constexpr size_t kMostNamed = 4;
-  const auto shown = std::span(names).first(std::min(names.size(), kMostNamed));
+std::string first_few(const std::vector<std::string>& names) {
+  constexpr size_t kMaxNamed = 4;
+  const auto shown = std::span(names).first(std::min(names.size(), kMaxNamed));
   return fmt::format("{}{}", fmt::join(shown, ", "), names.size() > shown.size() ? ", ..." : "");
 }
 
-std::string replay_text(const Replayed& replay) {
+std::string replay_text(const ReplayResult& replay) {
   std::string text =
-      replay.sources.empty()
+      replay.faulty_modules.empty()
           ? "  No module diverges on the reference's inputs: the error builds up over several.\n"
-          : "  On the reference's inputs, these still diverge and so make error themselves:\n";
-  for (const auto& [taps, worst, patterns, doubt] : replay.sources) {
+          : "  On the reference's inputs, these modules still diverge, so they cause error themselves:\n";
+  for (const auto& [taps, worst, patterns, caveat] : replay.faulty_modules) {
     text += "    " + taps.front();
     if (taps.size() > 1)
-      text += fmt::format(", and alike in {}", counted(std::ssize(taps) - 1, "later block"));
+      text += fmt::format(", and the same in {}", counted(std::ssize(taps) - 1, "later block"));
     if (std::isfinite(worst.figures.relative_error))
       text += fmt::format("; relative error {:.2g}", worst.figures.relative_error);
     text += "\n" + patterns_text(patterns, "      ");
-    if (!doubt.empty()) text += fmt::format("      It may only inherit its error: {}.\n", doubt);
+    if (!caveat.empty()) text += fmt::format("      It may only inherit its error: {}.\n", caveat);
   }
-  text += fmt::format("  Only inherited it: {}.\n", counted(std::ssize(replay.inheritors), "tap"));
+  text += fmt::format("  Only inherited the error: {}.\n", counted(std::ssize(replay.inherited), "tap"));
   if (!replay.unreplaced.empty())
     text += fmt::format("  Could not be replaced: {} ({}).\n", counted(std::ssize(replay.unreplaced), "tap"),
-                        few_of(replay.unreplaced));
+                        first_few(replay.unreplaced));
   return text;
 }
 
-std::string bisection_text(const Bisection& bisection) {
+std::string bisection_text(const BisectResult& bisection) {
   if (const auto& first = bisection.persists) {
     return fmt::format(
         "  With all {} split linears dense it still diverges, at {}, so their split is not the only cause.\n",
         bisection.candidates, first->tap);
   }
   std::string text =
-      fmt::format("  It agrees with {} of the {} split linears dense, and needs each of them:\n  dense:\n",
+      fmt::format("  It passes with {} of the {} split linears dense, and needs each of them:\n  dense:\n",
                   bisection.linears.size(), bisection.candidates);
   for (const std::string& glob : bisection.globs) text += fmt::format("    - {}\n", yaml_string(glob));
   return text;
 }
 
-std::string shrinking_text(const Shrinking& shrinking, const std::optional<std::filesystem::path>& file) {
+std::string shrink_text(const ShrinkResult& shrunk, const std::optional<std::filesystem::path>& file) {
   const auto shown = [](const Json& value) {
     if (value.is_null()) return std::string("default");
     return value.is_string() ? value.get<std::string>() : value.dump();
   };
   Table table;
-  for (const auto& change : shrinking.changes.items())
+  for (const auto& change : shrunk.changes.items())
     table.add_row({change.key(), shown(change.value().at("from")), "->", shown(change.value().at("to"))});
-  std::string text = shrinking.changes.empty() ? "  No smaller case was found.\n" : table.render("  ");
-  if (!file) return text + fmt::format("  This case diverges at {}:\n\n{}", shrinking.tap, shrinking.text);
-  return text + fmt::format("  It diverges at {}:\n  {}\n", shrinking.tap,
+  std::string text = shrunk.changes.empty() ? "  No smaller case was found.\n" : table.render("  ");
+  if (!file) return text + fmt::format("  This case diverges at {}:\n\n{}", shrunk.tap, shrunk.text);
+  return text + fmt::format("  It diverges at {}:\n  {}\n", shrunk.tap,
                             shell_command({"lockstep", "run", file->string()}));
 }
 
@@ -113,11 +113,11 @@ std::string to_text(const Explanation& explanation, Style style) {
   text +=
       fmt::format("{}: first at {}, kind {}\n", status_text(style, verdict.status, name_of(verdict.status)),
                   printable_line(verdict.first_divergence->tap), printable_line(verdict.kind));
-  if (explanation.of_twin) text += "The rest is about its float32 twin, where rounding hides less.\n";
+  if (explanation.uses_twin) text += "The steps below use its float32 twin, which has less rounding noise.\n";
   if (explanation.tap != verdict.first_divergence->tap) {
-    const std::string gloss = gloss_of(explanation.tap);
+    const std::string description = probe_description(explanation.tap);
     text += fmt::format("It starts earlier, at {}{}\n", printable_line(explanation.tap),
-                        gloss.empty() ? "" : ": " + gloss);
+                        description.empty() ? "" : ": " + description);
   }
 
   std::map<std::string, std::string> bodies;
@@ -125,7 +125,7 @@ std::string to_text(const Explanation& explanation, Style style) {
   if (explanation.patterns) bodies["pattern"] = patterns_text(*explanation.patterns, "  ");
   if (explanation.replay) bodies["replay"] = replay_text(*explanation.replay);
   if (explanation.bisection) bodies["bisect"] = bisection_text(*explanation.bisection);
-  if (explanation.shrinking) bodies["shrink"] = shrinking_text(*explanation.shrinking, explanation.case_file);
+  if (explanation.shrunk) bodies["shrink"] = shrink_text(*explanation.shrunk, explanation.case_file);
   for (const auto& [step, why] : explanation.not_applicable)
     bodies[step] += fmt::format("  Does not apply: {}.\n", why);
   for (const auto& [step, why] : explanation.failed)

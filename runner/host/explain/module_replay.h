@@ -1,5 +1,8 @@
 #pragma once
 
+// The `replay` step: reruns a case with each module's output replaced by the reference's. Every module then
+// gets correct inputs, so one that still diverges causes error itself instead of inheriting it.
+
 #include <string>
 #include <vector>
 
@@ -8,34 +11,31 @@
 
 namespace lockstep::explain {
 
-// One kind of module that makes error of one look, in one block or several.
-struct ErrorSource {
-  // In the order in which they ran. The rest is about the first.
+// A module that causes error. The same module in several blocks is one entry if the patterns match.
+struct FaultyModule {
+  // In execution order. The other fields describe the first.
   std::vector<std::string> taps;
   TapRow worst;
   std::vector<Pattern> patterns;
-  // Why it may only have inherited its error, or "".
-  std::string doubt;
+  // A reason why the error may be inherited after all, or "".
+  std::string caveat;
 };
 
-struct Replayed {
-  std::vector<ErrorSource> sources;
-  // Taps that diverge in the plain run, and agree on the reference's inputs.
-  std::vector<std::string> inheritors;
-  // Those that the forward went on with as they were.
+struct ReplayResult {
+  std::vector<FaultyModule> faulty_modules;
+  // Taps that diverge in the normal run, but pass on the reference's inputs.
+  std::vector<std::string> inherited;
+  // Taps whose values could not be replaced by the reference's.
   std::vector<std::string> unreplaced;
-  // More than one where inferred placements had to settle.
+  // The number of replays. More than one if inferred placements changed between them.
   int passes = 0;
 };
 
-// For the reruns of a case whose first divergence is at `tap`.
+// Chooses the probes for rerunning a case whose first divergence is at `tap`.
 Interventions probes_for(const Case& test_case, const std::string& tap);
 
-// The samples in which `tap` diverged.
-std::vector<int64_t> diverged_samples(const Examined& run, const std::string& tap);
-
-// Runs `draft` with every module on the reference's inputs. `plain` is its run with the same probes.
-Replayed replay_modules(Rerunner& lab, const DerivedCase& draft, const Interventions& probes,
-                        const Examined& plain);
+// `normal` is a run of `derived` with the same probes and nothing replaced.
+ReplayResult replay_modules(Rerunner& rerunner, const DerivedCase& derived, const Interventions& probes,
+                            const ComparedRun& normal);
 
 }  // namespace lockstep::explain

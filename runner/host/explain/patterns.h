@@ -1,5 +1,7 @@
 #pragma once
 
+// The `pattern` step: recognizes known kinds of error, such as a wrong scale, swapped tokens or a wrong mask.
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,16 +11,15 @@
 namespace lockstep::explain {
 
 struct Pattern {
-  // A word for programs. docs/explain.md lists them.
+  // A stable identifier. docs/explain.md lists them.
   std::string name;
-  // What was seen, in a sentence.
+  // One sentence for the user.
   std::string evidence;
-  // The root mean square of the error that it leaves, as a share of that of the error itself.
+  // The RMS of the residual divided by the RMS of the error.
   std::optional<double> unexplained;
 };
 
-// What the error looks like. Empty for "no known pattern": one is named only if it accounts for the error
-// down to the rounding.
-std::vector<Pattern> patterns_in(const DivergedTap& scene);
+// Returns only patterns that explain the error down to rounding noise, so the result may be empty.
+std::vector<Pattern> find_patterns(const DivergedTap& diverged);
 
 }  // namespace lockstep::explain

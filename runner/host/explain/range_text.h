@@ -1,5 +1,7 @@
 #pragma once
 
+// Formats ranges of tokens, channels or keys for explain's messages.
+
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,14 +10,11 @@
 
 namespace lockstep::explain {
 
-// "0-7, 12", and "..." after the first few.
-std::string listed(const std::vector<Range>& ranges);
+// "0-7, 12". A long list ends in "...".
+std::string format_ranges(const std::vector<Range>& ranges);
 // "token 3", "tokens 0-7, 12".
-std::string numbered(std::string_view noun, const std::vector<Range>& ranges);
-// `indices` is sorted.
+std::string format_named_ranges(std::string_view noun, const std::vector<Range>& ranges);
+// `indices` must be sorted.
 std::vector<Range> as_ranges(const std::vector<int64_t>& indices);
-
-// The same module in every block: "blocks.*.mlp.0" for "blocks.3.mlp.0". Only the first number counts.
-std::string in_any_block(std::string_view tap);
 
 }  // namespace lockstep::explain

@@ -14,8 +14,8 @@
 namespace lockstep::explain {
 namespace {
 
-// Each has a reference of its own on disk until its launch ends.
-constexpr size_t kDraftsPerLaunch = 48;
+// Limits disk use: each case keeps its own reference until the launch ends.
+constexpr size_t kCasesPerLaunch = 48;
 
 }  // namespace
 
@@ -23,44 +23,45 @@ const std::filesystem::path& Rerunner::scratch() {
   try {
     return (scratch_ ? *scratch_ : scratch_.emplace(parent_, "scratch-")).path();
   } catch (const std::system_error& error) {
-    throw Halted(fmt::format("{}; name another folder with --scratch", error.what()));
+    throw StepAborted(fmt::format("{}; name another folder with --scratch", error.what()));
   }
 }
 
-Case Rerunner::load(const DerivedCase& draft, const std::string& name) {
+Case Rerunner::load(const DerivedCase& derived, const std::string& name) {
   const std::filesystem::path file = scratch() / "derived.yaml";
   std::filesystem::remove(file);
-  append_to_file(file, draft.text(name));
+  append_to_file(file, derived.text(name));
   Case loaded = load_case(file);
   check_case(loaded);
   return loaded;
 }
 
-Rerun Rerunner::rerun(DerivedCase draft, Interventions probes,
-                      const std::optional<Interventions::Replay>& replay) {
-  draft.set({"store"}, Json("all"));
-  if (replay) probes.replays[combination_id(kCaseName, draft.cell())] = *replay;
-  Rerun result{std::make_shared<TempFolder>(scratch(), "scratch-")};
-  result.record = run({load(draft)}, *result.folder, probes).front();
-  const Verdict& verdict = result.record.verdict;
-  if (!verdict.measured) {
-    throw Halted(fmt::format("the {} ended as {}: {}", replay ? "replay" : "rerun", name_of(verdict.status),
-                             verdict.reason));
-  }
-  return result;
+RerunFiles Rerunner::rerun(DerivedCase derived, Interventions probes,
+                           const std::optional<Interventions::Replay>& replay) {
+  derived.set({"store"}, Json("all"));
+  if (replay) probes.replays[combination_id(kCaseName, derived.cell())] = *replay;
+  auto folder = std::make_shared<TempFolder>(scratch(), "scratch-");
+  const CombinationRecord record = run({load(derived)}, *folder, probes).front();
+  const char* step = replay ? "replay" : "rerun";
+  const Verdict& verdict = record.verdict;
+  if (!verdict.measured)
+    throw StepAborted(fmt::format("the {} ended as {}: {}", step, name_of(verdict.status), verdict.reason));
+  const std::optional<ComparedFiles> files = find_compared_files(folder->path(), record, false);
+  if (!files) throw StepAborted(fmt::format("the {} left no activation files", step));
+  return {std::move(folder), *files};
 }
 
-std::vector<Verdict> Rerunner::judge(const std::vector<DerivedCase>& drafts) {
-  std::vector<Verdict> verdicts(drafts.size());
-  for (size_t next = 0; next < drafts.size();) {
+std::vector<Verdict> Rerunner::judge(const std::vector<DerivedCase>& derived_cases) {
+  std::vector<Verdict> verdicts(derived_cases.size());
+  for (size_t next = 0; next < derived_cases.size();) {
     std::vector<Case> cases;
-    std::vector<size_t> places;
-    for (; next < drafts.size() && cases.size() < kDraftsPerLaunch; ++next) {
+    std::vector<size_t> indices;
+    for (; next < derived_cases.size() && cases.size() < kCasesPerLaunch; ++next) {
       try {
-        DerivedCase lean = drafts[next];
-        lean.set({"store"}, Json("none"));
-        cases.push_back(load(lean, fmt::format("trial-{}", next)));
-        places.push_back(next);
+        DerivedCase unstored = derived_cases[next];
+        unstored.set({"store"}, Json("none"));
+        cases.push_back(load(unstored, fmt::format("trial-{}", next)));
+        indices.push_back(next);
       } catch (const InputError& error) {
         verdicts[next] = {Status::skipped, error.diagnostics().front().message};
       }
@@ -68,25 +69,25 @@ std::vector<Verdict> Rerunner::judge(const std::vector<DerivedCase>& drafts) {
     if (cases.empty()) break;
     const std::vector<CombinationRecord> records =
         run(std::move(cases), TempFolder(scratch(), "scratch-"), {});
-    for (size_t i = 0; i < places.size(); ++i) verdicts[places[i]] = records.at(i).verdict;
+    for (size_t i = 0; i < indices.size(); ++i) verdicts[indices[i]] = records.at(i).verdict;
   }
   return verdicts;
 }
 
 std::vector<CombinationRecord> Rerunner::run(std::vector<Case> cases, const TempFolder& folder,
                                              const Interventions& interventions) {
-  if (how_.launcher == Launcher::outer)
-    throw Halted("explain launches ranks several times, so start it once, without mpirun or srun");
+  if (supervision_.launcher == Launcher::outer)
+    throw StepAborted("explain launches ranks several times, so start it once, without mpirun or srun");
   const Plan plan = make_plan(std::move(cases));
-  Supervision how = how_;
-  how.ranks = ranks_.value_or(widest_run(plan));
+  Supervision supervision = supervision_;
+  supervision.ranks = ranks_.value_or(widest_run(plan));
   const RunFolder run_folder(folder.path(), plan, {}, false);
   write_interventions(folder.path(), interventions);
-  const Sweep sweep = supervise(plan, run_folder, how, stop_);
+  const Sweep sweep = supervise(plan, run_folder, supervision, stop_);
   launches_ += sweep.launches;
-  if (!sweep.stopped.empty()) throw Halted(sweep.stopped);
+  if (!sweep.stopped.empty()) throw StepAborted(sweep.stopped);
   combinations_ += static_cast<int>(plan.combinations.size());
-  return make_record(plan, sweep, how.launcher, [](const Combination&) { return std::string(); })
+  return make_record(plan, sweep, supervision.launcher, [](const Combination&) { return std::string(); })
       .combinations;
 }
 

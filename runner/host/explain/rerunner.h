@@ -1,5 +1,7 @@
 #pragma once
 
+// Runs derived cases for the explain steps, in temporary folders that are removed afterwards.
+
 #include <filesystem>
 #include <functional>
 #include <optional>
@@ -8,6 +10,7 @@
 #include <vector>
 
 #include "explain/derived_case.h"
+#include "explain/tap_grid.h"
 #include "launch/supervisor.h"
 #include "os/temp_folder.h"
 #include "results/interventions.h"
@@ -15,33 +18,34 @@
 
 namespace lockstep::explain {
 
-// A step cannot go on: it was stopped, or a run that it needs did not finish.
-class Halted : public std::runtime_error {
+// Thrown when a step cannot continue: a stop was requested, or a run that it needs did not finish.
+class StepAborted : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// One derived case after its run, with all of its tensors.
-struct Rerun {
+// The activation files of a finished rerun. They exist for as long as `folder` does.
+struct RerunFiles {
   std::shared_ptr<TempFolder> folder;
-  CombinationRecord record;
+  ComparedFiles files;
 };
 
-// Runs derived cases through the supervisor, in folders that it removes. Running throws Halted once `stop`
-// asks for it.
+// Launches ranks through the supervisor. rerun() and judge() throw StepAborted once `stop` is requested.
 class Rerunner {
  public:
-  // Without a number of ranks, `how` takes as many as the widest run needs.
-  Rerunner(std::filesystem::path parent, Supervision how, std::optional<int> ranks, const StopRequest& stop)
-      : parent_(std::move(parent)), how_(std::move(how)), ranks_(ranks), stop_(stop) {}
+  // Without `ranks`, each launch uses as many ranks as its widest run needs.
+  Rerunner(std::filesystem::path parent, Supervision supervision, std::optional<int> ranks,
+           const StopRequest& stop)
+      : parent_(std::move(parent)), supervision_(std::move(supervision)), ranks_(ranks), stop_(stop) {}
 
-  // Throws InputError if the draft is no case, or does not suit its model.
-  Case load(const DerivedCase& draft, const std::string& name = kCaseName);
-  // `replay` is for the draft's own run. Throws Halted unless that run finishes.
-  Rerun rerun(DerivedCase draft, Interventions probes,
-              const std::optional<Interventions::Replay>& replay = {});
-  // Many in few launches. A draft that is no case gets the status `skipped`.
-  std::vector<Verdict> judge(const std::vector<DerivedCase>& drafts);
+  // Throws InputError if the case is invalid or does not fit its model.
+  Case load(const DerivedCase& derived, const std::string& name = kCaseName);
+  // Runs one case and stores all tensors. `replay` applies to the variant, not to its reference. Throws
+  // StepAborted unless the variant finishes.
+  RerunFiles rerun(DerivedCase derived, Interventions probes,
+                   const std::optional<Interventions::Replay>& replay = {});
+  // Runs many cases in few launches and stores no tensors. An invalid case gets the status `skipped`.
+  std::vector<Verdict> judge(const std::vector<DerivedCase>& derived_cases);
 
   int launches() const { return launches_; }
   int combinations() const { return combinations_; }
@@ -54,7 +58,7 @@ class Rerunner {
                                      const Interventions& interventions);
 
   std::filesystem::path parent_;
-  Supervision how_;
+  Supervision supervision_;
   std::optional<int> ranks_;
   const StopRequest& stop_;
   std::optional<TempFolder> scratch_;

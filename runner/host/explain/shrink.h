@@ -1,22 +1,25 @@
 #pragma once
 
+// The `shrink` step: searches for a smaller case that still shows the same divergence.
+
 #include <string>
 
 #include "explain/rerunner.h"
 
 namespace lockstep::explain {
 
-struct Shrinking {
-  // For each thing that changed, its `from` and `to`.
+struct ShrinkResult {
+  // Maps each changed setting to its `from` and `to` values.
   Json changes = Json::object();
-  // A whole case file, which was run and diverges at `tap`.
+  // A complete case file, which was run and diverges at `tap`.
   std::string text;
   std::string tap;
-  // Why a smaller one may yet diverge, or "".
+  // The reason why the search ended early, or "" if it finished.
   std::string stopped;
 };
 
-// Makes the draft smaller for as long as it keeps the first diverging tap and the kind of `verdict`, its own.
-Shrinking shrink(Rerunner& lab, const DerivedCase& draft, const Verdict& verdict, const std::string& name);
+// Shrinks `derived` while the first diverging tap and the divergence kind stay as in its `verdict`.
+ShrinkResult shrink(Rerunner& rerunner, const DerivedCase& derived, const Verdict& verdict,
+                    const std::string& name);
 
 }  // namespace lockstep::explain

@@ -1,5 +1,7 @@
 #pragma once
 
+// The edits that shrink.cpp tries in order to make a case smaller.
+
 #include <functional>
 #include <set>
 #include <string>
@@ -9,31 +11,30 @@
 
 namespace lockstep::explain {
 
-// One way to make a case smaller.
-struct Reduction {
-  // It names the new value, not the old: "dims.text: 2".
+struct ShrinkStep {
+  // Identifies the step by its new value, such as "dims.text: 2".
   std::string name;
   std::function<void(DerivedCase&)> apply;
 };
 
-// The reductions of one thing, the boldest first. Those of different knobs can be applied together.
-using Knob = std::vector<Reduction>;
+// Alternative steps for one setting, the largest reduction first. Steps of different groups can be combined.
+using ShrinkGroup = std::vector<ShrinkStep>;
 
-// `loaded` is what `draft` loads as, and `tap` is the divergence to keep.
-std::vector<Knob> depth_knobs(const Case& loaded, const std::string& tap);
-std::vector<Knob> size_knobs(const Case& loaded, const DerivedCase& draft);
+// `loaded` is the result of loading `derived`, and `tap` is the divergence to keep.
+std::vector<ShrinkGroup> depth_steps(const Case& loaded, const std::string& tap);
+std::vector<ShrinkGroup> size_steps(const Case& loaded, const DerivedCase& derived);
 
-// A few values from `least` up to but not including `value`.
-std::set<int64_t> values_below(int64_t value, int64_t least = 1);
+// Returns a few values in [min_value, value).
+std::set<int64_t> values_below(int64_t value, int64_t min_value = 1);
 
-// length_reductions.cpp
-Knob dim_knob(const Dim& old);
-// For an extent that is written as a number.
-Knob extent_knob(const std::string& input, size_t axis, int64_t old);
-// As a case writes it.
+// Defined in length_shrink_steps.cpp.
+ShrinkGroup dim_steps(const Dim& old);
+// For an input axis whose size is a number instead of a dim's name.
+ShrinkGroup input_axis_steps(const std::string& input, size_t axis, int64_t old);
+// A dim in the syntax of a case file.
 Json dim_json(const Dim& dim);
 
-// The layout, batch, depths and lengths, each as a name and a value.
-Json extents_of(const Case& loaded, const DerivedCase& draft);
+// The settings that shrinking can change (layout, batch, depths, lengths), by name.
+Json shrinkable_settings(const Case& loaded, const DerivedCase& derived);
 
 }  // namespace lockstep::explain

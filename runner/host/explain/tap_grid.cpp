@@ -16,7 +16,8 @@ namespace fs = std::filesystem;
 // One flag for each position of each axis.
 using AxisFlags = std::vector<std::vector<bool>>;
 
-// The sample's view of one axis alone. `marks` has a value for each of its positions in the forward.
+// Returns a sample's view of a single axis. `marks` has one value for each position of that axis in the
+// batch.
 SampleView view_along(const Holding& holding, int axis, const Array& marks, int64_t sample) {
   Placement placement;
   if (holding.placement.sample_axis == axis) placement.sample_axis = 0;
@@ -32,8 +33,8 @@ AxisFlags held_positions(const Holding& holding, const Region& region, int64_t s
     const Array marks = Array::zeros(DType::uint8, {holding.shape[axis]});
     for (const Range& range : region.at(axis))
       std::ranges::fill(marks.as<uint8_t>().subspan(range.begin, range.size()), 1);
-    const Array own = view_along(holding, axis, marks, sample).values();
-    flags.emplace_back(own.as<uint8_t>().begin(), own.as<uint8_t>().end());
+    const Array held = view_along(holding, axis, marks, sample).values();
+    flags.emplace_back(held.as<uint8_t>().begin(), held.as<uint8_t>().end());
   }
   return flags;
 }
@@ -52,7 +53,7 @@ AxisFlags real_positions(const Holding& holding, int64_t sample) {
   return flags;
 }
 
-void lay_out_flags(const TapGrid& grid, AxisFlags flags, std::vector<bool>& rows,
+void flatten_flags(const TapGrid& grid, AxisFlags flags, std::vector<bool>& rows,
                    std::vector<bool>& columns) {
   if (is_complex(grid.dtype)) flags.push_back({true, true});
   rows = grid.row_axis ? flags[*grid.row_axis] : std::vector{true};
@@ -67,7 +68,7 @@ void lay_out_flags(const TapGrid& grid, AxisFlags flags, std::vector<bool>& rows
   }
 }
 
-TapGrid::Values row_by_row(const TapGrid& grid, const Array& array) {
+TapGrid::Values to_row_major(const TapGrid& grid, const Array& array) {
   const Array wide = array.cast(is_complex(array.dtype()) ? DType::complex128 : DType::float64);
   const std::span<const double> source = wide.as<const double>();
   const int64_t outer = element_count({grid.shape.begin(), grid.shape.begin() + grid.row_axis.value_or(0)});
@@ -100,7 +101,7 @@ void choose_rows(const Holding* holding, TapGrid& grid) {
   grid.columns = element_count(shape) / grid.rows * (is_complex(grid.dtype) ? 2 : 1);
 }
 
-bool is_like(const std::optional<Array>& array, const Array& model) {
+bool has_same_shape(const std::optional<Array>& array, const Array& model) {
   return array && array->shape() == model.shape() && is_complex(array->dtype()) == is_complex(model.dtype());
 }
 
@@ -112,21 +113,21 @@ Shape extents_of(const Region& region) {
 
 }  // namespace
 
-std::optional<ComparedFiles> compared_files(const fs::path& run_folder, const CombinationRecord& combination,
-                                            bool twin) {
-  std::optional<std::string> own = combination.activations;
-  if (twin) own = combination.twin ? combination.twin->activations : std::nullopt;
-  if (!own) return std::nullopt;
+std::optional<ComparedFiles> find_compared_files(const fs::path& run_folder,
+                                                 const CombinationRecord& combination, bool twin) {
+  std::optional<std::string> file = combination.activations;
+  if (twin) file = combination.twin ? combination.twin->activations : std::nullopt;
+  if (!file) return std::nullopt;
   Cell cell = combination.cell;
   if (twin) cell.dtype = DType::float32;
-  const fs::path variant = run_folder / *own;
+  const fs::path variant = run_folder / *file;
   const auto beside = [&](std::string_view role, std::string_view suffix = "") {
     const fs::path name =
         activation_file_name(yardstick_id(combination.case_name, role, cell) + std::string(suffix));
     return variant.parent_path() / name.filename();
   };
   ComparedFiles files{variant, beside("reference")};
-  // Beside a reference under autocast, the twins have one without.
+  // If the reference uses autocast, the twins have a separate reference without it.
   if (const fs::path wide = beside("reference", kAutocastOff);
       twin && combination.twin->autocast_off && fs::exists(wide))
     files.reference = wide;
@@ -135,10 +136,10 @@ std::optional<ComparedFiles> compared_files(const fs::path& run_folder, const Co
   return files;
 }
 
-std::vector<const TapGrid::Values*> TapGrid::versions() const {
+std::vector<const TapGrid::Values*> TapGrid::replicas() const {
   std::vector<const Values*> all{&variant};
-  for (const Part& part : parts) {
-    if (!part.own.empty()) all.push_back(&part.own);
+  for (const RankPiece& piece : pieces) {
+    if (!piece.replica.empty()) all.push_back(&piece.replica);
   }
   return all;
 }
@@ -154,52 +155,53 @@ std::optional<TapGrid> GridReader::grid(const std::string& tap, int64_t sample) 
   const std::optional<Array> reference = reference_.tap(sample, tap);
   if (!reference || reference->size() == 0) return std::nullopt;
   const std::optional<Array> variant = variant_.tap(sample, tap);
-  if (!variant || !is_like(variant, *reference)) return std::nullopt;
+  if (!variant || !has_same_shape(variant, *reference)) return std::nullopt;
 
   const Holding* holding = holdings_.find(tap, sample);
   TapGrid grid{sample, reference->shape(), variant->dtype()};
   choose_rows(holding, grid);
-  grid.reference = row_by_row(grid, *reference);
-  grid.variant = row_by_row(grid, *variant);
+  grid.reference = to_row_major(grid, *reference);
+  grid.variant = to_row_major(grid, *variant);
   const std::optional<Array> oracle = oracle_ ? oracle_->tap(sample, tap) : std::nullopt;
-  if (oracle && is_like(oracle, *reference)) grid.oracle = row_by_row(grid, *oracle);
+  if (oracle && has_same_shape(oracle, *reference)) grid.oracle = to_row_major(grid, *oracle);
   grid.real_rows.assign(grid.rows, true);
   grid.real_columns.assign(grid.columns, true);
   grid.batch = {sample, sample + 1};
-  if (holding != nullptr) add_parts(tap, *holding, *variant, grid);
+  if (holding != nullptr) add_pieces(tap, *holding, *variant, grid);
   return grid;
 }
 
-void GridReader::add_parts(const std::string& tap, const Holding& holding, const Array& stored,
-                           TapGrid& grid) const {
+void GridReader::add_pieces(const std::string& tap, const Holding& holding, const Array& stored,
+                            TapGrid& grid) const {
   grid.batch = holding.samples;
-  lay_out_flags(grid, real_positions(holding, grid.sample), grid.real_rows, grid.real_columns);
+  flatten_flags(grid, real_positions(holding, grid.sample), grid.real_rows, grid.real_columns);
   bool replicas_disagree = false;
   for (const auto& [rank, region] : holding.holders) {
-    TapGrid::Part part{rank};
-    lay_out_flags(grid, held_positions(holding, region, grid.sample), part.rows, part.columns);
-    // The terms of a partial sum are no replicas.
-    const std::optional<Array> piece =
+    TapGrid::RankPiece piece{rank};
+    flatten_flags(grid, held_positions(holding, region, grid.sample), piece.rows, piece.columns);
+    // The terms of a partial sum are not replicas.
+    const std::optional<Array> values =
         holding.later_terms.empty() ? variant_.rank_piece(rank, holding.samples.begin, tap) : std::nullopt;
-    if (piece && piece->shape() == extents_of(region) && piece->dtype() == stored.dtype()) {
-      Array whole = Array::zeros(piece->dtype(), holding.shape);
-      put(*piece, region, whole);
+    if (values && values->shape() == extents_of(region) && values->dtype() == stored.dtype()) {
+      Array whole = Array::zeros(values->dtype(), holding.shape);
+      put(*values, region, whole);
       const SampleView view(whole, holding.placement, holding.samples.size(), grid.sample - grid.batch.begin);
-      part.own = row_by_row(grid, view.values());
-      for (int64_t i = 0; i < std::ssize(part.own); ++i) {
-        if (!part.rows[i / grid.columns] || !part.columns[i % grid.columns]) part.own[i] = grid.variant[i];
+      piece.replica = to_row_major(grid, view.values());
+      for (int64_t i = 0; i < std::ssize(piece.replica); ++i) {
+        if (!piece.rows[i / grid.columns] || !piece.columns[i % grid.columns])
+          piece.replica[i] = grid.variant[i];
       }
-      replicas_disagree = replicas_disagree || !std::ranges::equal(std::as_bytes(std::span(part.own)),
+      replicas_disagree = replicas_disagree || !std::ranges::equal(std::as_bytes(std::span(piece.replica)),
                                                                    std::as_bytes(std::span(grid.variant)));
     }
-    grid.parts.push_back(std::move(part));
+    grid.pieces.push_back(std::move(piece));
   }
-  for (TapGrid::Part& part : grid.parts) {
-    if (!replicas_disagree) part.own = {};
+  for (TapGrid::RankPiece& piece : grid.pieces) {
+    if (!replicas_disagree) piece.replica = {};
   }
 }
 
-double gap_between(double a, double b) {
+double abs_difference(double a, double b) {
   if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
   return std::isnan(a - b) ? std::numeric_limits<double>::infinity() : std::fabs(a - b);
 }

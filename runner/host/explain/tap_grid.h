@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads a stored tap as a table of tokens by channels, with the reference, oracle and variant side by side.
+
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -11,55 +13,57 @@
 
 namespace lockstep {
 
-// A variant's activation file, and those that it was compared with.
+// A variant's activation file, and the files that it was compared with.
 struct ComparedFiles {
   std::filesystem::path variant;
   std::filesystem::path reference;
   std::optional<std::filesystem::path> oracle;
 };
 
-// Those of a combination, or of its float32 twin. Nothing unless the first two are there.
-std::optional<ComparedFiles> compared_files(const std::filesystem::path& run_folder,
-                                            const CombinationRecord& combination, bool twin);
+// Finds the files of a combination or of its float32 twin. Returns nothing unless the variant's and the
+// reference's exist.
+std::optional<ComparedFiles> find_compared_files(const std::filesystem::path& run_folder,
+                                                 const CombinationRecord& combination, bool twin);
 
-// One sample of a tap as a table, with a row for each token and a column for each channel. All axes but the
-// tokens' count as channels, and a complex value as two.
+// One sample of a tap, with a row for each token and a column for each channel. All axes other than the token
+// axis count as channels, and a complex value counts as two.
 struct TapGrid {
   using Values = std::vector<double>;
 
-  struct Part {
+  // The rows and columns that one rank holds.
+  struct RankPiece {
     int rank = 0;
     std::vector<bool> rows;
     std::vector<bool> columns;
-    // The variant, with this rank's own values in its part. Empty if no replica disagrees.
-    Values own;
+    // The whole variant, with this rank's values inside its piece. Empty if all replicas agree.
+    Values replica;
   };
 
   int64_t sample = 0;
   Shape shape;
   DType dtype = DType::float32;
-  // None if there is just one row.
+  // Absent if there is only one row.
   std::optional<int> row_axis;
-  // False where the rows are merely the first long axis.
+  // False if the token axis is unknown, so that the rows are the first axis longer than 1.
   bool rows_are_tokens = false;
   int64_t rows = 1;
   int64_t columns = 1;
-  // Row by row. `oracle` is empty if the rule has none.
+  // In row-major order. `oracle` is empty if the rule uses none.
   Values reference;
   Values oracle;
   Values variant;
   // False for padding.
   std::vector<bool> real_rows;
   std::vector<bool> real_columns;
-  // Where each segment of the rows ([text, image]) starts.
+  // The first row of each segment, such as the text and the image.
   std::vector<int64_t> segment_starts{0};
-  // The samples that shared its forward.
+  // The samples that ran in the same forward.
   Range batch;
-  // Empty for a file that was written before placements were.
-  std::vector<Part> parts;
+  // Empty for an old file that has no placements.
+  std::vector<RankPiece> pieces;
 
-  // The variant, or each replica's form of it if they disagree.
-  std::vector<const Values*> versions() const;
+  // Returns the variant, followed by each rank's replica if the replicas disagree.
+  std::vector<const Values*> replicas() const;
 };
 
 // Throws std::runtime_error if a file is damaged.
@@ -69,14 +73,14 @@ class GridReader {
 
   const HoldingTable& holdings() const { return holdings_; }
   std::vector<TapRow> figures() const { return variant_.figures(); }
-  // Nothing unless both sides have the tensor, in one shape.
+  // Returns nothing unless both sides have the tensor with the same shape.
   std::optional<TapGrid> grid(const std::string& tap, int64_t sample) const;
   std::optional<Array> reference(const std::string& tap, int64_t sample) const {
     return reference_.tap(sample, tap);
   }
 
  private:
-  void add_parts(const std::string& tap, const Holding& holding, const Array& stored, TapGrid& grid) const;
+  void add_pieces(const std::string& tap, const Holding& holding, const Array& stored, TapGrid& grid) const;
 
   ActivationReader variant_;
   ActivationReader reference_;
@@ -85,9 +89,9 @@ class GridReader {
 };
 
 // |a - b|, with 0 for the same NaN or infinity on both sides, and infinity for one on one side.
-double gap_between(double a, double b);
+double abs_difference(double a, double b);
 
-// The stretches that are true.
+// Returns the ranges of consecutive true flags.
 std::vector<Range> ranges_where(const std::vector<bool>& flags);
 
 }  // namespace lockstep

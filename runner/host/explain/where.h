@@ -1,5 +1,7 @@
 #pragma once
 
+// The `where` step: finds which samples, tokens, heads, channels and ranks of a diverged tap are wrong.
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,17 +11,18 @@
 namespace lockstep::explain {
 
 // The wrong positions of one axis.
-struct Extent {
+struct AxisErrors {
   // "sample", "token", "row", "head", "channel" or "rank".
   std::string noun;
   int64_t size = 0;
   std::vector<Range> wrong;
-  // What they line up with, as a word for programs and a phrase for people. Both may be "".
+  // The structure that the wrong positions match, such as a shard or the padding: an identifier for JSON, and
+  // a phrase for text. Both are "" if there is none.
   std::string lines_up;
   std::string remark;
 };
 
-// Samples, then those of tokens, heads, channels and ranks that the tap has.
-std::vector<Extent> where_wrong(const DivergedTap& scene);
+// Returns the samples first, then tokens, heads, channels and ranks where the tap has them.
+std::vector<AxisErrors> locate_errors(const DivergedTap& diverged);
 
 }  // namespace lockstep::explain

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <map>
 
-#include "compare/tolerance.h"
 #include "history/drift.h"
 #include "results/environment.h"
 #include "store/activation_file.h"
@@ -13,10 +12,11 @@
 namespace lockstep {
 namespace {
 
-// A ratio creeps once it is past half of its limit and has grown by a tenth, or is near it and grows at all.
-constexpr double kWatchedShare = 0.5;
-constexpr double kNotableGrowth = 1.1;
-constexpr double kNearShare = 0.8;
+// A noise ratio is reported if it is above half of its limit and grew by 10%, or is near its limit and grew
+// at all.
+constexpr double kMinShareOfLimit = 0.5;
+constexpr double kMinGrowth = 1.1;
+constexpr double kNearLimitShare = 0.8;
 
 using ById = std::map<std::string_view, const CombinationRecord*>;
 
@@ -28,33 +28,21 @@ ById by_id(const RunRecord& record) {
 
 bool was_judged(Status status) { return status != Status::skipped && status != Status::not_run; }
 
-// Null if the combination is not worth a word.
+// Returns the list that the combination belongs in, or null if there is nothing to report.
 std::vector<Change>* list_for(const std::optional<Status>& before, Status now, Changes& changes) {
   const bool was_failing = before && is_failing(*before);
   if (is_failing(now)) return was_failing ? &changes.still_failing : &changes.newly_failing;
   if (!before) return &changes.added;
   if (!was_judged(now)) return was_judged(*before) ? &changes.untested : nullptr;
-  // To expect a divergence does not mend it.
+  // Marking a divergence as expected does not fix it.
   if (before == Status::diverged && now == Status::xfail) return &changes.still_failing;
   return was_failing ? &changes.fixed : nullptr;
 }
 
-std::optional<Tolerance> tolerance_in(const RunRecord& record, const CombinationRecord& each) {
-  const Json* entry = &record.environment;
-  for (const std::string& key :
-       {std::string("tolerances"), each.case_name, each.cell.patch, std::string(name_of(each.cell.dtype))}) {
-    if (!entry->contains(key)) return std::nullopt;
-    entry = &entry->at(key);
-  }
-  if (!entry->contains("factor") || !entry->at("factor").is_number()) return std::nullopt;
-  return Tolerance{.factor = entry->at("factor").get<double>(),
-                   .allows_for_chance = entry->value("allows_for_chance", Json()) == true};
-}
-
-bool creeps(const Creep& creep) {
-  return creep.now >= kWatchedShare * creep.limit &&
-         (creep.now >= kNotableGrowth * creep.before ||
-          (creep.now >= kNearShare * creep.limit && creep.now > creep.before));
+bool is_rising(const Creep& creep) {
+  return creep.now >= kMinShareOfLimit * creep.limit &&
+         (creep.now >= kMinGrowth * creep.before ||
+          (creep.now >= kNearLimitShare * creep.limit && creep.now > creep.before));
 }
 
 // Each tap's largest noise ratio, with its limit.
@@ -69,19 +57,19 @@ std::map<std::string, Creep> ratios_in(const std::filesystem::path& file, const 
   return taps;
 }
 
-// It goes tap by tap where both files are there, as a tap of few elements has a higher limit.
-std::optional<Creep> find_creep(const SavedRun& baseline, const CombinationRecord& before,
-                                const SavedRun& tonight, const CombinationRecord& now) {
-  const std::optional<Tolerance> tolerance = tolerance_in(tonight.record, now);
+// Compares tap by tap if both activation files exist, because a tap with few elements has a higher limit.
+std::optional<Creep> find_rising_noise(const SavedRun& baseline, const CombinationRecord& before,
+                                       const SavedRun& current, const CombinationRecord& now) {
+  const std::optional<Tolerance> tolerance = recorded_tolerance(current.record, now.case_name, now.cell);
   if (!tolerance || !before.noise_ratio || !now.noise_ratio || !before.activations || !now.activations ||
-      *now.noise_ratio < kWatchedShare * tolerance->factor) {
+      *now.noise_ratio < kMinShareOfLimit * tolerance->factor) {
     return std::nullopt;
   }
   const std::filesystem::path old_file = baseline.folder / *before.activations;
-  const std::filesystem::path new_file = tonight.folder / *now.activations;
+  const std::filesystem::path new_file = current.folder / *now.activations;
   if (!std::filesystem::exists(old_file) || !std::filesystem::exists(new_file)) {
     const Creep whole{now.id, "", *before.noise_ratio, *now.noise_ratio, tolerance->factor};
-    return creeps(whole) && whole.now <= whole.limit ? std::optional(whole) : std::nullopt;
+    return is_rising(whole) && whole.now <= whole.limit ? std::optional(whole) : std::nullopt;
   }
   const std::map<std::string, Creep> earlier = ratios_in(old_file, *tolerance);
   std::optional<Creep> nearest;
@@ -89,19 +77,19 @@ std::optional<Creep> find_creep(const SavedRun& baseline, const CombinationRecor
     if (!earlier.contains(tap)) continue;
     creep.id = now.id;
     creep.before = earlier.at(tap).now;
-    if (creeps(creep) && (!nearest || creep.now / creep.limit > nearest->now / nearest->limit))
+    if (is_rising(creep) && (!nearest || creep.now / creep.limit > nearest->now / nearest->limit))
       nearest = creep;
   }
   return nearest;
 }
 
-void add_creep(const SavedRun& baseline, const SavedRun& tonight, Changes& changes) {
+void add_rising_noise(const SavedRun& baseline, const SavedRun& current, Changes& changes) {
   const ById before = by_id(baseline.record);
-  for (const CombinationRecord& each : tonight.record.combinations) {
+  for (const CombinationRecord& each : current.record.combinations) {
     const auto found = before.find(each.id);
     if (found == before.end() || each.verdict.status != Status::pass) continue;
     try {
-      if (const auto creep = find_creep(baseline, *found->second, tonight, each))
+      if (const auto creep = find_rising_noise(baseline, *found->second, current, each))
         changes.creep.push_back(*creep);
     } catch (const std::runtime_error& error) {
       changes.unchecked.push_back(fmt::format("{}: {}", each.id, error.what()));
@@ -113,7 +101,22 @@ void add_creep(const SavedRun& baseline, const SavedRun& tonight, Changes& chang
 
 }  // namespace
 
-Changes sort_results(const RunRecord& before, const RunRecord& now) {
+std::optional<Tolerance> recorded_tolerance(const RunRecord& record, const std::string& case_name,
+                                            const Cell& cell) {
+  const Json* entry = &record.environment;
+  for (const std::string& key :
+       {std::string("tolerances"), case_name, cell.patch, std::string(name_of(cell.dtype))}) {
+    if (!entry->contains(key)) return std::nullopt;
+    entry = &entry->at(key);
+  }
+  if (!entry->is_object() || entry->value("rule", Json()) != "calibrated") return std::nullopt;
+  const Json factor = entry->value("factor", Json());
+  if (!factor.is_number() || factor <= 0) return std::nullopt;
+  return Tolerance{.factor = factor.get<double>(),
+                   .allows_for_chance = entry->value("allows_for_chance", Json()) == true};
+}
+
+Changes classify_changes(const RunRecord& before, const RunRecord& now) {
   Changes changes;
   const ById earlier = by_id(before);
   for (const CombinationRecord& each : now.combinations) {
@@ -132,12 +135,12 @@ Changes sort_results(const RunRecord& before, const RunRecord& now) {
   return changes;
 }
 
-Changes changes_since(const SavedRun& baseline, const SavedRun& tonight) {
-  Changes changes = sort_results(baseline.record, tonight.record);
+Changes changes_since(const SavedRun& baseline, const SavedRun& current) {
+  Changes changes = classify_changes(baseline.record, current.record);
   changes.baseline = baseline.folder.string();
-  changes.environment = environment_changes(baseline.record.environment, tonight.record.environment);
-  add_drift(baseline, tonight, changes);
-  add_creep(baseline, tonight, changes);
+  changes.environment = environment_changes(baseline.record.environment, current.record.environment);
+  add_drift(baseline, current, changes);
+  add_rising_noise(baseline, current, changes);
   return changes;
 }
 

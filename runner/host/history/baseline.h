@@ -1,18 +1,27 @@
 #pragma once
 
+// Compares a run with an earlier run, its baseline.
+
 #include <string>
 
+#include "compare/tolerance.h"
 #include "results/changes.h"
 #include "results/saved_run.h"
 #include "terminal/style.h"
 
 namespace lockstep {
 
-// Fills the six lists of combinations. A pure function.
-Changes sort_results(const RunRecord& before, const RunRecord& now);
+// Classifies the combinations by their old and new status (newly failing, fixed, ...). Reads no files.
+Changes classify_changes(const RunRecord& before, const RunRecord& now);
 
-// All that changed. It reads both runs' files, and lists those that it cannot read as `unchecked`.
-Changes changes_since(const SavedRun& baseline, const SavedRun& tonight);
+// Also finds environment changes, drifted references and rising noise ratios. This reads both runs'
+// activation files; unreadable ones are listed in `unchecked`.
+Changes changes_since(const SavedRun& baseline, const SavedRun& current);
+
+// The tolerance that the run recorded for a cell's patch and dtype. Returns nothing unless the rule is
+// `calibrated`, the only one with a noise ratio.
+std::optional<Tolerance> recorded_tolerance(const RunRecord& record, const std::string& case_name,
+                                            const Cell& cell);
 
 // For the terminal.
 std::string to_text(const Changes& changes, const Style& style);

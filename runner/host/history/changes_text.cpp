@@ -10,12 +10,12 @@
 namespace lockstep {
 namespace {
 
-// run.json and the reports have them all.
+// run.json and the HTML report have the full lists.
 constexpr size_t kChangesListed = 12;
 
 template <typename Item, typename Describe>
-std::string listed(const std::string& heading, const std::vector<Item>& items,
-                   const Describe& describe_item) {
+std::string list_section(const std::string& heading, const std::vector<Item>& items,
+                         const Describe& describe_item) {
   if (items.empty()) return "";
   std::string text = fmt::format("\n{} ({})\n", heading, items.size());
   for (size_t i = 0; i < std::min(items.size(), kChangesListed); ++i)
@@ -28,23 +28,24 @@ std::string change_line(const Change& change, const Style& style) {
   const auto status = [&](const std::optional<Status>& each) {
     return each ? status_text(style, *each, name_of(*each)) : "absent";
   };
-  const bool is_news = change.now && change.now != Status::pass && change.now != change.before;
+  const bool shows_reason = change.now && change.now != Status::pass && change.now != change.before;
   const std::string step = change.before == change.now
                                ? status(change.now)
                                : fmt::format("{} -> {}", status(change.before), status(change.now));
   return fmt::format("{}  {}{}", change.id, step,
-                     is_news && !change.reason.empty() ? "\n    " + style.dim(change.reason) : "");
+                     shows_reason && !change.reason.empty() ? "\n    " + style.dim(change.reason) : "");
 }
 
 }  // namespace
 
 std::string to_text(const Changes& changes, const Style& style) {
   const auto combinations = [&](const char* heading, const std::vector<Change>& list) {
-    return listed(style.bold(heading), list, [&](const Change& each) { return change_line(each, style); });
+    return list_section(style.bold(heading), list,
+                        [&](const Change& each) { return change_line(each, style); });
   };
-  // The gravest come last, where a terminal leaves them in view.
+  // The most severe lists come last, so that they stay visible in a terminal.
   std::string text =
-      listed(style.bold("Environment"), changes.environment, [](const EnvironmentChange& each) {
+      list_section(style.bold("Environment"), changes.environment, [](const EnvironmentChange& each) {
         return fmt::format("{}: {} -> {}", each.name, each.before.empty() ? "none" : each.before,
                            each.now.empty() ? "none" : each.now);
       });
@@ -52,12 +53,13 @@ std::string to_text(const Changes& changes, const Style& style) {
   text += combinations("Gone", changes.gone);
   text += combinations("Fixed", changes.fixed);
   text += combinations("Not tested this time", changes.untested);
-  text +=
-      listed(style.bold("Not checked for drift"), changes.unchecked, [](const auto& each) { return each; });
-  text += listed(style.bold("Creeping noise"), changes.creep,
-                 [](const Creep& each) { return fmt::format("{}\n    {}", each.id, describe(each)); });
-  text += listed(style.bold("Drifted references"), changes.drift,
-                 [](const Drift& each) { return fmt::format("{}\n    {}", each.reference, describe(each)); });
+  text += list_section(style.bold("Not checked for drift"), changes.unchecked,
+                       [](const auto& each) { return each; });
+  text += list_section(style.bold("Noise rising toward the limit"), changes.creep,
+                       [](const Creep& each) { return fmt::format("{}\n    {}", each.id, describe(each)); });
+  text += list_section(style.bold("Drifted references"), changes.drift, [](const Drift& each) {
+    return fmt::format("{}\n    {}", each.reference, describe(each));
+  });
   text += combinations("Still failing", changes.still_failing);
   text += combinations("Newly failing", changes.newly_failing);
   return text + fmt::format(

@@ -33,7 +33,7 @@ void add_python_path(const Map& variables, std::set<fs::path>& trees) {
   }
 }
 
-// "" if there is no git, no commit, or no answer in time.
+// Returns "" if git is missing, fails or times out, or if the tree has no commit.
 std::string commit_of(const fs::path& tree, const fs::path& temporary) {
   constexpr std::string_view kCommitLine = "# branch.oid ";
   constexpr size_t kDigits = 12;

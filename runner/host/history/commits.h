@@ -1,5 +1,7 @@
 #pragma once
 
+// Records the Git commits that a run tested.
+
 #include <filesystem>
 
 #include "core/json.h"
@@ -7,9 +9,9 @@
 
 namespace lockstep {
 
-// The commit of each Git work tree that holds a selected case, a Python file of one, or a folder on
-// PYTHONPATH, by the tree's name: "1f3a…", with "-dirty" if a tracked file has changed. It leaves out
-// what git cannot tell. `temporary` is a file that it may use.
+// Returns the commit of each Git work tree that contains a selected case, one of its Python files, or a
+// PYTHONPATH folder. Keys are the trees' names. A value ends in "-dirty" if a tracked file is modified. Trees
+// for which git fails are omitted. git's output goes through the file `temporary`.
 Json commits_of(const Plan& plan, const std::filesystem::path& temporary);
 
 }  // namespace lockstep

@@ -12,8 +12,8 @@
 #include "compare/rules.h"
 #include "core/error.h"
 #include "core/glob.h"
-#include "history/real_part.h"
 #include "history/tensor_set.h"
+#include "history/unpadded_region.h"
 #include "results/run_files.h"
 #include "store/activation_file.h"
 
@@ -23,10 +23,10 @@ namespace {
 namespace fs = std::filesystem;
 using DiffState = TensorDiff::State;
 
-// Each holds a tensor of every side, and more of them would only wait for the disk.
-constexpr size_t kMostDiffThreads = 4;
+// Each thread holds a tensor of every side in memory, and more threads would only wait for the disk.
+constexpr size_t kMaxDiffThreads = 4;
 
-// Null where a side lacks it.
+// One tensor on each side. Null where a side does not have it.
 struct TensorSides {
   const TensorSet::Item* a = nullptr;
   const TensorSet::Item* b = nullptr;
@@ -37,7 +37,7 @@ struct TensorSides {
 
 DType coarser_of(DType a, DType b) { return epsilon_of(b) > epsilon_of(a) ? b : a; }
 
-// What the file's run computed in, if it is a run's.
+// Returns the dtype of the combination that wrote the file. Dumps and oracles have none.
 std::optional<DType> computed_dtype(const TensorSet& set) {
   constexpr std::string_view kKey = ",dtype=";
   if (!set.index || set.index->role == "oracle") return std::nullopt;
@@ -48,7 +48,7 @@ std::optional<DType> computed_dtype(const TensorSet& set) {
   return parse_dtype(id.substr(begin, id.find(',', begin) - begin));
 }
 
-bool is_like(const Array& a, const Array& b) {
+bool are_comparable(const Array& a, const Array& b) {
   return a.shape() == b.shape() && is_complex(a.dtype()) == is_complex(b.dtype());
 }
 
@@ -56,7 +56,7 @@ void measure_sides(const TensorSides& sides, const Check& check, DType computed,
   Array a = sides.a->read();
   Array b = sides.b->read();
   diff.figures.elements = a.size();
-  if (!is_like(a, b)) {
+  if (!are_comparable(a, b)) {
     diff.state = DiffState::differs;
     diff.note = fmt::format("it is {} {} in A, and {} {} in B", name_of(a.dtype()), to_string(a.shape()),
                             name_of(b.dtype()), to_string(b.shape()));
@@ -65,12 +65,12 @@ void measure_sides(const TensorSides& sides, const Check& check, DType computed,
   if (same_bits(a, b)) return;
   std::optional<Array> oracle;
   if (sides.oracle != nullptr && sides.oracle->read) oracle = sides.oracle->read();
-  if (oracle && !is_like(a, *oracle)) oracle.reset();
+  if (oracle && !are_comparable(a, *oracle)) oracle.reset();
 
-  const Region real = real_region(sides.holding_a, sides.holding_b, diff.key.sample, a.shape());
-  a = part_in(real, a);
-  b = part_in(real, b);
-  if (oracle) oracle = part_in(real, *oracle);
+  const Region real = unpadded_region(sides.holding_a, sides.holding_b, diff.key.sample, a.shape());
+  a = take_region(real, a);
+  b = take_region(real, b);
+  if (oracle) oracle = take_region(real, *oracle);
   diff.padded = diff.figures.elements - a.size();
   diff.figures.elements = a.size();
   if (diff.padded > 0 && same_bits(a, b)) return;
@@ -100,26 +100,26 @@ void compare_sides(const TensorSides& sides, const Check& check, DType computed,
   }
 }
 
-bool is_wanted(const TensorKey& key, const DiffOptions& terms) {
-  const auto names_it = [&](const std::string& glob) { return glob_names_tap(glob, key.name); };
-  return (!terms.sample || key.sample == *terms.sample) &&
-         std::ranges::none_of(terms.check.ignore, names_it) &&
-         (terms.taps.empty() || std::ranges::any_of(terms.taps, names_it));
+bool is_wanted(const TensorKey& key, const DiffOptions& options) {
+  const auto matches = [&](const std::string& glob) { return glob_names_tap(glob, key.name); };
+  return (!options.sample || key.sample == *options.sample) &&
+         std::ranges::none_of(options.check.ignore, matches) &&
+         (options.taps.empty() || std::ranges::any_of(options.taps, matches));
 }
 
 const Holding* holding_in(const TensorSet& set, const TensorKey& key) {
   return key.kind == TensorKey::Kind::tap ? set.holdings.find(key.name, key.sample) : nullptr;
 }
 
-// Adds an entry to `tensors` for each that it returns.
-std::vector<TensorSides> pair_up(const std::vector<TensorSet>& sets, const DiffOptions& terms,
+// Matches tensors by key, and appends one entry to `tensors` for each match that it returns.
+std::vector<TensorSides> pair_up(const std::vector<TensorSet>& sets, const DiffOptions& options,
                                  std::vector<TensorDiff>& tensors) {
   constexpr std::array kSides{&TensorSides::a, &TensorSides::b, &TensorSides::oracle};
   std::vector<TensorSides> pairs;
   std::map<TensorKey, size_t> places;
   for (size_t side = 0; side < sets.size(); ++side) {
     for (const TensorSet::Item& item : sets[side].items) {
-      if (!is_wanted(item.key, terms) ||
+      if (!is_wanted(item.key, options) ||
           (kSides.at(side) == &TensorSides::oracle && !places.contains(item.key)))
         continue;
       const auto [place, is_new] = places.emplace(item.key, pairs.size());
@@ -141,98 +141,98 @@ std::vector<TensorSet> open_sides(const fs::path& a, const fs::path& b,
   return sets;
 }
 
-FileDiff diff_sets(std::vector<TensorSet> sets, const DiffOptions& terms) {
+FileDiff diff_sets(std::vector<TensorSet> sets, const DiffOptions& options) {
   const auto activations =
       std::ranges::find_if(sets, [](const TensorSet& set) { return set.index != nullptr; });
   FileDiff diff{.has_samples = activations != sets.end()};
-  if (terms.sample && !diff.has_samples)
+  if (options.sample && !diff.has_samples)
     throw InputError({}, "--sample needs an activation file: dumps have no samples");
   for (TensorSet& set : sets) {
-    if (diff.has_samples && !set.index) split_by_sample(set, *activations->index, terms.sample);
+    if (diff.has_samples && !set.index) split_by_sample(set, *activations->index, options.sample);
   }
-  // An oracle's inputs are widened.
+  // An oracle's inputs have a wider dtype, so they always differ.
   const auto has_inputs = [](const TensorSet& set) { return set.index && set.index->role != "oracle"; };
   if (has_inputs(sets[0]) && has_inputs(sets[1]))
     diff.inputs = changed_inputs(*sets[0].index, *sets[1].index);
 
   const DType computed = coarser_of(computed_dtype(sets[0]).value_or(DType::float64),
                                     computed_dtype(sets[1]).value_or(DType::float64));
-  const std::vector<TensorSides> pairs = pair_up(sets, terms, diff.tensors);
+  const std::vector<TensorSides> pairs = pair_up(sets, options, diff.tensors);
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t i = next++; i < pairs.size(); i = next++)
-      compare_sides(pairs[i], terms.check, computed, diff.tensors[i]);
+      compare_sides(pairs[i], options.check, computed, diff.tensors[i]);
   };
   {
     const size_t threads =
-        std::min({size_t{std::thread::hardware_concurrency()}, kMostDiffThreads, pairs.size()});
-    std::vector<std::jthread> helpers;
-    helpers.reserve(threads);
-    for (size_t i = 1; i < threads; ++i) helpers.emplace_back(work);
+        std::min({size_t{std::thread::hardware_concurrency()}, kMaxDiffThreads, pairs.size()});
+    std::vector<std::jthread> workers;
+    workers.reserve(threads);
+    for (size_t i = 1; i < threads; ++i) workers.emplace_back(work);
     work();
   }
   return diff;
 }
 
-// A reference's file does not say where its padding is, but that of a combination of it does.
-void borrow_holdings(const SavedRun& run, const RunFile& file, TensorSet& set) {
+// A reference's file does not record its padding, so take that from one of its variants.
+void copy_holdings_from_variant(const SavedRun& run, const RunFile& file, TensorSet& set) {
   const std::optional<std::string>& variant = file.combination->activations;
   if (!set.index || set.index->role != "reference" || !variant) return;
   try {
     set.holdings = HoldingTable::from_json(ActivationReader(run.folder / *variant).placements());
   } catch (const std::runtime_error&) {
-    // That file is reported in its own turn.
+    // The damaged file is reported when it is compared itself.
     set.holdings = {};
   }
 }
 
-FileDiff diff_entry(const SavedRun& a, const RunFile* own, const SavedRun& b, const RunFile* other,
-                    const DiffOptions& terms) {
+FileDiff diff_entry(const SavedRun& a, const RunFile* in_a, const SavedRun& b, const RunFile* in_b,
+                    const DiffOptions& options) {
   FileDiff diff;
-  if (own == nullptr || other == nullptr) {
-    diff.problem = own == nullptr ? "only B has it" : "only A has it";
-  } else if (own->file.empty() || other->file.empty()) {
-    diff.problem = own->file.empty() ? "it did not finish in A" : "it did not finish in B";
+  if (in_a == nullptr || in_b == nullptr) {
+    diff.problem = in_a == nullptr ? "only B has it" : "only A has it";
+  } else if (in_a->file.empty() || in_b->file.empty()) {
+    diff.problem = in_a->file.empty() ? "it did not finish in A" : "it did not finish in B";
   } else {
-    std::optional<fs::path> oracle = a.folder / oracle_file(*own);
-    if (terms.check.rule != Rule::calibrated || !fs::exists(*oracle)) oracle.reset();
+    std::optional<fs::path> oracle = a.folder / oracle_file(*in_a);
+    if (options.check.rule != Rule::calibrated || !fs::exists(*oracle)) oracle.reset();
     try {
-      std::vector<TensorSet> sets = open_sides(a.folder / own->file, b.folder / other->file, oracle);
-      borrow_holdings(a, *own, sets[0]);
-      borrow_holdings(b, *other, sets[1]);
-      diff = diff_sets(std::move(sets), terms);
+      std::vector<TensorSet> sets = open_sides(a.folder / in_a->file, b.folder / in_b->file, oracle);
+      copy_holdings_from_variant(a, *in_a, sets[0]);
+      copy_holdings_from_variant(b, *in_b, sets[1]);
+      diff = diff_sets(std::move(sets), options);
     } catch (const InputError& error) {
       const auto& [where, message] = error.diagnostics().front();
       diff.problem = where.file.empty() ? message : fmt::format("{}: {}", where.file, message);
     }
   }
-  diff.id = (own != nullptr ? own : other)->id;
+  diff.id = (in_a != nullptr ? in_a : in_b)->id;
   return diff;
 }
 
 }  // namespace
 
 FileDiff diff_files(const fs::path& a, const fs::path& b, const std::optional<fs::path>& oracle,
-                    const DiffOptions& terms) {
-  return diff_sets(open_sides(a, b, oracle), terms);
+                    const DiffOptions& options) {
+  return diff_sets(open_sides(a, b, oracle), options);
 }
 
 std::vector<FileDiff> diff_runs(const SavedRun& a, const SavedRun& b, const std::vector<std::string>& only,
-                                const DiffOptions& terms) {
-  const std::vector<RunFile> ours = compared_files(a.record);
-  const std::vector<RunFile> theirs = compared_files(b.record);
+                                const DiffOptions& options) {
+  const std::vector<RunFile> files_a = compared_files(a.record);
+  const std::vector<RunFile> files_b = compared_files(b.record);
   std::map<std::string_view, const RunFile*> unmatched;
-  for (const RunFile& each : theirs) unmatched[each.id] = &each;
+  for (const RunFile& each : files_b) unmatched[each.id] = &each;
   std::vector<FileDiff> files;
-  const auto add = [&](const RunFile* own, const RunFile* other) {
-    if (only.empty() || any_glob_matches(only, (own != nullptr ? own : other)->id))
-      files.push_back(diff_entry(a, own, b, other, terms));
+  const auto add = [&](const RunFile* in_a, const RunFile* in_b) {
+    if (only.empty() || any_glob_matches(only, (in_a != nullptr ? in_a : in_b)->id))
+      files.push_back(diff_entry(a, in_a, b, in_b, options));
   };
-  for (const RunFile& each : ours) {
-    const auto other = unmatched.extract(each.id);
-    add(&each, other ? other.mapped() : nullptr);
+  for (const RunFile& each : files_a) {
+    const auto in_b = unmatched.extract(each.id);
+    add(&each, in_b ? in_b.mapped() : nullptr);
   }
-  for (const RunFile& each : theirs) {
+  for (const RunFile& each : files_b) {
     if (unmatched.contains(each.id)) add(nullptr, &each);
   }
   return files;

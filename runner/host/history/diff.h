@@ -1,5 +1,7 @@
 #pragma once
 
+// `lockstep diff`: compares the tensors of two runs, or of two files, called A and B. A is the reference.
+
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -14,7 +16,7 @@
 namespace lockstep {
 
 struct DiffOptions {
-  // Its `ignore` leaves tensors out.
+  // The rule and its tolerances. Tensors that match its `ignore` are skipped.
   Check check;
   // Globs of the tensors to compare; empty for all.
   std::vector<std::string> taps;
@@ -22,7 +24,7 @@ struct DiffOptions {
 };
 
 struct TensorDiff {
-  // The first three were compared.
+  // Only the first three mean that the tensor was compared.
   enum class State : uint8_t {
     identical,
     close,
@@ -38,30 +40,29 @@ struct TensorDiff {
   State state = State::identical;
   Figures figures;
   std::string note;
-  // The elements that were left out as padding.
+  // The number of elements that were skipped as padding.
   int64_t padded = 0;
 };
 
 struct FileDiff {
-  // The run's id, where runs are compared.
+  // The id of the combination, twin or reference. Empty when two files are compared.
   std::string id;
   bool has_samples = false;
   // In A's order, then those that only B has.
   std::vector<TensorDiff> tensors;
   // The names of the inputs that differ.
   std::vector<std::string> inputs;
-  // Why it could not be compared at all, or "".
+  // The reason why the file could not be compared at all, or "".
   std::string problem;
 };
 
-// A stands as the reference. These throw InputError for a file that cannot be opened, and list what
-// cannot be read in it.
+// Throws InputError if a file cannot be opened. A tensor that cannot be read gets the state `unreadable`.
 FileDiff diff_files(const std::filesystem::path& a, const std::filesystem::path& b,
-                    const std::optional<std::filesystem::path>& oracle, const DiffOptions& terms);
-// Every reference, twin and combination whose id matches one of `only`, if that is not empty. Under
-// `calibrated` the oracles are A's.
+                    const std::optional<std::filesystem::path>& oracle, const DiffOptions& options);
+// Compares every reference, twin and combination whose id matches a glob in `only`, or all if `only` is
+// empty. `calibrated` uses A's oracles.
 std::vector<FileDiff> diff_runs(const SavedRun& a, const SavedRun& b, const std::vector<std::string>& only,
-                                const DiffOptions& terms);
+                                const DiffOptions& options);
 
 // 0 if something was compared and all agreed, 1 if a tensor differs, and 3 if one was not compared.
 int exit_code_for(const std::vector<FileDiff>& files);

@@ -1,3 +1,5 @@
+// Formats the results of `lockstep diff` as text and as JSON.
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -19,23 +21,23 @@ constexpr std::array<std::string_view, 8> kDiffStates{"identical", "close",    "
                                                       "only_in_b", "not_kept", "inconclusive", "unreadable"};
 constexpr std::array<std::string_view, 3> kDiffRules{"calibrated", "allclose", "bitwise"};
 
-struct DiffTally {
+struct DiffCounts {
   std::array<int64_t, kDiffStates.size()> counts{};
   int64_t elements = 0;
   int64_t padded = 0;
-  int64_t files_passed_over = 0;
+  int64_t files_not_compared = 0;
 
   int64_t of(TensorDiff::State state) const { return counts.at(static_cast<size_t>(state)); }
   bool has_gaps() const {
     const auto uncompared = std::span(counts).subspan(static_cast<size_t>(TensorDiff::State::only_in_a));
-    return files_passed_over > 0 || std::ranges::max(uncompared) > 0;
+    return files_not_compared > 0 || std::ranges::max(uncompared) > 0;
   }
 };
 
-DiffTally tally_of(std::span<const FileDiff> files) {
-  DiffTally tally;
+DiffCounts count_states(std::span<const FileDiff> files) {
+  DiffCounts tally;
   for (const FileDiff& file : files) {
-    if (!file.problem.empty()) ++tally.files_passed_over;
+    if (!file.problem.empty()) ++tally.files_not_compared;
     for (const TensorDiff& each : file.tensors) {
       ++tally.counts.at(static_cast<size_t>(each.state));
       tally.padded += each.padded;
@@ -52,21 +54,21 @@ std::string tensor_label(const TensorKey& key) {
 
 std::string diff_figure(double value) { return std::isnan(value) ? "-" : fmt::format("{:.1e}", value); }
 
-// Lists the first few of each state but the two that agree.
-std::string file_text(const FileDiff& file, int64_t most, const Style& style) {
+// Lists up to `limit` tensors in each state other than `identical` and `close`.
+std::string file_text(const FileDiff& file, int64_t limit, const Style& style) {
   if (!file.problem.empty())
     return status_text(style, Status::error, "not compared") + ": " + file.problem + "\n";
   Table table({Align::left, Align::right, Align::right, Align::right});
   table.add_row({style.dim("tensor"), style.dim(file.has_samples ? "sample" : ""), style.dim("max diff"),
                  style.dim("relative"), style.dim("state")});
-  DiffTally seen;
+  DiffCounts seen;
   int64_t listed = 0;
   int64_t unlisted = 0;
   for (const TensorDiff& each : file.tensors) {
     if (each.state < TensorDiff::State::differs) continue;
     const auto state = static_cast<size_t>(each.state);
-    ++(++seen.counts.at(state) > most ? unlisted : listed);
-    if (seen.counts.at(state) > most) continue;
+    ++(++seen.counts.at(state) > limit ? unlisted : listed);
+    if (seen.counts.at(state) > limit) continue;
     const Status colour = each.state == TensorDiff::State::differs ? Status::diverged : Status::error;
     table.add_row({tensor_label(each.key), file.has_samples ? std::to_string(each.key.sample) : "",
                    diff_figure(each.figures.max_difference), diff_figure(each.figures.relative_error),
@@ -79,7 +81,7 @@ std::string file_text(const FileDiff& file, int64_t most, const Style& style) {
   return table.render() + inputs;
 }
 
-Json counts_json(const DiffTally& tally) {
+Json counts_json(const DiffCounts& tally) {
   Json json;
   for (size_t state = 0; state < kDiffStates.size(); ++state)
     json[std::string(kDiffStates.at(state))] = tally.counts.at(state);
@@ -106,7 +108,7 @@ Json tensor_json(const TensorDiff& diff, bool has_samples) {
 }  // namespace
 
 int exit_code_for(const std::vector<FileDiff>& files) {
-  const DiffTally tally = tally_of(files);
+  const DiffCounts tally = count_states(files);
   if (tally.has_gaps()) return 3;
   if (tally.of(TensorDiff::State::differs) > 0) return 1;
   return tally.elements > 0 ? 0 : 3;
@@ -115,18 +117,18 @@ int exit_code_for(const std::vector<FileDiff>& files) {
 std::string to_text(const std::vector<FileDiff>& files, Rule rule, const Style& style) {
   std::string text;
   for (const FileDiff& file : files) {
-    const std::string own = file_text(file, files.size() == 1 ? 20 : 2, style);
-    if (!own.empty()) text += (file.id.empty() ? "" : style.bold(file.id) + "\n") + own + "\n";
+    const std::string listing = file_text(file, files.size() == 1 ? 20 : 2, style);
+    if (!listing.empty()) text += (file.id.empty() ? "" : style.bold(file.id) + "\n") + listing + "\n";
   }
-  const DiffTally tally = tally_of(files);
+  const DiffCounts tally = count_states(files);
   std::vector<std::string> parts;
   for (size_t state = 0; state < kDiffStates.size(); ++state) {
     if (tally.counts.at(state) > 0)
       parts.push_back(fmt::format("{} {}", tally.counts.at(state), kDiffStates.at(state)));
   }
   if (tally.padded > 0) parts.push_back(counted(tally.padded, "padded element") + " left out");
-  if (tally.files_passed_over > 0)
-    parts.push_back(counted(tally.files_passed_over, "file") + " not compared");
+  if (tally.files_not_compared > 0)
+    parts.push_back(counted(tally.files_not_compared, "file") + " not compared");
   if (tally.elements == 0 && tally.of(TensorDiff::State::differs) == 0)
     parts.emplace_back("nothing was compared");
   return text +
@@ -137,15 +139,15 @@ Json to_json(const std::vector<FileDiff>& files, Rule rule) {
   Json json;
   json["schema"] = 1;
   json["rule"] = kDiffRules.at(static_cast<size_t>(rule));
-  json["counts"] = counts_json(tally_of(files));
-  json["padded_elements"] = tally_of(files).padded;
+  json["counts"] = counts_json(count_states(files));
+  json["padded_elements"] = count_states(files).padded;
   Json& entries = json["files"] = Json::array();
   for (const FileDiff& file : files) {
     Json& entry = entries.emplace_back();
     entry["id"] = file.id.empty() ? Json() : Json(file.id);
     entry["problem"] = file.problem.empty() ? Json() : Json(file.problem);
     entry["inputs_differ"] = file.inputs;
-    entry["counts"] = counts_json(tally_of({&file, 1}));
+    entry["counts"] = counts_json(count_states({&file, 1}));
     Json& tensors = entry["tensors"] = Json::array();
     for (const TensorDiff& each : file.tensors) {
       if (each.state != TensorDiff::State::identical) tensors.push_back(tensor_json(each, file.has_samples));

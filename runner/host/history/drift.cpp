@@ -22,10 +22,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// One run's side of a reference.
+// A reference in one of the two runs.
 struct ReferenceFile {
   ActivationIndex index;
-  RunPaths home;
+  RunPaths paths;
 };
 
 std::optional<Sketch> sketch_in(const ActivationIndex& index, const TensorKey& key) {
@@ -36,12 +36,13 @@ std::optional<Sketch> sketch_in(const ActivationIndex& index, const TensorKey& k
 
 std::optional<double> size_of_change(const ActivationIndex& before, const ActivationIndex& now,
                                      const TensorKey& key, bool& estimated) {
-  const ActivationIndex::Entry& was = before.entries.at(key);
-  const ActivationIndex::Entry& is = now.entries.at(key);
-  if (was.digest.matches(is.digest)) return 0;
-  if (was.digest.shape != is.digest.shape || is_complex(was.digest.dtype) != is_complex(is.digest.dtype))
+  const ActivationIndex::Entry& old_entry = before.entries.at(key);
+  const ActivationIndex::Entry& new_entry = now.entries.at(key);
+  if (old_entry.digest.matches(new_entry.digest)) return 0;
+  if (old_entry.digest.shape != new_entry.digest.shape ||
+      is_complex(old_entry.digest.dtype) != is_complex(new_entry.digest.dtype))
     return std::nullopt;
-  if (was.is_kept && is.is_kept) {
+  if (old_entry.is_kept && new_entry.is_kept) {
     const double change =
         measure(read_tensor(before, key), read_tensor(now, key), std::nullopt, {.rule = Rule::bitwise})
             .relative_error;
@@ -53,12 +54,12 @@ std::optional<double> size_of_change(const ActivationIndex& before, const Activa
   return earlier && later ? estimated_change(*earlier, *later) : std::nullopt;
 }
 
-// Null where a key is absent.
+// Returns a null node if the key is absent.
 YAML::Node section_of(const YAML::Node& parent, const std::string& key) {
   return parent.IsMap() && parent[key] ? parent[key] : YAML::Node();
 }
 
-// The keys of the case that bear on its reference, and that differ.
+// Returns the sections of the case that affect its reference and have changed.
 std::vector<std::string> changed_sections(const fs::path& before, const fs::path& now, const Cell& cell) {
   const auto sections = [&](const fs::path& file) {
     const YAML::Node root = YAML::LoadFile(file.string());
@@ -79,9 +80,9 @@ std::vector<std::string> changed_files(const RunPaths& before, const RunPaths& n
   const Fingerprints later = read_fingerprints(now.fingerprints());
   std::vector<std::string> names;
   for (const fs::path& file : files_read_by(load_case(now.resolved_case(case_name)))) {
-    const auto was = earlier.find(file.string());
-    const auto is = later.find(file.string());
-    if (is != later.end() && (was == earlier.end() || was->second != is->second))
+    const auto old_entry = earlier.find(file.string());
+    const auto new_entry = later.find(file.string());
+    if (new_entry != later.end() && (old_entry == earlier.end() || old_entry->second != new_entry->second))
       names.push_back(file.string());
   }
   return names;
@@ -89,19 +90,20 @@ std::vector<std::string> changed_files(const RunPaths& before, const RunPaths& n
 
 void find_cause(const ReferenceFile& before, const ReferenceFile& now, const RunFile& reference,
                 Drift& drift) {
-  const auto blame = [&](Drift::Cause cause, const char* lead, const auto& names) {
+  const auto set_cause = [&](Drift::Cause cause, const char* subject, const auto& names) {
     if (names.empty()) return false;
     drift.cause = cause;
-    drift.detail = fmt::format("{} changed: {}", lead, fmt::join(names, ", "));
+    drift.detail = fmt::format("{} changed: {}", subject, fmt::join(names, ", "));
     return true;
   };
-  if (blame(Drift::Cause::inputs, "its inputs", changed_inputs(before.index, now.index))) return;
+  if (set_cause(Drift::Cause::inputs, "its inputs", changed_inputs(before.index, now.index))) return;
   const std::string& name = reference.combination->case_name;
   try {
-    if (blame(Drift::Cause::case_file, "its case",
-              changed_sections(before.home.resolved_case(name), now.home.resolved_case(name),
-                               reference.combination->cell)) ||
-        blame(Drift::Cause::files, "files that its case reads", changed_files(before.home, now.home, name))) {
+    if (set_cause(Drift::Cause::case_file, "its case",
+                  changed_sections(before.paths.resolved_case(name), now.paths.resolved_case(name),
+                                   reference.combination->cell)) ||
+        set_cause(Drift::Cause::files, "files that its case reads",
+                  changed_files(before.paths, now.paths, name))) {
       return;
     }
     drift.detail = "its case, files and inputs are the same, so the computation changed";
@@ -110,7 +112,7 @@ void find_cause(const ReferenceFile& before, const ReferenceFile& now, const Run
   }
 }
 
-// Nothing if no tap changed. Throws if the two cannot be compared.
+// Returns nothing if no tap changed. Throws if the two files cannot be compared.
 std::optional<Drift> drift_between(const ActivationIndex& before, const ActivationIndex& now) {
   std::set<std::string> common;
   std::set<std::string> changed;
@@ -137,16 +139,16 @@ std::optional<Drift> drift_between(const ActivationIndex& before, const Activati
 
 }  // namespace
 
-void add_drift(const SavedRun& baseline, const SavedRun& tonight, Changes& changes) {
+void add_drift(const SavedRun& baseline, const SavedRun& current, Changes& changes) {
   std::map<std::string, RunFile> earlier;
   for (const RunFile& each : reference_files(baseline.record)) earlier.emplace(each.id, each);
-  for (const RunFile& reference : reference_files(tonight.record)) {
+  for (const RunFile& reference : reference_files(current.record)) {
     const auto found = earlier.find(reference.id);
     if (found == earlier.end()) continue;
     try {
       const ReferenceFile before{index_of(baseline.folder / found->second.file),
                                  {home_of(baseline, found->second.file)}};
-      const ReferenceFile now{index_of(tonight.folder / reference.file), {home_of(tonight, reference.file)}};
+      const ReferenceFile now{index_of(current.folder / reference.file), {home_of(current, reference.file)}};
       if (std::optional<Drift> drift = drift_between(before.index, now.index)) {
         find_cause(before, now, reference, *drift);
         changes.drift.push_back(std::move(*drift));

@@ -22,33 +22,33 @@ void add_copy_of_case(const SavedRun& saved, const std::string& name, std::vecto
 
 }  // namespace
 
-Rerun rerun_of(const SavedRun& saved) {
-  Rerun rerun;
+FailedCombinations failed_combinations(const SavedRun& saved) {
+  FailedCombinations failed;
   std::set<std::string> names;
   for (const CombinationRecord& each : saved.record.combinations) {
     if (!is_failing(each.verdict.status) && each.verdict.status != Status::not_run) continue;
-    rerun.ids.push_back(each.id);
+    failed.ids.push_back(each.id);
     names.insert(each.case_name);
   }
   const RunRecord::Origin& origin = saved.record.origin;
-  rerun.uses_copies = !std::ranges::all_of(names, [&](const std::string& name) {
+  failed.uses_copies = !std::ranges::all_of(names, [&](const std::string& name) {
     std::error_code ignored;
     return origin.case_files.contains(name) && std::filesystem::exists(origin.case_files.at(name), ignored);
   });
-  if (!rerun.uses_copies) rerun.overrides = origin.overrides;
+  if (!failed.uses_copies) failed.overrides = origin.overrides;
   for (const std::string& name : names) {
-    if (rerun.uses_copies) {
-      add_copy_of_case(saved, name, rerun.case_files);
+    if (failed.uses_copies) {
+      add_copy_of_case(saved, name, failed.case_files);
     } else {
-      rerun.case_files.push_back(origin.case_files.at(name));
+      failed.case_files.push_back(origin.case_files.at(name));
     }
   }
-  return rerun;
+  return failed;
 }
 
 std::string rerun_command(const std::string& program, const RunRecord::Origin& origin,
                           const std::string& case_name, const std::string& id) {
-  // A bare name is found on PATH from anywhere.
+  // A name without a slash is looked up on PATH, so it works from any folder.
   const bool is_path = program.find('/') != std::string::npos;
   std::vector<std::string> words{
       is_path ? std::filesystem::absolute(program).lexically_normal().string() : program, "run",

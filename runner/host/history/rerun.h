@@ -1,5 +1,7 @@
 #pragma once
 
+// Repeats combinations of an earlier run: the selection for --rerun-failed, and the command for a single one.
+
 #include <string>
 #include <vector>
 
@@ -7,18 +9,18 @@
 
 namespace lockstep {
 
-// What it takes to run again all that failed or was not run.
-struct Rerun {
+// The combinations that failed or were not run, and the case files that define them.
+struct FailedCombinations {
   std::vector<std::string> ids;
-  // The cases' own files, so that a mended one counts; or, if one of those is gone, the run's copies.
+  // The original files, so that a fix to a case takes effect. If any is missing, the run's resolved copies.
   std::vector<std::string> case_files;
-  // The copies have these written out.
+  // The --set values. Empty with the copies, which already include them.
   std::vector<std::string> overrides;
   bool uses_copies = false;
 };
 
-// `case_files` lacks a case that has neither file nor copy.
-Rerun rerun_of(const SavedRun& saved);
+// A case that has neither its file nor a copy is left out of `case_files`.
+FailedCombinations failed_combinations(const SavedRun& saved);
 
 // A shell command that runs one combination alone, from any folder.
 std::string rerun_command(const std::string& program, const RunRecord::Origin& origin,

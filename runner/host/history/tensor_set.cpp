@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Sorts "blocks.2" before "blocks.10".
+// A sort key that puts "blocks.2" before "blocks.10".
 std::string with_padded_numbers(const std::string& name) {
   constexpr size_t kDigits = 8;
   std::string padded;
@@ -30,14 +30,14 @@ std::string with_padded_numbers(const std::string& name) {
 }
 
 TensorSet activation_set(const fs::path& file) {
-  ActivationIndex own = index_of(file);
-  // A variant has no digests, but its figures tell what it has not kept.
-  if (own.is_thinned) {
+  ActivationIndex stored = index_of(file);
+  // A pruned variant has no digests, but its figures list the taps that were removed.
+  if (stored.is_thinned) {
     for (const TapRow& row : ActivationReader(file).figures()) {
-      if (row.variant_shape) own.entries.try_emplace({TensorKey::Kind::tap, row.tap, row.sample});
+      if (row.variant_shape) stored.entries.try_emplace({TensorKey::Kind::tap, row.tap, row.sample});
     }
   }
-  const auto index = std::make_shared<const ActivationIndex>(std::move(own));
+  const auto index = std::make_shared<const ActivationIndex>(std::move(stored));
   TensorSet set{.index = index, .holdings = HoldingTable::from_json(ActivationReader(file).placements())};
   for (const auto kind : {TensorKey::Kind::tap, TensorKey::Kind::rank_piece}) {
     for (const TensorKey& key : index->keys(kind)) {
@@ -65,13 +65,13 @@ TensorSet safetensors_set(const fs::path& file) {
   return set;
 }
 
-// `whole` itself if it does not split, so that its shape is reported.
-Array part_of_batch(const Array& whole, const Shape& one, int64_t place, int64_t count) {
-  if (whole.shape() == one)
+// Returns `whole` if it cannot be split evenly, so that the diff reports its shape.
+Array part_of_batch(const Array& whole, const Shape& sample_shape, int64_t position, int64_t count) {
+  if (whole.shape() == sample_shape)
     throw std::runtime_error(
         fmt::format("it has the shape of one of {} samples; say which with --sample", count));
   if (whole.shape().empty() || whole.shape().front() % count != 0) return whole;
-  return whole.take(0, {split_range(whole.shape().front(), count, place)});
+  return whole.take(0, {split_range(whole.shape().front(), count, position)});
 }
 
 }  // namespace
@@ -98,15 +98,15 @@ void split_by_sample(TensorSet& dump, const ActivationIndex& index, std::optiona
   std::vector<TensorSet::Item> items;
   items.reserve(dump.items.size() * samples.size());
   for (const TensorSet::Item& whole : dump.items) {
-    int64_t place = 0;
+    int64_t position = 0;
     for (const int64_t each : samples) {
       const TensorKey key{TensorKey::Kind::tap, whole.key.name, each};
       const auto entry = index.entries.find(key);
-      const Shape one = entry == index.entries.end() ? Shape{-1} : entry->second.digest.shape;
-      items.push_back({key, [read = whole.read, one, place, count = std::ssize(samples)] {
-                         return part_of_batch(read(), one, place, count);
+      const Shape sample_shape = entry == index.entries.end() ? Shape{-1} : entry->second.digest.shape;
+      items.push_back({key, [read = whole.read, sample_shape, position, count = std::ssize(samples)] {
+                         return part_of_batch(read(), sample_shape, position, count);
                        }});
-      ++place;
+      ++position;
     }
   }
   dump.items = std::move(items);

@@ -1,5 +1,7 @@
 #pragma once
 
+// Gives `lockstep diff` one interface to activation files and to dumps (safetensors or .npz files).
+
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -12,27 +14,27 @@
 
 namespace lockstep {
 
-// The tensors of an activation file or of a dump, none of them read yet.
+// The tensors of one file. Each is read on demand.
 struct TensorSet {
   struct Item {
-    // A dump's are taps of sample 0.
+    // A dump's tensors count as taps of sample 0.
     TensorKey key;
-    // Null if the file did not keep it. Any thread may call it, and it throws on damage.
+    // Null if the file did not store the values. Thread-safe. Throws if the file is damaged.
     std::function<Array()> read;
   };
 
   std::vector<Item> items;
   // Null for a dump.
   std::shared_ptr<const ActivationIndex> index;
-  // They say where the padding is. Only a variant's file has them.
+  // These locate the padding. Only a variant's file has them.
   HoldingTable holdings;
 };
 
-// An activation file, a safetensors file or an .npz archive, told apart by their contents. Throws InputError.
+// Detects the format from the file's contents. Throws InputError.
 TensorSet open_tensor_set(const std::filesystem::path& file);
 
-// Gives a dump the samples of the activation file `index`. With `sample`, it holds that one; without, it
-// holds them all, end to end on its first axis.
+// Assigns a dump's tensors to the samples of the activation file `index`. With `sample`, the dump is that one
+// sample. Otherwise it is all samples, concatenated along the first axis.
 void split_by_sample(TensorSet& dump, const ActivationIndex& index, std::optional<int64_t> sample);
 
 }  // namespace lockstep

@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "core/glob.h"
+#include "history/baseline.h"
 #include "os/file_io.h"
 #include "report/heat_map.h"
 #include "report/tap_rows.h"
@@ -21,35 +22,35 @@ namespace fs = std::filesystem;
 using Combinations = std::vector<const CombinationRecord*>;
 using Explanations = std::map<std::string, std::string>;
 
-// What is left to spend. docs/reports.md lists these.
+// The remaining budget. docs/reports.md lists the limits.
 struct DetailBudget {
   int64_t combinations;
   int64_t tap_rows;
   int64_t maps;
-  // Of the taps that are read for the maps.
+  // The total size of the taps that are read for heat maps.
   int64_t elements;
 };
-constexpr DetailBudget kAskedBudget{INT64_MAX, INT64_MAX, INT64_MAX, INT64_MAX};
+constexpr DetailBudget kUnlimitedBudget{INT64_MAX, INT64_MAX, INT64_MAX, INT64_MAX};
 constexpr DetailBudget kFailureBudget{400, 30'000, 100, 1 << 26};
-// Every run pays for this one.
+// Small, because even a run with no failures spends it.
 constexpr DetailBudget kPassBudget{100, 8'000, 32, 1 << 19};
 
-// By id. One that is damaged is passed over: `lockstep explain` makes it again.
-Explanations read_explanations(const RunResult& night) {
-  // A merged run has them in its shards too.
+// Returns the explanations by combination id. Damaged files are skipped; `lockstep explain` can rewrite them.
+Explanations read_explanations(const SavedRun& run) {
+  // A merged run also has explanations in its shards' folders.
   std::set<fs::path> parts{""};
-  for (const CombinationRecord& each : night.record.combinations) {
+  for (const CombinationRecord& each : run.record.combinations) {
     if (each.activations) parts.insert(fs::path(*each.activations).parent_path().parent_path());
   }
   Explanations texts;
   for (const fs::path& part : parts) {
     std::error_code ignored;
-    for (const auto& file : fs::directory_iterator(night.folder / part / "explanations", ignored)) {
+    for (const auto& file : fs::directory_iterator(run.folder / part / "explanations", ignored)) {
       if (file.path().extension() != ".json" || !file.is_regular_file(ignored)) continue;
       try {
         const Json json = Json::parse(read_file(file.path()), nullptr, false);
-        if (const std::string text = text_in(json, "text"); !text.empty())
-          texts.try_emplace(text_in(json, "id"), text);
+        if (const std::string text = string_member(json, "text"); !text.empty())
+          texts.try_emplace(string_member(json, "id"), text);
       } catch (const std::system_error&) {
         continue;
       }
@@ -58,12 +59,12 @@ Explanations read_explanations(const RunResult& night) {
   return texts;
 }
 
-// The one that speaks for each finding comes before any second of a kind.
-Combinations failures_by_interest(const ReportSummary& digest, const Explanations& explanations) {
+// Explained combinations first, then the first member of each finding, then the other members.
+Combinations failures_by_priority(const ReportSummary& summary, const Explanations& explanations) {
   Combinations order;
   Combinations others;
-  for (const auto* findings : {&digest.newly_failing, &digest.failing, &digest.remarks}) {
-    for (const AlikeResults& finding : *findings) {
+  for (const auto* findings : {&summary.newly_failing, &summary.failing, &summary.remarks}) {
+    for (const ResultGroup& finding : *findings) {
       if (finding.status() == Status::pass) continue;
       order.push_back(&finding.first());
       others.insert(others.end(), finding.members.begin() + 1, finding.members.end());
@@ -74,19 +75,19 @@ Combinations failures_by_interest(const ReportSummary& digest, const Explanation
   return order;
 }
 
-// Those that creep, and then those that are nearest to their limit.
-Combinations passes_by_interest(const ReportSummary& digest) {
-  std::set<std::string_view> creeping;
-  if (digest.changes) {
-    for (const Creep& each : digest.changes->creep) creeping.insert(each.id);
+// Passes with a rising noise ratio first, then those nearest to their limit.
+Combinations passes_by_priority(const ReportSummary& summary) {
+  std::set<std::string_view> rising;
+  if (summary.changes) {
+    for (const Creep& each : summary.changes->creep) rising.insert(each.id);
   }
-  const RunRecord& record = digest.night.record;
+  const RunRecord& record = summary.run.record;
   std::vector<std::pair<double, const CombinationRecord*>> ranked;
   for (const CombinationRecord& each : record.combinations) {
     if (each.verdict.status != Status::pass) continue;
-    const std::optional<Tolerance> tolerance = recorded_tolerance(record, each, each.cell.dtype);
+    const std::optional<Tolerance> tolerance = recorded_tolerance(record, each.case_name, each.cell);
     const double share = each.noise_ratio.value_or(0) / (tolerance ? tolerance->factor : 1);
-    ranked.emplace_back(creeping.contains(each.id) ? HUGE_VAL : share, &each);
+    ranked.emplace_back(rising.contains(each.id) ? HUGE_VAL : share, &each);
   }
   std::ranges::stable_sort(ranked, std::greater<>(), [](const auto& each) { return each.first; });
   Combinations order;
@@ -95,7 +96,7 @@ Combinations passes_by_interest(const ReportSummary& digest) {
   return order;
 }
 
-// The first divergence, or else the tap with the largest error.
+// Chooses the heat map's tap: the first divergence, or else the tap with the largest error.
 const TapRow* row_to_map(const Trace& trace) {
   if (const auto& first = trace.combination.verdict.first_divergence) {
     const auto found = std::ranges::find(trace.rows, first->tap, &TapRow::tap);
@@ -111,7 +112,7 @@ const TapRow* row_to_map(const Trace& trace) {
 
 class DetailReader {
  public:
-  DetailReader(const RunResult& night, TextPool& pool) : night_(night), pool_(pool) {}
+  DetailReader(const SavedRun& run, TextPool& pool) : run_(run), pool_(pool) {}
 
   void add(const Combinations& wanted, DetailBudget budget) {
     for (const CombinationRecord* each : wanted) {
@@ -124,7 +125,7 @@ class DetailReader {
 
   Json finish(const Explanations& explanations) {
     Json all = Json::array();
-    const std::vector<CombinationRecord>& combinations = night_.record.combinations;
+    const std::vector<CombinationRecord>& combinations = run_.record.combinations;
     for (size_t index = 0; index < combinations.size(); ++index) {
       const CombinationRecord& each = combinations[index];
       if (const auto found = explanations.find(each.id); found != explanations.end())
@@ -136,20 +137,20 @@ class DetailReader {
   }
 
  private:
-  // The trace that holds the verdict's first divergence comes first.
+  // The trace with the verdict's first divergence comes first.
   Json read(const CombinationRecord& each, DetailBudget& budget) {
-    Json detail{{"traces", Json::array()}, {"troubles", Json::array()}};
+    Json detail{{"traces", Json::array()}, {"errors", Json::array()}};
     for (const bool twin : {true, false}) {
       if (twin && !each.verdict.from_twin) continue;
       try {
-        const Trace trace = load_trace(night_.folder, each, {.twin = twin});
+        const Trace trace = load_trace(run_.folder, each, {.twin = twin});
         budget.tap_rows -= std::ssize(trace.rows);
-        if (!trace.rows.empty()) detail["traces"].push_back(tap_rows_json(night_.record, trace, pool_));
+        if (!trace.rows.empty()) detail["traces"].push_back(tap_rows_json(run_.record, trace, pool_));
         if (twin == each.verdict.from_twin) add_map(trace, budget, detail);
       } catch (const InputError& error) {
-        detail["troubles"].push_back(error.diagnostics().front().message);
+        detail["errors"].push_back(error.diagnostics().front().message);
       } catch (const std::exception& error) {
-        detail["troubles"].push_back(error.what());
+        detail["errors"].push_back(error.what());
       }
     }
     return detail;
@@ -165,32 +166,32 @@ class DetailReader {
     }
     const auto& first = trace.combination.verdict.first_divergence;
     const std::optional<ErrorMap> map =
-        load_error_map(night_.folder, trace.combination, row->tap, first ? first->sample : row->sample);
+        load_error_map(run_.folder, trace.combination, row->tap, first ? first->sample : row->sample);
     if (!map) return;
     --budget.maps;
     budget.elements -= elements;
     detail["map"] = heat_map_json(*map);
   }
 
-  const RunResult& night_;
+  const SavedRun& run_;
   TextPool& pool_;
   std::map<const CombinationRecord*, Json> details_;
 };
 
 }  // namespace
 
-Json details_json(const Report& report, const ReportSummary& digest, TextPool& pool) {
-  if (report.nights.empty()) return Json::array();
-  Combinations asked;
-  for (const CombinationRecord& each : digest.night.record.combinations) {
+Json details_json(const Report& report, const ReportSummary& summary, TextPool& pool) {
+  if (report.runs.empty()) return Json::array();
+  Combinations requested;
+  for (const CombinationRecord& each : summary.run.record.combinations) {
     if (std::ranges::any_of(report.detailed, [&](const auto& glob) { return glob_matches(glob, each.id); }))
-      asked.push_back(&each);
+      requested.push_back(&each);
   }
-  const Explanations explanations = read_explanations(digest.night);
-  DetailReader reader(digest.night, pool);
-  reader.add(asked, kAskedBudget);
-  reader.add(failures_by_interest(digest, explanations), kFailureBudget);
-  reader.add(passes_by_interest(digest), kPassBudget);
+  const Explanations explanations = read_explanations(summary.run);
+  DetailReader reader(summary.run, pool);
+  reader.add(requested, kUnlimitedBudget);
+  reader.add(failures_by_priority(summary, explanations), kFailureBudget);
+  reader.add(passes_by_priority(summary), kPassBudget);
   return reader.finish(explanations);
 }
 

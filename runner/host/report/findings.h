@@ -1,24 +1,37 @@
 #pragma once
 
+// Groups similar results into findings, and formats the phrases that all report formats share.
+
 #include <string>
 #include <vector>
 
 #include "results/run_record.h"
+#include "terminal/style.h"
 
 namespace lockstep {
 
-// Combinations of one case that came out alike. The first speaks for the others.
-struct AlikeResults {
+// Combinations of one case with the same status and cause. Reports show the first, and count the others.
+struct ResultGroup {
   std::vector<const CombinationRecord*> members;
 
   const CombinationRecord& first() const { return *members.front(); }
   Status status() const { return first().verdict.status; }
 };
 
-// All that was not a plain pass, in the order of Status. The findings point into `record`.
-std::vector<AlikeResults> findings_of(const RunRecord& record);
+// Groups every combination that is not a plain pass, in the order of Status. The result points into `record`.
+std::vector<ResultGroup> findings_of(const RunRecord& record);
 
 // "unaligned: a, b and 3 more; missing: c", or "" if every tap was compared.
 std::string uncompared_taps(const Verdict& verdict);
+// "transformer_blocks.0.attn.to_q, sample 0, ranks 0, 1"
+std::string divergence_place(const Divergence& divergence);
+// "3 of 64 elements differ; relative error 0.25"
+std::string divergence_size(const Divergence& divergence);
+// "logic, found in the float32 twin"
+std::string divergence_kind_text(const Verdict& verdict);
+// The verdict's reason, or "" if it only repeats the divergence.
+std::string extra_reason(const Verdict& verdict);
+// "3 pass, 2 diverged", or "No combinations".
+std::string status_counts(const RunRecord& record, const Style& style = {});
 
 }  // namespace lockstep

@@ -8,9 +8,9 @@ namespace lockstep {
 namespace {
 
 constexpr std::string_view kHeatLevels = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-// The scale reaches at least this far above the reference's own noise, so that mere rounding stays pale.
+// The top of the scale is at least this many times the reference's noise, so that rounding stays pale.
 constexpr double kHeatHeadroom = 100;
-// And it spans at most this factor, so that a large fault shows its pattern.
+// The scale spans at most this factor, so that a large error still shows its pattern.
 constexpr double kHeatSpan = 1000;
 
 char heat_letter(double error, double low, double high) {
@@ -41,11 +41,11 @@ Json heat_map_json(const ErrorMap& map) {
   std::string cells;
   cells.reserve(map.cells.size());
   for (const double error : map.cells) cells += heat_letter(error, low, high);
-  Json holders = Json::array();
-  for (const ErrorMap::Holder& each : map.holders) {
-    holders.push_back({{"rank", each.rank},
-                       {"tokens", ranges_json(each.tokens)},
-                       {"channels", ranges_json(each.channels)}});
+  Json pieces = Json::array();
+  for (const TapGrid::RankPiece& each : map.pieces) {
+    pieces.push_back({{"rank", each.rank},
+                      {"tokens", ranges_json(ranges_where(each.rows))},
+                      {"channels", ranges_json(ranges_where(each.columns))}});
   }
   return {{"tap", map.tap},
           {"sample", map.sample},
@@ -66,7 +66,7 @@ Json heat_map_json(const ErrorMap& map) {
           {"tokenEdges", map.token_edges},
           {"channelEdges", map.channel_edges},
           {"padding", ranges_json(map.padded_tokens)},
-          {"holders", std::move(holders)}};
+          {"pieces", std::move(pieces)}};
 }
 
 }  // namespace lockstep

@@ -5,9 +5,9 @@
 
 namespace lockstep {
 
-// The map as page/heat_map.js draws it. `cells` has a letter for each cell: '_' for padding, '!' for an error
-// that is not finite, '=' for none at all, and else one of `levels`, which run from `low` or less up to
-// `high` in equal factors.
+// Encodes an ErrorMap for page/heat_map.js. `cells` has one character for each cell: '_' for padding, '!' for
+// an error that is not finite, '=' for no error, or else one of `levels`. The levels are logarithmic, from
+// `low` or less up to `high`.
 Json heat_map_json(const ErrorMap& map);
 
 }  // namespace lockstep

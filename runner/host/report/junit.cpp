@@ -1,12 +1,14 @@
+// Writes a report as JUnit XML.
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
 
-#include "report/markup.h"
 #include "report/reports.h"
 #include "report/summary.h"
+#include "report/xml_escape.h"
 
 namespace lockstep {
 namespace {
@@ -18,7 +20,7 @@ constexpr std::string_view kSkipped = "skipped";
 struct JunitCase {
   std::string name;
   double seconds = 0;
-  // The element that says how it ended, or "" for a pass.
+  // The name of the XML element for the outcome, or "" for a pass.
   std::string_view outcome;
   std::string type;
   std::string message;
@@ -46,20 +48,20 @@ struct JunitTotals {
   }
 };
 
-// They follow the exit codes: 1 is a failure, and 3 an error. As in pytest, a known divergence is skipped.
+// Follows the exit codes: 1 is a failure, and 3 an error. As in pytest, an expected divergence is skipped.
 std::string_view junit_outcome(Status status) {
   if (status == Status::pass) return "";
   if (status < Status::diverged) return kSkipped;
   return status < Status::error ? kFailure : kError;
 }
 
-// GitLab shows this text and not the message, so it starts with the reason again.
+// GitLab shows this text instead of the message, so it repeats the reason.
 std::string junit_details(const CombinationRecord& each) {
   const Verdict& verdict = each.verdict;
   std::string text = verdict.reason.empty() ? "" : verdict.reason + "\n";
   if (const auto& first = verdict.first_divergence) {
-    text += fmt::format("first divergence: {}\nkind: {}{}\n", divergence_place(*first), verdict.kind,
-                        verdict.from_twin ? ", found in the float32 twin" : "");
+    text += fmt::format("first divergence: {}\nkind: {}\n", divergence_place(*first),
+                        divergence_kind_text(verdict));
   }
   if (const std::string taps = uncompared_taps(verdict); !taps.empty())
     text += "not compared: " + taps + "\n";
@@ -68,61 +70,61 @@ std::string junit_details(const CombinationRecord& each) {
   return text;
 }
 
-std::vector<JunitSuite> run_suites(const ReportSummary& digest) {
+std::vector<JunitSuite> run_suites(const ReportSummary& summary) {
   std::vector<JunitSuite> suites;
-  std::map<std::string_view, size_t> places;
-  for (const CombinationRecord& each : digest.night.record.combinations) {
-    const auto [place, is_new] = places.try_emplace(each.case_name, suites.size());
+  std::map<std::string_view, size_t> indices;
+  for (const CombinationRecord& each : summary.run.record.combinations) {
+    const auto [entry, is_new] = indices.try_emplace(each.case_name, suites.size());
     if (is_new) suites.push_back({each.case_name});
     const Verdict& verdict = each.verdict;
-    suites[place->second].cases.push_back({each.id, each.seconds.value_or(0), junit_outcome(verdict.status),
+    suites[entry->second].cases.push_back({each.id, each.seconds.value_or(0), junit_outcome(verdict.status),
                                            std::string(name_of(verdict.status)), verdict.reason,
                                            junit_details(each)});
   }
-  // Without this, a run that proved nothing could look green.
-  if (!digest.problems.empty()) {
-    const std::string text = fmt::format("{}", fmt::join(digest.problems, "\n"));
+  // Without this, an incomplete run could show as passing.
+  if (!summary.problems.empty()) {
+    const std::string text = fmt::format("{}", fmt::join(summary.problems, "\n"));
     suites.push_back({"lockstep", {{"the run as a whole", 0, kError, "incomplete", text, text}}});
   }
   return suites;
 }
 
 JunitCase gate_case(const std::string& name, const Json& judged, const std::string& summary) {
-  const std::string status = text_in(judged, "status");
-  const std::string reasons = reasons_in(judged);
-  const std::string_view trouble = status == "fail" ? kFailure : kError;
-  return {name,   0,       status == "pass" ? "" : trouble,
+  const std::string status = string_member(judged, "status");
+  const std::string reasons = joined_reasons(judged);
+  const std::string_view outcome = status == "fail" ? kFailure : kError;
+  return {name,   0,       status == "pass" ? "" : outcome,
           status, reasons, reasons + (reasons.empty() || summary.empty() ? "" : "\n") + summary};
 }
 
 JunitSuite gate_suite(const Json& gate) {
-  JunitSuite suite{"gate " + text_in(gate, "id")};
-  for (const Json& module : member_of(gate, "modules"))
-    suite.cases.push_back(gate_case(text_in(module, "name"), module, gate_module_summary(module)));
-  // A gate can fail though each of its modules passed, as when the patch changed none of them.
+  JunitSuite suite{"gate " + string_member(gate, "id")};
+  for (const Json& module : json_member(gate, "modules"))
+    suite.cases.push_back(gate_case(string_member(module, "name"), module, gate_module_summary(module)));
+  // A gate can fail although all its modules passed, for example if the patch changed none of them.
   const auto passed = [](const JunitCase& each) { return each.outcome.empty(); };
-  if (text_in(gate, "status") != "pass" && std::ranges::all_of(suite.cases, passed))
+  if (string_member(gate, "status") != "pass" && std::ranges::all_of(suite.cases, passed))
     suite.cases.push_back(gate_case("the gate as a whole", gate, ""));
   return suite;
 }
 
 std::string case_xml(const std::string& suite, const JunitCase& each) {
   const std::string start = fmt::format(R"(    <testcase classname="{}" name="{}" time="{:.3f}")",
-                                        markup_attribute(suite), markup_attribute(each.name), each.seconds);
+                                        xml_attribute(suite), xml_attribute(each.name), each.seconds);
   if (each.outcome.empty() && each.details.empty()) return start + "/>\n";
-  const std::string inner = each.outcome.empty()
-                                ? fmt::format("<system-out>{}</system-out>", markup_text(each.details))
-                                : fmt::format(R"(<{0} type="{1}" message="{2}">{3}</{0}>)", each.outcome,
-                                              markup_attribute(each.type), markup_attribute(each.message),
-                                              markup_text(each.details));
+  const std::string inner =
+      each.outcome.empty()
+          ? fmt::format("<system-out>{}</system-out>", xml_text(each.details))
+          : fmt::format(R"(<{0} type="{1}" message="{2}">{3}</{0}>)", each.outcome, xml_attribute(each.type),
+                        xml_attribute(each.message), xml_text(each.details));
   return fmt::format("{}>\n      {}\n    </testcase>\n", start, inner);
 }
 
 }  // namespace
 
 std::string junit_xml(const Report& report) {
-  const ReportSummary digest = digest_of(report);
-  std::vector<JunitSuite> suites = run_suites(digest);
+  const ReportSummary summary = summarize_report(report);
+  std::vector<JunitSuite> suites = run_suites(summary);
   for (const Json& each : report.measurements) {
     if (is_gate(each)) suites.push_back(gate_suite(each));
   }
@@ -130,15 +132,15 @@ std::string junit_xml(const Report& report) {
   JunitTotals all;
   std::string body;
   for (const JunitSuite& suite : suites) {
-    JunitTotals own;
+    JunitTotals suite_totals;
     std::string cases;
     for (const JunitCase& each : suite.cases) {
       all.add(each);
-      own.add(each);
+      suite_totals.add(each);
       cases += case_xml(suite.name, each);
     }
-    body += fmt::format("  <testsuite name=\"{}\" {}>\n{}  </testsuite>\n", markup_attribute(suite.name),
-                        own.attributes(), cases);
+    body += fmt::format("  <testsuite name=\"{}\" {}>\n{}  </testsuite>\n", xml_attribute(suite.name),
+                        suite_totals.attributes(), cases);
   }
   return fmt::format(
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"lockstep\" {}>\n{}</testsuites>\n",

@@ -1,5 +1,5 @@
-// Lists and no tables, which chat programs lack. All text from a case or a model goes in code spans, where
-// no renderer sees a link, a tag or a mention.
+// Writes a report as Markdown. It uses lists, because chat programs do not render tables. All text from a
+// case or a model goes in code spans, so that it cannot become a link, a tag or a mention.
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -19,18 +19,18 @@ namespace {
 constexpr size_t kMarkdownItems = 10;
 constexpr size_t kLongestFence = 16;
 constexpr size_t kMarkdownSpanBytes = 400;
-// GitHub refuses a comment of more than 65,536 characters.
+// GitHub rejects a comment of more than 65,536 characters.
 constexpr size_t kMarkdownBytes = 60000;
 
 std::string whole_code_span(std::string_view text) {
   std::string safe = text.empty() ? "-" : printable_line(text);
-  // Parsers give up on a very long fence, so no run of backticks may call for one.
+  // Parsers fail on a very long fence, so break up long runs of backticks.
   const std::string long_run(kLongestFence, '`');
   for (size_t at = safe.find(long_run); at != std::string::npos; at = safe.find(long_run, at))
     safe.replace(at + kLongestFence - 1, 1, "\\x60");
   std::string fence = "`";
   while (safe.find(fence) != std::string::npos) fence += '`';
-  // A parser takes one space off each end.
+  // Parsers strip one space from each end.
   const bool needs_spaces = fence.size() > 1 || safe.starts_with(' ');
   return fmt::format("{0}{1}{2}{1}{0}", fence, needs_spaces ? " " : "", safe);
 }
@@ -40,7 +40,7 @@ std::string code_span(std::string_view text) {
   return whole_code_span(clip_utf8(text, kMarkdownSpanBytes)) + "…";
 }
 
-// `count` is what the heading says.
+// `count` is the number in the heading.
 template <typename Items, typename Line>
 std::string markdown_section(std::string_view title, size_t count, const Items& items, const Line& line) {
   if (items.empty()) return "";
@@ -56,19 +56,19 @@ std::string markdown_section(std::string_view title, const Items& items, const L
   return markdown_section(title, items.size(), items, line);
 }
 
-std::string finding_item(const AlikeResults& finding) {
+std::string finding_item(const ResultGroup& finding) {
   const CombinationRecord& first = finding.first();
   std::string text = fmt::format("**{}** {}", name_of(finding.status()), code_span(first.id));
   if (finding.members.size() > 1) text += fmt::format(" and {} more like it", finding.members.size() - 1);
   text += "\n  - " + code_span(first.verdict.reason);
-  // Half a command would be worse than none.
+  // Never truncate a command.
   if (is_failing(finding.status())) text += "\n  - rerun: " + whole_code_span(first.rerun);
   return text;
 }
 
-std::string findings_section(std::string_view title, const std::vector<AlikeResults>& findings) {
+std::string findings_section(std::string_view title, const std::vector<ResultGroup>& findings) {
   size_t count = 0;
-  for (const AlikeResults& each : findings) count += each.members.size();
+  for (const ResultGroup& each : findings) count += each.members.size();
   return markdown_section(title, count, findings, finding_item);
 }
 
@@ -86,7 +86,7 @@ std::string changes_sections(const Changes& changes) {
     return fmt::format("{}: {} → {}", code_span(each.name), code_span(each.before), code_span(each.now));
   };
   return markdown_section("References that drifted", changes.drift, drift) +
-         markdown_section("Creeping toward the limit", changes.creep, creep) +
+         markdown_section("Noise rising toward the limit", changes.creep, creep) +
          markdown_section("Fixed", changes.fixed, change_item) +
          markdown_section("No longer tested", changes.untested, change_item) +
          markdown_section("New", changes.added, change_item) +
@@ -95,71 +95,62 @@ std::string changes_sections(const Changes& changes) {
          markdown_section("Changes in the environment", changes.environment, setting);
 }
 
-std::string status_counts(const RunRecord& record) {
-  std::map<Status, int> counts;
-  for (const CombinationRecord& each : record.combinations) ++counts[each.verdict.status];
-  std::vector<std::string> parts;
-  parts.reserve(counts.size());
-  for (const auto& [status, count] : counts) parts.push_back(fmt::format("{} {}", count, name_of(status)));
-  return parts.empty() ? "Nothing" : fmt::format("{}", fmt::join(parts, ", "));
-}
-
 std::string gate_item(const Json& gate) {
-  std::string text =
-      fmt::format("gate {}: {}", code_span(text_in(gate, "id")), code_span(text_in(gate, "status")));
-  if (const std::string reasons = reasons_in(gate); !reasons.empty()) text += ", " + code_span(reasons);
+  std::string text = fmt::format("gate {}: {}", code_span(string_member(gate, "id")),
+                                 code_span(string_member(gate, "status")));
+  if (const std::string reasons = joined_reasons(gate); !reasons.empty()) text += ", " + code_span(reasons);
   size_t listed = 0;
-  for (const Json& module : member_of(gate, "modules")) {
+  for (const Json& module : json_member(gate, "modules")) {
     if (listed++ == kMarkdownItems) return text + "\n  - and more, in report.html";
-    text += fmt::format("\n  - {}: {}", code_span(text_in(module, "name")),
+    text += fmt::format("\n  - {}: {}", code_span(string_member(module, "name")),
                         code_span(gate_module_summary(module)));
   }
   return text;
 }
 
 std::string profile_item(const Json& profile) {
-  std::string text = "profile " + code_span(text_in(profile, "id"));
-  for (const Json& side : member_of(profile, "sides")) {
+  std::string text = "profile " + code_span(string_member(profile, "id"));
+  for (const Json& side : json_member(profile, "sides")) {
     const auto figure = [&](const char* key) {
-      const Json& value = member_of(member_of(side, "summary"), key);
+      const Json& value = json_member(json_member(side, "summary"), key);
       return value.is_number() ? fmt::format("{:.4g}", value.get<double>()) : "?";
     };
-    text += fmt::format("\n  - {}: {} ms, {} TFLOP/s, {}% of peak", code_span(text_in(side, "patch")),
+    text += fmt::format("\n  - {}: {} ms, {} TFLOP/s, {}% of peak", code_span(string_member(side, "patch")),
                         figure("total_ms"), figure("tflops"), figure("share_of_peak_percent"));
   }
   return text;
 }
 
-std::string markdown_history(const std::vector<RunResult>& nights) {
-  std::vector<const RunResult*> earlier;
-  for (size_t i = nights.size(); i > 1; --i) earlier.push_back(&nights[i - 2]);
-  return markdown_section("Earlier runs", earlier, [](const RunResult* night) {
-    return code_span(night->folder.string()) + ": " + status_counts(night->record);
+std::string markdown_history(const std::vector<SavedRun>& runs) {
+  std::vector<const SavedRun*> earlier;
+  for (size_t i = runs.size(); i > 1; --i) earlier.push_back(&runs[i - 2]);
+  return markdown_section("Earlier runs", earlier, [](const SavedRun* run) {
+    return code_span(run->folder.string()) + ": " + status_counts(run->record);
   });
 }
 
 }  // namespace
 
 std::string report_markdown(const Report& report) {
-  const ReportSummary digest = digest_of(report);
-  const RunRecord& record = digest.night.record;
-  std::string text = fmt::format("### lockstep: {}\n", digest.headline);
-  if (!report.nights.empty()) {
+  const ReportSummary summary = summarize_report(report);
+  const RunRecord& record = summary.run.record;
+  std::string text = fmt::format("### lockstep: {}\n", summary.headline);
+  if (!report.runs.empty()) {
     text += fmt::format("\n{} in {}. Results in {}{}.\n", status_counts(record),
-                        duration_text(record.seconds), code_span(digest.night.folder.string()),
-                        digest.changes ? ", against " + code_span(digest.changes->baseline) : "");
+                        duration_text(record.seconds), code_span(summary.run.folder.string()),
+                        summary.changes ? ", against " + code_span(summary.changes->baseline) : "");
   }
-  for (const std::string& problem : digest.problems) text += fmt::format("\n{}\n", code_span(problem));
-  text += findings_section("Newly failing", digest.newly_failing);
+  for (const std::string& problem : summary.problems) text += fmt::format("\n{}\n", code_span(problem));
+  text += findings_section("Newly failing", summary.newly_failing);
   text +=
-      findings_section(digest.changes ? "Still failing or not run" : "Failing or not run", digest.failing);
-  if (digest.changes) text += changes_sections(*digest.changes);
+      findings_section(summary.changes ? "Still failing or not run" : "Failing or not run", summary.failing);
+  if (summary.changes) text += changes_sections(*summary.changes);
   text += markdown_section("Gates and profiles", report.measurements, [](const Json& each) {
     return is_gate(each) ? gate_item(each) : profile_item(each);
   });
-  text += markdown_history(report.nights);
+  text += markdown_history(report.runs);
   if (text.size() <= kMarkdownBytes) return text;
-  // No code span crosses a line, so the cut opens none.
+  // Code spans never cross lines, so cutting at a newline leaves none open.
   return text.substr(0, text.rfind('\n', kMarkdownBytes)) + "\n\nThe rest is in report.html.\n";
 }
 

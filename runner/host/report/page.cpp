@@ -1,10 +1,12 @@
+// Writes report.html by filling in the page template.
+
 #include "core/printable.h"
 #include "os/document.h"
-#include "report/markup.h"
 #include "report/page_data.h"
 #include "report/page_template.h"
 #include "report/reports.h"
 #include "report/summary.h"
+#include "report/xml_escape.h"
 
 namespace lockstep {
 namespace {
@@ -15,7 +17,7 @@ void make_printable(Json& json) {
   for (Json& each : json) make_printable(each);
 }
 
-// Inside a script element only a '<' can mean anything to HTML, and in JSON it can only be in a string.
+// Only '<' is special inside a script element. In JSON it occurs only in strings, where it can be escaped.
 std::string script_text(Json data) {
   make_printable(data);
   std::string text;
@@ -32,12 +34,12 @@ std::string script_text(Json data) {
 }  // namespace
 
 std::string report_page(const Report& report) {
-  const ReportSummary digest = digest_of(report);
-  // In the order of the template. What is put in is never searched, so it may hold any of these marks.
+  const ReportSummary summary = summarize_report(report);
+  // In template order. Inserted text is not searched again, so it may contain these placeholders.
   const std::vector<std::pair<std::string_view, std::string>> parts{
-      {"@TITLE@", markup_text(digest.headline)},
-      {"@SUMMARY@", markup_text(report_markdown(report))},
-      {"@DATA@", script_text(page_data(report, digest))}};
+      {"@TITLE@", xml_text(summary.headline)},
+      {"@SUMMARY@", xml_text(report_markdown(report))},
+      {"@DATA@", script_text(page_data(report, summary))}};
   std::string page;
   std::string_view rest = page_template();
   for (const auto& [mark, text] : parts) {

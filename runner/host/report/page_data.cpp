@@ -14,68 +14,74 @@
 namespace lockstep {
 namespace {
 
-constexpr size_t kNightsShown = 60;
+constexpr size_t kRunsShown = 60;
 
-constexpr std::array kPageFields{"id",    "word",    "case",       "preset", "seed",       "dtype",
-                                 "batch", "padding", "patch",      "layout", "status",     "reason",
-                                 "tap",   "place",   "offBy",      "kind",   "uncompared", "compared",
-                                 "ratio", "seconds", "rerunStart", "rerun",  "history"};
+constexpr std::array kPageFields{"id",    "quotedId", "case",       "preset", "seed",       "dtype",
+                                 "batch", "padding",  "patch",      "layout", "status",     "reason",
+                                 "tap",   "place",    "errorSize",  "kind",   "uncompared", "compared",
+                                 "ratio", "seconds",  "rerunStart", "rerun",  "history"};
 
 using Histories = std::unordered_map<std::string_view, std::string>;
 
-// For each id a letter a night: its Status as a digit, or '-' where the night does not have it.
-Histories histories_of(std::span<const RunResult> nights) {
+// Maps each id to one character per run: its Status as a digit, or '-' if that run does not have it.
+Histories histories_of(std::span<const SavedRun> runs) {
   Histories histories;
-  if (nights.size() < 2) return histories;
-  for (size_t night = 0; night < nights.size(); ++night) {
-    for (const CombinationRecord& each : nights[night].record.combinations) {
-      histories.try_emplace(each.id, nights.size(), '-').first->second[night] =
+  if (runs.size() < 2) return histories;
+  for (size_t run = 0; run < runs.size(); ++run) {
+    for (const CombinationRecord& each : runs[run].record.combinations) {
+      histories.try_emplace(each.id, runs.size(), '-').first->second[run] =
           static_cast<char>('0' + static_cast<int>(each.verdict.status));
     }
   }
   return histories;
 }
 
-std::string off_by(const Divergence& divergence) {
-  if (!divergence.relative_error) return divergence.detail;
-  return fmt::format("{}; relative error {:.2g}", divergence.detail, *divergence.relative_error);
-}
-
 std::string short_duration(double seconds) {
   return seconds < 1 ? fmt::format("{:.0f} ms", seconds * 1000) : duration_text(seconds);
 }
 
-// In the order of kPageFields. Most ids need no quotes and end their rerun command, so they are stored once.
+// In the order of kPageFields. Most rerun commands end with the id, so only their shared prefix is stored.
 Json combination_row(const CombinationRecord& each, const Histories& histories, TextPool& pool) {
   const Cell& cell = each.cell;
   const Verdict& verdict = each.verdict;
   const auto& first = verdict.first_divergence;
-  const std::string word = shell_command({each.id});
-  const bool ends_with_id = each.rerun.ends_with(" " + word);
+  const std::string quoted_id = shell_command({each.id});
+  const bool ends_with_id = each.rerun.ends_with(" " + quoted_id);
   const std::string layout = layout_label(cell.layout);
   const auto history = histories.find(each.id);
   const std::array<std::string, kPageFields.size()> texts{
-      each.id, word, each.case_name, cell.preset, std::to_string(cell.seed), std::string(name_of(cell.dtype)),
-      std::to_string(cell.batch), cell.trim ? "trim" : "keep", cell.patch, layout.empty() ? "1 rank" : layout,
+      each.id,
+      quoted_id,
+      each.case_name,
+      cell.preset,
+      std::to_string(cell.seed),
+      std::string(name_of(cell.dtype)),
+      std::to_string(cell.batch),
+      cell.trim ? "trim" : "keep",
+      cell.patch,
+      layout.empty() ? "1 rank" : layout,
       std::string(name_of(verdict.status)),
-      // The reason may do no more than repeat the divergence.
-      first && verdict.reason.ends_with(first->detail) ? "" : verdict.reason, first ? first->tap : "",
-      first ? divergence_place(*first) : "", first ? off_by(*first) : "",
-      verdict.kind + (verdict.from_twin ? ", found in the float32 twin" : ""), uncompared_taps(verdict),
+      extra_reason(verdict),
+      first ? first->tap : "",
+      first ? divergence_place(*first) : "",
+      first ? divergence_size(*first) : "",
+      divergence_kind_text(verdict),
+      uncompared_taps(verdict),
       each.activations ? std::to_string(verdict.compared) : "",
       each.noise_ratio ? fmt::format("{:.3g}", *each.noise_ratio) : "",
       each.seconds ? short_duration(*each.seconds) : "",
-      ends_with_id ? each.rerun.substr(0, each.rerun.size() - word.size()) : "",
-      ends_with_id ? "" : each.rerun, history == histories.end() ? "" : history->second};
+      ends_with_id ? each.rerun.substr(0, each.rerun.size() - quoted_id.size()) : "",
+      ends_with_id ? "" : each.rerun,
+      history == histories.end() ? "" : history->second};
   Json row = Json::array();
-  for (const std::string& text : texts) row.push_back(pool.number_of(text));
+  for (const std::string& text : texts) row.push_back(pool.intern(text));
   return row;
 }
 
-// Each as the positions of its members.
-Json findings_json(const std::vector<AlikeResults>& findings, const RunRecord& record) {
+// Encodes each finding as the indices of its members.
+Json findings_json(const std::vector<ResultGroup>& findings, const RunRecord& record) {
   Json all = Json::array();
-  for (const AlikeResults& finding : findings) {
+  for (const ResultGroup& finding : findings) {
     Json& members = all.emplace_back(Json::array());
     for (const CombinationRecord* each : finding.members)
       members.push_back(each - record.combinations.data());
@@ -85,7 +91,7 @@ Json findings_json(const std::vector<AlikeResults>& findings, const RunRecord& r
 
 Json changes_for_page(const Changes& changes, TextPool& pool) {
   const auto entry = [&](const std::string& name, const std::string& remark) {
-    return Json::array({pool.number_of(name), pool.number_of(remark)});
+    return Json::array({pool.intern(name), pool.intern(remark)});
   };
   const auto listed = [&](const std::vector<Change>& list) {
     Json json = Json::array();
@@ -106,50 +112,50 @@ Json changes_for_page(const Changes& changes, TextPool& pool) {
   return json;
 }
 
-Json night_json(const RunResult& night) {
+Json run_json(const SavedRun& run) {
   std::map<std::string, std::map<std::string, int64_t>> counts;
-  for (const CombinationRecord& each : night.record.combinations)
+  for (const CombinationRecord& each : run.record.combinations)
     ++counts[each.case_name][std::string(name_of(each.verdict.status))];
-  return {{"folder", night.folder.string()},
-          {"ended", night.record.ended},
-          {"duration", duration_text(night.record.seconds)},
-          {"stopped", night.record.stopped},
+  return {{"folder", run.folder.string()},
+          {"ended", run.record.ended},
+          {"duration", duration_text(run.record.seconds)},
+          {"stopped", run.record.stopped},
           {"cases", counts}};
 }
 
 }  // namespace
 
-Json page_data(const Report& report, const ReportSummary& digest) {
-  const RunRecord& record = digest.night.record;
-  const auto nights = std::span(report.nights).last(std::min(report.nights.size(), kNightsShown));
-  const Histories histories = histories_of(nights);
+Json page_data(const Report& report, const ReportSummary& summary) {
+  const RunRecord& record = summary.run.record;
+  const auto runs = std::span(report.runs).last(std::min(report.runs.size(), kRunsShown));
+  const Histories histories = histories_of(runs);
   TextPool pool;
 
   Json rows = Json::array();
   for (const CombinationRecord& each : record.combinations)
     rows.push_back(combination_row(each, histories, pool));
   Json shown = Json::array();
-  for (const RunResult& night : nights) shown.push_back(night_json(night));
+  for (const SavedRun& run : runs) shown.push_back(run_json(run));
   Json commands;
   for (const char* name : {"trace", "explain", "report"})
-    commands[name] = shell_command({report.program, name, digest.night.folder.string()});
+    commands[name] = shell_command({report.program, name, summary.run.folder.string()});
 
-  // The pool comes last, when all the others have added to it.
-  return {{"headline", digest.headline},
+  // The pool must come last, because the other entries add to it.
+  return {{"headline", summary.headline},
           {"exitCode", exit_code_for(report)},
-          {"problems", digest.problems},
-          {"nights", std::move(shown)},
-          {"nightsLeftOut", report.nights.size() - nights.size()},
+          {"problems", summary.problems},
+          {"runs", std::move(shown)},
+          {"runsLeftOut", report.runs.size() - runs.size()},
           {"environment", record.environment},
           {"commands", std::move(commands)},
           {"measurements", report.measurements},
-          {"newlyFailing", findings_json(digest.newly_failing, record)},
-          {"failing", findings_json(digest.failing, record)},
-          {"remarks", findings_json(digest.remarks, record)},
-          {"changes", digest.changes ? changes_for_page(*digest.changes, pool) : Json()},
+          {"newlyFailing", findings_json(summary.newly_failing, record)},
+          {"failing", findings_json(summary.failing, record)},
+          {"remarks", findings_json(summary.remarks, record)},
+          {"changes", summary.changes ? changes_for_page(*summary.changes, pool) : Json()},
           {"fields", kPageFields},
           {"combinations", std::move(rows)},
-          {"details", details_json(report, digest, pool)},
+          {"details", details_json(report, summary, pool)},
           {"texts", pool.texts()}};
 }
 

@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-// All that the page's scripts draw from. page/data.js reads it; it is no public format.
-Json page_data(const Report& report, const ReportSummary& digest);
+// The data that is embedded in report.html for page/data.js. The format is internal.
+Json page_data(const Report& report, const ReportSummary& summary);
 
 }  // namespace lockstep

@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-// html/page/page.html with its style and scripts in place. cmake/EmbedPage.cmake defines it.
+// Returns page/page.html with its styles and scripts inlined. cmake/EmbedPage.cmake generates the definition.
 std::string_view page_template();
 
 }  // namespace lockstep

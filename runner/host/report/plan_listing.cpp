@@ -16,25 +16,25 @@
 namespace lockstep {
 namespace {
 
-// The bytes of the tensors that each run keeps if all passes and there is room.
+// Estimates the bytes of tensors that each run stores, if everything passes and nothing is pruned.
 std::vector<int64_t> estimated_bytes(const Plan& plan) {
-  const std::vector<SizeEstimate> footprints = estimate_footprints(plan);
+  const std::vector<SizeEstimate> estimates = estimate_footprints(plan);
   std::vector<int64_t> bytes;
   bytes.reserve(plan.runs.size());
   for (size_t run = 0; run < plan.runs.size(); ++run) {
     const Store store = plan.case_of(plan.runs[run]).store;
-    bytes.push_back(store == Store::failures || store == Store::none ? 0 : footprints[run].tensors);
+    bytes.push_back(store == Store::failures || store == Store::none ? 0 : estimates[run].tensors);
   }
   return bytes;
 }
 
-bool is_sized(const Case& test_case) { return !test_case.model.python; }
+bool has_known_size(const Case& test_case) { return !test_case.model.python; }
 
 std::string storage_text(const Plan& plan, int64_t bytes) {
   std::string about = "about " + byte_size(static_cast<double>(bytes));
   if (const int64_t working = least_need(plan).working; working > bytes)
     about += fmt::format(" ({} while it runs)", byte_size(static_cast<double>(working)));
-  if (std::ranges::all_of(selected_cases(plan), [](const Case* each) { return is_sized(*each); }))
+  if (std::ranges::all_of(selected_cases(plan), [](const Case* each) { return has_known_size(*each); }))
     return about;
   return (bytes == 0 ? "" : about + " and ") + "the taps of Python models, whose size is not known yet";
 }
@@ -53,9 +53,10 @@ std::string plan_text(const Plan& plan, const Style& style) {
   for (const Combination& each : plan.combinations) {
     const std::string ranks = std::to_string(each.cell.layout.ranks());
     if (each.run) {
-      table.add_row(
-          {each.id, ranks,
-           is_sized(plan.cases[each.case_index]) ? byte_size(static_cast<double>(bytes[*each.run])) : "?"});
+      table.add_row({each.id, ranks,
+                     has_known_size(plan.cases[each.case_index])
+                         ? byte_size(static_cast<double>(bytes[*each.run]))
+                         : "?"});
     } else {
       table.add_row({each.id, ranks, "-", style.dim("skipped: " + each.skip_reason)});
       ++skipped;
@@ -82,7 +83,7 @@ Json plan_json(const Plan& plan) {
         combinations.emplace_back(combination_json(each.id, plan.cases[each.case_index].name, each.cell));
     entry["ranks"] = each.cell.layout.ranks();
     entry["bytes"] = each.run ? bytes[*each.run] : 0;
-    if (each.run && !is_sized(plan.cases[each.case_index])) entry["bytes"] = nullptr;
+    if (each.run && !has_known_size(plan.cases[each.case_index])) entry["bytes"] = nullptr;
     entry["skipped"] = each.run ? Json() : Json(each.skip_reason);
   }
   return json;

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-// What `lockstep plan` prints: each combination with its ranks and estimated storage, then the totals.
+// The output of `lockstep plan`: each combination with its ranks and estimated storage, then the totals.
 std::string plan_text(const Plan& plan, const Style& style);
 Json plan_json(const Plan& plan);
 

@@ -13,10 +13,10 @@
 namespace lockstep {
 
 int exit_code_for(const Report& report) {
-  int code = report.nights.empty() ? 0 : exit_code_for(report.nights.back().record);
+  int code = report.runs.empty() ? 0 : exit_code_for(report.runs.back().record);
   for (const Json& each : report.measurements) {
     if (!is_gate(each)) continue;
-    const std::string status = text_in(each, "status");
+    const std::string status = string_member(each, "status");
     if (status != "pass") code = std::max(code, status == "fail" ? 1 : 3);
   }
   return code;
@@ -31,7 +31,7 @@ void write_reports(const std::filesystem::path& folder, const Report& report) {
     try {
       replace_file(file, make(report));
     } catch (const std::exception& error) {
-      // An older one would pass for this run's.
+      // A stale file could be mistaken for this run's.
       unlink(file.c_str());
       failures.append(failures.empty() ? "" : "; ").append(error.what());
     }
@@ -42,7 +42,7 @@ void write_reports(const std::filesystem::path& folder, const Report& report) {
 void write_run_reports(const std::filesystem::path& folder, const RunRecord& record,
                        const std::string& program) {
   try {
-    write_reports(folder, {.nights = {{folder, record}}, .program = program});
+    write_reports(folder, {.runs = {{folder, record}}, .program = program});
   } catch (const std::exception& error) {
     fmt::print(stderr,
                "lockstep: warning: {}. The results are in run.json, and `lockstep report` tries again\n",

@@ -1,48 +1,43 @@
 #pragma once
 
+// Writes runs, gates and profiles as an HTML page, JUnit XML or Markdown.
+
 #include <filesystem>
 #include <string>
 #include <vector>
 
 #include "core/json.h"
-#include "results/run_record.h"
+#include "results/saved_run.h"
 
 namespace lockstep {
 
-struct RunResult {
-  // Where the record's paths start from, as the user named it.
-  std::filesystem::path folder;
-  RunRecord record;
-};
-
-// What a report tells of.
+// The inputs of a report.
 struct Report {
-  // Oldest first. The last is the one reported, with what is new taken from its record's `changes`; the
-  // others are its history. There may be none.
-  std::vector<RunResult> nights;
-  // What `lockstep gate --json` and `lockstep profile --json` printed.
+  // Oldest first, and possibly empty. The report is about the last run, and takes the baseline comparison
+  // from its record's `changes`. The others appear as history.
+  std::vector<SavedRun> runs;
+  // The output of `lockstep gate --json` and `lockstep profile --json`.
   std::vector<Json> measurements;
-  // What the user calls lockstep, for the commands that a report suggests.
+  // The program's name in the commands that the report suggests.
   std::string program = "lockstep";
-  // Globs of ids. These combinations get their taps and heat map in the page, whatever its size.
+  // Globs of ids. Matching combinations always get their taps and heat map, regardless of the page's size.
   std::vector<std::string> detailed;
 };
 
-// 0, 1 or 3: the gravest of the last night's and the gates'.
+// 0, 1 or 3: the highest exit code of the last run and the gates.
 int exit_code_for(const Report& report);
 
-// An activation file that is missing or damaged is named in the page, and is no error.
+// A missing or damaged activation file is noted in the page, and does not throw.
 std::string report_page(const Report& report);
 std::string junit_xml(const Report& report);
 // Short enough for a comment on a pull request.
 std::string report_markdown(const Report& report);
 
-// Writes junit.xml and report.html into `folder`, which is made if need be. If one can't be written, no older
-// one is left in its place, the other is still written, and then this throws std::runtime_error.
+// Writes junit.xml and report.html into `folder`, creating it if needed. If one file cannot be written, this
+// removes its old version, still writes the other, and then throws std::runtime_error.
 void write_reports(const std::filesystem::path& folder, const Report& report);
 
-// The same for a run that has just ended, into its folder. Its results are safe by then, so a failure is only
-// a warning on stderr.
+// Writes the reports of a run that has just ended. run.json is already saved, so a failure is only a warning.
 void write_run_reports(const std::filesystem::path& folder, const RunRecord& record,
                        const std::string& program);
 

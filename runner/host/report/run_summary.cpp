@@ -4,7 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <map>
+
 #include <span>
 #include <vector>
 
@@ -23,7 +23,7 @@ class SummaryWriter {
   SummaryWriter(const std::filesystem::path& folder, const std::string& program, const Style& style)
       : folder_(folder), program_(program), style_(style) {}
 
-  std::string finding(const AlikeResults& finding) const {
+  std::string finding(const ResultGroup& finding) const {
     const CombinationRecord& first = finding.first();
     const Status status = first.verdict.status;
     const size_t more = finding.members.size() - 1;
@@ -36,46 +36,30 @@ class SummaryWriter {
                        style_.dim(others), table.render("  "));
   }
 
-  std::string totals(const RunRecord& record) const {
-    std::map<Status, int> counts;
-    for (const CombinationRecord& each : record.combinations) ++counts[each.verdict.status];
-    std::vector<std::string> parts;
-    parts.reserve(counts.size());
-    for (const auto& [status, count] : counts) {
-      parts.push_back(status_text(style_, status, fmt::format("{} {}", count, name_of(status))));
-    }
-    if (parts.empty()) parts.emplace_back("No combinations");
-    return fmt::format("{} in {}; results in {}\n", fmt::join(parts, ", "), duration_text(record.seconds),
-                       printable_line(folder_.string()));
-  }
-
  private:
   using Details = std::vector<std::pair<const char*, std::string>>;
 
   Details details(const CombinationRecord& each) const {
     const Verdict& verdict = each.verdict;
     if (verdict.first_divergence) return divergence_details(each, *verdict.first_divergence);
-    const bool is_worth_a_rerun = verdict.status > Status::skipped && verdict.status != Status::not_run;
+    const bool suggests_rerun = verdict.status > Status::skipped && verdict.status != Status::not_run;
     return {{"why", printable(verdict.reason)},
             {"taps", printable_line(uncompared_taps(verdict))},
-            {"rerun", is_worth_a_rerun ? each.rerun : ""}};
+            {"rerun", suggests_rerun ? each.rerun : ""}};
   }
 
   Details divergence_details(const CombinationRecord& each, const Divergence& divergence) const {
     const Verdict& verdict = each.verdict;
     const std::string ranks = divergence.ranks.empty() ? "" : ", " + rank_list(divergence.ranks);
-    std::string size = divergence.detail;
-    if (divergence.relative_error) size += fmt::format("; relative error {:.2g}", *divergence.relative_error);
+
     std::vector<std::string> trace{program_, "trace", folder_.string(), each.id};
     if (verdict.from_twin) trace.emplace_back("--twin");
 
-    // The reason may do no more than repeat the other lines.
-    const bool says_more = !verdict.reason.ends_with(divergence.detail);
     return {{"first", fmt::format("{}, sample {}{}", style_.bold(printable_line(divergence.tap)),
                                   divergence.sample, ranks)},
-            {"off by", printable(size)},
-            {"kind", verdict.kind + (verdict.from_twin ? ", found in the float32 twin" : "")},
-            {verdict.status == Status::xfail ? "known" : "why", says_more ? printable(verdict.reason) : ""},
+            {"off by", printable(divergence_size(divergence))},
+            {"kind", divergence_kind_text(verdict)},
+            {verdict.status == Status::xfail ? "known" : "why", printable(extra_reason(verdict))},
             {"taps", printable_line(uncompared_taps(verdict))},
             {"rerun", each.rerun},
             {"trace", shell_command(trace)}};
@@ -100,9 +84,10 @@ std::string run_summary(const RunRecord& record, const std::filesystem::path& fo
     rest = rest.subspan(count);
   }
   const SummaryWriter writer(folder, program, style);
-  // The gravest come last, where a terminal leaves them in view.
-  for (const AlikeResults& finding : findings_of(record)) text += "\n" + writer.finding(finding);
-  return text + "\n" + writer.totals(record);
+  // The most severe findings come last, so that they stay visible in a terminal.
+  for (const ResultGroup& finding : findings_of(record)) text += "\n" + writer.finding(finding);
+  return text + fmt::format("\n{} in {}; results in {}\n", status_counts(record, style),
+                            duration_text(record.seconds), printable_line(folder.string()));
 }
 
 }  // namespace lockstep

@@ -8,8 +8,8 @@
 
 namespace lockstep {
 
-// What `lockstep run` prints at its end: each case's matrix, all that was not a plain pass, and the totals.
-// `program` is what the user calls lockstep, for the commands that it suggests.
+// The text at the end of `lockstep run`: each case's matrix, every result that is not a plain pass, and the
+// totals. `program` is the program's name in suggested commands.
 std::string run_summary(const RunRecord& record, const std::filesystem::path& folder,
                         const std::string& program, const Style& style);
 

@@ -11,37 +11,37 @@
 namespace lockstep {
 namespace {
 
-void read_changes(ReportSummary& digest) {
-  const Json& changes = digest.night.record.changes;
+void read_changes(ReportSummary& summary) {
+  const Json& changes = summary.run.record.changes;
   if (changes.is_null()) return;
   try {
-    digest.changes = changes_from_json(changes);
+    summary.changes = changes_from_json(changes);
   } catch (const std::exception& error) {
-    digest.problems.push_back(fmt::format("The comparison with the baseline is damaged: {}", error.what()));
+    summary.problems.push_back(fmt::format("The comparison with the baseline is damaged: {}", error.what()));
   }
 }
 
-void sort_findings(ReportSummary& digest) {
+void sort_findings(ReportSummary& summary) {
   std::set<std::string_view> new_ids;
-  if (digest.changes) {
-    for (const Change& each : digest.changes->newly_failing) new_ids.insert(each.id);
+  if (summary.changes) {
+    for (const Change& each : summary.changes->newly_failing) new_ids.insert(each.id);
   }
-  for (AlikeResults& finding : findings_of(digest.night.record)) {
+  for (ResultGroup& finding : findings_of(summary.run.record)) {
     if (finding.status() < Status::diverged) {
-      digest.remarks.push_back(std::move(finding));
+      summary.remarks.push_back(std::move(finding));
       continue;
     }
-    AlikeResults fresh;
-    AlikeResults old;
+    ResultGroup added;
+    ResultGroup old;
     for (const CombinationRecord* each : finding.members)
-      (new_ids.contains(each->id) ? fresh : old).members.push_back(each);
-    if (!fresh.members.empty()) digest.newly_failing.push_back(std::move(fresh));
-    if (!old.members.empty()) digest.failing.push_back(std::move(old));
+      (new_ids.contains(each->id) ? added : old).members.push_back(each);
+    if (!added.members.empty()) summary.newly_failing.push_back(std::move(added));
+    if (!old.members.empty()) summary.failing.push_back(std::move(old));
   }
 }
 
-std::string run_headline(const ReportSummary& digest) {
-  const RunRecord& record = digest.night.record;
+std::string run_headline(const ReportSummary& summary) {
+  const RunRecord& record = summary.run.record;
   const auto count = [&](const auto& wanted) {
     return std::ranges::count_if(record.combinations,
                                  [&](const auto& each) { return wanted(each.verdict.status); });
@@ -55,9 +55,9 @@ std::string run_headline(const ReportSummary& digest) {
 
   std::string text =
       fmt::format("{} of {} {}", failed > 0 ? failed : passed, all, failed > 0 ? "failed" : "passed");
-  if (failed > 0 && digest.changes) {
-    const size_t fresh = digest.changes->newly_failing.size();
-    text += fresh == 0 ? ", none of them new" : fmt::format(", {} of them new", fresh);
+  if (failed > 0 && summary.changes) {
+    const size_t added = summary.changes->newly_failing.size();
+    text += added == 0 ? ", none of them new" : fmt::format(", {} of them new", added);
   }
   if (const int64_t known = count_of(Status::xfail); failed == 0 && known > 0)
     text += fmt::format(", {} diverged as expected", known);
@@ -67,12 +67,12 @@ std::string run_headline(const ReportSummary& digest) {
   return record.stopped.empty() ? text : "Incomplete: " + text;
 }
 
-std::string headline_of(const Report& report, const ReportSummary& digest) {
+std::string headline_of(const Report& report, const ReportSummary& summary) {
   std::vector<std::string> parts;
-  if (!report.nights.empty()) parts.push_back(run_headline(digest));
+  if (!report.runs.empty()) parts.push_back(run_headline(summary));
   const auto gates = std::ranges::count_if(report.measurements, is_gate);
   const auto failed = std::ranges::count_if(report.measurements, [](const Json& each) {
-    return is_gate(each) && text_in(each, "status") != "pass";
+    return is_gate(each) && string_member(each, "status") != "pass";
   });
   if (gates > 0) {
     parts.push_back(fmt::format("{} of {} {}", failed > 0 ? failed : gates, counted(gates, "gate"),
@@ -84,55 +84,50 @@ std::string headline_of(const Report& report, const ReportSummary& digest) {
 
 }  // namespace
 
-ReportSummary digest_of(const Report& report) {
-  static const RunResult no_night;
-  ReportSummary digest{.night = report.nights.empty() ? no_night : report.nights.back()};
-  const RunRecord& record = digest.night.record;
-  if (!record.stopped.empty()) digest.problems.push_back("The run is incomplete: " + record.stopped);
+ReportSummary summarize_report(const Report& report) {
+  static const SavedRun no_run;
+  ReportSummary summary{.run = report.runs.empty() ? no_run : report.runs.back()};
+  const RunRecord& record = summary.run.record;
+  if (!record.stopped.empty()) summary.problems.push_back("The run is incomplete: " + record.stopped);
   const auto is_skipped = [](const CombinationRecord& each) {
     return each.verdict.status == Status::skipped;
   };
   if (!record.combinations.empty() && std::ranges::all_of(record.combinations, is_skipped))
-    digest.problems.emplace_back("Nothing was compared: every combination was skipped");
-  read_changes(digest);
-  sort_findings(digest);
-  digest.headline = headline_of(report, digest);
-  return digest;
+    summary.problems.emplace_back("Nothing was compared: every combination was skipped");
+  read_changes(summary);
+  sort_findings(summary);
+  summary.headline = headline_of(report, summary);
+  return summary;
 }
 
-std::string divergence_place(const Divergence& divergence) {
-  return fmt::format("{}, sample {}{}", divergence.tap, divergence.sample,
-                     divergence.ranks.empty() ? "" : ", " + rank_list(divergence.ranks));
-}
+bool is_gate(const Json& measurement) { return string_member(measurement, "kind") == "gate"; }
 
-bool is_gate(const Json& measurement) { return text_in(measurement, "kind") == "gate"; }
-
-const Json& member_of(const Json& object, const char* key) {
+const Json& json_member(const Json& object, const char* key) {
   static const Json absent;
   const auto found = object.find(key);
   return found == object.end() ? absent : *found;
 }
 
-std::string text_in(const Json& object, const char* key) {
-  const Json& value = member_of(object, key);
+std::string string_member(const Json& object, const char* key) {
+  const Json& value = json_member(object, key);
   return value.is_string() ? value.get<std::string>() : "";
 }
 
-std::string reasons_in(const Json& object) {
+std::string joined_reasons(const Json& object) {
   std::string text;
-  for (const Json& reason : member_of(object, "reasons")) {
+  for (const Json& reason : json_member(object, "reasons")) {
     if (reason.is_string()) text.append(text.empty() ? "" : "; ").append(reason.get<std::string>());
   }
   return text;
 }
 
 std::string gate_module_summary(const Json& module) {
-  const std::string parity = text_in(member_of(module, "parity"), "verdict");
+  const std::string parity = string_member(json_member(module, "parity"), "verdict");
   std::string text = parity.empty() ? "not replayed" : "parity " + parity;
-  if (const std::string speed = text_in(module, "speed"); !speed.empty()) text += "; " + speed;
-  const Json& gain = member_of(module, "p50_improvement_percent");
+  if (const std::string speed = string_member(module, "speed"); !speed.empty()) text += "; " + speed;
+  const Json& gain = json_member(module, "p50_improvement_percent");
   if (gain.is_number()) text += fmt::format("; p50 improvement {:+.1f}%", gain.get<double>());
-  const Json& interval = member_of(module, "p50_improvement_interval_percent");
+  const Json& interval = json_member(module, "p50_improvement_interval_percent");
   if (interval.is_array() && interval.size() == 2 && interval[0].is_number() && interval[1].is_number())
     text += fmt::format(" ({:+.1f}% to {:+.1f}%)", interval[0].get<double>(), interval[1].get<double>());
   return text;

@@ -7,18 +7,18 @@
 
 namespace lockstep {
 
-// The page holds each distinct text once, and refers to it by its number.
+// Interns strings, so that the page stores each distinct string once and refers to it by index.
 class TextPool {
  public:
-  size_t number_of(const std::string& text) {
-    const auto [entry, is_new] = numbers_.try_emplace(text, texts_.size());
+  size_t intern(const std::string& text) {
+    const auto [entry, is_new] = indices_.try_emplace(text, texts_.size());
     if (is_new) texts_.push_back(text);
     return entry->second;
   }
   const Json& texts() const { return texts_; }
 
  private:
-  std::unordered_map<std::string, size_t> numbers_;
+  std::unordered_map<std::string, size_t> indices_;
   Json texts_ = Json::array();
 };
 

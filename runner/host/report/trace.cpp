@@ -20,7 +20,7 @@ int severity_of(TapState state) {
 }
 
 // Rules other than `calibrated` have no noise ratio, so the relative error breaks ties.
-auto badness_of(const TapRow& row) {
+auto sort_key(const TapRow& row) {
   const auto known = [](double figure) { return std::isnan(figure) ? -1 : figure; };
   return std::tuple(severity_of(row.state), known(row.figures.noise_ratio),
                     known(row.figures.relative_error));
@@ -35,7 +35,7 @@ std::vector<TapRow> read_rows(const std::filesystem::path& file) {
   }
 }
 
-// Only one tap is named, as a model may have thousands.
+// Suggests only the nearest tap, because a model may have thousands.
 std::string tap_hint(const std::string& glob, const std::vector<TapRow>& rows) {
   const auto distance = [&](const TapRow& row) { return edit_distance(glob, row.tap); };
   const auto nearest = std::ranges::min_element(rows, {}, distance);
@@ -43,18 +43,18 @@ std::string tap_hint(const std::string& glob, const std::vector<TapRow>& rows) {
 }
 
 void check_selection(const TraceSelection& selection, const std::vector<TapRow>& rows) {
-  Diagnostics mistakes;
+  Diagnostics errors;
   for (const std::string& glob : selection.taps) {
     if (std::ranges::none_of(rows, [&](const TapRow& row) { return glob_names_tap(glob, row.tap); })) {
-      mistakes.add({}, fmt::format("--taps '{}' matches no tap{}", glob, tap_hint(glob, rows)));
+      errors.add({}, fmt::format("--taps '{}' matches no tap{}", glob, tap_hint(glob, rows)));
     }
   }
   if (selection.sample && !rows.empty() &&
       std::ranges::count(rows, *selection.sample, &TapRow::sample) == 0) {
-    mistakes.add({}, fmt::format("there is no sample {}; the samples are 0 to {}", *selection.sample,
-                                 std::ranges::max(rows, {}, &TapRow::sample).sample));
+    errors.add({}, fmt::format("there is no sample {}; the samples are 0 to {}", *selection.sample,
+                               std::ranges::max(rows, {}, &TapRow::sample).sample));
   }
-  mistakes.throw_if_any();
+  errors.throw_if_any();
 }
 
 bool selects(const TraceSelection& selection, const TapRow& row) {
@@ -65,14 +65,14 @@ bool selects(const TraceSelection& selection, const TapRow& row) {
 
 std::vector<TapRow> worst_of_each_tap(const std::vector<TapRow>& rows, const TraceSelection& selection) {
   std::vector<TapRow> worst;
-  std::map<std::string_view, size_t> places;
+  std::map<std::string_view, size_t> indices;
   for (const TapRow& row : rows) {
     if (!selects(selection, row)) continue;
-    const auto [place, is_new] = places.try_emplace(row.tap, worst.size());
+    const auto [entry, is_new] = indices.try_emplace(row.tap, worst.size());
     if (is_new) {
       worst.push_back(row);
-    } else if (badness_of(row) > badness_of(worst[place->second])) {
-      worst[place->second] = row;
+    } else if (sort_key(row) > sort_key(worst[entry->second])) {
+      worst[entry->second] = row;
     }
   }
   return worst;
@@ -102,7 +102,7 @@ Trace load_trace(const std::filesystem::path& run_folder, const CombinationRecor
 bool is_measured(const TapRow& row) { return row.figures.elements > 0; }
 
 bool has_approximate_median(const TapRow& row) {
-  // Where nothing differs, a sample of the differences is as good as all of them.
+  // If nothing differs, the sampled median is exact.
   return row.figures.elements > kExactMedianElements && row.figures.max_difference > 0;
 }
 

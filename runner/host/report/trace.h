@@ -1,5 +1,7 @@
 #pragma once
 
+// `lockstep trace`: one combination's figures, tap by tap.
+
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -15,21 +17,21 @@ namespace lockstep {
 struct TraceSelection {
   // Globs; empty selects all.
   std::vector<std::string> taps;
-  // Without it, each tap shows its worst sample.
+  // If absent, each tap shows its worst sample.
   std::optional<int64_t> sample;
   // The figures of the float32 twin instead of the combination's own.
   bool twin = false;
 };
 
-// One combination, tap by tap.
 struct Trace {
   CombinationRecord combination;
   TraceSelection selection;
-  // Where the rows come from, relative to the run folder. None if that run did not finish.
+  // The activation file, relative to the run folder. Absent if the combination or twin did not finish.
   std::optional<std::string> file;
   // One for each selected tap, in tap order.
   std::vector<TapRow> rows;
-  // The first tap that diverges in `file`, selected or not. The verdict may name the twin's instead.
+  // The first tap that diverges in `file`, even if it is not selected. The verdict may name the twin's
+  // instead.
   std::optional<std::string> first_diverged;
 
   bool is_first_divergence(const TapRow& row) const {
@@ -41,7 +43,7 @@ struct Trace {
 Trace load_trace(const std::filesystem::path& run_folder, const CombinationRecord& combination,
                  const TraceSelection& selection);
 
-// Whether the two sides were compared element by element.
+// Returns true if the two sides were compared element by element.
 bool is_measured(const TapRow& row);
 bool has_approximate_median(const TapRow& row);
 // The position of the largest difference in the reference's shape.

@@ -8,16 +8,14 @@ namespace {
 
 constexpr int kSchema = 1;
 
-Json finite_or_null(double figure) { return std::isfinite(figure) ? Json(figure) : Json(); }
-
 Json side_json(const std::optional<Shape>& shape, const Summary& summary) {
   if (!shape) return {};
   Json json;
   json["shape"] = *shape;
-  json["mean_abs"] = finite_or_null(summary.mean_abs);
-  json["sum"] = finite_or_null(summary.sum);
-  json["min"] = finite_or_null(summary.min);
-  json["max"] = finite_or_null(summary.max);
+  json["mean_abs"] = summary.mean_abs;
+  json["sum"] = summary.sum;
+  json["min"] = summary.min;
+  json["max"] = summary.max;
   json["not_finite"] = summary.not_finite;
   return json;
 }
@@ -27,7 +25,8 @@ Json row_json(const Trace& trace, const TapRow& row) {
   Json json;
   Json infinite = Json::array();
   const auto add_figure = [&](const char* key, double figure) {
-    json[key] = finite_or_null(figure);
+    // JSON writes a value that is not finite as null, so infinities are also listed by name.
+    json[key] = figure;
     if (std::isinf(figure)) infinite.push_back(key);
   };
   const auto add_count = [&](const char* key, int64_t count) {

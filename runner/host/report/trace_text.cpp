@@ -47,7 +47,7 @@ std::string why_no_figures(const Trace& trace) {
   return trace.selection.twin ? "the twin did not finish" : "it did not finish";
 }
 
-// In the colour of the status that is nearest in meaning.
+// Uses the colour of the most similar status.
 std::string state_cell(TapState state, Style style) {
   if (state == TapState::pass) return status_text(style, Status::pass, name_of(state));
   if (state == TapState::diverged) return status_text(style, Status::diverged, name_of(state));
@@ -77,7 +77,7 @@ std::vector<std::string> side_cells(const std::optional<Shape>& shape, const Sum
           summary.not_finite == 0 ? "" : fmt::format("{} not finite", summary.not_finite)};
 }
 
-// Adds a line for each side, or one for both where they read the same, and returns how many.
+// Adds a line for each side, or one line if both print the same. Returns the number of lines.
 size_t add_sides(const TapRow& row, Table& sides) {
   const auto add = [&](const char* side, std::vector<std::string> cells) {
     cells.insert(cells.begin(), {fmt::format("sample {}", row.sample), side});
@@ -94,22 +94,23 @@ size_t add_sides(const TapRow& row, Table& sides) {
   return 2;
 }
 
-std::string remark(const Trace& trace, const TapRow& row) {
+// The line below a tap's figures: its note, in bold and after a mark if the tap is a first divergence.
+std::string note_line(const Trace& trace, const TapRow& row, Style style) {
   const Verdict& verdict = trace.combination.verdict;
-  // The verdict names the twin's first divergence where that is another tap than this run's.
-  const bool verdict_is_twins = verdict.from_twin && !trace.selection.twin;
-  std::string mark;
+  // The twin's first divergence may be at a different tap than this run's.
+  const bool found_by_twin = verdict.from_twin && !trace.selection.twin;
+  std::string note = printable(row.note);
   if (trace.is_first_divergence(row)) {
-    mark = kMark;
-    if (verdict_is_twins) mark += fmt::format(" in {}", name_of(trace.combination.cell.dtype));
-  } else if (verdict_is_twins && verdict.first_divergence && verdict.first_divergence->tap == row.tap) {
-    mark = fmt::format("{} in the float32 twin", kMark);
-    if (!row.note.empty()) return fmt::format("{}; here {}", mark, row.note);
+    const std::string dtype =
+        found_by_twin ? fmt::format(" in {}", name_of(trace.combination.cell.dtype)) : "";
+    return style.bold(fmt::format("{}{}{}{}", kMark, dtype, note.empty() ? "" : ": ", note));
   }
-  return mark + (mark.empty() || row.note.empty() ? "" : ": ") + row.note;
+  if (found_by_twin && verdict.first_divergence && verdict.first_divergence->tap == row.tap)
+    return style.bold(fmt::format("{} in the float32 twin{}{}", kMark, note.empty() ? "" : "; here ", note));
+  return note;
 }
 
-// All figures side by side would need some 200 columns, so each side's own go below the comparison.
+// One line per tap would need about 200 columns, so each side's statistics go below the comparison.
 std::string tap_table(const Trace& trace, Style style) {
   Table sides;
   std::vector<size_t> side_counts;
@@ -127,9 +128,8 @@ std::string tap_table(const Trace& trace, Style style) {
     for (size_t side = 0; side < side_counts[i]; ++side) table.add_line(style.dim(*side_line++));
     if (const std::string& inferred = trace.rows[i].inferred; !inferred.empty())
       table.add_line(style.dim(fmt::format("{}inferred: {}", kDetailIndent, printable_line(inferred))));
-    const std::string said = printable(remark(trace, trace.rows[i]));
-    if (!said.empty())
-      table.add_line(std::string(kDetailIndent) + (said.starts_with(kMark) ? style.bold(said) : said));
+    if (const std::string note = note_line(trace, trace.rows[i], style); !note.empty())
+      table.add_line(std::string(kDetailIndent) + note);
   }
   return table.render();
 }

@@ -28,7 +28,7 @@ constexpr std::array<Axis, 5> kRowAxes{{
     {"padding", [](const Cell& cell) { return std::string(cell.trim ? "trim" : "keep"); }},
 }};
 
-// Distinct values, in the order in which they first came.
+// Distinct values, in order of first appearance.
 struct Values {
   std::vector<std::string> names;
   std::map<std::string, size_t> indices;
@@ -75,7 +75,7 @@ std::string heading(const std::string& case_name, const Grid& grid, const Style&
   return fmt::format("{}  {}\n", style.bold(case_name), style.dim(fmt::format("{}", fmt::join(facts, "; "))));
 }
 
-// The gravest status, and for how many of the seeds where that is not all.
+// The worst status, with a count of seeds unless all seeds have it.
 std::string cell_text(const std::vector<Status>& statuses, const Style& style) {
   const Status worst = std::ranges::max(statuses);
   const auto count = std::ranges::count(statuses, worst);

@@ -1,4 +1,4 @@
-// Unpacks what html/page_data.cpp put into the page.
+// Unpacks the data that report/page_data.cpp embedded in the page.
 
 export const data = JSON.parse(document.getElementById("data").textContent);
 
@@ -7,7 +7,7 @@ export const combinations = data.combinations.map((row, index) => {
   data.fields.forEach((field, column) => {
     each[field] = data.texts[row[column]];
   });
-  if (each.rerunStart) each.rerun = each.rerunStart + each.word;
+  if (each.rerunStart) each.rerun = each.rerunStart + each.quotedId;
   return each;
 });
 
@@ -15,10 +15,10 @@ for (const index of data.newlyFailing.flat()) combinations[index].isNew = true;
 
 export const combinationsById = new Map(combinations.map((each) => [each.id, each]));
 export const detailsByIndex = new Map(data.details);
-export const tonight = data.nights.at(-1);
+export const latestRun = data.runs.at(-1);
 
-// In the order of html/tap_rows.cpp.
-const TAP_TEXTS = ["tap", "state", "shape", "note"];
+// In the order that report/tap_rows.cpp writes.
+const TAP_TEXTS = ["tap", "state", "shape", "note", "block"];
 const TAP_FIGURES = [
   "sample",
   "ratio",

@@ -1,9 +1,9 @@
-// Builds elements. Children that are strings become text nodes, and nothing here parses HTML, so whatever a
-// name or a traceback holds stays text.
+// Builds DOM elements. String children become text nodes and nothing here parses HTML, so a name or a
+// traceback cannot inject markup.
 
-const SVG_SPACE = "http://www.w3.org/2000/svg";
+const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
 
-// What is left out by `condition && child`.
+// Filters out the results of `condition && child`.
 const isShown = (child) => child !== null && child !== undefined && child !== false && child !== "";
 
 export function fill(parent, ...children) {
@@ -11,7 +11,7 @@ export function fill(parent, ...children) {
   return parent;
 }
 
-function dressed(element, attributes, children) {
+function applyAttributes(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (isShown(value)) element.setAttribute(name, value === true ? "" : value);
@@ -19,16 +19,16 @@ function dressed(element, attributes, children) {
   return fill(element, children);
 }
 
-// el("td.number", {title: "…"}, child, …). The attributes may be left out.
+// Usage: el("td.number", {title: "…"}, child, …). The attributes are optional.
 function parse(make, selector, rest) {
   const [tag, ...classes] = selector.split(".");
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
-  return dressed(make(tag), { class: classes.join(" "), ...attributes }, rest);
+  return applyAttributes(make(tag), { class: classes.join(" "), ...attributes }, rest);
 }
 
 export const el = (selector, ...rest) => parse((tag) => document.createElement(tag), selector, rest);
 export const svg = (selector, ...rest) =>
-  parse((tag) => document.createElementNS(SVG_SPACE, tag), selector, rest);
+  parse((tag) => document.createElementNS(SVG_NAMESPACE, tag), selector, rest);
 
 export const button = (selector, label, onclick, attributes = {}) =>
   el(`button${selector}`, { type: "button", onclick, ...attributes }, label);
@@ -38,7 +38,7 @@ export function paged(parent, items, size, render, noun) {
   let shown = 0;
   const more = button(".more", "", () => {
     const first = addPage();
-    // The focus would be lost with the button.
+    // Move the focus, which would be lost when the button is hidden.
     if (more.hidden) first.querySelector("button, summary")?.focus();
   });
   function addPage() {
@@ -58,7 +58,7 @@ export function pagedList(selector, items, size, render) {
   return [list, paged(list, items, size, render, "entries")];
 }
 
-// A column is [title, cell of an item, class].
+// A column is [title, function from an item to its cell, optional class].
 export function table(columns, items, size = 30) {
   const kind = (column) => (column[2] ? `.${column[2]}` : "");
   const row = (item) =>
@@ -72,7 +72,7 @@ export function table(columns, items, size = 30) {
   return [el("div.scroll", el("table.figures", el("thead", el("tr", titles)), body)), more];
 }
 
-// Its contents are made when it is first opened.
+// A <details> element whose contents are built when it is first opened.
 export function foldable(title, contents, isOpen = false) {
   const details = el("details", { open: isOpen }, el("summary", title));
   const make = () => details.append(fill(el("div.folded"), contents()));
@@ -83,7 +83,7 @@ export function foldable(title, contents, isOpen = false) {
 
 export const section = (id, title, ...children) => el("section", { id }, el("h2", title), children);
 
-// Pairs of a term and its value. Those without a value are left out.
+// A definition list of [term, value] pairs. Pairs without a value are skipped.
 export const facts = (pairs) =>
   el(
     "dl.facts",
@@ -93,7 +93,7 @@ export const facts = (pairs) =>
 export function command(text) {
   const code = el("code", text);
   const copy = button(".copy", "Copy", async () => {
-    // A page served over plain HTTP has no clipboard, and there the selection is all that it can offer.
+    // A page served over plain HTTP has no clipboard access, so also select the text.
     getSelection().selectAllChildren(code);
     try {
       await navigator.clipboard.writeText(text);

@@ -2,15 +2,15 @@
 
 import { combinations } from "./data.js";
 import { button, el } from "./dom.js";
-import { badge, statusCounts, whole } from "./words.js";
+import { badge, formatCount, statusCounts } from "./format.js";
 
 const FILTER_AXES = ["case", "preset", "patch", "dtype", "batch", "padding", "seed", "layout"];
-// An axis with more values is left to the search, as nobody reads such a menu.
-const LONGEST_MENU = 200;
+// An axis with more values gets no menu. The search still covers it.
+const MAX_MENU_LENGTH = 200;
 
 function axisMenu(axis) {
   const values = [...new Set(combinations.map((each) => each[axis]))];
-  if (values.length < 2 || values.length > LONGEST_MENU) return null;
+  if (values.length < 2 || values.length > MAX_MENU_LENGTH) return null;
   const options = values.map((value) => new Option(value, value));
   return el("label", axis, el("select", { name: axis }, new Option("all", ""), options));
 }
@@ -31,7 +31,7 @@ function matcher(form) {
     words.every((word) => `${each.id} ${each.tap} ${each.reason}`.toLowerCase().includes(word));
 }
 
-// Calls `show` with the combinations that pass the filters, whenever those change.
+// Calls `show` with the matching combinations whenever a filter changes.
 export function filterForm(show) {
   const update = () => show(combinations.filter(matcher(form)));
   const clear = () => {
@@ -39,7 +39,7 @@ export function filterForm(show) {
     update();
   };
   const statuses = statusCounts(combinations).map(([status, count]) =>
-    checkbox("status", status, badge(status, `${whole(count)} ${status}`)),
+    checkbox("status", status, badge(status, `${formatCount(count)} ${status}`)),
   );
   const search = { type: "search", name: "search", id: "search", placeholder: "id, tap or reason" };
   const form = el(

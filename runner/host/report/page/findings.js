@@ -1,9 +1,9 @@
-// What failed, what is new, and what else deserves a word.
+// The sections for failures, remarks, and changes since the baseline.
 
 import { combinations, data } from "./data.js";
 import { el, foldable, pagedList, section } from "./dom.js";
+import { badge, counted, formatCount } from "./format.js";
 import { idLink } from "./links.js";
-import { badge, counted, whole } from "./words.js";
 
 const FINDINGS_AT_A_TIME = 12;
 
@@ -16,16 +16,16 @@ function findingItem(members) {
     el(
       "div",
       el("div", idLink(first.id)),
-      first.tap && el("p", "First at ", el("strong.name", first.tap), `: ${first.offBy}; ${first.kind}`),
+      first.tap && el("p", "First at ", el("strong.name", first.tap), `: ${first.errorSize}; ${first.kind}`),
       first.reason && el("p.reason", first.reason),
       first.uncompared && el("p.quiet", `Not compared: ${first.uncompared}`),
-      others.length > 0 && foldable(`${whole(others.length)} more like it`, list),
+      others.length > 0 && foldable(`${formatCount(others.length)} more like it`, list),
     ),
   );
 }
 
 const findingList = (findings) => pagedList("ul.findings", findings, FINDINGS_AT_A_TIME, findingItem);
-const titled = (title, count) => [title, " ", el("span.count", whole(count))];
+const titled = (title, count) => [title, " ", el("span.count", formatCount(count))];
 const statusOf = (members) => combinations[members[0]].status;
 
 function findingSection(id, title, findings) {
@@ -56,7 +56,7 @@ export function remarksSection() {
 // [key, title, whether it starts open]
 const CHANGE_KINDS = [
   ["drift", "References that drifted", true],
-  ["creep", "Creeping toward the limit", true],
+  ["creep", "Noise rising toward the limit", true],
   ["untested", "No longer tested", true],
   ["environment", "Changes in the environment", true],
   ["fixed", "Fixed", false],

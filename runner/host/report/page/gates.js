@@ -1,7 +1,7 @@
-// What `lockstep gate` measured: schemas/gate.schema.json.
+// Shows the results of `lockstep gate` (schemas/gate.schema.json).
 
 import { el, foldable, table } from "./dom.js";
-import { badge, figure, scaled, whole } from "./words.js";
+import { badge, figure, formatCount, scaled } from "./format.js";
 
 const percent = (value) => `${value > 0 ? "+" : ""}${value.toFixed(1)}%`;
 
@@ -37,8 +37,8 @@ const GATE_COLUMNS = [
   ["improvement, 95% interval", improvement, "number"],
   ["speed", (module) => module.speed ?? "–"],
   ["peak memory", (module) => beforeAndAfter(module, "peak_allocated_bytes", inBytes), "number"],
-  ["operators", (module) => beforeAndAfter(module, "operator_calls", whole), "number"],
-  ["launches", (module) => beforeAndAfter(module, "kernel_launches", whole), "number"],
+  ["operators", (module) => beforeAndAfter(module, "operator_calls", formatCount), "number"],
+  ["launches", (module) => beforeAndAfter(module, "kernel_launches", formatCount), "number"],
 ];
 
 const SPREAD_COLUMNS = [
@@ -52,7 +52,7 @@ const PARITY_COLUMNS = [
   ["module", (each) => el("span.name", each.name)],
   ["comparison", (each) => each.pair.replaceAll("_", " "), "unbroken"],
   ["verdict", (each) => [badge(each.verdict), each.detail && el("div.quiet", each.detail)]],
-  ["differing", (each) => `${whole(each.differing_elements)}/${whole(each.elements)}`, "number"],
+  ["differing", (each) => `${formatCount(each.differing_elements)}/${formatCount(each.elements)}`, "number"],
   ["max diff", (each) => figure(each.max_abs_difference), "number"],
   ["mean diff", (each) => figure(each.mean_abs_difference), "number"],
   ["noise ratio", (each) => figure(each.noise_ratio), "number"],
@@ -80,6 +80,6 @@ export function gateCard(gate) {
     table(GATE_COLUMNS, gate.modules),
     gate.notes.map((note) => el("p.quiet", note)),
     foldable("Parity, three ways", () => table(PARITY_COLUMNS, gate.modules.flatMap(comparisonsOf))),
-    foldable("Spread of the times, and reserved memory", () => table(SPREAD_COLUMNS, gate.modules)),
+    foldable("Timing spread and reserved memory", () => table(SPREAD_COLUMNS, gate.modules)),
   ];
 }

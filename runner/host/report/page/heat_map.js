@@ -1,8 +1,9 @@
-// One tap's error, tokens down and channels across. html/heat_map.h describes the letters of its cells.
+// Draws one tap's error, with tokens as rows and channels as columns. report/heat_map.h describes the
+// encoding.
 
 import { el, foldable, pagedList, svg } from "./dom.js";
+import { figure } from "./format.js";
 import { pointIn } from "./plot.js";
-import { figure } from "./words.js";
 
 const HEAT = { width: 680, left: 46, right: 590, top: 8 };
 
@@ -17,10 +18,10 @@ function heatFrame(map) {
 }
 
 const boxPath = (left, top, right, bottom) => `M${left} ${top}H${right}V${bottom}H${left}z`;
-// One ink that grows denser, which reads alike in grey, in either theme and to any eye.
-const inkOf = (share) => 0.04 + 0.96 * share ** 2;
+// A single colour with varying opacity works in greyscale, in both themes and for colour-blind readers.
+const opacityOf = (share) => 0.04 + 0.96 * share ** 2;
 
-// One path for each letter, however many cells there are.
+// One SVG path for each level, which keeps the DOM small.
 function heatCells(map, { x, y }) {
   const paths = new Map();
   [...map.cells].forEach((letter, index) => {
@@ -35,13 +36,13 @@ function heatCells(map, { x, y }) {
     if (letter === "!") return svg("path.not-finite", { d });
     return svg("path.heat", {
       d,
-      "fill-opacity": inkOf(map.levels.indexOf(letter) / (map.levels.length - 1)),
+      "fill-opacity": opacityOf(map.levels.indexOf(letter) / (map.levels.length - 1)),
     });
   });
 }
 
-// Both ends, and those of `inner` that have room.
-function roomyTicks(inner, end, place, room) {
+// Returns both ends, and the `inner` ticks whose labels do not overlap.
+function spacedTicks(inner, end, place, room) {
   const ticks = [0];
   for (const tick of [...inner].sort((a, b) => a - b)) {
     if (place(tick) - place(ticks.at(-1)) >= room && place(end) - place(tick) >= room) ticks.push(tick);
@@ -59,16 +60,16 @@ function heatOverlay(map, { x, y, bottom }) {
     padding && svg("path.hatched.padding", { d: padding }),
     svg("path.frame", { d: boxPath(HEAT.left, HEAT.top, HEAT.right, bottom) }),
     edges && [svg("path.edge-halo", { d: edges }), svg("path.edge", { d: edges })],
-    roomyTicks([...map.tokenEdges, ...map.padding.flat()], map.tokens, y, 13).map((token) =>
+    spacedTicks([...map.tokenEdges, ...map.padding.flat()], map.tokens, y, 13).map((token) =>
       svg("text", { x: HEAT.left - 7, y: y(token) + 4, "text-anchor": "end" }, String(token)),
     ),
-    roomyTicks(map.channelEdges, map.channels, x, 40).map((channel) =>
+    spacedTicks(map.channelEdges, map.channels, x, 40).map((channel) =>
       svg("text", { x: x(channel), y: bottom + 17, "text-anchor": "middle" }, String(channel)),
     ),
   ];
 }
 
-function heatKey(map, { height, bottom }) {
+function heatLegend(map, { height, bottom }) {
   if (map.largest === 0) return null;
   const steps = 12;
   const left = HEAT.right + 16;
@@ -77,7 +78,7 @@ function heatKey(map, { height, bottom }) {
     Array.from({ length: steps }, (_, step) =>
       svg("path.heat", {
         d: boxPath(left, level(step + 1), left + 10, level(step)),
-        "fill-opacity": inkOf(step / (steps - 1)),
+        "fill-opacity": opacityOf(step / (steps - 1)),
       }),
     ),
     svg("text", { x: left + 15, y: HEAT.top + 9 }, figure(map.high, 2)),
@@ -98,8 +99,8 @@ function cellText(map, row, column) {
   return `${map.rowName || "row"} ${tokens}, channels ${span(column, map.channelsPerCell, map.channels)}: ${error}`;
 }
 
-// The pointer or the arrow keys pick a cell, and `readout` says what it holds.
-function followCells(picture, map, frame, readout) {
+// The pointer or the arrow keys select a cell, and `readout` shows its value.
+function addCellCursor(picture, map, frame, readout) {
   const cursor = picture.appendChild(svg("path.cursor"));
   const within = (value, count) => Math.min(count - 1, Math.max(0, Math.floor(value)));
   let [row, column] = [0, 0];
@@ -124,13 +125,13 @@ function followCells(picture, map, frame, readout) {
   });
 }
 
-function holderList(map) {
+function pieceList(map) {
   const spans = (ranges) => ranges.map(spanText).join(", ") || "none";
   const item = ({ rank, tokens, channels }) =>
     el("li", `rank ${rank}: ${map.rowName || "rows"} ${spans(tokens)}; channels ${spans(channels)}`);
   return (
-    map.holders.length > 1 &&
-    foldable("What each rank held", () => pagedList("ul.plain", map.holders, 32, item))
+    map.pieces.length > 1 &&
+    foldable("Positions held by each rank", () => pagedList("ul.plain", map.pieces, 32, item))
   );
 }
 
@@ -149,7 +150,7 @@ export function heatMap(map) {
     svg("pattern", { ...hatching, patternTransform: "rotate(45)" }, svg("path.hatch", { d: "M3 0V6" })),
     heatCells(map, frame),
     heatOverlay(map, frame),
-    heatKey(map, frame),
+    heatLegend(map, frame),
   );
   const key = [
     map.rowName ? `${map.rowName} down, channels across` : "channels across",
@@ -158,7 +159,7 @@ export function heatMap(map) {
     map.cells.includes("!") && "outlined: not finite",
   ];
   const readout = el("p.readout", { "aria-live": "polite" }, key.filter(Boolean).join("; "));
-  followCells(picture, map, frame, readout);
+  addCellCursor(picture, map, frame, readout);
   const largest = map.cells.includes("!") ? "largest finite error" : "largest error";
   const sizes = `Shape ${map.shape}; ${largest} ${figure(map.largest, 2)}; the reference's values are about ${figure(map.referenceSize, 2)}.`;
   return el(
@@ -167,6 +168,6 @@ export function heatMap(map) {
     el("p.quiet", sizes),
     picture,
     readout,
-    holderList(map),
+    pieceList(map),
   );
 }

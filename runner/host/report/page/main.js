@@ -1,22 +1,22 @@
-// Puts the page together, the most urgent first.
+// Builds the page, with the most urgent sections first.
 
-import { combinations, data, tonight } from "./data.js";
+import { combinations, data, latestRun } from "./data.js";
 import { el, facts, foldable, pagedList, section } from "./dom.js";
 import { changesSection, failureSections, remarksSection } from "./findings.js";
+import { counted, sign, timeText } from "./format.js";
 import { gateCard } from "./gates.js";
 import { historySection } from "./history.js";
 import { matrixSection } from "./matrix.js";
 import { Panel } from "./panel.js";
 import { profileCard } from "./profiles.js";
-import { counted, sign, timeText } from "./words.js";
 
 function pageHeader(sections) {
   const status = { 0: "pass", 1: "diverged" }[data.exitCode] ?? "error";
   const { ranks, torch } = data.environment;
-  const setting = tonight && [
-    tonight.folder,
-    timeText(tonight.ended),
-    tonight.duration,
+  const setting = latestRun && [
+    latestRun.folder,
+    timeText(latestRun.ended),
+    latestRun.duration,
     ranks && counted(ranks, "rank"),
     torch && `torch ${torch}`,
   ];
@@ -34,13 +34,13 @@ function pageHeader(sections) {
   );
 }
 
-// These come from files that anyone may have edited, and a bad one must not take the page with it.
+// Gate and profile files may have been edited, and an invalid one must not break the whole page.
 function measurementSection(id, title, measurements, card) {
   const item = (each) => {
     try {
       return el("li.card", card(each));
     } catch {
-      return el("li.problem", `The ${each.kind} of ${each.id} can't be shown: its file lacks a part.`);
+      return el("li.problem", `The ${each.kind} of ${each.id} can't be shown: its file is incomplete.`);
     }
   };
   return measurements.length > 0 && section(id, title, pagedList("ul.cards", measurements, 10, item));
@@ -104,7 +104,7 @@ function listen(panel) {
     event.preventDefault();
     action();
   });
-  addEventListener("hashchange", () => panel.followAddress());
+  addEventListener("hashchange", () => panel.openFromUrl());
 }
 
 function start() {
@@ -114,7 +114,7 @@ function start() {
     .getElementById("without-scripts")
     .replaceWith(el("main", pageHeader(sections), sections, keyHelp()), panel.element);
   listen(panel);
-  panel.followAddress();
+  panel.openFromUrl();
 }
 
 start();

@@ -1,13 +1,22 @@
-// A grid for each case, with a column for each layout. Only a few hundred cells are made at a time.
+// A grid for each case, with a column for each layout. Only a few hundred cells are rendered at a time.
 
 import { combinations, detailsByIndex } from "./data.js";
 import { el, fill, foldable, paged, section } from "./dom.js";
 import { filterForm } from "./filters.js";
-import { newMark, opens } from "./links.js";
-import { countBadges, counted, figure, groupBy, isTrouble, sign, statusCounts, whole } from "./words.js";
+import {
+  countBadges,
+  counted,
+  figure,
+  formatCount,
+  groupBy,
+  needsAttention,
+  sign,
+  statusCounts,
+} from "./format.js";
+import { newMark, openAttributes } from "./links.js";
 
 const ROW_AXES = ["preset", "patch", "dtype", "batch", "padding", "seed"];
-const USUAL_VALUES = { preset: "default", patch: "none", padding: "keep" };
+const DEFAULT_VALUES = { preset: "default", patch: "none", padding: "keep" };
 const CELLS_AT_A_TIME = 300;
 // Cases start open until this many cells are on the page.
 const OPEN_CELLS = 600;
@@ -17,11 +26,11 @@ function matrixCell(each) {
   if (!each) return el("td.absent", el("span", { "aria-label": "no such combination" }, "·"));
   const label = each.status === "pass" && each.ratio ? figure(Number(each.ratio), 2) : each.status;
   const name = `${each.isNew ? "newly " : ""}${each.status}: ${each.id}`;
-  const attributes = { ...opens(each), tabindex: "-1", "aria-label": name, title: name };
+  const attributes = { ...openAttributes(each), tabindex: "-1", "aria-label": name, title: name };
   return el("td", el(`button.cell.${each.status}`, attributes, sign(each.status), label, newMark(each)));
 }
 
-// Rows in the order in which each axis's values first came, and with no axis that has but one value.
+// Sorts rows by the first appearance of each axis's values. An axis with a single value gets no column.
 function matrixShape(cells) {
   const axes = ROW_AXES.map((name) => {
     const values = [...new Set(cells.map((each) => each[name]))];
@@ -32,7 +41,7 @@ function matrixShape(cells) {
   return {
     varying: axes.filter(({ values }) => values.length > 1).map(({ name }) => name),
     constants: axes
-      .filter(({ name, values }) => values.length === 1 && values[0] !== USUAL_VALUES[name])
+      .filter(({ name, values }) => values.length === 1 && values[0] !== DEFAULT_VALUES[name])
       .map(({ name, values }) => `${name} ${values[0]}`),
     layouts: [...new Set(cells.map((each) => each.layout))],
     rows: [...groupBy(cells, keyOf)].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, row]) => row),
@@ -41,7 +50,7 @@ function matrixShape(cells) {
 
 const ARROWS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 
-// The next cell in a key's direction, past any gaps.
+// Returns the next cell in the key's direction, skipping empty ones.
 function neighbour(cell, key) {
   const row = cell.closest("tr");
   if (key === "Home" || key === "End") return [...row.querySelectorAll("button")].at(key === "Home" ? 0 : -1);
@@ -55,8 +64,8 @@ function neighbour(cell, key) {
   }
 }
 
-// A grid is one stop for the tab key, and the arrows move within it.
-function steerByKeys(body) {
+// A grid is a single tab stop, and the arrow keys move within it.
+function addKeyNavigation(body) {
   let current = body.querySelector("button");
   current.tabIndex = 0;
   body.addEventListener("focusin", (event) => {
@@ -90,7 +99,7 @@ function matrixGrid(name, cells) {
   };
   const body = el("tbody");
   const more = paged(body, rows, Math.ceil(CELLS_AT_A_TIME / layouts.length), makeRow, "rows");
-  steerByKeys(body);
+  addKeyNavigation(body);
   const titles = [
     varying.map((axis) => el("th", { scope: "col" }, axis)),
     layouts.map((layout) => el("th.layout", { scope: "col" }, layout.replaceAll(",", ", "))),
@@ -100,8 +109,8 @@ function matrixGrid(name, cells) {
 }
 
 function caseList(shown) {
-  const hasTrouble = ([, cells]) => Number(cells.some((each) => isTrouble(each.status)));
-  const cases = [...groupBy(shown, (each) => each.case)].sort((a, b) => hasTrouble(b) - hasTrouble(a));
+  const hasProblems = ([, cells]) => Number(cells.some((each) => needsAttention(each.status)));
+  const cases = [...groupBy(shown, (each) => each.case)].sort((a, b) => hasProblems(b) - hasProblems(a));
   let room = OPEN_CELLS;
   const makeCase = ([name, cells]) => {
     const isOpen = room > 0;
@@ -119,7 +128,7 @@ function caseList(shown) {
 function leftOutNote() {
   const lacksTaps = (each) => each.compared && !detailsByIndex.get(each.index)?.traces;
   const count = combinations.filter(lacksTaps).length;
-  const note = `To keep this page small, it leaves out the taps of ${counted(count, "combination")}. Such a cell gives the commands that show them.`;
+  const note = `To keep this page small, it leaves out the taps of ${counted(count, "combination")}. Open such a cell for the commands that show them.`;
   return count > 0 && el("p.quiet", { id: "left-out" }, note);
 }
 
@@ -129,7 +138,7 @@ export function matrixSection() {
   const cases = el("div");
   const show = (shown) => {
     const all = counted(combinations.length, "combination");
-    const count = shown.length === combinations.length ? all : `${whole(shown.length)} of ${all}`;
+    const count = shown.length === combinations.length ? all : `${formatCount(shown.length)} of ${all}`;
     tally.textContent = `${count}. A number in a cell is a pass's largest noise ratio.`;
     fill(cases, shown.length > 0 ? caseList(shown) : el("p", "Nothing matches these filters."));
   };

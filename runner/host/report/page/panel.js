@@ -2,19 +2,19 @@
 
 import { combinations, combinationsById, data, detailsByIndex, tapRows } from "./data.js";
 import { button, command, el, facts, fill } from "./dom.js";
+import { badge, figure } from "./format.js";
 import { heatMap } from "./heat_map.js";
 import { historyStrip } from "./history.js";
 import { breakable, newMark } from "./links.js";
 import { tapPlot } from "./plot.js";
 import { tapTable } from "./tap_table.js";
-import { badge, figure } from "./words.js";
 
-const commandFor = (name, each, flag = "") => command(`${data.commands[name]} ${flag}${each.word}`);
+const commandFor = (name, each, flag = "") => command(`${data.commands[name]} ${flag}${each.quotedId}`);
 
 function verdictFacts(each) {
   return facts([
     ["first divergence", each.place && el("span.name", each.place)],
-    ["off by", each.offBy],
+    ["off by", each.errorSize],
     ["kind", each.kind],
     [each.status === "xfail" ? "known" : "why", each.reason && el("div.whole-reason", each.reason)],
     [
@@ -34,17 +34,17 @@ function mapPart(each, detail) {
   if (detail.map) return heatMap(detail.map);
   if (detail.mapLeftOut) {
     const note =
-      "The heat map was left out, to keep this page small and quick to write. This writes the page into the run folder with it:";
+      "The heat map was left out, to keep this page small and quick to write. This command rewrites the page in the run folder with it:";
     return el("div.notice", el("p", note), commandFor("report", each, "--detail "));
   }
   const why = "There is no heat map: the run folder lacks the tensors of this tap, or their shapes differ.";
-  return detail.troubles.length === 0 && el("p.notice", why);
+  return detail.errors.length === 0 && el("p.notice", why);
 }
 
 function explanationPart(each, detail) {
   if (detail?.explanation)
     return [el("h3", "Explanation"), el("pre.explanation", { tabindex: "0" }, detail.explanation)];
-  const note = "There is none yet. This looks for the cause, and lockstep report then shows it here:";
+  const note = "There is none yet. This command looks for the cause, and lockstep report then shows it here:";
   return each.tap && [el("h3", "Explanation"), el("p.quiet", note), commandFor("explain", each)];
 }
 
@@ -76,22 +76,25 @@ function traceParts(traces) {
 function detailParts(each) {
   const detail = detailsByIndex.get(each.index);
   if (!each.compared)
-    return [el("p.notice", "It has no figures, as it did not run to its end."), nextSteps(each, detail)];
+    return [
+      el("p.notice", "There are no figures, because this combination did not finish."),
+      nextSteps(each, detail),
+    ];
   if (!detail?.traces) {
     return [
       el(
         "div.notice",
-        el("p", "Its taps were left out, to keep this page small. This prints them:"),
+        el("p", "Its taps were left out, to keep this page small. This command prints them:"),
         commandFor("trace", each),
-        el("p", "This writes the page into the run folder with them, and with the heat map:"),
+        el("p", "This command rewrites the page in the run folder with the taps and the heat map:"),
         commandFor("report", each, "--detail "),
       ),
       nextSteps(each, detail),
     ];
   }
   const [plot, taps] = traceParts(detail.traces);
-  const troubles = detail.troubles.map((trouble) => el("p.problem", trouble));
-  return [troubles, plot, mapPart(each, detail), nextSteps(each, detail), taps];
+  const errors = detail.errors.map((error) => el("p.problem", error));
+  return [errors, plot, mapPart(each, detail), nextSteps(each, detail), taps];
 }
 
 export class Panel {
@@ -126,7 +129,7 @@ export class Panel {
       verdictFacts(each),
       detailParts(each),
     );
-    this.#settle();
+    this.#syncSelection();
     this.element.scrollTop = 0;
     this.element.focus();
   }
@@ -135,11 +138,11 @@ export class Panel {
     if (!this.#shown) return;
     this.#shown = null;
     fill(this.element);
-    this.#settle();
+    this.#syncSelection();
     this.#opener?.focus();
   }
 
-  // To the next failure, or the one before, in the order of the lists at the top.
+  // Opens the next or previous failure, in the order of the lists at the top.
   step(by) {
     if (this.#failures.length === 0) return;
     const place = this.#failures.indexOf(this.#shown?.index);
@@ -147,18 +150,18 @@ export class Panel {
     this.open(combinations[this.#failures.at(next)]);
   }
 
-  followAddress() {
+  openFromUrl() {
     const each = combinationsById.get(new URLSearchParams(location.hash.slice(1)).get("id"));
     if (each) this.open(each);
   }
 
-  #settle() {
+  #syncSelection() {
     const each = this.#shown;
     this.element.hidden = !each;
     for (const marked of document.querySelectorAll("[aria-current]")) marked.removeAttribute("aria-current");
     for (const cell of document.querySelectorAll(`[data-index="${each?.index}"]`))
       cell.setAttribute("aria-current", "true");
-    // So that the address can be sent to someone.
+    // Keep the id in the URL, so that the link can be shared.
     history.replaceState(
       null,
       "",

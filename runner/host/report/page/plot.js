@@ -1,7 +1,7 @@
-// The noise ratio over the taps, in the order of the forward, on a log scale.
+// Plots each tap's noise ratio on a log scale, in execution order.
 
 import { el, svg } from "./dom.js";
-import { figure } from "./words.js";
+import { figure } from "./format.js";
 
 const PLOT = { width: 680, height: 220, left: 46, right: 618, top: 22, bottom: 192 };
 
@@ -9,7 +9,7 @@ function logScale(values) {
   const logs = values.filter((value) => value > 0 && Number.isFinite(value)).map(Math.log10);
   const low = logs.length > 0 ? Math.floor(logs.reduce((a, b) => Math.min(a, b))) : -1;
   const high = Math.floor(logs.reduce((a, b) => Math.max(a, b), low) + 0.05) + 1;
-  // Zero lies on the floor, and infinity on the ceiling.
+  // Zero maps to the bottom, and infinity to the top.
   const share = (value) => Math.min(1, Math.max(0, (Math.log10(value) - low) / (high - low)));
   const y = (value) => PLOT.bottom - share(value) * (PLOT.bottom - PLOT.top);
   const step = Math.ceil((high - low) / 5);
@@ -17,13 +17,13 @@ function logScale(values) {
   return { y, ticks };
 }
 
-// A tick where each numbered block starts, as far as the labels have room.
+// A tick at the start of each block, unless its label would overlap.
 function blockTicks(rows, x) {
   const ticks = [];
   let free = 0;
   let last = "";
   rows.forEach((row, index) => {
-    const block = row.tap.match(/^.*?\.\d+(?=\.|\[|#|$)/)?.[0];
+    const { block } = row;
     if (!block || block === last) return;
     last = block;
     const label = block.slice(-28);
@@ -62,7 +62,7 @@ function firstMark(rows, x) {
   ];
 }
 
-// One path for each kind of mark, however many taps there are.
+// One SVG path for each kind of mark, which keeps the DOM small.
 function tapMarks(rows, x, y, value) {
   const size = rows.length > 300 ? 1.5 : 3;
   const paths = { trend: "", dots: "", crosses: "", squares: "" };
@@ -81,13 +81,13 @@ function tapMarks(rows, x, y, value) {
   );
 }
 
-// Where a pointer is, in the units of a picture's viewBox.
+// Returns the pointer's position in the units of the picture's viewBox.
 export function pointIn(picture, event) {
   return new DOMPoint(event.clientX, event.clientY).matrixTransform(picture.getScreenCTM().inverse());
 }
 
-// The pointer or the arrow keys pick a tap, and `readout` says what it is.
-function followTaps(picture, rows, x, readout, describe) {
+// The pointer or the arrow keys select a tap, and `readout` shows its value.
+function addTapCursor(picture, rows, x, readout, describe) {
   const cursor = picture.appendChild(svg("path.cursor"));
   let current = Math.max(
     0,
@@ -117,7 +117,7 @@ export function tapPlot(rows) {
   const value = (row) => (hasRatios ? row.ratio : row.relativeError);
   const { y, ticks } = logScale(rows.flatMap((row) => (hasRatios ? [row.ratio, row.limit] : [value(row)])));
   const x = (index) => PLOT.left + ((index + 0.5) / rows.length) * (PLOT.right - PLOT.left);
-  const title = `${hasRatios ? "Noise ratio" : "Relative error"} of each tap, in the order of the forward`;
+  const title = `${hasRatios ? "Noise ratio" : "Relative error"} of each tap, in execution order`;
   const picture = svg(
     "svg.plot",
     { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", tabindex: "0", "aria-label": title },
@@ -132,6 +132,6 @@ export function tapPlot(rows) {
   );
   const floor = rows.some((row) => value(row) === 0) && "   zero is drawn on the bottom line";
   const readout = el("p.readout", { "aria-live": "polite" }, "● passed   ✕ diverged   □ not judged", floor);
-  followTaps(picture, rows, x, readout, (row) => `${row.tap}: ${name} ${figure(value(row))}, ${row.state}`);
+  addTapCursor(picture, rows, x, readout, (row) => `${row.tap}: ${name} ${figure(value(row))}, ${row.state}`);
   return el("figure", el("h3", title), picture, readout);
 }

@@ -1,8 +1,8 @@
-// What `lockstep profile` measured: schemas/profile.schema.json.
+// Shows the results of `lockstep profile` (schemas/profile.schema.json).
 
 import { el, foldable, table } from "./dom.js";
+import { counted, figure, formatCount, scaled } from "./format.js";
 import { deviceOf } from "./gates.js";
-import { counted, figure, scaled, whole } from "./words.js";
 
 const inFlops = (value) => scaled(value, "FLOP");
 const timeColumn = (title, key) => [title, (side) => figure(side.summary[key]), "number"];
@@ -17,8 +17,8 @@ const SIDE_COLUMNS = [
   ["work", (side) => inFlops(side.summary.total_flops), "number"],
   ["throughput", (side) => scaled(side.summary.tflops * 1e12, "FLOP/s"), "number"],
   ["of peak", (side) => `${figure(side.summary.share_of_peak_percent)}%`, "number"],
-  ["operators", (side) => whole(side.summary.operator_calls), "number"],
-  ["launches", (side) => whole(side.summary.kernel_launches), "number"],
+  ["operators", (side) => formatCount(side.summary.operator_calls), "number"],
+  ["launches", (side) => formatCount(side.summary.kernel_launches), "number"],
 ];
 
 function shareBar(value, most) {
@@ -34,7 +34,7 @@ function operatorTable(side) {
   const columns = [
     ["operator", (each) => el("span.name", each.name)],
     ["shapes", shapes],
-    ["calls", (each) => whole(each.calls), "number"],
+    ["calls", (each) => formatCount(each.calls), "number"],
     ["work", (each) => inFlops(each.flops), "number"],
     ["ms", (each) => figure(each.ms), "number"],
     ["", (each) => shareBar(each.ms, operators[0].ms)],

@@ -1,19 +1,17 @@
-// Every tap's figures, each for its worst sample.
+// The table of taps. Each row shows the tap's worst sample.
 
 import { button, el, fill, table } from "./dom.js";
-import { badge, figure, whole } from "./words.js";
+import { badge, figure, formatCount } from "./format.js";
 
 const TAPS_AT_A_TIME = 150;
 // How many taps stay in view before the first divergence.
 const TAPS_BEFORE = 3;
 
 function tapName(row) {
-  // A ratio over its limit is plain from the figures.
-  const note = row.note.replace(/^noise ratio \S+ is over the limit of [^;\s]+(; |$)/, "");
   return [
     el("span.name", row.tap),
     row.isFirst && el("strong.first-divergence", "◀ first divergence"),
-    note && el("div.quiet", note),
+    row.note && el("div.quiet", row.note),
   ];
 }
 
@@ -22,7 +20,7 @@ const TAP_COLUMNS = [
   ["state", (row) => badge(row.state)],
   ["noise ratio", (row) => figure(row.ratio), "number"],
   ["limit", (row) => figure(row.limit), "number"],
-  ["sample", (row) => whole(row.sample), "number"],
+  ["sample", (row) => formatCount(row.sample), "number"],
   ["relative error", (row) => figure(row.relativeError), "number"],
   ["max diff", (row) => figure(row.maxDifference), "number"],
   ["mean diff", (row) => figure(row.meanDifference), "number"],
@@ -37,7 +35,7 @@ export function tapTable(rows) {
   const search = el("input", { type: "search", "aria-label": "Find a tap", placeholder: "find a tap" });
   const show = (start) => {
     const found = rows.slice(start).filter((row) => row.tap.includes(search.value));
-    const earlier = button(".more", `Show the ${whole(start)} earlier taps`, () => {
+    const earlier = button(".more", `Show the ${formatCount(start)} earlier taps`, () => {
       show(0);
       search.focus();
     });
@@ -46,5 +44,5 @@ export function tapTable(rows) {
   search.addEventListener("input", () => show(0));
   const start = rows.findIndex((row) => row.isFirst) - TAPS_BEFORE;
   show(start > TAPS_BEFORE ? start : 0);
-  return el("div.taps", el("div.spread", el("h3", "Taps, each in its worst sample"), search), holder);
+  return el("div.taps", el("div.spread", el("h3", "Taps (worst sample of each)"), search), holder);
 }

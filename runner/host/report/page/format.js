@@ -1,8 +1,9 @@
-// Numbers and statuses as they are shown.
+// Formats numbers and statuses.
 
 import { el } from "./dom.js";
 
-// In the order of the C++ Status, from the mildest. Each has a sign of its own, so that no meaning rests on colour.
+// In the order of the C++ Status enum, mildest first. Each status has a symbol, so colour is never the only
+// cue.
 const SIGNS = {
   pass: "✓",
   xfail: "≈",
@@ -16,8 +17,8 @@ const SIGNS = {
 };
 export const STATUSES = Object.keys(SIGNS);
 
-// Those of taps and gates look like the status that is nearest in meaning.
-const LOOKALIKES = {
+// Tap states and gate statuses use the style of the most similar status.
+const SIMILAR_STATUS = {
   fail: "diverged",
   ignored: "skipped",
   unaligned: "not_run",
@@ -25,15 +26,15 @@ const LOOKALIKES = {
   inconclusive: "not_run",
 };
 
-export const lookOf = (status) => (STATUSES.includes(status) ? status : (LOOKALIKES[status] ?? "error"));
-export const signOf = (status) => SIGNS[lookOf(status)];
-export const isTrouble = (status) => STATUSES.indexOf(status) >= STATUSES.indexOf("diverged");
+export const styleOf = (status) => (STATUSES.includes(status) ? status : (SIMILAR_STATUS[status] ?? "error"));
+export const signOf = (status) => SIGNS[styleOf(status)];
+export const needsAttention = (status) => STATUSES.indexOf(status) >= STATUSES.indexOf("diverged");
 
 export const sign = (status) => el("span.sign", { "aria-hidden": "true" }, signOf(status));
-export const badge = (status, label = status) => el(`span.badge.${lookOf(status)}`, sign(status), label);
+export const badge = (status, label = status) => el(`span.badge.${styleOf(status)}`, sign(status), label);
 
-export const whole = (count) => (Number.isFinite(count) ? count.toLocaleString("en") : "–");
-export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const formatCount = (count) => (Number.isFinite(count) ? count.toLocaleString("en") : "–");
+export const counted = (count, noun) => `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 export function figure(value, digits = 3) {
   if (typeof value !== "number" || Number.isNaN(value)) return "–";
@@ -60,7 +61,7 @@ export function statusCounts(items) {
 }
 
 export const countBadges = (counts) =>
-  counts.map(([status, count]) => badge(status, `${whole(count)} ${status}`));
+  counts.map(([status, count]) => badge(status, `${formatCount(count)} ${status}`));
 
 export function groupBy(items, keyOf) {
   const groups = new Map();

@@ -1,4 +1,4 @@
-#include "report/markup.h"
+#include "report/xml_escape.h"
 
 #include <fmt/format.h>
 
@@ -7,14 +7,14 @@
 namespace lockstep {
 namespace {
 
-std::string with_references(std::string_view text, std::string_view also) {
+std::string escape_xml(std::string_view text, std::string_view extra) {
   std::string safe;
   for (const char letter : printable(text)) {
     if (letter == '&') {
       safe += "&amp;";
     } else if (letter == '<' || letter == '>') {
       safe += letter == '<' ? "&lt;" : "&gt;";
-    } else if (also.find(letter) != std::string_view::npos) {
+    } else if (extra.find(letter) != std::string_view::npos) {
       safe += fmt::format("&#{};", static_cast<int>(letter));
     } else {
       safe += letter;
@@ -25,8 +25,8 @@ std::string with_references(std::string_view text, std::string_view also) {
 
 }  // namespace
 
-std::string markup_text(std::string_view text) { return with_references(text, ""); }
+std::string xml_text(std::string_view text) { return escape_xml(text, ""); }
 
-std::string markup_attribute(std::string_view text) { return with_references(text, "\"\n\t"); }
+std::string xml_attribute(std::string_view text) { return escape_xml(text, "\"\n\t"); }
 
 }  // namespace lockstep
