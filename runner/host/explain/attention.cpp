@@ -21,7 +21,7 @@ std::vector<double> as_doubles(const Array& array) {
   return {wide.as<double>().begin(), wide.as<double>().end()};
 }
 
-// Solves `matrix` × x = `side` by Cholesky's method. Only the lower triangle is read, and it may be singular.
+// Solves `matrix` × x = `rhs` by Cholesky's method. Only the lower triangle is read, and it may be singular.
 std::vector<double> solve_symmetric(std::vector<std::vector<double>> matrix, std::vector<double> rhs) {
   const size_t size = rhs.size();
   double trace = 0;

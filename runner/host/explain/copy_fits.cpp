@@ -139,7 +139,7 @@ std::optional<Fit> fit_earlier_tap(const DivergedTap& diverged, const ErrorRegio
 }
 
 std::optional<Fit> fit_moved_rows(const DivergedTap& diverged, const ErrorRegion& region) {
-  // Short rows match by chance.
+  // Short rows could match by chance.
   if (diverged.front().columns < 4) return std::nullopt;
   Origins origins;
   Residual residual;
@@ -176,7 +176,7 @@ std::optional<Fit> fit_moved_columns(const DivergedTap& diverged, const ErrorReg
     if (region.columns[column]) origins[column] = *origin;
     for (size_t i = 0; i < rows.size(); ++i) residual.add(gap(*origin, i), 0);
   }
-  // Short columns can match by chance, so accept them only if they moved in long blocks.
+  // Short columns could match by chance, so accept them only if they moved in long blocks.
   if (rows.size() < 8 && 4 * blocks_of(origins).size() > origins.size()) return std::nullopt;
   return describe_origins("channels", "channel", origins, has_repeats(origins, [](int64_t) { return true; }),
                           residual.value());

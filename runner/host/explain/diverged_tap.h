@@ -1,7 +1,6 @@
 #pragma once
 
-// Loads a diverged tap's tensors and finds the rows and columns that are wrong. The `where` and `pattern`
-// steps work on these types.
+// Loads a diverged tap's tensors and finds its wrong rows and columns, for the `where` and `pattern` steps.
 
 #include <optional>
 #include <span>
@@ -57,8 +56,8 @@ struct GridRow {
   const TapGrid::Values* values = nullptr;
   int64_t index = 0;
 
-  std::span<const double> in(const TapGrid::Values& values) const {
-    return std::span(values).subspan(index * grid->columns, grid->columns);
+  std::span<const double> in(const TapGrid::Values& all) const {
+    return std::span(all).subspan(index * grid->columns, grid->columns);
   }
   std::span<const double> actual() const { return in(*values); }
   std::span<const double> expected() const { return in(grid->reference); }
@@ -80,8 +79,7 @@ struct ErrorRegion {
   std::vector<Range> row_ranges() const;
 };
 
-// Under `calibrated`, a row or column is wrong if it would fail by itself, or its error is close to the
-// worst.
+// Under `calibrated`, a row or column is wrong if it would fail alone, or its error is near the worst.
 ErrorRegion find_error_region(const DivergedTap& diverged, Rule rule);
 
 // The word for a row in messages.

@@ -43,7 +43,7 @@ class Shrinker {
     const ShrinkStep* step = nullptr;
   };
 
-  static std::string key_of(const DerivedCase& derived) { return derived.text("draft"); }
+  static std::string key_of(const DerivedCase& derived) { return derived.text("key"); }
 
   // Chooses the steps to try next, and appends the resulting cases to `candidates`.
   std::vector<Trial> choose_trials(const std::vector<ShrinkGroup>& groups,

@@ -88,7 +88,7 @@ class GridReader {
   HoldingTable holdings_;
 };
 
-// |a - b|, with 0 for the same NaN or infinity on both sides, and infinity for one on one side.
+// |a - b|, but 0 if both are the same NaN or infinity, and infinity if only one is not finite.
 double abs_difference(double a, double b);
 
 // Returns the ranges of consecutive true flags.

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <map>
 
-#include "history/drift.h"
 #include "results/environment.h"
 #include "store/activation_file.h"
 
@@ -39,10 +38,10 @@ std::vector<Change>* list_for(const std::optional<Status>& before, Status now, C
   return was_failing ? &changes.fixed : nullptr;
 }
 
-bool is_rising(const Creep& creep) {
-  return creep.now >= kMinShareOfLimit * creep.limit &&
-         (creep.now >= kMinGrowth * creep.before ||
-          (creep.now >= kNearLimitShare * creep.limit && creep.now > creep.before));
+bool is_rising(const Creep& rise) {
+  return rise.now >= kMinShareOfLimit * rise.limit &&
+         (rise.now >= kMinGrowth * rise.before ||
+          (rise.now >= kNearLimitShare * rise.limit && rise.now > rise.before));
 }
 
 // Each tap's largest noise ratio, with its limit.
@@ -73,12 +72,12 @@ std::optional<Creep> find_rising_noise(const SavedRun& baseline, const Combinati
   }
   const std::map<std::string, Creep> earlier = ratios_in(old_file, *tolerance);
   std::optional<Creep> nearest;
-  for (auto& [tap, creep] : ratios_in(new_file, *tolerance)) {
+  for (auto& [tap, rise] : ratios_in(new_file, *tolerance)) {
     if (!earlier.contains(tap)) continue;
-    creep.id = now.id;
-    creep.before = earlier.at(tap).now;
-    if (is_rising(creep) && (!nearest || creep.now / creep.limit > nearest->now / nearest->limit))
-      nearest = creep;
+    rise.id = now.id;
+    rise.before = earlier.at(tap).now;
+    if (is_rising(rise) && (!nearest || rise.now / rise.limit > nearest->now / nearest->limit))
+      nearest = rise;
   }
   return nearest;
 }
@@ -89,8 +88,8 @@ void add_rising_noise(const SavedRun& baseline, const SavedRun& current, Changes
     const auto found = before.find(each.id);
     if (found == before.end() || each.verdict.status != Status::pass) continue;
     try {
-      if (const auto creep = find_rising_noise(baseline, *found->second, current, each))
-        changes.creep.push_back(*creep);
+      if (const auto rise = find_rising_noise(baseline, *found->second, current, each))
+        changes.creep.push_back(*rise);
     } catch (const std::runtime_error& error) {
       changes.unchecked.push_back(fmt::format("{}: {}", each.id, error.what()));
     }

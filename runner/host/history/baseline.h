@@ -18,6 +18,10 @@ Changes classify_changes(const RunRecord& before, const RunRecord& now);
 // activation files; unreadable ones are listed in `unchecked`.
 Changes changes_since(const SavedRun& baseline, const SavedRun& current);
 
+// The part of changes_since() that finds references whose values changed. Fills `drift`,
+// `references_checked` and `unchecked`.
+void add_drift(const SavedRun& baseline, const SavedRun& current, Changes& changes);
+
 // The tolerance that the run recorded for a cell's patch and dtype. Returns nothing unless the rule is
 // `calibrated`, the only one with a noise ratio.
 std::optional<Tolerance> recorded_tolerance(const RunRecord& record, const std::string& case_name,

@@ -1,4 +1,4 @@
-#include "history/drift.h"
+// Detects drift: a reference that computes different values than it did in the baseline.
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -11,6 +11,7 @@
 #include "cases/load.h"
 #include "cases/tap_name.h"
 #include "compare/measure.h"
+#include "history/baseline.h"
 #include "inputs/case_files.h"
 #include "results/fingerprints.h"
 #include "results/run_files.h"

@@ -11,8 +11,6 @@
 #include "core/glob.h"
 #include "history/baseline.h"
 #include "os/file_io.h"
-#include "report/heat_map.h"
-#include "report/tap_rows.h"
 #include "report/trace.h"
 
 namespace lockstep {

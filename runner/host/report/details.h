@@ -2,8 +2,8 @@
 
 // Collects what the page's panel shows for a combination: its taps, heat map and explanation.
 
+#include "report/page_encoding.h"
 #include "report/summary.h"
-#include "report/text_pool.h"
 
 namespace lockstep {
 

@@ -8,7 +8,6 @@
 #include <span>
 
 #include "core/format.h"
-
 #include "results/status_text.h"
 
 namespace lockstep {

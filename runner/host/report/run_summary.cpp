@@ -4,71 +4,145 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-
+#include <array>
+#include <map>
 #include <span>
 #include <vector>
 
 #include "core/format.h"
 #include "core/printable.h"
 #include "report/findings.h"
-#include "report/verdict_matrix.h"
+#include "results/changes.h"
 #include "results/status_text.h"
 #include "terminal/table.h"
 
 namespace lockstep {
 namespace {
 
-class SummaryWriter {
- public:
-  SummaryWriter(const std::filesystem::path& folder, const std::string& program, const Style& style)
-      : folder_(folder), program_(program), style_(style) {}
-
-  std::string finding(const ResultGroup& finding) const {
-    const CombinationRecord& first = finding.first();
-    const Status status = first.verdict.status;
-    const size_t more = finding.members.size() - 1;
-    const std::string others = more == 0 ? "" : fmt::format(" and {} more like it", more);
-    Table table;
-    for (const auto& [label, text] : details(first)) {
-      if (!text.empty()) table.add_row({style_.dim(fmt::format("{:6}", label)), text});
-    }
-    return fmt::format("{} {}{}\n{}", status_text(style_, status, name_of(status)), printable_line(first.id),
-                       style_.dim(others), table.render("  "));
-  }
-
- private:
-  using Details = std::vector<std::pair<const char*, std::string>>;
-
-  Details details(const CombinationRecord& each) const {
-    const Verdict& verdict = each.verdict;
-    if (verdict.first_divergence) return divergence_details(each, *verdict.first_divergence);
-    const bool suggests_rerun = verdict.status > Status::skipped && verdict.status != Status::not_run;
-    return {{"why", printable(verdict.reason)},
-            {"taps", printable_line(uncompared_taps(verdict))},
-            {"rerun", suggests_rerun ? each.rerun : ""}};
-  }
-
-  Details divergence_details(const CombinationRecord& each, const Divergence& divergence) const {
-    const Verdict& verdict = each.verdict;
-    const std::string ranks = divergence.ranks.empty() ? "" : ", " + rank_list(divergence.ranks);
-
-    std::vector<std::string> trace{program_, "trace", folder_.string(), each.id};
-    if (verdict.from_twin) trace.emplace_back("--twin");
-
-    return {{"first", fmt::format("{}, sample {}{}", style_.bold(printable_line(divergence.tap)),
-                                  divergence.sample, ranks)},
-            {"off by", printable(divergence_size(divergence))},
-            {"kind", divergence_kind_text(verdict)},
-            {verdict.status == Status::xfail ? "known" : "why", printable(extra_reason(verdict))},
-            {"taps", printable_line(uncompared_taps(verdict))},
-            {"rerun", each.rerun},
-            {"trace", shell_command(trace)}};
-  }
-
-  const std::filesystem::path& folder_;
-  const std::string& program_;
-  const Style& style_;
+struct Axis {
+  const char* name;
+  std::string (*value)(const Cell&);
 };
+
+constexpr std::array<Axis, 5> kRowAxes{{
+    {"preset", [](const Cell& cell) { return cell.preset; }},
+    {"patch", [](const Cell& cell) { return cell.patch; }},
+    {"dtype", [](const Cell& cell) { return std::string(name_of(cell.dtype)); }},
+    {"batch", [](const Cell& cell) { return std::to_string(cell.batch); }},
+    {"padding", [](const Cell& cell) { return std::string(cell.trim ? "trim" : "keep"); }},
+}};
+
+// Distinct values, in order of first appearance.
+struct Values {
+  std::vector<std::string> names;
+  std::map<std::string, size_t> indices;
+
+  size_t index(const std::string& name) {
+    const auto [entry, is_new] = indices.try_emplace(name, names.size());
+    if (is_new) names.push_back(name);
+    return entry->second;
+  }
+};
+
+// For each row axis, an index into its values.
+using RowKey = std::array<size_t, kRowAxes.size()>;
+
+struct Grid {
+  std::array<Values, kRowAxes.size()> axes;
+  Values layouts;
+  Values seeds;
+  std::map<RowKey, std::map<size_t, std::vector<Status>>> cells;
+
+  void add(const Cell& cell, Status status) {
+    RowKey key{};
+    for (size_t axis = 0; axis < key.size(); ++axis)
+      key.at(axis) = axes.at(axis).index(kRowAxes.at(axis).value(cell));
+    const std::string layout = layout_label(cell.layout);
+    seeds.index(std::to_string(cell.seed));
+    cells[key][layouts.index(layout.empty() ? "1 rank" : layout)].push_back(status);
+  }
+  bool varies(size_t axis) const { return axes.at(axis).names.size() > 1; }
+};
+
+std::string heading(const std::string& case_name, const Grid& grid, const Style& style) {
+  constexpr size_t kListedSeeds = 6;
+  const std::vector<std::string>& seeds = grid.seeds.names;
+  std::vector<std::string> facts{
+      seeds.size() > kListedSeeds
+          ? counted(std::ssize(seeds), "seed")
+          : fmt::format("seed{} {}", seeds.size() == 1 ? "" : "s", fmt::join(seeds, ", "))};
+  for (size_t axis = 0; axis < kRowAxes.size(); ++axis) {
+    const auto& [name, value] = kRowAxes.at(axis);
+    const std::string& only = grid.axes.at(axis).names.front();
+    if (!grid.varies(axis) && only != value(Cell{})) facts.push_back(fmt::format("{} {}", name, only));
+  }
+  return fmt::format("{}  {}\n", style.bold(case_name), style.dim(fmt::format("{}", fmt::join(facts, "; "))));
+}
+
+// The worst status, with a count of seeds unless all seeds have it.
+std::string cell_text(const std::vector<Status>& statuses, const Style& style) {
+  const Status worst = std::ranges::max(statuses);
+  const auto count = std::ranges::count(statuses, worst);
+  if (count == std::ssize(statuses)) return status_text(style, worst, name_of(worst));
+  return status_text(style, worst, fmt::format("{} {}/{}", name_of(worst), count, statuses.size()));
+}
+
+// A table of one case's statuses, with a column for each layout. All seeds share a cell, and an axis with
+// only one value moves to the heading.
+std::string verdict_matrix(std::span<const CombinationRecord> combinations, const Style& style) {
+  Grid grid;
+  for (const CombinationRecord& each : combinations) grid.add(each.cell, each.verdict.status);
+
+  Table table;
+  std::vector<std::string> titles;
+  for (size_t axis = 0; axis < kRowAxes.size(); ++axis) {
+    if (grid.varies(axis)) titles.push_back(style.dim(kRowAxes.at(axis).name));
+  }
+  for (const std::string& layout : grid.layouts.names) titles.push_back(style.dim(layout));
+  table.add_row(titles);
+
+  for (const auto& [key, statuses] : grid.cells) {
+    std::vector<std::string> row;
+    for (size_t axis = 0; axis < key.size(); ++axis) {
+      if (grid.varies(axis)) row.push_back(grid.axes.at(axis).names[key.at(axis)]);
+    }
+    for (size_t layout = 0; layout < grid.layouts.names.size(); ++layout) {
+      const auto found = statuses.find(layout);
+      row.push_back(found == statuses.end() ? style.dim("-") : cell_text(found->second, style));
+    }
+    table.add_row(row);
+  }
+  return heading(combinations.front().case_name, grid, style) + table.render("  ");
+}
+
+std::string finding_text(const ResultGroup& finding, const std::filesystem::path& folder,
+                         const std::string& program, const Style& style) {
+  const CombinationRecord& first = finding.first();
+  const Verdict& verdict = first.verdict;
+  const auto& divergence = verdict.first_divergence;
+  Table table;
+  const auto add = [&](const char* label, const std::string& text) {
+    if (!text.empty()) table.add_row({style.dim(fmt::format("{:6}", label)), text});
+  };
+  if (divergence) {
+    add("first",
+        fmt::format("{}, sample {}{}", style.bold(printable_line(divergence->tap)), divergence->sample,
+                    divergence->ranks.empty() ? "" : ", " + rank_list(divergence->ranks)));
+    add("off by", printable(divergence_size(*divergence)));
+    add("kind", divergence_kind_text(verdict));
+  }
+  add(divergence && verdict.status == Status::xfail ? "known" : "why", printable(extra_reason(verdict)));
+  add("taps", printable_line(uncompared_taps(verdict)));
+  if (divergence || is_failing(verdict.status)) add("rerun", first.rerun);
+  if (divergence)
+    add("trace",
+        shell_command({program, "trace", folder.string(), first.id}) + (verdict.from_twin ? " --twin" : ""));
+
+  const size_t more = finding.members.size() - 1;
+  return fmt::format(
+      "{} {}{}\n{}", status_text(style, verdict.status, name_of(verdict.status)), printable_line(first.id),
+      style.dim(more == 0 ? "" : fmt::format(" and {} more like it", more)), table.render("  "));
+}
 
 }  // namespace
 
@@ -83,9 +157,9 @@ std::string run_summary(const RunRecord& record, const std::filesystem::path& fo
     text += "\n" + verdict_matrix(rest.first(count), style);
     rest = rest.subspan(count);
   }
-  const SummaryWriter writer(folder, program, style);
   // The most severe findings come last, so that they stay visible in a terminal.
-  for (const ResultGroup& finding : findings_of(record)) text += "\n" + writer.finding(finding);
+  for (const ResultGroup& finding : findings_of(record))
+    text += "\n" + finding_text(finding, folder, program, style);
   return text + fmt::format("\n{} in {}; results in {}\n", status_counts(record, style),
                             duration_text(record.seconds), printable_line(folder.string()));
 }

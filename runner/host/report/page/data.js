@@ -1,4 +1,4 @@
-// Unpacks the data that report/page_data.cpp embedded in the page.
+// Unpacks the data that report/page.cpp embedded in the page.
 
 export const data = JSON.parse(document.getElementById("data").textContent);
 
@@ -17,7 +17,7 @@ export const combinationsById = new Map(combinations.map((each) => [each.id, eac
 export const detailsByIndex = new Map(data.details);
 export const latestRun = data.runs.at(-1);
 
-// In the order that report/tap_rows.cpp writes.
+// In the order that report/page_encoding.cpp writes.
 const TAP_TEXTS = ["tap", "state", "shape", "note", "block"];
 const TAP_FIGURES = [
   "sample",

@@ -2,8 +2,7 @@
 
 import { el } from "./dom.js";
 
-// In the order of the C++ Status enum, mildest first. Each status has a symbol, so colour is never the only
-// cue.
+// In the order of the C++ Status enum. Each status has a symbol, so that colour is never the only cue.
 const SIGNS = {
   pass: "✓",
   xfail: "≈",

@@ -1,5 +1,4 @@
-// Draws one tap's error, with tokens as rows and channels as columns. report/heat_map.h describes the
-// encoding.
+// Draws one tap's error as tokens by channels. report/page_encoding.h describes the data.
 
 import { el, foldable, pagedList, svg } from "./dom.js";
 import { figure } from "./format.js";

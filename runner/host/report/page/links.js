@@ -1,5 +1,4 @@
-// Links that open a combination in the panel. main.js handles their clicks, so sections need no access to the
-// panel.
+// Links that open a combination in the panel. main.js handles their clicks.
 
 import { combinationsById } from "./data.js";
 import { el } from "./dom.js";
