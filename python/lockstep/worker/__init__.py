@@ -1,4 +1,4 @@
-"""The worker beside each rank: it loads a user's model, calls it and hands its tensors over.
+"""The Python worker: one process next to each rank, which runs the user's model and sends it the tensors.
 
-It judges nothing. The other end of its sockets is runner/bridge/.
+The worker compares nothing. The other end of its sockets is in runner/engine/pyworker/.
 """

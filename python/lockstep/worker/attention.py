@@ -1,4 +1,4 @@
-"""What a reference's attention was given, from which `lockstep explain` works out what a variant attended."""
+"""Records the inputs of a reference's attention, so that `lockstep explain` can analyse a variant's."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,8 +7,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 
-class AttentionWatch(TorchFunctionMode):
-    """Keeps the latest call of `scaled_dot_product_attention`."""
+class AttentionProbe(TorchFunctionMode):
+    """Records the latest call of `scaled_dot_product_attention`."""
 
     _latest: dict[str, torch.Tensor] | None = None
 
@@ -30,6 +30,9 @@ class AttentionWatch(TorchFunctionMode):
         return result
 
     def take_latest(self) -> dict[str, torch.Tensor]:
-        """Each part is [batch, tokens, heads, channels], with the queries fit for the usual scale."""
+        """Returns [batch, tokens, heads, channels] tensors.
+
+        The queries are rescaled for the default scale.
+        """
         latest, self._latest = self._latest, None
         return latest or {}

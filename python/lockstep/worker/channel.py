@@ -1,6 +1,7 @@
-"""Messages on a socket pair: a length, JSON, its `enclosed` bytes, and at most one file descriptor.
+"""Messages over a socket pair. This module does not import torch.
 
-Needs no torch.
+A message is a length, a JSON body, as many raw bytes as the body's `enclosed` says, and at most one file
+descriptor. runner/engine/pyworker/channel.h is the other end.
 """
 
 import json
@@ -16,8 +17,8 @@ _LENGTH = struct.Struct("=Q")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
 
 
-class Closed(BaseException):
-    """The rank has hung up. Not an Exception, so that a model's own handlers let it through."""
+class ChannelClosed(BaseException):
+    """The rank closed the socket. Not an Exception, so that a model's own handlers don't catch it."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Channel:
             if sent < len(frame):
                 self._socket.sendall(frame[sent:])
         except ConnectionError as error:
-            raise Closed from error
+            raise ChannelClosed from error
 
     def receive(self) -> Message:
         try:
@@ -53,7 +54,7 @@ class Channel:
             body = json.loads(self._read(length))
             return Message(body, descriptors[0] if descriptors else None, self._read(body.get("enclosed", 0)))
         except ConnectionError as error:
-            raise Closed from error
+            raise ChannelClosed from error
 
     def ask(self, body: Json, descriptor: int | None = None) -> Message:
         self.send(body, descriptor)
@@ -64,6 +65,6 @@ class Channel:
         while len(data) < size:
             part = self._socket.recv(size - len(data))
             if not part:
-                raise Closed
+                raise ChannelClosed
             data += part
         return data

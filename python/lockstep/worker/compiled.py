@@ -1,4 +1,4 @@
-"""The `compile` patch: modules, or a method of theirs, under torch.compile, with proof that it was used."""
+"""The `compile` patch: applies torch.compile to modules or methods, and checks that compiled code ran."""
 
 import functools
 import os
@@ -11,21 +11,21 @@ from typing import Any
 
 import torch
 
-from .failure import Refusal
+from .failure import UsageError
 
-# Enough for every block of a model to have shapes of its own, at every batch size.
-_MOST_GRAPHS = 1 << 16
+# The recompile limit: high enough for every block to have its own shapes at every batch size.
+_MAX_GRAPHS = 1 << 16
 
 
 class CompiledRegions:
-    """Each entry is a glob of module paths, with `:method` if that is not `forward`."""
+    """Compiles the given entries: globs of module paths, with `:method` for a method other than `forward`."""
 
     def __init__(self, model: torch.nn.Module, entries: list[str]) -> None:
         # The modules inside a compiled `forward`, and those that a compiled method may call.
         self.inside: set[torch.nn.Module] = set()
         self.maybe_inside: set[torch.nn.Module] = set()
         self._graph_runs = 0
-        # For each entry, the regions that it names or that enclose those.
+        # By entry: the regions that it names, or the compiled regions that contain them.
         self._regions: dict[str, set[str]] = {}
         self._called: set[str] = set()
         if not entries:
@@ -42,10 +42,10 @@ class CompiledRegions:
             self._regions[entry] = {_region_of(path, method, wanted) for path, method in methods}
 
     def check_used(self) -> None:
-        """Call it after a forward."""
+        """Raises if the forward that just ran called none of an entry's regions."""
         for entry, regions in self._regions.items():
             if not regions & self._called:
-                raise Refusal(f"the forward never called what '{entry}' in 'compile' names")
+                raise UsageError(f"the forward never called what '{entry}' in 'compile' names")
 
     def _inductor(self, graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Callable[..., Any]:
         compiled = torch._dynamo.lookup_backend("inductor")(graph, inputs)
@@ -66,7 +66,7 @@ class CompiledRegions:
             eager, backend=self._backend, fullgraph=True, dynamic=False
         )
 
-        # It keeps the marks by which `lockstep gate` knows compiled code.
+        # `wraps` copies the attributes by which `lockstep gate` recognises compiled code.
         @functools.wraps(compiled)
         def checked(*arguments: Any, **keywords: Any) -> Any:
             if torch.compiler.is_compiling():
@@ -74,7 +74,7 @@ class CompiledRegions:
             before = self._graph_runs
             result = compiled(*arguments, **keywords)
             if self._graph_runs == before:
-                raise Refusal(
+                raise UsageError(
                     f"{region} ran no compiled code: it has no operators, or the compiler is turned off"
                 )
             self._called.add(region)
@@ -91,15 +91,15 @@ def _methods_named(model: torch.nn.Module, entry: str) -> list[tuple[str, str]]:
     # Only an empty glob names the model itself.
     matched = [each for each in model.named_modules() if pattern.fullmatch(each[0]) and (each[0] or not glob)]
     if not matched:
-        raise Refusal(f"'{entry}' in 'compile' matches no module")
+        raise UsageError(f"'{entry}' in 'compile' matches no module")
     found = [(path, method) for path, module in matched if _has_method(module, method)]
     if not found:
-        raise Refusal(f"no module that '{entry}' in 'compile' matches has a method '{method}'")
+        raise UsageError(f"no module that '{entry}' in 'compile' matches has a method '{method}'")
     return found
 
 
 def _has_method(module: torch.nn.Module, method: str) -> bool:
-    # A list of modules has only the `forward` that raises.
+    # A ModuleList has only the base class's `forward`, which raises.
     if method == "forward" and type(module).forward is torch.nn.Module.forward:
         return "forward" in vars(module)
     found = getattr(module, method, None)
@@ -107,7 +107,7 @@ def _has_method(module: torch.nn.Module, method: str) -> bool:
 
 
 def _region_of(path: str, method: str, wanted: set[tuple[str, str]]) -> str:
-    """The outermost compiled `forward` around a method, or else the method itself."""
+    """Returns the outermost compiled `forward` that contains the method, or else the method itself."""
     parts = path.split(".") if path else []
     for outer in (".".join(parts[:count]) for count in range(len(parts) + 1)):
         if (outer, "forward") in wanted:
@@ -120,11 +120,11 @@ def _set_up_compiler() -> None:
     beside = shutil.which("g++", path=Path(sys.executable).parent)
     if beside is not None:
         os.environ.setdefault("CXX", beside)
-    # Slow to import.
+    # Imported late, because it is slow.
     from torch._dynamo import config as dynamo
     from torch._inductor import config as inductor
 
     dynamo.suppress_errors = False
-    dynamo.recompile_limit = dynamo.accumulated_recompile_limit = _MOST_GRAPHS
+    dynamo.recompile_limit = dynamo.accumulated_recompile_limit = _MAX_GRAPHS
     # A pool of compiling processes could outlive the worker.
     inductor.compile_threads = 1

@@ -13,12 +13,12 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 from .channel import Json
-from .failure import Refusal
+from .failure import UsageError
+from .placements import REPLICATED, Parallelized, PlacementRule, Placements, always, shard
 from .plans import modules_matching
-from .spreads import REPLICATED, Parallelized, SpreadRule, Spreads, always, shard
 
 _CONTEXT_AXES = ("ring", "ulysses")
-_QUERIES_AT_A_TIME = 1024
+_QUERY_CHUNK = 1024
 
 
 def is_diffusers_model(model: object) -> bool:
@@ -27,7 +27,7 @@ def is_diffusers_model(model: object) -> bool:
 
 
 def default_inputs(model: Any) -> Json:
-    """The context-parallel hooks refuse a result that is not a tuple, and a planned argument left out."""
+    """The context-parallel hooks need a tuple as the result, and every argument that their plan names."""
     if not is_diffusers_model(model):
         return {}
     parameters = inspect.signature(type(model).forward).parameters
@@ -39,11 +39,11 @@ def default_inputs(model: Any) -> Json:
 
 def parallelize(model: Any, mesh: DeviceMesh, layout: Json) -> Parallelized:
     if not is_diffusers_model(model):
-        raise Refusal(f"'parallelize: diffusers' needs a diffusers model, not a {type(model).__name__}")
+        raise UsageError(f"'parallelize: diffusers' needs a diffusers model, not a {type(model).__name__}")
     if "sp" in layout or "tp_sequence" in layout:
-        raise Refusal("diffusers has 'ulysses', 'ring' and 'tp', but neither 'sp' nor 'tp_sequence'")
+        raise UsageError("diffusers has 'ulysses', 'ring' and 'tp', but neither 'sp' nor 'tp_sequence'")
     if "tp" in layout and any(axis in layout for axis in _CONTEXT_AXES):
-        raise Refusal("diffusers cannot combine 'tp' with 'ulysses' or 'ring'")
+        raise UsageError("diffusers cannot combine 'tp' with 'ulysses' or 'ring'")
     options = dict(layout.get("options", {}))
     if "attention_backend" in options:
         model.set_attention_backend(options.pop("attention_backend"))
@@ -56,14 +56,14 @@ def parallelize(model: Any, mesh: DeviceMesh, layout: Json) -> Parallelized:
         _enable(result, _context_config(result, mesh, layout, options), mesh.device_type)
         _read_context_plan(result)
     elif options:
-        raise Refusal(f"the options {sorted(options)} need 'ulysses', 'ring' or 'tp'")
+        raise UsageError(f"the options {sorted(options)} need 'ulysses', 'ring' or 'tp'")
     return result
 
 
 def _config_class(name: str, feature: str) -> Any:
     found = getattr(importlib.import_module("diffusers.models._modeling_parallel"), name, None)
     if found is None:
-        raise Refusal(f"diffusers {sys.modules['diffusers'].__version__} has no {feature}")
+        raise UsageError(f"diffusers {sys.modules['diffusers'].__version__} has no {feature}")
     return found
 
 
@@ -82,18 +82,18 @@ def _context_config(result: Parallelized, mesh: DeviceMesh, layout: Json, option
     ring, ulysses = (layout.get(axis, 1) for axis in _CONTEXT_AXES)
     if "dp" in layout:
         if "mesh" not in {field.name for field in dataclasses.fields(config)}:
-            raise Refusal("this release of diffusers cannot combine 'dp' with 'ulysses' or 'ring'")
+            raise UsageError("this release of diffusers cannot combine 'dp' with 'ulysses' or 'ring'")
         shape = (layout["dp"], ring, ulysses)
         options["mesh"] = init_device_mesh(mesh.device_type, shape, mesh_dim_names=("dp", *_CONTEXT_AXES))
     if dist.get_backend() == "gloo" and any(name.endswith("_anything") and options[name] for name in options):
-        _supply_uneven_gather(result.stand_ins)
-        # The ranks' sizes are gathered on torch's accelerator, wherever the model is.
+        _patch_uneven_gather(result.stand_ins)
+        # diffusers gathers the ranks' sizes on torch's accelerator, even for a model on the CPU.
         has_accelerator = hasattr(torch, "accelerator") and torch.accelerator.current_accelerator()
         if mesh.device_type == "cpu" and has_accelerator:
             mock.patch.object(torch.accelerator, "current_accelerator", return_value=None).start()
             result.stand_ins.append("torch.accelerator.current_accelerator: gives None")
     if ring > 1:
-        _supply_log_sum_exp(result.stand_ins)
+        _patch_log_sum_exp(result.stand_ins)
     return config(ring_degree=ring, ulysses_degree=ulysses, **options)
 
 
@@ -116,8 +116,8 @@ def _enable(result: Parallelized, config: object, device_type: str) -> None:
         result.stand_ins.append("torch.accelerator.device_count: gives 1 while parallelism is enabled")
 
 
-def _supply_uneven_gather(stand_ins: list[str]) -> None:
-    """NCCL gathers tensors of different shapes, and Gloo does not."""
+def _patch_uneven_gather(stand_ins: list[str]) -> None:
+    """Lets Gloo gather tensors of different shapes, as NCCL does."""
     even = dist.all_gather
     note = "torch.distributed.all_gather: a broadcast from each rank, where their shapes differ"
 
@@ -134,8 +134,8 @@ def _supply_uneven_gather(stand_ins: list[str]) -> None:
     mock.patch.object(dist, "all_gather", gather).start()
 
 
-def _supply_log_sum_exp(stand_ins: list[str]) -> None:
-    """A ring merges its steps by their log-sum-exp, which the native back end does not give."""
+def _patch_log_sum_exp(stand_ins: list[str]) -> None:
+    """Makes the native backend return the log-sum-exp, which ring attention needs to merge its steps."""
     dispatch: Any = importlib.import_module("diffusers.models.attention_dispatch")
     native = dispatch._native_attention_forward_op
     signature = inspect.signature(native)
@@ -166,13 +166,13 @@ def _supply_log_sum_exp(stand_ins: list[str]) -> None:
 def _log_sum_exp(
     query: torch.Tensor, key: torch.Tensor, mask: torch.Tensor | None, scale: float | None
 ) -> torch.Tensor:
-    """From [batch, tokens, heads, width] to [batch, tokens, heads]."""
+    """Takes [batch, tokens, heads, width] tensors and returns [batch, tokens, heads]."""
     wide = torch.promote_types(query.dtype, torch.float32)
     query, key = (each.to(wide).transpose(1, 2) for each in (query, key))
     scale = query.shape[-1] ** -0.5 if scale is None else scale
     totals = []
-    for first in range(0, query.shape[2], _QUERIES_AT_A_TIME):
-        rows = slice(first, first + _QUERIES_AT_A_TIME)
+    for first in range(0, query.shape[2], _QUERY_CHUNK):
+        rows = slice(first, first + _QUERY_CHUNK)
         scores = query[:, :, rows] @ key.transpose(2, 3) * scale
         if mask is not None:
             own = mask.expand(*query.shape[:3], key.shape[2])[:, :, rows]
@@ -201,10 +201,10 @@ def _read_context_plan(result: Parallelized) -> None:
             result.rules[module] = _context_rule(entry)
 
 
-def _context_rule(entry: Any) -> SpreadRule:
-    """An entry maps inputs, or positions in the result, to splits; or else it lists gathers."""
+def _context_rule(entry: Any) -> PlacementRule:
+    """A plan entry is either a dict from inputs or result positions to splits, or a list of gathers."""
 
-    def rule(index: int, tensor: torch.Tensor) -> Spreads:
+    def rule(index: int, tensor: torch.Tensor) -> Placements:
         if isinstance(entry, dict):
             split = entry.get(index)
             if getattr(split, "split_output", False) and split and split.expected_dims in (None, tensor.ndim):

@@ -7,17 +7,17 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 from .channel import Json
-from .failure import Refusal
+from .failure import UsageError
+from .placements import REPLICATED, Parallelized, always, shard
 from .plans import modules_matching
-from .spreads import REPLICATED, Parallelized, always, shard
 
 try:
     from torch.distributed.tensor import Replicate
 except ImportError:  # torch 2.4
     from torch.distributed._tensor.placement_types import Replicate
 
-# Whether each style splits columns, and whether both its input and its output are whole. The longer names
-# are those of various releases of transformers.
+# By style: (splits columns, has an unsharded input and output). The longer names come from various releases
+# of transformers.
 _STYLES = {
     "colwise": (True, False),
     "rowwise": (False, False),
@@ -31,25 +31,25 @@ def parallelize(model: torch.nn.Module, mesh: DeviceMesh, layout: Json) -> Paral
     options = dict(layout.get("options", {}))
     given = options.pop("plan", None)
     if unknown := sorted({*layout, *options} - {"dp", "tp", "options"}):
-        raise Refusal(f"'parallelize: dtensor' takes 'tp' and 'options.plan', but not '{unknown[0]}'")
+        raise UsageError(f"'parallelize: dtensor' takes 'tp' and 'options.plan', but not '{unknown[0]}'")
     result = Parallelized(model)
     if "tp" not in layout:
         return result
     plan = given or getattr(model, "tp_plan", None) or getattr(model, "_tp_plan", None)
     if not isinstance(plan, dict):
-        raise Refusal(
+        raise UsageError(
             f"{type(model).__name__} has no plan of its own; give a mapping as the layout's 'options.plan'"
         )
 
     for glob, style in plan.items():
         modules = modules_matching(model, glob)
         if given and not modules:
-            raise Refusal(f"'{glob}' in 'options.plan' matches no module")
+            raise UsageError(f"'{glob}' in 'options.plan' matches no module")
         if style in _UNSHARDED:
             continue
         for path, module in modules:
             if style not in _STYLES:
-                raise Refusal(
+                raise UsageError(
                     f"'{path}' has the style {style!r}; known are {', '.join(_STYLES)} and replicate"
                 )
             by_columns, whole = _STYLES[style]

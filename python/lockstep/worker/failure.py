@@ -1,33 +1,90 @@
-"""Turns an exception into a full traceback in the log and one line for the combination's reason."""
+"""Turns an exception into an error reply: a one-line reason and a typed cause. The log gets the traceback."""
 
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, Literal
 
 from .channel import Json
 
-_LONGEST_MESSAGE = 600
+# The names of FailureCause in runner/base/core/failure_cause.h.
+Cause = Literal["other", "rejected_inputs", "host_memory", "gpu_memory"]
+
+_MAX_MESSAGE_LENGTH = 600
+_PACKAGE_FOLDER = Path(__file__).parents[1]
+
+# The types with which a forward rejects its inputs. torch raises a plain RuntimeError for a shape mismatch.
+# Subclasses do not count: they mean something else, such as a device or network error.
+_INPUT_ERRORS = (ValueError, AssertionError, IndexError, NotImplementedError, RuntimeError)
+
+# torch has no exception types for these errors, so their fixed texts are translated here, and nowhere else.
+# The first match wins. No text gives rejected_inputs, so a match can only turn a skip into an error.
+_CAUSE_BY_TEXT: dict[Cause, tuple[str, ...]] = {
+    "host_memory": ("DefaultCPUAllocator: ", "std::bad_alloc"),
+    "gpu_memory": ("CUDA out of memory", "CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED"),
+    "other": (
+        *("CUDA", "CUBLAS", "cuDNN", "CUDNN", "cuFFT", "CUSOLVER", "cusolver", "Triton", "HIP error"),
+        *("NCCL", "/gloo/", "INTERNAL ASSERT FAILED", "[enforce fail at", "No space left on device"),
+    ),
+}
 
 
-class Refusal(Exception):
-    """A mistake that the worker found itself, and whose message says it all."""
+class UsageError(Exception):
+    """An error in the case or in the user's code that the worker detected. Only its message is reported."""
+
+
+def call_forward(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls the model's forward. This frame marks the place in a traceback where the forward begins."""
+    return forward(*args, **kwargs)
 
 
 def report(error: BaseException) -> Json:
     traceback.print_exception(error)
-    return {"kind": "error", "reason": " ".join(_reason(error).split())}
+    return {"kind": "error", "reason": " ".join(_reason(error).split()), "cause": _cause(error)}
+
+
+def _cause(error: BaseException) -> Cause:
+    if isinstance(error, UsageError):
+        return "other"
+    if isinstance(error, MemoryError):
+        return "host_memory"
+    if isinstance(error, _loaded_type("torch", "OutOfMemoryError")):
+        return "gpu_memory"
+    message = str(error)
+    for cause, texts in _CAUSE_BY_TEXT.items():
+        if any(text in message for text in texts):
+            return cause
+    is_input_error = type(error) in (*_INPUT_ERRORS, *_loaded_type("einops", "EinopsError"))
+    return "rejected_inputs" if is_input_error and _raised_by_forward(error) else "other"
+
+
+def _loaded_type(module: str, name: str) -> tuple[type, ...]:
+    """Returns a tuple with the type, or an empty one if its module is not imported."""
+    found = getattr(sys.modules.get(module), name, None)
+    return (found,) if isinstance(found, type) else ()
+
+
+def _raised_by_forward(error: BaseException) -> bool:
+    """False outside the forward, and also for lockstep's own code inside it, such as a tap's hook."""
+    stack = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    ours = [code for code in stack if Path(code.co_filename).is_relative_to(_PACKAGE_FOLDER)]
+    return ours[-1:] == [call_forward.__code__]
 
 
 def _reason(error: BaseException) -> str:
-    if isinstance(error, Refusal):
+    if isinstance(error, UsageError):
         return str(error)
-    message = f"{type(error).__name__}: {str(error)[:_LONGEST_MESSAGE]}"
+    message = f"{type(error).__name__}: {str(error)[:_MAX_MESSAGE_LENGTH]}"
     if isinstance(error, ModuleNotFoundError):
         message += f" in {sys.executable}"
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_the_users(frame.filename)]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_user_code(frame.filename)]
     places = [f"{Path(each.filename).name}:{each.lineno} in {each.name}: {each.line}" for each in frames[-2:]]
     return " | ".join([message, *reversed(places)])
 
 
-def _is_the_users(file: str) -> bool:
-    return not file.startswith("<") and not {"torch", "importlib", __package__} & set(Path(file).parent.parts)
+def _is_user_code(file: str) -> bool:
+    """Compares whole paths, because a user's folder may have the same name as one of these packages."""
+    libraries = [getattr(sys.modules.get(name), "__file__", None) for name in ("torch", "importlib")]
+    folders = [_PACKAGE_FOLDER, *(Path(each).parent for each in libraries if each)]
+    return not file.startswith("<") and not any(Path(file).is_relative_to(each) for each in folders)

@@ -1,4 +1,4 @@
-"""The torch.distributed group of one run's workers."""
+"""Sets up the torch.distributed process group of one run's workers."""
 
 import os
 import socket
@@ -11,8 +11,8 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 from .channel import Json
 
-# lockstep has its own deadlines, and they should be the ones that are reported.
-_PATIENCE = timedelta(days=1)
+# Long enough that lockstep's own timeouts always expire first.
+_TIMEOUT = timedelta(days=1)
 
 
 class Group:
@@ -20,7 +20,7 @@ class Group:
         self._listener: socket.socket | None = None
 
     def listen(self, one_host: bool) -> int:
-        """On the first rank. Returns the port at which the others will find it."""
+        """Opens the rendezvous socket on the first rank, and returns its port."""
         self._listener = socket.create_server(("127.0.0.1" if one_host else "", 0))
         port: int = self._listener.getsockname()[1]
         return port
@@ -35,20 +35,18 @@ class Group:
         if size == 1:
             store = dist.HashStore()
         elif self._listener is None:
-            store = dist.TCPStore(host, port, size, timeout=_PATIENCE, use_libuv=False)
+            store = dist.TCPStore(host, port, size, timeout=_TIMEOUT, use_libuv=False)
         else:
             listener = self._listener.detach()
             store = dist.TCPStore(
-                host, port, size, True, _PATIENCE, master_listen_fd=listener, use_libuv=False
+                host, port, size, True, _TIMEOUT, master_listen_fd=listener, use_libuv=False
             )
-        dist.init_process_group(
-            request["backend"], store=store, rank=rank, world_size=size, timeout=_PATIENCE
-        )
+        dist.init_process_group(request["backend"], store=store, rank=rank, world_size=size, timeout=_TIMEOUT)
         names, degrees = zip(*request["mesh"], strict=True)
         return init_device_mesh(device.type, degrees, mesh_dim_names=names)
 
 
-def collectives_so_far() -> int:
-    """Each group numbers its collectives, so they can be counted without getting in their way."""
+def collective_count() -> int:
+    """Counts the collectives so far from the groups' sequence numbers, without intercepting them."""
     groups: Any = dist.distributed_c10d._world.pg_map
     return sum(group._get_sequence_number_for_group() for group in groups if group.size() > 1)

@@ -1,4 +1,4 @@
-"""The keyword arguments of a forward, from the rank or from the case's own function."""
+"""Builds a forward's keyword arguments, from the rank's tensors or from the case's inputs function."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from .channel import Json
-from .failure import Refusal
+from .failure import UsageError
 from .weights import Precision
 
 
@@ -20,15 +20,15 @@ def unpack_inputs(described: list[Json], fetch: Callable[[int], torch.Tensor]) -
     inputs: dict[str, Any] = {}
     for entry in described:
         *outer, leaf = entry["name"].split(".")
-        holder = inputs
+        parent = inputs
         for name in outer:
-            holder = holder.setdefault(name, {})
-        holder[leaf] = value_of(entry)
+            parent = parent.setdefault(name, {})
+        parent[leaf] = value_of(entry)
     return inputs
 
 
 def named_tensors(value: object, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
-    """Named as a case's `inputs` would name them."""
+    """Yields each tensor with the name that a case's `inputs` would give it."""
     if isinstance(value, torch.Tensor):
         yield name, value
     elif isinstance(value, Mapping):
@@ -60,17 +60,17 @@ class InputFunction:
             torch.manual_seed(self._seed)
             inputs = self._function(list(samples), self._seed, self._precision.rounded, self._device)
         if not isinstance(inputs, Mapping):
-            raise Refusal(
+            raise UsageError(
                 f"the inputs function returned a {type(inputs).__name__}, not a mapping of arguments"
             )
         return dict(inputs)
 
     def _check_batch(self, samples: list[int], batch: dict[str, torch.Tensor]) -> None:
-        """A sample whose inputs depend on its batch would look like a fault in the model."""
+        """Rejects inputs that depend on the batch, because they would look like a bug in the model."""
         for row, sample in enumerate(samples):
             alone = dict(named_tensors(self._call([sample])))
             if {k: v.shape for k, v in alone.items()} == {k: v.shape for k, v in batch.items()}:
-                raise Refusal(
+                raise UsageError(
                     f"the inputs function gives the same shapes for {len(samples)} samples as for one"
                 )
             for name, own in alone.items():
@@ -78,7 +78,7 @@ class InputFunction:
                 if whole is None or own.shape[:1] != (1,) or whole.shape != (len(samples), *own.shape[1:]):
                     continue
                 if not torch.allclose(whole[row], own[0], rtol=0, atol=0, equal_nan=True):
-                    raise Refusal(
+                    raise UsageError(
                         f"the inputs function gives sample {sample} another '{name}' in a batch than alone; "
                         "its values must depend only on the seed and the sample"
                     )

@@ -1,4 +1,4 @@
-"""Stands between a model and its modules, outside their own hooks and compiled code."""
+"""Intercepts the calls of a model's modules, outside their own hooks and compiled code."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -7,27 +7,26 @@ from typing import Any
 
 import torch
 
-# The model itself goes by the name of its tap.
-MODEL = "output"
+from ..tap_key import module_name
 
 Call = Callable[..., Any]
-# Takes a module's name, what calls the module, and its arguments.
+# Takes a module's name, the function that calls the module, and its arguments.
 Interceptor = Callable[[str, Call, tuple[Any, ...], dict[str, Any]], Any]
 
-# torch.nn.Module calls this in place of its hooks and its forward. Hooks would run inside a compiled module,
-# and turn off PyTorch's fast paths.
+# If this attribute is set, torch.nn.Module calls it instead of its hooks and forward. Hooks are no
+# alternative: they would run inside a compiled module, and disable PyTorch's fast paths.
 _ENTRY = "_compiled_call_impl"
 
 
 def reachable_modules(model: torch.nn.Module) -> dict[str, torch.nn.Module]:
-    """By the names of their taps, without those inside a compiled one."""
+    """Returns the modules by tap name, except those inside a compiled module."""
     found = {}
     compiled: list[str] = []
     for path, module in model.named_modules():
         if path.startswith(tuple(compiled)):
             continue
         if path:
-            found[f"self.{path}" if path == MODEL else path] = module
+            found[module_name(path)] = module
         if _is_compiled(module):
             compiled.append(f"{path}." if path else "")
     return found
@@ -41,21 +40,21 @@ def _is_compiled(module: torch.nn.Module) -> bool:
 class Interception:
     def __init__(self, modules: dict[str, torch.nn.Module], interceptor: Interceptor) -> None:
         self._entries = [(module, vars(module).get(_ENTRY)) for module in modules.values()]
-        self._stand_ins = [
+        self._wrappers = [
             partial(_intercept, interceptor, name, own or module._call_impl)
             for name, (module, own) in zip(modules, self._entries, strict=True)
         ]
 
     def __enter__(self) -> None:
-        for (module, _), stand_in in zip(self._entries, self._stand_ins, strict=True):
-            vars(module)[_ENTRY] = stand_in
+        for (module, _), wrapper in zip(self._entries, self._wrappers, strict=True):
+            vars(module)[_ENTRY] = wrapper
 
     def __exit__(self, *_: object) -> None:
         for module, own in self._entries:
             vars(module)[_ENTRY] = own
 
     @contextlib.contextmanager
-    def lifted(self) -> Iterator[None]:
+    def suspended(self) -> Iterator[None]:
         self.__exit__()
         try:
             yield

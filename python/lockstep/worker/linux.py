@@ -1,4 +1,4 @@
-"""System calls that Python lacks, at least as conda builds it."""
+"""Linux system calls that Python lacks, at least in conda's build."""
 
 import contextlib
 import ctypes
@@ -12,15 +12,15 @@ _PR_SET_PDEATHSIG = 1
 
 
 def anonymous_file(name: str) -> int:
-    """Shared memory that vanishes with the last process that holds it."""
+    """Creates shared memory that is freed when its last descriptor is closed."""
     descriptor: int = _LIBC.memfd_create(name.encode(), _MFD_CLOEXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
 
 
-def remove_openmp_mark(process: int) -> None:
-    """LLVM's and Intel's OpenMP mark a process with a file, which stays if the process is killed."""
+def remove_openmp_registration(process: int) -> None:
+    """LLVM's and Intel's OpenMP register a process in a file, which is left behind if it is killed."""
     with contextlib.suppress(OSError):
         Path(f"/dev/shm/__KMP_REGISTERED_LIB_{process}_{os.getuid()}").unlink()
 

@@ -1,4 +1,4 @@
-"""Which operators a forward ran, to tell whether a patch changed anything."""
+"""Hashes the operators that a forward runs, to detect a patch that changes nothing."""
 
 import hashlib
 from collections.abc import Callable
@@ -7,10 +7,10 @@ import torch
 
 
 def hash_operators(forward: Callable[[], object]) -> int:
-    """Of the operators' names, and their inputs' shapes and types.
+    """Hashes the operators' names, and their inputs' shapes and dtypes.
 
-    The profiler only watches, where a dispatch mode would turn off compilation and fast paths. The order
-    is left out, because collectives run on threads of their own.
+    It uses the profiler, because a dispatch mode would disable compilation and fast paths. The order is
+    ignored, because collectives run on their own threads.
     """
     with torch.autograd.profiler.profile(record_shapes=True, use_kineto=True) as profile:
         forward()

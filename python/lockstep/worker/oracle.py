@@ -1,4 +1,4 @@
-"""Lets a model that names a dtype here and there run in wider arithmetic."""
+"""Lets the oracle run a model in a wider dtype even if the model hard-codes a dtype in places."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_map_only
 from .tensors import tensors_in
 from .weights import Precision
 
-# These do not promote mixed operands. Most refuse them; attention on the CPU silently misreads its mask.
-_UNPROMOTING = {
+# These functions do not promote mixed dtypes. Most raise; attention on the CPU silently misreads its mask.
+_NO_TYPE_PROMOTION = {
     *("scaled_dot_product_attention", "linear", "bilinear", "einsum", "matmul", "__matmul__"),
     *("mm", "bmm", "addmm", "baddbmm", "layer_norm", "group_norm", "batch_norm", "rms_norm", "grid_sample"),
     *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)),
@@ -31,7 +31,7 @@ class WidenMixedOperands(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         operands = (args, kwargs or {})
-        if getattr(func, "__name__", "") in _UNPROMOTING:
+        if getattr(func, "__name__", "") in _NO_TYPE_PROMOTION:
             dtypes = {tensor.dtype for tensor in tensors_in(operands) if tensor.is_floating_point()}
             if len(dtypes) > 1:
                 operands = tree_map_only(torch.Tensor, self._precision.widen, operands)

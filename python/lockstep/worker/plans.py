@@ -1,4 +1,4 @@
-"""The modules that an entry of a parallel plan names."""
+"""Finds the modules that an entry of a parallel plan names."""
 
 import re
 
@@ -6,6 +6,6 @@ import torch
 
 
 def modules_matching(model: torch.nn.Module, glob: str) -> list[tuple[str, torch.nn.Module]]:
-    """In a plan, `*` stays within one part of a path."""
+    """In a plan's glob, `*` does not match a dot."""
     pattern = re.compile("[^.]*".join(map(re.escape, glob.split("*"))))
     return [(path, module) for path, module in model.named_modules() if pattern.fullmatch(path)]

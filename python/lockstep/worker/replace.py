@@ -1,4 +1,4 @@
-"""A module's result with other values in it, for a replay."""
+"""Replaces the tensors in a module's result, for the module replay of `lockstep explain`."""
 
 import copy
 import dataclasses
@@ -9,13 +9,13 @@ import torch
 
 
 def with_local_values(tensor: torch.Tensor, local: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """Like `tensor`, whose plain part on this rank is `local`, but holding `values`."""
+    """Returns a tensor or DTensor like `tensor`, with `values` in place of its local part `local`."""
     fresh = torch.empty_like(local).copy_(values)
     whole: Any = tensor
     if not hasattr(whole, "device_mesh"):
         return fresh
     for dim, placement in enumerate(whole.placements):
-        # Such a tap was divided by the ranks, to make it a sum.
+        # Undo local_part(), which divided by the number of ranks to turn the average into a sum.
         if placement.is_partial() and placement.reduce_op == "avg":
             fresh *= whole.device_mesh.size(dim)
     rebuilt: torch.Tensor = type(whole).from_local(
@@ -25,7 +25,7 @@ def with_local_values(tensor: torch.Tensor, local: torch.Tensor, values: torch.T
 
 
 def with_tensors(value: Any, tensors: Iterator[torch.Tensor]) -> Any:
-    """`value` with its tensors replaced, in the order of `tensors_in`. What has none stays as it is."""
+    """Returns `value` with its tensors replaced in the order of `tensors_in`. Other parts are shared."""
     if isinstance(value, torch.Tensor):
         return next(tensors)
     if isinstance(value, Mapping):

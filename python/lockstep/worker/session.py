@@ -1,4 +1,4 @@
-"""One run in a process of its own: answers the rank's requests, in the order that they are defined here."""
+"""A session: the process of one run. It answers the rank's requests, in the order of the `_on_` methods."""
 
 import contextlib
 import inspect
@@ -13,19 +13,19 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 
 from . import diffusers_adapter
-from .channel import Channel, Closed, Json
+from .benchmark import Benchmark
+from .channel import Channel, ChannelClosed, Json
 from .compiled import CompiledRegions
-from .failure import Refusal, report
-from .group import Group, collectives_so_far
+from .failure import UsageError, call_forward, report
+from .group import Group, collective_count
 from .inputs import InputFunction, named_tensors, unpack_inputs
-from .meter import Meter
 from .operators import hash_operators
 from .oracle import WidenMixedOperands
-from .spreads import Parallelized
+from .placements import Parallelized
 from .taps import Taps
 from .targets import resolve
 from .tensors import TensorSender, dtype_named, received_tensor
-from .weights import Precision, Weight, fetch_weights, list_weights, settle_weights
+from .weights import Precision, Weight, assign_weights, fetch_weights, list_weights
 
 
 class Session:
@@ -37,7 +37,7 @@ class Session:
     _autocast: torch.dtype | None
     _compiled: CompiledRegions
     _parallelized: Parallelized
-    _meter: Meter
+    _benchmark: Benchmark
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -53,7 +53,7 @@ class Session:
         try:
             with torch.no_grad():
                 return {"kind": "done", **getattr(self, f"_on_{request['kind']}")(request)}
-        except Closed:
+        except ChannelClosed:
             raise
         except BaseException as error:
             return report(error)
@@ -83,14 +83,14 @@ class Session:
         self._model = build(**{**_accepted_by(build, request["stored_config"]), **request["config"]})
         if not isinstance(self._model, torch.nn.Module):
             target = request["functions"]["model"]
-            raise Refusal(f"{target} gave a {type(self._model).__name__}, not a torch.nn.Module")
+            raise UsageError(f"{target} gave a {type(self._model).__name__}, not a torch.nn.Module")
         self._weights = list_weights(self._model, self._precision.rounded)
         return {"weights": [weight.describe() for weight in self._weights]}
 
     def _on_prepare(self, request: Json) -> Json:
         supplied = set(request["supplied"])
         values = fetch_weights(self._channel, self._weights, sorted(supplied))
-        settle_weights(
+        assign_weights(
             self._weights, lambda i: next(values) if i in supplied else None, self._precision, self._device
         )
         self._weights = []
@@ -100,7 +100,7 @@ class Session:
                 self._model = patched
         self._compiled = CompiledRegions(self._model, self._to_compile)
         self._parallelized = self._parallelize(request["adapter"], request["layout"])
-        # A forward that draws random numbers is not repeatable, and the same seed would hide that.
+        # Reseed randomly: a fixed seed would hide a forward that draws random numbers.
         _seed(int.from_bytes(os.urandom(4), "little"))
         return {}
 
@@ -117,19 +117,19 @@ class Session:
             self._taps = Taps(self._channel, self._mesh, request["taps"] == "all", request["intervenes"])
             self._taps.hook(self._tapped_model(), self._parallelized.rules, self._compiled)
 
-        before = collectives_so_far()
+        before = collective_count()
         operators = 0
         if request["record_operators"]:
             operators = hash_operators(lambda: self._call(inputs))
         else:
             self._call(inputs)
-        return {"collectives": collectives_so_far() - before, "operators": operators, "about": self._about()}
+        return {"collectives": collective_count() - before, "operators": operators, "about": self._about()}
 
     def _on_meter(self, request: Json) -> Json:
         if request["action"] != "begin":
-            return self._meter.answer(request)
+            return self._benchmark.answer(request)
         inputs = self._inputs_of(request)
-        self._meter = Meter(self._channel, self._device, self._tapped_model(), self._call, inputs)
+        self._benchmark = Benchmark(self._channel, self._device, self._tapped_model(), self._call, inputs)
         return {"about": self._about()}
 
     def _inputs_of(self, request: Json) -> Json:
@@ -154,12 +154,12 @@ class Session:
         if adapter == "diffusers" or diffusers_adapter.is_diffusers_model(model):
             return diffusers_adapter.parallelize(model, self._mesh, layout)
         if "options" in layout:
-            raise Refusal("the layout has 'options', but the model has no 'parallelize' to take them")
-        # A model may shard itself, from what `setup` was given. If it does not, it issues no collective.
+            raise UsageError("the layout has 'options', but the model has no 'parallelize' to take them")
+        # A model may shard itself with the mesh from `setup`. Otherwise the rank sees no collective.
         return Parallelized(model)
 
     def _tapped_model(self) -> torch.nn.Module:
-        """A wrapper around the model must not change its taps' names."""
+        """Returns the model to hook. A wrapper around it must not change the tap names."""
         called = self._parallelized.model
         is_rebuilt = isinstance(called, torch.nn.Module) and self._model not in called.modules()
         return called if is_rebuilt else self._model
@@ -171,12 +171,12 @@ class Session:
             contextlib.nullcontext()
             if self._autocast is None
             else torch.autocast(self._device.type, self._autocast),
-            contextlib.nullcontext() if self._taps is None else self._taps.watching(),
+            contextlib.nullcontext() if self._taps is None else self._taps.forward_context(),
         ):
             if call := self._functions.get("call"):
-                result = call(model, inputs)
+                result = call_forward(call, model, inputs)
             else:
-                result = model(**{**diffusers_adapter.default_inputs(self._model), **inputs})
+                result = call_forward(model, **{**diffusers_adapter.default_inputs(self._model), **inputs})
         self._compiled.check_used()
         if self._taps is not None:
             self._taps.finish_forward(result)
@@ -219,7 +219,7 @@ def _seed(seed: int) -> None:
 
 
 def _accepted_by(build: Callable[..., Any], stored: Json) -> Json:
-    """A checkpoint's config.json may have settings of other releases, which a class does not take."""
+    """Drops the settings of a checkpoint's config.json that this release of the class does not take."""
     if not stored:
         return {}
     parameters = inspect.signature(build).parameters

@@ -1,4 +1,4 @@
-"""Finds what a case names as `package.module:name` or `file.py:name`."""
+"""Resolves a case's `package.module:name` or `file.py:name` to the class or function."""
 
 import importlib
 import importlib.util
@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .failure import Refusal
+from .failure import UsageError
 
 _files: dict[Path, ModuleType] = {}
 
@@ -21,9 +21,9 @@ def resolve(target: str) -> Callable[..., Any]:
             found = getattr(found, part)
         except AttributeError as error:
             version = getattr(sys.modules.get(source), "__version__", "")
-            raise Refusal(f"{source} {version} has no '{name}'") from error
+            raise UsageError(f"{source} {version} has no '{name}'") from error
     if not callable(found):
-        raise Refusal(f"{target} is a {type(found).__name__}, not a class or function")
+        raise UsageError(f"{target} is a {type(found).__name__}, not a class or function")
     function: Callable[..., Any] = found
     return function
 
@@ -31,10 +31,10 @@ def resolve(target: str) -> Callable[..., Any]:
 def _import_file(file: Path) -> ModuleType:
     if file in _files:
         return _files[file]
-    # As for a script, the file's neighbours can be imported.
+    # As with a script, the file can import the files next to it.
     if str(file.parent) not in sys.path:
         sys.path.insert(0, str(file.parent))
-    # Under its own name where that is free, so that a neighbour which imports it gets the same module.
+    # Use the file's own name if that is free, so that other files which import it get the same module.
     name = file.stem
     if getattr(sys.modules.get(name), "__file__", None) == str(file):
         return sys.modules[name]
@@ -42,7 +42,7 @@ def _import_file(file: Path) -> ModuleType:
         name += "_"
     spec = importlib.util.spec_from_file_location(name, file)
     if spec is None or spec.loader is None:
-        raise Refusal(f"{file} cannot be imported")
+        raise UsageError(f"{file} cannot be imported")
     module = _files[file] = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

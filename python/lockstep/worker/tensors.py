@@ -1,4 +1,4 @@
-"""Tensors to and from shared memory, and the tensors inside a module's result."""
+"""Sends and receives tensors, and finds the tensors in a module's result."""
 
 import dataclasses
 import functools
@@ -12,11 +12,11 @@ import torch
 from .channel import Channel, Json, Message
 from .linux import anonymous_file
 
-_CARRIED = {"bool", "uint8", "int8", "int16", "int32", "int64"}
-_CARRIED |= {"float16", "bfloat16", "float32", "float64", "complex64", "complex128"}
-# Up to here, setting up shared memory costs more than copying. bridge/channel.cpp has the same limit.
-_LARGEST_ENCLOSED = 65536
-# Shared memory that the rank has not yet taken is limited to this much.
+_WIRE_DTYPES = {"bool", "uint8", "int8", "int16", "int32", "int64"}
+_WIRE_DTYPES |= {"float16", "bfloat16", "float32", "float64", "complex64", "complex128"}
+# Up to this size, copying is cheaper than shared memory. pyworker/channel.cpp has the same limit.
+_MAX_ENCLOSED_BYTES = 65536
+# Backpressure: beyond this much unconfirmed shared memory, the sender waits for the rank.
 _WINDOW_BYTES = 16 << 20
 _WINDOW_TENSORS = 16
 
@@ -32,7 +32,7 @@ def dtype_named(name: str) -> torch.dtype:
 
 
 def tensors_in(value: object) -> Iterator[torch.Tensor]:
-    """By position, through tuples, lists, mappings and dataclasses."""
+    """Yields the tensors in order, looking inside tuples, lists, mappings and dataclasses."""
     if isinstance(value, torch.Tensor):
         yield value
     elif isinstance(value, Mapping):
@@ -45,10 +45,10 @@ def tensors_in(value: object) -> Iterator[torch.Tensor]:
 
 
 def received_tensor(message: Message) -> torch.Tensor:
-    """A view of the message's shared memory, or a copy of what it encloses."""
+    """Returns a view of the message's shared memory, or a copy of its enclosed bytes."""
     dtype, shape = dtype_named(message.body["dtype"]), message.body["shape"]
     if message.enclosed:
-        # Copied, because a kernel may round differently on memory that is not aligned as torch's is.
+        # Copied, because a kernel may round differently on memory without torch's alignment.
         return torch.frombuffer(message.enclosed, dtype=dtype).view(shape).clone()
     if message.descriptor is None:
         return torch.empty(shape, dtype=dtype, device="cpu")
@@ -61,33 +61,33 @@ def received_tensor(message: Message) -> torch.Tensor:
 class TensorSender:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._untaken: list[int] = []
+        self._unconfirmed: list[int] = []
 
     def send(self, body: Json, tensor: torch.Tensor) -> None:
-        size = tensor.numel() * _carried_as(tensor.dtype).itemsize
-        # What is enclosed is held back by the socket itself.
-        if size > _LARGEST_ENCLOSED:
-            self._untaken.append(size)
-        wait = len(self._untaken) >= _WINDOW_TENSORS or sum(self._untaken) > _WINDOW_BYTES
+        size = tensor.numel() * _wire_dtype(tensor.dtype).itemsize
+        # For enclosed bytes, the socket's buffer provides the backpressure.
+        if size > _MAX_ENCLOSED_BYTES:
+            self._unconfirmed.append(size)
+        wait = len(self._unconfirmed) >= _WINDOW_TENSORS or sum(self._unconfirmed) > _WINDOW_BYTES
         self._post({**body, "confirm": True} if wait else body, tensor)
         if wait:
             self._channel.receive()
-            self._untaken.clear()
+            self._unconfirmed.clear()
 
-    def trade(self, body: Json, tensor: torch.Tensor) -> torch.Tensor | None:
-        """For a rank that answers each tensor, perhaps with another."""
+    def exchange(self, body: Json, tensor: torch.Tensor) -> torch.Tensor | None:
+        """Sends a tensor and waits for the reply. Returns the rank's substitute, if it sent one."""
         self._post(body, tensor)
         answer = self._channel.receive()
         return received_tensor(answer) if answer.body else None
 
     def _post(self, body: Json, tensor: torch.Tensor) -> None:
-        dtype = _carried_as(tensor.dtype)
+        dtype = _wire_dtype(tensor.dtype)
         body = {**body, "dtype": dtype_name(dtype), "shape": list(tensor.shape)}
         size = math.prod(body["shape"]) * dtype.itemsize
         if size == 0:
             self._channel.send(body)
             return
-        if size <= _LARGEST_ENCLOSED:
+        if size <= _MAX_ENCLOSED_BYTES:
             enclosed = bytearray(size)
             torch.frombuffer(enclosed, dtype=dtype).view(body["shape"]).copy_(tensor.detach())
             self._channel.send({**body, "enclosed": size}, enclosed=enclosed)
@@ -102,8 +102,8 @@ class TensorSender:
 
 
 @functools.cache
-def _carried_as(dtype: torch.dtype) -> torch.dtype:
-    if dtype_name(dtype) in _CARRIED:
+def _wire_dtype(dtype: torch.dtype) -> torch.dtype:
+    if dtype_name(dtype) in _WIRE_DTYPES:
         return dtype
     if dtype.is_complex:
         return torch.complex64

@@ -1,4 +1,4 @@
-"""A model's weights: listing them, filling them from the rank, and casting them."""
+"""Lists a model's weights, fills them with the rank's values, and casts them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,13 +8,13 @@ import torch
 from .channel import Channel, Json
 from .tensors import dtype_name, received_tensor
 
-_ELEMENTS_AT_A_TIME = 1 << 20
+_FETCH_BATCH_ELEMENTS = 1 << 20
 
 
 @dataclass(frozen=True)
 class Precision:
     rounded: torch.dtype
-    # What an oracle computes in; None for any other run.
+    # The dtype that an oracle computes in; None for any other run.
     wide: torch.dtype | None
 
     def widen(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -26,10 +26,10 @@ class Precision:
 @dataclass
 class Weight:
     tensor: torch.Tensor
-    # More than one if it is tied.
+    # A tied weight has several names.
     names: list[str]
     is_buffer: bool
-    # Whether a checkpoint holds it.
+    # False for a non-persistent buffer, which checkpoints leave out.
     is_saved: bool
     dtype: torch.dtype
 
@@ -45,7 +45,7 @@ class Weight:
 
 
 def list_weights(model: torch.nn.Module, dtype: torch.dtype) -> list[Weight]:
-    """Parameters and buffers, each once, with the dtype that it has in a model of `dtype`."""
+    """Lists each parameter and buffer once, with the dtype that it has in a model of `dtype`."""
     kept = _kept_in_float32(model, dtype)
     # Hugging Face's loaders leave derived tables, such as rotary frequencies, as the model made them.
     casts_unsaved = not hasattr(model, "from_pretrained")
@@ -57,7 +57,7 @@ def list_weights(model: torch.nn.Module, dtype: torch.dtype) -> list[Weight]:
             name = f"{path}.{leaf}" if path else leaf
             is_saved = leaf not in module._non_persistent_buffers_set
             wanted = tensor.dtype
-            # Eight-bit floats are a quantised model's own business.
+            # A quantised model's 8-bit floats are never cast.
             if tensor.is_floating_point() and tensor.dtype.itemsize > 1 and (is_saved or casts_unsaved):
                 wanted = torch.float32 if any(f".{part}." in f".{name}." for part in kept) else dtype
             weight = Weight(tensor, [], leaf in module._buffers, is_saved, wanted)
@@ -66,12 +66,12 @@ def list_weights(model: torch.nn.Module, dtype: torch.dtype) -> list[Weight]:
 
 
 def fetch_weights(channel: Channel, weights: list[Weight], indices: list[int]) -> Iterator[torch.Tensor]:
-    """The rank's values for these weights, in turn. Small ones are asked for together."""
+    """Yields the rank's values for these weights in order. Small weights share a request."""
     groups: list[list[int]] = []
     elements = 0
     for index in indices:
         size = weights[index].tensor.numel()
-        if not groups or elements + size > _ELEMENTS_AT_A_TIME:
+        if not groups or elements + size > _FETCH_BATCH_ELEMENTS:
             groups.append([])
             elements = 0
         groups[-1].append(index)
@@ -81,18 +81,18 @@ def fetch_weights(channel: Channel, weights: list[Weight], indices: list[int]) -
         yield from [received_tensor(channel.receive()) for _ in group]
 
 
-def settle_weights(
+def assign_weights(
     weights: list[Weight],
     fetch: Callable[[int], torch.Tensor | None],
     precision: Precision,
     device: torch.device,
 ) -> None:
-    """Gives each weight its values, dtype and device. One that `fetch` has nothing for keeps its values."""
+    """Sets each weight's values, dtype and device. If `fetch` returns None, the weight keeps its values."""
     for index, weight in enumerate(weights):
         given = fetch(index)
         values = weight.tensor.detach() if given is None else given
         values = precision.widen(values.to(device, weight.dtype, copy=given is not None))
-        # The tensor stays the same object, so ties hold.
+        # Keep the tensor object, so that tied weights stay tied.
         if weight.tensor.is_meta:
             same_kind = values if weight.is_buffer else torch.nn.Parameter(values, requires_grad=False)
             torch.utils.swap_tensors(weight.tensor, same_kind)

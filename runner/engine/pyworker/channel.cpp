@@ -19,15 +19,15 @@
 namespace lockstep {
 namespace {
 
-// The longest lists a model's weights, at about 150 bytes each.
-constexpr uint64_t kLongestMessage = uint64_t{256} << 20U;
+// The longest message lists a model's weights, at about 150 bytes each.
+constexpr uint64_t kMaxMessageBytes = uint64_t{256} << 20U;
 constexpr size_t kFirstRead = 65'536;
-// Up to here, setting up shared memory costs more than copying. tensors.py has the same limit.
-constexpr size_t kLargestEnclosed = 65'536;
+// Up to this size, copying is cheaper than shared memory. tensors.py has the same limit.
+constexpr size_t kMaxEnclosedBytes = 65'536;
 
-// The model's own code shares the worker's process, and may write to any descriptor.
-[[noreturn]] void refuse_message(const std::string& fault) {
-  throw std::runtime_error("the Python worker sent " + fault);
+// Messages are validated because the user's code runs in the worker and may write to any descriptor.
+[[noreturn]] void throw_bad_message(const std::string& problem) {
+  throw std::runtime_error("the Python worker sent " + problem);
 }
 
 [[noreturn]] void fail(const char* what) {
@@ -36,12 +36,12 @@ constexpr size_t kLargestEnclosed = 65'536;
 }
 
 // The arguments of sendmsg and recvmsg.
-struct Envelope {
+struct SocketMessage {
   iovec data{};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   msghdr header{};
 
-  Envelope(std::span<char> bytes, bool with_descriptor) : data{bytes.data(), bytes.size()} {
+  SocketMessage(std::span<char> bytes, bool with_descriptor) : data{bytes.data(), bytes.size()} {
     header.msg_iov = &data;
     header.msg_iovlen = 1;
     if (!with_descriptor) return;
@@ -56,12 +56,12 @@ struct TensorHeader {
   size_t size;
 };
 
-TensorHeader header_in(const Json& body) {
+TensorHeader parse_tensor_header(const Json& body) {
   const std::optional<DType> dtype = parse_dtype(body.at("dtype").get<std::string>());
-  if (!dtype) refuse_message("a tensor of " + body.at("dtype").dump());
+  if (!dtype) throw_bad_message("a tensor of " + body.at("dtype").dump());
   const Shape shape = integers_in<int64_t>(body.at("shape"));
   const std::optional<uint64_t> claimed = claimed_bytes(*dtype, shape);
-  if (!claimed) refuse_message("a tensor of the impossible shape " + to_string(shape));
+  if (!claimed) throw_bad_message("a tensor of the impossible shape " + to_string(shape));
   return {*dtype, shape, *claimed};
 }
 
@@ -69,13 +69,13 @@ TensorHeader header_in(const Json& body) {
 
 Array Message::tensor() const {
   if (enclosed) return *enclosed;
-  const TensorHeader header = header_in(body);
+  const TensorHeader header = parse_tensor_header(body);
   const size_t size = header.size;
   if (size == 0) return {header.dtype, header.shape};
-  // Reading past its end would be a SIGBUS.
+  // Reading past the end of the shared memory would raise SIGBUS.
   struct stat shared{};
   if (fstat(descriptor.get(), &shared) != 0 || std::cmp_less(shared.st_size, size))
-    refuse_message("a tensor of shape " + to_string(header.shape) + " without the memory that holds it");
+    throw_bad_message("a tensor of shape " + to_string(header.shape) + " without the memory that holds it");
   void* memory = mmap(nullptr, size, PROT_READ, MAP_SHARED | MAP_POPULATE, descriptor.get(), 0);
   if (memory == MAP_FAILED) fail("cannot map a tensor of the Python worker");
   return {header.dtype, header.shape, {static_cast<std::byte*>(memory), [size](std::byte* start) {
@@ -95,14 +95,14 @@ void Channel::send(const Json& body, int descriptor, std::span<const std::byte> 
   std::string frame = std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
   frame.append(reinterpret_cast<const char*>(enclosed.data()), enclosed.size());
   for (std::span<char> rest = frame; !rest.empty();) {
-    Envelope envelope(rest, descriptor >= 0 && rest.size() == frame.size());
-    if (cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header)) {
+    SocketMessage packet(rest, descriptor >= 0 && rest.size() == frame.size());
+    if (cmsghdr* rights = CMSG_FIRSTHDR(&packet.header)) {
       rights->cmsg_len = CMSG_LEN(sizeof descriptor);
       rights->cmsg_level = SOL_SOCKET;
       rights->cmsg_type = SCM_RIGHTS;
       std::memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
     }
-    const ssize_t sent = sendmsg(socket_.get(), &envelope.header, MSG_NOSIGNAL);
+    const ssize_t sent = sendmsg(socket_.get(), &packet.header, MSG_NOSIGNAL);
     if (sent < 0 && errno != EINTR) fail("cannot write to the Python worker");
     if (sent > 0) rest = rest.subspan(sent);
   }
@@ -110,7 +110,7 @@ void Channel::send(const Json& body, int descriptor, std::span<const std::byte> 
 
 void Channel::send_tensor(const Array& values) {
   Json body{{"dtype", name_of(values.dtype())}, {"shape", values.shape()}};
-  if (const size_t size = values.bytes().size(); size > 0 && size <= kLargestEnclosed) {
+  if (const size_t size = values.bytes().size(); size > 0 && size <= kMaxEnclosedBytes) {
     body["enclosed"] = size;
     send(body, -1, values.bytes());
     return;
@@ -125,16 +125,16 @@ void Channel::send_tensor(const Array& values) {
   send(body, memory.get());
 }
 
-std::optional<Message> Channel::receive(std::chrono::milliseconds patience) {
+std::optional<Message> Channel::receive(std::chrono::milliseconds timeout) {
   pollfd watched{socket_.get(), POLLIN, 0};
-  const int ready = poll(&watched, 1, static_cast<int>(patience.count()));
+  const int ready = poll(&watched, 1, static_cast<int>(timeout.count()));
   if (ready < 0 && errno != EINTR) fail("cannot wait for the Python worker");
   if (ready <= 0) return std::nullopt;
   Message message;
   uint64_t length = 0;
   read({reinterpret_cast<char*>(&length), sizeof length}, message.descriptor);
-  if (length > kLongestMessage) refuse_message("bytes that are not a message");
-  // It grows only as its bytes arrive.
+  if (length > kMaxMessageBytes) throw_bad_message("bytes that are not a message");
+  // The buffer grows as bytes arrive, so that a wrong length can't cause a huge allocation.
   std::string text;
   while (text.size() < length) {
     const size_t done = text.size();
@@ -142,23 +142,23 @@ std::optional<Message> Channel::receive(std::chrono::milliseconds patience) {
     read(std::span(text).subspan(done), message.descriptor);
   }
   message.body = parse_shallow(text);
-  if (!message.body.is_object()) refuse_message("bytes that are not a message");
+  if (!message.body.is_object()) throw_bad_message("bytes that are not a message");
   if (!message.body.contains("enclosed")) return message;
-  const TensorHeader header = header_in(message.body);
-  if (header.size > kLargestEnclosed || message.body.at("enclosed") != header.size)
-    refuse_message("a tensor of shape " + to_string(header.shape) + " with other bytes than that takes");
+  const TensorHeader header = parse_tensor_header(message.body);
+  if (header.size > kMaxEnclosedBytes || message.body.at("enclosed") != header.size)
+    throw_bad_message("a tensor of shape " + to_string(header.shape) + " with the wrong number of bytes");
   read(message.enclosed.emplace(header.dtype, header.shape).as<char>(), message.descriptor);
   return message;
 }
 
 void Channel::read(std::span<char> bytes, FileDescriptor& descriptor) {
   while (!bytes.empty()) {
-    Envelope envelope(bytes, true);
-    const ssize_t got = recvmsg(socket_.get(), &envelope.header, MSG_CMSG_CLOEXEC);
+    SocketMessage packet(bytes, true);
+    const ssize_t got = recvmsg(socket_.get(), &packet.header, MSG_CMSG_CLOEXEC);
     if (got == 0) throw ChannelClosed();
     if (got < 0 && errno != EINTR) fail("cannot read from the Python worker");
     if (got < 0) continue;
-    if (const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header)) {
+    if (const cmsghdr* rights = CMSG_FIRSTHDR(&packet.header)) {
       int received = -1;
       std::memcpy(&received, CMSG_DATA(rights), sizeof received);
       descriptor = FileDescriptor(received);

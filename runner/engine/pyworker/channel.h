@@ -11,10 +11,10 @@
 
 namespace lockstep {
 
-// The process at the other end is gone.
+// Thrown when the process at the other end has exited or closed its socket.
 class ChannelClosed : public std::runtime_error {
  public:
-  ChannelClosed() : std::runtime_error("the Python worker has hung up") {}
+  ChannelClosed() : std::runtime_error("the Python worker closed its connection") {}
 };
 
 struct Message {
@@ -22,23 +22,23 @@ struct Message {
   FileDescriptor descriptor;
   std::optional<Array> enclosed;
 
-  // For a message with `dtype` and `shape`: what it encloses, or a view of its shared memory.
+  // Returns the tensor of a message with `dtype` and `shape`: its enclosed bytes, or a view of its shared
+  // memory.
   Array tensor() const;
 };
 
-// One end of a private socket pair. A message is a length, JSON, as many bytes as that has `enclosed`, and at
-// most one file descriptor. python/lockstep_worker/channel.py is the other end.
+// One end of a private socket pair. A message is a length, a JSON body, as many raw bytes as the body's
+// `enclosed` says, and at most one file descriptor. python/lockstep/worker/channel.py is the other end.
 class Channel {
  public:
-  // A channel, and the descriptor of its other end.
+  // Returns a channel and the descriptor of its other end.
   static std::pair<Channel, FileDescriptor> make_pair();
 
   void send(const Json& body, int descriptor = -1, std::span<const std::byte> enclosed = {});
-  // The elements of a large one go in anonymous shared memory, which vanishes with the last process that
-  // holds it.
+  // A large tensor goes through anonymous shared memory, which is freed when its last user closes it.
   void send_tensor(const Array& values);
-  // Nothing if no message began within `patience`.
-  std::optional<Message> receive(std::chrono::milliseconds patience);
+  // Returns nothing if no message starts within `timeout`.
+  std::optional<Message> receive(std::chrono::milliseconds timeout);
 
  private:
   explicit Channel(FileDescriptor socket) : socket_(std::move(socket)) {}

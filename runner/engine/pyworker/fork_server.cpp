@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
 // Enough for a subject, a reference in another environment, and an `env` patch.
-constexpr size_t kNurseriesKept = 3;
+constexpr size_t kMaxForkServers = 3;
 
 std::string default_interpreter() {
   const char* chosen = std::getenv("LOCKSTEP_PYTHON");
@@ -33,30 +33,30 @@ fs::path worker_script() {
 
 }  // namespace
 
-ForkServer::ForkServer(Terms terms) : ForkServer(std::move(terms), Channel::make_pair()) {}
+ForkServer::ForkServer(Options options) : ForkServer(std::move(options), Channel::make_pair()) {}
 
-ForkServer::ForkServer(Terms terms, std::pair<Channel, FileDescriptor> ends)
-    : terms_(std::move(terms)), control_(std::move(ends.first)) {
-  const int theirs = ends.second.get();
-  Command command{{terms_.interpreter, "-u", worker_script(), std::to_string(theirs)}, terms_.env};
-  // Otherwise each process walks its sets in an order of its own.
+ForkServer::ForkServer(Options options, std::pair<Channel, FileDescriptor> ends)
+    : options_(std::move(options)), control_(std::move(ends.first)) {
+  const int worker_end = ends.second.get();
+  Command command{{options_.interpreter, "-u", worker_script(), std::to_string(worker_end)}, options_.env};
+  // Otherwise the iteration order of sets differs between processes.
   if (std::getenv("PYTHONHASHSEED") == nullptr) command.variables.emplace("PYTHONHASHSEED", "0");
   try {
-    process_.emplace(command, fs::path(), theirs);
+    process_.emplace(command, fs::path(), worker_end);
   } catch (const std::system_error& error) {
     throw std::runtime_error(
-        fmt::format("cannot start the interpreter {}: {}", terms_.interpreter, error.code().message()));
+        fmt::format("cannot start the interpreter {}: {}", options_.interpreter, error.code().message()));
   }
 }
 
 bool ForkServer::is_ready() { return process_ && !process_->exit_code(); }
 
 Channel ForkServer::begin_session(const std::string& model, const std::string& device) {
-  auto [channel, theirs] = Channel::make_pair();
+  auto [channel, worker_end] = Channel::make_pair();
   try {
-    control_.send({{"model", model}, {"device", device}}, theirs.get());
+    control_.send({{"model", model}, {"device", device}}, worker_end.get());
   } catch (const ChannelClosed&) {
-    // The session's channel is closed as well, and its owner will ask why.
+    // The session's channel is closed too, so Session will report the failure.
     return std::move(channel);
   }
   return std::move(channel);
@@ -73,7 +73,7 @@ int ForkServer::end_session(bool is_fork) {
   } catch (const ChannelClosed&) {
     has_died = true;
   }
-  // One that is dying already gets the moment that it needs, so that its own cause is the one reported.
+  // Let a dying process exit by itself, so that its own exit status is reported.
   if (has_died) process_->exit_code(200ms);
   process_->end();
   const int code = process_->exit_code().value_or(0);
@@ -82,18 +82,18 @@ int ForkServer::end_session(bool is_fork) {
 }
 
 std::shared_ptr<ForkServer> ForkServers::find(const PythonSpec& python, const Variables& patch_env) {
-  ForkServer::Terms terms{python.interpreter.empty() ? default_interpreter() : python.interpreter, patch_env,
-                          source_of(python.model)};
-  terms.env.insert(python.env.begin(), python.env.end());
-  kept_.remove_if([](const auto& nursery) { return !nursery->is_ready(); });
-  const auto found = std::ranges::find(kept_, terms, &ForkServer::terms);
-  if (found != kept_.end()) {
-    kept_.splice(kept_.begin(), kept_, found);
+  ForkServer::Options options{python.interpreter.empty() ? default_interpreter() : python.interpreter,
+                              patch_env, source_of(python.model)};
+  options.env.insert(python.env.begin(), python.env.end());
+  servers_.remove_if([](const auto& server) { return !server->is_ready(); });
+  const auto found = std::ranges::find(servers_, options, &ForkServer::options);
+  if (found != servers_.end()) {
+    servers_.splice(servers_.begin(), servers_, found);
   } else {
-    if (kept_.size() == kNurseriesKept) kept_.pop_back();
-    kept_.push_front(std::make_shared<ForkServer>(std::move(terms)));
+    if (servers_.size() == kMaxForkServers) servers_.pop_back();
+    servers_.push_front(std::make_shared<ForkServer>(std::move(options)));
   }
-  return kept_.front();
+  return servers_.front();
 }
 
 }  // namespace lockstep

@@ -11,48 +11,48 @@
 
 namespace lockstep {
 
-// A warm Python process. It has imported torch and a model's code, and forks a session for each run.
+// A Python process that has imported torch and a model's code, and forks a session process for each run.
 class ForkServer {
  public:
-  struct Terms {
+  struct Options {
     std::string interpreter;
     Variables env;
     // The file or module that holds the model.
     std::string source;
 
-    bool operator==(const Terms&) const = default;
+    bool operator==(const Options&) const = default;
   };
 
   // Throws std::runtime_error, naming the interpreter, if it cannot be started.
-  explicit ForkServer(Terms terms);
+  explicit ForkServer(Options options);
 
-  const Terms& terms() const { return terms_; }
-  // Whether it can begin a session.
+  const Options& options() const { return options_; }
+  // False once the process has exited or been killed.
   bool is_ready();
 
-  // The session's first message says whether it is a fork, or else the nursery itself.
+  // The session's first message says whether it was forked or runs in the server process itself.
   Channel begin_session(const std::string& model, const std::string& device);
-  // Kills the session, if it still lives, and with it a nursery that has not forked it. Returns its exit
-  // code, or minus the signal that ended it.
+  // Kills the session if it is still alive; if it was not forked, that kills the server. Returns the
+  // session's exit code, or minus the signal that ended it.
   int end_session(bool is_fork);
 
  private:
-  ForkServer(Terms terms, std::pair<Channel, FileDescriptor> ends);
+  ForkServer(Options options, std::pair<Channel, FileDescriptor> ends);
 
-  Terms terms_;
+  Options options_;
   Channel control_;
   std::optional<Process> process_;
 };
 
-// The few nurseries that a rank keeps, as each holds some hundreds of megabytes.
+// A rank's cache of fork servers. It keeps only a few, because each takes hundreds of megabytes.
 class ForkServers {
  public:
-  // For `python` with a patch's variables. A rank has one session at a time.
+  // Finds or starts the server for `python` with a patch's environment. A rank has one session at a time.
   std::shared_ptr<ForkServer> find(const PythonSpec& python, const Variables& patch_env);
 
  private:
   // The most recently used first.
-  std::list<std::shared_ptr<ForkServer>> kept_;
+  std::list<std::shared_ptr<ForkServer>> servers_;
 };
 
 }  // namespace lockstep

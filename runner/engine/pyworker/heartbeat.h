@@ -7,25 +7,25 @@
 
 namespace lockstep {
 
-// Keeps a team's ranks in touch while they wait for their subjects and no taps are taken.
+// A TapSink that takes no taps. While ranks wait for their workers, it lets them notice a peer's failure.
 class Heartbeat final : public TapSink {
  public:
-  explicit Heartbeat(RunGroup& team) : team_(team) {}
+  explicit Heartbeat(RunGroup& group) : group_(group) {}
 
   bool wants(std::string_view /*tap*/) const override { return false; }
   void add(TapPiece /*piece*/) override {}
-  void meet_peers() override { team_.share(kBusy); }
+  void meet_peers() override { group_.share(kBusy); }
 
-  // Every rank calls this when its wait is over.
+  // Collective: returns when every rank has finished waiting.
   void finish() {
-    while (std::ranges::count(team_.share(""), kBusy) > 0) {
+    while (std::ranges::count(group_.share(""), kBusy) > 0) {
     }
   }
 
  private:
   static constexpr const char* kBusy = "busy";
 
-  RunGroup& team_;
+  RunGroup& group_;
 };
 
 }  // namespace lockstep

@@ -12,24 +12,24 @@
 
 namespace lockstep {
 
-// A subject in another process, which takes other requests than forwards too.
+// A subject that runs in a Python worker. Besides forwards, it accepts arbitrary requests.
 class RemoteSubject : public Subject {
  public:
   // Collective over the subject's ranks.
   virtual Json ask(const Json& request, const Session::Handler& handler) = 0;
 };
 
-// Builds a rank's Python models, each in a process of its own. Both methods are collective over `team`, and
-// the last subject must be gone by then. `device` is as PyTorch writes it: "cpu", "cuda:1".
+// Builds a rank's Python models, each in its own process. Both methods are collective over `group`, and the
+// previous subject must be destroyed first. `device` uses PyTorch's spelling: "cpu", "cuda:1".
 class PythonModels {
  public:
   std::unique_ptr<RemoteSubject> load(const Case& test_case, const Cell& cell, Precision precision,
-                                      RunGroup& team, const std::string& device);
-  WeightShapes weight_shapes(const Case& test_case, const Cell& cell, RunGroup& team,
+                                      RunGroup& group, const std::string& device);
+  WeightShapes weight_shapes(const Case& test_case, const Cell& cell, RunGroup& group,
                              const std::string& device);
 
  private:
-  ForkServers nurseries_;
+  ForkServers servers_;
 };
 
 }  // namespace lockstep

@@ -15,16 +15,17 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-void throw_if_any(const std::string& lead, const std::vector<std::pair<Names, const char*>>& faults) {
+void throw_if_any(const std::string& lead, const std::vector<std::pair<Names, const char*>>& problems) {
   Names parts;
-  for (const auto& [names, fault] : faults) {
+  for (const auto& [names, problem] : problems) {
     if (names.empty()) continue;
-    parts.push_back(fmt::format("{} {} ({})", counted(std::ssize(names), "weight"), fault, first_few(names)));
+    parts.push_back(
+        fmt::format("{} {} ({})", counted(std::ssize(names), "weight"), problem, first_few(names)));
   }
   if (!parts.empty()) throw std::runtime_error(fmt::format("{}: {}", lead, fmt::join(parts, "; ")));
 }
 
-std::string misshapen(const std::string& name, const Shape& found, const Shape& wanted) {
+std::string shape_mismatch(const std::string& name, const Shape& found, const Shape& wanted) {
   return fmt::format("{} is {} instead of {}", name, to_string(found), to_string(wanted));
 }
 
@@ -40,8 +41,8 @@ PythonWeights::PythonWeights(const ModelSpec& model, int64_t seed, const Json& l
     const Json& weight = listed[i];
     const std::optional<DType> dtype = parse_dtype(weight.at("dtype").get<std::string>());
     if (weight.at("buffer").get<bool>() || !dtype || !is_floating(*dtype)) continue;
-    wanted_[i] = {renamed(model.rename, weight.at("names").at(0).get<std::string>()),
-                  weight.at("shape").get<Shape>(), *dtype};
+    sources_[i] = {renamed(model.rename, weight.at("names").at(0).get<std::string>()),
+                   weight.at("shape").get<Shape>(), *dtype};
   }
 }
 
@@ -59,10 +60,10 @@ void PythonWeights::match_checkpoint(const Checkpoint& checkpoint, const Renames
       const std::string name = renamed(rename, alias.get<std::string>());
       if (unused.erase(name) == 0) continue;
       const StoredTensor& stored = checkpoint.tensors.at(name);
-      if (stored.shape() != shape) wrong_shape.push_back(misshapen(name, stored.shape(), shape));
-      wanted_.try_emplace(i, Wanted{name, shape, stored.dtype()});
+      if (stored.shape() != shape) wrong_shape.push_back(shape_mismatch(name, stored.shape(), shape));
+      sources_.try_emplace(i, Source{name, shape, stored.dtype()});
     }
-    if (!wanted_.contains(i) && weight.at("saved").get<bool>())
+    if (!sources_.contains(i) && weight.at("saved").get<bool>())
       missing.push_back(renamed(rename, weight.at("names").at(0).get<std::string>()));
   }
   throw_if_any(fmt::format("the checkpoint {} does not fit the model", checkpoint.root.string()),
@@ -73,19 +74,19 @@ void PythonWeights::match_checkpoint(const Checkpoint& checkpoint, const Renames
 
 std::vector<size_t> PythonWeights::supplied() const {
   std::vector<size_t> indices;
-  indices.reserve(wanted_.size());
-  for (const auto& entry : wanted_) indices.push_back(entry.first);
+  indices.reserve(sources_.size());
+  for (const auto& entry : sources_) indices.push_back(entry.first);
   return indices;
 }
 
 Array PythonWeights::read(size_t index) const {
-  const auto& [name, shape, dtype] = wanted_.at(index);
+  const auto& [name, shape, dtype] = sources_.at(index);
   return checkpoint_ ? checkpoint_->tensors.at(name).read() : random_weight(seed_, name, shape, dtype);
 }
 
 WeightShapes PythonWeights::shapes() const {
   WeightShapes shapes;
-  for (const auto& [index, wanted] : wanted_) shapes[wanted.name] = wanted.shape;
+  for (const auto& [index, wanted] : sources_) shapes[wanted.name] = wanted.shape;
   return shapes;
 }
 
@@ -97,7 +98,7 @@ void check_same_weights(const WeightShapes& reference, const WeightShapes& subje
     if (!subject.contains(name)) {
       only_reference.push_back(name);
     } else if (subject.at(name) != shape) {
-      wrong_shape.push_back(misshapen(name, shape, subject.at(name)));
+      wrong_shape.push_back(shape_mismatch(name, shape, subject.at(name)));
     }
   }
   for (const auto& entry : subject) {

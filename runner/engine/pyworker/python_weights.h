@@ -10,23 +10,23 @@
 
 namespace lockstep {
 
-// Weights by name, to hold two implementations against each other.
+// Weight shapes by name, for checking that two implementations have the same weights.
 using WeightShapes = std::map<std::string, Shape>;
 
-// The values that a case gives to a Python model's parameters and buffers.
+// Supplies a Python model's parameters and buffers: random values, or those of a checkpoint.
 class PythonWeights {
  public:
-  // `listed` is the worker's list of them. Throws std::runtime_error if a checkpoint does not fit.
+  // `listed` is the worker's list of weights. Throws std::runtime_error if a checkpoint does not fit.
   PythonWeights(const ModelSpec& model, int64_t seed, const Json& listed);
 
-  // The places in the list of those that get values; the rest keep their own.
+  // The indices in `listed` of the weights that get values. The others keep their own.
   std::vector<size_t> supplied() const;
   Array read(size_t index) const;
-  // Of those that get values, under the names that they are drawn or read by.
+  // The shapes of the supplied weights, by the name that seeds them or that the checkpoint uses.
   WeightShapes shapes() const;
 
  private:
-  struct Wanted {
+  struct Source {
     std::string name;
     Shape shape;
     DType dtype = DType::float32;
@@ -36,7 +36,7 @@ class PythonWeights {
 
   int64_t seed_;
   std::optional<Checkpoint> checkpoint_;
-  std::map<size_t, Wanted> wanted_;
+  std::map<size_t, Source> sources_;
 };
 
 // Throws std::runtime_error unless both have the same weights.

@@ -45,15 +45,21 @@ Json build_request(const Case& test_case, const Cell& cell, Precision precision,
 Json mesh_json(const Case& test_case, const Layout& layout) {
   std::vector<Located<Layout>> layouts = test_case.matrix.layouts;
   layouts.push_back(test_case.reference.layout);
-  const bool none_is_wide =
+  const bool all_single_rank =
       std::ranges::all_of(layouts, [](const auto& each) { return each.value.ranks() == 1; });
   Json mesh = Json::array();
   for (const NamedAxis& axis : layout.axes()) {
-    if (none_is_wide ||
+    if (all_single_rank ||
         std::ranges::any_of(layouts, [&](const auto& each) { return each.value.degree(axis.name) > 1; }))
       mesh.push_back(Json::array({axis.name, axis.degree}));
   }
   return mesh;
+}
+
+Json samples_json(Range samples) {
+  Json indices = Json::array();
+  for (int64_t sample = samples.begin; sample < samples.end; ++sample) indices.push_back(sample);
+  return indices;
 }
 
 Json inputs_json(const InputList& inputs, std::vector<Array>& tensors) {

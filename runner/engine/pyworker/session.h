@@ -9,34 +9,34 @@
 
 namespace lockstep {
 
-// The Python process of one run on one rank. It is killed with this object.
+// The Python process of one run on one rank. The destructor kills it.
 //
-// A worker can wait for ever in a collective that a failed peer will never join. So whenever a method waits
-// for it, it also calls `peers.meet_peers()` every so often, which throws once another rank has given up.
-// Methods throw SubjectFailed if this rank's own worker raises or dies.
+// A worker can block forever in a collective that a failed peer never joins. So while call() waits, it
+// regularly calls `peers->meet_peers()`, which throws once another rank has failed. call() throws
+// SubjectFailed if this rank's own worker raises or dies.
 class Session {
  public:
-  // Called with each message that comes before the reply.
+  // Handles each message that arrives before the reply.
   using Handler = std::function<void(const Message&, Channel&)>;
 
-  // `who` names the worker in messages: "rank 1". It is empty where there is only one.
-  Session(std::shared_ptr<ForkServer> nursery, const std::string& model, const std::string& device,
-          std::string who);
+  // `label` names the worker in error messages, such as "rank 1". It is empty if there is only one worker.
+  Session(std::shared_ptr<ForkServer> server, const std::string& model, const std::string& device,
+          std::string label);
   ~Session();
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
-  // `peers` is null where no other worker takes part.
+  // Sends a request and returns its reply. `peers` is null if no other worker takes part.
   Json call(const Json& request, TapSink* peers, const Handler& handler = {});
 
  private:
   Json await_reply(TapSink* peers, const Handler& handler);
-  [[noreturn]] void report_death();
+  [[noreturn]] void throw_worker_died();
 
-  std::shared_ptr<ForkServer> nursery_;
+  std::shared_ptr<ForkServer> server_;
   Channel channel_;
-  std::string who_;
-  bool has_begun_ = false;
+  std::string label_;
+  bool has_started_ = false;
   bool is_fork_ = false;
   bool has_ended_ = false;
 };

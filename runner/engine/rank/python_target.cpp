@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
-#include "cases/tap_name.h"
+#include "core/tap_key.h"
 #include "pyworker/requests.h"
 
 namespace lockstep {
@@ -13,11 +12,10 @@ namespace {
 class PythonTarget final : public BenchmarkTarget {
  public:
   PythonTarget(std::unique_ptr<RemoteSubject> subject, const Batch& batch) : subject_(std::move(subject)) {
-    std::vector<int64_t> samples(batch.samples.size());
-    std::iota(samples.begin(), samples.end(), batch.samples.begin);
     std::vector<Array> tensors;
     const Json inputs = inputs_json(batch.inputs, tensors);
-    about_ = ask("begin", {{"samples", samples}, {"inputs", inputs}}, tensors).at("about");
+    about_ =
+        ask("begin", {{"samples", samples_json(batch.samples)}, {"inputs", inputs}}, tensors).at("about");
   }
 
   std::vector<std::string> list_modules() override {
@@ -37,22 +35,22 @@ class PythonTarget final : public BenchmarkTarget {
     const ModuleCall& call = calls.at(index);
     std::vector<std::string> modules(calls.size());
     std::ranges::transform(calls, modules.begin(), &ModuleCall::name);
-    held_ = call.name;
+    selected_ = call.name;
     const Json reply =
-        ask("hold", {{"name", held_}, {"modules", modules}, {"shapes", input_shapes(call)}}, call.inputs);
+        ask("hold", {{"name", selected_}, {"modules", modules}, {"shapes", input_shapes(call)}}, call.inputs);
     if (reply.contains("shapes"))
       return why_inputs_differ(call, reply.at("shapes").get<std::vector<Shape>>());
     return reply.value("refusal", "");
   }
 
   void hold_model() override {
-    held_ = kOutput;
-    ask("hold", {{"name", held_}, {"modules", Json::array()}, {"shapes", nullptr}});
+    selected_ = kOutput;
+    ask("hold", {{"name", selected_}, {"modules", Json::array()}, {"shapes", nullptr}});
   }
 
   Outputs replay() override {
     overwritten_ = ask("replay").at("overwritten").get<std::vector<int64_t>>();
-    return named_outputs(held_, take("output", held_));
+    return named_outputs(selected_, take("output", selected_));
   }
 
   double seconds() override { return ask("seconds").at("seconds").get<double>(); }
@@ -71,7 +69,7 @@ class PythonTarget final : public BenchmarkTarget {
 
   Outputs bracket(const std::string& range) override {
     ask("bracket", {{"range", range}});
-    return named_outputs(held_, take("output", held_));
+    return named_outputs(selected_, take("output", selected_));
   }
 
   double matmul_seconds(int64_t size, DType dtype) override {
@@ -101,9 +99,9 @@ class PythonTarget final : public BenchmarkTarget {
 
   std::unique_ptr<RemoteSubject> subject_;
   Json about_;
-  std::string held_;
+  std::string selected_;
   std::vector<int64_t> overwritten_;
-  // By kind and module.
+  // The tensors that the worker has sent, by kind ("input" or "output") and module.
   std::map<std::pair<std::string, std::string>, std::vector<Array>> received_;
 };
 

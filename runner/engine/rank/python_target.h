@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// The other half is python/lockstep_worker/meter.py. Every method is collective over the subject's ranks.
+// Benchmarks a Python model through python/lockstep/worker/benchmark.py. Every method is collective.
 std::unique_ptr<BenchmarkTarget> python_target(std::unique_ptr<RemoteSubject> subject, const Batch& batch);
 
 }  // namespace lockstep

@@ -1,24 +1,30 @@
-"""Measures a model for `lockstep gate` and `lockstep profile`. It judges nothing.
+"""Measures a model for `lockstep gate` and `lockstep profile`.
 
-A module is replayed from inside a forward that has stopped just before it. So it runs in whatever context
-the model, the case's `call` and the patch have entered by then.
+To replay a module, the worker pauses a forward just before that module and serves requests from there. The
+module therefore runs in every context that the model, the case's `call` and the patch have entered.
+runner/engine/rank/python_target.cpp sends the requests.
 """
 
+import math
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from .channel import Channel, Closed, Json
+from ..tap_key import OUTPUT
+from .captured_call import CapturedCall, synchronize
+from .channel import Channel, ChannelClosed, Json
 from .failure import report
-from .held_call import HeldCall
-from .intercept import MODEL, Call, Interception, Interceptor, reachable_modules
-from .tensors import TensorSender, received_tensor, tensors_in
+from .intercept import Call, Interception, Interceptor, reachable_modules
+from .tensors import TensorSender, dtype_named, received_tensor, tensors_in
+
+_MATMUL_TRIES = 3
 
 
-class Meter:
-    _held: HeldCall
+class Benchmark:
+    _captured: CapturedCall
     _interception: Interception
 
     def __init__(
@@ -35,10 +41,10 @@ class Meter:
         self._model = model
         self._modules = reachable_modules(model)
         self._forward = forward
-        self._whole = HeldCall(forward, ((inputs,), {}), model, device)
-        # The request to hold a module that is still to be answered.
+        self._whole = CapturedCall(forward, ((inputs,), {}), model, device)
+        # The pending "hold" request, which names the module to pause at.
         self._wanted: Json = {}
-        self._held_name = ""
+        self._captured_name = ""
 
     def answer(self, request: Json) -> Json:
         reply: Json = getattr(self, f"_on_{request['action']}")(request)
@@ -65,10 +71,13 @@ class Meter:
         return {"modules": [name for name in entered if name in request["modules"]]}
 
     def _on_hold(self, request: Json) -> Json:
-        """Answers the last request to hold a module; `_serve` has answered those before it."""
+        """Pauses at the requested module, where `_serve` answers further requests.
+
+        Returns only when a "hold" request names a module that the forward does not reach.
+        """
         self._wanted = request
         asked_before: Json | None = None
-        # A module that is asked for when the forward has passed it takes another forward.
+        # If the forward has already passed the requested module, run another forward.
         while asked_before is not self._wanted:
             asked_before = self._wanted
             self._run_forward(asked_before["modules"], self._stop_if_wanted)
@@ -77,15 +86,15 @@ class Meter:
         return {"refusal": "has no such module outside compiled code"}
 
     def _on_replay(self, _request: Json) -> Json:
-        result, overwritten = self._held.replay_watched()
-        self._send_outputs(self._held_name, result)
+        result, overwritten = self._captured.replay_checking_inputs()
+        self._send_outputs(self._captured_name, result)
         return {"overwritten": overwritten}
 
     def _on_seconds(self, _request: Json) -> Json:
-        return {"seconds": self._held.seconds()}
+        return {"seconds": self._captured.seconds()}
 
     def _on_gpu_peaks(self, _request: Json) -> Json:
-        return self._held.gpu_peaks()
+        return self._captured.gpu_peaks()
 
     def _on_record(self, request: Json) -> Json:
         def in_range(name: str, call: Call, args: tuple[Any, ...], kwargs: Json) -> Any:
@@ -94,17 +103,21 @@ class Meter:
 
         with Interception(self._modules if request["ranges"] else {}, in_range):
             if request["ranges"] and "torch._dynamo" in sys.modules:
-                # Compiled code may notice the change and compile again.
-                self._held.replay()
-            self._held.record(request["file"], request["kernels"], memory=not request["ranges"])
+                # Warm up, because the interception may trigger a recompilation.
+                self._captured.replay()
+            self._captured.record(request["file"], request["kernels"], memory=not request["ranges"])
         return {}
 
     def _on_bracket(self, request: Json) -> Json:
-        self._send_outputs(self._held_name, self._held.bracket(request["range"]))
+        self._send_outputs(self._captured_name, self._captured.bracket(request["range"]))
         return {}
 
+    def _on_matmul_seconds(self, request: Json) -> Json:
+        size, dtype = request["size"], dtype_named(request["dtype"])
+        return {"seconds": _matmul_seconds(size, dtype, self._device) if size else 0.0}
+
     def _run_forward(self, names: list[str], on_first_call: Interceptor) -> list[str]:
-        """Returns the model and those of the named modules that it entered, in that order."""
+        """Runs a forward. Returns the model's name and the named modules that ran, in call order."""
         entered: dict[str, None] = {}
 
         def intercept(name: str, call: Call, args: tuple[Any, ...], kwargs: Json) -> Any:
@@ -116,32 +129,37 @@ class Meter:
         modules = {name: self._modules[name] for name in names if name in self._modules}
         self._interception = Interception(modules, intercept)
         with self._interception:
-            intercept(MODEL, self._forward, *self._whole.fresh_arguments())
+            intercept(OUTPUT, self._forward, *self._whole.fresh_arguments())
         return list(entered)
 
     def _stop_if_wanted(self, name: str, call: Call, args: tuple[Any, ...], kwargs: Json) -> Any:
         if name == self._wanted["name"]:
-            with self._interception.lifted():
-                self._held, self._held_name = HeldCall(call, (args, kwargs), self._model, self._device), name
+            with self._interception.suspended():
+                self._captured, self._captured_name = (
+                    CapturedCall(call, (args, kwargs), self._model, self._device),
+                    name,
+                )
                 self._wanted = self._serve(self._take_inputs(self._wanted["shapes"]))
-                del self._held
+                del self._captured
         return call(*args, **kwargs)
 
     def _take_inputs(self, shapes: list[list[int]] | None) -> Json:
         if shapes is not None:
-            own = [list(slot.shape) for slot in self._held.slots]
+            own = [list(slot.shape) for slot in self._captured.slots]
             if own != shapes:
                 return {"shapes": own}
-            self._held.substitute(lambda i: received_tensor(self._channel.ask({"kind": "fetch", "index": i})))
+            self._captured.substitute(
+                lambda i: received_tensor(self._channel.ask({"kind": "fetch", "index": i}))
+            )
         return {}
 
     def _serve(self, first_reply: Json) -> Json:
-        """Answers requests until one is to hold a module, and returns that one."""
+        """Answers requests until the next "hold" request, and returns that one."""
         reply = {"kind": "done", **first_reply}
         while (request := self._channel.ask(reply).body)["action"] != "hold":
             try:
                 reply = {"kind": "done", **self.answer(request)}
-            except Closed:
+            except ChannelClosed:
                 raise
             except BaseException as error:
                 reply = report(error)
@@ -150,3 +168,23 @@ class Meter:
     def _send_outputs(self, module: str, result: object) -> None:
         for tensor in tensors_in(result):
             self._sender.send({"kind": "output", "module": module}, tensor)
+
+
+def _matmul_seconds(size: int, dtype: torch.dtype, device: torch.device) -> float:
+    """Returns the best time of a square matmul, measured as in runner/engine/rank/builtin/timing.cpp."""
+    # Queued back to back, so that a GPU does not wait for the host in between.
+    in_a_row = 1 if device.type == "cpu" else 4
+    best = math.inf
+    # The paused forward may have enabled autocast.
+    with torch.inference_mode(), torch.autocast(device.type, enabled=False):
+        # Not zeros, which a GPU multiplies at a higher clock.
+        operand = torch.randn(size, size, dtype=dtype, device=device)
+        product = torch.mm(operand, operand.T)
+        for _ in range(_MATMUL_TRIES):
+            synchronize(device)
+            start = time.perf_counter()
+            for _ in range(in_a_row):
+                torch.mm(operand, operand.T, out=product)
+            synchronize(device)
+            best = min(best, (time.perf_counter() - start) / in_a_row)
+    return best

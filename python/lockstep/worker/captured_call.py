@@ -1,4 +1,4 @@
-"""One call of a module that is made again and again, and the instruments that watch it."""
+"""One captured call of a module, which can be replayed, timed and profiled many times."""
 
 import contextlib
 import copy
@@ -15,12 +15,17 @@ from .channel import Json
 from .intercept import Call
 from .tensors import tensors_in
 
-# The profiler drops kernels that seem to lie outside its window, and the GPU's clock is not quite the host's.
+# The profiler drops kernels outside its time window, and the GPU's clock differs slightly from the host's.
 _MARGIN_SECONDS = 0.05
 
 
-def laid_out_as(slot: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """A copy of `values` with the type, device and strides of `slot`."""
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def copy_with_layout(slot: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """Returns a copy of `values` with the dtype, device and strides of `slot`."""
     result = torch.empty_strided(slot.shape, slot.stride(), dtype=slot.dtype, device=slot.device)
     once = tuple(slice(0, 1) if stride == 0 else slice(None) for stride in slot.stride())
     result[once] = values[once].to(slot.device)
@@ -28,11 +33,11 @@ def laid_out_as(slot: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
 
 
 def _differ(now: torch.Tensor, before: torch.Tensor) -> bool:
-    """A NaN that stayed is no difference."""
+    """A NaN counts as equal to a NaN."""
     return now.shape != before.shape or bool(((now != before) & ~(now.isnan() & before.isnan())).any())
 
 
-class HeldCall:
+class CapturedCall:
     def __init__(
         self,
         call: Call,
@@ -43,19 +48,18 @@ class HeldCall:
         self._call = call
         self._args, self._kwargs = arguments
         self._device = device
-        self._on_gpu = device.type == "cuda"
         self._shared = {id(each): each for each in (*model.modules(), *model.parameters(), *model.buffers())}
         self.slots = list(tensors_in(arguments))
         self._values = self.slots
 
     def substitute(self, fetch: Callable[[int], torch.Tensor]) -> None:
-        self._values = [laid_out_as(slot, fetch(index)) for index, slot in enumerate(self.slots)]
+        self._values = [copy_with_layout(slot, fetch(index)) for index, slot in enumerate(self.slots)]
 
     def replay(self) -> Any:
         return self._fresh_call()()
 
-    def replay_watched(self) -> tuple[Any, list[int]]:
-        """Also says which of the tensors among its arguments the call changed."""
+    def replay_checking_inputs(self) -> tuple[Any, list[int]]:
+        """Returns the result, and the indices of the input tensors that the call modified."""
         arguments = self.fresh_arguments()
         given = [(tensor, tensor.clone()) for tensor in tensors_in(arguments)]
         result = self._call_on(*arguments)()
@@ -66,10 +70,10 @@ class HeldCall:
         collects = gc.isenabled()
         gc.disable()
         try:
-            self._meet_peers()
+            self._barrier()
             start = time.perf_counter()
             call()
-            self._synchronize()
+            synchronize(self._device)
             return time.perf_counter() - start
         finally:
             if collects:
@@ -85,7 +89,7 @@ class HeldCall:
             torch.cuda.memory_reserved(self._device),
         )
         call()
-        self._synchronize()
+        synchronize(self._device)
         return {
             "allocated": torch.cuda.max_memory_allocated(self._device) - allocated,
             "reserved": torch.cuda.max_memory_reserved(self._device) - reserved,
@@ -96,14 +100,14 @@ class HeldCall:
         profile: Any = torch.autograd.profiler.profile(
             record_shapes=True, profile_memory=memory, use_kineto=True, use_device="cuda" if kernels else None
         )
-        # In two steps, so that no rank waits in a collective for a profiler that is slow to start.
+        # Prepare and start separately, so that no rank waits in a collective for a slow profiler start.
         profile._prepare_trace()
-        self._meet_peers()
+        self._barrier()
         profile._start_trace()
         try:
             time.sleep(_MARGIN_SECONDS * kernels)
             call()
-            self._synchronize()
+            synchronize(self._device)
             time.sleep(_MARGIN_SECONDS * kernels)
         finally:
             profile.__exit__(None, None, None)
@@ -111,23 +115,23 @@ class HeldCall:
 
     def bracket(self, name: str) -> Any:
         call = self._fresh_call()
-        if not self._on_gpu:
+        if self._device.type != "cuda":
             return call()
         with torch.cuda.profiler.profile(), torch.cuda.nvtx.range("{}", name):
             result = call()
-            self._synchronize()
+            synchronize(self._device)
         return result
 
     def fresh_arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """A module may write to its inputs, or to an object among them such as a cache."""
+        """Copies the arguments, because a module may modify them: tensors, or objects such as a cache."""
         copies: dict[int, Any] = dict(self._shared)
         for slot, values in zip(self.slots, self._values, strict=True):
-            copies[id(slot)] = laid_out_as(slot, values)
+            copies[id(slot)] = copy_with_layout(slot, values)
 
         def copied(value: Any) -> Any:
             with contextlib.suppress(Exception):
                 return copy.deepcopy(value, copies)
-            # What cannot be copied, such as a lock, is shared. The tensors beside it are not.
+            # Share an object that can't be copied, such as a lock, but still copy the tensors next to it.
             copies.pop(id(value), None)
             if isinstance(value, dict):
                 return {key: copied(item) for key, item in value.items()}
@@ -140,16 +144,12 @@ class HeldCall:
 
     def _call_on(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], Any]:
         call = partial(self._call, *args, **kwargs)
-        # In a real forward, a module's weights are cast when it is first called.
+        # In a real forward, autocast casts a module's weights on its first call, so include that cost.
         torch.clear_autocast_cache()
-        self._synchronize()
+        synchronize(self._device)
         return call
 
-    def _synchronize(self) -> None:
-        if self._on_gpu:
-            torch.cuda.synchronize(self._device)
-
-    def _meet_peers(self) -> None:
+    def _barrier(self) -> None:
         if dist.get_world_size() > 1:
             dist.barrier()
-            self._synchronize()
+            synchronize(self._device)

@@ -1,0 +1,38 @@
+"""Tap names. This is the only Python code that builds them; it mirrors runner/base/core/tap_key.h."""
+
+from dataclasses import dataclass
+
+# The module name under which the model's own result is tapped.
+OUTPUT = "output"
+
+
+def module_name(path: str) -> str:
+    """Returns the name that taps use for the submodule at `path`, which must not collide with OUTPUT."""
+    return f"self.{path}" if path == OUTPUT else path
+
+
+@dataclass(frozen=True)
+class TapKey:
+    """Identifies one tensor of a forward. Its name looks like "blocks.0.attn#2[1]"."""
+
+    module: str
+    # Which call of the module within the forward, from 1. The name shows it from 2 on, as "#2".
+    call: int = 1
+    # Which of the call's results, if it has several: "[1]".
+    index: int | None = None
+    # A value inside the module, which only `lockstep explain` taps: "[keys]". Empty for a result.
+    probe: str = ""
+
+    def name(self) -> str:
+        call = f"#{self.call}" if self.call > 1 else ""
+        index = "" if self.index is None else f"[{self.index}]"
+        probe = f"[{self.probe}]" if self.probe else ""
+        return f"{self.module}{call}{index}{probe}"
+
+    def with_probe(self, part: str) -> "TapKey":
+        """Returns the key of a value inside the same call."""
+        return TapKey(self.module, self.call, probe=part)
+
+    def result(self, position: int, count: int) -> "TapKey":
+        """Returns the key of one of the `count` tensors that the same call returned."""
+        return TapKey(self.module, self.call, None if count == 1 else position)
