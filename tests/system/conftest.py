@@ -14,7 +14,7 @@ import yaml
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("LOCKSTEP_BIN", ROOT / "build/bin/lockstep")).resolve()
-# Only so that a hang fails its test instead of blocking the suite.
+# Generous: it only makes a hang fail its test instead of blocking the suite.
 PATIENCE_SECONDS = 900
 
 

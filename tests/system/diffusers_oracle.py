@@ -1,4 +1,4 @@
-"""Holds a built-in family to its class in diffusers, module by module, through files alone."""
+"""Compares a built-in family with its class in diffusers, module by module, using only stored files."""
 
 import dataclasses
 import json
@@ -9,12 +9,12 @@ import h5py
 import numpy as np
 import torch
 
-# Of a tap's L2 norm: some tens of roundings in float32, and a few in half precision.
+# Relative to a tap's L2 norm: a few tens of roundings in float32, and a few in half precision.
 RELATIVE_ERROR = {torch.float32: 5e-6, torch.bfloat16: 2e-2, torch.float16: 3e-3}
 
 
 def save_checkpoint(model_class, config, folder, **options):
-    """Writes a model with `save_pretrained`. No weight keeps a value that could hide a mistake."""
+    """Writes a model with `save_pretrained`. No weight keeps a default value that could hide a bug."""
     torch.manual_seed(0)
     model = model_class(**config)
     with torch.no_grad():
@@ -28,7 +28,7 @@ def save_checkpoint(model_class, config, folder, **options):
 
 
 def read_tensor(dataset):
-    """h5py hands bfloat16 over as float32, so the stored type tells which it was."""
+    """h5py reads bfloat16 as float32, so the dtype comes from the stored type."""
     stored = dataset.id.get_type()
     tensor = torch.from_numpy(np.asarray(dataset[()]))
     is_bfloat16 = tensor.dtype == torch.float32 and stored.get_size() == 2
@@ -64,7 +64,7 @@ def tensors_in(result):
 
 
 def taps_of(model, arguments):
-    """What every module returns in one forward, by tap name, in the order of their returning."""
+    """Returns every module's result in one forward, by tap name, in the order in which they return."""
     taps, calls = {}, Counter()
 
     def record(name, result):
@@ -94,7 +94,7 @@ def relative_error(ours, theirs):
 
 
 def assert_matches_diffusers(file, model, dtype=torch.float32):
-    """Runs `model` on each sample stored in `file`; both must have the same taps, alike in everything."""
+    """Runs `model` on each sample stored in `file`, and asserts that both have the same taps and values."""
     with h5py.File(file) as stored:
         assert len(stored["samples"]) > 0
         for index, sample in stored["samples"].items():

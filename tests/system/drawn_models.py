@@ -1,4 +1,4 @@
-"""Draws a config, dims and inputs for each built-in family, all of them small and most of them odd."""
+"""Generates a random config, dims and inputs for each built-in family: small, and mostly of odd sizes."""
 
 from dataclasses import dataclass
 from random import Random
@@ -7,7 +7,10 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Sizes:
-    """What a draw is told. `image` also stands for video, as [frames, rows, columns] of tokens."""
+    """The sizes to generate a model for.
+
+    `image` may also be a video, as [frames, rows, columns] of tokens.
+    """
 
     heads: int
     image: tuple[int, int, int]
@@ -152,7 +155,7 @@ def mochi_block(rng: Random, sizes: Sizes):
 
 
 def minimax_h3(rng: Random, sizes: Sizes):
-    """It has no mask, so its streams are not padded. With `holes` they are shuffled through the sequence."""
+    """MiniMax-H3 has no mask, so its streams are not padded. `holes` shuffles them through the sequence."""
     frequencies, timesteps, audio = rng.randint(1, 2), rng.randint(1, 3), rng.randint(1, sizes.text)
     patch = [rng.randint(1, 2) for _ in range(3)]
     config = {

@@ -1,4 +1,4 @@
-"""For tests that take a GPU."""
+"""Helpers for tests that need a GPU."""
 
 import pytest
 import torch

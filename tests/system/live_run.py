@@ -1,4 +1,4 @@
-"""A `lockstep run` in the background, for tests that harm it or its ranks."""
+"""A `lockstep run` in the background, for tests that stop or kill it or its ranks."""
 
 import json
 import os
@@ -37,7 +37,7 @@ def events(folder: Path, kind: str, launch: int | str = "*") -> list[dict[str, A
 
 
 def state_of(pid: int) -> str:
-    """The kernel's letter for a process: T if it is stopped, Z if it is dead or gone."""
+    """Returns a process's state from /proc: T if it is stopped, Z if it is dead or gone."""
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except OSError:
@@ -99,7 +99,7 @@ class LiveRun:
         return self.wait_for(lambda: journal.exists() and events_in(journal))[0]["pid"]
 
     def stop_in(self, part_of_id: str, rank: int = 0, launch: int = 1) -> str:
-        """Stops `rank` amid the forwards of a run that it leads, and gives that run's id."""
+        """Stops `rank` during the forwards of a run that it leads, and returns that run's id."""
         pid = self.pid_of(rank, launch)
 
         def current() -> str | None:

@@ -1,4 +1,4 @@
-"""Namespaces in which a test can fill a disk or run Slurm, and change nothing outside."""
+"""Linux namespaces in which a test can fill a disk or run Slurm without affecting the machine."""
 
 import os
 import subprocess
@@ -9,14 +9,17 @@ from conftest import environment
 
 
 def require(*check: object) -> None:
-    """Skips the test, with what the command said, unless that succeeds. In CI it fails instead."""
+    """Skips the test, showing the command's output, if the command fails. In CI the test fails instead."""
     done = subprocess.run(list(map(str, check)), capture_output=True, text=True, check=False)
     if done.returncode != 0:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(done.stderr.strip())
 
 
 class Namespaces:
-    """`command` makes them and runs the arguments that follow. They end with this process at the latest."""
+    """Namespaces that `command` creates and runs its arguments in.
+
+    They end with this process at the latest.
+    """
 
     def __init__(self, *command: object, env: dict[str, str] | None = None):
         self._process = subprocess.Popen(
@@ -36,5 +39,5 @@ class Namespaces:
         self._process.communicate()
 
     def seen(self, path: Path | str) -> Path:
-        """A path of theirs, as this process can reach it."""
+        """Translates a path inside the namespaces to one that this process can open."""
         return Path(f"/proc/{self.pid}/root{path}")

@@ -48,7 +48,7 @@ def invariant_cases():
     matrix = {"batch": [3], "patch": "all"}
     cases["invariant-together"] = invariant_case("flux2", "all", patches=together, matrix=matrix)
     cases["invariant-ring"] = invariant_case("qwen-image", layout={"ring": 2})
-    # A sum of more than two terms has an order.
+    # With more than two terms, the order of a sum affects its rounding.
     cases["invariant-tp"] = invariant_case("patches/batch-invariant", layout={"tp": 3})
     return cases
 

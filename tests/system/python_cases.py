@@ -1,4 +1,4 @@
-"""For the tests of Python models: many cases in one launch, and other releases of diffusers."""
+"""Helpers for the tests of Python models: many cases in one launch, and other releases of diffusers."""
 
 import subprocess
 import sys
@@ -16,7 +16,7 @@ def toy(name):
 
 
 def run_together(run_case, tmp_path_factory, cases, *flags, **env):
-    """Starting Python costs seconds, so `cases`, by name, share a launch."""
+    """Runs `cases`, a dict by name, in one launch, because starting Python takes seconds."""
     folder = tmp_path_factory.mktemp("cases")
     for name, case in cases.items():
         write_case(folder, case, name)

@@ -1,4 +1,4 @@
-"""For the tests of the reports: a browser, and run folders that no real run could make quickly."""
+"""Helpers for the tests of the reports: a browser, and fake run folders that would be slow to produce."""
 
 import contextlib
 import json
@@ -26,7 +26,7 @@ def chromium():
 
 @contextlib.contextmanager
 def opened(browser, folder: Path, fragment="", **options):
-    """The folder's report. It must log nothing, raise nothing, and ask for nothing but itself."""
+    """Opens the folder's report, and asserts that it logs nothing, raises nothing and loads no other file."""
     address = (folder / "report.html").as_uri()
     context = browser.new_context(offline=True, viewport={"width": 1440, "height": 900}, **options)
     page = context.new_page()
@@ -55,7 +55,7 @@ def open_cell(page, combination):
     return panel
 
 
-def made_up(case="net", status="pass", seed=0, layout=None, tap=None, **fields):
+def fake_entry(case="net", status="pass", seed=0, layout=None, tap=None, **fields):
     """An entry of run.json."""
     layout = layout or {}
     name = f"{case}/seed={seed},dtype=float32,batch=1" + "".join(f",{k}={v}" for k, v in layout.items())

@@ -49,7 +49,7 @@ class Cluster(Namespaces):
         return Job(self, self.output_of("sbatch", "--parsable", *arguments, cwd=cwd, **variables), cwd)
 
     def host_pid(self, pid: int) -> int:
-        """The number that one of the cluster's processes has outside it."""
+        """Returns the host's pid for a process of the cluster."""
         for each in descendants_of(self._init):
             with suppress(OSError):
                 if re.search(rf"^NSpid:.*\t{pid}$", Path(f"/proc/{each}/status").read_text(), re.M):
@@ -97,7 +97,7 @@ class Job:
 
 
 class LiveJob(LiveRun):
-    """Lets a test harm the ranks of a job as it does those of a local run."""
+    """Lets a test stop or kill a job's ranks, as LiveRun does for a local run."""
 
     def __init__(self, job: Job, folder: Path):
         self.job = job
@@ -106,7 +106,7 @@ class LiveJob(LiveRun):
 
     def wait_for(self, condition: Callable[[], Any]) -> Any:
         def holds() -> Any:
-            # Seldom, because asking Slurm takes long enough to miss a forward.
+            # Query Slurm rarely, because a query takes long enough to miss a forward.
             if os.times().elapsed > self._checked + 5:
                 assert not self.job.is_over(), "the job ended too soon:\n" + self.job.log()
                 self._checked = os.times().elapsed

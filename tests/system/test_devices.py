@@ -27,7 +27,7 @@ def test_doctor_lists_the_ranks_and_checks_each_collective(lockstep):
     assert "has no GPU" in diagnosis["ranks"][0]["why_cpu"]
 
 
-def test_doctor_under_mpirun_uses_those_ranks_and_speaks_once():
+def test_doctor_under_mpirun_uses_those_ranks_and_prints_once():
     done = subprocess.run(
         [*mpirun(3), BINARY, "doctor", "--json"],
         env=environment(AS_ROOT | NO_GPU),

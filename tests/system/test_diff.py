@@ -77,7 +77,7 @@ def test_any_two_kinds_of_dump_agree_with_numpy(dump, diff, left, right):
     assert wide["mismatched"] == outside.sum()
 
 
-def test_each_rule_judges_and_none_takes_anothers_flags(dump, diff, lockstep):
+def test_each_rule_works_and_rejects_the_flags_of_other_rules(dump, diff, lockstep):
     exact = numpy.random.default_rng(0).normal(size=4096)
     oracle, a = dump({"x": exact}), dump({"x": exact.astype("f4")})
     near, far = (dump({"x": (exact * by).astype("f4")}) for by in (1 + 1e-7, 1 + 5e-6))
@@ -95,7 +95,7 @@ def test_each_rule_judges_and_none_takes_anothers_flags(dump, diff, lockstep):
         assert lockstep("diff", a, near, *flags).code == 2
 
 
-def test_nothing_passes_by_not_being_compared(dump, diff):
+def test_uncompared_tensors_do_not_pass(dump, diff):
     x = numpy.arange(6.0)
     both = dump({"x": x, "y": x})
     assert diff(both, dump({"x": x, "y": x.reshape(2, 3)}))[0] == 1
@@ -117,19 +117,19 @@ def test_a_zip64_archive_is_read(dump, diff, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["stored.npz", "deflated.npz"])
-def test_a_damaged_archive_is_never_judged(dump, lockstep, tmp_path, kind):
-    sound = dump({"x": numpy.arange(9.0), "y": numpy.ones(3)}, kind)
-    whole, harmed, chance = sound.read_bytes(), tmp_path / "harmed.npz", random.Random(0)
+def test_a_damaged_archive_gets_no_verdict(dump, lockstep, tmp_path, kind):
+    good = dump({"x": numpy.arange(9.0), "y": numpy.ones(3)}, kind)
+    whole, damaged, chance = good.read_bytes(), tmp_path / "damaged.npz", random.Random(0)
     codes = set()
     for place in chance.sample(range(len(whole)), 40):
-        harmed.write_bytes(whole[:place] + bytes([whole[place] ^ 0xFF]) + whole[place + 1 :])
-        result = lockstep("diff", sound, harmed, "--rule", "bitwise")
-        # A date or a version may change without harm.
+        damaged.write_bytes(whole[:place] + bytes([whole[place] ^ 0xFF]) + whole[place + 1 :])
+        result = lockstep("diff", good, damaged, "--rule", "bitwise")
+        # Damage to a date or a version field is harmless.
         assert result.code in (2, 3) or "2 identical" in result.stdout, (place, result.output)
         codes.add(result.code)
         if place % 4 == 0:
-            harmed.write_bytes(whole[:place])
-            assert lockstep("diff", sound, harmed).code == 2
+            damaged.write_bytes(whole[:place])
+            assert lockstep("diff", good, damaged).code == 2
     assert codes == {0, 2, 3}
 
 
@@ -138,10 +138,10 @@ def run(run_case):
     return run_case(example_case(matrix={"batch": 2, "patch": ["none", FAULT], "layout": {"ulysses": 2}}))
 
 
-def test_two_activation_files_part_where_the_run_said(run, diff):
-    sound, faulty = run.one(patch="none"), run.one(patch=FAULT)
-    files = [run.folder / each["activations"] for each in (sound, faulty)]
-    for flags in ([], ["--oracle", run.folder / sound["oracle"]]):
+def test_two_activation_files_diverge_where_the_run_reported(run, diff):
+    good, faulty = run.one(patch="none"), run.one(patch=FAULT)
+    files = [run.folder / each["activations"] for each in (good, faulty)]
+    for flags in ([], ["--oracle", run.folder / good["oracle"]]):
         code, tensors = diff(*files, *flags)
         first = next(each for each in tensors if each["state"] == "differs")
         assert (code, first["name"]) == (1, faulty["first_divergence"]["tap"])
@@ -161,9 +161,9 @@ def test_an_activation_file_against_a_dump_of_its_batch_or_of_one_sample(run, du
 
 def test_two_runs_are_compared_file_by_file(run, diff, lockstep, tmp_path):
     other = shutil.copytree(run.folder, tmp_path / "other")
-    sound, faulty = (other / run.one(patch=patch)["activations"] for patch in ("none", FAULT))
+    good, faulty = (other / run.one(patch=patch)["activations"] for patch in ("none", FAULT))
     assert diff(run.folder, other, "--rule", "bitwise") == (0, [])
-    shutil.copy(faulty, sound)
+    shutil.copy(faulty, good)
     assert [diff(run.folder, other, "--rule", rule)[0] for rule in ("allclose", "calibrated")] == [1, 1]
     assert diff(run.folder, other, "--only", "*fault*")[0] == 0
 
@@ -173,7 +173,7 @@ def test_two_runs_are_compared_file_by_file(run, diff, lockstep, tmp_path):
     assert (code, damaged["state"], "checksum" in damaged["note"]) == (3, "unreadable", True)
     faulty.unlink()
     assert "1 file not compared" in lockstep("diff", run.folder, other).stdout
-    assert lockstep("diff", run.folder, sound).code == 2
+    assert lockstep("diff", run.folder, good).code == 2
 
 
 @pytest.fixture(scope="module")
@@ -213,7 +213,7 @@ def test_the_references_of_two_runs_are_compared_without_their_padding(padded, d
     assert diff(padded.folder, other, "--atol", 1e-3)[0] == 0
 
 
-def test_other_lengths_are_named_and_hide_no_position(padded, run_case, diff, lockstep):
+def test_different_lengths_are_reported_and_hide_no_position(padded, run_case, diff, lockstep):
     longer = run_case(padded.case_file, "--set", "dims.text.lengths=[3,6]", "--only", "*trim*")
     files = [each.folder / each.combinations[-1]["activations"] for each in (padded, longer)]
     # The longest sample is as long as before, so the trimmed batch is the same.

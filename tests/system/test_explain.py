@@ -1,4 +1,4 @@
-"""`lockstep explain` on built-in families. What it must find follows from what each planted fault does."""
+"""`lockstep explain` on built-in families. The expected findings follow from each planted fault's code."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ ROW_SPLIT = ["attn.to_add_out", "attn.to_out.0", "img_mlp.net.2", "txt_mlp.net.2
 
 
 def case(family="qwen_image", *, layers=1, **keys):
-    """Of 16 image tokens and 8 of text, of which the first of the two samples has 3."""
+    """A case with 16 image tokens and 8 text tokens. The first of its two samples has 3 real text tokens."""
     small = model_case(family, "small", "even")
     small["model"]["config"]["num_layers"] = layers
     return small | keys | {"matrix": {"batch": 2} | keys.get("matrix", {})}
@@ -104,7 +104,7 @@ def test_replay_finds_a_second_fault_behind_the_first_and_changes_no_result(run,
     assert found["replay"]["unreplaced"] == []
     assert found["patterns"][0]["evidence"].startswith("sample 0 attends masked keys 3-7")
     assert found["where"]["samples"] == {"size": 2, "wrong": [[0, 1]], "lines_up": "padding"}
-    # Dense linears mend the bias, and not the mask.
+    # Dense linears fix the bias, but not the mask.
     assert found["bisect"]["persists_at"] == BLOCK + "attn.to_out.0"
 
     assert results_of(run) == before
@@ -138,7 +138,7 @@ def test_where_names_the_shard_the_token_the_sample_and_the_replica(explain):
     stale = explain("stale_last_token", "--stored")
     assert stale["launches"] == 0
     assert stale["where"]["tokens"] == {"size": 16, "wrong": [[15, 16]], "lines_up": "last"}
-    # The stored taps lie after the output projection, which leaves nothing to recognise.
+    # The stored taps come after the output projection, which destroys the pattern.
     assert stale["patterns"] == []
     assert "no known pattern" in stale["text"]
 
@@ -152,11 +152,11 @@ def test_where_names_the_shard_the_token_the_sample_and_the_replica(explain):
     }
 
 
-def test_bisect_under_bitwise_gives_a_set_that_is_enough_and_has_nothing_to_spare(explain, run_case):
+def test_bisect_under_bitwise_gives_a_minimal_sufficient_set(explain, run_case):
     found = explain("bitwise/", "--steps", "pattern,bisect")
     assert names(found["patterns"]) == ["rounding"]
     linears = found["bisect"]["linears"]
-    # The last block's text goes nowhere, but its taps count. A column split may round otherwise too.
+    # The last block's text output is unused, but its taps count. A column split may also round differently.
     assert {BLOCK + name for name in ROW_SPLIT} <= set(linears)
     assert len(linears) < found["bisect"]["candidates"]
 
@@ -204,13 +204,13 @@ def test_a_combination_that_did_not_diverge_says_so(explain, combination, words)
         (["--time-limit", "soon"], "--time-limit takes"),
     ],
 )
-def test_bad_flags_are_refused(run, lockstep, flags, words):
+def test_bad_flags_are_rejected(run, lockstep, flags, words):
     result = lockstep("explain", run.folder, "two/", *flags)
     assert result.code == 2
     assert words in result.stderr
 
 
-def test_a_rerun_that_cannot_run_leaves_what_the_stored_tensors_show(run, explain):
+def test_a_failed_rerun_keeps_the_findings_from_stored_tensors(run, explain):
     found = explain("replica/", "--ranks", 1, code=3)
     assert "it needs 2 ranks" in found["failed"]["rerun"]
     assert names(found["patterns"]) == ["odd_replica"]

@@ -83,7 +83,7 @@ def test_a_python_case_is_shrunk(lockstep, run, run_case, tmp_path):
     assert first_tap(run_case(tmp_path / "small.yaml").one()) == "blocks.0.out"
 
 
-def test_a_bug_that_was_mended_since_the_run_is_not_explained_away(lockstep, run, source):
+def test_a_bug_fixed_since_the_run_is_not_explained_away(lockstep, run, source):
     source.write_text(source.read_text() + "\n\ndef forget_masks(model):\n    pass\n")
     try:
         found = explain(lockstep, run, "patched", code=3)

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:In CPU autocast")
 
 
 class MochiTransformerBlock(transformer_mochi.MochiTransformerBlock, ModelMixin, ConfigMixin):
-    """diffusers' block, made able to save and load itself."""
+    """diffusers' block, with the mixins that it needs to save and load itself."""
 
     @register_to_config
     def __init__(
@@ -159,7 +159,7 @@ MODELS = {
             "qk_norm_eps": 0.02,
             "final_norm_eps": 0.03,
         },
-        # No stream claims row 6.
+        # Row 6 belongs to no stream.
         {
             "hidden_states": tensor("batch", 5, 18, dtype="float32"),
             "audio_hidden_states": tensor("batch", 2, 5),
@@ -203,7 +203,7 @@ def run(run_case, checkpoints, tmp_path_factory):
 
 
 def load(checkpoints, name, dtype=torch.float32):
-    """What `from_pretrained` gives, which would need accelerate for a class that keeps modules in float32."""
+    """Loads like `from_pretrained`, which needs accelerate for a class that keeps modules in float32."""
     model = CLASSES[MODELS[name].family](**MODELS[name].config)
     model.load_state_dict(load_file(checkpoints[name] / "diffusion_pytorch_model.safetensors"))
     for path, weight in model.named_parameters():

@@ -1,4 +1,4 @@
-"""What each family refuses before anything runs, and that the shipped cases suit their models."""
+"""Each family's validation of a case, and that the shipped cases fit their models."""
 
 import json
 import struct
@@ -14,8 +14,8 @@ PADDED_TEXT = {"image": 64, "text": {"size": 16, "lengths": [3, 9]}}
 TRIM = {"padding": "trim"}
 
 
-def mistake(example, key, message, *, config=None, inputs=None, **sections):
-    """The example with some changes, the key at whose line it must be refused, and part of the message."""
+def bad_case(example, key, message, *, config=None, inputs=None, **sections):
+    """Returns the changed example, the key on whose line the error must be, and part of the message."""
     case = example_case(example, **sections)
     case["model"]["config"] |= config or {}
     case["inputs"] |= inputs or {}
@@ -23,14 +23,14 @@ def mistake(example, key, message, *, config=None, inputs=None, **sections):
 
 
 def bad_key(example, key, value, message):
-    return mistake(example, key, message, config={key: value})
+    return bad_case(example, key, message, config={key: value})
 
 
 def bad_input(example, name, value, message, **sections):
-    return mistake(example, name, message, inputs={name: value}, **sections)
+    return bad_case(example, name, message, inputs={name: value}, **sections)
 
 
-MISTAKES = [
+BAD_CASES = [
     bad_key("flux2", "axes_dims_rope", [4, 4, 4, 2], "add up to attention_head_dim (16)"),
     bad_key("flux2", "axes_dims_rope", [3, 5, 4, 4], "must be even numbers"),
     bad_key("flux2", "mlp_ratio", 0.001, "gives the feed-forward 0.064 channels"),
@@ -93,8 +93,8 @@ MISTAKES = [
 ]
 
 
-@pytest.mark.parametrize(("case", "key", "message"), MISTAKES)
-def test_a_mistake_gets_one_error_at_its_line(lockstep, tmp_path, case, key, message):
+@pytest.mark.parametrize(("case", "key", "message"), BAD_CASES)
+def test_a_bad_case_gets_one_error_at_its_line(lockstep, tmp_path, case, key, message):
     file = write_case(tmp_path, case)
     result = lockstep("plan", file)
     assert (result.code, result.stderr.count(": error: ")) == (2, 1), result.output
@@ -104,8 +104,8 @@ def test_a_mistake_gets_one_error_at_its_line(lockstep, tmp_path, case, key, mes
     assert any(f"{key}:" in text for text in file.read_text().splitlines()[line - 2 : line]), result.stderr
 
 
-def save_hollow_checkpoint(model, folder):
-    """The model's config and the header of its weights, followed by a hole where their bytes would be."""
+def save_sparse_checkpoint(model, folder):
+    """Writes the model's config, and a sparse weights file that has only a header."""
     model.save_config(folder)
     header, end = {}, 0
     for name, weight in model.state_dict().items():
@@ -128,7 +128,7 @@ def save_hollow_checkpoint(model, folder):
 )
 def test_a_whole_case_fits_a_checkpoint_of_the_published_widths(lockstep, tmp_path, name, class_name, depth):
     with torch.device("meta"):
-        save_hollow_checkpoint(getattr(diffusers, class_name)(**depth), tmp_path)
+        save_sparse_checkpoint(getattr(diffusers, class_name)(**depth), tmp_path)
     variable = f"{name.upper().replace('-', '_')}_CHECKPOINT"
     file = ROOT / f"cases/nightly/whole/{name}-whole.yaml"
     result = lockstep("plan", file, env={variable: str(tmp_path)})

@@ -42,13 +42,15 @@ def test_only_lockstep_catches_all_without_a_false_alarm(quick):
     [(None, "a", []), ("sample_leak", None, []), ("sample_leak", "b", []), (None, None, ["c/d: crashed"])],
     ids=["false alarm", "miss", "wrong module", "no verdict"],
 )
-def test_the_target_can_be_missed(fault, found, broken):
+def test_a_wrong_verdict_fails_the_benchmark(fault, found, broken):
     trial = Trial("c/d", "small", "float32", FAULTS.get(fault), fault and "a", {LOCKSTEP: found}, 1.0)
     result = tally([trial], broken)
     assert (result["target_met"], len(result["shortfalls"])) == (False, 1)
 
 
-@pytest.mark.parametrize("file", ["runner/spec/cases/fault_list.h", "docs/faults.md", "schemas/case.schema.json"])
+@pytest.mark.parametrize(
+    "file", ["runner/spec/cases/fault_list.h", "docs/faults.md", "schemas/case.schema.json"]
+)
 def test_the_same_faults_are_listed_everywhere(file):
     assert set(re.findall(r"\bfault\.([a-z_]+)", (ROOT / file).read_text())) == set(FAULTS)
 

@@ -6,8 +6,8 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+from benchmark_cases import FEW_ROUNDS, TOKENS, WIDTH, by_name, measure, measured, measured_case
 from conftest import ROOT, example_case, write_case
-from meter_cases import BRIEFLY, TOKENS, WIDTH, by_name, measure, measured, measured_case
 from python_models.measured import SCRATCH_BYTES
 
 QWEN = ROOT / "cases/qwen-image.yaml"
@@ -23,8 +23,8 @@ def equalities(module):
     return [module["parity"][pair]["equal"] for pair in PAIRS]
 
 
-def test_a_right_patch_passes_in_the_first_middle_and_last_block(lockstep):
-    flags = ["--set", "model.config.num_layers=5", "--only", "*bfloat16,batch=2", *BRIEFLY]
+def test_a_correct_patch_passes_in_the_first_middle_and_last_block(lockstep):
+    flags = ["--set", "model.config.num_layers=5", "--only", "*bfloat16,batch=2", *FEW_ROUNDS]
     code, result = gate(lockstep, ROOT / "cases/minimax-h3.yaml", "math_attention", *flags)
     assert (code, result["status"], result["reasons"]) == (0, "pass", [])
     assert result["id"] == "minimax-h3/seed=0,dtype=bfloat16,batch=2,patch=math_attention"
@@ -59,14 +59,17 @@ def test_every_module_of_a_family_reproduces_its_capture(lockstep, family):
     assert len(result["modules"]) > 20
     for name, module in by_name(result).items():
         assert module["parity"]["baseline_vs_capture"]["equal"], name
-        # Only a module with an attention in it may differ, and so none was given the candidate's own inputs.
+        # Only modules that contain an attention may differ, which shows that each ran on the baseline's
+        # inputs.
         attends = re.search(r"(^output|blocks\.\d+|attn1?|pooler)$", name) is not None
         assert module["changed"] == attends, name
 
 
 def test_a_wrong_patch_fails_where_it_is_wrong(lockstep):
     modules = ["--modules", "*.0.attn", "*.0.img_mlp"]
-    result = lockstep("gate", QWEN, "--patch", "fault.softmax_scale", "--device", "cpu", *modules, *BRIEFLY)
+    result = lockstep(
+        "gate", QWEN, "--patch", "fault.softmax_scale", "--device", "cpu", *modules, *FEW_ROUNDS
+    )
     assert result.code == 1, result.output
     assert (
         "Taking qwen-image/seed=0,dtype=float32,batch=1,patch=fault.softmax_scale, the first of 8"
@@ -98,7 +101,7 @@ def test_the_float32_twin_fails_what_half_precision_hides(lockstep):
 def test_the_patchs_own_check_and_the_limits_decide(lockstep):
     patch = "patches.exact={use: math_attention, check: {rule: bitwise}}"
     limits = ["--min-speedup", "1e9", "--max-memory", "1kB", "--modules", "*.1.attn", "*.1.img_mlp"]
-    code, result = gate(lockstep, QWEN, "exact", "--set", patch, *limits, *BRIEFLY)
+    code, result = gate(lockstep, QWEN, "exact", "--set", patch, *limits, *FEW_ROUNDS)
     assert (code, result["rule"]) == (1, "bitwise")
     assert result["limits"] == {"min_speedup": 1e9, "max_memory_bytes": 1000, "max_memory_percent": None}
     attention, feed_forward = (
@@ -113,7 +116,7 @@ def test_a_patch_that_changes_none_of_the_modules_does_not_pass(lockstep):
     assert (code, result["status"]) == (3, "error")
     assert ["changed nothing in these modules" in reason for reason in result["reasons"]] == [True]
     (linear,) = result["modules"]
-    # All that a linear allocates is its result.
+    # A linear allocates only its result.
     assert linear["baseline"]["peak_allocated_bytes"] == 16 * 64 * 4
     assert linear["baseline"]["operator_calls"] == 1
     assert result["profiler_range"] == {"side": "candidate", "bracketed": False}
@@ -157,7 +160,7 @@ def test_a_capture_gives_the_inputs_and_the_outputs(lockstep, capture):
     assert f"{attention['name']}: the baseline does not reproduce the capture bit for bit" in result["notes"]
 
 
-def test_a_capture_of_something_else_or_a_damaged_one_is_refused(lockstep, capture, tmp_path):
+def test_a_foreign_or_damaged_capture_is_rejected(lockstep, capture, tmp_path):
     damaged = shutil.copy(capture[0], tmp_path / "damaged.h5")
     with h5py.File(damaged, "r+") as file:
         file["modules/0/inputs/0"][0, 0, 0] += 1
@@ -190,7 +193,7 @@ def test_a_capture_of_something_else_or_a_damaged_one_is_refused(lockstep, captu
         (["--save-capture", "absent/capture.h5"], "its folder is missing"),
     ],
 )
-def test_bad_input_is_refused(lockstep, flags, message):
+def test_bad_input_is_rejected(lockstep, flags, message):
     result = lockstep("gate", QWEN, *([] if "--patch" in flags else ["--patch", "fused_qkv"]), *flags)
     assert (result.code, result.stdout) == (2, "")
     assert message in result.stderr
@@ -204,7 +207,7 @@ def zoo_case(folder):
 @pytest.fixture(scope="module")
 def zoo(lockstep, tmp_path_factory):
     folder = tmp_path_factory.mktemp("zoo")
-    flags = ["--modules", "*", "--max-memory", "1MB", "--save-capture", folder / "zoo.h5", *BRIEFLY]
+    flags = ["--modules", "*", "--max-memory", "1MB", "--save-capture", folder / "zoo.h5", *FEW_ROUNDS]
     code, result = gate(lockstep, zoo_case(folder), "mixed", *flags)
     assert code == 1
     return by_name(result), folder / "zoo.h5"
@@ -246,13 +249,13 @@ def test_a_python_modules_operators_and_memory_are_counted(zoo):
     assert (hungry["operator_calls"], hungry["peak_allocated_bytes"]) == (5, 2 * result_bytes + SCRATCH_BYTES)
 
 
-def test_a_python_baseline_that_has_left_its_capture_fails(lockstep, zoo, tmp_path):
+def test_a_python_baseline_that_differs_from_its_capture_fails(lockstep, zoo, tmp_path):
     flags = ["--capture", zoo[1], "--modules", "drifting", "twice", *ONCE]
     code, result = gate(lockstep, zoo_case(tmp_path), "mixed", *flags, env={"MEASURED_DRIFT": "1.5"})
     drifting, later = result["modules"]
     assert (code, equalities(drifting)) == (1, [True, False, False])
     assert drifting["reasons"][0].startswith("the baseline does not reproduce the capture")
-    # This forward gives it other inputs, so it has had the file's.
+    # This forward gives the module other inputs, so a pass shows that the file's inputs were used.
     assert (later["status"], equalities(later)[1]) == ("pass", True)
 
 

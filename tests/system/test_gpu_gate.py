@@ -2,10 +2,8 @@
 
 import pytest
 import torch
-from conftest import ROOT
-from gpu import needs_gpu
-from meter_cases import (
-    BRIEFLY,
+from benchmark_cases import (
+    FEW_ROUNDS,
     TOKENS,
     WIDTH,
     assert_is_chrome_trace,
@@ -14,6 +12,8 @@ from meter_cases import (
     measured,
     measured_case,
 )
+from conftest import ROOT
+from gpu import needs_gpu
 from python_models.measured import SCRATCH_BYTES, Block, Counted
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -38,7 +38,7 @@ def kernels_of(call):
 
 def test_a_built_in_gate_counts_kernels_and_memory(lockstep):
     modules = ["--modules", "*blocks.0", "*.0.img_norm1", "--only", "*bfloat16,batch=2"]
-    code, result = on_gpu(lockstep, "gate", QWEN, "--patch", "math_attention", *modules, *BRIEFLY)
+    code, result = on_gpu(lockstep, "gate", QWEN, "--patch", "math_attention", *modules, *FEW_ROUNDS)
     assert (code, result["reasons"], result["notes"][1:]) == (0, [], [])
     block, norm = result["modules"]
     assert block["parity"]["baseline_vs_capture"]["equal"]
@@ -51,14 +51,14 @@ def test_a_built_in_gate_counts_kernels_and_memory(lockstep):
 
 
 def test_a_built_in_gate_fails_a_wrong_patch(lockstep):
-    code, result = on_gpu(lockstep, "gate", QWEN, "--patch", "fault.softmax_scale", *BRIEFLY)
+    code, result = on_gpu(lockstep, "gate", QWEN, "--patch", "fault.softmax_scale", *FEW_ROUNDS)
     assert (code, result["modules"][0]["parity"]["verdict"]) == (1, "diverged")
 
 
 def test_a_large_result_is_reserved_anew(lockstep):
     flags = ["--set", "dims.image=65536", "--set", "inputs.img_shapes.per_sample=[[[1, 256, 256]]]"]
     flags += ["--modules", "*.0.img_mlp.net.0.proj", "--patch", "fused_qkv"]
-    side = on_gpu(lockstep, "gate", QWEN, *flags, *BRIEFLY)[1]["modules"][0]["baseline"]
+    side = on_gpu(lockstep, "gate", QWEN, *flags, *FEW_ROUNDS)[1]["modules"][0]["baseline"]
     result_bytes = 65536 * 256 * 4
     # cuBLASLt may take a workspace for the call.
     assert result_bytes <= side["peak_allocated_bytes"] < 2 * result_bytes
@@ -68,7 +68,7 @@ def test_a_large_result_is_reserved_anew(lockstep):
 def test_a_python_gate_counts_what_pytorch_does(lockstep, tmp_path):
     patch = {"python": measured("mixed"), "env": {"MEASURED_OFFSET": "2"}}
     case = measured_case(tmp_path, "Zoo", patches={"mixed": patch}, matrix={"batch": 2})
-    flags = ["--modules", "in_place", "particular", "wrong", "hungry", *BRIEFLY]
+    flags = ["--modules", "in_place", "particular", "wrong", "hungry", *FEW_ROUNDS]
     code, result = on_gpu(lockstep, "gate", case, "--patch", "mixed", *flags)
     assert (code, [module["status"] for module in result["modules"]]) == (1, ["pass", "pass", "fail", "pass"])
     plain, hungry = (by_name(result)["hungry"][side] for side in ("baseline", "candidate"))

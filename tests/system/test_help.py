@@ -78,7 +78,7 @@ def test_the_tab_key_completes_commands_flags_and_paths(lockstep, tmp_path):
     assert b"<run><my case.yaml><--device><cpu><--tag><my><--resume>" in shown
 
 
-def test_another_shell_is_refused(lockstep):
+def test_another_shell_is_rejected(lockstep):
     result = lockstep("completion", "fish")
     assert (result.code, result.stdout) == (2, "")
     assert "unknown value 'fish'" in result.stderr

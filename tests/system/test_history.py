@@ -1,4 +1,4 @@
-"""Night over night: baselines, drift, the merge of shards, and reruns."""
+"""Comparing runs over time: baselines, drift, merging shards, and reruns."""
 
 import json
 import shlex
@@ -49,12 +49,12 @@ def ids(entries):
 
 
 @pytest.fixture(scope="module")
-def nights(run_case, tmp_path_factory):
+def two_runs(run_case, tmp_path_factory):
     """Two runs of Python models. Each case is named for what changes in between."""
     cases = tmp_path_factory.mktemp("project")
     git(cases, "init", "-q")
 
-    def night(step, *flags):
+    def run_with(step, *flags):
         def add(name, file="model", config=(), std=1.0, **more):
             model = {"python": f"{file}.py:build", "config": dict(config)}
             inputs = {"input": {"shape": ["batch", 16, 8], "normal": [0, std]}}
@@ -75,12 +75,12 @@ def nights(run_case, tmp_path_factory):
         assert run.report["environment"]["commits"][cases.name] == git(cases, "rev-parse", "HEAD")[:12]
         return run
 
-    first = night(1)
-    return first, night(1.001, "--baseline", first.folder)
+    first = run_with(1)
+    return first, run_with(1.001, "--baseline", first.folder)
 
 
-def test_drift_names_the_first_changed_module_its_cause_and_its_size(nights):
-    first, second = nights
+def test_drift_names_the_first_changed_module_its_cause_and_its_size(two_runs):
+    first, second = two_runs
     jsonschema.validate(second.report, RUN_SCHEMA)
     changes = second.report["changes"]
     drift = {each["reference"].partition("/")[0]: each for each in changes["drift"]}
@@ -106,8 +106,8 @@ def test_drift_names_the_first_changed_module_its_cause_and_its_size(nights):
     assert "5 of 6 references drifted" in second.stdout
 
 
-def test_a_new_commit_and_a_new_combination_are_listed(nights):
-    first, second = nights
+def test_a_new_commit_and_a_new_combination_are_listed(two_runs):
+    first, second = two_runs
     changes = second.report["changes"]
     ((name, commit),) = first.report["environment"]["commits"].items()
     assert [(each["name"], each["before"]) for each in changes["environment"]] == [
@@ -116,8 +116,8 @@ def test_a_new_commit_and_a_new_combination_are_listed(nights):
     assert ids(changes["new"]) == ["nothing/seed=0,dtype=float32,batch=2"]
 
 
-def test_a_damaged_reference_is_reported_and_gives_no_drift(nights, lockstep, tmp_path):
-    first, second = nights
+def test_a_damaged_reference_is_reported_and_gives_no_drift(two_runs, lockstep, tmp_path):
+    first, second = two_runs
     baseline = shutil.copytree(first.folder, tmp_path / "baseline")
     file = baseline / first.one(case="computation")["reference"]
     with h5py.File(file, "r+") as opened:
@@ -159,14 +159,14 @@ def test_shards_merge_into_a_run_that_other_commands_take(sweep, lockstep, copy)
     assert json.loads(one_by_one.stdout) == sweep.report
 
 
-@pytest.mark.parametrize("harm", ["missing", "unfinished"])
-def test_what_a_lost_shard_owes_is_not_run_and_never_fixed(sweep, lockstep, copy, harm):
-    if harm == "missing":
+@pytest.mark.parametrize("damage", ["missing", "unfinished"])
+def test_the_combinations_of_a_lost_shard_are_not_run_and_never_fixed(sweep, lockstep, copy, damage):
+    if damage == "missing":
         shutil.rmtree(copy / "shard-1-of-3")
     else:
         (copy / "shard-1-of-3/run.json").unlink()
     result = lockstep("report", copy, "--baseline", sweep.folder)
-    assert (result.code, f"shard-1-of-3 is {harm}" in result.stderr) == (3, True)
+    assert (result.code, f"shard-1-of-3 is {damage}" in result.stderr) == (3, True)
     merged = json.loads((copy / "run.json").read_text())
     jsonschema.validate(merged, RUN_SCHEMA)
     assert [each["status"] for each in merged["combinations"]] == ["pass", "diverged", "not_run", "not_run"]
@@ -184,7 +184,7 @@ def test_even_a_missing_empty_shard_fails_the_report(lockstep, copy):
     assert lockstep("report", copy).code == 3
 
 
-def test_a_duplicated_shard_and_a_foreign_one_are_refused(sweep, lockstep, copy):
+def test_duplicated_and_foreign_shards_are_rejected(sweep, lockstep, copy):
     def refusal():
         before = (copy / "run.json").read_bytes()
         result = lockstep("report", copy)
@@ -231,7 +231,7 @@ def test_the_rerun_command_works_from_any_folder(sweep, tmp_path):
     assert ids(json.loads(listed)["combinations"]) == [sweep.one(seed=1, patch=FAULT)["id"]]
 
 
-def test_a_bad_baseline_is_refused_before_the_run(sweep, lockstep, tmp_path):
+def test_a_bad_baseline_is_rejected_before_the_run(sweep, lockstep, tmp_path):
     for baseline in (tmp_path / "absent", tmp_path, sweep.case_file):
         result = lockstep("run", sweep.case_file, "--out", tmp_path / "run", "--baseline", baseline)
         assert (result.code, (tmp_path / "run").exists()) == (2, False)
@@ -242,7 +242,7 @@ def test_a_run_of_version_0_1_0_still_opens(lockstep, run_case, tmp_path):
     assert "attn1.to_q" in lockstep("trace", old, "sp=2").stdout
     assert (lockstep("report", old).code, (old / "report.html").exists()) == (0, True)
 
-    # Tonight keeps no tensors, and its first input has doubled.
+    # The new run keeps no tensors, and its first input has doubled.
     doubled = "inputs.hidden_states.normal=[0,2]"
     run = run_case(old / "cases/old.yaml", "--baseline", old, "--set", doubled, "--set", "store=none")
     (drift,) = run.report["changes"]["drift"]

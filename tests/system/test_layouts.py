@@ -14,7 +14,7 @@ from drawn_models import FAMILIES, Sizes
 
 SEED = int(os.environ.get("LOCKSTEP_TEST_SEED", "0"))
 DRAWS = int(os.environ.get("LOCKSTEP_TEST_DRAWS", "3"))
-MOST_RANKS = 8
+MAX_RANKS = 8
 AXES = ("dp", "ring", "ulysses", "sp", "tp")
 MASKED_FAMILIES = [family for family in FAMILIES if family != "minimax_h3"]
 
@@ -29,9 +29,9 @@ DENSE = {
 
 
 def all_layouts():
-    for degrees in itertools.product(range(1, MOST_RANKS + 1), repeat=len(AXES)):
+    for degrees in itertools.product(range(1, MAX_RANKS + 1), repeat=len(AXES)):
         layout = {axis: degree for axis, degree in zip(AXES, degrees, strict=True) if degree > 1}
-        if 1 < math.prod(degrees) <= MOST_RANKS and not {"ring", "sp"} <= layout.keys():
+        if 1 < math.prod(degrees) <= MAX_RANKS and not {"ring", "sp"} <= layout.keys():
             yield layout
             if "tp" in layout:
                 yield layout | {"tp_sequence": True}
@@ -41,7 +41,7 @@ LAYOUTS = list(all_layouts())
 
 
 def case_of(family, presets, matrix, samples):
-    """`presets` maps each name to what a family's draw gave."""
+    """`presets` maps each name to a model from drawn_models.py."""
     sections = {
         name: {"model": {"config": config}, "dims": dims, "inputs": inputs}
         for name, (config, dims, inputs) in presets.items()

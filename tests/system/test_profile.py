@@ -4,9 +4,9 @@ import re
 
 import pytest
 import torch
+from benchmark_cases import TOKENS, WIDTH, assert_is_chrome_trace, measure, measured, measured_case
 from conftest import ROOT, example_case
 from diffusers import QwenImageTransformer2DModel
-from meter_cases import TOKENS, WIDTH, assert_is_chrome_trace, measure, measured, measured_case
 from python_models.measured import Counted
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
@@ -23,7 +23,10 @@ def profile(lockstep, case, *flags):
 
 
 def count_flops(model, **inputs):
-    """By module, and by operator. The counter does not know the CPU's fused attention, so this is plain."""
+    """Returns FLOPs by module and by operator.
+
+    It uses math attention, as the counter misses the fused one.
+    """
     with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         model(**inputs)
     counts = counter.get_flop_counts()
@@ -160,7 +163,7 @@ def test_a_python_layout_has_its_collectives_timed(lockstep, tmp_path):
         (["--set", "matrix.layout={dp: 4}"], "dp=4 is above the batch of 1"),
     ],
 )
-def test_bad_input_is_refused(lockstep, flags, message):
+def test_bad_input_is_rejected(lockstep, flags, message):
     result = lockstep("profile", QWEN, *flags)
     assert (result.code, result.stdout) == (2, "")
     assert message in result.stderr

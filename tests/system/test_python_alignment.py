@@ -19,7 +19,7 @@ def how(name, **degrees):
     return {**degrees, "options": {"how": name}}
 
 
-SOUND = [
+CORRECT = [
     {"tp": 2},
     {"tp": 3},
     {"sp": 3},
@@ -42,7 +42,7 @@ PADDED = {
 }
 JOINT_AXIS = {"padded_axis": 1, "padded_dims": ["image", "text"]}
 CASES = {
-    "sound": sharded([*SOUND, how("reversed", sp=2)]) | {"check": {"min_compared": 0.2}},
+    "correct": sharded([*CORRECT, how("reversed", sp=2)]) | {"check": {"min_compared": 0.2}},
     "faulty": sharded(
         [*(how(name, tp=2) for name in TP_FAULTS), how("swapped_gather", sp=2), how("no_gather", sp=2)]
     ),
@@ -92,13 +92,13 @@ def run(run_case, tmp_path_factory):
     return run_together(run_case, tmp_path_factory, CASES)
 
 
-@pytest.mark.parametrize("layout", SOUND, ids=str)
+@pytest.mark.parametrize("layout", CORRECT, ids=str)
 def test_correct_sharding_passes_with_every_tap_compared(run, layout):
-    assert share_compared(run.one(case="sound", layout=layout)) == 1
+    assert share_compared(run.one(case="correct", layout=layout)) == 1
 
 
 def test_what_was_inferred_is_recorded(run, lockstep):
-    combination = run.one(case="sound", layout={"tp": 3})
+    combination = run.one(case="correct", layout={"tp": 3})
     inferred = {tap: what for what, taps in combination["inferred"].items() for tap in taps}
     assert inferred["fused"] == "tp: split on axis 2 as 12+12+8"
     assert inferred["down"] == "tp: partial sum"
@@ -110,7 +110,7 @@ def test_what_was_inferred_is_recorded(run, lockstep):
 
 
 def test_a_correct_order_that_is_not_tried_is_unaligned_and_kept_as_each_rank_had_it(run):
-    combination = run.one(case="sound", layout=how("reversed", sp=2))
+    combination = run.one(case="correct", layout=how("reversed", sp=2))
     assert combination["status"] == "pass"
     assert "fused" in combination["uncompared"]["unaligned"]
     with h5py.File(run.folder / combination["activations"]) as file:
@@ -140,7 +140,7 @@ def test_a_sharded_output_passes_only_if_the_case_says_so(run):
     assert share_compared(run.one(case="stated")) == 1
 
 
-def test_a_stated_placement_is_not_second_guessed(run):
+def test_a_stated_placement_overrides_inference(run):
     assert first_tap(run.one(case="stated-wrongly")) == "down"
 
 
@@ -158,7 +158,7 @@ def test_dtensor_shards_and_partial_sums_need_no_inference(run):
     assert combination["inferred"] == {"tp: replicated": ["3"]}
 
 
-def test_taps_that_hold_a_batch_in_another_way_raise_no_alarm(run):
+def test_taps_with_an_unusual_batch_axis_raise_no_alarm(run):
     combination = run.one(case="folded")
     assert combination["status"] == "pass", combination["reason"]
     assert combination["inferred"] == {"samples folded into axis 0": ["rows"]}
@@ -184,7 +184,7 @@ def test_the_reference_may_have_garbage_in_its_padding(run):
 
 @pytest.mark.parametrize("padding", ["keep", "trim"])
 @pytest.mark.parametrize(("patch", "tap"), [("last_channel_off", "pool"), ("last_image_token_off", "spoil")])
-def test_what_is_merely_as_long_as_the_padded_dim_hides_no_fault(run, padding, patch, tap):
+def test_an_axis_as_long_as_the_padded_dim_hides_no_fault(run, padding, patch, tap):
     assert first_tap(run.one(case="padded", padding=padding, patch=patch)) == tap
 
 

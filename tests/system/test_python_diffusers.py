@@ -1,4 +1,4 @@
-"""diffusers as it is on PyPI: bugs that it shipped are located, and what is right raises no alarm."""
+"""Releases of diffusers from PyPI: their known bugs are located, and correct code passes."""
 
 import pytest
 from conftest import ROOT, example_case
@@ -24,7 +24,7 @@ def without_mask(case):
 
 
 def in_diffusers(name, **matrix):
-    """The built-in family's case, unpadded, for the class that the family follows."""
+    """The built-in family's case, without padding, for the matching class in diffusers."""
     case = without_mask(example_case(name))
     model = {"python": f"diffusers:{CLASSES[name]}", "config": case["model"]["config"]}
     dims = {key: dim["size"] if isinstance(dim, dict) else dim for key, dim in case.get("dims", {}).items()}
@@ -96,14 +96,14 @@ def test_the_ulysses_mask_bug_is_located_in_0_38(releases):
 
 
 @pytest.mark.parametrize("name", ["0.39.0", "0.36.0", "0.43.0", "0.39.0-against-0.38.0"])
-def test_sound_releases_pass(releases, name):
+def test_correct_releases_pass(releases, name):
     for combination in releases.select(case=name):
         assert share_compared(combination) >= 0.95
         assert combination["python"]["packages"]["diffusers"] == name.partition("-")[0]
 
 
 @pytest.mark.parametrize("name", ["flux2-ulysses-mask", "qwen-ring-mask"])
-def test_a_mask_bug_is_located_and_goes_with_the_mask(run, name):
+def test_a_mask_bug_is_located_and_disappears_without_the_mask(run, name):
     alone, spread = run.select(case=name)
     assert alone["status"] == "pass"
     assert first_tap(spread).startswith("transformer_blocks.0.attn.to_")

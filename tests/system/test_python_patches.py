@@ -30,7 +30,7 @@ def run(run_case, tmp_path_factory):
 
 
 @pytest.mark.parametrize("patch", ["half", "math", "rounds"])
-def test_a_right_patch_agrees_on_every_tap(run, patch):
+def test_a_correct_patch_agrees_on_every_tap(run, patch):
     assert share_compared(run.one(patch=patch)) == 1
 
 
@@ -43,7 +43,7 @@ def test_a_right_patch_agrees_on_every_tap(run, patch):
         ("half_wrong", "precision"),
     ],
 )
-def test_a_lower_precision_excuses_only_rounding(run, patch, kind):
+def test_a_lower_precision_tolerates_only_rounding(run, patch, kind):
     combination = run.one(patch=patch)
     assert (first_tap(combination), combination["first_divergence"]["kind"]) == ("blocks.1.up", kind)
 

@@ -1,4 +1,4 @@
-"""The Python worker: the keys that configure it, and what becomes of code that misbehaves."""
+"""The Python worker: the case keys that configure it, and how it handles failing user code."""
 
 import json
 import os
@@ -33,8 +33,8 @@ def case(python="Mlp", inputs=X, matrix=None, model=None, **rest):
     return {"model": model, "inputs": inputs, "matrix": matrix or {"batch": 2}, **rest}
 
 
-def misbehaving(*misdeeds):
-    layouts = [{"tp": 2, "options": {"how": how}} for how in misdeeds]
+def misbehaving(*failures):
+    layouts = [{"tp": 2, "options": {"how": how}} for how in failures]
     return case(model={"parallelize": toy("misbehave")}, matrix={"layout": layouts})
 
 
@@ -53,7 +53,7 @@ def run(run_case, tmp_path_factory, imports):
     patches = {
         "global": {"python": toy("rescale_every_model")},
         "idle": {"python": toy("do_nothing")},
-        "vouched": {"use": "idle", "unverifiable": True},
+        "trusted": {"use": "idle", "unverifiable": True},
         "times_one": {"python": toy("rescale_if_asked")},
         "times_two": {"use": "times_one", "env": {"TOY_SCALE": 2, "TOY_IMPORTS": ""}},
     }
@@ -95,7 +95,7 @@ def run(run_case, tmp_path_factory, imports):
     return run_together(run_case, tmp_path_factory, cases, TOY_IMPORTS=str(imports))
 
 
-def misdeed(run, how):
+def failure_of(run, how):
     return run.one(case="a-misbehaving", layout={"tp": 2, "options": {"how": how}})
 
 
@@ -111,20 +111,22 @@ def stored(run, combination, file, path):
 
 
 def test_one_rank_raising_while_the_other_waits_is_an_error(run):
-    assert_error(misdeed(run, "raise"), "on rank 1: ValueError: no luck on two lines", "in raise_deep: raise")
-    assert_error(misdeed(run, "raise_early"), "on rank 0: ValueError: no luck")
-    assert_error(misdeed(run, "exit"), "SystemExit")
+    assert_error(
+        failure_of(run, "raise"), "on rank 1: ValueError: no luck on two lines", "in raise_deep: raise"
+    )
+    assert_error(failure_of(run, "raise_early"), "on rank 0: ValueError: no luck")
+    assert_error(failure_of(run, "exit"), "SystemExit")
     logs = [file.read_text(errors="replace") for file in run.folder.rglob("*.log")]
     assert any("Traceback (most recent call last)" in log and "in forward" in log for log in logs)
 
 
 def test_a_worker_that_dies_is_a_crash_and_not_its_peers_error(run):
-    combination = misdeed(run, "die")
+    combination = failure_of(run, "die")
     assert combination["status"] == "crashed"
     assert "the Python worker of rank 1 was killed by signal 9" in combination["reason"]
 
 
-def test_no_failure_costs_a_launch_or_an_import(run, imports):
+def test_no_failure_causes_a_relaunch_or_a_second_import(run, imports):
     assert run.report["environment"]["launches"] == 1
     assert len(imports.read_text().split()) == run.report["environment"]["ranks"] == 2
 
@@ -139,7 +141,7 @@ def test_the_result_fits_its_schema_and_names_the_environment(run):
 
 
 def test_what_a_model_prints_goes_to_the_log(run):
-    assert share_compared(misdeed(run, "chatter")) == 1
+    assert share_compared(failure_of(run, "chatter")) == 1
     assert any(b"chatter" * 20_000 in file.read_bytes() for file in run.folder.rglob("*.log"))
 
 
@@ -156,9 +158,9 @@ def test_a_patch_that_changes_its_process_reaches_no_other_run(run):
         assert share_compared(run.one(case="patched", patch=patch)) == 1
 
 
-def test_nothing_passes_by_not_being_tested(run):
+def test_a_patch_or_layout_without_effect_does_not_pass(run):
     assert_error(run.one(case="patched", patch="idle"), "the patch 'idle' changed nothing")
-    assert run.one(case="patched", patch="vouched")["status"] == "pass"
+    assert run.one(case="patched", patch="trusted")["status"] == "pass"
     assert_error(run.one(case="silent"), "issued no collective")
 
 
@@ -180,7 +182,7 @@ def test_inputs_from_a_function_are_stored_and_widened_for_the_oracle(run):
         np.testing.assert_array_equal(values[0], made)
 
 
-def test_inputs_that_depend_on_the_batch_are_refused(run):
+def test_inputs_that_depend_on_the_batch_are_rejected(run):
     assert_error(run.one(case="made-carelessly"), "another 'x' in a batch than alone")
 
 

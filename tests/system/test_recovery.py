@@ -22,14 +22,14 @@ KILL_POINTS = 50
 
 
 def slow_case(folder, layouts, **more):
-    """Its forwards last long enough for a test to catch a rank in one."""
+    """A case whose forwards are slow enough for a test to catch a rank in one."""
     case = example_case(matrix={"seed": [0, 1, 2], "batch": 2, "layout": layouts}, taps="blocks", **more)
     case["dims"]["image"] = 1024
     case["inputs"]["img_shapes"] = {"per_sample": [[[1, 32, 32]]]}
     return write_case(folder, case)
 
 
-def held_case(folder):
+def blocking_case(folder):
     """Its combinations can't end until the second file that it returns is gone.
 
     Stopping a rank would not do: mpirun wakes its ranks up to a second before it ends them.
@@ -37,7 +37,7 @@ def held_case(folder):
     hold = folder / "hold"
     hold.touch()
     case = {
-        "model": {"python": toy("Held"), "env": {"TOY_HOLD": str(hold)}},
+        "model": {"python": toy("Blocking"), "env": {"TOY_BLOCK_FILE": str(hold)}},
         "inputs": {"x": {"shape": ["batch", 5, 8]}},
         "matrix": {"seed": [0, 1], "batch": 2},
     }
@@ -60,7 +60,7 @@ def assert_nothing_redone(folder):
     assert finished
 
 
-def test_a_killed_rank_crashes_its_own_run_and_no_bystander(tmp_path):
+def test_a_killed_rank_crashes_only_its_own_run(tmp_path):
     with LiveRun(slow_case(tmp_path, [{"tp": 2}, {"sp": 2}]), tmp_path / "run", "--ranks", 4) as live:
         victim = live.stop_in("batch=2", rank=0)
         bystander = live.stop_in("batch=2", rank=2)
@@ -108,7 +108,7 @@ def test_a_run_that_ends_late_is_a_timeout_too(run_case):
 
 
 def test_a_killed_launcher_blames_no_run(tmp_path):
-    case_file, hold = held_case(tmp_path)
+    case_file, hold = blocking_case(tmp_path)
     with LiveRun(case_file, tmp_path / "run") as live:
         live.stop_in("batch=2")
         (launcher,) = children_of(live.process.pid)
@@ -120,7 +120,7 @@ def test_a_killed_launcher_blames_no_run(tmp_path):
     assert run.report["environment"]["launches"] > 1
 
 
-def test_a_run_that_twice_takes_its_launch_down_without_a_trace_has_crashed(tmp_path):
+def test_a_run_that_silently_kills_its_launch_twice_has_crashed(tmp_path):
     with LiveRun(slow_case(tmp_path, [{}]), tmp_path / "run") as live:
         for launch in (1, 2):
             victim = live.stop_in("batch=2", launch=launch)
@@ -143,7 +143,7 @@ def test_under_mpirun_resume_goes_on_after_a_crash(tmp_path):
 
 
 def test_each_signal_stops_cleanly_and_resume_finishes(tmp_path, lockstep):
-    case_file, hold = held_case(tmp_path)
+    case_file, hold = blocking_case(tmp_path)
     folder = tmp_path / "run"
     for launch, stop in enumerate([signal.SIGTERM, signal.SIGINT, signal.SIGUSR1], start=1):
         with LiveRun(case_file, folder, "--resume") as live:
@@ -187,7 +187,7 @@ def test_a_folder_is_resumed_only_when_asked_and_unchanged(tmp_path, lockstep):
 
 
 @pytest.fixture(scope="module")
-def unbroken(run_case):
+def uninterrupted(run_case):
     matrix = {
         "seed": [0, 1, 2],
         "dtype": ["float32", "bfloat16"],
@@ -200,29 +200,31 @@ def unbroken(run_case):
     return run
 
 
-def with_obstacle(unbroken, folder, place):
-    """Runs a sweep in which `place(path)` has taken the spot of one wide run's unfinished file."""
-    LiveRun(unbroken.case_file, folder, "--time-limit", "0.001s").finish()
-    target = unbroken.one(seed=1, dtype="bfloat16", batch=2, patch="none", layout={"ulysses": 2})
+def with_obstacle(uninterrupted, folder, place):
+    """Runs a sweep after `place(path)` has put something at the path of a multi-rank run's partial file."""
+    LiveRun(uninterrupted.case_file, folder, "--time-limit", "0.001s").finish()
+    target = uninterrupted.one(seed=1, dtype="bfloat16", batch=2, patch="none", layout={"ulysses": 2})
     obstacle = folder / (target["activations"] + ".partial")
     obstacle.parent.mkdir(exist_ok=True)
     place(obstacle)
-    return target["id"], obstacle, LiveRun(unbroken.case_file, folder, "--resume").finish()
+    return target["id"], obstacle, LiveRun(uninterrupted.case_file, folder, "--resume").finish()
 
 
-def test_a_full_disk_stops_the_run_and_spoils_no_verdict(unbroken, tmp_path):
+def test_a_full_disk_stops_the_run_and_changes_no_verdict(uninterrupted, tmp_path):
     target, obstacle, run = with_obstacle(
-        unbroken, tmp_path / "run", lambda path: path.symlink_to("/dev/full")
+        uninterrupted, tmp_path / "run", lambda path: path.symlink_to("/dev/full")
     )
     assert (run.code, run.statuses[target]) == (3, "not_run")
     assert "No space left on device" in run.stderr
     obstacle.unlink(missing_ok=True)
-    assert verdicts(LiveRun(unbroken.case_file, run.folder, "--resume").finish()) == verdicts(unbroken)
+    assert verdicts(LiveRun(uninterrupted.case_file, run.folder, "--resume").finish()) == verdicts(
+        uninterrupted
+    )
 
 
-def test_an_exception_on_one_rank_is_an_error_of_that_run_alone(unbroken, tmp_path):
-    target, _, run = with_obstacle(unbroken, tmp_path / "run", Path.mkdir)
-    assert run.statuses == {**unbroken.statuses, target: "error"}
+def test_an_exception_on_one_rank_is_an_error_of_that_run_alone(uninterrupted, tmp_path):
+    target, _, run = with_obstacle(uninterrupted, tmp_path / "run", Path.mkdir)
+    assert run.statuses == {**uninterrupted.statuses, target: "error"}
     assert "Is a directory" in run.one(id=target)["reason"]
 
 
@@ -256,14 +258,14 @@ def wait_for_stage(live, stage, chance):
         time.sleep(chance.uniform(0, 0.03 if stage == "setting up" else 0.6))
 
 
-def test_resume_after_kill_9_gives_the_verdicts_of_an_unbroken_run(unbroken, tmp_path):
+def test_resume_after_kill_9_gives_the_verdicts_of_an_uninterrupted_run(uninterrupted, tmp_path):
     chance = random.Random(7)
     kills = Counter()
     while kills.total() < KILL_POINTS:
         folder = tmp_path / f"run-{kills.total()}"
         while True:
             stage = chance.choice(["setting up", "setting up", "starting", "running"])
-            with LiveRun(unbroken.case_file, folder, "--resume") as live:
+            with LiveRun(uninterrupted.case_file, folder, "--resume") as live:
                 if kills.total() < KILL_POINTS:
                     wait_for_stage(live, stage, chance)
                     live.process.kill()
@@ -271,7 +273,7 @@ def test_resume_after_kill_9_gives_the_verdicts_of_an_unbroken_run(unbroken, tmp
             if run.code != -signal.SIGKILL:
                 break
             kills[stage] += 1
-        assert (run.code, verdicts(run)) == (unbroken.code, verdicts(unbroken)), run.output
+        assert (run.code, verdicts(run)) == (uninterrupted.code, verdicts(uninterrupted)), run.output
         assert_nothing_redone(folder)
         assert not list(folder.glob("**/*.partial"))
     assert len(kills) == 3

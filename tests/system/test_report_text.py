@@ -4,7 +4,7 @@ import junitparser
 import pytest
 from conftest import example_case, write_case
 from markdown_it import MarkdownIt
-from reports import made_up, write_run
+from reports import fake_entry, write_run
 
 OUTCOMES = {
     "pass": None,
@@ -24,7 +24,7 @@ def totals(element):
 
 def test_junit_has_a_suite_for_each_case_and_an_outcome_for_each_status(lockstep, tmp_path):
     combinations = [
-        made_up(case, status, seed) for seed, status in enumerate(OUTCOMES) for case in ("a", "b")
+        fake_entry(case, status, seed) for seed, status in enumerate(OUTCOMES) for case in ("a", "b")
     ]
     assert lockstep("report", write_run(tmp_path, combinations)).code == 3
     document = junit(tmp_path)
@@ -50,7 +50,9 @@ def test_junit_has_a_suite_for_each_case_and_an_outcome_for_each_status(lockstep
 def test_a_run_that_proved_too_little_is_an_error_in_every_report(
     lockstep, tmp_path, status, stopped, message
 ):
-    result = lockstep("report", write_run(tmp_path, [made_up(status=status)], stopped=stopped), "--markdown")
+    result = lockstep(
+        "report", write_run(tmp_path, [fake_entry(status=status)], stopped=stopped), "--markdown"
+    )
     assert (result.code, junit(tmp_path).errors) == (3, 1)
     assert message in result.stdout
     assert message in (tmp_path / "junit.xml").read_text()
@@ -58,11 +60,15 @@ def test_a_run_that_proved_too_little_is_an_error_in_every_report(
 
 def test_markdown_leads_with_what_is_new(lockstep, tmp_path):
     before = [
-        made_up("old", "diverged"),
-        made_up("mended", "error"),
-        *(made_up("broke", seed=i) for i in (0, 1)),
+        fake_entry("old", "diverged"),
+        fake_entry("mended", "error"),
+        *(fake_entry("broke", seed=i) for i in (0, 1)),
     ]
-    now = [made_up("old", "diverged"), made_up("mended"), *(made_up("broke", "diverged", i) for i in (0, 1))]
+    now = [
+        fake_entry("old", "diverged"),
+        fake_entry("mended"),
+        *(fake_entry("broke", "diverged", i) for i in (0, 1)),
+    ]
     write_run(tmp_path / "before", before)
     write_run(tmp_path / "now", now)
     assert lockstep("report", "now", "--baseline", "before", "--markdown", cwd=tmp_path).stdout == (
@@ -93,7 +99,7 @@ def test_markdown_leads_with_what_is_new(lockstep, tmp_path):
 @pytest.mark.parametrize(("rerun_length", "ending"), [(10, "and 20 more"), (7000, "The rest is in")])
 def test_markdown_fits_a_comment_however_much_failed(lockstep, tmp_path, rerun_length, ending):
     combinations = [
-        made_up(status="error", seed=seed, reason=f"{seed}" + "é" * 3000, rerun="r" * rerun_length)
+        fake_entry(status="error", seed=seed, reason=f"{seed}" + "é" * 3000, rerun="r" * rerun_length)
         for seed in range(30)
     ]
     text = lockstep("report", write_run(tmp_path, combinations), "--markdown").stdout
@@ -102,12 +108,12 @@ def test_markdown_fits_a_comment_however_much_failed(lockstep, tmp_path, rerun_l
     assert "`" not in MarkdownIt().render(text)
 
 
-def test_detail_that_matches_nothing_is_refused(lockstep, tmp_path):
-    result = lockstep("report", write_run(tmp_path, [made_up()]), "--detail", "other/*")
+def test_detail_that_matches_nothing_is_rejected(lockstep, tmp_path):
+    result = lockstep("report", write_run(tmp_path, [fake_entry()]), "--detail", "other/*")
     assert (result.code, result.stderr) == (2, "lockstep: error: --detail 'other/*' matches no combination\n")
 
 
-def test_a_report_that_cannot_be_written_costs_the_run_nothing(lockstep, tmp_path):
+def test_an_unwritable_report_does_not_fail_the_run(lockstep, tmp_path):
     out = tmp_path / "run"
     command = ["run", write_case(tmp_path, example_case(matrix={"batch": 2})), "--out", out]
     assert lockstep(*command).code == 0

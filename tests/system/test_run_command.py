@@ -25,7 +25,7 @@ def small_case(tmp_path):
 
 @pytest.fixture(scope="module")
 def sweep(run_case):
-    """Passes, divergences and skips, on more ranks than a layout needs, and with no HOME as under cron."""
+    """A sweep with passes, divergences and skips, with spare ranks, and without HOME as under cron."""
     matrix = {"dtype": ["float32", "bfloat16"], "patch": ["none", FAULT], "layout": [{}, {"ulysses": 2}]}
     flags = ["--ranks", 4, "--set", "matrix.seed=[3, 4]", "--set", "matrix.batch=2"]
     return run_case(example_case(matrix=matrix), *flags, env={"HOME": None})
@@ -169,7 +169,7 @@ def test_a_folder_with_other_files_is_not_overwritten(lockstep, tmp_path):
     assert (file.read_text(), list(tmp_path.iterdir())) == (before, [tmp_path / "cases"])
 
 
-def test_under_mpirun_it_uses_those_ranks_and_speaks_once(small_case, tmp_path):
+def test_under_mpirun_it_uses_those_ranks_and_prints_once(small_case, tmp_path):
     run = LiveRun(small_case, tmp_path / "run", under=mpirun(3)).finish()
     assert (run.code, run.statuses) == (0, {NARROW: "pass", WIDE: "pass"})
     assert (run.stderr.count("Running"), run.stdout.count("results in")) == (1, 1)
@@ -194,7 +194,7 @@ def test_under_mpirun_other_commands_act_once(small_case):
 
 
 @pytest.mark.parametrize(("rank", "code", "messages"), [("0", 2, 1), ("1", 0, 0)])
-def test_a_plain_srun_is_refused(run_case, rank, code, messages):
+def test_a_plain_srun_is_rejected(run_case, rank, code, messages):
     run = run_case(SMALL, env={"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": rank})
     assert (run.code, run.stderr.count("2 separate one-rank jobs")) == (code, messages)
     assert not run.folder.exists()
@@ -207,7 +207,7 @@ def with_srun(folder, script):
     return {"PATH": f"{folder}:{os.environ['PATH']}", **AS_ROOT}
 
 
-def test_ranks_that_come_up_as_separate_jobs_are_refused(run_case, tmp_path):
+def test_ranks_that_start_as_separate_jobs_are_rejected(run_case, tmp_path):
     script = f'while [ "${{1#--}}" != "$1" ]; do shift; done; exec {shlex.join(mpirun(1))} "$@"'
     run = run_case(SMALL, "--launcher", "srun", env=with_srun(tmp_path, script))
     assert run.code == 2
@@ -215,7 +215,7 @@ def test_ranks_that_come_up_as_separate_jobs_are_refused(run_case, tmp_path):
     assert not run.folder.exists()
 
 
-def test_a_launcher_that_fails_is_quoted_and_not_tried_for_ever(run_case, tmp_path):
+def test_a_failing_launcher_is_quoted_and_not_retried_forever(run_case, tmp_path):
     run = run_case(SMALL, "--launcher", "srun", env=with_srun(tmp_path, "echo no such partition; exit 1"))
     assert (run.code, set(run.statuses.values())) == (3, {"not_run"})
     assert "logs/launcher.log ends: no such partition" in run.stderr

@@ -1,4 +1,4 @@
-"""What ranks share out among themselves, and their short cuts, change no figure and no verdict."""
+"""Dividing the comparisons among ranks, and their fast paths, change no metric and no verdict."""
 
 import os
 import re
@@ -17,7 +17,7 @@ LAYOUTS = [{"ulysses": 4}, {"dp": 2, "ulysses": 2}, {"tp": 2, "ulysses": 2}]
 
 
 def large_case(rows, blocks=2, **replaced):
-    """Its taps are far more than ranks let gather. The text, which is padded, is 7 long."""
+    """A case whose taps far exceed what a rank buffers. The padded text has 7 positions."""
     case = example_case(dims={"image": rows * 32, "text": {"size": 7, "lengths": [2, 5]}}, **replaced)
     case["inputs"]["img_shapes"] = {"per_sample": [[[1, rows, 32]]]}
     case["model"]["config"] |= {
@@ -36,9 +36,7 @@ def judged(run_case):
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
 @pytest.mark.parametrize(("patch", "status"), [("none", "pass"), (FAULT, "diverged")])
-def test_whichever_rank_judges_a_tap_its_figures_are_those_of_the_stored_tensors(
-    judged, layout, patch, status
-):
+def test_metrics_match_the_stored_tensors_whichever_rank_compares(judged, layout, patch, status):
     each = judged.one(layout=layout, patch=patch)
     assert each["status"] == status
     assert patch == "none" or each["first_divergence"]["tap"] == "transformer_blocks.0.attn.to_out.0"
@@ -74,7 +72,7 @@ def test_among_large_replicated_taps_the_one_rank_that_drifts_is_named(run_case)
     assert run.one(patch="fault.replica_drift")["first_divergence"]["ranks"] == [3]
 
 
-def test_a_rank_that_is_held_up_leaves_the_other_runs_to_its_neighbour_and_is_blamed_for_its_own(tmp_path):
+def test_a_stalled_rank_fails_only_its_own_run_and_another_rank_takes_the_rest(tmp_path):
     case = large_case(32, matrix={"seed": list(range(8)), "batch": 2}, taps="blocks")
     with LiveRun(write_case(tmp_path, case), tmp_path / "run", "--ranks", 2) as live:
         victim = live.stop_in("batch=2", rank=1)
@@ -87,7 +85,7 @@ def test_a_rank_that_is_held_up_leaves_the_other_runs_to_its_neighbour_and_is_bl
     assert len(events(run.folder, "started")) == 3 * 8
 
 
-def test_a_run_that_fails_amid_its_taps_leaves_none_for_the_next_to_judge(run_case, tmp_path_factory):
+def test_a_run_that_fails_midway_leaves_no_taps_for_the_next_run(run_case, tmp_path_factory):
     failing = {
         "model": {
             "python": f"{MODELS}/leftovers.py:Expert",
@@ -114,7 +112,7 @@ def test_a_run_that_fails_amid_its_taps_leaves_none_for_the_next_to_judge(run_ca
     assert run.report["environment"]["launches"] == 1
 
 
-def test_a_deep_models_taps_do_not_gather_in_memory(run_case):
+def test_a_deep_models_taps_do_not_accumulate_in_memory(run_case):
     def run_with(taps, **env):
         matrix = {"batch": 2, "layout": [{}, {"ulysses": 2}]}
         case = large_case(16, 16, matrix=matrix, taps=taps, check={"rule": "allclose", "atol": 1e-3})
@@ -126,7 +124,7 @@ def test_a_deep_models_taps_do_not_gather_in_memory(run_case):
         shutil.rmtree(run.folder)
         return megabytes, stored
 
-    # With this glibc maps each tensor apart, so the bare run's peak has no holes in it.
+    # This makes glibc mmap each tensor, so fragmentation does not inflate the untapped run's peak.
     bare, _ = run_with(["output"], MALLOC_MMAP_THRESHOLD_="65536")
     tapped, stored = run_with("all")
     assert stored > 400
@@ -139,7 +137,7 @@ def small(run_case):
 
 
 def directory_of(file):
-    """As docs/results.md describes it."""
+    """Reads a file's directory as docs/results.md describes it."""
     words, entries = iter(file["directory"][()].tolist()), {}
     for sample in words:
         place, offset, xxh3, dtype, axes = (next(words) for _ in range(5))
@@ -153,7 +151,7 @@ def directory_of(file):
     return entries
 
 
-def test_the_directory_says_what_hdf5_does(small):
+def test_the_directory_matches_hdf5(small):
     numbers = {"float32": 8, "float64": 9, "complex64": 10, "complex128": 11}
     for role in ("reference", "oracle"):
         with h5py.File(small.folder / small.one()[role]) as file:
@@ -178,7 +176,7 @@ def judge_again(run, folder, change_reference):
     return again.one()
 
 
-def test_a_reference_whose_datasets_have_moved_judges_as_before(small, tmp_path):
+def test_a_reference_with_moved_datasets_gives_the_same_verdicts(small, tmp_path):
     def repack(path):
         with h5py.File(path.rename(tmp_path / "old.h5")) as old, h5py.File(path, "w", libver="v108") as new:
             new["filler"] = np.zeros(1000)
@@ -191,7 +189,7 @@ def test_a_reference_whose_datasets_have_moved_judges_as_before(small, tmp_path)
     assert (again["status"], again["noise_ratio"]) == ("pass", small.one()["noise_ratio"]), again["reason"]
 
 
-def test_a_flipped_bit_in_a_reference_is_never_judged(small, tmp_path):
+def test_a_flipped_bit_in_a_reference_gives_no_verdict(small, tmp_path):
     def flip(path):
         with h5py.File(path) as file:
             offset = file["samples/1/taps/output"].id.get_offset()

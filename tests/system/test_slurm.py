@@ -40,7 +40,7 @@ def small_case(folder, **matrix):
 
 
 def start(cluster, folder, options, *arguments, **variables):
-    """Submits job.sbatch. The nodes' GPUs are Slurm's alone, so the models run on the CPU."""
+    """Submits job.sbatch. The nodes' GPUs exist only in Slurm's configuration, so models run on the CPU."""
     out = folder / "run"
     job = cluster.submit(
         *options.split(), JOB, *arguments, "--device=cpu", cwd=folder, LOCKSTEP_OUT=out, **variables
@@ -91,7 +91,7 @@ def test_a_crash_and_a_hang_stay_in_their_own_launches(cluster, tmp_path):
 
 
 @pytest.mark.parametrize(("limit", "launches"), [("1GB", range(2, 5)), ("1.5MB", [1])])
-def test_lanes_share_a_scratch_folder_unless_room_is_short(cluster, tmp_path, limit, launches):
+def test_lanes_share_a_scratch_folder_unless_space_is_short(cluster, tmp_path, limit, launches):
     case = small_case(tmp_path, seed=[0, 1, 2, 3]), "--set=store=none"
     flags = "--scratch", tmp_path / "scratch", "--max-bytes", limit
     run = start(cluster, tmp_path, "--nodes=2 --ntasks-per-node=2", *case, *flags).finish()
@@ -135,7 +135,7 @@ def test_srun_may_start_lockstep_itself_unless_its_tasks_are_separate_jobs(clust
     assert "1 pass" in cluster.output_of("srun", "--mpi=pmix", *command)
 
 
-def test_a_launch_whose_ranks_do_not_find_each_other_is_refused(cluster, tmp_path):
+def test_a_launch_whose_ranks_do_not_find_each_other_is_rejected(cluster, tmp_path):
     run = start(
         cluster, tmp_path, "--nodes=2 --ntasks=2", small_case(tmp_path), SLURM_MPI_TYPE="none"
     ).finish()
@@ -165,8 +165,8 @@ def test_an_array_is_merged_even_if_a_shard_fails(cluster, tmp_path, run_case):
     assert len(list(run.folder.glob("shard-?-of-3/run.json"))) == 3
 
 
-class Nights:
-    """nightly.sbatch, with its default folder and a notify command that keeps what it is told."""
+class NightlyRuns:
+    """nightly.sbatch, with its default folder and a notify command that saves its input."""
 
     def __init__(self, cluster, cwd):
         self.cluster = cluster
@@ -174,14 +174,14 @@ class Nights:
         self.folder = cwd / "results/nightly"
 
     def start(self, *arguments, **variables):
-        notify = '{ echo "$LOCKSTEP_STATUS ${LOCKSTEP_NIGHT##*/}"; cat; } >>"told-$SLURM_JOB_ID"'
+        notify = '{ echo "$LOCKSTEP_STATUS ${LOCKSTEP_NIGHT##*/}"; cat; } >>"notification-$SLURM_JOB_ID"'
         command = "--ntasks=1", NIGHTLY, *arguments, "--device=cpu"
         job = self.cluster.submit(*command, cwd=self.cwd, LOCKSTEP_NOTIFY=notify, **variables)
         (night,) = wait_until(lambda: list(self.folder.glob(f"night-*-{job.number}")))
         return LiveJob(job, night)
 
-    def told(self, live):
-        return (self.cwd / f"told-{live.job.number}").read_text()
+    def notification(self, live):
+        return (self.cwd / f"notification-{live.job.number}").read_text()
 
     def plant(self, name, *files):
         (self.folder / name).mkdir(parents=True)
@@ -200,40 +200,40 @@ def warn_of_the_time_limit(live, launch):
     live.job.cluster.output_of("scancel", "--batch", "--signal=USR1", live.job.number)
 
 
-def test_nights_requeue_resume_compare_prune_and_notify(cluster, tmp_path):
-    nights = Nights(cluster, tmp_path)
-    nights.plant("night-0-old", ".prunable")
-    nights.plant("night-0-kept-by-hand", "run.json")
-    nights.plant("elsewhere")
-    (nights.folder / "elsewhere/.prunable").write_text("night-0-link")
-    (nights.folder / "night-0-link").symlink_to("elsewhere")
+def test_nightly_runs_requeue_resume_compare_prune_and_notify(cluster, tmp_path):
+    nightly = NightlyRuns(cluster, tmp_path)
+    nightly.plant("night-0-old", ".prunable")
+    nightly.plant("night-0-kept-by-hand", "run.json")
+    nightly.plant("elsewhere")
+    (nightly.folder / "elsewhere/.prunable").write_text("night-0-link")
+    (nightly.folder / "night-0-link").symlink_to("elsewhere")
     others = {"night-0-kept-by-hand", "night-0-link", "elsewhere", "latest"}
     case = slow_case(tmp_path, [{}])
 
-    first = nights.start(case, "--set=matrix.seed=0", LOCKSTEP_KEEP=1)
+    first = nightly.start(case, "--set=matrix.seed=0", LOCKSTEP_KEEP=1)
     assert first.finish().code == 0, first.job.log()
-    assert (nights.names(), nights.latest()) == ({*others, first.folder.name}, first.folder)
+    assert (nightly.names(), nightly.latest()) == ({*others, first.folder.name}, first.folder)
 
-    second = nights.start(case, LOCKSTEP_KEEP=1)
+    second = nightly.start(case, LOCKSTEP_KEEP=1)
     warn_of_the_time_limit(second, launch=1)
     second.wait_for(lambda: second.job.field("JobState") == "PENDING")
     assert json.loads((second.folder / "run.json").read_text())["stopped"] == "the run was stopped by SIGUSR1"
-    # Slurm would hold it for two minutes. A node refuses a job in the second that it was requeued in.
+    # Slurm would delay it for two minutes. A node rejects a job in the second in which it was requeued.
     cluster.output_of("scontrol", "update", f"job={second.job.number}", "StartTime=now+2")
     run = second.finish()
     assert (run.code, not_passed(run), second.job.field("Restarts")) == (0, {}, "1"), run.output
     assert_nothing_redone(run.folder)
     summary = (run.folder / "summary.md").read_text()
-    assert nights.told(second) == f"0 {run.folder.name}\n{summary}"
+    assert nightly.notification(second) == f"0 {run.folder.name}\n{summary}"
     assert first.folder.name in summary
-    # The first night is one too many, but it is tonight's baseline.
-    assert (nights.names(), nights.latest()) == ({*others, first.folder.name, run.folder.name}, run.folder)
+    # The first run is over the limit, but it is kept as the current run's baseline.
+    assert (nightly.names(), nightly.latest()) == ({*others, first.folder.name, run.folder.name}, run.folder)
 
-    # Neither a night that is out of requeues nor one that is refused becomes the baseline, or pushes it out.
-    third = nights.start(case, LOCKSTEP_KEEP=1, LOCKSTEP_REQUEUES=0)
+    # A run that is out of requeues or is rejected neither becomes the baseline nor gets it pruned.
+    third = nightly.start(case, LOCKSTEP_KEEP=1, LOCKSTEP_REQUEUES=0)
     warn_of_the_time_limit(third, launch=1)
-    assert (third.finish().code, nights.told(third)[0]) == (3, "3")
-    fourth = nights.start(case, "--set=matrix.sede=1", LOCKSTEP_KEEP=1)
+    assert (third.finish().code, nightly.notification(third)[0]) == (3, "3")
+    fourth = nightly.start(case, "--set=matrix.sede=1", LOCKSTEP_KEEP=1)
     assert fourth.finish().code == 2
-    assert "did you mean 'seed'" in nights.told(fourth)
-    assert (nights.names(), nights.latest()) == ({*others, run.folder.name, fourth.folder.name}, run.folder)
+    assert "did you mean 'seed'" in nightly.notification(fourth)
+    assert (nightly.names(), nightly.latest()) == ({*others, run.folder.name, fourth.folder.name}, run.folder)

@@ -1,4 +1,4 @@
-"""What the scripts of slurm/ decide by themselves. They run here without Slurm, which test_slurm.py has."""
+"""The logic of the scripts in slurm/, tested without Slurm. test_slurm.py uses the real one."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ SLURM_ARRAY_TASK_ID=0 bash "$@" >>jobs.log 2>&1
 echo $? >"$(basename "$1").status"
 echo 1
 """
-# Every night ends at once, and its summary is the command that asked for it.
+# A fake lockstep: every run ends at once, and its summary is the command line.
 LOCKSTEP = """#!/usr/bin/env bash
 [[ $1 == run ]] || exec echo "$@"
 echo '  "stopped": null' >"${@: -2:1}/run.json"
@@ -47,7 +47,7 @@ def test_a_merge_does_not_pass_on_the_results_of_an_earlier_array(tmp_path):
 
 
 @pytest.fixture
-def night(tmp_path):
+def nightly_run(tmp_path):
     lockstep = program(tmp_path / "lockstep", LOCKSTEP)
 
     def run(job, **variables):
@@ -59,17 +59,17 @@ def night(tmp_path):
     return run
 
 
-def test_a_night_that_was_copied_or_renamed_is_never_pruned(night):
-    first, second = night(1), night(2)
+def test_a_copied_or_renamed_nightly_run_is_never_pruned(nightly_run):
+    first, second = nightly_run(1), nightly_run(2)
     copied = shutil.copytree(first, first.with_name(f"{first.name}-good"))
     renamed = second.rename(f"{second}-release")
-    night(3)
-    night(4)
+    nightly_run(3)
+    nightly_run(4)
     assert [each.exists() for each in (first, copied, renamed)] == [False, True, True]
 
 
-def test_a_night_that_is_requeued_after_its_end_is_not_its_own_baseline(night):
-    first = night(1)
-    assert "--baseline" not in (night(1, SLURM_RESTART_COUNT="1") / "summary.md").read_text()
-    night(2)
-    assert f"--baseline {first} " in (night(2, SLURM_RESTART_COUNT="1") / "summary.md").read_text()
+def test_a_nightly_run_requeued_after_its_end_is_not_its_own_baseline(nightly_run):
+    first = nightly_run(1)
+    assert "--baseline" not in (nightly_run(1, SLURM_RESTART_COUNT="1") / "summary.md").read_text()
+    nightly_run(2)
+    assert f"--baseline {first} " in (nightly_run(2, SLURM_RESTART_COUNT="1") / "summary.md").read_text()

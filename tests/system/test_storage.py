@@ -125,7 +125,7 @@ def test_a_sweep_that_kept_nothing_gives_its_failures_tensors_when_they_are_reru
         numpy.testing.assert_equal(taps_in(again.folder, own[role]), taps_in(stores.folder, whole[role]))
 
 
-def test_a_plan_that_cannot_fit_is_refused_before_it_starts(lockstep, tmp_path):
+def test_a_plan_that_cannot_fit_is_rejected_before_it_starts(lockstep, tmp_path):
     def refusal(case, *flags):
         result = lockstep("run", write_case(tmp_path, case), "--out", tmp_path / "run", *flags)
         assert (result.code, (tmp_path / "run").exists()) == (2, False), result.output
@@ -163,7 +163,7 @@ def test_resume_after_kill_9_needs_no_scratch_file(unlimited, tmp_path, scratch_
     assert not redone & {each["run"] for each in events(folder, "ended", 1) if "batch=2" in each["run"]}
 
 
-def test_a_reference_that_was_cut_down_is_computed_again_when_it_is_needed(stores, lockstep, tmp_path):
+def test_a_pruned_reference_is_recomputed_when_needed(stores, lockstep, tmp_path):
     folder = shutil.copytree(stores.folder, tmp_path / "run")
     (folder / stores.one(case="none", patch=FAULT)["activations"]).unlink()
     run = LiveRun(stores.case_file, folder, "--resume").finish()
@@ -172,7 +172,7 @@ def test_a_reference_that_was_cut_down_is_computed_again_when_it_is_needed(store
     assert not taps_in(folder, run.one(case="none", patch=FAULT)["reference"])
 
 
-def test_a_python_model_that_turns_out_too_large_stops_the_run_and_spoils_nothing(tmp_path):
+def test_a_python_model_over_the_quota_stops_the_run_and_damages_nothing(tmp_path):
     case = {"model": {"python": toy("Mlp")}, "inputs": {"x": {"shape": ["batch", 1024, 8]}}}
     case_file = write_case(tmp_path, {**case, "matrix": {"batch": 2}})
     run = LiveRun(case_file, tmp_path / "run", "--max-bytes", "200kB").finish()
@@ -186,7 +186,7 @@ def test_a_python_model_that_turns_out_too_large_stops_the_run_and_spoils_nothin
         assert len(file["samples/1/taps"]) == len(file.attrs["tap_order"])
 
 
-def test_plan_counts_what_is_kept_and_what_is_needed_meanwhile(stores, lockstep):
+def test_plan_counts_final_and_temporary_storage(stores, lockstep):
     plans = {store: lockstep("plan", stores.case_file / f"{store}.yaml", "--json") for store in STORES}
     none, whole = (json.loads(plans[store].stdout) for store in ("none", "all"))
     each = stores.one(case="all", patch="none")

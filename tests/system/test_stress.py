@@ -168,7 +168,7 @@ def test_a_python_models_bug_is_found(sweep):
     assert "left alone: the size of width: it looks like the channels of 'x'" in sweep.stderr
 
 
-def test_a_size_that_a_python_reference_refuses_is_skipped(sweep):
+def test_a_size_that_a_python_reference_rejects_is_skipped(sweep):
     assert sweep.one(case="table", preset="stress-1")["status"] == "pass"
     refused = sweep.one(case="table", preset="stress-3")
     assert refused["status"] == "skipped"
@@ -190,14 +190,14 @@ def test_a_variation_need_not_reach_a_known_divergence(sweep):
         ),
     ],
 )
-def test_nothing_to_vary_is_refused_with_the_reasons(plan, inputs, note):
+def test_nothing_to_vary_is_rejected_with_the_reasons(plan, inputs, note):
     result = plan(pooled(inputs), "--stress", 2)
     assert result.code == 2
     assert "--stress found nothing to vary" in result.stderr
     assert note in result.stderr
 
 
-def test_a_mistake_is_still_reported_at_its_line(plan):
+def test_a_case_error_is_still_reported_at_its_line(plan):
     result = plan(full_length(dims={"image": 15, "text": 8}), "--stress", 2)
     assert result.code == 2
     assert "case.yaml:" in result.stderr
@@ -205,7 +205,7 @@ def test_a_mistake_is_still_reported_at_its_line(plan):
 
 
 @pytest.mark.parametrize("count", [0, 501, "many"])
-def test_a_bad_count_is_refused(plan, count):
+def test_a_bad_count_is_rejected(plan, count):
     result = plan(full_length(), "--stress", count)
     assert result.code == 2
     assert "--stress" in result.stderr

@@ -1,4 +1,4 @@
-"""`lockstep trace`, with each figure worked out again by h5py and numpy from the stored tensors."""
+"""`lockstep trace`, with each metric recomputed from the stored tensors by h5py and numpy."""
 
 import json
 import shutil

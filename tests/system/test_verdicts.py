@@ -33,7 +33,7 @@ def on_weights(folder, change):
 
 @pytest.fixture(scope="module")
 def sweep(lockstep, tmp_path_factory):
-    """Every case of this file in one launch; gives a case's combinations by its name."""
+    """Runs every case of this file in one launch. The result gives a case's combinations by its name."""
     scratch = tmp_path_factory.mktemp("verdicts")
     halves = {"dtype": ["float32", "bfloat16", "float16"]}
     faulty = {"patch": FAULT, "layout": {"ulysses": 2}}
@@ -141,7 +141,7 @@ def test_tp_differs_bit_for_bit_unless_its_linears_run_dense(sweep):
         ("not-finite", "NaN or infinite"),
     ],
 )
-def test_nothing_passes_by_not_being_tested(sweep, name, reason):
+def test_an_untested_combination_does_not_pass(sweep, name, reason):
     (each,) = sweep(name)
     assert each["status"] == "error"
     assert reason in each["reason"]

@@ -22,8 +22,7 @@ struct Message {
   FileDescriptor descriptor;
   std::optional<Array> enclosed;
 
-  // Returns the tensor of a message with `dtype` and `shape`: its enclosed bytes, or a view of its shared
-  // memory.
+  // For a message with `dtype` and `shape`: returns its enclosed bytes, or a view of its shared memory.
   Array tensor() const;
 };
 

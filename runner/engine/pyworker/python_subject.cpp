@@ -17,8 +17,7 @@
 namespace lockstep {
 namespace {
 
-// Receives a tap, or answers whether one is wanted. If the sink intervenes, the reply is the tap's
-// substitute.
+// Receives a tap, or says whether one is wanted. If the sink intervenes, the reply is the tap's substitute.
 void serve_tap(const Message& message, Channel& channel, Range samples, const Layout& layout, TapSink& sink) {
   const Json& body = message.body;
   const auto name = body.at("name").get<std::string>();

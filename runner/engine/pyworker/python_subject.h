@@ -12,7 +12,7 @@
 
 namespace lockstep {
 
-// A subject that runs in a Python worker. Besides forwards, it accepts arbitrary requests.
+// A subject that runs in a Python worker. Besides forwards, it accepts any request.
 class RemoteSubject : public Subject {
  public:
   // Collective over the subject's ranks.

@@ -86,7 +86,7 @@ Array PythonWeights::read(size_t index) const {
 
 WeightShapes PythonWeights::shapes() const {
   WeightShapes shapes;
-  for (const auto& [index, wanted] : sources_) shapes[wanted.name] = wanted.shape;
+  for (const auto& [index, source] : sources_) shapes[source.name] = source.shape;
   return shapes;
 }
 

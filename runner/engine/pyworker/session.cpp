@@ -74,8 +74,7 @@ void Session::throw_worker_died() {
                     server_->options().interpreter, how),
         false);
   }
-  throw SubjectFailed(fmt::format("the Python worker{} {}", label_.empty() ? "" : " of " + label_, how),
-                      true);
+  throw SubjectFailed("the Python worker" + (label_.empty() ? " " : " of " + label_ + " ") + how, true);
 }
 
 }  // namespace lockstep

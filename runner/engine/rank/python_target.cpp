@@ -13,9 +13,9 @@ class PythonTarget final : public BenchmarkTarget {
  public:
   PythonTarget(std::unique_ptr<RemoteSubject> subject, const Batch& batch) : subject_(std::move(subject)) {
     std::vector<Array> tensors;
-    const Json inputs = inputs_json(batch.inputs, tensors);
-    about_ =
-        ask("begin", {{"samples", samples_json(batch.samples)}, {"inputs", inputs}}, tensors).at("about");
+    const Json request{{"samples", samples_json(batch.samples)},
+                       {"inputs", inputs_json(batch.inputs, tensors)}};
+    about_ = ask("begin", request, tensors).at("about");
   }
 
   std::vector<std::string> list_modules() override {

@@ -1,11 +1,11 @@
-"""A model that fails while a tap is on its way to rank 0, and one to run after it."""
+"""A model that fails while a tap is still in transit to rank 0, and one to run after it."""
 
 import torch
 import torch.distributed as dist
 
 
 class Expert(torch.nn.Module):
-    """Rank 0 refuses its output, and only then would get the tap that rank 1 alone has."""
+    """Rank 0 rejects the output before it receives the tap that only rank 1 has."""
 
     rank = 0
 

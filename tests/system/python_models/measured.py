@@ -29,7 +29,7 @@ class InPlace(Block):
 
 
 class Particular(Block):
-    """Insists on what its parent sets up."""
+    """Asserts the context that its parent sets up."""
 
     def forward(self, x, same, expanded):
         assert torch.is_autocast_enabled(x.device.type)
@@ -44,7 +44,7 @@ class Soft(nn.Module):
 
 
 class Drifting(nn.Module):
-    """Stands for a model whose code has changed since a capture."""
+    """Simulates a model whose code has changed since a capture."""
 
     def forward(self, x):
         return x * float(os.environ.get("MEASURED_DRIFT", "1"))
@@ -86,7 +86,7 @@ class Zoo(nn.Module):
 
 
 def mixed(model):
-    """Right in some modules, and wrong in others."""
+    """A patch that is correct in some modules and wrong in others."""
     for module in (model.in_place, model.twice):
         module.linear.forward = lambda x, layer=module.linear: x @ layer.weight.T + layer.bias
     model.wrong.register_forward_pre_hook(lambda _module, inputs: inputs[0] * 1.0001)
@@ -127,7 +127,7 @@ def compiled(model):
 
 
 def clobbering(model):
-    """Each block still returns the right result. The first also spoils its input."""
+    """Each block still returns the right result, but the first also overwrites its input."""
     for block in model.blocks:
         block.register_forward_hook(lambda _module, _inputs, result: result.clone())
     model.blocks[0].register_forward_hook(lambda _module, inputs, result: result + inputs[0].zero_())

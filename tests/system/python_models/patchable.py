@@ -1,4 +1,4 @@
-"""A small model, and patches that lower its precision, rightly and wrongly."""
+"""A small model, and correct and incorrect patches that lower its precision."""
 
 import torch
 from torch import nn
@@ -49,7 +49,7 @@ def rounds(model):
 
 
 def slightly_wrong(model):
-    """Less than bfloat16's rounding."""
+    """Adds an error smaller than bfloat16's rounding."""
     _change_up(model, lambda x: x * 1.001)
 
 

@@ -1,4 +1,4 @@
-"""Small models, and ways to shard, patch and break them. One file, so that one warm worker serves all."""
+"""Small models, and ways to shard, patch and break them. One file, so that they share a fork server."""
 
 import os
 import signal
@@ -36,7 +36,7 @@ class Apply(nn.Module):
 
 
 class Mlp(nn.Module):
-    """Treats each token alone, so that tokens can be shared out in any way."""
+    """Treats each token independently, so tokens can be sharded in any way."""
 
     def __init__(self, hidden=12):
         super().__init__()
@@ -142,7 +142,7 @@ def positional(model, inputs):
 
 
 class Folder(nn.Module):
-    """Is right for every batch, though its taps are not laid out as a batch's usually are."""
+    """Correct for every batch, but its taps do not have the usual batch axis."""
 
     def __init__(self):
         super().__init__()
@@ -280,7 +280,7 @@ def remember_mesh(mesh):
 
 
 def sharded_from_the_start():
-    """Its weights are whole, but it sums over the ranks that `setup` told it of."""
+    """A model with unsharded weights that sums over the mesh that `setup` received."""
     model = Mlp()
     model.reduce.function = lambda x: summed(x / MESH["tp"].size(), MESH["tp"].get_group())
     return model
@@ -315,13 +315,13 @@ def add_noise(model, inputs):
 
 
 def misbehave(model, mesh, options):
-    """The last rank does something in the middle of the forward, while the others wait for it."""
+    """The last rank fails in the middle of the forward, while the others wait for it."""
     shard_columns(model, mesh["tp"], None)
     reduce = model.reduce.function
 
     def act(x):
         if dist.get_rank() == dist.get_world_size() - 1:
-            MISDEEDS[options["how"]]()
+            FAILURES[options["how"]]()
         return reduce(x)
 
     if options["how"] == "raise_early" and dist.get_rank() == 0:
@@ -346,7 +346,7 @@ def hang():
     time.sleep(3600)
 
 
-MISDEEDS = {
+FAILURES = {
     "raise": raise_deep,
     "exit": lambda: sys.exit(0),
     "die": lambda: os.kill(os.getpid(), signal.SIGKILL),
@@ -355,17 +355,17 @@ MISDEEDS = {
 }
 
 
-class Held(Mlp):
-    """A batch of several samples waits for as long as the file TOY_HOLD exists."""
+class Blocking(Mlp):
+    """A batch of several samples blocks while the file TOY_BLOCK_FILE exists."""
 
     def forward(self, x):
-        while len(x) > 1 and Path(os.environ["TOY_HOLD"]).exists():
+        while len(x) > 1 and Path(os.environ["TOY_BLOCK_FILE"]).exists():
             time.sleep(0.01)
         return super().forward(x)
 
 
 class Bulky(nn.Module):
-    """Its taps pass the exchange's budget several times, and at other taps on each rank."""
+    """Its taps exceed the tap exchange's memory budget several times, at different taps on each rank."""
 
     def __init__(self):
         super().__init__()

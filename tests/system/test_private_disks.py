@@ -1,4 +1,4 @@
-"""Runs with a disk, a /dev/shm and a temporary folder of their own: a bad disk, and what is left behind."""
+"""Runs with a private disk, /dev/shm and temporary folder: a full disk, and files left behind."""
 
 import os
 import signal
@@ -41,7 +41,7 @@ def machine(tmp_path):
 
 
 def fill(disk):
-    """To the last byte."""
+    """Fills the disk completely."""
     with (disk / "ballast").open("ab", buffering=0) as ballast, pytest.raises(OSError, match="No space"):  # noqa: PT012
         while True:
             ballast.write(bytes(1 << 20))
@@ -51,7 +51,7 @@ def contents(folder):
     return {file: file.read_bytes() for file in folder.glob("**/*.h5")}
 
 
-def test_a_disk_that_fills_up_gives_a_clear_error_and_harms_no_result(machine, tmp_path):
+def test_a_full_disk_gives_a_clear_error_and_damages_no_result(machine, tmp_path):
     case_file = slow_case(tmp_path, [{"tp": 2}])
     disk = machine.seen(machine.disk)
     with machine.start(case_file) as live:

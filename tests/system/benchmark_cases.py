@@ -1,4 +1,4 @@
-"""For the tests of `lockstep gate` and `lockstep profile`."""
+"""Helpers for the tests of `lockstep gate` and `lockstep profile`."""
 
 import json
 from collections import defaultdict
@@ -7,13 +7,13 @@ import jsonschema
 from conftest import ROOT, write_case
 from python_cases import MODELS
 
-# No test looks at a time, so the least that gives an interval will do.
-BRIEFLY = ["--warmup", 0, "--rounds", 6]
+# No test depends on timings, so use the fewest rounds that give a confidence interval.
+FEW_ROUNDS = ["--warmup", 0, "--rounds", 6]
 TOKENS, WIDTH = 16, 32
 
 
 def measure(lockstep, kind, case, *flags, device="cpu", env=None):
-    """The exit code and the JSON, which is held to its schema."""
+    """Returns the exit code and the JSON output, which is validated against its schema."""
     result = lockstep(kind, case, "--json", "--device", device, *flags, env=env)
     assert result.stdout, result.stderr
     document = json.loads(result.stdout)

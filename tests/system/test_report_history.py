@@ -1,4 +1,4 @@
-"""report.html for several nights and for very large runs, whose run.json files are made up."""
+"""report.html for a history of runs and for very large runs, from fake run.json files."""
 
 import json
 import math
@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from conftest import example_case
-from reports import chromium, made_up, open_cell, opened, write_run
+from reports import chromium, fake_entry, open_cell, opened, write_run
 
 LAYOUTS = [{}, *({axis: degree} for axis in ("tp", "sp", "ring") for degree in (2, 4, 8))]
 
@@ -22,8 +22,8 @@ def elements(page):
     return page.evaluate("document.querySelectorAll('*').length")
 
 
-def test_what_is_new_comes_first_and_history_has_each_night(browser, lockstep, tmp_path):
-    stories = {
+def test_new_findings_come_first_and_the_history_has_each_run(browser, lockstep, tmp_path):
+    histories = {
         "steady": ["pass", "pass", "pass"],
         "old": ["diverged", "diverged", "diverged"],
         "broke": ["pass", "pass", "crashed"],
@@ -33,11 +33,11 @@ def test_what_is_new_comes_first_and_history_has_each_night(browser, lockstep, t
     }
     folders = [
         write_run(
-            tmp_path / f"night-{night}",
-            [made_up(case, story[night]) for case, story in stories.items() if story[night]],
-            environment={"torch": f"2.1{night}"},
+            tmp_path / f"night-{day}",
+            [fake_entry(case, history[day]) for case, history in histories.items() if history[day]],
+            environment={"torch": f"2.1{day}"},
         )
-        for night in range(3)
+        for day in range(3)
     ]
     assert lockstep("report", *folders).code == 3
     with opened(browser, folders[-1]) as page:
@@ -55,15 +55,13 @@ def test_what_is_new_comes_first_and_history_has_each_night(browser, lockstep, t
                 page.locator("#changes details", has_text=title).locator("li").inner_text().startswith(case)
             )
 
-        nights, cases, unsteady = page.locator("#history tbody").all()
-        assert nights.locator("td:first-child").all_text_contents() == [
-            str(each) for each in reversed(folders)
-        ]
+        runs, cases, unsteady = page.locator("#history tbody").all()
+        assert runs.locator("td:first-child").all_text_contents() == [str(each) for each in reversed(folders)]
         assert set(cases.locator("tr").all_text_contents()) == {
             *("steady✓✓✓", "old✕✕✕", "broke✓✓↯", "flaky✓◷✓", "late··✓", "left✓✓·")
         }
         assert unsteady.locator(".strip").all_text_contents() == ["✓◷✓", "✓✓↯"]
-        assert open_cell(page, made_up("flaky")).locator(".strip").text_content() == "✓◷✓"
+        assert open_cell(page, fake_entry("flaky")).locator(".strip").text_content() == "✓◷✓"
         page.keyboard.press("Escape")
         page.get_by_label("newly failing").check()
         assert page.locator(".cell").all_text_contents() == ["↯crashednew"]
@@ -79,11 +77,11 @@ def test_what_is_new_comes_first_and_history_has_each_night(browser, lockstep, t
         (["pass", "xfail"], None, "✓1 of 2 combinations passed, 1 diverged as expected"),
     ],
 )
-def test_the_headline_looks_well_only_if_the_run_was(
+def test_the_headline_shows_success_only_for_a_successful_run(
     browser, lockstep, tmp_path, statuses, stopped, headline
 ):
     write_run(
-        tmp_path, [made_up(status=each, seed=seed) for seed, each in enumerate(statuses)], stopped=stopped
+        tmp_path, [fake_entry(status=each, seed=seed) for seed, each in enumerate(statuses)], stopped=stopped
     )
     lockstep("report", tmp_path)
     with opened(browser, tmp_path) as page:
@@ -96,7 +94,7 @@ def test_ten_thousand_combinations_make_a_small_page(browser, lockstep, run_case
     taps = real.combinations[0]["taps"]["compared"]
     tap = "transformer_blocks.0.attn.to_q"
     combinations = [
-        made_up(case, "diverged" if seed % 10 == 0 else "pass", seed, layout, tap, **files)
+        fake_entry(case, "diverged" if seed % 10 == 0 else "pass", seed, layout, tap, **files)
         for case in ("case", "case-1", "case-2", "case-3")
         for seed in range(250)
         for layout in LAYOUTS
@@ -106,7 +104,7 @@ def test_ten_thousand_combinations_make_a_small_page(browser, lockstep, run_case
     assert (real.folder / "report.html").stat().st_size < 5_000_000
 
     last = combinations[-1]
-    quiet = made_up("case-2", seed=1, layout={"ring": 8})
+    quiet = fake_entry("case-2", seed=1, layout={"ring": 8})
     with opened(browser, real.folder) as page:
         assert page.locator("h1").text_content().endswith("1000 of 10000 combinations failed")
         assert elements(page) < 4000
@@ -120,7 +118,7 @@ def test_ten_thousand_combinations_make_a_small_page(browser, lockstep, run_case
         assert elements(page) < 4000
         page.get_by_role("button", name="Clear").click()
 
-        # The budget goes to the one that speaks for each finding, and to the noisiest passes.
+        # The size budget goes to one example of each finding, and to the noisiest passes.
         page.keyboard.press("j")
         assert page.locator("#panel svg").count() == 2
         page.locator("#search").fill(last["id"])
@@ -135,4 +133,4 @@ def test_ten_thousand_combinations_make_a_small_page(browser, lockstep, run_case
     subprocess.run(detail, shell=True, check=False, capture_output=True)
     with opened(browser, real.folder) as page:
         assert open_cell(page, quiet).locator("svg.plot").count() == 1
-        assert open_cell(page, made_up("case-2", seed=1)).locator("svg").count() == 0
+        assert open_cell(page, fake_entry("case-2", seed=1)).locator("svg").count() == 0

@@ -1,4 +1,4 @@
-"""A model whose module names, errors and last words try to be markup, commands or paths."""
+"""A model whose module names, errors and stderr output look like markup, shell commands or paths."""
 
 import os
 import signal
@@ -13,7 +13,7 @@ NAMES = [f"../../../escaped {TEXT}", "/tmp/absolute\nsecond line", ".."]
 class Net(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        # add_module would refuse the dots.
+        # add_module rejects names with dots.
         self._modules.update({name: torch.nn.Tanh() for name in NAMES})
         self.inner = torch.nn.Linear(8, 8)
 

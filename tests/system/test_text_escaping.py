@@ -1,4 +1,4 @@
-"""Names, reasons and tracebacks stay text wherever they are shown, and lead no file out of the run folder."""
+"""Names, reasons and tracebacks are escaped in every output, and can't put a file outside the run folder."""
 
 import json
 import os
@@ -10,11 +10,11 @@ import pytest
 from conftest import Run, write_case
 from markdown_it import MarkdownIt
 from python_cases import MODELS
-from reports import chromium, made_up, open_cell, opened, write_run
+from reports import chromium, fake_entry, open_cell, opened, write_run
 
 CASE = "..<b>'\"$(touch hit)`touch hit`|@team &; @DATA@ é"
 PATCH = "<i>$(touch hit);'@team"
-# How python_models/hostile.py's TEXT must read.
+# The escaped form of TEXT in python_models/unsafe_text.py.
 SHOWN = r"</script><img src=x onerror=alert(1)> ]]> <!-- "
 SHOWN += r"\x1b[31m\x07\xc2\x9b\xe2\x80\xae | ``` @team $(touch hit)"
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
@@ -22,12 +22,12 @@ CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("hostile")
+    return tmp_path_factory.mktemp("escaping")
 
 
 @pytest.fixture(scope="module")
 def run(lockstep, home):
-    model = f"{MODELS}/hostile.py"
+    model = f"{MODELS}/unsafe_text.py"
     patches = {
         PATCH: {"python": f"{model}:diverge"},
         **{how: {"python": f"{model}:{how}"} for how in ("fail", "die")},
@@ -48,7 +48,7 @@ def run(lockstep, home):
 
 
 def words_of(command, folder):
-    """As bash splits it."""
+    """Splits a command as bash does."""
     printed = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {command}"], cwd=folder)
     return [os.fsdecode(word) for word in printed.split(b"\0")[:-1]]
 
@@ -84,7 +84,7 @@ def test_in_xml(run):
 
 
 def spans_of(markdown):
-    """The code spans. All else must be lockstep's own words."""
+    """Returns the code spans. Everything else must be lockstep's own text."""
     inline = []
     for block in MarkdownIt().enable(["table", "strikethrough"]).parse(markdown):
         assert block.type.removesuffix("_open").removesuffix("_close") in (
@@ -105,7 +105,7 @@ def test_in_markdown(run, lockstep):
 
 def test_backticks_and_newlines_open_nothing_in_markdown(lockstep, tmp_path):
     reasons = ["`", "``a`", " a ", "a\\", "\n\n# title\n```\n@team", "`" * 300 + "@team"]
-    write_run(tmp_path, [made_up(status="error", seed=i, reason=each) for i, each in enumerate(reasons)])
+    write_run(tmp_path, [fake_entry(status="error", seed=i, reason=each) for i, each in enumerate(reasons)])
     spans = spans_of(lockstep("report", tmp_path, "--markdown").stdout)
     assert {each.replace("\n", "\\n") for each in reasons[:-1]} <= set(spans)
 
@@ -139,7 +139,7 @@ def test_no_file_lies_outside_the_run_folder(run, home):
 
 
 @pytest.mark.parametrize("name", ["../up", "/abs", "..", "a\\b", "a\x1b[31mb"])
-def test_a_case_name_that_is_a_path_is_refused(lockstep, run, tmp_path, name):
+def test_a_case_name_that_is_a_path_is_rejected(lockstep, run, tmp_path, name):
     result = lockstep("run", run.case_file, "--set", f"name={json.dumps(name)}", "--out", tmp_path / "out")
     assert result.code == 2
     assert "can't be the name of a case" in result.stderr
