@@ -1,11 +1,11 @@
-"""The share of their time in which two ranks compute, compare or store, and do not wait."""
+"""Measures the share of time in which two ranks compute, compare or store rather than wait."""
 
 import statistics
 
-from .footprint import Footprint, footprint_of
-from .race import case_file, parse_rounds, scratch_folder
+from .run_usage import RunUsage, measure_run
 from .small_models import Case, Size, Tokens, qwen_image
 from .sweep import built_in_case
+from .timing import case_file, parse_rounds, scratch_folder
 
 
 def sweeps() -> dict[str, Case]:
@@ -19,8 +19,8 @@ def sweeps() -> dict[str, Case]:
     }
 
 
-def busy_share(run: Footprint) -> float:
-    """A rank that is done before the last one counts as idle."""
+def busy_share(run: RunUsage) -> float:
+    """A rank that finishes before the last one counts as idle from then on."""
     busy = [rank.seconds - rank.waited_between_runs - rank.waited_within_runs for rank in run.ranks]
     return statistics.mean(busy) / run.working_seconds
 
@@ -30,7 +30,7 @@ def main(argv: list[str]) -> int:
     for name, case in sweeps().items():
         with scratch_folder() as folder:
             file = case_file(folder, "case", case)
-            shares = [busy_share(footprint_of(file, "--ranks", "2")) for _ in range(rounds)]
+            shares = [busy_share(measure_run(file, "--ranks", "2")) for _ in range(rounds)]
         print(
             f"{name}: busy {statistics.median(shares):.0%}"
             f" ({min(shares):.0%} to {max(shares):.0%} in {rounds} rounds)",

@@ -1,7 +1,7 @@
-"""The planted faults: where each acts, and at which module it must first show.
+"""The planted faults: the layouts in which each acts, and the module at which it must first diverge.
 
-The modules follow from what a fault does and from the order in which a family runs its modules. None is taken
-from lockstep's answer. `case_for(FAULTS["heads_permuted"], "flux2")` is a case that shows one.
+The modules are derived from each fault's code and the family's module order, not from lockstep's output.
+`case_for(FAULTS["heads_permuted"], "flux2")` returns a case that shows one fault.
 """
 
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ Modules = Mapping[str, str]
 
 
 def in_families(*modules: str | None) -> Modules:
-    """Takes qwen_image, flux2, mochi, mochi_block and minimax_h3."""
+    """Takes one module each for qwen_image, flux2, mochi, mochi_block and minimax_h3."""
     return {family: module for family, module in zip(FAMILIES, modules, strict=True) if module}
 
 
@@ -27,8 +27,8 @@ def without(modules: Modules, *families: str) -> Modules:
 BLOCK = "transformer_blocks.0."
 REFINER = "token_refiner.refiner_blocks.0."
 
-# An attention's own result is no module's, so it shows at the linear that follows, which is also the first
-# row-split one. Flux2 projects the text first, and MiniMax-H3 refines it before anything else attends.
+# An attention's result is not a module's output, so a fault shows at the next linear, which is also the first
+# row-split one. Flux2 projects the text first, and MiniMax-H3's text refiner attends first.
 AFTER_ATTENTION = in_families(
     BLOCK + "attn.to_out.0",
     BLOCK + "attn.to_add_out",
@@ -91,15 +91,15 @@ SPLIT_TOKENS: tuple[Layout, ...] = ({"ulysses": 2}, {"ring": 3})
 @dataclass(frozen=True)
 class Fault:
     name: str
-    # Some layouts in which it acts at a batch of 2, the plainest first.
+    # Layouts in which the fault acts at a batch of 2, the simplest first.
     layouts: tuple[Layout, ...]
     modules: Modules
-    # Keys of small_models.TOKENS and SIZES that it needs.
+    # The keys of small_models.TOKENS and SIZES that the fault needs.
     tokens: str = "even"
     size: str = "small"
     # A precision fault acts in half precision alone.
     kind: Literal["logic", "precision"] = "logic"
-    # It changes values by 1% or less.
+    # The fault changes values by 1% or less.
     subtle: bool = False
 
     @property
@@ -140,7 +140,8 @@ FAULTS = {
         Fault("first_sample_timestep", ANY, TIME_EMBEDDER),
         Fault("samples_swapped", ANY, AFTER_ATTENTION),
         Fault("linear_scale", ANY, AFTER_ATTENTION, subtle=True),
-        # It rounds in every linear, and grows with the length of the sum: this is the first of thousands.
+        # The error is in every linear and grows with the sum's length. This is the first with thousands of
+        # terms.
         Fault("half_accumulator", ANY, FIRST_ON_RAW_TEXT, size="wide_text", kind="precision", subtle=True),
         Fault("norm_over_shard", TP, FIRST_NORM),
         Fault("norm_epsilon", ANY, FIRST_NORM, subtle=True),

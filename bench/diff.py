@@ -1,4 +1,4 @@
-"""`lockstep diff` on two activation files of 1 GB, which agree but for rounding."""
+"""Times `lockstep diff` on two activation files of 1 GB that differ only by rounding."""
 
 import json
 import shutil
@@ -6,14 +6,23 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from .race import LOCKSTEP, Peer, case_file, output_of, parse_rounds, race, scratch_folder, stopwatch
 from .small_models import Size, Tokens, qwen_image
+from .timing import (
+    LOCKSTEP,
+    Peer,
+    case_file,
+    compare_speed,
+    output_of,
+    parse_rounds,
+    scratch_folder,
+    time_call,
+)
 
 TOLERANCE = "1e-3"
 
 
 def run_h5diff(program: str, files: list[Path]) -> None:
-    # It also compares the checksum attributes, which do differ.
+    # h5diff exits 1 because it also compares the checksum attributes, which do differ.
     assert "dataset:" not in output_of(program, "-d", TOLERANCE, *files, "/samples", expect=1)
 
 
@@ -35,5 +44,7 @@ def main(argv: list[str]) -> int:
         )
         theirs = partial(run_h5diff, h5diff, files)
         work = f"diff of two files of {files[0].stat().st_size / 1e9:.2f} GB"
-        race(work, partial(stopwatch, ours), [Peer("h5diff -d", partial(stopwatch, theirs), 5)], rounds)
+        compare_speed(
+            work, partial(time_call, ours), [Peer("h5diff -d", partial(time_call, theirs), 5)], rounds
+        )
     return 0

@@ -1,4 +1,4 @@
-"""Forwards at real width, on one thread in float32: beside diffusers, and with taps beside without."""
+"""Times float32 forwards at real width on one thread: against diffusers, and with and without taps."""
 
 import json
 import shutil
@@ -11,11 +11,21 @@ import diffusers
 import h5py  # type: ignore[import-untyped]
 import torch
 
-from .race import LOCKSTEP, Peer, Timed, case_file, output_of, parse_rounds, race, scratch_folder, stopwatch
 from .small_models import FAMILIES, Case, Size, Tokens
+from .timing import (
+    LOCKSTEP,
+    Peer,
+    Timed,
+    case_file,
+    compare_speed,
+    output_of,
+    parse_rounds,
+    scratch_folder,
+    time_call,
+)
 
 TOKENS = Tokens(16, 16, 32, (32,))
-# Each family's class in diffusers, its heads and text channels, and the widths that don't follow from those.
+# By family: its class in diffusers, its heads, its text channels, and any other widths.
 REAL: dict[str, tuple[str, int, int, dict[str, int]]] = {
     "qwen_image": ("QwenImageTransformer2DModel", 24, 3584, {}),
     "flux2": ("Flux2Transformer2DModel", 24, 7680, {}),
@@ -39,7 +49,7 @@ def real_width(family: str) -> Case:
 
 
 def run_once(case: Path) -> tuple[Path, dict[str, Any]]:
-    """The run's folder, and its one combination."""
+    """Returns the run's folder and its one combination."""
     out = case.with_suffix("")
     shutil.rmtree(out, ignore_errors=True)
     (combination,) = json.loads(output_of(LOCKSTEP, "run", case, "--device", "cpu", "--out", out, "--json"))[
@@ -48,7 +58,7 @@ def run_once(case: Path) -> tuple[Path, dict[str, Any]]:
     return out, combination
 
 
-def time_bare(case: Path) -> float:
+def time_untapped(case: Path) -> float:
     flags = ["--device", "cpu", "--warmup", 1, "--rounds", FORWARDS, "--peak-tflops", 1, "--json"]
     (side,) = json.loads(output_of(LOCKSTEP, "profile", case, *flags))["sides"]
     return float(side["summary"]["total_ms"]) / 1000
@@ -65,18 +75,18 @@ def diffusers_forward(folder: Path, family: str) -> Timed:
             name: torch.from_numpy(each[()]) for name, each in stored.items()
         }
     model = getattr(diffusers, REAL[family][0])(**case["model"]["config"]).eval()
-    forward = partial(stopwatch, partial(model, **inputs))
+    forward = partial(time_call, partial(model, **inputs))
     forward()
     return lambda: statistics.median(forward() for _ in range(FORWARDS))
 
 
-def race_taps(folder: Path, rounds: int) -> None:
-    # A batch of 2 is judged against the oracle, as a batch of 1 on one rank is not.
+def time_taps(folder: Path, rounds: int) -> None:
+    # A batch of 2 is compared against the oracle; a batch of 1 on one rank would not be.
     case = case_file(
         folder, "taps", real_width("qwen_image") | {"taps": "blocks", "store": "all", "matrix": {"batch": 2}}
     )
-    peer = Peer("the bare forward", partial(time_bare, case), 1 / 1.15)
-    race(
+    peer = Peer("the bare forward", partial(time_untapped, case), 1 / 1.15)
+    compare_speed(
         "qwen_image with `taps: blocks`, compared and stored",
         lambda: float(run_once(case)[1]["seconds"]),
         [peer],
@@ -89,12 +99,12 @@ def main(argv: list[str]) -> int:
     torch.set_num_threads(1)
     with scratch_folder() as folder, torch.inference_mode():
         for family in REAL:
-            ours = partial(time_bare, case_file(folder, family, real_width(family)))
-            race(
+            ours = partial(time_untapped, case_file(folder, family, real_width(family)))
+            compare_speed(
                 f"a forward of {family}",
                 ours,
                 [Peer("diffusers", diffusers_forward(folder, family), 1)],
                 rounds,
             )
-        race_taps(folder, rounds)
+        time_taps(folder, rounds)
     return 0

@@ -1,22 +1,22 @@
-"""Time and memory for each combination, from 100 to 10,000 of them."""
+"""Measures time and memory per combination, for sweeps of 100 to 10,000 combinations."""
 
 import statistics
 
-from .footprint import footprint_of
-from .race import case_file, parse_rounds, scratch_folder
+from .run_usage import measure_run
 from .small_models import TOKENS, Size, qwen_image
+from .timing import case_file, parse_rounds, scratch_folder
 
 MATRIX = {"batch": [1, 2], "layout": [{}, {"tp": 2}, {"sp": 2}, {"ulysses": 2}, {"ring": 2}]}
-CELLS_OF_A_SEED = 10
+CELLS_PER_SEED = 10
 
 
 def main(argv: list[str]) -> int:
     rounds = parse_rounds(argv, __doc__, 1)
     for count in (100, 1000, 10_000):
-        matrix = MATRIX | {"seed": list(range(count // CELLS_OF_A_SEED))}
+        matrix = MATRIX | {"seed": list(range(count // CELLS_PER_SEED))}
         case = qwen_image(Size(blocks=1), TOKENS["even"]) | {"matrix": matrix, "store": "failures"}
         with scratch_folder() as folder:
-            runs = [footprint_of(case_file(folder, "case", case)) for _ in range(rounds)]
+            runs = [measure_run(case_file(folder, "case", case)) for _ in range(rounds)]
         middle = statistics.median_low(run.seconds for run in runs)
         run = next(run for run in runs if run.seconds == middle)
         each = 1000 / run.combinations

@@ -1,4 +1,4 @@
-"""A rank's peak memory with every module tapped, beside that with the output alone."""
+"""Measures a rank's peak memory with every module tapped, and with only the output tapped."""
 
 import json
 import statistics
@@ -6,19 +6,19 @@ from pathlib import Path
 
 import h5py  # type: ignore[import-untyped]
 
-from .footprint import footprint_of
-from .race import case_file, parse_rounds, scratch_folder
+from .run_usage import measure_run
 from .small_models import Size, Tokens, qwen_image
+from .timing import case_file, parse_rounds, scratch_folder
 
 # Blocks, and rows of 32 image tokens.
 MODELS = {"2 blocks, 512 tokens": (2, 16), "ten times the depth": (20, 16), "ten times the tokens": (2, 160)}
 BATCH = 2
-# With this glibc maps each tensor apart, so the peak is that of the model and a forward, with no holes.
-NO_HOLES = {"MALLOC_MMAP_THRESHOLD_": "65536"}
+# This makes glibc mmap each tensor, so fragmentation does not inflate the peak of the model and a forward.
+NO_FRAGMENTATION = {"MALLOC_MMAP_THRESHOLD_": "65536"}
 
 
 def tap_megabytes(run: Path) -> list[float]:
-    """Of each tap of a variant's forward."""
+    """Returns the size of each tap of a variant's forward."""
     with h5py.File(
         run / json.loads((run / "run.json").read_text())["combinations"][0]["activations"]
     ) as file:
@@ -32,9 +32,9 @@ def main(argv: list[str]) -> int:
         case |= {"store": "all", "matrix": {"batch": BATCH, "layout": [{}, {"ulysses": 2}]}}
         peaks = []
         with scratch_folder() as folder:
-            for taps, variables in ((["output"], NO_HOLES), ("all", {})):
+            for taps, variables in ((["output"], NO_FRAGMENTATION), ("all", {})):
                 file = case_file(folder, "case", case | {"taps": taps})
-                runs = [footprint_of(file, **variables) for _ in range(rounds)]
+                runs = [measure_run(file, **variables) for _ in range(rounds)]
                 peaks.append(statistics.median(run.rank_megabytes for run in runs))
             sizes = tap_megabytes(folder / "case")
         bare, tapped = peaks

@@ -19,8 +19,8 @@ from typing import Any
 from bench.corpus import FAULTS, Fault, case_for
 from bench.small_models import FAMILIES, Case
 
-# What each fault does to the first values that it touches. This follows from the fault's code, and none of it
-# is taken from lockstep's answer.
+# The pattern that each fault leaves in the first values that it affects, derived from the fault's code and
+# not from lockstep's output.
 RIGHT_PATTERNS = {
     "mask_not_interleaved": {"wrong_mask"},
     "padding_attended": {"wrong_mask"},
@@ -54,7 +54,7 @@ RIGHT_PATTERNS = {
     "head_norm_epsilon": {"row_scale"},
 }
 GRADES = ("right", "unknown", "wrong")
-LEAST_SHARE_RIGHT = 0.8
+MIN_SHARE_RIGHT = 0.8
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Answer:
 
     @property
     def grade(self) -> str:
-        """One wrong pattern spoils an answer, whatever else is in it."""
+        """An answer with any wrong pattern is wrong."""
         names = {pattern["name"] for pattern in self.patterns}
         if not names:
             return "unknown"
@@ -101,7 +101,7 @@ def answers_for(cases: list[Case], relaunch: bool, has_twin: bool) -> Iterator[A
         for file, case in zip(files, cases, strict=True):
             file.write_text(json.dumps(case))
         if not relaunch:
-            # One launch takes the probes that `explain` would launch again for, for every combination.
+            # Tap the probes of every combination in one launch, so that `explain` need not launch again.
             (run / "journal").mkdir(parents=True)
             probes = {"schema": 1, "probes": ["*"], "reference_probes": [], "replays": {}}
             (run / "journal/interventions.json").write_text(json.dumps(probes))
@@ -133,7 +133,7 @@ def tally(answers: list[Answer]) -> dict[str, Any]:
         "not_right": [
             {"id": a.id, "grade": a.grade, "patterns": a.patterns} for a in answers if a.grade != "right"
         ],
-        "target_met": total["wrong"] == 0 and total["right"] >= max(1, LEAST_SHARE_RIGHT * len(answers)),
+        "target_met": total["wrong"] == 0 and total["right"] >= max(1, MIN_SHARE_RIGHT * len(answers)),
     }
 
 

@@ -12,7 +12,7 @@ class Size:
     blocks: int = 2
     heads: int = 4
     head_dim: int = 16
-    # Of the text encoder's output.
+    # The width of the text encoder's output.
     text_channels: int = 32
 
     @property

@@ -1,19 +1,19 @@
-"""`--help`, and `plan` on 10,000 combinations."""
+"""Times `--help`, and `plan` on 10,000 combinations."""
 
 import statistics
 from functools import partial
 
-from .race import (
+from .small_models import SIZES, TOKENS, qwen_image
+from .timing import (
     LOCKSTEP,
     case_file,
     output_of,
     parse_rounds,
     scratch_folder,
     seconds_text,
-    stopwatch,
-    take_turns,
+    time_alternately,
+    time_call,
 )
-from .small_models import SIZES, TOKENS, qwen_image
 
 
 def main(argv: list[str]) -> int:
@@ -28,7 +28,7 @@ def main(argv: list[str]) -> int:
         case = case_file(folder, "many", qwen_image(SIZES["small"], TOKENS["even"]) | {"matrix": matrix})
         works = [("--help", ["--help"], 0.05), ("plan on 10,000 combinations", ["plan", str(case)], 1.0)]
         commands = [partial(output_of, LOCKSTEP, *words) for _, words, _ in works]
-        all_times = take_turns([partial(stopwatch, command) for command in commands], rounds)
+        all_times = time_alternately([partial(time_call, command) for command in commands], rounds)
     for (work, _, limit), times in zip(works, all_times, strict=True):
         median = statistics.median(times)
         print(

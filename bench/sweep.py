@@ -1,4 +1,4 @@
-"""A sweep of 96 cells of a small QwenImage, with every module compared and stored."""
+"""Times a sweep of 96 cells of a small QwenImage, with every module compared and stored."""
 
 import itertools
 import json
@@ -7,7 +7,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from .race import (
+from .small_models import SIZES, TOKENS, Case, qwen_image
+from .timing import (
     LOCKSTEP,
     ROOT,
     case_file,
@@ -15,10 +16,9 @@ from .race import (
     parse_rounds,
     report,
     scratch_folder,
-    stopwatch,
-    take_turns,
+    time_alternately,
+    time_call,
 )
-from .small_models import SIZES, TOKENS, Case, qwen_image
 
 SEEDS, DTYPES, BATCHES = list(range(8)), ["float32", "bfloat16"], [1, 2, 4]
 CELLS = [f"{seed},{dtype},{batch}" for seed, dtype, batch in itertools.product(SEEDS, DTYPES, BATCHES)]
@@ -40,7 +40,7 @@ def python_case() -> Case:
 def time_lockstep(case: Path) -> float:
     out = case.with_suffix("")
     command = partial(output_of, LOCKSTEP, "run", case, "--device", "cpu", "--out", out)
-    seconds = stopwatch(partial(command, env={"LOCKSTEP_PYTHON": sys.executable}))
+    seconds = time_call(partial(command, env={"LOCKSTEP_PYTHON": sys.executable}))
     combinations = json.loads((out / "run.json").read_text())["combinations"]
     assert len(combinations) == len(CELLS) * len(RANK_COUNTS)
     assert all(each["taps"]["compared"] == sum(each["taps"].values()) for each in combinations)
@@ -54,20 +54,20 @@ def time_torchrun(case: Path, cells: list[str]) -> float:
     script = ROOT / "bench/peers/torchrun_sweep.py"
     launch = partial(output_of, *torchrun, env={"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""})
     return sum(
-        stopwatch(partial(launch, "--nproc-per-node", ranks, script, case, *cells)) for ranks in RANK_COUNTS
+        time_call(partial(launch, "--nproc-per-node", ranks, script, case, *cells)) for ranks in RANK_COUNTS
     )
 
 
 def main(argv: list[str]) -> int:
     rounds = parse_rounds(argv, __doc__, 3)
-    # Each round times another cell on each rank count, and scales that up.
+    # Each round times a different cell on each rank count, and extrapolates to all cells.
     sample = itertools.cycle(CELLS[::7])
     with scratch_folder() as folder:
         built_in, python = (
             case_file(folder, "built-in", built_in_case()),
             case_file(folder, "python", python_case()),
         )
-        own_built_in, cold, own_python, warm = take_turns(
+        own_built_in, cold, own_python, warm = time_alternately(
             [
                 partial(time_lockstep, built_in),
                 lambda: time_torchrun(built_in, [next(sample)]) * len(CELLS),

@@ -77,7 +77,7 @@ def correct(tokens: list[str], seeds: list[int], patches: list[str], layouts: li
 
 
 def faulty(faults: list[Fault], seeds: list[int]) -> list[Cell]:
-    """Each seed takes another of a fault's layouts. Those with `tp` come together, as they share weights."""
+    """Each seed uses a different layout of a fault. Layouts with `tp` are grouped, as they share weights."""
     cells = [
         Cell(fault.tokens, seed, fault.patch, fault.layouts[seed % len(fault.layouts)])
         for fault, seed in product(faults, seeds)
@@ -89,8 +89,8 @@ def acting_in(family: str) -> list[Fault]:
     return [fault for fault in FAULTS.values() if family in fault.modules]
 
 
-def dealt_to(family: str, families: list[str]) -> list[Fault]:
-    """Deals the faults out, so that each goes to one of the families in which it acts."""
+def faults_assigned_to(family: str, families: list[str]) -> list[Fault]:
+    """Distributes the faults, so that each goes to one of the families in which it acts."""
     dealt = []
     for index, fault in enumerate(FAULTS.values()):
         able = [each for each in families if each in fault.modules]
@@ -99,8 +99,8 @@ def dealt_to(family: str, families: list[str]) -> list[Fault]:
     return dealt
 
 
-def subtle_or_dealt(family: str, families: list[str]) -> list[Fault]:
-    dealt = dealt_to(family, families)
+def subtle_or_assigned(family: str, families: list[str]) -> list[Fault]:
+    dealt = faults_assigned_to(family, families)
     return [fault for fault in acting_in(family) if fault.subtle or fault in dealt]
 
 
@@ -121,15 +121,15 @@ def full_sweeps() -> Iterator[Sweep]:
         yield sweep(family, "small", patched, "-patched", batch=1, padding=padding)
         yield from precision_faults(family, SEEDS)
         wide = correct(["even"], [0], ["none"], FEW_LAYOUTS)
-        yield sweep(family, "wide", wide + faulty(subtle_or_dealt(family, list(FAMILIES)), [0]))
+        yield sweep(family, "wide", wide + faulty(subtle_or_assigned(family, list(FAMILIES)), [0]))
     for family in whole_models:
         deep = correct(["even"], SEEDS, ["none"], FEW_LAYOUTS)
-        yield sweep(family, "deep", deep + faulty(subtle_or_dealt(family, whole_models), [0]))
+        yield sweep(family, "deep", deep + faulty(subtle_or_assigned(family, whole_models), [0]))
 
 
 def quick_sweeps() -> Iterator[Sweep]:
     """Every fault once in each dtype, on the smallest model in which it acts."""
     for family in FAMILIES:
-        faults = [fault for fault in dealt_to(family, list(FAMILIES)) if fault.size == "small"]
+        faults = [fault for fault in faults_assigned_to(family, list(FAMILIES)) if fault.size == "small"]
         yield sweep(family, "small", correct(["even"], [0], ["none"], FEW_LAYOUTS) + faulty(faults, [0]))
     yield from precision_faults("qwen_image", [0])

@@ -1,4 +1,4 @@
-"""Adds up what each rule said of each combination."""
+"""Counts each rule's verdicts over all combinations."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -78,7 +78,7 @@ def fault_row(fault: Fault, trials: Sequence[Trial]) -> Row:
 
 
 def tally(trials: Sequence[Trial], broken: Sequence[str]) -> Row:
-    """`broken` tells of the combinations that got no verdict."""
+    """`broken` describes the combinations that got no verdict."""
     by_dtype = {dtype: [each for each in trials if each.dtype == dtype] for dtype in DTYPES}
     by_size = {size: [each for each in trials if each.size == size] for size in SIZES}
     by_fault = {name: [each for each in trials if each.fault is fault] for name, fault in FAULTS.items()}

@@ -15,8 +15,8 @@ from typing import Any
 
 import torch
 
+from bench.common_rules import RULES, Activations, first_failure
 from bench.corpus import FAULTS
-from bench.usual_rules import RULES, Activations, first_failure
 from bench.verdict_cases import Sweep, full_sweeps, quick_sweeps
 from bench.verdict_tally import LOCKSTEP, WITHOUT_TWIN, Trial, as_text, tally
 

@@ -1,8 +1,8 @@
-"""Drawing one random bfloat16 weight of 64M elements, on one thread."""
+"""Times generating one random bfloat16 weight of 64M elements, on one thread."""
 
 import statistics
 
-from .race import native_timer, parse_rounds
+from .timing import native_timer, parse_rounds
 
 ELEMENTS = 64 << 20
 

@@ -1,6 +1,6 @@
-"""Writing taps to HDF5, with their checksums."""
+"""Times writing taps and their checksums to HDF5."""
 
-from .race import Peer, native_timer, parse_rounds, race, scratch_folder
+from .timing import Peer, compare_speed, native_timer, parse_rounds, scratch_folder
 
 TOTAL_BYTES = 512 << 20
 
@@ -11,5 +11,5 @@ def main(argv: list[str]) -> int:
         size = megabytes << 20
         with scratch_folder() as folder, native_timer("writing", folder, size, TOTAL_BYTES // size) as timed:
             work = f"writing 512 MiB as taps of {megabytes} MiB"
-            race(work, timed("hdf5"), [Peer("write()", timed("write"), 0.75)], rounds)
+            compare_speed(work, timed("hdf5"), [Peer("write()", timed("write"), 0.75)], rounds)
     return 0

@@ -3,7 +3,7 @@
 #
 #   slurm/array.sh 16 --nodes=1 --gpus-per-node=8 --time=2:00:00 -- cases/nightly/whole
 #
-# The options before `--` are sbatch's, for each shard. What follows goes to `lockstep run`.
+# The options before `--` are sbatch's, for each shard. The arguments after it go to `lockstep run`.
 #
 #   LOCKSTEP_BIN            the program; by default build/bin/lockstep
 #   LOCKSTEP_OUT            the folder of the shards; by default results/array-DATE. Shards there are resumed
@@ -23,13 +23,13 @@ while [[ $1 != -- ]]; do options+=("$1") && shift; done
 shift
 read -ra merge_options <<<"${LOCKSTEP_MERGE_OPTIONS:-}"
 
-# The merge must not take the results of an earlier array for this one's.
+# The merge must not mistake an earlier array's results for this one's.
 [[ ! -d $LOCKSTEP_OUT ]] || touch "$LOCKSTEP_OUT/.submitted"
 
-# sbatch adds ";CLUSTER" to an id where there are several.
+# sbatch appends ";CLUSTER" to the id if there are several clusters.
 array=$(sbatch --parsable --export=ALL --array="0-$((LOCKSTEP_SHARDS - 1))" --output=lockstep-%A_%a.log \
   "${options[@]}" "$here/job.sbatch" "$@")
 echo "shards: job ${array%;*}, into $LOCKSTEP_OUT"
-# afterany, because a shard that finds a divergence fails, and that is when the report is wanted most.
+# afterany, because a shard that finds a divergence exits non-zero, and the report is still needed.
 merge=$(sbatch --parsable --export=ALL --dependency="afterany:${array%;*}" "${merge_options[@]}" "$here/merge.sbatch")
 echo "merge: job ${merge%;*}"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# One sweep in one job. What follows this file's name goes to `lockstep run`:
+# Runs one sweep in one job. The script's arguments go to `lockstep run`:
 #
 #   sbatch --nodes=2 --gpus-per-node=8 --time=4:00:00 slurm/job.sbatch cases/nightly/cut
 #
@@ -12,8 +12,8 @@
 #SBATCH --signal=B:USR1@60
 set -euo pipefail
 
-# array.sh sets the count.
+# array.sh sets the shard count.
 [[ -z ${LOCKSTEP_SHARDS:-} ]] || set -- "$@" --shard "$SLURM_ARRAY_TASK_ID/$LOCKSTEP_SHARDS"
 
-# Slurm warns only this process of the time limit, so lockstep must take its place.
+# Slurm sends the time limit warning only to this process, so lockstep must replace it.
 exec "${LOCKSTEP_BIN:-build/bin/lockstep}" run "$@" --out "${LOCKSTEP_OUT:-results/job-$SLURM_JOB_ID}" --resume

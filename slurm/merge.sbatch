@@ -11,7 +11,7 @@ status=0
 "${LOCKSTEP_BIN:-build/bin/lockstep}" report "$LOCKSTEP_OUT" ${LOCKSTEP_BASELINE:+--baseline "$LOCKSTEP_BASELINE"} ||
   status=$?
 
-# A shard that resumes writes its run.json anew, even if it has nothing left to do.
+# A resumed shard rewrites its run.json even if it has nothing left to do, so an older file is stale.
 for record in "$LOCKSTEP_OUT"/shard-*/run.json; do
   [[ -e $record && $record -ot $LOCKSTEP_OUT/.submitted ]] || continue
   echo "$record is from an earlier array: this time its shard was refused, killed or never started" >&2

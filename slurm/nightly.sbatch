@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
-# One night's sweep: it requeues itself at its time limit and resumes, then compares with the last night, prunes
-# old nights and notifies. What follows this file's name goes to `lockstep run`. For `crontab -e` or `scrontab -e`:
+# A nightly sweep. It requeues itself at its time limit and resumes, then compares with the previous run, prunes
+# old runs and notifies. The script's arguments go to `lockstep run`. For `crontab -e` or `scrontab -e`:
 #
 #   #SCRON --time=5
 #   30 1 * * * env -i HOME=$HOME bash -lc 'cd ~/lockstep && sbatch -Q -N2 --gpus-per-node=8 -t 240 slurm/nightly.sbatch cases/nightly/cut'
 #
 #   LOCKSTEP_BIN       the program; by default build/bin/lockstep
-#   LOCKSTEP_NIGHTS    the folder of the nights; by default results/nightly
-#   LOCKSTEP_BASELINE  a run to compare with; by default the last night that ran to its end
-#   LOCKSTEP_KEEP      how many nights to keep; by default 7
-#   LOCKSTEP_REQUEUES  how often a night may be requeued; by default 3
+#   LOCKSTEP_NIGHTS    the folder of the nightly runs; by default results/nightly
+#   LOCKSTEP_BASELINE  a run to compare with; by default the last nightly run that finished
+#   LOCKSTEP_KEEP      how many nightly runs to keep; by default 7
+#   LOCKSTEP_REQUEUES  how often a run may be requeued; by default 3
 #   LOCKSTEP_NOTIFY    a shell command. It reads the report as Markdown, and gets LOCKSTEP_NIGHT and LOCKSTEP_STATUS
 #
 #SBATCH --job-name=lockstep-nightly
@@ -24,7 +24,7 @@ shopt -s nullglob
 lockstep=${LOCKSTEP_BIN:-build/bin/lockstep}
 nights=${LOCKSTEP_NIGHTS:-results/nightly}
 keep=${LOCKSTEP_KEEP:-7} requeues=${LOCKSTEP_REQUEUES:-3} restarts=${SLURM_RESTART_COUNT:-0}
-# Only a folder whose own name is in this file is ever pruned, so a copy or a renamed night stays.
+# A folder is pruned only if this file in it holds the folder's name, so a copied or renamed run is kept.
 mark=.prunable
 
 ran_to_its_end() { grep -qs '^  "stopped": null' "$night/run.json"; }
@@ -64,7 +64,7 @@ night=$nights/night-$(date -u +%Y%m%d-%H%M%S)-$SLURM_JOB_ID
 if ((restarts > 0)); then
   for earlier in "$nights"/night-*-"$SLURM_JOB_ID"; do night=$earlier; done
 fi
-# The last night is noted once: by the time of a requeue, `latest` may be this one.
+# The baseline is recorded only once, because after a requeue `latest` may be this run.
 [[ -d $night ]] || { mkdir -p "$night" && echo "${night##*/}" >"$night/$mark"; }
 [[ -e $night/.last-night ]] || realpath -eq "$nights/latest" >"$night/.last-night"
 baseline=${LOCKSTEP_BASELINE:-$(cat "$night/.last-night")}

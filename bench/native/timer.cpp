@@ -1,5 +1,5 @@
 // lockstep-bench statistics DTYPE ELEMENTS | writing FOLDER TAP_BYTES TAPS | weights ELEMENTS
-// For each line of its input it does the piece of work of that name, and prints the seconds.
+// Reads the name of a piece of work from each line of stdin, runs it, and prints the seconds that it took.
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -29,7 +29,7 @@ double seconds_of(const std::function<void()>& work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-// Side by side, as a comparison has to. The oracle has two words for each of the others', or is null.
+// Reads the arrays in step, as a comparison must. The oracle is twice as wide as the others, or is null.
 #ifdef __x86_64__
 __attribute__((target_clones("avx512f", "avx2", "default")))
 #endif
@@ -78,7 +78,7 @@ Works statistics(DType dtype, int64_t elements) {
   return works;
 }
 
-// Both go to the page cache: waiting for the disk would make any two ways look alike.
+// Both writers stop at the page cache, because waiting for the disk would hide any difference.
 Works writing(const std::filesystem::path& folder, int64_t tap_bytes, int taps) {
   const Array tap =
       random_weight(0, "tap", {tap_bytes / 4 / kChannels, kChannels}, DType::float32, std::nullopt);

@@ -1,1 +1,1 @@
-"""What an engineer would write without lockstep."""
+"""The scripts that an engineer would write without lockstep, as baselines for the benchmarks."""

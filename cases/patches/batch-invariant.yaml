@@ -1,4 +1,4 @@
-# A sample's result is the same bits in a batch as alone. Without the patch it is not:
+# With the patch, a sample's result is bitwise the same in a batch as alone. Without it, the result differs:
 #   lockstep run cases/patches/batch-invariant.yaml --set reference.patch=none --set matrix.patch=none
 # The time embedding is a matrix-vector product for one sample and a matrix product for several, and no width
 # here is a multiple of a vector register.

@@ -1,4 +1,4 @@
-# Two blocks of MiniMax-H3 at its published widths, with random weights, for gating its attention's entry:
+# Two blocks of MiniMax-H3 at its published widths, with random weights, for gating the fused QK norm and RoPE:
 #   lockstep gate cases/patches/minimax-h3-entry.yaml --patch fused_attention_entry
 # `--set matrix.preset=long` has 16,416 tokens, for a GPU.
 tags: [nightly]

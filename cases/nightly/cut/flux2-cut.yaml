@@ -12,7 +12,7 @@ dims: {image: 25, text: 7}
 inputs:
   hidden_states: {shape: [batch, image, 128]}
   encoder_hidden_states: {shape: [batch, text, 7680]}
-  # bfloat16 holds 1,000 times these exactly, so the time embedding stays close to the oracle's.
+  # These values times 1,000 are exact in bfloat16, so the time embedding stays close to the oracle's.
   timestep: {shape: [batch], per_sample: [{fill: 0.5}, {fill: 0.125}]}
   img_ids: {shape: [image, 4], grid: [1, 5, 5, 1]}
   txt_ids: {shape: [text, 4], grid: [1, 1, 1, 7]}

@@ -1,4 +1,4 @@
-# All of FLUX.2 dev. The variable names the `transformer` folder of its diffusers checkpoint.
+# The full model: FLUX.2 dev. The variable below names the `transformer` folder of its diffusers checkpoint.
 tags: [checkpoint]
 model:
   family: flux2
@@ -7,7 +7,7 @@ dims: {image: 1024, text: 512}
 inputs:
   hidden_states: {shape: [batch, image, 128]}
   encoder_hidden_states: {shape: [batch, text, 15360]}
-  # bfloat16 holds 1,000 times these exactly, so the time embedding stays close to the oracle's.
+  # These values times 1,000 are exact in bfloat16, so the time embedding stays close to the oracle's.
   timestep: {shape: [batch], per_sample: [{fill: 0.5}, {fill: 0.125}]}
   img_ids: {shape: [image, 4], grid: [1, 32, 32, 1]}
   txt_ids: {shape: [text, 4], grid: [1, 1, 1, 512]}

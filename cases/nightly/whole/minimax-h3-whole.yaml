@@ -1,4 +1,4 @@
-# All of MiniMax-H3. The variable names the `transformer` folder of its diffusers checkpoint.
+# The full model: MiniMax-H3. The variable below names the `transformer` folder of its diffusers checkpoint.
 tags: [checkpoint]
 model:
   family: minimax_h3

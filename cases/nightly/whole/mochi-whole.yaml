@@ -1,4 +1,4 @@
-# All of Mochi 1. The variable names the `transformer` folder of its diffusers checkpoint.
+# The full model: Mochi 1. The variable below names the `transformer` folder of its diffusers checkpoint.
 tags: [checkpoint]
 model:
   family: mochi

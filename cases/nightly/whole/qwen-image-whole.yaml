@@ -1,4 +1,4 @@
-# All of Qwen-Image. The variable names the `transformer` folder of its diffusers checkpoint.
+# The full model: Qwen-Image. The variable below names the `transformer` folder of its diffusers checkpoint.
 tags: [checkpoint]
 model:
   family: qwen_image

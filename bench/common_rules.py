@@ -1,4 +1,4 @@
-"""The rules that comparison scripts usually apply, on stored activation files. Nothing here is lockstep's."""
+"""The rules that comparison scripts commonly use, applied to activation files without lockstep's code."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -72,7 +72,7 @@ def first_failure(rule: Rule, variant: Activations, reference: Activations, trim
         if not rule.every_tap and not name.startswith("output"):
             continue
         for ours, theirs in zip(variant.tap(name), reference.tap(name), strict=True):
-            # What `padding: trim` cut is stored as zeros, and no script would compare it.
+            # Positions that `padding: trim` cut are stored as zeros, and no script would compare them.
             pair = (ours[ours != 0], theirs[ours != 0]) if trimmed else (ours, theirs)
             if not torch.equal(*pair) and not rule.agrees(*pair):
                 return name

@@ -1,4 +1,4 @@
-"""One `lockstep run`, and what it and its ranks took of time and memory."""
+"""Runs `lockstep run` once, and measures the time and memory of the supervisor and its ranks."""
 
 import json
 import os
@@ -9,9 +9,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from .race import LOCKSTEP
+from .timing import LOCKSTEP
 
-LAST_WORDS = re.compile(
+RANK_SUMMARY = re.compile(
     r"this rank was done after ([\d.]+) s, with at most (\d+) MB of memory; "
     r"it had waited ([\d.]+) s between runs and ([\d.]+) s within them"
 )
@@ -26,7 +26,7 @@ class Rank:
 
 
 @dataclass(frozen=True)
-class Footprint:
+class RunUsage:
     folder: Path
     combinations: int
     seconds: float
@@ -40,12 +40,12 @@ class Footprint:
 
     @property
     def working_seconds(self) -> float:
-        """From when the ranks were up until the last was done."""
+        """The time from the ranks' start until the last one finished."""
         return max(rank.seconds for rank in self.ranks)
 
 
 def watch(process: subprocess.Popen[bytes]) -> tuple[float, float]:
-    """Its own peak megabytes and CPU seconds. wait4 would count its children's too."""
+    """Returns the process's own peak megabytes and CPU seconds. wait4 would include its children."""
     megabytes = seconds = 0.0
     while process.poll() is None:
         if peak := re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{process.pid}/status").read_text()):
@@ -57,11 +57,11 @@ def watch(process: subprocess.Popen[bytes]) -> tuple[float, float]:
 
 
 def rank_of(log: Path) -> Rank:
-    (numbers,) = LAST_WORDS.findall(log.read_text())
+    (numbers,) = RANK_SUMMARY.findall(log.read_text())
     return Rank(*map(float, numbers))
 
 
-def footprint_of(case: Path, *flags: str, **variables: str) -> Footprint:
+def measure_run(case: Path, *flags: str, **variables: str) -> RunUsage:
     out, log = case.with_suffix(""), case.with_suffix(".log")
     shutil.rmtree(out, ignore_errors=True)
     command = [str(LOCKSTEP), "run", str(case), "--device", "cpu", "--out", str(out), *flags]
@@ -76,4 +76,4 @@ def footprint_of(case: Path, *flags: str, **variables: str) -> Footprint:
         raise SystemExit(f"{' '.join(command)} exited with {process.returncode}:\n{log.read_text()}")
     combinations = len(json.loads((out / "run.json").read_text())["combinations"])
     ranks = [rank_of(each) for each in sorted(out.glob("logs/rank-*.log"))]
-    return Footprint(out, combinations, seconds, ranks, *supervisor)
+    return RunUsage(out, combinations, seconds, ranks, *supervisor)

@@ -1,4 +1,4 @@
-"""Times a piece of work beside its peers, in turn, and prints the ratios."""
+"""Times lockstep and its peers alternately on the same work, and prints the speed ratios."""
 
 import argparse
 import contextlib
@@ -24,7 +24,7 @@ Timed = Callable[[], float]
 class Peer:
     name: str
     run: Timed
-    # The least ratio of its time to lockstep's that meets the target.
+    # The smallest ratio of the peer's time to lockstep's that meets the target.
     target: float
 
 
@@ -41,11 +41,11 @@ def seconds_text(seconds: float) -> str:
     return f"{seconds * 1000:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"
 
 
-def take_turns(contenders: list[Timed], rounds: int) -> list[list[float]]:
-    """Every other round runs backwards, so that a drift of the machine favours none."""
-    times: list[list[float]] = [[] for _ in contenders]
+def time_alternately(candidates: list[Timed], rounds: int) -> list[list[float]]:
+    """Every other round runs in reverse order, so that a drift in machine speed favours no candidate."""
+    times: list[list[float]] = [[] for _ in candidates]
     for round_ in range(rounds):
-        turns = list(zip(contenders, times, strict=True))
+        turns = list(zip(candidates, times, strict=True))
         for run, own in reversed(turns) if round_ % 2 else turns:
             own.append(run())
     return times
@@ -65,13 +65,13 @@ def report(work: str, own: list[float], peers: list[tuple[str, list[float], floa
         )
 
 
-def race(work: str, ours: Timed, peers: list[Peer], rounds: int) -> None:
-    own, *others = take_turns([ours, *(peer.run for peer in peers)], rounds)
+def compare_speed(work: str, ours: Timed, peers: list[Peer], rounds: int) -> None:
+    own, *others = time_alternately([ours, *(peer.run for peer in peers)], rounds)
     report(work, own, [(peer.name, times, peer.target) for peer, times in zip(peers, others, strict=True)])
 
 
 def output_of(*command: object, expect: int = 0, env: Mapping[str, str] | None = None) -> str:
-    """A run that failed must not be taken for a quick one."""
+    """Returns a command's stdout. Exits on an unexpected exit code, so that a failure never looks fast."""
     words = [str(word) for word in command]
     done = subprocess.run(
         words, capture_output=True, text=True, env={**os.environ, **(env or {})}, check=False
@@ -81,7 +81,7 @@ def output_of(*command: object, expect: int = 0, env: Mapping[str, str] | None =
     return done.stdout
 
 
-def stopwatch(work: Callable[[], object]) -> float:
+def time_call(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
@@ -101,7 +101,7 @@ def case_file(folder: Path, name: str, case: Mapping[str, Any]) -> Path:
 
 @contextlib.contextmanager
 def native_timer(*arguments: object) -> Iterator[Callable[[str], Timed]]:
-    """Starts bench/native/timer.cpp, and gives what makes a Timed of each piece of work that it knows."""
+    """Starts bench/native/timer.cpp. Yields a function from the name of a piece of work to its Timed."""
     command = [str(word) for word in (LOCKSTEP.with_name("lockstep-bench"), *arguments)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as timer:
 
