@@ -1,4 +1,4 @@
-# What ./dev fuzz needs: clang with libFuzzer, and the libraries of the parsers.
+# The environment for ./dev fuzz: clang with libFuzzer, and the libraries that the parsers use.
 name: lockstep-fuzz
 channels:
   - conda-forge
@@ -8,7 +8,9 @@ dependencies:
   - cmake>=3.22
   - compiler-rt=22.1.0
   - fmt
-  - llvm-tools=22.1.0 # For llvm-symbolizer, which names the lines in a report.
+  - libutf8proc
+  - libzip
+  - llvm-tools=22.1.0 # For llvm-symbolizer, which adds source lines to a report.
   - ninja
   - nlohmann_json=3
   - zlib

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# ./dev fuzz.
+# Implements ./dev fuzz: builds the libFuzzer driver, and runs each target for a fixed time.
 
 command_fuzz() {
   local seconds=${LOCKSTEP_FUZZ_SECONDS:-30}
@@ -16,7 +16,7 @@ command_fuzz() {
   known=$("$folder/fuzzer" "--prepare=$folder/corpus")
   mapfile -t all <<<"$known"
   for name in "$@"; do
-    [[ " ${all[*]} " == *" $name "* ]] || usage_error "no fuzz target '$name'; there are ${all[*]}"
+    [[ " ${all[*]} " == *" $name "* ]] || usage_error "no fuzz target '$name'; the targets are ${all[*]}"
   done
   (($# > 0)) || set -- "${all[@]}"
   for name in "$@"; do

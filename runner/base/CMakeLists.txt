@@ -2,7 +2,7 @@ file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 add_tier(base ${sources})
 target_link_libraries(lockstep_base
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE HDF5::HDF5 xxHash::xxhash ZLIB::ZLIB LibZip::zip Utf8proc::utf8proc)
+  PRIVATE HDF5::HDF5 xxHash::xxhash LibZip::zip Utf8proc::utf8proc)
 target_compile_features(lockstep_base INTERFACE cxx_std_20)
 
 set(libtorch_is_cpu_only false)

@@ -1,6 +1,5 @@
-# The parsers that this project wrote, compiled again under ASan and UBSan with just the sources that they need.
-# As part of the tests this builds `fuzz-tests`, which runs seeded mutations. As a project of its own, for clang, it
-# builds `fuzzer` with libFuzzer instead.
+# Compiles lockstep's parsers again under ASan and UBSan, with only the sources that they need. As part of the tests,
+# this builds `fuzz-tests`, which runs seeded mutations. As a standalone clang project, it builds `fuzzer` with libFuzzer.
 cmake_minimum_required(VERSION 3.22)
 if(CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
   project(lockstep_fuzzer LANGUAGES CXX)
@@ -8,25 +7,33 @@ if(CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
   find_package(fmt 9 REQUIRED)
   find_package(nlohmann_json 3.10 REQUIRED)
   find_package(ZLIB REQUIRED)
+  find_library(ZIP_LIBRARY zip REQUIRED)
+  find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
+  find_path(ZIP_INCLUDE_DIR zip.h REQUIRED)
+  find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
+  include_directories(SYSTEM ${ZIP_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
+  set(libraries ${ZIP_LIBRARY} ${UTF8PROC_LIBRARY})
   set(program fuzzer)
   set(driver libfuzzer.cpp)
   set(engine -fsanitize=fuzzer)
   set(level -O1)
-  # libFuzzer's tables keep even the functions that nothing calls.
+  # libFuzzer's coverage tables keep unused functions alive, and those may call sources that are not linked.
   add_link_options(-no-pie LINKER:--unresolved-symbols=ignore-in-object-files)
 else()
   set(program fuzz-tests)
   set(driver mutations.cpp)
   set(level -O0)
-  # Never built: this gives the linter their commands.
+  set(libraries LibZip::zip Utf8proc::utf8proc)
+  # Never built. It only gives the linter the compile commands of these files.
   add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL libfuzzer.cpp targets.cpp)
   target_link_libraries(fuzz_sources PRIVATE lockstep_engine lockstep_testing ZLIB::ZLIB)
 endif()
 
-# One file, as each source alone would instantiate nlohmann/json again.
-set(parsers pyworker/channel pyworker/requests compare/outcome core/array core/dtype core/error core/layout core/shape
-            os/document os/file_io results/journal formats/json_members os/mapped_file formats/npy
-            formats/npz formats/safetensors formats/stored_tensor formats/zip fuzz/targets)
+# The sources are compiled as one file, because each would otherwise instantiate nlohmann/json again.
+set(parsers core/array core/dtype core/error core/format core/layout core/printable core/shape core/tap_key
+            core/untrusted_json os/document os/file_io os/mapped_file formats/npy formats/npz formats/safetensors
+            formats/stored_tensor formats/zip compare/outcome results/journal pyworker/channel pyworker/requests
+            fuzz/targets)
 list(TRANSFORM parsers REPLACE ".+" "#include \"\\0.cpp\"\n")
 list(JOIN parsers "" includes)
 set(unity ${CMAKE_CURRENT_BINARY_DIR}/parsers.cpp)
@@ -42,9 +49,9 @@ target_compile_definitions(${program} PRIVATE _GLIBCXX_ASSERTIONS)
 target_compile_options(${program} PRIVATE ${sanitizers} ${level} -g1 -ffunction-sections)
 target_include_directories(${program} PRIVATE .. ../../runner/base ../../runner/spec ../../runner/check
                                               ../../runner/engine)
-# What the targets do not reach may call sources that are not here.
+# --gc-sections drops unused functions, which may call sources that are not linked.
 target_link_options(${program} PRIVATE ${sanitizers} LINKER:--gc-sections)
-target_link_libraries(${program} PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_link_libraries(${program} PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB ${libraries})
 
 if(program STREQUAL fuzz-tests)
   add_test(NAME fuzz COMMAND fuzz-tests)

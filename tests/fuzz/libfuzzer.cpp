@@ -1,5 +1,5 @@
 // `fuzzer --prepare=FOLDER` writes FOLDER/TARGET/seed-* for each target, and FOLDER/dictionary, and lists the
-// targets. `fuzzer --target=TARGET FLAG… FOLDER/TARGET` then fuzzes one. libFuzzer passes over flags with two
+// targets. `fuzzer --target=TARGET FLAG… FOLDER/TARGET` then fuzzes one. libFuzzer ignores flags with two
 // dashes.
 
 #include <fmt/format.h>
@@ -16,7 +16,7 @@
 namespace lockstep::fuzz {
 namespace {
 
-bool (*chosen)(std::string_view) = nullptr;
+bool (*selected_target)(std::string_view) = nullptr;
 
 void prepare(const std::filesystem::path& folder) {
   for (const Target& target : targets()) {
@@ -34,17 +34,17 @@ void prepare(const std::filesystem::path& folder) {
   replace_file(folder / "dictionary", lines);
 }
 
-void choose(std::span<char*> arguments) {
+void select_target(std::span<char*> arguments) {
   for (const std::string_view argument : arguments) {
     if (argument.starts_with("--prepare=")) {
       prepare(argument.substr(argument.find('=') + 1));
       std::exit(0);
     }
     for (const Target& target : targets()) {
-      if (argument == "--target=" + target.name) chosen = target.read;
+      if (argument == "--target=" + target.name) selected_target = target.read;
     }
   }
-  if (chosen != nullptr) return;
+  if (selected_target != nullptr) return;
   fmt::print(stderr, "name a target with --target=; --prepare=FOLDER lists them\n");
   std::exit(2);
 }
@@ -54,12 +54,12 @@ void choose(std::span<char*> arguments) {
 
 // NOLINTBEGIN(readability-identifier-naming, readability-non-const-parameter): libFuzzer's own signatures.
 extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
-  lockstep::fuzz::choose({*argv, *argv + *argc});
+  lockstep::fuzz::select_target({*argv, *argv + *argc});
   return 0;
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  lockstep::fuzz::chosen({reinterpret_cast<const char*>(data), size});
+  lockstep::fuzz::selected_target({reinterpret_cast<const char*>(data), size});
   return 0;
 }
 // NOLINTEND(readability-identifier-naming, readability-non-const-parameter)

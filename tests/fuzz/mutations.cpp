@@ -1,5 +1,5 @@
-// Gives each fuzz target its seeds, its traps, every cut of a seed, and seeded mutations.
-// `fuzz-tests TARGET FILE…` instead gives it those files, such as one that libFuzzer kept.
+// Runs each fuzz target on its seeds, its invalid inputs, every prefix of a seed, and seeded mutations.
+// `fuzz-tests TARGET FILE…` runs one target on those files instead, such as a crash that libFuzzer saved.
 
 #include <algorithm>
 #include <cstdio>
@@ -27,7 +27,7 @@ std::string mutated(std::string bytes, std::mt19937& random) {
     case 2:
       return bytes.insert(at, bytes.substr(random() % bytes.size(), random() % 32));
     case 3:
-      // The same size, so that a length in front of it stays true.
+      // Keeps the size, so that length fields stay valid.
       return bytes.replace(at, word.size(), word);
     default:
       const size_t digit = std::min(bytes.find_first_of("0123456789", at), bytes.size() - 1);
@@ -36,26 +36,26 @@ std::string mutated(std::string bytes, std::mt19937& random) {
 }
 
 bool passes(const Target& target) {
-  const bool took_seeds = std::ranges::all_of(target.seeds, target.read);
-  const bool refused_traps = std::ranges::none_of(target.traps, target.read);
+  const bool accepted_seeds = std::ranges::all_of(target.seeds, target.read);
+  const bool rejected_invalid = std::ranges::none_of(target.invalid_inputs, target.read);
   for (const std::string& seed : target.seeds) {
     for (size_t size = 0; size < seed.size(); ++size) target.read(seed.substr(0, size));
   }
   std::mt19937 random(1);
-  int taken = 0;
+  int accepted = 0;
   for (int round = 0; round < kRounds; ++round) {
     std::string bytes = mutated(target.seeds[round % target.seeds.size()], random);
     if (round % 3 == 0 && !bytes.empty()) bytes = mutated(bytes, random);
-    taken += target.read(bytes) ? 1 : 0;
+    accepted += target.read(bytes) ? 1 : 0;
   }
-  std::printf("%s: %s its seeds, %s its traps, and took %d of %d mutations\n", target.name.c_str(),
-              took_seeds ? "took" : "DID NOT take", refused_traps ? "refused" : "DID NOT refuse", taken,
+  std::printf("%s: %s its seeds, %s its invalid inputs, and accepted %d of %d mutations\n", target.name.c_str(),
+              accepted_seeds ? "accepted" : "DID NOT accept", rejected_invalid ? "rejected" : "DID NOT reject", accepted,
               kRounds);
-  // Mutations that are all taken, or all refused, would show little.
-  return took_seeds && refused_traps && taken > 0 && taken < kRounds;
+  // Mutations that are all accepted, or all rejected, would show little.
+  return accepted_seeds && rejected_invalid && accepted > 0 && accepted < kRounds;
 }
 
-int replay(const std::string& name, std::span<char*> files) {
+int run_on_files(const std::string& name, std::span<char*> files) {
   const std::vector<Target> all = targets();
   const auto target = std::ranges::find(all, name, &Target::name);
   for (const char* file : files) {
@@ -65,7 +65,7 @@ int replay(const std::string& name, std::span<char*> files) {
       return 2;
     }
     const std::string bytes(std::istreambuf_iterator<char>(stream), {});
-    std::printf("%s: %s\n", file, target->read(bytes) ? "taken" : "refused");
+    std::printf("%s: %s\n", file, target->read(bytes) ? "accepted" : "rejected");
   }
   return 0;
 }
@@ -75,7 +75,7 @@ int replay(const std::string& name, std::span<char*> files) {
 
 int main(int argc, char** argv) {
   using namespace lockstep::fuzz;
-  if (argc > 2) return replay(argv[1], {argv + 2, argv + argc});
+  if (argc > 2) return run_on_files(argv[1], {argv + 2, argv + argc});
   const std::vector<Target> all = targets();
   return std::ranges::count_if(all, passes) == std::ssize(all) ? 0 : 1;
 }

@@ -17,7 +17,7 @@
 #include "pyworker/requests.h"
 #include "results/journal.h"
 
-// In place of mmap in the parsers. Where a real mapping would raise SIGBUS, or show zeros, ASan reports.
+// Replaces mmap in the parsers, so that ASan reports a read that a real mapping would answer with SIGBUS or zeros.
 extern "C" void* heap_mmap(void* /*hint*/, size_t size, int /*protection*/, int /*flags*/, int descriptor,
                            off_t /*offset*/) noexcept {
   struct stat file{};
@@ -36,9 +36,9 @@ extern "C" int heap_munmap(void* copy, size_t /*size*/) noexcept {
 namespace lockstep::fuzz {
 namespace {
 
-void require(bool holds, const char* property) {
-  if (holds) return;
-  std::fprintf(stderr, "this does not hold: %s\n", property);
+void require(bool condition, const char* property) {
+  if (condition) return;
+  std::fprintf(stderr, "property violated: %s\n", property);
   std::abort();
 }
 
@@ -51,7 +51,7 @@ struct MemoryFile {
   FileDescriptor descriptor;
 };
 
-// Returns its size.
+// Reads the whole tensor and one shard of it. Returns the size in bytes.
 size_t read_all_of(const StoredTensor& tensor) {
   const size_t size = tensor.read().bytes().size();
   if (size > 0 && !tensor.shape().empty()) {
@@ -80,11 +80,11 @@ bool read_npy(std::string_view bytes) try {
 
 std::string number(uint64_t value, size_t bytes) { return {reinterpret_cast<const char*>(&value), bytes}; }
 
-// An archive of one array. `wide` deflates it and gives its sizes as ZIP64 does.
-std::string zipped(std::string_view member, bool wide, std::optional<uint64_t> claimed_size = {}) {
+// Builds an archive of one array. With `zip64`, it is deflated and has ZIP64 size fields.
+std::string zipped(std::string_view member, bool zip64, std::optional<uint64_t> claimed_size = {}) {
   const auto* bytes = reinterpret_cast<const Bytef*>(member.data());
   std::string stored(member);
-  if (wide) {
+  if (zip64) {
     uLongf size = compressBound(member.size());
     stored.resize(size);
     compress(reinterpret_cast<Bytef*>(stored.data()), &size, bytes, member.size());
@@ -93,22 +93,22 @@ std::string zipped(std::string_view member, bool wide, std::optional<uint64_t> c
   }
   const std::string name = "a.npy";
   const std::string extra =
-      wide ? number(1, 2) + number(8, 2) + number(claimed_size.value_or(member.size()), 8) : "";
-  const std::string fields = number(20, 2) + number(0, 2) + number(wide ? 8 : 0, 2) + number(0, 4) +
+      zip64 ? number(1, 2) + number(8, 2) + number(claimed_size.value_or(member.size()), 8) : "";
+  const std::string fields = number(20, 2) + number(0, 2) + number(zip64 ? 8 : 0, 2) + number(0, 4) +
                              number(crc32_z(0, bytes, member.size()), 4) + number(stored.size(), 4) +
-                             number(wide ? 0xFFFFFFFF : member.size(), 4) + number(name.size(), 2) +
+                             number(zip64 ? 0xFFFFFFFF : member.size(), 4) + number(name.size(), 2) +
                              number(extra.size(), 2);
   const std::string local = "PK\x03\x04" + fields + name + extra + stored;
   const std::string directory = "PK\x01\x02" + number(20, 2) + fields + std::string(14, '\0') + name + extra;
-  const std::string wide_end = "PK\x06\x06" + std::string(28, '\0') + number(1, 8) +
+  const std::string zip64_end = "PK\x06\x06" + number(44, 8) + number(45, 2) + number(45, 2) + number(0, 8) + number(1, 8) + number(1, 8) +
                                number(directory.size(), 8) + number(local.size(), 8) + "PK\x06\x07" +
                                number(0, 4) + number(local.size() + directory.size(), 8) + number(1, 4);
-  return local + directory + (wide ? wide_end : "") + "PK\x05\x06" + number(0, 4) + number(1, 2) +
+  return local + directory + (zip64 ? zip64_end : "") + "PK\x05\x06" + number(0, 4) + number(1, 2) +
          number(1, 2) + number(directory.size(), 4) + number(local.size(), 4) + number(0, 2);
 }
 
 bool read_npz(std::string_view bytes) try {
-  // A checksum keeps mutations from reaching an array, so what is not an archive is put into a sound one.
+  // The CRC would keep mutations from reaching the .npy parser, so other bytes are wrapped in a valid archive.
   const NpzFile file(MemoryFile(bytes.starts_with("PK") ? std::string(bytes) : zipped(bytes, false)).path());
   for (const std::string& name : file.names()) {
     const Array array = file.read(name);
@@ -128,16 +128,16 @@ std::string journal_of(const std::vector<Event>& events) {
 
 bool read_journal(std::string_view bytes) try {
   const MemoryFile file(bytes.substr(0, bytes.size() / 2));
-  JournalReader follower({file.path()});
-  std::vector<Event> events = follower.read_new();
+  JournalReader reader({file.path()});
+  std::vector<Event> events = reader.read_new();
   append_to_file(file.path(), bytes.substr(bytes.size() / 2));
-  std::ranges::copy(follower.read_new(), std::back_inserter(events));
+  std::ranges::copy(reader.read_new(), std::back_inserter(events));
 
   const std::string rewritten = journal_of(events);
   require(journal_of(JournalReader({file.path()}).read_new()) == rewritten,
-          "following is as reading at once");
+          "incremental reading equals reading at once");
   require(journal_of(JournalReader({MemoryFile(rewritten).path()}).read_new()) == rewritten,
-          "what was read can be written and read again");
+          "the events survive a round trip");
   return !events.empty() && std::ssize(events) == std::ranges::count(bytes, '\n');
 } catch (const InputError&) {
   return false;
@@ -146,7 +146,7 @@ bool read_journal(std::string_view bytes) try {
 // Each message comes with this much shared memory.
 constexpr size_t kSharedBytes = 64;
 
-void take_message(Message message) {
+void check_message(Message message) {
   const Json copy = message.body;
   if (copy.contains("spreads")) spreads_from(copy["spreads"], Layout());
   if (!copy.contains("dtype")) return;
@@ -161,14 +161,14 @@ void take_message(Message message) {
 
 bool read_protocol(std::string_view bytes) {
   auto [channel, worker] = Channel::make_pair();
-  // Whatever does not fit the socket's buffer is cut off, as if the worker had died.
+  // Bytes that do not fit the socket's buffer are dropped, as if the worker had died.
   send(worker.get(), bytes.data(), bytes.size(), MSG_DONTWAIT);
   worker = {};
-  bool took_any = false;
+  bool accepted_any = false;
   try {
-    for (;; took_any = true) take_message(channel.receive(std::chrono::milliseconds(-1)).value());
+    for (;; accepted_any = true) check_message(channel.receive(std::chrono::milliseconds(-1)).value());
   } catch (const ChannelClosed&) {
-    return took_any;
+    return accepted_any;
   } catch (const Json::exception&) {
     return false;
   } catch (const std::runtime_error&) {

@@ -6,21 +6,21 @@
 
 namespace lockstep::fuzz {
 
-// A parser, and the property that it must have whatever it is given.
+// A fuzz target: a parser, with checks of the properties that it must have for any input.
 struct Target {
   std::string name;
-  // Whether the parser took the bytes. It aborts or throws if the parser neither took nor properly refused
-  // them.
+  // Returns true if the parser accepted the bytes, and false if it rejected them with a proper error. Any other
+  // result aborts or throws.
   bool (*read)(std::string_view bytes);
-  // Inputs that it takes.
+  // Inputs that the parser must accept.
   std::vector<std::string> seeds;
-  // Inputs that it must refuse. Each is of a kind that once broke it, or that would be slow to come upon.
-  std::vector<std::string> traps;
+  // Inputs that the parser must reject: regression cases, and cases that mutation is unlikely to find.
+  std::vector<std::string> invalid_inputs;
 };
 
 std::vector<Target> targets();
 
-// Pieces of the formats, for mutations to insert.
+// Tokens for mutations to insert.
 const std::vector<std::string>& dictionary();
 
 }  // namespace lockstep::fuzz

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
-#include <string>
+
+#include "core/format.h"
 
 namespace lockstep {
 namespace {
@@ -40,8 +40,7 @@ size_t size_of(DType dtype) { return traits_of(dtype).size; }
 double epsilon_of(DType dtype) { return traits_of(dtype).epsilon; }
 
 std::optional<DType> parse_dtype(std::string_view name) {
-  std::string lower(name);
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  std::string lower = to_lower(name);
   if (lower.starts_with("torch.")) lower.erase(0, lower.find('.') + 1);
   if (lower.empty()) return std::nullopt;
   for (size_t i = 0; i < kTraits.size(); ++i) {

@@ -1,7 +1,6 @@
 #include "core/format.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -18,7 +17,7 @@ constexpr int kMinute = 60;
 constexpr int kHour = 60 * kMinute;
 constexpr int kDay = 24 * kHour;
 
-// Takes a number without sign or exponent off the front of `text`.
+// Consumes a number without sign or exponent from the front of `text`.
 std::optional<double> take_number(std::string_view& text) {
   if (text.empty() || std::isdigit(static_cast<unsigned char>(text.front())) == 0) return std::nullopt;
   double value = 0;
@@ -29,16 +28,16 @@ std::optional<double> take_number(std::string_view& text) {
   return value;
 }
 
-// `form` has what must follow each number but the last: "::" for HH:MM:SS.
-std::optional<double> parse_clock(std::string_view text, std::string_view form) {
+// `separators` lists the characters between the numbers: "::" for HH:MM:SS.
+std::optional<double> parse_clock(std::string_view text, std::string_view separators) {
   constexpr std::array kUnits{1, kMinute, kHour, kDay};
   double seconds = 0;
   for (size_t field = 0;; ++field) {
     const auto number = take_number(text);
     if (!number) return std::nullopt;
-    seconds += *number * kUnits.at(form.size() - field);
-    if (field == form.size()) return text.empty() ? std::optional(seconds) : std::nullopt;
-    if (!text.starts_with(form[field])) return std::nullopt;
+    seconds += *number * kUnits.at(separators.size() - field);
+    if (field == separators.size()) return text.empty() ? std::optional(seconds) : std::nullopt;
+    if (!text.starts_with(separators[field])) return std::nullopt;
     text.remove_prefix(1);
   }
 }
@@ -57,13 +56,13 @@ std::optional<double> parse_units(std::string_view text) {
   return seconds;
 }
 
-// $'…' is the one kind of quotes in which every byte can be written in plain ASCII.
+// $'…' is the only shell quoting that can write every byte in plain ASCII.
 std::string dollar_quoted(const std::string& word) {
   std::string quoted = "$'";
   for (const char letter : word) {
     const auto byte = static_cast<unsigned char>(letter);
-    const bool is_itself = byte >= 0x20 && byte < 0x7F && letter != '\'' && letter != '\\';
-    quoted += is_itself ? std::string(1, letter) : fmt::format("\\{:03o}", byte);
+    const bool is_literal = byte >= 0x20 && byte < 0x7F && letter != '\'' && letter != '\\';
+    quoted += is_literal ? std::string(1, letter) : fmt::format("\\{:03o}", byte);
   }
   return quoted + "'";
 }
@@ -82,21 +81,34 @@ std::string shell_word(const std::string& word) {
 
 }  // namespace
 
+std::string to_lower(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lower;
+}
+
 std::string counted(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-std::string rank_list(const std::vector<int>& ranks) {
-  std::vector<std::string> parts;
-  for (size_t first = 0; first < ranks.size();) {
-    size_t last = first;
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    const bool is_range = last - first >= 2;
-    parts.push_back(is_range ? fmt::format("{}-{}", ranks[first], ranks[last])
-                             : std::to_string(ranks[first]));
-    first = is_range ? last + 1 : first + 1;
+std::string range_list(const std::vector<Range>& ranges, size_t max_listed) {
+  std::string text;
+  for (size_t i = 0; i < std::min(ranges.size(), max_listed); ++i) {
+    text += fmt::format("{}{}", i == 0 ? "" : ", ", ranges[i].begin);
+    if (ranges[i].size() > 1) text += fmt::format("-{}", ranges[i].end - 1);
   }
-  return fmt::format("{} {}", ranks.size() == 1 ? "rank" : "ranks", fmt::join(parts, ", "));
+  return ranges.size() > max_listed ? text + ", ..." : text;
+}
+
+std::string rank_list(const std::vector<int>& ranks) {
+  std::vector<Range> ranges;
+  for (const Range& range : consecutive_ranges({ranks.begin(), ranks.end()})) {
+    // A pair is written "0, 1".
+    const bool is_pair = range.size() == 2;
+    if (is_pair) ranges.push_back({range.begin, range.begin + 1});
+    ranges.push_back({range.begin + (is_pair ? 1 : 0), range.end});
+  }
+  return fmt::format("{} {}", ranks.size() == 1 ? "rank" : "ranks", range_list(ranges));
 }
 
 std::string byte_size(double bytes) {
@@ -115,8 +127,8 @@ std::string duration_text(double seconds) {
 }
 
 std::optional<double> parse_duration(std::string_view text) {
-  for (const std::string_view form : {"", ":", "::", "-::"}) {
-    if (const auto seconds = parse_clock(text, form)) return seconds;
+  for (const std::string_view separators : {"", ":", "::", "-::"}) {
+    if (const auto seconds = parse_clock(text, separators)) return seconds;
   }
   return parse_units(text);
 }

@@ -20,6 +20,15 @@ int64_t total_size(const std::vector<Range>& ranges) {
   return total;
 }
 
+std::vector<Range> consecutive_ranges(const std::vector<int64_t>& indices) {
+  std::vector<Range> ranges;
+  for (const int64_t index : indices) {
+    if (ranges.empty() || ranges.back().end != index) ranges.push_back({index, index});
+    ++ranges.back().end;
+  }
+  return ranges;
+}
+
 std::vector<Range> split_segments(const std::vector<int64_t>& extents, int64_t parts, int64_t index) {
   std::vector<Range> ranges;
   int64_t start = 0;

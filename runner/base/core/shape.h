@@ -25,6 +25,8 @@ struct Range {
 };
 
 int64_t total_size(const std::vector<Range>& ranges);
+// Groups sorted indices into ranges: {0, 1, 2, 5} gives [0, 3) and [5, 6).
+std::vector<Range> consecutive_ranges(const std::vector<int64_t>& indices);
 
 // Part `index` of `parts`, as `tensor_split` cuts: the first parts get the remainder.
 constexpr Range split_range(int64_t extent, int64_t parts, int64_t index) {

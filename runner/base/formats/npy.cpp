@@ -31,20 +31,20 @@ struct NpyText {
   std::string_view contents;
   const Location& where;
 
-  [[noreturn]] void refuse(const std::string& message) const { throw InputError(where, message); }
+  [[noreturn]] void fail(const std::string& message) const { throw InputError(where, message); }
 };
 
 // A Python dict literal: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
 std::string_view npy_header_of(const NpyText& file) {
   const std::string_view contents = file.contents;
-  if (!kMagic.starts_with(contents.substr(0, kMagic.size()))) file.refuse("not a .npy file");
+  if (!kMagic.starts_with(contents.substr(0, kMagic.size()))) file.fail("not a .npy file");
   const auto require = [&](uint64_t size) {
-    if (contents.size() < size) file.refuse("truncated: the file ends inside its header");
+    if (contents.size() < size) file.fail("truncated: the file ends inside its header");
   };
   require(kVersionEnd);
   const int version = static_cast<unsigned char>(contents[kMagic.size()]);
   if (version < 1 || version > 3)
-    file.refuse(fmt::format("version {} of the .npy format is not supported", version));
+    file.fail(fmt::format("version {} of the .npy format is not supported", version));
   const size_t start = kVersionEnd + (version == 1 ? 2 : 4);
   require(start);
   const uint64_t length = little_endian(contents.substr(kVersionEnd, start - kVersionEnd));
@@ -64,30 +64,30 @@ std::string_view value_of(std::string_view header, std::string_view key) {
 
 DType dtype_of(const NpyText& file, std::string_view header) {
   std::string_view descr = value_of(header, "descr");
-  if (descr.starts_with('[')) file.refuse("holds a structured array, not numbers");
+  if (descr.starts_with('[')) file.fail("holds a structured array, not numbers");
   descr = descr.substr(0, descr.find_first_of("'\""));
   const auto printable = [](char letter) { return letter > ' ' && letter <= '~'; };
   if (descr.size() < 2 || descr.find_first_of("<>|=") != 0 || !std::ranges::all_of(descr, printable)) {
-    file.refuse("the header has no valid `descr`");
+    file.fail("the header has no valid `descr`");
   }
-  if (descr[1] == 'O') file.refuse("holds pickled Python objects, not numbers");
+  if (descr[1] == 'O') file.fail("holds pickled Python objects, not numbers");
   const auto* known =
       std::ranges::find(kNpyTypes, descr.substr(1), &std::pair<std::string_view, DType>::first);
-  if (known == kNpyTypes.end()) file.refuse(fmt::format("has dtype '{}', which is not supported", descr));
+  if (known == kNpyTypes.end()) file.fail(fmt::format("has dtype '{}', which is not supported", descr));
   if (descr[0] == '>') {
-    file.refuse(fmt::format("is big-endian; save `array.astype('<{}')` instead", known->first));
+    file.fail(fmt::format("is big-endian; save `array.astype('<{}')` instead", known->first));
   }
   return known->second;
 }
 
 Shape shape_of(const NpyText& file, std::string_view header) {
   std::string_view rest = value_of(header, "shape");
-  if (!rest.starts_with('(')) file.refuse("the header has no valid `shape`");
+  if (!rest.starts_with('(')) file.fail("the header has no valid `shape`");
   rest.remove_prefix(1);
   Shape shape;
   while (!rest.starts_with(')')) {
     const auto [end, error] = std::from_chars(rest.data(), rest.data() + rest.size(), shape.emplace_back());
-    if (error != std::errc()) file.refuse("the header has no valid `shape`");
+    if (error != std::errc()) file.fail("the header has no valid `shape`");
     rest = without_leading(rest.substr(end - rest.data()), ", ");
   }
   return shape;
@@ -102,9 +102,9 @@ NpyHeader read_npy_header(std::string_view contents, const Location& where) {
   const Shape shape = shape_of(file, header);
   const std::string_view fortran = value_of(header, "fortran_order");
   if (!fortran.starts_with("True") && !fortran.starts_with("False"))
-    file.refuse("the header has no valid `fortran_order`");
+    file.fail("the header has no valid `fortran_order`");
   const auto bytes = claimed_bytes(dtype, shape);
-  if (!bytes) file.refuse("has the impossible shape " + to_string(shape));
+  if (!bytes) file.fail("has the impossible shape " + to_string(shape));
   const uint64_t data_start = header.data() + header.size() - contents.data();
   return {dtype, shape, fortran.starts_with("True"), data_start, *bytes};
 }
@@ -112,7 +112,7 @@ NpyHeader read_npy_header(std::string_view contents, const Location& where) {
 StoredTensor open_npy(const std::filesystem::path& path) {
   const MappedFile file(path);
   const NpyHeader header = read_npy_header(file.contents(), {path.string()});
-  if (header.is_fortran) file.refuse("is in Fortran order; save `numpy.ascontiguousarray(array)` instead");
+  if (header.is_fortran) file.fail("is in Fortran order; save `numpy.ascontiguousarray(array)` instead");
   file.require_size(header.data_start + header.bytes);
   return {path, Array(header.dtype, header.shape, file.from(header.data_start))};
 }

@@ -11,8 +11,8 @@
 namespace lockstep {
 namespace {
 
-// `stored` has its first axis running fastest, as numpy saves a transposed array.
-Array in_row_order(const Array& stored) {
+// `stored` is in Fortran order (first axis fastest), which is how numpy saves a transposed array.
+Array to_row_major(const Array& stored) {
   const Shape& shape = stored.shape();
   const size_t width = size_of(stored.dtype());
   Shape strides(shape.size(), 1);
@@ -39,29 +39,29 @@ Array in_row_order(const Array& stored) {
 NpzFile::NpzFile(const std::filesystem::path& path) : archive_(path) {
   constexpr std::string_view kSuffix = ".npy";
   bool has_arrays = false;
-  for (ZipMember& member : zip_members(archive_)) {
-    if (member.name.ends_with('/') && member.size == 0) continue;
-    const bool is_array = member.name.ends_with(kSuffix);
+  for (size_t index = 0; index < archive_.names().size(); ++index) {
+    const std::string& member = archive_.names()[index];
+    if (member.ends_with('/')) continue;
+    const bool is_array = member.ends_with(kSuffix);
     has_arrays = has_arrays || is_array;
-    names_.push_back(member.name.substr(0, member.name.size() - (is_array ? kSuffix.size() : 0)));
-    if (!members_.emplace(names_.back(), std::move(member)).second)
-      archive_.refuse(fmt::format("it holds '{}' twice", names_.back()));
+    names_.push_back(member.substr(0, member.size() - (is_array ? kSuffix.size() : 0)));
+    if (!member_indices_.emplace(names_.back(), index).second)
+      archive_.file().fail(fmt::format("it holds '{}' twice", names_.back()));
   }
   if (!has_arrays && !names_.empty())
-    archive_.refuse(
-        "a zip archive without .npy arrays, as torch.save writes; use safetensors or numpy.savez");
+    archive_.file().fail("a zip archive without .npy arrays, as torch.save writes; use safetensors or numpy.savez");
 }
 
 Array NpzFile::read(const std::string& name) const {
-  const Array bytes = unzip(archive_, members_.at(name));
+  const Array bytes = archive_.read(member_indices_.at(name));
   const std::string_view contents(bytes.as<const char>().data(), bytes.bytes().size());
-  const Location where{fmt::format("{}[{}]", archive_.path().string(), name)};
+  const Location where{fmt::format("{}[{}]", archive_.file().path().string(), name)};
   const NpyHeader header = read_npy_header(contents, where);
   if (header.data_start + header.bytes != contents.size())
-    throw InputError(where, "it is not as long as its header says");
+    throw InputError(where, "its size does not match its header");
   const Array view(header.dtype, header.shape,
                    {std::make_shared<Array>(bytes), bytes.bytes().data() + header.data_start});
-  return StoredTensor(archive_.path(), header.is_fortran ? in_row_order(view) : view).view();
+  return StoredTensor(archive_.file().path(), header.is_fortran ? to_row_major(view) : view).view();
 }
 
 }  // namespace lockstep

@@ -9,20 +9,20 @@
 
 namespace lockstep {
 
-// What `numpy.savez` or `numpy.savez_compressed` wrote. Everything here throws InputError.
+// Reads a file written by `numpy.savez` or `numpy.savez_compressed`. All errors are InputErrors.
 class NpzFile {
  public:
   explicit NpzFile(const std::filesystem::path& path);
 
-  // In the order in which they were saved.
+  // The array names, in the order in which they were saved.
   const std::vector<std::string>& names() const { return names_; }
-  // It may be a read-only view of the file. Any thread may call this.
+  // Returns the array in row-major order. Thread-safe.
   Array read(const std::string& name) const;
 
  private:
-  MappedFile archive_;
+  ZipArchive archive_;
   std::vector<std::string> names_;
-  std::map<std::string, ZipMember> members_;
+  std::map<std::string, size_t> member_indices_;
 };
 
 }  // namespace lockstep

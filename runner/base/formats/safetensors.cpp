@@ -6,8 +6,7 @@
 #include <array>
 #include <utility>
 
-#include "core/json.h"
-#include "formats/json_members.h"
+#include "core/untrusted_json.h"
 #include "os/mapped_file.h"
 
 namespace lockstep {
@@ -40,18 +39,18 @@ struct Entry {
 
 std::string_view header_of(const MappedFile& file) {
   const std::string_view contents = file.contents();
-  if (contents.size() <= kLengthBytes) file.refuse("truncated: the file ends before its header begins");
+  if (contents.size() <= kLengthBytes) file.fail("truncated: the file ends before its header begins");
   const uint64_t length = little_endian(contents.substr(0, kLengthBytes));
   if (contents[kLengthBytes] != '{') {
-    file.refuse(contents.starts_with("PK\x03\x04")
+    file.fail(contents.starts_with("PK\x03\x04")
                     ? "a zip archive, as torch.save writes, not a safetensors file"
                     : "not a safetensors file");
   }
   if (length > kLongestHeader) {
-    file.refuse(fmt::format("the header claims {} bytes, and the format allows {}", length, kLongestHeader));
+    file.fail(fmt::format("the header claims {} bytes, and the format allows {}", length, kLongestHeader));
   }
   if (length > contents.size() - kLengthBytes) {
-    file.refuse(fmt::format("truncated: the file has {} bytes, and its header alone needs {}",
+    file.fail(fmt::format("truncated: the file has {} bytes, and its header alone needs {}",
                             contents.size(), kLengthBytes + length));
   }
   return contents.substr(kLengthBytes, length);
@@ -72,22 +71,22 @@ Entry read_entry(const MappedFile& file, const JsonMember& member) {
     return fmt::format("tensor '{}' {}", member.key, fault);
   };
   const Json entry = member.value.size() > kLongestEntry ? Json() : Json::parse(member.value);
-  if (!entry.contains("dtype") || !entry["dtype"].is_string()) file.refuse(about("has no valid `dtype`"));
+  if (!entry.contains("dtype") || !entry["dtype"].is_string()) file.fail(about("has no valid `dtype`"));
   const auto code = entry["dtype"].get<std::string>();
   const auto* known = std::ranges::find(kDTypes, code, &std::pair<std::string_view, DType>::first);
-  if (known == kDTypes.end()) file.refuse(about(fmt::format("has dtype {}, which is not supported", code)));
+  if (known == kDTypes.end()) file.fail(about(fmt::format("has dtype {}, which is not supported", code)));
 
   const auto shape = counts_at(entry, "shape");
-  if (!shape) file.refuse(about("has no valid `shape`"));
+  if (!shape) file.fail(about("has no valid `shape`"));
   const auto offsets = counts_at(entry, "data_offsets");
   if (!offsets || offsets->size() != 2 || offsets->front() > offsets->back()) {
-    file.refuse(about("has no valid `data_offsets`"));
+    file.fail(about("has no valid `data_offsets`"));
   }
   const Range bytes{offsets->front(), offsets->back()};
   const auto needed = claimed_bytes(known->second, *shape);
-  if (!needed) file.refuse(about("has the impossible shape " + to_string(*shape)));
+  if (!needed) file.fail(about("has the impossible shape " + to_string(*shape)));
   if (std::cmp_not_equal(*needed, bytes.size())) {
-    file.refuse(about(fmt::format("is {} {}, which takes {} bytes, but the header gives it {}",
+    file.fail(about(fmt::format("is {} {}, which takes {} bytes, but the header gives it {}",
                                   name_of(known->second), to_string(*shape), *needed, bytes.size())));
   }
   return {member.key, known->second, *shape, bytes};
@@ -100,7 +99,7 @@ std::vector<Entry> read_entries(const MappedFile& file, std::string_view header)
       if (member.key != "__metadata__") entries.push_back(read_entry(file, member));
     }
   } catch (const JsonError& error) {
-    file.refuse(fmt::format("the header is {} (at byte {})", error.what(), kLengthBytes + error.offset()));
+    file.fail(fmt::format("the header is {} (at byte {})", error.what(), kLengthBytes + error.offset()));
   }
   return entries;
 }
@@ -113,10 +112,10 @@ void check_coverage(const MappedFile& file, std::vector<Entry>& entries, uint64_
   for (size_t i = 0; i < entries.size(); ++i) {
     const Entry& entry = entries[i];
     if (entry.bytes.begin < covered) {
-      file.refuse(fmt::format("tensors '{}' and '{}' overlap", entries[i - 1].name, entry.name));
+      file.fail(fmt::format("tensors '{}' and '{}' overlap", entries[i - 1].name, entry.name));
     }
     if (entry.bytes.begin > covered) {
-      file.refuse(fmt::format("the {} bytes before tensor '{}' belong to no tensor",
+      file.fail(fmt::format("the {} bytes before tensor '{}' belong to no tensor",
                               entry.bytes.begin - covered, entry.name));
     }
     covered = entry.bytes.end;
@@ -133,7 +132,7 @@ StoredTensors open_safetensors(const std::filesystem::path& path) {
   std::vector<Entry> entries = read_entries(file, header);
   std::ranges::sort(entries, {}, &Entry::name);
   if (const auto twice = std::ranges::adjacent_find(entries, {}, &Entry::name); twice != entries.end()) {
-    file.refuse(fmt::format("the header lists tensor '{}' twice", twice->name));
+    file.fail(fmt::format("the header lists tensor '{}' twice", twice->name));
   }
   check_coverage(file, entries, data_start);
 

@@ -1,153 +1,110 @@
 #include "formats/zip.h"
 
 #include <fmt/format.h>
-#include <zlib.h>
+#include <zip.h>
 
 #include <algorithm>
-#include <memory>
+#include <set>
 
 #include "formats/stored_tensor.h"
 
 namespace lockstep {
-namespace {
 
-constexpr uint64_t kZipStored = 0;
-constexpr uint64_t kZipDeflated = 8;
-// In a 32-bit field: the value is in the ZIP64 record.
-constexpr uint64_t kZipTooLarge = 0xFFFFFFFF;
-
-// A part of an archive. Reading outside it refuses the archive.
-class ZipBytes {
- public:
-  ZipBytes(const MappedFile& archive, std::string_view bytes) : archive_(&archive), bytes_(bytes) {}
-
-  uint64_t size() const { return bytes_.size(); }
-  std::string_view text() const { return bytes_; }
-  uint64_t number(uint64_t offset, uint64_t width) const { return little_endian(part(offset, width).bytes_); }
-
-  ZipBytes part(uint64_t offset, uint64_t length) const {
-    if (offset > size() || length > size() - offset) refuse();
-    return {*archive_, bytes_.substr(offset, length)};
+ZipArchive::ZipArchive(const std::filesystem::path& path) : file_(path) {
+  // No CRC covers a member's name, so only its second copy can show damage. ZIP_CHECKCONS compares the two,
+  // but it also rejects harmless deviations, such as padding after the archive.
+  std::string ignored;
+  Handle handle = try_open(ZIP_CHECKCONS, ignored);
+  const bool is_consistent = handle != nullptr;
+  if (!is_consistent) handle = take_handle();
+  for (zip_int64_t index = 0; index < zip_get_num_entries(handle.get(), 0); ++index) {
+    const char* name = zip_get_name(handle.get(), index, ZIP_FL_ENC_RAW);
+    names_.emplace_back(name == nullptr ? "" : name);
   }
-  // From a record that must have this signature, to the end.
-  ZipBytes record(uint64_t offset, std::string_view signature) const {
-    if (part(offset, signature.size()).bytes_ != signature) refuse();
-    return part(offset, size() - offset);
-  }
-  [[noreturn]] void refuse() const { archive_->refuse("the zip archive is damaged"); }
-
- private:
-  const MappedFile* archive_;
-  std::string_view bytes_;
-};
-
-struct ZipDirectory {
-  uint64_t members = 0;
-  ZipBytes bytes;
-};
-
-ZipDirectory zip_directory(const MappedFile& archive) {
-  constexpr uint64_t kEndSize = 22;
-  constexpr uint64_t kLongestComment = 0xFFFF;
-  constexpr uint64_t kLocatorSize = 20;
-  const ZipBytes all(archive, archive.contents());
-  const uint64_t tail = all.size() - std::min(all.size(), kEndSize + kLongestComment);
-  const size_t found = all.text().substr(tail).rfind("PK\x05\x06");
-  if (found == std::string_view::npos || tail + found + kEndSize > all.size())
-    archive.refuse("truncated: the zip archive has no directory at its end");
-  const uint64_t at = tail + found;
-  if (at >= kLocatorSize && all.part(at - kLocatorSize, 4).text() == "PK\x06\x07") {
-    const ZipBytes end = all.record(all.number(at - kLocatorSize + 8, 8), "PK\x06\x06");
-    return {end.number(32, 8), all.part(end.number(48, 8), end.number(40, 8))};
-  }
-  return {all.number(at + 10, 2), all.part(all.number(at + 16, 4), all.number(at + 12, 4))};
+  if (!is_consistent) check_local_names();
+  idle_handles_.push_back(std::move(handle));
 }
 
-void read_zip64_fields(const ZipBytes& extra, ZipMember& member) {
-  for (uint64_t at = 0; at + 4 <= extra.size(); at += 4 + extra.number(at + 2, 2)) {
-    if (extra.number(at, 2) != 1) continue;
-    const ZipBytes fields = extra.part(at + 4, extra.number(at + 2, 2));
-    uint64_t next = 0;
-    for (uint64_t* field : {&member.size, &member.stored_size, &member.offset}) {
-      if (*field != kZipTooLarge) continue;
-      *field = fields.number(next, 8);
-      next += 8;
-    }
-    return;
+ZipArchive::Handle ZipArchive::try_open(int flags, std::string& cause) const {
+  zip_error_t error;
+  zip_error_init(&error);
+  zip_source_t* source = zip_source_buffer_create(file_.contents().data(), file_.contents().size(), 0, &error);
+  Handle handle(source == nullptr ? nullptr : zip_open_from_source(source, ZIP_RDONLY | flags, &error), zip_discard);
+  if (!handle) {
+    cause = zip_error_code_zip(&error) == ZIP_ER_NOZIP ? "no valid directory at its end" : zip_error_strerror(&error);
+    zip_source_free(source);
+  }
+  zip_error_fini(&error);
+  return handle;
+}
+
+ZipArchive::Handle ZipArchive::take_handle() const {
+  if (const std::scoped_lock lock(mutex_); !idle_handles_.empty()) {
+    Handle handle = std::move(idle_handles_.back());
+    idle_handles_.pop_back();
+    return handle;
+  }
+  std::string cause;
+  Handle handle = try_open(0, cause);
+  if (!handle) file_.fail(fmt::format("the zip archive is damaged or truncated ({})", cause));
+  return handle;
+}
+
+// Requires a local header for each name in the directory. libzip does not expose those, so this searches.
+void ZipArchive::check_local_names() const {
+  constexpr size_t kNameLengthOffset = 26;
+  constexpr size_t kNameOffset = 30;
+  std::set<std::string_view> missing(names_.begin(), names_.end());
+  const std::string_view bytes = file_.contents();
+  for (size_t at = 0; !missing.empty(); ++at) {
+    at = bytes.find("PK\x03\x04", at);
+    if (at == std::string_view::npos || at + kNameOffset > bytes.size())
+      file_.fail("the zip archive is damaged (a member's name differs from its directory entry)");
+    missing.erase(bytes.substr(at + kNameOffset, little_endian(bytes.substr(at + kNameLengthOffset, 2))));
   }
 }
 
-// False unless the stream is sound and fills `target` exactly.
-bool inflate_into(std::string_view source, std::span<std::byte> target) {
-  // zlib counts in 32 bits.
-  constexpr size_t kStep = size_t{1} << 30U;
-  z_stream stream{};
-  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) return false;
-  const std::unique_ptr<z_stream, int (*)(z_stream*)> guard(&stream, inflateEnd);
-  stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(source.data()));
-  stream.next_out = reinterpret_cast<Bytef*>(target.data());
-  int result = Z_OK;
-  while (result == Z_OK) {
-    stream.avail_in = static_cast<uInt>(std::min(kStep, source.size() - stream.total_in));
-    stream.avail_out = static_cast<uInt>(std::min(kStep, target.size() - stream.total_out));
-    result = inflate(&stream, Z_NO_FLUSH);
+Array ZipArchive::read(size_t index) const {
+  // Deflate's best compression ratio. It bounds the allocation below by the size of the file.
+  constexpr uint64_t kMaxRatio = 1032;
+  // libzip computes the CRC after each read, while a block of this size is still in the cache.
+  constexpr uint64_t kBlockBytes = 256U << 10U;
+  const auto fail = [&](const std::string& cause) { file_.fail(fmt::format("'{}' {}", names_.at(index), cause)); };
+  const auto fail_as_damaged = [&](const char* cause) { fail(fmt::format("is damaged ({})", cause)); };
+
+  Handle handle = take_handle();
+  zip_stat_t entry{};
+  if (zip_stat_index(handle.get(), index, 0, &entry) != 0) fail_as_damaged(zip_strerror(handle.get()));
+  if (entry.encryption_method != ZIP_EM_NONE) fail("is encrypted");
+  const bool is_stored = entry.comp_method == ZIP_CM_STORE;
+  if (!is_stored && entry.comp_method != ZIP_CM_DEFLATE) fail("is neither stored nor deflated");
+  if (entry.size == 0) fail("is empty");
+  if (entry.comp_size > file_.contents().size() ||
+      (is_stored ? entry.size != entry.comp_size : entry.size / kMaxRatio > entry.comp_size)) {
+    fail_as_damaged("its sizes are inconsistent");
   }
-  return result == Z_STREAM_END && stream.total_out == target.size();
-}
 
-}  // namespace
-
-std::vector<ZipMember> zip_members(const MappedFile& archive) {
-  constexpr uint64_t kEntrySize = 46;
-  constexpr uint64_t kLocalSize = 30;
-  const ZipBytes all(archive, archive.contents());
-  const ZipDirectory directory = zip_directory(archive);
-  std::vector<ZipMember> members;
-  for (uint64_t at = 0; at < directory.bytes.size();) {
-    const ZipBytes entry = directory.bytes.record(at, "PK\x01\x02");
-    const ZipBytes name = entry.part(kEntrySize, entry.number(28, 2));
-    const ZipBytes extra = entry.part(kEntrySize + name.size(), entry.number(30, 2));
-    ZipMember member{.name = std::string(name.text()),
-                     .method = entry.number(10, 2),
-                     .is_encrypted = (entry.number(8, 2) & 1U) != 0,
-                     .crc = entry.number(16, 4),
-                     .offset = entry.number(42, 4),
-                     .stored_size = entry.number(20, 4),
-                     .size = entry.number(24, 4)};
-    read_zip64_fields(extra, member);
-    // No checksum covers a name, but it is written twice.
-    const ZipBytes local = all.record(member.offset, "PK\x03\x04");
-    if (local.part(kLocalSize, local.number(26, 2)).text() != member.name) all.refuse();
-    member.offset += kLocalSize + name.size() + local.number(28, 2);
-    all.part(member.offset, member.stored_size);
-    members.push_back(std::move(member));
-    at += kEntrySize + name.size() + extra.size() + entry.number(32, 2);
-  }
-  if (members.size() != directory.members) all.refuse();
-  return members;
-}
-
-Array unzip(const MappedFile& archive, const ZipMember& member) {
-  // Deflate cannot do better than this, so a size beyond it is not worth the memory.
-  constexpr uint64_t kBestRatio = 1032;
-  const auto refuse_if = [&](bool is_bad, std::string_view why) {
-    if (is_bad) archive.refuse(fmt::format("'{}' {}", member.name, why));
+  Array bytes(DType::uint8, {static_cast<int64_t>(entry.size)});
+  std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> member(zip_fopen_index(handle.get(), index, 0), zip_fclose);
+  if (!member) fail_as_damaged(zip_strerror(handle.get()));
+  const auto read_block = [&](void* target, uint64_t size) {
+    const zip_int64_t count = zip_fread(member.get(), target, size);
+    if (count >= 0) return static_cast<uint64_t>(count);
+    const bool is_crc = zip_error_code_zip(zip_file_get_error(member.get())) == ZIP_ER_CRC;
+    fail_as_damaged(is_crc ? "its checksum does not match" : zip_file_strerror(member.get()));
+    return uint64_t{0};
   };
-  refuse_if(member.is_encrypted, "is encrypted");
-  refuse_if(member.method != kZipStored && member.method != kZipDeflated, "is neither stored nor deflated");
-  refuse_if(member.size == 0, "is empty");
-  const bool is_stored = member.method == kZipStored;
-  refuse_if(is_stored ? member.size != member.stored_size : member.size / kBestRatio > member.stored_size,
-            "is damaged (its sizes do not agree)");
+  for (uint64_t done = 0; done < entry.size;) {
+    const uint64_t count = read_block(bytes.bytes().data() + done, std::min(kBlockBytes, entry.size - done));
+    if (count == 0) fail_as_damaged("it is shorter than its directory entry says");
+    done += count;
+  }
+  // libzip verifies the CRC only when a read reaches the end.
+  if (char extra = 0; read_block(&extra, 1) != 0) fail_as_damaged("it is longer than its directory entry says");
 
-  const Shape shape{static_cast<int64_t>(member.size)};
-  Array bytes =
-      is_stored ? Array(DType::uint8, shape, archive.from(member.offset)) : Array(DType::uint8, shape);
-  refuse_if(!is_stored &&
-                !inflate_into(archive.contents().substr(member.offset, member.stored_size), bytes.bytes()),
-            "is damaged (it cannot be inflated)");
-  refuse_if(crc32_z(0, bytes.as<const Bytef>().data(), member.size) != member.crc,
-            "is damaged (its checksum does not match)");
+  member.reset();
+  const std::scoped_lock lock(mutex_);
+  idle_handles_.push_back(std::move(handle));
   return bytes;
 }
 

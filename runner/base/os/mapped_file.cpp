@@ -28,31 +28,31 @@ MappedFile::MappedFile(fs::path path) : path_(std::move(path)) {
   const fs::file_status status = fs::status(path_, error);
   if (status.type() == fs::file_type::not_found) {
     const fs::path target = fs::read_symlink(path_, error);
-    refuse(error ? "no such file" : fmt::format("a link to {}, which does not exist", target.string()));
+    fail(error ? "no such file" : fmt::format("a link to {}, which does not exist", target.string()));
   }
-  if (error) refuse("cannot be read: " + error.message());
+  if (error) fail("cannot be read: " + error.message());
   if (!fs::is_regular_file(status))
-    refuse(fs::is_directory(status) ? "a folder, not a file" : "not a regular file");
+    fail(fs::is_directory(status) ? "a folder, not a file" : "not a regular file");
 
   const std::unique_ptr<std::FILE, CloseFile> file(std::fopen(path_.c_str(), "rbe"));
-  if (!file) refuse("cannot be read: " + last_error());
+  if (!file) fail("cannot be read: " + last_error());
   size_ = fs::file_size(path_, error);
-  if (error) refuse("cannot be read: " + error.message());
-  if (size_ == 0) refuse("the file is empty");
+  if (error) fail("cannot be read: " + error.message());
+  if (size_ == 0) fail("the file is empty");
   void* start = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
-  if (start == MAP_FAILED) refuse("cannot be mapped into memory: " + last_error());
+  if (start == MAP_FAILED) fail("cannot be mapped into memory: " + last_error());
   data_.reset(static_cast<std::byte*>(start), [size = size_](std::byte* data) { munmap(data, size); });
 
   if (contents().starts_with("version https://git-lfs")) {
-    refuse("a Git LFS pointer, not the file that it stands for; run `git lfs pull`");
+    fail("a Git LFS pointer, not the file that it stands for; run `git lfs pull`");
   }
 }
 
-void MappedFile::refuse(const std::string& message) const { throw InputError({path_.string()}, message); }
+void MappedFile::fail(const std::string& message) const { throw InputError({path_.string()}, message); }
 
 void MappedFile::require_size(size_t described) const {
   if (size_ == described) return;
-  refuse(fmt::format("{}: the file has {} bytes, and its header describes {}",
+  fail(fmt::format("{}: the file has {} bytes, and its header describes {}",
                      size_ < described ? "truncated" : "too long", size_, described));
 }
 

@@ -20,7 +20,7 @@ class MappedFile {
   const std::filesystem::path& path() const { return path_; }
 
   // Throws an InputError that names the file.
-  [[noreturn]] void refuse(const std::string& message) const;
+  [[noreturn]] void fail(const std::string& message) const;
   // Refuses a file that is not as long as its header says.
   void require_size(size_t described) const;
 

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "core/suggestions.h"
-#include "formats/json_members.h"
+#include "core/untrusted_json.h"
 #include "os/mapped_file.h"
 
 namespace lockstep {
@@ -126,7 +126,7 @@ std::map<std::string, fs::path> read_index(const fs::path& path) {
   const MappedFile file(path);
   const std::vector<JsonMember> members = members_in(file, file.contents());
   const auto weight_map = std::ranges::find(members, "weight_map", &JsonMember::key);
-  if (weight_map == members.end()) file.refuse("the index has no `weight_map`");
+  if (weight_map == members.end()) file.fail("the index has no `weight_map`");
 
   std::map<std::string, fs::path> indexed;
   for (const JsonMember& member : members_in(file, weight_map->value)) {
@@ -138,7 +138,7 @@ std::map<std::string, fs::path> read_index(const fs::path& path) {
     }
     indexed[member.key] = path.parent_path() / name;
   }
-  if (indexed.empty()) file.refuse("the index lists no tensor");
+  if (indexed.empty()) file.fail("the index lists no tensor");
   return indexed;
 }
 
@@ -201,7 +201,7 @@ Config checkpoint_config(const Located<fs::path>& weights) {
   const fs::path path = root_of(weights) / "config.json";
   if (!is_listed(path)) return {};
   const MappedFile file(path);
-  if (file.contents().size() > kLargest) file.refuse(fmt::format("larger than {} MiB", kLargest >> 20U));
+  if (file.contents().size() > kLargest) file.fail(fmt::format("larger than {} MiB", kLargest >> 20U));
   Config config;
   for (const JsonMember& member : members_in(file, file.contents())) {
     const Location where = locate(file, member.offset);

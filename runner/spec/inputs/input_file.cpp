@@ -15,12 +15,12 @@ StoredTensor from_safetensors(const MappedFile& file, const std::string& key) {
   const StoredTensors tensors = open_safetensors(file.path());
   if (key.empty() && tensors.size() == 1) return tensors.begin()->second;
   if (const auto found = tensors.find(key); found != tensors.end()) return found->second;
-  if (tensors.empty()) file.refuse("holds no tensor");
+  if (tensors.empty()) file.fail("holds no tensor");
   std::vector<std::string> names;
   for (const auto& entry : tensors) names.push_back(entry.first);
   if (key.empty())
-    file.refuse(fmt::format("holds several tensors ({}); choose one with `key`", first_few(names)));
-  file.refuse(fmt::format("has no tensor '{}'{}", key, short_suggestion(key, names, "it holds")));
+    file.fail(fmt::format("holds several tensors ({}); choose one with `key`", first_few(names)));
+  file.fail(fmt::format("has no tensor '{}'{}", key, short_suggestion(key, names, "it holds")));
 }
 
 StoredTensor open_by_format(const generator::File& source) {
@@ -28,14 +28,14 @@ StoredTensor open_by_format(const generator::File& source) {
   const std::filesystem::path extension = source.path.extension();
   if (extension == ".safetensors") return from_safetensors(file, source.key);
   if (extension == ".npy") {
-    if (!source.key.empty()) file.refuse("a .npy file holds one array, so it takes no `key`");
+    if (!source.key.empty()) file.fail("a .npy file holds one array, so it takes no `key`");
     return open_npy(source.path);
   }
   if (extension == ".h5" || extension == ".hdf5" || file.contents().starts_with("\x89HDF")) {
-    if (source.key.empty()) file.refuse("an HDF5 file needs a `key`, the path of a dataset");
+    if (source.key.empty()) file.fail("an HDF5 file needs a `key`, the path of a dataset");
     return {source.path, read_hdf5_dataset(source.path, source.key)};
   }
-  file.refuse("inputs are read from .safetensors, .npy and HDF5 files only");
+  file.fail("inputs are read from .safetensors, .npy and HDF5 files only");
 }
 
 }  // namespace
