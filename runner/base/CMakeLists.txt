@@ -12,7 +12,7 @@ if(TARGET LibTorch::LibTorch)
     set(libtorch_is_cpu_only true)
   endif()
 endif()
-# A header instead of definitions, so that only the files that read these values depend on them.
+# A header instead of compile definitions, so that a change rebuilds only the files that read these values.
 configure_file(${PROJECT_SOURCE_DIR}/cmake/build_info.h.in generated/core/build_info.h @ONLY)
 
 compile_with(-O3 core/array.cpp)

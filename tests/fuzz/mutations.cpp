@@ -48,9 +48,9 @@ bool passes(const Target& target) {
     if (round % 3 == 0 && !bytes.empty()) bytes = mutated(bytes, random);
     accepted += target.read(bytes) ? 1 : 0;
   }
-  std::printf("%s: %s its seeds, %s its invalid inputs, and accepted %d of %d mutations\n", target.name.c_str(),
-              accepted_seeds ? "accepted" : "DID NOT accept", rejected_invalid ? "rejected" : "DID NOT reject", accepted,
-              kRounds);
+  std::printf("%s: %s its seeds, %s its invalid inputs, and accepted %d of %d mutations\n",
+              target.name.c_str(), accepted_seeds ? "accepted" : "DID NOT accept",
+              rejected_invalid ? "rejected" : "DID NOT reject", accepted, kRounds);
   // Mutations that are all accepted, or all rejected, would show little.
   return accepted_seeds && rejected_invalid && accepted > 0 && accepted < kRounds;
 }

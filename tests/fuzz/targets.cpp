@@ -17,7 +17,8 @@
 #include "pyworker/requests.h"
 #include "results/journal.h"
 
-// Replaces mmap in the parsers, so that ASan reports a read that a real mapping would answer with SIGBUS or zeros.
+// Replaces mmap in the parsers, so that ASan reports a read that a real mapping would answer with SIGBUS or
+// zeros.
 extern "C" void* heap_mmap(void* /*hint*/, size_t size, int /*protection*/, int /*flags*/, int descriptor,
                            off_t /*offset*/) noexcept {
   struct stat file{};
@@ -100,15 +101,17 @@ std::string zipped(std::string_view member, bool zip64, std::optional<uint64_t> 
                              number(extra.size(), 2);
   const std::string local = "PK\x03\x04" + fields + name + extra + stored;
   const std::string directory = "PK\x01\x02" + number(20, 2) + fields + std::string(14, '\0') + name + extra;
-  const std::string zip64_end = "PK\x06\x06" + number(44, 8) + number(45, 2) + number(45, 2) + number(0, 8) + number(1, 8) + number(1, 8) +
-                               number(directory.size(), 8) + number(local.size(), 8) + "PK\x06\x07" +
-                               number(0, 4) + number(local.size() + directory.size(), 8) + number(1, 4);
+  const std::string zip64_end = "PK\x06\x06" + number(44, 8) + number(45, 2) + number(45, 2) + number(0, 8) +
+                                number(1, 8) + number(1, 8) + number(directory.size(), 8) +
+                                number(local.size(), 8) + "PK\x06\x07" + number(0, 4) +
+                                number(local.size() + directory.size(), 8) + number(1, 4);
   return local + directory + (zip64 ? zip64_end : "") + "PK\x05\x06" + number(0, 4) + number(1, 2) +
          number(1, 2) + number(directory.size(), 4) + number(local.size(), 4) + number(0, 2);
 }
 
 bool read_npz(std::string_view bytes) try {
-  // The CRC would keep mutations from reaching the .npy parser, so other bytes are wrapped in a valid archive.
+  // The CRC would keep mutations from reaching the .npy parser, so other bytes are wrapped in a valid
+  // archive.
   const NpzFile file(MemoryFile(bytes.starts_with("PK") ? std::string(bytes) : zipped(bytes, false)).path());
   for (const std::string& name : file.names()) {
     const Array array = file.read(name);
@@ -216,11 +219,17 @@ Target npy_target() {
 
 Target npz_target() {
   const std::string plain = npy(1, "<f4", "(2, 3)", 24);
-  return {"npz",
-          read_npz,
-          {zipped(plain, false), zipped(plain, true), npy(1, "<i2", "(2, 3, 2)", 24, "True"),
-           npy(2, "|b1", "(0, 2)", 0, "True"), npy(1, "|b1", "(3,)", 3)},
-          {zipped(plain, true, uint64_t{1} << 40U), zipped(plain, true, plain.size() - 1)}};
+  std::string wrong_name = zipped(plain, false);
+  wrong_name[wrong_name.rfind("a.npy")] = 'b';
+  std::string wrong_data = zipped(plain, false);
+  wrong_data[wrong_data.find(plain) + plain.size() - 1] = '\3';
+  return {
+      "npz",
+      read_npz,
+      {zipped(plain, false), zipped(plain, true), zipped(plain, false) + "padding",
+       npy(1, "<i2", "(2, 3, 2)", 24, "True"), npy(2, "|b1", "(0, 2)", 0, "True"), npy(1, "|b1", "(3,)", 3)},
+      {zipped(plain, true, uint64_t{1} << 40U), zipped(plain, true, plain.size() - 1),
+       zipped(plain, true, plain.size() + 1), wrong_name, wrong_data}};
 }
 
 Target journal_target() {

@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// A vector unless `shape` says otherwise.
+// Builds an array from `values`. It is one-dimensional unless `shape` is given.
 inline Array array_of(const std::vector<double>& values, DType dtype = DType::float32,
                       const Shape& shape = {}) {
   const Array array(DType::float64, {std::ssize(values)});

@@ -34,10 +34,10 @@ class CheckpointFolder : public testing::Test {
     }
     return lines;
   }
-  std::string fault() const {
+  std::string open_error() const {
     return refusal(folder_, [&] { contents(); });
   }
-  std::string config_fault(const std::string& text) const {
+  std::string config_error(const std::string& text) const {
     folder_.write("m/config.json", text);
     return refusal(folder_, [&] { effective_config(model(), {}); });
   }
@@ -51,8 +51,8 @@ TEST_F(CheckpointFolder, ReadsShardsOfMixedDTypesRounded) {
   const auto weights = open_weights(model(), 0);
   const Array part = weights->read("a", {2, 3}, DType::float32, Shard{1, 3, {{0, 1}, {2, 3}}});
   EXPECT_EQ(part.dtype(), DType::float32);
-  EXPECT_THAT(numbers(part), ElementsAre(0, 2, 3, 5));
-  EXPECT_THAT(numbers(weights->read("b", {2}, DType::bfloat16, std::nullopt)), ElementsAre(256, 258));
+  EXPECT_THAT(numbers_in(part), ElementsAre(0, 2, 3, 5));
+  EXPECT_THAT(numbers_in(weights->read("b", {2}, DType::bfloat16, std::nullopt)), ElementsAre(256, 258));
   EXPECT_EQ(refusal(folder_, [&] { weights->read("c", {2}, DType::float32, std::nullopt); }),
             "m: error: has no tensor 'c'");
   EXPECT_EQ(refusal(folder_, [&] { weights->read("b", {3}, DType::float32, std::nullopt); }),
@@ -60,7 +60,7 @@ TEST_F(CheckpointFolder, ReadsShardsOfMixedDTypesRounded) {
   EXPECT_THAT(contents("m/two.safetensors"), ElementsAre("b in m/two.safetensors"));
 }
 
-TEST_F(CheckpointFolder, AnIndexSaysWhichFilesCount) {
+TEST_F(CheckpointFolder, TheIndexSelectsTheShards) {
   shard("m/model-00001-of-00002.safetensors", "a");
   shard("m/model-00002-of-00002.safetensors", "b");
   shard("m/lora.safetensors", "a");
@@ -89,7 +89,7 @@ TEST_F(CheckpointFolder, PlainWeightsWinOverVariantsInEitherSpelling) {
   fs::remove(folder_.path() / "m/model.safetensors.index.json");
 
   shard("m/model-00001-of-00001.bf16.safetensors", "a");
-  EXPECT_EQ(fault(),
+  EXPECT_EQ(open_error(),
             "case.yaml:4: error: m holds several variants (bf16, fp16) and no plain weights; name one file, "
             "or keep one variant in the folder");
   shard("m/model.safetensors", "a");
@@ -97,7 +97,7 @@ TEST_F(CheckpointFolder, PlainWeightsWinOverVariantsInEitherSpelling) {
   EXPECT_THAT(contents(), ElementsAre("a in m/model.safetensors"));
 }
 
-TEST_F(CheckpointFolder, APipelineOfLinksIntoACacheGivesItsTransformer) {
+TEST_F(CheckpointFolder, FindsTheTransformerOfAPipelineOfSymlinks) {
   shard("blobs/12ab", "a");
   shard("m/ae.safetensors", "decoder");
   folder_.write("m/model_index.json", "{}");
@@ -106,42 +106,43 @@ TEST_F(CheckpointFolder, APipelineOfLinksIntoACacheGivesItsTransformer) {
   EXPECT_THAT(contents(), ElementsAre("a in m/transformer/model.safetensors"));
   EXPECT_EQ(effective_config(model(), {}).at("num_layers").value, 2);
   fs::remove(folder_.path() / "blobs/12ab");
-  EXPECT_EQ(fault(),
+  EXPECT_EQ(open_error(),
             "m/transformer/model.safetensors: error: a link to ../../blobs/12ab, which does not exist");
 }
 
-TEST_F(CheckpointFolder, NamesWhatIsMissing) {
-  EXPECT_EQ(fault(), "case.yaml:4: error: there is no checkpoint at m");
+TEST_F(CheckpointFolder, ReportsMissingFiles) {
+  EXPECT_EQ(open_error(), "case.yaml:4: error: there is no checkpoint at m");
   folder_.write("m/model.bin", "pickle");
-  EXPECT_EQ(fault(), "case.yaml:4: error: m holds no .safetensors file; pickled weights are not read");
+  EXPECT_EQ(open_error(), "case.yaml:4: error: m holds no .safetensors file; pickled weights are not read");
   shard("m/x-00002-of-00003.safetensors", "b");
   EXPECT_EQ(
-      fault(),
+      open_error(),
       "m: error: 2 of 3 shards are missing: x-00001-of-00003.safetensors, x-00003-of-00003.safetensors");
   index("m/x.safetensors.index.json", {{"a", "first.safetensors"}, {"b", "x-00002-of-00003.safetensors"}});
-  EXPECT_EQ(fault(), "m/x.safetensors.index.json: error: 1 of 2 shards is missing: first.safetensors");
+  EXPECT_EQ(open_error(), "m/x.safetensors.index.json: error: 1 of 2 shards is missing: first.safetensors");
   shard("m/first.safetensors", "c");
-  EXPECT_EQ(fault(), "m/first.safetensors: error: has no tensor 'a', though the index puts it here");
+  EXPECT_EQ(open_error(),
+            "m/first.safetensors: error: has no tensor 'a', although the index maps it to this file");
 }
 
-TEST_F(CheckpointFolder, NamesATensorThatIsThereTwice) {
+TEST_F(CheckpointFolder, ReportsADuplicateTensor) {
   shard("m/one.safetensors", "a");
   shard("m/two.safetensors", "a");
-  EXPECT_EQ(fault(), "m/two.safetensors: error: tensor 'a' is also in one.safetensors");
+  EXPECT_EQ(open_error(), "m/two.safetensors: error: tensor 'a' is also in one.safetensors");
 }
 
-TEST_F(CheckpointFolder, NamesABadIndex) {
+TEST_F(CheckpointFolder, ReportsAnInvalidIndex) {
   shard("outside.safetensors", "a");
   index("m/x.safetensors.index.json", {{"a", "../outside.safetensors"}});
-  EXPECT_EQ(fault(),
+  EXPECT_EQ(open_error(),
             "m/x.safetensors.index.json:6: error: tensor 'a' must map to the name of a file in this folder");
   folder_.write("m/x.safetensors.index.json", "{\n\"weight_map\": []}");
-  EXPECT_EQ(fault(), "m/x.safetensors.index.json:2: error: not a JSON object");
+  EXPECT_EQ(open_error(), "m/x.safetensors.index.json:2: error: not a JSON object");
   folder_.write("m/x.safetensors.index.json", "{}");
-  EXPECT_EQ(fault(), "m/x.safetensors.index.json: error: the index has no `weight_map`");
+  EXPECT_EQ(open_error(), "m/x.safetensors.index.json: error: the index has no `weight_map`");
   folder_.write("m/y.safetensors.index.json", "{}");
   EXPECT_EQ(
-      fault(),
+      open_error(),
       "case.yaml:4: error: m holds more than one index: x.safetensors.index.json, y.safetensors.index.json");
 }
 
@@ -160,15 +161,15 @@ TEST_F(CheckpointFolder, TheCaseOverridesConfigJsonAndEachKeyKeepsItsLine) {
             folder_.path().string() + "/m/config.json:4:3: error: here\n    \"heads\": 4,\n    ^");
 }
 
-TEST_F(CheckpointFolder, NamesABadConfigJson) {
-  EXPECT_EQ(config_fault("{\n\"a\": 1,\n}"),
+TEST_F(CheckpointFolder, ReportsAnInvalidConfigJson) {
+  EXPECT_EQ(config_error("{\n\"a\": 1,\n}"),
             "m/config.json:3: error: not valid JSON: unexpected '}'; expected string literal");
-  EXPECT_EQ(config_fault("{\n\"a\": 1,\n\"a\": 2}"), "m/config.json:3: error: 'a' is given twice");
-  EXPECT_EQ(config_fault("{\"a\": 1e999}"), "m/config.json:1: error: not valid JSON: a number is too large");
-  EXPECT_EQ(config_fault("[]"), "m/config.json:1: error: not a JSON object");
+  EXPECT_EQ(config_error("{\n\"a\": 1,\n\"a\": 2}"), "m/config.json:3: error: 'a' is given twice");
+  EXPECT_EQ(config_error("{\"a\": 1e999}"), "m/config.json:1: error: not valid JSON: a number is too large");
+  EXPECT_EQ(config_error("[]"), "m/config.json:1: error: not a JSON object");
   const std::string whole = "{\n  \"a\": [1, {\"b\": \"\\\"\"}],\n  \"c\": null\n}";
   for (size_t size = 0; size < whole.size(); ++size) {
-    ASSERT_THAT(config_fault(whole.substr(0, size)), StartsWith("m/config.json:")) << size;
+    ASSERT_THAT(config_error(whole.substr(0, size)), StartsWith("m/config.json:")) << size;
   }
 }
 

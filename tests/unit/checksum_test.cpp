@@ -9,8 +9,8 @@
 namespace lockstep {
 namespace {
 
-// XXH3 changes its method at 16, 128 and 240 bytes, and goes on in stripes of 64 and blocks of 1,024.
-TEST(Checksum, IsTheLibrarysAtAnyLengthAndAlignment) {
+// XXH3 changes its method at 16, 128 and 240 bytes, and then works in stripes of 64 and blocks of 1,024.
+TEST(Checksum, MatchesXxhashAtAnyLengthAndAlignment) {
   std::mt19937 random(0);
   std::vector<std::byte> bytes(2200);
   for (std::byte& byte : bytes) byte = static_cast<std::byte>(random());

@@ -38,6 +38,11 @@ TEST(SplitRange, GivesTheRemainderToTheFirstParts) {
   EXPECT_THAT(split_segments({3, 4}, 2, 1), ElementsAre(Range{2, 3}, Range{5, 7}));
 }
 
+TEST(ConsecutiveRanges, GroupsSortedIndices) {
+  EXPECT_THAT(consecutive_ranges({0, 1, 2, 5}), ElementsAre(Range{0, 3}, Range{5, 6}));
+  EXPECT_THAT(consecutive_ranges({}), ElementsAre());
+}
+
 TEST(Array, TakesAndPutsRanges) {
   const Array whole = ascending({2, 4});
   EXPECT_THAT(values_of(whole.take(0, {{1, 2}})), ElementsAre(4, 5, 6, 7));

@@ -9,13 +9,19 @@
 namespace lockstep {
 namespace {
 
-TEST(Words, ListsRanks) {
+TEST(Format, ListsRangesUpToALimit) {
+  EXPECT_EQ(range_list({{0, 2}, {5, 6}, {8, 12}}), "0-1, 5, 8-11");
+  EXPECT_EQ(range_list({{0, 2}, {5, 6}, {8, 12}}, 2), "0-1, 5, ...");
+  EXPECT_EQ(range_list({{0, 2}, {5, 6}}, 2), "0-1, 5");
+}
+
+TEST(Format, ListsRanks) {
   EXPECT_EQ(rank_list({3}), "rank 3");
   EXPECT_EQ(rank_list({0, 1}), "ranks 0, 1");
   EXPECT_EQ(rank_list({0, 1, 2, 3, 6, 8, 9}), "ranks 0-3, 6, 8, 9");
 }
 
-TEST(Words, RoundsSizesAndTimesIntoTheNextUnit) {
+TEST(Format, RoundsSizesAndTimesIntoTheNextUnit) {
   EXPECT_EQ(byte_size(999), "999 B");
   EXPECT_EQ(byte_size(999'600), "1.0 MB");
   EXPECT_EQ(byte_size(750e9), "750 GB");
@@ -24,7 +30,7 @@ TEST(Words, RoundsSizesAndTimesIntoTheNextUnit) {
   EXPECT_EQ(duration_text(7500), "2 h 5 min");
 }
 
-TEST(Words, ParsesDurations) {
+TEST(Format, ParsesDurations) {
   EXPECT_EQ(parse_duration("90"), 90);
   EXPECT_EQ(parse_duration("0.5s"), 0.5);
   EXPECT_EQ(parse_duration("1h30m"), 5400);
@@ -36,7 +42,7 @@ TEST(Words, ParsesDurations) {
   }
 }
 
-TEST(Words, QuotesSoThatARealShellGetsTheSameWords) {
+TEST(Format, QuotesSoThatARealShellGetsTheSameWords) {
   const std::vector<std::string> words{"a=1,b/c", "",  "two words", "it's",   "$HOME", "*",    "[1,2]",
                                        "{a,b}",   "~", "#",         "a\"b\\", "x;y",   "`id`", "new\nline"};
   std::vector<std::string> command{"printf", "<%s>"};

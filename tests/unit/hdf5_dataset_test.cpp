@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "formats/h5.h"
+#include "formats/hdf5_dataset.h"
 #include "store/activation_file.h"
 #include "unit/scratch_folder.h"
 
@@ -31,7 +32,7 @@ class ForeignHdf5 : public testing::Test {
     return read_hdf5_dataset(file, "/group/x");
   }
 
-  // Only a file sets the library up, and the names of its types are calls into it.
+  // The H5T_* macros call into the library, which create_file() initialises.
   void SetUp() override { h5::create_file(file); }
 
   ScratchFolder folder;
@@ -54,17 +55,17 @@ TEST_F(ForeignHdf5, UnsignedIntegersAreWidenedAndNeverClamped) {
               fails_with("it holds a value that does not fit int64"));
 }
 
-TEST_F(ForeignHdf5, WhatIsNotANumericDatasetIsNamed) {
+TEST_F(ForeignHdf5, RejectsObjectsThatAreNotNumericDatasets) {
   EXPECT_THAT([&] { read_back<char>(H5T_C_S1, H5T_C_S1, {'a'}); }, fails_with("it does not hold numbers"));
   EXPECT_THAT([&] { read_hdf5_dataset(file, "group"); }, fails_with("it is not a dataset"));
   EXPECT_THAT([&] { read_hdf5_dataset(file, "other/x"); }, fails_with("there is no such dataset"));
 }
 
-TEST_F(ForeignHdf5, IsNoActivationFile) {
+TEST_F(ForeignHdf5, IsRejectedAsAnActivationFile) {
   EXPECT_THAT([&] { ActivationReader{file}; }, fails_with("it is not an activation file"));
 }
 
-TEST_F(ForeignHdf5, ALaterFormatIsRefusedByItsVersion) {
+TEST_F(ForeignHdf5, RejectsANewerFormatVersion) {
   h5::write_number(*h5::create_file(file), "format_version", 2);
   EXPECT_THAT([&] { ActivationReader{file}; },
               fails_with("it has format version 2, and this lockstep reads version 1"));

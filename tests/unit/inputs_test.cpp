@@ -39,9 +39,9 @@ class Inputs : public testing::Test {
   }
   std::vector<double> values(const std::string& spec, Range samples = {0, 1},
                              Precision precision = {}) const {
-    return numbers(tensor(spec, samples, precision).values);
+    return numbers_in(tensor(spec, samples, precision).values);
   }
-  std::string fault(const std::string& spec) const {
+  std::string error_of(const std::string& spec) const {
     return refusal(folder_, [&] { input(spec); });
   }
 
@@ -74,7 +74,7 @@ TEST_F(Inputs, EachGeneratorHasItsDTypeAndAnOracleWidensIt) {
   EXPECT_EQ(tensor("{file: x.npy}", {0, 1}, {DType::float32, true}).values.dtype(), DType::float64);
 }
 
-TEST_F(Inputs, WrittenValuesAreExact) {
+TEST_F(Inputs, LiteralValuesAreExact) {
   EXPECT_THAT(values("{shape: [batch, 4, 3], grid: [2, 1, 2]}", {1, 2}),
               ElementsAre(0, 0, 0, 0, 0, 1, 1, 0, 0, 1, 0, 1));
   EXPECT_THAT(values("{shape: [2, batch], values: [5, 6]}", {0, 2}), ElementsAre(5, 5, 6, 6));
@@ -91,15 +91,15 @@ TEST_F(Inputs, ASampleIsTheSameInAnyBatchOnAnyAxis) {
        {std::pair{"[batch, 3, 5]", 0}, {"[3, batch, 5]", 1}, {"[3, 5, batch]", 2}}) {
     const InputTensor batch = tensor(fmt::format("{{shape: {}}}", shape), {1, 4});
     EXPECT_EQ(batch.placement, Placement{axis});
-    EXPECT_EQ(numbers(batch.values.take(axis, {{1, 2}})), values("{shape: [batch, 3, 5]}", {2, 3}));
-    EXPECT_NE(numbers(batch.values.take(axis, {{0, 1}})), numbers(batch.values.take(axis, {{1, 2}})));
+    EXPECT_EQ(numbers_in(batch.values.take(axis, {{1, 2}})), values("{shape: [batch, 3, 5]}", {2, 3}));
+    EXPECT_NE(numbers_in(batch.values.take(axis, {{0, 1}})), numbers_in(batch.values.take(axis, {{1, 2}})));
   }
 }
 
 TEST_F(Inputs, ASharedTensorDependsOnTheSeedAlone) {
   const InputTensor shared = tensor("{shape: [8]}", {3, 5});
   EXPECT_EQ(shared.placement, Placement{});
-  EXPECT_EQ(numbers(shared.values), values("{shape: [8]}"));
+  EXPECT_EQ(numbers_in(shared.values), values("{shape: [8]}"));
   EXPECT_TRUE(
       same_bits(shared.values.cast(DType::bfloat16), tensor("{shape: [8]}", {0, 1}, kBFloat16).values));
   EXPECT_FALSE(
@@ -120,7 +120,7 @@ TEST_F(Inputs, RoundingNeverLeavesTheRange) {
               Each(AllOf(Ge(990), Lt(1000))));
 }
 
-TEST_F(Inputs, TrimCutsEveryPaddedTermAfterMakingTheValues) {
+TEST_F(Inputs, TrimsEveryPaddedTermAfterGeneratingTheValues) {
   const std::string spec = "{shape: [text, batch, 3, audio+image+text]}";
   const InputTensor kept = tensor(spec, {2, 4});
   EXPECT_EQ(kept.placement,
@@ -131,9 +131,9 @@ TEST_F(Inputs, TrimCutsEveryPaddedTermAfterMakingTheValues) {
   EXPECT_TRUE(same_bits(cut.values, kept.values.take(0, {{0, 2}}).take(3, {{0, 1}, {2, 6}})));
 }
 
-TEST_F(Inputs, TrimGoesByAllRanksSamplesAndCutsSharedTensorsToo) {
+TEST_F(Inputs, TrimUsesTheSamplesOfAllRanksAndAppliesToSharedTensors) {
   const InputTensor ids = tensor("{shape: [text], grid: [4]}", {0, 1}, {}, Range{0, 2});
-  EXPECT_THAT(numbers(ids.values), ElementsAre(0, 1, 2));
+  EXPECT_THAT(numbers_in(ids.values), ElementsAre(0, 1, 2));
   EXPECT_EQ(ids.placement, (Placement{std::nullopt, {}, {{0, {{3, 1, {1}}}}}}));
 }
 
@@ -148,7 +148,7 @@ TEST_F(Inputs, PlainValuesAndListsPassThrough) {
   EXPECT_EQ(std::get<Json>(list[2].value), 7);
 }
 
-TEST_F(Inputs, AFileGivesSampleIItsRowI) {
+TEST_F(Inputs, EachSampleReadsItsOwnRowOfAFile) {
   const Array rows = counting({2, 3});
   folder_.write("x.npy", npy("'<f4'", "(2, 3)", bytes_of(rows)));
   folder_.write("x.safetensors", safetensors({{"other", counting({1})}, {"rows", rows}}));
@@ -163,29 +163,31 @@ TEST_F(Inputs, AFileGivesSampleIItsRowI) {
     EXPECT_TRUE(
         same_bits(tensor("{shape: [batch, 2, 3], " + file + "}", {5, 6}).values, rows.reshaped({1, 2, 3})));
   }
-  EXPECT_EQ(fault("{file: x.h5, key: nothing}"),
+  EXPECT_EQ(error_of("{file: x.h5, key: nothing}"),
             "case.yaml:3: error: cannot read 'nothing' in x.h5: there is no such dataset");
-  EXPECT_EQ(fault("{file: x.h5}"),
+  EXPECT_EQ(error_of("{file: x.h5}"),
             "case.yaml:3: error: x.h5: an HDF5 file needs a `key`, the path of a dataset");
 }
 
-TEST_F(Inputs, ABadFileIsNamedAtItsLine) {
+TEST_F(Inputs, ReportsAnInvalidFileAtItsLine) {
   folder_.write("x.safetensors", safetensors({{"latents", counting({2, 3})}, {"none", counting({0, 3})}}));
   folder_.write("x.npy", npy("'<c8'", "()", "12345678"));
   folder_.write("x.pt", "PK");
   const std::string at = "case.yaml:3: error: ";
-  EXPECT_EQ(fault("{file: y.npy}"), at + "y.npy: no such file");
-  EXPECT_EQ(fault("{file: x.pt}"), at + "x.pt: inputs are read from .safetensors, .npy and HDF5 files only");
-  EXPECT_EQ(fault("{file: x.npy, key: a}"), at + "x.npy: a .npy file holds one array, so it takes no `key`");
-  EXPECT_EQ(fault("{file: x.npy, dtype: float32}"),
+  EXPECT_EQ(error_of("{file: y.npy}"), at + "y.npy: no such file");
+  EXPECT_EQ(error_of("{file: x.pt}"),
+            at + "x.pt: inputs are read from .safetensors, .npy and HDF5 files only");
+  EXPECT_EQ(error_of("{file: x.npy, key: a}"),
+            at + "x.npy: a .npy file holds one array, so it takes no `key`");
+  EXPECT_EQ(error_of("{file: x.npy, dtype: float32}"),
             at + "x.npy: holds complex64, which does not convert to the dtype of input 'x'");
-  EXPECT_EQ(fault("{file: x.safetensors}"),
+  EXPECT_EQ(error_of("{file: x.safetensors}"),
             at + "x.safetensors: holds several tensors (latents, none); choose one with `key`");
-  EXPECT_EQ(fault("{file: x.safetensors, key: latent}"),
+  EXPECT_EQ(error_of("{file: x.safetensors, key: latent}"),
             at + "x.safetensors: has no tensor 'latent'; did you mean 'latents'?");
-  EXPECT_EQ(fault("{file: x.safetensors, key: latents, shape: [batch, text]}"),
+  EXPECT_EQ(error_of("{file: x.safetensors, key: latents, shape: [batch, text]}"),
             at + "x.safetensors: holds a tensor of shape [2, 3], and input 'x' is [batch, 4]");
-  EXPECT_EQ(fault("{file: x.safetensors, key: none, shape: [batch, 3]}"),
+  EXPECT_EQ(error_of("{file: x.safetensors, key: none, shape: [batch, 3]}"),
             at + "x.safetensors: holds a tensor of shape [0, 3], and input 'x' is [batch, 3]");
 }
 

@@ -15,18 +15,18 @@
 namespace lockstep {
 namespace {
 
-TEST(Printable, KeepsTextAndSpellsOutTheRest) {
+TEST(Printable, KeepsTextAndEscapesEverythingElse) {
   EXPECT_EQ(printable("é 模型 🙂 a\\b\n\tc"), "é 模型 🙂 a\\b\n\tc");
   EXPECT_EQ(printable_line("a\n\tb"), R"(a\n\tb)");
   EXPECT_EQ(printable(std::string("\x1b[2J\r\0\x7f", 7)), R"(\x1b[2J\x0d\x00\x7f)");
   // A C1 control, a line separator, and a character that XML forbids.
   EXPECT_EQ(printable("\xc2\x9b \xe2\x80\xa8 \xef\xbf\xbf"), R"(\xc2\x9b \xe2\x80\xa8 \xef\xbf\xbf)");
-  // Overlong, a surrogate, past U+10FFFF, and cut short.
+  // Overlong, a surrogate, past U+10FFFF, and truncated.
   EXPECT_EQ(printable("\xc0\xbc \xed\xa0\x80 \xf4\x90\x80\x80 \xe2\x80"),
             R"(\xc0\xbc \xed\xa0\x80 \xf4\x90\x80\x80 \xe2\x80)");
 }
 
-TEST(Printable, MakesUtf8OfAnyBytesAndThenChangesNothing) {
+TEST(Printable, GivesValidUtf8AndIsIdempotent) {
   std::mt19937 random(1);
   for (int round = 0; round < 2000; ++round) {
     std::string bytes(random() % 12, ' ');
@@ -38,14 +38,14 @@ TEST(Printable, MakesUtf8OfAnyBytesAndThenChangesNothing) {
   }
 }
 
-TEST(Printable, AStyleLetsOnlyItsColoursThrough) {
+TEST(Printable, StyleKeepsOnlyColourCodes) {
   const Style colours{true};
   const std::string text = colours.bold("a\x1b[2J") + "\x1b]0;title\a\x1b[3";
   EXPECT_EQ(colours.safe(text), colours.bold(R"(a\x1b[2J)") + R"(\x1b]0;title\x07\x1b[3)");
   EXPECT_EQ(Style{}.safe(colours.bold("a")), R"(\x1b[1ma\x1b[0m)");
 }
 
-TEST(Printable, ACommandIsPrintableAndBashStillGetsEveryByte) {
+TEST(Printable, ShellCommandIsPrintableAndPreservesEveryByte) {
   std::string word;
   for (int byte = 1; byte < 256; ++byte) word += {static_cast<char>(byte), '7'};
   const std::string command = shell_command({"printf", "%s", word});

@@ -24,20 +24,20 @@ void make_progress() {
 
 std::string progress_on_terminal(unsigned short columns) {
   setenv("TERM", "xterm", 1);
-  const FileDescriptor ours(posix_openpt(O_RDWR | O_NOCTTY));
-  EXPECT_EQ(unlockpt(ours.get()), 0);
+  const FileDescriptor master(posix_openpt(O_RDWR | O_NOCTTY));
+  EXPECT_EQ(unlockpt(master.get()), 0);
   {
-    const FileDescriptor theirs = open_file(ptsname(ours.get()), O_RDWR | O_NOCTTY);
+    const FileDescriptor terminal = open_file(ptsname(master.get()), O_RDWR | O_NOCTTY);
     const winsize size{.ws_row = 24, .ws_col = columns};
-    ioctl(theirs.get(), TIOCSWINSZ, &size);
+    ioctl(terminal.get(), TIOCSWINSZ, &size);
     const FileDescriptor saved(dup(STDERR_FILENO));
-    dup2(theirs.get(), STDERR_FILENO);
+    dup2(terminal.get(), STDERR_FILENO);
     make_progress();
     dup2(saved.get(), STDERR_FILENO);
   }
   std::string shown;
   std::array<char, 256> block{};
-  for (ssize_t got = 0; (got = read(ours.get(), block.data(), block.size())) > 0;)
+  for (ssize_t got = 0; (got = read(master.get(), block.data(), block.size())) > 0;)
     shown.append(block.data(), got);
   return shown;
 }

@@ -5,23 +5,24 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
+#include <set>
 
-#include "tensor_files.h"
+#include "unit/arrays.h"
 
 namespace lockstep {
 namespace {
 
-using tensor_files::numbers;
 using testing::ElementsAre;
 
 constexpr int64_t kCount = 40'000;
 // Five standard errors of a mean of kCount values of deviation 1.
-constexpr double kSlack = 0.025;
+constexpr double kSamplingError = 0.025;
 
 std::vector<double> normals(const RandomStream& stream, int64_t first = 0) {
   const Array values(DType::float32, {kCount});
   stream.normal(first, 0, 1, values.as<float>());
-  return numbers(values);
+  return numbers_in(values);
 }
 
 double mean_of(const std::vector<double>& values) {
@@ -46,18 +47,19 @@ TEST(Random, ValuesNeverChange) {
   std::vector<int64_t> integers(4);
   stream.integers(0, 0, 1000, integers);
   EXPECT_THAT(integers, ElementsAre(945, 363, 754, 766));
-  EXPECT_THAT(numbers(random_weight(42, "proj.weight", {2, 2}, DType::float32)),
+  EXPECT_THAT(numbers_in(random_weight(42, "proj.weight", {2, 2}, DType::float32)),
               ElementsAre(0.47126234F, 0.85615176F, -0.7482555F, -0.6797041F));
 }
 
 TEST(Random, NormalsFollowTheErrorFunction) {
   const std::vector<double> values = normals({0, "x", 0});
-  EXPECT_NEAR(mean_of(values), 0, kSlack);
-  EXPECT_NEAR(deviation_of(values), 1, kSlack);
+  EXPECT_NEAR(mean_of(values), 0, kSamplingError);
+  EXPECT_NEAR(deviation_of(values), 1, kSamplingError);
   for (const double edge : {-3.0, -2.0, -1.0, -0.25, 0.5, 1.5, 3.0}) {
     const double expected = std::erfc(-edge / std::numbers::sqrt2) / 2;
     const auto below = std::ranges::count_if(values, [&](double value) { return value < edge; });
-    EXPECT_NEAR(static_cast<double>(below) / kCount, expected, kSlack * std::sqrt(expected * (1 - expected)));
+    EXPECT_NEAR(static_cast<double>(below) / kCount, expected,
+                kSamplingError * std::sqrt(expected * (1 - expected)));
   }
 }
 
@@ -68,13 +70,14 @@ TEST(Random, SeedsNamesSamplesAndNeighboursAreUncorrelated) {
       normals({-1, "ab", 0}), normals({0, "ab", 0}, 1), normals({0, "ab", RandomStream::kSharedInput})};
   for (size_t i = 0; i < streams.size(); ++i) {
     for (size_t j = 0; j < i; ++j)
-      EXPECT_NEAR(covariance(streams[i], streams[j]), 0, kSlack) << i << ", " << j;
+      EXPECT_NEAR(covariance(streams[i], streams[j]), 0, kSamplingError) << i << ", " << j;
   }
   const Array pairs = random_weight(0, "w", {kCount, 2}, DType::float32);
-  EXPECT_NEAR(2 * covariance(numbers(pairs.take(1, {{0, 1}})), numbers(pairs.take(1, {{1, 2}}))), 0, kSlack);
+  EXPECT_NEAR(2 * covariance(numbers_in(pairs.take(1, {{0, 1}})), numbers_in(pairs.take(1, {{1, 2}}))), 0,
+              kSamplingError);
 }
 
-TEST(Random, IntegersCoverTheirRangeAndNoMore) {
+TEST(Random, IntegersCoverExactlyTheirRange) {
   std::vector<int64_t> values(1000);
   RandomStream(0, "x", 0).integers(0, -2, 2, values);
   EXPECT_THAT(std::set(values.begin(), values.end()), ElementsAre(-2, -1, 0, 1));
@@ -82,18 +85,18 @@ TEST(Random, IntegersCoverTheirRangeAndNoMore) {
 
 TEST(RandomWeight, IsScaledByItsRole) {
   const auto made = [](const std::string& name, const Shape& shape) {
-    return numbers(random_weight(3, name, shape, DType::float32));
+    return numbers_in(random_weight(3, name, shape, DType::float32));
   };
-  EXPECT_NEAR(deviation_of(made("linear.weight", {100, 400})) * 20, 1, kSlack);
-  EXPECT_NEAR(mean_of(made("linear.weight", {100, 400})) * 20, 0, kSlack);
-  EXPECT_NEAR(deviation_of(made("conv.weight", {400, 4, 5, 5})) * 10, 1, kSlack);
+  EXPECT_NEAR(deviation_of(made("linear.weight", {100, 400})) * 20, 1, kSamplingError);
+  EXPECT_NEAR(mean_of(made("linear.weight", {100, 400})) * 20, 0, kSamplingError);
+  EXPECT_NEAR(deviation_of(made("conv.weight", {400, 4, 5, 5})) * 10, 1, kSamplingError);
   EXPECT_NEAR(deviation_of(made("linear.bias", {kCount})), 0.2, 0.01);
   EXPECT_NEAR(mean_of(made("linear.bias", {kCount})), 0, 0.01);
   EXPECT_NEAR(deviation_of(made("norm.weight", {kCount})), 0.29, 0.01);
   EXPECT_NEAR(mean_of(made("norm.weight", {kCount})), 1, 0.01);
 }
 
-TEST(RandomWeight, IsTheFloat32OneRounded) {
+TEST(RandomWeight, EqualsTheRoundedFloat32Weight) {
   const Array wide = random_weight(1, "w", {9, 301}, DType::float32);
   for (const DType dtype : {DType::float16, DType::bfloat16, DType::float64}) {
     EXPECT_TRUE(same_bits(random_weight(1, "w", {9, 301}, dtype), wide.cast(dtype))) << name_of(dtype);
@@ -113,12 +116,12 @@ TEST(RandomWeight, AShardIsASliceOfTheWhole) {
   EXPECT_THROW(random_weight(1, "w", shape, DType::float32, Shard{0, 5, {{4, 6}}}), std::logic_error);
 }
 
-TEST(RandomWeight, AShardOfAPetabyteCostsOnlyItself) {
+TEST(RandomWeight, GeneratesOnlyTheShardOfAHugeWeight) {
   constexpr int64_t kRows = int64_t{1} << 40;
   const Array last =
       random_weight(0, "w", {kRows, 256}, DType::float32, Shard{0, kRows, {{kRows - 1, kRows}}});
   EXPECT_EQ(last.shape(), (Shape{1, 256}));
-  // The same row but for the index's upper bits.
+  // This row's index differs only in its upper bits.
   constexpr int64_t kFewer = int64_t{1} << 32;
   EXPECT_FALSE(same_bits(
       last, random_weight(0, "w", {kRows, 256}, DType::float32, Shard{0, kRows, {{kFewer - 1, kFewer}}})));

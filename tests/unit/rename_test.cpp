@@ -5,7 +5,7 @@
 namespace lockstep {
 namespace {
 
-TEST(Rename, ReplacesWholePartsOnly) {
+TEST(Rename, ReplacesWholeComponentsOnly) {
   const Renames rules{{"q", "to_q"}, {"mlp.up", "ff"}};
   EXPECT_EQ(renamed(rules, "attn.q.weight"), "attn.to_q.weight");
   EXPECT_EQ(renamed(rules, "attn.qkv.seq"), "attn.qkv.seq");
@@ -13,14 +13,14 @@ TEST(Rename, ReplacesWholePartsOnly) {
   EXPECT_EQ(renamed(rules, "mlp.upper"), "mlp.upper");
 }
 
-TEST(Rename, CarriesStarsOverAndGoesOnAfterAMatch) {
+TEST(Rename, SubstitutesStarsAndContinuesAfterAMatch) {
   const Renames rules{{"layer_*", "blocks.*"}, {"*_proj", "to_*"}};
   EXPECT_EQ(renamed(rules, "layer_12.q_proj.bias"), "blocks.12.to_q.bias");
 }
 
 TEST(Rename, DoesNotRenameItsOwnResult) { EXPECT_EQ(renamed({{"a", "b"}, {"b", "a"}}, "a.b.a"), "b.a.b"); }
 
-TEST(Rename, CanDropAPart) {
+TEST(Rename, CanDropAComponent) {
   EXPECT_EQ(renamed({{"model", ""}}, "model.norm.weight"), "norm.weight");
   EXPECT_EQ(renamed({{"inner", ""}}, "proj.inner[0]"), "proj[0]");
 }

@@ -9,10 +9,11 @@ TEST(DisplayWidth, CountsColumnsAndNotBytes) {
   EXPECT_EQ(display_width("é→"), 2);
   EXPECT_EQ(display_width("e\u0301"), 1);
   EXPECT_EQ(display_width("模型"), 4);
+  EXPECT_EQ(display_width("🙂"), 2);
   EXPECT_EQ(display_width("\x1b[1;31mred\x1b[0m"), 3);
 }
 
-TEST(DisplayWidth, StopsAtTheEndOfTextThatIsCutShort) {
+TEST(DisplayWidth, HandlesTruncatedText) {
   EXPECT_EQ(display_width("a\x1b[1"), 1);
   EXPECT_EQ(display_width("a\xE6"), 2);
 }

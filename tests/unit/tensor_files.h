@@ -5,26 +5,21 @@
 #include <map>
 #include <numeric>
 #include <string>
-#include <vector>
 
 #include "core/array.h"
 #include "core/error.h"
 #include "core/json.h"
-#include "scratch_folder.h"
+#include "unit/arrays.h"
+#include "unit/scratch_folder.h"
 
-// For tests of what reads tensors from files.
+// Builds safetensors and .npy files for tests.
 namespace lockstep::tensor_files {
 
-// first, first + 1, and so on.
+// An array of first, first + 1, and so on.
 inline Array counting(const Shape& shape, DType dtype = DType::float32, double first = 0) {
   const Array array(DType::float64, shape);
   std::iota(array.as<double>().begin(), array.as<double>().end(), first);
   return array.cast(dtype);
-}
-
-inline std::vector<double> numbers(const Array& array) {
-  const Array wide = array.cast(DType::float64);
-  return {wide.as<double>().begin(), wide.as<double>().end()};
 }
 
 inline std::string bytes_of(const Array& array) {
@@ -65,7 +60,8 @@ inline std::string npy(const std::string& descr, const std::string& shape, const
   return std::string("\x93NUMPY\x01") + '\0' + length_field(header.size(), 2) + header + data;
 }
 
-// The InputError that `step` throws, a line for each mistake, with paths relative to `folder`. Or "".
+// Returns the InputError that `step` throws, one line for each diagnostic, with paths relative to `folder`.
+// Returns "" if `step` succeeds.
 template <typename Step>
 std::string refusal(const ScratchFolder& folder, const Step& step) {
   std::string text;

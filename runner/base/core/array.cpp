@@ -13,9 +13,9 @@
 namespace lockstep {
 namespace {
 
-// Calls `copy(offset, length)`, in elements of the larger array, for each contiguous run of `region`.
+// Calls `copy(offset, length)` for each contiguous block of `region`. Both count elements of the whole array.
 template <typename Copy>
-void for_each_run(const Shape& shape, const Region& region, size_t axis, int64_t offset, const Copy& copy) {
+void for_each_block(const Shape& shape, const Region& region, size_t axis, int64_t offset, const Copy& copy) {
   int64_t stride = 1;
   bool rest_is_whole = true;
   for (size_t inner = axis + 1; inner < shape.size(); ++inner) {
@@ -28,7 +28,7 @@ void for_each_run(const Shape& shape, const Region& region, size_t axis, int64_t
       continue;
     }
     for (int64_t i = range.begin; i < range.end; ++i) {
-      for_each_run(shape, region, axis + 1, offset + (i * stride), copy);
+      for_each_block(shape, region, axis + 1, offset + (i * stride), copy);
     }
   }
 }
@@ -109,7 +109,7 @@ Array Array::take(int axis, const std::vector<Range>& ranges) const {
   }
   Array part(dtype_, shape);
   std::byte* next = part.data_.get();
-  for_each_run(shape_, region, 0, 0, [&](int64_t offset, int64_t length) {
+  for_each_block(shape_, region, 0, 0, [&](int64_t offset, int64_t length) {
     next = std::copy_n(data_.get() + (offset * element), length * element, next);
   });
   return part;
@@ -136,7 +136,7 @@ void put(const Array& part, const Region& region, Array& whole) {
   if (region.empty()) {
     copy(0, 1);
   } else {
-    for_each_run(whole.shape(), region, 0, 0, copy);
+    for_each_block(whole.shape(), region, 0, 0, copy);
   }
 }
 

@@ -10,15 +10,15 @@
 
 namespace lockstep {
 
-// A contiguous, row-major tensor in host memory. Copies share their bytes, so only the code that
-// made an array may write to it.
+// A contiguous, row-major tensor in host memory. Copies share their bytes, so only the code that created an
+// array may write to it.
 class Array {
  public:
-  // An array of no elements.
+  // An empty array.
   Array() = default;
   // Leaves the elements uninitialised.
   Array(DType dtype, Shape shape);
-  // Views bytes that `data` keeps alive.
+  // Wraps existing bytes without copying. `data` keeps them alive.
   Array(DType dtype, Shape shape, std::shared_ptr<std::byte> data);
   static Array zeros(DType dtype, Shape shape);
 
@@ -32,10 +32,11 @@ class Array {
     return {reinterpret_cast<T*>(data_.get()), bytes().size() / sizeof(T)};
   }
 
-  // Converts as PyTorch's `to` does. Complex arrays convert only to complex.
+  // Converts like `torch.Tensor.to`. Complex arrays convert only to complex.
   Array cast(DType to) const;
   Array reshaped(Shape shape) const;
-  // The given ranges of one axis, end to end. Shares bytes when they are contiguous.
+  // Concatenates the given ranges of one axis. The result shares bytes with this array if it is one
+  // contiguous block.
   Array take(int axis, const std::vector<Range>& ranges) const;
 
  private:
@@ -44,11 +45,11 @@ class Array {
   std::shared_ptr<std::byte> data_;
 };
 
-// For each axis of a larger array, the ranges that a smaller one covers.
+// A selection within an array: a list of ranges for each axis.
 using Region = std::vector<std::vector<Range>>;
 
 Region whole_region(const Shape& shape);
-// Writes `part` over `region` of `whole`.
+// Copies `part` into `region` of `whole`.
 void put(const Array& part, const Region& region, Array& whole);
 
 bool same_bits(const Array& a, const Array& b);

@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// XXH3, of 64 and of 128 bits.
+// The 64-bit and 128-bit XXH3 hashes.
 uint64_t checksum(std::span<const std::byte> bytes);
 std::array<uint64_t, 2> wide_checksum(std::span<const std::byte> bytes);
 

@@ -3,8 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 
-// The library's own build stops at SSE2, which is a quarter as fast. This header includes little, since an
-// inline function compiled for AVX2 could end up running on a processor without it.
+// XXH3 compiled for AVX2. The packaged xxHash library uses only SSE2, and is four times slower. Keep the
+// includes minimal: the linker could pick an inline function compiled for AVX2 for code that runs on any
+// processor.
 namespace lockstep {
 
 uint64_t checksum_avx2(const void* bytes, size_t size);

@@ -1,5 +1,7 @@
 #pragma once
 
+// The element types of tensors.
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -22,9 +24,9 @@ enum class DType : uint8_t {
   complex128,
 };
 
-// PyTorch's name: "bool", "bfloat16".
+// Returns PyTorch's name: "bool", "bfloat16".
 std::string_view name_of(DType dtype);
-// Takes PyTorch's names and the usual short ones ("bf16", "torch.float32"), in any letter case.
+// Accepts PyTorch's names and common aliases ("bf16", "torch.float32"), in any letter case.
 std::optional<DType> parse_dtype(std::string_view name);
 
 size_t size_of(DType dtype);
@@ -34,7 +36,7 @@ double epsilon_of(DType dtype);
 constexpr bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
 constexpr bool is_floating(DType dtype) { return dtype >= DType::float16 && dtype <= DType::float64; }
 constexpr bool is_complex(DType dtype) { return dtype >= DType::complex64; }
-// The arithmetic of the oracle for a floating type.
+// The dtype in which the oracle computes, for a floating dtype.
 constexpr DType widened(DType dtype) { return is_half(dtype) ? DType::float32 : DType::float64; }
 
 }  // namespace lockstep

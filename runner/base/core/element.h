@@ -7,7 +7,8 @@
 
 namespace lockstep {
 
-// Calls `visit<T>()` with the C++ type of `dtype`'s elements, or of their two parts if complex.
+// Calls `visit<T>()`, where T is the C++ element type of `dtype`. For a complex dtype, T is the component
+// type.
 template <typename Visit>
 decltype(auto) with_element_type(DType dtype, const Visit& visit) {
   switch (dtype) {

@@ -7,8 +7,8 @@
 
 namespace lockstep {
 
-// Why a run ended in an error, where that affects what happens next. It is set where the error is caught, so
-// that no later decision has to read a message. python/lockstep/worker/failure.py uses the same names.
+// The cause of an error, for the causes that change what lockstep does next. The code that catches the error
+// sets it, so no later decision reads a message. python/lockstep/worker/failure.py uses the same names.
 enum class FailureCause : uint8_t {
   other,
   // The model's forward raised an error about its inputs, such as a size that it does not support.
@@ -22,7 +22,7 @@ inline constexpr std::array<std::string_view, 4> kFailureCauses{"other", "reject
 
 inline std::string_view name_of(FailureCause cause) { return kFailureCauses.at(static_cast<size_t>(cause)); }
 
-// `other` for an unknown name.
+// Returns `other` for an unknown name.
 inline FailureCause parse_failure_cause(std::string_view name) {
   const auto* found = std::ranges::find(kFailureCauses, name);
   return found == kFailureCauses.end() ? FailureCause::other

@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-// The two 16-bit floats, for code that has no LibTorch. Both round to nearest, ties to even.
+// The 16-bit float types, for code that does not link LibTorch. Both round to nearest, ties to even.
 
 struct BFloat16 {
   uint16_t bits;
@@ -25,15 +25,15 @@ struct Float16 {
 
   Float16() = default;
   explicit Float16(float value) {
-    const float size = std::fabs(value);
-    const auto wide = std::bit_cast<uint32_t>(size);
+    const float absolute = std::fabs(value);
+    const auto wide = std::bit_cast<uint32_t>(absolute);
     uint32_t magnitude = 0;
     if (std::isnan(value)) {
       magnitude = 0x7E00U;
-    } else if (size >= 65520.0F) {
+    } else if (absolute >= 65520.0F) {
       magnitude = 0x7C00U;
-    } else if (size < 0x1p-14F) {
-      magnitude = static_cast<uint32_t>(std::nearbyint(size * 0x1p24F));
+    } else if (absolute < 0x1p-14F) {
+      magnitude = static_cast<uint32_t>(std::nearbyint(absolute * 0x1p24F));
     } else {
       magnitude = ((wide + 0xFFFU + ((wide >> 13U) & 1U)) >> 13U) - kExponentGap;
     }
@@ -41,14 +41,14 @@ struct Float16 {
   }
   explicit operator float() const {
     const uint32_t magnitude = bits & 0x7FFFU;
-    float size = static_cast<float>(magnitude) * 0x1p-24F;
-    if (magnitude >= 0x0400U) size = std::bit_cast<float>((magnitude + kExponentGap) << 13U);
-    if (magnitude >= 0x7C00U) size = std::bit_cast<float>((magnitude << 13U) | 0x7F800000U);
-    return (bits & 0x8000U) != 0 ? -size : size;
+    float absolute = static_cast<float>(magnitude) * 0x1p-24F;
+    if (magnitude >= 0x0400U) absolute = std::bit_cast<float>((magnitude + kExponentGap) << 13U);
+    if (magnitude >= 0x7C00U) absolute = std::bit_cast<float>((magnitude << 13U) | 0x7F800000U);
+    return (bits & 0x8000U) != 0 ? -absolute : absolute;
   }
 
  private:
-  // The difference between the two exponent biases, at float16's exponent bits.
+  // The difference between the float32 and float16 exponent biases, shifted to float16's exponent field.
   static constexpr uint32_t kExponentGap = (127U - 15U) << 10U;
 };
 

@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-// Keys keep the order in which they were written.
+// The JSON type used throughout lockstep. Objects keep their keys in insertion order.
 using Json = nlohmann::ordered_json;
 
 }  // namespace lockstep

@@ -13,12 +13,14 @@ namespace lockstep {
 namespace {
 
 // Control characters, line separators, bidirectional marks, and the two code points that XML forbids.
-constexpr std::array<Range, 5> kUnprintable{{{0, 0x20}, {0x7F, 0xA0}, {0x2028, 0x202F}, {0x2066, 0x206A}, {0xFFFE, 0x10000}}};
+constexpr std::array<Range, 5> kUnprintable{
+    {{0, 0x20}, {0x7F, 0xA0}, {0x2028, 0x202F}, {0x2066, 0x206A}, {0xFFFE, 0x10000}}};
 
 // Returns the length in bytes of the first character, or 0 if it is invalid or unprintable.
 size_t printable_length(std::string_view text) {
   utf8proc_int32_t code = 0;
-  const auto length = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
+  const auto length =
+      utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
   const auto has_code = [&](const Range& range) { return range.contains(code); };
   return length > 0 && std::ranges::none_of(kUnprintable, has_code) ? length : 0;
 }

@@ -5,10 +5,10 @@
 
 namespace lockstep {
 
-// `text` as valid UTF-8 that can do nothing to a terminal or a parser but be read. Control characters, those
-// that reorder text, and bytes that are not UTF-8 are spelt out as \x1b. Newlines and tabs stay.
+// Makes untrusted text safe for terminals and parsers. The result is valid UTF-8: control characters,
+// bidirectional marks and invalid bytes become escapes such as \x1b. Newlines and tabs are kept.
 std::string printable(std::string_view text);
-// The same on one line: a newline is spelt \n, and a tab \t.
+// Like printable(), but also escapes newlines as \n and tabs as \t.
 std::string printable_line(std::string_view text);
 
 }  // namespace lockstep

@@ -5,11 +5,12 @@
 
 namespace lockstep {
 
-// What this process is doing, for a watchdog thread to report when a run hangs. Safe from any thread.
+// The current position of this process, which a watchdog thread reports when a run hangs. The functions below
+// are thread-safe.
 struct ProgressMarker {
   // The module that returned last, or a stage such as "loading".
   std::string after;
-  // The collective that it is waiting in, or "".
+  // The collective that the process is waiting in, or "".
   std::string collective;
 };
 

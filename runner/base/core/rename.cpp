@@ -8,19 +8,19 @@
 namespace lockstep {
 namespace {
 
-bool ends_part(std::string_view rest) {
+bool ends_component(std::string_view rest) {
   // A call or an index may follow a module's name.
   return module_of(rest).empty() || rest.starts_with('.');
 }
 
-// What is left of `text` after the shortest match of `pattern`.
+// Returns the rest of `text` after the shortest match of `pattern`. Appends the text of each `*` to `stars`.
 std::optional<std::string_view> match(std::string_view pattern, std::string_view text,
                                       std::vector<std::string_view>& stars) {
   const size_t star = pattern.find('*');
   const std::string_view literal = pattern.substr(0, star);
   if (!text.starts_with(literal)) return std::nullopt;
   text.remove_prefix(literal.size());
-  if (star == std::string_view::npos) return ends_part(text) ? std::optional(text) : std::nullopt;
+  if (star == std::string_view::npos) return ends_component(text) ? std::optional(text) : std::nullopt;
   for (size_t taken = 0; taken <= text.size(); ++taken) {
     stars.push_back(text.substr(0, taken));
     if (const auto rest = match(pattern.substr(star + 1), text.substr(taken), stars)) return rest;
@@ -29,8 +29,9 @@ std::optional<std::string_view> match(std::string_view pattern, std::string_view
   return std::nullopt;
 }
 
-// Moves the first part of `name`, or more if a rule takes more, to `result`.
-void take_part(const Renames& rules, std::string_view& name, std::string& result) {
+// Consumes the first component of `name`, or all that a rule matches, and appends the renamed text to
+// `result`.
+void rename_next(const Renames& rules, std::string_view& name, std::string& result) {
   for (const auto& [from, to] : rules) {
     std::vector<std::string_view> stars;
     const auto rest = match(from, name, stars);
@@ -58,7 +59,7 @@ void take_part(const Renames& rules, std::string_view& name, std::string& result
 
 std::string renamed(const Renames& rules, std::string_view name) {
   std::string result;
-  while (!name.empty()) take_part(rules, name, result);
+  while (!name.empty()) rename_next(rules, name, result);
   return result;
 }
 

@@ -6,15 +6,16 @@
 
 namespace lockstep {
 
-// Replaces a run of whole parts of a dotted name. Each `*` in `to` takes what its fellow in `from` matched.
+// A rule that renames modules or weights. It replaces one or more whole components of a dotted name. The nth
+// `*` in `to` stands for the text that the nth `*` in `from` matched.
 struct Rename {
   std::string from;
   std::string to;
 };
 using Renames = std::vector<Rename>;
 
-// Goes through the name once, and at each part applies the first rule that matches there. A tap's call
-// and position ("#2", "[1]") stay.
+// Scans the name once, and at each component applies the first rule that matches there. A tap's call and
+// index suffixes ("#2", "[1]") are kept.
 std::string renamed(const Renames& rules, std::string_view name);
 
 }  // namespace lockstep

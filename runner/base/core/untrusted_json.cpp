@@ -34,7 +34,9 @@ class JsonScanner : public Json::json_sax_t, private std::streambuf {
   // The parser reads one character past a number.
   bool number_integer(number_integer_t /*value*/) override { return end_value(position() - 1); }
   bool number_unsigned(number_unsigned_t /*value*/) override { return end_value(position() - 1); }
-  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return end_value(position() - 1); }
+  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override {
+    return end_value(position() - 1);
+  }
   bool start_object(size_t /*size*/) override { return enter(); }
   bool start_array(size_t /*size*/) override { return enter(); }
   bool end_object() override { return leave(); }
@@ -60,7 +62,8 @@ class JsonScanner : public Json::json_sax_t, private std::streambuf {
   size_t position() const { return gptr() - eback(); }
 
   bool enter() {
-    if (depth_++ > max_depth_) throw JsonError(fmt::format("nested more than {} deep", max_depth_), position() - 1);
+    if (depth_++ > max_depth_)
+      throw JsonError(fmt::format("nested more than {} deep", max_depth_), position() - 1);
     return true;
   }
   bool leave() {

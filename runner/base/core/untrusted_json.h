@@ -12,8 +12,8 @@
 
 namespace lockstep {
 
-// Parses `text`. Returns a discarded value if it is invalid, or nested so deeply that copying the result could
-// overflow the stack.
+// Parses `text`. Returns a discarded value if it is invalid, or nested so deeply that copying the result
+// could overflow the stack.
 Json parse_shallow(std::string_view text);
 
 struct JsonMember {
@@ -33,8 +33,8 @@ class JsonError : public std::runtime_error {
   size_t offset_;
 };
 
-// Lists the members of a JSON object. Unlike Json::parse, this keeps key positions and duplicate keys, and takes
-// linear time in the number of keys. Throws JsonError.
+// Lists the members of a JSON object. Unlike Json::parse, this keeps key positions and duplicate keys, and
+// takes linear time in the number of keys. Throws JsonError.
 std::vector<JsonMember> json_members(std::string_view text);
 
 // Like get<T>(), but throws std::runtime_error if `value` is not an integer that T can represent.

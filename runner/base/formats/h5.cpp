@@ -19,13 +19,13 @@ Handle file_access() {
   Handle access(H5Pcreate(H5P_FILE_ACCESS));
   // Locks fail on some NFS and Lustre mounts, and no file has a reader while it has a writer.
   check(H5Pset_file_locking(*access, false, true));
-  // Tensors move whole, so this buffer would only copy them.
+  // Tensors are read and written whole, so the sieve buffer would only add a copy.
   check(H5Pset_sieve_buf_size(*access, 0));
   return access;
 }
 
 // Creation properties without timestamps, so that equal runs write equal files.
-Handle untimed(hid_t kind) {
+Handle properties_without_times(hid_t kind) {
   Handle properties(H5Pcreate(kind));
   check(H5Pset_obj_track_times(*properties, false));
   return properties;
@@ -54,7 +54,7 @@ void throw_last_error() {
     return 0;
   };
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep, &innermost);
-  // By now errno itself may have been overwritten, but the file driver has put it in its message.
+  // errno may have been overwritten by now, but HDF5's file driver records it in the message.
   constexpr std::string_view kErrno = "errno = ";
   if (const size_t at = innermost.rfind(kErrno); at != std::string::npos) {
     int code = 0;
@@ -71,9 +71,9 @@ Handle create_file(const std::filesystem::path& file) {
   const Handle access = file_access();
   // The 1.8 format has checksums on its metadata and attributes of any size, and every library reads it.
   check(H5Pset_libver_bounds(*access, H5F_LIBVER_V18, H5F_LIBVER_V18));
-  // So that a reader can use a large tensor where it lies.
+  // Aligns large tensors, so that a reader can map them without a copy.
   check(H5Pset_alignment(*access, 1U << 16U, 64));
-  return Handle(H5Fcreate(file.c_str(), H5F_ACC_TRUNC, *untimed(H5P_FILE_CREATE), *access));
+  return Handle(H5Fcreate(file.c_str(), H5F_ACC_TRUNC, *properties_without_times(H5P_FILE_CREATE), *access));
 }
 
 Handle open_file(const std::filesystem::path& file) {
@@ -81,7 +81,7 @@ Handle open_file(const std::filesystem::path& file) {
 }
 
 Handle create_group(hid_t parent, const std::string& name) {
-  static const hid_t properties = untimed(H5P_GROUP_CREATE).release();
+  static const hid_t properties = properties_without_times(H5P_GROUP_CREATE).release();
   return Handle(H5Gcreate2(parent, name.c_str(), H5P_DEFAULT, properties, H5P_DEFAULT));
 }
 
@@ -89,7 +89,7 @@ bool has_link(hid_t group, const std::string& name) {
   return check(H5Lexists(group, name.c_str(), H5P_DEFAULT)) > 0;
 }
 
-// Asking for a path whose parent is missing is an error in HDF5, so this goes link by link.
+// HDF5 treats a missing parent as an error, so this checks each link in turn.
 bool has_path(hid_t file, const std::string& path) {
   for (size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);
@@ -179,18 +179,18 @@ std::vector<std::string> read_texts(hid_t object, const char* name) {
   return texts;
 }
 
-Written write_dataset(hid_t group, const std::string& name, hid_t type, const Shape& shape,
-                      std::span<const std::byte> bytes) {
-  static const hid_t properties = untimed(H5P_DATASET_CREATE).release();
-  // What does not fit the cache is fetched from memory twice, so that is done side by side.
-  constexpr size_t kWorthAThread = size_t{8} << 20U;
+WrittenDataset write_dataset(hid_t group, const std::string& name, hid_t type, const Shape& shape,
+                             std::span<const std::byte> bytes) {
+  static const hid_t properties = properties_without_times(H5P_DATASET_CREATE).release();
+  // Hashing and writing each fetch a large tensor from memory, so they run in parallel.
+  constexpr size_t kMinBytesForThread = size_t{8} << 20U;
   const auto when =
-      bytes.size() < kWorthAThread ? std::launch::deferred : std::launch::async | std::launch::deferred;
+      bytes.size() < kMinBytesForThread ? std::launch::deferred : std::launch::async | std::launch::deferred;
   std::future<uint64_t> hash = std::async(when, checksum, bytes);
   Handle dataset(
       H5Dcreate2(group, name.c_str(), type, *make_space(shape), H5P_DEFAULT, properties, H5P_DEFAULT));
   if (!bytes.empty()) check(H5Dwrite(*dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data()));
-  const Written written{hash.get(), bytes.empty() ? 0 : H5Dget_offset(*dataset)};
+  const WrittenDataset written{hash.get(), bytes.empty() ? 0 : H5Dget_offset(*dataset)};
   write_number(*dataset, kChecksum, written.checksum);
   dataset.close();
   return written;

@@ -12,16 +12,16 @@
 
 #include "core/shape.h"
 
-// What the store needs of HDF5's C API, from version 1.10.7 on.
+// A thin wrapper over HDF5's C API, for version 1.10.7 and later.
 namespace lockstep::h5 {
 
-// A cause alone ("the file is damaged"): the caller adds the file's name.
+// The message is only the cause ("the file is damaged"). The caller adds the file name.
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// Throws the cause of the call that has just failed: a std::system_error if it has an errno, else an Error.
+// Throws the error of the last HDF5 call: a std::system_error if it has an errno, otherwise an Error.
 [[noreturn]] void throw_last_error();
 
 template <typename Result>
@@ -30,11 +30,11 @@ Result check(Result result) {
   return result;
 }
 
-// Owns an identifier of any kind.
+// Owns an HDF5 identifier of any kind.
 class Handle {
  public:
   Handle() = default;
-  // Throws if the call that gave `id` failed.
+  // Throws if the call that returned `id` failed.
   explicit Handle(hid_t id) : id_(check(id)) {}
   Handle(Handle&& other) noexcept : id_(other.release()) {}
   Handle& operator=(Handle&& other) noexcept {
@@ -47,14 +47,14 @@ class Handle {
 
   hid_t operator*() const { return id_; }
   hid_t release() { return std::exchange(id_, H5I_INVALID_HID); }
-  // Closing may write, so a writer closes with this, which reports a failure.
+  // Closing may write to the file. Writers call this, because the destructor cannot report a failure.
   void close() { check(H5Idec_ref(release())); }
 
  private:
   hid_t id_ = H5I_INVALID_HID;
 };
 
-// Runs `step`, and names the file and the path in it, if there is one, when it fails.
+// Runs `step`. If it throws, adds the file name and the optional object `path` to the message.
 template <typename Step>
 auto reading(const std::filesystem::path& file, std::string_view path, const Step& step) {
   try {
@@ -65,7 +65,7 @@ auto reading(const std::filesystem::path& file, std::string_view path, const Ste
   }
 }
 
-// One of these two comes before any other call: they also set the library up.
+// Call one of these two before any other function here, because they also initialise the library.
 Handle create_file(const std::filesystem::path& file);
 Handle open_file(const std::filesystem::path& file);
 
@@ -77,10 +77,10 @@ std::vector<std::string> link_names(hid_t group);
 Handle make_space(const Shape& shape);
 Shape shape_of(hid_t space);
 
-// Text has a fixed width, as HDF5 keeps variable-length strings in a heap that has no checksum and that
-// can hang a reader when it is damaged.
+// A fixed-width string type. HDF5 stores variable-length strings in a heap without a checksum, and a damaged
+// heap can hang a reader.
 Handle text_type(size_t width);
-// The text of a fixed-width field, without its padding.
+// Strips the padding from a fixed-width string.
 std::string unpadded(std::string_view field);
 
 bool has_attribute(hid_t object, const char* name);
@@ -91,18 +91,18 @@ std::string read_text(hid_t object, const char* name);
 void write_texts(hid_t object, const char* name, const std::vector<std::string>& texts);
 std::vector<std::string> read_texts(hid_t object, const char* name);
 
-struct Written {
+struct WrittenDataset {
   uint64_t checksum = 0;
-  // Of its bytes in the file, if it has any.
+  // The file offset of the data, or 0 for an empty dataset.
   uint64_t offset = 0;
 };
 
-// A contiguous dataset of `bytes` as they are, with their checksum in the attribute `xxh3`.
-Written write_dataset(hid_t group, const std::string& name, hid_t type, const Shape& shape,
-                      std::span<const std::byte> bytes);
+// Writes `bytes` unconverted as a contiguous dataset, with their checksum in the attribute `xxh3`.
+WrittenDataset write_dataset(hid_t group, const std::string& name, hid_t type, const Shape& shape,
+                             std::span<const std::byte> bytes);
 bool has_checksum(hid_t dataset);
 uint64_t stored_checksum(hid_t dataset);
-// Throws unless `bytes` are those that write_dataset was given.
+// Throws unless `bytes` match the checksum that write_dataset() stored.
 void verify_checksum(hid_t dataset, std::span<const std::byte> bytes);
 
 }  // namespace lockstep::h5

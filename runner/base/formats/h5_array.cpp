@@ -9,7 +9,7 @@ namespace {
 constexpr size_t kFloat16Bias = 15;
 constexpr size_t kBFloat16Bias = 127;
 
-// Made by hand because only recent libraries predefine the 16-bit types.
+// Only recent HDF5 versions predefine the 16-bit float types.
 Handle half_type(size_t exponent_bits, size_t bias) {
   const size_t mantissa_bits = 15 - exponent_bits;
   Handle type(H5Tcopy(H5T_NATIVE_FLOAT));
@@ -20,7 +20,7 @@ Handle half_type(size_t exponent_bits, size_t bias) {
   return type;
 }
 
-// This and complex_type are h5py's conventions.
+// bool_type() and complex_type() follow h5py's conventions.
 Handle bool_type() {
   Handle type(H5Tenum_create(H5T_NATIVE_INT8));
   const int8_t no = 0;
@@ -38,7 +38,7 @@ Handle complex_type(hid_t part) {
   return type;
 }
 
-// The same type serves in memory and in the file, so nothing is converted.
+// The same type is used in memory and in the file, so HDF5 converts nothing.
 hid_t type_of(DType dtype) {
   static const std::map<DType, hid_t> types{
       {DType::boolean, bool_type().release()},
@@ -104,7 +104,7 @@ void check_addressable(DType dtype, const Shape& shape) {
 
 }  // namespace
 
-Written write_array(hid_t group, const std::string& name, const Array& values) {
+WrittenDataset write_array(hid_t group, const std::string& name, const Array& values) {
   return write_dataset(group, name, type_of(values.dtype()), values.shape(), values.bytes());
 }
 
@@ -124,7 +124,7 @@ Array read_array(hid_t dataset) {
   check_addressable(dtype, shape);
   Array values(dtype, std::move(shape));
   if (values.size() == 0) return values;
-  // HDF5 would clamp the values that int64 can't hold, so they are read as they are and then looked for.
+  // HDF5 would clamp uint64 values that exceed int64, so they are read unconverted and then checked.
   const bool may_not_fit = dtype == DType::int64 && is_unsigned(*stored);
   check(H5Dread(dataset, may_not_fit ? H5T_NATIVE_UINT64 : type_of(dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT,
                 values.bytes().data()));

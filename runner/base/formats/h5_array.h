@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads and writes Arrays as HDF5 datasets.
+
 #include <optional>
 #include <string>
 
@@ -8,19 +10,19 @@
 
 namespace lockstep::h5 {
 
-// With a checksum, and in a type that keeps every bit and that h5py reads as numbers.
-Written write_array(hid_t group, const std::string& name, const Array& values);
+// Writes `values` with a checksum, in a lossless type that h5py reads as numbers.
+WrittenDataset write_array(hid_t group, const std::string& name, const Array& values);
 
 struct ArrayHeader {
   DType dtype = DType::float32;
   Shape shape;
-  // Where its bytes lie in the file, if they lie there as they would in memory.
+  // The file offset of the data. Set only if the stored bytes have the in-memory layout.
   std::optional<uint64_t> offset;
 };
 
 ArrayHeader read_header(hid_t dataset);
 
-// Any numeric dataset, in a DType that holds its values. It does not look for a checksum.
+// Reads any numeric dataset into a DType that can represent its values. Does not verify the checksum.
 Array read_array(hid_t dataset);
 
 }  // namespace lockstep::h5

@@ -34,7 +34,7 @@ struct NpyText {
   [[noreturn]] void fail(const std::string& message) const { throw InputError(where, message); }
 };
 
-// A Python dict literal: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
+// Returns the header, a Python dict literal: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
 std::string_view npy_header_of(const NpyText& file) {
   const std::string_view contents = file.contents;
   if (!kMagic.starts_with(contents.substr(0, kMagic.size()))) file.fail("not a .npy file");
@@ -56,7 +56,7 @@ std::string_view without_leading(std::string_view text, std::string_view letters
   return text.substr(std::min(text.find_first_not_of(letters), text.size()));
 }
 
-// The rest of the header from the value of `key` on, or "".
+// Returns the header from the value of `key` onwards, or "" if the key is missing.
 std::string_view value_of(std::string_view header, std::string_view key) {
   const size_t at = header.find(key);
   return at == std::string_view::npos ? "" : without_leading(header.substr(at + key.size()), "'\": ");

@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads NumPy's .npy format. Both functions throw InputError.
+
 #include <filesystem>
 
 #include "core/error.h"
@@ -12,14 +14,13 @@ struct NpyHeader {
   Shape shape;
   bool is_fortran = false;
   uint64_t data_start = 0;
-  // Of the data, which `contents` may not have.
+  // The size of the data according to the header. The caller checks it against the actual size.
   uint64_t bytes = 0;
 };
 
-// Throws InputError.
 NpyHeader read_npy_header(std::string_view contents, const Location& where);
 
-// A file that `numpy.save` wrote. Throws InputError.
+// Opens a file written by `numpy.save`.
 StoredTensor open_npy(const std::filesystem::path& path);
 
 }  // namespace lockstep

@@ -49,7 +49,8 @@ NpzFile::NpzFile(const std::filesystem::path& path) : archive_(path) {
       archive_.file().fail(fmt::format("it holds '{}' twice", names_.back()));
   }
   if (!has_arrays && !names_.empty())
-    archive_.file().fail("a zip archive without .npy arrays, as torch.save writes; use safetensors or numpy.savez");
+    archive_.file().fail(
+        "a zip archive without .npy arrays, as torch.save writes; use safetensors or numpy.savez");
 }
 
 Array NpzFile::read(const std::string& name) const {

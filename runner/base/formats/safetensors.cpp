@@ -14,8 +14,8 @@ namespace {
 
 constexpr size_t kLengthBytes = 8;
 // The format's own limit.
-constexpr uint64_t kLongestHeader = 100'000'000;
-constexpr size_t kLongestEntry = 4096;
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+constexpr size_t kMaxEntryBytes = 4096;
 
 constexpr std::array<std::pair<std::string_view, DType>, 11> kDTypes{{{"BOOL", DType::boolean},
                                                                       {"U8", DType::uint8},
@@ -33,7 +33,7 @@ struct Entry {
   std::string name;
   DType dtype;
   Shape shape;
-  // Counted from the end of the header.
+  // Relative to the end of the header.
   Range bytes;
 };
 
@@ -43,15 +43,15 @@ std::string_view header_of(const MappedFile& file) {
   const uint64_t length = little_endian(contents.substr(0, kLengthBytes));
   if (contents[kLengthBytes] != '{') {
     file.fail(contents.starts_with("PK\x03\x04")
-                    ? "a zip archive, as torch.save writes, not a safetensors file"
-                    : "not a safetensors file");
+                  ? "a zip archive, as torch.save writes, not a safetensors file"
+                  : "not a safetensors file");
   }
-  if (length > kLongestHeader) {
-    file.fail(fmt::format("the header claims {} bytes, and the format allows {}", length, kLongestHeader));
+  if (length > kMaxHeaderBytes) {
+    file.fail(fmt::format("the header claims {} bytes, and the format allows {}", length, kMaxHeaderBytes));
   }
   if (length > contents.size() - kLengthBytes) {
-    file.fail(fmt::format("truncated: the file has {} bytes, and its header alone needs {}",
-                            contents.size(), kLengthBytes + length));
+    file.fail(fmt::format("truncated: the file has {} bytes, and its header alone needs {}", contents.size(),
+                          kLengthBytes + length));
   }
   return contents.substr(kLengthBytes, length);
 }
@@ -67,27 +67,29 @@ std::optional<std::vector<int64_t>> counts_at(const Json& entry, const char* key
 }
 
 Entry read_entry(const MappedFile& file, const JsonMember& member) {
-  const auto about = [&](const std::string& fault) {
-    return fmt::format("tensor '{}' {}", member.key, fault);
+  const auto tensor_error = [&](const std::string& problem) {
+    return fmt::format("tensor '{}' {}", member.key, problem);
   };
-  const Json entry = member.value.size() > kLongestEntry ? Json() : Json::parse(member.value);
-  if (!entry.contains("dtype") || !entry["dtype"].is_string()) file.fail(about("has no valid `dtype`"));
+  const Json entry = member.value.size() > kMaxEntryBytes ? Json() : Json::parse(member.value);
+  if (!entry.contains("dtype") || !entry["dtype"].is_string())
+    file.fail(tensor_error("has no valid `dtype`"));
   const auto code = entry["dtype"].get<std::string>();
   const auto* known = std::ranges::find(kDTypes, code, &std::pair<std::string_view, DType>::first);
-  if (known == kDTypes.end()) file.fail(about(fmt::format("has dtype {}, which is not supported", code)));
+  if (known == kDTypes.end())
+    file.fail(tensor_error(fmt::format("has dtype {}, which is not supported", code)));
 
   const auto shape = counts_at(entry, "shape");
-  if (!shape) file.fail(about("has no valid `shape`"));
+  if (!shape) file.fail(tensor_error("has no valid `shape`"));
   const auto offsets = counts_at(entry, "data_offsets");
   if (!offsets || offsets->size() != 2 || offsets->front() > offsets->back()) {
-    file.fail(about("has no valid `data_offsets`"));
+    file.fail(tensor_error("has no valid `data_offsets`"));
   }
   const Range bytes{offsets->front(), offsets->back()};
   const auto needed = claimed_bytes(known->second, *shape);
-  if (!needed) file.fail(about("has the impossible shape " + to_string(*shape)));
+  if (!needed) file.fail(tensor_error("has the impossible shape " + to_string(*shape)));
   if (std::cmp_not_equal(*needed, bytes.size())) {
-    file.fail(about(fmt::format("is {} {}, which takes {} bytes, but the header gives it {}",
-                                  name_of(known->second), to_string(*shape), *needed, bytes.size())));
+    file.fail(tensor_error(fmt::format("is {} {}, which takes {} bytes, but the header gives it {}",
+                                       name_of(known->second), to_string(*shape), *needed, bytes.size())));
   }
   return {member.key, known->second, *shape, bytes};
 }
@@ -104,7 +106,7 @@ std::vector<Entry> read_entries(const MappedFile& file, std::string_view header)
   return entries;
 }
 
-// The format has the tensors cover the rest of the file exactly once.
+// The format requires the tensors to cover the rest of the file, without gaps or overlaps.
 void check_coverage(const MappedFile& file, std::vector<Entry>& entries, uint64_t data_start) {
   std::ranges::sort(entries, {},
                     [](const Entry& entry) { return std::pair(entry.bytes.begin, entry.bytes.end); });
@@ -116,7 +118,7 @@ void check_coverage(const MappedFile& file, std::vector<Entry>& entries, uint64_
     }
     if (entry.bytes.begin > covered) {
       file.fail(fmt::format("the {} bytes before tensor '{}' belong to no tensor",
-                              entry.bytes.begin - covered, entry.name));
+                            entry.bytes.begin - covered, entry.name));
     }
     covered = entry.bytes.end;
   }
@@ -131,8 +133,9 @@ StoredTensors open_safetensors(const std::filesystem::path& path) {
   const uint64_t data_start = kLengthBytes + header.size();
   std::vector<Entry> entries = read_entries(file, header);
   std::ranges::sort(entries, {}, &Entry::name);
-  if (const auto twice = std::ranges::adjacent_find(entries, {}, &Entry::name); twice != entries.end()) {
-    file.fail(fmt::format("the header lists tensor '{}' twice", twice->name));
+  if (const auto duplicate = std::ranges::adjacent_find(entries, {}, &Entry::name);
+      duplicate != entries.end()) {
+    file.fail(fmt::format("the header lists tensor '{}' twice", duplicate->name));
   }
   check_coverage(file, entries, data_start);
 

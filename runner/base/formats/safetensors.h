@@ -10,7 +10,8 @@ namespace lockstep {
 
 using StoredTensors = std::map<std::string, StoredTensor>;
 
-// Reads the header and holds it against the file's size. Throws InputError.
+// Opens a safetensors file, and validates its header against the file size. Reads no tensor data. Throws
+// InputError.
 StoredTensors open_safetensors(const std::filesystem::path& path);
 
 }  // namespace lockstep

@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-static_assert(std::endian::native == std::endian::little, "tensors are read from files as they lie");
+static_assert(std::endian::native == std::endian::little, "tensors are read without byte swapping");
 
 Array StoredTensor::read(const std::optional<Shard>& shard) const {
   Array part = shard ? view_.take(shard->axis, shard->held) : view_;
@@ -17,7 +17,7 @@ Array StoredTensor::read(const std::optional<Shard>& shard) const {
     std::ranges::copy(part.bytes(), copy.bytes().begin());
     part = copy;
   }
-  // A file may spell `true` with any byte but 0; a C++ bool may not.
+  // A file may store `true` as any nonzero byte, but a C++ bool must be 0 or 1.
   if (part.dtype() == DType::boolean) {
     for (uint8_t& flag : part.as<uint8_t>()) flag = flag == 0 ? 0 : 1;
   }
@@ -30,10 +30,10 @@ Array StoredTensor::view() const {
 }
 
 std::optional<uint64_t> claimed_bytes(DType dtype, const Shape& shape) {
-  constexpr int64_t kMostElements = int64_t{1} << 56;
+  constexpr int64_t kMaxElements = int64_t{1} << 56;
   int64_t elements = 1;
   for (const int64_t extent : shape) {
-    if (extent < 0 || extent > kMostElements / elements) return std::nullopt;
+    if (extent < 0 || extent > kMaxElements / elements) return std::nullopt;
     elements *= std::max<int64_t>(extent, 1);
   }
   return element_count(shape) * size_of(dtype);

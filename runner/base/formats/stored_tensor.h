@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-// A tensor in a file. Its bytes are not touched until it is read.
+// A tensor in a memory-mapped file. Its bytes are loaded only when they are read.
 class StoredTensor {
  public:
   StoredTensor(std::filesystem::path file, Array view) : file_(std::move(file)), view_(std::move(view)) {}
@@ -18,9 +18,9 @@ class StoredTensor {
   DType dtype() const { return view_.dtype(); }
   const Shape& shape() const { return view_.shape(); }
 
-  // A copy of the tensor, or of one shard, that no longer depends on the file.
+  // Copies the tensor, or one shard of it. The result does not depend on the file.
   Array read(const std::optional<Shard>& shard = std::nullopt) const;
-  // The whole tensor, read-only. It is copied only if it cannot be used where it lies.
+  // Returns the whole tensor, read-only. Copies only unaligned and boolean tensors.
   Array view() const;
 
  private:
@@ -29,8 +29,10 @@ class StoredTensor {
   Array view_;
 };
 
-// The size that a file's header claims for a tensor; nothing if it is beyond any real one.
+// Returns the byte size of a shape from an untrusted header, or nullopt if it is negative or impossibly
+// large.
 std::optional<uint64_t> claimed_bytes(DType dtype, const Shape& shape);
+// Decodes an unsigned integer of up to 8 bytes.
 uint64_t little_endian(std::string_view bytes);
 
 }  // namespace lockstep

@@ -28,10 +28,13 @@ ZipArchive::ZipArchive(const std::filesystem::path& path) : file_(path) {
 ZipArchive::Handle ZipArchive::try_open(int flags, std::string& cause) const {
   zip_error_t error;
   zip_error_init(&error);
-  zip_source_t* source = zip_source_buffer_create(file_.contents().data(), file_.contents().size(), 0, &error);
-  Handle handle(source == nullptr ? nullptr : zip_open_from_source(source, ZIP_RDONLY | flags, &error), zip_discard);
+  zip_source_t* source =
+      zip_source_buffer_create(file_.contents().data(), file_.contents().size(), 0, &error);
+  Handle handle(source == nullptr ? nullptr : zip_open_from_source(source, ZIP_RDONLY | flags, &error),
+                zip_discard);
   if (!handle) {
-    cause = zip_error_code_zip(&error) == ZIP_ER_NOZIP ? "no valid directory at its end" : zip_error_strerror(&error);
+    cause = zip_error_code_zip(&error) == ZIP_ER_NOZIP ? "no valid directory at its end"
+                                                       : zip_error_strerror(&error);
     zip_source_free(source);
   }
   zip_error_fini(&error);
@@ -69,7 +72,9 @@ Array ZipArchive::read(size_t index) const {
   constexpr uint64_t kMaxRatio = 1032;
   // libzip computes the CRC after each read, while a block of this size is still in the cache.
   constexpr uint64_t kBlockBytes = 256U << 10U;
-  const auto fail = [&](const std::string& cause) { file_.fail(fmt::format("'{}' {}", names_.at(index), cause)); };
+  const auto fail = [&](const std::string& cause) {
+    file_.fail(fmt::format("'{}' {}", names_.at(index), cause));
+  };
   const auto fail_as_damaged = [&](const char* cause) { fail(fmt::format("is damaged ({})", cause)); };
 
   Handle handle = take_handle();
@@ -85,7 +90,8 @@ Array ZipArchive::read(size_t index) const {
   }
 
   Array bytes(DType::uint8, {static_cast<int64_t>(entry.size)});
-  std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> member(zip_fopen_index(handle.get(), index, 0), zip_fclose);
+  std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> member(zip_fopen_index(handle.get(), index, 0),
+                                                           zip_fclose);
   if (!member) fail_as_damaged(zip_strerror(handle.get()));
   const auto read_block = [&](void* target, uint64_t size) {
     const zip_int64_t count = zip_fread(member.get(), target, size);
@@ -100,7 +106,8 @@ Array ZipArchive::read(size_t index) const {
     done += count;
   }
   // libzip verifies the CRC only when a read reaches the end.
-  if (char extra = 0; read_block(&extra, 1) != 0) fail_as_damaged("it is longer than its directory entry says");
+  if (char extra = 0; read_block(&extra, 1) != 0)
+    fail_as_damaged("it is longer than its directory entry says");
 
   member.reset();
   const std::scoped_lock lock(mutex_);

@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads and writes lockstep's JSON files.
+
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -8,12 +10,13 @@
 
 namespace lockstep {
 
-// Never throws: bytes that are not UTF-8, as a log line may have, are replaced.
+// Serialises `json` and never throws. Invalid UTF-8, which log lines may contain, is replaced.
 std::string json_text(const Json& json, int indent = -1);
 
+// Replaces `file` atomically.
 void write_document(const std::filesystem::path& file, const Json& document);
 
-// Reads a JSON object whose `schema` is at most `known_schema`. Throws InputError, naming the file.
+// Reads a JSON object whose `schema` is at most `known_schema`. Throws an InputError that names the file.
 Json read_document(const std::filesystem::path& file, int known_schema);
 
 template <typename T>
@@ -21,7 +24,7 @@ Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
-// Nothing for a key that is absent or null.
+// Returns nullopt if the key is absent or null.
 template <typename T>
 std::optional<T> optional_at(const Json& object, const char* key) {
   const auto found = object.find(key);

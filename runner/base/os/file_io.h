@@ -1,5 +1,7 @@
 #pragma once
 
+// File operations that report errors with the file name and errno.
+
 #include <cstdint>
 #include <filesystem>
 #include <stdexcept>
@@ -9,13 +11,13 @@
 
 namespace lockstep {
 
-// A run needs more room than its storage quota gives it.
+// Thrown when a run needs more disk space than its storage quota.
 class QuotaExceeded : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-// Whether `error` is a QuotaExceeded, or a std::system_error about a full disk.
+// True for a QuotaExceeded, and for a std::system_error with ENOSPC or EDQUOT.
 bool is_disk_full(const std::exception& error);
 
 class FileDescriptor {
@@ -31,23 +33,23 @@ class FileDescriptor {
   FileDescriptor(const FileDescriptor&) = delete;
   FileDescriptor& operator=(const FileDescriptor&) = delete;
 
-  // -1 if there is none.
+  // -1 if no file is open.
   int get() const { return descriptor_; }
 
  private:
   int descriptor_ = -1;
 };
 
-// All of these throw std::system_error, with the file and the cause in its message.
+// The functions below throw std::system_error.
 
-// `flags` as for open(2). The descriptor is closed on exec.
+// `flags` are those of open(2). The descriptor is closed on exec.
 FileDescriptor open_file(const std::filesystem::path& file, int flags);
 void make_folder(const std::filesystem::path& folder);
-// From `offset` to the end.
+// Reads from `offset` to the end.
 std::string read_file(const std::filesystem::path& file, uint64_t offset = 0);
-// Closes the file again, which is what makes the text visible to other NFS clients.
+// Opens, appends and closes. Closing makes the text visible to other NFS clients.
 void append_to_file(const std::filesystem::path& file, std::string_view text);
-// A reader, or a crash, sees the old contents or the new, never a part.
+// Replaces the file atomically: readers see the old or the new contents, even after a crash.
 void replace_file(const std::filesystem::path& file, std::string_view text);
 
 }  // namespace lockstep

@@ -4,9 +4,9 @@
 
 namespace lockstep {
 
-// Says that tensors of this many bytes come and go. Small blocks that outlive them take bites out of the
-// holes that they leave, so that the next no longer fit, and glibc's heap would grow with a model's depth.
-// Now and then this hands the holes back to the system.
+// Limits heap fragmentation. Call this with the size of each short-lived tensor; every 32 MiB, it returns
+// free memory to the system. Otherwise small, long-lived allocations split the freed blocks, the next tensor
+// no longer fits, and glibc's heap grows with the model's depth.
 void note_heap_turnover(size_t bytes);
 
 }  // namespace lockstep

@@ -8,8 +8,8 @@
 namespace lockstep {
 namespace {
 
-// Empty if there is none.
-std::filesystem::path own_environment() {
+// The environment that lockstep-setup created, or an empty path.
+std::filesystem::path bundled_environment() {
   std::error_code absent;
   return std::filesystem::canonical(installation_root() / "lib/lockstep/env", absent);
 }
@@ -23,18 +23,18 @@ std::filesystem::path installation_root() {
 }
 
 std::string installed_program(const std::string& name, const std::string& configured) {
-  const std::filesystem::path environment = own_environment();
+  const std::filesystem::path environment = bundled_environment();
   if (!environment.empty() && can_execute(environment / "bin" / name)) return environment / "bin" / name;
   return can_execute(configured) ? configured : name;
 }
 
 std::map<std::string, std::string> moved_mpi_variables() {
-  const std::filesystem::path environment = own_environment();
+  const std::filesystem::path environment = bundled_environment();
   if (environment.empty() || !can_execute(environment / "bin/prterun")) return {};
-  // The stamp's first line is where the environment was made.
+  // The stamp's first line is the environment's original path.
   std::ifstream stamp(environment / "lockstep-setup.stamp");
-  std::string made_at;
-  if (!std::getline(stamp, made_at) || made_at == environment) return {};
+  std::string original_path;
+  if (!std::getline(stamp, original_path) || original_path == environment) return {};
   return {{"OPAL_PREFIX", environment},
           {"PRTE_PREFIX", environment},
           {"PMIX_PREFIX", environment},

@@ -1,19 +1,22 @@
 #pragma once
 
+// Locates lockstep's own files, and the programs installed with it.
+
 #include <filesystem>
 #include <map>
 #include <string>
 
 namespace lockstep {
 
-// The folder that holds bin/ and share/: an installation, or a build.
+// The folder that contains bin/ and share/, in an installation or a build tree.
 std::filesystem::path installation_root();
 
-// The program in the environment that lockstep-setup made inside the installation; else `configured`, where
-// the build found it; else the bare name, for PATH.
+// Finds the program `name`. Tries the environment that lockstep-setup created inside the installation, then
+// `configured` (the path found at build time). Falls back to the bare name, for a PATH search.
 std::string installed_program(const std::string& name, const std::string& configured);
 
-// What Open MPI needs to find its own files, if it is in that environment and has been moved with it.
+// The variables that Open MPI needs to find its files after the installation was moved. Empty unless Open MPI
+// is in the installation's environment and that has moved.
 std::map<std::string, std::string> moved_mpi_variables();
 
 }  // namespace lockstep

@@ -44,16 +44,16 @@ MappedFile::MappedFile(fs::path path) : path_(std::move(path)) {
   data_.reset(static_cast<std::byte*>(start), [size = size_](std::byte* data) { munmap(data, size); });
 
   if (contents().starts_with("version https://git-lfs")) {
-    fail("a Git LFS pointer, not the file that it stands for; run `git lfs pull`");
+    fail("a Git LFS pointer, not the actual file; run `git lfs pull`");
   }
 }
 
 void MappedFile::fail(const std::string& message) const { throw InputError({path_.string()}, message); }
 
-void MappedFile::require_size(size_t described) const {
-  if (size_ == described) return;
+void MappedFile::require_size(size_t expected) const {
+  if (size_ == expected) return;
   fail(fmt::format("{}: the file has {} bytes, and its header describes {}",
-                     size_ < described ? "truncated" : "too long", size_, described));
+                   size_ < expected ? "truncated" : "too long", size_, expected));
 }
 
 }  // namespace lockstep

@@ -8,21 +8,21 @@
 
 namespace lockstep {
 
-// A file in memory, read-only. The system reads a page when it is first touched.
+// A read-only memory-mapped file. The system loads each page on first access.
 class MappedFile {
  public:
-  // Throws InputError if the file cannot be read, or is a Git LFS pointer in place of the real one.
+  // Throws InputError if the file is unreadable, empty, or a Git LFS pointer.
   explicit MappedFile(std::filesystem::path path);
 
   std::string_view contents() const { return {reinterpret_cast<const char*>(data_.get()), size_}; }
-  // The bytes from `offset` on. They outlive this object.
+  // Returns the bytes from `offset` onwards. The pointer keeps the mapping alive.
   std::shared_ptr<std::byte> from(size_t offset) const { return {data_, data_.get() + offset}; }
   const std::filesystem::path& path() const { return path_; }
 
   // Throws an InputError that names the file.
   [[noreturn]] void fail(const std::string& message) const;
-  // Refuses a file that is not as long as its header says.
-  void require_size(size_t described) const;
+  // Throws InputError unless the file's size is `expected`, the size that its header describes.
+  void require_size(size_t expected) const;
 
  private:
   std::filesystem::path path_;

@@ -24,7 +24,7 @@ using namespace std::chrono_literals;
   throw std::system_error(cause, std::generic_category(), "cannot start " + command.words.front());
 }
 
-// Returns the cause of its failure.
+// Returns only on failure, with errno.
 int execute(const Command& command) {
   for (const auto& [name, value] : command.variables) setenv(name.c_str(), value.c_str(), 1);
   std::vector<std::string> words = command.words;
@@ -61,11 +61,11 @@ Process::Process(const Command& command, const std::filesystem::path& log, int k
   const FileDescriptor input = open_file("/dev/null", O_RDONLY);
   const FileDescriptor output =
       log.empty() ? FileDescriptor() : open_file(log, O_WRONLY | O_CREAT | O_APPEND);
-  // The child reports a failed exec through this pipe; one that succeeds closes it.
+  // The child reports a failed exec through this pipe. A successful exec closes it.
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) cannot_start(command, errno);
-  const FileDescriptor listening(ends[0]);
-  FileDescriptor reporting(ends[1]);
+  const FileDescriptor read_end(ends[0]);
+  FileDescriptor write_end(ends[1]);
 
   const pid_t parent = getpid();
   pid_ = fork();
@@ -80,27 +80,27 @@ Process::Process(const Command& command, const std::filesystem::path& log, int k
     }
     if (kept_descriptor >= 0) fcntl(kept_descriptor, F_SETFD, 0);
     const int cause = execute(command);
-    [[maybe_unused]] const ssize_t ignored = write(reporting.get(), &cause, sizeof cause);
+    [[maybe_unused]] const ssize_t ignored = write(write_end.get(), &cause, sizeof cause);
     _exit(EXIT_FAILURE);
   }
 
-  reporting = {};
+  write_end = {};
   int cause = 0;
-  if (read(listening.get(), &cause, sizeof cause) > 0) {
+  if (read(read_end.get(), &cause, sizeof cause) > 0) {
     waitpid(pid_, nullptr, 0);
     cannot_start(command, cause);
   }
 }
 
-std::optional<int> Process::exit_code(std::chrono::milliseconds patience) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+std::optional<int> Process::exit_code(std::chrono::milliseconds timeout) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (!exit_code_) {
     int status = 0;
     const pid_t ended = waitpid(pid_, &status, WNOHANG);
     if (ended == pid_) {
       exit_code_ = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
     } else if (ended < 0) {
-      // SIGCHLD was ignored when we were started, so the status is gone.
+      // This process inherited an ignored SIGCHLD, so the status is lost.
       exit_code_ = 0;
     } else if (std::chrono::steady_clock::now() >= deadline) {
       break;
@@ -118,14 +118,14 @@ void Process::end() {
 bool Process::try_to_end() {
   if (exit_code()) return true;
   const auto now = std::chrono::steady_clock::now();
-  // Only once: at a second signal mpirun leaves without cleaning up.
-  if (!asked_to_end_) {
-    asked_to_end_ = now;
+  // Send SIGTERM only once: on a second signal, mpirun exits without cleaning up.
+  if (!sigterm_time_) {
+    sigterm_time_ = now;
     kill(pid_, SIGTERM);
     kill(pid_, SIGCONT);
   }
-  if (now - *asked_to_end_ > 10s) kill(-pid_, SIGKILL);
-  return now - *asked_to_end_ > 20s;
+  if (now - *sigterm_time_ > 10s) kill(-pid_, SIGKILL);
+  return now - *sigterm_time_ > 20s;
 }
 
 }  // namespace lockstep

@@ -1,5 +1,7 @@
 #pragma once
 
+// Starts and stops child processes.
+
 #include <sys/types.h>
 
 #include <chrono>
@@ -16,40 +18,41 @@ using Environment = std::map<std::string, std::string>;
 Environment current_environment();
 
 struct Command {
-  // The first is a path, or a name to look for on PATH.
+  // The program and its arguments. The program is a path, or a name to search for on PATH.
   std::vector<std::string> words;
-  // Set on top of this process's environment.
+  // Added to this process's environment.
   Environment variables;
 };
 
-// Becomes `command`. Throws std::system_error if it cannot be started.
+// Replaces this process with `command`. Throws std::system_error if it cannot be started.
 [[noreturn]] void become(const Command& command);
 
-// Has the kernel send `signal` to this process when `parent`, which it was forked from, dies.
+// Makes the kernel send `signal` to this process when its parent dies. Exits if `parent` is already gone.
 void die_with(pid_t parent, int signal);
 
-// A child that never outlives this object, nor this process, however that dies.
+// A child process. It is terminated when this object is destroyed, or when this process dies in any way.
 class Process {
  public:
-  // Its output is added to `log`, or to ours if that is empty, and it inherits `kept_descriptor`. It has a
-  // process group of its own, so that Ctrl-C reaches only us. Throws std::system_error if it cannot be
-  // started.
+  // Starts `command`, and appends its output to `log`. If `log` is empty, the child inherits stdout and
+  // stderr. It also inherits `kept_descriptor`. It gets its own process group, so Ctrl-C reaches only this
+  // process. Throws std::system_error if it cannot be started.
   Process(const Command& command, const std::filesystem::path& log, int kept_descriptor = -1);
   ~Process() { end(); }
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
 
-  // As a shell gives it, with 128 added to a signal. Nothing if it is still running after `patience`.
-  std::optional<int> exit_code(std::chrono::milliseconds patience = {});
-  // Asks it to end, which lets a launcher clean up after its ranks, and kills it if it does not.
+  // Waits up to `timeout`. Returns the exit code (128 + N for signal N), or nullopt if the child is still
+  // running.
+  std::optional<int> exit_code(std::chrono::milliseconds timeout = {});
+  // Sends SIGTERM, so that a launcher can clean up its ranks, and waits. Sends SIGKILL after 10 seconds.
   void end();
-  // The same a step at a time, without waiting for an answer. True once there is no more to do.
+  // A non-blocking end(). Call it until it returns true: the child has exited, or has also survived SIGKILL.
   bool try_to_end();
 
  private:
   pid_t pid_ = 0;
   std::optional<int> exit_code_;
-  std::optional<std::chrono::steady_clock::time_point> asked_to_end_;
+  std::optional<std::chrono::steady_clock::time_point> sigterm_time_;
 };
 
 }  // namespace lockstep

@@ -18,21 +18,21 @@ extern "C" void note_signal(int signal) { received_signal = signal; }
 
 StopRequest::StopRequest(std::optional<double> time_limit) : time_limit_(time_limit) {
   for (const int signal : {SIGTERM, SIGINT, SIGUSR1}) std::signal(signal, note_signal);
-  // Under nohup it stays ignored.
+  // Under nohup, SIGHUP stays ignored.
   if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) std::signal(SIGHUP, note_signal);
 }
 
 std::string StopRequest::reason() const {
   if (received_signal != 0) return "the run was stopped by " + signal_name(received_signal);
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - began_;
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_time_;
   if (time_limit_ && elapsed.count() >= *time_limit_) {
     return "the run reached its time limit of " + duration_text(*time_limit_);
   }
   return "";
 }
 
-std::string StopRequest::await(std::chrono::milliseconds patience) const {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+std::string StopRequest::await(std::chrono::milliseconds timeout) const {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (reason().empty() && std::chrono::steady_clock::now() < deadline)
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   return reason();

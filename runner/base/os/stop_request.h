@@ -6,21 +6,21 @@
 
 namespace lockstep {
 
-// From its construction on, SIGTERM, SIGINT, SIGUSR1 and SIGHUP ask the run to stop instead of ending
-// the process.
+// Detects that a run should stop gracefully, because of a signal or its time limit. Once this is constructed,
+// SIGTERM, SIGINT, SIGUSR1 and SIGHUP no longer terminate the process.
 class StopRequest {
  public:
   // `time_limit` is in seconds from now.
   explicit StopRequest(std::optional<double> time_limit);
 
-  // Why the run should stop, or "".
+  // Returns the reason to stop, or "" if there is none.
   std::string reason() const;
-  // The same, but waits up to `patience` for a reason.
-  std::string await(std::chrono::milliseconds patience) const;
+  // Like reason(), but waits up to `timeout` for one.
+  std::string await(std::chrono::milliseconds timeout) const;
 
  private:
   std::optional<double> time_limit_;
-  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point start_time_ = std::chrono::steady_clock::now();
 };
 
 // "SIGKILL", or "signal 42" for one without a name.

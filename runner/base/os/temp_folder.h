@@ -5,16 +5,16 @@
 
 namespace lockstep {
 
-// A new folder that is removed, with its contents, when this object is destroyed.
+// A temporary folder that is removed, with its contents, when this object is destroyed.
 class TempFolder {
  public:
-  // Makes `parent`/`prefix`XXXXXX, and `parent` too if need be. Throws std::system_error.
+  // Creates `parent`/`prefix`XXXXXX, and `parent` if it is missing. Throws std::system_error.
   TempFolder(const std::filesystem::path& parent, const std::string& prefix);
   ~TempFolder();
   TempFolder(const TempFolder&) = delete;
   TempFolder& operator=(const TempFolder&) = delete;
 
-  // Absolute.
+  // An absolute path.
   const std::filesystem::path& path() const { return path_; }
 
  private:

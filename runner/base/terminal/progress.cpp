@@ -19,14 +19,14 @@ constexpr size_t kBarWidth = 30;
 
 void show(const std::string& text) { std::fputs(text.c_str(), stderr); }
 
-// A line that wraps can't be redrawn, so it keeps clear of the terminal's last column.
+// A wrapped line cannot be redrawn, so the bar stops before the terminal's last column.
 std::string bar_line(size_t done, size_t total, const std::string& counts) {
   winsize size{};
   const bool is_known = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
-  const size_t room = is_known ? size.ws_col - 1U : 79;
-  const size_t around = counts.size() + std::string_view("[] ").size();
-  if (room <= around) return counts.substr(0, room);
-  const size_t width = std::min(kBarWidth, room - around);
+  const size_t columns = is_known ? size.ws_col - 1U : 79;
+  const size_t text_width = counts.size() + std::string_view("[] ").size();
+  if (columns <= text_width) return counts.substr(0, columns);
+  const size_t width = std::min(kBarWidth, columns - text_width);
   const size_t filled = width * done / std::max<size_t>(total, 1);
   return fmt::format("[{}{}] {}", std::string(filled, '#'), std::string(width - filled, '.'), counts);
 }
@@ -37,18 +37,19 @@ Progress::Progress(size_t total) : total_(total), on_terminal_(is_terminal(stder
 
 Progress::~Progress() { erase_bar(); }
 
-std::string Progress::counts(const Mark& now) const {
+std::string Progress::counts(const Snapshot& now) const {
   std::string text = fmt::format("{}/{} done", now.done, total_);
   if (!first_step_ || now.done <= first_step_->done || now.done == total_) return text;
   const double seconds = std::chrono::duration<double>(now.time - first_step_->time).count();
-  const double pace = seconds / static_cast<double>(now.done - first_step_->done);
-  return fmt::format("{}, about {} left", text, duration_text(pace * static_cast<double>(total_ - now.done)));
+  const double seconds_per_step = seconds / static_cast<double>(now.done - first_step_->done);
+  return fmt::format("{}, about {} left", text,
+                     duration_text(seconds_per_step * static_cast<double>(total_ - now.done)));
 }
 
 void Progress::update(size_t done) {
-  const Mark now{done};
-  if (!began_) began_ = now;
-  if (!first_step_ && done > began_->done) first_step_ = now;
+  const Snapshot now{done};
+  if (!start_) start_ = now;
+  if (!first_step_ && done > start_->done) first_step_ = now;
 
   if (on_terminal_) {
     const std::string bar = bar_line(done, total_, counts(now));
@@ -56,9 +57,9 @@ void Progress::update(size_t done) {
     bar_ = bar;
     return;
   }
-  const auto silence = now.time - logged_.time;
+  const auto since_logged = now.time - logged_.time;
   const bool is_a_tenth_further = 10 * (done - std::min(done, logged_.done)) >= total_;
-  if (done != logged_.done && (done == total_ || silence >= (is_a_tenth_further ? 5s : 60s))) {
+  if (done != logged_.done && (done == total_ || since_logged >= (is_a_tenth_further ? 5s : 60s))) {
     note(counts(now));
     logged_ = now;
   }

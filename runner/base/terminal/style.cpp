@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-std::string_view variable(const char* name) {
+std::string_view environment_variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
 }
@@ -19,11 +19,13 @@ std::string_view variable(const char* name) {
 
 bool is_terminal(std::FILE* stream) {
   // mpirun gives its ranks a terminal even when its own output goes to a file.
-  return isatty(fileno(stream)) == 1 && variable("TERM") != "dumb" &&
-         variable("OMPI_COMM_WORLD_RANK").empty();
+  return isatty(fileno(stream)) == 1 && environment_variable("TERM") != "dumb" &&
+         environment_variable("OMPI_COMM_WORLD_RANK").empty();
 }
 
-Style Style::of(std::FILE* stream) { return {is_terminal(stream) && variable("NO_COLOR").empty()}; }
+Style Style::of(std::FILE* stream) {
+  return {is_terminal(stream) && environment_variable("NO_COLOR").empty()};
+}
 
 std::string Style::safe(std::string_view text) const {
   if (!colour) return printable(text);

@@ -1,19 +1,21 @@
 #pragma once
 
+// Terminal detection and ANSI colours.
+
 #include <cstdio>
 #include <string>
 #include <string_view>
 
 namespace lockstep {
 
-// Whether `stream` is a terminal that can redraw a line.
+// True if `stream` is a terminal that can redraw a line.
 bool is_terminal(std::FILE* stream);
 
-// Colours text, or leaves it as it is.
+// Colours text if `colour` is set, and otherwise returns it unchanged.
 struct Style {
   bool colour = false;
 
-  // Colour on a terminal, unless NO_COLOR is set.
+  // Enables colour if `stream` is a terminal and NO_COLOR is not set.
   static Style of(std::FILE* stream);
 
   std::string bold(std::string_view text) const { return paint("1", text); }
@@ -21,8 +23,8 @@ struct Style {
   // `code` is an ANSI colour code, such as "1;31".
   std::string paint(std::string_view code, std::string_view text) const;
 
-  // For text that is about to be printed: spells out all control characters but for colours, where this
-  // style has them, so that no name or reason in it can steer the terminal.
+  // Escapes control characters, so that untrusted text cannot control the terminal. Colour codes are kept if
+  // `colour` is set. Call this just before printing.
   std::string safe(std::string_view text) const;
 };
 

@@ -17,7 +17,8 @@ size_t display_width(std::string_view text) {
     }
     // `wcwidth` would need a UTF-8 locale, which batch jobs often lack. An invalid byte counts as one column.
     utf8proc_int32_t code = 0;
-    const auto length = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
+    const auto length =
+        utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
     width += length > 1 ? utf8proc_charwidth(code) : 1;
     text.remove_prefix(length > 1 ? length : 1);
   }

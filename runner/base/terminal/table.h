@@ -1,5 +1,7 @@
 #pragma once
 
+// Aligned text tables for the terminal.
+
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -7,26 +9,26 @@
 
 namespace lockstep {
 
-// The terminal columns that UTF-8 `text` takes. Colour codes and combining marks take none, and East Asian
-// letters and emoji take two.
+// Returns the width of UTF-8 `text` in terminal columns. Colour codes and combining marks have width 0. East
+// Asian characters and emoji have width 2.
 size_t display_width(std::string_view text);
 
 enum class Align : uint8_t { left, right };
 
-// Cells in columns that are two spaces apart. They may hold colour codes.
+// A table whose columns are two spaces apart. Cells may contain colour codes.
 class Table {
  public:
   // Columns past the end of `alignments` are aligned left.
   explicit Table(std::vector<Align> alignments = {});
 
-  // A heading is a row like any other. A row may have fewer cells than the rest.
+  // Adds a row or a heading. Rows may have different numbers of cells.
   void add_row(std::vector<std::string> cells);
-  // A line between rows that has no part in the columns' widths.
+  // Adds a line of free text, which does not affect the column widths.
   void add_line(std::string text);
 
-  // Each line starts with `indent` and ends with a newline, with no spaces before it.
+  // Each line starts with `indent`, has no trailing spaces, and ends with a newline.
   std::string render(std::string_view indent = "") const;
-  // The same, one by one and without newlines.
+  // Like render(), but returns separate lines without newlines.
   std::vector<std::string> lines(std::string_view indent = "") const;
 
  private:

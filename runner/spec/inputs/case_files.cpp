@@ -13,7 +13,7 @@ namespace {
 
 using Paths = std::set<std::filesystem::path>;
 
-// The file, and the modules under `folder` that it imports.
+// Adds `file` and, recursively, the modules under `folder` that it imports.
 void add_script(const std::filesystem::path& file, const std::filesystem::path& folder, Paths& paths) {
   std::error_code ignored;
   if (!is_regular_file(file, ignored) || !paths.insert(file).second) return;

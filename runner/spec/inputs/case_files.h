@@ -7,9 +7,9 @@
 
 namespace lockstep {
 
-// The files that a case's results depend on, besides the case itself: its checkpoint's config, index and
-// shards, its inputs' files, and its Python files with the neighbours that they import. Sorted, each once.
-// Throws InputError if the checkpoint is incomplete.
+// Lists the files that a case's results depend on, apart from the case file: the checkpoint's config, index
+// and shards, the input files, and the Python files with the local modules that they import. The list is
+// sorted and has no duplicates. Throws InputError if the checkpoint is incomplete.
 std::vector<std::filesystem::path> files_read_by(const Case& test_case);
 
 }  // namespace lockstep

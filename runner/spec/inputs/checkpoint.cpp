@@ -12,7 +12,7 @@ Checkpoint open_checkpoint(const Located<std::filesystem::path>& weights) {
   for (const auto& shard : files.shards) {
     StoredTensors tensors = open_safetensors(shard);
     checkpoint.tensors.merge(tensors);
-    // What `merge` leaves behind was there already.
+    // `merge` leaves only the duplicates in `tensors`.
     if (!tensors.empty()) {
       const std::string& name = tensors.begin()->first;
       throw InputError({shard.string()}, fmt::format("tensor '{}' is also in {}", name,
@@ -23,7 +23,7 @@ Checkpoint open_checkpoint(const Located<std::filesystem::path>& weights) {
     const auto found = checkpoint.tensors.find(name);
     if (found == checkpoint.tensors.end() || found->second.file() != shard) {
       throw InputError({shard.string()},
-                       fmt::format("has no tensor '{}', though the index puts it here", name));
+                       fmt::format("has no tensor '{}', although the index maps it to this file", name));
     }
   }
   return checkpoint;

@@ -7,14 +7,14 @@
 
 namespace lockstep {
 
+// The tensors of a safetensors checkpoint, from all of its shards.
 struct Checkpoint {
-  // The one file, or the model's folder.
+  // The checkpoint file, or the model's folder.
   std::filesystem::path root;
-  // Each with its dtype, shape and file.
   StoredTensors tensors;
 };
 
-// Reads and checks every header, and no tensor. Throws InputError for the first fault.
+// Validates the header of every shard, and reads no tensor data. Throws InputError at the first error.
 Checkpoint open_checkpoint(const Located<std::filesystem::path>& weights);
 
 }  // namespace lockstep

@@ -15,8 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// True for a broken link too, which is then reported as one.
-bool is_listed(const fs::path& path) {
+// Also true for a broken symlink, so that it is later reported as broken instead of as missing.
+bool entry_exists(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(path, ignored));
 }
@@ -28,20 +28,20 @@ bool is_folder(const fs::path& path) {
 
 fs::path root_of(const Located<fs::path>& weights) {
   const fs::path& path = weights.value;
-  if (!is_listed(path)) throw InputError(weights.where, "there is no checkpoint at " + path.string());
-  const bool is_pipeline = is_listed(path / "model_index.json") || !is_listed(path / "config.json");
+  if (!entry_exists(path)) throw InputError(weights.where, "there is no checkpoint at " + path.string());
+  const bool is_pipeline = entry_exists(path / "model_index.json") || !entry_exists(path / "config.json");
   return is_pipeline && is_folder(path / "transformer") ? path / "transformer" : path;
 }
 
 Location locate(const MappedFile& file, size_t offset) {
-  constexpr size_t kLongestShown = 200;
+  constexpr size_t kMaxLineLength = 200;
   const std::string_view text = file.contents();
   const std::string_view before = text.substr(0, offset);
   const size_t line_start = before.rfind('\n') + 1;
   const std::string_view line = text.substr(line_start, text.find_first_of("\r\n", line_start) - line_start);
   return {file.path().string(), static_cast<int>(std::ranges::count(before, '\n')) + 1,
           static_cast<int>(before.size() - line_start) + 1,
-          std::string(line.size() > kLongestShown ? "" : line)};
+          std::string(line.size() > kMaxLineLength ? "" : line)};
 }
 
 // `object` is the file's text, or a value within it.
@@ -54,23 +54,23 @@ std::vector<JsonMember> members_in(const MappedFile& file, std::string_view obje
 }
 
 // The "-00002-of-00005" in a shard's name.
-struct Numbering {
+struct ShardNumbering {
   static constexpr std::string_view kPattern = "-00000-of-00000";
   size_t at = 0;
   int count = 0;
 };
 
-std::optional<Numbering> numbering_of(const std::string& name) {
+std::optional<ShardNumbering> numbering_of(const std::string& name) {
   std::string masked = name;
   std::ranges::replace_if(masked, [](unsigned char letter) { return std::isdigit(letter) != 0; }, '0');
-  const size_t at = masked.rfind(Numbering::kPattern);
+  const size_t at = masked.rfind(ShardNumbering::kPattern);
   if (at == std::string::npos) return std::nullopt;
-  return Numbering{at, std::stoi(name.substr(at + Numbering::kPattern.size() - 5, 5))};
+  return ShardNumbering{at, std::stoi(name.substr(at + ShardNumbering::kPattern.size() - 5, 5))};
 }
 
-// "fp16" for model.fp16.safetensors, its shards and its index, wherever in the name a release put it.
+// Returns "fp16" for model.fp16.safetensors, its shards and its index. Releases differ in where they put it.
 std::string variant_of(std::string name) {
-  if (const auto numbering = numbering_of(name)) name.erase(numbering->at, Numbering::kPattern.size());
+  if (const auto numbering = numbering_of(name)) name.erase(numbering->at, ShardNumbering::kPattern.size());
   for (const std::string_view part : {".safetensors", ".safetensors", ".index", ".json"}) {
     if (const size_t at = name.rfind(part); at != std::string::npos) name.erase(at, part.size());
   }
@@ -82,14 +82,14 @@ std::string variant_of(std::string name) {
   return "";
 }
 
-struct Variant {
+struct WeightVariant {
   std::set<std::string> shards;
   std::set<std::string> indices;
 };
 
-// The plain weights if the folder has them, as `from_pretrained` chooses; else its only variant.
-Variant choose_variant(const fs::path& folder, const Location& where) {
-  std::map<std::string, Variant> variants;
+// Like `from_pretrained`, prefers the weights without a variant. Otherwise there must be exactly one variant.
+WeightVariant choose_variant(const fs::path& folder, const Location& where) {
+  std::map<std::string, WeightVariant> variants;
   bool has_pickles = false;
   std::error_code error;
   for (const auto& entry : fs::directory_iterator(folder, error)) {
@@ -108,7 +108,7 @@ Variant choose_variant(const fs::path& folder, const Location& where) {
     throw InputError(where, fmt::format("{} holds no .safetensors file{}", folder.string(),
                                         has_pickles ? "; pickled weights are not read" : ""));
   }
-  // A download of one variant often brings every variant's index along.
+  // A download of one variant often includes the index files of all variants.
   const auto has_no_shard = [](const auto& entry) { return entry.second.shards.empty(); };
   if (!std::ranges::all_of(variants, has_no_shard)) std::erase_if(variants, has_no_shard);
   if (variants.size() == 1 || variants.contains("")) return variants.begin()->second;
@@ -142,7 +142,7 @@ std::map<std::string, fs::path> read_index(const fs::path& path) {
   return indexed;
 }
 
-// Without an index, a name like "-00001-of-00003" still says which other files there must be.
+// Without an index, a name like "-00001-of-00003" still shows which other shards must exist.
 std::set<std::string> with_siblings(const std::set<std::string>& names) {
   std::set<std::string> all;
   for (const std::string& name : names) {
@@ -160,7 +160,7 @@ std::set<std::string> with_siblings(const std::set<std::string>& names) {
 void require_shards(const CheckpointFiles& files) {
   std::vector<std::string> missing;
   for (const fs::path& shard : files.shards) {
-    if (!is_listed(shard)) missing.push_back(shard.filename().string());
+    if (!entry_exists(shard)) missing.push_back(shard.filename().string());
   }
   if (missing.empty()) return;
   throw InputError({files.index.value_or(files.root).string()},
@@ -176,9 +176,9 @@ CheckpointFiles find_checkpoint(const Located<fs::path>& weights) {
     files.shards = {files.root};
     return files;
   }
-  if (is_listed(files.root / "config.json")) files.config = files.root / "config.json";
+  if (entry_exists(files.root / "config.json")) files.config = files.root / "config.json";
 
-  const Variant variant = choose_variant(files.root, weights.where);
+  const WeightVariant variant = choose_variant(files.root, weights.where);
   if (variant.indices.size() > 1) {
     throw InputError(weights.where, fmt::format("{} holds more than one index: {}", files.root.string(),
                                                 first_few({variant.indices.begin(), variant.indices.end()})));
@@ -197,11 +197,11 @@ CheckpointFiles find_checkpoint(const Located<fs::path>& weights) {
 }
 
 Config checkpoint_config(const Located<fs::path>& weights) {
-  constexpr size_t kLargest = size_t{16} << 20U;
+  constexpr size_t kMaxBytes = size_t{16} << 20U;
   const fs::path path = root_of(weights) / "config.json";
-  if (!is_listed(path)) return {};
+  if (!entry_exists(path)) return {};
   const MappedFile file(path);
-  if (file.contents().size() > kLargest) file.fail(fmt::format("larger than {} MiB", kLargest >> 20U));
+  if (file.contents().size() > kMaxBytes) file.fail(fmt::format("larger than {} MiB", kMaxBytes >> 20U));
   Config config;
   for (const JsonMember& member : members_in(file, file.contents())) {
     const Location where = locate(file, member.offset);

@@ -10,21 +10,22 @@
 
 namespace lockstep {
 
-// The files that `model.weights` stands for.
+// The files of the checkpoint that a case's `model.weights` refers to.
 struct CheckpointFiles {
-  // The one file, or the model's folder: in a pipeline, its `transformer`.
+  // The checkpoint file, or the model's folder. For a diffusers pipeline, this is the `transformer`
+  // subfolder.
   std::filesystem::path root;
   std::optional<std::filesystem::path> config;
   std::optional<std::filesystem::path> index;
   // The safetensors files, sorted.
   std::vector<std::filesystem::path> shards;
-  // The file in which the index expects each tensor.
+  // The shard of each tensor, according to the index.
   std::map<std::string, std::filesystem::path> indexed;
 };
 
-// Opens no shard. Both throw InputError.
+// Finds the files without opening any shard. Throws InputError.
 CheckpointFiles find_checkpoint(const Located<std::filesystem::path>& weights);
-// All of config.json, each key at its line. Empty for a checkpoint without one.
+// Reads config.json, with the location of each key. Empty if there is no config.json. Throws InputError.
 Config checkpoint_config(const Located<std::filesystem::path>& weights);
 
 }  // namespace lockstep

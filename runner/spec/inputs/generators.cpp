@@ -13,9 +13,9 @@ namespace {
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 template <typename T>
-T neighbour(T value, bool above) {
+T adjacent_value(T value, bool above) {
   if constexpr (std::is_class_v<T>) {
-    // Sign and magnitude: the next value away from zero has the next bits.
+    // In sign-magnitude form, adding 1 to the bits moves away from zero.
     if (static_cast<float>(value) == 0) value = T(above ? 0.0F : -0.0F);
     value.bits += std::signbit(static_cast<float>(value)) == above ? -1 : 1;
     return value;
@@ -24,37 +24,38 @@ T neighbour(T value, bool above) {
   }
 }
 
-// Rounding can carry a value onto or past an end of its range: 0.999 is 1 in bfloat16.
+// Clamps values so that they stay in [low, high) after rounding to T. For example, 0.999 is 1 in bfloat16.
 template <typename T>
-void keep_inside(std::span<float> values, double low, double high) {
-  T least(static_cast<float>(low));
-  T most(static_cast<float>(high));
-  if (static_cast<float>(least) < low) least = neighbour(least, true);
-  if (static_cast<float>(most) >= high) most = neighbour(most, false);
-  // A range that holds no value of this type is left to rounding.
-  if (static_cast<float>(least) > static_cast<float>(most)) return;
-  for (float& value : values) value = std::clamp(value, static_cast<float>(least), static_cast<float>(most));
+void clamp_for_rounding(std::span<float> values, double low, double high) {
+  T lowest(static_cast<float>(low));
+  T highest(static_cast<float>(high));
+  if (static_cast<float>(lowest) < low) lowest = adjacent_value(lowest, true);
+  if (static_cast<float>(highest) >= high) highest = adjacent_value(highest, false);
+  // Nothing can be done if the range contains no value of type T.
+  if (static_cast<float>(lowest) > static_cast<float>(highest)) return;
+  for (float& value : values)
+    value = std::clamp(value, static_cast<float>(lowest), static_cast<float>(highest));
 }
 
-void keep_inside(std::span<float> values, double low, double high, DType dtype) {
+void clamp_for_rounding(std::span<float> values, double low, double high, DType dtype) {
   if (dtype == DType::float16) {
-    keep_inside<Float16>(values, low, high);
+    clamp_for_rounding<Float16>(values, low, high);
   } else if (dtype == DType::bfloat16) {
-    keep_inside<BFloat16>(values, low, high);
+    clamp_for_rounding<BFloat16>(values, low, high);
   } else {
-    keep_inside<float>(values, low, high);
+    clamp_for_rounding<float>(values, low, high);
   }
 }
 
-bool is_whole(const Json& value) { return value.is_number_integer() || value.is_boolean(); }
+bool is_integer_or_bool(const Json& value) { return value.is_number_integer() || value.is_boolean(); }
 
 template <typename T>
 T number_of(const Json& value) {
   return value.is_boolean() ? static_cast<T>(value.get<bool>()) : value.get<T>();
 }
 
-// Makes the values in a type that holds them exactly, or for random ones in float32.
-struct Maker {
+// Generates values in a dtype that represents them exactly, or in float32 for random floats.
+struct GeneratorVisitor {
   Shape shape;
   DType dtype;
   RandomStream stream;
@@ -69,7 +70,7 @@ struct Maker {
   Array operator()(const generator::Uniform& uniform) const {
     Array values(DType::float32, shape);
     stream.uniform(0, uniform.low, uniform.high, values.as<float>());
-    keep_inside(values.as<float>(), uniform.low, uniform.high, dtype);
+    clamp_for_rounding(values.as<float>(), uniform.low, uniform.high, dtype);
     return values;
   }
 
@@ -84,8 +85,8 @@ struct Maker {
     stream.integers(0, integers.low, integers.high, values.as<int64_t>());
     if (is_half(dtype) || dtype == DType::float32) {
       values = values.cast(DType::float32);
-      keep_inside(values.as<float>(), static_cast<double>(integers.low), static_cast<double>(integers.high),
-                  dtype);
+      clamp_for_rounding(values.as<float>(), static_cast<double>(integers.low),
+                         static_cast<double>(integers.high), dtype);
     }
     return values;
   }
@@ -115,9 +116,9 @@ struct Maker {
   }
 
   Array operator()(const generator::Values& written) const {
-    const bool whole = std::ranges::all_of(written.flat, is_whole);
-    Array values(whole ? DType::int64 : DType::float64, shape);
-    if (whole) {
+    const bool all_integers = std::ranges::all_of(written.flat, is_integer_or_bool);
+    Array values(all_integers ? DType::int64 : DType::float64, shape);
+    if (all_integers) {
       std::ranges::transform(written.flat, values.as<int64_t>().begin(), number_of<int64_t>);
     } else {
       std::ranges::transform(written.flat, values.as<double>().begin(), number_of<double>);
@@ -138,14 +139,14 @@ std::optional<DType> default_dtype(const Generator& source) {
   if (std::holds_alternative<generator::Grid>(source.source)) return DType::int64;
   if (const auto* written = std::get_if<generator::Values>(&source.source)) {
     if (std::ranges::all_of(written->flat, &Json::is_boolean)) return DType::boolean;
-    if (std::ranges::all_of(written->flat, is_whole)) return DType::int64;
+    if (std::ranges::all_of(written->flat, is_integer_or_bool)) return DType::int64;
   }
   return std::nullopt;
 }
 
 Array generate(const Generator& source, const Shape& shape, DType dtype, const RandomStream& stream,
                int64_t sample) {
-  return std::visit(Maker{shape, dtype, stream, sample}, source.source).cast(dtype);
+  return std::visit(GeneratorVisitor{shape, dtype, stream, sample}, source.source).cast(dtype);
 }
 
 }  // namespace lockstep

@@ -1,5 +1,7 @@
 #pragma once
 
+// Computes the values of every input generator except `file`.
+
 #include <optional>
 
 #include "cases/input_spec.h"
@@ -8,11 +10,9 @@
 
 namespace lockstep {
 
-// The generators that need no file.
-
-// Nothing if it is the combination's.
+// Returns the generator's own dtype, or nullopt if it uses the combination's dtype.
 std::optional<DType> default_dtype(const Generator& source);
-// One sample's tensor. The case's parser has seen to it that `source` suits `shape` and `dtype`.
+// Generates one sample's tensor. The case parser has already validated `source` against `shape` and `dtype`.
 Array generate(const Generator& source, const Shape& shape, DType dtype, const RandomStream& stream,
                int64_t sample);
 

@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace {
 
-struct Request {
+struct BatchRequest {
   int64_t seed;
   Precision precision;
   Range samples;
@@ -15,7 +15,7 @@ struct Request {
   std::string_view only_dim;
 };
 
-Array stack_samples(const TensorMaker& maker, const Request& request) {
+Array stack_samples(const TensorMaker& maker, const BatchRequest& request) {
   const DType rounded = request.precision.rounded;
   const std::optional<int> axis = maker.batch_axis();
   if (!axis || request.samples.size() == 1) return maker.make(request.seed, request.samples.begin, rounded);
@@ -33,7 +33,7 @@ Array stack_samples(const TensorMaker& maker, const Request& request) {
 
 bool is_padded(const Dim& dim) { return !dim.lengths.empty(); }
 
-Segment segment_of(const Dim& dim, const Request& request) {
+Segment segment_of(const Dim& dim, const BatchRequest& request) {
   Segment segment{dim.size};
   if (!is_padded(dim)) return segment;
   for (int64_t i = request.samples.begin; i < request.samples.end; ++i)
@@ -48,7 +48,7 @@ Segment segment_of(const Dim& dim, const Request& request) {
   return segment;
 }
 
-InputTensor make_tensor(const TensorMaker& maker, const Request& request) {
+InputTensor make_tensor(const TensorMaker& maker, const BatchRequest& request) {
   InputTensor tensor{stack_samples(maker, request), {maker.batch_axis()}};
   for (int axis = 0; axis < std::ssize(maker.extents()); ++axis) {
     const std::vector<Dim>& terms = maker.extents()[axis].terms;
@@ -67,7 +67,7 @@ InputTensor make_tensor(const TensorMaker& maker, const Request& request) {
   return tensor;
 }
 
-InputList make_inputs(const std::vector<InputSpec>& specs, const Request& request) {
+InputList make_inputs(const std::vector<InputSpec>& specs, const BatchRequest& request) {
   InputList inputs;
   for (const InputSpec& spec : specs) {
     auto& value = inputs.emplace_back(Input{spec.name}).value;

@@ -1,5 +1,7 @@
 #pragma once
 
+// Builds the inputs of a forward from a preset's input specs.
+
 #include <optional>
 #include <string>
 #include <variant>
@@ -11,12 +13,13 @@
 
 namespace lockstep {
 
-// Weights and inputs are rounded to `rounded`. An oracle then widens every floating tensor.
+// The precision of a run. Weights and inputs are rounded to `rounded`. An oracle run sets `widen`, which then
+// converts every floating tensor to a wider dtype.
 struct Precision {
   DType rounded = DType::float32;
   bool widen = false;
 
-  // What a floating tensor of type `dtype` is handed over as: never narrower than it was.
+  // Returns the dtype in which the model receives a tensor of `dtype`. It is never narrower than `dtype`.
   DType of(DType dtype) const {
     if (!widen || !is_floating(dtype) || dtype == DType::float64) return dtype;
     return widened(rounded);
@@ -25,7 +28,8 @@ struct Precision {
 
 struct InputTensor {
   Array values;
-  // Its sample axis and padded axes; it has no shards. An axis that is a sum has a segment for each term.
+  // The sample axis and the padded axes; inputs have no shards. An axis such as `text+image` has one segment
+  // for each term.
   Placement placement;
 };
 
@@ -43,8 +47,9 @@ struct Batch {
   InputList inputs;
 };
 
-// The inputs of `samples`. With `trim_to`, each padded dim is cut to the longest of those samples
-// (under `dp` they are more than one rank's own). `only_dim` narrows that to one dim.
+// Builds the inputs of `samples`. With `trim_to`, each padded dim is trimmed to the longest sample in that
+// range, which under `dp` includes the samples of other ranks. If `only_dim` is set, only that dim is
+// trimmed.
 Batch make_batch(const Preset& preset, int64_t seed, Precision precision, Range samples,
                  std::optional<Range> trim_to = std::nullopt, std::string_view only_dim = "");
 

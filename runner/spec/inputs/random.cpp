@@ -1,5 +1,5 @@
-// Only operations that IEEE 754 rounds exactly are used here, and the build forbids fusing them, so every
-// compiler and C library gives the same bits.
+// This file uses only operations that IEEE 754 rounds exactly, and the build disables fused multiply-add, so
+// every compiler and C library gives the same bits.
 #include "inputs/random.h"
 
 #include <algorithm>
@@ -30,7 +30,7 @@ uint64_t key_of(int64_t seed, std::string_view name, int64_t sample) {
 // Strictly between -1 and 1, and never 0.
 double signed_unit(uint64_t bits) { return (static_cast<int32_t>(bits) + 0.5) * 0x1p-31; }
 
-// std::log may differ in its last bit from one C library to the next. This one is good to 1e-11.
+// std::log may differ in its last bit between C libraries. This version is accurate to 1e-11.
 double portable_log(double x) {
   int exponent = 0;
   const double near_one = std::frexp(x, &exponent) * std::numbers::sqrt2;
@@ -40,7 +40,7 @@ double portable_log(double x) {
   return (2 * z * series) + ((exponent - 0.5) * std::numbers::ln2);
 }
 
-// Marsaglia's polar method. A rejected point draws again from its own bits, not from its neighbour's.
+// Marsaglia's polar method. A rejected point is redrawn from its own bits, so elements stay independent.
 double standard_normal(uint64_t bits) {
   for (;; bits = absorb(bits, 0)) {
     const double x = signed_unit(bits);
@@ -58,19 +58,19 @@ struct Interval {
 Interval weight_interval(std::string_view name, const Shape& shape) {
   if (shape.size() >= 2) {
     const int64_t fan_in = std::max<int64_t>(1, element_count({shape.begin() + 1, shape.end()}));
-    const double reach = std::sqrt(3.0 / static_cast<double>(fan_in));
-    return {-reach, reach};
+    const double half_width = std::sqrt(3.0 / static_cast<double>(fan_in));
+    return {-half_width, half_width};
   }
   if (name == "bias" || name.ends_with(".bias") || name.ends_with("_bias")) return {-0.35, 0.35};
   return {0.5, 1.5};
 }
 
-// Goes through a buffer that stays in cache, so that a half-precision weight never exists in float32.
+// Converts in cache-sized blocks, so that a half-precision weight is never allocated in float32.
 template <typename T>
-T* append_run(const RandomStream& stream, Interval interval, Range run, T* next) {
+T* append_elements(const RandomStream& stream, Interval interval, Range elements, T* next) {
   std::array<float, 1024> buffer;
-  for (int64_t first = run.begin; first < run.end; first += std::ssize(buffer)) {
-    const std::span values(buffer.data(), std::min<size_t>(buffer.size(), run.end - first));
+  for (int64_t first = elements.begin; first < elements.end; first += std::ssize(buffer)) {
+    const std::span values(buffer.data(), std::min<size_t>(buffer.size(), elements.end - first));
     stream.uniform(first, interval.low, interval.high, values);
     next = std::ranges::transform(values, next, [](float value) { return static_cast<T>(value); }).out;
   }
@@ -86,7 +86,7 @@ uint64_t RandomStream::bits(uint64_t index) const { return mix(key_ + (index * k
 
 void RandomStream::uniform(int64_t first, double low, double high, std::span<float> values) const {
   const double centre = (low / 2) + (high / 2);
-  const double reach = (high / 2) - (low / 2);
+  const double half_width = (high / 2) - (low / 2);
   // Elements 2k and 2k + 1 are the halves of draw k. Drawing and scaling are separate loops so that the
   // second is vectorised.
   constexpr size_t kChunk = 512;
@@ -99,7 +99,7 @@ void RandomStream::uniform(int64_t first, double low, double high, std::span<flo
       std::memcpy(&halves[2 * draw], &word, sizeof(word));
     }
     for (size_t i = 0; i < count; ++i) {
-      values[done + i] = static_cast<float>(centre + (reach * signed_unit(halves[(start % 2) + i])));
+      values[done + i] = static_cast<float>(centre + (half_width * signed_unit(halves[(start % 2) + i])));
     }
   }
 }
@@ -147,8 +147,8 @@ Array random_weight(int64_t seed, std::string_view name, const Shape& shape, DTy
       T* next = part.as<T>().data();
       for (int64_t row = 0; row < outer; ++row) {
         for (const Range& range : held) {
-          const Range run = Range{range.begin * inner, range.end * inner}.shifted(row * extent * inner);
-          next = append_run(stream, interval, run, next);
+          const Range elements = Range{range.begin * inner, range.end * inner}.shifted(row * extent * inner);
+          next = append_elements(stream, interval, elements, next);
         }
       }
     }

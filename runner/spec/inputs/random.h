@@ -9,20 +9,20 @@
 
 namespace lockstep {
 
-// The random numbers of one tensor. Each is a pure function of its index, so any part can be made alone.
-// Stored baselines depend on these numbers: changing one changes the result format.
+// The random numbers of one tensor. Each is a pure function of its index, so a rank can generate only its
+// shard. Stored baselines depend on these numbers: changing any of them changes the result format.
 class RandomStream {
  public:
-  // In place of a sample's index.
+  // Values of `sample` for tensors that belong to no sample.
   static constexpr int64_t kSharedInput = -1;
   static constexpr int64_t kWeight = -2;
 
   RandomStream(int64_t seed, std::string_view name, int64_t sample);
 
-  // Each fills `values` with the elements from index `first` on.
+  // These fill `values` with the elements from index `first` onwards.
   void uniform(int64_t first, double low, double high, std::span<float> values) const;
   void normal(int64_t first, double mean, double deviation, std::span<float> values) const;
-  // From `low` up to but not including `high`, which must be greater.
+  // Draws from [low, high), which must not be empty.
   void integers(int64_t first, int64_t low, int64_t high, std::span<int64_t> values) const;
 
  private:
@@ -31,7 +31,7 @@ class RandomStream {
   uint64_t key_;
 };
 
-// A weight that keeps activations of order one, made in float32 and rounded to `dtype`.
+// Generates a weight, scaled to keep activations of order one. It is drawn in float32 and rounded to `dtype`.
 Array random_weight(int64_t seed, std::string_view name, const Shape& shape, DType dtype,
                     const std::optional<Shard>& shard = std::nullopt);
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The interface between the rank loop and a model under test, whether built-in or Python.
+
 #include <cstdint>
 #include <optional>
 #include <stdexcept>
@@ -12,40 +14,42 @@
 
 namespace lockstep {
 
-// Where a forward's taps go. Every rank of a combination has one.
+// Receives the taps of a forward. Every rank of a combination has one.
 class TapSink {
  public:
   virtual ~TapSink() = default;
 
-  // Asked first, so that unwanted taps are never copied.
+  // Called before add(), so that unwanted taps are never copied.
   virtual bool wants(std::string_view tap) const = 0;
-  // May wait for the other ranks' sinks.
+  // May block until the other ranks' sinks catch up.
   virtual void add(TapPiece piece) = 0;
-  // A subject that waits for another process calls this every so often. Its ranks then need not add() at
-  // the same taps, and they hear of each other's failures.
+  // A subject calls this periodically while it waits for another process. It synchronises the ranks, so that
+  // they can add() different taps and still learn of each other's failures.
   virtual void meet_peers() {}
 
-  // The rest is for `lockstep explain`, and is asked only of a sink that intervenes.
+  // The methods below are for `lockstep explain`. The last two are called only if intervenes() is true.
   virtual bool intervenes() const { return false; }
-  // Whether to tap a value inside a module too: "blocks.0.attn[keys]".
+  // True if a value inside a module, such as "blocks.0.attn[keys]", should be tapped too.
   virtual bool probes(std::string_view /*tap*/) const { return false; }
-  // What the forward goes on with in place of `piece`, of the same shape and type.
+  // Returns a tensor of the same shape and dtype to replace `piece` in the forward, or nullopt to keep it.
   virtual std::optional<Array> substitute(const TapPiece& /*piece*/) { return std::nullopt; }
 };
 
 struct ForwardOptions {
-  // Null to take no taps.
+  // Null to record no taps.
   TapSink* taps = nullptr;
   bool record_operators = false;
 };
 
 struct ForwardReport {
   int64_t collectives = 0;
-  // With `record_operators`: a hash of the operators that ran, and of their inputs' shapes and types.
+  // A hash of the operators that ran and of their inputs' shapes and dtypes. Set only with
+  // `record_operators`.
   uint64_t operators = 0;
 };
 
-// A model in another process raised, or that process died. The other ranks are sure to be listening.
+// Thrown when a model in another process raises an exception, or that process dies. The other ranks are still
+// responsive, so the failure can be reported to them.
 class SubjectFailed : public std::runtime_error {
  public:
   SubjectFailed(const std::string& reason, bool died, FailureCause cause = FailureCause::other)
@@ -58,15 +62,15 @@ class SubjectFailed : public std::runtime_error {
   FailureCause cause_;
 };
 
-// One rank's part of a model that is loaded, patched and laid out.
+// One rank's part of a model, with its weights loaded and its patches and layout applied.
 class Subject {
  public:
   virtual ~Subject() = default;
 
   virtual ForwardReport forward(const Batch& batch, const ForwardOptions& options) = 0;
-  // The inputs of one sample, where the subject makes them itself.
+  // Returns the inputs of one sample, for a subject that generates its own inputs.
   virtual Batch own_inputs(int64_t sample) { return {{sample, sample + 1}}; }
-  // For run.json, after a forward: what runs the model, if that is not this program.
+  // Describes the process that runs the model, if it is not this one, for run.json. Valid after a forward.
   virtual Json about() const { return {}; }
 };
 

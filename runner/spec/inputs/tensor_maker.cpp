@@ -12,7 +12,8 @@
 namespace lockstep {
 namespace {
 
-// One dtype for samples that have generators of their own. The combination's wins, then the widest.
+// Promotes the dtypes of two per-sample generators. nullopt (the combination's dtype) wins, then the wider
+// dtype.
 std::optional<DType> common_dtype(std::optional<DType> a, std::optional<DType> b) {
   if (!a || !b) return std::nullopt;
   if (*a != *b && is_half(*a) && is_half(*b)) return DType::float32;
@@ -23,14 +24,14 @@ std::optional<DType> common_dtype(std::optional<DType> a, std::optional<DType> b
 }  // namespace
 
 TensorMaker::TensorMaker(std::string name, const TensorSpec& spec) : name_(std::move(name)), spec_(&spec) {
-  std::optional<DType> natural = DType::boolean;
+  std::optional<DType> inferred = DType::boolean;
   for (const Generator& source : spec.generators) {
     std::optional<StoredTensor>& file = files_.emplace_back();
     if (const auto* named = std::get_if<generator::File>(&source.source))
       file = open_input_file(*named, source.where);
-    natural = common_dtype(natural, file ? file->dtype() : default_dtype(source));
+    inferred = common_dtype(inferred, file ? file->dtype() : default_dtype(source));
   }
-  dtype_ = spec.dtype ? spec.dtype : natural;
+  dtype_ = spec.dtype ? spec.dtype : inferred;
 
   if (spec.shape) {
     extents_ = *spec.shape;
@@ -46,7 +47,7 @@ TensorMaker::TensorMaker(std::string name, const TensorSpec& spec) : name_(std::
   }
 }
 
-// Along the batch axis a file has any number of rows, or it lacks that axis and is one row.
+// A file may have any number of rows along the batch axis. A file without that axis is one row.
 void TensorMaker::check_file(const StoredTensor& file, const Location& where) const {
   Shape row = file.shape();
   if (batch_axis_ && row.size() + 1 == sample_shape_.size()) row.insert(row.begin() + *batch_axis_, 1);
@@ -70,11 +71,11 @@ Array TensorMaker::row_of(const StoredTensor& file, int64_t sample) const {
 
 Array TensorMaker::make(int64_t seed, int64_t sample, DType combination) const {
   const DType dtype = dtype_.value_or(combination);
-  const int64_t own = batch_axis_ ? sample : 0;
-  const size_t entry = own % files_.size();
-  if (const auto& file = files_[entry]) return row_of(*file, own).cast(dtype);
+  const int64_t source_sample = batch_axis_ ? sample : 0;
+  const size_t entry = source_sample % files_.size();
+  if (const auto& file = files_[entry]) return row_of(*file, source_sample).cast(dtype);
   const RandomStream stream(seed, name_, batch_axis_ ? sample : RandomStream::kSharedInput);
-  return generate(spec_->generators[entry], sample_shape_, dtype, stream, own);
+  return generate(spec_->generators[entry], sample_shape_, dtype, stream, source_sample);
 }
 
 std::string to_string(const std::vector<Extent>& extents) {

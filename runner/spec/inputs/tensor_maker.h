@@ -10,21 +10,23 @@
 
 namespace lockstep {
 
-// One tensor input, with its files open.
+// Produces the values of one tensor input, from its generators or files.
 class TensorMaker {
  public:
-  // `spec` must outlive this. Throws InputError if a file is bad, or does not fit the shape or dtype.
+  // Opens the input's files. `spec` must outlive this object. Throws InputError if a file is invalid, or does
+  // not match the shape or dtype.
   TensorMaker(std::string name, const TensorSpec& spec);
 
-  // The declared shape, or else the file's.
+  // The declared shape, or the file's shape if none is declared.
   const std::vector<Extent>& extents() const { return extents_; }
   std::optional<int> batch_axis() const { return batch_axis_; }
-  // With padding kept, and 1 for the batch axis.
+  // The shape of one sample, including padding. The batch axis has size 1.
   const Shape& sample_shape() const { return sample_shape_; }
-  // Nothing if it is the combination's.
+  // nullopt if the input uses the combination's dtype.
   std::optional<DType> dtype() const { return dtype_; }
 
-  // One sample's values, in `dtype()` or else `combination`. A shared tensor is the same for all samples.
+  // Returns one sample's values, in dtype() if set and otherwise in `combination`. A tensor without a batch
+  // axis is the same for all samples.
   Array make(int64_t seed, int64_t sample, DType combination) const;
 
  private:
@@ -33,7 +35,7 @@ class TensorMaker {
 
   std::string name_;
   const TensorSpec* spec_;
-  // For each generator, its file if it has one.
+  // One entry for each generator; set for the `file` generators.
   std::vector<std::optional<StoredTensor>> files_;
   std::vector<Extent> extents_;
   std::optional<int> batch_axis_;
@@ -44,7 +46,7 @@ class TensorMaker {
 // "[batch, 24, 16]"
 std::string to_string(const std::vector<Extent>& extents);
 
-// The tensors among `inputs`, those inside lists included.
+// Lists the tensor inputs, including those inside lists.
 std::vector<const InputSpec*> tensor_inputs(const std::vector<InputSpec>& inputs);
 
 }  // namespace lockstep

@@ -28,7 +28,7 @@ class CheckpointWeights : public WeightSource {
  public:
   explicit CheckpointWeights(Checkpoint checkpoint) : checkpoint_(std::move(checkpoint)) {}
 
-  // check_case has seen to names and shapes, but the files may have changed since.
+  // check_case() has validated the names and shapes, but the files may have changed since.
   Array read(const std::string& name, const Shape& shape, DType dtype,
              const std::optional<Shard>& shard) const override {
     const auto found = checkpoint_.tensors.find(name);
