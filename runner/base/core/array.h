@@ -14,7 +14,6 @@ namespace lockstep {
 // array may write to it.
 class Array {
  public:
-  // An empty array.
   Array() = default;
   // Leaves the elements uninitialised.
   Array(DType dtype, Shape shape);

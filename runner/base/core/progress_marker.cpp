@@ -5,31 +5,24 @@
 namespace lockstep {
 namespace {
 
-struct MarkerState {
-  std::mutex mutex;
-  ProgressMarker current;
-};
-
-MarkerState& marker_state() {
-  static MarkerState instance;
-  return instance;
-}
+std::mutex marker_mutex;
+ProgressMarker current_marker;
 
 }  // namespace
 
 ProgressMarker progress_marker() {
-  const std::scoped_lock lock(marker_state().mutex);
-  return marker_state().current;
+  const std::scoped_lock lock(marker_mutex);
+  return current_marker;
 }
 
 void note_module(std::string_view module) {
-  const std::scoped_lock lock(marker_state().mutex);
-  marker_state().current.after = module;
+  const std::scoped_lock lock(marker_mutex);
+  current_marker.after = module;
 }
 
 void note_collective(std::string_view collective) {
-  const std::scoped_lock lock(marker_state().mutex);
-  marker_state().current.collective = collective;
+  const std::scoped_lock lock(marker_mutex);
+  current_marker.collective = collective;
 }
 
 }  // namespace lockstep

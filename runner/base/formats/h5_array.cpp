@@ -118,14 +118,11 @@ ArrayHeader read_header(hid_t dataset) {
 }
 
 Array read_array(hid_t dataset) {
-  const Handle stored(H5Dget_type(dataset));
-  const DType dtype = dtype_of(*stored);
-  Shape shape = shape_of(*Handle(H5Dget_space(dataset)));
-  check_addressable(dtype, shape);
-  Array values(dtype, std::move(shape));
+  const auto [dtype, shape, offset] = read_header(dataset);
+  Array values(dtype, shape);
   if (values.size() == 0) return values;
   // HDF5 would clamp uint64 values that exceed int64, so they are read unconverted and then checked.
-  const bool may_not_fit = dtype == DType::int64 && is_unsigned(*stored);
+  const bool may_not_fit = dtype == DType::int64 && is_unsigned(*Handle(H5Dget_type(dataset)));
   check(H5Dread(dataset, may_not_fit ? H5T_NATIVE_UINT64 : type_of(dtype), H5S_ALL, H5S_ALL, H5P_DEFAULT,
                 values.bytes().data()));
   if (may_not_fit && std::ranges::min(values.as<int64_t>()) < 0) {

@@ -67,29 +67,27 @@ std::optional<std::vector<int64_t>> counts_at(const Json& entry, const char* key
 }
 
 Entry read_entry(const MappedFile& file, const JsonMember& member) {
-  const auto tensor_error = [&](const std::string& problem) {
-    return fmt::format("tensor '{}' {}", member.key, problem);
+  const auto fail = [&](const std::string& problem) {
+    file.fail(fmt::format("tensor '{}' {}", member.key, problem));
   };
   const Json entry = member.value.size() > kMaxEntryBytes ? Json() : Json::parse(member.value);
-  if (!entry.contains("dtype") || !entry["dtype"].is_string())
-    file.fail(tensor_error("has no valid `dtype`"));
+  if (!entry.contains("dtype") || !entry["dtype"].is_string()) fail("has no valid `dtype`");
   const auto code = entry["dtype"].get<std::string>();
   const auto* known = std::ranges::find(kDTypes, code, &std::pair<std::string_view, DType>::first);
-  if (known == kDTypes.end())
-    file.fail(tensor_error(fmt::format("has dtype {}, which is not supported", code)));
+  if (known == kDTypes.end()) fail(fmt::format("has dtype {}, which is not supported", code));
 
   const auto shape = counts_at(entry, "shape");
-  if (!shape) file.fail(tensor_error("has no valid `shape`"));
+  if (!shape) fail("has no valid `shape`");
   const auto offsets = counts_at(entry, "data_offsets");
   if (!offsets || offsets->size() != 2 || offsets->front() > offsets->back()) {
-    file.fail(tensor_error("has no valid `data_offsets`"));
+    fail("has no valid `data_offsets`");
   }
   const Range bytes{offsets->front(), offsets->back()};
   const auto needed = claimed_bytes(known->second, *shape);
-  if (!needed) file.fail(tensor_error("has the impossible shape " + to_string(*shape)));
+  if (!needed) fail("has the impossible shape " + to_string(*shape));
   if (std::cmp_not_equal(*needed, bytes.size())) {
-    file.fail(tensor_error(fmt::format("is {} {}, which takes {} bytes, but the header gives it {}",
-                                       name_of(known->second), to_string(*shape), *needed, bytes.size())));
+    fail(fmt::format("is {} {}, which takes {} bytes, but the header gives it {}", name_of(known->second),
+                     to_string(*shape), *needed, bytes.size()));
   }
   return {member.key, known->second, *shape, bytes};
 }

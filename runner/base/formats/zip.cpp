@@ -95,10 +95,11 @@ Array ZipArchive::read(size_t index) const {
   if (!member) fail_as_damaged(zip_strerror(handle.get()));
   const auto read_block = [&](void* target, uint64_t size) {
     const zip_int64_t count = zip_fread(member.get(), target, size);
-    if (count >= 0) return static_cast<uint64_t>(count);
-    const bool is_crc = zip_error_code_zip(zip_file_get_error(member.get())) == ZIP_ER_CRC;
-    fail_as_damaged(is_crc ? "its checksum does not match" : zip_file_strerror(member.get()));
-    return uint64_t{0};
+    if (count < 0) {
+      const bool is_crc = zip_error_code_zip(zip_file_get_error(member.get())) == ZIP_ER_CRC;
+      fail_as_damaged(is_crc ? "its checksum does not match" : zip_file_strerror(member.get()));
+    }
+    return static_cast<uint64_t>(count);
   };
   for (uint64_t done = 0; done < entry.size;) {
     const uint64_t count = read_block(bytes.bytes().data() + done, std::min(kBlockBytes, entry.size - done));

@@ -1,23 +1,20 @@
 #include "os/mapped_file.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
 
 #include <cerrno>
-#include <cstdio>
 #include <system_error>
 #include <utility>
 
 #include "core/error.h"
+#include "os/file_io.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
-
-struct CloseFile {
-  void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
-};
 
 std::string last_error() { return std::generic_category().message(errno); }
 
@@ -34,12 +31,12 @@ MappedFile::MappedFile(fs::path path) : path_(std::move(path)) {
   if (!fs::is_regular_file(status))
     fail(fs::is_directory(status) ? "a folder, not a file" : "not a regular file");
 
-  const std::unique_ptr<std::FILE, CloseFile> file(std::fopen(path_.c_str(), "rbe"));
-  if (!file) fail("cannot be read: " + last_error());
+  const FileDescriptor file(open(path_.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file.get() < 0) fail("cannot be read: " + last_error());
   size_ = fs::file_size(path_, error);
   if (error) fail("cannot be read: " + error.message());
   if (size_ == 0) fail("the file is empty");
-  void* start = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
+  void* start = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (start == MAP_FAILED) fail("cannot be mapped into memory: " + last_error());
   data_.reset(static_cast<std::byte*>(start), [size = size_](std::byte* data) { munmap(data, size); });
 

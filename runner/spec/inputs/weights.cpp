@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <utility>
-
 #include "inputs/checkpoint.h"
 #include "inputs/checkpoint_files.h"
 #include "inputs/random.h"
@@ -11,67 +9,41 @@
 namespace lockstep {
 namespace {
 
-class RandomWeights : public WeightSource {
+class ModelWeights : public WeightSource {
  public:
-  explicit RandomWeights(int64_t seed) : seed_(seed) {}
-
-  Array read(const std::string& name, const Shape& shape, DType dtype,
-             const std::optional<Shard>& shard) const override {
-    return random_weight(seed_, name, shape, dtype, shard);
+  ModelWeights(const ModelSpec& model, int64_t seed) : renames_(model.rename), seed_(seed) {
+    if (model.checkpoint) checkpoint_ = open_checkpoint(*model.checkpoint);
   }
 
- private:
-  int64_t seed_;
-};
-
-class CheckpointWeights : public WeightSource {
- public:
-  explicit CheckpointWeights(Checkpoint checkpoint) : checkpoint_(std::move(checkpoint)) {}
-
-  // check_case() has validated the names and shapes, but the files may have changed since.
   Array read(const std::string& name, const Shape& shape, DType dtype,
              const std::optional<Shard>& shard) const override {
-    const auto found = checkpoint_.tensors.find(name);
-    if (found == checkpoint_.tensors.end()) {
-      throw InputError({checkpoint_.root.string()}, fmt::format("has no tensor '{}'", name));
+    const std::string stored_name = renamed(renames_, name);
+    if (!checkpoint_) return random_weight(seed_, stored_name, shape, dtype, shard);
+
+    // check_case() has validated the names and shapes, but the files may have changed since.
+    const auto found = checkpoint_->tensors.find(stored_name);
+    if (found == checkpoint_->tensors.end()) {
+      throw InputError({checkpoint_->root.string()}, fmt::format("has no tensor '{}'", stored_name));
     }
     const StoredTensor& tensor = found->second;
     if (tensor.shape() != shape || !is_floating(tensor.dtype())) {
       throw InputError({tensor.file().string()},
-                       fmt::format("tensor '{}' is {} {}, and the model needs floating {}", name,
+                       fmt::format("tensor '{}' is {} {}, and the model needs floating {}", stored_name,
                                    name_of(tensor.dtype()), to_string(tensor.shape()), to_string(shape)));
     }
     return tensor.read(shard).cast(dtype);
   }
 
  private:
-  Checkpoint checkpoint_;
+  Renames renames_;
+  int64_t seed_;
+  std::optional<Checkpoint> checkpoint_;
 };
-
-class RenamedWeights : public WeightSource {
- public:
-  RenamedWeights(std::unique_ptr<WeightSource> source, Renames rules)
-      : source_(std::move(source)), rules_(std::move(rules)) {}
-
-  Array read(const std::string& name, const Shape& shape, DType dtype,
-             const std::optional<Shard>& shard) const override {
-    return source_->read(renamed(rules_, name), shape, dtype, shard);
-  }
-
- private:
-  std::unique_ptr<WeightSource> source_;
-  Renames rules_;
-};
-
-std::unique_ptr<WeightSource> open_source(const ModelSpec& model, int64_t seed) {
-  if (model.checkpoint) return std::make_unique<CheckpointWeights>(open_checkpoint(*model.checkpoint));
-  return std::make_unique<RandomWeights>(seed);
-}
 
 }  // namespace
 
 std::unique_ptr<WeightSource> open_weights(const ModelSpec& model, int64_t seed) {
-  return std::make_unique<RenamedWeights>(open_source(model, seed), model.rename);
+  return std::make_unique<ModelWeights>(model, seed);
 }
 
 Config effective_config(const ModelSpec& model, const Preset& preset) {
