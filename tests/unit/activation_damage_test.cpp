@@ -36,7 +36,7 @@ std::string contents_of(const fs::path& file) {
   return (std::ostringstream() << std::ifstream(file, std::ios::binary).rdbuf()).str();
 }
 
-// All that a reader says of a file, or its error.
+// Returns everything that a reader finds in the file, as text, or its error message.
 std::string read_back(const fs::path& file) {
   try {
     const ActivationReader reader(file);
@@ -60,7 +60,7 @@ class DamagedActivations : public testing::Test {
  protected:
   void SetUp() override {
     write_file(file, 2, 16);
-    whole = contents_of(file);
+    contents = contents_of(file);
   }
   std::string read_as(const std::string& bytes) const {
     fs::remove(file);
@@ -72,34 +72,34 @@ class DamagedActivations : public testing::Test {
 
   ScratchFolder folder;
   fs::path file = folder.path() / "run.h5";
-  std::string whole;
+  std::string contents;
 };
 
-TEST_F(DamagedActivations, NameTheTensorWhoseBitFlipped) {
-  whole.at(whole.find("QQQQ")) ^= 1;
-  EXPECT_EQ(read_as(whole),
+TEST_F(DamagedActivations, ReportTheTensorWithAFlippedBit) {
+  contents.at(contents.find("QQQQ")) ^= 1;
+  EXPECT_EQ(read_as(contents),
             error("/samples/0/taps/tap.0 in ", "it is damaged (its checksum does not match)"));
   EXPECT_THROW(read_hdf5_dataset(file, "/samples/0/taps/tap.0"), std::runtime_error);
 }
 
-TEST_F(DamagedActivations, NameTheFigures) {
-  whole.at(whole.find("a note")) ^= 1;
-  EXPECT_EQ(read_as(whole), error("/figures in ", "it is damaged (its checksum does not match)"));
+TEST_F(DamagedActivations, ReportAFlippedBitInTheFigures) {
+  contents.at(contents.find("a note")) ^= 1;
+  EXPECT_EQ(read_as(contents), error("/figures in ", "it is damaged (its checksum does not match)"));
 }
 
-TEST_F(DamagedActivations, NameALargeTapOrder) {
+TEST_F(DamagedActivations, ReportAFlippedBitInALargeTapOrder) {
   ActivationWriter(file, "id", "variant").commit(std::vector<std::string>(20000, "a.tap"), {});
-  whole = contents_of(file);
-  whole.at(whole.find("a.tapa.tap")) ^= 1;
-  EXPECT_EQ(read_as(whole), error("", "its tap order is damaged"));
+  contents = contents_of(file);
+  contents.at(contents.find("a.tapa.tap")) ^= 1;
+  EXPECT_EQ(read_as(contents), error("", "its tap order is damaged"));
 }
 
-TEST_F(DamagedActivations, NeverReadAsOtherValuesWhicheverByteChanged) {
-  const std::string intact = read_as(whole);
+TEST_F(DamagedActivations, NeverReturnWrongValuesWhicheverByteChanges) {
+  const std::string intact = read_as(contents);
   ASSERT_THAT(intact, HasSubstr("a note"));
   testing::internal::CaptureStderr();
-  for (size_t at = 0; at < whole.size(); ++at) {
-    std::string damaged = whole;
+  for (size_t at = 0; at < contents.size(); ++at) {
+    std::string damaged = contents;
     damaged[at] ^= 0x10;
     EXPECT_THAT(read_as(damaged), testing::AnyOf(intact, testing::StartsWith("cannot read ")))
         << "byte " << at;
@@ -107,21 +107,21 @@ TEST_F(DamagedActivations, NeverReadAsOtherValuesWhicheverByteChanged) {
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
 }
 
-TEST_F(DamagedActivations, AreRefusedWhereverTheyAreCut) {
-  EXPECT_EQ(read_as(whole.substr(0, whole.size() - 1)), error("", "the file is cut short"));
-  for (size_t size = whole.size() - 1; size-- > 0;) {
+TEST_F(DamagedActivations, AreRejectedWhenTruncatedAtAnyLength) {
+  EXPECT_EQ(read_as(contents.substr(0, contents.size() - 1)), error("", "the file is cut short"));
+  for (size_t size = contents.size() - 1; size-- > 0;) {
     fs::resize_file(file, size);
     ASSERT_THAT(read_back(file), testing::StartsWith(error("", ""))) << size << " bytes";
   }
 }
 
-TEST_F(DamagedActivations, AreToldFromOtherFilesAndFromNone) {
+TEST_F(DamagedActivations, AreDistinguishedFromNonHdf5AndMissingFiles) {
   EXPECT_EQ(read_as("plain text\n"), error("", "it is not an HDF5 file"));
   fs::remove(file);
   EXPECT_EQ(read_back(file), error("", "No such file or directory"));
 }
 
-// Writes under ever larger limits on a file's size, so that the failure comes at every stage in turn.
+// Writes under increasing file size limits, so that each stage of writing fails in turn.
 void fill_the_disk(const fs::path& file, int taps, int64_t tap_bytes) {
   write_file(file, taps, tap_bytes);
   const uintmax_t needed = fs::file_size(file);
@@ -132,22 +132,23 @@ void fill_the_disk(const fs::path& file, int taps, int64_t tap_bytes) {
   for (uintmax_t missing = needed; missing > 0; missing -= 1 + (missing / 8)) {
     const rlimit tight{.rlim_cur = needed - missing, .rlim_max = usual.rlim_max};
     setrlimit(RLIMIT_FSIZE, &tight);
-    std::string said;
+    std::string message;
     try {
       write_file(file, taps, tap_bytes);
     } catch (const std::runtime_error& error) {
-      said = error.what();
+      message = error.what();
     }
     setrlimit(RLIMIT_FSIZE, &usual);
-    if (said != "cannot write " + file.string() + ": File too large" || !fs::is_empty(file.parent_path())) {
-      fmt::print(stderr, "{} bytes short: '{}'\n", missing, said);
+    if (message != "cannot write " + file.string() + ": File too large" ||
+        !fs::is_empty(file.parent_path())) {
+      fmt::print(stderr, "{} bytes short: '{}'\n", missing, message);
     }
   }
   write_file(file, taps, tap_bytes);
   std::exit(ActivationReader(file).tap(0, "tap.0") ? 0 : 1);
 }
 
-TEST(FullDiskDeathTest, IsOneErrorThatLeavesNoFileAndAWorkingProcess) {
+TEST(FullDiskDeathTest, ThrowsOnceLeavesNoFileAndAllowsLaterWrites) {
   const ScratchFolder folder;
   EXPECT_EXIT(fill_the_disk(folder.path() / "run.h5", 50, 4), testing::ExitedWithCode(0), "^$");
   EXPECT_EXIT(fill_the_disk(folder.path() / "run.h5", 3, 100000), testing::ExitedWithCode(0), "^$");

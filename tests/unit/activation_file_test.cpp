@@ -34,7 +34,7 @@ Array random_bits(DType dtype, const Shape& shape, uint32_t seed = 0) {
   return array;
 }
 
-bool holds(const ActivationReader& reader, int64_t sample, const std::string& tap, const Array& expected) {
+bool has_tap(const ActivationReader& reader, int64_t sample, const std::string& tap, const Array& expected) {
   const std::optional<Array> stored = reader.tap(sample, tap);
   return stored && same_bits(*stored, expected);
 }
@@ -52,7 +52,7 @@ TEST_F(ActivationFile, KeepsEveryBitOfEveryDtypeInAnyShape) {
   writer.commit({}, {});
 
   const ActivationReader reader(file);
-  for (const auto& [name, values] : taps) EXPECT_TRUE(holds(reader, 0, name, values)) << name;
+  for (const auto& [name, values] : taps) EXPECT_TRUE(has_tap(reader, 0, name, values)) << name;
 }
 
 TEST_F(ActivationFile, KeepsAllHalfPrecisionPatterns) {
@@ -62,11 +62,11 @@ TEST_F(ActivationFile, KeepsAllHalfPrecisionPatterns) {
     ActivationWriter writer(file, "id", "reference");
     writer.add_tap(0, "all", all);
     writer.commit({"all"}, {});
-    EXPECT_TRUE(holds(ActivationReader(file), 0, "all", all)) << name_of(dtype);
+    EXPECT_TRUE(has_tap(ActivationReader(file), 0, "all", all)) << name_of(dtype);
   }
 }
 
-TEST_F(ActivationFile, KeepsOddNamesApart) {
+TEST_F(ActivationFile, KeepsUnusualNamesDistinct) {
   const std::vector<std::string> names{"a/b", "a%2Fb", "a", "/",       "%",           "%25",  ".",
                                        "%2E", "..",    "",  "../../x", "output[0]#2", "é 層", "trailing "};
   ActivationWriter writer(file, "case é/seed=0", "variant");
@@ -78,7 +78,7 @@ TEST_F(ActivationFile, KeepsOddNamesApart) {
   EXPECT_EQ(reader.tap_order(), names);
   EXPECT_EQ(reader.taps(0), names);
   for (size_t i = 0; i < names.size(); ++i) {
-    EXPECT_TRUE(holds(reader, 0, names[i], random_bits(DType::int64, {2}, i))) << names[i];
+    EXPECT_TRUE(has_tap(reader, 0, names[i], random_bits(DType::int64, {2}, i))) << names[i];
   }
 }
 
@@ -152,7 +152,7 @@ TEST_F(ActivationFile, AppearsOnlyWhenCommitted) {
   EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
 }
 
-TEST_F(ActivationFile, SurvivesALaterWriterThatIsDropped) {
+TEST_F(ActivationFile, IsNotReplacedByAnUncommittedWriter) {
   ActivationWriter(file, "first", "reference").commit({}, {});
   {
     const ActivationWriter dropped(file, "second", "reference");
@@ -169,7 +169,7 @@ TEST_F(ActivationFile, IsNeverCommittedAfterAFailedWrite) {
   EXPECT_FALSE(std::filesystem::exists(file));
 }
 
-TEST_F(ActivationFile, IsNeverCommittedWhenAWriteThatWaitedFails) {
+TEST_F(ActivationFile, IsNeverCommittedAfterAFailedBufferedWrite) {
   ActivationWriter writer(file, "id", "reference");
   writer.add_tap(0, "x", Array());
   writer.add_tap(0, "x", Array());
@@ -177,14 +177,14 @@ TEST_F(ActivationFile, IsNeverCommittedWhenAWriteThatWaitedFails) {
   EXPECT_FALSE(std::filesystem::exists(file));
 }
 
-TEST_F(ActivationFile, NamesAFolderThatCannotBeMade) {
+TEST_F(ActivationFile, ReportsAFolderThatCannotBeCreated) {
   const std::filesystem::path inside = folder.write("plain", "") / "run.h5";
   EXPECT_THAT(
       [&] { ActivationWriter(inside, "id", "reference"); },
       ThrowsMessage<std::runtime_error>(StrEq("cannot write " + inside.string() + ": Not a directory")));
 }
 
-TEST(TapStateNames, ParseBack) {
+TEST(TapStateNames, RoundTrip) {
   for (int i = 0; i <= static_cast<int>(TapState::ignored); ++i) {
     EXPECT_EQ(parse_tap_state(name_of(static_cast<TapState>(i))), static_cast<TapState>(i));
   }

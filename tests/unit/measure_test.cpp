@@ -1,4 +1,4 @@
-// measure() against the definitions of its figures, evaluated one element at a time in long double.
+// Checks measure() against the definitions of its figures, evaluated one element at a time in long double.
 
 #include "compare/measure.h"
 
@@ -8,49 +8,48 @@
 #include <cstring>
 #include <random>
 
-#include "compare/instruction_sets.h"
 #include "compare/median.h"
 #include "unit/arrays.h"
 
 namespace lockstep {
 namespace {
 
-struct ThreeWays {
+struct TapWithOracle {
   Array reference;
   Array variant;
   Array oracle;
 };
 
-// `spoil` may change the oracle's values, which the other two follow up to their noise.
-ThreeWays drawn_three_ways(DType dtype, const Shape& shape,
-                           const std::function<void(std::vector<double>&)>& spoil) {
+// `edit` may change the oracle's values. The reference and the variant are the oracle plus noise.
+TapWithOracle random_tap(DType dtype, const Shape& shape,
+                         const std::function<void(std::vector<double>&)>& edit) {
   std::mt19937 engine(7);
   std::uniform_real_distribution<double> uniform(-2, 2);
-  std::vector<double> truth(element_count(shape));
-  for (double& value : truth) value = uniform(engine);
-  spoil(truth);
+  std::vector<double> exact_values(element_count(shape));
+  for (double& value : exact_values) value = uniform(engine);
+  edit(exact_values);
   const auto noisy = [&](double epsilons) {
-    std::vector<double> values = truth;
+    std::vector<double> values = exact_values;
     for (double& value : values)
       value *= std::fabs(value) > 1e3 ? 1 : 1 + (epsilons * epsilon_of(dtype) * uniform(engine));
     return array_of(values, dtype, shape);
   };
   return {noisy(1), noisy(8),
-          array_of(truth, dtype == DType::float32 ? DType::float64 : DType::float32, shape)};
+          array_of(exact_values, dtype == DType::float32 ? DType::float64 : DType::float32, shape)};
 }
 
-Figures by_definition(const ThreeWays& tap, const Tolerance& tolerance) {
-  const auto ours = numbers_in(tap.reference);
-  const auto theirs = numbers_in(tap.variant);
-  const auto truth = numbers_in(tap.oracle);
+Figures by_definition(const TapWithOracle& tap, const Tolerance& tolerance) {
+  const auto reference = numbers_in(tap.reference);
+  const auto variant = numbers_in(tap.variant);
+  const auto exact_values = numbers_in(tap.oracle);
   const size_t row = tap.reference.shape().back();
   const auto norms = [&](const auto& value) {
     long double whole = 0;
     long double largest = 0;
-    for (size_t start = 0; start < ours.size(); start += row) {
+    for (size_t start = 0; start < reference.size(); start += row) {
       long double squares = 0;
       for (size_t i = start; i < start + row; ++i) {
-        const bool is_mask = ours[i] == theirs[i] && std::fabs(ours[i]) >= 8192;
+        const bool is_mask = reference[i] == variant[i] && std::fabs(reference[i]) >= 8192;
         if (!is_mask) squares += value(i) * value(i);
       }
       whole += squares;
@@ -58,36 +57,36 @@ Figures by_definition(const ThreeWays& tap, const Tolerance& tolerance) {
     }
     return std::array{std::sqrt(static_cast<double>(whole)), std::sqrt(static_cast<double>(largest))};
   };
-  const auto oracle = norms([&](size_t i) { return truth[i]; });
-  const auto reference_noise = norms([&](size_t i) { return ours[i] - truth[i]; });
-  const auto variant_noise = norms([&](size_t i) { return theirs[i] - truth[i]; });
+  const auto oracle = norms([&](size_t i) { return exact_values[i]; });
+  const auto reference_noise = norms([&](size_t i) { return reference[i] - exact_values[i]; });
+  const auto variant_noise = norms([&](size_t i) { return variant[i] - exact_values[i]; });
   const auto ratio = [&](int k) {
     return variant_noise[k] / std::max(reference_noise[k], tolerance.epsilon * oracle[k]);
   };
 
-  Figures figures{.variant = {0, 0, std::ranges::min(theirs), std::ranges::max(theirs)},
+  Figures figures{.variant = {0, 0, std::ranges::min(variant), std::ranges::max(variant)},
                   .max_difference = 0,
                   .mean_difference = 0};
-  for (size_t i = 0; i < ours.size(); ++i) {
-    const double difference = std::fabs(theirs[i] - ours[i]);
-    figures.variant.mean_abs += std::fabs(theirs[i]) / static_cast<double>(ours.size());
-    figures.mean_difference += difference / static_cast<double>(ours.size());
+  for (size_t i = 0; i < reference.size(); ++i) {
+    const double difference = std::fabs(variant[i] - reference[i]);
+    figures.variant.mean_abs += std::fabs(variant[i]) / static_cast<double>(reference.size());
+    figures.mean_difference += difference / static_cast<double>(reference.size());
     figures.mismatched +=
-        static_cast<int>(difference > tolerance.atol + (tolerance.rtol * std::fabs(ours[i])));
+        static_cast<int>(difference > tolerance.atol + (tolerance.rtol * std::fabs(reference[i])));
     if (difference > figures.max_difference)
       std::tie(figures.max_difference, figures.worst_index) = std::pair(difference, i);
   }
-  figures.relative_error =
-      norms([&](size_t i) { return theirs[i] - ours[i]; })[0] / norms([&](size_t i) { return ours[i]; })[0];
+  figures.relative_error = norms([&](size_t i) { return variant[i] - reference[i]; })[0] /
+                           norms([&](size_t i) { return reference[i]; })[0];
   figures.reference_error = reference_noise[0] / oracle[0];
   figures.noise_ratio = std::max(ratio(0), ratio(1) / 2);
   return figures;
 }
 
 void expect_defined_figures(DType dtype, const Shape& shape,
-                            const std::function<void(std::vector<double>&)>& spoil) {
+                            const std::function<void(std::vector<double>&)>& edit) {
   SCOPED_TRACE(std::string(name_of(dtype)) + testing::PrintToString(shape));
-  const ThreeWays tap = drawn_three_ways(dtype, shape, spoil);
+  const TapWithOracle tap = random_tap(dtype, shape, edit);
   // Powers of two, so that the limit is the same number in float and in double.
   const Tolerance tolerance{.epsilon = epsilon_of(dtype), .rtol = 4 * epsilon_of(dtype)};
   const Figures expected = by_definition(tap, tolerance);
@@ -104,12 +103,12 @@ void expect_defined_figures(DType dtype, const Shape& shape,
   EXPECT_EQ(exact(found), exact(expected));
   for (const InstructionSet& set : instruction_sets()) {
     const Figures other = measure(tap.reference, tap.variant, tap.oracle, tolerance, {.scan = set.scan});
-    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are the point.
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the results must be bit-identical.
     EXPECT_EQ(std::memcmp(&other, &found, sizeof found), 0) << set.name;
   }
 }
 
-TEST(Scan, GivesTheDefinedFiguresAndTheSameBitsOnEveryInstructionSet) {
+TEST(Scan, MatchesTheDefinitionsAndIsBitIdenticalOnEveryInstructionSet) {
   for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16}) {
     // Rows that end within a vector, and rows longer than a block whose last part is shorter than a vector.
     for (const Shape& shape :
@@ -118,7 +117,7 @@ TEST(Scan, GivesTheDefinedFiguresAndTheSameBitsOnEveryInstructionSet) {
   }
 }
 
-TEST(Scan, KeepsItsPrecisionWhereFloatWouldNot) {
+TEST(Scan, StaysAccurateForTinyHugeAndMaskValues) {
   const Shape shape{2100, 128};
   for (const double scale : {1e-25, 1e25}) {
     expect_defined_figures(DType::float32, shape, [&](auto& values) {
@@ -153,16 +152,16 @@ TEST(Scan, FindsOneBadElementAnywhereInATap) {
   }
 }
 
-TEST(Scan, GivesTheSameOtherFiguresWithoutTheMedian) {
-  const ThreeWays tap = drawn_three_ways(DType::float32, {200, 71}, [](auto&) {});
+TEST(Scan, SkippingTheMedianChangesNoOtherFigure) {
+  const TapWithOracle tap = random_tap(DType::float32, {200, 71}, [](auto&) {});
   const Figures all = measure(tap.reference, tap.variant, tap.oracle, {});
   Figures without = measure(tap.reference, tap.variant, tap.oracle, {}, {.with_median = false});
   EXPECT_TRUE(std::isnan(std::exchange(without.median_difference, all.median_difference)));
-  // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are the point.
+  // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the results must be bit-identical.
   EXPECT_EQ(std::memcmp(&without, &all, sizeof all), 0);
 }
 
-TEST(Median, IsThatOfTheSortedValues) {
+TEST(Median, MatchesSorting) {
   std::mt19937 engine(3);
   for (int draw = 0; draw < 400; ++draw) {
     std::vector<double> values(1 + (draw % 40));

@@ -23,14 +23,14 @@ TapState state_of(const std::vector<double>& reference, const std::vector<double
       .state;
 }
 
-// Ones, but for the first `count` elements.
-Array ones_but(const Shape& shape, int64_t count, double value) {
+// Returns ones, except that the first `count` elements are `value`.
+Array ones_with_prefix(const Shape& shape, int64_t count, double value) {
   std::vector<double> values(element_count(shape), 1);
   std::fill_n(values.begin(), count, value);
   return array_of(values, DType::float64, shape);
 }
 
-TEST(Measure, GivesTheFiguresWorkedOutByHand) {
+TEST(Measure, GivesKnownFiguresForASmallTensor) {
   const Figures figures =
       apply_rule(array_of({1, -2, 2, 4}), array_of({1, -1, 2, 7}), std::nullopt, tolerance(Rule::allclose))
           .figures;
@@ -48,23 +48,23 @@ TEST(Measure, GivesTheFiguresWorkedOutByHand) {
 }
 
 TEST(Calibrated, DividesByTheReferencesOwnNoise) {
-  const auto judged = [](double error) {
-    return apply_rule(ones_but({64}, 64, 1 + 1e-5), ones_but({64}, 64, 1 + error), ones_but({64}, 0, 1),
-                      tolerance());
+  const auto result_for = [](double error) {
+    return apply_rule(ones_with_prefix({64}, 64, 1 + 1e-5), ones_with_prefix({64}, 64, 1 + error),
+                      ones_with_prefix({64}, 0, 1), tolerance());
   };
-  EXPECT_NEAR(judged(9e-5).figures.noise_ratio, 9, 1e-6);
-  EXPECT_EQ(judged(9e-5).state, TapState::pass);
-  EXPECT_EQ(judged(11e-5).state, TapState::diverged);
-  EXPECT_EQ(judged(11e-5).note, "noise ratio 11 is over the limit of 10");
+  EXPECT_NEAR(result_for(9e-5).figures.noise_ratio, 9, 1e-6);
+  EXPECT_EQ(result_for(9e-5).state, TapState::pass);
+  EXPECT_EQ(result_for(11e-5).state, TapState::diverged);
+  EXPECT_EQ(result_for(11e-5).note, "noise ratio 11 is over the limit of 10");
 }
 
 TEST(Calibrated, AllowsAnEpsilonWhereTheReferenceIsExact) {
-  const Array ones = ones_but({64}, 0, 1);
-  const Finding finding =
-      apply_rule(ones, ones_but({64}, 64, 1 + 0x1p-5), ones, tolerance(Rule::calibrated, DType::bfloat16));
+  const Array ones = ones_with_prefix({64}, 0, 1);
+  const Finding finding = apply_rule(ones, ones_with_prefix({64}, 64, 1 + 0x1p-5), ones,
+                                     tolerance(Rule::calibrated, DType::bfloat16));
   EXPECT_EQ(finding.figures.noise_ratio, 8);
   EXPECT_EQ(finding.state, TapState::diverged);
-  // Only a reference that rounds in half precision itself earns the lower floor.
+  // The lower floor applies only if both the combination and the tap are in half precision.
   EXPECT_EQ(tolerance_for({}, DType::bfloat16, DType::float32).epsilon, 0x1p-7);
   EXPECT_EQ(tolerance_for({}, DType::float32, DType::bfloat16).epsilon, 0x1p-7);
   EXPECT_EQ(state_of({0, 0}, {0, 0}, {0, 0}), TapState::pass);
@@ -74,13 +74,14 @@ TEST(Calibrated, AllowsAnEpsilonWhereTheReferenceIsExact) {
 TEST(Calibrated, FindsOneBadRowThatTheWholeNormDilutes) {
   // Rows are [4, 16]. The whole tensor's ratio is only 30 / sqrt(400).
   const Shape shape{400, 4, 16};
-  const Array ones = ones_but(shape, 0, 1);
-  const Finding finding = apply_rule(ones, ones_but(shape, 64, 1 + (30 * 0x1p-23)), ones, tolerance());
+  const Array ones = ones_with_prefix(shape, 0, 1);
+  const Finding finding =
+      apply_rule(ones, ones_with_prefix(shape, 64, 1 + (30 * 0x1p-23)), ones, tolerance());
   EXPECT_DOUBLE_EQ(finding.figures.noise_ratio, 15);
   EXPECT_EQ(finding.state, TapState::diverged);
 }
 
-TEST(Calibrated, RaisesNoAlarmOverChanceInATinyTap) {
+TEST(Calibrated, ToleratesRandomVariationInATinyTap) {
   std::mt19937 random(0);
   std::normal_distribution<double> noise(1, 0.02);
   const auto noisy = [&] {
@@ -88,19 +89,19 @@ TEST(Calibrated, RaisesNoAlarmOverChanceInATinyTap) {
     std::ranges::generate(values, [&] { return noise(random); });
     return array_of(values);
   };
-  const Array ones = ones_but({8}, 0, 1);
+  const Array ones = ones_with_prefix({8}, 0, 1);
   const Tolerance by_default = tolerance(Rule::calibrated, DType::bfloat16);
-  const Tolerance as_written = tolerance_for({.factor = 3}, DType::bfloat16, DType::bfloat16);
+  const Tolerance explicit_factor = tolerance_for({.factor = 3}, DType::bfloat16, DType::bfloat16);
   int alarms_at_three = 0;
   for (int i = 0; i < 5000; ++i) {
     const Array reference = noisy();
     const Array variant = noisy();
     EXPECT_EQ(apply_rule(reference, variant, ones, by_default).state, TapState::pass);
     alarms_at_three +=
-        static_cast<int>(apply_rule(reference, variant, ones, as_written).state == TapState::diverged);
+        static_cast<int>(apply_rule(reference, variant, ones, explicit_factor).state == TapState::diverged);
   }
   EXPECT_GT(alarms_at_three, 0);
-  EXPECT_EQ(apply_rule(noisy(), ones_but({8}, 8, 1.5), ones, by_default).state, TapState::diverged);
+  EXPECT_EQ(apply_rule(noisy(), ones_with_prefix({8}, 8, 1.5), ones, by_default).state, TapState::diverged);
   EXPECT_EQ(by_default.limit(64), 3);
   EXPECT_EQ(tolerance().limit(6), 10);
 }
@@ -113,7 +114,7 @@ TEST(Calibrated, AMaskConstantHidesNoErrorAndIsStillChecked) {
   EXPECT_EQ(state_of({-1e9, 1}, {0, 1}, {-1e9, 1}), TapState::diverged);
 }
 
-TEST(Calibrated, IsInconclusiveWithoutAGoodYardstick) {
+TEST(Calibrated, IsInconclusiveIfTheReferenceIsInaccurateOrHasNoOracle) {
   EXPECT_EQ(state_of({1.002}, {1.002}, {1}), TapState::inconclusive);
   EXPECT_EQ(state_of({kInf, 1}, {5, 1}, {5, 1}), TapState::inconclusive);
   EXPECT_EQ(state_of({5, 1}, {5, 1}, {kNan, 1}), TapState::inconclusive);
@@ -131,7 +132,7 @@ TEST(EveryRule, FailsANaNOrInfinityOnOneSide) {
   }
 }
 
-TEST(EveryRule, WantsIntegersEqualEvenWhereDoublesCannotTell) {
+TEST(EveryRule, ComparesLargeIntegersExactly) {
   const Array reference = array_of({0x1p60}, DType::int64);
   const Array variant = array_of({0x1p60}, DType::int64);
   variant.as<int64_t>()[0] += 1;
@@ -141,7 +142,7 @@ TEST(EveryRule, WantsIntegersEqualEvenWhereDoublesCannotTell) {
   }
 }
 
-TEST(EveryRule, SeesTheImaginaryPart) {
+TEST(EveryRule, ComparesTheImaginaryPart) {
   const auto complex = [](const Array& parts) {
     return Array(DType::complex64, {2}, {std::make_shared<Array>(parts), parts.bytes().data()});
   };
@@ -154,7 +155,7 @@ TEST(EveryRule, SeesTheImaginaryPart) {
   }
 }
 
-TEST(Allclose, HasTheMeaningOfAssertClose) {
+TEST(Allclose, MatchesTorchAssertClose) {
   // atol + rtol × |reference| is 1.4e-4 at 100.
   EXPECT_EQ(state_of({100}, {100.00013}, {100}, Rule::allclose), TapState::pass);
   EXPECT_EQ(state_of({100}, {100.00015}, {100}, Rule::allclose), TapState::diverged);
@@ -163,7 +164,7 @@ TEST(Allclose, HasTheMeaningOfAssertClose) {
   EXPECT_EQ(tolerance_for({}, DType::float32, DType::float16).rtol, 1e-3);
 }
 
-TEST(Bitwise, SeesASignedZeroAndAnotherType) {
+TEST(Bitwise, DetectsASignedZeroAndADifferentDtype) {
   EXPECT_EQ(state_of({0.0}, {-0.0}, {0}, Rule::bitwise), TapState::diverged);
   EXPECT_EQ(state_of({kNan}, {kNan}, {kNan}, Rule::bitwise), TapState::pass);
   EXPECT_EQ(

@@ -6,9 +6,18 @@
 
 #include "core/array.h"
 
+// Describes which part of a tap each rank holds.
+//
+// A rank records a TapPiece: its values and a Placement. The Placement locates those values in the full
+// tensor, with a Shard for each tensor axis that is split and a PaddedAxis for each one that has padding.
+//
+// A Shard and a Spread describe a split from two sides. A Shard belongs to a tensor axis, and gives one
+// rank's exact index ranges. A Spread belongs to a layout axis such as tp, and gives only the rule that all
+// ranks follow. Built-in layers declare Shards. Python models and a case's `placements` give at most Spreads,
+// which the Aligner turns into Shards. assemble() then joins the pieces, and needs only the Shards.
 namespace lockstep {
 
-// One rank's part of an axis that is `extent` long: the ranges that it holds, end to end.
+// One rank's part of a tensor axis of length `extent`. The piece is the `held` ranges, concatenated.
 struct Shard {
   int axis = 0;
   int64_t extent = 0;
@@ -17,18 +26,18 @@ struct Shard {
   bool operator==(const Shard&) const = default;
 };
 
-// A stretch of an axis, such as the text in [text, image].
+// One section of a padded axis, such as the text in [text, image].
 struct Segment {
-  // Its length in this forward.
+  // The length in this forward, including any padding that was kept.
   int64_t extent = 0;
-  // How many more positions `padding: trim` cut from its end.
+  // The number of padded positions that `padding: trim` removed. They are not counted in `extent`.
   int64_t trimmed = 0;
-  // The real positions at its start, for each sample of this forward. Empty if all are real.
+  // The number of real (unpadded) positions in each sample of this forward. Empty if there is no padding.
   std::vector<int64_t> lengths;
-  // The other way round, as decoders pad: the real positions are at its end, and its start is trimmed.
+  // True for left padding, as in decoders: the real positions come last, and trimming removes the start.
   bool pads_first = false;
 
-  // Where `count` positions lie, counted from the real end of a stretch of `size`.
+  // Returns the first `count` of `size` positions, or the last `count` under left padding.
   Range real_end(int64_t count, int64_t size) const {
     return Range{0, count}.shifted(pads_first ? size - count : 0);
   }
@@ -42,41 +51,40 @@ struct PaddedAxis {
   bool operator==(const PaddedAxis&) const = default;
 };
 
-// How a tap lies along one axis of the layout.
+// How a tap is distributed over one layout axis, like DTensor's Replicate(), Partial() and Shard(dim).
 struct Spread {
   enum class Kind : uint8_t { unknown, replicated, partial, shard };
 
   Kind kind = Kind::unknown;
-  // For a shard: the tap's axis, and the proportions of its segments if it has several.
+  // For `shard`: the tensor axis, and the relative lengths of its sections if each is split separately.
   int axis = 0;
   std::vector<int64_t> segments;
 
   bool operator==(const Spread&) const = default;
 };
 
-// Where one rank's tensor lies in the whole. Ranks with equal shards hold replicas.
+// The position of one rank's piece in the full tensor. Ranks with equal shards hold replicas.
 struct Placement {
-  // The axis that holds this forward's samples, sample-major. None if they all share the tensor.
+  // The batch axis, in which each sample is contiguous. Absent if all samples share the tensor.
   std::optional<int> sample_axis;
   std::vector<Shard> shards;
   std::vector<PaddedAxis> padded;
-  // A Python model's piece comes with no more than this, for each of Layout::axes(), and perhaps with
-  // nothing.
+  // One for each of Layout::axes(), or empty. A Python model's piece arrives with no other field set.
   std::vector<Spread> spreads;
 
   bool operator==(const Placement&) const = default;
 };
 
-// What one rank saw a module return in one forward.
+// A module's output on one rank in one forward.
 struct TapPiece {
   std::string name;
-  // The case's samples that went through this forward on this rank.
+  // The samples of the case that this rank ran in this forward.
   Range samples;
   Placement placement;
   Array values;
 };
 
-// Of the tap that a piece belongs to.
+// Returns the shape of the full tensor, given the shape of one piece.
 inline Shape whole_shape(Shape shape, const Placement& placement) {
   for (const Shard& shard : placement.shards) shape.at(shard.axis) = shard.extent;
   return shape;

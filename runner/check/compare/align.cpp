@@ -7,15 +7,15 @@
 namespace lockstep {
 namespace {
 
-// The ranks that hold one region, grouped by what they hold there.
+// One region of the full tensor, with each distinct value that some ranks hold for it.
 struct Tile {
-  struct Copy {
+  struct Replica {
     Array values;
     std::vector<int> ranks;
   };
 
   Region region;
-  std::vector<Copy> copies;
+  std::vector<Replica> replicas;
 };
 
 Region region_of(const TapPiece& piece) {
@@ -26,29 +26,30 @@ Region region_of(const TapPiece& piece) {
 
 bool overlap(const Region& a, const Region& b) {
   for (size_t axis = 0; axis < a.size(); ++axis) {
-    const bool meet = std::ranges::any_of(a[axis], [&](Range x) {
+    const bool intersect = std::ranges::any_of(a[axis], [&](Range x) {
       return std::ranges::any_of(
           b[axis], [&](Range y) { return std::max(x.begin, y.begin) < std::min(x.end, y.end); });
     });
-    if (!meet) return false;
+    if (!intersect) return false;
   }
   return true;
 }
 
-// Disjoint ranges inside the axis that are as long together as the piece is there.
-bool fits(const Shard& shard, const Shape& shape) {
+// Checks that the shard's ranges are disjoint, lie inside the axis, and add up to the piece's length.
+bool is_valid_shard(const Shard& shard, const Shape& shape) {
   if (shard.axis < 0 || static_cast<size_t>(shard.axis) >= shape.size()) return false;
   std::vector<Range> ranges = shard.held;
   std::erase_if(ranges, [](Range range) { return range.size() == 0; });
   std::ranges::sort(ranges, {}, &Range::begin);
-  int64_t reached = 0;
+  int64_t previous_end = 0;
   for (const Range& range : ranges) {
-    if (range.begin < reached || range.size() < 0) return false;
-    reached = range.end;
+    if (range.begin < previous_end || range.size() < 0) return false;
+    previous_end = range.end;
   }
-  return reached <= shard.extent && total_size(ranges) == shape[shard.axis];
+  return previous_end <= shard.extent && total_size(ranges) == shape[shard.axis];
 }
 
+// This function and the next return the problem, or "" if there is none.
 std::string check_axes(const TapPiece& piece) {
   const Shape shape = whole_shape(piece);
   const auto extent = [&](int axis) { return axis >= 0 && axis < std::ssize(shape) ? shape[axis] : -1; };
@@ -73,8 +74,8 @@ std::string check_pieces(const std::vector<RankPiece>& pieces) {
   for (const auto& [rank, piece] : pieces) {
     const Shape& shape = piece.values.shape();
     if (!std::ranges::all_of(piece.placement.shards,
-                             [&](const Shard& shard) { return fits(shard, shape); })) {
-      return fmt::format("rank {} has shape {}, which is not that of its shard", rank, to_string(shape));
+                             [&](const Shard& shard) { return is_valid_shard(shard, shape); })) {
+      return fmt::format("rank {} has shape {}, which does not match its shard", rank, to_string(shape));
     }
     if (whole_shape(piece) != whole_shape(first) || piece.values.dtype() != first.values.dtype() ||
         piece.placement.sample_axis != first.placement.sample_axis ||
@@ -89,24 +90,24 @@ std::string check_pieces(const std::vector<RankPiece>& pieces) {
 
 std::vector<Tile> tiles_of(const std::vector<RankPiece>& pieces) {
   std::vector<Tile> tiles;
-  for (const RankPiece& held : pieces) {
-    const Array& values = held.piece.values;
+  for (const auto& [rank, piece] : pieces) {
+    const Array& values = piece.values;
     if (values.size() == 0) continue;
-    const Region region = region_of(held.piece);
+    const Region region = region_of(piece);
     auto tile = std::ranges::find(tiles, region, &Tile::region);
     if (tile == tiles.end()) tile = tiles.insert(tile, Tile{region});
-    auto copy =
-        std::ranges::find_if(tile->copies, [&](const auto& seen) { return same_bits(seen.values, values); });
-    if (copy == tile->copies.end()) copy = tile->copies.insert(copy, Tile::Copy{values});
-    copy->ranks.push_back(held.rank);
+    auto replica = std::ranges::find_if(tile->replicas,
+                                        [&](const auto& seen) { return same_bits(seen.values, values); });
+    if (replica == tile->replicas.end()) replica = tile->replicas.insert(replica, Tile::Replica{values});
+    replica->ranks.push_back(rank);
   }
   return tiles;
 }
 
-bool cover_once(const std::vector<Tile>& tiles, const Shape& shape) {
+bool cover_exactly_once(const std::vector<Tile>& tiles, const Shape& shape) {
   int64_t covered = 0;
   for (size_t i = 0; i < tiles.size(); ++i) {
-    covered += tiles[i].copies.front().values.size();
+    covered += tiles[i].replicas.front().values.size();
     for (size_t j = 0; j < i; ++j) {
       if (overlap(tiles[i].region, tiles[j].region)) return false;
     }
@@ -121,20 +122,20 @@ Assembly assemble(const std::vector<RankPiece>& pieces) {
   const TapPiece& first = pieces.front().piece;
   const Shape shape = whole_shape(first);
   const std::vector<Tile> tiles = tiles_of(pieces);
-  if (!cover_once(tiles, shape)) {
+  if (!cover_exactly_once(tiles, shape)) {
     return {{}, fmt::format("the ranks' shards do not cover {} exactly once", to_string(shape))};
   }
 
   size_t versions = 1;
-  for (const Tile& tile : tiles) versions = std::max(versions, tile.copies.size());
+  for (const Tile& tile : tiles) versions = std::max(versions, tile.replicas.size());
   const bool unsharded = tiles.size() == 1 && tiles[0].region == whole_region(shape);
   Assembly assembly;
   for (size_t k = 0; k < versions; ++k) {
-    Version version{unsharded ? tiles[0].copies[k].values : Array(first.values.dtype(), shape)};
+    Version version{unsharded ? tiles[0].replicas[k].values : Array(first.values.dtype(), shape)};
     for (const Tile& tile : tiles) {
-      const Tile::Copy& copy = tile.copies[std::min(k, tile.copies.size() - 1)];
-      if (!unsharded) put(copy.values, tile.region, version.whole);
-      for (const int rank : copy.ranks) version.holders.push_back({rank, tile.region});
+      const Tile::Replica& replica = tile.replicas[std::min(k, tile.replicas.size() - 1)];
+      if (!unsharded) put(replica.values, tile.region, version.whole);
+      for (const int rank : replica.ranks) version.holders.push_back({rank, tile.region});
     }
     assembly.versions.push_back(std::move(version));
   }

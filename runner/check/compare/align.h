@@ -5,6 +5,7 @@
 
 #include "core/placement.h"
 
+// Joins the ranks' pieces of a tap into the full tensor, and extracts single samples from it.
 namespace lockstep {
 
 struct RankPiece {
@@ -12,42 +13,51 @@ struct RankPiece {
   TapPiece piece;
 };
 
-// One forward's tap, put together from one copy of each shard.
+// The elements of the full tensor that one rank holds: its Shards, listed for every axis.
+struct RankRegion {
+  int rank = 0;
+  Region region;
+
+  bool operator==(const RankRegion&) const = default;
+};
+
+// The full tensor, built from one replica of each shard.
 struct Version {
-  struct Holder {
-    int rank = 0;
-    Region region;
-  };
+  using Holder = RankRegion;
 
   Array whole;
-  // The ranks whose pieces agree with it.
-  std::vector<Holder> holders;
+  // The ranks whose pieces equal their region of `whole` bit for bit.
+  std::vector<RankRegion> holders;
 };
 
 inline constexpr const char* kPartialSum = "partial sum";
 
 struct Assembly {
-  // More than one where replicas disagree; every rank's piece is in at least one. None if the pieces
-  // can't be put together.
+  // One version if all replicas are identical, and otherwise enough to include every rank's piece. Empty if
+  // the pieces cannot be joined, and then `problem` says why.
   std::vector<Version> versions;
   std::string problem;
-  // The part of the placement that was inferred, in words.
+  // The part of the placement that the Aligner inferred, for display only: "tp: split on axis 2".
   std::string inferred;
+  // True if any part of the placement was inferred, so that a mismatch may be due to a wrong guess.
+  bool is_inferred = false;
+  // True if the distribution over the ranks was inferred and includes a partial sum.
+  bool is_partial_sum = false;
 };
 
-// `pieces` are all that the ranks of one forward gave under one name.
+// Joins all pieces that the ranks of one forward recorded under one name, using their Shards.
 Assembly assemble(const std::vector<RankPiece>& pieces);
 
-// One sample's part of a whole tap, shaped as if it had run alone with its padding kept.
+// One sample of an assembled tap, in the shape it would have if it had run alone with its padding kept.
 class SampleView {
  public:
-  // `index` counts within the forward's `count` samples. Trimmed positions become zeros.
+  // Selects sample `index` of the forward's `count`. Trimmed positions are filled with zeros.
   SampleView(const Array& whole, const Placement& placement, int64_t count, int64_t index);
 
   const Array& values() const { return values_; }
-  // An array of this view's shape, without the padded positions.
+  // Removes the padded positions from `array`, which must have the shape of values().
   Array real_part(const Array& array) const;
-  // Turns a flat index into real_part() into one into values().
+  // Converts a flat index into real_part() to a flat index into values().
   int64_t padded_index(int64_t real_index) const;
 
  private:

@@ -8,12 +8,13 @@
 
 #include "core/shape.h"
 
+// The metrics ("figures") that are computed for each tap and sample, and stored in activation files.
 namespace lockstep {
 
-// A figure that does not apply.
+// The value of a metric that does not apply.
 inline constexpr double kNoFigure = std::numeric_limits<double>::quiet_NaN();
 
-// The finite values of one side, padding left out. Complex values count as pairs.
+// Statistics of one tensor's finite values, without padding. A complex value counts as two reals.
 struct Summary {
   double mean_abs = kNoFigure;
   double sum = kNoFigure;
@@ -22,28 +23,29 @@ struct Summary {
   int64_t not_finite = 0;
 };
 
-// Above this many elements the median is taken from an even sample of them, and sums have float's precision.
+// For larger tensors, the median comes from evenly spaced elements and sums have only float precision.
 inline constexpr int64_t kExactMedianElements = int64_t{1} << 18;
 
-// A variant's tensor against the reference's, for one sample.
+// The comparison of a variant's tensor with the reference's, for one sample.
 struct Figures {
   Summary reference;
   Summary variant;
   int64_t elements = 0;
-  // Of |variant - reference|.
+  // Statistics of |variant - reference|.
   double max_difference = kNoFigure;
   double mean_difference = kNoFigure;
   double median_difference = kNoFigure;
-  // Elements outside rtol and atol, or under `bitwise` those that differ at all.
+  // The number of elements outside rtol and atol; under `bitwise`, the number that differ at all.
   int64_t mismatched = 0;
   // The flat index, in the reference's shape, of the largest difference; -1 if there is none.
   int64_t worst_index = -1;
-  // NaNs and infinities that only one side has.
+  // The number of NaNs and infinities that only one side has.
   int64_t new_not_finite = 0;
   // |variant - reference| / |reference|, in the L2 norm.
   double relative_error = kNoFigure;
   // |reference - oracle| / |oracle|, in the L2 norm.
   double reference_error = kNoFigure;
+  // The variant's distance from the oracle, as a multiple of the reference's.
   double noise_ratio = kNoFigure;
 };
 
@@ -53,7 +55,7 @@ enum class TapState : uint8_t { pass, diverged, unaligned, missing, inconclusive
 std::string_view name_of(TapState state);
 std::optional<TapState> parse_tap_state(std::string_view name);
 
-// One tap for one sample.
+// The result for one tap and one sample.
 struct TapRow {
   std::string tap;
   int64_t sample = 0;
@@ -62,9 +64,9 @@ struct TapRow {
   std::optional<Shape> reference_shape;
   std::optional<Shape> variant_shape;
   Figures figures;
-  // Why it did not pass, where the figures don't say.
+  // Why the tap did not pass, if the figures don't show it.
   std::string note;
-  // The part of its placement that was inferred, in words; empty if all was known.
+  // Describes the inferred part of the placement. Empty if the placement was fully known.
   std::string inferred;
 };
 

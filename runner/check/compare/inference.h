@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cases/case.h"
-#include "compare/arrangement.h"
+#include "compare/candidates.h"
 #include "compare/comparison.h"
 #include "compare/padding.h"
 #include "compare/segments.h"
@@ -13,20 +13,30 @@
 namespace lockstep {
 
 struct Aligned {
-  // One of the pieces, with the placement that the assembly was made by.
+  // The first rank's piece, with the placement that was used for `assembly`.
   TapPiece piece;
   Assembly assembly;
-  // Of a partial sum: the ranks that hold a term other than the first.
+  // For a partial sum, the ranks that hold any term but the first.
   std::vector<int> later_terms;
 };
 
-// The reference's samples, trimmed and batched like a variant's tap of shape `whole`, which `piece` gives the
-// name, samples and placement of. Nothing unless each has the tap in `shape`.
-std::optional<Array> expected_whole(const TapPiece& piece, const Shape& whole, const Shape& shape,
-                                    StoredTaps& reference);
-
-// Places the pieces of a Python model's taps, which come with little or no placement of their own.
-// Every method takes one piece from each rank of a forward, in rank order.
+// Works out which part of a tap each rank of a Python model holds, and assembles the tap.
+//
+// A forward hook sees a plain tensor, which may be a replica, a shard or one term of a sum. The Aligner takes
+// what the case's `placements`, the model's plans and DTensors say, lists the Candidates that fit the shapes,
+// and picks the first that agrees with the reference, or else the closest. Three constraints shape it:
+//
+// - It must not explain a fault away. Candidates are only what a correct engine could do: shards in rank
+//   order, in at most 16 segments. The spread of `output` is never inferred, so swapped shards or a missing
+//   all-reduce diverge there at the latest.
+// - It must not fail a correct engine whose layout it does not know. It marks each guess in the Assembly, and
+//   Comparison counts a mismatch under a guess only if a later tap of known placement also diverges.
+// - Taps arrive one at a time and are too large to keep. Only segment lengths carry over to the next tap.
+//
+// Simpler designs fall short. Requiring `placements` for every module makes users describe an engine before
+// they can test it. Shapes alone cannot tell a replica from a partial sum, or a joint [text, image] split
+// from a contiguous one. Accepting any permutation that matches would pass an engine that misorders tokens.
+// Comparing only `output` needs no alignment, but cannot name the faulty module.
 class Aligner {
  public:
   struct Terms {
@@ -36,34 +46,39 @@ class Aligner {
     std::vector<StatedPlacement> stated;
   };
 
-  explicit Aligner(Terms terms);
+  explicit Aligner(Terms options);
 
-  // With nothing to compare with: what neither the model nor the case places is taken as replicated.
+  // Both take one piece from each rank of a forward, in rank order. as_declared() is for a run that has no
+  // reference to infer from, and treats unknown spreads as replicated.
   Aligned as_declared(const std::vector<RankPiece>& pieces) const;
-  // Of the placements that a correct implementation could have, the one that is closest to the reference.
   Aligned infer(const std::vector<RankPiece>& pieces, StoredTaps& reference, const Comparison& comparison);
 
-  // The padded axes of a tap whose shape in the reference is `shape`.
+  // Returns the padded axes of `piece`. `shape` is the tap's shape in the reference.
   std::vector<PaddedAxis> padded_axes_of(const TapPiece& piece, const Shape& shape,
                                          const PaddingMap& padding) const;
 
  private:
-  class Search;
-
   StatedPlacement stated_for(const std::string& tap) const;
   std::vector<MeshAxis> known_mesh(const TapPiece& piece) const;
-  std::vector<PaddedPlace> padded_places(const std::string& tap, const Shape& shape,
-                                         const PaddingMap& padding) const;
-  std::vector<Arrangement> candidates(const std::vector<RankPiece>& pieces, const Shape& shape,
-                                      const PaddingMap& padding) const;
-  std::optional<Arrangement> with_found_segments(const Arrangement& plain,
-                                                 const std::vector<RankPiece>& pieces, const Shape& shape,
-                                                 StoredTaps& reference);
-  std::string what_is_inferred(const Arrangement& chosen, const TapPiece& piece, const Shape& shape,
-                               const PaddingMap& padding) const;
+  std::vector<PaddedDim> padded_dims(const std::string& tap, const Shape& shape,
+                                     const PaddingMap& padding) const;
+  std::vector<Candidate> candidates(const std::vector<RankPiece>& pieces, const Shape& shape,
+                                    const PaddingMap& padding) const;
+  std::optional<Candidate> with_found_segments(const Candidate& contiguous,
+                                               const std::vector<RankPiece>& pieces, const Shape& shape,
+                                               StoredTaps& reference);
+  Candidate choose(const std::vector<Candidate>& all, const std::vector<RankPiece>& pieces,
+                   const Shape& shape, StoredTaps& reference, const Comparison& comparison);
+  void mark_guesses(const Candidate& chosen, const TapPiece& piece, const Shape& shape,
+                    const PaddingMap& padding, Assembly& assembly) const;
 
-  Terms terms_;
+  Terms options_;
   SegmentFinder segments_;
 };
+
+// Trims and batches the reference's samples to match `piece`, whose assembled shape is `whole`. Fails unless
+// each of the piece's samples has the tap, with shape `shape`.
+std::optional<Array> expected_whole(const TapPiece& piece, const Shape& whole, const Shape& shape,
+                                    StoredTaps& reference);
 
 }  // namespace lockstep

@@ -9,8 +9,8 @@
 namespace lockstep {
 namespace {
 
-// Such doubles sort as their bits do. A bucket is a quarter of an octave, and the outer two take all the
-// rest.
+// Non-negative doubles sort like their bit patterns. There are four buckets for each power of two, and the
+// first and last bucket also take everything out of range.
 constexpr int kBucketShift = 50;
 constexpr int64_t kBuckets = 256;
 constexpr int64_t kFirstBucket = std::bit_cast<int64_t>(0x1p-48) >> kBucketShift;
@@ -21,7 +21,7 @@ size_t bucket_of(double value) {
 
 }  // namespace
 
-// Selection spends its time on branches that go either way, so a histogram first narrows it to a few values.
+// nth_element is slowed by mispredicted branches, so a histogram first narrows the search to a few values.
 double median_of(std::span<double> values) {
   std::array<uint32_t, kBuckets> counts{};
   for (const double value : values) ++counts[bucket_of(value)];

@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-// Of finite values that are not negative, at least one. It leaves other values in their place.
+// Returns the median of one or more finite, non-negative values. Overwrites `values`.
 double median_of(std::span<double> values);
 
 }  // namespace lockstep

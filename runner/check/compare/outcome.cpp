@@ -6,16 +6,15 @@
 #include <string_view>
 
 #include "core/untrusted_json.h"
+#include "os/document.h"
 
 namespace lockstep {
 namespace {
 
 // In the order of Outcome::End.
-constexpr std::array<std::string_view, 5> kEnds{"finished", "error", "crashed", "timeout", "not_run"};
+constexpr std::array<std::string_view, 5> kEndNames{"finished", "error", "crashed", "timeout", "not_run"};
 
-Json or_null(const std::optional<double>& figure) { return figure ? Json(*figure) : Json(); }
-
-std::optional<double> figure_in(const Json& json) {
+std::optional<double> optional_number(const Json& json) {
   return json.is_null() ? std::nullopt : std::optional(json.get<double>());
 }
 
@@ -33,7 +32,7 @@ Json to_json(const Outcome& outcome) {
                   {"relative_error", or_null(found->relative_error)},
                   {"detail", found->detail}};
   }
-  return {{"end", kEnds.at(static_cast<size_t>(outcome.end))},
+  return {{"end", kEndNames.at(static_cast<size_t>(outcome.end))},
           {"reason", outcome.reason},
           {"seconds", outcome.seconds},
           {"compared", outcome.compared},
@@ -50,25 +49,26 @@ Json to_json(const Outcome& outcome) {
 }
 
 Outcome outcome_from_json(const Json& json) {
-  const auto* end = std::ranges::find(kEnds, json.at("end").get<std::string>());
-  if (end == kEnds.end()) throw std::runtime_error("a run cannot end as " + json.at("end").dump());
-  Outcome outcome{.end = static_cast<Outcome::End>(end - kEnds.begin())};
+  const auto* end = std::ranges::find(kEndNames, json.at("end").get<std::string>());
+  if (end == kEndNames.end()) throw std::runtime_error("a run cannot end as " + json.at("end").dump());
+  Outcome outcome{.end = static_cast<Outcome::End>(end - kEndNames.begin())};
   json.at("reason").get_to(outcome.reason);
   json.at("seconds").get_to(outcome.seconds);
   outcome.compared = integer_in<int64_t>(json.at("compared"));
   json.at("unaligned").get_to(outcome.unaligned);
   json.at("missing").get_to(outcome.missing);
   json.at("inconclusive").get_to(outcome.inconclusive);
-  outcome.noise_ratio = figure_in(json.at("noise_ratio"));
+  outcome.noise_ratio = optional_number(json.at("noise_ratio"));
   json.at("untested").get_to(outcome.untested);
   json.at("unmatched_globs").get_to(outcome.unmatched_globs);
   outcome.inferred = json.value("inferred", outcome.inferred);
   outcome.python = json.value("python", Json());
   outcome.cause = parse_failure_cause(json.value("cause", ""));
   if (const Json& found = json.at("divergence"); !found.is_null()) {
-    outcome.divergence = {found.at("tap").get<std::string>(),    integer_in<int64_t>(found.at("sample")),
-                          integers_in<int>(found.at("ranks")),   figure_in(found.at("noise_ratio")),
-                          figure_in(found.at("relative_error")), found.at("detail").get<std::string>()};
+    outcome.divergence = {
+        found.at("tap").get<std::string>(),          integer_in<int64_t>(found.at("sample")),
+        integers_in<int>(found.at("ranks")),         optional_number(found.at("noise_ratio")),
+        optional_number(found.at("relative_error")), found.at("detail").get<std::string>()};
   }
   return outcome;
 }

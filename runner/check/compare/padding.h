@@ -7,48 +7,49 @@
 #include <vector>
 
 #include "cases/input_spec.h"
-#include "compare/signature.h"
+#include "compare/slice_stats.h"
 #include "core/json.h"
 #include "core/placement.h"
 
+// Finds the padded positions in a Python model's taps, so that they can be left out of the comparison.
 namespace lockstep {
 
-// Where a padded dim lies in a tap of the reference.
-struct PaddedPlace {
+// The location of one of the case's padded dims in a reference tap. It holds for all samples, and
+// padded_axes() derives each forward's PaddedAxis from it.
+struct PaddedDim {
   int axis = 0;
-  // Of the whole axis.
-  int64_t extent = 0;
+  int64_t extent = 0;  // The length of the whole axis, which may also hold other dims.
   std::string dim;
   int64_t offset = 0;
-  // False if the dim is on this axis, but `offset` is only the best guess.
-  bool sure = true;
+  // False if the dim is on this axis, but its offset or its padding side is only a guess.
+  bool is_certain = true;
   bool pads_first = false;
 };
 
-// By tap.
-using PaddingMap = std::map<std::string, std::vector<PaddedPlace>>;
+// Keyed by tap name.
+using PaddingMap = std::map<std::string, std::vector<PaddedDim>>;
 
 Json to_json(const PaddingMap& padding);
 PaddingMap padding_from_json(const Json& json);
 
-// For one forward. `trim_to` is as for make_batch. Places that don't fit `shape`, the reference's, are left
-// out, and so is a guess that the shape does not force.
-std::vector<PaddedAxis> padded_axes(std::vector<PaddedPlace> places, const Shape& shape,
+// Returns the padded axes of a forward of `samples`; `trim_to` is as for make_batch(). Skips entries that
+// don't fit the reference's `shape`, and uncertain ones unless trimming makes a guess necessary.
+std::vector<PaddedAxis> padded_axes(std::vector<PaddedDim> found, const Shape& shape,
                                     const std::vector<Dim>& dims, Range samples,
                                     std::optional<Range> trim_to);
 
-// Finds padded axes by experiment, since an axis can have a padded dim's length by chance. The reference
-// runs one sample with a dim trimmed, and the axes that shrink with it are the dim's.
+// An axis can have a padded dim's length by chance, so shapes are not enough. The reference runs one sample
+// a second time with the dim trimmed, and PaddingFinder looks for the axes that shrink by the same amount.
 class PaddingFinder {
  public:
-  // The sample that is trimmed least. Nothing if none has padding.
+  // Returns the padded sample with the least padding, if any sample is padded.
   static std::optional<int64_t> sample_to_trim(const Dim& dim, int64_t samples);
 
-  // All trimmed taps come first.
+  // Add all taps of the trimmed forward before those of the normal run.
   void add_trimmed(const Dim& dim, int64_t sample, const std::string& tap, const Array& values);
   void add_whole(int64_t sample, const std::string& tap, const Array& values);
 
-  // Whether add_whole() may still find something in this tap.
+  // True while a later add_whole() may still find padding in this tap.
   bool awaits(const std::string& tap) const { return trimmed_.contains(tap); }
   const PaddingMap& found() const { return found_; }
 
@@ -57,14 +58,12 @@ class PaddingFinder {
     Dim dim;
     int64_t sample = 0;
     Shape shape;
-    // For each axis.
-    std::vector<std::vector<Signature>> signatures;
+    std::vector<std::vector<SliceStats>> stats;  // Indexed by axis, then by position.
   };
 
   std::multimap<std::string, Trimmed> trimmed_;
   PaddingMap found_;
-  // The dims that some tap has shown to be padded on the left.
-  std::set<std::string> padded_first_;
+  std::set<std::string> left_padded_dims_;
 };
 
 }  // namespace lockstep

@@ -30,7 +30,7 @@ Finding apply_rule(const Array& reference, const Array& variant, const std::opti
   }
 
   if (!oracle) return {TapState::inconclusive, figures, "the oracle has no tap of this name and shape"};
-  // Both tests are written so that a NaN does not pass.
+  // Both comparisons are written so that a NaN does not pass.
   if (!(figures.reference_error <= tolerance.inconclusive_above)) {
     return {TapState::inconclusive, figures,
             fmt::format("the reference itself is {:.2g}% from the oracle", 100 * figures.reference_error)};

@@ -8,17 +8,16 @@
 #include "compare/tolerance.h"
 #include "core/array.h"
 
+// Decides whether one tensor passes the case's `check` rule.
 namespace lockstep {
 
 struct Finding {
-  // `pass`, `diverged` or `inconclusive`.
-  TapState state = TapState::pass;
+  TapState state = TapState::pass;  // `pass`, `diverged` or `inconclusive`.
   Figures figures;
-  // Why it did not pass.
-  std::string note;
+  std::string note;  // Why the tensor did not pass.
 };
 
-// Measures aligned tensors and applies the rule. Under `calibrated`, no oracle is inconclusive.
+// The arrays are as for measure(). Under `calibrated`, the result is inconclusive if there is no oracle.
 Finding apply_rule(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
                    const Tolerance& tolerance, const MeasureOptions& options = {});
 

@@ -2,18 +2,18 @@
 
 #include <cstdint>
 
-// The vector pass under measure(). It is compiled once for each instruction set, always with the same lanes
-// and the same order of operations, so every processor gives the same bits. This header includes little,
-// since an inline function compiled for a wider set could end up running on a processor without it.
+// The SIMD inner loop of measure(). It is compiled once for each instruction set, with the same lanes and
+// order of operations, so results are bit-identical on every CPU. Keep this header's includes minimal: the
+// linker could pick an AVX-512 copy of an inline function for code that runs on a CPU without AVX-512.
 namespace lockstep {
 
-enum class Scanned : uint8_t { none, bfloat16, float16, float32, float64 };
+enum class ScanType : uint8_t { none, bfloat16, float16, float32, float64 };
 
-// Rows of equal length, or a part of one row. A row has at least kLeastScanRow elements.
+// The input of a scan: rows of equal length, or part of one row. A row has at least kMinScanRow elements.
 struct ScanBlock {
-  Scanned type = Scanned::none;
-  // float64 beside float64 and float32 beside the half types; either beside float32; or none.
-  Scanned oracle_type = Scanned::none;
+  ScanType type = ScanType::none;
+  // `none`, or else float64 for a float64 block, float32 for a half-precision one, and either for float32.
+  ScanType oracle_type = ScanType::none;
   const void* reference = nullptr;
   const void* variant = nullptr;
   const void* oracle = nullptr;
@@ -21,19 +21,18 @@ struct ScanBlock {
   int64_t row_length = 0;
   double rtol = 0;
   double atol = 0;
-  // Whether float32 is summed as float64 is. Its oracle is then float64 or none.
+  // Sums a float32 block in double, like a float64 one. The oracle must then be float64 or none.
   bool in_double = false;
-  // 2 if a block of the same shape follows, which is then scanned too.
+  // 2 to also scan the next block, which must have the same shape.
   int count = 1;
 };
 
-inline constexpr int64_t kLeastScanRow = 8;
-// The usual stand-ins for minus infinity start at -1e4.
-inline constexpr double kLeastMaskConstant = 8192;
+inline constexpr int64_t kMinScanRow = 8;
+// Values of this magnitude may be attention-mask constants, which are usually -1e4 or below.
+inline constexpr double kMinMaskConstant = 8192;
 
-// A float64 block is summed in double, and its squares leave out the mask constants that both sides have
-// alike. The others are summed in float, which is right only for moderate values. A NaN or an infinity leaves
-// some sum that is not finite.
+// The output of a scan. Sums in double leave mask constants that both sides share out of the squares. Sums in
+// float are accurate only for moderate values. Any NaN or infinity makes at least one sum non-finite.
 struct ScanSums {
   struct Side {
     double sum;
@@ -48,13 +47,13 @@ struct ScanSums {
 
   Side reference;
   Side variant;
-  // Of |variant - reference|.
+  // Statistics of |variant - reference|.
   double difference_sum;
   double largest_difference;
   int64_t mismatched;
   double difference_squares;
   double reference_squares;
-  // 0 without an oracle.
+  // These three are 0 without an oracle. "Noise" is the difference from the oracle.
   Squares oracle;
   Squares reference_noise;
   Squares variant_noise;

@@ -34,13 +34,13 @@ struct SideLanes {
 template <typename Lanes, int kBlocks>
 struct RowSquares {
   Lanes row{};
-  ScanSums::Squares ended[kBlocks]{};  // NOLINT(*-avoid-c-arrays): std::array's functions are inline.
+  ScanSums::Squares completed[kBlocks]{};  // NOLINT(*-avoid-c-arrays): std::array's functions are inline.
 
   void add(Lanes values) { row += values * values; }
   void end_row() {
     for (int block = 0; block < kBlocks; ++block) {
       const double squares = total(lanes_of(row, block));
-      ended[block] = {ended[block].total + squares, larger(ended[block].largest_row, squares)};
+      completed[block] = {completed[block].total + squares, larger(completed[block].largest_row, squares)};
     }
     row = Lanes{};
   }
@@ -49,7 +49,7 @@ struct RowSquares {
 template <typename Type, typename Oracle, int kBlocks>
 class Scanner {
   using Real = decltype(total(typename Type::Lanes{}));
-  using Lanes = decltype(side_by_side<kBlocks>(static_cast<Type::Lanes (*)(int)>(nullptr)));
+  using Lanes = decltype(concat_blocks<kBlocks>(static_cast<Type::Lanes (*)(int)>(nullptr)));
   using Mask = MaskOf<Lanes>;
   static constexpr int kStep = kLanes<typename Type::Lanes>;
   static constexpr bool kHasOracle = sizeof(typename Oracle::Element) > 1;
@@ -67,10 +67,10 @@ class Scanner {
     int64_t at = begin;
     for (; at + kStep <= end; at += kStep) add<false>(at, Mask{});
     if (at < end) {
-      // The last vector overlaps the one before.
-      MaskOf<typename Type::Lanes> fresh{};
-      for (int64_t i = kStep - (end - at); i < kStep; ++i) fresh[i] = -1;
-      add<true>(end - kStep, side_by_side<kBlocks>([&](int /*block*/) { return fresh; }));
+      // The last vector overlaps the previous one, so mask out the lanes that were already added.
+      MaskOf<typename Type::Lanes> unseen{};
+      for (int64_t i = kStep - (end - at); i < kStep; ++i) unseen[i] = -1;
+      add<true>(end - kStep, concat_blocks<kBlocks>([&](int /*block*/) { return unseen; }));
     }
     if constexpr (kHasOracle) {
       oracle_.end_row();
@@ -87,20 +87,20 @@ class Scanner {
             -total(lanes_of(mismatched_, block)),
             total(lanes_of(difference_squares_, block)),
             total(lanes_of(reference_squares_, block)),
-            oracle_.ended[block],
-            reference_noise_.ended[block],
-            variant_noise_.ended[block]};
+            oracle_.completed[block],
+            reference_noise_.completed[block],
+            variant_noise_.completed[block]};
   }
 
  private:
-  struct Truth {
+  struct OracleLanes {
     Lanes value;
     Lanes reference_noise;
   };
 
   template <typename Element>
   const Element* in_block(int block, const Element* at) const {
-    __builtin_prefetch(at + (block * block_size_) + ahead_);
+    __builtin_prefetch(at + (block * block_size_) + prefetch_distance_);
     return at + (block * block_size_);
   }
 
@@ -109,52 +109,52 @@ class Scanner {
     if constexpr (kBlocks == 2 && requires { As::load(at, at); })
       return As::load(in_block(0, at), in_block(1, at));
     else
-      return side_by_side<kBlocks>([&](int block) { return As::load(in_block(block, at)); });
+      return concat_blocks<kBlocks>([&](int block) { return As::load(in_block(block, at)); });
   }
 
-  Truth truth_at(int64_t at, Lanes reference) const {
+  OracleLanes load_oracle(int64_t at, Lanes reference) const {
     if constexpr (kLanes<typename Oracle::Lanes> == kStep) {
       const Lanes value = load<Oracle>(oracle_at_ + at);
       return {value, reference - value};
     } else {
-      const Lanes noise = side_by_side<kBlocks>([&](int block) {
-        return noise_beside(in_block(block, oracle_at_ + at), lanes_of(reference, block));
+      const Lanes noise = concat_blocks<kBlocks>([&](int block) {
+        return reference_noise_of(in_block(block, oracle_at_ + at), lanes_of(reference, block));
       });
       return {reference - noise, noise};
     }
   }
 
   template <bool kOverlaps>
-  void add(int64_t at, Mask fresh) {
-    const auto once = [&](Lanes values) { return kOverlaps ? kept(values, fresh) : values; };
-    const Lanes ours = load<Type>(reference_at_ + at);
-    const Lanes theirs = load<Type>(variant_at_ + at);
-    reference_.add_extremes(ours);
-    variant_.add_extremes(theirs);
-    reference_.add_sums(once(ours));
-    variant_.add_sums(once(theirs));
+  void add(int64_t at, Mask unseen) {
+    const auto without_overlap = [&](Lanes values) { return kOverlaps ? masked(values, unseen) : values; };
+    const Lanes expected = load<Type>(reference_at_ + at);
+    const Lanes actual = load<Type>(variant_at_ + at);
+    reference_.add_extremes(expected);
+    variant_.add_extremes(actual);
+    reference_.add_sums(without_overlap(expected));
+    variant_.add_sums(without_overlap(actual));
 
-    const Lanes change = once(theirs - ours);
+    const Lanes change = without_overlap(actual - expected);
     const Lanes difference = magnitude(change);
     difference_sum_ += difference;
     largest_difference_ = larger(largest_difference_, difference);
-    mismatched_ += difference > atol_ + rtol_ * magnitude(ours);
+    mismatched_ += difference > atol_ + rtol_ * magnitude(expected);
     difference_squares_ += difference * difference;
 
-    const auto counted = [&](Lanes values) {
+    const auto without_masks = [&](Lanes values) {
       if constexpr (sizeof(Real) == sizeof(float))
-        return once(values);
+        return without_overlap(values);
       else
-        return kept(once(values), (difference != 0) | (magnitude(ours) < kLeastMaskConstant));
+        return masked(without_overlap(values), (difference != 0) | (magnitude(expected) < kMinMaskConstant));
     };
-    reference_squares_ += counted(ours) * counted(ours);
+    reference_squares_ += without_masks(expected) * without_masks(expected);
     if constexpr (kHasOracle) {
-      const Truth truth = truth_at(at, ours);
-      oracle_.add(counted(truth.value));
-      reference_noise_.add(counted(truth.reference_noise));
-      variant_noise_.add(counted(change + truth.reference_noise));
-      // What counted() drops must still show an oracle that is not finite.
-      if constexpr (sizeof(Real) > sizeof(float)) difference_sum_ += truth.value * 0;
+      const OracleLanes oracle = load_oracle(at, expected);
+      oracle_.add(without_masks(oracle.value));
+      reference_noise_.add(without_masks(oracle.reference_noise));
+      variant_noise_.add(without_masks(change + oracle.reference_noise));
+      // Propagates a NaN or infinity in the oracle, even from elements that without_masks() drops.
+      if constexpr (sizeof(Real) > sizeof(float)) difference_sum_ += oracle.value * 0;
     }
   }
 
@@ -162,15 +162,15 @@ class Scanner {
   const Type::Element* variant_at_;
   const Oracle::Element* oracle_at_;
   int64_t block_size_;
-  // Memory arrives sooner if it is asked for ahead of the hardware's own guess.
-  int64_t ahead_ = kBlocks == 1 ? 512 : 2 * block_size_;
+  // Prefetching this many elements ahead is faster than relying on the hardware prefetcher.
+  int64_t prefetch_distance_ = kBlocks == 1 ? 512 : 2 * block_size_;
   Lanes rtol_;
   Lanes atol_;
   SideLanes<Lanes> reference_;
   SideLanes<Lanes> variant_;
   Lanes difference_sum_{};
   Lanes largest_difference_{};
-  // A comparison that holds is -1.
+  // Counts down, because a vector comparison gives -1 for true.
   Mask mismatched_{};
   Lanes difference_squares_{};
   Lanes reference_squares_{};
@@ -200,20 +200,20 @@ void scan_as(const ScanBlock& block, ScanSums* sums) {
 }
 
 template <typename Type, typename Oracle>
-Scan scan_beside(const ScanBlock& block) {
-  return block.oracle_type == Scanned::none ? scan_as<Type, NoOracle> : scan_as<Type, Oracle>;
+Scan select_by_oracle(const ScanBlock& block) {
+  return block.oracle_type == ScanType::none ? scan_as<Type, NoOracle> : scan_as<Type, Oracle>;
 }
 
-Scan scan_for(const ScanBlock& block) {
-  if (block.type == Scanned::bfloat16) return scan_beside<Brain, Single>(block);
-  if (block.type == Scanned::float16) return scan_beside<Half, Single>(block);
-  if (block.type == Scanned::float64) return scan_beside<Double, Double>(block);
-  if (block.in_double) return scan_beside<SingleAsDouble, Double>(block);
-  if (block.oracle_type == Scanned::float32) return scan_as<Single, Single>;
-  return scan_beside<Single, Double>(block);
+Scan select_scan(const ScanBlock& block) {
+  if (block.type == ScanType::bfloat16) return select_by_oracle<BFloat16Loader, FloatLoader>(block);
+  if (block.type == ScanType::float16) return select_by_oracle<Float16Loader, FloatLoader>(block);
+  if (block.type == ScanType::float64) return select_by_oracle<DoubleLoader, DoubleLoader>(block);
+  if (block.in_double) return select_by_oracle<FloatAsDoubleLoader, DoubleLoader>(block);
+  if (block.oracle_type == ScanType::float32) return scan_as<FloatLoader, FloatLoader>;
+  return select_by_oracle<FloatLoader, DoubleLoader>(block);
 }
 
-void scan_blocks(const ScanBlock& block, ScanSums* sums) { scan_for(block)(block, sums); }
+void scan_blocks(const ScanBlock& block, ScanSums* sums) { select_scan(block)(block, sums); }
 
 // NOLINTEND(misc-definitions-in-headers)
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The vectors that scan_kernel.h works on. Everything here has internal linkage.
+// SIMD types and helpers for scan_kernel.h. Everything here has internal linkage.
 
 #ifdef __AVX2__
 #include <immintrin.h>
@@ -22,10 +22,9 @@ constexpr int kLanes = sizeof(Lanes) / sizeof(Lanes{}[0]);
 template <typename Lanes>
 using MaskOf = decltype(Lanes{} < Lanes{});
 
-// AVX-512 takes two blocks at once, one in each half of its registers. Each is then summed just as it is
-// alone.
+// AVX-512 scans two blocks at once, one in each half of a register, so that its sums match those of AVX2.
 template <int kBlocks, typename Of>
-auto side_by_side(const Of& of) {
+auto concat_blocks(const Of& of) {
   if constexpr (kBlocks == 1)
     return of(0);
   else if constexpr (kLanes<decltype(of(0))> == 4)
@@ -53,13 +52,13 @@ Lanes load_lanes(const void* at) {
 }
 
 template <typename Lanes>
-Lanes kept(Lanes values, MaskOf<Lanes> mask) {
+Lanes masked(Lanes values, MaskOf<Lanes> mask) {
   return __builtin_bit_cast(Lanes, __builtin_bit_cast(MaskOf<Lanes>, values) & mask);
 }
 
 template <typename Lanes>
 Lanes magnitude(Lanes values) {
-  return kept(values, ~__builtin_bit_cast(MaskOf<Lanes>, -Lanes{}));
+  return masked(values, ~__builtin_bit_cast(MaskOf<Lanes>, -Lanes{}));
 }
 
 template <typename T>
@@ -68,7 +67,7 @@ T larger(T a, T b) {
 }
 
 #ifdef __AVX512DQ__
-// The compiler would make a slow chain of comparing and masking out of the above.
+// For 512-bit vectors, the generic version compiles to a slow compare and blend.
 using FloatPairs = float __attribute__((vector_size(64)));
 using DoublePairs = double __attribute__((vector_size(64)));
 FloatPairs larger(FloatPairs a, FloatPairs b) { return _mm512_maskz_max_ps(0xFFFF, a, b); }
@@ -106,18 +105,17 @@ double smallest(Lanes x) {
   return fold(x, [](auto a, auto b) { return smaller(a, b); });
 }
 
-// Each element type, and how a vector of it is read.
-
+// Each loader reads one vector from elements of its dtype.
 template <typename Real, typename RealLanes>
-struct Plain {
+struct DirectLoader {
   using Element = Real;
   using Lanes = RealLanes;
   static Lanes load(const Element* at) { return load_lanes<Lanes>(at); }
 };
-using Single = Plain<float, Floats>;
-using Double = Plain<double, Doubles>;
+using FloatLoader = DirectLoader<float, Floats>;
+using DoubleLoader = DirectLoader<double, Doubles>;
 
-struct SingleAsDouble {
+struct FloatAsDoubleLoader {
   using Element = float;
   using Lanes = Doubles;
   static Doubles load(const float* at) {
@@ -129,7 +127,7 @@ struct SingleAsDouble {
   }
 };
 
-struct Brain {
+struct BFloat16Loader {
   using Element = uint16_t;
   using Lanes = Floats;
   static Floats load(const uint16_t* at) {
@@ -150,7 +148,7 @@ struct Brain {
 #endif
 };
 
-struct Half {
+struct Float16Loader {
   using Element = uint16_t;
   using Lanes = Floats;
   static Floats load(const uint16_t* at) {
@@ -160,7 +158,7 @@ struct Half {
     Floats lanes;
     for (int i = 0; i < 8; ++i) {
       const uint32_t bits = at[i] & 0x7FFFU;
-      // The factor is the gap between the two exponent biases.
+      // The factor converts the float16 exponent bias to that of float32.
       const float size =
           bits >= 0x7C00U ? __builtin_inff() : __builtin_bit_cast(float, bits << 13U) * 0x1p112F;
       lanes[i] = at[i] == bits ? size : -size;
@@ -174,11 +172,11 @@ struct NoOracle {
   using Element = char;
 };
 
-// Taken before a float64 oracle is rounded to float32, which would lose it.
-Floats noise_beside(const double* oracle, Floats reference) {
+// Subtracts in double, because rounding a float64 oracle to float32 first would lose the difference.
+Floats reference_noise_of(const double* oracle, Floats reference) {
 #ifdef __AVX2__
-  const __m256d low = _mm256_cvtps_pd(_mm256_castps256_ps128(reference)) - Double::load(oracle);
-  const __m256d high = _mm256_cvtps_pd(_mm256_extractf128_ps(reference, 1)) - Double::load(oracle + 4);
+  const __m256d low = _mm256_cvtps_pd(_mm256_castps256_ps128(reference)) - DoubleLoader::load(oracle);
+  const __m256d high = _mm256_cvtps_pd(_mm256_extractf128_ps(reference, 1)) - DoubleLoader::load(oracle + 4);
   return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low));
 #else
   Floats noise;

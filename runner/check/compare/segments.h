@@ -4,27 +4,27 @@
 #include <set>
 #include <vector>
 
-#include "compare/arrangement.h"
-#include "compare/signature.h"
+#include "compare/candidates.h"
+#include "compare/slice_stats.h"
 
 namespace lockstep {
 
-// Finds the segments of an axis that each rank holds a part of: [text, image], [gate, up].
+// Finds the segments of an axis whose sections are sharded separately, such as [text, image] or [gate, up].
 class SegmentFinder {
  public:
-  // A length that a segment may well have: a dim, or an axis that was split elsewhere.
-  void note_length(int64_t length) { lengths_.insert(length); }
-  // Segments that fitted one tap. They help where a fault blurs another.
-  void note_segments(const std::vector<int64_t>& segments) { fitted_.insert(segments); }
+  // Adds a likely segment length, such as the size of a dim.
+  void add_length_hint(int64_t length) { length_hints_.insert(length); }
+  // Remembers the splits of a tap that agreed, for later taps whose values a fault has changed.
+  void add_hints(const std::vector<AxisSplit>& splits);
 
-  // `joined` is of the parts laid end to end as `cut` has them, and `expected` is of the reference.
-  // Nothing unless some segments fit clearly better than that.
-  std::optional<Cut> find(const Cut& cut, const std::vector<Signature>& joined,
-                          const std::vector<Signature>& expected) const;
+  // `joined` describes the pieces as concatenated by `split`, and `expected` the reference. Returns a
+  // segmented split only if it halves the distance between the two.
+  std::optional<AxisSplit> find(const AxisSplit& split, const std::vector<SliceStats>& joined,
+                                const std::vector<SliceStats>& expected) const;
 
  private:
-  std::set<int64_t> lengths_;
-  std::set<std::vector<int64_t>> fitted_;
+  std::set<int64_t> length_hints_;
+  std::set<std::vector<int64_t>> segment_hints_;
 };
 
 }  // namespace lockstep

@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace {
 
-bool is_alike_in_all_samples(const TapPiece& piece, const Array& first, StoredTaps& reference) {
+bool is_same_in_all_samples(const TapPiece& piece, const Array& first, StoredTaps& reference) {
   for (int64_t sample = piece.samples.begin + 1; sample < piece.samples.end; ++sample) {
     const std::optional<Array> other = reference.tap(sample, piece.name);
     if (!other || !same_bits(*other, first)) return false;
@@ -15,7 +15,7 @@ bool is_alike_in_all_samples(const TapPiece& piece, const Array& first, StoredTa
   return true;
 }
 
-// `part` in the shape of `own`, which may have filler at the end of an axis.
+// Extends `part` to the shape of `own`, by keeping the filler at the end of the axes of `own`.
 std::optional<Array> with_filler_of(const Array& own, const Array& part) {
   if (part.shape() == own.shape()) return part;
   if (!std::ranges::equal(part.shape(), own.shape(), std::less_equal())) return std::nullopt;
@@ -31,11 +31,11 @@ std::optional<Array> reference_piece(const TapPiece& piece, int rank, const Hold
                                      StoredTaps& reference) {
   const Array& own = piece.values;
   const auto holder = std::ranges::find(holding.holders, rank, &Holding::Holder::rank);
-  // It has nothing but filler, if anything.
+  // This rank's piece is empty, or is all filler.
   if (holder == holding.holders.end()) return own;
   const std::optional<Array> first = reference.tap(piece.samples.begin, piece.name);
   if (!first || is_complex(first->dtype()) != is_complex(own.dtype())) return std::nullopt;
-  if (!holding.placement.sample_axis && !is_alike_in_all_samples(piece, *first, reference))
+  if (!holding.placement.sample_axis && !is_same_in_all_samples(piece, *first, reference))
     return std::nullopt;
   if (std::ranges::count(holding.later_terms, rank) > 0) return Array::zeros(own.dtype(), own.shape());
 

@@ -7,9 +7,9 @@
 
 namespace lockstep {
 
-// What `piece` would hold on `rank` if the variant were the reference. Of a partial sum, the first term is
-// the whole and the others are zero. Nothing if the piece does not lie as `holding` says, or if samples
-// that differ in the reference share it.
+// Returns the reference's values for `rank`'s piece, which `lockstep explain` substitutes for the variant's.
+// In a partial sum, the first term gets the full value and the others get zeros. Fails if the piece does not
+// match `holding`, or if it is shared by samples that differ in the reference.
 std::optional<Array> reference_piece(const TapPiece& piece, int rank, const Holding& holding,
                                      StoredTaps& reference);
 

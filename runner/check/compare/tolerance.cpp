@@ -14,22 +14,22 @@ double default_rtol(DType dtype) {
 constexpr double kDefaultAtol = 1e-5;
 
 constexpr double kHalfFactor = 3;
-// From this many elements on, two equally noisy tensors do not come out a factor of 3 apart.
-constexpr double kSteadyElements = 64;
+// With at least this many elements, the errors of two equally noisy tensors stay within a factor of 3.
+constexpr double kStableElements = 64;
 // A relative error beyond this is no longer rounding, even in half precision.
-constexpr double kMostHalfError = 0.1;
+constexpr double kMaxHalfError = 0.1;
 
 }  // namespace
 
 double Tolerance::limit(int64_t elements) const {
   if (!allows_for_chance || elements == 0) return factor;
-  return std::max(factor, kHalfFactor * std::sqrt(kSteadyElements / static_cast<double>(elements)));
+  return std::max(factor, kHalfFactor * std::sqrt(kStableElements / static_cast<double>(elements)));
 }
 
 double Tolerance::magnification(double reference_error) const {
-  // A model that magnifies the reference's rounding magnifies coarser rounding alike. A variant is never
-  // excused more than kMostHalfError that way.
-  const double expected = std::min(reference_error * coarsening, kMostHalfError / kHalfFactor);
+  // A model that amplifies the reference's rounding errors amplifies larger ones by the same factor. The cap
+  // keeps the allowed error below kMaxHalfError.
+  const double expected = std::min(reference_error * coarsening, kMaxHalfError / kHalfFactor);
   const double measured = std::max(epsilon, reference_error);
   return expected > measured ? expected / measured : 1;
 }
@@ -38,25 +38,24 @@ Tolerance tolerance_for(const Check& check, DType combination, DType tap) {
   // A float32 tap in a bfloat16 model inherits bfloat16's noise, so the coarser type decides.
   const DType coarser = epsilon_of(tap) > epsilon_of(combination) ? tap : combination;
   const bool half = is_half(coarser);
-  // A reference that rounds in half precision itself shows what noise to expect, and the floor need only
-  // allow for one more rounding. A whole epsilon is 4 times that noise, and hides a half-precision
-  // accumulator.
-  const bool rounds_alike = is_half(combination) && tap == combination;
+  // A half-precision reference already shows the expected noise, so the floor only has to cover one more
+  // rounding. A full epsilon is 4 times that noise, and would hide a half-precision accumulator.
+  const bool reference_is_half = is_half(combination) && tap == combination;
   return {.rule = check.rule,
           .factor = check.factor.value_or(half ? kHalfFactor : 10),
-          .epsilon = epsilon_of(coarser) / (rounds_alike ? 2 : 1),
-          .inconclusive_above = half ? kMostHalfError : 0.001,
+          .epsilon = epsilon_of(coarser) / (reference_is_half ? 2 : 1),
+          .inconclusive_above = half ? kMaxHalfError : 0.001,
           .rtol = check.rtol.value_or(default_rtol(coarser)),
           .atol = check.atol.value_or(kDefaultAtol),
           .allows_for_chance = !check.factor};
 }
 
 Tolerance tolerance_for(const Check& check, DType reference, DType variant, DType tap) {
-  const Tolerance own = tolerance_for(check, reference, tap);
+  const Tolerance unchanged = tolerance_for(check, reference, tap);
   const double finer = std::max(epsilon_of(reference), epsilon_of(tap));
-  if (epsilon_of(variant) <= finer) return own;
+  if (epsilon_of(variant) <= finer) return unchanged;
   Tolerance lowered = tolerance_for(check, variant, tap);
-  lowered.inconclusive_above = own.inconclusive_above;
+  lowered.inconclusive_above = unchanged.inconclusive_above;
   lowered.coarsening = epsilon_of(variant) / finer;
   return lowered;
 }

@@ -5,32 +5,32 @@
 
 namespace lockstep {
 
-// A check with its defaults filled in.
+// The limits for one tap: the case's `check`, with defaults filled in for the dtypes involved.
 struct Tolerance {
   Rule rule = Rule::calibrated;
-  // The limit of the noise ratio.
+  // The highest noise ratio that passes.
   double factor = 0;
-  // No tensor is expected to be more exact than this share of its size.
+  // The floor on the reference's relative error, so that an exact reference still allows for rounding.
   double epsilon = 0;
-  // A reference that is further than this from its oracle is no yardstick.
+  // A tap is inconclusive if the reference's relative error against the oracle exceeds this.
   double inconclusive_above = 0;
   double rtol = 0;
   double atol = 0;
-  // A default `factor` is raised for a tap of very few elements, whose noise is largely chance.
+  // True if `factor` is the default, which limit() raises for tiny taps because their noise varies widely.
   bool allows_for_chance = false;
-  // How many times coarser the variant's arithmetic is than the reference's.
+  // The ratio of the variant's machine epsilon to the reference's, and at least 1.
   double coarsening = 1;
 
-  // The limit of the noise ratio for a tap of this many elements.
+  // Returns the highest noise ratio that passes for a tap with this many elements.
   double limit(int64_t elements) const;
-  // By how much a coarser variant's noise is expected to exceed the measured yardstick, which is the larger
-  // of `epsilon` and `reference_error`.
+  // Returns the factor by which a lower-precision variant's error is expected to exceed the larger of
+  // `epsilon` and `reference_error`.
   double magnification(double reference_error) const;
 };
 
-// For a tap of type `tap` in a combination that computes in `combination`.
+// Returns the tolerance for a tap of dtype `tap`, when both sides compute in `combination`.
 Tolerance tolerance_for(const Check& check, DType combination, DType tap);
-// The same where the variant may compute in less than the reference does.
+// The same, for a variant that may compute in lower precision than the reference.
 Tolerance tolerance_for(const Check& check, DType reference, DType variant, DType tap);
 
 }  // namespace lockstep

@@ -10,12 +10,13 @@
 #include "core/array.h"
 #include "core/json.h"
 #include "formats/hdf5_dataset.h"
-#include "store/tap_directory.h"
+#include "store/placed_tensor.h"
 
+// Writes and reads activation files: one HDF5 file for each run, with its inputs, taps and figures.
 namespace lockstep {
 
-// Writes one run's HDF5 file. It appears under its name only when commit() has made it whole; a writer
-// that is dropped earlier leaves nothing. A tensor that cannot be written may fail only a later call.
+// The file appears atomically on commit(); a writer that is destroyed earlier leaves nothing behind. Small
+// tensors are buffered, so a write error may be thrown by a later call.
 class ActivationWriter {
  public:
   // `combination` is the run's id, and `role` is "reference", "oracle" or "variant".
@@ -27,20 +28,18 @@ class ActivationWriter {
 
   // /samples/<sample>/inputs/<name>
   void add_input(int64_t sample, const std::string& name, const Array& values);
-  // The arguments that are not tensors, as JSON in the attribute `plain` of /samples/<sample>/inputs.
+  // Stores the non-tensor arguments as JSON in the attribute `plain` of /samples/<sample>/inputs.
   void add_plain_inputs(int64_t sample, const Json& arguments);
   // /samples/<sample>/taps/<name>
   void add_tap(int64_t sample, const std::string& name, const Array& values);
-  // /ranks/<rank>/samples/<first sample of the forward>/taps/<name>: a piece as its rank had it.
+  // /ranks/<rank>/samples/<first sample of the forward>/taps/<name>: one rank's unassembled piece.
   void add_rank_piece(int rank, int64_t first_sample, const std::string& name, const Array& values);
-  // Where a reference found padding in its taps, as JSON in the root's attribute `padding`.
-  void add_padding(const Json& places);
-  // How a variant's taps lay on its ranks, as JSON in the root's attribute `placements`.
-  void add_placements(const Json& holdings);
-
-  // A reference's or an oracle's TensorDigests, as JSON in the root's attribute `digests`.
+  // These store JSON in the root attributes `padding` (a reference's PaddingMap), `placements` (which ranks
+  // held which parts of a variant's taps) and `digests` (a reference's or an oracle's TensorDigests).
+  void add_padding(const Json& padding);
+  void add_placements(const Json& placements);
   void add_digests(const Json& digests);
-  // Says that tensors were left out.
+  // Records that some tensors were pruned or never stored.
   void mark_thinned();
 
   // `figures` is empty for a reference or an oracle.
@@ -51,7 +50,7 @@ class ActivationWriter {
   std::unique_ptr<State> state_;
 };
 
-// Throws std::runtime_error, naming the file, if it is missing, damaged or of a later format.
+// Throws std::runtime_error with the file name if the file is missing, damaged or in a newer format.
 class ActivationReader {
  public:
   explicit ActivationReader(const std::filesystem::path& file);
@@ -64,18 +63,18 @@ class ActivationReader {
   std::vector<int64_t> samples() const;
   // The taps stored for one sample, in tap order.
   std::vector<std::string> taps(int64_t sample) const;
-  // Verified against its checksum. Nothing if the sample has no such tap.
+  // Verifies the checksum. Returns nothing if the sample has no such tap.
   std::optional<Array> tap(int64_t sample, const std::string& name) const;
   std::vector<TapRow> figures() const;
-  // Empty if the file has none. Other programs don't keep it up to date when they change a file.
+  // Empty if the file has no directory. It goes stale if another program edits the file.
   TapDirectory directory() const;
-  // What add_rank_piece was given, if anything.
+  // Returns the piece stored by add_rank_piece(), if there is one.
   std::optional<Array> rank_piece(int rank, int64_t first_sample, const std::string& name) const;
-  // Each is null if the file has none.
+  // Each returns null if the file lacks the attribute.
   Json padding() const;
   Json placements() const;
   Json digests() const;
-  // Whether tensors were left out, so that a tap that is not here may well have been computed.
+  // True if tensors were left out, so a tap that is absent may still have been computed.
   bool is_thinned() const;
 
  private:

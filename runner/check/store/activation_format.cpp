@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <charconv>
+
 #include "core/checksum.h"
 
 namespace lockstep::activation_format {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-// What the writer and the reader of activation files agree on. docs/results.md describes the format.
+// Names and helpers shared by ActivationWriter and ActivationReader. docs/results.md describes the format.
 namespace lockstep::activation_format {
 
 inline constexpr uint64_t kVersion = 1;
@@ -18,12 +18,12 @@ inline constexpr const char* kPaddingAttribute = "padding";
 inline constexpr const char* kPlacementsAttribute = "placements";
 inline constexpr const char* kDigestsAttribute = "digests";
 inline constexpr const char* kThinnedAttribute = "thinned";
-// After the name of an attribute that holds JSON.
+// A JSON attribute's checksum is stored under its name plus this suffix.
 inline constexpr const char* kChecksumSuffix = "_xxh3";
 inline constexpr const char* kFigures = "figures";
 inline constexpr const char* kDirectory = "directory";
 
-// A tap's or an input's name as one link of an HDF5 path, and back.
+// Convert a tap or input name to one component of an HDF5 path, and back.
 std::string escape(std::string_view name);
 std::string unescape(std::string_view link);
 

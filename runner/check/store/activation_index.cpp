@@ -11,14 +11,13 @@
 #include "os/file_io.h"
 #include "store/activation_file.h"
 #include "store/activation_format.h"
-#include "store/placed_tensor.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
-// The groups in `parent`'s group `name`, by the numbers that they are named with.
+// Opens the subgroups of `parent`/`name`, whose names are sample or rank numbers.
 std::map<int64_t, h5::Handle> numbered_groups(hid_t parent, const char* name) {
   std::map<int64_t, h5::Handle> groups;
   if (!h5::has_link(parent, name)) return groups;
@@ -28,7 +27,7 @@ std::map<int64_t, h5::Handle> numbered_groups(hid_t parent, const char* name) {
   return groups;
 }
 
-// `key` lacks only the name.
+// Adds each dataset under `key`, with the name filled in.
 void index_datasets(hid_t sample, TensorKey key, ActivationIndex& index) {
   const bool are_inputs = key.kind == TensorKey::Kind::input;
   const char* name = are_inputs ? "inputs" : "taps";
@@ -49,20 +48,20 @@ void index_datasets(hid_t sample, TensorKey key, ActivationIndex& index) {
 
 void add_changed_inputs(const ActivationIndex& one, const ActivationIndex& other,
                         std::set<std::string>& names) {
-  const bool other_knows_all = !other.is_thinned || other.has_digests;
+  const bool other_is_complete = !other.is_thinned || other.has_digests;
   for (const TensorKey& key : one.keys(TensorKey::Kind::input)) {
     const auto found = other.entries.find(key);
     const bool differs = found == other.entries.end()
-                             ? other_knows_all && other.plain_inputs.contains(key.sample)
+                             ? other_is_complete && other.plain_inputs.contains(key.sample)
                              : !found->second.digest.matches(one.entries.at(key).digest);
     if (differs) names.insert(key.name);
   }
   for (const auto& [sample, text] : one.plain_inputs) {
     if (!other.plain_inputs.contains(sample)) continue;
-    const Json ours = Json::parse(text);
-    const Json theirs = Json::parse(other.plain_inputs.at(sample));
-    for (const auto& [name, value] : ours.items()) {
-      if (!theirs.contains(name) || theirs.at(name) != value) names.insert(name);
+    const Json arguments = Json::parse(text);
+    const Json other_arguments = Json::parse(other.plain_inputs.at(sample));
+    for (const auto& [name, value] : arguments.items()) {
+      if (!other_arguments.contains(name) || other_arguments.at(name) != value) names.insert(name);
     }
   }
 }
@@ -70,16 +69,16 @@ void add_changed_inputs(const ActivationIndex& one, const ActivationIndex& other
 }  // namespace
 
 std::vector<TensorKey> ActivationIndex::keys(TensorKey::Kind kind) const {
-  std::map<std::string_view, size_t> places;
-  for (const std::string& tap : tap_order) places.emplace(tap, places.size());
+  std::map<std::string_view, size_t> positions;
+  for (const std::string& tap : tap_order) positions.emplace(tap, positions.size());
   std::vector<TensorKey> found;
   for (const auto& [key, entry] : entries) {
     if (key.kind == kind) found.push_back(key);
   }
   if (kind == TensorKey::Kind::input) return found;
   std::ranges::stable_sort(found, {}, [&](const TensorKey& key) {
-    const auto place = places.find(key.name);
-    return place == places.end() ? places.size() : place->second;
+    const auto position = positions.find(key.name);
+    return position == positions.end() ? positions.size() : position->second;
   });
   return found;
 }

@@ -10,13 +10,13 @@
 
 namespace lockstep {
 
-// What an activation file holds, found without reading a tensor.
+// An activation file's table of contents, built without reading any tensor.
 struct ActivationIndex {
   struct Entry {
     TensorDigest digest;
-    // False if only its digest is left.
+    // False if the values were pruned and only the digest remains.
     bool is_kept = false;
-    // Where its bytes lie in the file, if they lie there as they would in memory.
+    // The file offset, if the tensor is stored contiguously in its in-memory format.
     std::optional<uint64_t> offset;
   };
 
@@ -24,28 +24,27 @@ struct ActivationIndex {
   std::string combination;
   std::string role;
   std::vector<std::string> tap_order;
-  // Whether tensors were left out.
-  bool is_thinned = false;
+  bool is_thinned = false;  // True if tensors were left out.
   bool has_digests = false;
-  // By sample: the arguments that are not tensors, as JSON.
+  // The non-tensor arguments of each sample, as JSON.
   std::map<int64_t, std::string> plain_inputs;
   std::map<TensorKey, Entry> entries;
 
-  // The keys of one kind: taps in their order, and then by sample.
+  // Returns the keys of one kind. Taps are sorted by tap order and then by sample.
   std::vector<TensorKey> keys(TensorKey::Kind kind) const;
 };
 
-// These throw std::runtime_error, naming the file, if it is missing, damaged or of a later format.
+// These throw std::runtime_error with the file name if the file is missing, damaged or in a newer format.
 ActivationIndex index_of(const std::filesystem::path& file);
-// A kept tensor, verified against its checksum. A large one is mapped, not copied, and is read-only.
-// Any thread may call this, as long as no other uses HDF5 in another way.
+// Reads a kept tensor and verifies its checksum. A large tensor is memory-mapped and read-only. Threads may
+// call this concurrently, provided that nothing else uses HDF5 meanwhile.
 Array read_tensor(const ActivationIndex& index, const TensorKey& key);
 bool is_thinned(const std::filesystem::path& file);
 
-// The names of the inputs that differ, in the samples that both have.
+// Returns the names of the inputs that differ, in the samples that both files have.
 std::vector<std::string> changed_inputs(const ActivationIndex& before, const ActivationIndex& now);
 
-// "/samples/0/taps/output"
+// For example "/samples/0/taps/output".
 std::string dataset_path(const TensorKey& key);
 
 }  // namespace lockstep

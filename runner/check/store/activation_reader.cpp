@@ -47,7 +47,7 @@ struct ActivationReader::State {
   std::vector<std::string> tap_order;
   std::map<int64_t, TapGroup> tap_groups;
 
-  // Opened and listed once, which spares a look-up in the file for each tap.
+  // Caches each sample's group and tap names, which saves an HDF5 lookup for each tap.
   const TapGroup& taps_of(int64_t sample) {
     if (const auto found = tap_groups.find(sample); found != tap_groups.end()) return found->second;
     const std::string where = fmt::format("/samples/{}/taps", sample);
@@ -60,7 +60,7 @@ struct ActivationReader::State {
     return tap_groups.emplace(sample, std::move(taps)).first->second;
   }
 
-  Json json_in(const std::string& attribute) const {
+  Json read_json(const std::string& attribute) const {
     return reading(path, "", [&] {
       if (!h5::has_attribute(*file, attribute.c_str())) return Json();
       const std::string text = h5::read_text(*file, attribute.c_str());
@@ -143,9 +143,9 @@ std::optional<Array> ActivationReader::rank_piece(int rank, int64_t first_sample
   });
 }
 
-Json ActivationReader::padding() const { return state_->json_in(format::kPaddingAttribute); }
-Json ActivationReader::placements() const { return state_->json_in(format::kPlacementsAttribute); }
-Json ActivationReader::digests() const { return state_->json_in(format::kDigestsAttribute); }
+Json ActivationReader::padding() const { return state_->read_json(format::kPaddingAttribute); }
+Json ActivationReader::placements() const { return state_->read_json(format::kPlacementsAttribute); }
+Json ActivationReader::digests() const { return state_->read_json(format::kDigestsAttribute); }
 
 bool ActivationReader::is_thinned() const {
   return reading(state_->path, "",

@@ -8,10 +8,10 @@
 #include <system_error>
 
 #include "formats/h5_array.h"
+#include "os/file_io.h"
 #include "store/activation_file.h"
 #include "store/activation_format.h"
 #include "store/figure_table.h"
-#include "store/tap_directory.h"
 
 namespace lockstep {
 namespace {
@@ -20,23 +20,20 @@ namespace format = activation_format;
 namespace fs = std::filesystem;
 
 void sync_to_disk(const fs::path& file) {
-  const int descriptor = ::open(file.c_str(), O_WRONLY | O_CLOEXEC);
-  const int error = descriptor < 0 || ::fsync(descriptor) != 0 ? errno : 0;
-  if (descriptor >= 0) ::close(descriptor);
-  if (error != 0) throw std::system_error(error, std::generic_category());
+  const FileDescriptor opened = open_file(file, O_WRONLY);
+  if (::fsync(opened.get()) != 0) throw std::system_error(errno, std::generic_category());
 }
 
-// Between a model's operators HDF5 runs from cold caches, at a third of its speed. So small tensors wait, and
-// are written in bursts.
+// Between a model's operators the CPU caches are cold, and HDF5 runs at a third of its speed. So small
+// tensors are buffered and written together.
 constexpr size_t kSmallTensorBytes = size_t{64} << 10U;
-constexpr size_t kBurstBytes = size_t{4} << 20U;
+constexpr size_t kBufferBytes = size_t{4} << 20U;
 
-struct Unwritten {
+struct PendingTensor {
   std::string group;
   std::string name;
   Array values;
-  // Of a tap.
-  std::optional<int64_t> sample;
+  std::optional<int64_t> sample;  // Set only for a tap.
 };
 
 // A view would keep all of a larger array alive.
@@ -53,12 +50,12 @@ struct ActivationWriter::State {
   fs::path partial;
   h5::Handle file;
   std::map<std::string, h5::Handle> groups;
-  // Why no more can be written. A file that has lost one write must never be committed.
-  std::string closed_because;
+  // Set by commit() or by the first error. A file with a failed write must never be committed.
+  std::string closed_reason;
   std::error_code system_cause;
-  std::vector<Unwritten> unwritten;
-  size_t unwritten_bytes = 0;
-  // Only of a file that others are compared with.
+  std::vector<PendingTensor> pending;
+  size_t pending_bytes = 0;
+  // Only references and oracles have a directory.
   std::optional<TapDirectory> directory;
 
   explicit State(const fs::path& path) : target(path), partial(path.string() + ".partial") {}
@@ -74,52 +71,52 @@ struct ActivationWriter::State {
 
   template <typename Step>
   void attempt(const Step& step) {
-    if (closed_because.empty()) {
+    if (closed_reason.empty()) {
       try {
         step();
         return;
       } catch (const std::system_error& error) {
-        closed_because = error.code().message();
+        closed_reason = error.code().message();
         system_cause = error.code();
       } catch (const std::exception& error) {
-        closed_because = error.what();
+        closed_reason = error.what();
       }
     }
     if (system_cause) throw std::system_error(system_cause, "cannot write " + target.string());
-    throw std::runtime_error(fmt::format("cannot write {}: {}", target.string(), closed_because));
+    throw std::runtime_error(fmt::format("cannot write {}: {}", target.string(), closed_reason));
   }
 
-  // Made, with its parents, on first use.
+  // Creates the group and its parents on first use.
   hid_t group(const std::string& path) {
     if (path.empty()) return *file;
     if (const auto found = groups.find(path); found != groups.end()) return *found->second;
     const size_t slash = path.rfind('/');
-    h5::Handle made = h5::create_group(group(path.substr(0, slash)), path.substr(slash + 1));
-    return *groups.emplace(path, std::move(made)).first->second;
+    h5::Handle created = h5::create_group(group(path.substr(0, slash)), path.substr(slash + 1));
+    return *groups.emplace(path, std::move(created)).first->second;
   }
 
-  void write(const Unwritten& tensor) {
+  void write(const PendingTensor& tensor) {
     const Array& values = tensor.values;
     const auto [hash, offset] = h5::write_array(group(tensor.group), format::escape(tensor.name), values);
     if (directory && tensor.sample)
       (*directory)[{*tensor.sample, tensor.name}] = {offset, {values.dtype(), values.shape(), hash}};
   }
 
-  void write_burst() {
-    for (const Unwritten& tensor : std::exchange(unwritten, {})) write(tensor);
-    unwritten_bytes = 0;
+  void flush() {
+    for (const PendingTensor& tensor : std::exchange(pending, {})) write(tensor);
+    pending_bytes = 0;
   }
 
-  void hold_back(Unwritten tensor) {
+  void buffer(PendingTensor tensor) {
     tensor.values = copy_of(tensor.values);
-    unwritten_bytes += sizeof tensor + tensor.values.bytes().size();
-    unwritten.push_back(std::move(tensor));
-    if (unwritten_bytes > kBurstBytes) write_burst();
+    pending_bytes += sizeof tensor + tensor.values.bytes().size();
+    pending.push_back(std::move(tensor));
+    if (pending_bytes > kBufferBytes) flush();
   }
 
-  void add(Unwritten tensor) {
+  void add(PendingTensor tensor) {
     attempt([&] {
-      tensor.values.bytes().size() > kSmallTensorBytes ? write(tensor) : hold_back(std::move(tensor));
+      tensor.values.bytes().size() > kSmallTensorBytes ? write(tensor) : buffer(std::move(tensor));
     });
   }
 
@@ -167,12 +164,12 @@ void ActivationWriter::add_rank_piece(int rank, int64_t first_sample, const std:
   state_->add({fmt::format("/ranks/{}/samples/{}/taps", rank, first_sample), name, values});
 }
 
-void ActivationWriter::add_padding(const Json& places) {
-  state_->add_json(format::kPaddingAttribute, places);
+void ActivationWriter::add_padding(const Json& padding) {
+  state_->add_json(format::kPaddingAttribute, padding);
 }
 
-void ActivationWriter::add_placements(const Json& holdings) {
-  state_->add_json(format::kPlacementsAttribute, holdings);
+void ActivationWriter::add_placements(const Json& placements) {
+  state_->add_json(format::kPlacementsAttribute, placements);
 }
 
 void ActivationWriter::add_digests(const Json& digests) {
@@ -186,7 +183,7 @@ void ActivationWriter::mark_thinned() {
 void ActivationWriter::commit(const std::vector<std::string>& tap_order, const std::vector<TapRow>& figures) {
   State& state = *state_;
   state.attempt([&] {
-    state.write_burst();
+    state.flush();
     if (state.directory && !state.directory->empty())
       h5::write_array(*state.file, format::kDirectory, pack_directory(*state.directory, tap_order));
     h5::write_texts(*state.file, format::kTapOrderAttribute, tap_order);
@@ -198,7 +195,7 @@ void ActivationWriter::commit(const std::vector<std::string>& tap_order, const s
     fs::rename(state.partial, state.target);
   });
   state.partial.clear();
-  state.closed_because = "it is already committed";
+  state.closed_reason = "it is already committed";
 }
 
 }  // namespace lockstep

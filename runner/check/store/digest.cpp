@@ -1,8 +1,8 @@
 #include "store/digest.h"
 
-#include <algorithm>
 #include <cmath>
 #include <stdexcept>
+
 #include "core/checksum.h"
 
 namespace lockstep {
@@ -21,7 +21,7 @@ Json to_json(const TensorDigests& digests) {
     json["dtype"] = name_of(digest.dtype);
     json["shape"] = digest.shape;
     json["xxh3"] = digest.hash;
-    // JSON has no infinity, which the norm of huge float64 values can be.
+    // The norm of huge float64 values can be infinite, which JSON cannot represent.
     if (!digest.sketch || !std::isfinite(digest.sketch->norm)) continue;
     json["norm"] = digest.sketch->norm;
     json["sketch"] = digest.sketch->sums;

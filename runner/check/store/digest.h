@@ -8,27 +8,25 @@
 #include "core/json.h"
 #include "store/sketch.h"
 
+// Digests let a later run detect a change in a tensor whose values are no longer stored.
 namespace lockstep {
 
-// Which tensor of an activation file.
+// Identifies a tensor in an activation file.
 struct TensorKey {
   enum class Kind : uint8_t { input, tap, rank_piece };
 
   Kind kind = Kind::tap;
   std::string name;
   int64_t sample = 0;
-  // Of a rank's piece.
-  int rank = 0;
+  int rank = 0;  // Only for a rank_piece.
 
   auto operator<=>(const TensorKey&) const = default;
 };
 
-// What is known of a tensor without its values.
 struct TensorDigest {
   DType dtype = DType::float32;
   Shape shape;
-  // Of its bytes.
-  uint64_t hash = 0;
+  uint64_t hash = 0;  // XXH3 of the tensor's bytes.
   std::optional<Sketch> sketch;
 
   uint64_t bytes() const { return element_count(shape) * size_of(dtype); }
@@ -37,7 +35,7 @@ struct TensorDigest {
   }
 };
 
-// Of inputs and taps.
+// Covers inputs and taps, but not rank pieces.
 using TensorDigests = std::map<TensorKey, TensorDigest>;
 
 TensorDigest digest_of(const Array& values, bool with_sketch);

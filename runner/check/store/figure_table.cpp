@@ -41,7 +41,7 @@ void for_each_column(Row& row, const Visit& visit) {
   visit("inferred", row.inferred);
 }
 
-// A number is stored as its bytes, and all else as text.
+// Numbers are stored in binary, and everything else as text.
 template <typename Field>
 concept Number = std::is_arithmetic_v<Field>;
 
@@ -83,7 +83,7 @@ struct Column {
   size_t width = 1;
 };
 
-// The columns side by side, each as wide as its widest cell.
+// Lays out the columns without gaps, each as wide as its widest cell.
 std::vector<Column> columns_for(const std::vector<TapRow>& rows) {
   const TapRow blank;
   std::vector<Column> columns;

@@ -1,14 +1,30 @@
 #pragma once
 
-#include <cstdint>
+#include <map>
+#include <string>
+#include <utility>
 
 #include "os/file_io.h"
 #include "store/digest.h"
 
+// Reads taps by file offset, bypassing HDF5. Every rank reads every tap of a reference, and an HDF5 lookup
+// takes ten times as long as reading a small tensor.
 namespace lockstep {
 
-// Reads the tensor whose bytes lie at `offset` as they would in memory, and verifies it. A large one is
-// mapped, not copied, and is read-only. Throws h5::Error.
+struct TapLocation {
+  uint64_t offset = 0;
+  TensorDigest digest;
+};
+
+// Keyed by sample and tap name.
+using TapDirectory = std::map<std::pair<int64_t, std::string>, TapLocation>;
+
+// Convert to and from the int64 vector that docs/results.md describes. Unpacking throws h5::Error.
+Array pack_directory(const TapDirectory& directory, const std::vector<std::string>& tap_order);
+TapDirectory unpack_directory(const Array& packed, const std::vector<std::string>& tap_order);
+
+// Reads a tensor that is stored contiguously at `offset`, and verifies its checksum. A large tensor is
+// memory-mapped and read-only. Throws h5::Error.
 Array read_placed_tensor(const FileDescriptor& file, uint64_t offset, const TensorDigest& digest);
 
 }  // namespace lockstep

@@ -17,12 +17,12 @@ template <typename T>
 Sketch sketch_values(std::span<const T> values) {
   using Wide = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
   constexpr std::array kSigns{1.0, -1.0};
-  // Each block is turned by a random amount, or a change in one channel would always land in one sum.
-  std::array<double, 2 * kSums> turned{};
+  // Each block is rotated by a random amount. Otherwise a change in one channel would always hit one sum.
+  std::array<double, 2 * kSums> rotated{};
   std::array<double, kSums> squares{};
   for (size_t begin = 0; begin < values.size(); begin += kSums) {
     const uint64_t bits = split_mix::mix(((begin / kSums) + 1) * split_mix::kStep);
-    double* sums = turned.data() + ((bits >> kSums) % kSums);
+    double* sums = rotated.data() + ((bits >> kSums) % kSums);
     const size_t count = std::min(kSums, values.size() - begin);
     for (size_t i = 0; i < count; ++i) {
       const auto value = static_cast<double>(static_cast<Wide>(values[begin + i]));
@@ -33,7 +33,7 @@ Sketch sketch_values(std::span<const T> values) {
   }
   Sketch sketch;
   for (size_t i = 0; i < kSums; ++i) {
-    sketch.sums[i] = turned[i] + turned[i + kSums];
+    sketch.sums[i] = rotated[i] + rotated[i + kSums];
     sketch.norm += squares[i];
   }
   sketch.norm = std::sqrt(sketch.norm);

@@ -7,18 +7,17 @@
 
 namespace lockstep {
 
-// A few sums of a tensor's finite values under fixed random signs. The distance between the sketches of
-// two tensors estimates that between the tensors, so the size of a change is known when they are gone.
-// Stored sketches are compared with later ones: how they are made must never change.
+// A count sketch: 16 sums of a tensor's finite values with fixed random signs. The distance between two
+// sketches estimates the distance between the tensors, even after their values are pruned. Stored sketches
+// are compared with those of later runs, so the algorithm must never change.
 struct Sketch {
   std::array<double, 16> sums{};
-  // The exact L2 norm.
-  double norm = 0;
+  double norm = 0;  // The exact L2 norm.
 };
 
 Sketch sketch_of(const Array& values);
 
-// About |now - before| / |before|. Nothing if that is not a number above 0, as when only a NaN came.
+// Estimates |now - before| / |before|. Returns nothing unless the estimate is finite and above 0.
 std::optional<double> estimated_change(const Sketch& before, const Sketch& now);
 
 }  // namespace lockstep

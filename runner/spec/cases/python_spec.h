@@ -7,27 +7,28 @@
 
 #include "core/placement.h"
 
+// The `model` section of a case whose model is written in Python.
 namespace lockstep {
 
 using Variables = std::map<std::string, std::string>;
 
-// An entry of `placements`. Axes may count from the end.
+// One entry of `placements`, for the taps that match `glob`. A negative axis counts from the end.
 struct StatedPlacement {
   struct Padding {
     int axis = 0;
-    // The dims that lie end to end on it. Empty stands for the case's one padded dim.
+    // The dims that are concatenated on this axis. Empty means the case's only padded dim.
     std::vector<std::string> dims;
   };
 
   std::string glob;
-  // By the name of the layout's axis.
-  std::map<std::string, Spread> spreads;
-  // In both, the inner value is absent for `none`.
+  std::map<std::string, Spread> spreads;  // Keyed by layout axis.
+  // The outer optional is empty if the key is omitted, and the inner one if its value is `none`.
   std::optional<std::optional<int>> sample_axis;
   std::optional<std::optional<Padding>> padding;
 };
 
-// A target is "package.module:name" or "/absolute/file.py:name". Empty strings are keys left out.
+// Python objects are named by targets: "package.module:name" or "/absolute/file.py:name". A string is empty
+// if its key is omitted.
 struct PythonSpec {
   std::string model;
   std::string interpreter;
@@ -39,7 +40,7 @@ struct PythonSpec {
   std::vector<StatedPlacement> placements;
 };
 
-// "package.module" or "/absolute/file.py".
+// Returns a target's module or file: "package.module" or "/absolute/file.py".
 inline std::string source_of(const std::string& target) { return target.substr(0, target.rfind(':')); }
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-#include "compare/tally.h"
+#include "compare/accumulator.h"
 
 #include <algorithm>
 #include <cmath>
@@ -12,7 +12,7 @@ double ratio_of_roots(double numerator, double denominator) {
 
 }  // namespace
 
-void Tally::Side::add(double value) {
+void FigureAccumulator::Stats::add(double value) {
   if (std::isfinite(value)) {
     add({value, std::fabs(value), value, value}, 1);
   } else {
@@ -20,31 +20,31 @@ void Tally::Side::add(double value) {
   }
 }
 
-void Tally::Side::add(const ScanSums::Side& more, int64_t elements) {
-  sums = {sums.sum + more.sum, sums.sum_abs + more.sum_abs, std::min(sums.min, more.min),
-          std::max(sums.max, more.max)};
+void FigureAccumulator::Stats::add(const ScanSums::Side& other, int64_t elements) {
+  sums = {sums.sum + other.sum, sums.sum_abs + other.sum_abs, std::min(sums.min, other.min),
+          std::max(sums.max, other.max)};
   finite += elements;
 }
 
-Summary Tally::Side::result() const {
+Summary FigureAccumulator::Stats::result() const {
   if (finite == 0) return {.not_finite = not_finite};
   return {sums.sum_abs / static_cast<double>(finite), sums.sum, sums.min, sums.max, not_finite};
 }
 
-void Tally::Size::add(const ScanSums::Squares& more, bool whole_rows) {
+void FigureAccumulator::Norms::add(const ScanSums::Squares& other, bool whole_rows) {
   if (whole_rows) {
-    ended = {ended.total + more.total, std::max(ended.largest_row, more.largest_row)};
+    completed = {completed.total + other.total, std::max(completed.largest_row, other.largest_row)};
   } else {
-    row += more.total;
+    row += other.total;
   }
 }
 
-void Tally::Size::end_row() {
+void FigureAccumulator::Norms::end_row() {
   add({row, row}, true);
   row = 0;
 }
 
-void Tally::add(int64_t index, double reference, double variant, double oracle) {
+void FigureAccumulator::add(int64_t index, double reference, double variant, double oracle) {
   ++figures_.elements;
   reference_.add(reference);
   variant_.add(variant);
@@ -55,10 +55,10 @@ void Tally::add(int64_t index, double reference, double variant, double oracle) 
   const double difference = std::fabs(variant - reference);
   ++finite_;
   difference_sum_ += difference;
-  note_difference(index, difference);
+  track_largest(index, difference);
   if (difference > tolerance_.atol + (tolerance_.rtol * std::fabs(reference))) ++figures_.mismatched;
-  // A mask constant on which both sides agree would swell every norm, and hide any error beside it.
-  if (difference == 0 && std::fabs(reference) >= kLeastMaskConstant) return;
+  // Skip a mask constant that both sides share: it would inflate every norm and hide real errors.
+  if (difference == 0 && std::fabs(reference) >= kMinMaskConstant) return;
   difference_squares_ += difference * difference;
   reference_squares_ += reference * reference;
   oracle_.row += oracle * oracle;
@@ -66,7 +66,7 @@ void Tally::add(int64_t index, double reference, double variant, double oracle) 
   variant_noise_.row += (variant - oracle) * (variant - oracle);
 }
 
-void Tally::add(const ScanSums& sums, int64_t elements, bool whole_rows) {
+void FigureAccumulator::add(const ScanSums& sums, int64_t elements, bool whole_rows) {
   figures_.elements += elements;
   reference_.add(sums.reference, elements);
   variant_.add(sums.variant, elements);
@@ -80,17 +80,17 @@ void Tally::add(const ScanSums& sums, int64_t elements, bool whole_rows) {
   variant_noise_.add(sums.variant_noise, whole_rows);
 }
 
-void Tally::note_difference(int64_t index, double difference) {
+void FigureAccumulator::track_largest(int64_t index, double difference) {
   if (difference <= largest_difference_) return;
   largest_difference_ = difference;
   if (figures_.new_not_finite == 0) figures_.worst_index = index;
 }
 
-void Tally::end_row() {
-  for (Size* size : {&oracle_, &reference_noise_, &variant_noise_}) size->end_row();
+void FigureAccumulator::end_row() {
+  for (Norms* norm : {&oracle_, &reference_noise_, &variant_noise_}) norm->end_row();
 }
 
-Figures Tally::result(bool has_oracle) const {
+Figures FigureAccumulator::result(bool has_oracle) const {
   Figures figures = figures_;
   figures.reference = reference_.result();
   figures.variant = variant_.result();
@@ -100,27 +100,27 @@ Figures Tally::result(bool has_oracle) const {
   }
   figures.relative_error = ratio_of_roots(difference_squares_, reference_squares_);
   if (has_oracle) {
-    figures.reference_error = overflowed_ ? std::numeric_limits<double>::infinity()
-                                          : ratio_of_roots(reference_noise_.ended.total, oracle_.ended.total);
+    figures.reference_error =
+        overflowed_ ? HUGE_VAL : ratio_of_roots(reference_noise_.completed.total, oracle_.completed.total);
     figures.noise_ratio =
         std::max(noise_ratio(&ScanSums::Squares::total), noise_ratio(&ScanSums::Squares::largest_row) / 2);
   }
   return figures;
 }
 
-void Tally::add_not_finite(int64_t index, double reference, double variant, double oracle) {
+void FigureAccumulator::add_not_finite(int64_t index, double reference, double variant, double oracle) {
   const bool overflowed = std::isfinite(reference) != std::isfinite(oracle);
   overflowed_ = overflowed_ || overflowed;
   if (reference != variant) ++figures_.mismatched;
-  const bool alike = reference == variant || (std::isnan(reference) && std::isnan(variant));
-  // Where the reference alone overflowed, the variant need not follow it.
-  const bool fault = std::isfinite(reference) ? !std::isfinite(variant) : !alike && !overflowed;
-  if (fault && figures_.new_not_finite++ == 0) figures_.worst_index = index;
+  const bool same = reference == variant || (std::isnan(reference) && std::isnan(variant));
+  // If the reference overflowed and the oracle did not, the variant may have any value.
+  const bool is_new = std::isfinite(reference) ? !std::isfinite(variant) : !same && !overflowed;
+  if (is_new && figures_.new_not_finite++ == 0) figures_.worst_index = index;
 }
 
-double Tally::noise_ratio(double ScanSums::Squares::* size) const {
-  const double floor = tolerance_.epsilon * tolerance_.epsilon * (oracle_.ended.*size);
-  return ratio_of_roots(variant_noise_.ended.*size, std::max(reference_noise_.ended.*size, floor));
+double FigureAccumulator::noise_ratio(double ScanSums::Squares::* norm) const {
+  const double floor = tolerance_.epsilon * tolerance_.epsilon * (oracle_.completed.*norm);
+  return ratio_of_roots(variant_noise_.completed.*norm, std::max(reference_noise_.completed.*norm, floor));
 }
 
 }  // namespace lockstep

@@ -1,0 +1,230 @@
+#include "compare/candidates.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+namespace lockstep {
+namespace {
+
+using Kind = Spread::Kind;
+
+bool shards_axis(const MeshAxis& mesh_axis, int axis) {
+  return mesh_axis.spread.kind == Kind::shard && mesh_axis.spread.axis == axis;
+}
+
+// Splits as `chunk` and DTensor do: only the last parts may be shorter.
+Range chunk_range(int64_t extent, int64_t parts, int64_t index) {
+  const int64_t size = (extent + parts - 1) / parts;
+  return {std::min(extent, index * size), std::min(extent, (index + 1) * size)};
+}
+
+struct Parts {
+  std::vector<size_t> part_of;
+  std::vector<int64_t> sizes;
+};
+// Groups the ranks by their part of `axis`. Fails if two ranks with the same part differ in size.
+std::optional<Parts> parts_along(const std::vector<RankPiece>& pieces, const std::vector<MeshAxis>& mesh,
+                                 int axis) {
+  Parts parts;
+  for (size_t rank = 0; rank < pieces.size(); ++rank) {
+    size_t part = 0;
+    for (const MeshAxis& each : mesh) {
+      if (shards_axis(each, axis)) part = (part * each.degree) + each.index(rank);
+    }
+    const int64_t size = pieces[rank].piece.values.shape()[axis];
+    if (part == parts.sizes.size()) parts.sizes.push_back(size);
+    if (parts.sizes.at(part) != size) return std::nullopt;
+    parts.part_of.push_back(part);
+  }
+  return parts;
+}
+
+// Concatenates the parts. `replicas` neighbouring ranks share each one, and anything past `extent` is filler.
+AxisSplit contiguous_split(const Parts& parts, int axis, int64_t extent, size_t replicas) {
+  AxisSplit split{axis, extent, parts.part_of};
+  for (size_t& part : split.part_of) part /= replicas;
+  int64_t start = 0;
+  for (size_t part = 0; part < parts.sizes.size(); part += replicas) {
+    split.held.push_back({{std::min(start, extent), std::min(start + parts.sizes[part], extent)}});
+    start += parts.sizes[part];
+  }
+  split.has_filler = start > extent;
+  return split;
+}
+
+std::vector<AxisSplit> possible_splits(const Parts& parts, int axis, int64_t extent) {
+  const int64_t size = parts.sizes.front();
+  const int64_t count = std::ssize(parts.sizes);
+  const int64_t total = std::reduce(parts.sizes.begin(), parts.sizes.end());
+  if (total == extent) return {contiguous_split(parts, axis, extent, 1)};
+  if (total < extent || std::ranges::count(parts.sizes, size) != count) return {};
+  std::vector<AxisSplit> splits;
+  // Grouped-query attention with fewer key and value heads than ranks.
+  if (size < extent && total % extent == 0 && count % (total / extent) == 0)
+    splits.push_back(contiguous_split(parts, axis, extent, total / extent));
+  // Filler up to a multiple of the rank count, seen either after the split or before it.
+  const int64_t ranks = std::ssize(parts.part_of);
+  if (count > 1 ? size < extent : size - extent < ranks && size % ranks == 0)
+    splits.push_back(contiguous_split(parts, axis, extent, 1));
+  return splits;
+}
+
+std::optional<AxisSplit> with_known_segments(const AxisSplit& split, const std::vector<MeshAxis>& mesh) {
+  for (const MeshAxis& each : mesh) {
+    std::vector<int64_t> lengths = each.spread.segments;
+    if (!shards_axis(each, split.axis) || lengths.empty()) continue;
+    const int64_t total = std::reduce(lengths.begin(), lengths.end());
+    for (int64_t& length : lengths) length = length * split.extent / total;
+    return split.with_segments(lengths);
+  }
+  return split;
+}
+
+void expand_splits(const std::vector<RankPiece>& pieces, const Candidate& prefix, const Shape& shape,
+                   int axis, std::vector<Candidate>& found) {
+  if (axis == std::ssize(shape)) {
+    found.push_back(prefix);
+    return;
+  }
+  const std::optional<Parts> parts = parts_along(pieces, prefix.mesh, axis);
+  if (!parts) return;
+  for (const AxisSplit& contiguous : possible_splits(*parts, axis, shape[axis])) {
+    const std::optional<AxisSplit> split = with_known_segments(contiguous, prefix.mesh);
+    if (!split) continue;
+    Candidate next = prefix;
+    if (split->held.size() > 1 || split->has_filler) next.splits.push_back(*split);
+    expand_splits(pieces, next, shape, axis + 1, found);
+  }
+}
+
+void expand_spreads(const std::vector<RankPiece>& pieces, Candidate prefix, const Shape& shape,
+                    std::vector<Candidate>& found) {
+  const auto unknown =
+      std::ranges::find(prefix.mesh, Kind::unknown, [](const MeshAxis& each) { return each.spread.kind; });
+  if (unknown == prefix.mesh.end()) {
+    expand_splits(pieces, prefix, shape, 0, found);
+    return;
+  }
+  std::vector<Spread> spreads{{Kind::replicated}};
+  for (int axis = 0; axis < std::ssize(shape); ++axis) spreads.push_back({Kind::shard, axis});
+  if (epsilon_of(pieces.front().piece.values.dtype()) > 0) spreads.push_back({Kind::partial});
+  for (const Spread& spread : spreads) {
+    unknown->spread = spread;
+    expand_spreads(pieces, prefix, shape, found);
+  }
+}
+
+Array sum_of(const std::vector<RankPiece>& pieces, const std::vector<size_t>& ranks) {
+  const Array& first = pieces[ranks.front()].piece.values;
+  const DType wide = is_complex(first.dtype()) ? DType::complex128 : DType::float64;
+  const Array total = Array::zeros(wide, first.shape());
+  for (const size_t rank : ranks) {
+    const Array widened = pieces[rank].piece.values.cast(wide);
+    std::ranges::transform(total.as<double>(), widened.as<double>(), total.as<double>().begin(), std::plus{});
+  }
+  return total.cast(first.dtype());
+}
+
+void add_up_partial_sums(const std::vector<MeshAxis>& mesh, std::vector<RankPiece>& pieces) {
+  std::map<size_t, std::vector<size_t>> groups;
+  for (size_t rank = 0; rank < pieces.size(); ++rank) {
+    size_t first = rank;
+    for (const MeshAxis& each : mesh) {
+      if (each.spread.kind == Kind::partial) first -= static_cast<size_t>(each.index(rank)) * each.stride;
+    }
+    groups[first].push_back(rank);
+  }
+  for (const auto& [first, ranks] : groups) {
+    if (ranks.size() == 1) continue;
+    const Array total = sum_of(pieces, ranks);
+    for (const size_t rank : ranks) pieces[rank].piece.values = total;
+  }
+}
+
+}  // namespace
+
+std::optional<AxisSplit> AxisSplit::with_segments(const std::vector<int64_t>& lengths) const {
+  if (has_filler || std::reduce(lengths.begin(), lengths.end()) != extent) return std::nullopt;
+  for (const auto range_of : {split_range, chunk_range}) {
+    AxisSplit split{axis, extent, part_of, {}, lengths.size() > 1 ? lengths : std::vector<int64_t>()};
+    for (int64_t part = 0; part < std::ssize(held); ++part) {
+      std::vector<Range> ranges;
+      int64_t start = 0;
+      for (const int64_t length : lengths) {
+        ranges.push_back(range_of(length, std::ssize(held), part).shifted(start));
+        start += length;
+      }
+      if (total_size(ranges) == total_size(held[part])) split.held.push_back(std::move(ranges));
+    }
+    if (split.held.size() == held.size()) return split;
+  }
+  return std::nullopt;
+}
+
+std::vector<RankPiece> Candidate::place(std::vector<RankPiece> pieces) const {
+  add_up_partial_sums(mesh, pieces);
+  for (size_t rank = 0; rank < pieces.size(); ++rank) {
+    TapPiece& piece = pieces[rank].piece;
+    piece.placement = {sample_axis, {}, padded};
+    for (const AxisSplit& split : splits) {
+      const std::vector<Range>& own = split.held[split.part_of[rank]];
+      if (split.has_filler) piece.values = piece.values.take(split.axis, {{0, total_size(own)}});
+      piece.placement.shards.push_back({split.axis, split.extent, own});
+    }
+  }
+  return pieces;
+}
+
+std::string Candidate::describe_mesh() const {
+  std::vector<std::string> parts;
+  for (const MeshAxis& each : mesh) {
+    std::string how = each.spread.kind == Kind::partial ? kPartialSum : "replicated";
+    for (const AxisSplit& split : splits) {
+      if (!shards_axis(each, split.axis)) continue;
+      how = fmt::format("split on axis {}", split.axis);
+      if (!split.segments.empty()) how += fmt::format(" as {}", fmt::join(split.segments, "+"));
+    }
+    parts.push_back(fmt::format("{}: {}", each.name, how));
+  }
+  for (const AxisSplit& split : splits) {
+    if (split.has_filler) parts.push_back(fmt::format("filler at the end of axis {}", split.axis));
+  }
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+std::vector<Candidate> list_candidates(const std::vector<RankPiece>& pieces, const Candidate& known,
+                                       const Shape& shape) {
+  const auto is_compatible = [&](const RankPiece& each) {
+    const Array& values = each.piece.values;
+    return values.shape().size() == shape.size() && values.dtype() == pieces.front().piece.values.dtype();
+  };
+  const auto has_axis = [&](const MeshAxis& each) {
+    const Spread& spread = each.spread;
+    return spread.kind != Kind::shard || (spread.axis >= 0 && spread.axis < std::ssize(shape));
+  };
+  std::vector<Candidate> found;
+  if (std::ranges::all_of(pieces, is_compatible) && std::ranges::all_of(known.mesh, has_axis))
+    expand_spreads(pieces, known, shape, found);
+  std::ranges::stable_partition(
+      found, [](const Candidate& each) { return std::ranges::none_of(each.splits, &AxisSplit::has_filler); });
+  return found;
+}
+
+Shape concatenated_shape(const std::vector<RankPiece>& pieces, const std::vector<MeshAxis>& mesh) {
+  Shape shape = pieces.front().piece.values.shape();
+  const auto has_same_ndim = [&](const RankPiece& each) {
+    return each.piece.values.shape().size() == shape.size();
+  };
+  if (!std::ranges::all_of(pieces, has_same_ndim)) return shape;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (const auto parts = parts_along(pieces, mesh, axis))
+      shape[axis] = std::reduce(parts->sizes.begin(), parts->sizes.end());
+  }
+  return shape;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compare/align.h"
+
+// Lists the placements that fit the shapes of a tap's pieces. The Aligner chooses among them by value.
+// A "rank" here is an index into the pieces of one forward. "Filler" is the positions that an engine appends
+// to an axis so that it divides evenly; unlike padding, the reference does not have them.
+namespace lockstep {
+
+// A layout axis over which one forward runs, with the tap's Spread over it.
+struct MeshAxis {
+  std::string name;
+  int degree = 1;
+  int stride = 1;  // As Layout::stride().
+  Spread spread;
+
+  int index(size_t rank) const { return static_cast<int>(rank) / stride % degree; }
+};
+
+// The Shards of all ranks for one tensor axis.
+struct AxisSplit {
+  int axis = 0;
+  int64_t extent = 0;
+  // For each rank, its index into `held`.
+  std::vector<size_t> part_of;
+  // The ranges of each distinct part, in rank order. If a piece is longer than its part, the rest is filler.
+  std::vector<std::vector<Range>> held;
+  // The lengths of the segments that are split separately. Empty if the axis is split as a whole.
+  std::vector<int64_t> segments;
+  bool has_filler = false;
+
+  // Splits each segment as `tensor_split` or `chunk` does. Fails if neither gives the present part sizes.
+  std::optional<AxisSplit> with_segments(const std::vector<int64_t>& lengths) const;
+};
+
+// One possible Placement for every rank's piece of a tap.
+struct Candidate {
+  std::vector<MeshAxis> mesh;
+  std::optional<int> sample_axis;
+  std::vector<PaddedAxis> padded;
+  std::vector<AxisSplit> splits;
+
+  // Sets each piece's Placement, adds up partial sums and removes filler, ready for assemble().
+  std::vector<RankPiece> place(std::vector<RankPiece> pieces) const;
+  // For example "tp: split on axis 2 as 64+64".
+  std::string describe_mesh() const;
+};
+
+// Returns the candidates that assemble to `shape`, simplest first. Each is `known` with its unknown spreads
+// filled in as a correct implementation could have them, so shards are always in rank order.
+std::vector<Candidate> list_candidates(const std::vector<RankPiece>& pieces, const Candidate& known,
+                                       const Shape& shape);
+
+// Returns the assembled shape, assuming that there is no filler and that unknown spreads are replicated.
+Shape concatenated_shape(const std::vector<RankPiece>& pieces, const std::vector<MeshAxis>& mesh);
+
+}  // namespace lockstep
