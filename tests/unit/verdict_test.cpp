@@ -64,18 +64,18 @@ TEST(Verdict, WithoutATwinTheHalfVerdictStandsAndSaysSo) {
   EXPECT_THAT(off.reason, HasSubstr("check.float32_twin"));
 }
 
-TEST(Verdict, APassUnderAPrecisionSaysThatNoTwinVouchesForIt) {
+TEST(Verdict, APatchThatAlwaysRoundsPassesWithANote) {
   const std::string patches = "patches: {own: {precision: bfloat16}, half: {autocast: bfloat16}}\n";
   for (const char* matrix : {"matrix: {patch: own}", "matrix: {patch: own, dtype: bfloat16}"}) {
     const Verdict passed = verdict(patches + matrix, agreed(), agreed());
     EXPECT_EQ(brief(passed), "pass");
-    EXPECT_THAT(passed.reason, HasSubstr("'precision'"));
+    EXPECT_THAT(passed.reason, HasSubstr("not checked in float32"));
   }
   for (const char* matrix : {"matrix: {patch: half}", "matrix: {dtype: bfloat16}", kHalfCase})
     EXPECT_EQ(verdict(patches + matrix, agreed(), agreed()).reason, "");
 }
 
-TEST(Verdict, ATwinThatIsStillOwedIsNoPass) {
+TEST(Verdict, AnUnfinishedTwinIsNoPass) {
   EXPECT_EQ(brief(verdict(kHalfCase, agreed(), {})), "not_run");
   EXPECT_EQ(brief(verdict(kHalfCase, agreed(), Outcome::ended(End::crashed, "signal 11"))), "crashed");
   EXPECT_EQ(brief(verdict(kHalfCase, agreed(), Outcome::ended(End::timeout, "hung"))), "timeout");
@@ -88,12 +88,12 @@ TEST(Verdict, ATwinThatComparedTooLittleIsNoPass) {
   EXPECT_EQ(brief(verdict(kHalfCase, diverged("a"), unpatched)), "diverged precision a");
 }
 
-TEST(Verdict, TheReferenceRepeatedFailsAsNondeterminism) {
+TEST(Verdict, ARepeatOfTheReferenceDivergesAsNondeterminism) {
   EXPECT_EQ(brief(verdict("", diverged("a"))), "diverged nondeterminism a");
   EXPECT_EQ(brief(verdict("check: {repeatable: false}\n", diverged("a"))), "diverged logic a");
 }
 
-TEST(Verdict, NothingPassesByNotBeingTested) {
+TEST(Verdict, ComparingTooLittleIsAnError) {
   EXPECT_EQ(verdict(kFloatCase, inconclusive({"output[1]"})).reason,
             "'output[1]' was not compared: it is inconclusive");
   EXPECT_EQ(brief(verdict(kFloatCase, {.end = End::finished, .compared = 9, .missing = {"output"}})),

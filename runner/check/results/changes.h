@@ -1,5 +1,7 @@
 #pragma once
 
+// The differences between a run and its --baseline, as stored in `changes` in run.json.
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -11,32 +13,32 @@
 
 namespace lockstep {
 
-// One combination whose standing is worth a word.
+// A combination's status in the baseline and in this run.
 struct Change {
   std::string id;
-  // Absent on the side that does not have it.
+  // Absent if that run does not have the combination.
   std::optional<Status> before;
   std::optional<Status> now;
-  // Tonight's reason; or the baseline's, for one that is fixed or gone.
+  // This run's reason, or the baseline's if the combination is fixed or gone.
   std::string reason;
 };
 
-// "torch", "2.12.0", "2.13.0". A side that does not have it is "".
+// For example "torch", "2.12.0", "2.13.0". A value is empty if that run does not have it.
 struct EnvironmentChange {
   std::string name;
   std::string before;
   std::string now;
 };
 
-// A reference that does not compute what it did in the baseline.
+// A reference whose values differ from the baseline's.
 struct Drift {
-  // `computation` means that the case, its files and its inputs are all as they were.
+  // `computation` means that the case, its files and its inputs are all unchanged.
   enum class Cause : uint8_t { computation, inputs, case_file, files };
 
   // "qwen-image/reference,seed=0,dtype=float32"
   std::string reference;
   Cause cause = Cause::computation;
-  // The first that changed, in the order of the forward.
+  // The first tap that changed, in forward order.
   std::string tap;
   int64_t sample = 0;
   int64_t changed_taps = 0;
@@ -44,16 +46,16 @@ struct Drift {
   // |now - before| / |before| in the L2 norm, of that tap and of the output. Absent if the shape changed.
   std::optional<double> relative_change;
   std::optional<double> output_change;
-  // Whether those come from stored figures, because a side kept no tensors.
+  // True if those two are estimated from stored metrics, because one run kept no tensors.
   bool estimated = false;
   // The cause in words: "the input 'timestep' changed".
   std::string detail;
 };
 
-// A combination that still passes, with less room than it had.
+// A combination that still passes, but whose noise ratio has moved closer to its limit.
 struct Creep {
   std::string id;
-  // The tap that is nearest to its limit, or "" if the figures are gone.
+  // The tap that is nearest to its limit, or "" if the metrics are missing.
   std::string tap;
   // Noise ratios.
   double before = 0;
@@ -61,25 +63,25 @@ struct Creep {
   double limit = 0;
 };
 
-// A run against its baseline. A combination is in at most one of the first six lists.
+// A combination is in at most one of the first six lists.
 struct Changes {
-  // The baseline's folder, as it was named.
+  // The baseline's folder, as the user gave it.
   std::string baseline;
-  // These fail tonight, and did not in the baseline. That includes those that it did not have or run.
+  // Failing now, and not failing in the baseline. Includes those that it lacked or did not run.
   std::vector<Change> newly_failing;
   std::vector<Change> fixed;
   std::vector<Change> still_failing;
   // Not in the baseline, and not failing.
   std::vector<Change> added;
   std::vector<Change> gone;
-  // These had a verdict in the baseline, and were skipped or not run tonight.
+  // Tested in the baseline, but skipped or not run now.
   std::vector<Change> untested;
   std::vector<EnvironmentChange> environment;
   std::vector<Drift> drift;
   std::vector<Creep> creep;
-  // How many references were held against the baseline's.
+  // How many references were compared with the baseline's.
   int64_t references_checked = 0;
-  // A sentence for each that could not be, as when its file is damaged.
+  // A sentence for each reference that could not be compared, for example because its file is damaged.
   std::vector<std::string> unchecked;
 };
 
@@ -92,7 +94,7 @@ std::string_view name_of(Drift::Cause cause);
 std::string describe(const Drift& drift);
 std::string describe(const Creep& creep);
 
-// As run.json's `changes` has it. Reading throws Json::exception or std::invalid_argument.
+// Reading throws Json::exception or std::invalid_argument.
 Json to_json(const Changes& changes);
 Changes changes_from_json(const Json& json);
 

@@ -23,7 +23,7 @@ std::vector<std::string_view> fields_of(std::string_view id) {
   return fields;
 }
 
-// Field by field, so that leaving some out or changing their order costs nothing.
+// An edit distance by field, so that omitted or reordered fields add nothing.
 size_t distance(std::string_view given, std::string_view id) {
   const std::vector<std::string_view> fields = fields_of(id);
   size_t total = 0;

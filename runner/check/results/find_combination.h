@@ -6,8 +6,8 @@
 
 namespace lockstep {
 
-// The combination that a user means by `id`: the one with that id, or else the only one that it matches
-// as a glob, or else the only one that has it as a part. Throws InputError with the nearest ids.
+// Finds the combination that the user means by `id`. It tries an exact match, then a glob, then a substring.
+// Throws InputError, listing the candidates, unless exactly one combination matches.
 const CombinationRecord& find_combination(const RunRecord& run, const std::string& id);
 
 }  // namespace lockstep

@@ -20,7 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kFingerprintSchema = 1;
-// Reading a whole checkpoint would delay every start by minutes, so larger files go by size and date.
+// Reading a whole checkpoint would delay every start by minutes, so larger files use size and mtime.
 constexpr uintmax_t kLargestHashedFile = uintmax_t{64} << 20;
 
 std::string fingerprint_of(const fs::path& file) {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Extra instructions that `lockstep explain` stores in its own run folders, for the ranks to follow.
+
 #include <filesystem>
 #include <map>
 #include <set>
@@ -10,21 +12,20 @@
 
 namespace lockstep {
 
-// What `lockstep explain` has the ranks of one of its own run folders do beyond an ordinary run.
 struct Interventions {
   // Each tap is measured, and then replaced by the reference's value.
   struct Replay {
-    // Which part of it each rank takes.
+    // The part of the reference's value that each rank takes.
     HoldingTable holdings;
-    // The taps to leave as they are.
+    // The taps that are not replaced.
     std::set<std::string> spared;
   };
 
-  // Globs of the values inside modules to tap as well, in every run: "*.attn[keys]".
+  // Globs of values inside modules that every run also taps, such as "*.attn[keys]".
   std::vector<std::string> probes;
-  // The same, in references alone.
+  // The same, for references only.
   std::vector<std::string> reference_probes;
-  // By the run's id.
+  // Keyed by run id.
   std::map<std::string, Replay> replays;
 
   bool empty() const { return probes.empty() && reference_probes.empty() && replays.empty(); }
@@ -34,8 +35,9 @@ void write_interventions(const std::filesystem::path& run_folder, const Interven
 // Empty for an ordinary run's folder.
 Interventions read_interventions(const std::filesystem::path& run_folder);
 
-// A rank's note that it could not replace a tap, and all ranks' notes.
+// Records that a rank could not replace `tap`.
 void note_unreplaced(const std::filesystem::path& run_folder, int rank, const std::string& tap);
+// Returns the taps that any rank could not replace.
 std::set<std::string> unreplaced_taps(const std::filesystem::path& run_folder, int ranks);
 
 }  // namespace lockstep

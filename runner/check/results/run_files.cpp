@@ -7,8 +7,8 @@
 namespace lockstep {
 namespace {
 
-// It lies in the same folder as `run`, which may be a shard's.
-RunFile yardstick_of(Role role, const RunFile& run) {
+// The file is in the same folder as that of `run`, which may be a shard's.
+RunFile reference_or_oracle(Role role, const RunFile& run) {
   Cell cell = run.combination->cell;
   cell.dtype = run.dtype;
   const std::string id = yardstick_id(role, run.combination->case_name, cell);
@@ -23,7 +23,7 @@ std::vector<RunFile> reference_files(const RunRecord& record) {
   std::set<std::string> seen;
   for (const CombinationRecord& each : record.combinations) {
     const auto add = [&](DType dtype, const std::string& neighbour) {
-      RunFile reference = yardstick_of(Role::reference, {"", neighbour, &each, dtype});
+      RunFile reference = reference_or_oracle(Role::reference, {"", neighbour, &each, dtype});
       if (seen.insert(reference.id).second) files.push_back(std::move(reference));
     };
     if (each.twin && each.twin->activations) add(DType::float32, *each.twin->activations);
@@ -45,6 +45,6 @@ std::vector<RunFile> compared_files(const RunRecord& record) {
   return files;
 }
 
-std::filesystem::path oracle_file(const RunFile& run) { return yardstick_of(Role::oracle, run).file; }
+std::filesystem::path oracle_file(const RunFile& run) { return reference_or_oracle(Role::oracle, run).file; }
 
 }  // namespace lockstep

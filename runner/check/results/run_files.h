@@ -1,5 +1,7 @@
 #pragma once
 
+// Lists the activation files that a run.json refers to.
+
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -8,23 +10,22 @@
 
 namespace lockstep {
 
-// An activation file of a run.
 struct RunFile {
   std::string id;
   // Relative to the run folder, and empty if its run did not finish.
   std::filesystem::path file;
-  // One that it serves.
+  // One of the combinations that use this file.
   const CombinationRecord* combination = nullptr;
-  // A twin's is not its combination's.
+  // For a twin, this differs from the combination's dtype.
   DType dtype = DType::float32;
 };
 
-// Each finished reference once, those of float32 twins included. The record must outlive them.
+// Returns each finished reference once, including those of float32 twins. `record` must outlive the result.
 std::vector<RunFile> reference_files(const RunRecord& record);
-// Those, and then each twin and each combination that was not skipped.
+// Returns the references, and then each twin and each combination that was not skipped.
 std::vector<RunFile> compared_files(const RunRecord& record);
 
-// Where the oracle of a finished run lies, if it has one.
+// The path of a finished run's oracle. The file exists only if the run has an oracle.
 std::filesystem::path oracle_file(const RunFile& run);
 
 }  // namespace lockstep

@@ -22,13 +22,13 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-// A file system without locks (some Lustre mounts) fails in another way, and is used without them.
+// A file system without locks (some Lustre mounts) gives another error, and is used unlocked.
 bool try_lock(const FileDescriptor& file) {
   return flock(file.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
-bool wait_for_lock(const FileDescriptor& file, std::chrono::seconds patience) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+bool wait_for_lock(const FileDescriptor& file, std::chrono::seconds timeout) {
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (!try_lock(file)) {
     if (std::chrono::steady_clock::now() > deadline) return false;
     std::this_thread::sleep_for(20ms);
@@ -46,8 +46,8 @@ fs::path outermost_missing(const fs::path& folder) {
   return missing;
 }
 
-// Without fingerprints these are someone else's, as with `--out .` beside a folder of cases.
-void refuse_foreign_files(const RunPaths& paths) {
+// Without fingerprints, these paths are the user's own files, as with `--out .` next to a folder of cases.
+void reject_foreign_files(const RunPaths& paths) {
   if (fs::exists(paths.fingerprints())) return;
   for (const fs::path& taken : {paths.record(), paths.cases(), paths.activations()}) {
     if (!fs::exists(taken)) continue;
@@ -60,7 +60,7 @@ void refuse_foreign_files(const RunPaths& paths) {
 }  // namespace
 
 RunFolder::RunFolder(const fs::path& root, const Plan& plan, const Fingerprints& fingerprints, bool resume)
-    : paths_{root}, made_(outermost_missing(root)) {
+    : paths_{root}, created_(outermost_missing(root)) {
   try {
     claim(plan, fingerprints, resume);
   } catch (const std::system_error& error) {
@@ -72,7 +72,7 @@ RunFolder::RunFolder(const fs::path& root, const Plan& plan, const Fingerprints&
 void RunFolder::claim(const Plan& plan, const Fingerprints& fingerprints, bool resume) {
   const std::string name = paths_.root.string();
   make_folder(paths_.root);
-  refuse_foreign_files(paths_);
+  reject_foreign_files(paths_);
   make_folder(paths_.journal());
   supervisor_lock_ = open_file(paths_.supervisor_lock(), O_RDWR | O_CREAT);
   if (!try_lock(supervisor_lock_)) throw InputError({}, name + " is in use by another lockstep run");
@@ -118,17 +118,17 @@ void RunFolder::discard() const {
     for (const fs::path& ours : {paths_.cases(), paths_.activations(), paths_.journal()}) {
       fs::remove_all(ours, ignored);
     }
-    // The folder of logs may be the batch system's too.
+    // The batch system may write its own logs to this folder.
     for (int rank = 0; fs::remove(paths_.rank_log(rank), ignored);) ++rank;
     fs::remove(paths_.launcher_log(), ignored);
     fs::remove(paths_.logs(), ignored);
   }
-  if (made_.empty()) return;
-  // These go only if they are empty: another shard may be at work beside this one.
+  if (created_.empty()) return;
+  // These are removed only if they are empty, because another shard may be using them.
   fs::remove(paths_.journal(), ignored);
   for (fs::path each = paths_.root; each.has_relative_path(); each = each.parent_path()) {
     fs::remove(each, ignored);
-    if (each == made_) break;
+    if (each == created_) break;
   }
 }
 

@@ -9,37 +9,36 @@
 
 namespace lockstep {
 
-// A run folder that this process alone may write to, for as long as this object lives.
+// Creates or reopens a run folder, and holds an exclusive lock on it until this object is destroyed.
 class RunFolder {
  public:
-  // Makes the folder and stores the plan's cases in it. Throws InputError, and harms nothing, if it cannot
-  // be written, is in use, or holds a run, unless `resume` is set and that run has the same fingerprints.
+  // Stores the plan's cases in the folder. Throws InputError, and changes nothing, if the folder is
+  // unwritable, is in use, or already holds a run. `resume` accepts a run with equal fingerprints.
   RunFolder(const std::filesystem::path& root, const Plan& plan, const Fingerprints& fingerprints,
             bool resume);
 
   const RunPaths& paths() const { return paths_; }
-  // A launcher inherits this lock, so that a resumed run can wait for the ranks of a killed one to go.
+  // A launcher inherits this lock, so that a resumed run can wait for the ranks of a killed one to exit.
   int launch_lock() const { return launch_lock_.get(); }
 
-  // What killed ranks were writing. No rank may be running.
-  void remove_partial_files() const;
-  // The same for one run, while others may be running. It does not throw.
+  // Removes the unfinished file that a killed rank left for `run`. It does not throw.
   void remove_partial_file(const Run& run) const;
-  // Takes back all that was made for a new run. A resumed run is left as it is.
+  // Removes everything that was created for a new run. A resumed run is left unchanged.
   void discard() const;
 
  private:
   void claim(const Plan& plan, const Fingerprints& fingerprints, bool resume);
+  void remove_partial_files() const;
 
   RunPaths paths_;
-  // The outermost folder that had to be made, if any.
-  std::filesystem::path made_;
+  // The outermost folder that was created, if any.
+  std::filesystem::path created_;
   bool is_new_ = false;
   FileDescriptor supervisor_lock_;
   FileDescriptor launch_lock_;
 };
 
-// A path in `parent`, named after the present time and this process.
+// Returns a path in `parent`, named after the current time and the process id.
 std::filesystem::path dated_folder(const std::filesystem::path& parent);
 
 }  // namespace lockstep

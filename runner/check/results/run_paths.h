@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-// Where things lie in a run folder. Launches count from 1.
+// The paths of the files in a run folder. Launches are numbered from 1.
 struct RunPaths {
   using path = std::filesystem::path;
 

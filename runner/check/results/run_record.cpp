@@ -121,7 +121,7 @@ CombinationRecord combination_from(const Json& json) {
   record.oracle = optional_at<std::string>(json, "oracle");
   if (const Json& twin = json.at("twin"); !twin.is_null()) {
     record.twin = {twin.at("id").get<std::string>(), optional_at<std::string>(twin, "activations")};
-    // Files that lack this field have it only in the id.
+    // Older files record this only in the id.
     record.twin->autocast_off =
         twin.value("autocast_off", record.twin->id.find(kAutocastOff) != std::string::npos);
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads and writes run.json, which schemas/run.schema.json describes.
+
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -18,7 +20,7 @@ struct CombinationRecord {
   struct Twin {
     std::string id;
     std::optional<std::string> activations;
-    // Whether it ran with the autocast of its patch, or of the reference's, turned off.
+    // True if the twin ran with the autocast of its patch, or of the reference's patch, turned off.
     bool autocast_off = false;
   };
 
@@ -27,7 +29,7 @@ struct CombinationRecord {
   Cell cell;
   Verdict verdict;
   std::optional<double> seconds;
-  // The largest of any compared tap.
+  // The maximum over all compared taps.
   std::optional<double> noise_ratio;
   std::optional<std::string> activations;
   std::optional<std::string> reference;
@@ -35,16 +37,15 @@ struct CombinationRecord {
   std::optional<Twin> twin;
   // A shell command that runs this combination alone.
   std::string rerun;
-  // For a Python model, and else null: its taps by what was inferred about them, and what ran it.
+  // Null except for a Python model: its taps grouped by inferred placement, and its Python environment.
   Json inferred;
   Json python;
 };
 
-// run.json, which schemas/run.schema.json describes.
 struct RunRecord {
-  // What it takes to run the combinations again, from any folder.
+  // The options needed to run the combinations again, from any working directory.
   struct Origin {
-    // Absolute, by the case's name.
+    // Absolute paths, keyed by case name.
     std::map<std::string, std::string> case_files;
     // The values of --set.
     std::vector<std::string> overrides;
@@ -56,17 +57,17 @@ struct RunRecord {
   std::string stopped;
   double seconds = 0;
   std::vector<CombinationRecord> combinations;
-  // When it ended, in UTC: "2026-03-01T02:00:00Z". It is "" in older files, and `origin` is empty there.
+  // When it ended, in UTC: "2026-03-01T02:00:00Z". In older files this and `origin` are empty.
   std::string ended;
   Origin origin;
-  // Against a baseline, as history/changes.h reads it; else null.
+  // The changes since --baseline (see results/changes.h), or null.
   Json changes;
 };
 
-// 0, 1 or 3. A run that was stopped is never 0.
+// Returns 0, 1 or 3, as exit_code() does. A run that was stopped never gives 0.
 int exit_code_for(const RunRecord& record);
 
-// The fields that name a combination: `id`, `case` and one for each axis of the matrix.
+// The fields that identify a combination: `id`, `case` and one for each axis of the matrix.
 Json combination_json(const std::string& id, const std::string& case_name, const Cell& cell);
 // Reads those fields back. Throws Json::exception or std::invalid_argument.
 CombinationRecord named_combination(const Json& json);

@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// A run, or the shards of one as if they were a run.
+// A run read from disk. The shards of one sweep are merged into a single record.
 struct SavedRun {
   // The record's paths are relative to this.
   std::filesystem::path folder;
@@ -16,11 +16,11 @@ struct SavedRun {
   std::vector<std::filesystem::path> shards;
 };
 
-// Takes a run folder, its run.json, or a folder of shards, which it merges anew without writing anything.
+// Takes a run folder, its run.json, or a folder of shards, which it merges in memory.
 // Throws InputError.
 SavedRun load_run(const std::filesystem::path& path);
 
-// The folder that has the cases and the journal behind an activation file of `saved`: it may be a shard's.
+// Returns the run folder, possibly a shard's, that holds the activation file `file` of `saved`.
 inline std::filesystem::path home_of(const SavedRun& saved, const std::filesystem::path& file) {
   return saved.folder / file.parent_path().parent_path();
 }

@@ -22,7 +22,7 @@ std::string unique_name(std::string_view prefix) {
   return fmt::format("{}{:08x}{:08x}", prefix, source(), source());
 }
 
-// Empty unless the note names a folder that can only be ours, as that folder will be removed.
+// Returns the recorded folder only if it has lockstep's prefix, because the caller may remove it.
 fs::path noted_folder(const fs::path& note) {
   if (!fs::exists(note)) return {};
   const Json name = read_document(note, kScratchSchema).value("folder", Json());

@@ -6,12 +6,11 @@
 
 namespace lockstep {
 
-// Whether `file` is a link into the folder of a Scratch. Any other link is the user's, and so is what it
-// leads to.
+// True if `file` is a link into a Scratch folder. Any other link, and its target, belongs to the user.
 bool is_link_to_scratch(const std::filesystem::path& file);
 
-// A run's own folder under --scratch, which goes with this object. Its name is noted in the run folder
-// first, so that the run that resumes a killed one takes it over, or else removes it.
+// A private folder under --scratch, which is removed when this object is destroyed. Its path is first
+// recorded in the run folder, so that --resume can reuse or remove it after the process was killed.
 class Scratch {
  public:
   // `parent` is empty for a run without --scratch. Throws InputError if it cannot be written.
@@ -22,7 +21,7 @@ class Scratch {
 
   // Both are empty without --scratch.
   const std::filesystem::path& folder() const { return folder_; }
-  // A file in it that no other host has unless it shares the folder, not even from an earlier attempt.
+  // A file with a new random name for each attempt. A host that sees it shares the scratch folder.
   const std::filesystem::path& token() const { return token_; }
 
  private:

@@ -29,14 +29,14 @@ std::optional<Selection::Shard> shard_named(const fs::path& folder) {
   Selection::Shard shard;
   std::from_chars(name.data() + 6, name.data() + of, shard.index);
   std::from_chars(name.data() + of + 4, name.data() + name.size(), shard.count);
-  const bool is_sound = shard_name(shard) == name && shard.index >= 0 && shard.index < shard.count;
-  return is_sound ? std::optional(shard) : std::nullopt;
+  const bool is_valid = shard_name(shard) == name && shard.index >= 0 && shard.index < shard.count;
+  return is_valid ? std::optional(shard) : std::nullopt;
 }
 
 struct ShardFolder {
   fs::path folder;
   Selection::Shard shard;
-  // What all shards that know it must agree on.
+  // Shards that have the same key must have the same value.
   Fingerprints fingerprints;
   // The whole sweep, as `not_run`. It is empty for a shard of an older lockstep.
   RunRecord whole;
@@ -65,15 +65,15 @@ ShardFolder read_shard(const fs::path& folder) {
   const RunPaths paths{folder};
   ShardFolder part{folder, shard_named(folder).value_or(Selection::Shard{})};
   if (fs::exists(paths.fingerprints())) part.fingerprints = read_fingerprints(paths.fingerprints());
-  // That is the shard's own part, which the sweep's replaces.
+  // This one covers only the shard's own combinations. read_sweep() gives that of the whole sweep.
   part.fingerprints.erase(kSelectionFingerprint);
   if (fs::exists(sweep_file(folder))) read_sweep(part);
   if (fs::exists(paths.record())) part.record = read_run_record(folder);
   return part;
 }
 
-void check_belong_together(const std::vector<ShardFolder>& parts) {
-  const auto refuse = [](const ShardFolder& a, const ShardFolder& b, const std::string& why) {
+void check_same_sweep(const std::vector<ShardFolder>& parts) {
+  const auto reject = [](const ShardFolder& a, const ShardFolder& b, const std::string& why) {
     throw InputError({},
                      fmt::format("cannot merge {} and {}: {}", a.folder.string(), b.folder.string(), why));
   };
@@ -82,25 +82,25 @@ void check_belong_together(const std::vector<ShardFolder>& parts) {
   std::map<std::string, const ShardFolder*> by_combination;
   for (const ShardFolder& part : parts) {
     if (part.shard.count != parts.front().shard.count)
-      refuse(parts.front(), part,
-             "they are of different sweeps, which were cut into different numbers of shards");
+      reject(parts.front(), part,
+             "they are of different sweeps, which were split into different numbers of shards");
     if (const auto [other, is_new] = by_index.emplace(part.shard.index, &part); !is_new)
-      refuse(*other->second, part, fmt::format("shard {} is duplicated", part.shard.index));
+      reject(*other->second, part, fmt::format("shard {} is duplicated", part.shard.index));
     for (const auto& [name, fingerprint] : part.fingerprints) {
       const ShardFolder& other = *by_fingerprint.emplace(name, &part).first->second;
       if (other.fingerprints.at(name) != fingerprint)
-        refuse(other, part, fmt::format("they are of different sweeps, as {} differs", name));
+        reject(other, part, fmt::format("they are of different sweeps, as {} differs", name));
     }
     if (!part.record) continue;
     for (const CombinationRecord& each : part.record->combinations) {
       if (const auto [other, is_new] = by_combination.emplace(each.id, &part); !is_new)
-        refuse(*other->second, part, fmt::format("{} is duplicated", each.id));
+        reject(*other->second, part, fmt::format("{} is duplicated", each.id));
     }
   }
 }
 
 // Why the sweep is not complete, or "". `parts` is sorted.
-std::string shortfall(const std::vector<ShardFolder>& parts) {
+std::string why_incomplete(const std::vector<ShardFolder>& parts) {
   constexpr size_t kListed = 8;
   const int count = parts.front().shard.count;
   std::vector<std::string> gaps;
@@ -138,7 +138,7 @@ void add_shard(RunRecord part, const fs::path& relative, RunRecord& merged) {
 }
 
 // Puts the combinations in the sweep's order, and adds those that no shard has.
-void complete(const RunRecord& whole, RunRecord& merged) {
+void add_missing(const RunRecord& whole, RunRecord& merged) {
   merged.origin = whole.origin;
   std::vector<CombinationRecord> all = whole.combinations;
   std::map<std::string, size_t> places;
@@ -200,14 +200,14 @@ SavedRun merge_shards(const std::vector<fs::path>& shards, const fs::path& folde
   parts.reserve(shards.size());
   RunRecord whole;
   for (const fs::path& shard : shards) {
-    // One copy of the whole sweep is enough, and an array may have hundreds.
+    // One copy of the whole sweep is enough, and a job array may have hundreds of shards.
     RunRecord own = std::exchange(parts.emplace_back(read_shard(shard)).whole, {});
     if (whole.combinations.empty()) whole = std::move(own);
   }
   std::ranges::stable_sort(parts, {}, [](const ShardFolder& part) { return part.shard.index; });
-  check_belong_together(parts);
+  check_same_sweep(parts);
 
-  SavedRun saved{folder, {.stopped = shortfall(parts)}, shards};
+  SavedRun saved{folder, {.stopped = why_incomplete(parts)}, shards};
   for (ShardFolder& part : parts) {
     if (!part.record) continue;
     const fs::path relative = part.folder.parent_path() == (folder / "").parent_path()
@@ -215,7 +215,7 @@ SavedRun merge_shards(const std::vector<fs::path>& shards, const fs::path& folde
                                   : fs::relative(fs::absolute(part.folder), fs::absolute(folder));
     add_shard(std::move(*part.record), relative, saved.record);
   }
-  complete(whole, saved.record);
+  add_missing(whole, saved.record);
   return saved;
 }
 

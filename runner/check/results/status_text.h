@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-// `text` in the colour of `status`.
+// Returns `text` in the terminal colour of `status`.
 inline std::string status_text(const Style& style, Status status, std::string_view text) {
   switch (status) {
     case Status::pass:

@@ -17,7 +17,7 @@ namespace {
 
 using End = Outcome::End;
 
-// In the order of Status.
+// In the order of their enums.
 constexpr std::array<std::string_view, 4> kDivergenceKinds{"unknown", "logic", "precision", "nondeterminism"};
 constexpr std::array<std::string_view, 9> kStatuses{"pass",  "xfail",   "skipped", "diverged", "xpass",
                                                     "error", "crashed", "timeout", "not_run"};
@@ -36,7 +36,7 @@ const Check& check_of(const Plan& plan, const Combination& combination) {
   return plan.cases[combination.case_index].patches.at(combination.cell.patch).check;
 }
 
-// Why too little was compared for agreement to prove anything, or "".
+// Returns why too few taps were compared for a pass, or "".
 std::string why_too_few(const Outcome& outcome, const Check& check) {
   int64_t total = outcome.compared;
   for (const auto& [taps, state] :
@@ -54,25 +54,25 @@ std::string why_too_few(const Outcome& outcome, const Check& check) {
   return "";
 }
 
-// Taps that half precision could not decide, and the twin did, count as compared.
-Outcome helped_by(Outcome own, const Outcome& twin) {
+// Counts a tap that is inconclusive in half precision as compared, if the twin compared it.
+Outcome with_twin_taps(Outcome own, const Outcome& twin) {
   own.compared += static_cast<int64_t>(std::erase_if(own.inconclusive, [&](const std::string& tap) {
     return !has(twin.inconclusive, tap) && !has(twin.unaligned, tap) && !has(twin.missing, tap);
   }));
   return own;
 }
 
-// Why the twin says nothing about logic, or "".
+// Returns why the twin cannot rule out a logic error, or "".
 std::string twin_caveat(const Outcome& twin, const Check& check) {
   if (twin.end != End::finished) {
     return "its float32 twin did not finish" + (twin.reason.empty() ? "" : ": " + twin.reason);
   }
-  // Its `untested` is no concern: a patch may well act in half precision alone.
+  // The twin's `untested` is ignored, because a patch may have an effect only in half precision.
   const std::string too_few = twin.divergence ? "" : why_too_few(twin, check);
-  return too_few.empty() ? "" : "its float32 twin proves nothing: " + too_few;
+  return too_few.empty() ? "" : "its float32 twin compared too little: " + too_few;
 }
 
-// Whether half precision's rounding is in the run or in its reference.
+// True if the run or its reference rounds to half precision.
 bool rounds_in_half(const Plan& plan, size_t run) {
   return is_half(precisions_of(plan.case_of(plan.runs[run]), plan.runs[run].cell).coarser());
 }
@@ -88,12 +88,13 @@ DivergenceKind kind_of(const Plan& plan, const Combination& combination, size_t 
   return twin_agreed ? DivergenceKind::precision : DivergenceKind::unknown;
 }
 
-std::string caveat_of_a_pass(const Plan& plan, const Combination& combination, size_t run,
-                             const std::string& about_twin) {
+std::string pass_caveat(const Plan& plan, const Combination& combination, size_t run,
+                        const std::string& about_twin) {
   const bool stays_rounded = check_of(plan, combination).rule == Rule::calibrated &&
                              !plan.runs[run].repeats_reference &&
                              rounds_in_half(plan, combination.twin.value_or(run));
-  return about_twin.empty() && stays_rounded ? "no twin can undo a patch's 'precision'" : about_twin;
+  return about_twin.empty() && stays_rounded ? "not checked in float32, because this patch always rounds"
+                                             : about_twin;
 }
 
 Verdict judge_measurements(const Plan& plan, const Combination& combination, size_t run,
@@ -101,7 +102,7 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
   const Check& check = check_of(plan, combination);
   const Outcome* twin = combination.twin ? &outcomes.at(*combination.twin) : nullptr;
   const bool twin_finished = twin != nullptr && twin->end == End::finished;
-  const Outcome own = twin_finished ? helped_by(outcomes.at(run), *twin) : outcomes.at(run);
+  const Outcome own = twin_finished ? with_twin_taps(outcomes.at(run), *twin) : outcomes.at(run);
   Verdict verdict{Status::pass,  "", true, own.compared, own.unaligned, own.missing, own.inconclusive,
                   own.divergence};
 
@@ -110,7 +111,7 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
     caveat = "check.float32_twin is off";
   }
   const bool twin_diverged = twin_finished && twin->divergence;
-  // Rounding can hide a fault at its source, so the twin knows better where it starts.
+  // Rounding can hide a fault where it starts, so the twin's first divergence is preferred.
   if (twin_diverged && (!own.divergence || own.divergence->tap != twin->divergence->tap)) {
     verdict.first_divergence = twin->divergence;
     verdict.from_twin = true;
@@ -126,24 +127,24 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
     verdict.status = Status::error;
     verdict.reason = std::move(untested);
   } else {
-    // Only a twin that raised is excused, as one that cannot run.
+    // A twin that raised an error may be unable to run in float32, so only then does the pass stand.
     if (twin != nullptr && !caveat.empty() && twin->end != End::error) verdict.status = status_of(twin->end);
-    verdict.reason = caveat_of_a_pass(plan, combination, run, caveat);
+    verdict.reason = pass_caveat(plan, combination, run, caveat);
   }
   return verdict;
 }
 
-// Nothing tells beforehand which sizes a Python model takes. If its reference raised on a stress variation,
-// this gives the error.
-std::optional<std::string> refusal_of_variation(const Plan& plan, const Run& run,
-                                                const std::vector<Outcome>& outcomes) {
+// The sizes that a Python model accepts are not known in advance. If its reference rejected the inputs of a
+// stress variation, this returns the error.
+std::optional<std::string> variation_rejection(const Plan& plan, const Run& run,
+                                               const std::vector<Outcome>& outcomes) {
   const Case& test_case = plan.case_of(run);
   const ModelSpec& model = test_case.reference.model ? *test_case.reference.model : test_case.model;
   if (!model.python || !is_stress_variation(test_case, run.cell.preset) || !run.reference)
     return std::nullopt;
   const Outcome& reference = outcomes.at(*run.reference);
-  const bool refused = reference.end == End::error && reference.cause == FailureCause::rejected_inputs;
-  return refused ? std::optional(reference.reason) : std::nullopt;
+  const bool rejected = reference.end == End::error && reference.cause == FailureCause::rejected_inputs;
+  return rejected ? std::optional(reference.reason) : std::nullopt;
 }
 
 void apply_expectations(const Case& test_case, const Cell& cell, Verdict& verdict) {
@@ -162,7 +163,7 @@ void apply_expectations(const Case& test_case, const Cell& cell, Verdict& verdic
   if (verdict.first_divergence) {
     verdict.reason += fmt::format("; it was expected at '{}'", unmet->tap);
   } else if (!is_stress_variation(test_case, cell.preset)) {
-    // A stress variation need not reach the bug that the case's own inputs do.
+    // A stress variation may not trigger the bug that the case's own inputs do.
     verdict.status = Status::xpass;
     verdict.reason =
         "it agrees, but was expected to diverge" + (unmet->reason.empty() ? "" : ": " + unmet->reason);
@@ -190,7 +191,7 @@ std::optional<Status> parse_status(std::string_view name) {
 Verdict judge(const Plan& plan, const Combination& combination, const std::vector<Outcome>& outcomes) {
   if (!combination.run) return {Status::skipped, combination.skip_reason};
   const Outcome& outcome = outcomes.at(*combination.run);
-  if (const auto error = refusal_of_variation(plan, plan.runs[*combination.run], outcomes))
+  if (const auto error = variation_rejection(plan, plan.runs[*combination.run], outcomes))
     return {Status::skipped, "the reference does not take this variation: " + *error};
   if (outcome.end != End::finished) return {status_of(outcome.end), outcome.reason};
   Verdict verdict = judge_measurements(plan, combination, *combination.run, outcomes);

@@ -1,5 +1,7 @@
 #pragma once
 
+// Turns the outcomes of a combination's runs into its status. All pure functions.
+
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,7 +17,7 @@ enum class Status : uint8_t { pass, xfail, skipped, diverged, xpass, error, cras
 std::string_view name_of(Status status);
 std::optional<Status> parse_status(std::string_view name);
 
-// What a divergence points to. `logic`: it shows in float32. `precision`: only in half precision.
+// The likely cause of a divergence. `logic` shows in float32 too, and `precision` only in half precision.
 enum class DivergenceKind : uint8_t { unknown, logic, precision, nondeterminism };
 
 std::string_view name_of(DivergenceKind kind);
@@ -25,7 +27,7 @@ struct Verdict {
   Status status = Status::not_run;
   // One sentence; empty for a plain pass.
   std::string reason;
-  // Whether the combination's run finished, so that the four fields below mean something.
+  // True if the combination's run finished. The next four fields are valid only then.
   bool measured = false;
   int64_t compared = 0;
   std::vector<std::string> unaligned;
@@ -34,7 +36,7 @@ struct Verdict {
   std::optional<Divergence> first_divergence;
   // name_of(divergence_kind), for display, or "" without a divergence.
   std::string kind;
-  // Whether first_divergence is the float32 twin's.
+  // True if first_divergence comes from the float32 twin.
   bool from_twin = false;
   DivergenceKind divergence_kind = DivergenceKind::unknown;
 
@@ -44,13 +46,14 @@ struct Verdict {
   }
 };
 
-// One combination's verdict, a pure function. `outcomes` has an entry for each of Plan::runs.
+// Judges one combination. `outcomes` is indexed like Plan::runs.
 Verdict judge(const Plan& plan, const Combination& combination, const std::vector<Outcome>& outcomes);
 
-// Every combination's verdict, with the one rule that spans them: a glob that matched in no cell.
+// Judges every combination. It also reports an error for a glob that matches no tap in any of them.
 std::vector<Verdict> judge_all(const Plan& plan, const std::vector<Outcome>& outcomes);
 
-// 0, 1 or 3. Combinations that were all skipped compared nothing, which is 3; none at all is 0.
+// Returns 3 if something was not tested or everything was skipped, else 1 for a divergence or an xpass, else
+// 0. An empty list gives 0.
 int exit_code(const std::vector<Status>& statuses);
 
 }  // namespace lockstep
