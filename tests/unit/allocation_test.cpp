@@ -31,7 +31,7 @@ TEST(Allocation, ExpandsHostLists) {
     EXPECT_THAT(expand_hosts(malformed), IsEmpty()) << malformed;
 }
 
-TEST(Allocation, IsCutIntoLanesOfWholeNodesThatHoldTheWidestRun) {
+TEST(Allocation, IsSplitIntoLanesOfWholeNodesThatHoldTheWidestRun) {
   const Environment job = job_on_five_nodes({{"SLURM_NTASKS", "18"}, {"SLURM_TASKS_PER_NODE", "4(x4),2"}});
   EXPECT_THAT(lane_labels(18, 2, job), ElementsAre("0+4@n1", "4+4@n2", "8+4@n3", "12+4@n4", "16+2@n5"));
   EXPECT_THAT(lane_labels(18, 8, job), ElementsAre("0+8@n1,n2", "8+10@n3,n4,n5"));
@@ -52,7 +52,7 @@ TEST(Allocation, HasARankForEachGpuUnlessItAskedForTasks) {
   EXPECT_EQ(allocated_gpus({{"SLURM_GPUS_ON_NODE", "2"}}), 0);
 }
 
-TEST(Allocation, IsOneLaneWhereItCannotBeCut) {
+TEST(Allocation, IsOneLaneIfItCannotBeSplit) {
   EXPECT_THAT(lane_labels(8, 2, {}), ElementsAre("0+8@"));
   EXPECT_THAT(lane_labels(8, 2, job_on_five_nodes({{"SLURM_NTASKS", "8"}, {"SLURM_TASKS_PER_NODE", "8"}})),
               ElementsAre("0+8@"));

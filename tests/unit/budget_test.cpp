@@ -11,80 +11,80 @@
 namespace lockstep {
 namespace {
 
-constexpr SizeEstimate kPlayedSize{SizeEstimate::Source::measured, 100'000, 8'000, 1'000};
+constexpr SizeEstimate kSimulatedSize{SizeEstimate::Source::measured, 100'000, 8'000, 1'000};
 
-// Plays a sweep of a Python model through, with as many runs at once as get a permit, and keeps its own
-// count of the bytes in the run folder.
-class PlayedSweep {
+// Simulates a sweep of a Python model, with as many runs at once as get a quota. It counts the bytes in the
+// run folder independently of the budget.
+class SimulatedSweep {
  public:
-  PlayedSweep(const std::string& store, Room room)
+  SimulatedSweep(const std::string& store, DiskSpace room)
       : plan_(make_plan({load_text("model: {python: 'a:b'}\ninputs: {x: {shape: [batch]}}\nstore: " + store +
                                    "\nmatrix: {seed: [0, 1, 2, 3], batch: [1, 2, 3, 4]}")})),
         budget_(plan_, room),
         bytes_(plan_.runs.size()),
         kept_(plan_.runs.size()) {}
 
-  // Returns the refusal, if there is one.
-  std::string play(std::mt19937& chance) {
+  // Returns the budget's error, if any.
+  std::string simulate(std::mt19937& random) {
     for (const Budget::Group& group : budget_.groups()) {
-      for (const auto* runs : {&group.yardsticks, &group.variants}) {
+      for (const auto* runs : {&group.references, &group.variants}) {
         for (const size_t run : *runs) {
-          if (std::string refusal = start(run, chance); !refusal.empty()) return refusal;
+          if (std::string error = start(run, random); !error.empty()) return error;
         }
       }
     }
-    while (!running_.empty()) end_one(chance);
+    while (!running_.empty()) end_one(random);
     return "";
   }
 
   int64_t peak() const { return peak_; }
-  bool is_lean() const { return budget_.is_lean(); }
+  bool is_pruning() const { return budget_.is_pruning(); }
 
  private:
   int64_t tensors_of(size_t run) const {
-    return kPlayedSize.tensors * (plan_.runs[run].role == Role::oracle ? 2 : 1);
+    return kSimulatedSize.tensors * (plan_.runs[run].role == Role::oracle ? 2 : 1);
   }
   void note_peak(int64_t more) { peak_ = std::max(peak_, std::reduce(bytes_.begin(), bytes_.end(), more)); }
 
-  std::string start(size_t run, std::mt19937& chance) {
-    Budget::Answer answer = budget_.ask(run);
-    for (; !answer.permit && answer.refusal.empty(); answer = budget_.ask(run)) {
-      if (running_.empty()) throw std::logic_error("it waits for nothing");
-      end_one(chance);
+  std::string start(size_t run, std::mt19937& random) {
+    Budget::Decision decision = budget_.request(run);
+    for (; !decision.quota && decision.error.empty(); decision = budget_.request(run)) {
+      if (running_.empty()) throw std::logic_error("the budget waits, but no run is in flight");
+      end_one(random);
     }
-    if (!answer.permit) return answer.refusal;
-    if (answer.permit->is_strict && answer.permit->bytes < tensors_of(run))
+    if (!decision.quota) return decision.error;
+    if (decision.quota->is_strict && decision.quota->bytes < tensors_of(run))
       return "there is no room for its tensors";
-    kept_[run] = std::min(answer.permit->bytes, tensors_of(run));
-    if (!budget_.uses_scratch(run)) bytes_[run] = kept_[run] + kPlayedSize.figures;
+    kept_[run] = std::min(decision.quota->bytes, tensors_of(run));
+    if (!budget_.uses_scratch(run)) bytes_[run] = kept_[run] + kSimulatedSize.metrics;
     note_peak(0);
     running_.push_back(run);
     return "";
   }
 
-  void end_one(std::mt19937& chance) {
+  void end_one(std::mt19937& random) {
     // A variant cannot end before its reference and its oracle.
     const bool any =
         std::ranges::all_of(running_, [&](size_t run) { return plan_.runs[run].reference.has_value(); });
-    const auto place = running_.begin() + static_cast<ptrdiff_t>(any ? chance() % running_.size() : 0);
+    const auto place = running_.begin() + static_cast<ptrdiff_t>(any ? random() % running_.size() : 0);
     const size_t run = *place;
     running_.erase(place);
-    budget_.settle(run, kept_[run] + kPlayedSize.figures, budget_.uses_scratch(run),
-                   kept_[run] == tensors_of(run));
-    if (plan_.runs[run].role == Role::reference) budget_.learn(run, kPlayedSize);
+    budget_.record_end(run, kept_[run] + kSimulatedSize.metrics, budget_.uses_scratch(run),
+                       kept_[run] == tensors_of(run));
+    if (plan_.runs[run].role == Role::reference) budget_.record_size(run, kSimulatedSize);
     const size_t number = budget_.group_of(run);
     const Budget::Group& group = budget_.groups()[number];
-    if (++ended_[number] < group.yardsticks.size() + group.variants.size()) return;
+    if (++ended_[number] < group.references.size() + group.variants.size()) return;
     int64_t wanted = 0;
     for (const size_t variant : group.variants) wanted += kept_[variant];
-    for (const size_t yardstick : group.yardsticks) {
-      const int64_t copy = kPlayedSize.figures + (std::min(wanted, kPlayedSize.tensors) *
-                                                  tensors_of(yardstick) / kPlayedSize.tensors);
-      if (copy != bytes_[yardstick]) note_peak(copy);
-      bytes_[yardstick] = copy;
-      budget_.settle(yardstick, copy, false, false);
+    for (const size_t reference : group.references) {
+      const int64_t copy = kSimulatedSize.metrics + (std::min(wanted, kSimulatedSize.tensors) *
+                                                     tensors_of(reference) / kSimulatedSize.tensors);
+      if (copy != bytes_[reference]) note_peak(copy);
+      bytes_[reference] = copy;
+      budget_.record_end(reference, copy, false, false);
     }
-    budget_.release(number);
+    budget_.finalize(number);
   }
 
   Plan plan_;
@@ -96,27 +96,27 @@ class PlayedSweep {
   int64_t peak_ = 0;
 };
 
-// Four references with their oracles and four variants each: 28 times 100 kB, and the figures.
-void expect_sweep_to_fit(const std::string& store, int64_t limit, bool has_scratch, std::mt19937& chance) {
+// Four references with their oracles and four variants each: 28 times 100 kB, and the metrics.
+void expect_sweep_to_fit(const std::string& store, int64_t limit, bool has_scratch, std::mt19937& random) {
   SCOPED_TRACE(store + " " + std::to_string(limit) + (has_scratch ? " with scratch" : ""));
-  PlayedSweep sweep(store, {limit, has_scratch ? std::optional<int64_t>(310'000) : std::nullopt, true});
-  const std::string refusal = sweep.play(chance);
+  SimulatedSweep sweep(store, {limit, has_scratch ? std::optional<int64_t>(310'000) : std::nullopt, true});
+  const std::string error = sweep.simulate(random);
   EXPECT_LE(sweep.peak(), limit);
   const int64_t working = has_scratch ? 0 : 300'000;
   const int64_t least = 24'000 + (store == "all" ? 2'800'000 : working);
   if (limit < least || limit > least + 10'000) {
-    EXPECT_EQ(refusal.empty(), limit > least) << refusal;
+    EXPECT_EQ(error.empty(), limit > least) << error;
   }
   if (limit > 2'900'000) {
-    EXPECT_FALSE(sweep.is_lean());
+    EXPECT_FALSE(sweep.is_pruning());
   }
 }
 
-TEST(Budget, NeverOverflowsAndRefusesOnlyWhatCannotFit) {
-  std::mt19937 chance(3);
+TEST(Budget, NeverOverflowsAndRejectsOnlyWhatCannotFit) {
+  std::mt19937 random(3);
   for (const std::string store : {"auto", "all", "failures", "none"}) {
     for (int64_t limit = 20'000; limit < 4'000'000; limit += limit / 4) {
-      for (const bool has_scratch : {false, true}) expect_sweep_to_fit(store, limit, has_scratch, chance);
+      for (const bool has_scratch : {false, true}) expect_sweep_to_fit(store, limit, has_scratch, random);
     }
   }
 }
@@ -130,7 +130,7 @@ TEST(Budget, ReadsSizes) {
     EXPECT_EQ(parse_byte_size(bad), std::nullopt) << bad;
 }
 
-TEST(QuotaReader, AHostThatDoesNotSeeTheScratchFolderRefusesToStart) {
+TEST(QuotaReader, AHostThatDoesNotSeeTheScratchFolderFailsToStart) {
   const ScratchFolder folder;
   const RunPaths paths{folder.path()};
   begin_permits(paths, 1, folder.path() / "local/own/token");

@@ -6,6 +6,7 @@
 #include "launch/past_launches.h"
 #include "os/file_io.h"
 #include "results/job.h"
+#include "results/rank_protocol.h"
 #include "unit/case_text.h"
 
 namespace lockstep {
@@ -32,7 +33,7 @@ class Journal : public testing::Test {
     append_event(journal, event::Loaded{plan.runs[run].id});
     append_event(journal, event::Ended{plan.runs[run].id, Outcome::ended(End::finished, "")});
   }
-  std::vector<size_t> pending() const { return replay(plan, paths).ledger.pending(); }
+  std::vector<size_t> pending() const { return read_past_launches(plan, paths).outcomes.pending(); }
 
   Plan plan = make_plan({load_text(small_case("matrix: {batch: 2}"))});
   ScratchFolder folder;
@@ -63,7 +64,9 @@ TEST_F(Journal, GrowingByteByByteGivesEachEventOnceAndWhole) {
            event::Joined{1, "n1", 42, {{"device", "cpu"}}}, event::Started{"a"}, event::Loaded{"a"},
            event::Parted{"a"}, event::Overdue{1, "a", {"to_q", "all_reduce"}},
            event::Ended{"a", Outcome::ended(End::error, "two\nlines")},
-           event::Died{1, "n1", 9, 137, int64_t{1} << 50}, event::Failed{"no", true}, event::Closed{}}) {
+           event::Died{1, "n1", 9, 137, int64_t{1} << 50}, event::Failed{"no", true, {{{"a.yaml"}, "bad"}}},
+           event::Closed{}, event::Step{"loading", true}, event::Checked{"rotate", "hung"},
+           event::Result{{{"status", "pass"}}}}) {
     append_event(journal, event);
   }
   const fs::path growing = folder.path() / "growing";
@@ -76,7 +79,7 @@ TEST_F(Journal, GrowingByteByByteGivesEachEventOnceAndWhole) {
   EXPECT_EQ(read_file(copy), read_file(journal));
 }
 
-TEST_F(Journal, PassesOverADamagedLineButRefusesALaterSchema) {
+TEST_F(Journal, SkipsADamagedLineButRejectsALaterSchema) {
   finish(0);
   append_to_file(journal, std::string("\0\0\0\n", 4) + R"({"schema":1,"event":"ended"})" + "\n");
   finish(2);
@@ -85,7 +88,7 @@ TEST_F(Journal, PassesOverADamagedLineButRefusesALaterSchema) {
   EXPECT_THROW(pending(), InputError);
 }
 
-TEST_F(Journal, TakesAReasonThatIsNotUtf8) {
+TEST_F(Journal, AcceptsAReasonThatIsNotUtf8) {
   append_event(journal, event::Ended{plan.runs[0].id, Outcome::ended(End::crashed, "log: \xff\xfe")});
   EXPECT_THAT(pending(), ElementsAre(1, 2));
 }
@@ -96,16 +99,25 @@ TEST_F(Journal, ARunWhoseFileIsGoneIsPendingAgain) {
   EXPECT_THAT(pending(), ElementsAre(1));
 }
 
-TEST_F(Journal, ADeathThatTheSupervisorDidNotLiveToSeeFailsItsRunAndItsVariants) {
+TEST_F(Journal, ADeathInAnUnclosedLaunchFailsItsRunAndItsVariants) {
   append_event(journal, event::Started{plan.runs[0].id});
   append_event(journal, event::Died{0, "n1", 11, 139, 0});
-  const Outcome variant = replay(plan, paths).ledger.inherited_failure(plan.runs[2]).value_or(Outcome{});
+  const Outcome variant =
+      read_past_launches(plan, paths).outcomes.inherited_failure(plan.runs[2]).value_or(Outcome{});
   EXPECT_EQ(variant.end, End::error);
   EXPECT_EQ(variant.reason, "its reference crashed: rank 0 on n1 was killed by signal 11 (SIGSEGV)");
 
-  // A supervisor that closed the launch without blame had caused the death itself.
+  // If the supervisor closed the launch and blamed no run, it caused the death itself.
   append_event(paths.supervisor_journal(1), event::Closed{});
   EXPECT_THAT(pending(), ElementsAre(0, 1, 2));
+}
+
+TEST(RankCommand, SurvivesEncodingWithAnyPath) {
+  for (const char* folder : {"", "/a b/ c\n\xff"}) {
+    EXPECT_THAT(RankCommand::decode(RankCommand{RankCommand::Kind::run, folder, 3, "cuda"}.encode()),
+                testing::FieldsAre(RankCommand::Kind::run, fs::path(folder), 3, "cuda"));
+  }
+  EXPECT_THROW(RankCommand::decode("--help"), std::runtime_error);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "launch/crash_message.h"
+#include "launch/launch_failure.h"
 #include "unit/scratch_folder.h"
 
 namespace lockstep {
@@ -44,7 +44,7 @@ TEST(LaunchState, FollowsARunToTheRankThatTookIt) {
   EXPECT_EQ(after_death_of(1), "moved: rank 1 on n1 was killed by signal 9 (SIGKILL)");
 }
 
-TEST(LaunchState, HoldsOnlyItsFirstRankToARunWhoseFileIsBeingFinished) {
+TEST(LaunchState, BlamesARunThatIsWritingItsFileOnlyIfItsFirstRankDies) {
   const auto after_death_of = [](int rank) {
     return blamed(
         launch_with({event::Started{"left"}, event::Parted{"left"}, event::Died{rank, "n1", 9, 137, 1000}}));

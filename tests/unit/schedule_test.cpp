@@ -57,11 +57,11 @@ TEST(Schedule, NeverHasTheRunsOfOneReferenceInTwoLaunches) {
   const Plan plan = planned("{seed: [0, 1, 2], dtype: [float32, bfloat16], layout: [{}, {tp: 2}]}");
   std::vector<size_t> taken;
   std::vector<size_t> sizes;
-  for (auto open = all_runs(plan); !open.empty(); open = apart_from(plan, all_runs(plan), taken)) {
-    const std::vector<size_t> share = share_of(plan, open, 3);
+  for (auto open = all_runs(plan); !open.empty(); open = independent_runs(plan, all_runs(plan), taken)) {
+    const std::vector<size_t> share = lane_share(plan, open, 3);
     for (const size_t index : share) {
-      for (const auto& yardstick : {plan.runs[index].reference, plan.runs[index].oracle})
-        EXPECT_THAT(share, testing::Contains(yardstick.value_or(index)));
+      for (const auto& reference : {plan.runs[index].reference, plan.runs[index].oracle})
+        EXPECT_THAT(share, testing::Contains(reference.value_or(index)));
     }
     taken.insert(taken.end(), share.begin(), share.end());
     sizes.push_back(share.size());
@@ -69,7 +69,7 @@ TEST(Schedule, NeverHasTheRunsOfOneReferenceInTwoLaunches) {
   EXPECT_THAT(taken, testing::UnorderedElementsAreArray(all_runs(plan)));
   // Six references, each with its oracle and two variants.
   EXPECT_THAT(sizes, testing::ElementsAre(8, 8, 4, 4));
-  EXPECT_EQ(apart_from(plan, all_runs(plan), {plan.runs.size() - 1}).size(), 20);
+  EXPECT_EQ(independent_runs(plan, all_runs(plan), {plan.runs.size() - 1}).size(), 20);
 }
 
 TEST(Schedule, KeepsTheRanksBusy) {

@@ -1,30 +1,12 @@
 #include "perf/request.h"
 
 #include "os/document.h"
+#include "results/run_record.h"
 
 namespace lockstep {
 namespace {
 
-Json cell_fields(const Cell& cell) {
-  return {{"preset", cell.preset},
-          {"seed", cell.seed},
-          {"dtype", name_of(cell.dtype)},
-          {"batch", cell.batch},
-          {"padding", cell.trim ? "trim" : "keep"},
-          {"patch", cell.patch},
-          {"layout", layout_json(cell.layout)}};
-}
-
-Cell cell_of_fields(const Json& json) {
-  Cell cell{json.at("preset").get<std::string>(),
-            json.at("seed").get<int64_t>(),
-            parse_dtype(json.at("dtype").get<std::string>()).value_or(DType::float32),
-            json.at("batch").get<int64_t>(),
-            json.at("padding") == "trim",
-            json.at("patch").get<std::string>()};
-  cell.layout = layout_from_json(json.at("layout"));
-  return cell;
-}
+const char* kind_name(BenchmarkKind kind) { return kind == BenchmarkKind::gate ? "gate" : "profile"; }
 
 }  // namespace
 
@@ -36,9 +18,9 @@ Json to_json(const GateLimits& limits) {
 
 Json to_json(const BenchmarkRequest& request) {
   return {{"schema", kMeterSchema},
-          {"kind", request.kind},
+          {"kind", kind_name(request.kind)},
           {"device", request.device},
-          {"cell", cell_fields(request.cell)},
+          {"cell", combination_json("", "", request.cell)},
           {"baseline", request.baseline},
           {"warmup", request.warmup},
           {"rounds", request.rounds},
@@ -51,30 +33,29 @@ Json to_json(const BenchmarkRequest& request) {
           {"trace", request.trace}};
 }
 
-BenchmarkRequest meter_request_from(const Json& json) {
+BenchmarkRequest benchmark_request_from(const Json& json) {
   const auto text = [&](const char* key) { return json.at(key).get<std::string>(); };
   const auto limit = [&](const char* key) { return optional_at<double>(json.at("limits"), key); };
-  return {.kind = text("kind"),
-          .device = text("device"),
-          .cell = cell_of_fields(json.at("cell")),
-          .baseline = text("baseline"),
-          .warmup = json.at("warmup").get<int>(),
-          .rounds = json.at("rounds").get<int>(),
-          .modules = json.at("modules").get<std::vector<std::string>>(),
-          .capture = text("capture"),
-          .save_capture = text("save_capture"),
-          .profiler_range = text("profiler_range"),
-          .limits = {limit("min_speedup"), limit("max_memory_bytes"), limit("max_memory_percent")},
-          .peak_tflops = optional_at<double>(json, "peak_tflops"),
-          .trace = text("trace")};
+  return {
+      .kind = text("kind") == kind_name(BenchmarkKind::gate) ? BenchmarkKind::gate : BenchmarkKind::profile,
+      .device = text("device"),
+      .cell = named_combination(json.at("cell")).cell,
+      .baseline = text("baseline"),
+      .warmup = json.at("warmup").get<int>(),
+      .rounds = json.at("rounds").get<int>(),
+      .modules = json.at("modules").get<std::vector<std::string>>(),
+      .capture = text("capture"),
+      .save_capture = text("save_capture"),
+      .profiler_range = text("profiler_range"),
+      .limits = {limit("min_speedup"), limit("max_memory_bytes"), limit("max_memory_percent")},
+      .peak_tflops = optional_at<double>(json, "peak_tflops"),
+      .trace = text("trace")};
 }
 
 Json result_heading(const Case& test_case, const BenchmarkRequest& request) {
-  Json heading{{"schema", kMeterSchema},
-               {"kind", request.kind},
-               {"id", combination_id(test_case.name, request.cell)},
-               {"case", test_case.name}};
-  heading.update(cell_fields(request.cell));
+  Json heading{{"schema", kMeterSchema}, {"kind", kind_name(request.kind)}};
+  heading.update(
+      combination_json(combination_id(test_case.name, request.cell), test_case.name, request.cell));
   heading.update({{"environment", Json::object()}, {"warmup", request.warmup}, {"rounds", request.rounds}});
   return heading;
 }

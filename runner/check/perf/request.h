@@ -1,5 +1,7 @@
 #pragma once
 
+// The request that `lockstep gate` and `lockstep profile` send to their ranks.
+
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -10,32 +12,34 @@
 
 namespace lockstep {
 
+enum class BenchmarkKind : uint8_t { gate, profile };
+
 struct GateLimits {
-  // A factor.
+  // A factor, such as 1.05.
   std::optional<double> min_speedup;
   std::optional<double> max_memory_bytes;
-  // Of the baseline's.
+  // A percentage of the baseline's peak memory.
   std::optional<double> max_memory_percent;
 };
 
-// What `lockstep gate` or `lockstep profile` asks of its ranks. Paths are absolute, and "" if not given.
+// Paths are absolute, or empty if the flag was not given.
 struct BenchmarkRequest {
-  // "gate" or "profile".
-  std::string kind;
+  BenchmarkKind kind = BenchmarkKind::gate;
   std::string device = "auto";
-  // Its patch is the candidate. A profile of the baseline alone has the baseline's.
+  // cell.patch is the candidate. It equals `baseline` in a profile of the baseline alone.
   Cell cell;
   std::string baseline = kNoPatch;
   int warmup = 0;
   int rounds = 1;
 
+  // For `gate` only. `profiler_range` is "baseline", "candidate" or empty.
   std::vector<std::string> modules;
   std::string capture;
   std::string save_capture;
-  // A side's name.
   std::string profiler_range;
   GateLimits limits;
 
+  // For `profile` only.
   std::optional<double> peak_tflops;
   std::string trace;
 
@@ -43,31 +47,26 @@ struct BenchmarkRequest {
 };
 
 Json to_json(const BenchmarkRequest& request);
-BenchmarkRequest meter_request_from(const Json& json);
+BenchmarkRequest benchmark_request_from(const Json& json);
 Json to_json(const GateLimits& limits);
 
 inline constexpr int kMeterSchema = 1;
 
-// The keys that both commands' results start with.
+// The first keys of the result, which are the same for both commands.
 Json result_heading(const Case& test_case, const BenchmarkRequest& request);
 
-// The folder through which the command and its ranks talk.
+// The files in the temporary folder that the command shares with its ranks.
 struct BenchmarkPaths {
   std::filesystem::path root;
 
   std::filesystem::path request() const { return root / "request.json"; }
   std::filesystem::path resolved_case() const { return root / "case.yaml"; }
-  // A line for each step that rank 0 begins.
-  std::filesystem::path steps() const { return root / "steps"; }
-  std::filesystem::path log() const { return root / "log"; }
-  std::filesystem::path result() const { return root / "result.json"; }
-  // A line of JSON for each rank that fails: its `reason`, and its `mistakes` if the input was bad.
-  std::filesystem::path failures() const { return root / "failures"; }
+  // The journal of rank 0's steps and result.
+  std::filesystem::path progress() const { return root / "progress.jsonl"; }
+  // The journal of failures and deaths. All ranks share it, so that the first failure comes first.
+  std::filesystem::path failures() const { return root / "failures.jsonl"; }
 };
 
-// In place of a run folder, and followed by the folder above.
-inline constexpr const char* kMeterArgument = "--meter";
-// A step that starts so has a longer limit than the case's `timeout`.
 inline constexpr std::string_view kLoadingStep = "loading";
 
 }  // namespace lockstep

@@ -12,8 +12,8 @@
 namespace lockstep {
 namespace {
 
-// Each thing's values, by a name such as "torch" or "python.diffusers".
-using Facts = std::map<std::string, std::set<std::string>>;
+// An environment's values, by a dotted name such as "torch" or "python.diffusers".
+using FlatEnvironment = std::map<std::string, std::set<std::string>>;
 
 void merge_value(const std::string& key, const Json& own, Json& merged) {
   if (merged.is_null() || own.type() != merged.type()) {
@@ -21,9 +21,9 @@ void merge_value(const std::string& key, const Json& own, Json& merged) {
   } else if (own.is_object()) {
     for (const auto& [inner, value] : own.items()) merge_value(inner, value, merged[inner]);
   } else if (own.is_array()) {
-    const bool has_one_for_each_rank = key == "devices" || key == "gpus";
+    const bool is_per_rank = key == "devices" || key == "gpus";
     for (const Json& each : own) {
-      if (has_one_for_each_rank || std::ranges::count(merged, each) == 0) merged.push_back(each);
+      if (is_per_rank || std::ranges::count(merged, each) == 0) merged.push_back(each);
     }
   } else if (own.is_number_integer() && (key == "ranks" || key == "launches")) {
     merged = merged.get<int64_t>() + own.get<int64_t>();
@@ -34,25 +34,32 @@ void merge_value(const std::string& key, const Json& own, Json& merged) {
   }
 }
 
-void gather(const std::string& name, const Json& value, Facts& facts) {
+void flatten(const std::string& name, const Json& value, FlatEnvironment& flat) {
   if (value.is_object()) {
     for (const auto& [key, inner] : value.items()) {
-      // Which of several like GPUs a job is given changes every night.
+      // A job gets different GPUs of the same model in every run, so only the model counts.
       if (name == "gpus" && key != "name") continue;
-      const bool adds_nothing = name == "gpus" || key == "packages";
-      gather(adds_nothing ? name : fmt::format("{}.{}", name, key), inner, facts);
+      const bool keeps_name = name == "gpus" || key == "packages";
+      flatten(keeps_name ? name : fmt::format("{}.{}", name, key), inner, flat);
     }
   } else if (value.is_array()) {
-    for (const Json& each : value) gather(name, each, facts);
+    for (const Json& each : value) flatten(name, each, flat);
   } else if (!value.is_null()) {
     const std::string text = value.is_string() ? value.get<std::string>() : json_text(value);
-    facts[name].insert(name == "devices" ? text.substr(0, text.find(':')) : text);
+    flat[name].insert(name == "devices" ? text.substr(0, text.find(':')) : text);
   }
 }
 
-bool has_a_rank(const Json& environment) { return environment.contains("mpi"); }
+bool ranks_started(const Json& environment) { return environment.contains("mpi"); }
 
 }  // namespace
+
+Json to_json(const Numerics& numerics) {
+  return {{"tf32", numerics.tf32},
+          {"deterministic", numerics.deterministic},
+          {"attention", numerics.attention == Numerics::Attention::math ? "math" : "auto"},
+          {"threads", numerics.threads}};
+}
 
 void merge_environment(const Json& shard, Json& merged) { merge_value("", shard, merged); }
 
@@ -61,16 +68,16 @@ std::vector<EnvironmentChange> environment_changes(const Json& before, const Jso
   if (!before.is_object() || !now.is_object()) return changes;
   for (const auto& [key, value] : now.items()) {
     if (!before.contains(key) || key == "launches" || key == "why_cpu") continue;
-    if ((value.is_array() || key == "ranks") && !(has_a_rank(before) && has_a_rank(now))) continue;
-    Facts was;
-    Facts is;
-    gather(key, before.at(key), was);
-    gather(key, value, is);
+    if ((value.is_array() || key == "ranks") && !(ranks_started(before) && ranks_started(now))) continue;
+    FlatEnvironment old_values;
+    FlatEnvironment new_values;
+    flatten(key, before.at(key), old_values);
+    flatten(key, value, new_values);
     // These have an entry for each case that ran.
     const bool needs_both = key == "numerics" || key == "tolerances";
-    for (const auto& [name, values] : was) is.try_emplace(name);
-    for (const auto& [name, values] : is) {
-      const std::set<std::string>& earlier = was[name];
+    for (const auto& [name, values] : old_values) new_values.try_emplace(name);
+    for (const auto& [name, values] : new_values) {
+      const std::set<std::string>& earlier = old_values[name];
       if (earlier == values || (needs_both && (earlier.empty() || values.empty()))) continue;
       changes.push_back(
           {name, fmt::format("{}", fmt::join(earlier, ", ")), fmt::format("{}", fmt::join(values, ", "))});

@@ -1,15 +1,19 @@
 #pragma once
 
+// The `environment` object of run.json: versions, devices and numerics settings.
+
 #include <vector>
 
 #include "results/changes.h"
 
 namespace lockstep {
 
-// Adds a shard's `environment` to that of the shards before it.
+Json to_json(const Numerics& numerics);
+
+// Merges the environment of one shard into that of the shards before it.
 void merge_environment(const Json& shard, Json& merged);
 
-// What differs between two runs' `environment`. What only one of them recorded is no change.
+// Lists the differences between two runs' environments. It ignores keys that only one run recorded.
 std::vector<EnvironmentChange> environment_changes(const Json& before, const Json& now);
 
 }  // namespace lockstep

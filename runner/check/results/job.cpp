@@ -14,23 +14,21 @@ constexpr int kJobSchema = 1;
 void write_job(const RunPaths& paths, const Job& job) {
   make_folder(paths.launch(job.number));
   for (const auto& journal : journals_of(paths, job)) append_to_file(journal, "");
-  Json json;
-  json["schema"] = kJobSchema;
-  json["ranks"] = job.ranks;
-  json["first_rank"] = job.first_rank;
-  json["lets_ranks_help"] = job.lets_ranks_help;
-  json["device"] = job.device;
-  json["cases"] = job.cases;
-  Json& slots = json["runs"] = Json::array();
+  Json slots = Json::array();
   for (const Slot& slot : job.slots) {
-    Json& entry = slots.emplace_back();
-    entry["id"] = slot.run;
-    entry["first_rank"] = slot.first_rank;
-    entry["ranks"] = slot.ranks;
-    entry["load_limit"] = slot.load_limit;
-    entry["forward_limit"] = slot.forward_limit;
+    slots.push_back({{"id", slot.run},
+                     {"first_rank", slot.first_rank},
+                     {"ranks", slot.ranks},
+                     {"load_limit", slot.load_limit},
+                     {"forward_limit", slot.forward_limit}});
   }
-  write_document(paths.job(job.number), json);
+  write_document(paths.job(job.number), {{"schema", kJobSchema},
+                                         {"ranks", job.ranks},
+                                         {"first_rank", job.first_rank},
+                                         {"lets_ranks_help", job.work_stealing},
+                                         {"device", job.device},
+                                         {"cases", job.cases},
+                                         {"runs", std::move(slots)}});
 }
 
 Job read_job(const RunPaths& paths, int number) {
@@ -39,7 +37,7 @@ Job read_job(const RunPaths& paths, int number) {
     Job job{.number = number};
     json.at("ranks").get_to(job.ranks);
     job.first_rank = json.value("first_rank", 0);
-    job.lets_ranks_help = json.value("lets_ranks_help", false);
+    job.work_stealing = json.value("lets_ranks_help", false);
     json.at("device").get_to(job.device);
     json.at("cases").get_to(job.cases);
     for (const Json& entry : json.at("runs")) {

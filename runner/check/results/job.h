@@ -1,5 +1,7 @@
 #pragma once
 
+// job.json, in which the supervisor tells the ranks of one launch which runs to execute.
+
 #include <string>
 #include <vector>
 
@@ -7,12 +9,12 @@
 
 namespace lockstep {
 
-// A run and the ranks that it takes.
+// A run and the ranks that execute it.
 struct Slot {
   std::string run;
   int first_rank = 0;
   int ranks = 1;
-  // In seconds: for building the model, and then for all its forwards.
+  // Timeouts in seconds: for building the model, and for all its forward passes together.
   double load_limit = 0;
   double forward_limit = 0;
 
@@ -20,24 +22,23 @@ struct Slot {
   bool operator==(const Slot&) const = default;
 };
 
-// The work of one launch.
 struct Job {
-  // Which launch of its run folder this is.
+  // The launch's number in its run folder.
   int number = 1;
   int ranks = 1;
   std::string device = "auto";
   // Names of the run folder's resolved cases.
   std::vector<std::string> cases;
-  // Every rank takes its slots in this order, so no two wait for each other. A reference or an oracle
-  // that is not among them finished in an earlier launch.
+  // Every rank executes its slots in this order, which prevents deadlock. A reference or an oracle that is
+  // not listed finished in an earlier launch.
   std::vector<Slot> slots;
-  // Launches may run side by side. Slots and journals count ranks from 0; logs and messages, from here.
+  // Launches may run in parallel. Slots and journals number ranks from 0; logs and messages add this offset.
   int first_rank = 0;
-  // Whether a run of one rank goes to whichever rank of its slot's host is free first.
-  bool lets_ranks_help = false;
+  // If true, a single-rank run goes to the first free rank on its slot's host.
+  bool work_stealing = false;
 };
 
-// Also makes the launch's empty journals: NFS clients are slow to notice a new file.
+// Also creates the launch's empty journals, because NFS clients are slow to notice a new file.
 void write_job(const RunPaths& paths, const Job& job);
 // Throws InputError.
 Job read_job(const RunPaths& paths, int number);

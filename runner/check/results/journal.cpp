@@ -1,9 +1,7 @@
 #include "results/journal.h"
 
-#include <optional>
-#include <string_view>
+#include <algorithm>
 
-#include "core/error.h"
 #include "core/untrusted_json.h"
 #include "os/document.h"
 #include "os/file_io.h"
@@ -14,57 +12,53 @@ namespace {
 constexpr int kJournalSchema = 1;
 
 struct Encoder {
-  Json& line;
-
-  void operator()(const event::Joined& joined) const {
-    line["event"] = "joined";
-    line["rank"] = joined.rank;
-    line["host"] = joined.host;
-    line["pid"] = joined.pid;
-    line["environment"] = joined.environment;
+  Json operator()(const event::Joined& joined) const {
+    return {{"event", "joined"},
+            {"rank", joined.rank},
+            {"host", joined.host},
+            {"pid", joined.pid},
+            {"environment", joined.environment}};
   }
-  void operator()(const event::Started& started) const {
-    line["event"] = "started";
-    line["run"] = started.run;
+  Json operator()(const event::Started& started) const {
+    Json line{{"event", "started"}, {"run", started.run}};
     if (started.rank) line["rank"] = *started.rank;
+    return line;
   }
-  void operator()(const event::Loaded& loaded) const {
-    line["event"] = "loaded";
-    line["run"] = loaded.run;
+  Json operator()(const event::Loaded& loaded) const { return {{"event", "loaded"}, {"run", loaded.run}}; }
+  Json operator()(const event::Parted& parted) const { return {{"event", "parted"}, {"run", parted.run}}; }
+  Json operator()(const event::Ended& ended) const {
+    return {{"event", "ended"}, {"run", ended.run}, {"outcome", to_json(ended.outcome)}};
   }
-  void operator()(const event::Parted& parted) const {
-    line["event"] = "parted";
-    line["run"] = parted.run;
+  Json operator()(const event::Overdue& overdue) const {
+    return {{"event", "overdue"},
+            {"rank", overdue.rank},
+            {"run", overdue.run},
+            {"after", overdue.where.after},
+            {"collective", overdue.where.collective}};
   }
-  void operator()(const event::Ended& ended) const {
-    line["event"] = "ended";
-    line["run"] = ended.run;
-    line["outcome"] = to_json(ended.outcome);
+  Json operator()(const event::Died& died) const {
+    return {{"event", "died"},       {"rank", died.rank},           {"host", died.host},
+            {"signal", died.signal}, {"exit_code", died.exit_code}, {"microseconds", died.microseconds}};
   }
-  void operator()(const event::Overdue& overdue) const {
-    line["event"] = "overdue";
-    line["rank"] = overdue.rank;
-    line["run"] = overdue.run;
-    line["after"] = overdue.where.after;
-    line["collective"] = overdue.where.collective;
+  Json operator()(const event::Failed& failed) const {
+    Json line{{"event", "failed"}, {"reason", failed.reason}, {"bad_input", failed.bad_input}};
+    for (const auto& [where, message] : failed.diagnostics)
+      line["diagnostics"].push_back({{"file", where.file}, {"message", message}});
+    return line;
   }
-  void operator()(const event::Died& died) const {
-    line["event"] = "died";
-    line["rank"] = died.rank;
-    line["host"] = died.host;
-    line["signal"] = died.signal;
-    line["exit_code"] = died.exit_code;
-    line["microseconds"] = died.microseconds;
+  Json operator()(const event::Closed& /*closed*/) const { return {{"event", "closed"}}; }
+  Json operator()(const event::Step& step) const {
+    return {{"event", "step"}, {"name", step.name}, {"loading", step.is_loading}};
   }
-  void operator()(const event::Failed& failed) const {
-    line["event"] = "failed";
-    line["reason"] = failed.reason;
-    line["bad_input"] = failed.bad_input;
+  Json operator()(const event::Checked& checked) const {
+    return {{"event", "checked"}, {"name", checked.name}, {"problem", checked.problem}};
   }
-  void operator()(const event::Closed& /*closed*/) const { line["event"] = "closed"; }
+  Json operator()(const event::Result& result) const {
+    return {{"event", "result"}, {"value", result.value}};
+  }
 };
 
-std::optional<Event> decode(const Json& line) {
+std::optional<Event> event_from_json(const Json& line) {
   const auto text = [&](const char* key) { return line.at(key).get<std::string>(); };
   const auto number = [&](const char* key) { return integer_in<int>(line.at(key)); };
   const std::string kind = text("event");
@@ -83,30 +77,42 @@ std::optional<Event> decode(const Json& line) {
     return event::Died{number("rank"), text("host"), number("signal"), number("exit_code"),
                        integer_in<int64_t>(line.at("microseconds"))};
   }
-  if (kind == "failed") return event::Failed{text("reason"), line.at("bad_input").get<bool>()};
+  if (kind == "failed") {
+    event::Failed failed{text("reason"), line.at("bad_input").get<bool>()};
+    for (const Json& each : line.value("diagnostics", Json::array()))
+      failed.diagnostics.push_back(
+          {{each.at("file").get<std::string>()}, each.at("message").get<std::string>()});
+    return failed;
+  }
   if (kind == "closed") return event::Closed{};
+  if (kind == "step") return event::Step{text("name"), line.at("loading").get<bool>()};
+  if (kind == "checked") return event::Checked{text("name"), text("problem")};
+  if (kind == "result") return event::Result{line.at("value")};
   return std::nullopt;
 }
 
-std::optional<Event> parse_line(std::string_view text, const std::filesystem::path& journal) {
-  Json line = parse_shallow(text);
-  if (!line.is_object() || !line["schema"].is_number_integer()) return std::nullopt;
-  if (line["schema"] > kJournalSchema)
+}  // namespace
+
+std::string encode_event(const Event& event) {
+  Json line{{"schema", kJournalSchema}};
+  line.update(std::visit(Encoder{}, event));
+  return json_text(line) + "\n";
+}
+
+std::optional<Event> decode_event(std::string_view line, const std::filesystem::path& journal) {
+  Json json = parse_shallow(line.substr(std::min(line.find('{'), line.size())));
+  if (!json.is_object() || !json["schema"].is_number_integer()) return std::nullopt;
+  if (json["schema"] > kJournalSchema)
     throw InputError({journal.string()}, "it was written by a later lockstep");
   try {
-    return decode(line);
+    return event_from_json(json);
   } catch (const std::exception&) {
     return std::nullopt;
   }
 }
 
-}  // namespace
-
 void append_event(const std::filesystem::path& journal, const Event& event) {
-  Json line;
-  line["schema"] = kJournalSchema;
-  std::visit(Encoder{line}, event);
-  append_to_file(journal, json_text(line) + "\n");
+  append_to_file(journal, encode_event(event));
 }
 
 JournalReader::JournalReader(const std::vector<std::filesystem::path>& journals) {
@@ -120,7 +126,7 @@ std::vector<Event> JournalReader::read_new() {
     const std::string text = read_file(journal, offset);
     std::string_view rest = text;
     for (size_t end = rest.find('\n'); end != std::string_view::npos; end = rest.find('\n')) {
-      if (auto event = parse_line(rest.substr(0, end), journal)) events.push_back(std::move(*event));
+      if (auto event = decode_event(rest.substr(0, end), journal)) events.push_back(std::move(*event));
       rest.remove_prefix(end + 1);
       offset += end + 1;
     }

@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Empty for a file that is no link into a scratch folder.
+// Empty unless `file` is a link into a scratch folder.
 fs::path link_target(const fs::path& file) {
   return is_link_to_scratch(file) ? fs::read_symlink(file) : fs::path();
 }
@@ -26,7 +26,7 @@ TensorDigests all_digests(const ActivationIndex& index) {
   TensorDigests digests;
   for (const auto& [key, entry] : index.entries) {
     TensorDigest& digest = digests[key] = entry.digest;
-    // It was written by a run that had no limit yet.
+    // The file was written without a storage limit, so it has no sketches yet.
     if (!index.has_digests && index.role == "reference" && key.kind == TensorKey::Kind::tap)
       digest.sketch = sketch_of(read_tensor(index, key));
   }
@@ -35,29 +35,29 @@ TensorDigests all_digests(const ActivationIndex& index) {
 
 }  // namespace
 
-void thin_out(const fs::path& file, const std::set<TensorKey>& kept) {
+void prune_file(const fs::path& file, const std::set<TensorKey>& kept) {
   const fs::path target = link_target(file);
   const ActivationIndex index = index_of(file);
-  ActivationWriter thin(file, index.combination, index.role);
+  ActivationWriter pruned(file, index.combination, index.role);
   for (const auto& [sample, arguments] : index.plain_inputs)
-    thin.add_plain_inputs(sample, Json::parse(arguments));
+    pruned.add_plain_inputs(sample, Json::parse(arguments));
   for (const auto& [key, entry] : index.entries) {
     if (entry.is_kept && key.kind == TensorKey::Kind::tap && kept.contains(key))
-      thin.add_tap(key.sample, key.name, read_tensor(index, key));
+      pruned.add_tap(key.sample, key.name, read_tensor(index, key));
   }
-  if (const Json padding = ActivationReader(file).padding(); !padding.is_null()) thin.add_padding(padding);
-  thin.add_digests(to_json(all_digests(index)));
-  thin.mark_thinned();
-  thin.commit(index.tap_order, {});
+  if (const Json padding = ActivationReader(file).padding(); !padding.is_null()) pruned.add_padding(padding);
+  pruned.add_digests(to_json(all_digests(index)));
+  pruned.mark_thinned();
+  pruned.commit(index.tap_order, {});
   if (!target.empty()) fs::remove(target);
 }
 
-void bring_home(const fs::path& file) {
+void move_from_scratch(const fs::path& file) {
   const fs::path target = link_target(file);
   if (target.empty()) return;
   const fs::path partial = file.string() + ".partial";
   std::error_code error;
-  // On one file system nothing need be copied.
+  // A hard link avoids the copy if both folders are on one file system.
   fs::remove(partial);
   fs::create_hard_link(target, partial, error);
   if (error) fs::copy_file(target, partial, error);

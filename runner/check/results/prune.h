@@ -1,5 +1,8 @@
 #pragma once
 
+// Gives the file of a reference or an oracle its final form. If the file is a link into a scratch folder,
+// both functions replace the link atomically and then remove its target. They throw std::runtime_error.
+
 #include <filesystem>
 #include <set>
 
@@ -7,12 +10,9 @@
 
 namespace lockstep {
 
-// `file` is a reference or an oracle, or a link to one. If that lies in a scratch folder, each of these puts
-// a file of its own in the link's place in one step, and then removes it. They throw std::runtime_error.
-
-// Leaves only the tensors in `kept`, and the digests of all.
-void thin_out(const std::filesystem::path& file, const std::set<TensorKey>& kept);
-// Leaves everything.
-void bring_home(const std::filesystem::path& file);
+// Rewrites `file` with only the tensors in `kept`, and the digests of all tensors.
+void prune_file(const std::filesystem::path& file, const std::set<TensorKey>& kept);
+// Keeps all tensors. It does nothing unless `file` is a link into a scratch folder.
+void move_from_scratch(const std::filesystem::path& file);
 
 }  // namespace lockstep

@@ -1,18 +1,42 @@
 #pragma once
 
+// How `lockstep` tells the ranks what to do. The ranks answer with the events in results/journal.h.
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
 #include <string_view>
 
 namespace lockstep {
 
-// The argument of a rank that learns its job from rank 0. Given to rank 0 too, it sends all ranks home.
-inline constexpr const char* kJoinArgument = "--join";
-// In place of a run folder, and followed by the device. Rank 0 then prints JSON lines with the prefix.
-inline constexpr const char* kDoctorArgument = "--doctor";
-inline constexpr std::string_view kFindingPrefix = "lockstep-doctor: ";
-// How a rank exits when it can't even journal that it can't write.
+// The only argument of lockstep-rank. Every rank follows the command of rank 0, because under an outer
+// mpirun or srun the other ranks are started before the work is known.
+struct RankCommand {
+  enum class Kind : uint8_t {
+    // Waits for the command of rank 0. If that is `join` too, all ranks exit.
+    join,
+    // Executes job number `launch` of the run folder `folder`.
+    run,
+    // Executes the BenchmarkRequest in `folder`.
+    benchmark,
+    // Checks `device` and the collectives. Events go to stdout, so it needs no shared file system.
+    doctor,
+  };
+
+  Kind kind = Kind::join;
+  std::filesystem::path folder;
+  int launch = 0;
+  std::string device = "auto";
+
+  std::string encode() const;
+  // Throws std::runtime_error if `text` did not come from encode().
+  static RankCommand decode(const std::string& text);
+};
+
+// The exit code of a rank that cannot write to its journal.
 inline constexpr int kJournalUnwritable = 74;
 
-// A rank writes this and a run's id to its log when it begins the run.
+// A rank writes this prefix and a run's id to its log when it starts the run.
 inline constexpr std::string_view kLogHeading = "== ";
 
 }  // namespace lockstep

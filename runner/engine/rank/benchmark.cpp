@@ -24,40 +24,40 @@
 #include "rank/backends.h"
 #include "rank/device.h"
 #include "rank/exit_monitor.h"
+#include "results/environment.h"
+#include "results/journal.h"
 
 namespace lockstep {
 namespace {
 
-class Meter {
+class Benchmark {
  public:
-  Meter(const BenchmarkPaths& paths, const BenchmarkRequest& request, const Devices& devices, RunGroup& team)
+  Benchmark(const BenchmarkPaths& paths, const BenchmarkRequest& request, const Devices& devices,
+            RunGroup& group)
       : paths_(paths),
         request_(request),
         case_(with_derived_patches(load_case(paths.resolved_case()))),
         devices_(devices),
         gpus_(gpus_of(devices)),
-        team_(team) {}
+        group_(group) {}
 
-  // Whole on rank 0.
+  // The result is complete only on rank 0.
   Json measure() {
-    constexpr double kLeastPatience = 120;
-    set_nccl_timeout(std::chrono::duration<double>(std::max(case_.timeout_seconds, kLeastPatience)));
-    Json result = request_.kind == "gate" ? gate() : profile();
+    constexpr double kMinNcclTimeout = 120;
+    set_nccl_timeout(std::chrono::duration<double>(std::max(case_.timeout_seconds, kMinNcclTimeout)));
+    Json result = request_.kind == BenchmarkKind::gate ? gate() : profile();
     Json& environment = result["environment"] = environment_of(devices_);
-    const Numerics& numerics = case_.numerics;
     environment["host"] = World::host();
-    environment["numerics"] = {
-        {"tf32", numerics.tf32},
-        {"deterministic", numerics.deterministic},
-        {"attention", numerics.attention == Numerics::Attention::math ? "math" : "auto"},
-        {"threads", numerics.threads}};
+    environment["numerics"] = to_json(case_.numerics);
     environment["python"] = about_;
     return result;
   }
 
  private:
-  void step(const std::string& what) const {
-    if (team_.rank() == 0) append_to_file(paths_.steps(), what + "\n");
+  // Steps before the first load count as loading too, because `gate` reads its capture file then.
+  void step(const std::string& name, bool is_loading = false) {
+    step_ = name;
+    if (group_.rank() == 0) append_event(paths_.progress(), event::Step{name, is_loading || !has_loaded_});
   }
 
   // This rank's samples of the case's first batch.
@@ -65,90 +65,92 @@ class Meter {
     const Cell& cell = request_.cell;
     const Range all{0, std::min(cell.batch, case_.samples)};
     const Range own =
-        split_range(all.size(), cell.layout.batch_shards(), team_.rank() / cell.layout.ranks_per_forward());
+        split_range(all.size(), cell.layout.batch_shards(), group_.rank() / cell.layout.ranks_per_forward());
     return make_batch(case_.presets.at(cell.preset), cell.seed, precision, own,
                       cell.trim ? std::optional(all) : std::nullopt);
   }
 
-  // RunGroup::share() sleeps while it waits, and so lets the ranks go at different times.
-  void meet_peers() {
-    if (team_.size() == 1) return;
-    std::vector<int> members(team_.size());
+  // A barrier for timing. RunGroup::share() sleeps while it waits, so ranks leave it at different times.
+  void barrier() {
+    if (group_.size() == 1) return;
+    std::vector<int> members(group_.size());
     std::iota(members.begin(), members.end(), 0);
-    float nothing = 0;
-    team_.communicator(members).all_reduce({&nothing, 1});
+    float unused = 0;
+    group_.communicator(members).all_reduce({&unused, 1});
   }
 
   std::unique_ptr<BenchmarkTarget> load(Side side, const std::string& patch, Precision precision) {
+    step(step_, /*is_loading=*/true);
     Cell cell = request_.cell;
     cell.patch = patch;
     cell.dtype = precision.rounded;
-    std::unique_ptr<BenchmarkTarget> specimen =
+    std::unique_ptr<BenchmarkTarget> target =
         backends_.at(static_cast<size_t>(side))
             .of(case_)
-            .load_benchmark({case_, cell, precision, team_, gpus_}, own_batch(precision),
-                            [this] { meet_peers(); });
+            .load_benchmark({case_, cell, precision, group_, gpus_}, own_batch(precision),
+                            [this] { barrier(); });
     remove_openmp_mark(getpid());
-    about_ = specimen->about();
-    // A rank that failed to load is met here, before anyone waits for it in a collective.
-    team_.share("");
-    return specimen;
+    about_ = target->about();
+    has_loaded_ = true;
+    // Learns of a rank that failed to load, before this one waits for it in a collective.
+    group_.share("");
+    return target;
   }
 
   Json gate() {
     const Workbench bench{[this](Side side, const std::string& patch, Precision precision) {
                             return load(side, patch, precision);
                           },
-                          [this](const std::string& what) { step(what); }, gpus_ != nullptr, paths_.root};
+                          [this](const std::string& name) { step(name); }, gpus_ != nullptr, paths_.root};
     return gate_json(case_, request_, measure_gate(case_, request_, own_batch({request_.cell.dtype}), bench));
   }
 
   Json profile() {
     std::vector<ProfiledSide> sides{{Side::baseline}};
     if (request_.cell.patch != request_.baseline) sides.push_back({Side::candidate});
-    std::vector<std::unique_ptr<BenchmarkTarget>> specimens;
-    specimens.reserve(sides.size());
+    std::vector<std::unique_ptr<BenchmarkTarget>> targets;
+    targets.reserve(sides.size());
     for (const ProfiledSide& side : sides) {
-      step(fmt::format("{} the {}", kLoadingStep, name_of(side.side)));
-      specimens.emplace_back(load(side.side, request_.patch_of(side.side), {request_.cell.dtype}))
+      step("loading the " + name_of(side.side));
+      targets.emplace_back(load(side.side, request_.patch_of(side.side), {request_.cell.dtype}))
           ->hold_model();
     }
     for (int round = -request_.warmup; round < request_.rounds; ++round) {
       for (size_t turn = 0; turn < sides.size(); ++turn) {
         const size_t i = round % 2 == 0 ? turn : sides.size() - 1 - turn;
         step("timing a forward of the " + name_of(sides[i].side));
-        const double seconds = slowest(specimens[i]->seconds());
+        const double seconds = slowest(targets[i]->seconds());
         if (round >= 0) sides[i].seconds.push_back(seconds);
       }
     }
     step("measuring the peak");
-    for (size_t i = 0; i < sides.size(); ++i) sides[i].peak = peak_of(*specimens[i], sides[i].side);
-    // Last, since on a GPU the profiler leaves every later launch slower.
-    for (size_t i = 0; i < sides.size(); ++i) sides[i].timelines = record(*specimens[i], sides[i].side);
-    if (team_.rank() != 0) return {};
+    for (size_t i = 0; i < sides.size(); ++i) sides[i].peak = peak_of(*targets[i], sides[i].side);
+    // Profiling comes last, because on a GPU it slows down every later kernel launch.
+    for (size_t i = 0; i < sides.size(); ++i) sides[i].timelines = record(*targets[i], sides[i].side);
+    if (group_.rank() != 0) return {};
     if (!request_.trace.empty()) replace_file(request_.trace, json_text(chrome_trace(request_, sides)));
     return profile_json(case_, request_, sides, gpus_ != nullptr);
   }
 
   double slowest(double seconds) {
-    for (const std::string& each : team_.share(Json(seconds).dump()))
+    for (const std::string& each : group_.share(Json(seconds).dump()))
       seconds = std::max(seconds, std::stod(each));
     return seconds;
   }
 
-  // Those of all ranks, on rank 0.
-  std::vector<Timeline> record(BenchmarkTarget& specimen, Side side) {
+  // Returns the timelines of all ranks on rank 0, and none elsewhere.
+  std::vector<Timeline> record(BenchmarkTarget& target, Side side) {
     const auto file = [&](int rank) { return paths_.root / fmt::format("{}-{}.json", name_of(side), rank); };
     step("profiling a forward of the " + name_of(side));
-    specimen.record({file(team_.rank()), gpus_ != nullptr, true});
-    team_.share("");
-    std::vector<Timeline> timelines(team_.rank() == 0 ? team_.size() : 0);
+    target.record({file(group_.rank()), gpus_ != nullptr, true});
+    group_.share("");
+    std::vector<Timeline> timelines(group_.rank() == 0 ? group_.size() : 0);
     for (int rank = 0; rank < std::ssize(timelines); ++rank) timelines[rank] = read_timeline(file(rank));
     return timelines;
   }
 
-  // The best rate of a square matmul on rank 0's device, while the other ranks wait. Larger ones are tried
-  // until one takes long enough to keep the device busy.
+  // Measures the best FLOP rate of a square matmul on rank 0's device, while the other ranks wait. The size
+  // doubles until one matmul takes long enough to keep the device busy.
   Peak measure_peak(BenchmarkTarget& target, DType dtype) {
     constexpr int64_t kSmallest = 128;
     constexpr int64_t kLargest = 8192;
@@ -156,7 +158,7 @@ class Meter {
     Peak peak{.is_measured = true};
     double seconds = 0;
     for (int64_t size = kSmallest; size <= kLargest && seconds < kLongEnoughSeconds; size *= 2) {
-      seconds = slowest(target.matmul_seconds(team_.rank() == 0 ? size : 0, dtype));
+      seconds = slowest(target.matmul_seconds(group_.rank() == 0 ? size : 0, dtype));
       const double tflops = 2 * std::pow(static_cast<double>(size), 3) / seconds / 1e12;
       if (tflops <= peak.tflops) continue;
       peak.tflops = tflops;
@@ -168,7 +170,7 @@ class Meter {
   Peak peak_of(BenchmarkTarget& target, Side side) {
     const Gpu* gpu = devices_.gpu();
     const std::vector<std::string> used =
-        team_.share(gpu != nullptr ? gpu->uuid : std::to_string(team_.rank()));
+        group_.share(gpu != nullptr ? gpu->uuid : std::to_string(group_.rank()));
     const int64_t devices = std::ssize(std::set(used.begin(), used.end()));
     Peak peak{request_.peak_tflops.value_or(0), false, "given by --peak-tflops"};
     if (!request_.peak_tflops) {
@@ -186,26 +188,14 @@ class Meter {
   Case case_;
   const Devices& devices_;
   const Devices* gpus_;
-  RunGroup& team_;
-  // A patch may change its process, so each side has its own.
+  RunGroup& group_;
+  // A patch may change global state in its worker process, so each side has its own backends.
   std::array<Backends, 2> backends_;
   Json about_;
+  std::string step_;
+  bool has_loaded_ = false;
   std::map<DType, Peak> peaks_;
 };
-
-// Returns the first line of the error's message.
-std::string leave_failure(const BenchmarkPaths& paths, const std::exception& error) {
-  const std::string message = error.what();
-  std::fputs((message + "\n").c_str(), stderr);
-  std::string reason = message.substr(0, message.find('\n'));
-  Json failure{{"reason", reason}, {"mistakes", Json::array()}};
-  if (const auto* mistakes = dynamic_cast<const InputError*>(&error)) {
-    for (const auto& [where, text] : mistakes->diagnostics())
-      failure["mistakes"].push_back({{"file", where.file}, {"message", text}});
-  }
-  append_to_file(paths.failures(), json_text(failure) + "\n");
-  return reason;
-}
 
 }  // namespace
 
@@ -215,9 +205,9 @@ void run_benchmark(World& world, const BenchmarkPaths& paths) {
                paths.root.string());
     std::_Exit(EXIT_FAILURE);
   }
-  RunGroup* team = nullptr;
+  RunGroup* group = nullptr;
   try {
-    const BenchmarkRequest request = meter_request_from(read_document(paths.request(), kMeterSchema));
+    const BenchmarkRequest request = benchmark_request_from(read_document(paths.request(), kMeterSchema));
     const int ranks = request.cell.layout.ranks();
     if (world.size() < ranks) {
       throw InputError(
@@ -225,17 +215,17 @@ void run_benchmark(World& world, const BenchmarkPaths& paths) {
     }
     const Devices devices = open_devices(world, request.device);
     if (world.rank() >= ranks) return;
-    team = &world.team(0, ranks);
-    const Json result = Meter(paths, request, devices, *team).measure();
-    if (world.rank() == 0) write_document(paths.result(), result);
-    team->share("");
+    group = &world.team(0, ranks);
+    const Json result = Benchmark(paths, request, devices, *group).measure();
+    if (world.rank() == 0) append_event(paths.progress(), event::Result{result});
+    group->share("");
   } catch (const PeerFailed&) {
     return;
   } catch (const std::exception& error) {
-    const std::string reason = leave_failure(paths, error);
-    // Before there is a team, every rank has the same error. After, only ending the launch may free those
-    // that wait for this one in a collective.
-    if (team != nullptr && !team->give_up(reason, std::chrono::seconds(2))) std::_Exit(EXIT_FAILURE);
+    const std::string reason = report_failure(paths.failures(), error);
+    // Before the group exists, every rank gets the same error. After that, other ranks may be waiting for
+    // this one in a collective, and only ending the launch frees them.
+    if (group != nullptr && !group->give_up(reason, std::chrono::seconds(2))) std::_Exit(EXIT_FAILURE);
   }
 }
 

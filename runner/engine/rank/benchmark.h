@@ -5,8 +5,8 @@
 
 namespace lockstep {
 
-// The ranks' half of `lockstep gate` and `lockstep profile`. It leaves the result, or why there is none, in
-// the folder. Collective over the world.
+// The ranks' side of `lockstep gate` and `lockstep profile`. It writes its steps, and the result or a
+// failure, to the journals in `paths`. All ranks must call it.
 void run_benchmark(World& world, const BenchmarkPaths& paths);
 
 }  // namespace lockstep

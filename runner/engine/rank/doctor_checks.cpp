@@ -1,6 +1,7 @@
 #include "rank/doctor_checks.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -11,48 +12,44 @@
 
 #include "comm/nccl_communicator.h"
 #include "core/error.h"
-#include "os/document.h"
 #include "rank/backends.h"
 #include "rank/collective_checks.h"
 #include "rank/device.h"
 #include "rank/exit_monitor.h"
-#include "results/rank_protocol.h"
+#include "results/journal.h"
 
 namespace lockstep {
 namespace {
 
-void publish(const RunGroup& everyone, const Json& finding) {
+void publish(const RunGroup& everyone, const Event& event) {
   if (everyone.rank() != 0) return;
-  fmt::print("\n{}{}\n", kFindingPrefix, json_text(finding));
+  fmt::print("\n{}", encode_event(event));
   std::fflush(stdout);
 }
 
 void publish_ranks(RunGroup& everyone, const Devices& devices) {
-  Json own{{"rank", everyone.rank()}, {"host", host_name()}};
-  own.update(environment_of(devices));
-  // One line each: a launcher may break up a long one.
-  for (const std::string& rank : everyone.share(json_text(own)))
-    publish(everyone, {{"rank", Json::parse(rank)}});
+  const event::Joined own{everyone.rank(), host_name(), getpid(), environment_of(devices)};
+  for (const std::string& line : everyone.share(encode_event(own)))
+    publish(everyone, decode_event(line).value());
 }
 
-// Null if no rank has one.
-Json first_problem(const std::vector<std::string>& problems) {
+// Empty if no rank has a problem.
+std::string first_problem(const std::vector<std::string>& problems) {
   const auto first = std::ranges::find_if(problems, [](const auto& problem) { return !problem.empty(); });
   if (first == problems.end()) return {};
   if (std::ranges::count(problems, *first) == std::ssize(problems)) return *first;
   return fmt::format("rank {}: {}", first - problems.begin(), *first);
 }
 
-void check(RunGroup& everyone, std::string_view name, const std::function<std::string()>& attempt) {
-  publish(everyone, {{"trying", name}});
+void check(RunGroup& everyone, const std::string& name, const std::function<std::string()>& attempt) {
+  publish(everyone, event::Step{name});
   std::string own;
   try {
     own = attempt();
   } catch (const std::exception& error) {
     own = error.what();
   }
-  const Json problem = first_problem(everyone.share(own.substr(0, own.find('\n'))));
-  publish(everyone, {{"check", {{"name", name}, {"ok", problem.is_null()}, {"problem", problem}}}});
+  publish(everyone, event::Checked{name, first_problem(everyone.share(own.substr(0, own.find('\n'))))});
 }
 
 void check_all(RunGroup& everyone, const Devices& devices) {
@@ -70,13 +67,13 @@ void check_all(RunGroup& everyone, const Devices& devices) {
   });
   if (std::ranges::count(everyone.share(ranks != nullptr ? "1" : ""), "") > 0) return;
   for (const std::string_view name : kCollectives) {
-    check(everyone, name, [&] { return check_collective(name, *ranks, gpus != nullptr); });
+    check(everyone, std::string(name), [&] { return check_collective(name, *ranks, gpus != nullptr); });
   }
 }
 
 }  // namespace
 
-void examine(World& world, const std::string& device) {
+void run_doctor_checks(World& world, const std::string& device) {
   RunGroup& everyone = world.team(0, world.size());
   std::optional<Devices> devices;
   check(everyone, "device", [&]() -> std::string {
@@ -90,7 +87,7 @@ void examine(World& world, const std::string& device) {
   if (std::ranges::count(everyone.share(devices ? "1" : ""), "") > 0) devices = open_devices(world, "cpu");
   publish_ranks(everyone, *devices);
   check_all(everyone, *devices);
-  publish(everyone, {{"done", true}});
+  publish(everyone, event::Result{});
 }
 
 }  // namespace lockstep

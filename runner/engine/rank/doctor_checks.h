@@ -6,8 +6,8 @@
 
 namespace lockstep {
 
-// The ranks' half of `lockstep doctor`. Rank 0 prints each finding as it is made, so that a hang or a crash
-// leaves the earlier ones. Collective over the world.
-void examine(World& world, const std::string& device);
+// The ranks' side of `lockstep doctor`. Rank 0 prints each event at once, so that earlier checks are still
+// reported after a hang or a crash. All ranks must call it.
+void run_doctor_checks(World& world, const std::string& device);
 
 }  // namespace lockstep

@@ -13,6 +13,8 @@
 #include <chrono>
 #include <climits>
 #include <csignal>
+#include <cstdio>
+#include <cstdlib>
 #include <sstream>
 #include <system_error>
 #include <vector>
@@ -25,18 +27,18 @@
 namespace lockstep {
 namespace {
 
-constexpr std::array kEndingSignals{SIGTERM, SIGINT, SIGHUP};
+constexpr std::array kStopSignals{SIGTERM, SIGINT, SIGHUP};
 
-sigset_t ending_signals() {
+sigset_t stop_signals() {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int signal : kEndingSignals) sigaddset(&signals, signal);
+  for (const int signal : kStopSignals) sigaddset(&signals, signal);
   return signals;
 }
 
 struct Death {
   int status = 0;
-  bool was_asked_for = false;
+  bool was_requested = false;
   int64_t microseconds = 0;
 };
 
@@ -45,7 +47,7 @@ Death wait_for(pid_t child, const sigset_t& awaited) {
   while (waitpid(child, &death.status, WNOHANG) == 0) {
     const int signal = sigwaitinfo(&awaited, nullptr);
     if (signal <= 0 || signal == SIGCHLD) continue;
-    death.was_asked_for = true;
+    death.was_requested = true;
     remove_openmp_mark(child);
     kill(child, SIGTERM);
     kill(child, SIGCONT);
@@ -53,48 +55,48 @@ Death wait_for(pid_t child, const sigset_t& awaited) {
   const auto now = std::chrono::system_clock::now().time_since_epoch();
   death.microseconds = std::chrono::duration_cast<std::chrono::microseconds>(now).count();
 
-  const sigset_t ending = ending_signals();
-  if (!WIFSIGNALED(death.status) || sigismember(&ending, WTERMSIG(death.status)) != 1) {
-    death.was_asked_for = false;
-  } else if (!death.was_asked_for) {
-    // A batch system signals one process after another, and our turn may be next.
-    const timespec moment{.tv_nsec = 300'000'000};
-    death.was_asked_for = sigtimedwait(&ending, nullptr, &moment) > 0;
+  const sigset_t stopping = stop_signals();
+  if (!WIFSIGNALED(death.status) || sigismember(&stopping, WTERMSIG(death.status)) != 1) {
+    death.was_requested = false;
+  } else if (!death.was_requested) {
+    // A batch system signals processes one at a time, so this one may be signalled next.
+    const timespec delay{.tv_nsec = 300'000'000};
+    death.was_requested = sigtimedwait(&stopping, nullptr, &delay) > 0;
   }
   return death;
 }
 
-// The child tells these through a pipe, one to a line. They are empty if it did not get that far.
-struct Belongings {
+// The child sends these through a pipe, one on each line. They are empty if it died before report_to().
+struct ChildInfo {
   std::string rank;
   std::string journal;
   std::vector<std::string> segments;
 };
 
-Belongings read_belongings(const FileDescriptor& pipe) {
+ChildInfo read_child_info(const FileDescriptor& pipe) {
   std::string text(size_t{1} << 16U, '\0');
   text.resize(static_cast<size_t>(std::max<ssize_t>(0, read(pipe.get(), text.data(), text.size()))));
   std::istringstream lines(text);
-  Belongings belongings;
-  std::getline(lines, belongings.rank);
-  std::getline(lines, belongings.journal);
-  for (std::string line; std::getline(lines, line);) belongings.segments.push_back(line);
-  return belongings;
+  ChildInfo info;
+  std::getline(lines, info.rank);
+  std::getline(lines, info.journal);
+  for (std::string line; std::getline(lines, line);) info.segments.push_back(line);
+  return info;
 }
 
-[[noreturn]] void tend(pid_t child, const sigset_t& awaited, const FileDescriptor& pipe) {
+[[noreturn]] void monitor_child(pid_t child, const sigset_t& awaited, const FileDescriptor& pipe) {
   prctl(PR_SET_NAME, "lockstep-watch");
-  const auto [status, was_asked_for, microseconds] = wait_for(child, awaited);
+  const auto [status, was_requested, microseconds] = wait_for(child, awaited);
   remove_openmp_mark(child);
   const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
   const int exit_code = signal != 0 ? 128 + signal : WEXITSTATUS(status);
   if (exit_code == 0) _exit(0);
-  const Belongings belongings = read_belongings(pipe);
-  for (const std::string& segment : belongings.segments) unlink(segment.c_str());
-  if (!belongings.journal.empty() && exit_code != kJournalUnwritable && !was_asked_for) {
+  const ChildInfo info = read_child_info(pipe);
+  for (const std::string& segment : info.segments) unlink(segment.c_str());
+  if (!info.journal.empty() && exit_code != kJournalUnwritable && !was_requested) {
     try {
-      append_event(belongings.journal,
-                   event::Died{std::stoi(belongings.rank), host_name(), signal, exit_code, microseconds});
+      append_event(info.journal,
+                   event::Died{std::stoi(info.rank), host_name(), signal, exit_code, microseconds});
     } catch (const std::system_error&) {
       _exit(kJournalUnwritable);
     }
@@ -105,12 +107,12 @@ Belongings read_belongings(const FileDescriptor& pipe) {
 }  // namespace
 
 ExitMonitor::ExitMonitor() {
-  // The supervisor answers this signal, which a launcher or Slurm may pass to every rank as well.
+  // SIGUSR1 is meant for the supervisor, but a launcher or Slurm may send it to every rank too.
   std::signal(SIGUSR1, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);
   die_with(getppid(), SIGTERM);
 
-  sigset_t awaited = ending_signals();
+  sigset_t awaited = stop_signals();
   sigaddset(&awaited, SIGCHLD);
   sigset_t before;
   pthread_sigmask(SIG_BLOCK, &awaited, &before);
@@ -119,9 +121,9 @@ ExitMonitor::ExitMonitor() {
   std::array<int, 2> ends{};
   const pid_t child = pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) == 0 ? fork() : -1;
   if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start a rank");
-  const FileDescriptor listening(ends[0]);
+  const FileDescriptor read_end(ends[0]);
   pipe_ = FileDescriptor(ends[1]);
-  if (child > 0) tend(child, awaited, listening);
+  if (child > 0) monitor_child(child, awaited, read_end);
 
   die_with(parent, SIGKILL);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
@@ -134,6 +136,22 @@ void ExitMonitor::report_to(const std::filesystem::path& journal, int rank) {
     throw std::system_error(errno, std::generic_category(), "cannot reach this rank's parent process");
   }
   pipe_ = {};
+}
+
+std::string report_failure(const std::filesystem::path& journal, const std::exception& error) {
+  const std::string message = error.what();
+  std::fputs((message + "\n").c_str(), stderr);
+  event::Failed failure{message.substr(0, message.find('\n'))};
+  if (const auto* input_error = dynamic_cast<const InputError*>(&error)) {
+    const auto& [where, text] = input_error->diagnostics().front();
+    failure = {where.file.empty() ? text : where.file + ": " + text, true, input_error->diagnostics()};
+  }
+  try {
+    append_event(journal, failure);
+  } catch (const std::system_error&) {
+    std::_Exit(kJournalUnwritable);
+  }
+  return failure.reason;
 }
 
 void remove_openmp_mark(pid_t process) {

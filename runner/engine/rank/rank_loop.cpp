@@ -59,26 +59,26 @@ bool may_share_weights(const Run& a, const Run& b) {
   return key(a) == key(b);
 }
 
-class Worker {
+class RankLoop {
  public:
-  Worker(World& world, const RunPaths& paths, const Job& job)
+  RankLoop(World& world, const RunPaths& paths, const Job& job)
       : world_(world),
         job_(job),
         journal_(paths.rank_journal(job.number, world.rank())),
         journals_(journals_of(paths, job)),
         plan_(plan_of(paths, job)),
-        ledger_(plan_),
+        outcomes_(plan_),
         executor_(world, plan_, job.device, paths.root),
-        permits_(paths, job.number, host_name()),
+        quotas_(paths, job.number, host_name()),
         watchdog_(journal_, world.rank()) {}
 
-  void work() {
+  void run_slots() {
     append_event(journal_, event::Joined{world_.rank(), host_name(), getpid(), executor_.environment()});
     in_job_.resize(plan_.runs.size());
     for (const Slot& slot : job_.slots) in_job_[index_of(slot)] = true;
     const Clock::time_point began = Clock::now();
     for (Slot slot : job_.slots) {
-      if (falls_to_this_rank(slot)) take(slot, plan_.runs[index_of(slot)]);
+      if (claim(slot)) run_slot(slot, plan_.runs[index_of(slot)]);
     }
     const double seconds = seconds_since(began);
     log_line(
@@ -89,101 +89,101 @@ class Worker {
 
  private:
   size_t index_of(const Slot& slot) const {
-    if (const auto index = ledger_.index_of(slot.run)) return *index;
+    if (const auto index = outcomes_.index_of(slot.run)) return *index;
     throw std::runtime_error("the cases in the run folder have no run " + slot.run);
   }
 
-  // Runs differ too much in length to be dealt out beforehand, so a run of one rank goes to the first to get
-  // to it. That moves its slot.
-  bool falls_to_this_rank(Slot& slot) {
-    if (!job_.lets_ranks_help || slot.ranks > 1) return slot.has(world_.rank());
+  // Run times vary too much to assign runs in advance, so a single-rank run goes to the first rank that
+  // claims it. `slot` is then updated to that rank.
+  bool claim(Slot& slot) {
+    if (!job_.work_stealing || slot.ranks > 1) return slot.has(world_.rank());
     if (!world_.neighbours().contains(slot.first_rank) || !world_.claim(claims_++)) return false;
     slot.first_rank = world_.rank();
     return true;
   }
 
-  void take(const Slot& slot, const Run& run) {
-    // Weights that this run won't use would lie idle while it waits, beside those of busy ranks.
-    if (last_ != nullptr && !may_share_weights(*last_, run)) executor_.drop_weights();
-    last_ = &run;
-    RunGroup& team = world_.team(slot.first_rank, slot.ranks);
-    // Only the leader reads the journals, so that the team cannot disagree about them.
-    const std::optional<Outcome> failure = team.rank() == 0 ? await_yardsticks(run) : std::nullopt;
+  void run_slot(const Slot& slot, const Run& run) {
+    // Frees weights that this run cannot reuse, since busy ranks may need the memory while it waits.
+    if (previous_run_ != nullptr && !may_share_weights(*previous_run_, run)) executor_.drop_weights();
+    previous_run_ = &run;
+    RunGroup& group = world_.team(slot.first_rank, slot.ranks);
+    // Only the group's first rank reads the journals, so that the ranks cannot see different states.
+    const std::optional<Outcome> failure = group.rank() == 0 ? await_references(run) : std::nullopt;
     if (failure) append_event(journal_, event::Ended{run.id, *failure});
-    const StorageQuota permit = team.rank() == 0 && !failure ? permits_.await(run.id) : StorageQuota{};
-    if (!team.share(failure ? "pass over" : "").front().empty()) return;
+    const StorageQuota quota = group.rank() == 0 && !failure ? quotas_.await(run.id) : StorageQuota{};
+    if (!group.share(failure ? "skip" : "").front().empty()) return;
 
     log_line(std::string(kLogHeading) + run.id);
     const Clock::time_point began = Clock::now();
     const double waited = Waiting::seconds();
-    attempt(slot, run, permit, team);
+    try_execute(slot, run, quota, group);
     watchdog_.disarm();
     seconds_in_runs_ += seconds_since(began);
     seconds_waited_in_runs_ += Waiting::seconds() - waited;
   }
 
-  void attempt(const Slot& slot, const Run& run, const StorageQuota& permit, RunGroup& team) {
-    // Null once the others have left.
-    RunGroup* listeners = &team;
+  void try_execute(const Slot& slot, const Run& run, const StorageQuota& quota, RunGroup& group) {
+    // Null once the other ranks have left this run.
+    RunGroup* peers = &group;
     try {
-      Executed executed = execute(slot, run, permit, team);
-      listeners = nullptr;
-      if (team.rank() == 0) append_event(journal_, event::Ended{run.id, conclude(slot, std::move(executed))});
+      Executed executed = execute(slot, run, quota, group);
+      peers = nullptr;
+      if (group.rank() == 0) append_event(journal_, event::Ended{run.id, commit(slot, std::move(executed))});
     } catch (const PeerFailed& error) {
       log_line(fmt::format("another rank failed: {}", error.what()));
     } catch (const SubjectFailed& error) {
-      // Slurm ends a job one process after another. If our turn is next, the worker has not crashed.
+      // Slurm kills a job's processes one at a time. If this rank is killed next, the worker did not crash.
       if (error.died()) std::this_thread::sleep_for(300ms);
       const Outcome::End end = error.died() ? Outcome::End::crashed : Outcome::End::error;
-      fail(run, listeners, error, {.end = end, .cause = error.cause()}, 120s);
+      fail(run, peers, error, {.end = end, .cause = error.cause()}, 120s);
     } catch (const std::exception& error) {
-      fail(run, listeners, error, {.end = Outcome::End::error}, 2s);
+      fail(run, peers, error, {.end = Outcome::End::error}, 2s);
     }
   }
 
   // Waits until the run's reference and oracle have ended, or one of them has failed.
-  std::optional<Outcome> await_yardsticks(const Run& run) {
-    const auto is_open = [&](const std::optional<size_t>& index) {
-      return index && in_job_[*index] && !ledger_.outcome(*index);
+  std::optional<Outcome> await_references(const Run& run) {
+    const auto is_pending = [&](const std::optional<size_t>& index) {
+      return index && in_job_[*index] && !outcomes_.outcome(*index);
     };
-    for (auto pause = 0ms; is_open(run.reference) || is_open(run.oracle);
+    for (auto pause = 0ms; is_pending(run.reference) || is_pending(run.oracle);
          pause = std::min(pause + 1ms, 100ms)) {
       std::this_thread::sleep_for(pause);
       for (const Event& event : journals_.read_new()) {
         const auto* ended = std::get_if<event::Ended>(&event);
-        const auto index = ended != nullptr ? ledger_.index_of(ended->run) : std::nullopt;
-        if (index && !ledger_.outcome(*index)) ledger_.set(*index, ended->outcome);
+        const auto index = ended != nullptr ? outcomes_.index_of(ended->run) : std::nullopt;
+        if (index && !outcomes_.outcome(*index)) outcomes_.set(*index, ended->outcome);
       }
     }
-    return ledger_.inherited_failure(run);
+    return outcomes_.inherited_failure(run);
   }
 
-  Executed execute(const Slot& slot, const Run& run, const StorageQuota& permit, RunGroup& team) {
+  Executed execute(const Slot& slot, const Run& run, const StorageQuota& quota, RunGroup& group) {
     note_module("the start");
     watchdog_.arm(run.id, slot.load_limit);
-    if (team.rank() == 0) append_event(journal_, event::Started{run.id, world_.rank()});
-    Executed executed = executor_.execute(plan_, run, permit, team, [&] {
-      // OpenMP is up by now, and srun kills a rank together with its shepherd.
+    if (group.rank() == 0) append_event(journal_, event::Started{run.id, world_.rank()});
+    Executed executed = executor_.execute(plan_, run, quota, group, [&] {
+      // OpenMP has started by now. The ExitMonitor cannot always clean up, because srun kills it too.
       remove_openmp_mark(getpid());
       loaded_ = Clock::now();
       watchdog_.arm(run.id, slot.forward_limit);
-      if (team.rank() == 0) append_event(journal_, event::Loaded{run.id});
+      if (group.rank() == 0) append_event(journal_, event::Loaded{run.id});
     });
-    // A rank that fails at the very end must meet this run's messages, not the next one's.
-    team.share("");
+    // A barrier, so that a failure at the very end is reported in this run and not in the next.
+    group.share("");
     return executed;
   }
 
-  Outcome conclude(const Slot& slot, Executed executed) const {
+  Outcome commit(const Slot& slot, Executed executed) const {
     const Clock::time_point began = Clock::now();
     if (slot.ranks > 1) append_event(journal_, event::Parted{slot.run});
     note_module("the forwards, writing its file");
-    // With it go the files that the run has open, which the supervisor may remove once it has ended.
+    // Destroying the function closes the run's files, which the supervisor may remove once the run ends.
     std::exchange(executed.commit, {})();
     Outcome outcome = std::move(executed.outcome);
     outcome.seconds += seconds_since(began);
 
-    // Whether a slow run passes must not depend on how soon the supervisor looked.
+    // Checked here too, so that a slow run's status does not depend on when the supervisor polls.
     const double seconds = seconds_since(loaded_);
     if (seconds > slot.forward_limit) {
       const auto reason =
@@ -194,17 +194,17 @@ class Worker {
     return outcome;
   }
 
-  void fail(const Run& run, RunGroup* listeners, const std::exception& error, Outcome outcome,
-            std::chrono::seconds patience) {
+  void fail(const Run& run, RunGroup* peers, const std::exception& error, Outcome outcome,
+            std::chrono::seconds timeout) {
     const std::string message = error.what();
     log_line(message);
-    // LibTorch's messages go on with a backtrace.
+    // Drops the backtrace that LibTorch appends.
     const std::string reason = message.substr(0, message.find('\n'));
-    // A full disk is not the run's fault, so the run stays open for --resume.
+    // A full disk is not the run's fault, so the run stays pending for --resume.
     if (is_disk_full(error)) throw std::runtime_error(reason);
     outcome.reason = reason;
     append_event(journal_, event::Ended{run.id, std::move(outcome)});
-    if (listeners == nullptr || listeners->give_up(reason, patience)) return;
+    if (peers == nullptr || peers->give_up(reason, timeout)) return;
     log_line("the other ranks are stuck in this run, so this launch must end");
     std::_Exit(EXIT_FAILURE);
   }
@@ -214,14 +214,14 @@ class Worker {
   std::filesystem::path journal_;
   JournalReader journals_;
   Plan plan_;
-  RunOutcomes ledger_;
-  // For each of the plan's runs.
+  RunOutcomes outcomes_;
+  // Indexed like Plan::runs.
   std::vector<bool> in_job_;
   Executor executor_;
-  QuotaReader permits_;
+  QuotaReader quotas_;
   Watchdog watchdog_;
   uint64_t claims_ = 0;
-  const Run* last_ = nullptr;
+  const Run* previous_run_ = nullptr;
   Clock::time_point loaded_;
   double seconds_in_runs_ = 0;
   double seconds_waited_in_runs_ = 0;
@@ -229,6 +229,6 @@ class Worker {
 
 }  // namespace
 
-void work(World& world, const RunPaths& paths, const Job& job) { Worker(world, paths, job).work(); }
+void run_job(World& world, const RunPaths& paths, const Job& job) { RankLoop(world, paths, job).run_slots(); }
 
 }  // namespace lockstep

@@ -6,8 +6,8 @@
 
 namespace lockstep {
 
-// Does this rank's share of a job and journals it. A run that fails is journalled and passed; an exception
-// means that the launch cannot go on.
-void work(World& world, const RunPaths& paths, const Job& job);
+// Executes this rank's runs of `job`, and records their events in its journal. If a run fails, the loop
+// records that and continues. An exception means that the whole launch must end.
+void run_job(World& world, const RunPaths& paths, const Job& job);
 
 }  // namespace lockstep

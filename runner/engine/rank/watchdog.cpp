@@ -40,7 +40,7 @@ void Watchdog::watch(const std::stop_token& stop) {
     try {
       append_event(journal_, event::Overdue{rank_, run_, progress_marker()});
     } catch (const std::system_error&) {
-      // The supervisor has its own deadline, and will call this rank silent.
+      // The supervisor has its own deadline, and will report this rank as silent.
       continue;
     }
   }

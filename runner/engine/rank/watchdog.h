@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-// Journals where this rank is when a run's time is up. Ending the run is the supervisor's job.
+// A thread that records this rank's position when a run times out. Only the supervisor stops the run.
 class Watchdog {
  public:
   Watchdog(std::filesystem::path journal, int rank);

@@ -3,11 +3,17 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "launch/launch_benchmark.h"
+#include <algorithm>
+
+#include "launch/task.h"
+#include "os/document.h"
+#include "os/file_io.h"
+#include "os/temp_folder.h"
 
 namespace lockstep {
 
-std::vector<Argument> meter_arguments(MeterOptions& options, Argument patch, std::vector<Argument> own) {
+std::vector<Argument> benchmark_arguments(BenchmarkOptions& options, Argument patch,
+                                          std::vector<Argument> own) {
   CellChoice& choice = options.choice;
   own.insert(
       own.begin(),
@@ -15,8 +21,8 @@ std::vector<Argument> meter_arguments(MeterOptions& options, Argument patch, std
           argument::text("case", "CASE", choice.file, "The case file"),
           std::move(patch),
           argument::text("--baseline", "PATCH", choice.baseline,
-                         "The baseline's patch (default: the reference's)"),
-          argument::repeated("--only", "GLOB", choice.only, "Take the first combination whose id matches"),
+                         "The patch to compare against (default: the reference's patch)"),
+          argument::repeated("--only", "GLOB", choice.only, "Use the first combination whose id matches"),
           argument::repeated("--set", "KEY=YAML", choice.overrides, "Override a key of the case"),
       });
   own.insert(own.end(), {
@@ -38,7 +44,7 @@ std::string output_file(const char* flag, const std::string& given) {
   return file;
 }
 
-Json run_meter(const MeterOptions& options, BenchmarkRequest request, OuterRanks& outer_ranks) {
+Json launch_benchmark(const BenchmarkOptions& options, BenchmarkRequest request, OuterRanks& outer_ranks) {
   const Launcher launcher = choose_launcher(options.launcher, std::nullopt, current_environment());
   const ChosenCell chosen = choose_cell(options.choice);
   request.device = options.device;
@@ -50,7 +56,31 @@ Json run_meter(const MeterOptions& options, BenchmarkRequest request, OuterRanks
     fmt::print(stderr, "Taking {}, the first of {} combinations; --only picks another\n",
                combination_id(chosen.test_case.name, chosen.cell), chosen.among);
   }
-  return launch_benchmark(chosen.test_case, request, launcher, outer_ranks);
+
+  // Ranks on other nodes share the working directory with this process, but not /tmp.
+  const int ranks = request.cell.layout.ranks();
+  const bool use_working_directory = (launcher != Launcher::mpirun || ranks > 1) && access(".", W_OK) == 0;
+  const TempFolder folder(
+      use_working_directory ? std::filesystem::current_path() : std::filesystem::temp_directory_path(),
+      ".lockstep-");
+  const BenchmarkPaths paths{folder.path()};
+  write_document(paths.request(), to_json(request));
+  replace_file(paths.resolved_case(), chosen.test_case.resolved);
+
+  constexpr double kMinLoadSeconds = 3600;
+  const double timeout = chosen.test_case.timeout_seconds;
+  const TaskOutcome outcome = run_task({.launcher = launcher,
+                                        .ranks = ranks,
+                                        .command = {RankCommand::Kind::benchmark, paths.root},
+                                        .journals = {paths.progress(), paths.failures()},
+                                        .step_timeout = timeout,
+                                        .load_timeout = std::max(timeout, kMinLoadSeconds)},
+                                       outer_ranks);
+  if (outcome.result) return *outcome.result;
+  if (!outcome.diagnostics.empty()) throw InputError(outcome.diagnostics);
+  constexpr size_t kShownBytes = 6000;
+  fmt::print(stderr, "{}", outcome.output.substr(std::max(outcome.output.size(), kShownBytes) - kShownBytes));
+  throw std::runtime_error(fmt::format("while {}: {}", outcome.step.name, outcome.error));
 }
 
 }  // namespace lockstep

@@ -1,5 +1,7 @@
 #pragma once
 
+// The flags and the launch that `lockstep gate` and `lockstep profile` share.
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,8 +13,8 @@
 
 namespace lockstep {
 
-// The flags that `gate` and `profile` share. One that was not given is "".
-struct MeterOptions {
+// A string is empty if its flag was not given.
+struct BenchmarkOptions {
   CellChoice choice;
   std::string device = "auto";
   std::string launcher;
@@ -21,13 +23,17 @@ struct MeterOptions {
   bool json = false;
 };
 
-// The case and `patch`, then `own`, then the shared flags.
-std::vector<Argument> meter_arguments(MeterOptions& options, Argument patch, std::vector<Argument> own);
+// Returns the shared arguments with `patch` and the command's `own` among them, in the order of --help.
+std::vector<Argument> benchmark_arguments(BenchmarkOptions& options, Argument patch,
+                                          std::vector<Argument> own);
 
-// The absolute path of a file that `flag` asks for, or "". Throws InputError if it could not be written.
+// Returns the absolute path of the output file `given` to `flag`, or "" if `given` is empty. Throws
+// InputError if the file cannot be written.
 std::string output_file(const char* flag, const std::string& given);
 
-// Chooses the cell, completes `request`, whose `warmup` and `rounds` are the defaults, and launches it.
-Json run_meter(const MeterOptions& options, BenchmarkRequest request, OuterRanks& outer_ranks);
+// Fills in `request` from `options`, runs it, and returns the result. The request's `warmup` and `rounds` are
+// the defaults. Throws InputError for bad input. If the ranks fail, time out or are stopped, it prints the
+// end of their output and throws std::runtime_error.
+Json launch_benchmark(const BenchmarkOptions& options, BenchmarkRequest request, OuterRanks& outer_ranks);
 
 }  // namespace lockstep

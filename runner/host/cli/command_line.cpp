@@ -55,7 +55,7 @@ void add_commands(CLI::App& app, const std::vector<Subcommand>& commands) {
   app.footer("Example:\n  lockstep run cases/qwen-image.yaml\n\nEach command has its own --help.");
 }
 
-std::string complaint(const CLI::App& app, const CLI::ParseError& error) {
+std::string usage_error(const CLI::App& app, const CLI::ParseError& error) {
   const std::vector<CLI::App*> given = app.get_subcommands();
   if (!given.empty())
     return fmt::format("{}; see `lockstep {} --help`", error.what(), given.front()->get_name());
@@ -68,33 +68,42 @@ std::string complaint(const CLI::App& app, const CLI::ParseError& error) {
 }
 
 int parse_and_run(int argc, const char* const* argv) {
-  // Under mpirun or srun every rank gets here with the same arguments, and only rank 0 speaks.
+  // Under mpirun or srun every rank gets here with the same arguments, and only rank 0 prints.
   const std::optional<OuterLaunch> outer = outer_launch(current_environment());
-  const bool speaks = !outer || outer->rank == 0;
+  const bool is_rank_zero = !outer || outer->rank == 0;
 
-  CLI::App app("Runs every variant of a model, and names the first module that leaves its reference.",
-               "lockstep");
+  CLI::App app(
+      "Runs every variant of a model, and reports the first module whose output differs from the reference.",
+      "lockstep");
   const std::vector<Subcommand> commands = subcommands();
   add_commands(app, commands);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
-    return speaks ? app.exit(request) : 0;
+    return is_rank_zero ? app.exit(request) : 0;
   } catch (const CLI::ParseError& error) {
-    if (!speaks) return 0;
-    throw InputError({}, complaint(app, error));
+    if (!is_rank_zero) return 0;
+    throw InputError({}, usage_error(app, error));
   }
   for (const Subcommand& command : commands) {
     if (!app.got_subcommand(command.name)) continue;
-    if (speaks) return command.run(argv[0]);
+    if (is_rank_zero) return command.run(argv[0]);
     if (command.launches_ranks && outer->connected) join_outer_launch();
   }
-  if (!speaks) return 0;
+  if (!is_rank_zero) return 0;
   fmt::print(stderr, "{}", app.help());
   return kBadInput;
 }
 
 }  // namespace
+
+std::vector<Subcommand> subcommands() {
+  return {
+      run_subcommand(),     plan_subcommand(),   init_subcommand(),       trace_subcommand(),
+      explain_subcommand(), diff_subcommand(),   report_subcommand(),     gate_subcommand(),
+      profile_subcommand(), doctor_subcommand(), completion_subcommand(),
+  };
+}
 
 int run_command_line(int argc, const char* const* argv) {
   try {

@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-// Where no word fits, `-o default` lets bash complete a path.
+// If no word matches, `-o default` lets bash complete a path.
 constexpr std::string_view kBashCompletion =
     R"bash(# Completion for lockstep. Load it with: source <(lockstep completion bash)
 _lockstep() {{
@@ -38,7 +38,7 @@ bool takes_a_path(const Argument& argument) {
   return std::ranges::find(kPathNames, argument.value_name) != kPathNames.end();
 }
 
-// The branches of a `case` on the command and the word before the cursor.
+// Returns one command's branches of the bash `case`, which matches the command and the previous word.
 std::string completion_branches(const Subcommand& command) {
   std::string branches;
   std::vector<std::string> flags{"--help"};
@@ -75,7 +75,7 @@ Subcommand completion_subcommand() {
   const auto shell = std::make_shared<std::string>();
   return {
       .name = "completion",
-      .summary = "Print a script that lets the shell complete commands and flags",
+      .summary = "Print a shell completion script for commands and flags",
       .footer = "Example:\n  lockstep completion bash > ~/.local/share/bash-completion/completions/lockstep",
       .arguments = {argument::choice("shell", {"bash"}, *shell, "The shell")},
       .run = [shell](const std::string&) { return print_completion(); }};

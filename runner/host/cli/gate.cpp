@@ -13,9 +13,9 @@
 namespace lockstep {
 namespace {
 
-// A flag that was not given is "".
+// A string is empty if its flag was not given.
 struct GateOptions {
-  MeterOptions meter;
+  BenchmarkOptions benchmark;
   std::vector<std::string> modules;
   std::string capture;
   std::string save_capture;
@@ -24,7 +24,7 @@ struct GateOptions {
   std::string profiler_range;
 };
 
-// The finite number that `text` is, if `unit` and nothing else follows it.
+// Parses a finite number followed by exactly `unit`.
 std::optional<double> number_before(const std::string& text, std::string_view unit) {
   double value = 0;
   const char* last = text.data() + text.size();
@@ -51,15 +51,16 @@ GateLimits limits_of(const GateOptions& options) {
   limits.max_memory_percent = number_before(options.max_memory, "%");
   if (!limits.max_memory_percent) limits.max_memory_bytes = parse_byte_size(options.max_memory);
   if (limits.max_memory_percent.value_or(limits.max_memory_bytes.value_or(-1)) < 0) {
-    throw InputError({}, fmt::format("--max-memory takes a size such as 512MB or 2GiB, or a share of the "
-                                     "baseline's such as 100%, not '{}'",
-                                     options.max_memory));
+    throw InputError({},
+                     fmt::format("--max-memory takes a size such as 512MB or 2GiB, or a percentage of the "
+                                 "baseline's peak such as 100%, not '{}'",
+                                 options.max_memory));
   }
   return limits;
 }
 
 void check_gate_flags(const GateOptions& options) {
-  const std::optional<int>& rounds = options.meter.rounds;
+  const std::optional<int>& rounds = options.benchmark.rounds;
   if (!options.profiler_range.empty() && (rounds || !options.min_speedup.empty()))
     throw InputError({}, "--profiler-range times nothing, so it takes neither --rounds nor --min-speedup");
   if (!options.min_speedup.empty() && rounds.value_or(kLeastRounds) < kLeastRounds)
@@ -67,7 +68,7 @@ void check_gate_flags(const GateOptions& options) {
         {}, fmt::format("--min-speedup needs at least {} rounds for a confidence interval", kLeastRounds));
   std::error_code ignored;
   if (!options.save_capture.empty() && std::filesystem::exists(options.save_capture, ignored))
-    throw InputError({options.save_capture}, "it exists, and --save-capture overwrites nothing");
+    throw InputError({options.save_capture}, "the file exists, and --save-capture overwrites nothing");
   if (!options.capture.empty() && !std::filesystem::is_regular_file(options.capture, ignored))
     throw InputError({options.capture}, "there is no such file; --save-capture writes one");
 }
@@ -76,7 +77,7 @@ int run_gate(const GateOptions& options) {
   OuterRanks outer_ranks;
   check_gate_flags(options);
   const BenchmarkRequest request{
-      .kind = "gate",
+      .kind = BenchmarkKind::gate,
       .warmup = 5,
       .rounds = 30,
       .modules = options.modules,
@@ -84,9 +85,10 @@ int run_gate(const GateOptions& options) {
       .save_capture = output_file("--save-capture", options.save_capture),
       .profiler_range = options.profiler_range,
       .limits = limits_of(options)};
-  const Json result = run_meter(options.meter, request, outer_ranks);
+  const Json result = launch_benchmark(options.benchmark, request, outer_ranks);
   const Style style = Style::of(stdout);
-  fmt::print("{}", options.meter.json ? json_text(result, 2) + "\n" : style.safe(gate_text(result, style)));
+  fmt::print("{}",
+             options.benchmark.json ? json_text(result, 2) + "\n" : style.safe(gate_text(result, style)));
   if (result.at("status") == "pass") return 0;
   return result.at("status") == "fail" ? 1 : 3;
 }
@@ -95,36 +97,39 @@ int run_gate(const GateOptions& options) {
 
 Subcommand gate_subcommand() {
   const auto options = std::make_shared<GateOptions>();
-  MeterOptions& meter = options->meter;
-  return {
-      .name = "gate",
-      .summary = "Hold a patch to the same numbers, and measure its time and memory, module by module",
-      .footer =
-          "Example:\n  lockstep gate cases/qwen-image.yaml --patch fused_qkv --modules '*.attn' "
-          "--min-speedup 1.05\n\n"
-          "Exits 0 if it passes, 1 if parity is lost or a limit is missed, 2 on bad input, 3 if something "
-          "was "
-          "left untested.",
-      .arguments = meter_arguments(
-          meter, argument::required(argument::text("--patch", "PATCH", meter.choice.patch, "The candidate")),
-          {
-              argument::many("--modules", "GLOB", options->modules,
-                             "The modules to replay (default: the first, middle and last block)"),
-              argument::text("--capture", "FILE", options->capture,
-                             "Take their inputs and outputs from this file"),
-              argument::text("--save-capture", "FILE", options->save_capture, "Write such a file"),
-              argument::integer("--warmup", "N", meter.warmup, 0,
-                                "Rounds before the timed ones (default: 5)"),
-              argument::integer("--rounds", "N", meter.rounds, 1, "Timed calls of each side (default: 30)"),
-              argument::text("--min-speedup", "FACTOR", options->min_speedup,
-                             "Fail unless the whole confidence interval reaches this: 1.05, or 5%"),
-              argument::text("--max-memory", "SIZE", options->max_memory,
-                             "Fail if the candidate's peak is over this: 512MB, or 100% of the baseline's"),
-              argument::choice("--profiler-range", {"baseline", "candidate"}, options->profiler_range,
-                               "Instead of timing, bracket one warm call of each module for Nsight"),
-          }),
-      .run = [options](const std::string&) { return run_gate(*options); },
-      .launches_ranks = true};
+  BenchmarkOptions& benchmark = options->benchmark;
+  return {.name = "gate",
+          .summary = "Compare a patch with its baseline, module by module: numerics, time and memory",
+          .footer =
+              "Example:\n  lockstep gate cases/qwen-image.yaml --patch fused_qkv --modules '*.attn' "
+              "--min-speedup 1.05\n\n"
+              "Exits 0 if it passes, 1 if the outputs diverge or a limit is missed, 2 on bad input, "
+              "3 if something was not tested.",
+          .arguments = benchmark_arguments(
+              benchmark,
+              argument::required(argument::text("--patch", "PATCH", benchmark.choice.patch,
+                                                "The patch to test (the candidate)")),
+              {
+                  argument::many("--modules", "GLOB", options->modules,
+                                 "The modules to replay (default: the first, middle and last block)"),
+                  argument::text("--capture", "FILE", options->capture,
+                                 "Read the modules' inputs and outputs from this file"),
+                  argument::text("--save-capture", "FILE", options->save_capture,
+                                 "Save the modules' inputs and outputs, for --capture"),
+                  argument::integer("--warmup", "N", benchmark.warmup, 0,
+                                    "Untimed rounds before the timed ones (default: 5)"),
+                  argument::integer("--rounds", "N", benchmark.rounds, 1,
+                                    "Timed calls of each side (default: 30)"),
+                  argument::text("--min-speedup", "FACTOR", options->min_speedup,
+                                 "Fail if the speedup's confidence interval starts below this: 1.05, or 5%"),
+                  argument::text(
+                      "--max-memory", "SIZE", options->max_memory,
+                      "Fail if the candidate's peak memory exceeds this: 512MB, or 100% of the baseline's"),
+                  argument::choice("--profiler-range", {"baseline", "candidate"}, options->profiler_range,
+                                   "Instead of timing, mark one warmed-up call of each module for Nsight"),
+              }),
+          .run = [options](const std::string&) { return run_gate(*options); },
+          .launches_ranks = true};
 }
 
 }  // namespace lockstep

@@ -27,7 +27,7 @@ Subcommand plan_subcommand() {
   std::vector<Argument> arguments = case_arguments(options->cases);
   arguments.push_back(argument::flag("--json", options->json, "Print JSON instead of a table"));
   return {.name = "plan",
-          .summary = "Check the cases; list combinations, ranks and storage",
+          .summary = "Validate the cases, and list their combinations, ranks and storage",
           .footer = "Example:\n  lockstep plan cases/qwen-image.yaml --set 'matrix.seed=[1,2,3]'",
           .arguments = std::move(arguments),
           .run = [options](const std::string&) { return plan(*options); }};

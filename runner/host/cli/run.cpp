@@ -28,9 +28,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A flag that was not given is "".
+// A string is empty if its flag was not given.
 struct RunOptions {
-  // What the user calls lockstep.
+  // argv[0], for the commands that the report suggests.
   std::string program;
   CaseOptions cases;
   std::string out;
@@ -63,14 +63,14 @@ fs::path shard_folder(const fs::path& out, const CaseOptions& options) {
   return shard ? out / shard_name(*shard) : out;
 }
 
-Sweep sweep_with_progress(const Plan& plan, const RunFolder& folder, Supervision how,
+Sweep sweep_with_progress(const Plan& plan, const RunFolder& folder, Supervision supervision,
                           const StopRequest& stop) {
   Progress progress(plan.combinations.size());
   progress.note(fmt::format("Running {} on {}", counted(std::ssize(plan.combinations), "combination"),
-                            counted(how.ranks, "rank")));
-  how.on_progress = [&](size_t done) { progress.update(done); };
-  how.on_notice = [&](const std::string& notice) { progress.note(notice); };
-  return supervise(plan, folder, how, stop);
+                            counted(supervision.ranks, "rank")));
+  supervision.on_progress = [&](size_t done) { progress.update(done); };
+  supervision.on_notice = [&](const std::string& notice) { progress.note(notice); };
+  return supervise(plan, folder, supervision, stop);
 }
 
 // Returns false if there is nothing to run.
@@ -102,12 +102,12 @@ int run(RunOptions options) {
   const std::optional<SavedRun> baseline = load_baseline(options.baseline, out);
   const Plan plan = load_plan(options.cases);
   const int default_ranks = std::max(widest_run(plan), allocated_gpus(current_environment()));
-  const Supervision how{.launcher = launcher,
-                        .rank_program = rank_program(),
-                        .ranks = available_ranks(options.cases).value_or(default_ranks),
-                        .device = options.device,
-                        .storage = storage_of(options),
-                        .on_launch = [&] { outer_ranks.mark_used(); }};
+  const Supervision supervision{.launcher = launcher,
+                                .rank_program = rank_program(),
+                                .ranks = available_ranks(options.cases).value_or(default_ranks),
+                                .device = options.device,
+                                .storage = storage_of(options),
+                                .on_launch = [&] { outer_ranks.mark_used(); }};
   const RunFolder folder(shard_folder(out, options.cases), plan, fingerprints_of(plan, options.device),
                          options.resume);
   const fs::path& root = folder.paths().root;
@@ -115,22 +115,22 @@ int run(RunOptions options) {
   note_sweep(root, plan, options.cases, origin, options.program);
   const Json commits = commits_of(plan, folder.paths().journal() / "git.log");
 
-  RunRecord record =
-      make_record(plan, sweep_with_progress(plan, folder, how, stop), launcher, [&](const Combination& each) {
+  RunRecord record = make_record(
+      plan, sweep_with_progress(plan, folder, supervision, stop), launcher, [&](const Combination& each) {
         return rerun_command(options.program, origin, plan.cases[each.case_index].name, each.id);
       });
   record.origin = origin;
   record.environment["commits"] = commits;
   record.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   if (!record.stopped.empty()) {
-    fmt::print(stderr, "lockstep: {}\nTo go on from here, repeat the command with {}\n",
-               printable(record.stopped), shell_command({"--out", out.string(), "--resume"}));
+    fmt::print(stderr, "lockstep: {}\nTo continue, repeat the command with {}\n", printable(record.stopped),
+               shell_command({"--out", out.string(), "--resume"}));
   }
-  // The verdicts first: a job that is being stopped may not live to see the rest.
+  // run.json is written first, because a job that is being stopped may be killed at any moment.
   write_run_record(root, record);
   if (baseline) {
-    const bool is_part = !options.cases.shard.empty() || !options.rerun_failed.empty();
-    record.changes = changes_json(*baseline, {root, record}, plan, is_part);
+    const bool is_partial = !options.cases.shard.empty() || !options.rerun_failed.empty();
+    record.changes = changes_json(*baseline, {root, record}, plan, is_partial);
     write_run_record(root, record);
   }
   print_results(options, record, root);
@@ -150,24 +150,24 @@ Subcommand run_subcommand() {
           argument::text("--out", "DIR", options->out, "The run folder (default: a new one under results/)"),
           argument::device(options->device),
           argument::launcher(options->launcher),
-          argument::flag("--resume", options->resume, "Finish the run that --out holds"),
+          argument::flag("--resume", options->resume, "Finish the interrupted run in --out"),
           argument::text("--time-limit", "TIME", options->time_limit,
-                         "Stop cleanly after 90s, 45m, 1h30m or 01:30:00"),
-          argument::text(
-              "--max-bytes", "SIZE", options->max_bytes,
-              "The most that the activation files may take, such as 500MB (default: the free disk)"),
+                         "Stop cleanly after a time such as 90s, 45m, 1h30m or 01:30:00"),
+          argument::text("--max-bytes", "SIZE", options->max_bytes,
+                         "Size limit for the activation files, such as 500MB (default: the free disk space)"),
           argument::text("--scratch", "DIR", options->scratch,
-                         "Where references and oracles lie while their variants run"),
-          argument::text("--baseline", "RUN", options->baseline, "Say what changed since this run"),
+                         "Store references and oracles here while their variants run"),
+          argument::text("--baseline", "RUN", options->baseline,
+                         "Report what changed since this earlier run"),
           argument::text("--rerun-failed", "RUN", options->rerun_failed,
-                         "Run just what failed or was not run there; the cases may be left out"),
+                         "Run only the combinations that failed or did not run in RUN; cases are optional"),
           argument::flag("--json", options->json, "Print run.json instead of the matrix"),
       });
   return {.name = "run",
           .summary = "Run every combination and compare it with its reference",
           .footer =
               "Example:\n  lockstep run cases/qwen-image.yaml --only '*ulysses=2' --out results/ulysses\n\n"
-              "Exits 0 if all agreed, 1 on a divergence, 2 on bad input, 3 if something was left untested.",
+              "Exits 0 if all agreed, 1 on a divergence, 2 on bad input, 3 if something was not tested.",
           .arguments = std::move(arguments),
           .run =
               [options](const std::string& program) {

@@ -32,7 +32,7 @@ Argument flag(std::string name, bool& value, std::string help) {
 Argument text(std::string name, std::string value_name, std::string& value, std::string help) {
   return {std::move(name), std::move(value_name), std::move(help), Argument::Count::one,
           [&value](const std::string& given) {
-            // As from a shell variable that is not set. It must not pass for a flag that was left out.
+            // An unset shell variable gives an empty value, which must not look like an omitted flag.
             if (given.empty()) throw BadValue("is empty");
             value = given;
           }};
@@ -49,12 +49,12 @@ Argument choice(std::string name, std::vector<std::string> choices, std::string&
           std::move(choices)};
 }
 
-Argument integer(std::string name, std::string value_name, std::optional<int>& value, int least,
+Argument integer(std::string name, std::string value_name, std::optional<int>& value, int minimum,
                  std::string help) {
   return {std::move(name), std::move(value_name), std::move(help), Argument::Count::one,
-          [&value, least](const std::string& given) {
+          [&value, minimum](const std::string& given) {
             value = parsed<int>(given, "a whole number");
-            if (*value < least) throw BadValue(fmt::format("must be at least {}", least));
+            if (*value < minimum) throw BadValue(fmt::format("must be at least {}", minimum));
           }};
 }
 
@@ -81,11 +81,13 @@ Argument required(Argument argument) {
 }
 
 Argument device(std::string& value) {
-  return choice("--device", {"auto", "cpu", "cuda"}, value, "Where the models run (default: auto)");
+  return choice("--device", {"auto", "cpu", "cuda"}, value,
+                "The device that runs the models (default: auto)");
 }
 
 Argument launcher(std::string& value) {
-  return choice("--launcher", {"mpirun", "srun"}, value, "What starts the ranks (default: srun under Slurm)");
+  return choice("--launcher", {"mpirun", "srun"}, value,
+                "The MPI launcher (default: srun under Slurm, or else mpirun)");
 }
 
 }  // namespace lockstep::argument

@@ -1,5 +1,7 @@
 #pragma once
 
+// Describes lockstep's commands and their arguments, without CLI11's headers, which are slow to compile.
+
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -9,24 +11,24 @@
 
 namespace lockstep {
 
-// A value that an argument does not take. The parser puts the argument's name before the message.
+// An invalid value for an argument. The parser puts the argument's name before the message.
 class BadValue : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// A flag ("--out"), or else a positional argument, which is required unless it says otherwise.
+// A flag such as "--out", or a positional argument, which is required unless `may_be_left_out` is set.
 struct Argument {
   enum class Count : uint8_t {
     none,
     one,
-    // One for each use of the flag, so that a positional argument may follow it.
+    // One value for each use of the flag, so that a positional argument may follow it.
     repeated,
     // All the words that follow.
     many,
   };
 
   std::string name;
-  // What --help calls the value.
+  // The placeholder for the value in --help.
   std::string value_name;
   std::string help;
   Count count = Count::one;
@@ -39,21 +41,20 @@ struct Argument {
   bool is_flag() const { return name.starts_with('-'); }
 };
 
-// One command of `lockstep`, described without the parser's headers, which are slow to compile.
 struct Subcommand {
   std::string name;
   std::string summary;
   // The end of --help: an example, and the exit codes.
   std::string footer;
-  // They fill values that `run` keeps alive.
+  // The arguments write to variables that `run` owns.
   std::vector<Argument> arguments;
-  // Takes what the user calls lockstep, and returns the exit code. May throw InputError.
+  // Takes argv[0], and returns the exit code. May throw InputError.
   std::function<int(const std::string& program)> run;
-  // Under an outer mpirun or srun, the other ranks must then join in.
+  // If true, the other processes of an outer mpirun or srun become ranks for this command.
   bool launches_ranks = false;
 };
 
-// Each is defined in the file of its name.
+// Each is defined in cli/NAME.cpp.
 Subcommand completion_subcommand();
 Subcommand diff_subcommand();
 Subcommand doctor_subcommand();
@@ -69,15 +70,15 @@ Subcommand trace_subcommand();
 // In the order of --help.
 std::vector<Subcommand> subcommands();
 
-// Each takes the name, the value that it fills, and what --help says.
+// Builders for Argument. Each takes the name, the variable to write to, and the text for --help.
 namespace argument {
 
 Argument flag(std::string name, bool& value, std::string help);
 Argument text(std::string name, std::string value_name, std::string& value, std::string help);
 Argument choice(std::string name, std::vector<std::string> choices, std::string& value, std::string help);
-Argument integer(std::string name, std::string value_name, std::optional<int>& value, int least,
+Argument integer(std::string name, std::string value_name, std::optional<int>& value, int minimum,
                  std::string help);
-// Finite.
+// Accepts only finite numbers.
 Argument number(std::string name, std::string value_name, std::optional<double>& value, std::string help);
 Argument repeated(std::string name, std::string value_name, std::vector<std::string>& values,
                   std::string help);

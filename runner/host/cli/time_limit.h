@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-// In seconds, or nothing if --time-limit was not given. Throws InputError.
+// Parses --time-limit into seconds, or nullopt if it was not given. Throws InputError.
 inline std::optional<double> parse_time_limit(const std::string& text) {
   if (text.empty()) return std::nullopt;
   const std::optional<double> seconds = parse_duration(text);

@@ -10,9 +10,9 @@ namespace lockstep {
 namespace {
 
 // More nodes than any job has.
-constexpr size_t kMostNodes = 100'000;
+constexpr size_t kMaxNodes = 100'000;
 
-// Takes a number off the front of `text`.
+// Parses a number and removes it from the front of `text`.
 std::optional<int> take_count(std::string_view& text) {
   int value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
@@ -21,9 +21,9 @@ std::optional<int> take_count(std::string_view& text) {
   return value;
 }
 
-bool take_mark(std::string_view& text, std::string_view mark) {
-  if (!text.starts_with(mark)) return false;
-  text.remove_prefix(mark.size());
+bool take_prefix(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  text.remove_prefix(prefix.size());
   return true;
 }
 
@@ -40,20 +40,20 @@ std::optional<int> job_count(const Environment& environment, const char* name) {
   return take_count(text);
 }
 
-// Takes "08-10,12]" off the front of `text`, and adds each of its numbers to each stem.
+// Removes "08-10,12]" from the front of `text`, and appends each of its numbers to each stem.
 std::vector<std::string> take_ranges(std::string_view& text, const std::vector<std::string>& stems) {
   std::vector<std::string> numbers;
   do {
     const size_t length = text.size();
     const std::optional<int> low = take_count(text);
     const size_t digits = length - text.size();
-    const std::optional<int> high = take_mark(text, "-") ? take_count(text) : low;
-    if (!low || !high || *high < *low || (numbers.size() + (*high - *low)) * stems.size() > kMostNodes)
+    const std::optional<int> high = take_prefix(text, "-") ? take_count(text) : low;
+    if (!low || !high || *high < *low || (numbers.size() + (*high - *low)) * stems.size() > kMaxNodes)
       return {};
     for (int64_t number = *low; number <= *high; ++number)
       numbers.push_back(fmt::format("{:0{}}", number, digits));
-  } while (take_mark(text, ","));
-  if (!take_mark(text, "]")) return {};
+  } while (take_prefix(text, ","));
+  if (!take_prefix(text, "]")) return {};
 
   std::vector<std::string> names;
   for (const std::string& stem : stems) {
@@ -62,16 +62,16 @@ std::vector<std::string> take_ranges(std::string_view& text, const std::vector<s
   return names;
 }
 
-// "4(x2),1" is 4, 4 and 1.
+// Expands "4(x2),1" to 4, 4 and 1.
 std::vector<int> expand_counts(std::string_view text) {
   std::vector<int> counts;
   do {
     const std::optional<int> count = take_count(text);
-    const std::optional<int> times = take_mark(text, "(x") ? take_count(text) : 1;
-    if (!count || !times || std::cmp_greater(*times, kMostNodes)) return {};
-    take_mark(text, ")");
+    const std::optional<int> times = take_prefix(text, "(x") ? take_count(text) : 1;
+    if (!count || !times || std::cmp_greater(*times, kMaxNodes)) return {};
+    take_prefix(text, ")");
     counts.insert(counts.end(), *times, *count);
-  } while (take_mark(text, ","));
+  } while (take_prefix(text, ","));
   return counts;
 }
 
@@ -80,7 +80,7 @@ int gpus_on_each_node(const Environment& environment) {
       .value_or(job_count(environment, "SLURM_GPUS_PER_NODE").value_or(0));
 }
 
-// A rank for each task, or for each GPU if the job asked for no tasks. Empty if the variables don't tell.
+// One rank for each task, or for each GPU if the job requested no tasks. Empty if the variables are missing.
 std::vector<SlurmNode> allocated_nodes(const Environment& environment) {
   const std::vector<std::string> names = expand_hosts(job_variable(environment, "SLURM_JOB_NODELIST"));
   const std::vector<int> counts = allocated_ranks(environment)
@@ -111,8 +111,8 @@ std::vector<std::string> expand_hosts(std::string_view list) {
   std::vector<std::string> hosts;
   while (!list.empty()) {
     std::vector<std::string> names{""};
-    while (!list.empty() && !take_mark(list, ",")) {
-      if (take_mark(list, "[")) {
+    while (!list.empty() && !take_prefix(list, ",")) {
+      if (take_prefix(list, "[")) {
         names = take_ranges(list, names);
         if (names.empty()) return {};
       } else {
@@ -141,7 +141,7 @@ std::vector<SlurmNode> first_nodes(std::vector<SlurmNode> nodes, int ranks) {
 }
 
 std::vector<Lane> lanes_of(int ranks, int widest, const Environment& environment) {
-  // Each step inherits a total of --gpus, and Slurm refuses one whose nodes have fewer.
+  // Every step inherits the job's --gpus total, and Slurm rejects a step whose nodes have fewer GPUs.
   if (job_count(environment, "SLURM_GPUS") && job_count(environment, "SLURM_JOB_NUM_NODES") > 1)
     return {{.ranks = ranks, .is_indivisible = true}};
 

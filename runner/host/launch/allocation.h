@@ -1,5 +1,7 @@
 #pragma once
 
+// Pure functions that read a Slurm job's allocation from its environment variables, and split it into lanes.
+
 #include <optional>
 #include <string>
 #include <string_view>
@@ -7,7 +9,6 @@
 
 #include "os/process.h"
 
-// What the variables of a Slurm job say about its allocation. These are pure functions.
 namespace lockstep {
 
 struct SlurmNode {
@@ -17,34 +18,34 @@ struct SlurmNode {
   bool operator==(const SlurmNode&) const = default;
 };
 
-// A part of the ranks that has one launch at a time.
+// A subset of the ranks that runs one launch at a time. Lanes run in parallel and fail independently.
 struct Lane {
-  // Where it begins among all the ranks.
+  // The number of its first rank in the whole allocation.
   int first_rank = 0;
   int ranks = 1;
-  // Empty where the launcher is left to choose.
+  // Empty if the launcher chooses the nodes.
   std::vector<SlurmNode> nodes;
-  // Whether a launch must start all these ranks, even if it has no work for some.
+  // True if a launch must start all of these ranks, even those without work.
   bool is_indivisible = false;
 
   bool operator==(const Lane&) const = default;
 };
 
-// The tasks of the job that we are in, if it asked for a number.
+// The current job's number of tasks, if it requested one.
 std::optional<int> allocated_ranks(const Environment& environment);
-// 0 outside a job.
+// The current job's number of GPUs, or 0 outside a job.
 int allocated_gpus(const Environment& environment);
 
-// "n[08-10],gpu1" is n08, n09, n10 and gpu1. Empty if the list is malformed.
+// Expands "n[08-10],gpu1" to n08, n09, n10 and gpu1. Empty if the list is malformed.
 std::vector<std::string> expand_hosts(std::string_view list);
 
-// Cuts the allocation's first `ranks` ranks into as many lanes as can each hold `widest`. A lane has whole
-// nodes, so that its launch has their GPUs and memory to itself however the site accounts for them.
+// Splits the allocation's first `ranks` ranks into as many lanes of at least `widest` ranks as possible. A
+// lane has whole nodes, so its launch gets all their GPUs and memory, whatever the cluster's accounting.
 std::vector<Lane> lanes_of(int ranks, int widest, const Environment& environment);
 
-// "n1,n2"
+// Returns "n1,n2".
 std::string names_of(const std::vector<SlurmNode>& nodes);
-// The leading nodes that hold `ranks` ranks.
+// Returns the nodes that hold the first `ranks` ranks.
 std::vector<SlurmNode> first_nodes(std::vector<SlurmNode> nodes, int ranks);
 
 }  // namespace lockstep

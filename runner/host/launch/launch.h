@@ -8,38 +8,38 @@
 
 #include "launch/launch_state.h"
 #include "os/process.h"
-#include "results/run_folder.h"
 
 namespace lockstep {
 
-// One launcher and its ranks, from their start until they are gone. Other launches need watching too, so
-// only the destructor waits.
+// One launcher process (mpirun or srun) and the events of its ranks. Every command starts ranks through this
+// class. The supervisor polls several launches at once, so only the destructor blocks: it ends the launcher.
 class Launch {
  public:
-  // The job must have been written. The launcher's output is added to `log`.
-  Launch(const Job& job, const Command& command, const RunFolder& folder, std::filesystem::path log);
+  // Starts `command`, which inherits `lock` and appends its output to `log`. Throws std::system_error.
+  Launch(Job job, const Command& command, const std::vector<std::filesystem::path>& journals,
+         std::filesystem::path log, int lock = -1);
 
   const LaunchState& state() const { return state_; }
   // Seconds since the start.
   double now() const;
 
-  // Brings the state up to date, and returns the new events that count.
-  std::vector<Event> follow();
-  // The launcher's, if it had exited before the last follow().
+  // Reads new events, applies them to the state, and returns those that the state accepted.
+  std::vector<Event> poll();
+  // The launcher's exit code, if it had exited before the last poll().
   std::optional<int> exit_code() const { return exit_code_; }
-  // Whether the job is done or something is wrong.
-  bool has_come_to_an_end() const;
-  // "the launcher exited with status 1", and the end of its log.
+  // Returns "the launcher exited with status 1".
   std::string describe_exit() const;
+  // Earlier launches may share the log. This launch's output starts at byte log_start().
+  const std::filesystem::path& log() const { return log_; }
+  uint64_t log_start() const { return log_start_; }
 
-  // Journals that the supervisor has drawn its conclusions, and gives the ranks a while to leave.
-  void close(std::chrono::seconds patience);
-  bool is_closed() const { return leave_by_.has_value(); }
-  // After close(): ends ranks that have outstayed their time, and says whether they are gone.
-  bool is_gone();
+  // Gives the ranks `timeout` to exit by themselves.
+  void close(std::chrono::seconds timeout) { exit_deadline_ = now() + static_cast<double>(timeout.count()); }
+  bool is_closed() const { return exit_deadline_.has_value(); }
+  // After close(): terminates the launcher if the timeout has passed. Returns true once it has exited.
+  bool try_reap() { return process_.exit_code() || (now() >= exit_deadline_ && process_.try_to_end()); }
 
  private:
-  const RunPaths& paths_;
   LaunchState state_;
   JournalReader journals_;
   std::filesystem::path log_;
@@ -47,7 +47,7 @@ class Launch {
   Process process_;
   std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now();
   std::optional<int> exit_code_;
-  std::optional<double> leave_by_;
+  std::optional<double> exit_deadline_;
 };
 
 }  // namespace lockstep

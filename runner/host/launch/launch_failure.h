@@ -1,5 +1,8 @@
 #pragma once
 
+// Works out why a launch failed, and which runs caused it.
+
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -7,18 +10,23 @@
 
 namespace lockstep {
 
-// Why a launch must end before its job is done, and what follows from that.
+// Describes the first death: "rank 1 on node7 was killed by signal 9 (SIGKILL)". Empty if no rank died.
+std::string describe_death(const LaunchState& state);
+
+// Returns a `crashed` outcome for the run whose rank died first. Other runs in flight are not blamed.
+std::optional<event::Ended> crash_in(const LaunchState& state, const RunPaths& paths);
+
 struct LaunchFailure {
   std::string cause;
-  // A verdict for each run that is to blame.
-  std::vector<event::Ended> culprits;
-  // The runs that were in flight, if it is not known which is to blame.
+  // An outcome for each run that crashed or timed out.
+  std::vector<event::Ended> failed_runs;
+  // The runs that were in flight, if it is unknown which of them caused the failure.
   std::vector<std::string> suspects;
-  // Whether no launch in any lane would do better.
-  bool stops_the_run = false;
+  // True if no relaunch, in any lane, can succeed.
+  bool is_fatal = false;
 };
 
-// `tried_suspects` says that the launch ran earlier suspects, one at a time.
-LaunchFailure hold_inquest(const Launch& launch, const RunPaths& paths, bool tried_suspects);
+// `retries_suspects` is true if this launch was running the suspects of an earlier one, one at a time.
+LaunchFailure find_launch_failure(const Launch& launch, const RunPaths& paths, bool retries_suspects);
 
 }  // namespace lockstep

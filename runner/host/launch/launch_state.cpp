@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-// Time for the ranks' watchdogs to say where they are.
+// Time for the ranks' watchdogs to report their positions.
 constexpr double kGraceSeconds = 1;
 // srun may wait for its nodes, and LibTorch may have to load from a cold network file system.
 constexpr double kStartSeconds = 600;
@@ -42,21 +42,21 @@ std::string positions(const Job& job, const Slot& slot, const std::map<int, Prog
 
 }  // namespace
 
-LaunchState::LaunchState(Job job) : job_(std::move(job)), flights_(job_.slots.size()) {
+LaunchState::LaunchState(Job job) : job_(std::move(job)), runs_(job_.slots.size()) {
   for (size_t index = 0; index < job_.slots.size(); ++index) indices_[job_.slots[index].run] = index;
 }
 
-LaunchState::Flight* LaunchState::flight_of(const std::string& run) {
+LaunchState::RunState* LaunchState::state_of(const std::string& run) {
   const auto found = indices_.find(run);
-  return found == indices_.end() ? nullptr : &flights_[found->second];
+  return found == indices_.end() ? nullptr : &runs_[found->second];
 }
 
-void LaunchState::take_off(const event::Started& started, double now) {
-  Flight* flight = flight_of(started.run);
-  if (flight == nullptr) return;
+void LaunchState::start_run(const event::Started& started, double now) {
+  RunState* state = state_of(started.run);
+  if (state == nullptr) return;
   if (started.rank) job_.slots[indices_.at(started.run)].first_rank = *started.rank;
-  flight->started = true;
-  flight->since = now;
+  state->started = true;
+  state->since = now;
 }
 
 bool LaunchState::apply(const Event& event, double now) {
@@ -64,25 +64,25 @@ bool LaunchState::apply(const Event& event, double now) {
   if (const auto* joined = std::get_if<event::Joined>(&event)) {
     joined_[joined->rank] = *joined;
   } else if (const auto* started = std::get_if<event::Started>(&event)) {
-    take_off(*started, now);
+    start_run(*started, now);
   } else if (const auto* loaded = std::get_if<event::Loaded>(&event)) {
-    if (Flight* flight = flight_of(loaded->run)) {
-      flight->loaded = true;
-      flight->since = now;
+    if (RunState* state = state_of(loaded->run)) {
+      state->loaded = true;
+      state->since = now;
     }
   } else if (const auto* parted = std::get_if<event::Parted>(&event)) {
-    if (flight_of(parted->run) != nullptr) job_.slots[indices_.at(parted->run)].ranks = 1;
+    if (state_of(parted->run) != nullptr) job_.slots[indices_.at(parted->run)].ranks = 1;
   } else if (const auto* ended = std::get_if<event::Ended>(&event)) {
-    Flight* flight = flight_of(ended->run);
-    if (flight == nullptr || std::exchange(flight->ended, true)) return false;
+    RunState* state = state_of(ended->run);
+    if (state == nullptr || std::exchange(state->ended, true)) return false;
     ++ended_count_;
   } else if (const auto* overdue = std::get_if<event::Overdue>(&event)) {
-    if (Flight* flight = flight_of(overdue->run)) flight->overdue[overdue->rank] = overdue->where;
+    if (RunState* state = state_of(overdue->run)) state->overdue[overdue->rank] = overdue->where;
   } else if (const auto* died = std::get_if<event::Died>(&event)) {
     if (!first_death_ || died->microseconds < first_death_->microseconds) first_death_ = *died;
   } else if (const auto* failed = std::get_if<event::Failed>(&event)) {
     if (!failure_) failure_ = *failed;
-  } else {
+  } else if (std::holds_alternative<event::Closed>(event)) {
     closed_ = true;
   }
   return true;
@@ -90,17 +90,17 @@ bool LaunchState::apply(const Event& event, double now) {
 
 std::vector<const Slot*> LaunchState::in_flight() const {
   std::vector<const Slot*> slots;
-  for (size_t index = 0; index < flights_.size(); ++index) {
-    if (flights_[index].started && !flights_[index].ended) slots.push_back(&job_.slots[index]);
+  for (size_t index = 0; index < runs_.size(); ++index) {
+    if (runs_[index].started && !runs_[index].ended) slots.push_back(&job_.slots[index]);
   }
   return slots;
 }
 
 const Slot* LaunchState::in_flight_on(int rank) const {
-  // A rank may begin its next run before the leader of its last has journalled the end.
-  for (size_t index = flights_.size(); index-- > 0;) {
-    if (!job_.slots[index].has(rank) || !flights_[index].started) continue;
-    return flights_[index].ended ? nullptr : &job_.slots[index];
+  // Searches backwards, because a rank may start its next run before the end of its last one is recorded.
+  for (size_t index = runs_.size(); index-- > 0;) {
+    if (!job_.slots[index].has(rank) || !runs_[index].started) continue;
+    return runs_[index].ended ? nullptr : &job_.slots[index];
   }
   return nullptr;
 }
@@ -108,21 +108,25 @@ const Slot* LaunchState::in_flight_on(int rank) const {
 std::vector<event::Ended> LaunchState::hangs(double now) const {
   std::vector<event::Ended> found;
   for (const Slot* slot : in_flight()) {
-    const Flight& flight = flights_[indices_.at(slot->run)];
-    const double limit = flight.loaded ? slot->forward_limit : slot->load_limit;
-    if (now - flight.since < limit + kGraceSeconds) continue;
+    const RunState& state = runs_[indices_.at(slot->run)];
+    const double limit = state.loaded ? slot->forward_limit : slot->load_limit;
+    if (now - state.since < limit + kGraceSeconds) continue;
     const std::string reason =
-        fmt::format("it was still {} after {:g} s: {}", flight.loaded ? "running" : "loading", limit,
-                    positions(job_, *slot, flight.overdue));
+        fmt::format("it was still {} after {:g} s: {}", state.loaded ? "running" : "loading", limit,
+                    positions(job_, *slot, state.overdue));
     found.push_back({slot->run, Outcome::ended(Outcome::End::timeout, reason)});
-    found.back().outcome.seconds = now - flight.since;
+    found.back().outcome.seconds = now - state.since;
   }
   return found;
 }
 
 bool LaunchState::is_stalled(double now) const {
-  const bool is_up = std::cmp_equal(joined_.size(), job_.ranks);
-  return now - last_event_ > (is_up ? kIdleSeconds : kStartSeconds) && in_flight().empty();
+  const bool all_joined = std::cmp_equal(joined_.size(), job_.ranks);
+  return now - last_event_ > (all_joined ? kIdleSeconds : kStartSeconds) && in_flight().empty();
+}
+
+bool LaunchState::should_end(double now) const {
+  return is_complete() || failure_ || first_death_ || is_stalled(now) || !hangs(now).empty();
 }
 
 }  // namespace lockstep

@@ -10,14 +10,14 @@
 
 namespace lockstep {
 
-// What one launch's journals add up to. It reads no clock and no file: times are seconds since the launch
-// began, as seen by whoever read the event.
+// The state of one launch, built from its events. It reads no clock and no file, so --resume and the tests
+// can replay events into it. Times are seconds since the launch began, taken when the event was read.
 class LaunchState {
  public:
   explicit LaunchState(Job job);
 
-  // Events of different journals may come in any order. A run's first end is the one that counts: for any
-  // later one this returns false.
+  // Events from different journals may arrive in any order. Only the first event::Ended of a run counts; for
+  // a later one this returns false.
   bool apply(const Event& event, double now);
 
   const Job& job() const { return job_; }
@@ -28,17 +28,19 @@ class LaunchState {
   const std::optional<event::Died>& first_death() const { return first_death_; }
   const std::optional<event::Failed>& failure() const { return failure_; }
 
-  // Started and not ended, in the job's order.
+  // The runs that have started and not ended, in the job's order.
   std::vector<const Slot*> in_flight() const;
   // Null if the rank is between runs.
   const Slot* in_flight_on(int rank) const;
-  // A `timeout` for each run that is past its limit, which says where each of its ranks is.
+  // Returns a `timeout` outcome for each run past its limit. Its reason gives the position of each rank.
   std::vector<event::Ended> hangs(double now) const;
-  // Whether nothing has been running for too long, as when a rank is stopped between runs.
+  // True if no run has been in flight for too long, for example because a rank was stopped between runs.
   bool is_stalled(double now) const;
+  // True if the job is complete, or a rank has failed, died, hung or stalled.
+  bool should_end(double now) const;
 
  private:
-  struct Flight {
+  struct RunState {
     bool started = false;
     bool loaded = false;
     bool ended = false;
@@ -46,12 +48,12 @@ class LaunchState {
     std::map<int, ProgressMarker> overdue;
   };
 
-  Flight* flight_of(const std::string& run);
-  void take_off(const event::Started& started, double now);
+  RunState* state_of(const std::string& run);
+  void start_run(const event::Started& started, double now);
 
   Job job_;
-  // One for each slot.
-  std::vector<Flight> flights_;
+  // Indexed like Job::slots.
+  std::vector<RunState> runs_;
   std::map<std::string, size_t> indices_;
   size_t ended_count_ = 0;
   double last_event_ = 0;

@@ -56,7 +56,7 @@ Environment open_mpi_defaults(Launcher launcher, const Environment& environment)
     defaults["OMPI_ALLOW_RUN_AS_ROOT"] = defaults["OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"] = "1";
   }
   if (on_one_host(launcher, environment) && !user_tunes_open_mpi(environment)) {
-    // With more ranks than cores, a rank that spins keeps the one that it waits for off the core.
+    // With more ranks than cores, a spinning rank takes the core from the rank that it waits for.
     defaults["OMPI_MCA_mpi_yield_when_idle"] = "1";
     // Probing the networks takes a second. Open MPI 5 renamed `vader` to `sm` and still takes the old name.
     if (!has_any(environment, {"OMPI_MCA_pml", "OMPI_MCA_btl", "OMPI_MCA_mtl"})) {
@@ -72,7 +72,7 @@ std::vector<std::string> mpirun_words(int ranks, const Environment& environment,
                                       const std::vector<SlurmNode>& nodes) {
   std::vector<std::string> words{installed_program("mpirun", kMpiexec), "-n", std::to_string(ranks),
                                  "--oversubscribe"};
-  // Bound ranks of several runs on one machine would all sit on its first cores.
+  // With binding, concurrent launches on one machine would all use its first cores.
   if (!has_any(environment,
                {"OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"})) {
     words.insert(words.end(), {"--bind-to", "none"});
@@ -129,7 +129,7 @@ Launcher default_launcher(const Environment& environment) {
 Launcher choose_launcher(const std::string& name, std::optional<int> ranks, const Environment& environment) {
   const std::optional<OuterLaunch> outer = outer_launch(environment);
   if (outer && !name.empty()) {
-    throw InputError({}, "--launcher makes no sense when lockstep itself is started by mpirun or srun");
+    throw InputError({}, "--launcher cannot be used when lockstep itself is started by mpirun or srun");
   }
   if (outer && ranks.value_or(outer->size) != outer->size) {
     throw InputError({}, fmt::format("lockstep was started on {}, which --ranks cannot change",
@@ -151,7 +151,7 @@ Command launch_command(Launcher launcher, int ranks, const std::vector<std::stri
 fs::path rank_program() {
   fs::path program = fs::read_symlink("/proc/self/exe").replace_filename("lockstep-rank");
   if (access(program.c_str(), X_OK) != 0) {
-    throw InputError({}, program.string() + " is missing; it must lie beside lockstep");
+    throw InputError({}, program.string() + " is missing; it must be in the same folder as lockstep");
   }
   return program;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Chooses between mpirun and srun, and builds the command line that starts the ranks.
+
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -13,32 +15,32 @@
 
 namespace lockstep {
 
-// `outer` is the mpirun or srun that the user started lockstep itself under.
+// `outer` means that the user started lockstep itself with mpirun or srun.
 enum class Launcher : uint8_t { mpirun, srun, outer };
 
 std::string_view name_of(Launcher launcher);
 
-// This process's place among those that an outer launcher started.
+// This process's rank among the processes of an outer launcher.
 struct OuterLaunch {
   int rank = 0;
   int size = 1;
-  // False under a plain srun, whose tasks MPI would take for one-rank jobs.
+  // False under an srun without PMI, where MPI treats each task as a separate one-rank job.
   bool connected = true;
 };
 
 std::optional<OuterLaunch> outer_launch(const Environment& environment);
 
 Launcher default_launcher(const Environment& environment);
-// From --launcher, which may be "", and --ranks. Throws InputError if they contradict an outer launcher.
+// Takes --launcher (or "") and --ranks. Throws InputError if they conflict with an outer launcher.
 Launcher choose_launcher(const std::string& name, std::optional<int> ranks, const Environment& environment);
 
-// What starts `ranks` copies of `program`, on `nodes` if any are named; under an outer launcher, what starts
-// this process's own copy.
-// It overrides none of the user's MPI settings. A pure function, but for a look at Open MPI's settings file.
+// Returns the command that starts `ranks` copies of `program`, on `nodes` if given. Under an outer launcher
+// it starts only this process's copy. It never overrides the user's MPI settings, and the only file that it
+// checks is Open MPI's settings file.
 Command launch_command(Launcher launcher, int ranks, const std::vector<std::string>& program,
                        const Environment& environment, const std::vector<SlurmNode>& nodes = {});
 
-// lockstep-rank, which lies beside this executable. Throws InputError if it doesn't.
+// The path of lockstep-rank, in this executable's folder. Throws InputError if it is missing.
 std::filesystem::path rank_program();
 
 }  // namespace lockstep

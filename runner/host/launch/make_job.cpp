@@ -11,9 +11,9 @@
 namespace lockstep {
 namespace {
 
-// Slow enough for a busy network file system, and never less than the forwards get.
+// The timeout for loading a model. It allows for a busy network file system, and is at least the case's own.
 double load_limit(const Case& test_case, const std::string& preset) {
-  constexpr double kLeastSeconds = 60;
+  constexpr double kMinSeconds = 60;
   constexpr double kWeightsPerSecond = 5e6;
   // The size of a Python model is not known, and it may first have to be imported or downloaded.
   constexpr double kPythonSeconds = 1800;
@@ -23,7 +23,7 @@ double load_limit(const Case& test_case, const std::string& preset) {
   for (const auto& [name, weight] : blueprint_of(test_case, test_case.presets.at(preset)).weights) {
     weights += static_cast<double>(element_count(weight.shape));
   }
-  return std::max(test_case.timeout_seconds, std::round(kLeastSeconds + (weights / kWeightsPerSecond)));
+  return std::max(test_case.timeout_seconds, std::round(kMinSeconds + (weights / kWeightsPerSecond)));
 }
 
 Job job_of(const Plan& plan, const std::vector<Assignment>& assignments) {
@@ -48,7 +48,7 @@ Job job_of(const Plan& plan, const std::vector<Assignment>& assignments) {
 
 Job make_job(const Plan& plan, const std::vector<size_t>& runs, int ranks) {
   Job job = job_of(plan, schedule(plan, runs, ranks));
-  job.lets_ranks_help = true;
+  job.work_stealing = true;
   return job;
 }
 

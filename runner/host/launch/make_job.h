@@ -1,5 +1,7 @@
 #pragma once
 
+// Builds the Job of one launch from a plan.
+
 #include <vector>
 
 #include "plan/plan.h"
@@ -7,10 +9,10 @@
 
 namespace lockstep {
 
-// A job for `runs` (indices into Plan::runs) on at most `ranks` ranks, without its number and device.
+// Schedules `runs` (indices into Plan::runs) on at most `ranks` ranks. The caller sets the number and device.
 Job make_job(const Plan& plan, const std::vector<size_t>& runs, int ranks);
 
-// The same, but one run at a time, so that a crash that leaves no trace has only one suspect.
+// Schedules one run at a time, so that a crash with no recorded cause has only one suspect.
 Job make_serial_job(const Plan& plan, const std::vector<size_t>& runs);
 
 // The most ranks that any run of the plan needs.

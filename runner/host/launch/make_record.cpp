@@ -1,5 +1,7 @@
 #include "launch/make_record.h"
 
+#include <fmt/chrono.h>
+
 #include <algorithm>
 #include <array>
 #include <ctime>
@@ -9,18 +11,10 @@
 #include "compare/tolerance.h"
 #include "core/build_info.h"
 #include "plan/selected_cases.h"
+#include "results/environment.h"
 
 namespace lockstep {
 namespace {
-
-Json numerics_json(const Numerics& numerics) {
-  Json json;
-  json["tf32"] = numerics.tf32;
-  json["deterministic"] = numerics.deterministic;
-  json["attention"] = numerics.attention == Numerics::Attention::math ? "math" : "auto";
-  json["threads"] = numerics.threads;
-  return json;
-}
 
 Json tolerance_json(const Tolerance& tolerance) {
   // In the order of Rule.
@@ -36,7 +30,7 @@ Json tolerance_json(const Tolerance& tolerance) {
   return json;
 }
 
-// By case, patch and dtype, for a tap of the combination's own dtype.
+// The tolerance for a tap in the combination's own dtype, keyed by case, patch and dtype.
 Json tolerances_json(const Plan& plan) {
   Json json = Json::object();
   for (const Run& run : plan.runs) {
@@ -55,7 +49,7 @@ Json tolerances_json(const Plan& plan) {
 Json environment_json(const Plan& plan, const Sweep& sweep, Launcher launcher) {
   Json json;
   json["lockstep"] = kVersion;
-  // Versions and back ends, which all ranks share.
+  // All ranks have the same versions and backends.
   if (!sweep.ranks.empty()) json.update(sweep.ranks.begin()->second.environment);
   json["launcher"] = name_of(launcher);
   json["launches"] = sweep.launches;
@@ -70,7 +64,7 @@ Json environment_json(const Plan& plan, const Sweep& sweep, Launcher launcher) {
     gpus.push_back(joined.environment.value("gpu", Json()));
     if (const Json driver = joined.environment.value("driver", Json()); driver.is_string())
       drivers.insert(driver.get<std::string>());
-    // A narrow relaunch may have found a GPU for each rank where the first launch did not.
+    // A relaunch with fewer ranks may have had a GPU for each rank, and so used NCCL.
     if (joined.environment.value("backend", Json()) != json.value("backend", Json()))
       json["backend"] = "nccl+staged";
   }
@@ -82,7 +76,7 @@ Json environment_json(const Plan& plan, const Sweep& sweep, Launcher launcher) {
   json["devices"] = devices;
   json["gpus"] = gpus;
   json["numerics"] = Json::object();
-  for (const Case* each : selected_cases(plan)) json["numerics"][each->name] = numerics_json(each->numerics);
+  for (const Case* each : selected_cases(plan)) json["numerics"][each->name] = to_json(each->numerics);
   std::set<std::string> stand_ins;
   for (size_t i = 0; i < plan.runs.size(); ++i) {
     const Json& python = sweep.outcomes[i].python;
@@ -97,14 +91,6 @@ Json environment_json(const Plan& plan, const Sweep& sweep, Launcher launcher) {
   return json;
 }
 
-std::string time_in_utc() {
-  const std::time_t now = std::time(nullptr);
-  std::tm parts{};
-  gmtime_r(&now, &parts);
-  std::array<char, 32> buffer{};
-  return {buffer.data(), std::strftime(buffer.data(), buffer.size(), "%Y-%m-%dT%H:%M:%SZ", &parts)};
-}
-
 }  // namespace
 
 RunRecord make_record(const Plan& plan, const Sweep& sweep, Launcher launcher, const RerunCommand& rerun) {
@@ -114,7 +100,7 @@ RunRecord make_record(const Plan& plan, const Sweep& sweep, Launcher launcher, c
   };
 
   RunRecord record{.environment = environment_json(plan, sweep, launcher), .stopped = sweep.stopped};
-  record.ended = time_in_utc();
+  record.ended = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)));
   std::vector<Verdict> verdicts = judge_all(plan, sweep.outcomes);
   for (size_t index = 0; index < verdicts.size(); ++index) {
     const Combination& combination = plan.combinations[index];

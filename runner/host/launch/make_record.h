@@ -8,9 +8,10 @@
 
 namespace lockstep {
 
+// Returns the shell command that runs one combination alone.
 using RerunCommand = std::function<std::string(const Combination&)>;
 
-// Judges a sweep, and sets it down as run.json has it.
+// Judges every combination of a sweep, and returns the contents of run.json.
 RunRecord make_record(const Plan& plan, const Sweep& sweep, Launcher launcher, const RerunCommand& rerun);
 
 }  // namespace lockstep

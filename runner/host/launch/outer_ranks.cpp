@@ -12,7 +12,7 @@ namespace lockstep {
 namespace {
 
 Command join_command() {
-  return launch_command(Launcher::outer, 1, {rank_program(), kJoinArgument}, current_environment());
+  return launch_command(Launcher::outer, 1, {rank_program(), RankCommand{}.encode()}, current_environment());
 }
 
 }  // namespace

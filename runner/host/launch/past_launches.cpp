@@ -1,18 +1,18 @@
 #include "launch/past_launches.h"
 
-#include "launch/crash_message.h"
+#include "launch/launch_failure.h"
 #include "launch/launch_state.h"
 
 namespace lockstep {
 
-History replay(const Plan& plan, const RunPaths& paths) {
-  History history(plan);
+LaunchHistory read_past_launches(const Plan& plan, const RunPaths& paths) {
+  LaunchHistory history(plan);
   const auto record = [&](const event::Ended& ended) {
-    const auto index = history.ledger.index_of(ended.run);
+    const auto index = history.outcomes.index_of(ended.run);
     if (!index) return;
     const bool is_lost = ended.outcome.end == Outcome::End::finished &&
                          !std::filesystem::exists(paths.root / plan.runs[*index].file);
-    history.ledger.set(*index, is_lost ? std::nullopt : std::optional(ended.outcome));
+    history.outcomes.set(*index, is_lost ? std::nullopt : std::optional(ended.outcome));
   };
 
   while (std::filesystem::exists(paths.job(history.launches + 1))) {
@@ -21,7 +21,8 @@ History replay(const Plan& plan, const RunPaths& paths) {
       const auto* ended = std::get_if<event::Ended>(&event);
       if (state.apply(event, 0) && ended != nullptr) record(*ended);
     }
-    // An outer launcher takes the supervisor down with a rank, and the same crash must not stop every resume.
+    // When a rank dies, an outer launcher kills the supervisor before it can record the crash. Recording it
+    // here keeps the same crash from stopping every --resume.
     if (const auto crash = state.is_closed() ? std::nullopt : crash_in(state, paths)) record(*crash);
     for (const auto& [rank, joined] : state.joined()) history.ranks[state.job().first_rank + rank] = joined;
   }

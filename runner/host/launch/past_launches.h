@@ -8,17 +8,17 @@
 
 namespace lockstep {
 
-// What a run folder's launches came to.
-struct History {
-  explicit History(const Plan& plan) : ledger(plan) {}
+// The combined result of all launches in a run folder so far.
+struct LaunchHistory {
+  explicit LaunchHistory(const Plan& plan) : outcomes(plan) {}
 
-  RunOutcomes ledger;
+  RunOutcomes outcomes;
   int launches = 0;
-  // For each rank, the latest word of where it ran.
+  // The latest event::Joined of each rank.
   std::map<int, event::Joined> ranks;
 };
 
-// Reads all journals of a run folder. A run whose file is gone counts as pending again.
-History replay(const Plan& plan, const RunPaths& paths);
+// Reads all journals in a run folder. A run whose activation file is missing becomes pending again.
+LaunchHistory read_past_launches(const Plan& plan, const RunPaths& paths);
 
 }  // namespace lockstep

@@ -1,5 +1,20 @@
 #pragma once
 
+// Applies the storage budget (launch/budget.h) to a run folder, for the supervisor. It gives each run a
+// quota, and prunes each reference and oracle once their last variant has ended. If everything fits and every
+// case keeps its tensors in the run folder, it does nothing and the ranks never wait for it.
+//
+// Constraints:
+// - Ranks on other nodes share only files with the supervisor. Quotas are appended to a file, and a rank
+//   waits for its run's quota before it starts the run.
+// - That wait must not deadlock. When space may run out there is one lane, and quotas are granted in the
+//   order of the job, so a run waits only for runs before it.
+// - The supervisor may be killed at any moment, so usage is never saved. After --resume it is measured from
+//   the files, and a pruned reference that is still needed is computed again.
+//
+// Rejected designs: quotas cannot go in the job file, because they depend on sizes measured during the
+// launch. Ranks do not prune, because only the supervisor sees the outcomes of all launches.
+
 #include <deque>
 #include <filesystem>
 #include <optional>
@@ -13,51 +28,49 @@
 
 namespace lockstep {
 
+// --max-bytes and --scratch. The path is empty if it was not given.
 struct StorageLimits {
   std::optional<int64_t> max_bytes;
-  // Empty for none.
   std::filesystem::path scratch;
 };
 
-// Looks after a run's disk space for the supervisor: it hands out permits, and cuts each reference and
-// oracle down when their last variant has ended. With room for everything, it has nothing to do.
 class QuotaManager {
  public:
-  // Comes before the journals are replayed, as it may remove an earlier attempt's scratch files.
+  // Construct it before reading the journals, because it may remove an earlier attempt's scratch files.
   // Throws InputError if the plan cannot fit.
   QuotaManager(const Plan& plan, const RunPaths& paths, const StorageLimits& limits);
 
-  // Whether runs may have to wait for room. They must then be in one launch at a time.
-  bool is_tight() const { return budget_.is_tight(); }
-  bool is_lean() const { return budget_.is_lean(); }
+  // If true, there must be only one launch at a time.
+  bool may_run_out() const { return budget_.may_run_out(); }
+  bool is_pruning() const { return budget_.is_pruning(); }
 
-  // Makes a reference or an oracle pending again if a pending variant needs it and it has been cut down.
-  void reopen(RunOutcomes& ledger) const;
-  // Before a job is written. It may reorder the slots.
-  void admit(Job& job, const RunOutcomes& ledger);
-  // Called many times a second. Returns why the run must stop, or "".
-  std::string tend(const RunOutcomes& ledger);
-  // Once no rank is left: nothing may stay behind in the scratch folder. Returns as tend() does.
-  std::string close(const RunOutcomes& ledger);
+  // Makes each pruned reference or oracle pending again if a pending variant needs it.
+  void requeue_pruned(RunOutcomes& outcomes) const;
+  // Queues the job's runs for quotas, and may reorder its slots. Call it before writing the job.
+  void add_job(Job& job, const RunOutcomes& outcomes);
+  // Accounts for ended runs, prunes, and grants quotas. Returns why the supervisor must stop, or "".
+  std::string poll(const RunOutcomes& outcomes);
+  // Moves all files out of the scratch folder. Call it after all ranks have exited. Returns as poll() does.
+  std::string close(const RunOutcomes& outcomes);
 
  private:
   std::filesystem::path file_of(size_t run) const { return paths_.root / plan_.runs[run].file; }
   bool is_in_scratch(const Budget::Group& group) const;
-  void settle(size_t run);
-  void take_stock(const RunOutcomes& ledger);
-  void release(const Budget::Group& group, const RunOutcomes& ledger);
-  std::string hand_out(const RunOutcomes& ledger);
+  void record_end(size_t run);
+  void record_ended_runs(const RunOutcomes& outcomes);
+  void finalize(const Budget::Group& group, const RunOutcomes& outcomes);
+  std::string grant_quotas(const RunOutcomes& outcomes);
 
   const Plan& plan_;
   const RunPaths& paths_;
   Scratch scratch_;
   Budget budget_;
-  // False if every run keeps all, in the run folder.
-  bool gives_permits_;
-  std::vector<bool> is_settled_;
-  // For each group, the runs that have not ended.
+  // False if every run keeps all its tensors in the run folder.
+  bool uses_quotas_;
+  std::vector<bool> is_recorded_;
+  // For each group, the number of runs that have not ended.
   std::vector<size_t> open_runs_;
-  // The runs without a permit, with their launches.
+  // The launch and the run of each quota that is still to be granted.
   std::deque<std::pair<int, size_t>> queue_;
 };
 

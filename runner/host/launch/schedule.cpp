@@ -11,9 +11,9 @@
 namespace lockstep {
 namespace {
 
-// The variants of one reference, and the runs that they are compared with.
+// A reference and its oracle (`references`), and the variants that are compared with them.
 struct Group {
-  std::vector<size_t> yardsticks;
+  std::vector<size_t> references;
   std::vector<size_t> variants;
 };
 
@@ -29,10 +29,10 @@ std::vector<Group> groups_of(const Plan& plan, const std::vector<size_t>& runs) 
     const auto [entry, is_new] = group_of_reference.try_emplace(run.reference, groups.size());
     if (is_new) groups.emplace_back();
     Group& group = groups[entry->second];
-    for (const auto& yardstick : {run.reference, run.oracle}) {
-      if (!yardstick || !unplaced[*yardstick]) continue;
-      group.yardsticks.push_back(*yardstick);
-      unplaced[*yardstick] = false;
+    for (const auto& reference : {run.reference, run.oracle}) {
+      if (!reference || !unplaced[*reference]) continue;
+      group.references.push_back(*reference);
+      unplaced[*reference] = false;
     }
     group.variants.push_back(index);
     unplaced[index] = false;
@@ -43,24 +43,24 @@ std::vector<Group> groups_of(const Plan& plan, const std::vector<size_t>& runs) 
   return groups;
 }
 
-// What a reference, its oracle and its variants have in common.
+// The fields that a reference, its oracle and its variants share.
 using ReferenceKey = std::tuple<size_t, std::string, decltype(Cell::seed), DType>;
 
 ReferenceKey reference_key(const Run& run) {
   return {run.case_index, run.cell.preset, run.cell.seed, run.cell.dtype};
 }
 
-// By how many groups a reference goes before its variants: enough to give each rank two runs in between.
-size_t lead_for(const Plan& plan, const std::vector<size_t>& runs, size_t groups, int ranks) {
+// How many groups ahead a reference is scheduled: enough to give each rank two runs before its variants.
+size_t lookahead_for(const Plan& plan, const std::vector<size_t>& runs, size_t groups, int ranks) {
   size_t work = 1;
   for (const size_t index : runs) work += plan.runs[index].cell.layout.ranks();
   return 1 + (2 * groups * ranks / work);
 }
 
-// Plays the launch through as if every run took one step.
-class Timeline {
+// Simulates the launch, assuming that every run takes one time step.
+class RankSimulator {
  public:
-  Timeline(const Plan& plan, int ranks) : plan_(plan), free_at_(ranks), ends_at_(plan.runs.size()) {}
+  RankSimulator(const Plan& plan, int ranks) : plan_(plan), free_at_(ranks), ends_at_(plan.runs.size()) {}
 
   Assignment place(size_t index) {
     const Run& run = plan_.runs[index];
@@ -75,8 +75,8 @@ class Timeline {
         start = free;
       }
     }
-    for (const auto& yardstick : {run.reference, run.oracle}) {
-      if (yardstick) start = std::max(start, ends_at_[*yardstick]);
+    for (const auto& reference : {run.reference, run.oracle}) {
+      if (reference) start = std::max(start, ends_at_[*reference]);
     }
     ends_at_[index] = start + 1;
     std::ranges::fill(block_at(best), start + 1);
@@ -93,32 +93,33 @@ class Timeline {
 
 std::vector<Assignment> schedule(const Plan& plan, const std::vector<size_t>& runs, int ranks) {
   std::vector<Group> groups = groups_of(plan, runs);
-  Timeline timeline(plan, ranks);
+  RankSimulator simulator(plan, ranks);
   std::vector<Assignment> assignments;
   const auto issue = [&](const std::vector<size_t>& indices) {
-    for (const size_t index : indices) assignments.push_back(timeline.place(index));
+    for (const size_t index : indices) assignments.push_back(simulator.place(index));
   };
   const auto width = [&](size_t index) { return plan.runs[index].cell.layout.ranks(); };
 
-  const size_t lead = lead_for(plan, runs, groups.size(), ranks);
+  const size_t lookahead = lookahead_for(plan, runs, groups.size(), ranks);
   for (size_t group = 0, prepared = 0; group < groups.size(); ++group) {
-    for (; prepared < std::min(groups.size(), group + lead + 1); ++prepared)
-      issue(groups[prepared].yardsticks);
-    // Runs of one width tile the ranks, where mixed widths would leave gaps.
+    for (; prepared < std::min(groups.size(), group + lookahead + 1); ++prepared)
+      issue(groups[prepared].references);
+    // Sorting by width packs the ranks; mixed widths would leave gaps.
     std::ranges::stable_sort(groups[group].variants, std::greater{}, width);
     issue(groups[group].variants);
   }
   return assignments;
 }
 
-std::vector<size_t> apart_from(const Plan& plan, std::vector<size_t> runs, const std::vector<size_t>& taken) {
+std::vector<size_t> independent_runs(const Plan& plan, std::vector<size_t> runs,
+                                     const std::vector<size_t>& taken) {
   std::set<ReferenceKey> busy;
   for (const size_t run : taken) busy.insert(reference_key(plan.runs[run]));
   std::erase_if(runs, [&](size_t run) { return busy.contains(reference_key(plan.runs[run])); });
   return runs;
 }
 
-std::vector<size_t> share_of(const Plan& plan, std::vector<size_t> runs, size_t lanes) {
+std::vector<size_t> lane_share(const Plan& plan, std::vector<size_t> runs, size_t lanes) {
   std::map<ReferenceKey, size_t> numbers;
   for (const size_t run : runs) numbers.try_emplace(reference_key(plan.runs[run]), numbers.size());
   std::erase_if(runs, [&](size_t run) { return numbers.at(reference_key(plan.runs[run])) % lanes != 0; });

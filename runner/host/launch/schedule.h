@@ -1,5 +1,7 @@
 #pragma once
 
+// Decides the order of runs and the ranks that execute them. All pure functions.
+
 #include <vector>
 
 #include "plan/plan.h"
@@ -14,17 +16,19 @@ struct Assignment {
   bool operator==(const Assignment&) const = default;
 };
 
-// Orders `runs` (indices into Plan::runs, none wider than `ranks`) and gives each a block of ranks that
-// starts at a multiple of its width. Narrow runs lie side by side, and a reference is issued well
-// before the variants that need it, so that ranks seldom idle. A pure function.
+// Orders `runs` (indices into Plan::runs, each needing at most `ranks` ranks), and gives each a block of
+// ranks that starts at a multiple of its width. To keep ranks busy, narrow runs go side by side, and a
+// reference comes well before its variants.
 std::vector<Assignment> schedule(const Plan& plan, const std::vector<size_t>& runs, int ranks);
 
-// Those of `runs` that share no reference with any of `taken`. A launch sees only its own journals, so the
-// runs of one reference must not be in two launches at once.
-std::vector<size_t> apart_from(const Plan& plan, std::vector<size_t> runs, const std::vector<size_t>& taken);
+// Returns the `runs` that share no reference with any run in `taken`. A launch reads only its own journals,
+// so the runs of one reference must not be in two launches at once.
+std::vector<size_t> independent_runs(const Plan& plan, std::vector<size_t> runs,
+                                     const std::vector<size_t>& taken);
 
-// The work for one of `lanes` lanes: the runs of every `lanes`-th reference, so some of each case. As later
-// launches take the same share of what is left, they get shorter and the lanes finish close together.
-std::vector<size_t> share_of(const Plan& plan, std::vector<size_t> runs, size_t lanes);
+// Returns the work for one of `lanes` lanes: the runs of every `lanes`-th reference, which includes some of
+// each case. Each later launch takes the same fraction of what is left, so launches get shorter and the lanes
+// finish at about the same time.
+std::vector<size_t> lane_share(const Plan& plan, std::vector<size_t> runs, size_t lanes);
 
 }  // namespace lockstep

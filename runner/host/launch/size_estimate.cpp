@@ -14,15 +14,15 @@
 namespace lockstep {
 namespace {
 
-int64_t figure_bytes(int64_t tensors) {
+int64_t metric_bytes(int64_t tensors) {
   constexpr int64_t kEmptyFile = 4096;
   constexpr int64_t kRow = 640;
   return kEmptyFile + (kRow * tensors);
 }
 
-// In float32.
+// Assumes float32.
 SizeEstimate estimate_for(const Case& test_case, const std::string& preset) {
-  if (test_case.model.python) return {.figures = figure_bytes(0)};
+  if (test_case.model.python) return {.metrics = metric_bytes(0)};
   const Blueprint blueprint = blueprint_of(test_case, test_case.presets.at(preset));
   const TapSelection::Kind taps = test_case.taps.kind;
   const int64_t elements =
@@ -32,7 +32,7 @@ SizeEstimate estimate_for(const Case& test_case, const std::string& preset) {
   const int64_t rows =
       taps == TapSelection::Kind::all ? test_case.samples * std::ssize(blueprint.weights) : 0;
   return {taps == TapSelection::Kind::globs ? SizeEstimate::Source::bound : SizeEstimate::Source::estimate,
-          bytes, bytes, figure_bytes(rows)};
+          bytes, bytes, metric_bytes(rows)};
 }
 
 }  // namespace
@@ -41,7 +41,7 @@ SizeEstimate SizeEstimate::scaled(DType from, DType to) const {
   const auto scale = [&](int64_t bytes) {
     return bytes * static_cast<int64_t>(size_of(to)) / static_cast<int64_t>(size_of(from));
   };
-  return {source, scale(tensors), scale(window), figures};
+  return {source, scale(tensors), scale(window), metrics};
 }
 
 DType stored_dtype(const Run& run) {
@@ -50,39 +50,39 @@ DType stored_dtype(const Run& run) {
 
 std::vector<SizeEstimate> estimate_footprints(const Plan& plan) {
   std::map<std::pair<size_t, std::string>, SizeEstimate> by_preset;
-  std::vector<SizeEstimate> footprints;
-  footprints.reserve(plan.runs.size());
+  std::vector<SizeEstimate> sizes;
+  sizes.reserve(plan.runs.size());
   for (const Run& run : plan.runs) {
     const auto [entry, is_new] = by_preset.try_emplace({run.case_index, run.cell.preset});
     if (is_new) entry->second = estimate_for(plan.case_of(run), run.cell.preset);
-    footprints.push_back(entry->second.scaled(DType::float32, stored_dtype(run)));
+    sizes.push_back(entry->second.scaled(DType::float32, stored_dtype(run)));
   }
-  return footprints;
+  return sizes;
 }
 
-SizeEstimate measure_footprint(const std::filesystem::path& file) {
+SizeEstimate measure_size(const std::filesystem::path& file) {
   const ActivationIndex index = index_of(file);
-  SizeEstimate footprint{.source = SizeEstimate::Source::measured,
-                         .figures = figure_bytes(std::ssize(index.entries))};
+  SizeEstimate size{.source = SizeEstimate::Source::measured,
+                    .metrics = metric_bytes(std::ssize(index.entries))};
   std::map<std::string, int64_t> by_tap;
   int64_t largest = 0;
   for (const auto& [key, entry] : index.entries) {
     const int64_t bytes = static_cast<int64_t>(entry.digest.bytes()) + kTensorOverhead;
-    footprint.tensors += bytes;
+    size.tensors += bytes;
     if (key.kind != TensorKey::Kind::tap) continue;
-    if (is_output(key.name)) footprint.window += bytes;
+    if (is_output(key.name)) size.window += bytes;
     largest = std::max(largest, by_tap[key.name] += bytes);
   }
-  footprint.window = std::min(footprint.tensors, footprint.window + (((2 * kTapsAround) + 1) * largest));
-  return footprint;
+  size.window = std::min(size.tensors, size.window + (((2 * kTapsAround) + 1) * largest));
+  return size;
 }
 
-Need least_need(const Plan& plan) {
-  const std::vector<SizeEstimate> footprints = estimate_footprints(plan);
+MinimumStorage least_need(const Plan& plan) {
+  const std::vector<SizeEstimate> sizes = estimate_footprints(plan);
   const auto bytes = [&](const std::optional<size_t>& run) {
-    return run && footprints[*run].source == SizeEstimate::Source::estimate ? footprints[*run].tensors : 0;
+    return run && sizes[*run].source == SizeEstimate::Source::estimate ? sizes[*run].tensors : 0;
   };
-  Need need;
+  MinimumStorage need;
   for (size_t index = 0; index < plan.runs.size(); ++index) {
     const Run& run = plan.runs[index];
     if (plan.case_of(run).store == Store::all) {

@@ -1,5 +1,13 @@
 #pragma once
 
+// Estimates the size of activation files, for `lockstep plan` and the storage budget.
+//
+// Sizes are needed before any model runs, but are known exactly only afterwards. A built-in family declares
+// its taps, which gives an estimate. A Python model would have to be imported and run, which the planner
+// never does, so its size is unknown until its first reference is written. The budget then measures that
+// file, and scales the result to the other runs of the same case and preset. A separate dry run to measure
+// sizes would cost as much as the reference itself.
+
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -10,42 +18,42 @@
 
 namespace lockstep {
 
-// The bytes that one run's file takes.
+// The size of one run's activation file, in bytes.
 struct SizeEstimate {
-  // `bound` is for a list of globs, reckoned as all taps. A Python model is `unknown` and counts as nothing.
+  // `bound` is for `taps` given as globs, which count as all taps. `unknown` counts as no tensors.
   enum class Source : uint8_t { unknown, bound, estimate, measured };
 
   Source source = Source::unknown;
-  // For all its tensors.
+  // All tensors.
   int64_t tensors = 0;
-  // For the output, and the taps around a divergence.
+  // Only the output and the taps around a divergence.
   int64_t window = 0;
-  // For its figures or digests.
-  int64_t figures = 0;
+  // The metrics or digests, which are always stored.
+  int64_t metrics = 0;
 
-  int64_t whole() const { return tensors + figures; }
-  // The same taps, with elements of another width.
+  int64_t total() const { return tensors + metrics; }
+  // The estimate for the same taps in another dtype.
   SizeEstimate scaled(DType from, DType to) const;
 };
 
-// What a run's taps are computed in.
+// The dtype of a run's taps.
 DType stored_dtype(const Run& run);
 
-// One for each of Plan::runs, from the cases alone.
+// Returns an estimate for each of Plan::runs, from the cases alone.
 std::vector<SizeEstimate> estimate_footprints(const Plan& plan);
-// Of a whole reference. Throws std::runtime_error.
-SizeEstimate measure_footprint(const std::filesystem::path& file);
+// Measures the file of a reference that has not been pruned. Throws std::runtime_error.
+SizeEstimate measure_size(const std::filesystem::path& file);
 
-// The least that a plan needs, as far as its cases tell.
-struct Need {
-  // What `store: all` keeps.
+// The minimum bytes that a plan needs, counting only the cases with an estimate.
+struct MinimumStorage {
+  // The total of the cases with `store: all`.
   int64_t kept = 0;
-  // The largest reference with its oracle, of the other cases. They must be whole while their variants run.
+  // The largest reference plus oracle of the other cases. Both are stored in full while their variants run.
   int64_t working = 0;
 };
-Need least_need(const Plan& plan);
+MinimumStorage least_need(const Plan& plan);
 
-// From "512", "300k", "1.5GB" or "2GiB".
+// Parses "512", "300k", "1.5GB" or "2GiB".
 std::optional<int64_t> parse_byte_size(std::string_view text);
 
 }  // namespace lockstep

@@ -7,51 +7,34 @@
 
 #include "core/build_info.h"
 #include "core/format.h"
-#include "launch/launcher.h"
 #include "terminal/table.h"
 
 namespace lockstep {
 namespace {
 
-struct Findings {
-  Json ranks = Json::array();
-  Json checks = Json::array();
-  // The check that began last, if it has not ended.
-  std::string trying;
-  bool done = false;
-  std::string other_output;
-};
-
-Findings findings_in(const std::string& output) {
-  Findings found;
-  std::istringstream lines(output);
-  for (std::string line; std::getline(lines, line);) {
-    const size_t start = line.find(kFindingPrefix);
-    const Json finding = start == std::string::npos
-                             ? Json()
-                             : Json::parse(line.substr(start + kFindingPrefix.size()), nullptr, false);
-    if (!finding.is_object()) {
-      if (!line.empty()) found.other_output += line + "\n";
-      continue;
-    }
-    if (finding.contains("rank")) found.ranks.push_back(finding["rank"]);
-    if (finding.contains("check")) found.checks.push_back(finding["check"]);
-    found.trying = finding.value("trying", "");
-    found.done = found.done || finding.contains("done");
-  }
-  return found;
+Json check_json(const std::string& name, const std::string& problem) {
+  return {{"name", name}, {"ok", problem.empty()}, {"problem", problem.empty() ? Json() : Json(problem)}};
 }
 
-Json launch_problem(const DoctorLaunch& launch, const Findings& found) {
-  if (!launch.trouble.empty())
-    return launch.trouble + (found.trying.empty() ? "" : ", during " + found.trying);
-  if (!found.done) return "the ranks left before they were done";
-  // Under another MPI's launcher, each is rank 0 of a job of its own.
-  if (std::ssize(found.ranks) != launch.ranks || found.ranks.back()["rank"] != launch.ranks - 1) {
-    return fmt::format("the {} did not come up as one MPI job; the launcher must suit lockstep's MPI library",
-                       counted(launch.ranks, "rank"));
+std::string without_events(const std::string& output) {
+  std::string rest;
+  std::istringstream lines(output);
+  for (std::string line; std::getline(lines, line);) {
+    if (!line.empty() && !decode_event(line)) rest += line + "\n";
   }
-  return {};
+  return rest;
+}
+
+std::string launch_problem(const Task& task, const TaskOutcome& outcome, const Json& ranks) {
+  if (!outcome.error.empty()) {
+    const bool in_a_check =
+        !outcome.events.empty() && std::holds_alternative<event::Step>(outcome.events.back());
+    return outcome.error + (in_a_check ? ", during " + outcome.step.name : "");
+  }
+  // Under the launcher of a different MPI library, each process is rank 0 of its own job.
+  if (std::ssize(ranks) == task.ranks && ranks.back()["rank"] == task.ranks - 1) return "";
+  return fmt::format("the {} did not come up as one MPI job; the launcher must match lockstep's MPI library",
+                     counted(task.ranks, "rank"));
 }
 
 std::string text_of(const Json& value) { return value.is_string() ? value.get<std::string>() : "none"; }
@@ -88,19 +71,24 @@ std::string ranks_text(const Json& ranks) {
 
 }  // namespace
 
-Json diagnose(const DoctorLaunch& launch) {
-  Findings found = findings_in(launch.output);
-  const Json problem = launch_problem(launch, found);
-  found.checks.insert(found.checks.begin(),
-                      Json{{"name", "launch"}, {"ok", problem.is_null()}, {"problem", problem}});
-  const bool ok = std::ranges::all_of(found.checks, [](const Json& check) { return check["ok"] == true; });
+Json diagnose(const Task& task, const TaskOutcome& outcome) {
+  Json ranks = Json::array();
+  Json checks = Json::array();
+  for (const Event& event : outcome.events) {
+    if (const auto* joined = std::get_if<event::Joined>(&event))
+      ranks.emplace_back(Json{{"rank", joined->rank}, {"host", joined->host}}).update(joined->environment);
+    if (const auto* checked = std::get_if<event::Checked>(&event))
+      checks.push_back(check_json(checked->name, checked->problem));
+  }
+  checks.insert(checks.begin(), check_json("launch", launch_problem(task, outcome, ranks)));
+  const bool ok = std::ranges::all_of(checks, [](const Json& check) { return check["ok"] == true; });
   return {{"schema", 1},
           {"ok", ok},
           {"lockstep", kVersion},
-          {"launcher", launch.launcher},
-          {"ranks", found.ranks},
-          {"checks", found.checks},
-          {"output", found.other_output}};
+          {"launcher", name_of(task.launcher)},
+          {"ranks", ranks},
+          {"checks", checks},
+          {"output", without_events(outcome.output)}};
 }
 
 std::string diagnosis_text(const Json& diagnosis) {

@@ -1,23 +1,17 @@
 #pragma once
 
+// The output of `lockstep doctor`.
+
 #include <string>
 
 #include "core/json.h"
+#include "launch/task.h"
 
 namespace lockstep {
 
-// How the launch of `lockstep doctor` went.
-struct DoctorLaunch {
-  std::string launcher;
-  int ranks = 1;
-  // Rank 0's findings, among whatever else the launcher and the ranks printed.
-  std::string output;
-  // What the launcher did other than exit with 0, or "".
-  std::string trouble;
-};
-
-// What `lockstep doctor --json` prints.
-Json diagnose(const DoctorLaunch& launch);
+// Returns the document that --json prints.
+Json diagnose(const Task& task, const TaskOutcome& outcome);
+// Formats that document as tables.
 std::string diagnosis_text(const Json& diagnosis);
 
 }  // namespace lockstep

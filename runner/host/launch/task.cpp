@@ -1,0 +1,72 @@
+#include "launch/task.h"
+
+#include <fmt/format.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <chrono>
+#include <system_error>
+#include <thread>
+
+#include "core/format.h"
+#include "launch/launch_failure.h"
+#include "os/file_io.h"
+#include "os/stop_request.h"
+
+namespace lockstep {
+namespace {
+
+// Collects events until the launch ends or must be ended. Returns why, or "" if it succeeded.
+std::string follow_task(const Task& task, Launch& launch, const StopRequest& stop, TaskOutcome& outcome) {
+  for (double step_began = 0;; std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
+    for (Event& event : launch.poll()) {
+      if (const auto* result = std::get_if<event::Result>(&event)) outcome.result = result->value;
+      if (const auto* step = std::get_if<event::Step>(&event)) {
+        outcome.step = *step;
+        step_began = launch.now();
+      }
+      outcome.events.push_back(std::move(event));
+    }
+    if (launch.exit_code() == 0) return outcome.result ? "" : "the ranks left before they were done";
+    if (launch.exit_code()) return launch.describe_exit();
+    if (std::string reason = stop.reason(); !reason.empty()) return reason;
+    const double timeout = outcome.step.is_loading ? task.load_timeout : task.step_timeout;
+    if (launch.now() - step_began > timeout) return "timed out after " + duration_text(timeout);
+  }
+}
+
+}  // namespace
+
+TaskOutcome run_task(const Task& task, OuterRanks& outer_ranks) {
+  const StopRequest stop(std::nullopt);
+  // The log is kept in memory, so that `doctor` needs no writable folder.
+  const FileDescriptor log_file(memfd_create("lockstep-output", MFD_CLOEXEC));
+  if (log_file.get() < 0)
+    throw std::system_error(errno, std::generic_category(), "cannot store the ranks' output");
+  const std::filesystem::path log = fmt::format("/proc/self/fd/{}", log_file.get());
+  const Command command = launch_command(task.launcher, task.ranks, {rank_program(), task.command.encode()},
+                                         current_environment());
+
+  TaskOutcome outcome;
+  try {
+    // NFS clients are slow to notice a new file, so the journals are created first.
+    for (const std::filesystem::path& journal : task.journals) append_to_file(journal, "");
+    Launch launch({.ranks = task.ranks}, command, task.journals.empty() ? std::vector{log} : task.journals,
+                  log);
+    outer_ranks.mark_used();
+    outcome.error = follow_task(task, launch, stop, outcome);
+    // A rank's own report is more specific than an exit code or a timeout.
+    if (const std::optional<event::Failed>& failure = launch.state().failure()) {
+      outcome.error = failure->reason;
+      outcome.diagnostics = failure->diagnostics;
+    } else if (launch.state().first_death()) {
+      outcome.error = describe_death(launch.state());
+    }
+  } catch (const std::system_error& error) {
+    outcome.error = error.what();
+  }
+  outcome.output = read_file(log);
+  return outcome;
+}
+
+}  // namespace lockstep
