@@ -1,4 +1,4 @@
-"""A case that does not suit its model or checkpoint gets one message, before anything is launched."""
+"""A case that does not fit its model or checkpoint gets one message, before anything is launched."""
 
 import json
 import re
@@ -42,7 +42,7 @@ def sharded(saved, tmp_path):
 
 
 @pytest.fixture
-def refusal(lockstep, tmp_path):
+def error_for(lockstep, tmp_path):
     """Gives a case to `plan` and to `run`, and returns the one message that both must print."""
 
     def call(case):
@@ -83,8 +83,8 @@ def line_of(text, part):
         ("uniform: [0, 1]", "file: absent.npy", None, "absent.npy: no such file"),
     ],
 )
-def test_a_mistake_in_the_case_is_named_at_its_line(refusal, old, new, place, cause):
-    message = refusal(EXAMPLE.replace(old, new, 1))
+def test_an_error_in_the_case_is_reported_at_its_line(error_for, old, new, place, cause):
+    message = error_for(EXAMPLE.replace(old, new, 1))
     assert message.startswith(f"case.yaml:{line_of(EXAMPLE, place or old)}:")
     assert message.endswith(cause)
 
@@ -95,27 +95,27 @@ def test_what_diffusers_saved_is_accepted(lockstep, saved, tmp_path, name):
     assert result.code == 0, result.output
 
 
-def test_a_truncated_checkpoint(refusal, whole):
+def test_a_truncated_checkpoint(error_for, whole):
     contents = (whole / WEIGHTS).read_bytes()
     (whole / WEIGHTS).write_bytes(contents[:-1])
-    assert refusal(with_weights(whole)) == (
+    assert error_for(with_weights(whole)) == (
         f"whole/{WEIGHTS}: error: truncated: the file has {len(contents) - 1} bytes, "
         f"and its header describes {len(contents)}"
     )
 
 
-def test_a_git_lfs_pointer(refusal, whole):
+def test_a_git_lfs_pointer(error_for, whole):
     (whole / WEIGHTS).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n")
-    assert refusal(with_weights(whole)).startswith(f"whole/{WEIGHTS}: error: a Git LFS pointer")
+    assert error_for(with_weights(whole)).startswith(f"whole/{WEIGHTS}: error: a Git LFS pointer")
 
 
 @pytest.mark.parametrize("indexed", [True, False])
-def test_a_missing_shard(refusal, sharded, indexed):
+def test_a_missing_shard(error_for, sharded, indexed):
     shards = sorted(sharded.glob("*.safetensors"))
     shards[1].unlink()
     if not indexed:
         (sharded / f"{WEIGHTS}.index.json").unlink()
-    message = refusal(with_weights(sharded))
+    message = error_for(with_weights(sharded))
     assert message.startswith("sharded")
     assert message.endswith(f"1 of {len(shards)} shards is missing: {shards[1].name}")
 
@@ -128,8 +128,8 @@ def test_a_missing_shard(refusal, sharded, indexed):
         ({"out_channels": 2}, "2 weights of the wrong shape (proj_out.bias is [16] instead of [8], "),
     ],
 )
-def test_a_checkpoint_of_another_size(refusal, sharded, config, cause):
-    message = refusal(with_weights(sharded, **config))
+def test_a_checkpoint_of_another_size(error_for, sharded, config, cause):
+    message = error_for(with_weights(sharded, **config))
     assert message.startswith("case.yaml:3:")
     assert f"the checkpoint sharded does not fit the model: {cause}" in message
 
@@ -142,11 +142,11 @@ def test_a_checkpoint_of_another_size(refusal, sharded, config, cause):
         ("use_layer3d_rope", True, "implements 'use_layer3d_rope' only as false"),
     ],
 )
-def test_a_mistake_in_config_json_is_named_at_its_line(refusal, whole, key, value, cause):
+def test_an_error_in_config_json_is_reported_at_its_line(error_for, whole, key, value, cause):
     file = whole / "config.json"
     text = json.dumps({**json.loads(file.read_text()), key: value}, indent=2)
     file.write_text(text)
-    message = refusal(with_weights(whole))
+    message = error_for(with_weights(whole))
     assert message.startswith(f"whole/config.json:{line_of(text, json.dumps(key))}:3: error: ")
     assert cause in message
 
@@ -166,10 +166,10 @@ def with_latents(file: Path, **more):
         (np.zeros((2, 16, 8), "f4"), "holds a tensor of shape [2, 16, 8]"),
     ],
 )
-def test_an_unsuitable_file_from_numpy(refusal, tmp_path, array, cause):
+def test_an_unsuitable_file_from_numpy(error_for, tmp_path, array, cause):
     np.save(tmp_path / "x.npy", array)
     assert re.match(
-        rf"case.yaml:\d+:\d+: error: x.npy: {re.escape(cause)}", refusal(with_latents(tmp_path / "x.npy"))
+        rf"case.yaml:\d+:\d+: error: x.npy: {re.escape(cause)}", error_for(with_latents(tmp_path / "x.npy"))
     )
 
 

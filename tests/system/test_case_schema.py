@@ -1,6 +1,6 @@
 """The parser and schemas/case.schema.json give the same verdict on every case file in the repository.
 
-A bad case starts with the one message that it must give. Those in bad-semantic/ have a mistake that
+A bad case starts with the one message that it must give. Those in bad-semantic/ have an error that
 JSON Schema cannot express, and say why on their second line.
 """
 
@@ -32,12 +32,13 @@ def load(file: Path):
     return json.loads(text) if file.suffix == ".json" else yaml.safe_load(text)
 
 
-def assert_refused(lockstep, file: Path):
+def assert_rejected(lockstep, file: Path):
     message = file.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
     result = lockstep("plan", file)
     assert result.code == 2, result.output
-    # Most of these files do not suit their family either. The unit tests show that reading finds just one.
-    assert f"{file}:{message}" in result.stderr.splitlines()
+    assert [line for line in result.stderr.splitlines() if line.startswith(f"{file}:")] == [
+        f"{file}:{message}"
+    ]
 
 
 @cases_in("cases", "tests/cases/good")
@@ -51,18 +52,18 @@ def test_both_accept_a_good_case(lockstep, file):
 
 
 @cases_in("tests/cases/bad")
-def test_both_refuse_a_bad_case(lockstep, file):
+def test_both_reject_a_bad_case(lockstep, file):
     assert not VALIDATOR.is_valid(load(file))
-    assert_refused(lockstep, file)
+    assert_rejected(lockstep, file)
 
 
 @cases_in("tests/cases/bad-semantic")
-def test_the_parser_refuses_what_a_schema_cannot(lockstep, file):
+def test_the_parser_rejects_what_a_schema_cannot(lockstep, file):
     reason = file.read_text(encoding="utf-8").splitlines()[1]
     assert reason.startswith("# beyond the schema: ")
     if "in the YAML" not in reason:
-        assert VALIDATOR.is_valid(load(file)), "the schema sees this mistake, so the file belongs in bad/"
-    assert_refused(lockstep, file)
+        assert VALIDATOR.is_valid(load(file)), "the schema detects this error, so the file belongs in bad/"
+    assert_rejected(lockstep, file)
 
 
 def declared_keys(schema):

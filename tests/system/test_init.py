@@ -49,7 +49,7 @@ CHECKPOINTS = {
 
 @pytest.fixture(scope="module")
 def checkpoints(tmp_path_factory):
-    # Letters that YAML, and a case's variables, would take for their own.
+    # Characters that are special in YAML and in a case's variables.
     folder = tmp_path_factory.mktemp("init") / 'a: "b" #${C}'
     torch.manual_seed(0)
     for name, (_, class_name, config) in CHECKPOINTS.items():

@@ -1,10 +1,11 @@
-"""Case files as people type them: the same plan for every spelling, and all mistakes in one go."""
+"""Case files as people type them: the same plan for every spelling, and all errors reported together."""
 
 import json
 import os
 import re
 import shutil
 import subprocess
+from itertools import combinations
 
 import pytest
 import yaml
@@ -79,8 +80,8 @@ def test_every_spelling_gives_the_clean_plan(lockstep, tmp_path, name):
 
 
 @pytest.fixture
-def mistakes(lockstep, tmp_path):
-    """The text from each caret on, and its message."""
+def errors(lockstep, tmp_path):
+    """Plans a case, and returns the text from each caret on with its message."""
 
     def call(text):
         (tmp_path / "c.yaml").write_text(text)
@@ -96,39 +97,56 @@ def mistakes(lockstep, tmp_path):
     return call
 
 
-# In the order of their lines: an edit, what the caret is under, and the cause.
-SLIPS = [
+# Each list is in line order. An entry is an edit, the text at the caret, and part of the message.
+SYNTAX_ERRORS = [
     (("tags:", "tagz:"), "tagz", "unknown key 'tagz' in the case; did you mean 'tags'?"),
     (("  family:", "  weights: ${UNSET}/m\n  family:"), "${UNSET}", "the variable 'UNSET' is not set"),
-    (("    num_layers: 2", "\tnum_layers: 2"), "num_layers", "indented with a tab"),
-    (("head_dim:", "head_dims:"), "attention_head_dims", "did you mean 'attention_head_dim'?"),
     (("[2, 6]", "[2, 9]"), "9]", "length 9 is above the size, 8"),
-    (("image, 16]", "image, 12]"), "hidden_states", "has shape [batch, 16, 12], and the model takes"),
-    (("timestep:", "timesteps:"), "timesteps", "unknown input 'timesteps'; did you mean 'timestep'?"),
     (("atol: 0.01", "rtol: 0.02"), "rtol: 0.02", "duplicate key 'rtol'"),
     (("seed: 3", "seed: 010"), "010", "is octal to some YAML readers"),
     (("bfloat16", "bfloat61"), "bfloat61", "unknown dtype 'bfloat61'; did you mean 'bfloat16'?"),
-    (("{tp: 2,", "{tp: 3,"), "{tp: 3", "tp 3 does not divide the model's 4 attention heads"),
     (("true}]\n", "true}]\n---\nname: second\n"), "name: second", "a second YAML document starts here"),
+]
+CONFIG_ERRORS = [
+    (("in_channels: 16", "in_channels: x"), "in_channels", "must be a positive integer"),
+    (("head_dim:", "head_dims:"), "attention_head_dims", "did you mean 'attention_head_dim'?"),
+]
+INPUT_AND_LAYOUT_ERRORS = [
+    (("image, 16]", "image, 12]"), "hidden_states", "has shape [batch, 16, 12], and the model takes"),
+    (("text, 16]", "text, 12]"), "encoder_hidden_states", "has shape [batch, 8, 12], and the model takes"),
+    (("timestep:", "timesteps:"), "timesteps", "unknown input 'timesteps'; did you mean 'timestep'?"),
+    (("{tp: 2,", "{tp: 3,"), "{tp: 3", "tp 3 does not divide the model's 4 attention heads"),
+]
+# An error in one stage hides the later stages, whose checks would need a made-up value.
+STAGES = [
+    [(("    num_layers: 2", "\tnum_layers: 2"), "num_layers", "indented with a tab")],
+    SYNTAX_ERRORS,
+    CONFIG_ERRORS,
+    INPUT_AND_LAYOUT_ERRORS,
 ]
 
 
-def assert_just(found, slips):
-    assert len(found) == len(slips), found
-    for (at, message), (_, place, cause) in zip(found, slips, strict=True):
+def with_errors(entries):
+    return edited(*(edit for edit, _, _ in entries))
+
+
+def assert_exactly(found, expected):
+    assert len(found) == len(expected), found
+    for (at, message), (_, place, cause) in zip(found, expected, strict=True):
         assert at.startswith(place), found
         assert cause in message, found
 
 
-def test_all_mistakes_come_in_one_go(mistakes):
-    assert_just(mistakes(edited(*(edit for edit, _, _ in SLIPS))), SLIPS)
+@pytest.mark.parametrize("index", range(len(STAGES)))
+def test_all_errors_of_the_first_failing_stage_are_reported(errors, index):
+    remaining = [entry for stage in STAGES[index:] for entry in stage]
+    assert_exactly(errors(with_errors(remaining)), STAGES[index])
 
 
-def test_no_pair_of_mistakes_hides_one_or_invents_a_third(mistakes):
-    for index, first in enumerate(SLIPS):
-        assert_just(mistakes(edited(first[0])), [first])
-        for second in SLIPS[index + 1 :]:
-            assert_just(mistakes(edited(first[0], second[0])), [first, second])
+@pytest.mark.parametrize("stage", STAGES)
+def test_no_pair_of_errors_hides_one_or_invents_a_third(errors, stage):
+    for entries in [*combinations(stage, 1), *combinations(stage, 2)]:
+        assert_exactly(errors(with_errors(entries)), entries)
 
 
 @pytest.mark.parametrize(
@@ -151,30 +169,20 @@ def test_no_pair_of_mistakes_hides_one_or_invents_a_third(mistakes):
         (("true}]", "true}, {tp: 3}]\n  exclude: [{layot: {tp: 3}}]"), "did you mean 'layout'?"),
     ],
 )
-def test_what_only_follows_from_a_mistake_is_not_reported(mistakes, edit, cause):
-    ((_, message),) = mistakes(edited(edit))
+def test_follow_on_errors_are_not_reported(errors, edit, cause):
+    ((_, message),) = errors(edited(edit))
     assert cause in message
 
 
-def test_a_bad_setting_hides_only_the_shapes_that_hang_on_it(mistakes):
-    found = mistakes(
-        edited(
-            ("in_channels: 16", "in_channels: x"), ("image, 16]", "image, 12]"), ("text, 16]", "text, 12]")
-        )
-    )
-    assert [at.partition(":")[0] for at, _ in found] == ["in_channels", "encoder_hidden_states"]
-
-
-def test_what_pasting_adds_is_named_beside_the_other_mistakes(mistakes):
-    text = edited(("family: ", "family:\u00a0"), ("size: 8", "size\u00a0: 8"), ("seed:", "sed:"))
-    assert [message for _, message in mistakes(f"```yaml\n{text}```\n")] == [
+def test_code_fences_and_no_break_spaces_from_pasting_are_reported(errors):
+    text = edited(("family: ", "family:\u00a0"), ("size: 8", "size\u00a0: 8"))
+    assert [message for _, message in errors(f"```yaml\n{text}```\n")] == [
         "this line is a Markdown code fence, not YAML; remove it (and 1 more below)",
         "a no-break space follows this key; YAML takes only plain spaces (and 1 more below)",
-        "unknown key 'sed' in 'matrix'; did you mean 'seed'?",
     ]
 
 
-def test_a_case_that_is_left_out_may_lack_its_variables_but_nothing_else(lockstep, tmp_path):
+def test_an_unselected_case_may_lack_its_variables_but_nothing_else(lockstep, tmp_path):
     (tmp_path / "small.yaml").write_text(CLEAN)
     whole = shutil.copy(ROOT / "cases/nightly/whole/mochi-whole.yaml", tmp_path / "whole.yaml")
 
@@ -199,7 +207,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for 
 MERGE_BOMB = "a0: &a0 {x: 1}\n" + "".join(
     f"a{i}: &a{i} {{l: {{<<: *a{i - 1}}}, r: {{<<: *a{i - 1}}}}}\n" for i in range(1, 30)
 )
-TOO_MUCH = {
+OVER_LIMIT = {
     "brackets": ("tags: " + "[" * 1_000_000, "nesting is over the limit"),
     "dashes": ("- " * 500_000, "nesting is over the limit"),
     "keys": ("".join(" " * i + "a:\n" for i in range(1400)), "nesting is over the limit"),
@@ -220,9 +228,9 @@ TOO_MUCH = {
 }
 
 
-@pytest.mark.parametrize("name", TOO_MUCH)
-def test_a_limit_is_held_in_little_memory(tmp_path, name):
-    text, cause = TOO_MUCH[name]
+@pytest.mark.parametrize("name", OVER_LIMIT)
+def test_a_limit_is_enforced_in_little_memory(tmp_path, name):
+    text, cause = OVER_LIMIT[name]
     file = tmp_path / "c.yaml"
     file.write_text(text or "")
     if text is None:

@@ -86,12 +86,12 @@ TEST(LoadCase, APresetReplacesEntriesByName) {
 }
 
 TEST(LoadCase, ADimMayBeLeftToThePresets) {
-  EXPECT_THAT(mistakes_in(std::string(kModelLine) +
-                          "inputs: {x: {shape: [n]}}\npresets: {a: {dims: {n: 2}}}\nmatrix: {preset: a}"),
+  EXPECT_THAT(errors_in(std::string(kModelLine) +
+                        "inputs: {x: {shape: [n]}}\npresets: {a: {dims: {n: 2}}}\nmatrix: {preset: a}"),
               IsEmpty());
 }
 
-TEST(LoadCase, APatchExpandsUseAndLaysItsCheckOverTheCases) {
+TEST(LoadCase, APatchExpandsUseAndOverridesTheCasesCheck) {
   const Case loaded = load_case(good("every-key.yaml"));
   EXPECT_EQ(loaded.patches.at("none").check.factor, 5);
   EXPECT_FALSE(loaded.patches.contains("whole_text"));
@@ -184,7 +184,7 @@ TEST(AsTyped, OwnKeysWinOverMergesAndEarlierMergesOverLater) {
       R"({"a":0,"b":1,"c":2})");
 }
 
-TEST(Overrides, NarrowingKeepsTheSamplesAndForgivesSelectors) {
+TEST(Overrides, NarrowingKeepsTheSamplesAndDropsUnmatchedSelectors) {
   const std::string text = small_case(
       "matrix: {seed: [0, 1, 2], batch: [1, 4], exclude: [{seed: 1}]}\nexpect: [{match: {batch: 4}}]");
   const Case narrowed = load_text(text, {"matrix.seed=2", "matrix.batch=[1]"});
@@ -220,7 +220,7 @@ TEST(Resolved, NeedsNeitherTheFolderNorTheEnvironment) {
   }
 }
 
-TEST(LoadCases, WalksFoldersInOrderAndRefusesTwoOfOneName) {
+TEST(LoadCases, WalksFoldersInOrderAndRejectsDuplicateNames) {
   const ScratchFolder folder;
   const auto first = folder.write("a.yml", small_case());
   folder.write("sub/b.yaml", small_case());

@@ -21,7 +21,7 @@ inline Case load_text(const std::string& text, const std::vector<std::string>& o
   return load_case(folder.write("c.yaml", text), overrides);
 }
 
-// "line:column: message" for each mistake that `step` throws.
+// "line:column: message" for each error that `step` throws.
 template <typename Step>
 std::vector<std::string> mistakes_of(const Step& step) {
   std::vector<std::string> lines;
@@ -35,8 +35,8 @@ std::vector<std::string> mistakes_of(const Step& step) {
   return lines;
 }
 
-inline std::vector<std::string> mistakes_in(const std::string& text,
-                                            const std::vector<std::string>& overrides = {}) {
+inline std::vector<std::string> errors_in(const std::string& text,
+                                          const std::vector<std::string>& overrides = {}) {
   return mistakes_of([&] { load_text(text, overrides); });
 }
 

@@ -58,7 +58,7 @@ TEST(LowerPrecision, TheLimitGrowsWithTheReferencesOwnNoiseUpToATenth) {
   EXPECT_EQ(state_when_lowered(10000, 0.01), TapState::inconclusive);
 }
 
-TEST(CompiledRegion, HoldsWhatIsBelowItsModule) {
+TEST(CompiledRegion, ContainsOnlySubmodules) {
   EXPECT_TRUE(lies_in_compiled({"blocks.*:feed"}, "blocks.1.up#2[0]"));
   EXPECT_FALSE(lies_in_compiled({"blocks.*"}, "blocks.1"));
   EXPECT_FALSE(lies_in_compiled({"blocks.1"}, "blocks.10.up"));

@@ -43,7 +43,7 @@ constexpr const char* kSweep =
     "  layout: [{}, {dp: 2}, {tp: 4}]\n"
     "  exclude: [{dtype: float32, layout: {tp: 4}}]\n";
 
-TEST(Plan, AnIdHasWhateverIsNotTheDefault) {
+TEST(Plan, AnIdOmitsOptionalAxesAtTheirDefaults) {
   EXPECT_EQ(combination_id("c", {}), "c/seed=0,dtype=float32,batch=1");
   const Layout layout{.ring = 2, .ulysses = 4, .tp = 2, .tp_sequence = true};
   EXPECT_EQ(combination_id("c", {"big", -1, DType::float16, 2, true, "fused_qkv", layout}),

@@ -1,13 +1,19 @@
 #pragma once
 
+// Errors in the user's input, with their locations.
+
+#include <limits>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/suggestions.h"  // IWYU pragma: export
+
 namespace lockstep {
 
-// Lines and columns count from 1; 0 means that the source has none (a checkpoint, a flag).
+// A position in the user's input. Lines and columns count from 1. They are 0 if the source has none, such as
+// a checkpoint or a flag.
 struct Location {
   std::string file;
   int line = 0;
@@ -20,10 +26,10 @@ struct Diagnostic {
   std::string message;
 };
 
-// "file:line:column: error: message", then the line and a caret where they are known.
+// Formats "file:line:column: error: message", followed by the source line and a caret if they are known.
 std::string to_string(const Diagnostic& diagnostic);
 
-// A mistake in what the user gave. It is printed as it is, and the command exits 2.
+// One or more errors in the user's input. The program prints them unchanged and exits with code 2.
 class InputError : public std::runtime_error {
  public:
   InputError(Location where, std::string message);
@@ -35,22 +41,30 @@ class InputError : public std::runtime_error {
   std::vector<Diagnostic> diagnostics_;
 };
 
-// Collects mistakes so that a user sees them all in one go. Repeats are dropped.
+// Collects errors so that the user sees all of them at once. Duplicates are dropped.
 class Diagnostics {
  public:
+  Diagnostics() = default;
+  // Stops storing errors once it has more than `limit`, which bounds the time and memory for a huge input.
+  explicit Diagnostics(size_t limit) : limit_(limit) {}
+
   void add(Location where, std::string message);
+  void add(const std::vector<Diagnostic>& diagnostics);
   void add(const InputError& error);
+
   bool empty() const { return found_.empty(); }
+  // How many errors were added, duplicates included. Compare it before and after a step to see if that
+  // failed.
+  size_t count() const { return count_; }
+  // The errors by file, line and column. Past the limit, the last entry says that some are not shown.
+  std::vector<Diagnostic> sorted() const;
+  // Throws InputError with the errors in the order that they were added.
   void throw_if_any() const;
 
  private:
   std::vector<Diagnostic> found_;
+  size_t count_ = 0;
+  size_t limit_ = std::numeric_limits<size_t>::max();
 };
-
-// The letters to insert, delete or replace to turn one text into the other, letter case aside.
-size_t edit_distance(std::string_view a, std::string_view b);
-
-// "; did you mean 'x'?" for the nearest of `known`, or "; expected one of …" when none is near.
-std::string suggestion(std::string_view given, const std::vector<std::string>& known);
 
 }  // namespace lockstep

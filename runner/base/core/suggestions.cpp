@@ -4,10 +4,31 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-
-#include "core/error.h"
+#include <cctype>
+#include <numeric>
+#include <utility>
 
 namespace lockstep {
+namespace {
+
+bool same_letter(char a, char b) {
+  return std::tolower(static_cast<unsigned char>(a)) == std::tolower(static_cast<unsigned char>(b));
+}
+
+}  // namespace
+
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t replaced = diagonal + (same_letter(letter, b[j - 1]) ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
 
 std::string first_few(const std::vector<std::string>& items) {
   constexpr int kShown = 3;
@@ -17,10 +38,16 @@ std::string first_few(const std::vector<std::string>& items) {
 }
 
 std::optional<std::string> likely_meant(std::string_view given, const std::vector<std::string>& known) {
-  const std::string advice = suggestion(given, known);
-  const auto meant = std::ranges::find_if(
-      known, [&](const std::string& name) { return advice == suggestion(name, {name}); });
-  return meant == known.end() ? std::nullopt : std::optional(*meant);
+  const auto distance = [&](const std::string& name) { return edit_distance(given, name); };
+  const auto nearest = std::ranges::min_element(known, {}, distance);
+  if (nearest == known.end() || distance(*nearest) > std::max<size_t>(2, given.size() / 3))
+    return std::nullopt;
+  return *nearest;
+}
+
+std::string suggestion(std::string_view given, const std::vector<std::string>& known) {
+  if (const auto meant = likely_meant(given, known)) return fmt::format("; did you mean '{}'?", *meant);
+  return known.empty() ? "" : fmt::format("; expected one of {}", fmt::join(known, ", "));
 }
 
 std::string short_suggestion(std::string_view given, const std::vector<std::string>& known,

@@ -10,7 +10,7 @@
 namespace lockstep::flux2 {
 namespace {
 
-// Returns how many tokens it has.
+// Checks a token stream and its position ids, and returns its token count.
 int64_t read_stream(InputReader& inputs, const Settings& settings, const std::string& name, int64_t channels,
                     const std::string& ids) {
   const int64_t tokens = inputs.tensor(name, {{kBatch, kAny, channels}})[1];
@@ -97,8 +97,8 @@ Blueprint describe(ConfigReader& config, InputReader& inputs) {
   blueprint.add_linear("norm_out.linear", {width, 2 * width, false});
   blueprint.add_linear("proj_out", {width, settings.out_features, false});
 
-  // For each token a double block taps 14 rows of the model's width and a single block 9; both tap 4 of the
-  // MLP's.
+  // Per token, a double block's taps hold 14 times the model width and a single block's 9 times. Both also
+  // hold 4 times the MLP width.
   const int64_t blocks = settings.double_layers + settings.single_layers;
   const int64_t widths = (14 * settings.double_layers) + (9 * settings.single_layers) + 3;
   blueprint.block_tap_elements = (blocks + 2) * tokens * width;
@@ -142,7 +142,9 @@ Settings read_settings(ConfigReader& config) {
   return settings;
 }
 
-Family family() { return {"flux2", "Flux2Transformer2DModel", describe, starter()}; }
+Family family() {
+  return {"flux2", "Flux2Transformer2DModel", describe, starter(), /*weights_depend_only_on_config=*/true};
+}
 
 const FamilyRegistration kFamily(family());
 

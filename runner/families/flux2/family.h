@@ -1,5 +1,7 @@
 #pragma once
 
+// The FLUX.2 family: diffusers' Flux2Transformer2DModel.
+
 #include <vector>
 
 #include "family/family.h"
@@ -11,7 +13,7 @@ inline constexpr const char* kMask = "joint_attention_kwargs.attention_mask";
 
 struct Settings {
   int64_t in_channels = 0;
-  // Of one output token: a whole patch.
+  // The features of one output token, which is a whole patch.
   int64_t out_features = 0;
   int64_t double_layers = 0;
   int64_t single_layers = 0;
@@ -20,7 +22,7 @@ struct Settings {
   int64_t text_channels = 0;
   int64_t time_channels = 0;
   int64_t mlp_width = 0;
-  // How many channels of a head turn with each coordinate of a position id.
+  // The number of rotary channels in a head for each coordinate of a position id.
   std::vector<int64_t> rotary_dims;
   double rotary_base = 0;
   double epsilon = 0;

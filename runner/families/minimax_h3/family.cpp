@@ -69,7 +69,7 @@ Lengths read_inputs(InputReader& inputs, const Settings& settings) {
     inputs.trimmed_with(name, 0, {});
   }
 
-  // The latents meet float32 linears, and so may have a dtype of their own.
+  // The latents go into float32 linears, so they may have any dtype.
   Packing packing(inputs, lengths.packed);
   lengths.text =
       packing.read("encoder_hidden_states", settings.text_channels, Holds::activation, "text_indices");
@@ -86,7 +86,7 @@ void add_float32_linear(Blueprint& blueprint, const std::string& path, int64_t i
   for (const char* name : {".weight", ".bias"}) blueprint.weights.at(path + name).float32 = true;
 }
 
-// What the refiner's blocks and the main ones have in common.
+// Adds the modules that the refiner blocks and the main blocks have in common.
 void add_block(Blueprint& blueprint, const std::string& block, const Settings& settings, int64_t tokens) {
   const int64_t width = settings.width;
   const int64_t all_heads = settings.heads * settings.head_dim;
@@ -162,14 +162,17 @@ Settings read_settings(ConfigReader& config) {
       fmt::format("'patch_size' must be [frames, rows, columns], each at most {}", kLongestPatchSide));
   const int64_t turned = 2 * kPositionAxes * settings.rotary_frequencies;
   config.require(turned <= settings.head_dim, "rope_freq_dim",
-                 fmt::format("'rope_freq_dim' {} turns {} channels of a head, and attention_head_dim is {}",
+                 fmt::format("'rope_freq_dim' {} rotates {} channels of a head, and attention_head_dim is {}",
                              settings.rotary_frequencies, turned, settings.head_dim));
   config.finish();
   settings.video_features = video_channels * element_count(patch);
   return settings;
 }
 
-Family family() { return {"minimax_h3", "MiniMaxH3Transformer3DModel", describe, starter()}; }
+Family family() {
+  return {"minimax_h3", "MiniMaxH3Transformer3DModel", describe, starter(),
+          /*weights_depend_only_on_config=*/true};
+}
 
 const FamilyRegistration kFamily(family());
 

@@ -50,7 +50,7 @@ void add_block(Blueprint& blueprint, const std::string& prefix, const BlockSetti
     add_feed_forward(prefix + "ff_context", text);
   }
 
-  // The five taps inside a feed-forward are as wide as 13 rows of its stream.
+  // The five taps inside a feed-forward together hold 13 times its stream's width.
   const int64_t for_text_token =
       settings.text_is_final ? (6 * width) + (4 * text) : (5 * width) + (26 * text);
   blueprint.tap_elements +=
@@ -141,11 +141,11 @@ Settings read_settings(ConfigReader& config) {
   settings.text_channels = config.integer("text_embed_dim", 4096);
   settings.time_channels = config.integer("time_embed_dim", 256, 2);
   read_fixed_keys(config);
-  // Only the pipeline reads it.
+  // Only the diffusers pipeline uses this key.
   config.integer("max_sequence_length", 256);
 
   config.require(settings.every_block.head_dim % 2 == 0, "attention_head_dim",
-                 "'attention_head_dim' must be even, since its channels turn in pairs");
+                 "'attention_head_dim' must be even, since rotary embedding rotates channels in pairs");
   config.require(
       settings.text_channels % kPoolHeads == 0, "text_embed_dim",
       fmt::format("'text_embed_dim' must be a multiple of the attention pool's {} heads", kPoolHeads));
@@ -170,9 +170,14 @@ BlockSettings read_block_settings(ConfigReader& config) {
   return settings;
 }
 
-Family family() { return {"mochi", "MochiTransformer3DModel", describe, starter()}; }
+Family family() {
+  return {"mochi", "MochiTransformer3DModel", describe, starter(), /*weights_depend_only_on_config=*/true};
+}
 
-Family block_family() { return {"mochi_block", "MochiTransformerBlock", describe_block, block_starter()}; }
+Family block_family() {
+  return {"mochi_block", "MochiTransformerBlock", describe_block, block_starter(),
+          /*weights_depend_only_on_config=*/true};
+}
 
 const FamilyRegistration kFamily(family());
 const FamilyRegistration kBlockFamily(block_family());

@@ -1,17 +1,19 @@
 #pragma once
 
+// The Mochi families: diffusers' MochiTransformer3DModel, and one MochiTransformerBlock.
+
 #include "family/family.h"
 
 namespace lockstep::mochi {
 
-// Of the attention that pools the prompt.
+// The number of heads in the attention that pools the prompt.
 inline constexpr int64_t kPoolHeads = 8;
 
 struct BlockSettings {
   int64_t heads = 0;
   int64_t head_dim = 0;
   int64_t text_width = 0;
-  // The text gives keys and values, and is itself left as it was.
+  // `context_pre_only`: the text supplies keys and values, but the block does not update it.
   bool text_is_final = false;
   double epsilon = 1e-6;
 

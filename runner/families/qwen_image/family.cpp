@@ -96,7 +96,7 @@ Blueprint describe(ConfigReader& config, InputReader& inputs) {
   blueprint.add_linear("norm_out.linear", {width, 2 * width});
   blueprint.add_linear("proj_out", {width, settings.out_features});
 
-  // A block's taps are 25 token streams of the model's width, and 26 rows of modulation.
+  // A block's taps hold 25 token streams of the model width, and 26 modulation vectors.
   const int64_t stream = (tokens.image + tokens.text) * width;
   blueprint.block_tap_elements = (settings.layers + 3) * stream;
   blueprint.tap_elements = (settings.layers * ((25 * stream) + (26 * width))) + (4 * stream);
@@ -142,7 +142,10 @@ std::vector<Grid> read_grids(const Json& entry) {
   return entry.get<std::vector<Grid>>();
 }
 
-Family family() { return {"qwen_image", "QwenImageTransformer2DModel", describe, starter()}; }
+Family family() {
+  return {"qwen_image", "QwenImageTransformer2DModel", describe, starter(),
+          /*weights_depend_only_on_config=*/true};
+}
 
 const FamilyRegistration kFamily(family());
 

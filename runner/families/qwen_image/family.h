@@ -1,5 +1,7 @@
 #pragma once
 
+// The Qwen-Image family: diffusers' QwenImageTransformer2DModel.
+
 #include <array>
 #include <optional>
 #include <vector>
@@ -12,13 +14,13 @@ inline constexpr int64_t kTimeChannels = 256;
 
 struct Settings {
   int64_t in_channels = 0;
-  // Of one output token: a whole patch.
+  // The features of one output token, which is a whole patch.
   int64_t out_features = 0;
   int64_t layers = 0;
   int64_t heads = 0;
   int64_t head_dim = 0;
   int64_t text_channels = 0;
-  // How many channels of a head turn with the frame, the row and the column.
+  // The number of rotary channels in a head for the frame, the row and the column.
   std::vector<int64_t> rotary_dims;
   // Images after the first are conditions, and are modulated as if at time zero.
   bool zero_cond_t = false;
@@ -32,7 +34,7 @@ Settings read_settings(ConfigReader& config);
 // Frames, rows and columns of tokens.
 using Grid = std::array<int64_t, 3>;
 
-// One sample's entry of `img_shapes`: a grid, or a list of them. Empty if it is neither.
+// Parses one sample's entry of `img_shapes`: a grid or a list of grids. Empty if it is neither.
 std::vector<Grid> read_grids(const Json& entry);
 
 Starter starter();

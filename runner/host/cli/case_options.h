@@ -19,20 +19,21 @@ struct CaseOptions {
   std::string shard;
   std::optional<int> ranks;
   bool skip_wide = false;
-  // How many variations of its dims each case gets.
+  // The number of stress variations to add to each case.
   std::optional<int> stress;
 };
 
 std::vector<Argument> case_arguments(CaseOptions& options);
 
-// Throws InputError.
+// Parses "I/N". Returns nullopt for "", and throws InputError for invalid text.
 std::optional<Selection::Shard> parse_shard(const std::string& text);
 
-// --ranks, or else those of an outer launcher or the allocation. Nothing if the run may take all it needs.
+// Returns --ranks, or else the size of an outer launcher's job or of the allocation. Returns nullopt if there
+// is no limit.
 std::optional<int> available_ranks(const CaseOptions& options);
 
-// Loads the cases, selects combinations, and holds the selected cases against their models.
-// Throws InputError with every mistake.
+// Loads the cases, selects combinations, and checks the selected cases against their models. Throws
+// InputError with each case's syntax errors or, if it has none, its model errors.
 Plan load_plan(const CaseOptions& options);
 
 }  // namespace lockstep

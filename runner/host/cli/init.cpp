@@ -34,7 +34,7 @@ matrix:
 
 constexpr const char* kCheckpointLines = R"(  weights: {}  # with its config.json
 
-# The reference runs again in wider arithmetic, which for float32 takes 8 bytes a weight.
+# The reference also runs in higher precision, which for float32 takes 8 bytes per weight.
 # If that does not fit one GPU:
 # reference: {{device: cpu}}
 )";
@@ -48,18 +48,18 @@ std::string layouts_for(int64_t heads) {
   if (degree <= kWidest) {
     text += fmt::format("    - {{tp: {}}}  # linears sharded; tp times ulysses must divide the {} heads\n",
                         degree, heads);
-    text +=
-        fmt::format("    - {{ulysses: {}}}  # tokens sharded, and traded for heads in attention\n", degree);
+    text += fmt::format("    - {{ulysses: {}}}  # tokens sharded, and exchanged for heads in attention\n",
+                        degree);
   }
   return text +
          "    - {sp: 2}  # tokens sharded, keys and values gathered\n"
-         "    - {ring: 2}  # tokens sharded, keys and values passed round\n";
+         "    - {ring: 2}  # tokens sharded, keys and values passed around a ring\n";
 }
 
 std::string case_text(const Family& family, const std::string& model_lines, Config config,
                       const Location& where) {
   if (!family.starter.inputs_for) {
-    throw InputError({}, fmt::format("the family '{}' has no case to start from", family.name));
+    throw InputError({}, fmt::format("the family '{}' has no starter case", family.name));
   }
   ConfigReader reader(std::move(config), where);
   const auto [inputs, heads] = family.starter.inputs_for(reader);
@@ -101,7 +101,7 @@ const Family& family_of(const Located<fs::path>& weights) {
 }
 
 std::string case_for_checkpoint(const std::string& path) {
-  // The case may be saved anywhere.
+  // The path is absolute because the user may save the case in any folder.
   const Located<fs::path> weights{fs::canonical(path), {path}};
   open_checkpoint(weights);
   const Family& family = family_of(weights);
@@ -110,19 +110,19 @@ std::string case_for_checkpoint(const std::string& path) {
   return case_text(family, lines, effective_config({.checkpoint = weights}, {}), weights.where);
 }
 
-int init(const std::string& subject) {
+int init(const std::string& model) {
   std::vector<std::string> names;
   for (const Family& family : families()) {
     names.push_back(family.name);
-    if (family.name != subject) continue;
+    if (family.name != model) continue;
     fmt::print("{}", case_for(family));
     return 0;
   }
-  if (std::error_code ignored; !fs::is_directory(subject, ignored)) {
-    throw InputError({}, fmt::format("'{}' is neither a family nor a checkpoint folder{}", subject,
-                                     suggestion(subject, names)));
+  if (std::error_code ignored; !fs::is_directory(model, ignored)) {
+    throw InputError({}, fmt::format("'{}' is neither a family nor a checkpoint folder{}", model,
+                                     suggestion(model, names)));
   }
-  fmt::print("{}", case_for_checkpoint(subject));
+  fmt::print("{}", case_for_checkpoint(model));
   return 0;
 }
 
@@ -131,7 +131,7 @@ int init(const std::string& subject) {
 Subcommand init_subcommand() {
   const auto model = std::make_shared<std::string>();
   return {.name = "init",
-          .summary = "Print a case to start from",
+          .summary = "Print a starter case for a model family or a checkpoint",
           .footer = "Example:\n  lockstep init qwen_image > my-case.yaml",
           .arguments = {argument::text("model", "FAMILY|CHECKPOINT", *model,
                                        "A built-in family's name, or a diffusers checkpoint folder")},

@@ -1,5 +1,7 @@
 #pragma once
 
+// The patches that lockstep provides, and what a cell needs for each to have an effect.
+
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,20 +13,20 @@ namespace lockstep {
 
 struct BuiltInPatch {
   std::string_view name;
-  // The layout axis without which the patch has nothing to act on, or null.
+  // The layout axis that the patch needs in order to have an effect, or null.
   const LayoutAxis* needs = nullptr;
 };
 
 const std::vector<BuiltInPatch>& built_in_patches();
 
-// An axis that some part of `patch` needs and `layout` lacks, or null.
+// Returns an axis that `patch` needs and `layout` lacks, or null.
 const LayoutAxis* missing_axis(const Patch& patch, const Layout& layout);
 
-// What a planted fault of the cell's patch needs besides an axis, and the cell lacks: "half precision". Or
-// "".
+// Returns a requirement of the patch's planted faults, other than an axis, that the cell does not meet, such
+// as "half precision". Empty if the cell meets all of them.
 std::string_view missing_for_faults(const Case& test_case, const Cell& cell);
 
-// What a pass of a patch that plants faults is worth, in a sentence; "" for any other patch.
+// Returns the note for a combination that passed although its patch plants faults. Empty for any other patch.
 std::string unseen_faults(const Patch& patch);
 
 }  // namespace lockstep

@@ -1,5 +1,7 @@
 #pragma once
 
+// A loaded case: the typed form of a case file. docs/cases.md describes each key.
+
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -26,27 +28,30 @@ using Config = std::map<std::string, Located<Json>>;
 
 struct ModelSpec {
   Located<std::string> family;
-  // A safetensors file or a checkpoint folder, absolute. None for random weights.
+  // The absolute path of a safetensors file or a checkpoint folder. Unset for random weights.
   std::optional<Located<std::filesystem::path>> checkpoint;
-  // The `model` key.
+  // The location of the `model` key.
   Location where;
-  // In place of `family`.
+  // Set for a Python model, which has no `family`.
   std::optional<PythonSpec> python;
   bool own_weights = false;
-  // For a reference's model: from its names to those that its weights go by, and to the subject's taps.
+  // Only for a reference's model. `rename` maps its weight names to the names under which the weights are
+  // stored or generated. `rename_taps` maps its tap names to those of the model under test.
   Renames rename;
   Renames rename_taps;
+
+  bool is_python() const { return python.has_value(); }
 };
 
 // A case's config and inputs with one preset's overrides applied.
 struct Preset {
-  // As the case wrote it; a checkpoint's config.json is not merged in.
+  // Only the case's own keys. A checkpoint's config.json is not merged in.
   Config config;
   std::vector<Dim> dims;
   std::vector<InputSpec> inputs;
-  // The `inputs` key.
+  // The location of the `inputs` key.
   Location inputs_where;
-  // A Python target that makes all inputs, in place of `inputs`.
+  // A Python function that creates all inputs. If it is set, `inputs` is empty.
   std::string input_function;
 };
 
@@ -56,31 +61,34 @@ struct Patch {
   std::vector<std::string> built_in;
   // Globs of linears that run unsharded.
   std::vector<Located<std::string>> dense;
-  // The case's check with the patch's own keys laid over it.
+  // The case's `check`, with the patch's own `check` keys overriding it.
   Check check;
   bool unverifiable = false;
-  // Where the matrix, or `reference`, names it.
+  // Where the matrix or `reference` names the patch.
   Location where;
-  // For a Python model: targets that change it, and variables for its process.
+  // For a Python model: functions that modify it, and environment variables for its process.
   std::vector<std::string> python;
   Variables env;
-  // For a Python model: globs of modules, or of a method of theirs, to compile.
+  // For a Python model: the modules to compile, each as "GLOB" or "GLOB:method".
   std::vector<Located<std::string>> compile;
   std::optional<DType> autocast;
-  // What it computes in, where that may be less than the combination's dtype. `autocast` implies it.
+  // The dtype that the patch computes in, if that may be less precise than the combination's. `autocast`
+  // implies it.
   std::optional<DType> precision;
-  // Whether with_derived_patches() made it, and whether that was for a float32 twin, with autocast off.
+  // `is_derived` marks a patch that with_derived_patches() added. `autocast_off` marks those of them that are
+  // for a float32 twin and have autocast removed.
   bool is_derived = false;
   bool autocast_off = false;
 };
 
-// Empty lists match anything.
+// Selects cells for `exclude` and `expect`. An empty list matches any value of its axis.
 struct Selector {
   struct LayoutPattern {
     Layout layout;
-    // Degrees given as "*": any degree above 1, and the axes not named are then free too.
+    // The axes given as "*", which match any degree above 1. If there is one, axes that the pattern does not
+    // mention match any degree.
     std::vector<std::string> wildcards;
-    // The other keys that were written.
+    // The keys that were given a value other than "*".
     std::vector<std::string> named;
   };
 
@@ -109,7 +117,7 @@ struct Matrix {
 
 struct Expectation {
   Selector match;
-  // A glob for the first divergence.
+  // A glob for the tap at which the first divergence is expected.
   std::string tap = "*";
   std::string reason;
 };
@@ -120,11 +128,11 @@ struct TapSelection {
   std::vector<std::string> globs;
 };
 
-// Which tensors a run keeps. Every tap's figures are kept under all of them.
+// Which tensors a run stores. Every tap's metrics are stored in all modes.
 enum class Store : uint8_t { automatic, all, failures, none };
 
 struct Numerics {
-  // `automatic` takes a fused kernel where there is one for the device and dtype.
+  // `automatic` uses a fused kernel if there is one for the device and dtype.
   enum class Attention : uint8_t { automatic, math };
   bool tf32 = false;
   bool deterministic = true;
@@ -138,14 +146,14 @@ struct ReferenceSpec {
   Located<Layout> layout;
   // Forces the CPU when the variants run on GPUs.
   bool on_cpu = false;
-  // Another implementation, and the settings that it lays over each preset's.
+  // A different implementation to use as the reference, and config keys that override each preset's for it.
   std::optional<ModelSpec> model;
   Config config;
 };
 
 struct Case {
   std::string name;
-  // As the user named it.
+  // The path as the user gave it.
   std::filesystem::path file;
   std::vector<std::string> tags;
   ModelSpec model;
@@ -160,9 +168,12 @@ struct Case {
   Store store = Store::automatic;
   Numerics numerics;
   double timeout_seconds = 600;
-  // The case with its name, `samples`, overrides, merges, variables and absolute paths written out.
-  // Loading this text from any folder gives the same case.
+  // The case as self-contained YAML: the name, `samples`, overrides, merges and variables are filled in, and
+  // paths are absolute. Loading this text from any folder gives the same case.
   std::string resolved;
+
+  // True if the model under test or the reference's model is a Python model.
+  bool uses_python() const { return model.is_python() || (reference.model && reference.model->is_python()); }
 };
 
 }  // namespace lockstep

@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-// The text itself if it is short and safe in an id, and otherwise a hash of it.
+// Returns the text if it is short and safe in an id, and otherwise its hash.
 std::string as_word(const std::string& text) {
   constexpr size_t kLongest = 32;
   const auto is_safe = [](unsigned char c) {

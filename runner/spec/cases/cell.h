@@ -1,5 +1,7 @@
 #pragma once
 
+// A cell of a case's matrix, and the ids and labels that name it.
+
 #include <string>
 
 #include "core/dtype.h"
@@ -23,14 +25,14 @@ struct Cell {
   bool operator==(const Cell&) const = default;
 };
 
-// "qwen-image/seed=0,dtype=float32,batch=2,patch=fused_qkv,ulysses=2"
+// Returns an id such as "qwen-image/seed=0,dtype=float32,batch=2,patch=fused_qkv,ulysses=2".
 std::string combination_id(const std::string& case_name, const Cell& cell);
 
-// {"ulysses": 2}, without degrees of 1.
+// Returns JSON such as {"ulysses": 2}. Axes of degree 1 are omitted.
 Json layout_json(const Layout& layout);
-// Reads that back. Throws Json::exception.
+// The inverse of layout_json(). Throws Json::exception.
 Layout layout_from_json(const Json& json);
-// "ring=2,ulysses=2", or "" for one rank.
+// Returns text such as "ring=2,ulysses=2", or "" for one rank.
 std::string layout_label(const Layout& layout);
 
 }  // namespace lockstep

@@ -9,14 +9,15 @@ namespace lockstep {
 
 enum class Rule : uint8_t { calibrated, allclose, bitwise };
 
-// A case's `check`. What is absent takes the default for the combination's dtype.
+// A case's `check` section: how taps are compared. An unset tolerance takes the default for the combination's
+// dtype.
 struct Check {
   Rule rule = Rule::calibrated;
   std::optional<double> factor;
   std::optional<double> rtol;
   std::optional<double> atol;
   std::vector<std::string> ignore;
-  // The least share of taps that must be compared.
+  // The minimum fraction of taps that must be compared.
   double min_compared = 0.5;
   bool float32_twin = true;
   bool repeatable = true;

@@ -5,18 +5,19 @@
 #include <cstdint>
 #include <string_view>
 
-// The planted faults by name. It needs no LibTorch, so that cases are checked and planned with it.
+// The list of planted faults: deliberate bugs that a case can enable as patches. The list needs no LibTorch,
+// so cases can be checked and planned without it.
 namespace lockstep {
 
 inline constexpr std::string_view kFaultPrefix = "fault.";
 
 struct Fault {
-  // What a cell must have for the fault to act. One that lacks it is skipped.
+  // What a cell needs for the fault to have an effect. Other cells are skipped.
   enum class Needs : uint8_t { nothing, tp, ulysses, sp, ring, split_tokens, batch, half_precision };
 
   std::string_view name;
   Needs needs = Needs::nothing;
-  // What the model or its inputs must have too, in words. Only a run can tell.
+  // A further condition on the model or its inputs, as text for the user. It can't be checked before a run.
   std::string_view shows_with;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// A case's `dims` and `inputs`: the shape of each input and how its values are generated.
+
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -13,11 +15,11 @@
 
 namespace lockstep {
 
-// An entry of `dims`, or a bare number (which has no name).
+// An entry of `dims`, or a plain number in a shape, which has an empty name.
 struct Dim {
   std::string name;
   int64_t size = 0;
-  // Sample i has lengths[i mod n] real positions. Empty if the dim is not padded.
+  // Sample i has lengths[i mod n] positions that are not padding. Empty if the dim is not padded.
   std::vector<int64_t> lengths;
 
   int64_t length(int64_t sample) const { return lengths.empty() ? size : lengths[sample % lengths.size()]; }
@@ -28,7 +30,7 @@ struct Extent {
   bool is_batch = false;
   std::vector<Dim> terms;
 
-  // For one sample, with padding kept.
+  // The size for one sample, including padding.
   int64_t size() const {
     int64_t total = is_batch ? 1 : 0;
     for (const Dim& term : terms) total += term.size;
@@ -59,7 +61,7 @@ struct Grid {
   Shape extents;
 };
 struct Values {
-  // Numbers or booleans, flattened, as many as one sample has elements.
+  // One sample's elements in row-major order, as numbers or booleans.
   std::vector<Json> flat;
 };
 struct File {
@@ -78,13 +80,13 @@ struct Generator {
 struct InputSpec;
 
 struct TensorSpec {
-  // Absent only for a file that is taken whole and shared by all samples.
+  // Unset only for a file that is loaded whole and shared by all samples.
   std::optional<std::vector<Extent>> shape;
   // Sample i takes generators[i mod n].
   std::vector<Generator> generators;
   std::optional<DType> dtype;
 };
-// Passed as it is.
+// A value that is passed to the model unchanged.
 struct PlainSpec {
   Json value;
 };
@@ -98,7 +100,7 @@ struct ListSpec {
 };
 
 struct InputSpec {
-  // As written, dots included.
+  // The name as the case gives it, including any dots.
   std::string name;
   std::variant<TensorSpec, PlainSpec, PerSampleSpec, ListSpec> kind;
   Location where;

@@ -8,7 +8,6 @@
 #include <set>
 
 #include "cases/limits.h"
-#include "cases/screen_yaml.h"
 #include "cases/sections.h"
 
 namespace lockstep {
@@ -36,9 +35,9 @@ std::vector<fs::path> case_files_below(const fs::path& folder) {
   return files;
 }
 
-// A file that is named twice, as in `cases cases/a.yaml`, is listed once. A folder that cannot be listed
-// is added to `refused`.
-std::vector<fs::path> case_files(const std::vector<fs::path>& paths, std::vector<Draft>& refused) {
+// A file that is named twice, as in `cases cases/a.yaml`, is listed once. A folder that can't be listed adds
+// its error to `failed`.
+std::vector<fs::path> list_case_files(const std::vector<fs::path>& paths, std::vector<CaseFile>& failed) {
   std::vector<fs::path> files;
   std::set<fs::path> seen;
   for (const fs::path& path : paths) {
@@ -49,7 +48,7 @@ std::vector<fs::path> case_files(const std::vector<fs::path>& paths, std::vector
         if (seen.insert(fs::absolute(file, unreadable).lexically_normal()).second) files.push_back(file);
       }
     } catch (const InputError& error) {
-      refused.push_back({.mistakes = error.diagnostics()});
+      failed.push_back({.errors = error.diagnostics()});
     }
   }
   return files;
@@ -58,112 +57,76 @@ std::vector<fs::path> case_files(const std::vector<fs::path>& paths, std::vector
 // The ranks load the resolved text, so it has to be within the limits too.
 void check_resolved(const Case& loaded) {
   try {
-    CaseErrors mistakes;
-    parse_yaml(Source("", loaded.resolved), 0, mistakes);
+    Diagnostics errors;
+    parse_yaml(Source("", loaded.resolved), 0, errors);
     if (loaded.resolved.size() <= limits::kFileBytes) return;
   } catch (const InputError& error) {
     throw InputError({loaded.file.string()}, error.diagnostics().front().message);
   }
-  throw InputError(
-      {loaded.file.string()},
-      fmt::format("written out in full, the case is over the limit of {} MiB", limits::kFileBytes >> 20U));
+  throw InputError({loaded.file.string()},
+                   fmt::format("with its variables and paths expanded, the case is over the limit of {} MiB",
+                               limits::kFileBytes >> 20U));
 }
 
-// Throws InputError for a mistake that nothing can be read past.
-Draft draft_of(const Source& source, const fs::path& file, const std::vector<std::string>& overrides) {
-  CaseErrors mistakes;
-  const Node as_written = parse_yaml(source, 0, mistakes);
-  if (!as_written.is_mapping()) {
-    throw InputError(as_written.at.location(), as_written.is_null()
-                                                   ? "the file is empty; a case needs 'model' and 'inputs'"
-                                                   : "a case is a mapping with 'model' and 'inputs'");
-  }
-
-  Node root = as_written;
-  std::deque<Source> arguments;
-  for (const std::string& text : overrides)
-    apply_override(root, arguments.emplace_back("--set", text), mistakes);
-
-  Reader reader(mistakes, fs::absolute(file).parent_path());
-  Case loaded = read_case(reader, root, as_written, file);
-  if (mistakes.count() == 0) check_resolved(loaded);
-  return {std::move(loaded), reader.doubts(), mistakes.in_order(), reader.lacks_only_variables()};
-}
-
-// The reading of a mended text that has the fewest mistakes. Nothing if tabs leave two that are as good.
-Draft likeliest_draft(const std::string& mended, const fs::path& file,
-                      const std::vector<std::string>& overrides) {
-  Draft best;
-  bool is_tied = false;
-  for (const size_t tab_width : {2, 4, 8}) {
-    Draft draft;
-    try {
-      draft = draft_of(Source(file.string(), expand_indentation(mended, tab_width)), file, overrides);
-    } catch (const InputError&) {
-      continue;
+CaseFile read_case_file(const fs::path& file, const std::vector<std::string>& overrides) {
+  try {
+    const Source source(file.string(), read_case_bytes(file));
+    Diagnostics errors(limits::kErrors);
+    const Node as_written = parse_yaml(source, 0, errors);
+    if (!as_written.is_mapping()) {
+      throw InputError(as_written.at.location(), as_written.is_null()
+                                                     ? "the file is empty; a case needs 'model' and 'inputs'"
+                                                     : "a case is a mapping with 'model' and 'inputs'");
     }
-    if (!best.readable || draft.mistakes.size() < best.mistakes.size()) {
-      best = std::move(draft);
-      is_tied = false;
-    } else if (draft.mistakes.size() == best.mistakes.size()) {
-      is_tied = is_tied || draft.readable->resolved != best.readable->resolved;
-    }
+
+    Node root = as_written;
+    std::deque<Source> arguments;
+    for (const std::string& text : overrides)
+      apply_override(root, arguments.emplace_back("--set", text), errors);
+
+    Reader reader(errors, fs::absolute(file).parent_path());
+    Case loaded = read_case(reader, root, as_written, file);
+    if (errors.count() > reader.unset_variables()) return {.errors = errors.sorted()};
+    if (errors.empty()) check_resolved(loaded);
+    return {std::move(loaded), errors.sorted()};
+  } catch (const InputError& error) {
+    return {.errors = error.diagnostics()};
   }
-  return is_tied ? Draft() : best;
 }
 
 }  // namespace
 
-Draft read_draft(const fs::path& file, const std::vector<std::string>& overrides) {
-  try {
-    const Source source(file.string(), read_case_bytes(file));
-    const auto [faults, mended] = screen_yaml({&source, 0});
-    if (mended.empty()) return draft_of(source, file, overrides);
-
-    Draft draft = likeliest_draft(mended, file, overrides);
-    CaseErrors mistakes;
-    for (const auto& [at, message] : faults) mistakes.add(at, message);
-    for (const auto& [where, message] : draft.mistakes) mistakes.add(where, message);
-    draft.mistakes = mistakes.in_order();
-    draft.lacks_only_variables = false;
-    return draft;
-  } catch (const InputError& error) {
-    return {.mistakes = error.diagnostics()};
-  }
-}
-
 Case load_case(const fs::path& file, const std::vector<std::string>& overrides) {
-  Draft draft = read_draft(file, overrides);
-  if (!draft.mistakes.empty()) throw InputError(draft.mistakes);
-  return std::move(*draft.readable);
+  CaseFile read = read_case_file(file, overrides);
+  if (!read.test_case || !read.errors.empty()) throw InputError(read.errors);
+  return std::move(*read.test_case);
 }
 
-std::vector<Draft> read_drafts(const std::vector<fs::path>& paths,
-                               const std::vector<std::string>& overrides) {
-  std::vector<Draft> drafts;
+std::vector<CaseFile> read_case_files(const std::vector<fs::path>& paths,
+                                      const std::vector<std::string>& overrides) {
+  std::vector<CaseFile> all;
   std::map<std::string, fs::path> file_of;
-  for (const fs::path& file : case_files(paths, drafts)) {
-    Draft& draft = drafts.emplace_back(read_draft(file, overrides));
-    if (!draft.readable || draft.readable->name.empty()) continue;
-    if (const auto [first, fresh] = file_of.emplace(draft.readable->name, file); !fresh) {
-      draft.mistakes.push_back(
-          {{file.string()},
-           fmt::format("the case in {} is also named {}; give one of them another 'name'",
-                       first->second.string(), in_quotes(first->first))});
-      draft.lacks_only_variables = false;
+  for (const fs::path& file : list_case_files(paths, all)) {
+    auto& [test_case, errors] = all.emplace_back(read_case_file(file, overrides));
+    if (!test_case) continue;
+    if (const auto [first, is_new] = file_of.emplace(test_case->name, file); !is_new) {
+      errors.push_back({{file.string()},
+                        fmt::format("the case in {} is also named {}; give one of them another 'name'",
+                                    first->second.string(), in_quotes(first->first))});
+      test_case.reset();
     }
   }
-  return drafts;
+  return all;
 }
 
 std::vector<Case> load_cases(const std::vector<fs::path>& paths, const std::vector<std::string>& overrides) {
-  Diagnostics diagnostics;
+  Diagnostics errors;
   std::vector<Case> cases;
-  for (Draft& draft : read_drafts(paths, overrides)) {
-    for (const auto& [where, message] : draft.mistakes) diagnostics.add(where, message);
-    if (draft.mistakes.empty()) cases.push_back(std::move(*draft.readable));
+  for (CaseFile& file : read_case_files(paths, overrides)) {
+    errors.add(file.errors);
+    if (file.test_case) cases.push_back(std::move(*file.test_case));
   }
-  diagnostics.throw_if_any();
+  errors.throw_if_any();
   return cases;
 }
 

@@ -1,12 +1,14 @@
 #pragma once
 
+// Expands a case's matrix into cells.
+
 #include <vector>
 
 #include "cases/case.h"
 
 namespace lockstep {
 
-// Before `exclude`. A double, since the product can pass any integer.
+// The number of cells before `exclude`. It is a double because the product can overflow an integer.
 double cell_count(const Matrix& matrix);
 // The cells that are not excluded. The preset varies slowest, then the seed, and the layout fastest.
 std::vector<Cell> cells_of(const Matrix& matrix);

@@ -18,23 +18,23 @@ std::string first_key(const Node& mapping, std::string_view path) {
 
 }  // namespace
 
-void apply_override(Node& root, const Source& argument, CaseErrors& mistakes) {
+void apply_override(Node& root, const Source& argument, Diagnostics& errors) {
   const size_t equals = argument.text().find('=');
   const std::string path = argument.text().substr(0, equals);
   // An empty value is most often an unset shell variable. `null` resets a key on purpose.
   if (equals == std::string::npos || equals + 1 == argument.text().size() ||
       ("." + path + ".").find("..") != std::string::npos || path.size() > limits::kNameBytes) {
-    mistakes.add(Mark{&argument, 0}, "--set takes dotted.key=value, such as matrix.seed=[1,2]");
+    errors.add(argument.locate(0), "--set takes dotted.key=value, such as matrix.seed=[1,2]");
     return;
   }
-  Node value = parse_yaml(argument, equals + 1, mistakes);
+  Node value = parse_yaml(argument, equals + 1, errors);
 
   Node* target = &root;
   for (size_t offset = 0; offset < path.size();) {
     const Mark at{&argument, offset};
     if (target->is_null()) target->kind = Node::Kind::mapping;
     if (!target->is_mapping()) {
-      mistakes.add(at, in_quotes(target->key) + " is not a mapping, so set it as a whole");
+      errors.add(at.location(), in_quotes(target->key) + " is not a mapping, so set it as a whole");
       return;
     }
     const std::string key = first_key(*target, std::string_view(path).substr(offset));

@@ -11,15 +11,15 @@ DType coarser_of(DType a, DType b) { return epsilon_of(b) > epsilon_of(a) ? b : 
 
 std::string autocast_alone(DType dtype) { return fmt::format("{},autocast={}", kNoPatch, name_of(dtype)); }
 
-Patch kept_wide(Patch patch) {
-  // Its functions are what lowers the precision, and they cannot be told not to.
+Patch at_full_precision(Patch patch) {
+  // The patch's Python functions lower the precision, and there is no way to turn that off.
   if (patch.precision) patch.python.clear();
   patch.autocast = patch.precision = std::nullopt;
   patch.compile.clear();
   return patch;
 }
 
-// The form of `patch` that ends in `suffix`, where it needs one.
+// Returns the name of the derived patch with this suffix if there is one, and otherwise `patch`.
 std::string derived_or_same(const Case& test_case, const std::string& patch, std::string_view suffix) {
   const std::string derived = patch + std::string(suffix);
   return test_case.patches.contains(derived) ? derived : patch;
@@ -45,12 +45,12 @@ Case with_derived_patches(Case test_case) {
     if (patch.is_derived) continue;
     if (patch.autocast) derived[autocast_alone(*patch.autocast)].autocast = patch.autocast;
     if (patch.autocast || patch.precision || !patch.compile.empty())
-      derived[name + std::string(kForOracle)] = kept_wide(patch);
+      derived[name + std::string(kForOracle)] = at_full_precision(patch);
     if (!patch.autocast && !reference.autocast) continue;
     Patch& twin = derived[name + std::string(kAutocastOff)] = patch;
     twin.autocast.reset();
     twin.autocast_off = true;
-    // The combination's own run is the one that must show an effect.
+    // Only the combination's own run has to show that the patch has an effect.
     twin.unverifiable = true;
   }
   for (auto& [name, patch] : derived) patch.is_derived = true;

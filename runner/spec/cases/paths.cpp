@@ -3,21 +3,21 @@
 #include <cstdlib>
 #include <stdexcept>
 
-#include "cases/case_errors.h"
+#include "cases/source.h"
 
 namespace lockstep {
 namespace {
 
-// `inside` is what stands between the braces.
+// `inside` is the text between the braces.
 std::string value_of(std::string_view inside) {
   const size_t split = inside.find(":-");
   const std::string name(inside.substr(0, split));
   if (inside.find("${") != std::string_view::npos)
-    throw std::invalid_argument("one '${' can't stand inside another");
+    throw std::invalid_argument("one '${' can't be nested in another");
   const char* value = std::getenv(name.c_str());
   if (value != nullptr && *value != '\0') return value;
   if (split != std::string_view::npos) return std::string(inside.substr(split + 2));
-  // An empty one would quietly turn "${MODELS}/x" into "/x".
+  // An empty value would silently turn "${MODELS}/x" into "/x".
   throw UnsetVariable("the variable " + in_quotes(name) + (value == nullptr ? " is not set" : " is empty"));
 }
 
@@ -58,7 +58,7 @@ std::filesystem::path resolve_path(const std::string& written, const std::filesy
   if (expanded.empty()) throw std::invalid_argument(in_quotes(written) + " expands to an empty path");
   std::filesystem::path path = folder / expanded;
   if (!path.has_filename()) path = path.parent_path();
-  // The last part stays as it is: in a hub cache it is a link to a blob that has no extension.
+  // Don't resolve the file name: in a Hugging Face cache it is a link to a blob without an extension.
   std::error_code error;
   const std::filesystem::path parent = std::filesystem::weakly_canonical(path.parent_path(), error);
   if (!error) path = parent / path.filename();

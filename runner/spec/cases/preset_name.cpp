@@ -24,7 +24,7 @@ std::optional<int> stress_number_of(std::string_view preset) {
   int number = 0;
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
   if (error != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
-  return number >= 1 && number <= kMostVariations ? std::optional(number) : std::nullopt;
+  return number >= 1 && number <= kMaxVariations ? std::optional(number) : std::nullopt;
 }
 
 std::optional<int> stress_number_in_id(std::string_view id) {

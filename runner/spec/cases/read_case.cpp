@@ -11,12 +11,12 @@ namespace {
 
 constexpr int64_t kSchemaVersion = 1;
 
-// A case of another version may mean other things by the same keys, so nothing else is read.
+// Keys may have other meanings in another schema version, so this error stops all reading.
 void check_version(const Node& root) {
-  CaseErrors mistakes;
+  Diagnostics errors;
   const Node* node = root.find("schema");
   if (node == nullptr || !node->is_scalar()) return;
-  if (const auto version = Reader(mistakes, {}).integer(node); version && *version != kSchemaVersion) {
+  if (const auto version = Reader(errors, {}).integer(node); version && *version != kSchemaVersion) {
     throw InputError(
         node->at.location(),
         fmt::format("schema {} is not supported; this lockstep reads schema {}", *version, kSchemaVersion));
@@ -47,7 +47,7 @@ int64_t read_samples(Reader& reader, const Node* node, const Matrix& matrix, con
 TapSelection read_taps(Reader& reader, const Node* node) {
   if (node == nullptr || node->text == "all") return {};
   if (node->text == "blocks") return {TapSelection::Kind::blocks};
-  if (!node->is_list()) reader.refuse(*node, "all, blocks or a list of globs");
+  if (!node->is_list()) reader.reject(*node, "all, blocks or a list of globs");
   return {TapSelection::Kind::globs, node->is_list() ? reader.texts(node) : Names()};
 }
 
@@ -71,14 +71,14 @@ Numerics read_numerics(Reader& reader, const Node* node) {
   return numerics;
 }
 
-ReferenceSpec read_reference(Reader& reader, const Node* node, const ModelSpec& subject,
+ReferenceSpec read_reference(Reader& reader, const Node* node, const ModelSpec& tested_model,
                              const Scope& patch_scope, std::map<std::string, Patch>& patches) {
   const size_t before = reader.failures();
   const Fields fields(reader, node, "'reference'", {"model", "rename", "patch", "layout", "device"});
   ReferenceSpec reference;
   if (const Node* layout = fields.get("layout")) {
     reference.layout = {read_layout(reader, *layout).value_or(Layout()), layout->at.location()};
-    if (reference.layout.value.dp > 1)
+    if (reference.layout.value.batch_shards() > 1)
       reader.fail(layout->at, "the reference runs one sample at a time, so it can't use 'dp'");
   }
   const Node* patch = fields.get("patch");
@@ -91,8 +91,7 @@ ReferenceSpec read_reference(Reader& reader, const Node* node, const ModelSpec& 
     }
   }
   reference.on_cpu = reader.choice(fields.get("device"), "device", {{"auto", "cpu"}}) == "cpu";
-  read_reference_model(reader, fields, subject, reference);
-  reader.doubts().reference = reader.failures() > before;
+  read_reference_model(reader, fields, tested_model, reference);
   return reference;
 }
 
@@ -125,13 +124,13 @@ Case read_case(Reader& reader, const Node& root, const Node& as_written, const s
   const AxisNames names{preset_names(top), patch_names(top)};
   const size_t before = reader.failures();
   result.matrix = read_axes(reader, top.get("matrix"), names);
-  const bool axes_sound = reader.failures() == before && !top.in_doubt("matrix");
-  if (top.in_doubt("matrix")) result.matrix.presets.clear();
-  // A mistake in an axis that --set replaced no longer matters.
-  CaseErrors replaced;
-  Reader lenient(replaced, {});
-  const Matrix written_matrix = read_axes(lenient, as_written.find("matrix"), names);
-  read_exclude_and_expect(reader, top, names, written_matrix, axes_sound, result);
+  const bool axes_valid = reader.failures() == before && !top.may_be_misspelled("matrix");
+  if (top.may_be_misspelled("matrix")) result.matrix.presets.clear();
+  // Errors in the original matrix are ignored: --set has replaced the axis, or they were reported above.
+  Diagnostics ignored_errors;
+  Reader original_reader(ignored_errors, {});
+  const Matrix written_matrix = read_axes(original_reader, as_written.find("matrix"), names);
+  read_exclude_and_expect(reader, top, names, written_matrix, axes_valid, result);
   result.samples = read_samples(reader, top.get("samples"), result.matrix, written_matrix);
 
   read_model_and_presets(reader, top, result);

@@ -37,7 +37,7 @@ std::optional<Dim> read_dim(Reader& reader, const Node& entry) {
 
 std::optional<Dim> read_term(Reader& reader, const Node& term, const Dims& dims) {
   if (!term.is_scalar() || term.text.empty()) {
-    reader.refuse(term, "a number, a dim or a sum of them");
+    reader.reject(term, "a number, a dim or a sum of them");
     return std::nullopt;
   }
   if (parse_number(term.text)) {
@@ -48,14 +48,14 @@ std::optional<Dim> read_term(Reader& reader, const Node& term, const Dims& dims)
     reader.fail(term.at, "'batch' can only be a whole axis of a shape");
     return std::nullopt;
   }
-  const auto found = std::ranges::find(dims.sound, term.text, &Dim::name);
-  if (found != dims.sound.end()) return *found;
-  // A name that is known but not sound has had its message.
+  const auto found = std::ranges::find(dims.valid, term.text, &Dim::name);
+  if (found != dims.valid.end()) return *found;
+  // A dim that is defined but invalid already has an error.
   if (reader.choice(&term, "dim", dims.scope)) reader.fail_silently();
   return std::nullopt;
 }
 
-// The parts of "text + image", each with its own place where the text can be traced back to the file.
+// Splits "text + image" into terms. Unless the text is quoted, each term gets its own source position.
 std::vector<Node> split_sum(const Node& node) {
   if (!node.is_scalar() || parse_number(node.text)) return {node};
   std::vector<Node> terms;
@@ -77,7 +77,7 @@ Dims read_dims(Reader& reader, const std::vector<const Node*>& entries, bool com
   Dims dims{{}, {{std::string(kBatchName)}, complete}};
   for (const Node* entry : entries) {
     dims.scope.names.push_back(entry->key);
-    if (auto dim = read_dim(reader, *entry)) dims.sound.push_back(std::move(*dim));
+    if (auto dim = read_dim(reader, *entry)) dims.valid.push_back(std::move(*dim));
   }
   return dims;
 }
@@ -98,7 +98,7 @@ std::optional<std::vector<Dim>> read_terms(Reader& reader, const Node& node, con
 
 std::optional<std::vector<Extent>> read_shape(Reader& reader, const Node& node, const Dims& dims) {
   if (!node.is_list() || node.children.size() > limits::kAxes) {
-    reader.refuse(node, fmt::format("a list of at most {} extents", limits::kAxes));
+    reader.reject(node, fmt::format("a list of at most {} extents", limits::kAxes));
     return std::nullopt;
   }
   std::vector<Extent> shape;

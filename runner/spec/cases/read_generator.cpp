@@ -24,13 +24,13 @@ Shape without_ones(Shape shape) {
   return shape;
 }
 
-bool can_hold(DType dtype, double value) {
+bool is_representable(DType dtype, double value) {
   if (!is_integral(dtype)) return true;
   if (dtype == DType::boolean) return value == 0 || value == 1;
   const double count = std::ldexp(1, static_cast<int>(8 * size_of(dtype)));
-  const double least = dtype == DType::uint8 ? 0 : -count / 2;
+  const double min = dtype == DType::uint8 ? 0 : -count / 2;
   // The largest int64 rounds up to 2^63 as a double.
-  return value == std::floor(value) && least <= value && value <= least + count - 1;
+  return value == std::floor(value) && min <= value && value <= min + count - 1;
 }
 
 // Reads one generator of one tensor, and checks that it suits the tensor's shape and dtype.
@@ -50,7 +50,7 @@ class GeneratorReader {
     if (!is_pair(node, "[low, high]")) return {};
     const generator::Uniform range{reader_.number(&node.children.front()).value_or(0),
                                    reader_.number(&node.children.back()).value_or(1)};
-    if (sound() && range.low >= range.high) reader_.fail(node.at, "'uniform' needs low below high");
+    if (valid() && range.low >= range.high) reader_.fail(node.at, "'uniform' needs low below high");
     return range;
   }
 
@@ -58,11 +58,11 @@ class GeneratorReader {
     if (!is_pair(node, "[low, high]")) return {};
     const generator::Integers range{reader_.integer(&node.children.front()).value_or(0),
                                     reader_.integer(&node.children.back()).value_or(1)};
-    if (sound() && range.low >= range.high) {
-      reader_.fail(node.at, "'integers' needs low below high, which is never drawn");
+    if (valid() && range.low >= range.high) {
+      reader_.fail(node.at, "'integers' needs low below high (high is exclusive)");
     }
-    if (sound()) check_held(node, static_cast<double>(range.low));
-    if (sound()) check_held(node, static_cast<double>(range.high - 1));
+    if (valid()) check_representable(node, static_cast<double>(range.low));
+    if (valid()) check_representable(node, static_cast<double>(range.high - 1));
     return range;
   }
 
@@ -74,13 +74,13 @@ class GeneratorReader {
       const auto terms = read_terms(reader_, item, dims);
       if (terms) covered.terms.insert(covered.terms.end(), terms->begin(), terms->end());
     }
-    if (!sound() || !tensor_.shape) return {};
+    if (!valid() || !tensor_.shape) return {};
     const std::vector<Extent>& shape = *tensor_.shape;
     const auto varies = [](const Dim& dim) {
       return std::ranges::adjacent_find(dim.lengths, std::not_equal_to<>()) != dim.lengths.end();
     };
     if (shape.empty() || shape.back().is_batch) {
-      reader_.fail(node.at, "a mask lies along the last axis, so the shape must end with its dims");
+      reader_.fail(node.at, "a mask covers the last axis, so the shape must end with its dims");
     } else if (shape.back().size() != covered.size()) {
       reader_.fail(node.at, fmt::format("the mask covers {} positions, but the last axis has {}",
                                         covered.size(), shape.back().size()));
@@ -97,8 +97,8 @@ class GeneratorReader {
       rows *=
           static_cast<double>(extents.emplace_back(reader_.integer(&item, 1, limits::kExtent).value_or(1)));
     }
-    if (sound()) check_held(node, static_cast<double>(std::ranges::max(extents) - 1));
-    if (!sound() || !tensor_.shape) return {};
+    if (valid()) check_representable(node, static_cast<double>(std::ranges::max(extents) - 1));
+    if (!valid() || !tensor_.shape) return {};
     const Shape sizes = sizes_without_batch(*tensor_.shape);
     const auto columns = static_cast<int64_t>(extents.size());
     if (static_cast<double>(element_count(sizes)) != rows * static_cast<double>(columns) ||
@@ -117,7 +117,7 @@ class GeneratorReader {
     }
     generator::Values values;
     flatten(node, written, values.flat);
-    if (!sound() || !tensor_.shape) return {};
+    if (!valid() || !tensor_.shape) return {};
     const Shape sizes = sizes_without_batch(*tensor_.shape);
     const bool fits = written.size() <= 1 ? element_count(written) == element_count(sizes)
                                           : without_ones(written) == without_ones(sizes);
@@ -129,7 +129,7 @@ class GeneratorReader {
   }
 
  private:
-  bool sound() const { return reader_.failures() == before_; }
+  bool valid() const { return reader_.failures() == before_; }
 
   static double as_double(const Json& element) {
     if (element.is_boolean()) return element.get<bool>() ? 1 : 0;
@@ -137,12 +137,12 @@ class GeneratorReader {
   }
 
   bool is_pair(const Node& node, const std::string& form) {
-    if (!node.is_list() || node.children.size() != 2) reader_.refuse(node, form);
-    return sound();
+    if (!node.is_list() || node.children.size() != 2) reader_.reject(node, form);
+    return valid();
   }
 
-  void check_held(const Node& node, double value) {
-    if (tensor_.dtype && !can_hold(*tensor_.dtype, value)) {
+  void check_representable(const Node& node, double value) {
+    if (tensor_.dtype && !is_representable(*tensor_.dtype, value)) {
       reader_.fail(node.at, fmt::format("{} can't hold {}", name_of(*tensor_.dtype), value));
     }
   }
@@ -150,12 +150,12 @@ class GeneratorReader {
   // A number, infinite ones included, or a boolean.
   Json element(const Node& node) {
     if (!node.is_scalar() || (!parse_number(node.text) && !parse_switch(node.text))) {
-      reader_.refuse(node, "a number, true or false");
+      reader_.reject(node, "a number, true or false");
       return 0;
     }
     Json value = reader_.json(node, true);
     if (value.is_null()) return 0;
-    check_held(node, as_double(value));
+    check_representable(node, as_double(value));
     return value;
   }
 
@@ -163,7 +163,7 @@ class GeneratorReader {
     if (sizes.empty()) {
       flat.push_back(element(node));
     } else if (!node.is_list() || std::ssize(node.children) != sizes.front()) {
-      reader_.refuse(node, fmt::format("a list of {} here, like the first", sizes.front()));
+      reader_.reject(node, fmt::format("a list of {} here, like the first", sizes.front()));
     } else {
       for (const Node& item : node.children) flatten(item, sizes.subspan(1), flat);
     }

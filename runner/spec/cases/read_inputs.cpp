@@ -22,8 +22,8 @@ const std::vector<DType>& all_dtypes() {
   return all;
 }
 
-bool any_in_doubt(const Fields& fields, const Names& keys) {
-  return std::ranges::any_of(keys, [&](const std::string& key) { return fields.in_doubt(key); });
+bool any_may_be_misspelled(const Fields& fields, const Names& keys) {
+  return std::ranges::any_of(keys, [&](const std::string& key) { return fields.may_be_misspelled(key); });
 }
 
 class InputsReader {
@@ -43,7 +43,7 @@ class InputsReader {
     const Node* source = choose(node, fields, sources);
     const std::string key = source == nullptr ? "" : source->key;
     const bool plain_per_sample =
-        key == "per_sample" && fields.get("shape") == nullptr && !fields.in_doubt("shape");
+        key == "per_sample" && fields.get("shape") == nullptr && !fields.may_be_misspelled("shape");
     if (source == nullptr || (key != "list" && key != "value" && !plain_per_sample)) {
       spec.kind = tensor(node, fields, source);
       return spec;
@@ -73,11 +73,11 @@ class InputsReader {
  private:
   std::span<const Node> list_of(const Node& node) {
     if (node.is_list() && !node.children.empty()) return node.children;
-    reader_.refuse(node, "a list of at least one entry");
+    reader_.reject(node, "a list of at least one entry");
     return {};
   }
 
-  // The one entry that says where the values come from, or null.
+  // Returns the one entry that says where the values come from, or null.
   const Node* choose(const Node& node, const Fields& fields, const Names& sources) {
     const Node* chosen = nullptr;
     for (const Node& entry : node.children) {
@@ -89,7 +89,7 @@ class InputsReader {
       }
     }
     if (const Node* key = fields.get("key");
-        key != nullptr && fields.written("file") == nullptr && !fields.in_doubt("file")) {
+        key != nullptr && fields.written("file") == nullptr && !fields.may_be_misspelled("file")) {
       reader_.fail(key->key_at, "'key' needs 'file'");
     }
     return chosen;
@@ -98,9 +98,9 @@ class InputsReader {
   TensorSpec tensor(const Node& node, const Fields& fields, const Node* source) {
     TensorSpec spec;
     spec.dtype = reader_.dtype(fields.get("dtype"), all_dtypes());
-    // A misspelt key may have been one of those that need no shape.
+    // An unknown key may be a misspelling of one that needs no shape.
     const bool needs_shape = source == nullptr
-                                 ? !any_in_doubt(fields, {"file", "list", "value", "per_sample"})
+                                 ? !any_may_be_misspelled(fields, {"file", "list", "value", "per_sample"})
                                  : fields.written("file") == nullptr;
     if (const Node* shape = needs_shape ? fields.require("shape") : fields.get("shape")) {
       spec.shape = read_shape(reader_, *shape, dims_);
@@ -127,16 +127,16 @@ class InputsReader {
   }
 
   Generator generator(const Node& node, const Fields& fields, const Node* source, const TensorSpec& spec) {
-    const bool meant_another = source == nullptr && any_in_doubt(fields, generator_keys());
+    const bool meant_another = source == nullptr && any_may_be_misspelled(fields, generator_keys());
     const std::string key = source == nullptr ? "normal" : source->key;
     if ((key == "normal" || key == "uniform") && spec.dtype && is_integral(*spec.dtype) && !meant_another) {
       reader_.fail(node.at,
                    fmt::format("{} values need a floating dtype, not {}; see 'integers', 'fill' and 'mask'",
                                key, name_of(*spec.dtype)));
     }
-    Generator made = read_generator(reader_, fields, source, spec, dims_);
-    if (source == nullptr) made.where = node.at.location();
-    return made;
+    Generator result = read_generator(reader_, fields, source, spec, dims_);
+    if (source == nullptr) result.where = node.at.location();
+    return result;
   }
 
   void read_per_sample(const Node& node, TensorSpec& spec) {
@@ -146,7 +146,7 @@ class InputsReader {
     }
     for (const Node& item : list_of(node)) {
       if (!item.is_mapping()) {
-        reader_.refuse(item, "generators such as {fill: 1} when there is a 'shape'");
+        reader_.reject(item, "generators such as {fill: 1} when there is a 'shape'");
         return;
       }
       const Fields fields(reader_, &item, "an entry of 'per_sample'", joined(generator_keys(), {"key"}));
@@ -178,20 +178,15 @@ void check_input_name(Reader& reader, const Node& entry, const std::set<std::str
 }  // namespace
 
 std::vector<InputSpec> read_inputs(Reader& reader, const std::vector<const Node*>& entries, const Dims& dims,
-                                   int64_t largest_batch, Unread& unread) {
+                                   int64_t largest_batch) {
   std::set<std::string> names;
   for (const Node* entry : entries) names.insert(entry->key);
   InputsReader read(reader, dims, largest_batch);
   std::vector<InputSpec> inputs;
+  inputs.reserve(entries.size());
   for (const Node* entry : entries) {
-    const size_t before = reader.failures();
     check_input_name(reader, *entry, names);
-    InputSpec input = read.input(*entry, entry->key);
-    if (reader.failures() == before) {
-      inputs.push_back(std::move(input));
-    } else {
-      unread.names.insert(entry->key);
-    }
+    inputs.push_back(read.input(*entry, entry->key));
   }
   return inputs;
 }

@@ -14,7 +14,7 @@ Names axis_keys() { return {"preset", "seed", "dtype", "batch", "padding", "patc
 // With `as_pattern`, a degree may be "*".
 std::optional<Selector::LayoutPattern> read_degrees(Reader& reader, const Node& node, bool as_pattern) {
   if (!node.is_mapping()) {
-    reader.refuse(node, "a mapping such as {tp: 2}, or {} for one rank");
+    reader.reject(node, "a mapping such as {tp: 2}, or {} for one rank");
     return std::nullopt;
   }
   const size_t before = reader.failures();
@@ -72,9 +72,9 @@ class AxisReader {
   std::span<const Node> values(const std::string& axis) { return reader_.one_or_more(fields_.get(axis)); }
 
   bool is_new(const Node& item, const std::string& label) {
-    const bool fresh = seen_.emplace(item.key, label).second;
-    if (!fresh) reader_.fail(item.at, fmt::format("{} has {} twice", in_quotes(item.key), label));
-    return fresh;
+    const bool is_first = seen_.emplace(item.key, label).second;
+    if (!is_first) reader_.fail(item.at, fmt::format("{} has {} twice", in_quotes(item.key), label));
+    return is_first;
   }
 
  private:
@@ -120,7 +120,6 @@ std::optional<Layout> read_layout(Reader& reader, const Node& node) {
 Matrix read_axes(Reader& reader, const Node* node, const AxisNames& names) {
   Names keys = axis_keys();
   keys.emplace_back("exclude");
-  const size_t before = reader.failures();
   const Fields fields(reader, node, "'matrix'", keys);
   Matrix matrix;
   AxisReader axes(reader, fields);
@@ -131,19 +130,16 @@ Matrix read_axes(Reader& reader, const Node* node, const AxisNames& names) {
       matrix.layouts.push_back({*layout, item.at.location()});
   }
 
-  // Which cells `exclude` drops may hang on an axis that could not be read.
-  reader.doubts().exclude =
-      fields.in_doubt("exclude") || (fields.get("exclude") != nullptr && reader.failures() > before);
-
-  const Cell standard;
-  // A preset axis that could not be read stays empty: the default might not be a whole case.
-  if (fields.get("preset") == nullptr && !fields.in_doubt("preset")) matrix.presets = {standard.preset};
-  if (matrix.seeds.empty()) matrix.seeds = {standard.seed};
-  if (matrix.dtypes.empty()) matrix.dtypes = {standard.dtype};
-  if (matrix.batches.empty()) matrix.batches = {standard.batch};
-  if (matrix.trims.empty()) matrix.trims.push_back(standard.trim);
-  if (matrix.patches.empty()) matrix.patches = {standard.patch};
-  if (matrix.layouts.empty()) matrix.layouts.push_back({standard.layout});
+  const Cell defaults;
+  // An invalid preset axis stays empty, because the default preset may be incomplete and cause false errors.
+  if (fields.get("preset") == nullptr && !fields.may_be_misspelled("preset"))
+    matrix.presets = {defaults.preset};
+  if (matrix.seeds.empty()) matrix.seeds = {defaults.seed};
+  if (matrix.dtypes.empty()) matrix.dtypes = {defaults.dtype};
+  if (matrix.batches.empty()) matrix.batches = {defaults.batch};
+  if (matrix.trims.empty()) matrix.trims.push_back(defaults.trim);
+  if (matrix.patches.empty()) matrix.patches = {defaults.patch};
+  if (matrix.layouts.empty()) matrix.layouts.push_back({defaults.layout});
 
   if (const double cells = cell_count(matrix); node != nullptr && cells > limits::kCells) {
     reader.fail(node->key_at,
@@ -154,15 +150,15 @@ Matrix read_axes(Reader& reader, const Node* node, const AxisNames& names) {
 
 std::optional<Selector> read_selector(Reader& reader, const Node& node, const AxisNames& names) {
   if (!node.is_mapping()) {
-    reader.refuse(node, "a selector such as {dtype: bfloat16}");
+    reader.reject(node, "a selector such as {dtype: bfloat16}");
     return std::nullopt;
   }
   const size_t before = reader.failures();
   const Fields fields(reader, &node, "a selector", axis_keys());
-  // Left empty, an axis would match everything.
+  // An empty axis would match every cell.
   for (const std::string& key : axis_keys()) {
     if (const Node* axis = fields.written(key); axis != nullptr && axis->is_null())
-      reader.refuse(*axis, "at least one value");
+      reader.reject(*axis, "at least one value");
   }
   Selector selector{.where = node.at.location()};
   AxisReader axes(reader, fields);

@@ -8,18 +8,17 @@ namespace lockstep {
 namespace {
 
 // The entries of the three sections that a preset can override.
-struct Layers {
+struct SectionEntries {
   std::vector<const Node*> config;
   std::vector<const Node*> dims;
   std::vector<const Node*> inputs;
   std::string input_function;
-  // False after a mistake that may have hidden some.
-  bool config_complete = true;
+  // False if an error may have hidden some entries.
   bool dims_complete = true;
   bool inputs_complete = true;
 };
 
-// An entry replaces the whole entry of its name. Returns whether the section could be read.
+// Each entry replaces the earlier entry of the same name. Returns false if the section is unreadable.
 bool overlay(Reader& reader, const Node* section, std::vector<const Node*>& entries) {
   const size_t before = reader.failures();
   for (const Node& entry : reader.entries(section)) {
@@ -29,21 +28,25 @@ bool overlay(Reader& reader, const Node* section, std::vector<const Node*>& entr
   return reader.failures() == before;
 }
 
-void overlay_dims_and_inputs(Reader& reader, const Fields& fields, Layers& layers) {
-  layers.dims_complete &= overlay(reader, fields.get("dims"), layers.dims) && !fields.in_doubt("dims");
+void overlay_dims_and_inputs(Reader& reader, const Fields& fields, SectionEntries& sections) {
+  sections.dims_complete &=
+      overlay(reader, fields.get("dims"), sections.dims) && !fields.may_be_misspelled("dims");
   const Node* inputs = fields.get("inputs");
   if (inputs != nullptr && inputs->is_scalar() && inputs->text.find(':') != std::string::npos) {
-    layers.input_function = read_target(reader, inputs);
-    layers.inputs.clear();
-    layers.inputs_complete = false;
-  } else if (inputs != nullptr && !layers.input_function.empty()) {
-    reader.fail(inputs->key_at, "the case's inputs come from a function, which only another can replace");
+    sections.input_function = read_target(reader, inputs);
+    sections.inputs.clear();
+    sections.inputs_complete = false;
+  } else if (inputs != nullptr && !sections.input_function.empty()) {
+    reader.fail(
+        inputs->key_at,
+        "the case's inputs come from a function, so a preset can replace them only with another function");
   } else {
-    layers.inputs_complete &= overlay(reader, inputs, layers.inputs) && !fields.in_doubt("inputs");
+    sections.inputs_complete &=
+        overlay(reader, inputs, sections.inputs) && !fields.may_be_misspelled("inputs");
   }
 }
 
-Layers with_preset(Reader& reader, Layers layers, const Node& entry) {
+SectionEntries with_preset(Reader& reader, SectionEntries sections, const Node& entry) {
   reader.check_name(entry.key_at.location(), "a preset", entry.key, ",=");
   const std::string section = "preset " + in_quotes(entry.key);
   const Fields fields(reader, &entry, section, {"model", "config", "dims", "inputs"});
@@ -51,12 +54,10 @@ Layers with_preset(Reader& reader, Layers layers, const Node& entry) {
   if (const Node* config = fields.get("config"); config != nullptr && fields.get("model") != nullptr) {
     reader.fail(config->key_at, "'config' is short for 'model.config'; give only one of them");
   }
-  layers.config_complete &= overlay(reader, model.get("config"), layers.config) && !model.in_doubt("config");
-  layers.config_complete &=
-      overlay(reader, fields.get("config"), layers.config) && !fields.in_doubt("config");
-  layers.config_complete &= !fields.in_doubt("model");
-  overlay_dims_and_inputs(reader, fields, layers);
-  return layers;
+  overlay(reader, model.get("config"), sections.config);
+  overlay(reader, fields.get("config"), sections.config);
+  overlay_dims_and_inputs(reader, fields, sections);
+  return sections;
 }
 
 Fields model_fields(Reader& reader, const Node* node, const std::string& section) {
@@ -65,7 +66,7 @@ Fields model_fields(Reader& reader, const Node* node, const std::string& section
   return {reader, node, section, keys};
 }
 
-// Lays all keys but `config` over `model`.
+// Overrides `model` with every key of `fields` except `config`.
 void overlay_model(Reader& reader, const Fields& fields, ModelSpec& model) {
   const Node* family = fields.get("family");
   if (const Node* python = fields.get("python"); python != nullptr && family != nullptr) {
@@ -79,7 +80,7 @@ void overlay_model(Reader& reader, const Fields& fields, ModelSpec& model) {
     model.python.emplace();
   }
   if (model.python) read_python(reader, fields, *model.python);
-  const bool is_built_in = !model.python && !model.family.value.empty();
+  const bool is_built_in = !model.is_python() && !model.family.value.empty();
   for (const std::string& key : python_keys()) {
     if (const Node* node = fields.get(key); node != nullptr && is_built_in)
       reader.fail(node->key_at, in_quotes(key) + " needs a Python model");
@@ -98,45 +99,31 @@ void overlay_model(Reader& reader, const Fields& fields, ModelSpec& model) {
                 "'weights: own' needs a Python model");
 }
 
-ModelSpec read_model(Reader& reader, const Node* node, Layers& layers) {
+ModelSpec read_model(Reader& reader, const Node* node, SectionEntries& sections) {
   const Fields fields = model_fields(reader, node, "'model'");
   ModelSpec model;
   if (node != nullptr) model.where = node->key_at.location();
-  if (fields.get("python") == nullptr && !fields.in_doubt("python")) fields.require("family");
-  const size_t before = reader.failures();
+  if (fields.get("python") == nullptr && !fields.may_be_misspelled("python")) fields.require("family");
   overlay_model(reader, fields, model);
-  // A checkpoint that could not be named might have supplied any setting.
-  layers.config_complete = reader.failures() == before && !fields.in_doubt("weights");
-  layers.config_complete &=
-      overlay(reader, fields.get("config"), layers.config) && !fields.in_doubt("config");
+  overlay(reader, fields.get("config"), sections.config);
   return model;
 }
 
-Config read_config(Reader& reader, const std::vector<const Node*>& entries, const ModelSpec& model,
-                   Unread& unread) {
+Config read_config(Reader& reader, const std::vector<const Node*>& entries, const ModelSpec& model) {
   Config config;
-  for (const Node* entry : entries) {
-    const size_t before = reader.failures();
-    // No built-in family has a setting that is a string of digits, so there a quoted number is a number.
-    Json value = reader.json(*entry, !model.python);
-    if (reader.failures() == before) {
-      config[entry->key] = {std::move(value), entry->key_at.location()};
-    } else {
-      unread.names.insert(entry->key);
-    }
-  }
+  // No built-in family has a setting that is a string of digits, so for them a quoted number is a number.
+  for (const Node* entry : entries)
+    config[entry->key] = {reader.json(*entry, !model.is_python()), entry->key_at.location()};
   return config;
 }
 
-Preset read_preset(Reader& reader, const ModelSpec& model, const Layers& layers, const Node* inputs,
-                   int64_t largest_batch, Doubts::Sections& unread) {
-  unread.config.others = !layers.config_complete;
-  unread.inputs.others = inputs == nullptr || !layers.inputs_complete || layers.inputs.empty();
-  Preset preset{.config = read_config(reader, layers.config, model, unread.config),
-                .input_function = layers.input_function};
-  const Dims dims = read_dims(reader, layers.dims, layers.dims_complete);
-  preset.dims = dims.sound;
-  preset.inputs = read_inputs(reader, layers.inputs, dims, largest_batch, unread.inputs);
+Preset read_preset(Reader& reader, const ModelSpec& model, const SectionEntries& sections, const Node* inputs,
+                   int64_t largest_batch) {
+  Preset preset{.config = read_config(reader, sections.config, model),
+                .input_function = sections.input_function};
+  const Dims dims = read_dims(reader, sections.dims, sections.dims_complete);
+  preset.dims = dims.valid;
+  preset.inputs = read_inputs(reader, sections.inputs, dims, largest_batch);
   if (inputs != nullptr) preset.inputs_where = inputs->key_at.location();
   return preset;
 }
@@ -145,7 +132,8 @@ Preset read_preset(Reader& reader, const ModelSpec& model, const Layers& layers,
 
 Scope preset_names(const Fields& top) {
   const Node* presets = top.get("presets");
-  Scope scope{{kDefaultPreset}, presets == nullptr ? !top.in_doubt("presets") : presets->is_mapping()};
+  Scope scope{{kDefaultPreset},
+              presets == nullptr ? !top.may_be_misspelled("presets") : presets->is_mapping()};
   if (presets == nullptr || !presets->is_mapping()) return scope;
   for (const Node& entry : presets->children) {
     if (entry.key != kDefaultPreset) scope.names.push_back(entry.key);
@@ -153,59 +141,58 @@ Scope preset_names(const Fields& top) {
   return scope;
 }
 
-void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec& subject,
+void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec& tested_model,
                           ReferenceSpec& reference) {
   const Node* node = fields.get("model");
   const Node* rename = fields.get("rename");
   if (node == nullptr) {
-    if (rename != nullptr && !fields.in_doubt("model")) reader.fail(rename->key_at, "'rename' needs 'model'");
+    if (rename != nullptr && !fields.may_be_misspelled("model"))
+      reader.fail(rename->key_at, "'rename' needs 'model'");
     return;
   }
   const Fields own = model_fields(reader, node, "the reference's model");
-  ModelSpec& model = reference.model.emplace(subject);
+  ModelSpec& model = reference.model.emplace(tested_model);
   model.where = node->key_at.location();
   overlay_model(reader, own, model);
   std::vector<const Node*> entries;
   overlay(reader, own.get("config"), entries);
-  Unread unread;
-  reference.config = read_config(reader, entries, model, unread);
+  reference.config = read_config(reader, entries, model);
   model.rename_taps = read_renames(reader, rename);
-  // A checkpoint of the reference's own has the reference's names.
+  // If the reference has its own checkpoint, that already uses the reference's weight names.
   if (own.get("weights") == nullptr || !model.checkpoint) model.rename = model.rename_taps;
 }
 
 void read_model_and_presets(Reader& reader, const Fields& top, Case& result) {
-  Layers base;
+  SectionEntries base;
   result.model = read_model(reader, top.require("model"), base);
   const Node* inputs = top.require("inputs");
   overlay_dims_and_inputs(reader, top, base);
 
-  std::map<std::string, Layers> all;
+  std::map<std::string, SectionEntries> all;
   for (const Node& entry : reader.entries(top.get("presets")))
     all[entry.key] = with_preset(reader, base, entry);
-  // Without any presets, the default is used even if a mistake in the matrix has left its axis empty.
+  // A case without presets uses the default preset, even if an error has left the matrix's preset axis empty.
   const Node* matrix = top.get("matrix");
   const bool has_no_presets = all.empty() && (matrix == nullptr || matrix->find("preset") == nullptr);
   const auto is_used = [&](const std::string& name) {
     return has_no_presets || std::ranges::count(result.matrix.presets, name) > 0;
   };
-  // The sections as they stand need not make a whole case if only presets run.
+  // The top-level sections may be incomplete if only named presets run.
   if (all.empty() || is_used(kDefaultPreset)) all.emplace(kDefaultPreset, base);
 
   const int64_t largest_batch = largest_batch_of(result.matrix);
-  for (const auto& [name, layers] : all) {
+  for (const auto& [name, sections] : all) {
     const size_t before = reader.failures();
-    Preset preset =
-        read_preset(reader, result.model, layers, inputs, largest_batch, reader.doubts().presets[name]);
+    Preset preset = read_preset(reader, result.model, sections, inputs, largest_batch);
     if (!is_used(name)) continue;
-    if (inputs != nullptr && layers.inputs_complete && reader.failures() == before) {
-      const std::string whose = name == kDefaultPreset ? "" : " of preset " + in_quotes(name);
+    if (inputs != nullptr && sections.inputs_complete && reader.failures() == before) {
+      const std::string preset_note = name == kDefaultPreset ? "" : " of preset " + in_quotes(name);
       if (preset.inputs.empty()) {
         reader.fail(inputs->key_at, "'inputs' is empty");
       } else if (largest_batch > 1 && std::ranges::none_of(preset.inputs, is_batched)) {
         reader.fail(inputs->key_at,
                     fmt::format("the matrix has batch {}, but no input{} has 'batch' in its shape",
-                                largest_batch, whose));
+                                largest_batch, preset_note));
       }
     }
     result.presets[name] = std::move(preset);

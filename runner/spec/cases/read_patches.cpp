@@ -18,14 +18,14 @@ const Names& rule_names() {
 
 const std::string& rule_name(Rule rule) { return rule_names().at(static_cast<size_t>(rule)); }
 
-struct ReadCheck {
+struct ParsedCheck {
   Check check;
-  // False if the rule could not be read: no key can then be said not to suit it.
+  // False if the rule is invalid. Keys are then not checked against the rule.
   bool rule_known = true;
 };
 
-// Lays the keys of `node` over `base`.
-ReadCheck read_check(Reader& reader, const Node* node, ReadCheck base) {
+// Overrides `base` with the keys of `node`.
+ParsedCheck read_check(Reader& reader, const Node* node, ParsedCheck base) {
   const Fields fields(
       reader, node, "'check'",
       {"rule", "factor", "rtol", "atol", "ignore", "min_compared", "float32_twin", "repeatable"});
@@ -35,11 +35,11 @@ ReadCheck read_check(Reader& reader, const Node* node, ReadCheck base) {
     if (rule != check.rule) check.factor = check.rtol = check.atol = std::nullopt;
     check.rule = rule;
     base.rule_known = true;
-  } else if (fields.get("rule") != nullptr || fields.in_doubt("rule")) {
+  } else if (fields.get("rule") != nullptr || fields.may_be_misspelled("rule")) {
     base.rule_known = false;
   }
 
-  const auto under = [&](Rule rule, const std::string& key) -> const Node* {
+  const auto key_for_rule = [&](Rule rule, const std::string& key) -> const Node* {
     const Node* found = fields.get(key);
     if (found == nullptr || rule == check.rule || !base.rule_known) return found;
     reader.fail(found->key_at, fmt::format("'{}' has no effect under the rule '{}'; it belongs to '{}'", key,
@@ -47,10 +47,10 @@ ReadCheck read_check(Reader& reader, const Node* node, ReadCheck base) {
     return nullptr;
   };
   const auto tolerance = [&](const std::string& key) {
-    return reader.number(under(Rule::allclose, key), "a number of at least 0",
+    return reader.number(key_for_rule(Rule::allclose, key), "a number of at least 0",
                          [](double x) { return x >= 0; });
   };
-  if (const auto factor = reader.number(under(Rule::calibrated, "factor"), "a number above 0",
+  if (const auto factor = reader.number(key_for_rule(Rule::calibrated, "factor"), "a number above 0",
                                         [](double x) { return x > 0; })) {
     check.factor = factor;
   }
@@ -61,13 +61,14 @@ ReadCheck read_check(Reader& reader, const Node* node, ReadCheck base) {
                            .number(fields.get("min_compared"), "a share from 0 to 1",
                                    [](double x) { return x >= 0 && x <= 1; })
                            .value_or(check.min_compared);
-  check.float32_twin = reader.boolean(under(Rule::calibrated, "float32_twin")).value_or(check.float32_twin);
+  check.float32_twin =
+      reader.boolean(key_for_rule(Rule::calibrated, "float32_twin")).value_or(check.float32_twin);
   check.repeatable = reader.boolean(fields.get("repeatable")).value_or(check.repeatable);
   return base;
 }
 
-// What `used` does, and not how it is checked.
-void absorb(Patch& patch, const Patch& used) {
+// Adds the effects of `used` to `patch`. Its `check` is not inherited.
+void merge_patch(Patch& patch, const Patch& used) {
   for (const std::string& name : used.built_in) {
     if (std::ranges::count(patch.built_in, name) == 0) patch.built_in.push_back(name);
   }
@@ -96,7 +97,7 @@ std::vector<Located<std::string>> read_compile(Reader& reader, const Node* node)
     const size_t colon = entry->find(':');
     if (colon != std::string::npos &&
         (colon + 1 == entry->size() || entry->find_first_of(":*. ", colon + 1) != std::string::npos)) {
-      reader.refuse(item, "a glob of modules, or one followed by ':' and a method's name");
+      reader.reject(item, "a glob of modules, or one followed by ':' and a method's name");
     } else {
       entries.push_back({*entry, item.at.location()});
     }
@@ -110,7 +111,7 @@ class PatchReader {
       : reader_(reader),
         names_(names),
         section_(top.get("patches")),
-        check_(read_check(reader, top.get("check"), {{}, !top.in_doubt("check")})) {}
+        check_(read_check(reader, top.get("check"), {{}, !top.may_be_misspelled("check")})) {}
 
   std::map<std::string, Patch> read_all() {
     done_[kNoPatch] = {.check = check_.check};
@@ -135,15 +136,15 @@ class PatchReader {
     const Fields fields(
         reader_, section_->find(name), "patch " + in_quotes(name),
         {"dense", "python", "env", "compile", "autocast", "precision", "use", "check", "unverifiable"});
-    Patch made{.check = read_check(reader_, fields.get("check"), check_).check,
-               .unverifiable = reader_.boolean(fields.get("unverifiable")).value_or(false)};
+    Patch result{.check = read_check(reader_, fields.get("check"), check_).check,
+                 .unverifiable = reader_.boolean(fields.get("unverifiable")).value_or(false)};
     for (const Node& item : reader_.one_or_more(fields.get("dense"))) {
-      if (const auto glob = reader_.text(&item)) made.dense.push_back({*glob, item.at.location()});
+      if (const auto glob = reader_.text(&item)) result.dense.push_back({*glob, item.at.location()});
     }
     const std::vector half_types{DType::bfloat16, DType::float16};
-    made.compile = read_compile(reader_, fields.get("compile"));
-    made.autocast = reader_.dtype(fields.get("autocast"), half_types);
-    made.precision = reader_.dtype(fields.get("precision"), half_types);
+    result.compile = read_compile(reader_, fields.get("compile"));
+    result.autocast = reader_.dtype(fields.get("autocast"), half_types);
+    result.precision = reader_.dtype(fields.get("precision"), half_types);
     open_.push_back(name);
     for (const Node& item : reader_.one_or_more(fields.get("use"))) {
       const auto used = reader_.choice(&item, "patch", names_);
@@ -152,30 +153,30 @@ class PatchReader {
         reader_.fail(item.at, fmt::format("patches can't use each other in a circle: {} -> {}",
                                           fmt::join(start, open_.end(), " -> "), *used));
       } else {
-        use(made, patch(*used), item);
+        use(result, patch(*used), item);
       }
     }
     open_.pop_back();
-    // After those that it uses, so that it can build on them and override their variables.
-    if (const Node* function = fields.get("python")) made.python.push_back(read_target(reader_, function));
-    for (auto& [key, value] : read_variables(reader_, fields.get("env"))) made.env[key] = std::move(value);
-    return done_[name] = std::move(made);
+    // These come after the patches in `use`, so that they can build on those and override their variables.
+    if (const Node* function = fields.get("python")) result.python.push_back(read_target(reader_, function));
+    for (auto& [key, value] : read_variables(reader_, fields.get("env"))) result.env[key] = std::move(value);
+    return done_[name] = std::move(result);
   }
 
-  void use(Patch& made, const Patch& used, const Node& item) {
-    if (made.autocast && used.autocast && made.autocast != used.autocast) {
-      reader_.fail(item.at, fmt::format("a patch can't autocast to both {} and {}", name_of(*made.autocast),
+  void use(Patch& result, const Patch& used, const Node& item) {
+    if (result.autocast && used.autocast && result.autocast != used.autocast) {
+      reader_.fail(item.at, fmt::format("a patch can't autocast to both {} and {}", name_of(*result.autocast),
                                         name_of(*used.autocast)));
     }
-    absorb(made, used);
+    merge_patch(result, used);
   }
 
   Reader& reader_;
   const Scope& names_;
   const Node* section_;
-  ReadCheck check_;
+  ParsedCheck check_;
   std::map<std::string, Patch> done_;
-  // The chain of `use` that is being followed.
+  // The chain of `use` being expanded, to detect cycles.
   Names open_;
 };
 
@@ -183,7 +184,7 @@ class PatchReader {
 
 Scope patch_names(const Fields& top) {
   const Node* patches = top.get("patches");
-  Scope scope{{kNoPatch}, patches == nullptr ? !top.in_doubt("patches") : patches->is_mapping()};
+  Scope scope{{kNoPatch}, patches == nullptr ? !top.may_be_misspelled("patches") : patches->is_mapping()};
   for (const BuiltInPatch& patch : built_in_patches()) scope.names.emplace_back(patch.name);
   if (patches == nullptr || !patches->is_mapping()) return scope;
   for (const Node& entry : patches->children) scope.names.push_back(entry.key);

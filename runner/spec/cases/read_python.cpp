@@ -10,11 +10,11 @@
 namespace lockstep {
 namespace {
 
-constexpr int64_t kMostAxes = 64;
+constexpr int64_t kMaxAxisIndex = 64;
 
-// Gives `make` the node's text, and has the resolved case carry what it returns.
+// Returns make(node.text), and writes that result into Case::resolved in place of the node.
 template <typename Make>
-std::string rewritten(Reader& reader, const Node& node, const Make& make) {
+std::string resolve_text(Reader& reader, const Node& node, const Make& make) {
   try {
     std::string text = make(node.text);
     reader.edits().texts[&node] = escape_variables(text);
@@ -40,7 +40,7 @@ std::string absolute_entries(const std::string& list, const std::filesystem::pat
 }
 
 std::optional<int> read_axis(Reader& reader, const Node* node) {
-  const auto axis = reader.integer(node, -kMostAxes, kMostAxes);
+  const auto axis = reader.integer(node, -kMaxAxisIndex, kMaxAxisIndex);
   return axis ? std::optional(static_cast<int>(*axis)) : std::nullopt;
 }
 
@@ -58,14 +58,14 @@ Spread read_spread(Reader& reader, const Node& node) {
 }
 
 StatedPlacement read_placement(Reader& reader, const Node& entry) {
-  StatedPlacement stated{entry.key};
+  StatedPlacement placement{entry.key};
   const Names axes{"ring", "ulysses", "sp", "tp"};
   const auto on_every_axis = [&](const Spread& spread) {
-    for (const std::string& axis : axes) stated.spreads[axis] = spread;
+    for (const std::string& axis : axes) placement.spreads[axis] = spread;
   };
   if (!entry.is_mapping()) {
     on_every_axis(read_spread(reader, entry));
-    return stated;
+    return placement;
   }
   Names keys{"shard", "segments", "sample_axis", "padded_axis", "padded_dims"};
   keys.insert(keys.end(), axes.begin(), axes.end());
@@ -73,23 +73,23 @@ StatedPlacement read_placement(Reader& reader, const Node& entry) {
   if (fields.get("shard") != nullptr || fields.get("segments") != nullptr)
     on_every_axis(read_shard(reader, fields));
   for (const std::string& axis : axes) {
-    if (const Node* node = fields.get(axis)) stated.spreads[axis] = read_spread(reader, *node);
+    if (const Node* node = fields.get(axis)) placement.spreads[axis] = read_spread(reader, *node);
   }
   if (const Node* node = fields.get("sample_axis"))
-    stated.sample_axis.emplace(node->text == "none" ? std::nullopt : read_axis(reader, node));
+    placement.sample_axis.emplace(node->text == "none" ? std::nullopt : read_axis(reader, node));
   const Node* dims = fields.get("padded_dims");
   if (const Node* node = dims == nullptr ? fields.get("padded_axis") : fields.require("padded_axis")) {
-    auto& padding = stated.padding.emplace();
+    auto& padding = placement.padding.emplace();
     if (node->text != "none") padding = {read_axis(reader, node).value_or(0), reader.texts(dims)};
   }
-  return stated;
+  return placement;
 }
 
 }  // namespace
 
 std::string read_target(Reader& reader, const Node* node) {
   if (!reader.text(node)) return "";
-  return rewritten(reader, *node, [&](const std::string& written) {
+  return resolve_text(reader, *node, [&](const std::string& written) {
     std::string text = expand_variables(written);
     const std::string source = source_of(text);
     const bool is_file = source.ends_with(".py");
@@ -111,9 +111,9 @@ Variables read_variables(Reader& reader, const Node* node) {
     if (entry.key.empty() || entry.key.find('=') != std::string::npos) {
       reader.fail(entry.key_at, in_quotes(entry.key) + " can't be the name of a variable");
     } else if (!entry.is_scalar()) {
-      reader.refuse(entry, "a string");
+      reader.reject(entry, "a string");
     } else {
-      variables[entry.key] = rewritten(reader, entry, [&](const std::string& written) {
+      variables[entry.key] = resolve_text(reader, entry, [&](const std::string& written) {
         const std::string value = expand_variables(written);
         return entry.key == "PYTHONPATH" ? absolute_entries(value, reader.folder()) : value;
       });
@@ -139,8 +139,8 @@ void read_python(Reader& reader, const Fields& fields, PythonSpec& python) {
             : reader.choice(node, "adapter", {{"diffusers", "dtensor", "file.py:function"}}).value_or("");
   }
   if (const Node* node = fields.get("interpreter"); reader.text(node)) {
-    // A bare name is looked for on PATH.
-    python.interpreter = rewritten(reader, *node, [&](const std::string& written) {
+    // A name without a slash is looked up on PATH.
+    python.interpreter = resolve_text(reader, *node, [&](const std::string& written) {
       const std::string text = expand_variables(written);
       return text.find('/') == std::string::npos ? text : resolve_path(written, reader.folder()).string();
     });
@@ -156,7 +156,7 @@ Renames read_renames(Reader& reader, const Node* node) {
   Renames rules;
   for (const Node& entry : reader.entries(node)) {
     if (!entry.is_scalar() || entry.key.empty()) {
-      reader.refuse(entry, "the subject's name for it");
+      reader.reject(entry, "the subject's name for it");
     } else if (std::ranges::count(entry.text, '*') > std::ranges::count(entry.key, '*')) {
       reader.fail(entry.at,
                   fmt::format("{} has more '*' than {}", in_quotes(entry.text), in_quotes(entry.key)));

@@ -20,7 +20,7 @@ bool matches_any(const Selector& selector, const std::vector<Cell>& cells) {
   return std::ranges::any_of(cells, [&](const Cell& cell) { return selector.matches(cell); });
 }
 
-const char* why_idle(const Selector& selector, const std::vector<Cell>& before_exclude) {
+const char* unmatched_message(const Selector& selector, const std::vector<Cell>& before_exclude) {
   return matches_any(selector, before_exclude) ? "this selector matches only cells that are excluded"
                                                : "this selector matches no cell of the matrix";
 }
@@ -40,10 +40,10 @@ std::optional<Expectation> read_expectation(Reader& reader, const Node& item, co
 }  // namespace
 
 void read_exclude_and_expect(Reader& reader, const Fields& top, const AxisNames& names,
-                             const Matrix& as_written, bool axes_sound, Case& result) {
-  // Both matrices are without their `exclude` here.
+                             const Matrix& as_written, bool axes_valid, Case& result) {
+  // Neither matrix has its `exclude` yet.
   const auto list = [&](const Matrix& matrix) {
-    return axes_sound && cell_count(matrix) <= limits::kCells ? cells_of(matrix) : std::vector<Cell>();
+    return axes_valid && cell_count(matrix) <= limits::kCells ? cells_of(matrix) : std::vector<Cell>();
   };
   const std::vector<Cell> cells = list(result.matrix);
   const std::vector<Cell> written_cells = list(as_written);
@@ -51,31 +51,31 @@ void read_exclude_and_expect(Reader& reader, const Fields& top, const AxisNames&
   const auto in_file = [&](const Location& where) { return where.file == result.file.string(); };
   const bool changed = written_cells != cells || (exclude != nullptr && !in_file(exclude->at.location()));
 
-  // Whether the selector matches a cell of `live`. One that only --set left without any is dropped.
-  const auto is_live = [&](const Selector& selector, const Node& item, const std::vector<Cell>& live) {
-    if (!axes_sound || matches_any(selector, live)) return true;
+  // True if the selector matches one of the candidates. A selector that --set left without a match is
+  // dropped, and any other without a match is an error.
+  const auto is_used = [&](const Selector& selector, const Node& item, const std::vector<Cell>& candidates) {
+    if (!axes_valid || matches_any(selector, candidates)) return true;
     if (changed && in_file(selector.where) && matches_any(selector, written_cells)) {
       reader.edits().dropped.insert(&item);
     } else {
-      reader.fail(selector.where, why_idle(selector, cells));
+      reader.fail(selector.where, unmatched_message(selector, cells));
     }
     return false;
   };
 
   for (const Node& item : limited_items(reader, exclude)) {
     auto selector = read_selector(reader, item, names);
-    reader.doubts().exclude |= !selector;
-    if (selector && is_live(*selector, item, cells)) result.matrix.exclude.push_back(std::move(*selector));
+    if (selector && is_used(*selector, item, cells)) result.matrix.exclude.push_back(std::move(*selector));
   }
   const std::vector<Cell> kept = list(result.matrix);
-  if (exclude != nullptr && axes_sound && kept.empty()) {
+  if (exclude != nullptr && axes_valid && kept.empty()) {
     reader.fail(exclude->key_at, "'exclude' leaves no cell of the matrix");
-    axes_sound = false;
+    axes_valid = false;
   }
 
   for (const Node& item : limited_items(reader, top.get("expect"))) {
     auto expectation = read_expectation(reader, item, names);
-    if (expectation && is_live(expectation->match, item, kept))
+    if (expectation && is_used(expectation->match, item, kept))
       result.expect.push_back(std::move(*expectation));
   }
 }

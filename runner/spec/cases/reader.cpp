@@ -20,7 +20,7 @@ std::string describe(const Node& node) {
   return node.is_mapping() ? "a mapping" : "an empty value";
 }
 
-// Also "2.0" and "1e3", as far as a double is exact.
+// Also accepts "2.0" and "1e3", up to 2^53, where a double is still exact.
 std::optional<int64_t> whole_number(const std::string& text) {
   if (const auto exact = parse_integer(text)) return exact;
   const auto number = parse_number(text);
@@ -35,11 +35,11 @@ void Reader::fail(const Mark& at, const std::invalid_argument& cause) {
   fail(at, cause.what());
 }
 
-void Reader::refuse(const Node& node, const std::string& wanted) {
+void Reader::reject(const Node& node, const std::string& expected) {
   if (node.kind == Node::Kind::broken) {
     fail_silently();
   } else {
-    fail(node.at, fmt::format("{} takes {}, not {}", in_quotes(node.key), wanted, describe(node)));
+    fail(node.at, fmt::format("{} takes {}, not {}", in_quotes(node.key), expected, describe(node)));
   }
 }
 
@@ -50,34 +50,34 @@ bool Reader::is_unambiguous(const Node& node) {
   return false;
 }
 
-std::optional<int64_t> Reader::integer(const Node* node, int64_t least, int64_t most) {
+std::optional<int64_t> Reader::integer(const Node* node, int64_t min, int64_t max) {
   if (node == nullptr || !is_unambiguous(*node)) return std::nullopt;
   const auto value = node->is_scalar() ? whole_number(node->text) : std::nullopt;
-  if (value && least <= *value && *value <= most) return value;
-  const bool bounded = most != std::numeric_limits<int64_t>::max();
-  refuse(*node, bounded ? fmt::format("an integer from {} to {}", least, most) : "a 64-bit integer");
+  if (value && min <= *value && *value <= max) return value;
+  const bool bounded = max != std::numeric_limits<int64_t>::max();
+  reject(*node, bounded ? fmt::format("an integer from {} to {}", min, max) : "a 64-bit integer");
   return std::nullopt;
 }
 
-std::optional<double> Reader::number(const Node* node, const std::string& wanted, bool (*fits)(double)) {
+std::optional<double> Reader::number(const Node* node, const std::string& expected, bool (*fits)(double)) {
   if (node == nullptr || !is_unambiguous(*node)) return std::nullopt;
   const auto value = node->is_scalar() ? parse_number(node->text) : std::nullopt;
   if (value && std::isfinite(*value) && (fits == nullptr || fits(*value))) return value;
-  refuse(*node, wanted);
+  reject(*node, expected);
   return std::nullopt;
 }
 
 std::optional<bool> Reader::boolean(const Node* node) {
   if (node == nullptr) return std::nullopt;
   const auto value = node->is_scalar() ? parse_switch(node->text) : std::nullopt;
-  if (!value) refuse(*node, "true or false");
+  if (!value) reject(*node, "true or false");
   return value;
 }
 
 std::optional<std::string> Reader::text(const Node* node) {
   if (node == nullptr) return std::nullopt;
   if (node->is_scalar() && !node->text.empty()) return node->text;
-  refuse(*node, "a string");
+  reject(*node, "a string");
   return std::nullopt;
 }
 
@@ -109,7 +109,7 @@ std::optional<DType> Reader::dtype(const Node* node, const std::vector<DType>& a
   Names names;
   for (const DType dtype : allowed) names.emplace_back(name_of(dtype));
   if (parsed) {
-    refuse(*node, fmt::format("one of {}", fmt::join(names, ", ")));
+    reject(*node, fmt::format("one of {}", fmt::join(names, ", ")));
   } else {
     choice(node, "dtype", {names});
   }
@@ -150,7 +150,7 @@ Json Reader::json(const Node& node, bool loose) {
 std::span<const Node> Reader::entries(const Node* node) {
   if (node == nullptr || node->is_null()) return {};
   if (!node->is_mapping()) {
-    refuse(*node, "a mapping");
+    reject(*node, "a mapping");
     return {};
   }
   if (node->children.size() > limits::kEntries) {
@@ -162,26 +162,26 @@ std::span<const Node> Reader::entries(const Node* node) {
 }
 
 std::span<const Node> Reader::one_or_more(const Node* node) {
-  if (node != nullptr && node->is_list() && node->children.empty()) refuse(*node, "at least one value");
+  if (node != nullptr && node->is_list() && node->children.empty()) reject(*node, "at least one value");
   return items_of(node);
 }
 
 bool Reader::check_name(const Location& where, const std::string& what, const std::string& name,
                         std::string_view also_banned) {
   const size_t banned = name.find_first_of("/\\*" + std::string(also_banned));
-  std::string fault;
+  std::string problem;
   if (banned != std::string::npos) {
-    fault = fmt::format("it has a '{}'", name[banned]);
+    problem = fmt::format("it has a '{}'", name[banned]);
   } else if (std::ranges::any_of(name, is_control) || find_invalid_utf8(name) != std::string::npos) {
-    fault = "it has a character that can't be printed";
+    problem = "it has a character that can't be printed";
   } else if (name.find_first_not_of(". ") == std::string::npos) {
-    fault = "it needs more than dots and spaces";
+    problem = "it needs more than dots and spaces";
   } else if (name.size() > limits::kNameBytes) {
-    fault = fmt::format("it is over the limit of {} bytes", limits::kNameBytes);
+    problem = fmt::format("it is over the limit of {} bytes", limits::kNameBytes);
   }
-  if (!fault.empty())
-    fail(where, fmt::format("{} can't be the name of {}: {}", in_quotes(name), what, fault));
-  return fault.empty();
+  if (!problem.empty())
+    fail(where, fmt::format("{} can't be the name of {}: {}", in_quotes(name), what, problem));
+  return problem.empty();
 }
 
 std::span<const Node> items_of(const Node* node) {
@@ -189,23 +189,20 @@ std::span<const Node> items_of(const Node* node) {
   return node->is_list() ? std::span<const Node>(node->children) : std::span<const Node>(node, 1);
 }
 
-Fields::Fields(Reader& reader, const Node* node, std::string section, const Names& known,
-               const Names& unsupported)
+Fields::Fields(Reader& reader, const Node* node, std::string section, const Names& known)
     : reader_(reader), node_(node), section_(std::move(section)) {
   const size_t before = reader.failures();
   const auto entries = reader.entries(node);
-  all_in_doubt_ = reader.failures() > before;
+  any_key_may_be_misspelled_ = reader.failures() > before;
   for (const Node& entry : entries) {
     if (std::ranges::count(known, entry.key) > 0) continue;
-    if (std::ranges::count(unsupported, entry.key) > 0) {
-      reader.fail(entry.key_at, fmt::format("{} in {} is not supported", in_quotes(entry.key), section_));
-      all_in_doubt_ = true;
-      continue;
+    reader.fail(entry.key_at, fmt::format("unknown key {} in {}{}", in_quotes(entry.key), section_,
+                                          suggestion(entry.key, known)));
+    if (const auto meant = likely_meant(entry.key, known)) {
+      misspelled_.push_back(*meant);
+    } else {
+      any_key_may_be_misspelled_ = true;
     }
-    const std::string& hint = suggestions_.emplace_back(suggestion(entry.key, known));
-    reader.fail(entry.key_at, fmt::format("unknown key {} in {}{}", in_quotes(entry.key), section_, hint));
-    // A key that is like no other may stand for any.
-    all_in_doubt_ |= !hint.ends_with('?');
   }
 }
 
@@ -217,7 +214,7 @@ const Node* Fields::get(const std::string& key) const {
 const Node* Fields::require(const std::string& key) const {
   const Node* found = get(key);
   if (found != nullptr) return found;
-  if (node_ == nullptr || in_doubt(key)) {
+  if (node_ == nullptr || may_be_misspelled(key)) {
     reader_.fail_silently();
   } else if (const Node* empty = written(key)) {
     reader_.fail(empty->key_at, in_quotes(key) + " is empty");
@@ -227,9 +224,8 @@ const Node* Fields::require(const std::string& key) const {
   return nullptr;
 }
 
-bool Fields::in_doubt(const std::string& key) const {
-  return get(key) == nullptr &&
-         (all_in_doubt_ || std::ranges::count(suggestions_, suggestion(key, {key})) > 0);
+bool Fields::may_be_misspelled(const std::string& key) const {
+  return get(key) == nullptr && (any_key_may_be_misspelled_ || std::ranges::count(misspelled_, key) > 0);
 }
 
 }  // namespace lockstep

@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads typed values from a case's YAML tree, and records an error for each invalid one.
+
 #include <filesystem>
 #include <limits>
 #include <optional>
@@ -9,8 +11,6 @@
 #include <utility>
 #include <vector>
 
-#include "cases/case_errors.h"
-#include "cases/draft.h"
 #include "cases/yaml.h"
 #include "core/dtype.h"
 #include "core/json.h"
@@ -22,99 +22,97 @@ using Names = std::vector<std::string>;
 // The names that a value may refer to.
 struct Scope {
   Names names;
-  // False after a mistake that may have hidden a definition: an unknown name then goes unreported.
+  // False if an earlier error may have hidden a definition. Unknown names are then not reported.
   bool complete = true;
 };
 
-// Turns nodes into typed values. A bad one is recorded and gives nothing, so reading goes on.
-// A null pointer, which is a key that was left out, gives nothing and is no mistake.
+// Converts YAML nodes to typed values. For an invalid value it records an error and returns nullopt, so that
+// the caller can continue. A null pointer stands for an absent key, and returns nullopt without an error.
 class Reader {
  public:
   // Paths are relative to `folder`.
-  Reader(CaseErrors& mistakes, std::filesystem::path folder)
-      : mistakes_(mistakes), folder_(std::move(folder)) {}
+  Reader(Diagnostics& errors, std::filesystem::path folder) : errors_(errors), folder_(std::move(folder)) {}
 
-  void fail(const Mark& at, std::string message) { mistakes_.add(at, std::move(message)); }
-  void fail(const Location& where, std::string message) { mistakes_.add(where, std::move(message)); }
-  // For what cases/paths.h throws.
+  void fail(const Mark& at, std::string message) { errors_.add(at.location(), std::move(message)); }
+  void fail(const Location& where, std::string message) { errors_.add(where, std::move(message)); }
+  // Records an exception from cases/paths.h.
   void fail(const Mark& at, const std::invalid_argument& cause);
-  // "'batch' takes `wanted`, not 'two'"
-  void refuse(const Node& node, const std::string& wanted);
-  // For a fault that follows from a mistake already reported.
+  // Records "'KEY' takes EXPECTED, not 'VALUE'".
+  void reject(const Node& node, const std::string& expected);
+  // Counts a failure that follows from an error that is already reported.
   void fail_silently() { ++silent_; }
-  // It grows whenever something could not be read.
-  size_t failures() const { return mistakes_.count() + silent_; }
+  // Increases with every failure. Compare it before and after reading a section to see if the section is
+  // valid.
+  size_t failures() const { return errors_.count() + silent_; }
 
-  std::optional<int64_t> integer(const Node* node, int64_t least = std::numeric_limits<int64_t>::min(),
-                                 int64_t most = std::numeric_limits<int64_t>::max());
+  std::optional<int64_t> integer(const Node* node, int64_t min = std::numeric_limits<int64_t>::min(),
+                                 int64_t max = std::numeric_limits<int64_t>::max());
   // A finite number for which `fits` holds.
-  std::optional<double> number(const Node* node, const std::string& wanted = "a number",
+  std::optional<double> number(const Node* node, const std::string& expected = "a number",
                                bool (*fits)(double) = nullptr);
   std::optional<bool> boolean(const Node* node);
-  // Not empty.
+  // A non-empty string.
   std::optional<std::string> text(const Node* node);
   // A string or a list of them.
   Names texts(const Node* node);
-  // One of `known`. `what` is the kind of thing that it names.
+  // One of the `known` names. `what` is the noun for the error message, such as "patch".
   std::optional<std::string> choice(const Node* node, const std::string& what, const Scope& known);
   std::optional<DType> dtype(const Node* node, const std::vector<DType>& allowed);
-  // Absolute, with variables expanded.
+  // An absolute path, with variables expanded.
   std::optional<std::filesystem::path> path(const Node* node);
-  // Anything. With `loose`, quoted numbers are numbers, and yes and no are booleans.
+  // Any value. With `loose`, quoted numbers are numbers, and yes and no are booleans.
   Json json(const Node& node, bool loose = false);
 
   // The entries of a mapping whose keys the user chooses.
   std::span<const Node> entries(const Node* node);
-  // As items_of, and an empty list is a mistake.
+  // Like items_of(), but an empty list is an error.
   std::span<const Node> one_or_more(const Node* node);
-  // Whether `name` is safe in an id and as a file name, and has none of the characters in `also_banned`.
+  // Checks that `name` is safe in an id and as a file name, and has none of the characters in `also_banned`.
   bool check_name(const Location& where, const std::string& what, const std::string& name,
                   std::string_view also_banned);
 
   const std::filesystem::path& folder() const { return folder_; }
-  // What makes the case independent of its folder, the environment and --set.
+  // The edits that make Case::resolved independent of the case's folder, the environment and --set.
   Edits& edits() { return edits_; }
-  Doubts& doubts() { return doubts_; }
-  // Whether there are mistakes, and all of them are variables that the environment lacks.
-  bool lacks_only_variables() const { return unset_ > 0 && unset_ == mistakes_.count(); }
+  // How many of the recorded errors are unset environment variables.
+  size_t unset_variables() const { return unset_; }
 
  private:
   bool is_unambiguous(const Node& node);
 
-  CaseErrors& mistakes_;
+  Diagnostics& errors_;
   std::filesystem::path folder_;
   size_t silent_ = 0;
   size_t unset_ = 0;
   Edits edits_;
-  Doubts doubts_;
 };
 
-// The items of a list; any other value is a list of one.
+// Returns the items of a list. Any other value counts as a list of one item.
 std::span<const Node> items_of(const Node* node);
 
-// A mapping with fixed keys. Making one reports the keys that don't belong.
+// A mapping with a fixed set of keys. The constructor reports unknown keys.
 class Fields {
  public:
-  // `section` is its name in messages. `unsupported` are keys of the format that are not built.
-  Fields(Reader& reader, const Node* node, std::string section, const Names& known,
-         const Names& unsupported = {});
+  // `section` names the mapping in messages.
+  Fields(Reader& reader, const Node* node, std::string section, const Names& known);
 
-  // Null if the key is left out or empty.
+  // Null if the key is absent or its value is empty.
   const Node* get(const std::string& key) const;
-  // Null only if the key is left out.
+  // Null only if the key is absent.
   const Node* written(const std::string& key) const { return node_ == nullptr ? nullptr : node_->find(key); }
-  // As get(), and its absence is a mistake.
+  // Like get(), but records an error instead of silently returning null.
   const Node* require(const std::string& key) const;
-  // Whether the key may be absent only because of a mistake that has been reported.
-  bool in_doubt(const std::string& key) const;
+  // True if the key is absent but the user may have tried to give it: an unknown key may be a misspelling of
+  // it, or the mapping is unreadable. That error is already reported, so the absence must not cause another.
+  bool may_be_misspelled(const std::string& key) const;
 
  private:
   Reader& reader_;
   const Node* node_;
   std::string section_;
-  // The endings of the messages about unknown keys.
-  Names suggestions_;
-  bool all_in_doubt_ = false;
+  // The known keys that some unknown key resembles.
+  Names misspelled_;
+  bool any_key_may_be_misspelled_ = false;
 };
 
 }  // namespace lockstep

@@ -4,8 +4,8 @@
 
 namespace lockstep {
 
-// The case as its reference and oracle see it: with `reference.model` as its model, and with only the
-// reference's patch and layout. Call it only if there is such a model.
+// Returns the case that the reference and the oracle run: its model is `reference.model`, and its matrix has
+// only the reference's patch and layout. Call it only if `reference.model` is set.
 Case reference_case(const Case& test_case);
 
 }  // namespace lockstep

@@ -21,8 +21,8 @@ std::string_view without_sign(std::string_view text) {
   return text.starts_with('+') || text.starts_with('-') ? text.substr(1) : text;
 }
 
-// As from_chars wants it: no '+', and no '_' between digits.
-std::string bare(std::string_view text) {
+// Removes a leading '+' and any '_' between digits, which from_chars rejects.
+std::string normalized(std::string_view text) {
   std::string digits = text.starts_with('-') ? "-" : "";
   text = without_sign(text);
   for (size_t i = 0; i < text.size(); ++i) {
@@ -50,7 +50,7 @@ std::optional<int64_t> parse_integer(std::string_view text) {
   if (text.starts_with("0x") && text.find('-') == std::string_view::npos) {
     return parse_all<int64_t>(std::string(text.substr(2)), 16);
   }
-  return parse_all<int64_t>(bare(text));
+  return parse_all<int64_t>(normalized(text));
 }
 
 std::optional<double> parse_number(std::string_view text) {
@@ -59,7 +59,7 @@ std::optional<double> parse_number(std::string_view text) {
   if (lower_case(digits) == ".inf")
     return (text[0] == '-' ? -1 : 1) * std::numeric_limits<double>::infinity();
   if (digits.empty() || (!is_digit(digits[0]) && digits[0] != '.')) return std::nullopt;
-  return parse_all<double>(bare(text));
+  return parse_all<double>(normalized(text));
 }
 
 std::optional<bool> parse_boolean(std::string_view text) {
@@ -76,7 +76,7 @@ std::optional<bool> parse_switch(std::string_view text) {
 }
 
 bool has_leading_zero(std::string_view text) {
-  const std::string digits = bare(without_sign(text));
+  const std::string digits = normalized(without_sign(text));
   return digits.size() > 1 && digits[0] == '0' && std::ranges::all_of(digits, is_digit);
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Parses YAML scalars. Each parse function returns nullopt if the text is not of its type.
+
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -14,7 +16,7 @@ std::optional<double> parse_number(std::string_view text);
 std::optional<bool> parse_boolean(std::string_view text);
 // Also yes, no, on and off, for places where only a boolean can be meant.
 std::optional<bool> parse_switch(std::string_view text);
-// "010" is 8 in YAML 1.1 and 10 in YAML 1.2.
+// Detects ambiguous integers: "010" is 8 in YAML 1.1 and 10 in YAML 1.2.
 bool has_leading_zero(std::string_view text);
 
 }  // namespace lockstep

@@ -1,32 +1,20 @@
 #pragma once
 
+// A check of a case's text that runs before yaml-cpp parses it.
+
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "cases/source.h"
 
 namespace lockstep {
 
-struct TextFault {
-  Mark at;
-  std::string message;
-};
+// Finds text from `start` on that yaml-cpp handles badly, and returns the first error of each kind.
+// yaml-cpp misreads tabs, no-break spaces and Markdown code fences. It also buffers every token of a run of
+// opening brackets before it reports the first, which can exhaust memory.
+std::vector<Diagnostic> screen_yaml(const Mark& start);
 
-struct Screening {
-  // The first of each kind.
-  std::vector<TextFault> faults;
-  // The text as it was probably meant, line for line, with tabs for what is unclear. Empty if there is none.
-  std::string mended;
-};
-
-// Finds what must not reach yaml-cpp, from `start` on. It misreads lines that are indented with anything but
-// spaces, and holds every token of a run of opening brackets before it reports the first.
-Screening screen_yaml(const Mark& start);
-
-// With the tabs in each line's indentation replaced by spaces, up to the next multiple of `width`.
-std::string expand_indentation(std::string_view text, size_t width);
-
+// The error message for nesting deeper than limits::kNesting.
 std::string nesting_message();
 
 }  // namespace lockstep

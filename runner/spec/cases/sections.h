@@ -1,6 +1,6 @@
 #pragma once
 
-// The readers of a case file's sections, for load.cpp and each other.
+// The functions that read each section of a case file, grouped by the source file that defines them.
 
 #include <map>
 #include <optional>
@@ -18,27 +18,26 @@ Case read_case(Reader& reader, const Node& root, const Node& as_written, const s
 
 // read_model.cpp
 Scope preset_names(const Fields& top);
-// Fills in `model` and `presets`. It needs `matrix`.
+// Fills in `model` and `presets`. `result.matrix` must already be set.
 void read_model_and_presets(Reader& reader, const Fields& top, Case& result);
 
 // Fills in `model` and `config` from the keys `model` and `rename` of `reference`.
-void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec& subject,
+void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec& tested_model,
                           ReferenceSpec& reference);
 
-// read_python.cpp
-// The keys of a model that only Python has.
+// The keys of `model` that apply only to a Python model.
 const Names& python_keys();
-// Lays those of them that `fields` has over `python`.
+// Overrides `python` with those of the keys that `fields` has.
 void read_python(Reader& reader, const Fields& fields, PythonSpec& python);
-// With its file made absolute. Empty after a mistake.
+// Reads "file.py:name" or "package.module:name", and makes the file's path absolute. Empty after an error.
 std::string read_target(Reader& reader, const Node* node);
 Variables read_variables(Reader& reader, const Node* node);
 Renames read_renames(Reader& reader, const Node* node);
 
 // read_dims.cpp
 struct Dims {
-  // Those that could be read.
-  std::vector<Dim> sound;
+  // The dims without errors. `scope` has the names of all dims.
+  std::vector<Dim> valid;
   Scope scope;
 };
 Dims read_dims(Reader& reader, const std::vector<const Node*>& entries, bool complete);
@@ -46,24 +45,23 @@ Dims read_dims(Reader& reader, const std::vector<const Node*>& entries, bool com
 std::optional<std::vector<Dim>> read_terms(Reader& reader, const Node& node, const Dims& dims);
 std::optional<std::vector<Extent>> read_shape(Reader& reader, const Node& node, const Dims& dims);
 
-// read_inputs.cpp. An input with a mistake is left out, and named in `unread`.
+// read_inputs.cpp
 std::vector<InputSpec> read_inputs(Reader& reader, const std::vector<const Node*>& entries, const Dims& dims,
-                                   int64_t largest_batch, Unread& unread);
+                                   int64_t largest_batch);
 bool is_batched(const InputSpec& input);
 
 // read_generator.cpp
 constexpr bool is_integral(DType dtype) { return !is_floating(dtype) && !is_complex(dtype); }
 // The keys that say where a tensor's values come from.
 const Names& generator_keys();
-// `chosen` is the entry of `fields` with one of those keys, or null. `tensor` has what could be read of
-// its shape and dtype.
+// `chosen` is the entry of `fields` with one of those keys, or null. `tensor` has the shape and the dtype,
+// where they are valid.
 Generator read_generator(Reader& reader, const Fields& fields, const Node* chosen, const TensorSpec& tensor,
                          const Dims& dims);
 
-// read_patches.cpp
-// The built-in patches and the case's own.
+// The names of the built-in patches and of those that the case defines.
 Scope patch_names(const Fields& top);
-// All of those, by name, with the case's `check` applied.
+// Reads all of those patches, and applies the case's `check` to each.
 std::map<std::string, Patch> read_patches(Reader& reader, const Fields& top, const Scope& names);
 
 // read_matrix.cpp
@@ -72,16 +70,16 @@ struct AxisNames {
   Scope patches;
 };
 std::optional<Layout> read_layout(Reader& reader, const Node& node);
-// All but `exclude`.
+// Reads every key of `matrix` except `exclude`.
 Matrix read_axes(Reader& reader, const Node* node, const AxisNames& names);
 std::optional<Selector> read_selector(Reader& reader, const Node& node, const AxisNames& names);
 
-// read_selections.cpp. Fills in `matrix.exclude` and `expect`. `as_written` is the matrix before --set.
-// Selectors are held against the cells only if `axes_sound`.
+// read_selections.cpp. Fills in `matrix.exclude` and `expect`. `as_written` is the matrix before --set. If
+// `axes_valid`, a selector that matches no cell is an error.
 void read_exclude_and_expect(Reader& reader, const Fields& top, const AxisNames& names,
-                             const Matrix& as_written, bool axes_sound, Case& result);
+                             const Matrix& as_written, bool axes_valid, Case& result);
 
 // overrides.cpp. `argument` is "dotted.key=YAML".
-void apply_override(Node& root, const Source& argument, CaseErrors& mistakes);
+void apply_override(Node& root, const Source& argument, Diagnostics& errors);
 
 }  // namespace lockstep

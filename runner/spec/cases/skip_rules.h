@@ -4,11 +4,12 @@
 
 #include "cases/case.h"
 
-// A variation is excused two things that would fail any other preset, so both are told apart narrowly.
+// Identifies stress variations. Two outcomes that fail any other preset are tolerated for a variation (see
+// results/verdict.cpp), so the test is strict.
 namespace lockstep {
 
-// Whether `preset` is named as a variation of another preset that the case runs. A lone "long-stress-1" is
-// the user's own.
+// True if `preset` is named as a variation of another preset in the matrix. Without a preset `long`,
+// "long-stress-1" is an ordinary preset.
 bool is_stress_variation(const Case& test_case, std::string_view preset);
 
 }  // namespace lockstep

@@ -1,8 +1,10 @@
 #include "cases/source.h"
 
 #include <fmt/format.h>
+#include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <fstream>
 #include <system_error>
@@ -15,20 +17,11 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr size_t kLongestShownLine = 1000;
+constexpr size_t kLongestQuote = 80;
 
 bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80; }
 
-void append_utf8(std::string& text, uint32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  const unsigned tail = 1U + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
-  text += static_cast<char>((0xFF80U >> tail) | (code >> (6 * tail)));
-  for (unsigned i = tail; i-- > 0;) text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU));
-}
-
-// Half a surrogate pair, or half a unit, comes out as invalid UTF-8 and is reported as such.
+// An unpaired surrogate or an odd last byte becomes invalid UTF-8, which Source then reports at its position.
 std::string from_utf16(std::string_view bytes, bool big_endian) {
   const auto unit = [&](size_t at) -> uint32_t {
     const uint32_t first = static_cast<unsigned char>(bytes[at]);
@@ -42,13 +35,15 @@ std::string from_utf16(std::string_view bytes, bool big_endian) {
       at += 2;
       code = 0x10000 + ((code & 0x3FFU) << 10U) + (unit(at) & 0x3FFU);
     }
-    append_utf8(text, code);
+    std::array<utf8proc_uint8_t, 4> encoded{};
+    const auto size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), encoded.data());
+    text.append(encoded.begin(), encoded.begin() + size);
   }
   if (bytes.size() % 2 != 0) text += '\xFF';
   return text;
 }
 
-// Without a byte-order mark, YAML tells UTF-16 by the zero byte in its first, ASCII, character.
+// Without a byte-order mark, YAML detects UTF-16 by the zero byte in the first character, which is ASCII.
 std::string decode(std::string_view bytes) {
   if (bytes.size() < 2) return std::string(bytes);
   if (bytes.starts_with("\xFE\xFF") || bytes[0] == 0) return from_utf16(bytes, true);
@@ -90,7 +85,7 @@ Location Source::locate(size_t offset) const {
   const std::string_view line = std::string_view(text_).substr(start, end - start);
   where.column -= static_cast<int>(std::ranges::count_if(line.substr(0, offset - start), is_continuation));
   where.line_text = clip_utf8(line, kLongestShownLine);
-  // A tab would push the line out from over its caret.
+  // A tab would misalign the caret.
   std::ranges::replace(where.line_text, '\t', ' ');
   return where;
 }
@@ -111,21 +106,11 @@ std::string read_case_bytes(const std::filesystem::path& file) {
 }
 
 size_t find_invalid_utf8(std::string_view text) {
-  for (size_t at = 0; at < text.size();) {
-    const auto lead = static_cast<unsigned char>(text[at]);
-    if (lead < 0x80) {
-      ++at;
-      continue;
-    }
-    const size_t tail = 1U + (lead >= 0xE0 ? 1 : 0) + (lead >= 0xF0 ? 1 : 0);
-    uint32_t code = lead & (0x3FU >> tail);
-    for (const char byte : text.substr(at + 1, tail))
-      code = (code << 6U) | (static_cast<unsigned char>(byte) & 0x3FU);
-    // Only a whole character in its shortest form encodes back to the same bytes.
-    std::string again;
-    append_utf8(again, code);
-    if (again != text.substr(at, tail + 1) || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000)) return at;
-    at += tail + 1;
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  for (utf8proc_ssize_t at = 0, size = 0; at < std::ssize(text); at += size) {
+    utf8proc_int32_t code = 0;
+    size = utf8proc_iterate(bytes + at, std::ssize(text) - at, &code);
+    if (size < 0) return static_cast<size_t>(at);
   }
   return std::string_view::npos;
 }
@@ -133,6 +118,12 @@ size_t find_invalid_utf8(std::string_view text) {
 std::string_view clip_utf8(std::string_view text, size_t bytes) {
   while (bytes > 0 && bytes < text.size() && is_continuation(text[bytes])) --bytes;
   return text.substr(0, bytes);
+}
+
+std::string in_quotes(std::string_view text) {
+  std::string shown(clip_utf8(text, kLongestQuote));
+  std::ranges::replace_if(shown, is_control, ' ');
+  return "'" + shown + (shown.size() < text.size() ? "...'" : "'");
 }
 
 }  // namespace lockstep

@@ -1,5 +1,7 @@
 #pragma once
 
+// Decodes a case's text, and maps byte offsets to lines and columns for error messages.
+
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -9,7 +11,8 @@
 
 namespace lockstep {
 
-// A case file or a --set argument, as UTF-8 with "\n" line ends. Marks point at it, so it stays where it is.
+// The text of a case file or a --set argument, as UTF-8 with "\n" line ends. Marks point to a Source, so it
+// can't be copied or moved.
 class Source {
  public:
   // `bytes` is UTF-8 or UTF-16, with any line ends. Throws InputError if it is not text.
@@ -39,8 +42,11 @@ std::string read_case_bytes(const std::filesystem::path& file);
 // The offset of the first byte that is not valid UTF-8, or npos.
 size_t find_invalid_utf8(std::string_view text);
 
-// At most `bytes` bytes, ending on a whole character.
+// Returns the longest prefix of at most `bytes` bytes that ends on a character boundary.
 std::string_view clip_utf8(std::string_view text, size_t bytes);
+
+// Quotes the user's text for a message: on one line, and shortened if it is long.
+std::string in_quotes(std::string_view text);
 
 constexpr bool is_control(char letter) {
   return static_cast<unsigned char>(letter) < 0x20 || letter == '\x7f';

@@ -17,7 +17,7 @@ bool lies_in_compiled(const std::vector<std::string>& entries, std::string_view 
     for (size_t dot = module.find('.'); dot != std::string_view::npos; dot = module.find('.', dot + 1)) {
       if (glob_matches(glob, module.substr(0, dot))) return true;
     }
-    // An empty one names the model itself.
+    // An empty glob means the whole model.
     return glob.empty();
   });
 }

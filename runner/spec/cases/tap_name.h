@@ -1,5 +1,7 @@
 #pragma once
 
+// Matches taps against a case's globs.
+
 #include <string>
 #include <string_view>
 
@@ -8,11 +10,12 @@
 
 namespace lockstep {
 
-// A glob names a tap by its whole name or by its module's path.
+// True if the glob matches the tap's full name or its module's path.
 bool glob_names_tap(std::string_view glob, std::string_view tap);
-// Whether the tap's module is below one that an entry of `compile` names: "GLOB" or "GLOB:method".
+// True if the tap's module is inside a compiled module. Each entry is from a patch's `compile`: "GLOB" or
+// "GLOB:method".
 bool lies_in_compiled(const std::vector<std::string>& entries, std::string_view tap);
-// Those of `taps` and `placements`.
+// Returns the globs in the case's `taps` and `placements`.
 std::vector<std::string> tap_globs_of(const Case& test_case);
 bool is_selected(const TapSelection& selection, std::string_view tap);
 

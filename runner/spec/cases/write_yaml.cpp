@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-// Every number and boolean passes, so quoting the rest changes no value's type.
+// True for every number and boolean, so quoting the other scalars changes no value's type.
 bool is_safe_unquoted(std::string_view text) {
   const auto is_safe = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || letter == '_' || letter == '.' || letter == '+' || letter == '-';

@@ -18,23 +18,23 @@ namespace {
 
 using Kind = Node::Kind;
 
-// A mistake that nothing can be read past.
+// An error after which parsing can't continue.
 struct Fatal : std::runtime_error {
   Fatal(const Mark& mark, const std::string& message) : std::runtime_error(message), at(mark) {}
   Mark at;
 };
 
-// What a value costs each time that it is copied.
-struct Weight {
+// The size of a subtree. It counts against the limits each time that the subtree is copied.
+struct NodeSize {
   size_t values = 0;
   size_t bytes = 0;
   size_t depth = 0;
 };
 
-Weight weigh(const Node& node) {
-  Weight total{1, node.text.size(), 0};
+NodeSize size_of_tree(const Node& node) {
+  NodeSize total{1, node.text.size(), 0};
   for (const Node& child : node.children) {
-    const Weight part = weigh(child);
+    const NodeSize part = size_of_tree(child);
     total.values += part.values;
     total.bytes += part.bytes + (node.is_mapping() ? child.key.size() : 0);
     total.depth = std::max(total.depth, part.depth + 1);
@@ -42,10 +42,11 @@ Weight weigh(const Node& node) {
   return total;
 }
 
-// yaml-cpp's own tree has no merges, keeps duplicate keys and follows alias bombs, so we take its events.
+// Builds Nodes from yaml-cpp's events. Its own tree lacks merges, keeps duplicate keys and has no limit on
+// alias expansion.
 class TreeBuilder final : public YAML::EventHandler {
  public:
-  TreeBuilder(const Mark& start, CaseErrors& mistakes) : start_(start), last_(start), mistakes_(mistakes) {}
+  TreeBuilder(const Mark& start, Diagnostics& errors) : start_(start), last_(start), errors_(errors) {}
 
   Node take_document() { return std::exchange(document_, {}); }
   Mark mark(const YAML::Mark& at) const { return {start_.source, start_.offset + std::max(at.pos, 0)}; }
@@ -64,14 +65,14 @@ class TreeBuilder final : public YAML::EventHandler {
     node.quoted = tag == "!" || tag.ends_with(":str");
     if (find_invalid_utf8(value) != std::string::npos)
       throw Fatal(node.at, "an escape here is not valid text");
-    charge({0, value.size(), 0}, node.at);
+    count_against_limits({0, value.size(), 0}, node.at);
     finish(std::move(node), anchor);
   }
   void OnAlias(const YAML::Mark& at, YAML::anchor_t anchor) override {
     const auto found = anchors_.find(anchor);
     if (found == anchors_.end())
       throw Fatal(mark(at), "this alias stands inside the value that it refers to");
-    charge(weigh(found->second), mark(at));
+    count_against_limits(size_of_tree(found->second), mark(at));
     finish(found->second, YAML::NullAnchor);
   }
   void OnSequenceStart(const YAML::Mark& at, const std::string& tag, YAML::anchor_t anchor,
@@ -89,18 +90,18 @@ class TreeBuilder final : public YAML::EventHandler {
   struct Open {
     Node node;
     YAML::anchor_t anchor = YAML::NullAnchor;
-    // A key that waits for its value.
+    // A key whose value has not been parsed yet.
     std::optional<Node> key;
     // Indices into the node's children.
     std::map<std::string, size_t> keys;
     std::vector<Node> merged;
   };
 
-  void charge(const Weight& weight, const Mark& at) {
-    if (open_.size() + weight.depth > limits::kNesting) throw Fatal(at, nesting_message());
-    spent_.values += weight.values;
-    spent_.bytes += weight.bytes;
-    if (spent_.values > limits::kValues || spent_.bytes > limits::kFileBytes) {
+  void count_against_limits(const NodeSize& size, const Mark& at) {
+    if (open_.size() + size.depth > limits::kNesting) throw Fatal(at, nesting_message());
+    total_.values += size.values;
+    total_.bytes += size.bytes;
+    if (total_.values > limits::kValues || total_.bytes > limits::kFileBytes) {
       throw Fatal(
           at, fmt::format("with its aliases written out, the case is over the limit of {} values or {} MiB",
                           limits::kValues, limits::kFileBytes >> 20U));
@@ -109,7 +110,7 @@ class TreeBuilder final : public YAML::EventHandler {
 
   Node begin(Kind kind, const YAML::Mark& at, const std::string& tag) {
     last_ = mark(at);
-    charge({1, 0, 0}, last_);
+    count_against_limits({1, 0, 0}, last_);
     static const std::set<std::string> standard{"str", "int", "float", "bool", "seq", "map", "merge"};
     const std::string prefix = "tag:yaml.org,2002:";
     const std::string name = tag.starts_with(prefix) ? tag.substr(prefix.size()) : "";
@@ -132,7 +133,7 @@ class TreeBuilder final : public YAML::EventHandler {
 
   void finish(Node node, YAML::anchor_t anchor) {
     if (anchor != YAML::NullAnchor) {
-      charge(weigh(node), node.at);
+      count_against_limits(size_of_tree(node), node.at);
       anchors_[anchor] = node;
     }
     if (open_.empty()) {
@@ -158,9 +159,9 @@ class TreeBuilder final : public YAML::EventHandler {
     } else if (const auto [found, fresh] = mapping.keys.emplace(key.text, mapping.node.children.size());
                !fresh) {
       Node& first = mapping.node.children[found->second];
-      mistakes_.add(key.at, fmt::format("duplicate key {}; the first is on line {}", in_quotes(key.text),
-                                        first.key_at.location().line));
-      reconcile(first, std::move(value));
+      errors_.add(key.at.location(), fmt::format("duplicate key {}; the first is on line {}",
+                                                 in_quotes(key.text), first.key_at.location().line));
+      merge_duplicate(first, std::move(value));
     } else {
       if (value.is_null()) value.at = key.at;
       value.put_under(key.text, key.at);
@@ -168,8 +169,8 @@ class TreeBuilder final : public YAML::EventHandler {
     }
   }
 
-  // Nobody knows which of two values of one key was meant, so neither may give rise to further messages.
-  static void reconcile(Node& first, Node second) {
+  // Either value of a duplicate key may be the intended one, so neither may cause further errors.
+  static void merge_duplicate(Node& first, Node second) {
     if (!first.is_mapping() || !second.is_mapping() ||
         first.children.size() + second.children.size() > limits::kEntries) {
       first = {.kind = Kind::broken, .at = first.at, .key = first.key, .key_at = first.key_at};
@@ -190,42 +191,42 @@ class TreeBuilder final : public YAML::EventHandler {
 
   Mark start_;
   Mark last_;
-  CaseErrors& mistakes_;
+  Diagnostics& errors_;
   std::vector<Open> open_;
   std::map<YAML::anchor_t, Node> anchors_;
-  Weight spent_;
+  NodeSize total_;
   Node document_;
 };
 
-Fatal explain(const YAML::Exception& error, const TreeBuilder& builder) {
-  namespace said = YAML::ErrorMsg;
+Fatal to_fatal(const YAML::Exception& error, const TreeBuilder& builder) {
+  namespace messages = YAML::ErrorMsg;
   const Mark at = builder.mark(error.mark);
-  if (error.msg == said::END_OF_SEQ_FLOW)
+  if (error.msg == messages::END_OF_SEQ_FLOW)
     return {builder.innermost(), "this list lacks a ',' or its closing ']'"};
-  if (error.msg == said::END_OF_MAP_FLOW)
+  if (error.msg == messages::END_OF_MAP_FLOW)
     return {builder.innermost(), "this mapping lacks a ',' or its closing '}'"};
-  if (error.msg == said::EOF_IN_SCALAR) return {builder.last(), "a quote after this point is never closed"};
-  if (error.msg == said::ALIAS_NOT_FOUND || error.msg.starts_with(said::UNKNOWN_ANCHOR)) {
+  if (error.msg == messages::EOF_IN_SCALAR)
+    return {builder.last(), "a quote after this point is never closed"};
+  if (error.msg == messages::ALIAS_NOT_FOUND || error.msg.starts_with(messages::UNKNOWN_ANCHOR)) {
     return {at, "no anchor is defined for this alias; a value that starts with '*' needs quotes"};
   }
-  if (error.msg == said::END_OF_MAP || error.msg == said::END_OF_SEQ || error.msg == said::MAP_VALUE) {
+  if (error.msg == messages::END_OF_MAP || error.msg == messages::END_OF_SEQ ||
+      error.msg == messages::MAP_VALUE) {
     return {at, "not valid YAML; check the indentation, and put quotes around a value that has ': ' in it"};
   }
   return {at, "not valid YAML: " + error.msg};
 }
 
-Node parse_documents(const Mark& start, CaseErrors& mistakes) {
-  if (const auto faults = screen_yaml(start).faults; !faults.empty())
-    throw Fatal(faults.front().at, faults.front().message);
+Node parse_documents(const Mark& start, Diagnostics& errors) {
   // yaml-cpp notices an unclosed quote only if the text doesn't end with a line break.
   std::istringstream stream(start.source->text().substr(start.offset) + "\n#");
-  TreeBuilder builder(start, mistakes);
+  TreeBuilder builder(start, errors);
   Node root{.at = start, .key_at = start};
   try {
     YAML::Parser parser(stream);
     for (size_t previous = std::string::npos; parser.HandleNextDocument(builder);) {
       Node document = builder.take_document();
-      // A stray comma is never consumed, and gives empty documents without end.
+      // yaml-cpp never consumes a stray comma, and would return empty documents forever.
       if (std::exchange(previous, document.at.offset) == document.at.offset) {
         if (document.at.offset >= start.source->text().size()) break;
         if (start.source->text()[document.at.offset] != '-')
@@ -233,13 +234,13 @@ Node parse_documents(const Mark& start, CaseErrors& mistakes) {
       }
       if (document.is_null()) continue;
       if (!root.is_null()) {
-        mistakes.add(document.at, "a second YAML document starts here; a file holds one case");
+        errors.add(document.at.location(), "a second YAML document starts here; a file holds one case");
         break;
       }
       root = std::move(document);
     }
   } catch (const YAML::Exception& error) {
-    throw explain(error, builder);
+    throw to_fatal(error, builder);
   }
   return root;
 }
@@ -259,14 +260,16 @@ void Node::put_under(const std::string& name, const Mark& name_at) {
   for (Node& item : children) item.put_under(name, item.at);
 }
 
-Node parse_yaml(const Source& source, size_t offset, CaseErrors& mistakes) {
+Node parse_yaml(const Source& source, size_t offset, Diagnostics& errors) {
+  const Mark start{&source, offset};
+  const std::vector<Diagnostic> unparsable = screen_yaml(start);
+  errors.add(unparsable);
   try {
-    return parse_documents({&source, offset}, mistakes);
+    if (unparsable.empty()) return parse_documents(start, errors);
   } catch (const Fatal& fatal) {
-    mistakes.add(fatal.at, fatal.what());
-    mistakes.throw_if_any();
-    throw;
+    errors.add(fatal.at.location(), fatal.what());
   }
+  throw InputError(errors.sorted());
 }
 
 }  // namespace lockstep

@@ -1,28 +1,29 @@
 #pragma once
 
+// Parses and writes the YAML of a case, keeping the source position of every value.
+
 #include <map>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "cases/case_errors.h"
 #include "cases/source.h"
 
 namespace lockstep {
 
-// A YAML value that knows where it was written. Aliases and merges are written out.
+// A YAML value with its source position. Aliases and merges are already expanded.
 struct Node {
-  // `broken` stands for a value whose mistake has been reported.
+  // `broken` replaces a value whose error is already reported.
   enum class Kind : uint8_t { null, scalar, list, mapping, broken };
 
   Kind kind = Kind::null;
   bool quoted = false;
   std::string text;
-  // Of a list or a mapping.
+  // The items of a list, or the entries of a mapping.
   std::vector<Node> children;
   Mark at;
-  // The key that the value, or the list that holds it, stands under.
+  // The key of this value, or of the list that contains it.
   std::string key;
   Mark key_at;
 
@@ -35,19 +36,21 @@ struct Node {
   void put_under(const std::string& name, const Mark& name_at);
 };
 
-// Parses `source` from `offset` on. A mistake that leaves the rest readable goes to `mistakes`; any other
-// is thrown as InputError, along with those.
-Node parse_yaml(const Source& source, size_t offset, CaseErrors& mistakes);
+using CaseErrors = Diagnostics;
 
-// Changes to make to a tree as it is written.
+// Parses `source` from `offset` on. Recoverable errors, such as duplicate keys, go to `errors`. If parsing
+// can't continue, it throws InputError with all errors so far.
+Node parse_yaml(const Source& source, size_t offset, Diagnostics& errors);
+
+// Replacements and removals that write_yaml() applies to a tree.
 struct Edits {
   std::map<const Node*, std::string> texts;
   std::set<const Node*> dropped;
 };
 
-// The entries of a mapping as YAML that parses back to the same values.
+// Serializes a mapping as YAML that parses back to the same values.
 std::string write_yaml(const Node& mapping, const Edits& edits);
-// A string as a double-quoted YAML scalar.
+// Returns `text` as a double-quoted YAML scalar.
 std::string yaml_string(std::string_view text);
 
 }  // namespace lockstep

@@ -1,5 +1,7 @@
 #pragma once
 
+// Describes a built-in model's structure without building it.
+
 #include <map>
 #include <string>
 #include <vector>
@@ -8,7 +10,8 @@
 
 namespace lockstep {
 
-// How `tp` cuts a linear: by outputs, by outputs that are then gathered, or by inputs.
+// How `tp` shards a linear: by output features, by output features that are then gathered, or by input
+// features.
 enum class Split : uint8_t { none, column, column_gathered, row };
 
 struct LinearSpec {
@@ -16,7 +19,8 @@ struct LinearSpec {
   int64_t out = 0;
   bool bias = true;
   Split split = Split::none;
-  // The parts of a packed projection ([gate, up]) along the axis that is cut. Each is cut on its own.
+  // The sizes of a packed projection's parts, such as [gate, up], along the sharded axis. Each part is
+  // sharded separately.
   std::vector<int64_t> segments;
 };
 
@@ -26,15 +30,15 @@ struct WeightSpec {
   bool float32 = false;
 };
 
-// What a built-in model is made of, for one config. It needs no LibTorch, so that a case and its
-// checkpoint are checked before anything is launched.
+// The weights and linears of a built-in model for one config. A blueprint needs no LibTorch, so a case and
+// its checkpoint can be checked before any rank is launched.
 struct Blueprint {
   std::map<std::string, WeightSpec> weights;
   // By module path.
   std::map<std::string, LinearSpec> linears;
   // `tp` times `ulysses` must divide this.
   int64_t heads = 1;
-  // About how many elements one sample's taps hold, under `taps: all` and `taps: blocks`.
+  // Estimates of the number of elements in one sample's taps, under `taps: all` and `taps: blocks`.
   int64_t tap_elements = 0;
   int64_t block_tap_elements = 0;
 

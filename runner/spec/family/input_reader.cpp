@@ -5,11 +5,12 @@
 
 #include <algorithm>
 
-#include "core/suggestions.h"
 #include "inputs/tensor_maker.h"
 
 namespace lockstep {
 namespace {
+
+constexpr int64_t kPlaceholderExtent = 1;
 
 bool contains(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::count(names, name) > 0;
@@ -44,8 +45,18 @@ bool fits(const std::vector<Extent>& given, const Shape& expected) {
   });
 }
 
-// What is wrong with the tensor's dtype, or nothing.
-std::string dtype_fault(const TensorSpec& spec, std::optional<DType> dtype, Holds holds) {
+// Replaces with kAny each extent that a family may have computed from a placeholder. A shape that has a kAny
+// introduces a new stream, such as [batch, any, channels], so its other extents come from the config. Any
+// other shape, such as a mask's, usually repeats or sums the lengths of earlier inputs.
+void ignore_derived_extents(Shape& shape) {
+  const bool is_new_stream = std::ranges::count(shape, kAny) > 0;
+  for (int64_t& extent : shape) {
+    if (extent == kPlaceholderExtent || (extent != kBatch && !is_new_stream)) extent = kAny;
+  }
+}
+
+// Describes the error in the tensor's dtype. Empty if there is none.
+std::string dtype_problem(const TensorSpec& spec, std::optional<DType> dtype, Holds holds) {
   if (holds == Holds::integers && (!dtype || *dtype < DType::uint8 || *dtype > DType::int64)) {
     return fmt::format("must hold integers, not {} values", dtype ? name_of(*dtype) : "floating");
   }
@@ -62,7 +73,7 @@ std::string dtype_fault(const TensorSpec& spec, std::optional<DType> dtype, Hold
   return fmt::format("must hold floating values, not {}", name_of(*dtype));
 }
 
-// The least and the greatest value that any seed can give.
+// The minimum and maximum value over all seeds.
 std::pair<int64_t, int64_t> bounds_of(const TensorMaker& maker, const Generator& source, int64_t sample) {
   if (const auto* random = std::get_if<generator::Integers>(&source.source))
     return {random->low, random->high - 1};
@@ -78,19 +89,19 @@ bool is_random(const Generator& source) {
          std::holds_alternative<generator::Integers>(source.source);
 }
 
-// Where each padded dim of an axis ends, followed by its size and its lengths.
-std::vector<std::vector<int64_t>> padded_stretches(const std::vector<Dim>& dims) {
-  std::vector<std::vector<int64_t>> stretches;
+// For each padded dim of an axis: its end offset, its size and then its lengths.
+std::vector<std::vector<int64_t>> padded_ranges(const std::vector<Dim>& dims) {
+  std::vector<std::vector<int64_t>> ranges;
   int64_t end = 0;
   for (const Dim& dim : dims) {
     end += dim.size;
     if (std::ranges::all_of(dim.lengths, [&](int64_t length) { return length == dim.size; })) continue;
-    std::ranges::copy(dim.lengths, std::back_inserter(stretches.emplace_back(std::vector{end, dim.size})));
+    std::ranges::copy(dim.lengths, std::back_inserter(ranges.emplace_back(std::vector{end, dim.size})));
   }
-  return stretches;
+  return ranges;
 }
 
-// Nothing if the input is or holds a tensor.
+// Returns nullopt if the input is or contains a tensor.
 std::optional<Json> plain_value(const InputSpec& input, int64_t sample) {
   if (const auto* plain = std::get_if<PlainSpec>(&input.kind)) return std::make_optional(plain->value);
   Json entries = Json::array();
@@ -131,25 +142,26 @@ const InputSpec* InputReader::required(const std::string& name) {
   return input;
 }
 
-std::optional<Shape> InputReader::checked_tensor(const InputSpec& input, const std::vector<Shape>& shapes,
+std::optional<Shape> InputReader::checked_tensor(const InputSpec& input, std::vector<Shape> shapes,
                                                  Holds holds) {
-  const auto refuse = [&](const std::string& fault) {
-    diagnostics_.add(input.where, fmt::format("input '{}' {}", input.name, fault));
+  if (has_placeholder_extent_) std::ranges::for_each(shapes, ignore_derived_extents);
+  const auto reject = [&](const std::string& problem) {
+    diagnostics_.add(input.where, fmt::format("input '{}' {}", input.name, problem));
     return std::nullopt;
   };
   const auto* spec = std::get_if<TensorSpec>(&input.kind);
-  if (spec == nullptr) return refuse("must be a tensor of shape " + describe(shapes));
+  if (spec == nullptr) return reject("must be a tensor of shape " + describe(shapes));
   try {
     const TensorMaker maker(input.name, *spec);
     if (std::ranges::none_of(shapes, [&](const Shape& shape) { return fits(maker.extents(), shape); })) {
-      return refuse(fmt::format("has shape {}, and the model takes {}{}", to_string(maker.extents()),
+      return reject(fmt::format("has shape {}, and the model takes {}{}", to_string(maker.extents()),
                                 describe(shapes),
                                 spec->shape ? "" : "; a file has a batch axis only if `shape` says so"));
     }
-    if (const std::string fault = dtype_fault(*spec, maker.dtype(), holds); !fault.empty())
-      return refuse(fault);
-    if (trims_ && holds == Holds::activation && !padded_stretches(maker.extents().back().terms).empty())
-      return refuse("has a padded dim for its channels, which `padding: trim` would cut");
+    if (const std::string problem = dtype_problem(*spec, maker.dtype(), holds); !problem.empty())
+      return reject(problem);
+    if (trims_ && holds == Holds::activation && !padded_ranges(maker.extents().back().terms).empty())
+      return reject("has a padded dim for its channels, which `padding: trim` would cut");
     return maker.sample_shape();
   } catch (const InputError& error) {
     diagnostics_.add(error);
@@ -161,10 +173,11 @@ Shape InputReader::tensor(const std::string& name, const std::vector<Shape>& sha
   if (const InputSpec* input = required(name)) {
     if (const auto shape = checked_tensor(*input, shapes, holds)) return *shape;
   }
-  Shape stand_in = shapes.at(0);
-  std::ranges::replace(stand_in, kBatch, 1);
-  std::ranges::replace(stand_in, kAny, guess_ == Guess::first ? 1 : 2);
-  return stand_in;
+  Shape placeholder = shapes.at(0);
+  has_placeholder_extent_ |= std::ranges::count(placeholder, kAny) > 0;
+  std::ranges::replace(placeholder, kBatch, 1);
+  std::ranges::replace(placeholder, kAny, kPlaceholderExtent);
+  return placeholder;
 }
 
 int64_t InputReader::tensor_list(const std::string& name, const Shape& shape, Holds holds) {
@@ -182,7 +195,7 @@ int64_t InputReader::tensor_list(const std::string& name, const Shape& shape, Ho
 
 void InputReader::indices(const std::string& name, int64_t count) {
   const InputSpec* input = find(name);
-  if (input == nullptr || !is_sound()) return;
+  if (input == nullptr || !has_no_errors()) return;
   const auto& spec = std::get<TensorSpec>(input->kind);
   const TensorMaker maker(name, spec);
   for (int64_t sample = 0; sample < (maker.batch_axis() ? samples_ : 1); ++sample) {
@@ -195,7 +208,7 @@ void InputReader::indices(const std::string& name, int64_t count) {
 
 std::vector<std::vector<int64_t>> InputReader::fixed_values(const std::string& name) {
   const InputSpec* input = find(name);
-  if (input == nullptr || !is_sound()) return {};
+  if (input == nullptr || !has_no_errors()) return {};
   const auto& spec = std::get<TensorSpec>(input->kind);
   if (std::ranges::any_of(spec.generators, is_random)) return {};
   const TensorMaker maker(name, spec);
@@ -215,11 +228,11 @@ std::vector<Dim> InputReader::dims_of(const std::string& name, int axis) const {
 }
 
 void InputReader::trimmed_with(const std::string& name, int axis, const std::vector<std::string>& streams) {
-  if (!trims_ || !is_sound()) return;
+  if (!trims_ || !has_no_errors()) return;
   std::vector<Dim> tokens;
   for (const std::string& stream : streams) std::ranges::copy(dims_of(stream, 1), std::back_inserter(tokens));
   require(
-      padded_stretches(dims_of(name, axis)) == padded_stretches(tokens), name,
+      padded_ranges(dims_of(name, axis)) == padded_ranges(tokens), name,
       streams.empty()
           ? fmt::format("input '{}' has a padded dim that this model cannot take under `padding: trim`", name)
           : fmt::format("input '{}' must name the same padded dims as '{}', or `padding: trim` would cut "
@@ -244,7 +257,7 @@ void InputReader::unsupported(const std::string& name) {
   for (const InputSpec& input : preset_.inputs) {
     if (input.name != name && !input.name.starts_with(name + ".")) continue;
     if (input.name != name && contains(known_, input.name)) continue;
-    refused_.push_back(input.name);
+    unsupported_.push_back(input.name);
     if (is_null(input)) continue;
     diagnostics_.add(input.where, fmt::format("this family does not implement the input '{}'", input.name));
   }
@@ -257,35 +270,15 @@ void InputReader::ignored(const std::string& name) {
 void InputReader::require(bool holds, const std::string& name, const std::string& message) {
   if (holds || unmet_) return;
   const InputSpec* input = find(name);
-  if (input == nullptr && (unread_.others || unread_.names.contains(name))) return;
   unmet_ = {input == nullptr ? preset_.inputs_where : input->where, message};
 }
 
-void InputReader::keep_going(Unread unread, Guess guess) {
-  unread_ = std::move(unread);
-  guess_ = guess;
-  keeps_going_ = true;
-}
-
 void InputReader::finish() {
-  try {
-    throw_if_any();
-  } catch (const InputError& error) {
-    if (!keeps_going_) throw;
-    kept_ = error.diagnostics();
-  }
-}
-
-void InputReader::throw_if_any() {
   std::vector<std::string> absent = known_;
   std::erase_if(absent, [&](const std::string& name) { return find(name) != nullptr; });
-  const bool has_stand_ins = !missing_.empty();
-  for (const std::string& name : unread_.names)
-    std::erase(missing_, likely_meant(name, absent).value_or(name));
-  if (unread_.others) missing_.clear();
   for (const InputSpec& input : preset_.inputs) {
-    if (contains(known_, input.name) || contains(refused_, input.name)) continue;
-    // A misspelling is one mistake, not an unknown input and a missing one.
+    if (contains(known_, input.name) || contains(unsupported_, input.name)) continue;
+    // Report a misspelling once, not as both an unknown and a missing input.
     const std::optional<std::string> meant = likely_meant(input.name, absent);
     if (meant) std::erase(missing_, *meant);
     diagnostics_.add(input.where, fmt::format("unknown input '{}'{}", input.name,
@@ -295,9 +288,9 @@ void InputReader::throw_if_any() {
     diagnostics_.add(preset_.inputs_where,
                      fmt::format("the model needs the input '{}', which is missing", name));
   }
-  diagnostics_.throw_if_any();
-  // Only now is it known that no stand-in or misspelt input was the cause.
-  if (unmet_ && !has_stand_ins) throw InputError(unmet_->where, unmet_->message);
+  // A failed require() may only follow from a placeholder or a misspelled input, so it is reported last.
+  if (unmet_ && diagnostics_.empty()) diagnostics_.add(unmet_->where, unmet_->message);
+  if (!defers_errors_) diagnostics_.throw_if_any();
 }
 
 }  // namespace lockstep

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-// A family's part of the case that `lockstep init` prints.
+// The family-specific part of the case that `lockstep init` prints.
 struct Starter {
   struct Inputs {
     // The case's `dims` and `inputs`, as commented YAML.
@@ -17,9 +17,9 @@ struct Starter {
     int64_t heads = 1;
   };
 
-  // Of a model that runs in seconds.
+  // The config of a model that is small enough to run in seconds.
   Json small_config = Json::object();
-  // A few tokens for a model of any config.
+  // Returns inputs of a few tokens that fit the given config.
   std::function<Inputs(ConfigReader&)> inputs_for;
 };
 

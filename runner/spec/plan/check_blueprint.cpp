@@ -27,7 +27,7 @@ void check_weights(const Checkpoint& checkpoint, const Blueprint& blueprint, con
                    const Location& where) {
   std::vector<std::string> missing;
   std::vector<std::string> extra;
-  std::vector<std::string> misshapen;
+  std::vector<std::string> wrong_shape;
   std::vector<std::string> not_floating;
   std::set<std::string> known;
   for (const auto& [own_name, weight] : blueprint.weights) {
@@ -36,7 +36,7 @@ void check_weights(const Checkpoint& checkpoint, const Blueprint& blueprint, con
     if (found == checkpoint.tensors.end()) {
       missing.push_back(name);
     } else if (const StoredTensor& stored = found->second; stored.shape() != weight.shape) {
-      misshapen.push_back(
+      wrong_shape.push_back(
           fmt::format("{} is {} instead of {}", name, to_string(stored.shape()), to_string(weight.shape)));
     } else if (!is_floating(stored.dtype())) {
       not_floating.push_back(fmt::format("{} is {}", name, name_of(stored.dtype())));
@@ -46,19 +46,19 @@ void check_weights(const Checkpoint& checkpoint, const Blueprint& blueprint, con
     if (!known.contains(entry.first)) extra.push_back(entry.first);
   }
 
-  std::vector<std::string> faults;
-  const auto list = [&](const std::vector<std::string>& weights, std::string_view fault) {
+  std::vector<std::string> problems;
+  const auto list = [&](const std::vector<std::string>& weights, std::string_view problem) {
     if (weights.empty()) return;
-    faults.push_back(fmt::format("{} weight{} {} ({})", weights.size(), weights.size() == 1 ? "" : "s", fault,
-                                 first_few(weights)));
+    problems.push_back(fmt::format("{} weight{} {} ({})", weights.size(), weights.size() == 1 ? "" : "s",
+                                   problem, first_few(weights)));
   };
   list(missing, "missing");
   list(extra, "that the model does not have");
-  list(misshapen, "of the wrong shape");
+  list(wrong_shape, "of the wrong shape");
   list(not_floating, "not floating");
-  if (faults.empty()) return;
+  if (problems.empty()) return;
   throw InputError(where, fmt::format("the checkpoint {} does not fit the model: {}",
-                                      checkpoint.root.string(), fmt::join(faults, "; ")));
+                                      checkpoint.root.string(), fmt::join(problems, "; ")));
 }
 
 void check_dense(const Located<std::string>& glob, const std::vector<Blueprint>& blueprints) {

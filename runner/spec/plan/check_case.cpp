@@ -1,11 +1,10 @@
 #include "plan/check_case.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <iterator>
-#include <tuple>
-#include <utility>
+#include <map>
 
 #include "cases/reference_case.h"
 #include "family/family.h"
@@ -14,8 +13,7 @@
 #include "inputs/tensor_maker.h"
 #include "inputs/weights.h"
 #include "plan/check_blueprint.h"
-#include "plan/check_subject_kind.h"
-#include "plan/preset_errors.h"
+#include "plan/check_model_kind.h"
 
 namespace lockstep {
 namespace {
@@ -43,7 +41,7 @@ void check_class(const Family& family, const Config& stored) {
   throw InputError(where, message);
 }
 
-// Whether `exclude` leaves any cell of this preset and layout.
+// True if `exclude` leaves any cell with this preset and layout.
 bool is_used(const Matrix& matrix, const std::string& preset, const Layout& layout) {
   using std::ranges::any_of;
   return any_of(matrix.seeds, [&](int64_t seed) {
@@ -61,145 +59,131 @@ bool is_used(const Matrix& matrix, const std::string& preset, const Layout& layo
   });
 }
 
-// The family of a case, which its checkpoint must not contradict.
-const Family& fitting_family(const ModelSpec& model) {
+template <typename Step>
+void attempt(Diagnostics& errors, const Step& step) {
+  try {
+    step();
+  } catch (const InputError& error) {
+    errors.add(error);
+  }
+}
+
+// Throws InputError if the blueprint can't be known. Errors in the inputs that don't affect it go to
+// `errors`.
+Blueprint describe_model(const Case& test_case, const Preset& preset, Diagnostics& errors) {
+  const ModelSpec& model = test_case.model;
   const Family& family = family_of(model);
   if (model.checkpoint) check_class(family, checkpoint_config(*model.checkpoint));
-  return family;
+  ConfigReader config(effective_config(model, preset), model.where);
+  InputReader inputs(preset, test_case.samples, std::ranges::count(test_case.matrix.trims, true) > 0);
+  if (family.weights_depend_only_on_config) inputs.defer_errors();
+  Blueprint blueprint = family.describe(config, inputs);
+  errors.add(inputs.errors().sorted());
+  return blueprint;
 }
 
-InputReader input_reader(const Case& test_case, const Preset& preset) {
-  return {preset, test_case.samples, std::ranges::count(test_case.matrix.trims, true) > 0};
+// An unreadable checkpoint may hold any part of the config, so only the case's own keys can be checked.
+void check_config_keys(const Case& test_case, const Preset& preset, Diagnostics& errors) {
+  const Family& family = family_of(test_case.model);
+  ConfigReader config(effective_config({}, preset), test_case.model.where);
+  InputReader inputs(preset, test_case.samples);
+  Diagnostics ignored;
+  attempt(ignored, [&] { family.describe(config, inputs); });
+  errors.add(config.key_errors().sorted());
 }
 
-// One pass over a case, with one guess for whatever its mistakes have hidden.
-class CaseInspection {
+void check_against_blueprint(const Case& test_case, const std::string& preset, const Blueprint& blueprint,
+                             const std::optional<Checkpoint>& checkpoint, Diagnostics& errors) {
+  const ModelSpec& model = test_case.model;
+  attempt(errors, [&] { check_weight_sizes(blueprint, model.where); });
+  for (const Located<Layout>& layout : test_case.matrix.layouts) {
+    if (is_used(test_case.matrix, preset, layout.value))
+      attempt(errors, [&] { check_heads(layout, blueprint.heads); });
+  }
+  if (!test_case.reference.model)
+    attempt(errors, [&] { check_heads(test_case.reference.layout, blueprint.heads); });
+  if (checkpoint)
+    attempt(errors, [&] { check_weights(*checkpoint, blueprint, model.rename, model.checkpoint->where); });
+}
+
+class ModelChecker {
  public:
-  CaseInspection(Case test_case, Doubts doubts, Guess guess)
-      : case_(std::move(test_case)), doubts_(std::move(doubts)), guess_(guess) {}
-
-  PresetErrors run() {
-    if (!case_.model.python && case_.model.family.value.empty()) return found_;
-    if (doubts_.reference) case_.reference = {};
-    attempt(kWholeCase, [&] { check_subject_kind(case_); });
-    if (case_.reference.model) found_.add(CaseInspection(reference_case(case_), doubts_, guess_).run());
-    open_weights();
+  // Also checks the reference's model, if the case has one.
+  void check(const Case& test_case) {
+    const ModelSpec& model = test_case.model;
+    attempt(case_errors_, [&] { check_model_kind(test_case); });
+    if (test_case.reference.model) check(reference_case(test_case));
+    std::optional<Checkpoint> checkpoint;
+    if (model.checkpoint) attempt(case_errors_, [&] { checkpoint = open_checkpoint(*model.checkpoint); });
 
     std::vector<Blueprint> blueprints;
-    for (const auto& [name, preset] : case_.presets) {
-      if (auto blueprint = inspect_preset(name, preset)) blueprints.push_back(std::move(*blueprint));
+    for (const auto& entry : test_case.presets) {
+      const Preset& preset = entry.second;
+      Diagnostics& errors = preset_errors_[entry.first];
+      for (const InputSpec* input : tensor_inputs(preset.inputs))
+        attempt(errors, [&] { const TensorMaker opened(input->name, std::get<TensorSpec>(input->kind)); });
+      // The rest of a Python model is known only once it is built.
+      if (model.is_python() || !preset.input_function.empty()) continue;
+      attempt(errors, [&] {
+        if (model.checkpoint && !checkpoint) {
+          check_config_keys(test_case, preset, errors);
+        } else {
+          blueprints.push_back(describe_model(test_case, preset, errors));
+          check_against_blueprint(test_case, entry.first, blueprints.back(), checkpoint, errors);
+        }
+      });
     }
-    if (blueprints.empty() || blueprints.size() < case_.presets.size()) return found_;
-    for (const auto& entry : case_.patches) {
+    // A `dense` glob needs a match in only one preset, so all of them must be known.
+    if (blueprints.size() < test_case.presets.size()) return;
+    for (const auto& entry : test_case.patches) {
       for (const Located<std::string>& glob : entry.second.dense)
-        attempt(kWholeCase, [&] { check_dense(glob, blueprints); });
+        attempt(case_errors_, [&] { check_dense(glob, blueprints); });
     }
-    return found_;
+  }
+
+  // Lists each error once. An error that only some presets have names those presets.
+  std::vector<Diagnostic> errors() const {
+    std::map<std::string, std::vector<std::string>> presets_of;
+    for (const auto& [name, found] : preset_errors_) {
+      for (const Diagnostic& error : found.sorted()) presets_of[to_string(error)].push_back(name);
+    }
+    Diagnostics all = case_errors_;
+    for (const auto& entry : preset_errors_) {
+      for (Diagnostic& error : entry.second.sorted()) {
+        const auto node = presets_of.extract(to_string(error));
+        if (node.empty()) continue;
+        if (const auto& names = node.mapped(); names.size() < preset_errors_.size())
+          error.message +=
+              fmt::format(" (in preset{} {})", names.size() == 1 ? "" : "s", fmt::join(names, ", "));
+        all.add(error.where, error.message);
+      }
+    }
+    return all.sorted();
   }
 
  private:
-  template <typename Step>
-  void attempt(const std::string& preset, const Step& step) {
-    try {
-      step();
-    } catch (const InputError& error) {
-      found_.add(preset, error.diagnostics());
-    }
-  }
-
-  void open_weights() {
-    auto& weights = case_.model.checkpoint;
-    if (weights) attempt(kWholeCase, [&] { checkpoint_ = open_checkpoint(*weights); });
-    if (!weights || checkpoint_) return;
-    // It may have been meant to supply the config, and the defaults would mislead.
-    weights.reset();
-    for (const auto& entry : case_.presets) doubts_.presets[entry.first].config.others = true;
-  }
-
-  std::optional<Blueprint> inspect_preset(const std::string& name, const Preset& preset) {
-    for (const InputSpec* input : tensor_inputs(preset.inputs))
-      attempt(name, [&] { const TensorMaker opened(input->name, std::get<TensorSpec>(input->kind)); });
-    // The rest of a Python model is known only once it is built.
-    if (case_.model.python || !preset.input_function.empty()) return std::nullopt;
-    std::optional<Blueprint> blueprint;
-    attempt(name, [&] { blueprint = describe(name, preset); });
-    if (!blueprint) return std::nullopt;
-
-    attempt(name, [&] { check_weight_sizes(*blueprint, case_.model.where); });
-    for (const Located<Layout>& layout : case_.matrix.layouts) {
-      if (doubts_.exclude || !is_used(case_.matrix, name, layout.value)) continue;
-      attempt(name, [&] { check_heads(layout, blueprint->heads); });
-    }
-    if (!case_.reference.model) attempt(name, [&] { check_heads(case_.reference.layout, blueprint->heads); });
-    if (checkpoint_) {
-      attempt(name, [&] {
-        check_weights(*checkpoint_, *blueprint, case_.model.rename, case_.model.checkpoint->where);
-      });
-    }
-    return blueprint;
-  }
-
-  // Goes on past mistakes in the config and the inputs, as far as it can.
-  std::optional<Blueprint> describe(const std::string& name, const Preset& preset) {
-    const Family& family = fitting_family(case_.model);
-    const Doubts::Sections& unread = doubts_.presets[name];
-    std::optional<Blueprint> blueprint;
-    std::optional<ConfigReader> config =
-        ConfigReader(effective_config(case_.model, preset), case_.model.where, unread.config, guess_);
-    for (; config; config = config->mended()) {
-      InputReader inputs = input_reader(case_, preset);
-      inputs.keep_going(unread.inputs, guess_);
-      attempt(name, [&] { blueprint = family.describe(*config, inputs); });
-      found_.add(name, inputs.kept());
-    }
-    return blueprint;
-  }
-
-  Case case_;
-  Doubts doubts_;
-  Guess guess_;
-  std::optional<Checkpoint> checkpoint_;
-  PresetErrors found_;
+  Diagnostics case_errors_;
+  std::map<std::string, Diagnostics> preset_errors_;
 };
-
-// `is_refused` says that the case has other mistakes.
-std::vector<Diagnostic> model_mistakes(const Case& test_case, const Doubts& doubts, bool is_refused) {
-  const PresetErrors first = CaseInspection(test_case, doubts, Guess::first).run();
-  if (first.empty()) return {};
-  const PresetErrors certain = first.shared_with(CaseInspection(test_case, doubts, Guess::second).run());
-  return (certain.empty() && !is_refused ? first : certain).told(test_case.presets.size());
-}
 
 }  // namespace
 
 Blueprint blueprint_of(const Case& test_case, const Preset& preset) {
-  const Family& family = fitting_family(test_case.model);
-  ConfigReader config(effective_config(test_case.model, preset), test_case.model.where);
-  InputReader inputs = input_reader(test_case, preset);
-  return family.describe(config, inputs);
+  Diagnostics errors;
+  Blueprint blueprint = describe_model(test_case, preset, errors);
+  errors.throw_if_any();
+  return blueprint;
+}
+
+std::vector<Diagnostic> find_model_errors(const Case& test_case) {
+  ModelChecker checker;
+  checker.check(test_case);
+  return checker.errors();
 }
 
 void check_case(const Case& test_case) {
-  const std::vector<Diagnostic> mistakes = model_mistakes(test_case, {}, false);
-  if (!mistakes.empty()) throw InputError(mistakes);
-}
-
-std::vector<Diagnostic> all_mistakes(const Draft& draft) {
-  std::vector<Diagnostic> all = draft.mistakes;
-  if (!draft.readable) return all;
-  Case readable = *draft.readable;
-  const bool is_refused = !all.empty();
-  // They name dims, which may be among what is unread.
-  if (is_refused && readable.model.python) readable.model.python->placements.clear();
-  if (is_refused && readable.reference.model && readable.reference.model->python)
-    readable.reference.model->python->placements.clear();
-  std::ranges::copy(model_mistakes(readable, is_refused ? draft.doubts : Doubts(), is_refused),
-                    std::back_inserter(all));
-  std::ranges::stable_sort(all, {}, [&](const Diagnostic& each) {
-    const bool is_here = each.where.file == readable.file.string() && each.where.line > 0;
-    return is_here ? std::tuple(0, each.where.line, each.where.column) : std::tuple(1, 0, 0);
-  });
-  return all;
+  if (const std::vector<Diagnostic> errors = find_model_errors(test_case); !errors.empty())
+    throw InputError(errors);
 }
 
 }  // namespace lockstep

@@ -1,19 +1,23 @@
 #pragma once
 
+// Checks a loaded case against its model, without running the model.
+
+#include <vector>
+
 #include "cases/case.h"
-#include "cases/draft.h"
 #include "family/blueprint.h"
 
 namespace lockstep {
 
-// The model that a case builds under one preset. Throws InputError.
+// Describes the built-in model that a case builds under one preset. Throws InputError.
 Blueprint blueprint_of(const Case& test_case, const Preset& preset);
 
-// Holds a case against its model without running it: the family, config, inputs and their files,
-// layouts, `dense` globs and the checkpoint. Throws InputError with every mistake.
-void check_case(const Case& test_case);
+// Checks the family, the config, the inputs and their files, the layouts, the `dense` globs and the
+// checkpoint. Returns the errors in line order. A check is left out if it needs a value that has an error: a
+// preset with an invalid config, for example, gets no errors about its shapes or layouts.
+std::vector<Diagnostic> find_model_errors(const Case& test_case);
 
-// A draft's own mistakes, and those that check_case finds in what could be read, in the order of their lines.
-std::vector<Diagnostic> all_mistakes(const Draft& draft);
+// Throws InputError with the result of find_model_errors(), unless that is empty.
+void check_case(const Case& test_case);
 
 }  // namespace lockstep

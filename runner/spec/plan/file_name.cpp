@@ -23,9 +23,7 @@ std::string yardstick_id(const std::string& case_name, std::string_view role, co
 }
 
 std::string yardstick_id(Role role, const std::string& case_name, const Cell& cell) {
-  return fmt::format("{}/{},seed={},dtype={}{}", case_name, role == Role::oracle ? "oracle" : "reference",
-                     cell.seed, name_of(cell.dtype),
-                     cell.preset == kDefaultPreset ? "" : ",preset=" + cell.preset);
+  return yardstick_id(case_name, role == Role::oracle ? "oracle" : "reference", cell);
 }
 
 std::string activation_file_name(std::string_view run_id) {

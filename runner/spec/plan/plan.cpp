@@ -14,8 +14,8 @@
 namespace lockstep {
 namespace {
 
-// Why the cell is not run, or nothing.
-std::string skip_reason(const Case& test_case, const Cell& cell, std::optional<int> most_ranks) {
+// Returns why the cell is skipped, or "" if it runs.
+std::string skip_reason(const Case& test_case, const Cell& cell, std::optional<int> max_ranks) {
   if (cell.layout.batch_shards() > cell.batch)
     return fmt::format("dp={} is above the batch of {}", cell.layout.batch_shards(), cell.batch);
   if (const LayoutAxis* axis = missing_axis(test_case.patches.at(cell.patch), cell.layout)) {
@@ -27,12 +27,12 @@ std::string skip_reason(const Case& test_case, const Cell& cell, std::optional<i
   if (cell.trim && std::ranges::none_of(test_case.presets.at(cell.preset).dims, is_padded)) {
     return "no dim has lengths, so there is nothing to trim";
   }
-  if (!most_ranks) return "";
-  if (const int ranks = cell.layout.ranks(); ranks > *most_ranks) {
-    return fmt::format("it needs {} ranks, more than the {} available", ranks, *most_ranks);
+  if (!max_ranks) return "";
+  if (const int ranks = cell.layout.ranks(); ranks > *max_ranks) {
+    return fmt::format("it needs {} ranks, more than the {} available", ranks, *max_ranks);
   }
-  if (const int ranks = test_case.reference.layout.value.ranks(); ranks > *most_ranks) {
-    return fmt::format("its reference needs {} ranks, more than the {} available", ranks, *most_ranks);
+  if (const int ranks = test_case.reference.layout.value.ranks(); ranks > *max_ranks) {
+    return fmt::format("its reference needs {} ranks, more than the {} available", ranks, *max_ranks);
   }
   return "";
 }
@@ -47,7 +47,7 @@ Cell reference_cell(const Case& test_case, const Cell& cell) {
           test_case.reference.layout.value};
 }
 
-// A reference that is held on the CPU may be on another device than its variants.
+// A reference with `device: cpu` may run on another device than its variants.
 bool repeats_reference(const Case& test_case, const Cell& cell) {
   return test_case.patches.at(cell.patch).check.repeatable && !test_case.reference.on_cpu &&
          !test_case.reference.model && cell == reference_cell(test_case, cell);
@@ -59,7 +59,7 @@ bool is_calibrated(const Case& test_case, const Cell& cell) {
 }
 
 bool needs_twin(const Case& test_case, const Cell& cell) {
-  // It has something to take away: the half type, or autocast on either side.
+  // A twin is useful only if it removes something: a half-precision dtype, or autocast on either side.
   const bool can_be_wider = is_half(cell.dtype) || twin_patch(test_case, cell.patch) != cell.patch;
   return can_be_wider && is_calibrated(test_case, cell) &&
          test_case.patches.at(cell.patch).check.float32_twin;
@@ -73,26 +73,26 @@ class RunList {
   size_t variant(size_t case_index, const Cell& cell) {
     const Case& test_case = plan_.cases[case_index];
     Run run{combination_id(test_case.name, cell), Role::variant, case_index, cell};
-    run.reference = yardstick(Role::reference, case_index, cell);
-    if (is_calibrated(test_case, cell)) run.oracle = yardstick(Role::oracle, case_index, cell);
+    run.reference = reference_run(Role::reference, case_index, cell);
+    if (is_calibrated(test_case, cell)) run.oracle = reference_run(Role::oracle, case_index, cell);
     run.repeats_reference = repeats_reference(test_case, cell);
     return add(std::move(run));
   }
 
  private:
-  size_t yardstick(Role role, size_t case_index, const Cell& cell) {
+  size_t reference_run(Role role, size_t case_index, const Cell& cell) {
     const Case& test_case = plan_.cases[case_index];
-    std::string id = yardstick_id(test_case.name, role == Role::oracle ? "oracle" : "reference", cell);
+    std::string id = yardstick_id(role, test_case.name, cell);
     Cell own = reference_cell(test_case, cell);
     if (role == Role::oracle) own.patch = oracle_patch(test_case, test_case.reference.patch);
-    // Beside a reference under autocast, the twins have one without.
+    // If the reference uses autocast, the twins get a separate reference without it.
     if (role == Role::reference && test_case.patches.at(own.patch).autocast_off) id += kAutocastOff;
     return add({std::move(id), role, case_index, std::move(own)});
   }
 
   size_t add(Run run) {
-    const auto [entry, fresh] = index_of_.try_emplace(run.id, plan_.runs.size());
-    if (fresh) {
+    const auto [entry, is_new] = index_of_.try_emplace(run.id, plan_.runs.size());
+    if (is_new) {
       run.file = activation_file_name(run.id);
       plan_.runs.push_back(std::move(run));
     }

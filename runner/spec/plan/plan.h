@@ -1,5 +1,7 @@
 #pragma once
 
+// The plan: the combinations that a command checks, and the runs that they need.
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,20 +12,22 @@ namespace lockstep {
 
 enum class Role : uint8_t { reference, oracle, variant };
 
-// All of a case's samples through one model on one layout. A float32 twin is a variant like any other.
+// One execution: all of a case's samples through one model on one layout. A float32 twin is an ordinary
+// variant.
 struct Run {
-  // A variant has its combination's id; the others read "case/reference,seed=0,dtype=float32".
+  // A variant has its combination's id. Other ids look like "case/reference,seed=0,dtype=float32".
   std::string id;
   Role role = Role::variant;
   size_t case_index = 0;
-  // An oracle has its reference's cell: the dtype is what weights and inputs are rounded to.
+  // An oracle has its reference's cell. There, the dtype is the one that weights and inputs are rounded to.
   Cell cell;
-  // Indices into Plan::runs, for a variant. The oracle is there only under `calibrated`.
+  // For a variant: indices into Plan::runs. Only the `calibrated` rule has an oracle.
   std::optional<size_t> reference;
   std::optional<size_t> oracle;
-  // The very same computation as the reference, under `check.repeatable`: judged bit for bit.
+  // True if the run is the same computation as its reference and `check.repeatable` is on. The two must then
+  // be bitwise equal.
   bool repeats_reference = false;
-  // The activation file, relative to the run folder. It depends on the id alone.
+  // The activation file, relative to the run folder. Its name depends only on the id.
   std::string file;
 };
 
@@ -39,7 +43,7 @@ struct Combination {
 
 struct Plan {
   std::vector<Case> cases;
-  // Without duplicates, and each after the runs that it is compared with.
+  // Each run appears once, after the runs that it is compared with.
   std::vector<Run> runs;
   std::vector<Combination> combinations;
 
@@ -61,8 +65,8 @@ struct Selection {
   std::optional<int> skip_wider_than;
 };
 
-// A pure function. Throws InputError if a glob of `only` or a tag matches nothing; a shard may be empty.
-// Plan::cases keeps every case, selected or not.
+// Expands cases into combinations and runs, without side effects. Throws InputError if a glob in `only` or a
+// tag matches nothing; an empty shard is allowed. Plan::cases keeps every case, selected or not.
 Plan make_plan(std::vector<Case> cases, const Selection& selection = {});
 
 }  // namespace lockstep

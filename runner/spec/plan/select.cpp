@@ -36,7 +36,7 @@ void keep_only(std::vector<Combination>& combinations, const std::vector<std::st
   std::erase_if(combinations, [&](const Combination& one) { return !any_glob_matches(globs, one.id); });
 }
 
-// Neighbours of one case, preset and seed. They share references and twins.
+// Consecutive combinations with the same case, preset and seed. They share references and twins.
 struct Group {
   size_t begin = 0;
   size_t end = 0;
@@ -56,8 +56,8 @@ std::vector<Group> groups_of(const std::vector<Combination>& combinations) {
   return groups;
 }
 
-// Deals the groups out, heaviest first, each to the lightest shard. The weights ignore --skip-wide, so that
-// shards on allocations of different sizes still agree on who has what.
+// Assigns the groups, largest first, each to the least loaded shard. The loads ignore --skip-wide, so that
+// shards on allocations of different sizes compute the same assignment.
 std::vector<Combination> shard_of(std::vector<Combination> combinations, const Selection::Shard& shard) {
   if (shard.index < 0 || shard.index >= shard.count) {
     throw InputError(
@@ -68,15 +68,15 @@ std::vector<Combination> shard_of(std::vector<Combination> combinations, const S
   std::set<std::pair<int64_t, int>> loads;
   for (int index = 0; index < shard.count && loads.size() < groups.size(); ++index) loads.emplace(0, index);
 
-  std::vector<Group> mine;
+  std::vector<Group> assigned;
   for (const Group& group : groups) {
     const auto [load, index] = loads.extract(loads.begin()).value();
     loads.emplace(load + group.ranks, index);
-    if (index == shard.index) mine.push_back(group);
+    if (index == shard.index) assigned.push_back(group);
   }
-  std::ranges::sort(mine, {}, &Group::begin);
+  std::ranges::sort(assigned, {}, &Group::begin);
   std::vector<Combination> kept;
-  for (const Group& group : mine) {
+  for (const Group& group : assigned) {
     for (size_t i = group.begin; i < group.end; ++i) kept.push_back(std::move(combinations[i]));
   }
   return kept;

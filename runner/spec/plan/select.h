@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-// The combinations that `tags`, `only` and `shard` leave, in order and without their runs.
+// Returns the combinations that `tags`, `only` and `shard` select, in order. Their runs are not set yet.
 std::vector<Combination> select_combinations(const std::vector<Case>& cases, const Selection& selection);
 
 }  // namespace lockstep

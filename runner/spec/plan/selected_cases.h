@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-// The cases that have a combination in the plan, in its order.
+// Returns the cases that have a combination in the plan, in the order of Plan::cases.
 inline std::vector<const Case*> selected_cases(const Plan& plan) {
   std::vector<bool> selected(plan.cases.size());
   for (const Combination& combination : plan.combinations) selected[combination.case_index] = true;

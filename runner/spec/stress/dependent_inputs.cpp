@@ -20,8 +20,9 @@ int64_t sum_under(const std::vector<Dim>& dims, std::span<const Dim> terms) {
   return total;
 }
 
-// A grid of `count` cells, as square as can be along the axes on which `grid` has more than one.
-Shape refactored(Shape grid, int64_t count) {
+// Returns a grid of `count` cells that is as square as possible. Axes of size 1 stay 1 if any other axis can
+// change.
+Shape resized_grid(Shape grid, int64_t count) {
   if (element_count(grid) == count) return grid;
   if (element_count(grid) == 1) grid.back() = 2;
   auto left = std::ranges::count_if(grid, [](int64_t extent) { return extent > 1; });
@@ -34,7 +35,8 @@ Shape refactored(Shape grid, int64_t count) {
   return grid;
 }
 
-// Where `dim` will start in a sum of dims, such as text+audio+video, in which it now starts at `start`.
+// Finds a sum such as text+audio+video in which `dim` starts at `start`, and returns its new start under
+// `dims`.
 std::optional<int64_t> packed_start(const Preset& preset, const Dim& dim, int64_t start,
                                     const std::vector<Dim>& dims) {
   for (const InputSpec* input : tensor_inputs(preset.inputs)) {
@@ -47,25 +49,24 @@ std::optional<int64_t> packed_start(const Preset& preset, const Dim& dim, int64_
   return std::nullopt;
 }
 
-bool counts_up(std::span<const Json> values) {
+bool is_consecutive(std::span<const Json> values) {
   const auto is_gap = [](const Json& a, const Json& b) { return b.get<int64_t>() != a.get<int64_t>() + 1; };
   return std::ranges::all_of(values, &Json::is_number_integer) &&
          std::ranges::adjacent_find(values, is_gap) == values.end();
 }
 
-std::optional<Json> follow_values(std::span<const Json> values, const Extent& axis, const Preset& preset,
-                                  const std::vector<Dim>& dims) {
-  Json followed = Json::array();
+std::optional<Json> adapt_values(std::span<const Json> values, const Extent& axis, const Preset& preset,
+                                 const std::vector<Dim>& dims) {
+  Json adapted = Json::array();
   for (const Dim& term : axis.terms) {
     const std::span<const Json> own = values.first(term.size);
     values = values.subspan(term.size);
-    const bool may_be_rows = axis.terms.size() == 1 && counts_up(own);
+    const bool may_be_rows = axis.terms.size() == 1 && is_consecutive(own);
     const auto start = may_be_rows ? packed_start(preset, term, own[0].get<int64_t>(), dims) : std::nullopt;
     if (!start && std::ranges::count(own, own[0]) != term.size) return std::nullopt;
-    for (int64_t i = 0; i < size_under(dims, term); ++i)
-      followed.push_back(start ? Json(*start + i) : own[0]);
+    for (int64_t i = 0; i < size_under(dims, term); ++i) adapted.push_back(start ? Json(*start + i) : own[0]);
   }
-  return followed;
+  return adapted;
 }
 
 bool fills_any_size(const Generator& generator) {
@@ -74,8 +75,8 @@ bool fills_any_size(const Generator& generator) {
          !std::holds_alternative<generator::File>(generator.source);
 }
 
-std::optional<Json> follow_tensor(const TensorSpec& tensor, const Preset& preset,
-                                  const std::vector<Dim>& dims) {
+std::optional<Json> adapt_tensor(const TensorSpec& tensor, const Preset& preset,
+                                 const std::vector<Dim>& dims) {
   if (!tensor.shape || std::ranges::all_of(tensor.generators, fills_any_size)) return Json::object();
   std::vector<Extent> axes = *tensor.shape;
   std::erase_if(axes, [](const Extent& extent) { return extent.is_batch; });
@@ -85,22 +86,22 @@ std::optional<Json> follow_tensor(const TensorSpec& tensor, const Preset& preset
   };
   const auto& source = tensor.generators.front().source;
   const bool has_one_generator = tensor.generators.size() == 1;
-  // Row numbers move with the dims before their own, too.
+  // Row indices also shift when an earlier dim changes.
   if (const auto* values = std::get_if<generator::Values>(&source);
       values != nullptr && has_one_generator && axes.size() == 1) {
-    if (const auto followed = follow_values(values->flat, axes[0], preset, dims))
-      return *followed == Json(values->flat) ? Json::object() : Json{{"values", *followed}};
+    if (const auto adapted = adapt_values(values->flat, axes[0], preset, dims))
+      return *adapted == Json(values->flat) ? Json::object() : Json{{"values", *adapted}};
   }
   if (std::ranges::none_of(axes, changes)) return Json::object();
   const auto* grid = std::get_if<generator::Grid>(&source);
   if (grid == nullptr || !has_one_generator || changes(axes.back())) return std::nullopt;
   int64_t cells = 1;
   for (const Extent& extent : std::span(axes).first(axes.size() - 1)) cells *= sum_under(dims, extent.terms);
-  return Json{{"grid", refactored(grid->extents, cells)}};
+  return Json{{"grid", resized_grid(grid->extents, cells)}};
 }
 
 // Each sample must have one grid: [[frames, rows, columns]].
-std::optional<Json> follow_image_shapes(std::vector<Json> samples, const Dim& dim, int64_t size) {
+std::optional<Json> adapt_image_shapes(std::vector<Json> samples, const Dim& dim, int64_t size) {
   for (Json& grids : samples) {
     if (!grids.is_array() || grids.size() != 1 || !grids[0].is_array() ||
         !std::all_of(
@@ -109,16 +110,16 @@ std::optional<Json> follow_image_shapes(std::vector<Json> samples, const Dim& di
         grids[0].size() != 3 || element_count(grids[0].get<Shape>()) != dim.size) {
       return std::nullopt;
     }
-    grids[0] = refactored(grids[0].get<Shape>(), size);
+    grids[0] = resized_grid(grids[0].get<Shape>(), size);
   }
   return Json{{"per_sample", samples}};
 }
 
 }  // namespace
 
-bool is_shaped_by(const InputSpec& input, const std::string& dim) {
+bool uses_dim(const InputSpec& input, const std::string& dim) {
   if (const auto* list = std::get_if<ListSpec>(&input.kind))
-    return std::ranges::any_of(list->items, [&](const InputSpec& item) { return is_shaped_by(item, dim); });
+    return std::ranges::any_of(list->items, [&](const InputSpec& item) { return uses_dim(item, dim); });
   const auto* tensor = std::get_if<TensorSpec>(&input.kind);
   return tensor != nullptr && tensor->shape && std::ranges::any_of(*tensor->shape, [&](const Extent& extent) {
            return std::ranges::count(extent.terms, dim, &Dim::name) > 0;
@@ -134,11 +135,12 @@ const Dim* dim_of_image_shapes(const InputSpec& input, const Preset& preset) {
   return terms.size() == 1 ? terms.data() : nullptr;
 }
 
-std::optional<Json> follow_dims(const InputSpec& input, const Preset& preset, const std::vector<Dim>& dims) {
-  if (const auto* tensor = std::get_if<TensorSpec>(&input.kind)) return follow_tensor(*tensor, preset, dims);
+std::optional<Json> adapt_to_dims(const InputSpec& input, const Preset& preset,
+                                  const std::vector<Dim>& dims) {
+  if (const auto* tensor = std::get_if<TensorSpec>(&input.kind)) return adapt_tensor(*tensor, preset, dims);
   if (const auto* list = std::get_if<ListSpec>(&input.kind)) {
     const auto stays = [&](const InputSpec& item) {
-      return follow_dims(item, preset, dims).value_or(Json()) == Json::object();
+      return adapt_to_dims(item, preset, dims).value_or(Json()) == Json::object();
     };
     return std::ranges::all_of(list->items, stays) ? std::optional<Json>(Json::object()) : std::nullopt;
   }
@@ -146,7 +148,7 @@ std::optional<Json> follow_dims(const InputSpec& input, const Preset& preset, co
   if (image == nullptr || size_under(dims, *image) == image->size) return Json::object();
   const auto* samples = std::get_if<PerSampleSpec>(&input.kind);
   if (samples == nullptr) return std::nullopt;
-  return follow_image_shapes(samples->values, *image, size_under(dims, *image));
+  return adapt_image_shapes(samples->values, *image, size_under(dims, *image));
 }
 
 }  // namespace lockstep

@@ -6,20 +6,21 @@
 
 #include "cases/case.h"
 
-// Some inputs spell out a dim's size, and have to be written anew when it changes.
+// Updates the inputs whose values depend on a dim's size, for a variation that changes that size.
 namespace lockstep {
 
-// Whether an extent of `input`, or of an item of it, has the dim.
-bool is_shaped_by(const InputSpec& input, const std::string& dim);
+// True if the dim is in the shape of `input` or of one of its list items.
+bool uses_dim(const InputSpec& input, const std::string& dim);
 
-// The keys of `input` that must change for it to suit `dims`, which replace the preset's own of their names:
-// {"grid": [1, 3, 5]}, or an empty object. Nothing if it holds values that can't be made for another size.
+// Returns the keys of `input` that must change when `dims` replace the preset's dims of the same names, such
+// as {"grid": [1, 3, 5]}. Returns an empty object if none must change, and nullopt if the values can't be
+// generated for another size.
 //
-// A `grid` and `img_shapes` are factored anew. `values` follow if each dim's stretch is constant, or numbers
-// that dim's rows in a packed sequence.
-std::optional<Json> follow_dims(const InputSpec& input, const Preset& preset, const std::vector<Dim>& dims);
+// A `grid` and `img_shapes` get a new factorization. `values` can be adapted if they are constant over each
+// dim, or if they are that dim's row indices in a packed sequence.
+std::optional<Json> adapt_to_dims(const InputSpec& input, const Preset& preset, const std::vector<Dim>& dims);
 
-// The dim whose tokens `input` gives the grids of, if it is `img_shapes`.
+// If `input` is `img_shapes`, returns the token dim of `hidden_states`, which it describes. Otherwise null.
 const Dim* dim_of_image_shapes(const InputSpec& input, const Preset& preset);
 
 }  // namespace lockstep

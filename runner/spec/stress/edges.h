@@ -1,5 +1,7 @@
 #pragma once
 
+// Chooses sizes and lengths at which sharding bugs tend to show, such as one token or a shard boundary.
+
 #include <cstdint>
 #include <vector>
 
@@ -8,16 +10,17 @@
 namespace lockstep {
 
 struct EdgeDraw {
-  // Which variation of its preset this is, from 0. They take the kinds of edge in turn.
-  int turn = 0;
-  // A draw that was refused, or repeats an earlier one, is made again with the next number.
+  // The variation's index within its preset, from 0. Successive variations cycle through the kinds of edge
+  // case.
+  int index = 0;
+  // An invalid or duplicate draw is retried with the next attempt number.
   int attempt = 0;
   int64_t samples = 1;
-  // Into how many parts tokens are cut.
+  // The numbers of shards that the layouts split tokens into.
   std::vector<int64_t> splits;
 };
 
-// Each knob's dim at an edge. It depends on nothing but the arguments.
-std::vector<Dim> draw_at_edges(const std::vector<Knob>& knobs, const EdgeDraw& draw);
+// Returns an edge-case size and lengths for each variable dim. The result depends only on the arguments.
+std::vector<Dim> draw_at_edges(const std::vector<VariableDim>& variables, const EdgeDraw& draw);
 
 }  // namespace lockstep

@@ -45,11 +45,11 @@ void add_numbers(const InputSpec& input, Numbers& numbers) {
   }
 }
 
-// An input that has all of `wanted` written in it, and is not written anew for other sizes. Or null.
-const InputSpec* input_that_spells(const Preset& preset, const std::vector<int64_t>& wanted) {
+// Returns an input that contains all of the `wanted` numbers and is not adapted to new sizes, or null.
+const InputSpec* input_with_numbers(const Preset& preset, const std::vector<int64_t>& wanted) {
   for (const InputSpec& input : preset.inputs) {
     const Dim* image = dim_of_image_shapes(input, preset);
-    const auto shapes_it = [&](const Dim& dim) { return is_shaped_by(input, dim.name); };
+    const auto shapes_it = [&](const Dim& dim) { return uses_dim(input, dim.name); };
     if (image != nullptr || std::ranges::any_of(preset.dims, shapes_it)) continue;
     Numbers numbers;
     add_numbers(input, numbers);
@@ -60,7 +60,8 @@ const InputSpec* input_that_spells(const Preset& preset, const std::vector<int64
   return nullptr;
 }
 
-// The last axis of [batch, tokens, channels] or less, with random values.
+// True if `dim` is in the last axis of a random tensor with at most three axes, as in [batch, tokens,
+// channels].
 bool has_as_channels(const InputSpec& input, const Dim& dim) {
   const auto* tensor = std::get_if<TensorSpec>(&input.kind);
   if (tensor == nullptr || !tensor->shape || tensor->shape->empty() || tensor->shape->size() > 3)
@@ -71,8 +72,8 @@ bool has_as_channels(const InputSpec& input, const Dim& dim) {
          dim.lengths.empty() && std::ranges::count(tensor->shape->back().terms, dim.name, &Dim::name) > 0;
 }
 
-// Whether `segments` has the proportion between `dim` and another dim.
-bool states_proportion(const std::vector<int64_t>& segments, const Preset& preset, const Dim& dim) {
+// True if two adjacent segments have the same ratio as `dim` and another dim.
+bool has_ratio_of_dim(const std::vector<int64_t>& segments, const Preset& preset, const Dim& dim) {
   for (size_t i = 0; i + 1 < segments.size(); ++i) {
     const auto fits = [&](const Dim& a, const Dim& b) {
       return static_cast<double>(a.size) * static_cast<double>(segments[i + 1]) ==
@@ -103,16 +104,16 @@ bool takes_any_count(const Layout& layout) {
 
 }  // namespace
 
-std::string python_size_tie(const Case& test_case, const Preset& preset, const Dim& dim) {
+std::string python_size_constraint(const Case& test_case, const Preset& preset, const Dim& dim) {
   for (const InputSpec& input : preset.inputs) {
     if (has_as_channels(input, dim)) return fmt::format("it looks like the channels of '{}'", input.name);
   }
-  if (const InputSpec* input = input_that_spells(preset, {dim.size}))
+  if (const InputSpec* input = input_with_numbers(preset, {dim.size}))
     return fmt::format("'{}' has that number too", input->name);
   for (const PythonSpec* python : python_specs(test_case)) {
     for (const StatedPlacement& placement : python->placements) {
       if (std::ranges::any_of(placement.spreads, [&](const auto& entry) {
-            return states_proportion(entry.second.segments, preset, dim);
+            return has_ratio_of_dim(entry.second.segments, preset, dim);
           }))
         return fmt::format("the segments of the placement '{}' may depend on it", placement.glob);
     }
@@ -120,12 +121,12 @@ std::string python_size_tie(const Case& test_case, const Preset& preset, const D
   return "";
 }
 
-std::string python_lengths_tie(const Preset& preset, const Dim& dim) {
+std::string python_lengths_constraint(const Preset& preset, const Dim& dim) {
   std::vector<int64_t> lengths(dim.lengths.empty() ? std::vector{dim.size} : dim.lengths);
-  const InputSpec* input = input_that_spells(preset, lengths);
-  // Packed kernels are given where each sample ends.
+  const InputSpec* input = input_with_numbers(preset, lengths);
+  // Kernels for packed sequences take cumulative lengths.
   std::partial_sum(lengths.begin(), lengths.end(), lengths.begin());
-  if (input == nullptr) input = input_that_spells(preset, lengths);
+  if (input == nullptr) input = input_with_numbers(preset, lengths);
   return input == nullptr ? "" : fmt::format("'{}' has those numbers too", input->name);
 }
 

@@ -4,13 +4,15 @@
 
 #include "cases/case.h"
 
-// Signs in a case that a Python model relies on a dim as it is. Each gives the sign in words, or "".
+// Heuristics that detect when a Python model probably depends on a dim's exact size or lengths. The
+// *_constraint functions return the evidence as text for the user, or "" if there is none.
 namespace lockstep {
 
-std::string python_size_tie(const Case& test_case, const Preset& preset, const Dim& dim);
-std::string python_lengths_tie(const Preset& preset, const Dim& dim);
+std::string python_size_constraint(const Case& test_case, const Preset& preset, const Dim& dim);
+std::string python_lengths_constraint(const Preset& preset, const Dim& dim);
 
-// What token counts must be a multiple of: diffusers refuses others, but for its `…_anything` options.
+// Returns the number that token counts must be a multiple of. diffusers rejects other counts, unless one of
+// its `*_anything` options is on.
 int64_t python_token_multiple(const Case& test_case);
 
 }  // namespace lockstep

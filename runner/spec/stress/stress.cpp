@@ -18,7 +18,7 @@
 namespace lockstep {
 namespace {
 
-// "image 15, text 8 [1, 5]". Lengths that are all full are none.
+// Formats "image 15, text 8 [1, 5]". Lengths are omitted if no sample is padded.
 std::string dims_text(const std::vector<Dim>& dims) {
   std::vector<std::string> parts;
   parts.reserve(dims.size());
@@ -30,28 +30,30 @@ std::string dims_text(const std::vector<Dim>& dims) {
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
-// Deals one preset's variations, no two alike.
+// Generates distinct variations of one preset.
 class VariationGenerator {
  public:
   VariationGenerator(const Case& test_case, const std::string& base)
-      : case_(&test_case), base_(base), knobs_(knobs_of(test_case, base)) {
+      : case_(&test_case), base_(base), variables_(find_variable_dims(test_case, base)) {
     std::vector<Dim> own;
-    own.reserve(knobs_.free.size());
-    for (const Knob& knob : knobs_.free) own.push_back(knob.dim);
-    dealt_.insert(dims_text(own));
+    own.reserve(variables_.dims.size());
+    for (const VariableDim& variable : variables_.dims) own.push_back(variable.dim);
+    generated_.insert(dims_text(own));
   }
 
   const std::string& base() const { return base_; }
-  const Knobs& knobs() const { return knobs_; }
+  const VariableDims& variables() const { return variables_; }
 
-  // Nothing if it finds no new one that the case accepts.
+  // Returns nullopt if no attempt gives a new, valid variation.
   std::optional<Variation> next(int number) {
     constexpr int kAttempts = 40;
-    const int turn = turns_++;
+    const int index = next_index_++;
     for (int attempt = 0; attempt < kAttempts; ++attempt) {
-      Variation variation{stress_preset_name(base_, number), base_,
-                          draw_at_edges(knobs_.free, {turn, attempt, case_->samples, token_splits(*case_)})};
-      if (dealt_.insert(dims_text(variation.dims)).second && accepts(*case_, variation)) return variation;
+      Variation variation{
+          stress_preset_name(base_, number), base_,
+          draw_at_edges(variables_.dims, {index, attempt, case_->samples, token_splits(*case_)})};
+      if (generated_.insert(dims_text(variation.dims)).second && is_valid_variation(*case_, variation))
+        return variation;
     }
     return std::nullopt;
   }
@@ -59,31 +61,32 @@ class VariationGenerator {
  private:
   const Case* case_;
   std::string base_;
-  Knobs knobs_;
-  int turns_ = 0;
-  std::set<std::string> dealt_;
+  VariableDims variables_;
+  int next_index_ = 0;
+  std::set<std::string> generated_;
 };
 
-// For the presets that have a cell and something to vary. `notes` is told what is left alone.
-std::vector<VariationGenerator> dealers_of(const Case& test_case, std::vector<std::string>& notes) {
+// Returns a generator for each preset that has a cell and a variable dim. Adds to `notes` what can't be
+// varied.
+std::vector<VariationGenerator> generators_of(const Case& test_case, std::vector<std::string>& notes) {
   const std::vector<Cell> cells = cells_of(test_case.matrix);
-  std::vector<VariationGenerator> dealers;
+  std::vector<VariationGenerator> generators;
   for (const std::string& preset : test_case.matrix.presets) {
     if (is_stress_variation(test_case, preset) || std::ranges::count(cells, preset, &Cell::preset) == 0)
       continue;
-    VariationGenerator dealer(test_case, preset);
-    for (const std::string& note : dealer.knobs().left_alone)
+    VariationGenerator generator(test_case, preset);
+    for (const std::string& note : generator.variables().fixed_notes)
       notes.push_back(fmt::format("left alone{}: {}", preset == kDefaultPreset ? "" : " in " + preset, note));
-    if (!dealer.knobs().free.empty()) dealers.push_back(std::move(dealer));
+    if (!generator.variables().dims.empty()) generators.push_back(std::move(generator));
   }
-  return dealers;
+  return generators;
 }
 
 }  // namespace
 
 std::set<int> wanted_variations(int count, const std::vector<std::string>& only) {
-  if (count > kMostVariations)
-    throw InputError({}, fmt::format("--stress takes at most {} variations, not {}", kMostVariations, count));
+  if (count > kMaxVariations)
+    throw InputError({}, fmt::format("--stress takes at most {} variations, not {}", kMaxVariations, count));
   std::set<int> numbers;
   for (int number = 1; number <= count; ++number) numbers.insert(number);
   for (const std::string& glob : only) {
@@ -94,28 +97,28 @@ std::set<int> wanted_variations(int count, const std::vector<std::string>& only)
 
 StressedCase stress_case(const Case& test_case, const std::set<int>& wanted) {
   std::vector<std::string> notes;
-  std::vector<VariationGenerator> dealers = dealers_of(test_case, notes);
+  std::vector<VariationGenerator> generators = generators_of(test_case, notes);
   std::vector<Variation> variations;
   Table table;
   int count = 0;
-  const int last = wanted.empty() || dealers.empty() ? 0 : *wanted.rbegin();
+  const int last = wanted.empty() || generators.empty() ? 0 : *wanted.rbegin();
   for (int number = 1; number <= last; ++number) {
-    VariationGenerator& dealer = dealers[(number - 1) % dealers.size()];
-    std::optional<Variation> variation = dealer.next(number);
+    VariationGenerator& generator = generators[(number - 1) % generators.size()];
+    std::optional<Variation> variation = generator.next(number);
     if (!variation || !wanted.contains(number)) continue;
     ++count;
     // The copy of a case in a run folder has its variations already.
     const bool is_there = test_case.presets.contains(variation->name);
-    table.add_row({variation->name, is_there ? "as the case has it" : dims_text(variation->dims)});
+    table.add_row({variation->name, is_there ? "already in the case" : dims_text(variation->dims)});
     if (!is_there) variations.push_back(std::move(*variation));
   }
-  if (!dealers.empty() && count < std::ssize(wanted))
-    notes.push_back(fmt::format("no new edge was found for the other {}", std::ssize(wanted) - count));
+  if (!generators.empty() && count < std::ssize(wanted))
+    notes.push_back(fmt::format("no new edge case was found for the other {}", std::ssize(wanted) - count));
 
   StressedCase stressed{
       variations.empty() ? test_case : with_variations(test_case, variations), count,
       fmt::format("{}: {}\n{}", test_case.name, counted(count, "stress variation"), table.render("  "))};
-  for (const std::string& note : notes) stressed.account += fmt::format("  {}\n", note);
+  for (const std::string& note : notes) stressed.summary += fmt::format("  {}\n", note);
   if (stressed.test_case.resolved.size() > limits::kFileBytes) {
     throw InputError({test_case.file.string()},
                      fmt::format("with {} the case is over the limit of {} MiB",

@@ -14,11 +14,11 @@
 namespace lockstep {
 namespace {
 
-// A patch of a video is no larger.
+// The largest patch size expected of a video model.
 constexpr int64_t kLargestStep = 16;
 
-// Whether a mask tells the model of the dim's lengths. Of a joint mask without padding, the smallest dim is
-// taken for the prompt.
+// True if a mask passes the dim's lengths to the model. In a joint mask without padding, the smallest dim is
+// assumed to be the prompt.
 bool is_masked_prompt(const Preset& preset, const Dim& dim) {
   for (const InputSpec* input : tensor_inputs(preset.inputs)) {
     const std::vector<Generator>& generators = std::get<TensorSpec>(input->kind).generators;
@@ -34,101 +34,106 @@ bool is_masked_prompt(const Preset& preset, const Dim& dim) {
   return false;
 }
 
-class KnobFinder {
+class VariableDimFinder {
  public:
-  KnobFinder(const Case& test_case, const std::string& preset)
+  VariableDimFinder(const Case& test_case, const std::string& preset)
       : case_(test_case),
         base_(preset),
         preset_(test_case.presets.at(preset)),
-        has_python_(test_case.model.python ||
-                    (test_case.reference.model && test_case.reference.model->python)),
+
         widest_split_(token_splits(test_case).back()) {}
 
-  Knobs find() {
-    if (!preset_.input_function.empty()) return {{}, {"the inputs: a function makes them"}};
+  VariableDims find() {
+    if (!preset_.input_function.empty()) return {{}, {"the inputs: a function creates them"}};
     for (const Dim& dim : preset_.dims) {
       if (std::ranges::any_of(preset_.inputs,
-                              [&](const InputSpec& input) { return is_shaped_by(input, dim.name); }))
+                              [&](const InputSpec& input) { return uses_dim(input, dim.name); }))
         add_dim(dim);
     }
-    add_bare_axes();
+    add_unnamed_axes();
     if (std::ranges::none_of(preset_.dims, [&](const Dim& dim) {
           return is_masked_prompt(preset_, dim) || !dim.lengths.empty();
         }))
-      knobs_.left_alone.emplace_back("lengths: no input is a `mask`, so nothing can be padded");
-    return knobs_;
+      variables_.fixed_notes.emplace_back("lengths: no input is a `mask`, so nothing can be padded");
+    return variables_;
   }
 
  private:
   bool allows(Dim dim) const {
-    return accepts(case_, {stress_preset_name(base_, kMostVariations + 1), base_, {std::move(dim)}});
+    return is_valid_variation(case_,
+                              {stress_preset_name(base_, kMaxVariations + 1), base_, {std::move(dim)}});
   }
 
   void add_dim(const Dim& dim) {
-    Knob knob{dim, 1, dim.size, dim.size};
+    VariableDim variable{dim, 1, dim.size, dim.size};
     const bool is_masked = is_masked_prompt(preset_, dim);
-    std::string tie = has_python_ && is_masked ? python_lengths_tie(preset_, dim) : "";
-    if (!is_masked && !dim.lengths.empty()) tie = "no `mask` tells the model of its lengths";
-    if (!tie.empty()) {
-      knobs_.left_alone.push_back(fmt::format("{}: {}", dim.name, tie));
+    std::string constraint = case_.uses_python() && is_masked ? python_lengths_constraint(preset_, dim) : "";
+    if (!is_masked && !dim.lengths.empty()) constraint = "no `mask` passes its lengths to the model";
+    if (!constraint.empty()) {
+      variables_.fixed_notes.push_back(fmt::format("{}: {}", dim.name, constraint));
       return;
     }
-    if (is_masked) free_lengths(knob);
-    if (const std::string why = free_size(knob); !why.empty())
-      knobs_.left_alone.push_back(fmt::format("the size of {}: {}", dim.name, why));
-    if (knob.resizes() || knob.length_step > 0) knobs_.free.push_back(knob);
+    if (is_masked) vary_lengths(variable);
+    if (const std::string why = vary_size(variable); !why.empty())
+      variables_.fixed_notes.push_back(fmt::format("the size of {}: {}", dim.name, why));
+    if (variable.resizes() || variable.length_step > 0) variables_.dims.push_back(variable);
   }
 
-  void free_lengths(Knob& knob) {
-    const Dim& dim = knob.dim;
+  void vary_lengths(VariableDim& variable) {
+    const Dim& dim = variable.dim;
     if (!allows({dim.name, dim.size, {1}})) {
-      knobs_.left_alone.push_back(fmt::format("the lengths of {}: the model can't take it padded", dim.name));
+      variables_.fixed_notes.push_back(
+          fmt::format("the lengths of {}: the model does not accept padding in it", dim.name));
       return;
     }
     // Under `trim` a length becomes a token count.
     const bool trims = std::ranges::count(case_.matrix.trims, true) > 0;
-    knob.length_step = has_python_ && trims ? python_token_multiple(case_) : 1;
+    variable.length_step = case_.uses_python() && trims ? python_token_multiple(case_) : 1;
   }
 
-  // Gives the knob its range of sizes, or says why it has none.
-  std::string free_size(Knob& knob) const {
-    const Dim& dim = knob.dim;
+  // Sets the range of sizes and returns "", or returns why the size can't vary.
+  std::string vary_size(VariableDim& variable) const {
+    const Dim& dim = variable.dim;
     for (const InputSpec& input : preset_.inputs) {
-      if (!follow_dims(input, preset_, {{dim.name, dim.size + 1}}))
+      if (!adapt_to_dims(input, preset_, {{dim.name, dim.size + 1}}))
         return fmt::format("'{}' holds values for this size", input.name);
     }
-    if (std::string tie = has_python_ ? python_size_tie(case_, preset_, dim) : ""; !tie.empty()) return tie;
-    const int64_t multiple = has_python_ ? python_token_multiple(case_) : 1;
+    if (std::string constraint = case_.uses_python() ? python_size_constraint(case_, preset_, dim) : "";
+        !constraint.empty())
+      return constraint;
+    const int64_t multiple = case_.uses_python() ? python_token_multiple(case_) : 1;
     for (int64_t step = multiple; step <= kLargestStep * multiple; step *= 2) {
       if (!allows({dim.name, dim.size + step, dim.lengths})) continue;
-      // A Python model may have tables no longer than its case needs, and rarely expects an empty shard.
-      const int64_t least = has_python_ ? 2 * widest_split_ : 1;
-      const int64_t most = has_python_ ? dim.size : dim.size + (step * widest_split_);
-      const Knob freed{dim, step, (least + step - 1) / step * step, most / step * step, knob.length_step};
-      if (!freed.resizes()) return "it is too small to shrink";
-      knob = freed;
+      // A Python model may have position tables that only just fit its case, and rarely handles an empty
+      // shard.
+      const int64_t min_size = case_.uses_python() ? 2 * widest_split_ : 1;
+      const int64_t max_size = case_.uses_python() ? dim.size : dim.size + (step * widest_split_);
+      const VariableDim resizable{dim, step, (min_size + step - 1) / step * step, max_size / step * step,
+                                  variable.length_step};
+      if (!resizable.resizes()) return "it is too small to shrink";
+      variable = resizable;
       return "";
     }
-    return "the model takes no other";
+    return "the model accepts no other size";
   }
 
-  void add_bare_axes() {
-    const std::vector<BareAxis> axes = bare_axes(preset_);
-    const size_t before = knobs_.free.size();
-    for (const BareAxis& axis : axes) {
-      Knob knob{{axis.name(), axis.size}};
-      if (!case_.model.python && free_size(knob).empty()) knobs_.free.push_back(knob);
+  void add_unnamed_axes() {
+    const std::vector<UnnamedAxis> axes = unnamed_axes(preset_);
+    const size_t before = variables_.dims.size();
+    for (const UnnamedAxis& axis : axes) {
+      VariableDim variable{{axis.name(), axis.size}};
+      if (!case_.model.is_python() && vary_size(variable).empty()) variables_.dims.push_back(variable);
     }
-    if (knobs_.free.size() - before < axes.size() && (case_.model.python || preset_.dims.empty()))
-      knobs_.left_alone.emplace_back("extents written as numbers: name one under `dims` to have it varied");
+    if (variables_.dims.size() - before < axes.size() && (case_.model.is_python() || preset_.dims.empty()))
+      variables_.fixed_notes.emplace_back(
+          "extents written as numbers: name one under `dims` to have it varied");
   }
 
   const Case& case_;
   const std::string& base_;
   const Preset& preset_;
-  bool has_python_;
   int64_t widest_split_;
-  Knobs knobs_;
+  VariableDims variables_;
 };
 
 }  // namespace
@@ -144,8 +149,8 @@ std::vector<int64_t> token_splits(const Case& test_case) {
   return {splits.begin(), splits.end()};
 }
 
-Knobs knobs_of(const Case& test_case, const std::string& preset) {
-  return KnobFinder(test_case, preset).find();
+VariableDims find_variable_dims(const Case& test_case, const std::string& preset) {
+  return VariableDimFinder(test_case, preset).find();
 }
 
 }  // namespace lockstep

@@ -1,5 +1,7 @@
 #pragma once
 
+// Decides which dims of a case --stress may vary.
+
 #include <string>
 #include <vector>
 
@@ -7,31 +9,33 @@
 
 namespace lockstep {
 
-// A dim that may vary, and how.
-struct Knob {
-  // As the preset has it.
+// A dim that --stress may vary, and its allowed values.
+struct VariableDim {
+  // The original dim in the preset.
   Dim dim;
-  // Its sizes are the multiples of `step` from `least` to `most`.
+  // Allowed sizes are the multiples of `step` from `min_size` to `max_size`.
   int64_t step = 1;
-  int64_t least = 1;
-  int64_t most = 1;
-  // Its lengths are multiples of this; 0 if it is not to be padded.
+  int64_t min_size = 1;
+  int64_t max_size = 1;
+  // Allowed lengths are multiples of this. 0 if the dim must not be padded.
   int64_t length_step = 0;
 
-  bool resizes() const { return least < most; }
+  bool resizes() const { return min_size < max_size; }
 };
 
-struct Knobs {
-  std::vector<Knob> free;
-  // "the size of text: 'ids' holds values for this size".
-  std::vector<std::string> left_alone;
+struct VariableDims {
+  std::vector<VariableDim> dims;
+  // Why the others are not varied, such as "the size of text: 'ids' holds values for this size".
+  std::vector<std::string> fixed_notes;
 };
 
-// Into how many parts the case's layouts cut tokens, ascending. 2 if none does.
+// Returns the numbers of shards that the case's layouts split tokens into, ascending. Returns {2} if no
+// layout splits them.
 std::vector<int64_t> token_splits(const Case& test_case);
 
-// What can vary in one preset so that the inputs still agree with each other. A built-in family is asked. Of
-// a Python model only the case is known, so whatever looks tied is left alone.
-Knobs knobs_of(const Case& test_case, const std::string& preset);
+// Finds the dims of a preset that can vary while the inputs stay consistent. For a built-in model, the family
+// checks each candidate. A Python model can't be checked before it runs, so a dim that looks constrained is
+// not varied.
+VariableDims find_variable_dims(const Case& test_case, const std::string& preset);
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cases/limits.h"
 #include "cases/sections.h"
 #include "plan/check_case.h"
 #include "stress/dependent_inputs.h"
@@ -22,7 +23,7 @@ Node node_of(const Json& value) {
   return node;
 }
 
-// The entry of a mapping, which is added if it is absent. An empty value becomes a mapping.
+// Returns a mapping's entry, and adds it if it is absent. An empty node becomes a mapping.
 Node& entry_of(Node& mapping, const std::string& key) {
   if (mapping.is_null()) mapping.kind = Node::Kind::mapping;
   const auto found = std::ranges::find(mapping.children, key, &Node::key);
@@ -38,7 +39,7 @@ const Node* find_entry(const Node* mapping, const std::string& key) {
   return mapping == nullptr ? nullptr : mapping->find(key);
 }
 
-// Lists of one may be written as their item.
+// A case may write a list of one item as just the item.
 Node& as_list(Node& node) {
   if (node.is_list()) return node;
   Node list{.kind = Node::Kind::list, .key = node.key};
@@ -46,7 +47,7 @@ Node& as_list(Node& node) {
   return node = std::move(list);
 }
 
-// An input of the new preset, which starts as the one that its base has.
+// Returns an input of the new preset, first copying it from the top-level inputs if needed.
 Node& own_input(Node& preset, const Node& root, const std::string& name) {
   Node& inputs = entry_of(preset, "inputs");
   if (inputs.find(name) == nullptr) set_entry(inputs, name, *root.find("inputs")->find(name));
@@ -56,9 +57,9 @@ Node& own_input(Node& preset, const Node& root, const std::string& name) {
 Node preset_node(const Node& root, const Preset& base, const Variation& variation) {
   const Node* written = find_entry(root.find("presets"), variation.base);
   Node preset = written == nullptr ? Node() : *written;
-  const std::vector<BareAxis> bare = bare_axes(base);
+  const std::vector<UnnamedAxis> unnamed = unnamed_axes(base);
   for (const Dim& dim : variation.dims) {
-    if (const auto axis = std::ranges::find(bare, dim.name, &BareAxis::name); axis != bare.end()) {
+    if (const auto axis = std::ranges::find(unnamed, dim.name, &UnnamedAxis::name); axis != unnamed.end()) {
       entry_of(own_input(preset, root, axis->input), "shape").children.at(axis->axis) = node_of(dim.size);
     } else {
       const Json value =
@@ -67,8 +68,9 @@ Node preset_node(const Node& root, const Preset& base, const Variation& variatio
     }
   }
   for (const InputSpec& input : base.inputs) {
-    const std::optional<Json> keys = follow_dims(input, base, variation.dims);
-    if (!keys) throw InputError(input.where, fmt::format("input '{}' can't follow its dims", input.name));
+    const std::optional<Json> keys = adapt_to_dims(input, base, variation.dims);
+    if (!keys)
+      throw InputError(input.where, fmt::format("input '{}' can't be adapted to the new dims", input.name));
     for (auto key = keys->begin(); key != keys->end(); ++key)
       set_entry(own_input(preset, root, input.name), key.key(), node_of(*key));
   }
@@ -97,10 +99,10 @@ void add_variation(Node& root, const Case& test_case, const Variation& variation
 
 }  // namespace
 
-std::string BareAxis::name() const { return fmt::format("{}[{}]", input, axis); }
+std::string UnnamedAxis::name() const { return fmt::format("{}[{}]", input, axis); }
 
-std::vector<BareAxis> bare_axes(const Preset& preset) {
-  std::vector<BareAxis> axes;
+std::vector<UnnamedAxis> unnamed_axes(const Preset& preset) {
+  std::vector<UnnamedAxis> axes;
   for (const InputSpec& input : preset.inputs) {
     const auto* tensor = std::get_if<TensorSpec>(&input.kind);
     if (tensor == nullptr || !tensor->shape || std::ranges::none_of(*tensor->shape, &Extent::is_batch))
@@ -114,22 +116,22 @@ std::vector<BareAxis> bare_axes(const Preset& preset) {
 }
 
 Case with_variations(const Case& test_case, const std::vector<Variation>& variations) {
-  CaseErrors mistakes;
+  Diagnostics errors(limits::kErrors);
   const std::string label = test_case.file.string() + " under --stress";
   const Source before(label, test_case.resolved);
-  Node root = parse_yaml(before, 0, mistakes);
+  Node root = parse_yaml(before, 0, errors);
   set_entry(entry_of(root, "matrix"), "preset", node_of(test_case.matrix.presets));
   for (const Variation& variation : variations) add_variation(root, test_case, variation);
 
   const Source after(label, write_yaml(root, {}));
-  const Node varied = parse_yaml(after, 0, mistakes);
-  Reader reader(mistakes, std::filesystem::absolute(test_case.file).parent_path());
+  const Node varied = parse_yaml(after, 0, errors);
+  Reader reader(errors, std::filesystem::absolute(test_case.file).parent_path());
   Case result = read_case(reader, varied, varied, test_case.file);
-  mistakes.throw_if_any();
+  errors.throw_if_any();
   return result;
 }
 
-bool accepts(const Case& test_case, const Variation& variation) {
+bool is_valid_variation(const Case& test_case, const Variation& variation) {
   try {
     check_case(with_variations(test_case, {variation}));
     return true;

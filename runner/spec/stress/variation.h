@@ -1,5 +1,7 @@
 #pragma once
 
+// Adds a stress variation to a case by editing its YAML tree and loading the result.
+
 #include <string>
 #include <vector>
 
@@ -7,32 +9,32 @@
 
 namespace lockstep {
 
-// An axis of an input whose extent the case gives as a number.
-struct BareAxis {
+// An axis of an input whose size the case gives as a number instead of a named dim.
+struct UnnamedAxis {
   std::string input;
   size_t axis = 0;
   int64_t size = 0;
 
-  // What it goes by among a variation's dims: "hidden_states[2]".
+  // Its name in Variation::dims, such as "hidden_states[2]".
   std::string name() const;
 };
 
-// Those of the inputs that have a batch axis.
-std::vector<BareAxis> bare_axes(const Preset& preset);
+// Returns the unnamed axes of the inputs that have a batch axis.
+std::vector<UnnamedAxis> unnamed_axes(const Preset& preset);
 
 // One of a case's presets with other sizes and lengths.
 struct Variation {
   std::string name;
   std::string base;
-  // They replace the preset's dims, or bare axes, of their names.
+  // These replace the preset's dims, or unnamed axes, of the same names.
   std::vector<Dim> dims;
 };
 
-// The case with each variation as one more preset of its matrix. Selectors that name a variation's base match
-// it too. Throws InputError if that is no valid case.
+// Returns the case with each variation added to its matrix as a preset. A selector that names a variation's
+// base preset also matches the variation. Throws InputError if the result is invalid.
 Case with_variations(const Case& test_case, const std::vector<Variation>& variations);
 
-// Whether the case with this variation passes every check that is made before a run.
-bool accepts(const Case& test_case, const Variation& variation);
+// True if the case with this variation passes every check that is made before a run.
+bool is_valid_variation(const Case& test_case, const Variation& variation);
 
 }  // namespace lockstep

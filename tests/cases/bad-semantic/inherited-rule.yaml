@@ -1,5 +1,5 @@
 # 6:42: error: 'factor' has no effect under the rule 'allclose'; it belongs to 'calibrated'
-# beyond the schema: it takes one value held against another
+# beyond the schema: the check compares one value with another
 model: {family: qwen_image}
 inputs: {x: {shape: [batch]}}
 check: {rule: allclose}

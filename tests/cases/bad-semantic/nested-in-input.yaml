@@ -1,5 +1,5 @@
 # 6:3: error: 'options.scale' lies inside 'options', which is an input itself
-# beyond the schema: it takes one value held against another
+# beyond the schema: the check compares one value with another
 model: {family: qwen_image}
 inputs:
   options: 1

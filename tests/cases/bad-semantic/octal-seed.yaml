@@ -1,5 +1,5 @@
 # 5:16: error: '010' is octal to some YAML readers and decimal to others; drop the leading zero
-# beyond the schema: the mistake is in the YAML, before there is a value to validate
+# beyond the schema: the error is in the YAML, before there is a value to validate
 model: {family: qwen_image}
 inputs: {x: {shape: [batch]}}
 matrix: {seed: 010}

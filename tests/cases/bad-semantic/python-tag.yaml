@@ -1,5 +1,5 @@
 # 5:6: error: the YAML tag '!!python/tuple' is not supported
-# beyond the schema: the mistake is in the YAML, before there is a value to validate
+# beyond the schema: the error is in the YAML, before there is a value to validate
 model: {family: qwen_image}
 inputs:
   x: !!python/tuple [1, 2]

@@ -1,5 +1,5 @@
 # 6:18: error: unknown preset 'smal'; did you mean 'small'?
-# beyond the schema: it takes one value held against another
+# beyond the schema: the check compares one value with another
 model: {family: qwen_image}
 inputs: {x: {shape: [batch]}}
 presets: {small: {}}

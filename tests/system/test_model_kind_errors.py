@@ -1,4 +1,4 @@
-"""What only one kind of subject can do is refused for the other, before any Python starts."""
+"""A feature of only built-in or only Python models is an error for the other kind, before Python starts."""
 
 import pytest
 from conftest import example_case, write_case
@@ -7,7 +7,7 @@ NET = {"python": "nets:Net"}
 PYTHON = {"model": NET, "inputs": {"x": {"shape": ["batch"]}}}
 FAMILY = example_case(matrix=None)
 
-MISTAKES = {
+INVALID_CASES = {
     "there is no file": PYTHON | {"model": {"python": "nowhere.py:Net"}},
     "patch 'fused_qkv' is for built-in families": PYTHON | {"matrix": {"patch": "fused_qkv"}},
     "can't cut inputs that come from a function": PYTHON
@@ -26,9 +26,9 @@ MISTAKES = {
 }
 
 
-@pytest.mark.parametrize("message", MISTAKES)
-def test_a_mistake_gets_one_error(lockstep, tmp_path, message):
-    result = lockstep("plan", write_case(tmp_path, MISTAKES[message]))
+@pytest.mark.parametrize("message", INVALID_CASES)
+def test_an_invalid_case_gets_one_error(lockstep, tmp_path, message):
+    result = lockstep("plan", write_case(tmp_path, INVALID_CASES[message]))
     errors = [line for line in result.stderr.splitlines() if ": error: " in line]
     assert result.code == 2
     assert len(errors) == 1, errors

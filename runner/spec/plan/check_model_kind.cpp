@@ -1,4 +1,4 @@
-#include "plan/check_subject_kind.h"
+#include "plan/check_model_kind.h"
 
 #include <fmt/format.h>
 
@@ -7,53 +7,52 @@
 namespace lockstep {
 namespace {
 
-void check_patch(const std::string& name, const Patch& patch, bool is_python, Diagnostics& mistakes) {
+void check_patch(const std::string& name, const Patch& patch, bool is_python, Diagnostics& errors) {
   const auto suits_python = [](const std::string& built_in) { return built_in == "math_attention"; };
   if (is_python && (!std::ranges::all_of(patch.built_in, suits_python) || !patch.dense.empty())) {
-    mistakes.add(patch.where, fmt::format("patch '{}' is for built-in families; a Python model takes "
-                                          "math_attention, 'python', 'env', 'autocast' and 'compile'",
-                                          name));
+    errors.add(patch.where, fmt::format("patch '{}' is for built-in families; a Python model takes "
+                                        "math_attention, 'python', 'env', 'autocast' and 'compile'",
+                                        name));
   } else if (!is_python && !patch.compile.empty()) {
-    mistakes.add(patch.where, fmt::format("patch '{}' has 'compile', which needs a Python model", name));
+    errors.add(patch.where, fmt::format("patch '{}' has 'compile', which needs a Python model", name));
   } else if (!is_python && (!patch.python.empty() || !patch.env.empty())) {
-    mistakes.add(patch.where,
-                 fmt::format("patch '{}' has 'python' or 'env', which need a Python model", name));
+    errors.add(patch.where, fmt::format("patch '{}' has 'python' or 'env', which need a Python model", name));
   }
 }
 
-void check_layout(const Located<Layout>& located, const ModelSpec& model, Diagnostics& mistakes) {
+void check_layout(const Located<Layout>& located, const ModelSpec& model, Diagnostics& errors) {
   const auto& [layout, where] = located;
   const bool splits_tokens = layout.degree("ring") > 1 || layout.degree("ulysses") > 1;
   const bool has_neither = layout.degree("sp") == 1 && !layout.tp_sequence;
-  if (!model.python) {
-    if (!layout.options.is_null()) mistakes.add(where, "a layout's 'options' need a Python model");
+  if (!model.is_python()) {
+    if (!layout.options.is_null()) errors.add(where, "a layout's 'options' need a Python model");
   } else if (model.python->parallelize == "dtensor" && (splits_tokens || !has_neither)) {
-    mistakes.add(where, "'parallelize: dtensor' runs only 'tp' and 'dp'");
+    errors.add(where, "'parallelize: dtensor' runs only 'tp' and 'dp'");
   } else if (model.python->parallelize == "diffusers" &&
              (!has_neither || (splits_tokens && layout.degree("tp") > 1))) {
-    mistakes.add(where, "'parallelize: diffusers' runs 'ulysses' and 'ring', or else 'tp'");
+    errors.add(where, "'parallelize: diffusers' runs 'ulysses' and 'ring', or else 'tp'");
   }
 }
 
 void check_padding(const StatedPlacement& stated, const Preset& preset, const Location& where,
-                   Diagnostics& mistakes) {
+                   Diagnostics& errors) {
   const auto padding = stated.padding.value_or(std::nullopt);
   if (!padding) return;
   const auto is_padded = [](const Dim& dim) { return !dim.lengths.empty(); };
   if (const auto count = std::ranges::count_if(preset.dims, is_padded); padding->dims.empty() && count != 1) {
-    mistakes.add(where, fmt::format("the placement of '{}' needs {}", stated.glob,
-                                    count == 0 ? "a dim with 'lengths'" : "'padded_dims'"));
+    errors.add(where, fmt::format("the placement of '{}' needs {}", stated.glob,
+                                  count == 0 ? "a dim with 'lengths'" : "'padded_dims'"));
   }
   for (const std::string& name : padding->dims) {
     if (std::ranges::count(preset.dims, name, &Dim::name) == 0)
-      mistakes.add(where, fmt::format("the placement of '{}' names the unknown dim '{}'", stated.glob, name));
+      errors.add(where, fmt::format("the placement of '{}' names the unknown dim '{}'", stated.glob, name));
   }
 }
 
 }  // namespace
 
-void check_subject_kind(const Case& test_case) {
-  Diagnostics mistakes;
+void check_model_kind(const Case& test_case) {
+  Diagnostics errors;
   const ModelSpec& model = test_case.model;
   std::vector<std::string> patches = test_case.matrix.patches;
   std::vector<Located<Layout>> layouts = test_case.matrix.layouts;
@@ -62,20 +61,20 @@ void check_subject_kind(const Case& test_case) {
     layouts.push_back(test_case.reference.layout);
   }
   for (const std::string& name : patches)
-    check_patch(name, test_case.patches.at(name), model.python.has_value(), mistakes);
-  for (const Located<Layout>& layout : layouts) check_layout(layout, model, mistakes);
+    check_patch(name, test_case.patches.at(name), model.is_python(), errors);
+  for (const Located<Layout>& layout : layouts) check_layout(layout, model, errors);
 
   for (const auto& [name, preset] : test_case.presets) {
     if (model.python) {
       for (const StatedPlacement& stated : model.python->placements)
-        check_padding(stated, preset, model.where, mistakes);
+        check_padding(stated, preset, model.where, errors);
     }
     if (preset.input_function.empty()) continue;
-    if (!model.python) mistakes.add(preset.inputs_where, "inputs from a function need a Python model");
+    if (!model.is_python()) errors.add(preset.inputs_where, "inputs from a function need a Python model");
     if (std::ranges::count(test_case.matrix.trims, true) > 0)
-      mistakes.add(preset.inputs_where, "'padding: trim' can't cut inputs that come from a function");
+      errors.add(preset.inputs_where, "'padding: trim' can't cut inputs that come from a function");
   }
-  mistakes.throw_if_any();
+  errors.throw_if_any();
 }
 
 }  // namespace lockstep
