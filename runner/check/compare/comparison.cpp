@@ -19,7 +19,7 @@ std::optional<double> if_finite(double figure) {
   return std::isfinite(figure) ? std::optional(figure) : std::nullopt;
 }
 
-bool aligned(const Array& a, const Array& b) {
+bool have_same_shape(const Array& a, const Array& b) {
   return a.shape() == b.shape() && is_complex(a.dtype()) == is_complex(b.dtype());
 }
 
@@ -33,8 +33,8 @@ bool is_worse(const Finding& a, const Finding& b) {
   return a.figures.relative_error > b.figures.relative_error;
 }
 
-// One sample of one tap with its yardsticks, padding left out.
-struct Trial {
+// One sample of one tap with the reference and the oracle, without padding.
+struct SampleCheck {
   const TapPiece& piece;
   int64_t sample;
   Array reference;
@@ -51,19 +51,19 @@ struct Trial {
   Finding test(const Array& variant) const { return apply_rule(reference, variant, oracle, tolerance); }
 };
 
-Finding worst_version(const Trial& trial, const Assembly& assembly) {
-  Finding worst = trial.test(trial.real_part(assembly.versions.front().whole));
+Finding worst_version(const SampleCheck& check, const Assembly& assembly) {
+  Finding worst = check.test(check.real_part(assembly.versions.front().whole));
   if (assembly.versions.size() == 1) return worst;
   for (size_t k = 1; k < assembly.versions.size(); ++k) {
-    Finding other = trial.test(trial.real_part(assembly.versions[k].whole));
+    Finding other = check.test(check.real_part(assembly.versions[k].whole));
     if (is_worse(other, worst)) worst = std::move(other);
   }
   worst.note += worst.note.empty() ? "its replicas differ" : ", and its replicas differ";
   return worst;
 }
 
-// The reference, but for `region`, which is the variant's.
-Array graft(const Trial& trial, const Version& version, const Region& region) {
+// The reference's values, with the variant's in `region`.
+Array mix_into_reference(const SampleCheck& check, const Version& version, const Region& region) {
   Shape shape;
   for (const auto& ranges : region) shape.push_back(total_size(ranges));
   const Array ones(DType::uint8, shape);
@@ -71,9 +71,9 @@ Array graft(const Trial& trial, const Version& version, const Region& region) {
   Array marks = Array::zeros(DType::uint8, version.whole.shape());
   put(ones, region, marks);
 
-  const Array chosen = trial.real_part(marks);
-  const Array variant = trial.real_part(version.whole);
-  const Array reference = trial.reference.cast(variant.dtype());
+  const Array chosen = check.real_part(marks);
+  const Array variant = check.real_part(version.whole);
+  const Array reference = check.reference.cast(variant.dtype());
   const Array mixed(variant.dtype(), variant.shape());
   const size_t size = size_of(variant.dtype());
   const std::span<const uint8_t> from_variant = chosen.as<const uint8_t>();
@@ -87,14 +87,15 @@ Array graft(const Trial& trial, const Version& version, const Region& region) {
 }
 
 // The ranks whose own piece is enough to fail the tap; or, if it takes several, all that have a part in it.
-std::vector<int> ranks_at_fault(const Trial& trial, const Assembly& assembly) {
+std::vector<int> ranks_at_fault(const SampleCheck& check, const Assembly& assembly) {
   std::set<int> alone;
   std::set<int> together;
   for (const Version& version : assembly.versions) {
-    if (trial.test(trial.real_part(version.whole)).state != TapState::diverged) continue;
+    if (check.test(check.real_part(version.whole)).state != TapState::diverged) continue;
     for (const auto& [rank, region] : version.holders) {
       together.insert(rank);
-      if (trial.test(graft(trial, version, region)).state == TapState::diverged) alone.insert(rank);
+      if (check.test(mix_into_reference(check, version, region)).state == TapState::diverged)
+        alone.insert(rank);
     }
   }
   const std::set<int>& ranks = alone.empty() ? together : alone;
@@ -134,14 +135,17 @@ bool Comparison::add(const TapPiece& piece, const Assembly& assembly) {
 }
 
 JudgedRows Comparison::assess(const TapPiece& piece, const Assembly& assembly) {
-  JudgedRows judged{.are_mapped = !assembly.versions.empty()};
+  JudgedRows judged{.are_mapped = !assembly.versions.empty(),
+                    .is_inferred = assembly.is_inferred,
+                    .is_partial_sum = assembly.is_partial_sum};
   const size_t place = place_of(piece.name);
-  // Telling the ranks apart is slow, and only the first divergence needs it.
+  // Finding the ranks at fault is slow, and only the first divergence needs it.
   bool may_be_first = !is_ignored(piece.name);
   for (int64_t sample = piece.samples.begin; sample < piece.samples.end; ++sample) {
     may_be_first = may_be_first && (diverged_.empty() || Key{place, sample} < diverged_.begin()->first);
     std::vector<int> ranks = all_holders(assembly);
-    TapRow& row = judged.rows.emplace_back(judge(piece, assembly, sample, may_be_first ? &ranks : nullptr));
+    TapRow& row =
+        judged.rows.emplace_back(compare_sample(piece, assembly, sample, may_be_first ? &ranks : nullptr));
     judged.are_mapped = judged.are_mapped && row.state != TapState::unaligned;
     if (is_ignored(piece.name)) row.state = TapState::ignored;
     may_be_first = may_be_first && row.state != TapState::diverged;
@@ -155,6 +159,8 @@ void Comparison::enter(const JudgedRows& judged) {
     const TapRow& row = judged.rows[i];
     const Key key{place_of(row.tap), row.sample};
     if (!rows_.emplace(key, row).second) throw std::logic_error(fmt::format("tap '{}' came twice", row.tap));
+    if (judged.is_inferred) inferred_.insert(key);
+    if (judged.is_partial_sum) partial_sums_.insert(key);
     if (row.state == TapState::diverged) diverged_.emplace(key, judged.ranks.at(i));
   }
 }
@@ -165,12 +171,12 @@ bool Comparison::has_diverged(const std::string& tap, Range samples) const {
 }
 
 Comparison::Fit Comparison::fit(const TapPiece& piece, const Assembly& assembly) const {
-  // Where the reference is no yardstick, being this near still tells the right placement from the wrong.
+  // Even where the reference is too noisy for a verdict, an error this small identifies the right placement.
   const double near =
       8 * std::max(epsilon_of(terms_.dtype), epsilon_of(terms_.variant_dtype.value_or(terms_.dtype)));
   Fit fit{true};
   for (int64_t sample = piece.samples.begin; sample < piece.samples.end; ++sample) {
-    const TapRow row = judge(piece, assembly, sample, nullptr);
+    const TapRow row = compare_sample(piece, assembly, sample, nullptr);
     const double error = if_finite(row.figures.relative_error).value_or(std::numeric_limits<float>::max());
     fit.agrees &= row.state == TapState::pass || (row.state == TapState::inconclusive && error < near);
     fit.error += error;
@@ -178,8 +184,8 @@ Comparison::Fit Comparison::fit(const TapPiece& piece, const Assembly& assembly)
   return fit;
 }
 
-TapRow Comparison::judge(const TapPiece& piece, const Assembly& assembly, int64_t sample,
-                         std::vector<int>* at_fault) const {
+TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembly, int64_t sample,
+                                  std::vector<int>* at_fault) const {
   const std::optional<Array> reference = reference_.tap(sample, piece.name);
   TapRow row{piece.name, sample, reference ? TapState::unaligned : TapState::missing};
   row.inferred = assembly.inferred;
@@ -191,10 +197,10 @@ TapRow Comparison::judge(const TapPiece& piece, const Assembly& assembly, int64_
     return row;
   }
 
-  Trial trial{piece, sample};
-  const SampleView view = trial.view(assembly.versions.front().whole);
+  SampleCheck check{piece, sample};
+  const SampleView view = check.view(assembly.versions.front().whole);
   row.variant_shape = view.values().shape();
-  if (!reference || !aligned(*reference, view.values())) {
+  if (!reference || !have_same_shape(*reference, view.values())) {
     row.figures.variant = summarise(view.real_part(view.values()));
     if (!reference) {
       row.note = "the reference has no such tap";
@@ -207,18 +213,18 @@ TapRow Comparison::judge(const TapPiece& piece, const Assembly& assembly, int64_
     return row;
   }
 
-  trial.reference = view.real_part(*reference);
-  trial.tolerance = tolerance_for(terms_.check, terms_.dtype, terms_.variant_dtype.value_or(terms_.dtype),
+  check.reference = view.real_part(*reference);
+  check.tolerance = tolerance_for(terms_.check, terms_.dtype, terms_.variant_dtype.value_or(terms_.dtype),
                                   reference->dtype());
   const std::optional<Array> oracle = oracle_ == nullptr ? std::nullopt : oracle_->tap(sample, piece.name);
-  if (oracle && aligned(*reference, *oracle)) trial.oracle = view.real_part(*oracle);
+  if (oracle && have_same_shape(*reference, *oracle)) check.oracle = view.real_part(*oracle);
 
-  const Finding worst = worst_version(trial, assembly);
+  const Finding worst = worst_version(check, assembly);
   row.state = worst.state;
   row.figures = worst.figures;
   row.note = worst.note;
   if (row.figures.worst_index >= 0) row.figures.worst_index = view.padded_index(row.figures.worst_index);
-  if (row.state == TapState::diverged && at_fault != nullptr) *at_fault = ranks_at_fault(trial, assembly);
+  if (row.state == TapState::diverged && at_fault != nullptr) *at_fault = ranks_at_fault(check, assembly);
   return row;
 }
 
@@ -235,7 +241,7 @@ void Comparison::dismiss_doubtful_divergences() {
   for (auto next = diverged_.end(); next != diverged_.begin();) {
     TapRow& row = rows_.at((--next)->first);
     const bool is_other_call = called_differently.contains(module_of(row.tap));
-    is_confirmed = is_confirmed || (row.inferred.empty() && !is_other_call);
+    is_confirmed = is_confirmed || (!inferred_.contains(next->first) && !is_other_call);
     if (is_confirmed && !is_other_call) continue;
     row.state = TapState::unaligned;
     row.note = is_other_call
@@ -250,9 +256,9 @@ std::optional<Divergence> Comparison::first_divergence() const {
   const auto& [key, ranks] = *diverged_.begin();
   const TapRow& row = rows_.at(key);
   std::string detail = row.note;
-  // A sum that was never reduced is a sound placement in itself, and shows only in what uses it.
+  // A sum that was never reduced is a valid placement, so the error shows only in the next module.
   const auto before = key.first == 0 ? rows_.end() : rows_.find({key.first - 1, key.second});
-  if (before != rows_.end() && before->second.inferred.find(kPartialSum) != std::string::npos)
+  if (before != rows_.end() && partial_sums_.contains(before->first))
     detail +=
         fmt::format(", just after {}, which agrees only when summed over the ranks", before->second.tap);
   return Divergence{
@@ -275,7 +281,7 @@ void Comparison::add_missing_rows() {
   }
 }
 
-void Comparison::excuse_compiled_taps() {
+void Comparison::ignore_compiled_taps() {
   for (auto& [key, row] : rows_) {
     if (row.state != TapState::missing || !lies_in_compiled(terms_.compiled, row.tap)) continue;
     row.state = TapState::ignored;
@@ -287,7 +293,7 @@ void Comparison::count_taps(Outcome& outcome) const {
   std::vector<std::set<TapState>> states(order_.size());
   for (const auto& [key, row] : rows_) {
     const bool compared = row.state == TapState::pass || row.state == TapState::diverged;
-    if (compared && states[key.first].empty() && !row.inferred.empty())
+    if (compared && states[key.first].empty() && inferred_.contains(key))
       outcome.inferred[row.inferred].push_back(row.tap);
     states[key.first].insert(row.state);
     if (compared && std::isfinite(row.figures.noise_ratio)) {
@@ -315,7 +321,7 @@ void Comparison::count_taps(Outcome& outcome) const {
 Outcome Comparison::finish() {
   add_missing_rows();
   dismiss_doubtful_divergences();
-  excuse_compiled_taps();
+  ignore_compiled_taps();
   Outcome outcome = Outcome::ended(Outcome::End::finished, "");
   outcome.divergence = first_divergence();
   count_taps(outcome);

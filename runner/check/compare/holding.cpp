@@ -73,7 +73,7 @@ Holding Holding::of(const TapPiece& piece, const Assembly& assembly, std::vector
 }
 
 void HoldingTable::add(const std::string& tap, const Holding& holding) {
-  // From the end, since those of the forward under way are there.
+  // Search from the end, where the current forward's entries are.
   size_t end = distinct_.size();
   while (end > 0 && distinct_[end - 1] != holding) --end;
   const bool is_new = end == 0;

@@ -10,7 +10,8 @@
 
 namespace lockstep {
 
-// How one forward's tap lay on its ranks, as declared or inferred.
+// Which region of one forward's tap each rank held, as declared or inferred. It is stored in the variant's
+// file, for `explain` and `diff`.
 struct Holding {
   struct Holder {
     int rank = 0;
@@ -20,25 +21,25 @@ struct Holding {
   };
 
   Range samples;
-  // Of the whole, with the forward's samples in it and without what was trimmed.
+  // The whole tap's shape, with all of the forward's samples and without trimmed padding.
   Shape shape;
-  // It has no shards or spreads: `holders` says that.
+  // Only the sample axis and the padding; `holders` has the shards.
   Placement placement;
   // In rank order, without those whose piece is empty.
   std::vector<Holder> holders;
-  // Of a partial sum: the ranks that hold a term other than the first.
+  // For a partial sum: the ranks that hold a term other than the first.
   std::vector<int> later_terms;
 
-  // `assembly` has a version.
+  // `assembly` must have a version.
   static Holding of(const TapPiece& piece, const Assembly& assembly, std::vector<int> later_terms);
   bool operator==(const Holding&) const = default;
 };
 
-// The holdings of a run's taps. A model has few different ones, and each is kept once.
+// The Holding of each of a run's taps. A model has few distinct ones, and each is stored once.
 class HoldingTable {
  public:
   void add(const std::string& tap, const Holding& holding);
-  // Of the forward that had this sample, or null.
+  // For the forward that had this sample, or null.
   const Holding* find(const std::string& tap, int64_t sample) const;
   bool empty() const { return distinct_.empty(); }
 

@@ -22,7 +22,7 @@ class StoredFile final : public StoredTaps {
         directory_(reader_.directory()),
         bytes_(open_file(file, O_RDONLY)),
         padding_(padding_from_json(reader_.padding())) {
-    // Its taps would pass for ones that the model does not have.
+    // Pruned taps would be mistaken for taps that the model lacks.
     if (reader_.is_thinned()) throw std::runtime_error(file.string() + " no longer has all its tensors");
   }
 
@@ -46,7 +46,7 @@ class StoredFile final : public StoredTaps {
     try {
       return read_placed_tensor(bytes_, found->second.offset, found->second.digest);
     } catch (const std::runtime_error&) {
-      // h5repack moves a dataset. If it is damaged instead, the reader says so.
+      // h5repack may have moved the dataset. If it is damaged instead, the reader reports that.
       return reader_.tap(sample, name);
     }
   }

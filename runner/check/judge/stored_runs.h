@@ -8,8 +8,8 @@
 
 namespace lockstep {
 
-// Opens references and oracles. Many variants in a row are compared with the same few, so it keeps the
-// latest open, and their small taps in memory.
+// Opens the files of references and oracles. Many variants in a row are compared with the same few, so the
+// latest files stay open, and their small taps stay in memory.
 class StoredRuns {
  public:
   std::shared_ptr<StoredTaps> open(const std::filesystem::path& file);

@@ -13,9 +13,9 @@
 namespace lockstep {
 namespace {
 
-constexpr int kPermitSchema = 1;
+constexpr int kQuotaSchema = 1;
 
-std::filesystem::path permit_file(const RunPaths& paths, int launch) {
+std::filesystem::path quota_file(const RunPaths& paths, int launch) {
   return paths.launch(launch) / "permits";
 }
 
@@ -23,30 +23,28 @@ std::filesystem::path permit_file(const RunPaths& paths, int launch) {
 
 void begin_permits(const RunPaths& paths, int launch, const std::filesystem::path& token) {
   make_folder(paths.launch(launch));
-  replace_file(permit_file(paths, launch),
-               json_text({{"schema", kPermitSchema}, {"token", token.string()}}) + "\n");
+  replace_file(quota_file(paths, launch),
+               json_text({{"schema", kQuotaSchema}, {"token", token.string()}}) + "\n");
 }
 
-void remove_permits(const RunPaths& paths, int launch) {
-  std::filesystem::remove(permit_file(paths, launch));
-}
+void remove_permits(const RunPaths& paths, int launch) { std::filesystem::remove(quota_file(paths, launch)); }
 
-void add_permits(const RunPaths& paths, int launch, const std::map<std::string, StorageQuota>& permits) {
+void add_permits(const RunPaths& paths, int launch, const std::map<std::string, StorageQuota>& quotas) {
   std::string lines;
-  for (const auto& [run, permit] : permits) {
+  for (const auto& [run, quota] : quotas) {
     lines += json_text({{"run", run},
-                        {"keep", permit.keep},
-                        {"bytes", permit.bytes},
-                        {"strict", permit.is_strict},
-                        {"temporary", permit.is_temporary},
-                        {"scratch", permit.scratch.string()}}) +
+                        {"keep", quota.keep},
+                        {"bytes", quota.bytes},
+                        {"strict", quota.is_strict},
+                        {"temporary", quota.is_temporary},
+                        {"scratch", quota.scratch.string()}}) +
              "\n";
   }
-  if (!lines.empty()) append_to_file(permit_file(paths, launch), lines);
+  if (!lines.empty()) append_to_file(quota_file(paths, launch), lines);
 }
 
 QuotaReader::QuotaReader(const RunPaths& paths, int launch, const std::string& host)
-    : file_(permit_file(paths, launch)), are_needed_(std::filesystem::exists(file_)) {
+    : file_(quota_file(paths, launch)), are_needed_(std::filesystem::exists(file_)) {
   if (are_needed_) read_new();
   std::error_code ignored;
   if (token_.empty() || std::filesystem::exists(token_, ignored)) return;

@@ -23,15 +23,15 @@ namespace lockstep {
 namespace {
 
 // NCCL's start-up can take longer than a small case's timeout.
-constexpr double kLeastNcclPatience = 120;
+constexpr double kMinNcclTimeout = 120;
 
 // Collective.
-bool on_any_rank(RunGroup& team, bool holds) {
-  return std::ranges::count(team.share(holds ? "1" : ""), "1") > 0;
+bool on_any_rank(RunGroup& group, bool condition) {
+  return std::ranges::count(group.share(condition ? "1" : ""), "1") > 0;
 }
 
-// A fault changes values, not operators, and is not there to be vouched for. A Python worker makes sure
-// itself that compiled code ran.
+// A patch that runs the same operators as no patch has tested nothing. Planted faults are exempt, because
+// they change only values, and so is compiling, because the Python worker checks that compiled code ran.
 bool must_show_effect(const Run& run, const Patch& patch) {
   const bool only_faults =
       !patch.built_in.empty() && patch.dense.empty() &&
@@ -52,7 +52,7 @@ class Batches {
 
   Precision precision() const { return precision_; }
   int64_t count() const { return (samples_ + cell_.batch - 1) / cell_.batch; }
-  Batch alone(Subject& subject, int64_t sample) const {
+  Batch single_sample(Subject& subject, int64_t sample) const {
     if (!preset_.input_function.empty()) return subject.own_inputs(sample);
     return make_batch(preset_, cell_.seed, precision_, {sample, sample + 1});
   }
@@ -75,25 +75,25 @@ class Batches {
 };
 
 // Collective.
-ForwardReport record_batch(Subject& subject, const Batches& batches, int64_t index, RunGroup& team) {
-  Heartbeat pulse(team);
-  const ForwardReport report = batches.forward(subject, index, {&pulse, true});
-  pulse.finish();
+ForwardReport record_batch(Subject& subject, const Batches& batches, int64_t index, RunGroup& group) {
+  Heartbeat heartbeat(group);
+  const ForwardReport report = batches.forward(subject, index, {&heartbeat, true});
+  heartbeat.finish();
   return report;
 }
 
-std::vector<ForwardReport> record_operators(Subject& subject, const Batches& batches, RunGroup& team) {
+std::vector<ForwardReport> record_operators(Subject& subject, const Batches& batches, RunGroup& group) {
   std::vector<ForwardReport> reports;
   reports.reserve(batches.count());
-  for (int64_t i = 0; i < batches.count(); ++i) reports.push_back(record_batch(subject, batches, i, team));
+  for (int64_t i = 0; i < batches.count(); ++i) reports.push_back(record_batch(subject, batches, i, group));
   return reports;
 }
 
-// Collective. Whether some batch runs other operators without the patch than it did with it.
+// Collective. True if some batch runs different operators with and without the patch.
 bool differs_from(Subject& unpatched, const Batches& batches, const std::vector<ForwardReport>& patched,
-                  RunGroup& team) {
+                  RunGroup& group) {
   for (int64_t i = 0; i < batches.count(); ++i) {
-    if (on_any_rank(team, record_batch(unpatched, batches, i, team).operators != patched[i].operators))
+    if (on_any_rank(group, record_batch(unpatched, batches, i, group).operators != patched[i].operators))
       return true;
   }
   return false;
@@ -135,12 +135,12 @@ void Executor::drop_weights() {
 
 Json Executor::environment() const { return environment_of(state_->devices); }
 
-Executed Executor::execute(const Plan& plan, const Run& run, const StorageQuota& permit, RunGroup& team,
+Executed Executor::execute(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                            const std::function<void()>& on_loaded) {
   try {
-    return attempt(plan, run, permit, team, on_loaded);
+    return attempt(plan, run, quota, group, on_loaded);
   } catch (const std::exception& error) {
-    // Also when it was a peer that ran out of memory: the two may share a host or a GPU.
+    // Free memory even if it was another rank that ran out: the two may share a host or a GPU.
     if (BuiltInBackend* built_in = loaded_built_in_backend()) built_in->release_memory();
     const std::optional<std::string> advice = out_of_memory_advice(failure_cause_of(error), run);
     if (!advice || dynamic_cast<const PeerFailed*>(&error) != nullptr) throw;
@@ -148,53 +148,53 @@ Executed Executor::execute(const Plan& plan, const Run& run, const StorageQuota&
   }
 }
 
-Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota& permit, RunGroup& team,
+Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                            const std::function<void()>& on_loaded) {
   std::optional<Case> other_implementation;
   if (run.role != Role::variant && plan.case_of(run).reference.model)
     other_implementation = reference_case(plan.case_of(run));
   const Case& test_case = other_implementation ? *other_implementation : plan.case_of(run);
-  const Batches batches(test_case, run, team.rank());
+  const Batches batches(test_case, run, group.rank());
   const bool stays_on_cpu = run.role != Role::variant && test_case.reference.on_cpu;
   const Devices* gpus = stays_on_cpu ? nullptr : gpus_of(state_->devices);
   note_module("loading");
   ModelBackend& backend = state_->backends.of(test_case);
   const auto load = [&](const Cell& cell) {
     note_module("loading");
-    return backend.load({test_case, cell, batches.precision(), team, gpus});
+    return backend.load({test_case, cell, batches.precision(), group, gpus});
   };
 
-  set_nccl_timeout(std::chrono::duration<double>(std::max(test_case.timeout_seconds, kLeastNcclPatience)));
+  set_nccl_timeout(std::chrono::duration<double>(std::max(test_case.timeout_seconds, kMinNcclTimeout)));
   PaddingFinder padding;
   if (run.role == Role::reference) {
     if (other_implementation)
       check_weights_match(state_->backends, plan.case_of(run),
-                          {test_case, run.cell, batches.precision(), team, gpus});
-    padding = probe_padding(plan.case_of(run), test_case, run.cell, team, state_->interventions,
+                          {test_case, run.cell, batches.precision(), group, gpus});
+    padding = probe_padding(plan.case_of(run), test_case, run.cell, group, state_->interventions,
                             [&] { return load(run.cell); });
   }
   std::unique_ptr<Subject> subject = load(run.cell);
   const std::shared_ptr<Recorder> recorder = make_recorder(
-      {plan, test_case, run, permit, state_->run_folder, state_->stored, team}, std::move(padding));
-  for (int64_t sample = 0; team.rank() == 0 && sample < test_case.samples; ++sample)
-    recorder->add_inputs(batches.alone(*subject, sample));
-  // A rank that failed to load is met here, before anyone waits for it in a collective.
-  team.share("");
+      {plan, test_case, run, quota, state_->run_folder, state_->stored, group}, std::move(padding));
+  for (int64_t sample = 0; group.rank() == 0 && sample < test_case.samples; ++sample)
+    recorder->add_inputs(batches.single_sample(*subject, sample));
+  // Finds any rank that failed to load, before the others wait for it in one of the model's collectives.
+  group.share("");
   on_loaded();
 
   const auto start = std::chrono::steady_clock::now();
   const bool check_effect = must_show_effect(run, test_case.patches.at(run.cell.patch));
-  TapExchange taps(team, run.cell.layout.ranks_per_forward(), test_case.taps,
+  TapExchange taps(group, run.cell.layout.ranks_per_forward(), test_case.taps,
                    [&](std::vector<AnnouncedTap> announced) { recorder->add_taps(std::move(announced)); });
   taps.rename(test_case.model.rename_taps);
   InterveningSink sink(taps, state_->interventions, run.role);
-  sink.replay_if_asked(plan, run, team.rank(), state_->run_folder, state_->stored);
-  const bool records_apart = backend.taps_run_operators();
+  sink.replay_if_requested(plan, run, group.rank(), state_->run_folder, state_->stored);
+  const bool needs_separate_pass = backend.taps_run_operators();
   std::vector<ForwardReport> reports(batches.count());
   for (int64_t step = 0; step < batches.count(); ++step) {
-    // The reference is repeated backwards, so that anything one sample leaves for the next shows.
+    // The reference is repeated backwards, to expose state that one sample leaves for the next.
     const int64_t i = run.repeats_reference ? batches.count() - 1 - step : step;
-    reports[i] = batches.forward(*subject, i, {&sink, check_effect && !records_apart});
+    reports[i] = batches.forward(*subject, i, {&sink, check_effect && !needs_separate_pass});
     taps.finish_batch();
   }
   const Json about = subject->about();
@@ -204,15 +204,15 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
   outcome.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   outcome.python = about;
   const bool communicated = on_any_rank(
-      team, std::ranges::any_of(reports, [](const auto& report) { return report.collectives > 0; }));
+      group, std::ranges::any_of(reports, [](const auto& report) { return report.collectives > 0; }));
   if (run.cell.layout.ranks_per_forward() > 1 && !communicated) {
     outcome.untested = fmt::format("the layout {} issued no collective", layout_label(run.cell.layout));
   }
-  if (check_effect && !on_any_rank(team, outcome.divergence.has_value())) {
-    if (records_apart) reports = record_operators(*load(run.cell), batches, team);
+  if (check_effect && !on_any_rank(group, outcome.divergence.has_value())) {
+    if (needs_separate_pass) reports = record_operators(*load(run.cell), batches, group);
     Cell unpatched = run.cell;
     unpatched.patch = plainer_patch(test_case, run.cell.patch);
-    if (!differs_from(*load(unpatched), batches, reports, team)) {
+    if (!differs_from(*load(unpatched), batches, reports, group)) {
       outcome.untested = fmt::format(
           "the patch '{}' changed nothing: the same operators ran on the same shapes as {}", run.cell.patch,
           unpatched.patch == kNoPatch ? "without it" : "under its autocast alone");

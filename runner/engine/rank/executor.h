@@ -11,18 +11,19 @@
 
 namespace lockstep {
 
-// What the team's rank 0 has of a run whose forwards are over.
+// The result of a run's forwards. Only rank 0's is complete.
 struct Executed {
   Outcome outcome;
   // Puts the run's file in place. The other ranks need not wait for that.
   std::function<void()> commit;
 };
 
-// Runs models on this rank. There is one for each process, and it keeps what is worth reusing.
+// Runs models on this rank. There is one for each process, and it caches weights, Python processes and open
+// reference files between runs.
 class Executor {
  public:
   // `device` is "auto", "cpu" or "cuda". Collective over the world. Throws InputError if there is no such
-  // device.
+  // device, or the plan needs LibTorch and this build lacks it.
   Executor(World& world, const Plan& plan, const std::string& device, std::filesystem::path run_folder);
   ~Executor();
   Executor(const Executor&) = delete;
@@ -31,18 +32,18 @@ class Executor {
   // Versions, the device and the back ends of this rank, for run.json.
   Json environment() const;
 
-  // Every rank of `team` calls this. A variant's reference and oracle files must exist. `on_loaded` is
+  // Every rank of `group` calls this. A variant's reference and oracle files must exist. `on_loaded` is
   // called once the model is built and before its first forward. On an exception the caller must
-  // RunGroup::give_up(), unless it is PeerFailed. Only rank 0's `permit` counts.
-  Executed execute(const Plan& plan, const Run& run, const StorageQuota& permit, RunGroup& team,
+  // RunGroup::give_up(), unless it is PeerFailed. Only rank 0's `quota` is used.
+  Executed execute(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                    const std::function<void()>& on_loaded);
-  // Frees the weights that it has kept for a next run like the last.
+  // Frees the cached weights.
   void drop_weights();
 
  private:
   struct State;
 
-  Executed attempt(const Plan& plan, const Run& run, const StorageQuota& permit, RunGroup& team,
+  Executed attempt(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                    const std::function<void()>& on_loaded);
 
   std::unique_ptr<State> state_;

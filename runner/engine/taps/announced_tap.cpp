@@ -12,36 +12,37 @@ namespace {
 
 RankPiece with_values(const AnnouncedTap::Piece& piece, const Array& owner) {
   const PieceLabel& label = piece.label;
-  // The same bytes may have come under another shape or type.
+  // The same bytes may have arrived with another shape or dtype.
   const bool fits = owner.dtype() == label.dtype && owner.shape() == label.shape;
   const Array values =
       fits ? owner : Array(label.dtype, label.shape, {std::make_shared<Array>(owner), owner.bytes().data()});
   return {piece.rank, {label.name, label.samples, label.placement, values}};
 }
 
-// The messages of one delivery. All ranks work them out alike, and in the same order.
-class Shipment {
+// The messages of one delivery. All ranks compute the same list, in the same order.
+class Delivery {
  public:
-  explicit Shipment(int rank) : rank_(rank) {}
+  explicit Delivery(int rank) : rank_(rank) {}
 
   void add(const AnnouncedTap& tap, int to) {
     for (const AnnouncedTap::Piece& piece : tap.pieces) {
-      if (piece.rank == to && !piece.is_spare) there_.try_emplace({to, piece.label.digest}, piece.values);
+      if (piece.rank == to && !piece.is_duplicate)
+        available_.try_emplace({to, piece.label.hash}, piece.values);
     }
     for (const AnnouncedTap::Piece& piece : tap.pieces) {
-      if (piece.is_spare) continue;
-      const auto [entry, must_travel] = there_.try_emplace({to, piece.label.digest});
-      if (must_travel && piece.rank == rank_) outgoing_.push_back({to, piece.values.bytes()});
-      if (!must_travel || to != rank_) continue;
+      if (piece.is_duplicate) continue;
+      const auto [entry, must_send] = available_.try_emplace({to, piece.label.hash});
+      if (must_send && piece.rank == rank_) outgoing_.push_back({to, piece.values.bytes()});
+      if (!must_send || to != rank_) continue;
       entry->second = Array(piece.label.dtype, piece.label.shape);
       incoming_.push_back({piece.rank, entry->second.bytes()});
       awaited_.push_back(&piece.label);
     }
   }
 
-  void make(RunGroup& team) const {
+  void send(RunGroup& group) const {
     note_collective(kTapExchange);
-    team.trade(outgoing_, incoming_);
+    group.trade(outgoing_, incoming_);
     note_collective("");
     for (size_t i = 0; i < incoming_.size(); ++i) {
       if (wide_checksum(incoming_[i].bytes) != awaited_[i]->digest)
@@ -50,13 +51,14 @@ class Shipment {
   }
 
   const Array& arrived(const AnnouncedTap::Piece& piece) const {
-    return piece.rank == rank_ && !piece.is_spare ? piece.values : there_.at({rank_, piece.label.digest});
+    return piece.rank == rank_ && !piece.is_duplicate ? piece.values
+                                                      : available_.at({rank_, piece.label.hash});
   }
 
  private:
   int rank_;
-  // By a rank and the bytes that it has or will get. Only this rank's have their values.
-  std::map<std::pair<int, PieceLabel::ReportSummary>, Array> there_;
+  // The bytes that each rank has or will receive, by rank and hash. Only this rank's entries have values.
+  std::map<std::pair<int, PieceLabel::Hash>, Array> available_;
   std::vector<RunGroup::Parcel> outgoing_;
   std::vector<RunGroup::Parcel> incoming_;
   std::vector<const PieceLabel*> awaited_;
@@ -65,36 +67,36 @@ class Shipment {
 }  // namespace
 
 size_t AnnouncedTap::bytes() const {
-  std::set<PieceLabel::ReportSummary> seen;
+  std::set<PieceLabel::Hash> seen;
   size_t total = 0;
-  for (const Piece& piece : pieces) total += seen.insert(piece.label.digest).second ? piece.label.bytes() : 0;
+  for (const Piece& piece : pieces) total += seen.insert(piece.label.hash).second ? piece.label.bytes() : 0;
   return total;
 }
 
-std::vector<std::vector<RankPiece>> deliver(RunGroup& team, std::span<const AnnouncedTap> taps,
+std::vector<std::vector<RankPiece>> deliver(RunGroup& group, std::span<const AnnouncedTap> taps,
                                             std::span<const int> to) {
-  Shipment shipment(team.rank());
-  if (team.size() > 1) {
-    for (size_t i = 0; i < taps.size(); ++i) shipment.add(taps[i], to[i]);
-    shipment.make(team);
+  Delivery delivery(group.rank());
+  if (group.size() > 1) {
+    for (size_t i = 0; i < taps.size(); ++i) delivery.add(taps[i], to[i]);
+    delivery.send(group);
   }
   std::vector<std::vector<RankPiece>> delivered(taps.size());
   for (size_t i = 0; i < taps.size(); ++i) {
-    if (to[i] != team.rank()) continue;
+    if (to[i] != group.rank()) continue;
     for (const AnnouncedTap::Piece& piece : taps[i].pieces)
-      delivered[i].push_back(with_values(piece, shipment.arrived(piece)));
+      delivered[i].push_back(with_values(piece, delivery.arrived(piece)));
   }
   return delivered;
 }
 
-void deliver_to_first(RunGroup& team, std::span<const AnnouncedTap> taps,
+void deliver_to_first(RunGroup& group, std::span<const AnnouncedTap> taps,
                       const std::function<void(size_t, const std::vector<RankPiece>&)>& receive) {
   for (size_t first = 0; first < taps.size();) {
     size_t count = 0;
     for (size_t bytes = 0; first + count < taps.size() && bytes < kTapBudgetBytes; ++count)
       bytes += taps[first + count].bytes();
-    const auto delivered = deliver(team, taps.subspan(first, count), std::vector<int>(count));
-    for (size_t i = 0; team.rank() == 0 && i < count; ++i) receive(first + i, delivered[i]);
+    const auto delivered = deliver(group, taps.subspan(first, count), std::vector<int>(count));
+    for (size_t i = 0; group.rank() == 0 && i < count; ++i) receive(first + i, delivered[i]);
     first += count;
   }
 }

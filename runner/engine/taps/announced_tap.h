@@ -10,37 +10,38 @@
 
 namespace lockstep {
 
-// How much of a run's taps a rank lets gather before they move on.
+// How many bytes of taps a rank buffers before it exchanges them.
 inline constexpr size_t kTapBudgetBytes = size_t{16} << 20U;
-// What a rank that waits for the others over taps is said to be in.
+// How a timeout message names the wait of a rank that is exchanging taps.
 inline constexpr std::string_view kTapExchange = "the exchange of taps";
 
-// One forward's tap. Every rank of the team knows of its pieces, but they are still where they were computed.
+// One forward's tap. Every rank of the group knows its pieces, but their values are still on the ranks that
+// computed them.
 struct AnnouncedTap {
   struct Piece {
     int rank = 0;
     PieceLabel label;
-    // Empty but on that rank.
+    // Empty on all other ranks.
     Array values;
-    // Its rank has let go of it, since another of the tap's pieces has the same bytes.
-    bool is_spare = false;
+    // Its rank has freed the values, because another piece of the tap has the same bytes.
+    bool is_duplicate = false;
   };
 
   // In rank order: one from each rank of the forward, or fewer if it ended without the rest.
   std::vector<Piece> pieces;
 
   const PieceLabel& label() const { return pieces.front().label; }
-  // Of its pieces, with equal ones counted once.
+  // The total size of its pieces, with equal ones counted once.
   size_t bytes() const;
 };
 
-// Collective. Brings the pieces of `taps[i]` to rank `to[i]`, and returns them there, at index i. Equal bytes
-// travel to a rank once.
-std::vector<std::vector<RankPiece>> deliver(RunGroup& team, std::span<const AnnouncedTap> taps,
+// Collective. Sends the pieces of `taps[i]` to rank `to[i]`, and returns them there, at index i. Equal bytes
+// are sent to a rank only once.
+std::vector<std::vector<RankPiece>> deliver(RunGroup& group, std::span<const AnnouncedTap> taps,
                                             std::span<const int> to);
 
-// Collective. Gives rank 0 one tap after another, a bounded amount at a time.
-void deliver_to_first(RunGroup& team, std::span<const AnnouncedTap> taps,
+// Collective. Sends the taps to rank 0, about kTapBudgetBytes at a time, and calls `receive` there for each.
+void deliver_to_first(RunGroup& group, std::span<const AnnouncedTap> taps,
                       const std::function<void(size_t, const std::vector<RankPiece>&)>& receive);
 
 }  // namespace lockstep

@@ -6,10 +6,10 @@
 
 namespace lockstep {
 
-void InterveningSink::replay_if_asked(const Plan& plan, const Run& run, int rank,
-                                      std::filesystem::path run_folder, StoredRuns& stored) {
-  const auto found = asked_.replays.find(run.id);
-  if (found == asked_.replays.end() || !run.reference) return;
+void InterveningSink::replay_if_requested(const Plan& plan, const Run& run, int rank,
+                                          std::filesystem::path run_folder, StoredRuns& stored) {
+  const auto found = requested_.replays.find(run.id);
+  if (found == requested_.replays.end() || !run.reference) return;
   rank_ = rank;
   run_folder_ = std::move(run_folder);
   replay_ = &found->second;
@@ -17,8 +17,8 @@ void InterveningSink::replay_if_asked(const Plan& plan, const Run& run, int rank
 }
 
 bool InterveningSink::probes(std::string_view tap) const {
-  const bool in_reference = role_ == Role::reference && any_glob_matches(asked_.reference_probes, tap);
-  return (in_reference || any_glob_matches(asked_.probes, tap)) && wants(tap);
+  const bool in_reference = role_ == Role::reference && any_glob_matches(requested_.reference_probes, tap);
+  return (in_reference || any_glob_matches(requested_.probes, tap)) && wants(tap);
 }
 
 std::optional<Array> InterveningSink::substitute(const TapPiece& piece) {

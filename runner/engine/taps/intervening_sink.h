@@ -10,27 +10,28 @@
 
 namespace lockstep {
 
-// Passes one rank's taps on, and does to them what `lockstep explain` has asked for, if anything.
+// Forwards one rank's taps to another sink. For `lockstep explain` it also enables probes, and replaces
+// module results with the reference's.
 class InterveningSink final : public TapSink {
  public:
-  InterveningSink(TapSink& taps, const Interventions& asked, Role role)
-      : taps_(taps), asked_(asked), role_(role) {}
+  InterveningSink(TapSink& taps, const Interventions& requested, Role role)
+      : taps_(taps), requested_(requested), role_(role) {}
 
-  // From now on it gives substitutes, if this run is one to replay.
-  void replay_if_asked(const Plan& plan, const Run& run, int rank, std::filesystem::path run_folder,
-                       StoredRuns& stored);
+  // Turns on the replacing, if `explain` requested it for this run.
+  void replay_if_requested(const Plan& plan, const Run& run, int rank, std::filesystem::path run_folder,
+                           StoredRuns& stored);
 
   bool wants(std::string_view tap) const override { return taps_.wants(tap); }
   void add(TapPiece piece) override { taps_.add(std::move(piece)); }
   void meet_peers() override { taps_.meet_peers(); }
 
-  bool intervenes() const override { return !asked_.empty(); }
+  bool intervenes() const override { return !requested_.empty(); }
   bool probes(std::string_view tap) const override;
   std::optional<Array> substitute(const TapPiece& piece) override;
 
  private:
   TapSink& taps_;
-  const Interventions& asked_;
+  const Interventions& requested_;
   Role role_;
   int rank_ = 0;
   std::filesystem::path run_folder_;

@@ -8,10 +8,10 @@
 namespace lockstep {
 namespace {
 
-// The fields of each type, for both directions.
+// Lists the fields of each type, for both encoding and decoding.
 void fields(auto& pass, Manifest& value) { pass.all(value.done, value.pieces); }
 void fields(auto& pass, PieceLabel& value) {
-  pass.all(value.name, value.samples, value.placement, value.dtype, value.shape, value.digest);
+  pass.all(value.name, value.samples, value.placement, value.dtype, value.shape, value.hash);
 }
 void fields(auto& pass, Placement& value) {
   pass.all(value.sample_axis, value.shards, value.padded, value.spreads);
@@ -22,8 +22,10 @@ void fields(auto& pass, PaddedAxis& value) { pass.all(value.axis, value.segments
 void fields(auto& pass, Segment& value) {
   pass.all(value.extent, value.trimmed, value.lengths, value.pads_first);
 }
-void fields(auto& pass, TapFinding& value) { pass.all(value.rows, value.holding); }
-void fields(auto& pass, JudgedRows& value) { pass.all(value.rows, value.ranks, value.are_mapped); }
+void fields(auto& pass, TapResult& value) { pass.all(value.rows, value.holding); }
+void fields(auto& pass, JudgedRows& value) {
+  pass.all(value.rows, value.ranks, value.are_mapped, value.is_inferred, value.is_partial_sum);
+}
 void fields(auto& pass, TapRow& value) {
   auto& [tap, sample, state, reference_shape, variant_shape, figures, note, inferred] = value;
   pass.all(tap, sample, state, reference_shape, variant_shape, figures, note, inferred);
@@ -76,7 +78,7 @@ std::string encoded(auto& value) {
 template <typename T>
 T decoded(std::string_view bytes) {
   const auto read = [&](void* part, size_t size) {
-    if (size > bytes.size()) throw std::logic_error("the ranks are out of step");
+    if (size > bytes.size()) throw std::logic_error("a message from another rank is too short");
     std::memcpy(part, bytes.data(), size);
     bytes.remove_prefix(size);
   };
@@ -90,9 +92,9 @@ T decoded(std::string_view bytes) {
 std::string encode(Manifest manifest) { return encoded(manifest); }
 Manifest decode_manifest(std::string_view bytes) { return decoded<Manifest>(bytes); }
 
-std::string encode(std::vector<TapFinding> findings) { return encoded(findings); }
-std::vector<TapFinding> decode_findings(std::string_view bytes) {
-  return decoded<std::vector<TapFinding>>(bytes);
+std::string encode(std::vector<TapResult> results) { return encoded(results); }
+std::vector<TapResult> decode_results(std::string_view bytes) {
+  return decoded<std::vector<TapResult>>(bytes);
 }
 
 }  // namespace lockstep

@@ -1,227 +1,154 @@
 #include "taps/recorder.h"
 
-#include <fmt/format.h>
+#include <utility>
 
-#include <algorithm>
-#include <map>
-#include <set>
-#include <stdexcept>
-
-#include "cases/tap_name.h"
-#include "compare/inference.h"
-#include "compare/measure.h"
-#include "judge/tap_file.h"
-#include "judge/variant_judge.h"
-#include "judge/window.h"
-#include "taps/distributed_recorder.h"
+#include "core/progress_marker.h"
+#include "judge/judge.h"
+#include "judge/reference_sink.h"
+#include "taps/tap_queue.h"
 
 namespace lockstep {
 namespace {
 
-// On the other ranks of a run whose taps all go to rank 0.
-class ForwardingRecorder : public Recorder {
- public:
-  explicit ForwardingRecorder(RunGroup& team) : team_(team) {}
+TapWriter make_writer(const Recording& recording, const StorageQuota& quota) {
+  const Run& run = recording.run;
+  return {
+      {recording.group.rank() == 0 ? recording.run_folder / run.file : "", run.id, run.role, run.cell.layout},
+      quota};
+}
 
-  void add_inputs(const Batch& /*sample*/) override {}
-  void add_taps(std::vector<AnnouncedTap> taps) final {
-    deliver_to_first(team_, taps, [&](size_t /*index*/, const auto& pieces) { add_tap(pieces); });
+std::unique_ptr<Judge> make_judge(const Recording& recording, const StorageQuota& quota, TapWriter& writer) {
+  const auto open = [&](std::optional<size_t> run) -> std::shared_ptr<StoredTaps> {
+    if (!run) return nullptr;
+    // A temporary file must not stay open: it would keep its disk space after it is removed.
+    StoredRuns uncached;
+    return (quota.is_temporary ? uncached : recording.stored)
+        .open(recording.run_folder / recording.plan.runs.at(*run).file);
+  };
+  const Run& run = recording.run;
+  std::shared_ptr<StoredTaps> reference = open(run.reference);
+  return std::make_unique<Judge>(judge_options(recording.test_case, run.cell, run.repeats_reference),
+                                 std::move(reference), open(run.oracle), writer);
+}
+
+// Sends every tap to rank 0.
+class ForwardingRecorder final : public Recorder {
+ public:
+  ForwardingRecorder(const Recording& recording, PaddingFinder padding)
+      : group_(recording.group), writer_(make_writer(recording, recording.quota)) {
+    if (group_.rank() > 0) return;
+    const Run& run = recording.run;
+    sink_ = run.reference
+                ? make_judge(recording, recording.quota, writer_)
+                : make_reference_sink(recording.test_case, run.cell, run.role, std::move(padding), writer_);
   }
-  Outcome finish() override { return Outcome::ended(Outcome::End::finished, ""); }
-  void commit() override {}
-  virtual void add_tap(const std::vector<RankPiece>& /*pieces*/) {}
+
+  void add_inputs(const Batch& sample) override { writer_.add_inputs(sample); }
+  void add_taps(std::vector<AnnouncedTap> taps) override {
+    deliver_to_first(group_, taps, [&](size_t /*index*/, const auto& pieces) { sink_->add(pieces); });
+  }
+  Outcome finish() override { return sink_ ? sink_->finish() : Outcome::ended(Outcome::End::finished, ""); }
+  void commit() override { sink_->commit(); }
 
  private:
-  RunGroup& team_;
+  RunGroup& group_;
+  TapWriter writer_;
+  // Null on the other ranks.
+  std::unique_ptr<PieceSink> sink_;
 };
 
-// On rank 0 of such a run.
-class FileRecorder : public ForwardingRecorder {
+// Sends each tap of a variant to a different rank, so that all ranks compare at once. Every rank gets every
+// result, so all choose the same taps to store, and only those are sent to rank 0.
+class DistributedRecorder final : public Recorder {
  public:
-  explicit FileRecorder(const Recording& recording)
-      : ForwardingRecorder(recording.team),
-        file_(recording.run, recording.run_folder, recording.permit),
-        layout_(recording.run.cell.layout) {
-    const Case& own = recording.own;
-    const Cell& cell = recording.run.cell;
-    if (const auto& python = own.model.python)
-      aligner_.emplace(
-          Aligner::Terms{cell, own.samples, own.presets.at(cell.preset).dims, python->placements});
-  }
+  DistributedRecorder(const Recording& recording, const StorageQuota& quota)
+      : group_(recording.group),
+        writer_(make_writer(recording, quota)),
+        judge_(make_judge(recording, quota, writer_)),
+        queue_(group_.size()) {}
 
-  void add_inputs(const Batch& sample) override { store_inputs(file_, sample); }
+  void add_inputs(const Batch& sample) override { writer_.add_inputs(sample); }
 
- protected:
-  KeptFile& file() { return file_; }
-
-  // Null for a built-in family, whose layers declare all placements.
-  Aligner* aligner() { return aligner_ ? &*aligner_ : nullptr; }
-
-  // `place` is how a Python model's pieces are placed.
-  template <typename Place>
-  Aligned align(const std::vector<RankPiece>& pieces, const Place& place) {
-    if (aligner_ && std::ssize(pieces) == layout_.ranks_per_forward()) return place(*aligner_);
-    return {pieces.front().piece, assemble_forward(pieces, layout_)};
-  }
-
- private:
-  KeptFile file_;
-  const Layout& layout_;
-  std::optional<Aligner> aligner_;
-};
-
-// For a reference or an oracle.
-class YardstickRecorder final : public FileRecorder {
- public:
-  YardstickRecorder(const Recording& recording, PaddingFinder padding)
-      : FileRecorder(recording),
-        is_reference_(recording.run.role == Role::reference),
-        padding_(std::move(padding)) {}
-
-  void add_tap(const std::vector<RankPiece>& pieces) override {
-    const auto [piece, assembly, later_terms] =
-        align(pieces, [&](const Aligner& python) { return python.as_declared(pieces); });
-    if (assembly.versions.size() != 1) {
-      // With no reference of its own to infer from, it can only leave the tap out.
-      if (aligner() != nullptr && !is_output(piece.name)) return;
-      throw std::runtime_error(
-          fmt::format("its ranks disagree on '{}': {}", piece.name,
-                      assembly.problem.empty() ? "the replicas differ" : assembly.problem));
-    }
-    if (seen_.insert(piece.name).second) order_.push_back(piece.name);
-    const SampleView view = store_samples(file(), piece, assembly.versions[0].whole).front();
-    padding_.add_whole(piece.samples.begin, piece.name, view.values());
-    if (!is_reference_ || !is_output(piece.name)) return;
-    unwatched_.push_back({piece.name, piece.samples, piece.placement, assembly.versions[0].whole});
-    // Where its padding lies may come out only with a later sample.
-    if (!padding_.awaits(piece.name)) watch_outputs(piece.name);
+  void add_taps(std::vector<AnnouncedTap> taps) override {
+    queue_.add(std::move(taps));
+    if (queue_.is_full()) flush();
   }
 
   Outcome finish() override {
-    while (!unwatched_.empty()) watch_outputs(std::string(unwatched_.front().name));
-    if (is_reference_ && outputs_.empty()) throw std::runtime_error("it returned no tensor");
-    for (const auto& [name, output] : outputs_) {
-      // One number alone is neither constant nor varied.
-      if (!output.varies && output.elements != 1) {
-        throw std::runtime_error(
-            fmt::format("'{}' is constant, so agreeing with it would prove nothing", name));
+    flush();
+    return group_.rank() == 0 ? judge_->finish() : Outcome::ended(Outcome::End::finished, "");
+  }
+
+  void commit() override { judge_->commit(); }
+
+ private:
+  void flush() {
+    if (queue_.taps().empty()) return;
+    const std::vector<TapResult> results = compare_assigned(queue_.taps(), queue_.assignees());
+    std::vector<AnnouncedTap> taps = std::exchange(queue_, TapQueue(group_.size())).release();
+    for (size_t i = 0; i < taps.size(); ++i) {
+      const int rank = taps[i].pieces.front().rank;
+      judge_->offer_to_store(results[i], rank,
+                             [this, tap = std::move(taps[i]), is_mapped = results[i].rows.are_mapped] {
+                               to_store_.push_back(tap);
+                               are_mapped_.push_back(is_mapped);
+                             });
+    }
+    deliver_to_first(group_, to_store_,
+                     [&](size_t i, const auto& pieces) { judge_->store(pieces, are_mapped_[i]); });
+    to_store_.clear();
+    are_mapped_.clear();
+  }
+
+  // Compares the taps that are assigned to this rank, and returns the results for all taps.
+  std::vector<TapResult> compare_assigned(const std::vector<AnnouncedTap>& taps,
+                                          const std::vector<int>& assignees) {
+    for (const AnnouncedTap& tap : taps) judge_->announce(tap.label().name);
+    std::vector<TapResult> own;
+    for (std::vector<RankPiece>& delivered : deliver(group_, taps, assignees)) {
+      if (!delivered.empty()) own.push_back(judge_->compare(std::exchange(delivered, {})));
+    }
+    note_collective(kTapExchange);
+    const std::vector<std::string> messages = group_.share(encode(std::move(own)));
+    note_collective("");
+
+    std::vector<TapResult> results(taps.size());
+    for (int rank = 0; rank < group_.size(); ++rank) {
+      std::vector<TapResult> theirs = decode_results(messages[rank]);
+      for (size_t i = 0, next = 0; i < taps.size(); ++i) {
+        if (assignees[i] != rank) continue;
+        results[i] = std::move(theirs.at(next++));
+        if (rank != group_.rank()) judge_->accept(results[i]);
       }
     }
-    return Outcome::ended(Outcome::End::finished, "");
+    return results;
   }
 
-  void commit() override {
-    ActivationWriter& writer = file().seal(false);
-    if (!padding_.found().empty()) writer.add_padding(to_json(padding_.found()));
-    file().commit(order_, {});
-  }
-
- private:
-  struct Output {
-    int64_t elements = 0;
-    double first = 0;
-    bool varies = false;
-  };
-
-  void watch_outputs(const std::string& name) {
-    for (TapPiece& whole : unwatched_) {
-      if (whole.name != name) continue;
-      if (const Aligner* python = aligner())
-        whole.placement.padded = python->padded_axes_of(whole, whole.values.shape(), padding_.found());
-      const SampleView view(whole.values, whole.placement, 1, 0);
-      watch_output(name, view.real_part(view.values()));
-    }
-    std::erase_if(unwatched_, [&](const TapPiece& whole) { return whole.name == name; });
-  }
-
-  void watch_output(const std::string& name, const Array& values) {
-    const Summary summary = summarise(values);
-    if (summary.not_finite > 0) {
-      throw std::runtime_error(
-          fmt::format("'{}' has {} values that are NaN or infinite", name, summary.not_finite));
-    }
-    Output& output = outputs_[name];
-    if (values.size() == 0) return;
-    if (output.elements == 0) output.first = summary.min;
-    output.elements += values.size();
-    output.varies = output.varies || summary.min != output.first || summary.max != output.first;
-  }
-
-  bool is_reference_;
-  PaddingFinder padding_;
-  std::vector<TapPiece> unwatched_;
-  std::vector<std::string> order_;
-  std::set<std::string> seen_;
-  std::map<std::string, Output> outputs_;
+  RunGroup& group_;
+  TapWriter writer_;
+  std::unique_ptr<Judge> judge_;
+  TapQueue queue_;
+  std::vector<AnnouncedTap> to_store_;
+  std::vector<bool> are_mapped_;
 };
 
-class VariantRecorder final : public FileRecorder {
- public:
-  explicit VariantRecorder(const Recording& recording)
-      : FileRecorder(recording),
-        judge_(recording.plan, recording.run, recording.run_folder, recording.stored,
-               recording.permit.is_temporary),
-        window_(recording.permit.keep, recording.run.cell.layout) {}
-
-  void add_tap(const std::vector<RankPiece>& pieces) override {
-    Comparison& comparison = judge_.comparison();
-    const auto [piece, assembly, later_terms] =
-        align(pieces, [&](Aligner& python) { return python.infer(pieces, judge_.reference(), comparison); });
-    const bool mapped = comparison.add(piece, assembly);
-    const bool is_inferred = !assembly.inferred.empty();
-    Storable tap;
-    if (mapped) {
-      tap.whole = TapPiece{piece.name, piece.samples, piece.placement, assembly.versions[0].whole};
-      holdings_.add(piece.name, Holding::of(piece, assembly, later_terms));
-    }
-    const bool may_be_unaligned = is_inferred && comparison.has_diverged(piece.name, piece.samples);
-    if (!mapped || assembly.versions.size() != 1 || may_be_unaligned) tap.pieces = pieces;
-
-    const bool may_be_first = judge_.may_diverge_first(piece.name, piece.samples, is_inferred);
-    const TapOrigin origin{pieces.front().rank, piece.samples.begin};
-    for (const Storable& each : window_.offer(std::move(tap), origin, is_output(piece.name), may_be_first)) {
-      if (each.whole) store_samples(file(), *each.whole, each.whole->values);
-      store_rank_pieces(file(), each.pieces);
-    }
-  }
-
-  Outcome finish() override {
-    if (window_.close()) file().note_left_out();
-    Outcome outcome = judge_.comparison().finish();
-    has_diverged_ = outcome.divergence.has_value();
-    return outcome;
-  }
-
-  void commit() override { commit_variant(file(), judge_.comparison(), holdings_, has_diverged_); }
-
- private:
-  struct Storable {
-    std::optional<TapPiece> whole;
-    std::vector<RankPiece> pieces;
-  };
-
-  VariantJudge judge_;
-  Window<Storable> window_;
-  HoldingTable holdings_;
-  bool has_diverged_ = false;
-};
+// Collective. Rank 0's own quota, and on the other ranks the part of it that they need.
+StorageQuota shared_quota(RunGroup& group, StorageQuota quota) {
+  const std::string first =
+      group.share({static_cast<char>(quota.keep), static_cast<char>(quota.is_temporary)})[0];
+  quota.keep = static_cast<StorageQuota::Keep>(first.at(0));
+  quota.is_temporary = first.at(1) != 0;
+  return quota;
+}
 
 }  // namespace
 
 std::unique_ptr<Recorder> make_recorder(const Recording& recording, PaddingFinder padding) {
-  const bool is_variant = recording.run.reference.has_value();
-  // What is inferred for one of a Python model's taps carries over to the next, so one rank sees them all.
-  if (is_variant && !recording.own.model.python && recording.team.size() > 1)
-    return make_distributed_recorder(recording);
-  if (recording.team.rank() > 0) return std::make_unique<ForwardingRecorder>(recording.team);
-  if (is_variant) return std::make_unique<VariantRecorder>(recording);
-  return std::make_unique<YardstickRecorder>(recording, std::move(padding));
-}
-
-Assembly assemble_forward(const std::vector<RankPiece>& pieces, const Layout& layout) {
-  const int ranks = layout.ranks_per_forward();
-  if (std::ssize(pieces) == ranks) return assemble(pieces);
-  return {{}, fmt::format("only {} of {} ranks called this module", pieces.size(), ranks)};
+  // What is inferred for one of a Python model's taps carries over to the next, so one rank must see them
+  // all.
+  if (recording.run.reference && !recording.test_case.model.python && recording.group.size() > 1)
+    return std::make_unique<DistributedRecorder>(recording, shared_quota(recording.group, recording.quota));
+  return std::make_unique<ForwardingRecorder>(recording, std::move(padding));
 }
 
 }  // namespace lockstep

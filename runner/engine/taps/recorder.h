@@ -13,38 +13,34 @@
 
 namespace lockstep {
 
-// What a rank does with a run's taps. Together the ranks store them, and compare them if the run is a
-// variant.
+// Moves a run's taps to the ranks that compare and store them. The comparing itself is in check/judge.
 class Recorder {
  public:
   virtual ~Recorder() = default;
 
-  // On rank 0: the inputs of one sample, as the reference gets them.
+  // On rank 0: one sample's inputs, as the reference gets them.
   virtual void add_inputs(const Batch& sample) = 0;
   // Collective.
   virtual void add_taps(std::vector<AnnouncedTap> taps) = 0;
-  // Collective. The outcome is whole on rank 0.
+  // Collective. Only rank 0's outcome has the measurements.
   virtual Outcome finish() = 0;
-  // On rank 0, which needs no other for it: puts the run's file in place.
+  // On rank 0 alone: puts the run's file in place.
   virtual void commit() = 0;
 };
 
 struct Recording {
   const Plan& plan;
-  // The case as the run sees it.
-  const Case& own;
+  // The run's case; for a reference with a `reference.model`, the result of reference_case().
+  const Case& test_case;
   const Run& run;
-  // Only rank 0's counts.
-  const StorageQuota& permit;
+  // Only rank 0's is used.
+  const StorageQuota& quota;
   const std::filesystem::path& run_folder;
   StoredRuns& stored;
-  RunGroup& team;
+  RunGroup& group;
 };
 
 // Collective. `padding` has a reference's trimmed taps.
 std::unique_ptr<Recorder> make_recorder(const Recording& recording, PaddingFinder padding);
-
-// As assemble(), but it also refuses a tap that not all ranks of its forward gave.
-Assembly assemble_forward(const std::vector<RankPiece>& pieces, const Layout& layout);
 
 }  // namespace lockstep

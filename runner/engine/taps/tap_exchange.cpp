@@ -13,16 +13,15 @@
 namespace lockstep {
 namespace {
 
-// Without its digest.
 PieceLabel label_of(const TapPiece& piece) {
   return {piece.name, piece.samples, piece.placement, piece.values.dtype(), piece.values.shape()};
 }
 
 }  // namespace
 
-TapExchange::TapExchange(RunGroup& team, int ranks_per_forward, TapSelection selection, Receiver receiver,
+TapExchange::TapExchange(RunGroup& group, int ranks_per_forward, TapSelection selection, Receiver receiver,
                          size_t budget_bytes)
-    : team_(team),
+    : group_(group),
       ranks_per_forward_(ranks_per_forward),
       selection_(std::move(selection)),
       receiver_(std::move(receiver)),
@@ -38,14 +37,13 @@ void TapExchange::add(TapPiece piece) {
   if (!renames_.empty()) piece.name = name_of(piece.name);
   const size_t whole_bytes = label_of(piece).whole_bytes();
   note_heap_turnover(whole_bytes);
-  if (team_.size() == 1) {
+  if (group_.size() == 1) {
     std::vector<AnnouncedTap> alone(1);
     alone[0].pieces.push_back({0, label_of(piece), std::move(piece.values)});
     receiver_(std::move(alone));
     return;
   }
-  // So all ranks stop to exchange at the same tap, and none is left waiting in one of the model's
-  // collectives.
+  // The whole size is equal on all ranks, so they all exchange at the same tap.
   unsent_bytes_ += whole_bytes;
   added_since_waiting_ += piece.values.bytes().size();
   unsent_.push_back(std::move(piece));
@@ -53,43 +51,43 @@ void TapExchange::add(TapPiece piece) {
 }
 
 void TapExchange::meet_peers() {
-  if (team_.size() == 1) return;
+  if (group_.size() == 1) return;
   exchange(false);
   wait_for_slower_ranks();
 }
 
-// Only for as long as they advance: they may themselves be waiting for this rank, in the model.
 void TapExchange::wait_for_slower_ranks() {
   using Clock = std::chrono::steady_clock;
-  constexpr std::chrono::seconds kPatience{1};
+  constexpr std::chrono::seconds kStallTimeout{1};
   if (added_since_waiting_ <= budget_bytes_) return;
   added_since_waiting_ = 0;
   Clock::time_point advanced = Clock::now();
-  while (std::reduce(lead_.begin(), lead_.end()) > budget_bytes_ && Clock::now() - advanced < kPatience) {
-    const size_t before = given_by_slowest_;
+  while (std::reduce(unmatched_.begin(), unmatched_.end()) > budget_bytes_ &&
+         Clock::now() - advanced < kStallTimeout) {
+    const size_t before = announced_by_slowest_;
     exchange(false);
-    if (given_by_slowest_ > before) advanced = Clock::now();
+    if (announced_by_slowest_ > before) advanced = Clock::now();
   }
 }
 
 void TapExchange::note_progress(const std::vector<Manifest>& manifests) {
-  const size_t rank = team_.rank();
-  given_.resize(manifests.size());
-  for (size_t peer = 0; peer < manifests.size(); ++peer) given_[peer] += manifests[peer].pieces.size();
-  for (const PieceLabel& label : manifests[rank].pieces) lead_.push_back(label.bytes());
-  given_by_slowest_ = given_[rank];
+  const size_t rank = group_.rank();
+  announced_.resize(manifests.size());
+  for (size_t peer = 0; peer < manifests.size(); ++peer) announced_[peer] += manifests[peer].pieces.size();
+  for (const PieceLabel& label : manifests[rank].pieces) unmatched_.push_back(label.bytes());
+  announced_by_slowest_ = announced_[rank];
   for (size_t peer = 0; peer < manifests.size(); ++peer) {
     if (peer / ranks_per_forward_ == rank / ranks_per_forward_ && !manifests[peer].done)
-      given_by_slowest_ = std::min(given_by_slowest_, given_[peer]);
+      announced_by_slowest_ = std::min(announced_by_slowest_, announced_[peer]);
   }
-  while (lead_.size() > given_[rank] - given_by_slowest_) lead_.pop_front();
+  while (unmatched_.size() > announced_[rank] - announced_by_slowest_) unmatched_.pop_front();
 }
 
 void TapExchange::finish_batch() {
-  if (team_.size() == 1) return;
+  if (group_.size() == 1) return;
   while (!exchange(true)) {
   }
-  given_.clear();
+  announced_.clear();
   waiting_by_name_.clear();
   std::vector<AnnouncedTap> incomplete;
   std::ranges::move(std::exchange(waiting_, {}), std::back_inserter(incomplete));
@@ -101,19 +99,19 @@ bool TapExchange::exchange(bool done) {
   unsent_bytes_ = 0;
   Manifest mine{done};
   for (const TapPiece& piece : own)
-    mine.pieces.emplace_back(label_of(piece)).digest = wide_checksum(piece.values.bytes());
+    mine.pieces.emplace_back(label_of(piece)).hash = wide_checksum(piece.values.bytes());
   std::vector<Manifest> manifests;
   note_collective(kTapExchange);
-  for (const std::string& message : team_.share(encode(std::move(mine))))
+  for (const std::string& message : group_.share(encode(std::move(mine))))
     manifests.push_back(decode_manifest(message));
   note_collective("");
   note_progress(manifests);
 
   std::vector<AnnouncedTap> complete;
-  for (int rank = 0; rank < team_.size(); ++rank) {
+  for (int rank = 0; rank < group_.size(); ++rank) {
     std::vector<PieceLabel>& labels = manifests[rank].pieces;
     for (size_t i = 0; i < labels.size(); ++i)
-      collect({rank, std::move(labels[i]), rank == team_.rank() ? std::move(own[i].values) : Array()},
+      collect({rank, std::move(labels[i]), rank == group_.rank() ? std::move(own[i].values) : Array()},
               complete);
   }
   if (!complete.empty()) receiver_(std::move(complete));

@@ -14,18 +14,36 @@
 
 namespace lockstep {
 
-// Tells all ranks of each other's pieces, a bounded amount at a time. Pieces are matched by name and first
-// sample, so ranks need not give them in the same order.
+// Tells all ranks of a run about each other's tap pieces, and passes on each tap once its pieces are all
+// there. Only labels are exchanged here; the receiver decides where the values go.
+//
+// Three constraints shape it:
+// - Memory is bounded. A forward's taps can be many times the size of the model, so they cannot be gathered
+// at its
+//   end. The ranks exchange whenever about `budget_bytes` have been added.
+// - An exchange is a collective in the middle of the model's own collectives, so a rank that stopped alone
+// would
+//   deadlock. The budget therefore counts the whole tap's size, which is equal on all ranks, and not the size
+//   of the rank's piece, which is not. Built-in models must make the same taps on every rank for this to
+//   hold.
+// - A Python model's ranks may make different taps, in different orders. Its worker is another process, so
+// the rank
+//   itself can exchange on a timer (meet_peers), and pieces are matched by name and first sample, not by
+//   position. Backpressure: a rank with more than the budget of unmatched pieces pauses its worker while the
+//   slowest rank catches up. It stops waiting after a second without progress, because that rank may be
+//   waiting for this one.
+//
+// A tap that some ranks never make stays in memory until the batch ends.
 class TapExchange final : public TapSink {
  public:
   // Called on every rank at once, with the same taps.
   using Receiver = std::function<void(std::vector<AnnouncedTap>)>;
 
-  // `ranks_per_forward` is the team's size without `dp`.
-  TapExchange(RunGroup& team, int ranks_per_forward, TapSelection selection, Receiver receiver,
+  // `ranks_per_forward` is the group's size without `dp`.
+  TapExchange(RunGroup& group, int ranks_per_forward, TapSelection selection, Receiver receiver,
               size_t budget_bytes = kTapBudgetBytes);
 
-  // From the subject's names to those that taps are selected and received by.
+  // Renames the model's taps before they are selected and passed on.
   void rename(Renames rules) { renames_ = std::move(rules); }
 
   bool wants(std::string_view tap) const override;
@@ -35,14 +53,14 @@ class TapExchange final : public TapSink {
   void finish_batch();
 
  private:
-  // Collective. Returns whether all ranks are done.
+  // Collective. Returns true once all ranks are done.
   bool exchange(bool done);
   void collect(AnnouncedTap::Piece piece, std::vector<AnnouncedTap>& complete);
   std::string name_of(std::string_view tap) const;
   void note_progress(const std::vector<Manifest>& manifests);
   void wait_for_slower_ranks();
 
-  RunGroup& team_;
+  RunGroup& group_;
   size_t ranks_per_forward_;
   TapSelection selection_;
   Receiver receiver_;
@@ -50,11 +68,11 @@ class TapExchange final : public TapSink {
   std::vector<TapPiece> unsent_;
   size_t unsent_bytes_ = 0;
   Renames renames_;
-  // How many pieces each rank has given in this batch, and the least of that in this rank's forward.
-  std::vector<size_t> given_;
-  size_t given_by_slowest_ = 0;
-  // The sizes of this rank's pieces beyond that, which it has to hold on to.
-  std::deque<size_t> lead_;
+  // How many pieces each rank has announced in this batch, and the minimum of that in this rank's forward.
+  std::vector<size_t> announced_;
+  size_t announced_by_slowest_ = 0;
+  // The sizes of this rank's pieces beyond that minimum, which it must keep.
+  std::deque<size_t> unmatched_;
   size_t added_since_waiting_ = 0;
   // Taps that lack some rank's piece, oldest first.
   std::list<AnnouncedTap> waiting_;

@@ -13,36 +13,36 @@ namespace {
 using testing::ElementsAre;
 
 TEST(RunGroup, SharesMessagesOfAnyLength) {
-  RunGroup& team = team_of(kRanks);
-  EXPECT_THAT(team.share(std::string(team.rank(), 'x')), ElementsAre("", "x", "xx", "xxx"));
+  RunGroup& group = team_of(kRanks);
+  EXPECT_THAT(group.share(std::string(group.rank(), 'x')), ElementsAre("", "x", "xx", "xxx"));
 }
 
 TEST(RunGroup, TellsTheOthersWhyOneGaveUpAndCanBeUsedAgain) {
-  RunGroup& team = team_of(kRanks);
-  if (team.rank() == 2) {
-    EXPECT_TRUE(team.give_up("no memory", std::chrono::minutes(5)));
+  RunGroup& group = team_of(kRanks);
+  if (group.rank() == 2) {
+    EXPECT_TRUE(group.give_up("no memory", std::chrono::minutes(5)));
   } else {
-    EXPECT_THAT([&] { team.share(""); }, testing::ThrowsMessage<PeerFailed>(testing::StrEq("no memory")));
+    EXPECT_THAT([&] { group.share(""); }, testing::ThrowsMessage<PeerFailed>(testing::StrEq("no memory")));
   }
-  EXPECT_THAT(team.share("on"), testing::Each("on"));
+  EXPECT_THAT(group.share("on"), testing::Each("on"));
 }
 
-TEST(RunGroup, LeavesNoParcelQueuedForARankThatGaveUp) {
-  RunGroup& team = team_of(kRanks);
+TEST(RunGroup, LeavesNoMessageQueuedForARankThatGaveUp) {
+  RunGroup& group = team_of(kRanks);
   const auto pass_to_first = [&](std::byte value) {
     std::vector<RunGroup::Parcel> outgoing;
     std::vector<RunGroup::Parcel> incoming;
-    if (team.rank() == 1) outgoing.push_back({0, {&value, 1}});
-    if (team.rank() == 0) incoming.push_back({1, {&value, 1}});
-    team.trade(outgoing, incoming);
+    if (group.rank() == 1) outgoing.push_back({0, {&value, 1}});
+    if (group.rank() == 0) incoming.push_back({1, {&value, 1}});
+    group.trade(outgoing, incoming);
     return value;
   };
-  if (team.rank() == 0) {
-    EXPECT_TRUE(team.give_up("a bad tap", std::chrono::minutes(5)));
+  if (group.rank() == 0) {
+    EXPECT_TRUE(group.give_up("a bad tap", std::chrono::minutes(5)));
   } else {
     EXPECT_THROW(pass_to_first(std::byte{1}), PeerFailed);
   }
-  EXPECT_EQ(pass_to_first(std::byte(team.rank() == 0 ? 0 : 2)), std::byte{2});
+  EXPECT_EQ(pass_to_first(std::byte(group.rank() == 0 ? 0 : 2)), std::byte{2});
 }
 
 TEST(Mesh, PutsTpInnermost) {
@@ -60,11 +60,11 @@ TapPiece piece(const std::string& name, Range samples, int32_t value) {
 
 // "name@first sample: rank=value…" for each tap that rank 0 received.
 struct Log {
-  RunGroup& team;
+  RunGroup& group;
   std::vector<std::string> lines;
 
   void operator()(const std::vector<AnnouncedTap>& taps) {
-    deliver_to_first(team, taps, [&](size_t /*index*/, const auto& pieces) { add(pieces); });
+    deliver_to_first(group, taps, [&](size_t /*index*/, const auto& pieces) { add(pieces); });
   }
 
   void add(const std::vector<RankPiece>& pieces) {
@@ -78,29 +78,29 @@ struct Log {
 };
 
 TEST(TapExchange, DeliversEveryRanksPieceWhateverTheBudget) {
-  RunGroup& team = team_of(kRanks);
+  RunGroup& group = team_of(kRanks);
   for (const size_t budget : {0, 20, 1000}) {
-    Log log{team};
-    TapExchange exchange(team, kRanks, {}, std::ref(log), budget);
+    Log log{group};
+    TapExchange exchange(group, kRanks, {}, std::ref(log), budget);
     exchange.add(piece("replicated", {0, 1}, 7));
-    exchange.add(piece("own", {0, 1}, team.rank()));
-    exchange.add(piece("drifted", {0, 1}, team.rank() == 3 ? 8 : 7));
+    exchange.add(piece("own", {0, 1}, group.rank()));
+    exchange.add(piece("drifted", {0, 1}, group.rank() == 3 ? 8 : 7));
     exchange.finish_batch();
-    if (team.rank() > 0) continue;
+    if (group.rank() > 0) continue;
     EXPECT_THAT(log.lines, ElementsAre("replicated@0: 0=7 1=7 2=7 3=7", "own@0: 0=0 1=1 2=2 3=3",
                                        "drifted@0: 0=7 1=7 2=7 3=8"));
   }
 }
 
 TEST(TapExchange, KeepsForwardsApartAndReportsATapThatARankLacks) {
-  RunGroup& team = team_of(kRanks);
-  Log log{team};
-  TapExchange exchange(team, 2, {}, std::ref(log), 0);
-  const int64_t sample = team.rank() / 2;
-  if (team.rank() == 3) exchange.add(piece("extra", {sample, sample + 1}, 9));
-  exchange.add(piece("tap", {sample, sample + 1}, team.rank()));
+  RunGroup& group = team_of(kRanks);
+  Log log{group};
+  TapExchange exchange(group, 2, {}, std::ref(log), 0);
+  const int64_t sample = group.rank() / 2;
+  if (group.rank() == 3) exchange.add(piece("extra", {sample, sample + 1}, 9));
+  exchange.add(piece("tap", {sample, sample + 1}, group.rank()));
   exchange.finish_batch();
-  if (team.rank() == 0) {
+  if (group.rank() == 0) {
     EXPECT_THAT(log.lines, ElementsAre("tap@0: 0=0 1=1", "tap@1: 2=2 3=3", "extra@1: 3=9"));
   }
 }

@@ -13,7 +13,7 @@ namespace {
 
 AnnouncedTap::Piece announced_piece(int rank, const Array& values) {
   PieceLabel label{"tap", {0, 1}, {}, values.dtype(), values.shape()};
-  label.digest = wide_checksum(values.bytes());
+  label.hash = wide_checksum(values.bytes());
   return {rank, label, rank == world().rank() ? values : Array()};
 }
 
@@ -29,30 +29,30 @@ AnnouncedTap announced_with(int64_t elements, const ValueOf& value_of) {
   return tap;
 }
 
-TEST(TapQueue, GivesEachRankOneLargeReplicatedTapToHoldAndJudge) {
+TEST(TapQueue, GivesEachRankOneLargeReplicatedTapToHoldAndCompare) {
   constexpr int64_t kElements = kTapBudgetBytes / 4;
-  TapQueue docket(kRanks);
+  TapQueue queue(kRanks);
   for (int each = 0; each < kRanks; ++each) {
-    EXPECT_FALSE(docket.is_full());
-    docket.add({announced_with(kElements, [&](int /*rank*/) { return each; })});
+    EXPECT_FALSE(queue.is_full());
+    queue.add({announced_with(kElements, [&](int /*rank*/) { return each; })});
   }
-  EXPECT_TRUE(docket.is_full());
-  EXPECT_THAT(docket.jurors(), testing::ElementsAre(3, 2, 1, 0));
+  EXPECT_TRUE(queue.is_full());
+  EXPECT_THAT(queue.assignees(), testing::ElementsAre(3, 2, 1, 0));
   for (int each = 0; each < kRanks; ++each) {
-    const bool is_held = docket.taps()[each].pieces[world().rank()].values.size() == kElements;
-    EXPECT_EQ(is_held, docket.jurors()[each] == world().rank());
+    const bool is_held = queue.taps()[each].pieces[world().rank()].values.size() == kElements;
+    EXPECT_EQ(is_held, queue.assignees()[each] == world().rank());
   }
 }
 
 TEST(TapQueue, IsFullOnceOneRankHoldsTwoTapsWorth) {
-  TapQueue docket(kRanks);
+  TapQueue queue(kRanks);
   for (int each = 0; each < 2; ++each) {
-    EXPECT_FALSE(docket.is_full());
+    EXPECT_FALSE(queue.is_full());
     AnnouncedTap tap = announced_with(kTapBudgetBytes / 4, [&](int /*rank*/) { return each; });
     tap.pieces.resize(1);
-    docket.add({tap});
+    queue.add({tap});
   }
-  EXPECT_TRUE(docket.is_full());
+  EXPECT_TRUE(queue.is_full());
 }
 
 TEST(TapQueue, DeliversEqualBytesInEachRanksOwnShapeAndType) {
@@ -66,9 +66,9 @@ TEST(TapQueue, DeliversEqualBytesInEachRanksOwnShapeAndType) {
       std::ranges::fill(values.bytes(), std::byte{0});
       tap.pieces.push_back(announced_piece(rank, values));
     }
-    TapQueue docket(kRanks);
-    docket.add({tap});
-    const auto delivered = deliver(team_of(kRanks), docket.taps(), std::vector{0}).at(0);
+    TapQueue queue(kRanks);
+    queue.add({tap});
+    const auto delivered = deliver(team_of(kRanks), queue.taps(), std::vector{0}).at(0);
     EXPECT_EQ(delivered.size(), world().rank() == 0 ? kRanks : 0);
     for (const RankPiece& each : delivered) {
       EXPECT_EQ(each.piece.values.dtype(), zeros.at(each.rank).dtype());
@@ -80,10 +80,10 @@ TEST(TapQueue, DeliversEqualBytesInEachRanksOwnShapeAndType) {
 TEST(TapQueue, LeavesEveryRanksValuesWithinReachOfAnyRank) {
   const std::vector<std::vector<int32_t>> values{{7, 7, 7, 7}, {0, 1, 2, 3}, {7, 7, 7, 8},
                                                  {4, 4, 5, 5}, {7, 7, 7, 7}, {9, 6, 9, 6}};
-  TapQueue docket(kRanks);
-  for (const auto& own : values) docket.add({announced_with(3, [&](int rank) { return own[rank]; })});
-  for (const std::vector<int>& to : {docket.jurors(), std::vector<int>(values.size())}) {
-    const auto delivered = deliver(team_of(kRanks), docket.taps(), to);
+  TapQueue queue(kRanks);
+  for (const auto& own : values) queue.add({announced_with(3, [&](int rank) { return own[rank]; })});
+  for (const std::vector<int>& to : {queue.assignees(), std::vector<int>(values.size())}) {
+    const auto delivered = deliver(team_of(kRanks), queue.taps(), to);
     for (size_t tap = 0; tap < values.size(); ++tap) {
       std::vector<int32_t> arrived;
       for (const RankPiece& each : delivered[tap]) arrived.push_back(each.piece.values.as<int32_t>()[2]);

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "compare/inference.h"
+
+namespace lockstep {
+
+// Takes one run's taps, each as the pieces that the ranks of one forward returned, in rank order.
+class PieceSink {
+ public:
+  virtual ~PieceSink() = default;
+
+  virtual void add(const std::vector<RankPiece>& pieces) = 0;
+  // Call once, after the last tap.
+  virtual Outcome finish() = 0;
+  // Call after finish(). Puts the run's file in place.
+  virtual void commit() = 0;
+};
+
+// What infers the placements of a Python model's pieces. Nothing for a built-in family, whose layers declare them.
+std::optional<Aligner> aligner_for(const Case& test_case, const Cell& cell);
+
+// Assembles pieces by the placements that they declare. A tap that some ranks of the forward lack is not assembled.
+Aligned assemble_declared(const std::vector<RankPiece>& pieces, int ranks_per_forward);
+
+}  // namespace lockstep

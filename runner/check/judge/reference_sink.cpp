@@ -1,0 +1,113 @@
+#include "judge/reference_sink.h"
+
+#include <fmt/format.h>
+
+#include <map>
+#include <set>
+#include <stdexcept>
+
+#include "compare/measure.h"
+#include "core/tap_key.h"
+
+namespace lockstep {
+namespace {
+
+class ReferenceSink final : public PieceSink {
+ public:
+  ReferenceSink(const Case& test_case, const Cell& cell, Role role, PaddingFinder padding, TapWriter& writer)
+      : is_reference_(role == Role::reference),
+        ranks_per_forward_(cell.layout.ranks_per_forward()),
+        aligner_(aligner_for(test_case, cell)),
+        writer_(writer),
+        padding_(std::move(padding)) {}
+
+  void add(const std::vector<RankPiece>& pieces) override {
+    const Aligned aligned = aligner_ && std::ssize(pieces) == ranks_per_forward_
+                                ? aligner_->as_declared(pieces)
+                                : assemble_declared(pieces, ranks_per_forward_);
+    const Assembly& assembly = aligned.assembly;
+    TapPiece tap = aligned.piece;
+    if (assembly.versions.size() != 1) {
+      // There is nothing to infer a placement from, so the tap is left out.
+      if (aligner_ && !is_output(tap.name)) return;
+      throw std::runtime_error(fmt::format("its ranks disagree on '{}': {}", tap.name,
+                                           assembly.problem.empty() ? "the replicas differ" : assembly.problem));
+    }
+    tap.values = assembly.versions[0].whole;
+    if (seen_.insert(tap.name).second) order_.push_back(tap.name);
+    padding_.add_whole(tap.samples.begin, tap.name, writer_.add_tap(tap).front().values());
+    if (!is_reference_ || !is_output(tap.name)) return;
+    unchecked_outputs_.push_back(tap);
+    // Only a later sample may show where its padding is.
+    if (!padding_.awaits(tap.name)) check_outputs(tap.name);
+  }
+
+  Outcome finish() override {
+    while (!unchecked_outputs_.empty()) check_outputs(std::string(unchecked_outputs_.front().name));
+    if (is_reference_ && outputs_.empty()) throw std::runtime_error("it returned no tensor");
+    for (const auto& [name, output] : outputs_) {
+      // A single number cannot vary, so it does not count as constant.
+      if (!output.varies && output.elements != 1) {
+        throw std::runtime_error(
+            fmt::format("'{}' is constant, so agreeing with it would prove nothing", name));
+      }
+    }
+    return Outcome::ended(Outcome::End::finished, "");
+  }
+
+  void commit() override {
+    ActivationWriter& file = writer_.finish(false);
+    if (!padding_.found().empty()) file.add_padding(to_json(padding_.found()));
+    writer_.commit(order_, {});
+  }
+
+ private:
+  struct Output {
+    int64_t elements = 0;
+    double first = 0;
+    bool varies = false;
+  };
+
+  void check_outputs(const std::string& name) {
+    for (TapPiece& whole : unchecked_outputs_) {
+      if (whole.name != name) continue;
+      if (aligner_)
+        whole.placement.padded = aligner_->padded_axes_of(whole, whole.values.shape(), padding_.found());
+      const SampleView view(whole.values, whole.placement, 1, 0);
+      check_output(name, view.real_part(view.values()));
+    }
+    std::erase_if(unchecked_outputs_, [&](const TapPiece& whole) { return whole.name == name; });
+  }
+
+  void check_output(const std::string& name, const Array& values) {
+    const Summary summary = summarise(values);
+    if (summary.not_finite > 0) {
+      throw std::runtime_error(
+          fmt::format("'{}' has {} values that are NaN or infinite", name, summary.not_finite));
+    }
+    Output& output = outputs_[name];
+    if (values.size() == 0) return;
+    if (output.elements == 0) output.first = summary.min;
+    output.elements += values.size();
+    output.varies = output.varies || summary.min != output.first || summary.max != output.first;
+  }
+
+  bool is_reference_;
+  int ranks_per_forward_;
+  std::optional<Aligner> aligner_;
+  TapWriter& writer_;
+  PaddingFinder padding_;
+  std::vector<TapPiece> unchecked_outputs_;
+  std::vector<std::string> order_;
+  std::set<std::string> seen_;
+  std::map<std::string, Output> outputs_;
+};
+
+}  // namespace
+
+std::unique_ptr<PieceSink> make_reference_sink(const Case& test_case, const Cell& cell, Role role,
+                                               PaddingFinder padding, TapWriter& writer) {
+  return std::make_unique<ReferenceSink>(test_case, cell, role, std::move(padding), writer);
+}
+
+}  // namespace lockstep
