@@ -20,6 +20,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Options.cmake)
 include(cmake/Unity.cmake)
+include(cmake/PublicHeaders.cmake)
 add_subdirectory(runner)
 include(cmake/Install.cmake)
 

@@ -10,18 +10,24 @@ foreach(library "${LOCKSTEP_ENVIRONMENT}/lib/any" "${LibTorch_CPU_LIBRARY}" "${C
   cmake_path(IS_PREFIX LOCKSTEP_ENVIRONMENT "${folder}" NORMALIZE is_inside)
   if(LOCKSTEP_ENVIRONMENT AND is_inside)
     cmake_path(RELATIVE_PATH folder BASE_DIRECTORY "${LOCKSTEP_ENVIRONMENT}" OUTPUT_VARIABLE within)
-    list(APPEND copied "$ORIGIN/../lib/lockstep/env/${within}")
+    list(APPEND copied "env/${within}")
     # CMake leaves out a folder that is inside the checkout.
     list(APPEND original "${folder}")
   endif()
 endforeach()
-set(search_path ${copied} ${original})
-list(REMOVE_DUPLICATES search_path)
-set_target_properties(lockstep lockstep-rank PROPERTIES INSTALL_RPATH "${search_path}" INSTALL_RPATH_USE_LINK_PATH ON)
-if(LOCKSTEP_ENVIRONMENT)
-  # Otherwise CMake makes room for that path with empty entries, and each of those means the working folder.
-  set_target_properties(lockstep lockstep-rank PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
-endif()
+# `folder` is the way from the installed target to lib/lockstep.
+function(set_search_path target folder)
+  list(TRANSFORM copied PREPEND "$ORIGIN/${folder}" OUTPUT_VARIABLE search_path)
+  list(APPEND search_path ${original})
+  list(REMOVE_DUPLICATES search_path)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "${search_path}" INSTALL_RPATH_USE_LINK_PATH ON)
+  if(LOCKSTEP_ENVIRONMENT)
+    # Otherwise CMake makes room for that path with empty entries, and each of those means the working folder.
+    set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+  endif()
+endfunction()
+set_search_path(lockstep ../lib/lockstep/)
+set_search_path(lockstep-rank ../lib/lockstep/)
 if(LOCKSTEP_ENVIRONMENT AND EXISTS "${LOCKSTEP_ENVIRONMENT}/conda-meta")
   # Its mpicc would put the original in front of the copy.
   get_target_property(mpi_options MPI::MPI_C INTERFACE_LINK_OPTIONS)
@@ -32,19 +38,46 @@ if(LOCKSTEP_ENVIRONMENT AND EXISTS "${LOCKSTEP_ENVIRONMENT}/conda-meta")
 endif()
 
 install(TARGETS lockstep lockstep-rank RUNTIME DESTINATION bin)
+set(parts base spec check host comm gpu engine families)
+set(has_libtorch OFF)
+if(TARGET lockstep-builtin)
+  set(has_libtorch ON)
+  list(APPEND parts builtin forwards)
+  set_search_path(lockstep-builtin "")
+  install(TARGETS lockstep-builtin LIBRARY DESTINATION lib/lockstep)
+endif()
 install(PROGRAMS scripts/lockstep-setup DESTINATION bin)
-install(DIRECTORY schemas cases examples DESTINATION share/lockstep
+install(DIRECTORY schemas cases examples python DESTINATION share/lockstep
         PATTERN __pycache__ EXCLUDE PATTERN build EXCLUDE PATTERN results EXCLUDE)
 install(FILES README.md CONTRIBUTING.md DESTINATION share/lockstep)
 install(DIRECTORY docs DESTINATION share/lockstep)
 configure_file(cmake/InstallGenerated.cmake.in InstallGenerated.cmake @ONLY)
 install(SCRIPT ${PROJECT_BINARY_DIR}/InstallGenerated.cmake)
 
-# The CMake package, for families of the user's own.
+# The CMake package, for programs and families of the user's own.
 foreach(program lockstep lockstep-rank)
   install(FILES "$<FILTER:$<TARGET_OBJECTS:${program}>,INCLUDE,main[.]cpp[.]o>" DESTINATION lib/lockstep
           RENAME ${program}-main.o)
 endforeach()
+foreach(part IN LISTS parts)
+  # The public targets are defined on top of these, in lockstepConfig.cmake.in.
+  set_target_properties(lockstep_${part} PROPERTIES EXPORT_NAME internal_${part})
+  install(TARGETS lockstep_${part} EXPORT lockstep ARCHIVE DESTINATION lib/lockstep OBJECTS DESTINATION lib/lockstep
+          INCLUDES DESTINATION include/lockstep)
+endforeach()
+install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstepTargets.cmake DESTINATION lib/cmake/lockstep)
+
+foreach(header IN LISTS LOCKSTEP_PUBLIC_HEADERS)
+  file(GLOB file runner/*/${header})
+  if(NOT file)
+    message(FATAL_ERROR "cmake/PublicHeaders.cmake lists ${header}, which does not exist")
+  endif()
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${file} DESTINATION include/lockstep/${folder})
+endforeach()
+install(FILES ${PROJECT_BINARY_DIR}/runner/base/generated/core/build_info.h DESTINATION include/lockstep/core)
+install(DIRECTORY ${LOCKSTEP_FORWARDING_HEADERS}/ DESTINATION include/lockstep)
+
 foreach(part runtime nccl)
   set(has_${part} OFF)
   if(TARGET Cuda::${part})

@@ -1,6 +1,8 @@
-# A run spends its time in LibTorch and in a few loops that ask for -O3, so the rest is built for compile speed.
-if(NOT CMAKE_BUILD_TYPE)
-  add_compile_options(-O1)
+# ./dev uses the build type Quick, which compiles much sooner than Release. A run spends its time in LibTorch and in a
+# few loops that ask for -O3 themselves.
+set(CMAKE_CXX_FLAGS_QUICK -O1)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Quick, Debug or another of CMake's build types" FORCE)
 endif()
 # Random weights and inputs must be the same bits on every machine, with or without fused multiply-add.
 add_compile_options(-ffp-contract=off)

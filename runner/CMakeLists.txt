@@ -6,7 +6,11 @@ function(add_tier name)
   add_library(lockstep_${name} STATIC ${ARGN})
   target_include_directories(lockstep_${name} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>
                                                      $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}/generated>)
-  target_precompile_headers(lockstep_${name} PRIVATE ${LOCKSTEP_COMMON_HEADERS})
+  if(name MATCHES "^(base|builtin)$")
+    target_precompile_headers(lockstep_${name} PRIVATE ${LOCKSTEP_COMMON_HEADERS})
+  else()
+    target_precompile_headers(lockstep_${name} REUSE_FROM lockstep_base)
+  endif()
 endfunction()
 
 # For the few sources whose speed matters, or that need an instruction set of their own.
@@ -29,6 +33,7 @@ target_link_libraries(lockstep PRIVATE lockstep_host lockstep_families)
 
 add_executable(lockstep-rank engine/rank/main.cpp)
 target_link_libraries(lockstep-rank PRIVATE lockstep_engine lockstep_families)
+target_precompile_headers(lockstep-rank REUSE_FROM lockstep_base)
 
 # lockstep-rank loads this plugin, and LibTorch with it, when it first meets a built-in family.
 if(TARGET lockstep_builtin)

@@ -1,11 +1,14 @@
 # shellcheck shell=bash
 # Configures and builds, with what set_up found.
 
+build_type=Quick
+unity=ON
+
 configure() {
   local settings=(
     -S "$root" -B "$build_dir" -G Ninja "-DCMAKE_MAKE_PROGRAM=$tools/ninja" "${cmake_settings[@]}"
     "-DLOCKSTEP_PYTHON=$python" "-DLOCKSTEP_MPIEXEC=$mpiexec" -DLOCKSTEP_KEEP_WARNINGS=ON -DLOCKSTEP_LIBTORCH=ON
-    "-DLOCKSTEP_ENVIRONMENT=${python%/bin/python}"
+    "-DLOCKSTEP_ENVIRONMENT=${python%/bin/python}" "-DCMAKE_BUILD_TYPE=$build_type" "-DLOCKSTEP_UNITY=$unity"
   )
   # CMake remembers where it found each library, so other dependencies need an empty cache.
   local stamp=$build_dir/dev.stamp wanted

@@ -8,7 +8,7 @@ command_install() {
   # Found out now, not after minutes of building.
   if ! mkdir -p "$prefix" || [[ ! -w $prefix ]]; then die "cannot write to $prefix"; fi
   set_up build
-  build lockstep lockstep-rank
+  build_type=Release build lockstep lockstep-rank
   say "Installing into $prefix"
   DESTDIR='' "$tools/cmake" --install "$build_dir" --prefix "$prefix" >/dev/null
   "$prefix/bin/lockstep-setup"
@@ -17,7 +17,7 @@ command_install() {
 command_package() {
   (($# == 0)) || usage_error "package takes no arguments"
   set_up build
-  build lockstep lockstep-rank
+  build_type=Release build lockstep lockstep-rank
   say "Packing"
   "$tools/cpack" --config "$build_dir/CPackConfig.cmake" -B "$build_dir/package" >/dev/null
   rm -rf "$build_dir/package/_CPack_Packages"

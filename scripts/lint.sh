@@ -67,13 +67,26 @@ lint_cpp() {
     "${cpp_files[@]}"
 }
 
+# Finds a source that compiles only because another in its folder includes what it needs. Unoptimised, to be quick.
+build_without_unity() (
+  build_dir=$build_dir/no-unity build_type=None unity=OFF
+  build all
+  check_warnings
+)
+
 command_lint() {
+  local without_unity=false
+  if [[ ${1:-} == --no-unity ]]; then
+    without_unity=true
+    shift
+  fi
   collect_files "$@"
   set_up build test lint
   if (($# == 0)); then
     build all
     check_warnings
   fi
+  [[ $without_unity == false ]] || build_without_unity
   failed=()
   ((${#shell_files[@]} == 0)) || run_linter shellcheck "$linters/shellcheck" -x --check-sourced "${shell_files[@]}"
   ((${#python_files[@]} == 0)) || lint_python

@@ -32,9 +32,11 @@ if(NOT TARGET lockstep_builtin)
   return()
 endif()
 
-# The system tests build this against an installed tree. Here it is never built, but gives the linter its commands.
-add_library(own_family_example OBJECT EXCLUDE_FROM_ALL ../examples/own-family/family.cpp ../examples/own-family/model.cpp)
-target_link_libraries(own_family_example PRIVATE lockstep_builtin)
+# The system tests build these against an installed tree. Here they are never built, but give the linter its commands.
+file(GLOB user_sources CONFIGURE_DEPENDS ../examples/own-family/*.cpp released_api/*.cpp)
+add_library(user_programs OBJECT EXCLUDE_FROM_ALL ${user_sources})
+target_link_libraries(user_programs PRIVATE lockstep_builtin)
+target_include_directories(user_programs PRIVATE ${LOCKSTEP_FORWARDING_HEADERS})
 
 add_library(parallel_objects OBJECT ${parallel_sources})
 target_link_libraries(parallel_objects PUBLIC lockstep_builtin lockstep_testing)

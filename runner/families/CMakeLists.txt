@@ -11,6 +11,7 @@ endforeach()
 add_library(lockstep_families OBJECT ${descriptions})
 target_include_directories(lockstep_families PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
 target_link_libraries(lockstep_families PUBLIC lockstep_spec)
+target_precompile_headers(lockstep_families REUSE_FROM lockstep_base)
 compile_by_folder(lockstep_families all)
 
 if(TARGET lockstep_builtin)

@@ -6,6 +6,7 @@ They are covered by empty folders in a mount namespace of each command's own, so
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import tarfile
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import pytest
 from conftest import BINARY, PATIENCE_SECONDS, ROOT, environment
+from headers import compile_each_alone
 
 BUILD = BINARY.parents[1]
 COVER = 'while [ "$1" != -- ]; do mount -t tmpfs none "$1" || exit 99; shift; done; shift; exec "$@"'
@@ -46,6 +48,10 @@ class Tree:
     @property
     def env(self) -> Path:
         return self.root / "lib/lockstep/env"
+
+    @property
+    def tools(self) -> str:
+        return f"{self.env}/bin:/usr/bin:/bin"
 
     def alone(self, *command: object, path: str = "/usr/bin:/bin") -> str:
         """Runs a command as on a machine that never had the checkout."""
@@ -111,7 +117,8 @@ def test_it_has_what_a_user_needs(tree):
 
 
 def test_its_own_libraries_win_while_the_originals_are_still_there(tree):
-    listing = succeed("ldd", tree.root / "bin/lockstep-rank", env=environment({"LD_LIBRARY_PATH": None}))
+    files = [tree.root / "bin/lockstep-rank", tree.root / "lib/lockstep/lockstep-builtin.so"]
+    listing = succeed("ldd", *files, env=environment({"LD_LIBRARY_PATH": None}))
     assert re.search(rf"libtorch_cpu.so => {re.escape(str(tree.root))}/", listing)
     assert setting("LOCKSTEP_ENVIRONMENT") not in listing
 
@@ -131,14 +138,42 @@ def test_a_python_case_runs_after_a_move(moved, tmp_path):
     assert str(moved.env) in (tmp_path / "run/run.json").read_text()
 
 
-def test_a_family_of_the_users_own_is_built_and_checked(tree, tmp_path):
-    project = shutil.copytree(tree.root / "share/lockstep/examples/own-family", tmp_path / "project")
-    path = f"{tree.env}/bin:/usr/bin:/bin"
+def configure_project(tree: Tree, source: Path, copy: Path) -> Path:
+    project = shutil.copytree(source, copy)
     warnings = "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Wno-missing-field-initializers -Werror"
-    tree.alone("cmake", "-S", project, "-B", project / "build", "-G", "Ninja", warnings, path=path)
-    tree.alone("cmake", "--build", project / "build", path=path)
+    options = ["-G", "Ninja", warnings, "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"]
+    tree.alone("cmake", "-S", project, "-B", project / "build", *options, path=tree.tools)
+    return project
+
+
+def test_a_program_written_against_0_1_plans_a_case_and_reads_an_old_run(tree, tmp_path):
+    project = configure_project(tree, ROOT / "tests/released_api", tmp_path / "project")
+    tree.alone("cmake", "--build", project / "build", path=tree.tools)
+    run = shutil.copytree(ROOT / "tests/data/run-0.1.0", tmp_path / "run")
+    printed = tree.alone(project / "build/read-run", run / "cases/old.yaml", run).splitlines()
+    assert printed == [
+        "4 combinations, the last on 2 ranks with sp 2",
+        "qwen_image is built in",
+        "exit code 0, kind ''",
+        "every tap agrees",
+    ]
+
+
+def test_each_installed_header_compiles_alone(tree, tmp_path):
+    project = configure_project(tree, tree.root / "share/lockstep/examples/own-family", tmp_path / "project")
+    commands = json.loads((project / "build/compile_commands.json").read_text())
+    (command,) = (each["command"] for each in commands if each["file"].endswith("/model.cpp"))
+    compiler = shlex.split(command.partition(" -o ")[0])
+    headers = sorted((tree.root / "include/lockstep").rglob("*.h"))
+    assert tree.root / "include/lockstep/layers/attention.h" in headers
+    assert compile_each_alone(compiler, headers, tmp_path) == {}
+
+
+def test_a_family_of_the_users_own_is_built_and_checked(tree, tmp_path):
+    project = configure_project(tree, tree.root / "share/lockstep/examples/own-family", tmp_path / "project")
+    tree.alone("cmake", "--build", project / "build", path=tree.tools)
     program, case = project / "build/bin/lockstep", project / "case.yaml"
-    assert_tp_was_compared(tree.run(case, tmp_path / "sound", program=program))
+    assert_tp_was_compared(tree.run(case, tmp_path / "correct", program=program))
 
     # A pass means something only if a fault in the family's split linears would show.
     planted = tmp_path / "planted.yaml"
