@@ -21,6 +21,7 @@ include(cmake/Cuda.cmake)
 include(cmake/Options.cmake)
 include(cmake/Unity.cmake)
 include(cmake/PublicHeaders.cmake)
+include(cmake/Compatibility.cmake)
 add_subdirectory(runner)
 include(cmake/Install.cmake)
 

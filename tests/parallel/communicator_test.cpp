@@ -33,9 +33,9 @@ class Collective : public testing::TestWithParam<std::string> {
     if (!gpus_.why_not.empty()) GTEST_SKIP() << gpus_.why_not;
   }
   // No rank may drop its communicator while another still uses it.
-  void TearDown() override { team_of(kRanks); }
+  void TearDown() override { run_group_of(kRanks); }
 
-  Communicator& ranks() const { return on_gpu_ ? *gpus_.ranks : communicator_of(team_of(kRanks)); }
+  Communicator& ranks() const { return on_gpu_ ? *gpus_.ranks : communicator_of(run_group_of(kRanks)); }
 
   void for_each_kind_of_part(const std::function<void()>& check) {
     for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64,

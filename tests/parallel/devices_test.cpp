@@ -162,7 +162,7 @@ class CorruptingCommunicator final : public Communicator {
     static_cast<uint16_t*>(result.data)[result.count - 1] ^= 1U;
   }
 
-  Communicator& inner_ = communicator_of(team_of(kRanks));
+  Communicator& inner_ = communicator_of(run_group_of(kRanks));
 };
 
 TEST(HealthChecks, NoticeOneWrongBitInEachCollective) {

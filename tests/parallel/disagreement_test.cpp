@@ -23,7 +23,7 @@ class Disagreement : public testing::TestWithParam<std::string> {
     note_module("blocks.3.attn");
   }
   // No rank may drop its communicator while another still uses it.
-  void TearDown() override { team_of(kRanks); }
+  void TearDown() override { run_group_of(kRanks); }
 
   Communicator& ranks() const { return *ranks_; }
   bool is_odd_one() const { return group_.rank() == 2; }

@@ -42,8 +42,8 @@ TEST(EfficientAttention, MeetsTheKernelsRequirementsAndMatchesTheCpuKernel) {
     const at::Tensor mask = at::arange(keys) % at::tensor({1, 3}).unsqueeze(1) == 0;
     for (const at::Tensor& key_mask : {at::Tensor(), mask}) {
       const AttentionProblem problem{heads(5), heads(keys), heads(keys), key_mask, true};
-      const Attended expected = fused_attention(problem);
-      const Attended found = efficient_attention(problem);
+      const AttentionResult expected = fused_attention(problem);
+      const AttentionResult found = efficient_attention(problem);
       EXPECT_TRUE(found.output.allclose(expected.output, 1e-5, 1e-5));
       EXPECT_EQ(found.log_sum_exp.sizes(), expected.log_sum_exp.sizes());
       EXPECT_TRUE(found.log_sum_exp.allclose(expected.log_sum_exp, 1e-5, 1e-5));

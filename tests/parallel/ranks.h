@@ -23,7 +23,7 @@ inline std::unique_ptr<MpiComm> duplicate_world() {
 }
 
 // Splits the ranks into groups of `size`, which must divide kRanks, and returns this rank's group.
-inline RunGroup& team_of(int size) { return world().group(world().rank() / size * size, size); }
+inline RunGroup& run_group_of(int size) { return world().group(world().rank() / size * size, size); }
 
 inline Communicator& communicator_of(RunGroup& group) {
   std::vector<int> members(group.size());
@@ -32,7 +32,7 @@ inline Communicator& communicator_of(RunGroup& group) {
 }
 
 inline Mesh mesh_of(const Layout& layout) {
-  RunGroup& group = team_of(layout.ranks());
+  RunGroup& group = run_group_of(layout.ranks());
   return {layout, group.rank(),
           [&](const std::vector<int>& members) -> Communicator& { return group.communicator(members); }};
 }

@@ -13,12 +13,12 @@ namespace {
 using testing::ElementsAre;
 
 TEST(RunGroup, SharesMessagesOfAnyLength) {
-  RunGroup& group = team_of(kRanks);
+  RunGroup& group = run_group_of(kRanks);
   EXPECT_THAT(group.share(std::string(group.rank(), 'x')), ElementsAre("", "x", "xx", "xxx"));
 }
 
 TEST(RunGroup, TellsTheOthersWhyOneGaveUpAndCanBeUsedAgain) {
-  RunGroup& group = team_of(kRanks);
+  RunGroup& group = run_group_of(kRanks);
   if (group.rank() == 2) {
     EXPECT_TRUE(group.give_up("no memory", std::chrono::minutes(5)));
   } else {
@@ -28,13 +28,13 @@ TEST(RunGroup, TellsTheOthersWhyOneGaveUpAndCanBeUsedAgain) {
 }
 
 TEST(RunGroup, LeavesNoMessageQueuedForARankThatGaveUp) {
-  RunGroup& group = team_of(kRanks);
+  RunGroup& group = run_group_of(kRanks);
   const auto pass_to_first = [&](std::byte value) {
     std::vector<RunGroup::Parcel> outgoing;
     std::vector<RunGroup::Parcel> incoming;
     if (group.rank() == 1) outgoing.push_back({0, {&value, 1}});
     if (group.rank() == 0) incoming.push_back({1, {&value, 1}});
-    group.trade(outgoing, incoming);
+    group.exchange(outgoing, incoming);
     return value;
   };
   if (group.rank() == 0) {
@@ -78,7 +78,7 @@ struct Log {
 };
 
 TEST(TapExchange, DeliversEveryRanksPieceWhateverTheBudget) {
-  RunGroup& group = team_of(kRanks);
+  RunGroup& group = run_group_of(kRanks);
   for (const size_t budget : {0, 20, 1000}) {
     Log log{group};
     TapExchange exchange(group, kRanks, {}, std::ref(log), budget);
@@ -93,7 +93,7 @@ TEST(TapExchange, DeliversEveryRanksPieceWhateverTheBudget) {
 }
 
 TEST(TapExchange, KeepsForwardsApartAndReportsATapThatARankLacks) {
-  RunGroup& group = team_of(kRanks);
+  RunGroup& group = run_group_of(kRanks);
   Log log{group};
   TapExchange exchange(group, 2, {}, std::ref(log), 0);
   const int64_t sample = group.rank() / 2;

@@ -68,7 +68,7 @@ TEST(TapQueue, DeliversEqualBytesInEachRanksOwnShapeAndType) {
     }
     TapQueue queue(kRanks);
     queue.add({tap});
-    const auto delivered = deliver(team_of(kRanks), queue.taps(), std::vector{0}).at(0);
+    const auto delivered = deliver(run_group_of(kRanks), queue.taps(), std::vector{0}).at(0);
     EXPECT_EQ(delivered.size(), world().rank() == 0 ? kRanks : 0);
     for (const RankPiece& each : delivered) {
       EXPECT_EQ(each.piece.values.dtype(), zeros.at(each.rank).dtype());
@@ -83,7 +83,7 @@ TEST(TapQueue, LeavesEveryRanksValuesWithinReachOfAnyRank) {
   TapQueue queue(kRanks);
   for (const auto& own : values) queue.add({announced_with(3, [&](int rank) { return own[rank]; })});
   for (const std::vector<int>& to : {queue.assignees(), std::vector<int>(values.size())}) {
-    const auto delivered = deliver(team_of(kRanks), queue.taps(), to);
+    const auto delivered = deliver(run_group_of(kRanks), queue.taps(), to);
     for (size_t tap = 0; tap < values.size(); ++tap) {
       std::vector<int32_t> arrived;
       for (const RankPiece& each : delivered[tap]) arrived.push_back(each.piece.values.as<int32_t>()[2]);

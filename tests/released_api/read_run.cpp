@@ -17,9 +17,10 @@ int main(int count, char** arguments) try {
   if (count != 3) return 2;
   const Plan plan = make_plan({load_case(arguments[1], {"matrix.seed=[1, 2]"})});
   const Layout& layout = plan.combinations.back().cell.layout;
-  std::cout << plan.combinations.size() << " combinations, the last on " << layout.ranks() << " ranks with sp "
-            << layout.sp << "\n";
-  if (std::ranges::count(families(), "qwen_image", &Family::name) == 1) std::cout << "qwen_image is built in\n";
+  std::cout << plan.combinations.size() << " combinations, the last on " << layout.ranks()
+            << " ranks with sp " << layout.sp << "\n";
+  if (std::ranges::count(families(), "qwen_image", &Family::name) == 1)
+    std::cout << "qwen_image is built in\n";
 
   const std::filesystem::path folder = arguments[2];
   const RunRecord record = read_run_record(folder);
@@ -30,9 +31,11 @@ int main(int count, char** arguments) try {
   const ActivationReader variant(folder / *last.activations);
   const ActivationReader reference(folder / *last.reference);
   const auto agrees = [&](const std::string& tap) {
-    return measure(*reference.tap(0, tap), *variant.tap(0, tap), std::nullopt, Tolerance{}).relative_error < 1e-4;
+    return measure(*reference.tap(0, tap), *variant.tap(0, tap), std::nullopt, Tolerance{}).relative_error <
+           1e-4;
   };
-  if (std::ranges::any_of(reference.tap_order(), is_output) && std::ranges::all_of(reference.tap_order(), agrees))
+  if (std::ranges::any_of(reference.tap_order(), is_output) &&
+      std::ranges::all_of(reference.tap_order(), agrees))
     std::cout << "every tap agrees\n";
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";

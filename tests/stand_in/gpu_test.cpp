@@ -116,7 +116,7 @@ TEST_F(StandIn, AnAbandonedTransferThatHangsAbortsItsCommunicator) {
 }
 
 TEST_F(StandIn, AGroupReconnectsAfterAnAsynchronousError) {
-  RunGroup& group = team_of(kRanks);
+  RunGroup& group = run_group_of(kRanks);
   const auto sum = [&] { group.communicator({0, 1, 2, 3}, &devices_).all_reduce(first_); };
   sum();
   machine().fault = Fault::peer_is_lost;

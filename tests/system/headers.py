@@ -1,24 +1,23 @@
-"""Compiles headers one at a time, to find those that do not include what they use."""
+"""Checks the syntax of many small sources, each alone, to find headers that do not include what they use."""
 
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-# Parsing these is most of the time. Each is precompiled, and used only for headers that include it anyway.
+# Parsing these is most of the time. Each is precompiled, and used only for sources that include it anyway.
 SLOW_HEADERS = ("nlohmann/json.hpp", "ATen/ATen.h")
 
 
-def compile_each_alone(compiler: list[str], headers: list[Path], scratch: Path) -> dict[Path, str]:
-    """The compiler's messages, for each header that fails."""
+def compile_each_alone(compiler: list[str], sources: dict[str, str], scratch: Path) -> dict[str, str]:
+    """The compiler's messages, by the name of each source that fails."""
 
-    def run(header: Path, *flags: object) -> subprocess.CompletedProcess[str]:
+    def run(name: str, *flags: object) -> subprocess.CompletedProcess[str]:
         command = [*compiler, *map(str, flags), "-xc++", "-"]
-        source = f'#include "{header}"\n'
-        return subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+        return subprocess.run(command, input=sources[name], capture_output=True, text=True, check=False)
 
-    def slow_headers_in(header: Path) -> tuple[str, ...]:
-        included = run(header, "-M").stdout
+    def slow_headers_in(name: str) -> tuple[str, ...]:
+        included = run(name, "-M").stdout
         return tuple(each for each in SLOW_HEADERS if each in included)
 
     def precompile(names: tuple[str, ...]) -> Path:
@@ -27,16 +26,16 @@ def compile_each_alone(compiler: list[str], headers: list[Path], scratch: Path) 
         subprocess.run([*compiler, "-xc++-header", prefix, "-o", f"{prefix}.gch"], check=True)
         return prefix
 
-    def problem_of(header: Path) -> str:
-        prefix = ["-Winvalid-pch", "-include", prefixes[needs[header]]] if needs[header] else []
-        done = run(header, "-fsyntax-only", *prefix)
-        return done.stderr or f"exit code {done.returncode}" if done.returncode else ""
+    def problem_of(name: str) -> str:
+        prefix = ["-Winvalid-pch", "-include", prefixes[needs[name]]] if needs[name] else []
+        done = run(name, "-fsyntax-only", *prefix)
+        return "" if done.returncode == 0 else f"exit code {done.returncode}: {done.stderr}"
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        needs = dict(zip(headers, pool.map(slow_headers_in, headers), strict=True))
+        needs = dict(zip(sources, pool.map(slow_headers_in, sources), strict=True))
         kinds = [each for each in set(needs.values()) if each]
         prefixes = dict(zip(kinds, pool.map(precompile, kinds), strict=True))
-        problems = dict(zip(headers, pool.map(problem_of, headers), strict=True))
+        problems = dict(zip(sources, pool.map(problem_of, sources), strict=True))
     for prefix in prefixes.values():
         Path(f"{prefix}.gch").unlink()
-    return {header: problem for header, problem in problems.items() if problem}
+    return {name: problem for name, problem in problems.items() if problem}

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from conftest import BINARY, PATIENCE_SECONDS, Run, environment
+from conftest import BINARY, TIMEOUT_SECONDS, Run, environment
 
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
@@ -58,7 +58,7 @@ def descendants_of(pid: int) -> list[int]:
 
 
 def wait_until(condition: Callable[[], Any], pause: float = 0.005) -> Any:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(pause)
@@ -115,5 +115,5 @@ class LiveRun:
             os.kill(pid, signal.SIGCONT)
 
     def finish(self) -> Run:
-        stdout, stderr = self.process.communicate(timeout=PATIENCE_SECONDS)
+        stdout, stderr = self.process.communicate(timeout=TIMEOUT_SECONDS)
         return Run(self.process.returncode, stdout, stderr, self.case_file, self.folder)

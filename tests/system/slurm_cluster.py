@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from conftest import BINARY, PATIENCE_SECONDS, ROOT, Result, Run
+from conftest import BINARY, ROOT, TIMEOUT_SECONDS, Result, Run
 from live_run import LiveRun, children_of, descendants_of, wait_until
 from namespaces import Namespaces
 
@@ -35,7 +35,7 @@ class Cluster(Namespaces):
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=PATIENCE_SECONDS,
+            timeout=TIMEOUT_SECONDS,
             check=False,
         )
         return Result(done.returncode, done.stdout, done.stderr)

@@ -6,7 +6,7 @@ import socket
 import subprocess
 
 import pytest
-from conftest import BINARY, PATIENCE_SECONDS, environment, example_case, write_case
+from conftest import BINARY, TIMEOUT_SECONDS, environment, example_case, write_case
 from live_run import AS_ROOT, mpirun
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -34,7 +34,7 @@ def test_doctor_under_mpirun_uses_those_ranks_and_prints_once():
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=PATIENCE_SECONDS,
+        timeout=TIMEOUT_SECONDS,
         check=True,
     )
     diagnosis = json.loads(done.stdout)
@@ -91,7 +91,7 @@ def test_running_out_of_memory_is_an_error_and_the_sweep_goes_on(tmp_path):
         env=environment(),
         capture_output=True,
         text=True,
-        timeout=PATIENCE_SECONDS,
+        timeout=TIMEOUT_SECONDS,
         check=False,
     )
     assert done.returncode == 3, done.stderr

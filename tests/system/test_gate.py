@@ -275,7 +275,7 @@ def test_a_patch_that_writes_to_an_input_does_not_pass_alone(lockstep, tmp_path)
     assert (code, [each["status"] for each in result["modules"]]) == (3, ["error", "pass", "pass"])
     assert equalities(result["modules"][0]) == [True, True, True]
     assert "do not write to the same inputs; choose a module around it too" in result["reasons"][0]
-    assert result["notes"] == ["no twin can undo a patch's 'precision', so half precision alone has judged"]
+    assert result["notes"] == ["not checked in float32, because a patch always rounds to its 'precision'"]
 
 
 def test_a_model_that_raises_exits_3_and_leaves_nothing(lockstep, tmp_path):

@@ -8,7 +8,7 @@ import shlex
 import subprocess
 
 import pytest
-from conftest import BINARY, PATIENCE_SECONDS
+from conftest import BINARY, TIMEOUT_SECONDS
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_the_tab_key_completes_commands_flags_and_paths(lockstep, tmp_path):
         ["bash", "--rcfile", "rc", "-i"], cwd=tmp_path, env=env, start_new_session=True, **terminal
     )
     os.write(ours, b"lockstep ru\tmy\t--dev\tcp\t--tag my\t --resu\t; exit\n")
-    shell.wait(PATIENCE_SECONDS)
+    shell.wait(TIMEOUT_SECONDS)
     shown = b""
     while select.select([ours], [], [], 0)[0]:
         shown += os.read(ours, 65536)

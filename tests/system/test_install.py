@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from conftest import BINARY, PATIENCE_SECONDS, ROOT, environment
+from conftest import BINARY, ROOT, TIMEOUT_SECONDS, environment
 from headers import compile_each_alone
 
 BUILD = BINARY.parents[1]
@@ -31,7 +31,7 @@ def succeed(*command: object, **options) -> str:
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=PATIENCE_SECONDS,
+        timeout=TIMEOUT_SECONDS,
         check=False,
         **options,
     )
@@ -159,14 +159,23 @@ def test_a_program_written_against_0_1_plans_a_case_and_reads_an_old_run(tree, t
     ]
 
 
-def test_each_installed_header_compiles_alone(tree, tmp_path):
+def test_each_installed_header_compiles_alone_and_declares_its_released_names(tree, tmp_path):
     project = configure_project(tree, tree.root / "share/lockstep/examples/own-family", tmp_path / "project")
     commands = json.loads((project / "build/compile_commands.json").read_text())
     (command,) = (each["command"] for each in commands if each["file"].endswith("/model.cpp"))
     compiler = shlex.split(command.partition(" -o ")[0])
-    headers = sorted((tree.root / "include/lockstep").rglob("*.h"))
-    assert tree.root / "include/lockstep/layers/attention.h" in headers
-    assert compile_each_alone(compiler, headers, tmp_path) == {}
+    include = tree.root / "include/lockstep"
+    released = (ROOT / "tests/released_api/names-0.1.txt").read_text().splitlines()[1:]
+    names = {header: [] for header in files_in(include)}
+    names |= {line.split()[0]: line.split()[1:] for line in released}
+    sources = {
+        header: f'#include "{header}"\n' + "".join(f"using lockstep::{name};\n" for name in declared)
+        for header, declared in names.items()
+    }
+    control = {"control": '#include "core/shape.h"\nusing lockstep::Case;\n'}
+    problems = compile_each_alone(compiler, sources | control, tmp_path)
+    assert "Case" in problems.pop("control")
+    assert problems == {}
 
 
 def test_a_family_of_the_users_own_is_built_and_checked(tree, tmp_path):

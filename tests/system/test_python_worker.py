@@ -13,7 +13,7 @@ import jsonschema
 import numpy as np
 import pytest
 import torch
-from conftest import BINARY, PATIENCE_SECONDS, ROOT, environment, write_case
+from conftest import BINARY, ROOT, TIMEOUT_SECONDS, environment, write_case
 from python_cases import first_tap, run_together, share_compared, toy
 from safetensors.torch import save_file
 
@@ -234,7 +234,7 @@ def is_running(pid):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from conftest import BINARY, PATIENCE_SECONDS, ROOT, environment, example_case, write_case
+from conftest import BINARY, ROOT, TIMEOUT_SECONDS, environment, example_case, write_case
 
 # Runs the script at once, as the only task of its array.
 SBATCH = """#!/usr/bin/env bash
@@ -29,7 +29,7 @@ def program(file, text):
 
 def call(script, *arguments, cwd, **variables):
     command = ["bash", ROOT / "slurm" / script, *arguments]
-    subprocess.run(command, cwd=cwd, env=environment(variables), timeout=PATIENCE_SECONDS, check=True)
+    subprocess.run(command, cwd=cwd, env=environment(variables), timeout=TIMEOUT_SECONDS, check=True)
 
 
 def test_a_merge_does_not_pass_on_the_results_of_an_earlier_array(tmp_path):

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <random>
 
+#include "compare/aligner.h"
 #include "compare/comparison.h"
-#include "compare/inference.h"
 #include "unit/arrays.h"
 
 namespace lockstep::alignment_test {
@@ -44,7 +44,7 @@ void record_reference(const Scenario& scenario, DType dtype, InMemoryTaps& refer
     const int64_t sample = *PaddingFinder::sample_to_trim(*scenario.padded, std::ssize(tap.reference));
     reference.finder.add_trimmed(*scenario.padded, sample, tap.name,
                                  with_rounding_noise(tap.unpadded[sample], dtype, 2));
-    reference.finder.add_whole(sample, tap.name, reference.values[tap.name][sample]);
+    reference.finder.add_untrimmed(sample, tap.name, reference.values[tap.name][sample]);
   }
 }
 

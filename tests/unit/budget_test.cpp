@@ -133,11 +133,11 @@ TEST(Budget, ReadsSizes) {
 TEST(QuotaReader, AHostThatDoesNotSeeTheScratchFolderFailsToStart) {
   const ScratchFolder folder;
   const RunPaths paths{folder.path()};
-  begin_permits(paths, 1, folder.path() / "local/own/token");
-  EXPECT_THAT(mistakes_of([&] { return QuotaReader(paths, 1, "n2"); }),
+  create_quota_file(paths, 1, folder.path() / "local/own/token");
+  EXPECT_THAT(errors_of([&] { return QuotaReader(paths, 1, "n2"); }),
               testing::ElementsAre(testing::HasSubstr("n2 does not share the --scratch folder")));
   folder.write("local/own/token", "");
-  add_permits(paths, 1, {{"c/x", {.keep = StorageQuota::Keep::none}}});
+  append_quotas(paths, 1, {{"c/x", {.keep = StorageQuota::Keep::none}}});
   EXPECT_EQ(QuotaReader(paths, 1, "n2").await("c/x").keep, StorageQuota::Keep::none);
 }
 

@@ -29,7 +29,7 @@ TEST(CaseSyntaxErrors, EachBadFileGivesOnlyTheErrorInItsFirstLine) {
       const std::string text = read_case_bytes(entry.path());
       std::string expected = text.substr(2, text.find('\n') - 2);
       expected.erase(expected.find("error: "), std::string("error: ").size());
-      EXPECT_THAT(mistakes_of([&] { load_case(entry.path()); }), ElementsAre(expected)) << entry.path();
+      EXPECT_THAT(errors_of([&] { load_case(entry.path()); }), ElementsAre(expected)) << entry.path();
     }
   }
 }
@@ -80,7 +80,7 @@ TEST(CaseSyntaxErrors, FilesThatAreNotCases) {
               ElementsAre("1:2: byte 0xed is not text here; save the file as UTF-8"));
   EXPECT_THAT(errors_in("a\0:"s), ElementsAre("1:2: byte 0xff is not text here; save the file as UTF-8"));
   EXPECT_THAT(errors_in("{}\n,"), ElementsAre("2:1: not valid YAML: stray text"));
-  EXPECT_THAT(mistakes_of([] { load_case(fixtures() / "absent.yaml"); }),
+  EXPECT_THAT(errors_of([] { load_case(fixtures() / "absent.yaml"); }),
               ElementsAre("0:0: cannot read the case: No such file or directory"));
 }
 

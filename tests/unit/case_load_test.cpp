@@ -230,7 +230,7 @@ TEST(LoadCases, WalksFoldersInOrderAndRejectsDuplicateNames) {
   EXPECT_THAT(cases, ElementsAre(testing::Field(&Case::name, "a"), testing::Field(&Case::name, "b")));
 
   folder.write("sub/a.yaml", small_case());
-  EXPECT_THAT(mistakes_of([&] { load_cases({folder.path(), folder.path() / "notes"}); }),
+  EXPECT_THAT(errors_of([&] { load_cases({folder.path(), folder.path() / "notes"}); }),
               ElementsAre("0:0: the folder has no .yaml or .yml file",
                           "0:0: the case in " + first.string() +
                               " is also named 'a'; give one of them another 'name'"));

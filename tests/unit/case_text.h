@@ -23,7 +23,7 @@ inline Case load_text(const std::string& text, const std::vector<std::string>& o
 
 // "line:column: message" for each error that `step` throws.
 template <typename Step>
-std::vector<std::string> mistakes_of(const Step& step) {
+std::vector<std::string> errors_of(const Step& step) {
   std::vector<std::string> lines;
   try {
     step();
@@ -37,7 +37,7 @@ std::vector<std::string> mistakes_of(const Step& step) {
 
 inline std::vector<std::string> errors_in(const std::string& text,
                                           const std::vector<std::string>& overrides = {}) {
-  return mistakes_of([&] { load_text(text, overrides); });
+  return errors_of([&] { load_text(text, overrides); });
 }
 
 }  // namespace lockstep

@@ -34,7 +34,7 @@ class CheckCase : public testing::Test {
   }
   Case load(const std::string& more = "") const { return load_case(folder_.write("c.yaml", text_ + more)); }
   std::string errors(const std::string& more = "") const {
-    return refusal(folder_, [&] { check_case(load(more)); });
+    return input_error_of(folder_, [&] { check_case(load(more)); });
   }
   std::string errors_with(const std::string& from, const std::string& to) {
     const std::string before = text_;

@@ -35,11 +35,11 @@ class CheckpointFolder : public testing::Test {
     return lines;
   }
   std::string open_error() const {
-    return refusal(folder_, [&] { contents(); });
+    return input_error_of(folder_, [&] { contents(); });
   }
   std::string config_error(const std::string& text) const {
     folder_.write("m/config.json", text);
-    return refusal(folder_, [&] { effective_config(model(), {}); });
+    return input_error_of(folder_, [&] { effective_config(model(), {}); });
   }
 
   ScratchFolder folder_;
@@ -53,9 +53,9 @@ TEST_F(CheckpointFolder, ReadsShardsOfMixedDTypesRounded) {
   EXPECT_EQ(part.dtype(), DType::float32);
   EXPECT_THAT(numbers_in(part), ElementsAre(0, 2, 3, 5));
   EXPECT_THAT(numbers_in(weights->read("b", {2}, DType::bfloat16, std::nullopt)), ElementsAre(256, 258));
-  EXPECT_EQ(refusal(folder_, [&] { weights->read("c", {2}, DType::float32, std::nullopt); }),
+  EXPECT_EQ(input_error_of(folder_, [&] { weights->read("c", {2}, DType::float32, std::nullopt); }),
             "m: error: has no tensor 'c'");
-  EXPECT_EQ(refusal(folder_, [&] { weights->read("b", {3}, DType::float32, std::nullopt); }),
+  EXPECT_EQ(input_error_of(folder_, [&] { weights->read("b", {3}, DType::float32, std::nullopt); }),
             "m/two.safetensors: error: tensor 'b' is float32 [2], and the model needs floating [3]");
   EXPECT_THAT(contents("m/two.safetensors"), ElementsAre("b in m/two.safetensors"));
 }

@@ -1,5 +1,6 @@
 #include "compare/comparison.h"
 
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 

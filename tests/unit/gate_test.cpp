@@ -68,8 +68,8 @@ class ScriptedTarget final : public BenchmarkTarget {
   std::vector<ModuleCall> capture(const std::vector<std::string>& /*modules*/) override {
     return {{"output", {}, replay()}};
   }
-  std::string hold(const std::vector<ModuleCall>& /*calls*/, size_t /*index*/) override { return ""; }
-  void hold_model() override {}
+  std::string select_call(const std::vector<ModuleCall>& /*calls*/, size_t /*index*/) override { return ""; }
+  void select_model() override {}
   Outputs replay() override { return named_outputs("output", {array_of({1, 2})}); }
   double seconds() override {
     order_ += name_of(side_).front();
@@ -81,7 +81,7 @@ class ScriptedTarget final : public BenchmarkTarget {
     replace_file(recording.file, R"({"traceEvents": []})");
   }
   double matmul_seconds(int64_t, DType) override { return 1; }
-  Outputs bracket(const std::string& /*range*/) override { return replay(); }
+  Outputs run_for_nsight(const std::string& /*range*/) override { return replay(); }
 
  private:
   Side side_;
@@ -105,13 +105,13 @@ class GateTest : public testing::Test {
   }
 
   Case test_case = load_text(small_case("matrix: {patch: fused_qkv}\ncheck: {rule: allclose}\n"));
-  BenchmarkRequest request{.kind = "gate", .cell = {.patch = "fused_qkv"}};
+  BenchmarkRequest request{.kind = BenchmarkKind::gate, .cell = {.patch = "fused_qkv"}};
 };
 
 TEST_F(GateTest, RoundsAlternateAndComeBeforeTheProfiler) {
   const ScratchFolder scratch;
   std::string order;
-  const Workbench bench{
+  const BenchmarkContext bench{
       [&](Side side, auto&&... /*how*/) { return std::make_unique<ScriptedTarget>(side, order); },
       [](const std::string& /*step*/) {}, false, scratch.path()};
   request.warmup = 1;

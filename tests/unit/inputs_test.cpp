@@ -42,7 +42,7 @@ class Inputs : public testing::Test {
     return numbers_in(tensor(spec, samples, precision).values);
   }
   std::string error_of(const std::string& spec) const {
-    return refusal(folder_, [&] { input(spec); });
+    return input_error_of(folder_, [&] { input(spec); });
   }
 
   ScratchFolder folder_;

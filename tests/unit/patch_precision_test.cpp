@@ -59,11 +59,11 @@ TEST(LowerPrecision, TheLimitGrowsWithTheReferencesOwnNoiseUpToATenth) {
 }
 
 TEST(CompiledRegion, ContainsOnlySubmodules) {
-  EXPECT_TRUE(lies_in_compiled({"blocks.*:feed"}, "blocks.1.up#2[0]"));
-  EXPECT_FALSE(lies_in_compiled({"blocks.*"}, "blocks.1"));
-  EXPECT_FALSE(lies_in_compiled({"blocks.1"}, "blocks.10.up"));
-  EXPECT_TRUE(lies_in_compiled({":forward"}, "head"));
-  EXPECT_FALSE(lies_in_compiled({":forward"}, "output[1]"));
+  EXPECT_TRUE(is_inside_compiled({"blocks.*:feed"}, "blocks.1.up#2[0]"));
+  EXPECT_FALSE(is_inside_compiled({"blocks.*"}, "blocks.1"));
+  EXPECT_FALSE(is_inside_compiled({"blocks.1"}, "blocks.10.up"));
+  EXPECT_TRUE(is_inside_compiled({":forward"}, "head"));
+  EXPECT_FALSE(is_inside_compiled({":forward"}, "output[1]"));
 }
 
 }  // namespace

@@ -157,10 +157,10 @@ TEST(Plan, SelectsByGlobAndTag) {
   const Plan one = make_plan(cases, {.only = {"*seed=1,*"}});
   EXPECT_THAT(ids(one.combinations), ElementsAre("b/seed=1,dtype=float32,batch=1"));
   EXPECT_EQ(one.case_of(one.runs.at(0)).name, "b");
-  EXPECT_THAT(mistakes_of([&] { make_plan(cases, {.tags = {"smoke", "smok"}}); }),
+  EXPECT_THAT(errors_of([&] { make_plan(cases, {.tags = {"smoke", "smok"}}); }),
               ElementsAre("0:0: no case has the tag 'smok'; did you mean 'smoke'?"));
   EXPECT_THAT(
-      mistakes_of([&] { make_plan(cases, {.only = {"a/*", "tp=2"}}); }),
+      errors_of([&] { make_plan(cases, {.only = {"a/*", "tp=2"}}); }),
       ElementsAre(
           "0:0: --only 'tp=2' matches no combination; an id looks like a/seed=0,dtype=float32,batch=1"));
 }
@@ -176,7 +176,7 @@ TEST(Plan, ShardsShareNoRunAndCoverEverything) {
   }
   EXPECT_THAT(combinations, testing::UnorderedElementsAreArray(ids(plan_of(kSweep).combinations)));
   EXPECT_THAT(plan_of(kSweep, {.shard = {{6, 1'000'000'000}}}).combinations, IsEmpty());
-  EXPECT_THAT(mistakes_of([] { plan_of("", {.shard = {{2, 2}}}); }),
+  EXPECT_THAT(errors_of([] { plan_of("", {.shard = {{2, 2}}}); }),
               ElementsAre("0:0: --shard 2/2 is out of range; shards count from 0"));
 }
 

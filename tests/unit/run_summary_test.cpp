@@ -78,7 +78,7 @@ TEST(RunRecord, ReadsBackWhatItWrote) {
 
 TEST(RunRecord, RejectsAMissingDamagedOrNewerFile) {
   const ScratchFolder folder;
-  const auto first_error = [&] { return mistakes_of([&] { read_run_record(folder.path()); }).at(0); };
+  const auto first_error = [&] { return errors_of([&] { read_run_record(folder.path()); }).at(0); };
   EXPECT_EQ(first_error(), "0:0: cannot read it: No such file or directory");
   folder.write("run.json", R"({"schema": 1, "environ)");
   EXPECT_EQ(first_error(), "0:0: it is damaged, or was not written by lockstep");

@@ -22,7 +22,7 @@ class TensorFile : public testing::Test {
     return folder_.write("x", contents);
   }
   std::string safetensors_error(const std::string& contents) const {
-    return refusal(folder_, [&] {
+    return input_error_of(folder_, [&] {
       for (const auto& entry : open_safetensors(write_new(contents))) entry.second.read();
     });
   }
@@ -30,7 +30,7 @@ class TensorFile : public testing::Test {
     return safetensors_error(raw_safetensors(header, std::string(data_bytes, '\0')));
   }
   std::string npy_error(const std::string& contents) const {
-    return refusal(folder_, [&] { open_npy(write_new(contents)).read(); });
+    return input_error_of(folder_, [&] { open_npy(write_new(contents)).read(); });
   }
 
   ScratchFolder folder_;
@@ -137,9 +137,10 @@ TEST_F(TensorFile, ReportsFilesOfTheWrongKind) {
             "x: error: a zip archive, as torch.save writes, not a safetensors file");
   EXPECT_EQ(safetensors_error("<!DOCTYPE html>"), "x: error: not a safetensors file");
   EXPECT_EQ(npy_error("<!DOCTYPE html>"), "x: error: not a .npy file");
-  EXPECT_EQ(refusal(folder_, [&] { open_npy(folder_.path() / "y"); }), "y: error: no such file");
+  EXPECT_EQ(input_error_of(folder_, [&] { open_npy(folder_.path() / "y"); }), "y: error: no such file");
   std::filesystem::create_directory(folder_.path() / "y");
-  EXPECT_EQ(refusal(folder_, [&] { open_npy(folder_.path() / "y"); }), "y: error: a folder, not a file");
+  EXPECT_EQ(input_error_of(folder_, [&] { open_npy(folder_.path() / "y"); }),
+            "y: error: a folder, not a file");
 }
 
 TEST_F(TensorFile, NpyAcceptsAnyRankAndVersion) {

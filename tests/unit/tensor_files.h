@@ -63,7 +63,7 @@ inline std::string npy(const std::string& descr, const std::string& shape, const
 // Returns the InputError that `step` throws, one line for each diagnostic, with paths relative to `folder`.
 // Returns "" if `step` succeeds.
 template <typename Step>
-std::string refusal(const ScratchFolder& folder, const Step& step) {
+std::string input_error_of(const ScratchFolder& folder, const Step& step) {
   std::string text;
   try {
     step();

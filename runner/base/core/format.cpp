@@ -100,6 +100,10 @@ std::string range_list(const std::vector<Range>& ranges, size_t max_listed) {
   return ranges.size() > max_listed ? text + ", ..." : text;
 }
 
+std::string named_ranges(std::string_view noun, const std::vector<Range>& ranges) {
+  return fmt::format("{}{} {}", noun, total_size(ranges) == 1 ? "" : "s", short_range_list(ranges));
+}
+
 std::string rank_list(const std::vector<int>& ranks) {
   std::vector<Range> ranges;
   for (const Range& range : consecutive_ranges({ranks.begin(), ranks.end()})) {

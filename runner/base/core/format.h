@@ -18,6 +18,9 @@ std::string to_lower(std::string_view text);
 std::string counted(int64_t count, std::string_view noun);
 // "0-7, 12". Ends in ", ..." if there are more than `max_listed` ranges. See also consecutive_ranges().
 std::string range_list(const std::vector<Range>& ranges, size_t max_listed = SIZE_MAX);
+inline std::string short_range_list(const std::vector<Range>& ranges) { return range_list(ranges, 8); }
+// "token 3", "tokens 0-7, 12".
+std::string named_ranges(std::string_view noun, const std::vector<Range>& ranges);
 // "rank 1", "ranks 0, 1", "ranks 0-3, 6". `ranks` must be sorted.
 std::string rank_list(const std::vector<int>& ranks);
 // "512 B", "1.4 GB", in powers of 1000.

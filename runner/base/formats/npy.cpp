@@ -103,7 +103,7 @@ NpyHeader read_npy_header(std::string_view contents, const Location& where) {
   const std::string_view fortran = value_of(header, "fortran_order");
   if (!fortran.starts_with("True") && !fortran.starts_with("False"))
     file.fail("the header has no valid `fortran_order`");
-  const auto bytes = claimed_bytes(dtype, shape);
+  const auto bytes = checked_byte_size(dtype, shape);
   if (!bytes) file.fail("has the impossible shape " + to_string(shape));
   const uint64_t data_start = header.data() + header.size() - contents.data();
   return {dtype, shape, fortran.starts_with("True"), data_start, *bytes};

@@ -83,7 +83,7 @@ Entry read_entry(const MappedFile& file, const JsonMember& member) {
     fail("has no valid `data_offsets`");
   }
   const Range bytes{offsets->front(), offsets->back()};
-  const auto needed = claimed_bytes(known->second, *shape);
+  const auto needed = checked_byte_size(known->second, *shape);
   if (!needed) fail("has the impossible shape " + to_string(*shape));
   if (std::cmp_not_equal(*needed, bytes.size())) {
     fail(fmt::format("is {} {}, which takes {} bytes, but the header gives it {}", name_of(known->second),

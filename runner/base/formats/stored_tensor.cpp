@@ -29,7 +29,7 @@ Array StoredTensor::view() const {
   return is_aligned && dtype() != DType::boolean ? view_ : read();
 }
 
-std::optional<uint64_t> claimed_bytes(DType dtype, const Shape& shape) {
+std::optional<uint64_t> checked_byte_size(DType dtype, const Shape& shape) {
   constexpr int64_t kMaxElements = int64_t{1} << 56;
   int64_t elements = 1;
   for (const int64_t extent : shape) {

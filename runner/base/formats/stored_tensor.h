@@ -31,7 +31,7 @@ class StoredTensor {
 
 // Returns the byte size of a shape from an untrusted header, or nullopt if it is negative or impossibly
 // large.
-std::optional<uint64_t> claimed_bytes(DType dtype, const Shape& shape);
+std::optional<uint64_t> checked_byte_size(DType dtype, const Shape& shape);
 // Decodes an unsigned integer of up to 8 bytes.
 uint64_t little_endian(std::string_view bytes);
 

@@ -28,7 +28,7 @@ std::string installed_program(const std::string& name, const std::string& config
   return can_execute(configured) ? configured : name;
 }
 
-std::map<std::string, std::string> moved_mpi_variables() {
+std::map<std::string, std::string> relocated_mpi_variables() {
   const std::filesystem::path environment = bundled_environment();
   if (environment.empty() || !can_execute(environment / "bin/prterun")) return {};
   // The stamp's first line is the environment's original path.

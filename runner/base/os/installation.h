@@ -17,6 +17,6 @@ std::string installed_program(const std::string& name, const std::string& config
 
 // The variables that Open MPI needs to find its files after the installation was moved. Empty unless Open MPI
 // is in the installation's environment and that has moved.
-std::map<std::string, std::string> moved_mpi_variables();
+std::map<std::string, std::string> relocated_mpi_variables();
 
 }  // namespace lockstep

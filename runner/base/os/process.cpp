@@ -49,9 +49,9 @@ Environment current_environment() {
   return environment;
 }
 
-void become(const Command& command) { cannot_start(command, execute(command)); }
+void exec_command(const Command& command) { cannot_start(command, execute(command)); }
 
-void die_with(pid_t parent, int signal) {
+void set_parent_death_signal(pid_t parent, int signal) {
   std::signal(signal, SIG_DFL);
   prctl(PR_SET_PDEATHSIG, signal);
   if (getppid() != parent) _exit(EXIT_FAILURE);
@@ -72,7 +72,7 @@ Process::Process(const Command& command, const std::filesystem::path& log, int k
   if (pid_ < 0) cannot_start(command, errno);
   if (pid_ == 0) {
     setpgid(0, 0);
-    die_with(parent, SIGTERM);
+    set_parent_death_signal(parent, SIGTERM);
     dup2(input.get(), STDIN_FILENO);
     if (!log.empty()) {
       dup2(output.get(), STDOUT_FILENO);

@@ -25,10 +25,10 @@ struct Command {
 };
 
 // Replaces this process with `command`. Throws std::system_error if it cannot be started.
-[[noreturn]] void become(const Command& command);
+[[noreturn]] void exec_command(const Command& command);
 
 // Makes the kernel send `signal` to this process when its parent dies. Exits if `parent` is already gone.
-void die_with(pid_t parent, int signal);
+void set_parent_death_signal(pid_t parent, int signal);
 
 // A child process. It is terminated when this object is destroyed, or when this process dies in any way.
 class Process {

@@ -182,7 +182,7 @@ std::vector<RankPiece> Candidate::place(std::vector<RankPiece> pieces) const {
 std::string Candidate::describe_mesh() const {
   std::vector<std::string> parts;
   for (const MeshAxis& each : mesh) {
-    std::string how = each.spread.kind == Kind::partial ? kPartialSum : "replicated";
+    std::string how = each.spread.kind == Kind::partial ? "partial sum" : "replicated";
     for (const AxisSplit& split : splits) {
       if (!shards_axis(each, split.axis)) continue;
       how = fmt::format("split on axis {}", split.axis);

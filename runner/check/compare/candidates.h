@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "compare/align.h"
+#include "compare/assembly.h"
 
 // Lists the placements that fit the shapes of a tap's pieces. The Aligner chooses among them by value.
 // A "rank" here is an index into the pieces of one forward. "Filler" is the positions that an engine appends

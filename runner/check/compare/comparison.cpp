@@ -105,15 +105,15 @@ std::vector<int> ranks_at_fault(const SampleCheck& check, const Assembly& assemb
 std::vector<int> all_holders(const Assembly& assembly) {
   std::set<int> ranks;
   for (const Version& version : assembly.versions) {
-    for (const Version::Holder& holder : version.holders) ranks.insert(holder.rank);
+    for (const RankRegion& holder : version.holders) ranks.insert(holder.rank);
   }
   return {ranks.begin(), ranks.end()};
 }
 
 }  // namespace
 
-Comparison::Comparison(Terms terms, StoredTaps& reference, StoredTaps* oracle)
-    : terms_(std::move(terms)), reference_(reference), oracle_(oracle) {
+Comparison::Comparison(Options options, StoredTaps& reference, StoredTaps* oracle)
+    : options_(std::move(options)), reference_(reference), oracle_(oracle) {
   for (const std::string& tap : reference.order()) place_of(tap);
 }
 
@@ -124,8 +124,8 @@ size_t Comparison::place_of(const std::string& tap) {
 }
 
 bool Comparison::is_ignored(const std::string& tap) const {
-  return std::ranges::any_of(terms_.check.ignore,
-                             [&](const auto& glob) { return glob_names_tap(glob, tap); });
+  return std::ranges::any_of(options_.check.ignore,
+                             [&](const auto& glob) { return glob_matches_tap(glob, tap); });
 }
 
 bool Comparison::add(const TapPiece& piece, const Assembly& assembly) {
@@ -173,7 +173,7 @@ bool Comparison::has_diverged(const std::string& tap, Range samples) const {
 Comparison::Fit Comparison::fit(const TapPiece& piece, const Assembly& assembly) const {
   // Even where the reference is too noisy for a verdict, an error this small identifies the right placement.
   const double near =
-      8 * std::max(epsilon_of(terms_.dtype), epsilon_of(terms_.variant_dtype.value_or(terms_.dtype)));
+      8 * std::max(epsilon_of(options_.dtype), epsilon_of(options_.variant_dtype.value_or(options_.dtype)));
   Fit fit{true};
   for (int64_t sample = piece.samples.begin; sample < piece.samples.end; ++sample) {
     const TapRow row = compare_sample(piece, assembly, sample, nullptr);
@@ -214,8 +214,8 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   }
 
   check.reference = view.real_part(*reference);
-  check.tolerance = tolerance_for(terms_.check, terms_.dtype, terms_.variant_dtype.value_or(terms_.dtype),
-                                  reference->dtype());
+  check.tolerance = tolerance_for(options_.check, options_.dtype,
+                                  options_.variant_dtype.value_or(options_.dtype), reference->dtype());
   const std::optional<Array> oracle = oracle_ == nullptr ? std::nullopt : oracle_->tap(sample, piece.name);
   if (oracle && have_same_shape(*reference, *oracle)) check.oracle = view.real_part(*oracle);
 
@@ -232,7 +232,7 @@ void Comparison::dismiss_doubtful_divergences() {
   std::set<std::string_view> called_differently;
   for (const auto& [key, row] : rows_) {
     // Some probes are taken in the reference alone.
-    if (terms_.calls_may_differ && row.state == TapState::missing && !is_output(row.tap) &&
+    if (options_.calls_may_differ && row.state == TapState::missing && !is_output(row.tap) &&
         !is_probe(row.tap))
       called_differently.insert(module_of(order_[key.first]));
   }
@@ -269,7 +269,7 @@ std::optional<Divergence> Comparison::first_divergence() const {
 void Comparison::add_missing_rows() {
   for (size_t place = 0; place < reference_.order().size(); ++place) {
     const std::string& tap = order_[place];
-    for (int64_t sample = 0; sample < terms_.samples; ++sample) {
+    for (int64_t sample = 0; sample < options_.samples; ++sample) {
       if (rows_.contains({place, sample})) continue;
       const std::optional<Array> reference = reference_.tap(sample, tap);
       if (!reference) continue;
@@ -283,7 +283,7 @@ void Comparison::add_missing_rows() {
 
 void Comparison::ignore_compiled_taps() {
   for (auto& [key, row] : rows_) {
-    if (row.state != TapState::missing || !lies_in_compiled(terms_.compiled, row.tap)) continue;
+    if (row.state != TapState::missing || !is_inside_compiled(options_.compiled, row.tap)) continue;
     row.state = TapState::ignored;
     row.note = "it lies inside a compiled region";
   }
@@ -326,9 +326,9 @@ Outcome Comparison::finish() {
   outcome.divergence = first_divergence();
   count_taps(outcome);
   if (std::ranges::none_of(order_, is_output)) outcome.untested = "the model returned no tensor";
-  for (const auto* globs : {&terms_.tap_globs, &terms_.check.ignore}) {
+  for (const auto* globs : {&options_.tap_globs, &options_.check.ignore}) {
     for (const std::string& glob : *globs) {
-      if (std::ranges::none_of(order_, [&](const auto& tap) { return glob_names_tap(glob, tap); })) {
+      if (std::ranges::none_of(order_, [&](const auto& tap) { return glob_matches_tap(glob, tap); })) {
         outcome.unmatched_globs.push_back(glob);
       }
     }

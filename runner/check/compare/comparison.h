@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "cases/case.h"
-#include "compare/align.h"
+#include "compare/assembly.h"
 #include "compare/outcome.h"
 #include "compare/padding.h"
 #include "compare/rules.h"
@@ -45,7 +45,7 @@ struct JudgedRows {
 // metrics.
 class Comparison {
  public:
-  struct Terms {
+  struct Options {
     Check check;
     // The dtype that the reference computes in.
     DType dtype = DType::float32;
@@ -67,7 +67,7 @@ class Comparison {
   };
 
   // `oracle` may be null where the rule needs none.
-  Comparison(Terms terms, StoredTaps& reference, StoredTaps* oracle);
+  Comparison(Options options, StoredTaps& reference, StoredTaps* oracle);
 
   // `piece` is any one of the pieces that `assembly` was made from. Returns true if all of its samples
   // could be mapped onto the reference.
@@ -105,7 +105,7 @@ class Comparison {
   void ignore_compiled_taps();
   void count_taps(Outcome& outcome) const;
 
-  Terms terms_;
+  Options options_;
   StoredTaps& reference_;
   StoredTaps* oracle_;
   std::vector<std::string> order_;

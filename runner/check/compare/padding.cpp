@@ -130,7 +130,7 @@ void PaddingFinder::add_trimmed(const Dim& dim, int64_t sample, const std::strin
   trimmed_.emplace(tap, std::move(trimmed));
 }
 
-void PaddingFinder::add_whole(int64_t sample, const std::string& tap, const Array& values) {
+void PaddingFinder::add_untrimmed(int64_t sample, const std::string& tap, const Array& values) {
   const Shape& whole = values.shape();
   for (auto [entry, end] = trimmed_.equal_range(tap); entry != end;) {
     const auto& [dim, trimmed_sample, shape, stats] = entry->second;

@@ -47,10 +47,10 @@ class PaddingFinder {
 
   // Add all taps of the trimmed forward before those of the normal run.
   void add_trimmed(const Dim& dim, int64_t sample, const std::string& tap, const Array& values);
-  void add_whole(int64_t sample, const std::string& tap, const Array& values);
+  void add_untrimmed(int64_t sample, const std::string& tap, const Array& values);
 
-  // True while a later add_whole() may still find padding in this tap.
-  bool awaits(const std::string& tap) const { return trimmed_.contains(tap); }
+  // True while a later add_untrimmed() may still find padding in this tap.
+  bool may_find_padding(const std::string& tap) const { return trimmed_.contains(tap); }
   const PaddingMap& found() const { return found_; }
 
  private:

@@ -50,13 +50,14 @@ TapResult Judge::compare(const std::vector<RankPiece>& pieces) {
 TapResult Judge::compare(const Aligned& aligned) {
   TapResult result{comparison_.assess(aligned.piece, aligned.assembly)};
   accept(result);
-  if (result.rows.are_mapped) result.holding = Holding::of(aligned.piece, aligned.assembly, aligned.later_terms);
+  if (result.rows.are_mapped)
+    result.shard_map = ShardMap::of(aligned.piece, aligned.assembly, aligned.later_terms);
   return result;
 }
 
 void Judge::offer_to_store(const TapResult& result, int rank, std::function<void()> store) {
   const TapRow& row = result.rows.rows.front();
-  if (result.holding) holdings_.add(row.tap, *result.holding);
+  if (result.shard_map) shard_maps_.add(row.tap, *result.shard_map);
   writer_.offer(std::move(store), {rank, row.sample}, is_output(row.tap), may_diverge_first(result.rows));
 }
 
@@ -97,7 +98,7 @@ Outcome Judge::finish() {
 }
 
 void Judge::commit() {
-  writer_.finish(has_diverged_).add_placements(holdings_.to_json());
+  writer_.finish(has_diverged_).add_placements(shard_maps_.to_json());
   writer_.commit(comparison_.order(), comparison_.rows());
 }
 

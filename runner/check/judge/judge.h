@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "compare/holding.h"
+#include "compare/shard_map.h"
 #include "judge/piece_sink.h"
 #include "judge/tap_writer.h"
 
@@ -16,20 +16,20 @@ namespace lockstep {
 struct TapResult {
   JudgedRows rows;
   // Present if the rows are mapped onto the reference.
-  std::optional<Holding> holding;
+  std::optional<ShardMap> shard_map;
 };
 
-// Compares a variant with its reference: pieces in, rows and a file out. It serves built-in families and Python
-// models alike, and uses neither MPI nor LibTorch, so the pieces can come from anywhere.
+// Compares a variant with its reference: pieces in, rows and a file out. It serves built-in families and
+// Python models alike, and uses neither MPI nor LibTorch, so the pieces can come from anywhere.
 //
-// One process calls add() for each tap. Ranks that share the work each have a Judge, and call the steps of add()
-// separately: one rank calls compare() for a tap and the others accept() its result, all call offer_to_store()
-// in the same order, and the rank with the file calls store(). That needs declared placements, because what is
-// inferred for one tap carries over to the next.
+// One process calls add() for each tap. Ranks that share the work each have a Judge, and call the steps of
+// add() separately: one rank calls compare() for a tap and the others accept() its result, all call
+// offer_to_store() in the same order, and the rank with the file calls store(). That needs declared
+// placements, because what is inferred for one tap carries over to the next.
 class Judge final : public PieceSink {
  public:
   struct Options {
-    Comparison::Terms comparison;
+    Comparison::Options comparison;
     int ranks_per_forward = 1;
     // Absent if the pieces declare their placements.
     std::optional<Aligner> aligner;
@@ -62,7 +62,7 @@ class Judge final : public PieceSink {
   std::shared_ptr<StoredTaps> oracle_;
   TapWriter& writer_;
   Comparison comparison_;
-  HoldingTable holdings_;
+  ShardMapTable shard_maps_;
   bool has_diverged_ = false;
   // Places in the order of taps: of the first divergence so far, and of the first whose placement is known.
   size_t first_ = SIZE_MAX;

@@ -6,7 +6,8 @@ namespace lockstep {
 
 std::optional<Aligner> aligner_for(const Case& test_case, const Cell& cell) {
   if (!test_case.model.python) return std::nullopt;
-  return Aligner({cell, test_case.samples, test_case.presets.at(cell.preset).dims, test_case.model.python->placements});
+  return Aligner(
+      {cell, test_case.samples, test_case.presets.at(cell.preset).dims, test_case.model.python->placements});
 }
 
 Aligned assemble_declared(const std::vector<RankPiece>& pieces, int ranks_per_forward) {

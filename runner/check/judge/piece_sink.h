@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "compare/inference.h"
+#include "compare/aligner.h"
 
 namespace lockstep {
 
@@ -19,10 +19,12 @@ class PieceSink {
   virtual void commit() = 0;
 };
 
-// What infers the placements of a Python model's pieces. Nothing for a built-in family, whose layers declare them.
+// What infers the placements of a Python model's pieces. Nothing for a built-in family, whose layers declare
+// them.
 std::optional<Aligner> aligner_for(const Case& test_case, const Cell& cell);
 
-// Assembles pieces by the placements that they declare. A tap that some ranks of the forward lack is not assembled.
+// Assembles pieces by the placements that they declare. A tap that some ranks of the forward lack is not
+// assembled.
 Aligned assemble_declared(const std::vector<RankPiece>& pieces, int ranks_per_forward);
 
 }  // namespace lockstep

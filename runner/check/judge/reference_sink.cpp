@@ -30,16 +30,17 @@ class ReferenceSink final : public PieceSink {
     if (assembly.versions.size() != 1) {
       // There is nothing to infer a placement from, so the tap is left out.
       if (aligner_ && !is_output(tap.name)) return;
-      throw std::runtime_error(fmt::format("its ranks disagree on '{}': {}", tap.name,
-                                           assembly.problem.empty() ? "the replicas differ" : assembly.problem));
+      throw std::runtime_error(
+          fmt::format("its ranks disagree on '{}': {}", tap.name,
+                      assembly.problem.empty() ? "the replicas differ" : assembly.problem));
     }
     tap.values = assembly.versions[0].whole;
     if (seen_.insert(tap.name).second) order_.push_back(tap.name);
-    padding_.add_whole(tap.samples.begin, tap.name, writer_.add_tap(tap).front().values());
+    padding_.add_untrimmed(tap.samples.begin, tap.name, writer_.add_tap(tap).front().values());
     if (!is_reference_ || !is_output(tap.name)) return;
     unchecked_outputs_.push_back(tap);
     // Only a later sample may show where its padding is.
-    if (!padding_.awaits(tap.name)) check_outputs(tap.name);
+    if (!padding_.may_find_padding(tap.name)) check_outputs(tap.name);
   }
 
   Outcome finish() override {

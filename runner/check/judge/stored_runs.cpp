@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include "store/activation_file.h"
-#include "store/placed_tensor.h"
+#include "store/tap_directory.h"
 
 namespace lockstep {
 namespace {
@@ -44,7 +44,7 @@ class StoredFile final : public StoredTaps {
     const auto found = directory_.find({sample, name});
     if (found == directory_.end()) return reader_.tap(sample, name);
     try {
-      return read_placed_tensor(bytes_, found->second.offset, found->second.digest);
+      return read_tensor_at(bytes_, found->second.offset, found->second.digest);
     } catch (const std::runtime_error&) {
       // h5repack may have moved the dataset. If it is damaged instead, the reader reports that.
       return reader_.tap(sample, name);

@@ -69,10 +69,11 @@ void TapWriter::add(const TensorKey& key, const Array& values) {
   const int64_t bytes = std::ssize(values.bytes()) + kTensorOverhead;
   if (bytes_ + bytes > quota_.bytes) {
     if (!quota_.is_strict) return;
-    throw QuotaExceeded(fmt::format(
-        "{} cannot go on, as there is no room for its tensors: they take more than the {} that is left; raise "
-        "--max-bytes, give a larger disk or --scratch, or choose fewer `taps`",
-        target_.run_id, byte_size(static_cast<double>(quota_.bytes))));
+    throw QuotaExceeded(
+        fmt::format("{} cannot go on, as there is no room for its tensors: they take more than the {} that "
+                    "is left; raise "
+                    "--max-bytes, give a larger disk or --scratch, or choose fewer `taps`",
+                    target_.run_id, byte_size(static_cast<double>(quota_.bytes))));
   }
   if (key.kind == TensorKey::Kind::input) {
     file_->add_input(key.sample, key.name, values);

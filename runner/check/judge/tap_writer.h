@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "compare/align.h"
+#include "compare/assembly.h"
 #include "inputs/inputs.h"
 #include "judge/window.h"
 #include "plan/plan.h"

@@ -59,9 +59,9 @@ class BenchmarkTarget {
 
   // Selects the module of `calls[index]` for the methods below. Its captured inputs are converted to the
   // dtypes and strides that this model's forward uses. Returns why that is impossible, or "" on success.
-  virtual std::string hold(const std::vector<ModuleCall>& calls, size_t index) = 0;
+  virtual std::string select_call(const std::vector<ModuleCall>& calls, size_t index) = 0;
   // Selects the whole model, with its own inputs.
-  virtual void hold_model() = 0;
+  virtual void select_model() = 0;
 
   // Each of these runs the selected call once, on fresh copies of its inputs.
   virtual Outputs replay() = 0;
@@ -70,7 +70,7 @@ class BenchmarkTarget {
   virtual std::optional<GpuPeaks> gpu_peaks() = 0;
   virtual void record(const Recording& recording) = 0;
   // On a GPU, the call runs in an NVTX range of this name, between cudaProfilerStart and cudaProfilerStop.
-  virtual Outputs bracket(const std::string& range) = 0;
+  virtual Outputs run_for_nsight(const std::string& range) = 0;
 
   // Times a size×size matmul on the model's device with the case's numerics, and returns the fastest of a
   // few. Collective. A size of 0 does nothing.
@@ -87,7 +87,7 @@ enum class Side : uint8_t { baseline, candidate };
 inline std::string name_of(Side side) { return side == Side::baseline ? "baseline" : "candidate"; }
 
 // The services that a measurement needs from the rank that it runs on.
-struct Workbench {
+struct BenchmarkContext {
   // Loads a model. At most one target per side exists at a time.
   std::function<std::unique_ptr<BenchmarkTarget>(Side, const std::string& patch, Precision)> load;
   // Reports the start of a step. The case's `timeout` applies to each step separately.

@@ -17,7 +17,7 @@ constexpr std::array kBothSides{Side::baseline, Side::candidate};
 
 class Gate {
  public:
-  Gate(const Case& test_case, const BenchmarkRequest& request, const Workbench& bench)
+  Gate(const Case& test_case, const BenchmarkRequest& request, const BenchmarkContext& bench)
       : case_(test_case), request_(request), bench_(bench), result_{.on_gpu = bench.on_gpu} {}
 
   GateMeasurements measure(const Json& identity) {
@@ -56,13 +56,13 @@ class Gate {
   }
 
   void load(Side side) {
-    bench_.step(fmt::format("{} the {}", kLoadingStep, name_of(side)));
+    bench_.step("loading the " + name_of(side));
     targets_.at(static_cast<size_t>(side)) =
         bench_.load(side, request_.patch_of(side), {request_.cell.dtype});
   }
 
   void read_calls(const Json& identity) {
-    bench_.step(fmt::format("{} the capture", kLoadingStep));
+    bench_.step("loading the capture");
     calls_ = read_capture(request_.capture, identity);
     if (request_.modules.empty()) return;
     std::vector<std::string> names(calls_.size());
@@ -88,7 +88,7 @@ class Gate {
     for (const Side side : kBothSides) {
       if (!module.why_not_replayed.empty()) break;
       bench_.step(fmt::format("reaching {} in the {}", module.name, name_of(side)));
-      if (const std::string why = of(side).hold(calls_, index); !why.empty())
+      if (const std::string why = of(side).select_call(calls_, index); !why.empty())
         module.why_not_replayed = fmt::format("the {} {}", name_of(side), why);
     }
     return module.why_not_replayed.empty();
@@ -118,7 +118,7 @@ class Gate {
     for (const Side side : kBothSides) {
       GatedSide& gated = module.of(side);
       Outputs last = request_.profiler_range == name_of(side)
-                         ? on(side).bracket(fmt::format("{} {}", name_of(side), module.name))
+                         ? on(side).run_for_nsight(fmt::format("{} {}", name_of(side), module.name))
                          : replay(side);
       if (!same_outputs(gated.first, last)) gated.last = std::move(last);
       if (bench_.on_gpu) gated.gpu_peaks = on(side).gpu_peaks();
@@ -153,11 +153,11 @@ class Gate {
     for (size_t i = 0; i < calls_.size(); ++i) {
       if (!result_.modules[i].why_not_replayed.empty() || !is_wanted(i)) continue;
       if (!target) {
-        bench_.step(fmt::format("{} the {}", kLoadingStep, what));
+        bench_.step(fmt::format("loading the {}", what));
         target = bench_.load(side, patch, precision);
       }
       bench_.step(fmt::format("calling {} in the {}", calls_[i].name, what));
-      if (const std::string why = target->hold(calls_, i); !why.empty())
+      if (const std::string why = target->select_call(calls_, i); !why.empty())
         throw std::runtime_error(fmt::format("{}: the {} {}", calls_[i].name, what, why));
       outputs[i] = target->replay();
     }
@@ -210,7 +210,7 @@ class Gate {
 
   const Case& case_;
   const BenchmarkRequest& request_;
-  const Workbench& bench_;
+  const BenchmarkContext& bench_;
   std::vector<ModuleCall> calls_;
   std::array<std::unique_ptr<BenchmarkTarget>, 2> targets_;
   GateMeasurements result_;
@@ -219,7 +219,7 @@ class Gate {
 }  // namespace
 
 GateMeasurements measure_gate(const Case& test_case, const BenchmarkRequest& request, const Batch& batch,
-                              const Workbench& bench) {
+                              const BenchmarkContext& bench) {
   return Gate(test_case, request, bench).measure(capture_identity(test_case, request, batch));
 }
 

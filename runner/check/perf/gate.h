@@ -53,7 +53,7 @@ struct GateMeasurements {
 // `batch` is the input of the targets that `bench` loads. Throws InputError if a glob or a capture does not
 // fit the model, and passes on the model's exceptions.
 GateMeasurements measure_gate(const Case& test_case, const BenchmarkRequest& request, const Batch& batch,
-                              const Workbench& bench);
+                              const BenchmarkContext& bench);
 
 // The criteria for a model of `dtype`. The caller adds the oracle.
 ParityCriteria parity_criteria(const Case& test_case, const BenchmarkRequest& request, DType dtype);

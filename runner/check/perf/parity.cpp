@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "cases/tap_name.h"
-#include "compare/align.h"
+#include "compare/assembly.h"
 #include "compare/measure.h"
 #include "compare/rules.h"
 #include "core/format.h"
@@ -97,7 +97,7 @@ Parity parity_of(const Outputs& reference, const Outputs& other, const ParityCri
   bool any_is_judged = reference.empty();
   for (size_t i = 0; i < reference.size(); ++i) {
     const bool is_judged = std::ranges::none_of(criteria.check.ignore, [&](const std::string& glob) {
-      return glob_names_tap(glob, reference[i].name);
+      return glob_matches_tap(glob, reference[i].name);
     });
     any_is_judged = any_is_judged || is_judged;
     add_output(parity, reference[i], other[i], has_oracle ? &criteria.oracle[i] : nullptr, criteria,

@@ -158,7 +158,7 @@ Json chrome_trace(const BenchmarkRequest& request, const std::vector<ProfiledSid
   }
   return {{"traceEvents", std::move(events)},
           {"displayTimeUnit", "ms"},
-          {"otherData", {{"schema", kMeterSchema}}}};
+          {"otherData", {{"schema", kBenchmarkSchema}}}};
 }
 
 }  // namespace lockstep

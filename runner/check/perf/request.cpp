@@ -17,7 +17,7 @@ Json to_json(const GateLimits& limits) {
 }
 
 Json to_json(const BenchmarkRequest& request) {
-  return {{"schema", kMeterSchema},
+  return {{"schema", kBenchmarkSchema},
           {"kind", kind_name(request.kind)},
           {"device", request.device},
           {"cell", combination_json("", "", request.cell)},
@@ -53,7 +53,7 @@ BenchmarkRequest benchmark_request_from(const Json& json) {
 }
 
 Json result_heading(const Case& test_case, const BenchmarkRequest& request) {
-  Json heading{{"schema", kMeterSchema}, {"kind", kind_name(request.kind)}};
+  Json heading{{"schema", kBenchmarkSchema}, {"kind", kind_name(request.kind)}};
   heading.update(
       combination_json(combination_id(test_case.name, request.cell), test_case.name, request.cell));
   heading.update({{"environment", Json::object()}, {"warmup", request.warmup}, {"rounds", request.rounds}});

@@ -50,7 +50,7 @@ Json to_json(const BenchmarkRequest& request);
 BenchmarkRequest benchmark_request_from(const Json& json);
 Json to_json(const GateLimits& limits);
 
-inline constexpr int kMeterSchema = 1;
+inline constexpr int kBenchmarkSchema = 1;
 
 // The first keys of the result, which are the same for both commands.
 Json result_heading(const Case& test_case, const BenchmarkRequest& request);
@@ -66,7 +66,5 @@ struct BenchmarkPaths {
   // The journal of failures and deaths. All ranks share it, so that the first failure comes first.
   std::filesystem::path failures() const { return root / "failures.jsonl"; }
 };
-
-inline constexpr std::string_view kLoadingStep = "loading";
 
 }  // namespace lockstep

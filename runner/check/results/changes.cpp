@@ -73,7 +73,7 @@ std::string describe(const Drift& drift) {
                      size(", and the output", drift.output_change), drift.detail);
 }
 
-std::string describe(const Creep& creep) {
+std::string describe(const NoiseIncrease& creep) {
   return fmt::format("the noise ratio{} rose from {:.3g} to {:.3g}, and its limit is {:.3g}",
                      creep.tap.empty() ? "" : " of " + creep.tap, creep.before, creep.now, creep.limit);
 }

@@ -53,7 +53,7 @@ struct Drift {
 };
 
 // A combination that still passes, but whose noise ratio has moved closer to its limit.
-struct Creep {
+struct NoiseIncrease {
   std::string id;
   // The tap that is nearest to its limit, or "" if the metrics are missing.
   std::string tap;
@@ -78,7 +78,7 @@ struct Changes {
   std::vector<Change> untested;
   std::vector<EnvironmentChange> environment;
   std::vector<Drift> drift;
-  std::vector<Creep> creep;
+  std::vector<NoiseIncrease> creep;
   // How many references were compared with the baseline's.
   int64_t references_checked = 0;
   // A sentence for each reference that could not be compared, for example because its file is damaged.
@@ -92,7 +92,7 @@ constexpr bool is_failing(Status status) { return status >= Status::diverged && 
 std::string_view name_of(Drift::Cause cause);
 // One sentence, without the reference's or the combination's id.
 std::string describe(const Drift& drift);
-std::string describe(const Creep& creep);
+std::string describe(const NoiseIncrease& creep);
 
 // Reading throws Json::exception or std::invalid_argument.
 Json to_json(const Changes& changes);

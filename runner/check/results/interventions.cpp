@@ -31,7 +31,7 @@ void write_interventions(const fs::path& run_folder, const Interventions& interv
             {"reference_probes", interventions.reference_probes},
             {"replays", Json::object()}};
   for (const auto& [run, replay] : interventions.replays)
-    json["replays"][run] = {{"placements", replay.holdings.to_json()}, {"spared", replay.spared}};
+    json["replays"][run] = {{"placements", replay.shard_maps.to_json()}, {"spared", replay.spared}};
   write_document(interventions_file(run_folder), json);
 }
 
@@ -41,7 +41,7 @@ Interventions read_interventions(const fs::path& run_folder) {
   Interventions interventions{json.at("probes").get<std::vector<std::string>>(),
                               json.at("reference_probes").get<std::vector<std::string>>()};
   for (const auto& entry : json.at("replays").items()) {
-    interventions.replays[entry.key()] = {HoldingTable::from_json(entry.value().at("placements")),
+    interventions.replays[entry.key()] = {ShardMapTable::from_json(entry.value().at("placements")),
                                           entry.value().at("spared").get<std::set<std::string>>()};
   }
   return interventions;

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "compare/holding.h"
+#include "compare/shard_map.h"
 
 namespace lockstep {
 
@@ -16,7 +16,7 @@ struct Interventions {
   // Each tap is measured, and then replaced by the reference's value.
   struct Replay {
     // The part of the reference's value that each rank takes.
-    HoldingTable holdings;
+    ShardMapTable shard_maps;
     // The taps that are not replaced.
     std::set<std::string> spared;
   };

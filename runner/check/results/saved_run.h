@@ -21,7 +21,7 @@ struct SavedRun {
 SavedRun load_run(const std::filesystem::path& path);
 
 // Returns the run folder, possibly a shard's, that holds the activation file `file` of `saved`.
-inline std::filesystem::path home_of(const SavedRun& saved, const std::filesystem::path& file) {
+inline std::filesystem::path run_folder_of(const SavedRun& saved, const std::filesystem::path& file) {
   return saved.folder / file.parent_path().parent_path();
 }
 

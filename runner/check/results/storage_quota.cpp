@@ -21,15 +21,17 @@ std::filesystem::path quota_file(const RunPaths& paths, int launch) {
 
 }  // namespace
 
-void begin_permits(const RunPaths& paths, int launch, const std::filesystem::path& token) {
+void create_quota_file(const RunPaths& paths, int launch, const std::filesystem::path& token) {
   make_folder(paths.launch(launch));
   replace_file(quota_file(paths, launch),
                json_text({{"schema", kQuotaSchema}, {"token", token.string()}}) + "\n");
 }
 
-void remove_permits(const RunPaths& paths, int launch) { std::filesystem::remove(quota_file(paths, launch)); }
+void remove_quota_file(const RunPaths& paths, int launch) {
+  std::filesystem::remove(quota_file(paths, launch));
+}
 
-void add_permits(const RunPaths& paths, int launch, const std::map<std::string, StorageQuota>& quotas) {
+void append_quotas(const RunPaths& paths, int launch, const std::map<std::string, StorageQuota>& quotas) {
   std::string lines;
   for (const auto& [run, quota] : quotas) {
     lines += json_text({{"run", run},

@@ -39,9 +39,9 @@ inline bool keeps_a_window(StorageQuota::Keep keep) {
 // The supervisor sends a launch its quotas by appending to a file. Without that file, every run keeps
 // everything. `token` is a file that a host sees only if it shares the supervisor's scratch folder, or empty.
 // These throw std::system_error.
-void begin_permits(const RunPaths& paths, int launch, const std::filesystem::path& token);
-void remove_permits(const RunPaths& paths, int launch);
-void add_permits(const RunPaths& paths, int launch, const std::map<std::string, StorageQuota>& quotas);
+void create_quota_file(const RunPaths& paths, int launch, const std::filesystem::path& token);
+void remove_quota_file(const RunPaths& paths, int launch);
+void append_quotas(const RunPaths& paths, int launch, const std::map<std::string, StorageQuota>& quotas);
 
 // Reads that file on a rank.
 class QuotaReader {

@@ -152,7 +152,7 @@ void apply_expectations(const Case& test_case, const Cell& cell, Verdict& verdic
   const Expectation* unmet = nullptr;
   for (const Expectation& expected : test_case.expect) {
     if (!expected.match.matches(cell)) continue;
-    if (verdict.first_divergence && glob_names_tap(expected.tap, verdict.first_divergence->tap)) {
+    if (verdict.first_divergence && glob_matches_tap(expected.tap, verdict.first_divergence->tap)) {
       verdict.status = Status::xfail;
       if (!expected.reason.empty()) verdict.reason = expected.reason;
       return;
@@ -197,7 +197,7 @@ Verdict judge(const Plan& plan, const Combination& combination, const std::vecto
   Verdict verdict = judge_measurements(plan, combination, *combination.run, outcomes);
   const Case& test_case = plan.cases[combination.case_index];
   apply_expectations(test_case, combination.cell, verdict);
-  const std::string unseen = unseen_faults(test_case.patches.at(combination.cell.patch));
+  const std::string unseen = undetected_faults_note(test_case.patches.at(combination.cell.patch));
   if (verdict.status == Status::pass && !unseen.empty())
     verdict.reason = verdict.reason.empty() ? unseen : unseen + "; " + verdict.reason;
   return verdict;

@@ -10,7 +10,7 @@
 #include "core/array.h"
 #include "core/json.h"
 #include "formats/hdf5_dataset.h"
-#include "store/placed_tensor.h"
+#include "store/tap_directory.h"
 
 // Writes and reads activation files: one HDF5 file for each run, with its inputs, taps and figures.
 namespace lockstep {

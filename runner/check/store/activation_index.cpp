@@ -122,7 +122,7 @@ Array read_tensor(const ActivationIndex& index, const TensorKey& key) {
     return read_hdf5_dataset(index.file, dataset_path(key));
   }
   try {
-    return read_placed_tensor(open_file(index.file, O_RDONLY), *entry.offset, entry.digest);
+    return read_tensor_at(open_file(index.file, O_RDONLY), *entry.offset, entry.digest);
   } catch (const std::exception& error) {
     throw std::runtime_error(
         fmt::format("cannot read {} in {}: {}", dataset_path(key), index.file.string(), error.what()));

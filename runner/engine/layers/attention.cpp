@@ -9,7 +9,7 @@ namespace lockstep {
 namespace {
 
 // Restricts `held_at`, which takes a `sequence` index, to the ranks along `axis` through index `from`.
-Holdings along(const Mesh& mesh, Axis axis, int from, const Holdings& held_at) {
+PositionsByRank along(const Mesh& mesh, Axis axis, int from, const PositionsByRank& held_at) {
   return [&mesh, axis, from, held_at](int peer) { return held_at(mesh.sequence_index(axis, peer, from)); };
 }
 
@@ -23,9 +23,9 @@ at::Tensor attend_locally(const Operators& operators, AttentionProblem problem,
 at::Tensor attend_across_ranks(const Module& module, const Tokens& tokens, AttentionProblem problem) {
   Mesh& mesh = module.mesh();
   const int here = mesh.index(Axis::sequence);
-  const Holdings own = [&](int index) { return tokens.held_in_sequence(mesh, index); };
+  const PositionsByRank own = [&](int index) { return tokens.held_in_sequence(mesh, index); };
   // After the all-to-all, a rank holds the tokens of its whole Ulysses group, in rank order.
-  const Holdings after_ulysses = [&](int index) {
+  const PositionsByRank after_ulysses = [&](int index) {
     return positions_of(mesh, Axis::ulysses, along(mesh, Axis::ulysses, index, own));
   };
 
@@ -40,7 +40,7 @@ at::Tensor attend_across_ranks(const Module& module, const Tokens& tokens, Atten
   if (mesh.degree(Axis::ring) > 1) {
     output = ring_attention(module, problem, along(mesh, Axis::ring, here, after_ulysses));
   } else {
-    const Holdings peers = along(mesh, Axis::sp, here, after_ulysses);
+    const PositionsByRank peers = along(mesh, Axis::sp, here, after_ulysses);
     for (at::Tensor* tensor : {&problem.keys, &problem.values}) {
       *tensor = all_gather(mesh, Axis::sp, *tensor, kTokenAxis, extents_of(mesh, Axis::sp, peers));
     }
@@ -60,7 +60,7 @@ Activation split_heads(const Activation& x, int64_t head_dim) {
   return heads;
 }
 
-Activation attend_spread_heads(const Module& module, const Qkv& qkv, const at::Tensor& key_mask) {
+Activation distributed_attention(const Module& module, const Qkv& qkv, const at::Tensor& key_mask) {
   const auto& [queries, keys, values] = qkv;
   const Tokens& tokens = keys.token_layout();
   const Operators& operators = module.context().operators;

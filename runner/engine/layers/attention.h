@@ -16,7 +16,7 @@ Activation split_heads(const Activation& x, int64_t head_dim);
 Activation attention(const Module& module, const Qkv& qkv, const at::Tensor& key_mask = {});
 
 // The default for Operators::attend_heads.
-Activation attend_spread_heads(const Module& module, const Qkv& qkv, const at::Tensor& key_mask);
+Activation distributed_attention(const Module& module, const Qkv& qkv, const at::Tensor& key_mask);
 
 // Runs attention() on the concatenation [first, second], and splits the result back into the two streams.
 std::array<Activation, 2> joint_attention(const Module& module, const Heads& first, const Heads& second,

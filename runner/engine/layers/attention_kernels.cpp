@@ -27,7 +27,7 @@ std::optional<at::Tensor> additive_mask(const at::Tensor& key_mask, const at::Te
 
 }  // namespace
 
-Attended fused_attention(const AttentionProblem& problem) {
+AttentionResult fused_attention(const AttentionProblem& problem) {
   const at::Tensor queries = heads_first(problem.queries);
   const at::Tensor keys = heads_first(problem.keys);
   const at::Tensor values = heads_first(problem.values);
@@ -46,7 +46,7 @@ Attended fused_attention(const AttentionProblem& problem) {
   return {heads_first(output), heads_first(log_sum_exp)};
 }
 
-Attended efficient_attention(const AttentionProblem& problem) {
+AttentionResult efficient_attention(const AttentionProblem& problem) {
   const at::Tensor queries = heads_first(problem.queries.contiguous());
   std::optional<at::Tensor> mask = additive_mask(problem.key_mask, queries.options());
   if (mask) {
@@ -65,7 +65,7 @@ Attended efficient_attention(const AttentionProblem& problem) {
   return {output, heads_first(std::get<1>(result).narrow(2, 0, queries.size(2)))};
 }
 
-Attended math_attention(const AttentionProblem& problem) {
+AttentionResult math_attention(const AttentionProblem& problem) {
   const at::Tensor queries = upcast(heads_first(problem.queries));
   const at::Tensor keys = upcast(heads_first(problem.keys)).transpose(2, 3);
   const at::Tensor values = upcast(heads_first(problem.values));

@@ -17,18 +17,18 @@ struct AttentionProblem {
 };
 
 // Both fields are unspecified for a sample whose keys are all masked.
-struct Attended {
+struct AttentionResult {
   at::Tensor output;
   // [batch, tokens, heads], in float32 or wider. Defined only if `wants_log_sum_exp` was set.
   at::Tensor log_sum_exp;
 };
 
 // Uses LibTorch's fused kernel for the device and dtype, or math_attention() if there is none.
-Attended fused_attention(const AttentionProblem& problem);
+AttentionResult fused_attention(const AttentionProblem& problem);
 // CUDA's memory-efficient kernel: the only fused one that supports float32, a mask and the log-sum-exp. It
 // does not support float64, and the head size must be a multiple of 8.
-Attended efficient_attention(const AttentionProblem& problem);
+AttentionResult efficient_attention(const AttentionProblem& problem);
 // Unfused matmuls and a softmax, in float32 or wider. It saves memory by chunking the queries.
-Attended math_attention(const AttentionProblem& problem);
+AttentionResult math_attention(const AttentionProblem& problem);
 
 }  // namespace lockstep

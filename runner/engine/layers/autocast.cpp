@@ -39,7 +39,7 @@ void use_autocast(Operators& operators, at::ScalarType type) {
     const at::ScalarType given = problem.queries.scalar_type();
     for (at::Tensor* tensor : {&problem.queries, &problem.keys, &problem.values}) *tensor = tensor->to(type);
     const WithoutAutocast no_second_cast;
-    Attended result = kernel(problem);
+    AttentionResult result = kernel(problem);
     // A rank without tokens returns its queries as the output, and all ranks must agree on the dtype.
     result.output = result.output.to(given);
     return result;

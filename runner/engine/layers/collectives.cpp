@@ -51,13 +51,13 @@ std::vector<Range> sorting_order(const std::vector<Range>& positions) {
 
 }  // namespace
 
-Counts extents_of(const Mesh& mesh, Axis axis, const Holdings& held) {
+Counts extents_of(const Mesh& mesh, Axis axis, const PositionsByRank& held) {
   Counts extents(mesh.degree(axis));
   for (int peer = 0; peer < mesh.degree(axis); ++peer) extents[peer] = total_size(held(peer));
   return extents;
 }
 
-std::vector<Range> positions_of(const Mesh& mesh, Axis axis, const Holdings& held) {
+std::vector<Range> positions_of(const Mesh& mesh, Axis axis, const PositionsByRank& held) {
   std::vector<Range> positions;
   for (int peer = 0; peer < mesh.degree(axis); ++peer)
     std::ranges::copy(held(peer), std::back_inserter(positions));
@@ -82,14 +82,15 @@ at::Tensor all_gather(Mesh& mesh, Axis axis, const at::Tensor& part, int64_t dim
   return at::cat(all.views, dim);
 }
 
-at::Tensor gather_in_order(Mesh& mesh, Axis axis, const at::Tensor& part, int64_t dim, const Holdings& held) {
+at::Tensor gather_in_order(Mesh& mesh, Axis axis, const at::Tensor& part, int64_t dim,
+                           const PositionsByRank& held) {
   if (mesh.degree(axis) == 1) return part;
   const at::Tensor gathered = all_gather(mesh, axis, part, dim, extents_of(mesh, axis, held));
   return take(gathered, dim, sorting_order(positions_of(mesh, axis, held)));
 }
 
 at::Tensor reduce_scatter(Mesh& mesh, Axis axis, const at::Tensor& partial, int64_t dim,
-                          const Holdings& held) {
+                          const PositionsByRank& held) {
   if (mesh.degree(axis) == 1) return partial;
   const RankBuffers all = RankBuffers::split_from(take(partial, dim, positions_of(mesh, axis, held)), dim,
                                                   extents_of(mesh, axis, held));

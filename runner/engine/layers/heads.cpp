@@ -47,10 +47,11 @@ Activation rotated(const Module& module, const Activation& x, const Rotation& ro
   return rotation.kind == Rotation::Kind::pairs ? rotate_pairs(module, x, rotation.turns) : x;
 }
 
-Angles own_angles(const Module& module, const Activation& x, const Rotation& rotation) {
+Angles local_angles(const Module& module, const Activation& x, const Rotation& rotation) {
   if (rotation.kind == Rotation::Kind::none) return {};
   if (rotation.kind != Rotation::Kind::pairs)
-    return {own_table(module, x, rotation.angles.cos), own_table(module, x, rotation.angles.sin)};
+    return {local_rotary_table(module, x, rotation.angles.cos),
+            local_rotary_table(module, x, rotation.angles.sin)};
   const at::Tensor parts =
       at::view_as_real(rotary_rows(module, x, rotation.turns, 0)).unsqueeze(1).unsqueeze(0);
   return {parts.select(-1, 0), parts.select(-1, 1)};

@@ -59,6 +59,6 @@ Qkv join_prepared(const Module& module, const std::vector<Heads>& streams);
 
 Activation rotated(const Module& module, const Activation& x, const Rotation& rotation);
 // The part of the rotation's tables for the tokens and heads that `x` holds. Undefined for Kind::none.
-Angles own_angles(const Module& module, const Activation& x, const Rotation& rotation);
+Angles local_angles(const Module& module, const Activation& x, const Rotation& rotation);
 
 }  // namespace lockstep

@@ -15,7 +15,7 @@ const LinearParameters& parameters_of(const Module& module) {
   return module.context().parameters.linear(module.path());
 }
 
-Holdings tp_positions(const Mesh& mesh, const LinearSpec& spec) {
+PositionsByRank tp_positions(const Mesh& mesh, const LinearSpec& spec) {
   return [&](int peer) { return tp_part(spec, mesh.degree(Axis::tp), peer); };
 }
 

@@ -20,7 +20,7 @@ Operators::Operators()
       prepare_heads(prepare_step_by_step),
       join_heads(join_prepared),
       rotary_positions([](const Mesh& mesh, const Tokens& tokens) { return tokens.held(mesh); }),
-      attend_heads(attend_spread_heads),
+      attend_heads(distributed_attention),
       attend_ring_block(attend_masked_block),
       mask_for_keys([](const at::Tensor& mask, const std::vector<Range>& positions) {
         return take(mask, 1, positions);

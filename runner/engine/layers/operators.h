@@ -45,12 +45,13 @@ struct Operators {
   // All of attention(), including its collectives, except the final merge of the heads.
   std::function<Activation(const Module& module, const Qkv& qkv, const at::Tensor& key_mask)> attend_heads;
   // One step of ring attention, on the keys that started on rank `owner`. The mask covers all tokens.
-  std::function<Attended(const Module& module, const AttentionProblem&, const Holdings& blocks, int owner)>
+  std::function<AttentionResult(const Module& module, const AttentionProblem&, const PositionsByRank& blocks,
+                                int owner)>
       attend_ring_block;
   // Selects the columns of a [batch, all tokens] mask for keys that are ordered as `positions`.
   std::function<at::Tensor(const at::Tensor& mask, const std::vector<Range>& positions)> mask_for_keys;
   // The attention kernel on one device.
-  std::function<Attended(const AttentionProblem&)> attend;
+  std::function<AttentionResult(const AttentionProblem&)> attend;
 
   // Each returns a scope guard that changes how this thread runs LibTorch operators, as autocast does.
   std::vector<std::function<std::shared_ptr<void>(at::Device)>> modes;

@@ -8,19 +8,19 @@ namespace lockstep {
 namespace {
 
 // The weights come from the difference of the two log-sum-exps, so they sum to one however large those are.
-Attended merge(const Attended& a, const Attended& b) {
+AttentionResult merge(const AttentionResult& a, const AttentionResult& b) {
   const at::Tensor share_of_b = at::sigmoid(b.log_sum_exp - a.log_sum_exp).unsqueeze(-1);
   return {at::lerp(a.output, b.output, share_of_b), at::logaddexp(a.log_sum_exp, b.log_sum_exp)};
 }
 
 }  // namespace
 
-Attended attend_masked_block(const Module& module, const AttentionProblem& problem, const Holdings& blocks,
-                             int owner) {
+AttentionResult attend_masked_block(const Module& module, const AttentionProblem& problem,
+                                    const PositionsByRank& blocks, int owner) {
   const Operators& operators = module.context().operators;
   const at::Tensor mask =
       problem.key_mask.defined() ? operators.mask_for_keys(problem.key_mask, blocks(owner)) : at::Tensor();
-  Attended part = operators.attend({problem.queries, problem.keys, problem.values, mask, true});
+  AttentionResult part = operators.attend({problem.queries, problem.keys, problem.values, mask, true});
   part.output = upcast(part.output);
   if (mask.defined()) {
     const at::Tensor all_padding = mask.any(1).logical_not().view({-1, 1, 1});
@@ -30,12 +30,13 @@ Attended attend_masked_block(const Module& module, const AttentionProblem& probl
   return part;
 }
 
-at::Tensor ring_attention(const Module& module, const AttentionProblem& problem, const Holdings& blocks) {
+at::Tensor ring_attention(const Module& module, const AttentionProblem& problem,
+                          const PositionsByRank& blocks) {
   Mesh& mesh = module.mesh();
   const int ranks = mesh.degree(Axis::ring);
   const auto owner_at = [&](int step) { return (mesh.index(Axis::ring) + ranks - step) % ranks; };
   at::Tensor block = at::stack({problem.keys, problem.values}).contiguous();
-  Attended sum;
+  AttentionResult sum;
   for (int step = 0; step < ranks; ++step) {
     at::Tensor next;
     std::unique_ptr<Transfer> transfer;
@@ -48,7 +49,7 @@ at::Tensor ring_attention(const Module& module, const AttentionProblem& problem,
       });
     }
     if (problem.queries.numel() > 0 && block.numel() > 0) {
-      const Attended part = module.context().operators.attend_ring_block(
+      const AttentionResult part = module.context().operators.attend_ring_block(
           module, {problem.queries, block[0], block[1], problem.key_mask}, blocks, owner_at(step));
       sum = sum.output.defined() ? merge(sum, part) : part;
     }

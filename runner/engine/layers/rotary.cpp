@@ -4,7 +4,7 @@
 
 namespace lockstep {
 
-at::Tensor own_table(const Module& module, const Activation& x, const at::Tensor& table) {
+at::Tensor local_rotary_table(const Module& module, const Activation& x, const at::Tensor& table) {
   const at::Tensor rows = rotary_rows(module, x, table, kTokenAxis);
   return x.channels && table.size(kHeadAxis) > 1 ? take(rows, kHeadAxis, x.channels->held) : rows;
 }
@@ -17,8 +17,8 @@ at::Tensor rotary_rows(const Module& module, const Activation& x, const at::Tens
 }
 
 Activation rotate_neighbours(const Module& module, const Activation& x, const Angles& angles) {
-  const at::Tensor cos = own_table(module, x, angles.cos);
-  const at::Tensor sin = own_table(module, x, angles.sin);
+  const at::Tensor cos = local_rotary_table(module, x, angles.cos);
+  const at::Tensor sin = local_rotary_table(module, x, angles.sin);
   const std::vector<at::Tensor> pair = upcast(x.values).unflatten(-1, {cos.size(-1), 2}).unbind(-1);
   const at::Tensor rotated_values =
       at::stack({(pair[0] * cos) - (pair[1] * sin), (pair[1] * cos) + (pair[0] * sin)}, -1);
@@ -26,8 +26,8 @@ Activation rotate_neighbours(const Module& module, const Activation& x, const An
 }
 
 Activation rotate_halves(const Module& module, const Activation& x, const Angles& angles) {
-  const at::Tensor cos = own_table(module, x, angles.cos).to(x.values.scalar_type());
-  const at::Tensor sin = own_table(module, x, angles.sin).to(x.values.scalar_type());
+  const at::Tensor cos = local_rotary_table(module, x, angles.cos).to(x.values.scalar_type());
+  const at::Tensor sin = local_rotary_table(module, x, angles.sin).to(x.values.scalar_type());
   const int64_t count = cos.size(-1);
   const auto parts = x.values.split_with_sizes({count, count, x.values.size(-1) - (2 * count)}, -1);
   return x.with(

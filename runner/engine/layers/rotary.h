@@ -16,7 +16,7 @@ struct Angles {
 at::Tensor rotary_rows(const Module& module, const Activation& x, const at::Tensor& table, int64_t axis);
 
 // Selects the part of a `cos` or `sin` table for the tokens and heads that `x` holds.
-at::Tensor own_table(const Module& module, const Activation& x, const at::Tensor& table);
+at::Tensor local_rotary_table(const Module& module, const Activation& x, const at::Tensor& table);
 
 // Interleaved RoPE: rotates channels 2i and 2i + 1 by angle i, in float32 or wider.
 Activation rotate_neighbours(const Module& module, const Activation& x, const Angles& angles);

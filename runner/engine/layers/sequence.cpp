@@ -22,7 +22,7 @@ Activation with_spread(const Activation& x, TokenSpread spread, at::Tensor value
   return result;
 }
 
-Holdings kept_by_tp(const Mesh& mesh, const Activation& x) {
+PositionsByRank kept_by_tp(const Mesh& mesh, const Activation& x) {
   return [&](int peer) { return x.token_layout().kept_by_tp(mesh, peer); };
 }
 
@@ -38,7 +38,7 @@ Activation shard_tokens(const Mesh& mesh, const Activation& x) {
 Activation gather_tokens(Mesh& mesh, const Activation& x) {
   if (is_spread(x, TokenSpread::whole)) return x;
   const Activation part = enter_tp_region(mesh, x);
-  const Holdings held = [&](int peer) { return part.token_layout().held_in_sequence(mesh, peer); };
+  const PositionsByRank held = [&](int peer) { return part.token_layout().held_in_sequence(mesh, peer); };
   return with_spread(x, TokenSpread::whole,
                      gather_in_order(mesh, Axis::sequence, part.values, x.token_axis(), held));
 }

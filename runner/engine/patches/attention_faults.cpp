@@ -37,7 +37,7 @@ void sample_leak(Operators& operators) {
     for (at::Tensor* tensor : {&problem.queries, &problem.keys, &problem.values, &problem.key_mask}) {
       if (tensor->defined()) *tensor = tensor->flatten(0, 1).unsqueeze(0);
     }
-    Attended result = correct(problem);
+    AttentionResult result = correct(problem);
     for (at::Tensor* tensor : {&result.output, &result.log_sum_exp}) {
       if (tensor->defined()) *tensor = tensor->squeeze(0).unflatten(0, batch_and_tokens);
     }

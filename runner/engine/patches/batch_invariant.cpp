@@ -119,7 +119,8 @@ torch::Library per_sample_operators() {
   return library;
 }
 
-Attended attend_per_sample(const decltype(Operators::attend)& kernel, const AttentionProblem& problem) {
+AttentionResult attend_per_sample(const decltype(Operators::attend)& kernel,
+                                  const AttentionProblem& problem) {
   const c10::impl::ExcludeDispatchKeyGuard already_sliced(kPerSampleKey);
   std::vector<at::Tensor> outputs;
   std::vector<at::Tensor> sums;
@@ -128,7 +129,7 @@ Attended attend_per_sample(const decltype(Operators::attend)& kernel, const Atte
     for (at::Tensor* tensor : {&own.queries, &own.keys, &own.values, &own.key_mask}) {
       if (tensor->defined()) *tensor = sample_slice(*tensor, sample);
     }
-    const Attended result = kernel(own);
+    const AttentionResult result = kernel(own);
     outputs.push_back(result.output);
     if (result.log_sum_exp.defined()) sums.push_back(result.log_sum_exp);
   }

@@ -44,7 +44,7 @@ std::array<at::Tensor, 3> allocate_joined(const Mesh& mesh, const std::vector<He
 void run_fused_kernel(const Module& module, const Heads& stream, const std::array<at::Tensor, 3>& results) {
   TORCH_CHECK(stream.due, "fused_attention_entry was given heads that it did not prepare");
   const HeadSteps& steps = stream.due->steps;
-  const Angles angles = own_angles(module, stream.qkv[0], steps.rotation);
+  const Angles angles = local_angles(module, stream.qkv[0], steps.rotation);
   QkNormRopeProblem problem{stream.due->norms,
                             stream.qkv[2].values,
                             angles.cos,

@@ -41,7 +41,7 @@ void packed_split_contiguous(Operators& operators) {
     const LinearSpec& spec = layer_at(module).spec;
     if (spec.split != Split::column || spec.segments.size() < 2) return result;
     Mesh& mesh = module.mesh();
-    const Holdings held = [&](int peer) { return tp_part(spec, mesh.degree(Axis::tp), peer); };
+    const PositionsByRank held = [&](int peer) { return tp_part(spec, mesh.degree(Axis::tp), peer); };
     const at::Tensor whole = gather_in_order(mesh, Axis::tp, result.values, result.values.dim() - 1, held);
     return result.with(whole.split_with_sizes(extents_of(mesh, Axis::tp, held), -1)[mesh.index(Axis::tp)]);
   });

@@ -60,7 +60,7 @@ TensorHeader parse_tensor_header(const Json& body) {
   const std::optional<DType> dtype = parse_dtype(body.at("dtype").get<std::string>());
   if (!dtype) throw_bad_message("a tensor of " + body.at("dtype").dump());
   const Shape shape = integers_in<int64_t>(body.at("shape"));
-  const std::optional<uint64_t> claimed = claimed_bytes(*dtype, shape);
+  const std::optional<uint64_t> claimed = checked_byte_size(*dtype, shape);
   if (!claimed) throw_bad_message("a tensor of the impossible shape " + to_string(shape));
   return {*dtype, shape, *claimed};
 }

@@ -98,10 +98,11 @@ class Benchmark {
   }
 
   Json gate() {
-    const Workbench bench{[this](Side side, const std::string& patch, Precision precision) {
-                            return load(side, patch, precision);
-                          },
-                          [this](const std::string& name) { step(name); }, gpus_ != nullptr, paths_.root};
+    const BenchmarkContext bench{[this](Side side, const std::string& patch, Precision precision) {
+                                   return load(side, patch, precision);
+                                 },
+                                 [this](const std::string& name) { step(name); }, gpus_ != nullptr,
+                                 paths_.root};
     return gate_json(case_, request_, measure_gate(case_, request_, own_batch({request_.cell.dtype}), bench));
   }
 
@@ -113,7 +114,7 @@ class Benchmark {
     for (const ProfiledSide& side : sides) {
       step("loading the " + name_of(side.side));
       targets.emplace_back(load(side.side, request_.patch_of(side.side), {request_.cell.dtype}))
-          ->hold_model();
+          ->select_model();
     }
     for (int round = -request_.warmup; round < request_.rounds; ++round) {
       for (size_t turn = 0; turn < sides.size(); ++turn) {
@@ -207,7 +208,7 @@ void run_benchmark(World& world, const BenchmarkPaths& paths) {
   }
   RunGroup* group = nullptr;
   try {
-    const BenchmarkRequest request = benchmark_request_from(read_document(paths.request(), kMeterSchema));
+    const BenchmarkRequest request = benchmark_request_from(read_document(paths.request(), kBenchmarkSchema));
     const int ranks = request.cell.layout.ranks();
     if (world.size() < ranks) {
       throw InputError(
@@ -215,7 +216,7 @@ void run_benchmark(World& world, const BenchmarkPaths& paths) {
     }
     const Devices devices = open_devices(world, request.device);
     if (world.rank() >= ranks) return;
-    group = &world.team(0, ranks);
+    group = &world.group(0, ranks);
     const Json result = Benchmark(paths, request, devices, *group).measure();
     if (world.rank() == 0) append_event(paths.progress(), event::Result{result});
     group->share("");

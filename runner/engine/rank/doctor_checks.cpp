@@ -74,7 +74,7 @@ void check_all(RunGroup& everyone, const Devices& devices) {
 }  // namespace
 
 void run_doctor_checks(World& world, const std::string& device) {
-  RunGroup& everyone = world.team(0, world.size());
+  RunGroup& everyone = world.group(0, world.size());
   std::optional<Devices> devices;
   check(everyone, "device", [&]() -> std::string {
     try {

@@ -211,7 +211,7 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
   if (check_effect && !on_any_rank(group, outcome.divergence.has_value())) {
     if (needs_separate_pass) reports = record_operators(*load(run.cell), batches, group);
     Cell unpatched = run.cell;
-    unpatched.patch = plainer_patch(test_case, run.cell.patch);
+    unpatched.patch = control_patch(test_case, run.cell.patch);
     if (!differs_from(*load(unpatched), batches, reports, group)) {
       outcome.untested = fmt::format(
           "the patch '{}' changed nothing: the same operators ran on the same shapes as {}", run.cell.patch,

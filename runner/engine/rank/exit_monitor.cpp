@@ -110,7 +110,7 @@ ExitMonitor::ExitMonitor() {
   // SIGUSR1 is meant for the supervisor, but a launcher or Slurm may send it to every rank too.
   std::signal(SIGUSR1, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);
-  die_with(getppid(), SIGTERM);
+  set_parent_death_signal(getppid(), SIGTERM);
 
   sigset_t awaited = stop_signals();
   sigaddset(&awaited, SIGCHLD);
@@ -125,7 +125,7 @@ ExitMonitor::ExitMonitor() {
   pipe_ = FileDescriptor(ends[1]);
   if (child > 0) monitor_child(child, awaited, read_end);
 
-  die_with(parent, SIGKILL);
+  set_parent_death_signal(parent, SIGKILL);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 

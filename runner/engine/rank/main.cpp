@@ -49,7 +49,7 @@ void rank_main(const RankCommand& own) {
   ExitMonitor monitor;
   auto owned = std::make_unique<World>();
   World& world = *owned;
-  const RankCommand command = RankCommand::decode(world.team(0, world.size()).share(own.encode()).front());
+  const RankCommand command = RankCommand::decode(world.group(0, world.size()).share(own.encode()).front());
   switch (command.kind) {
     case RankCommand::Kind::join:
       break;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "compare/inference.h"
+#include "compare/aligner.h"
 #include "taps/intervening_sink.h"
 #include "taps/tap_exchange.h"
 

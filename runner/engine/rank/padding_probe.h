@@ -12,7 +12,8 @@
 namespace lockstep {
 
 // Runs a reference once more for each padded dim, with that dim trimmed, if a Python model needs to know
-// where its padding is. `reference` is the case as the reference sees it. Collective; the result is on rank 0.
+// where its padding is. `reference` is the case as the reference sees it. Collective; the result is on rank
+// 0.
 PaddingFinder probe_padding(const Case& test_case, const Case& reference, const Cell& cell, RunGroup& group,
                             const Interventions& interventions,
                             const std::function<std::unique_ptr<Subject>()>& load);

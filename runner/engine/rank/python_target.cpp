@@ -31,7 +31,7 @@ class PythonTarget final : public BenchmarkTarget {
     return calls;
   }
 
-  std::string hold(const std::vector<ModuleCall>& calls, size_t index) override {
+  std::string select_call(const std::vector<ModuleCall>& calls, size_t index) override {
     const ModuleCall& call = calls.at(index);
     std::vector<std::string> modules(calls.size());
     std::ranges::transform(calls, modules.begin(), &ModuleCall::name);
@@ -43,7 +43,7 @@ class PythonTarget final : public BenchmarkTarget {
     return reply.value("refusal", "");
   }
 
-  void hold_model() override {
+  void select_model() override {
     selected_ = kOutput;
     ask("hold", {{"name", selected_}, {"modules", Json::array()}, {"shapes", nullptr}});
   }
@@ -67,7 +67,7 @@ class PythonTarget final : public BenchmarkTarget {
                    {"prefix", kModuleRange}});
   }
 
-  Outputs bracket(const std::string& range) override {
+  Outputs run_for_nsight(const std::string& range) override {
     ask("bracket", {{"range", range}});
     return named_outputs(selected_, take("output", selected_));
   }

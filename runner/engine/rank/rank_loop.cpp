@@ -106,7 +106,7 @@ class RankLoop {
     // Frees weights that this run cannot reuse, since busy ranks may need the memory while it waits.
     if (previous_run_ != nullptr && !may_share_weights(*previous_run_, run)) executor_.drop_weights();
     previous_run_ = &run;
-    RunGroup& group = world_.team(slot.first_rank, slot.ranks);
+    RunGroup& group = world_.group(slot.first_rank, slot.ranks);
     // Only the group's first rank reads the journals, so that the ranks cannot see different states.
     const std::optional<Outcome> failure = group.rank() == 0 ? await_references(run) : std::nullopt;
     if (failure) append_event(journal_, event::Ended{run.id, *failure});

@@ -42,7 +42,7 @@ class Delivery {
 
   void send(RunGroup& group) const {
     note_collective(kTapExchange);
-    group.trade(outgoing_, incoming_);
+    group.exchange(outgoing_, incoming_);
     note_collective("");
     for (size_t i = 0; i < incoming_.size(); ++i) {
       if (wide_checksum(incoming_[i].bytes) != awaited_[i]->digest)

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "comm/run_group.h"
-#include "compare/align.h"
+#include "compare/assembly.h"
 #include "taps/manifest.h"
 
 namespace lockstep {

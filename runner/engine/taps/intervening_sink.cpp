@@ -1,7 +1,7 @@
 #include "taps/intervening_sink.h"
 
 #include "cases/tap_name.h"
-#include "compare/substitute.h"
+#include "compare/reference_piece.h"
 #include "core/glob.h"
 
 namespace lockstep {
@@ -23,10 +23,10 @@ bool InterveningSink::probes(std::string_view tap) const {
 
 std::optional<Array> InterveningSink::substitute(const TapPiece& piece) {
   if (replay_ == nullptr || is_output(piece.name)) return std::nullopt;
-  const Holding* holding = replay_->holdings.find(piece.name, piece.samples.begin);
+  const ShardMap* shard_map = replay_->shard_maps.find(piece.name, piece.samples.begin);
   std::optional<Array> values;
-  if (holding != nullptr && !replay_->spared.contains(piece.name))
-    values = reference_piece(piece, rank_, *holding, *reference_);
+  if (shard_map != nullptr && !replay_->spared.contains(piece.name))
+    values = reference_piece(piece, rank_, *shard_map, *reference_);
   if (!values) note_unreplaced(run_folder_, rank_, piece.name);
   return values;
 }

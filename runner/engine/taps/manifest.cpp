@@ -22,7 +22,7 @@ void fields(auto& pass, PaddedAxis& value) { pass.all(value.axis, value.segments
 void fields(auto& pass, Segment& value) {
   pass.all(value.extent, value.trimmed, value.lengths, value.pads_first);
 }
-void fields(auto& pass, TapResult& value) { pass.all(value.rows, value.holding); }
+void fields(auto& pass, TapResult& value) { pass.all(value.rows, value.shard_map); }
 void fields(auto& pass, JudgedRows& value) {
   pass.all(value.rows, value.ranks, value.are_mapped, value.is_inferred, value.is_partial_sum);
 }
@@ -30,11 +30,11 @@ void fields(auto& pass, TapRow& value) {
   auto& [tap, sample, state, reference_shape, variant_shape, figures, note, inferred] = value;
   pass.all(tap, sample, state, reference_shape, variant_shape, figures, note, inferred);
 }
-void fields(auto& pass, Holding& value) {
+void fields(auto& pass, ShardMap& value) {
   auto& [samples, shape, placement, holders, later_terms] = value;
   pass.all(samples, shape, placement, holders, later_terms);
 }
-void fields(auto& pass, Holding::Holder& value) { pass.all(value.rank, value.region); }
+void fields(auto& pass, RankRegion& value) { pass.all(value.rank, value.region); }
 
 // Walks a value and hands its plain parts to `copy`, which reads them or writes them.
 template <typename Copy>

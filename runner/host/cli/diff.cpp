@@ -79,7 +79,7 @@ void check_taps_match(const std::vector<FileDiff>& files, const std::vector<std:
   for (const std::string& glob : globs) {
     const auto may_have_it = [&](const FileDiff& file) {
       return !file.problem.empty() || std::ranges::any_of(file.tensors, [&](const TensorDiff& each) {
-        return glob_names_tap(glob, each.key.name);
+        return glob_matches_tap(glob, each.key.name);
       });
     };
     if (std::ranges::none_of(files, may_have_it))

@@ -89,12 +89,14 @@ int explain_run(const ExplainOptions& options) {
   const SavedRun saved = load_run(options.run_folder);
   const CombinationRecord& combination = find_combination(saved.record, options.id);
   const fs::path resolved =
-      RunPaths{home_of(saved, combination.activations.value_or(""))}.resolved_case(combination.case_name);
+      RunPaths{run_folder_of(saved, combination.activations.value_or(""))}.resolved_case(
+          combination.case_name);
   const fs::path folder = saved.folder / "explanations";
 
-  const Supervision how{.launcher = choose_launcher(options.launcher, options.ranks, current_environment()),
-                        .rank_program = rank_program(),
-                        .device = options.device.empty() ? device_of_run(saved.record) : options.device};
+  const SupervisorOptions how{
+      .launcher = choose_launcher(options.launcher, options.ranks, current_environment()),
+      .rank_program = rank_program(),
+      .device = options.device.empty() ? device_of_run(saved.record) : options.device};
   explain::Rerunner rerunner(options.scratch.empty() ? folder : fs::path(options.scratch), how, options.ranks,
                              stop);
   const auto on_step = [](const std::string& notice) { fmt::print(stderr, "{}\n", printable(notice)); };

@@ -63,7 +63,7 @@ fs::path shard_folder(const fs::path& out, const CaseOptions& options) {
   return shard ? out / shard_name(*shard) : out;
 }
 
-Sweep sweep_with_progress(const Plan& plan, const RunFolder& folder, Supervision supervision,
+Sweep sweep_with_progress(const Plan& plan, const RunFolder& folder, SupervisorOptions supervision,
                           const StopRequest& stop) {
   Progress progress(plan.combinations.size());
   progress.note(fmt::format("Running {} on {}", counted(std::ssize(plan.combinations), "combination"),
@@ -102,17 +102,17 @@ int run(RunOptions options) {
   const std::optional<SavedRun> baseline = load_baseline(options.baseline, out);
   const Plan plan = load_plan(options.cases);
   const int default_ranks = std::max(widest_run(plan), allocated_gpus(current_environment()));
-  const Supervision supervision{.launcher = launcher,
-                                .rank_program = rank_program(),
-                                .ranks = available_ranks(options.cases).value_or(default_ranks),
-                                .device = options.device,
-                                .storage = storage_of(options),
-                                .on_launch = [&] { outer_ranks.mark_used(); }};
+  const SupervisorOptions supervision{.launcher = launcher,
+                                      .rank_program = rank_program(),
+                                      .ranks = available_ranks(options.cases).value_or(default_ranks),
+                                      .device = options.device,
+                                      .storage = storage_of(options),
+                                      .on_launch = [&] { outer_ranks.mark_used(); }};
   const RunFolder folder(shard_folder(out, options.cases), plan, fingerprints_of(plan, options.device),
                          options.resume);
   const fs::path& root = folder.paths().root;
   const RunRecord::Origin origin = origin_of(plan, options.cases, options.device);
-  note_sweep(root, plan, options.cases, origin, options.program);
+  write_sweep_if_shard(root, plan, options.cases, origin, options.program);
   const Json commits = commits_of(plan, folder.paths().journal() / "git.log");
 
   RunRecord record = make_record(

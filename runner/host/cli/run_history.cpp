@@ -90,8 +90,8 @@ RunRecord::Origin origin_of(const Plan& plan, const CaseOptions& options, const 
   return origin;
 }
 
-void note_sweep(const std::filesystem::path& folder, const Plan& plan, const CaseOptions& options,
-                const RunRecord::Origin& origin, const std::string& program) {
+void write_sweep_if_shard(const std::filesystem::path& folder, const Plan& plan, const CaseOptions& options,
+                          const RunRecord::Origin& origin, const std::string& program) {
   const std::optional<Selection::Shard> shard = parse_shard(options.shard);
   if (!shard) return;
   RunRecord whole{.origin = origin};

@@ -22,8 +22,8 @@ std::optional<SavedRun> load_baseline(const std::string& folder, const std::file
 RunRecord::Origin origin_of(const Plan& plan, const CaseOptions& options, const std::string& device);
 
 // If the run is a shard, records all combinations of the sweep, so that a merge can list the missing ones.
-void note_sweep(const std::filesystem::path& folder, const Plan& plan, const CaseOptions& options,
-                const RunRecord::Origin& origin, const std::string& program);
+void write_sweep_if_shard(const std::filesystem::path& folder, const Plan& plan, const CaseOptions& options,
+                          const RunRecord::Origin& origin, const std::string& program);
 
 // Returns `changes` for run.json. If the run `is_part` of a sweep, combinations that it did not select are
 // not listed as gone.

@@ -7,7 +7,6 @@
 #include "core/format.h"
 #include "explain/attention.h"
 #include "explain/fits.h"
-#include "explain/range_text.h"
 
 namespace lockstep::explain {
 namespace {
@@ -68,7 +67,7 @@ std::string describe_weights(const BySample& attentions, const QueryGroup& group
                         const std::string& end) {
     if (keys.empty()) return;
     names.emplace_back(name);
-    parts.push_back(fmt::format("{} {}{}", verb, format_named_ranges("key", keys), end));
+    parts.push_back(fmt::format("{} {}{}", verb, named_ranges("key", keys), end));
   };
   note("wrong_mask", "attends masked",
        keys_where(attention, weights,

@@ -10,7 +10,6 @@
 
 #include "core/format.h"
 #include "explain/fits.h"
-#include "explain/range_text.h"
 
 namespace lockstep::explain {
 namespace {
@@ -58,7 +57,8 @@ std::optional<Fit> describe_origins(std::string_view pattern_suffix, std::string
   if (blocks.empty()) return std::nullopt;
   std::vector<std::string> moves;
   for (const auto& [range, shift] : std::span(blocks).first(std::min(blocks.size(), kMaxBlocksShown)))
-    moves.push_back(fmt::format("{} from {}", format_ranges({range}), format_ranges({range.shifted(shift)})));
+    moves.push_back(
+        fmt::format("{} from {}", short_range_list({range}), short_range_list({range.shifted(shift)})));
   return Fit{fmt::format("{}_{}", has_repeats ? "repeated" : "permuted", pattern_suffix),
              fmt::format("the reference's {}s at other positions, in {}: {}{}", noun,
                          counted(std::ssize(blocks), "block"), fmt::join(moves, ", "),
@@ -132,7 +132,7 @@ std::optional<Fit> fit_earlier_tap(const DivergedTap& diverged, const ErrorRegio
     return Fit{"stale",
                fmt::format(
                    "the values of {} at the same positions, as in a stale buffer or after a skipped step: {}",
-                   tap, format_named_ranges(row_noun(diverged.front()), region.row_ranges())),
+                   tap, named_ranges(row_noun(diverged.front()), region.row_ranges())),
                residual.value()};
   }
   return std::nullopt;

@@ -83,7 +83,7 @@ std::string DerivedCase::text(const std::string& name) const {
 }
 
 Node DerivedCase::parse(const std::string& yaml) {
-  CaseErrors errors;
+  Diagnostics errors;
   Node node = parse_yaml(sources_->emplace_back("a derived case", yaml), 0, errors);
   errors.throw_if_any();
   return node;

@@ -93,7 +93,7 @@ class Explainer {
     try {
       const ComparedRun stored(*files, case_, cell_, verdict().divergence_kind == DivergenceKind::precision);
       const std::optional<DivergedTap> diverged = load_diverged_tap(stored, result_.tap);
-      if (!diverged || stored.reader.holdings().empty() ||
+      if (!diverged || stored.reader.shard_maps().empty() ||
           (request_.combination.oracle && diverged->front().oracle.empty()))
         return false;
       describe(*diverged);

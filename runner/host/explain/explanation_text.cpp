@@ -7,7 +7,6 @@
 #include "core/printable.h"
 #include "core/tap_key.h"
 #include "explain/explanation.h"
-#include "explain/range_text.h"
 #include "results/status_text.h"
 #include "terminal/table.h"
 
@@ -36,7 +35,7 @@ std::string where_text(const std::vector<AxisErrors>& axes) {
   Table table;
   for (const AxisErrors& axis : axes)
     table.add_row(
-        {axis.noun + "s", fmt::format("{} of {}", format_ranges(axis.wrong), axis.size), axis.remark});
+        {axis.noun + "s", fmt::format("{} of {}", short_range_list(axis.wrong), axis.size), axis.remark});
   return table.render("  ");
 }
 

@@ -26,11 +26,11 @@ TapSet taps_in_state(const ComparedRun& run, TapState state) {
 }
 
 // Returns the taps whose inferred placement differs between two runs.
-TapSet changed_placements(const HoldingTable& before, const ComparedRun& after) {
+TapSet changed_placements(const ShardMapTable& before, const ComparedRun& after) {
   TapSet taps;
   for (const TapRow& row : after.rows) {
-    const Holding* old = before.find(row.tap, row.sample);
-    const Holding* now = after.reader.holdings().find(row.tap, row.sample);
+    const ShardMap* old = before.find(row.tap, row.sample);
+    const ShardMap* now = after.reader.shard_maps().find(row.tap, row.sample);
     if (old != nullptr && now != nullptr && *old != *now) taps.insert(row.tap);
   }
   return taps;
@@ -130,14 +130,14 @@ Interventions probes_for(const Case& test_case, const std::string& tap) {
 
 ReplayResult replay_modules(Rerunner& rerunner, const DerivedCase& derived, const Interventions& probes,
                             const ComparedRun& normal) {
-  Interventions::Replay replay{normal.reader.holdings(), taps_in_state(normal, TapState::unaligned)};
+  Interventions::Replay replay{normal.reader.shard_maps(), taps_in_state(normal, TapState::unaligned)};
   // A placement inferred from wrong values may be wrong, so repeat until the placements stop changing.
   for (int pass = 1;; ++pass) {
     const RerunFiles rerun = rerunner.rerun(derived, probes, replay);
     ComparedRun replayed(rerun.files, normal.test_case, normal.cell, normal.twin_agreed);
-    const TapSet changed = changed_placements(replay.holdings, replayed);
+    const TapSet changed = changed_placements(replay.shard_maps, replayed);
     if (!changed.empty() && pass < kMaxPasses) {
-      replay.holdings = replayed.reader.holdings();
+      replay.shard_maps = replayed.reader.shard_maps();
       continue;
     }
     TapSet unreplaced = unreplaced_taps(rerun.folder->path(), normal.cell.layout.ranks());

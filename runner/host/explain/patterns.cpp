@@ -8,7 +8,6 @@
 
 #include "core/format.h"
 #include "explain/fits.h"
-#include "explain/range_text.h"
 
 namespace lockstep::explain {
 namespace {
@@ -40,9 +39,9 @@ std::optional<Pattern> take_zeros(const DivergedTap& diverged, ErrorRegion& regi
   const std::vector<Range> columns = ranges_where(region.columns);
   // A few zeros can occur by chance, for example after a ReLU.
   if (zeros.rows.empty() || total_size(columns) < 4 || region.error < 4 * region.noise) return std::nullopt;
-  std::string where = format_named_ranges(row_noun(diverged.front()), zeros.row_ranges());
+  std::string where = named_ranges(row_noun(diverged.front()), zeros.row_ranges());
   if (2 * total_size(columns) <= diverged.front().columns)
-    where = fmt::format("{} of {}", format_named_ranges("channel", columns), where);
+    where = fmt::format("{} of {}", named_ranges("channel", columns), where);
   std::vector<GridRow> rest = region.rows;
   std::erase_if(rest, is_zero);
   region = ErrorRegion::of(diverged, std::move(rest), Rule::calibrated);
@@ -66,8 +65,8 @@ std::optional<Pattern> best_of(const std::vector<Fit>& fits, const ErrorRegion& 
 std::optional<Pattern> unreduced_before(const DivergedTap& diverged) {
   const int64_t sample = diverged.diverged_samples.front();
   const auto is_sum = [&](const std::string& tap) {
-    const Holding* holding = diverged.run.reader.holdings().find(tap, sample);
-    return holding != nullptr && !holding->later_terms.empty();
+    const ShardMap* shard_map = diverged.run.reader.shard_maps().find(tap, sample);
+    return shard_map != nullptr && !shard_map->later_terms.empty();
   };
   const std::vector<std::string> before = diverged.taps_before(1);
   const bool ranks_differ = is_sum(diverged.tap) || diverged.front().replicas().size() > 1;

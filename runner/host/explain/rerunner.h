@@ -34,7 +34,7 @@ struct RerunFiles {
 class Rerunner {
  public:
   // Without `ranks`, each launch uses as many ranks as its widest run needs.
-  Rerunner(std::filesystem::path parent, Supervision supervision, std::optional<int> ranks,
+  Rerunner(std::filesystem::path parent, SupervisorOptions supervision, std::optional<int> ranks,
            const StopRequest& stop)
       : parent_(std::move(parent)), supervision_(std::move(supervision)), ranks_(ranks), stop_(stop) {}
 
@@ -58,7 +58,7 @@ class Rerunner {
                                      const Interventions& interventions);
 
   std::filesystem::path parent_;
-  Supervision supervision_;
+  SupervisorOptions supervision_;
   std::optional<int> ranks_;
   const StopRequest& stop_;
   std::optional<TempFolder> scratch_;

@@ -18,32 +18,32 @@ using AxisFlags = std::vector<std::vector<bool>>;
 
 // Returns a sample's view of a single axis. `marks` has one value for each position of that axis in the
 // batch.
-SampleView view_along(const Holding& holding, int axis, const Array& marks, int64_t sample) {
+SampleView view_along(const ShardMap& shard_map, int axis, const Array& marks, int64_t sample) {
   Placement placement;
-  if (holding.placement.sample_axis == axis) placement.sample_axis = 0;
-  for (const PaddedAxis& padded : holding.placement.padded) {
+  if (shard_map.placement.sample_axis == axis) placement.sample_axis = 0;
+  for (const PaddedAxis& padded : shard_map.placement.padded) {
     if (padded.axis == axis) placement.padded.push_back({0, padded.segments});
   }
-  return {marks, placement, holding.samples.size(), sample - holding.samples.begin};
+  return {marks, placement, shard_map.samples.size(), sample - shard_map.samples.begin};
 }
 
-AxisFlags held_positions(const Holding& holding, const Region& region, int64_t sample) {
+AxisFlags held_positions(const ShardMap& shard_map, const Region& region, int64_t sample) {
   AxisFlags flags;
-  for (int axis = 0; axis < std::ssize(holding.shape); ++axis) {
-    const Array marks = Array::zeros(DType::uint8, {holding.shape[axis]});
+  for (int axis = 0; axis < std::ssize(shard_map.shape); ++axis) {
+    const Array marks = Array::zeros(DType::uint8, {shard_map.shape[axis]});
     for (const Range& range : region.at(axis))
       std::ranges::fill(marks.as<uint8_t>().subspan(range.begin, range.size()), 1);
-    const Array held = view_along(holding, axis, marks, sample).values();
+    const Array held = view_along(shard_map, axis, marks, sample).values();
     flags.emplace_back(held.as<uint8_t>().begin(), held.as<uint8_t>().end());
   }
   return flags;
 }
 
-AxisFlags real_positions(const Holding& holding, int64_t sample) {
+AxisFlags real_positions(const ShardMap& shard_map, int64_t sample) {
   AxisFlags flags;
-  for (int axis = 0; axis < std::ssize(holding.shape); ++axis) {
+  for (int axis = 0; axis < std::ssize(shard_map.shape); ++axis) {
     const SampleView view =
-        view_along(holding, axis, Array::zeros(DType::uint8, {holding.shape[axis]}), sample);
+        view_along(shard_map, axis, Array::zeros(DType::uint8, {shard_map.shape[axis]}), sample);
     const Array positions(DType::int64, view.values().shape());
     std::iota(positions.as<int64_t>().begin(), positions.as<int64_t>().end(), 0);
     std::vector<bool>& real = flags.emplace_back(positions.size());
@@ -83,10 +83,10 @@ TapGrid::Values to_row_major(const TapGrid& grid, const Array& array) {
   return values;
 }
 
-void choose_rows(const Holding* holding, TapGrid& grid) {
+void choose_rows(const ShardMap* shard_map, TapGrid& grid) {
   const Shape& shape = grid.shape;
-  if (holding != nullptr && !holding->placement.padded.empty()) {
-    const auto& [axis, segments] = holding->placement.padded.front();
+  if (shard_map != nullptr && !shard_map->placement.padded.empty()) {
+    const auto& [axis, segments] = shard_map->placement.padded.front();
     grid.row_axis = axis;
     grid.rows_are_tokens = true;
     for (size_t i = 0; i + 1 < segments.size(); ++i)
@@ -123,7 +123,7 @@ std::optional<ComparedFiles> find_compared_files(const fs::path& run_folder,
   const fs::path variant = run_folder / *file;
   const auto beside = [&](std::string_view role, std::string_view suffix = "") {
     const fs::path name =
-        activation_file_name(yardstick_id(combination.case_name, role, cell) + std::string(suffix));
+        activation_file_name(reference_run_id(combination.case_name, role, cell) + std::string(suffix));
     return variant.parent_path() / name.filename();
   };
   ComparedFiles files{variant, beside("reference")};
@@ -147,7 +147,7 @@ std::vector<const TapGrid::Values*> TapGrid::replicas() const {
 GridReader::GridReader(const ComparedFiles& files)
     : variant_(files.variant),
       reference_(files.reference),
-      holdings_(HoldingTable::from_json(variant_.placements())) {
+      shard_maps_(ShardMapTable::from_json(variant_.placements())) {
   if (files.oracle) oracle_.emplace(*files.oracle);
 }
 
@@ -157,9 +157,9 @@ std::optional<TapGrid> GridReader::grid(const std::string& tap, int64_t sample) 
   const std::optional<Array> variant = variant_.tap(sample, tap);
   if (!variant || !has_same_shape(variant, *reference)) return std::nullopt;
 
-  const Holding* holding = holdings_.find(tap, sample);
+  const ShardMap* shard_map = shard_maps_.find(tap, sample);
   TapGrid grid{sample, reference->shape(), variant->dtype()};
-  choose_rows(holding, grid);
+  choose_rows(shard_map, grid);
   grid.reference = to_row_major(grid, *reference);
   grid.variant = to_row_major(grid, *variant);
   const std::optional<Array> oracle = oracle_ ? oracle_->tap(sample, tap) : std::nullopt;
@@ -167,25 +167,27 @@ std::optional<TapGrid> GridReader::grid(const std::string& tap, int64_t sample) 
   grid.real_rows.assign(grid.rows, true);
   grid.real_columns.assign(grid.columns, true);
   grid.batch = {sample, sample + 1};
-  if (holding != nullptr) add_pieces(tap, *holding, *variant, grid);
+  if (shard_map != nullptr) add_pieces(tap, *shard_map, *variant, grid);
   return grid;
 }
 
-void GridReader::add_pieces(const std::string& tap, const Holding& holding, const Array& stored,
+void GridReader::add_pieces(const std::string& tap, const ShardMap& shard_map, const Array& stored,
                             TapGrid& grid) const {
-  grid.batch = holding.samples;
-  flatten_flags(grid, real_positions(holding, grid.sample), grid.real_rows, grid.real_columns);
+  grid.batch = shard_map.samples;
+  flatten_flags(grid, real_positions(shard_map, grid.sample), grid.real_rows, grid.real_columns);
   bool replicas_disagree = false;
-  for (const auto& [rank, region] : holding.holders) {
+  for (const auto& [rank, region] : shard_map.holders) {
     TapGrid::RankPiece piece{rank};
-    flatten_flags(grid, held_positions(holding, region, grid.sample), piece.rows, piece.columns);
+    flatten_flags(grid, held_positions(shard_map, region, grid.sample), piece.rows, piece.columns);
     // The terms of a partial sum are not replicas.
-    const std::optional<Array> values =
-        holding.later_terms.empty() ? variant_.rank_piece(rank, holding.samples.begin, tap) : std::nullopt;
+    const std::optional<Array> values = shard_map.later_terms.empty()
+                                            ? variant_.rank_piece(rank, shard_map.samples.begin, tap)
+                                            : std::nullopt;
     if (values && values->shape() == extents_of(region) && values->dtype() == stored.dtype()) {
-      Array whole = Array::zeros(values->dtype(), holding.shape);
+      Array whole = Array::zeros(values->dtype(), shard_map.shape);
       put(*values, region, whole);
-      const SampleView view(whole, holding.placement, holding.samples.size(), grid.sample - grid.batch.begin);
+      const SampleView view(whole, shard_map.placement, shard_map.samples.size(),
+                            grid.sample - grid.batch.begin);
       piece.replica = to_row_major(grid, view.values());
       for (int64_t i = 0; i < std::ssize(piece.replica); ++i) {
         if (!piece.rows[i / grid.columns] || !piece.columns[i % grid.columns])

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "compare/holding.h"
+#include "compare/shard_map.h"
 #include "results/run_record.h"
 #include "store/activation_file.h"
 
@@ -71,7 +71,7 @@ class GridReader {
  public:
   explicit GridReader(const ComparedFiles& files);
 
-  const HoldingTable& holdings() const { return holdings_; }
+  const ShardMapTable& shard_maps() const { return shard_maps_; }
   std::vector<TapRow> figures() const { return variant_.figures(); }
   // Returns nothing unless both sides have the tensor with the same shape.
   std::optional<TapGrid> grid(const std::string& tap, int64_t sample) const;
@@ -80,12 +80,13 @@ class GridReader {
   }
 
  private:
-  void add_pieces(const std::string& tap, const Holding& holding, const Array& stored, TapGrid& grid) const;
+  void add_pieces(const std::string& tap, const ShardMap& shard_map, const Array& stored,
+                  TapGrid& grid) const;
 
   ActivationReader variant_;
   ActivationReader reference_;
   std::optional<ActivationReader> oracle_;
-  HoldingTable holdings_;
+  ShardMapTable shard_maps_;
 };
 
 // |a - b|, but 0 if both are the same NaN or infinity, and infinity if only one is not finite.

@@ -7,7 +7,6 @@
 
 #include "cases/tap_name.h"
 #include "core/format.h"
-#include "explain/range_text.h"
 #include "plan/check_case.h"
 
 namespace lockstep::explain {
@@ -24,7 +23,7 @@ AxisErrors with_match(AxisErrors axis, std::string word, std::string remark) {
 
 AxisErrors wrong_samples(const DivergedTap& diverged) {
   const Case& test_case = diverged.run.test_case;
-  AxisErrors axis{"sample", test_case.samples, as_ranges(diverged.diverged_samples)};
+  AxisErrors axis{"sample", test_case.samples, consecutive_ranges(diverged.diverged_samples)};
   const auto are_exactly = [&](const auto& predicate) {
     for (int64_t sample = 0; sample < test_case.samples; ++sample) {
       if (predicate(sample) != std::ranges::binary_search(diverged.diverged_samples, sample)) return false;
@@ -157,7 +156,8 @@ AxisErrors wrong_ranks(const DivergedTap& diverged, const ErrorRegion& region) {
       if (!ranks.contains(piece.rank) && region.overlaps(piece)) ranks.insert(piece.rank);
     }
   }
-  const AxisErrors axis{"rank", diverged.run.cell.layout.ranks(), as_ranges({ranks.begin(), ranks.end()})};
+  const AxisErrors axis{"rank", diverged.run.cell.layout.ranks(),
+                        consecutive_ranges({ranks.begin(), ranks.end()})};
   if (replicas_disagree) return with_match(axis, "replicas", "the replicas disagree");
   return std::ssize(ranks) == axis.size ? with_match(axis, "all", "all") : axis;
 }

@@ -38,18 +38,19 @@ std::vector<Change>* list_for(const std::optional<Status>& before, Status now, C
   return was_failing ? &changes.fixed : nullptr;
 }
 
-bool is_rising(const Creep& rise) {
+bool is_rising(const NoiseIncrease& rise) {
   return rise.now >= kMinShareOfLimit * rise.limit &&
          (rise.now >= kMinGrowth * rise.before ||
           (rise.now >= kNearLimitShare * rise.limit && rise.now > rise.before));
 }
 
 // Each tap's largest noise ratio, with its limit.
-std::map<std::string, Creep> ratios_in(const std::filesystem::path& file, const Tolerance& tolerance) {
-  std::map<std::string, Creep> taps;
+std::map<std::string, NoiseIncrease> ratios_in(const std::filesystem::path& file,
+                                               const Tolerance& tolerance) {
+  std::map<std::string, NoiseIncrease> taps;
   for (const TapRow& row : ActivationReader(file).figures()) {
     if (row.state != TapState::pass || !(row.figures.noise_ratio >= 0)) continue;
-    Creep& worst = taps[row.tap];
+    NoiseIncrease& worst = taps[row.tap];
     if (row.figures.noise_ratio >= worst.now)
       worst = {"", row.tap, 0, row.figures.noise_ratio, tolerance.limit(row.figures.elements)};
   }
@@ -57,8 +58,8 @@ std::map<std::string, Creep> ratios_in(const std::filesystem::path& file, const 
 }
 
 // Compares tap by tap if both activation files exist, because a tap with few elements has a higher limit.
-std::optional<Creep> find_rising_noise(const SavedRun& baseline, const CombinationRecord& before,
-                                       const SavedRun& current, const CombinationRecord& now) {
+std::optional<NoiseIncrease> find_rising_noise(const SavedRun& baseline, const CombinationRecord& before,
+                                               const SavedRun& current, const CombinationRecord& now) {
   const std::optional<Tolerance> tolerance = recorded_tolerance(current.record, now.case_name, now.cell);
   if (!tolerance || !before.noise_ratio || !now.noise_ratio || !before.activations || !now.activations ||
       *now.noise_ratio < kMinShareOfLimit * tolerance->factor) {
@@ -67,11 +68,11 @@ std::optional<Creep> find_rising_noise(const SavedRun& baseline, const Combinati
   const std::filesystem::path old_file = baseline.folder / *before.activations;
   const std::filesystem::path new_file = current.folder / *now.activations;
   if (!std::filesystem::exists(old_file) || !std::filesystem::exists(new_file)) {
-    const Creep whole{now.id, "", *before.noise_ratio, *now.noise_ratio, tolerance->factor};
+    const NoiseIncrease whole{now.id, "", *before.noise_ratio, *now.noise_ratio, tolerance->factor};
     return is_rising(whole) && whole.now <= whole.limit ? std::optional(whole) : std::nullopt;
   }
-  const std::map<std::string, Creep> earlier = ratios_in(old_file, *tolerance);
-  std::optional<Creep> nearest;
+  const std::map<std::string, NoiseIncrease> earlier = ratios_in(old_file, *tolerance);
+  std::optional<NoiseIncrease> nearest;
   for (auto& [tap, rise] : ratios_in(new_file, *tolerance)) {
     if (!earlier.contains(tap)) continue;
     rise.id = now.id;
@@ -95,7 +96,7 @@ void add_rising_noise(const SavedRun& baseline, const SavedRun& current, Changes
     }
   }
   std::ranges::stable_sort(changes.creep, std::greater{},
-                           [](const Creep& each) { return each.now / each.limit; });
+                           [](const NoiseIncrease& each) { return each.now / each.limit; });
 }
 
 }  // namespace

@@ -55,8 +55,9 @@ std::string to_text(const Changes& changes, const Style& style) {
   text += combinations("Not tested this time", changes.untested);
   text += list_section(style.bold("Not checked for drift"), changes.unchecked,
                        [](const auto& each) { return each; });
-  text += list_section(style.bold("Noise rising toward the limit"), changes.creep,
-                       [](const Creep& each) { return fmt::format("{}\n    {}", each.id, describe(each)); });
+  text += list_section(
+      style.bold("Noise rising toward the limit"), changes.creep,
+      [](const NoiseIncrease& each) { return fmt::format("{}\n    {}", each.id, describe(each)); });
   text += list_section(style.bold("Drifted references"), changes.drift, [](const Drift& each) {
     return fmt::format("{}\n    {}", each.reference, describe(each));
   });

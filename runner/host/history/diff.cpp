@@ -20,16 +20,16 @@ namespace lockstep {
 namespace {
 
 // Returns the whole region if the holding does not match `shape`.
-Region unpadded_by_holding(const Holding& holding, int64_t sample, const Shape& shape) {
+Region unpadded_by_holding(const ShardMap& shard_map, int64_t sample, const Shape& shape) {
   Region region = whole_region(shape);
-  for (const auto& [axis, segments] : holding.placement.padded) {
+  for (const auto& [axis, segments] : shard_map.placement.padded) {
     std::vector<Range> real;
     real.reserve(segments.size());
     int64_t offset = 0;
     for (const Segment& segment : segments) {
       const int64_t size = segment.extent + segment.trimmed;
       const int64_t length =
-          segment.lengths.empty() ? segment.extent : segment.lengths.at(sample - holding.samples.begin);
+          segment.lengths.empty() ? segment.extent : segment.lengths.at(sample - shard_map.samples.begin);
       real.push_back(segment.real_end(length, size).shifted(offset));
       offset += size;
     }
@@ -41,7 +41,7 @@ Region unpadded_by_holding(const Holding& holding, int64_t sample, const Shape& 
 
 // Returns the positions of one sample's tap that are not padding. Either holding may be null. If both are, or
 // if they disagree, it returns all positions, because one that is real on either side must be compared.
-Region unpadded_region(const Holding* a, const Holding* b, int64_t sample, const Shape& shape) {
+Region unpadded_region(const ShardMap* a, const ShardMap* b, int64_t sample, const Shape& shape) {
   if (a == nullptr && b == nullptr) return whole_region(shape);
   const Region ours = unpadded_by_holding(a != nullptr ? *a : *b, sample, shape);
   const Region theirs = unpadded_by_holding(b != nullptr ? *b : *a, sample, shape);
@@ -66,8 +66,8 @@ struct TensorSides {
   const TensorSet::Item* a = nullptr;
   const TensorSet::Item* b = nullptr;
   const TensorSet::Item* oracle = nullptr;
-  const Holding* holding_a = nullptr;
-  const Holding* holding_b = nullptr;
+  const ShardMap* holding_a = nullptr;
+  const ShardMap* holding_b = nullptr;
 };
 
 DType coarser_of(DType a, DType b) { return epsilon_of(b) > epsilon_of(a) ? b : a; }
@@ -136,14 +136,14 @@ void compare_sides(const TensorSides& sides, const Check& check, DType computed,
 }
 
 bool is_wanted(const TensorKey& key, const DiffOptions& options) {
-  const auto matches = [&](const std::string& glob) { return glob_names_tap(glob, key.name); };
+  const auto matches = [&](const std::string& glob) { return glob_matches_tap(glob, key.name); };
   return (!options.sample || key.sample == *options.sample) &&
          std::ranges::none_of(options.check.ignore, matches) &&
          (options.taps.empty() || std::ranges::any_of(options.taps, matches));
 }
 
-const Holding* holding_in(const TensorSet& set, const TensorKey& key) {
-  return key.kind == TensorKey::Kind::tap ? set.holdings.find(key.name, key.sample) : nullptr;
+const ShardMap* holding_in(const TensorSet& set, const TensorKey& key) {
+  return key.kind == TensorKey::Kind::tap ? set.shard_maps.find(key.name, key.sample) : nullptr;
 }
 
 // Matches tensors by key, and appends one entry to `tensors` for each match that it returns.
@@ -214,10 +214,10 @@ void copy_holdings_from_variant(const SavedRun& run, const RunFile& file, Tensor
   const std::optional<std::string>& variant = file.combination->activations;
   if (!set.index || set.index->role != "reference" || !variant) return;
   try {
-    set.holdings = HoldingTable::from_json(ActivationReader(run.folder / *variant).placements());
+    set.shard_maps = ShardMapTable::from_json(ActivationReader(run.folder / *variant).placements());
   } catch (const std::runtime_error&) {
     // The damaged file is reported when it is compared itself.
-    set.holdings = {};
+    set.shard_maps = {};
   }
 }
 

@@ -148,8 +148,9 @@ void add_drift(const SavedRun& baseline, const SavedRun& current, Changes& chang
     if (found == earlier.end()) continue;
     try {
       const ReferenceFile before{index_of(baseline.folder / found->second.file),
-                                 {home_of(baseline, found->second.file)}};
-      const ReferenceFile now{index_of(current.folder / reference.file), {home_of(current, reference.file)}};
+                                 {run_folder_of(baseline, found->second.file)}};
+      const ReferenceFile now{index_of(current.folder / reference.file),
+                              {run_folder_of(current, reference.file)}};
       if (std::optional<Drift> drift = drift_between(before.index, now.index)) {
         find_cause(before, now, reference, *drift);
         changes.drift.push_back(std::move(*drift));

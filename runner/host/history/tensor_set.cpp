@@ -38,7 +38,7 @@ TensorSet activation_set(const fs::path& file) {
     }
   }
   const auto index = std::make_shared<const ActivationIndex>(std::move(stored));
-  TensorSet set{.index = index, .holdings = HoldingTable::from_json(ActivationReader(file).placements())};
+  TensorSet set{.index = index, .shard_maps = ShardMapTable::from_json(ActivationReader(file).placements())};
   for (const auto kind : {TensorKey::Kind::tap, TensorKey::Kind::rank_piece}) {
     for (const TensorKey& key : index->keys(kind)) {
       TensorSet::Item& item = set.items.emplace_back(TensorSet::Item{key});

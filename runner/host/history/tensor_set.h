@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "compare/holding.h"
+#include "compare/shard_map.h"
 #include "store/activation_index.h"
 
 namespace lockstep {
@@ -27,7 +27,7 @@ struct TensorSet {
   // Null for a dump.
   std::shared_ptr<const ActivationIndex> index;
   // These locate the padding. Only a variant's file has them.
-  HoldingTable holdings;
+  ShardMapTable shard_maps;
 };
 
 // Detects the format from the file's contents. Throws InputError.

@@ -17,7 +17,7 @@ constexpr int64_t kReferenceShare = 3;
 Budget::Budget(const Plan& plan, DiskSpace space)
     : plan_(plan),
       space_(space),
-      sizes_(estimate_footprints(plan)),
+      sizes_(estimate_sizes(plan)),
       group_of_(plan.runs.size()),
       usage_(plan.runs.size()) {
   for (size_t index = 0; index < plan.runs.size(); ++index) {

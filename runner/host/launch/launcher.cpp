@@ -51,7 +51,7 @@ bool user_tunes_open_mpi(const Environment& environment) {
 Environment open_mpi_defaults(Launcher launcher, const Environment& environment) {
   // MPI_Init aborts without a HOME, as under cron.
   Environment defaults{{"HOME", "/tmp"}};
-  defaults.merge(moved_mpi_variables());
+  defaults.merge(relocated_mpi_variables());
   if (launcher == Launcher::mpirun && geteuid() == 0) {
     defaults["OMPI_ALLOW_RUN_AS_ROOT"] = defaults["OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"] = "1";
   }

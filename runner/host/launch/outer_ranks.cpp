@@ -17,7 +17,7 @@ Command join_command() {
 
 }  // namespace
 
-void join_outer_launch() { become(join_command()); }
+void join_outer_launch() { exec_command(join_command()); }
 
 OuterRanks::OuterRanks() {
   const std::optional<OuterLaunch> outer = outer_launch(current_environment());

@@ -46,7 +46,7 @@ DiskSpace disk_space_for(const Plan& plan, const RunPaths& paths, const StorageL
   if (available.is_max_bytes) available.folder = *limits.max_bytes;
   if (!scratch.folder().empty()) available.scratch = usable_bytes(scratch.folder());
 
-  const MinimumStorage need = least_need(plan);
+  const MinimumStorage need = minimum_storage(plan);
   const std::string_view place =
       available.is_max_bytes ? "--max-bytes is" : "the run folder's disk has room for";
   const std::string working = "a reference and its oracle are stored in full while their variants run, so ";
@@ -126,7 +126,7 @@ void QuotaManager::requeue_pruned(RunOutcomes& outcomes) const {
 void QuotaManager::add_job(Job& job, const RunOutcomes& outcomes) {
   if (!uses_quotas_) {
     // An attempt that was killed before it wrote its job may have left a quota file.
-    remove_permits(paths_, job.number);
+    remove_quota_file(paths_, job.number);
     return;
   }
   const auto index_of_slot = [&](const Slot& slot) { return outcomes.index_of(slot.run).value_or(0); };
@@ -139,7 +139,7 @@ void QuotaManager::add_job(Job& job, const RunOutcomes& outcomes) {
     queue_.clear();
     for (const size_t run : outcomes.pending()) budget_.revoke(run);
   }
-  begin_permits(paths_, job.number, scratch_.token());
+  create_quota_file(paths_, job.number, scratch_.token());
   for (const Slot& slot : job.slots) queue_.emplace_back(job.number, index_of_slot(slot));
 }
 
@@ -240,7 +240,7 @@ std::string QuotaManager::grant_quotas(const RunOutcomes& outcomes) {
     if (budget_.uses_scratch(run)) decision.quota->scratch = scratch_.folder();
     quotas[launch][plan_.runs[run].id] = std::move(*decision.quota);
   }
-  for (const auto& [launch, given] : quotas) add_permits(paths_, launch, given);
+  for (const auto& [launch, given] : quotas) append_quotas(paths_, launch, given);
   return error;
 }
 

@@ -48,7 +48,7 @@ DType stored_dtype(const Run& run) {
   return run.role == Role::oracle ? widened(run.cell.dtype) : run.cell.dtype;
 }
 
-std::vector<SizeEstimate> estimate_footprints(const Plan& plan) {
+std::vector<SizeEstimate> estimate_sizes(const Plan& plan) {
   std::map<std::pair<size_t, std::string>, SizeEstimate> by_preset;
   std::vector<SizeEstimate> sizes;
   sizes.reserve(plan.runs.size());
@@ -77,8 +77,8 @@ SizeEstimate measure_size(const std::filesystem::path& file) {
   return size;
 }
 
-MinimumStorage least_need(const Plan& plan) {
-  const std::vector<SizeEstimate> sizes = estimate_footprints(plan);
+MinimumStorage minimum_storage(const Plan& plan) {
+  const std::vector<SizeEstimate> sizes = estimate_sizes(plan);
   const auto bytes = [&](const std::optional<size_t>& run) {
     return run && sizes[*run].source == SizeEstimate::Source::estimate ? sizes[*run].tensors : 0;
   };

@@ -40,7 +40,7 @@ struct SizeEstimate {
 DType stored_dtype(const Run& run);
 
 // Returns an estimate for each of Plan::runs, from the cases alone.
-std::vector<SizeEstimate> estimate_footprints(const Plan& plan);
+std::vector<SizeEstimate> estimate_sizes(const Plan& plan);
 // Measures the file of a reference that has not been pruned. Throws std::runtime_error.
 SizeEstimate measure_size(const std::filesystem::path& file);
 
@@ -51,7 +51,7 @@ struct MinimumStorage {
   // The largest reference plus oracle of the other cases. Both are stored in full while their variants run.
   int64_t working = 0;
 };
-MinimumStorage least_need(const Plan& plan);
+MinimumStorage minimum_storage(const Plan& plan);
 
 // Parses "512", "300k", "1.5GB" or "2GiB".
 std::optional<int64_t> parse_byte_size(std::string_view text);

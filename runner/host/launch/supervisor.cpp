@@ -67,8 +67,8 @@ LaneState* find_idle_lane(std::vector<LaneState>& lanes) {
 
 class Supervisor {
  public:
-  Supervisor(const Plan& plan, const RunFolder& folder, const Supervision& options, const StopRequest& stop,
-             QuotaManager& quota)
+  Supervisor(const Plan& plan, const RunFolder& folder, const SupervisorOptions& options,
+             const StopRequest& stop, QuotaManager& quota)
       : plan_(plan),
         folder_(folder),
         paths_(folder.paths()),
@@ -280,7 +280,7 @@ class Supervisor {
   const Plan& plan_;
   const RunFolder& folder_;
   const RunPaths& paths_;
-  const Supervision& options_;
+  const SupervisorOptions& options_;
   const StopRequest& stop_;
   QuotaManager& quota_;
   LaunchHistory history_;
@@ -292,7 +292,7 @@ class Supervisor {
 
 }  // namespace
 
-Sweep supervise(const Plan& plan, const RunFolder& folder, const Supervision& options,
+Sweep supervise(const Plan& plan, const RunFolder& folder, const SupervisorOptions& options,
                 const StopRequest& stop) {
   std::optional<QuotaManager> quota;
   try {

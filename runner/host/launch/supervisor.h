@@ -33,7 +33,7 @@
 
 namespace lockstep {
 
-struct Supervision {
+struct SupervisorOptions {
   Launcher launcher = Launcher::mpirun;
   std::filesystem::path rank_program;
   int ranks = 1;
@@ -59,7 +59,7 @@ struct Sweep {
 
 // Runs every run that has no outcome in the folder's journals yet. Discards the folder and throws InputError
 // if the plan does not fit on disk, or if the first launch rejects the command, as for a missing device.
-Sweep supervise(const Plan& plan, const RunFolder& folder, const Supervision& options,
+Sweep supervise(const Plan& plan, const RunFolder& folder, const SupervisorOptions& options,
                 const StopRequest& stop);
 
 }  // namespace lockstep

@@ -77,7 +77,7 @@ Combinations failures_by_priority(const ReportSummary& summary, const Explanatio
 Combinations passes_by_priority(const ReportSummary& summary) {
   std::set<std::string_view> rising;
   if (summary.changes) {
-    for (const Creep& each : summary.changes->creep) rising.insert(each.id);
+    for (const NoiseIncrease& each : summary.changes->creep) rising.insert(each.id);
   }
   const RunRecord& record = summary.run.record;
   std::vector<std::pair<double, const CombinationRecord*>> ranked;

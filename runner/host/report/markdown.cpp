@@ -81,7 +81,9 @@ std::string changes_sections(const Changes& changes) {
   const auto drift = [](const Drift& each) {
     return code_span(each.reference) + ": " + code_span(describe(each));
   };
-  const auto creep = [](const Creep& each) { return code_span(each.id) + ": " + code_span(describe(each)); };
+  const auto creep = [](const NoiseIncrease& each) {
+    return code_span(each.id) + ": " + code_span(describe(each));
+  };
   const auto setting = [](const EnvironmentChange& each) {
     return fmt::format("{}: {} → {}", code_span(each.name), code_span(each.before), code_span(each.now));
   };

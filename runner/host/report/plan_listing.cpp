@@ -18,7 +18,7 @@ namespace {
 
 // Estimates the bytes of tensors that each run stores, if everything passes and nothing is pruned.
 std::vector<int64_t> estimated_bytes(const Plan& plan) {
-  const std::vector<SizeEstimate> estimates = estimate_footprints(plan);
+  const std::vector<SizeEstimate> estimates = estimate_sizes(plan);
   std::vector<int64_t> bytes;
   bytes.reserve(plan.runs.size());
   for (size_t run = 0; run < plan.runs.size(); ++run) {
@@ -32,7 +32,7 @@ bool has_known_size(const Case& test_case) { return !test_case.model.python; }
 
 std::string storage_text(const Plan& plan, int64_t bytes) {
   std::string about = "about " + byte_size(static_cast<double>(bytes));
-  if (const int64_t working = least_need(plan).working; working > bytes)
+  if (const int64_t working = minimum_storage(plan).working; working > bytes)
     about += fmt::format(" ({} while it runs)", byte_size(static_cast<double>(working)));
   if (std::ranges::all_of(selected_cases(plan), [](const Case* each) { return has_known_size(*each); }))
     return about;
@@ -76,7 +76,7 @@ Json plan_json(const Plan& plan) {
   json["ranks"] = widest_run(plan);
   json["runs"] = plan.runs.size();
   json["bytes"] = sum(bytes);
-  json["working_bytes"] = least_need(plan).working;
+  json["working_bytes"] = minimum_storage(plan).working;
   Json& combinations = json["combinations"] = Json::array();
   for (const Combination& each : plan.combinations) {
     Json& entry =

@@ -46,7 +46,7 @@ std::string tap_hint(const std::string& glob, const std::vector<TapRow>& rows) {
 void check_selection(const TraceSelection& selection, const std::vector<TapRow>& rows) {
   Diagnostics errors;
   for (const std::string& glob : selection.taps) {
-    if (std::ranges::none_of(rows, [&](const TapRow& row) { return glob_names_tap(glob, row.tap); })) {
+    if (std::ranges::none_of(rows, [&](const TapRow& row) { return glob_matches_tap(glob, row.tap); })) {
       errors.add({}, fmt::format("--taps '{}' matches no tap{}", glob, tap_hint(glob, rows)));
     }
   }
@@ -60,8 +60,9 @@ void check_selection(const TraceSelection& selection, const std::vector<TapRow>&
 
 bool selects(const TraceSelection& selection, const TapRow& row) {
   if (selection.sample && row.sample != *selection.sample) return false;
-  return selection.taps.empty() ||
-         std::ranges::any_of(selection.taps, [&](const auto& glob) { return glob_names_tap(glob, row.tap); });
+  return selection.taps.empty() || std::ranges::any_of(selection.taps, [&](const auto& glob) {
+           return glob_matches_tap(glob, row.tap);
+         });
 }
 
 std::vector<TapRow> worst_of_each_tap(const std::vector<TapRow>& rows, const TraceSelection& selection) {

@@ -64,7 +64,7 @@ std::string_view missing_for_faults(const Case& test_case, const Cell& cell) {
   return "";
 }
 
-std::string unseen_faults(const Patch& patch) {
+std::string undetected_faults_note(const Patch& patch) {
   std::string text;
   for (const std::string& name : patch.built_in) {
     const Fault* fault = find_fault(name);

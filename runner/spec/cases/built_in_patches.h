@@ -27,6 +27,6 @@ const LayoutAxis* missing_axis(const Patch& patch, const Layout& layout);
 std::string_view missing_for_faults(const Case& test_case, const Cell& cell);
 
 // Returns the note for a combination that passed although its patch plants faults. Empty for any other patch.
-std::string unseen_faults(const Patch& patch);
+std::string undetected_faults_note(const Patch& patch);
 
 }  // namespace lockstep

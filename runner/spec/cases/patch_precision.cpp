@@ -71,7 +71,7 @@ std::string oracle_patch(const Case& test_case, const std::string& patch) {
   return derived_or_same(test_case, patch, kForOracle);
 }
 
-std::string plainer_patch(const Case& test_case, const std::string& patch) {
+std::string control_patch(const Case& test_case, const std::string& patch) {
   const Patch& own = test_case.patches.at(patch);
   const bool does_more =
       !own.built_in.empty() || !own.dense.empty() || !own.python.empty() || !own.env.empty();

@@ -34,7 +34,7 @@ std::string reference_patch(const Case& test_case, const std::string& patch);
 std::string oracle_patch(const Case& test_case, const std::string& patch);
 // Returns the patch to compare with in order to verify that `patch` has an effect: no patch, or only its
 // autocast.
-std::string plainer_patch(const Case& test_case, const std::string& patch);
+std::string control_patch(const Case& test_case, const std::string& patch);
 
 // The suffix of a twin's patch name and of its reference's id. To test for such a patch, read
 // Patch::autocast_off.

@@ -6,11 +6,11 @@
 
 namespace lockstep {
 
-bool glob_names_tap(std::string_view glob, std::string_view tap) {
+bool glob_matches_tap(std::string_view glob, std::string_view tap) {
   return glob_matches(glob, tap) || glob_matches(glob, module_of(tap));
 }
 
-bool lies_in_compiled(const std::vector<std::string>& entries, std::string_view tap) {
+bool is_inside_compiled(const std::vector<std::string>& entries, std::string_view tap) {
   const std::string_view module = module_of(tap);
   return !is_output(tap) && std::ranges::any_of(entries, [&](std::string_view entry) {
     const std::string_view glob = entry.substr(0, entry.find(':'));
@@ -33,7 +33,8 @@ std::vector<std::string> tap_globs_of(const Case& test_case) {
 bool is_selected(const TapSelection& selection, std::string_view tap) {
   if (selection.kind == TapSelection::Kind::all || is_output(tap)) return true;
   if (selection.kind == TapSelection::Kind::globs) {
-    return std::ranges::any_of(selection.globs, [&](const auto& glob) { return glob_names_tap(glob, tap); });
+    return std::ranges::any_of(selection.globs,
+                               [&](const auto& glob) { return glob_matches_tap(glob, tap); });
   }
   // A block is an entry of the outermost list on its path: "blocks.3" or "refiner.blocks.3", but not
   // "blocks.3.mlp.0".

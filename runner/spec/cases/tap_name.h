@@ -11,10 +11,10 @@
 namespace lockstep {
 
 // True if the glob matches the tap's full name or its module's path.
-bool glob_names_tap(std::string_view glob, std::string_view tap);
+bool glob_matches_tap(std::string_view glob, std::string_view tap);
 // True if the tap's module is inside a compiled module. Each entry is from a patch's `compile`: "GLOB" or
 // "GLOB:method".
-bool lies_in_compiled(const std::vector<std::string>& entries, std::string_view tap);
+bool is_inside_compiled(const std::vector<std::string>& entries, std::string_view tap);
 // Returns the globs in the case's `taps` and `placements`.
 std::vector<std::string> tap_globs_of(const Case& test_case);
 bool is_selected(const TapSelection& selection, std::string_view tap);

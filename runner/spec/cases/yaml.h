@@ -36,8 +36,6 @@ struct Node {
   void put_under(const std::string& name, const Mark& name_at);
 };
 
-using CaseErrors = Diagnostics;
-
 // Parses `source` from `offset` on. Recoverable errors, such as duplicate keys, go to `errors`. If parsing
 // can't continue, it throws InputError with all errors so far.
 Node parse_yaml(const Source& source, size_t offset, Diagnostics& errors);

@@ -16,14 +16,14 @@ bool is_alphanumeric(char letter) {
 
 }  // namespace
 
-std::string yardstick_id(const std::string& case_name, std::string_view role, const Cell& cell) {
+std::string reference_run_id(const std::string& case_name, std::string_view role, const Cell& cell) {
   const std::string id =
       fmt::format("{}/{},seed={},dtype={}", case_name, role, cell.seed, name_of(cell.dtype));
   return cell.preset == kDefaultPreset ? id : id + ",preset=" + cell.preset;
 }
 
-std::string yardstick_id(Role role, const std::string& case_name, const Cell& cell) {
-  return yardstick_id(case_name, role == Role::oracle ? "oracle" : "reference", cell);
+std::string reference_run_id(Role role, const std::string& case_name, const Cell& cell) {
+  return reference_run_id(case_name, role == Role::oracle ? "oracle" : "reference", cell);
 }
 
 std::string activation_file_name(std::string_view run_id) {

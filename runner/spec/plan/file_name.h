@@ -10,9 +10,9 @@
 namespace lockstep {
 
 // The id of the reference or oracle run that a cell is compared with.
-std::string yardstick_id(Role role, const std::string& case_name, const Cell& cell);
+std::string reference_run_id(Role role, const std::string& case_name, const Cell& cell);
 // The same, with the role as text: "reference" or "oracle".
-std::string yardstick_id(const std::string& case_name, std::string_view role, const Cell& cell);
+std::string reference_run_id(const std::string& case_name, std::string_view role, const Cell& cell);
 
 // Returns "activations/qwen-image_seed=0,dtype=float32,batch=2-<hash>.h5". The name is the start of the id
 // with unsafe characters replaced, for people to read, and a hash of the whole id, to make it unique.

@@ -82,7 +82,7 @@ class RunList {
  private:
   size_t reference_run(Role role, size_t case_index, const Cell& cell) {
     const Case& test_case = plan_.cases[case_index];
-    std::string id = yardstick_id(role, test_case.name, cell);
+    std::string id = reference_run_id(role, test_case.name, cell);
     Cell own = reference_cell(test_case, cell);
     if (role == Role::oracle) own.patch = oracle_patch(test_case, test_case.reference.patch);
     // If the reference uses autocast, the twins get a separate reference without it.

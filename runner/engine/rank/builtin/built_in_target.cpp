@@ -99,7 +99,7 @@ class BuiltInTarget final : public BenchmarkTarget {
     return calls;
   }
 
-  std::string hold(const std::vector<ModuleCall>& calls, size_t index) override {
+  std::string select_call(const std::vector<ModuleCall>& calls, size_t index) override {
     const ModuleCall& call = calls.at(index);
     if (!captured_.contains(call.name)) capture_missing(calls);
     selected_name_ = call.name;
@@ -110,7 +110,7 @@ class BuiltInTarget final : public BenchmarkTarget {
     return why_not;
   }
 
-  void hold_model() override {
+  void select_model() override {
     selected_name_ = kOutput;
     selected_ = captured_.at(selected_name_).get();
   }
@@ -152,7 +152,7 @@ class BuiltInTarget final : public BenchmarkTarget {
     return size == 0 ? 0 : seconds_of_matmul(size, dtype, device_);
   }
 
-  Outputs bracket(const std::string& range) override {
+  Outputs run_for_nsight(const std::string& range) override {
     with_work([&](const Work& work) { run_in_nvtx_range(work, device_, range); });
     return replay();
   }

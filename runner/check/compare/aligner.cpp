@@ -1,4 +1,4 @@
-#include "compare/inference.h"
+#include "compare/aligner.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -141,7 +141,7 @@ std::optional<Array> expected_whole(const TapPiece& piece, const Shape& whole, c
   return expected;
 }
 
-Aligner::Aligner(Terms options) : options_(std::move(options)) {
+Aligner::Aligner(Options options) : options_(std::move(options)) {
   for (const Dim& dim : options_.dims) {
     segments_.add_length_hint(dim.size);
     for (const int64_t length : dim.lengths) segments_.add_length_hint(length);
@@ -151,7 +151,7 @@ Aligner::Aligner(Terms options) : options_(std::move(options)) {
 StatedPlacement Aligner::stated_for(const std::string& tap) const {
   StatedPlacement all;
   for (const StatedPlacement& stated : options_.stated) {
-    if (!glob_names_tap(stated.glob, tap)) continue;
+    if (!glob_matches_tap(stated.glob, tap)) continue;
     for (const auto& [axis, spread] : stated.spreads) all.spreads[axis] = spread;
     if (stated.sample_axis) all.sample_axis = stated.sample_axis;
     if (stated.padding) all.padding = stated.padding;

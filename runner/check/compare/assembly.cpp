@@ -1,4 +1,4 @@
-#include "compare/align.h"
+#include "compare/assembly.h"
 
 #include <fmt/format.h>
 

@@ -23,14 +23,10 @@ struct RankRegion {
 
 // The full tensor, built from one replica of each shard.
 struct Version {
-  using Holder = RankRegion;
-
   Array whole;
   // The ranks whose pieces equal their region of `whole` bit for bit.
   std::vector<RankRegion> holders;
 };
-
-inline constexpr const char* kPartialSum = "partial sum";
 
 struct Assembly {
   // One version if all replicas are identical, and otherwise enough to include every rank's piece. Empty if

@@ -25,6 +25,6 @@ TapDirectory unpack_directory(const Array& packed, const std::vector<std::string
 
 // Reads a tensor that is stored contiguously at `offset`, and verifies its checksum. A large tensor is
 // memory-mapped and read-only. Throws h5::Error.
-Array read_placed_tensor(const FileDescriptor& file, uint64_t offset, const TensorDigest& digest);
+Array read_tensor_at(const FileDescriptor& file, uint64_t offset, const TensorDigest& digest);
 
 }  // namespace lockstep

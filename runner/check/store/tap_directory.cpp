@@ -1,4 +1,4 @@
-#include "store/placed_tensor.h"
+#include "store/tap_directory.h"
 
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -94,7 +94,7 @@ TapDirectory unpack_directory(const Array& packed, const std::vector<std::string
   return directory;
 }
 
-Array read_placed_tensor(const FileDescriptor& file, uint64_t offset, const TensorDigest& digest) {
+Array read_tensor_at(const FileDescriptor& file, uint64_t offset, const TensorDigest& digest) {
   Array values = read_unverified(file, offset, digest);
   if (checksum(values.bytes()) != digest.hash) throw h5::Error("it is damaged (its checksum does not match)");
   return values;

@@ -1,8 +1,8 @@
-#include "compare/substitute.h"
+#include "compare/reference_piece.h"
 
 #include <algorithm>
 
-#include "compare/inference.h"
+#include "compare/aligner.h"
 
 namespace lockstep {
 namespace {
@@ -27,20 +27,20 @@ std::optional<Array> with_filler_of(const Array& own, const Array& part) {
 
 }  // namespace
 
-std::optional<Array> reference_piece(const TapPiece& piece, int rank, const Holding& holding,
+std::optional<Array> reference_piece(const TapPiece& piece, int rank, const ShardMap& shard_map,
                                      StoredTaps& reference) {
   const Array& own = piece.values;
-  const auto holder = std::ranges::find(holding.holders, rank, &Holding::Holder::rank);
+  const auto holder = std::ranges::find(shard_map.holders, rank, &RankRegion::rank);
   // This rank's piece is empty, or is all filler.
-  if (holder == holding.holders.end()) return own;
+  if (holder == shard_map.holders.end()) return own;
   const std::optional<Array> first = reference.tap(piece.samples.begin, piece.name);
   if (!first || is_complex(first->dtype()) != is_complex(own.dtype())) return std::nullopt;
-  if (!holding.placement.sample_axis && !is_same_in_all_samples(piece, *first, reference))
+  if (!shard_map.placement.sample_axis && !is_same_in_all_samples(piece, *first, reference))
     return std::nullopt;
-  if (std::ranges::count(holding.later_terms, rank) > 0) return Array::zeros(own.dtype(), own.shape());
+  if (std::ranges::count(shard_map.later_terms, rank) > 0) return Array::zeros(own.dtype(), own.shape());
 
-  std::optional<Array> part = expected_whole({piece.name, piece.samples, holding.placement}, holding.shape,
-                                             first->shape(), reference);
+  std::optional<Array> part = expected_whole({piece.name, piece.samples, shard_map.placement},
+                                             shard_map.shape, first->shape(), reference);
   if (!part) return std::nullopt;
   for (int axis = 0; axis < std::ssize(holder->region); ++axis) part = part->take(axis, holder->region[axis]);
   return with_filler_of(own, part->cast(own.dtype()));

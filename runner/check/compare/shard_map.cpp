@@ -1,4 +1,4 @@
-#include "compare/holding.h"
+#include "compare/shard_map.h"
 
 #include <algorithm>
 
@@ -10,21 +10,21 @@ namespace {
 Json range_as_pair(Range range) { return Json::array({range.begin, range.end}); }
 Range range_from_pair(const Json& pair) { return {pair.at(0).get<int64_t>(), pair.at(1).get<int64_t>()}; }
 
-Json holding_json(const Holding& holding) {
-  Json json{{"samples", range_as_pair(holding.samples)},
-            {"shape", holding.shape},
-            {"sample_axis", or_null(holding.placement.sample_axis)},
+Json shard_map_json(const ShardMap& shard_map) {
+  Json json{{"samples", range_as_pair(shard_map.samples)},
+            {"shape", shard_map.shape},
+            {"sample_axis", or_null(shard_map.placement.sample_axis)},
             {"padded", Json::array()},
             {"ranks", Json::array()},
-            {"later_terms", holding.later_terms}};
-  for (const auto& [axis, segments] : holding.placement.padded) {
+            {"later_terms", shard_map.later_terms}};
+  for (const auto& [axis, segments] : shard_map.placement.padded) {
     Json all = Json::array();
     for (const auto& [extent, trimmed, lengths, pads_first] : segments)
       all.push_back(
           {{"extent", extent}, {"trimmed", trimmed}, {"lengths", lengths}, {"pads_first", pads_first}});
     json["padded"].push_back({{"axis", axis}, {"segments", all}});
   }
-  for (const auto& [rank, region] : holding.holders) {
+  for (const auto& [rank, region] : shard_map.holders) {
     Json held = Json::array();
     for (const std::vector<Range>& ranges : region) {
       Json& axis = held.emplace_back(Json::array());
@@ -35,53 +35,53 @@ Json holding_json(const Holding& holding) {
   return json;
 }
 
-Holding holding_from(const Json& json) {
-  Holding holding{range_from_pair(json.at("samples")), json.at("shape").get<Shape>()};
-  holding.placement.sample_axis = optional_at<int>(json, "sample_axis");
-  json.at("later_terms").get_to(holding.later_terms);
+ShardMap shard_map_from(const Json& json) {
+  ShardMap shard_map{range_from_pair(json.at("samples")), json.at("shape").get<Shape>()};
+  shard_map.placement.sample_axis = optional_at<int>(json, "sample_axis");
+  json.at("later_terms").get_to(shard_map.later_terms);
   for (const Json& padded : json.at("padded")) {
-    PaddedAxis& axis = holding.placement.padded.emplace_back(PaddedAxis{padded.at("axis").get<int>()});
+    PaddedAxis& axis = shard_map.placement.padded.emplace_back(PaddedAxis{padded.at("axis").get<int>()});
     for (const Json& each : padded.at("segments")) {
       axis.segments.push_back({each.at("extent").get<int64_t>(), each.at("trimmed").get<int64_t>(),
                                each.at("lengths").get<Shape>(), each.at("pads_first").get<bool>()});
     }
   }
   for (const Json& each : json.at("ranks")) {
-    Holding::Holder& holder = holding.holders.emplace_back(Holding::Holder{each.at("rank").get<int>()});
+    RankRegion& holder = shard_map.holders.emplace_back(RankRegion{each.at("rank").get<int>()});
     for (const Json& axis : each.at("held"))
       std::ranges::transform(axis, std::back_inserter(holder.region.emplace_back()), range_from_pair);
   }
-  return holding;
+  return shard_map;
 }
 
 }  // namespace
 
-Holding Holding::of(const TapPiece& piece, const Assembly& assembly, std::vector<int> later_terms) {
-  Holding holding{piece.samples,
-                  assembly.versions.front().whole.shape(),
-                  {.sample_axis = piece.placement.sample_axis, .padded = piece.placement.padded},
-                  {},
-                  std::move(later_terms)};
+ShardMap ShardMap::of(const TapPiece& piece, const Assembly& assembly, std::vector<int> later_terms) {
+  ShardMap shard_map{piece.samples,
+                     assembly.versions.front().whole.shape(),
+                     {.sample_axis = piece.placement.sample_axis, .padded = piece.placement.padded},
+                     {},
+                     std::move(later_terms)};
   for (const Version& version : assembly.versions) {
     for (const auto& [rank, region] : version.holders) {
-      const auto place = std::ranges::lower_bound(holding.holders, rank, {}, &Holder::rank);
-      if (place == holding.holders.end() || place->rank != rank)
-        holding.holders.insert(place, {rank, region});
+      const auto place = std::ranges::lower_bound(shard_map.holders, rank, {}, &RankRegion::rank);
+      if (place == shard_map.holders.end() || place->rank != rank)
+        shard_map.holders.insert(place, {rank, region});
     }
   }
-  return holding;
+  return shard_map;
 }
 
-void HoldingTable::add(const std::string& tap, const Holding& holding) {
+void ShardMapTable::add(const std::string& tap, const ShardMap& shard_map) {
   // Search from the end, where the current forward's entries are.
   size_t end = distinct_.size();
-  while (end > 0 && distinct_[end - 1] != holding) --end;
+  while (end > 0 && distinct_[end - 1] != shard_map) --end;
   const bool is_new = end == 0;
   by_tap_[tap].push_back(is_new ? distinct_.size() : end - 1);
-  if (is_new) distinct_.push_back(holding);
+  if (is_new) distinct_.push_back(shard_map);
 }
 
-const Holding* HoldingTable::find(const std::string& tap, int64_t sample) const {
+const ShardMap* ShardMapTable::find(const std::string& tap, int64_t sample) const {
   const auto found = by_tap_.find(tap);
   if (found == by_tap_.end()) return nullptr;
   for (const size_t index : found->second) {
@@ -90,21 +90,21 @@ const Holding* HoldingTable::find(const std::string& tap, int64_t sample) const 
   return nullptr;
 }
 
-Json HoldingTable::to_json() const {
+Json ShardMapTable::to_json() const {
   Json json = Json::array();
-  for (const Holding& holding : distinct_) json.push_back(holding_json(holding));
+  for (const ShardMap& shard_map : distinct_) json.push_back(shard_map_json(shard_map));
   for (const auto& [tap, indices] : by_tap_) {
     for (const size_t index : indices) json[index]["taps"].push_back(tap);
   }
   return json;
 }
 
-HoldingTable HoldingTable::from_json(const Json& json) {
-  HoldingTable table;
+ShardMapTable ShardMapTable::from_json(const Json& json) {
+  ShardMapTable table;
   for (const Json& each : json) {
     for (const Json& tap : each.at("taps"))
       table.by_tap_[tap.get<std::string>()].push_back(table.distinct_.size());
-    table.distinct_.push_back(holding_from(each));
+    table.distinct_.push_back(shard_map_from(each));
   }
   return table;
 }

@@ -39,14 +39,14 @@ struct Aligned {
 // Comparing only `output` needs no alignment, but cannot name the faulty module.
 class Aligner {
  public:
-  struct Terms {
+  struct Options {
     Cell cell;
     int64_t samples = 1;
     std::vector<Dim> dims;
     std::vector<StatedPlacement> stated;
   };
 
-  explicit Aligner(Terms options);
+  explicit Aligner(Options options);
 
   // Both take one piece from each rank of a forward, in rank order. as_declared() is for a run that has no
   // reference to infer from, and treats unknown spreads as replicated.
@@ -72,7 +72,7 @@ class Aligner {
   void mark_guesses(const Candidate& chosen, const TapPiece& piece, const Shape& shape,
                     const PaddingMap& padding, Assembly& assembly) const;
 
-  Terms options_;
+  Options options_;
   SegmentFinder segments_;
 };
 
