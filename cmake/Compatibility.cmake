@@ -118,4 +118,5 @@ inline auto yardstick_id(const std::string& case_name, std::string_view role, co
 old_names(results/saved_run.h "inline auto home_of(const SavedRun& saved, const std::filesystem::path& file) {
   return run_folder_of(saved, file);
 }")
+old_names(store/tap_directory.h "using TapPlace = TapLocation;")
 old_names(patches/fused_qk_norm_rope_math.h "namespace entry = qk_norm_rope;")

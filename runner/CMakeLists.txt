@@ -23,6 +23,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512_flags -mavx512vl -mavx512dq -mf16c)
 endif()
 
+# A precompiled header can be shared only among targets that all have its definitions.
+add_compile_definitions($<TARGET_PROPERTY:HDF5::HDF5,INTERFACE_COMPILE_DEFINITIONS>)
+add_compile_options(-pthread)
+
 foreach(tier base spec check host engine families)
   add_subdirectory(${tier})
 endforeach()

@@ -1,5 +1,6 @@
 # The built-in families use only the public API, and register themselves as examples/own-family does. They are
-# objects, not archives: nothing refers to a registration, so the linker would leave it out.
+# objects, not archives: nothing refers to a registration, so the linker would leave it out. Their forwards
+# register with an init_priority, so that a user's forward of the same name comes later and replaces one.
 
 # Messages list the families in this order.
 foreach(family qwen_image flux2 mochi minimax_h3)

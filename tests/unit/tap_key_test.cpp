@@ -12,12 +12,13 @@ TEST(TapKey, ParsesCallIndexAndProbe) {
   EXPECT_EQ(TapKey::parse("attn#2"), (TapKey{"attn", 2}));
   EXPECT_EQ(TapKey::parse("attn[0]"), (TapKey{"attn", 1, 0}));
   EXPECT_EQ(TapKey::parse("attn#12[34]"), (TapKey{"attn", 12, 34}));
+  EXPECT_EQ(TapKey::parse("attn[q_rot]"), (TapKey{"attn", 1, std::nullopt, "q_rot"}));
   EXPECT_EQ(TapKey::parse("attn#2[keys]"), (TapKey{"attn", 2, std::nullopt, "keys"}));
 }
 
 TEST(TapKey, OtherSuffixesBelongToTheModule) {
   for (const char* module : {"", "a#", "a#b", "a#0", "a#1", "a#02", "a#-2", "a#2.b", "a#99999999999", "a[",
-                             "a]", "a[]", "a[01]", "a[-1]", "a[Keys]", "a[k1]", "a[0].b", "a[99999999999]"}) {
+                             "a]", "a[]", "a[01]", "a[-1]", "a[0].b", "a[99999999999]"}) {
     EXPECT_EQ(TapKey::parse(module), (TapKey{module})) << module;
   }
 }

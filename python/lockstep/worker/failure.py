@@ -1,5 +1,7 @@
 """Turns an exception into an error reply: a one-line reason and a typed cause. The log gets the traceback."""
 
+import errno
+import os
 import sys
 import traceback
 from collections.abc import Callable
@@ -9,7 +11,7 @@ from typing import Any, Literal
 from .channel import Json
 
 # The names of FailureCause in runner/base/core/failure_cause.h.
-Cause = Literal["other", "rejected_inputs", "host_memory", "gpu_memory"]
+Cause = Literal["other", "rejected_inputs", "host_memory", "gpu_memory", "disk_full"]
 
 _MAX_MESSAGE_LENGTH = 600
 _PACKAGE_FOLDER = Path(__file__).parents[1]
@@ -52,6 +54,10 @@ def _cause(error: BaseException) -> Cause:
     if isinstance(error, _loaded_type("torch", "OutOfMemoryError")):
         return "gpu_memory"
     message = str(error)
+    # torch.compile passes on the system's error, or the C++ compiler's, only as text.
+    is_from_system = isinstance(error, OSError) or type(error).__module__.startswith("torch.")
+    if is_from_system and any(os.strerror(code) in message for code in (errno.ENOSPC, errno.EDQUOT)):
+        return "disk_full"
     for cause, texts in _CAUSE_BY_TEXT.items():
         if any(text in message for text in texts):
             return cause

@@ -15,10 +15,11 @@ enum class FailureCause : uint8_t {
   rejected_inputs,
   host_memory,
   gpu_memory,
+  disk_full,
 };
 
-inline constexpr std::array<std::string_view, 4> kFailureCauses{"other", "rejected_inputs", "host_memory",
-                                                                "gpu_memory"};
+inline constexpr std::array<std::string_view, 5> kFailureCauses{"other", "rejected_inputs", "host_memory",
+                                                                "gpu_memory", "disk_full"};
 
 inline std::string_view name_of(FailureCause cause) { return kFailureCauses.at(static_cast<size_t>(cause)); }
 

@@ -47,6 +47,8 @@ class BuiltInBackend : public ModelBackend {
   virtual void drop_weights() = 0;
   // Also returns LibTorch's cached memory to the GPU, for NCCL and for other ranks on that GPU.
   virtual void release_memory() = 0;
+  // False if LibTorch's CUDA runtime cannot use this machine's driver.
+  virtual bool has_cuda() const = 0;
   virtual FailureCause cause_of(const std::exception& error) const = 0;
   // For `lockstep doctor`: what is wrong with a matmul on the device, or "".
   virtual std::string check_matmul(const Devices* gpus) = 0;

@@ -7,14 +7,18 @@
 #include <cstdlib>
 
 #include "core/build_info.h"
+#include "rank/backends.h"
 
 namespace lockstep {
 namespace {
 
 VisibleGpus usable_gpus() {
   VisibleGpus visible = find_gpus();
-  if (visible.gpus.empty() || !kLibTorchIsCpuOnly) return visible;
-  return {{}, "lockstep was built with a CPU-only LibTorch"};
+  if (visible.gpus.empty()) return visible;
+  if (kLibTorchIsCpuOnly) return {{}, "lockstep was built with a CPU-only LibTorch"};
+  const BuiltInBackend* built_in = loaded_built_in_backend();
+  if (built_in != nullptr && !built_in->has_cuda()) return {{}, "LibTorch's CUDA runtime cannot use this driver"};
+  return visible;
 }
 
 // The instruction set that PyTorch's CPU kernels use, in PyTorch's spelling, found without loading it.

@@ -6,7 +6,8 @@
 
 namespace lockstep {
 
-// Collective over the world, and before any work on a GPU. `device` is "auto", "cpu" or "cuda".
+// Collective over the world, and before any work on a GPU. `device` is "auto", "cpu" or "cuda". If LibTorch has
+// been loaded, GPUs count only if it can use them.
 Devices open_devices(World& world, const std::string& device);
 
 // `devices`, or null if the ranks run on the CPU.

@@ -78,6 +78,7 @@ void run_doctor_checks(World& world, const std::string& device) {
   std::optional<Devices> devices;
   check(everyone, "device", [&]() -> std::string {
     try {
+      if (has_built_in_backend()) built_in_backend();
       devices = open_devices(world, device);
       return "";
     } catch (const InputError& error) {

@@ -122,9 +122,9 @@ struct Executor::State {
 };
 
 Executor::Executor(World& world, const Plan& plan, const std::string& device,
-                   std::filesystem::path run_folder)
-    : state_(std::make_unique<State>(std::move(run_folder), open_devices(world, device))) {
+                   std::filesystem::path run_folder) {
   Backends::prepare(plan.cases);
+  state_ = std::make_unique<State>(std::move(run_folder), open_devices(world, device));
 }
 
 Executor::~Executor() = default;

@@ -201,7 +201,7 @@ class RankLoop {
     // Drops the backtrace that LibTorch appends.
     const std::string reason = message.substr(0, message.find('\n'));
     // A full disk is not the run's fault, so the run stays pending for --resume.
-    if (is_disk_full(error)) throw std::runtime_error(reason);
+    if (is_disk_full(error) || outcome.cause == FailureCause::disk_full) throw std::runtime_error(reason);
     outcome.reason = reason;
     append_event(journal_, event::Ended{run.id, std::move(outcome)});
     if (peers == nullptr || peers->give_up(reason, timeout)) return;

@@ -45,7 +45,7 @@ class Delivery {
     group.exchange(outgoing_, incoming_);
     note_collective("");
     for (size_t i = 0; i < incoming_.size(); ++i) {
-      if (wide_checksum(incoming_[i].bytes) != awaited_[i]->digest)
+      if (wide_checksum(incoming_[i].bytes) != awaited_[i]->hash)
         throw std::runtime_error("a piece of '" + awaited_[i]->name + "' did not arrive as it was sent");
     }
   }

@@ -195,7 +195,7 @@ Forward make_forward(ConfigReader& config) {
   };
 }
 
-const ForwardRegistration kForward("flux2", make_forward);
+[[gnu::init_priority(1000)]] const ForwardRegistration kForward("flux2", make_forward);
 
 }  // namespace
 }  // namespace lockstep::flux2

@@ -169,7 +169,7 @@ Forward make_forward(ConfigReader& config) {
   };
 }
 
-const ForwardRegistration kForward("minimax_h3", make_forward);
+[[gnu::init_priority(1000)]] const ForwardRegistration kForward("minimax_h3", make_forward);
 
 }  // namespace
 }  // namespace lockstep::minimax_h3

@@ -131,7 +131,7 @@ Forward make_forward(ConfigReader& config) {
   };
 }
 
-const ForwardRegistration kForward("mochi", make_forward);
+[[gnu::init_priority(1000)]] const ForwardRegistration kForward("mochi", make_forward);
 
 }  // namespace
 }  // namespace lockstep::mochi

@@ -101,7 +101,7 @@ Forward make_block_forward(ConfigReader& config) {
   };
 }
 
-const ForwardRegistration kBlockForward("mochi_block", make_block_forward);
+[[gnu::init_priority(1000)]] const ForwardRegistration kBlockForward("mochi_block", make_block_forward);
 
 }  // namespace
 

@@ -203,7 +203,7 @@ Forward make_forward(ConfigReader& config) {
   };
 }
 
-const ForwardRegistration kForward("qwen_image", make_forward);
+[[gnu::init_priority(1000)]] const ForwardRegistration kForward("qwen_image", make_forward);
 
 }  // namespace
 }  // namespace lockstep::qwen_image

@@ -110,6 +110,8 @@ class LibTorchBackend final : public BuiltInBackend {
 #endif
   }
 
+  bool has_cuda() const override { return at::hasCUDA(); }
+
   FailureCause cause_of(const std::exception& error) const override {
     if (dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr) return FailureCause::gpu_memory;
     // LibTorch has no exception types for these failures. This is the only place that reads its messages.
