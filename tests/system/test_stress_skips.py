@@ -70,6 +70,15 @@ def test_a_value_error_outside_the_forward_is_an_error(run):
     assert run.one(case="building", preset="stress-1")["status"] == "error"
 
 
+def test_a_full_disk_in_the_worker_stops_the_sweep_and_leaves_the_run_pending(lockstep, tmp_path):
+    case = write_case(tmp_path, ten_only("full_disk"), "full")
+    result = lockstep("run", case, "--stress", 1, "--out", tmp_path / "run")
+    run = Run(result.code, result.stdout, result.stderr, case, tmp_path / "run")
+    assert run.code == 3
+    assert "No space left on device" in run.report["stopped"]
+    assert run.one(preset="stress-1")["status"] == "not_run"
+
+
 def test_a_models_error_does_not_stop_the_sweep(run):
     assert run.report["stopped"] is None
     assert "not_run" not in run.statuses.values()

@@ -112,6 +112,19 @@ TEST_F(Journal, ADeathInAnUnclosedLaunchFailsItsRunAndItsVariants) {
   EXPECT_THAT(pending(), ElementsAre(0, 1, 2));
 }
 
+TEST(OutcomeJson, KeepsItsCauseAndDerivesOneOnlyForOldJournals) {
+  const auto cause_of = [](const std::string& reason, bool is_old) {
+    Json json = to_json(Outcome::ended(Outcome::End::error, reason));
+    if (is_old) json.erase("cause");
+    return outcome_from_json(json).cause;
+  };
+  EXPECT_EQ(cause_of("ValueError: ten only", false), FailureCause::other);
+  EXPECT_EQ(cause_of("ValueError: ten only", true), FailureCause::rejected_inputs);
+  EXPECT_EQ(cause_of("TypeError: no such argument", true), FailureCause::other);
+  EXPECT_EQ(cause_of("RuntimeError: CUDA error: an illegal memory access", true), FailureCause::other);
+  EXPECT_EQ(outcome_from_json(to_json(Outcome{.cause = FailureCause::gpu_memory})).cause, FailureCause::gpu_memory);
+}
+
 TEST(RankCommand, SurvivesEncodingWithAnyPath) {
   for (const char* folder : {"", "/a b/ c\n\xff"}) {
     EXPECT_THAT(RankCommand::decode(RankCommand{RankCommand::Kind::run, folder, 3, "cuda"}.encode()),

@@ -1,5 +1,7 @@
 """A model that fails in a chosen way unless it gets ten tokens."""
 
+from pathlib import Path
+
 import torch
 
 ERRORS = {
@@ -8,7 +10,8 @@ ERRORS = {
     "cuda": lambda: RuntimeError("CUDA error: an illegal memory access was encountered"),
     "accelerator": lambda: torch.AcceleratorError("the device is lost"),
     "subclass": lambda: UnicodeError("a subclass of ValueError"),
-    "os": lambda: OSError(28, "No space left on device"),
+    "os": lambda: OSError(28, "No space left"),
+    "full_disk": lambda: Path("/dev/full").write_text("a cache"),
     "disk": lambda: RuntimeError("No space left on device"),
     "memory": MemoryError,
     "gpu_memory": lambda: torch.OutOfMemoryError("no room"),
