@@ -90,7 +90,9 @@ Decisions decide(const Scenario& scenario, DType dtype) {
     for (int forward = 0; !tap.pieces.empty() && forward < scenario.layout.batch_shards(); ++forward) {
       const Aligned aligned =
           aligner.infer(pieces_of_forward(tap, scenario.layout, forward, dtype), reference, comparison);
-      if (!comparison.add(aligned.piece, aligned.assembly)) continue;
+      const JudgedRows judged = comparison.assess(aligned.piece, aligned.assembly);
+      comparison.enter(judged);
+      if (!judged.are_mapped) continue;
       const int64_t count = aligned.piece.samples.size();
       for (int64_t i = 0; i < count; ++i) {
         const SampleView view(aligned.assembly.versions.front().whole, aligned.piece.placement, count, i);

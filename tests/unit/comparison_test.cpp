@@ -50,7 +50,7 @@ Judged judged(std::vector<std::pair<std::string, std::vector<RankPiece>>> taps, 
   Comparison comparison({check, DType::float32, 2}, reference, &reference);
   for (auto& [name, pieces] : taps) {
     for (RankPiece& each : pieces) each.piece.name = name;
-    if (!pieces.empty()) comparison.add(pieces[0].piece, assemble(pieces));
+    if (!pieces.empty()) comparison.enter(comparison.assess(pieces[0].piece, assemble(pieces)));
   }
   const Outcome outcome = comparison.finish();
   return {outcome_from_json(to_json(outcome)), comparison.rows()};

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kMinute = 60;
 constexpr int kHour = 60 * kMinute;
-constexpr int kDay = 24 * kHour;
+constexpr std::array kTimeUnits{1, kMinute, kHour, 24 * kHour};
 
 // Consumes a number without sign or exponent from the front of `text`.
 std::optional<double> take_number(std::string_view& text) {
@@ -30,12 +30,11 @@ std::optional<double> take_number(std::string_view& text) {
 
 // `separators` lists the characters between the numbers: "::" for HH:MM:SS.
 std::optional<double> parse_clock(std::string_view text, std::string_view separators) {
-  constexpr std::array kUnits{1, kMinute, kHour, kDay};
   double seconds = 0;
   for (size_t field = 0;; ++field) {
     const auto number = take_number(text);
     if (!number) return std::nullopt;
-    seconds += *number * kUnits.at(separators.size() - field);
+    seconds += *number * kTimeUnits.at(separators.size() - field);
     if (field == separators.size()) return text.empty() ? std::optional(seconds) : std::nullopt;
     if (!text.starts_with(separators[field])) return std::nullopt;
     text.remove_prefix(1);
@@ -44,13 +43,12 @@ std::optional<double> parse_clock(std::string_view text, std::string_view separa
 
 std::optional<double> parse_units(std::string_view text) {
   constexpr std::string_view kLetters = "smhd";
-  constexpr std::array kUnits{1, kMinute, kHour, kDay};
   double seconds = 0;
   do {
     const auto number = take_number(text);
     const size_t unit = text.empty() ? std::string_view::npos : kLetters.find(text.front());
     if (!number || unit == std::string_view::npos) return std::nullopt;
-    seconds += *number * kUnits.at(unit);
+    seconds += *number * kTimeUnits.at(unit);
     text.remove_prefix(1);
   } while (!text.empty());
   return seconds;

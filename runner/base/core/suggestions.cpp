@@ -4,26 +4,21 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <numeric>
 #include <utility>
 
+#include "core/format.h"
+
 namespace lockstep {
-namespace {
-
-bool same_letter(char a, char b) {
-  return std::tolower(static_cast<unsigned char>(a)) == std::tolower(static_cast<unsigned char>(b));
-}
-
-}  // namespace
 
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
+  const std::string lower_b = to_lower(b);
+  for (const char letter : to_lower(a)) {
     size_t diagonal = row[0]++;
     for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t replaced = diagonal + (same_letter(letter, b[j - 1]) ? 0 : 1);
+      const size_t replaced = diagonal + (letter == lower_b[j - 1] ? 0 : 1);
       diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
     }
   }

@@ -16,6 +16,9 @@ namespace lockstep {
 using Environment = std::map<std::string, std::string>;
 
 Environment current_environment();
+// Empty if the variable is not set.
+std::string environment_variable(const char* name);
+std::string host_name();
 
 struct Command {
   // The program and its arguments. The program is a path, or a name to search for on PATH.

@@ -3,19 +3,10 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <cstdlib>
-
 #include "core/printable.h"
+#include "os/process.h"
 
 namespace lockstep {
-namespace {
-
-std::string_view environment_variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-}  // namespace
 
 bool is_terminal(std::FILE* stream) {
   // mpirun gives its ranks a terminal even when its own output goes to a file.

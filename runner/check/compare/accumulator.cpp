@@ -1,7 +1,6 @@
 #include "compare/accumulator.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace lockstep {
 namespace {

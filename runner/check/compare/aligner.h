@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "cases/case.h"
 #include "compare/candidates.h"
 #include "compare/comparison.h"
 #include "compare/padding.h"

@@ -128,12 +128,6 @@ bool Comparison::is_ignored(const std::string& tap) const {
                              [&](const auto& glob) { return glob_matches_tap(glob, tap); });
 }
 
-bool Comparison::add(const TapPiece& piece, const Assembly& assembly) {
-  const JudgedRows judged = assess(piece, assembly);
-  enter(judged);
-  return judged.are_mapped;
-}
-
 JudgedRows Comparison::assess(const TapPiece& piece, const Assembly& assembly) {
   JudgedRows judged{.are_mapped = !assembly.versions.empty(),
                     .is_inferred = assembly.is_inferred,

@@ -69,16 +69,13 @@ class Comparison {
   // `oracle` may be null where the rule needs none.
   Comparison(Options options, StoredTaps& reference, StoredTaps* oracle);
 
-  // `piece` is any one of the pieces that `assembly` was made from. Returns true if all of its samples
-  // could be mapped onto the reference.
-  bool add(const TapPiece& piece, const Assembly& assembly);
-  // The two halves of add(), so that another rank's comparison can do the measuring.
+  // assess() measures a tap and enter() records the result, so that another rank can do the measuring.
+  // `piece` is any one of the pieces that `assembly` was made from.
   JudgedRows assess(const TapPiece& piece, const Assembly& assembly);
   void enter(const JudgedRows& judged);
-  // The tap's index in order(). A tap that only the variant has gets its place here, or when it is first
-  // added.
+  // The tap's index in order(). A tap that only the variant has is appended on first use.
   size_t place_of(const std::string& tap);
-  // Compares as add() does, but records nothing.
+  // Compares as assess() does, but records nothing.
   Fit fit(const TapPiece& piece, const Assembly& assembly) const;
 
   // True if these samples of a tap have diverged. finish() may still dismiss that.

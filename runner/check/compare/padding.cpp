@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "inputs/tensor_maker.h"
+
 namespace lockstep {
 namespace {
 
@@ -49,15 +51,6 @@ std::optional<bool> is_left_padded(const std::vector<SliceStats>& whole,
   return at_end < at_start;
 }
 
-Segment segment_of(const Dim& dim, Range samples, std::optional<Range> trim_to) {
-  Segment segment{trim_to ? 0 : dim.size};
-  for (int64_t i = samples.begin; i < samples.end; ++i) segment.lengths.push_back(dim.length(i));
-  for (int64_t i = trim_to.value_or(Range{}).begin; i < trim_to.value_or(Range{}).end; ++i)
-    segment.extent = std::max(segment.extent, dim.length(i));
-  segment.trimmed = dim.size - segment.extent;
-  return segment;
-}
-
 }  // namespace
 
 Json to_json(const PaddingMap& padding) {
@@ -96,7 +89,7 @@ std::vector<PaddedAxis> padded_axes(std::vector<PaddedDim> found, const Shape& s
     const auto dim = std::ranges::find(dims, padded.dim, &Dim::name);
     if (dim == dims.end() || padded.axis >= std::ssize(shape) || shape[padded.axis] != padded.extent)
       continue;
-    Segment segment = segment_of(*dim, samples, trim_to);
+    Segment segment = padded_segment(*dim, samples, trim_to);
     segment.pads_first = padded.pads_first;
     const int64_t gap = padded.offset - previous_end[padded.axis];
     if (gap < 0 || padded.offset + dim->size > padded.extent || (!padded.is_certain && segment.trimmed == 0))

@@ -19,7 +19,7 @@ Judge::Options judge_options(const Case& test_case, const Cell& cell, bool repea
            .dtype = precisions.reference,
            .samples = test_case.samples,
            .tap_globs = tap_globs_of(test_case),
-           .calls_may_differ = test_case.model.python || test_case.reference.model,
+           .calls_may_differ = test_case.model.is_python() || test_case.reference.model,
            .variant_dtype = precisions.variant,
            .compiled = std::move(compiled)},
           cell.layout.ranks_per_forward(),
@@ -72,7 +72,7 @@ std::function<void()> Judge::storing(const std::vector<RankPiece>& pieces, const
   const Assembly& assembly = aligned.assembly;
   std::optional<TapPiece> whole;
   if (is_mapped) whole = {piece.name, piece.samples, piece.placement, assembly.versions.at(0).whole};
-  // Each rank's own piece is stored too, unless the whole tensor says everything about it.
+  // Each rank's piece is stored too, unless it can be recovered from the whole tensor.
   const bool needs_pieces = !is_mapped || assembly.versions.size() != 1 ||
                             (assembly.is_inferred && comparison_.has_diverged(piece.name, piece.samples));
   return [this, whole = std::move(whole), own = needs_pieces ? pieces : std::vector<RankPiece>()] {

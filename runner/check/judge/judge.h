@@ -12,15 +12,15 @@
 
 namespace lockstep {
 
-// What comparing one tap of one forward found.
+// The result of comparing one forward's tap with the reference.
 struct TapResult {
   JudgedRows rows;
   // Present if the rows are mapped onto the reference.
   std::optional<ShardMap> shard_map;
 };
 
-// Compares a variant with its reference: pieces in, rows and a file out. It serves built-in families and
-// Python models alike, and uses neither MPI nor LibTorch, so the pieces can come from anywhere.
+// Compares a variant's tap pieces with its reference, and writes the variant's activation file. It serves
+// built-in families and Python models, and uses neither MPI nor LibTorch.
 //
 // One process calls add() for each tap. Ranks that share the work each have a Judge, and call the steps of
 // add() separately: one rank calls compare() for a tap and the others accept() its result, all call
@@ -64,12 +64,12 @@ class Judge final : public PieceSink {
   Comparison comparison_;
   ShardMapTable shard_maps_;
   bool has_diverged_ = false;
-  // Places in the order of taps: of the first divergence so far, and of the first whose placement is known.
+  // Indices in the tap order: the first divergence so far, and the first whose placement is known.
   size_t first_ = SIZE_MAX;
   size_t first_known_ = SIZE_MAX;
 };
 
-// For one cell of a case. A run that repeats the reference must equal it bit for bit.
+// Returns the options for one cell. A run that repeats the reference must equal it bit for bit.
 Judge::Options judge_options(const Case& test_case, const Cell& cell, bool repeats_reference);
 
 }  // namespace lockstep

@@ -15,12 +15,11 @@ class PieceSink {
   virtual void add(const std::vector<RankPiece>& pieces) = 0;
   // Call once, after the last tap.
   virtual Outcome finish() = 0;
-  // Call after finish(). Puts the run's file in place.
+  // Call after finish(). Renames the run's file to its final path.
   virtual void commit() = 0;
 };
 
-// What infers the placements of a Python model's pieces. Nothing for a built-in family, whose layers declare
-// them.
+// Returns a Python model's Aligner, or nullopt for a built-in family, whose layers declare their placements.
 std::optional<Aligner> aligner_for(const Case& test_case, const Cell& cell);
 
 // Assembles pieces by the placements that they declare. A tap that some ranks of the forward lack is not

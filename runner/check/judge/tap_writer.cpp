@@ -71,8 +71,7 @@ void TapWriter::add(const TensorKey& key, const Array& values) {
     if (!quota_.is_strict) return;
     throw QuotaExceeded(
         fmt::format("{} cannot go on, as there is no room for its tensors: they take more than the {} that "
-                    "is left; raise "
-                    "--max-bytes, give a larger disk or --scratch, or choose fewer `taps`",
+                    "is left; raise --max-bytes, give a larger disk or --scratch, or choose fewer `taps`",
                     target_.run_id, byte_size(static_cast<double>(quota_.bytes))));
   }
   if (key.kind == TensorKey::Kind::input) {

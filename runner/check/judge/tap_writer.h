@@ -42,7 +42,7 @@ class TapWriter {
 
   // Call after the last tensor. The caller adds the file's metadata to the result, and then calls commit().
   ActivationWriter& finish(bool has_diverged);
-  // Puts the file in place.
+  // Renames the file to its final path.
   void commit(const std::vector<std::string>& tap_order, const std::vector<TapRow>& rows);
 
  private:

@@ -96,7 +96,7 @@ ActivationIndex index_of(const fs::path& file) {
   index.is_thinned = reader.is_thinned();
   const Json digests = reader.digests();
   index.has_digests = !digests.is_null();
-  try {
+  h5::reading(file, "", [&] {
     for (auto& [key, digest] : digests_from_json(digests)) index.entries[key].digest = std::move(digest);
     const h5::Handle opened = h5::open_file(file);
     index.role = h5::read_text(*opened, "role");
@@ -108,9 +108,7 @@ ActivationIndex index_of(const fs::path& file) {
       for (const auto& [sample, group] : numbered_groups(*pieces, "samples"))
         index_datasets(*group, {TensorKey::Kind::rank_piece, "", sample, static_cast<int>(rank)}, index);
     }
-  } catch (const std::exception& error) {
-    throw std::runtime_error(fmt::format("cannot read {}: {}", file.string(), error.what()));
-  }
+  });
   return index;
 }
 
@@ -121,12 +119,9 @@ Array read_tensor(const ActivationIndex& index, const TensorKey& key) {
     const std::scoped_lock lock(hdf5);
     return read_hdf5_dataset(index.file, dataset_path(key));
   }
-  try {
+  return h5::reading(index.file, dataset_path(key), [&] {
     return read_tensor_at(open_file(index.file, O_RDONLY), *entry.offset, entry.digest);
-  } catch (const std::exception& error) {
-    throw std::runtime_error(
-        fmt::format("cannot read {} in {}: {}", dataset_path(key), index.file.string(), error.what()));
-  }
+  });
 }
 
 std::vector<std::string> changed_inputs(const ActivationIndex& before, const ActivationIndex& now) {

@@ -35,31 +35,11 @@ struct Parts {
 
 // MPI has no half-precision types, so they are sent as 16-bit integers.
 MPI_Datatype type_of(DType dtype) {
-  switch (dtype) {
-    case DType::boolean:
-    case DType::uint8:
-      return MPI_UINT8_T;
-    case DType::int8:
-      return MPI_INT8_T;
-    case DType::int16:
-      return MPI_INT16_T;
-    case DType::int32:
-      return MPI_INT32_T;
-    case DType::int64:
-      return MPI_INT64_T;
-    case DType::float16:
-    case DType::bfloat16:
-      return MPI_UINT16_T;
-    case DType::float32:
-      return MPI_FLOAT;
-    case DType::float64:
-      return MPI_DOUBLE;
-    case DType::complex64:
-      return MPI_C_FLOAT_COMPLEX;
-    case DType::complex128:
-      break;
-  }
-  return MPI_C_DOUBLE_COMPLEX;
+  // In the order of DType.
+  const std::array<MPI_Datatype, 12> types{
+      MPI_UINT8_T,  MPI_UINT8_T,  MPI_INT8_T, MPI_INT16_T, MPI_INT32_T,         MPI_INT64_T,
+      MPI_UINT16_T, MPI_UINT16_T, MPI_FLOAT,  MPI_DOUBLE,  MPI_C_FLOAT_COMPLEX, MPI_C_DOUBLE_COMPLEX};
+  return types.at(static_cast<size_t>(dtype));
 }
 
 // An MPI sum for a half-precision type. It rounds after every addition, as NCCL does.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <stdexcept>
 #include <utility>
@@ -15,29 +16,10 @@ namespace {
 
 // NCCL has no int16, which is sent as float16 bits, and no complex types, which are sent as pairs of reals.
 ncclDataType_t type_of(DType dtype) {
-  switch (dtype) {
-    case DType::boolean:
-    case DType::uint8:
-      return ncclUint8;
-    case DType::int8:
-      return ncclInt8;
-    case DType::int32:
-      return ncclInt32;
-    case DType::int64:
-      return ncclInt64;
-    case DType::int16:
-    case DType::float16:
-      return ncclFloat16;
-    case DType::bfloat16:
-      return ncclBfloat16;
-    case DType::float32:
-    case DType::complex64:
-      return ncclFloat32;
-    case DType::float64:
-    case DType::complex128:
-      break;
-  }
-  return ncclFloat64;
+  // In the order of DType.
+  constexpr std::array kTypes{ncclUint8,   ncclUint8,    ncclInt8,    ncclFloat16, ncclInt32,   ncclInt64,
+                              ncclFloat16, ncclBfloat16, ncclFloat32, ncclFloat64, ncclFloat32, ncclFloat64};
+  return kTypes.at(static_cast<size_t>(dtype));
 }
 
 size_t count_of(const Buffer& buffer) { return buffer.count * (is_complex(buffer.dtype) ? 2 : 1); }

@@ -1,7 +1,6 @@
 #include "comm/run_group.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <optional>
 #include <utility>

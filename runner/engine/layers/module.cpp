@@ -3,7 +3,6 @@
 #include <ATen/record_function.h>
 #include <fmt/format.h>
 
-#include "cases/tap_name.h"
 #include "core/progress_marker.h"
 #include "layers/tensors.h"
 

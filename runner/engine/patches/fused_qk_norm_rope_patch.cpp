@@ -3,7 +3,6 @@
 #include <memory>
 
 #include "layers/heads.h"
-#include "layers/sequence.h"
 #include "patches/fused_qk_norm_rope.h"
 
 namespace lockstep {

@@ -11,10 +11,10 @@
 #include <cerrno>
 #include <cstring>
 #include <system_error>
-#include <utility>
 
 #include "core/untrusted_json.h"
 #include "formats/stored_tensor.h"
+#include "os/document.h"
 
 namespace lockstep {
 namespace {
@@ -90,7 +90,7 @@ std::pair<Channel, FileDescriptor> Channel::make_pair() {
 }
 
 void Channel::send(const Json& body, int descriptor, std::span<const std::byte> enclosed) {
-  const std::string text = body.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const std::string text = json_text(body);
   const uint64_t length = text.size();
   std::string frame = std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
   frame.append(reinterpret_cast<const char*>(enclosed.data()), enclosed.size());

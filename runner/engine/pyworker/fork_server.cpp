@@ -1,7 +1,6 @@
 #include "pyworker/fork_server.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -20,9 +19,8 @@ using namespace std::chrono_literals;
 constexpr size_t kMaxForkServers = 3;
 
 std::string default_interpreter() {
-  const char* chosen = std::getenv("LOCKSTEP_PYTHON");
-  if (chosen != nullptr && *chosen != '\0') return chosen;
-  return installed_program("python3", kDefaultPython);
+  const std::string chosen = environment_variable("LOCKSTEP_PYTHON");
+  return chosen.empty() ? installed_program("python3", kDefaultPython) : chosen;
 }
 
 fs::path worker_script() {

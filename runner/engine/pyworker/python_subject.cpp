@@ -1,18 +1,15 @@
 #include "pyworker/python_subject.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
-#include <array>
-#include <climits>
 #include <cstdlib>
 #include <set>
 
 #include "core/progress_marker.h"
 #include "core/tap_key.h"
+#include "os/process.h"
 #include "pyworker/heartbeat.h"
 #include "pyworker/requests.h"
-#include "pyworker/session.h"
 
 namespace lockstep {
 namespace {
@@ -53,9 +50,7 @@ class PythonSubject final : public RemoteSubject {
     Json request = build_request(test_case, cell, precision, device);
     request["group"] = agree_on_group(device);
     request["group"]["mesh"] = mesh_json(test_case, cell.layout);
-    const Json reply = session_.call(request, &heartbeat_);
-    heartbeat_.finish();
-    return {test_case.model, cell.seed, reply.at("weights")};
+    return {test_case.model, cell.seed, ask(request, {}).at("weights")};
   }
 
   void prepare(const PythonWeights& weights, const Layout& layout) {
@@ -63,11 +58,10 @@ class PythonSubject final : public RemoteSubject {
                        {"supplied", weights.supplied()},
                        {"adapter", python_.parallelize},
                        {"layout", layout_json(layout)}};
-    session_.call(request, &heartbeat_, [&](const Message& message, Channel& channel) {
+    ask(request, [&](const Message& message, Channel& channel) {
       for (const Json& index : message.body.at("indices"))
         channel.send_tensor(weights.read(index.get<size_t>()));
     });
-    heartbeat_.finish();
   }
 
   ForwardReport forward(const Batch& batch, const ForwardOptions& options) override {
@@ -113,15 +107,13 @@ class PythonSubject final : public RemoteSubject {
  private:
   // Agrees on the rendezvous address and the backend of the workers' process group.
   Json agree_on_group(const std::string& device) {
-    std::array<char, HOST_NAME_MAX + 1> host{};
-    gethostname(host.data(), host.size() - 1);
-    const std::vector<std::string> hosts = group_.share(host.data());
+    const std::string host = host_name();
+    const std::vector<std::string> hosts = group_.share(host);
     const bool one_host = std::ranges::count(hosts, hosts.front()) == group_.size();
-    const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
     const char* nccl_host = std::getenv("NCCL_HOSTID");
     const std::vector<std::string> devices =
-        group_.share(fmt::format("{} {} {}", nccl_host == nullptr ? host.data() : nccl_host,
-                                 visible == nullptr ? "" : visible, device));
+        group_.share(fmt::format("{} {} {}", nccl_host == nullptr ? host : nccl_host,
+                                 environment_variable("CUDA_VISIBLE_DEVICES"), device));
     // NCCL does not allow two ranks on one GPU.
     const bool own_gpus =
         device != "cpu" && std::set(devices.begin(), devices.end()).size() == devices.size();

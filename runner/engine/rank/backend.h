@@ -35,7 +35,7 @@ class ModelBackend {
   virtual std::unique_ptr<BenchmarkTarget> load_benchmark(const ModelRequest& request, Batch batch,
                                                           std::function<void()> barrier) = 0;
   virtual WeightShapes weight_shapes(const ModelRequest& request) = 0;
-  // Whether copying taps runs operators too, so that the model's own must be recorded in a pass without taps.
+  // True if copying taps runs operators too. The model's operators are then recorded in a pass without taps.
   virtual bool taps_run_operators() const = 0;
 };
 
@@ -43,14 +43,14 @@ class ModelBackend {
 // which runs only Python models never loads LibTorch.
 class BuiltInBackend : public ModelBackend {
  public:
-  // Frees the weights that it keeps for a next run like the last.
+  // Frees the weights that are cached for the next run.
   virtual void drop_weights() = 0;
-  // Also returns LibTorch's cached memory to the GPU, for NCCL and for other ranks on that GPU.
+  // Frees them too, and returns LibTorch's cached memory to the GPU, for NCCL and other ranks to use.
   virtual void release_memory() = 0;
   // False if LibTorch's CUDA runtime cannot use this machine's driver.
   virtual bool has_cuda() const = 0;
   virtual FailureCause cause_of(const std::exception& error) const = 0;
-  // For `lockstep doctor`: what is wrong with a matmul on the device, or "".
+  // For `lockstep doctor`: tests a matmul on the device. Returns the problem, or "".
   virtual std::string check_matmul(const Devices* gpus) = 0;
 };
 

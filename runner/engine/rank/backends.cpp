@@ -35,7 +35,7 @@ class PythonBackend final : public ModelBackend {
 
  private:
   std::unique_ptr<RemoteSubject> start(const ModelRequest& request) {
-    if (BuiltInBackend* built_in = loaded_built_in_backend()) built_in->drop_weights();
+    drop_built_in_weights();
     return models_.load(request.test_case, request.cell, request.precision, request.group,
                         device_name(request.gpus));
   }
@@ -43,7 +43,7 @@ class PythonBackend final : public ModelBackend {
   PythonModels models_;
 };
 
-// Never destroyed: LibTorch's own statics may be gone by the time that would happen.
+// Never destroyed: LibTorch's static objects may be destroyed first.
 BuiltInBackend* the_built_in_backend = nullptr;
 
 std::filesystem::path plugin_path() { return installation_root() / "lib/lockstep/lockstep-builtin.so"; }
@@ -77,26 +77,29 @@ BuiltInBackend& built_in_backend() {
 
 BuiltInBackend* loaded_built_in_backend() { return the_built_in_backend; }
 
+void drop_built_in_weights() {
+  if (the_built_in_backend != nullptr) the_built_in_backend->drop_weights();
+}
+
 FailureCause failure_cause_of(const std::exception& error) {
   if (const auto* failed = dynamic_cast<const SubjectFailed*>(&error)) return failed->cause();
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return FailureCause::host_memory;
-  const BuiltInBackend* built_in = loaded_built_in_backend();
-  return built_in != nullptr ? built_in->cause_of(error) : FailureCause::other;
+  return the_built_in_backend != nullptr ? the_built_in_backend->cause_of(error) : FailureCause::other;
 }
 
 Backends::Backends() : python_(std::make_unique<PythonBackend>()) {}
 
 ModelBackend& Backends::of(const Case& test_case) {
-  if (test_case.model.python) return *python_;
+  if (test_case.model.is_python()) return *python_;
   return built_in_backend();
 }
 
 void Backends::prepare(const std::vector<Case>& cases) {
   const auto needs_libtorch = [](const Case& each) {
-    return !each.model.python || (each.reference.model && !each.reference.model->python);
+    return !each.model.is_python() || (each.reference.model && !each.reference.model->is_python());
   };
   if (std::ranges::any_of(cases, needs_libtorch)) require_built_in_backend();
-  if (std::ranges::none_of(cases, [](const Case& each) { return each.model.python.has_value(); }))
+  if (std::ranges::none_of(cases, [](const Case& each) { return each.model.is_python(); }))
     built_in_backend();
 }
 

@@ -15,7 +15,6 @@
 #include "cases/load.h"
 #include "cases/patch_precision.h"
 #include "comm/nccl_communicator.h"
-#include "comm/world.h"
 #include "core/format.h"
 #include "os/document.h"
 #include "os/file_io.h"
@@ -43,7 +42,6 @@ class Benchmark {
 
   // The result is complete only on rank 0.
   Json measure() {
-    constexpr double kMinNcclTimeout = 120;
     set_nccl_timeout(std::chrono::duration<double>(std::max(case_.timeout_seconds, kMinNcclTimeout)));
     Json result = request_.kind == BenchmarkKind::gate ? gate() : profile();
     Json& environment = result["environment"] = environment_of(devices_);

@@ -11,10 +11,10 @@
 namespace lockstep {
 namespace {
 
-// More than MPI sends eagerly, so that the path of large messages is tried too.
+// Above MPI's eager limit, so that the protocol for large messages is tested too.
 constexpr int64_t kPart = 20'000;
 
-// One collective on whole numbers that every dtype holds exactly.
+// Tests one collective on small integers, which every dtype represents exactly.
 class CollectiveCheck {
  public:
   CollectiveCheck(Communicator& ranks, DType dtype, bool on_gpu, bool even)
@@ -52,8 +52,8 @@ class CollectiveCheck {
     return values;
   }
 
-  // Two ranks have a share in each sum, so it stays small however many there are.
-  Values terms(int64_t count) const {
+  // Only two ranks contribute to each sum, so it stays small with any number of ranks.
+  Values summands(int64_t count) const {
     Values values(count);
     for (int64_t i = 0; i < count; ++i)
       values[i] = (i % size_ == rank_ ? (i % 61) + 1 : 0) + ((i + 1) % size_ == rank_ ? (i % 7) + 1 : 0);
@@ -83,7 +83,7 @@ class CollectiveCheck {
     return {buffers_.emplace_back(std::move(array)).bytes().data(), std::ssize(values), dtype_};
   }
 
-  bool holds(const Buffer& buffer, const Values& expected) const {
+  bool matches(const Buffer& buffer, const Values& expected) const {
     const Array found(dtype_, {buffer.count});
     if (on_gpu_) {
       copy_to_host(buffer.data, found.bytes());
@@ -94,16 +94,16 @@ class CollectiveCheck {
   }
 
   bool all_reduce() {
-    const Buffer values = upload(terms(kPart));
+    const Buffer values = upload(summands(kPart));
     ranks_.all_reduce(values);
-    return holds(values, sums(0, kPart));
+    return matches(values, sums(0, kPart));
   }
 
   bool reduce_scatter() {
     const Counts parts = counts();
     const Buffer mine = upload(Values(parts[rank_]));
-    ranks_.reduce_scatter(upload(terms(std::reduce(parts.begin(), parts.end()))), parts, mine);
-    return holds(mine, sums(std::reduce(parts.begin(), parts.begin() + rank_), parts[rank_]));
+    ranks_.reduce_scatter(upload(summands(std::reduce(parts.begin(), parts.end()))), parts, mine);
+    return matches(mine, sums(std::reduce(parts.begin(), parts.begin() + rank_), parts[rank_]));
   }
 
   bool all_gather() {
@@ -111,7 +111,7 @@ class CollectiveCheck {
     for (int rank = 0; rank < size_; ++rank) expected = message(rank, 0, std::move(expected));
     const Buffer all = upload(Values(expected.size()));
     ranks_.all_gather(upload(message(rank_)), all, counts());
-    return holds(all, expected);
+    return matches(all, expected);
   }
 
   bool all_to_all() {
@@ -127,14 +127,14 @@ class CollectiveCheck {
     }
     const Buffer incoming = upload(Values(expected.size()));
     ranks_.all_to_all(upload(outgoing), sent, incoming, received);
-    return holds(incoming, expected);
+    return matches(incoming, expected);
   }
 
   bool rotate() {
     const Values expected = message((rank_ + size_ - 1) % size_);
     const Buffer incoming = upload(Values(expected.size()));
     ranks_.rotate(upload(message(rank_)), incoming)->wait();
-    return holds(incoming, expected);
+    return matches(incoming, expected);
   }
 
   Communicator& ranks_;
@@ -152,7 +152,7 @@ std::string check_collective(std::string_view collective, Communicator& ranks, b
   std::string problem;
   for (const DType dtype : {DType::float32, DType::bfloat16, DType::float16, DType::float64}) {
     for (const bool even : {true, false}) {
-      // A rank goes on after a wrong result, because the others do.
+      // Continue after a wrong result, because the other ranks will enter the next collective.
       if (!CollectiveCheck(ranks, dtype, on_gpu, even).passes(collective) && problem.empty())
         problem = fmt::format("wrong values in {} with {} parts", name_of(dtype), even ? "equal" : "uneven");
     }

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "core/build_info.h"
+#include "os/process.h"
 #include "rank/backends.h"
 
 namespace lockstep {
@@ -17,15 +18,15 @@ VisibleGpus usable_gpus() {
   if (visible.gpus.empty()) return visible;
   if (kLibTorchIsCpuOnly) return {{}, "lockstep was built with a CPU-only LibTorch"};
   const BuiltInBackend* built_in = loaded_built_in_backend();
-  if (built_in != nullptr && !built_in->has_cuda()) return {{}, "LibTorch's CUDA runtime cannot use this driver"};
+  if (built_in != nullptr && !built_in->has_cuda())
+    return {{}, "LibTorch's CUDA runtime cannot use this driver"};
   return visible;
 }
 
 // The instruction set that PyTorch's CPU kernels use, in PyTorch's spelling, found without loading it.
 std::string cpu_capability() {
 #ifdef __x86_64__
-  const char* asked = std::getenv("ATEN_CPU_CAPABILITY");
-  const std::string_view forced = asked == nullptr ? "" : asked;
+  const std::string forced = environment_variable("ATEN_CPU_CAPABILITY");
   if (forced == "default") return "DEFAULT";
   if (forced == "avx2") return "AVX2";
   const bool has_avx512 = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
@@ -36,8 +37,7 @@ std::string cpu_capability() {
   return "DEFAULT";
 }
 
-// "580.65.06", or null. CUDA tells only which of its own versions the driver supports, so this asks NVML,
-// which comes with the driver.
+// Returns "580.65.06", or null. CUDA reports only its own version, so this asks the driver's NVML library.
 Json gpu_driver_version() {
   void* nvml = dlopen("libnvidia-ml.so.1", RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
   if (nvml == nullptr) return {};
@@ -58,7 +58,7 @@ Json gpu_driver_version() {
 
 Devices open_devices(World& world, const std::string& device) {
   Devices devices(world, device, device == "cpu" ? VisibleGpus{} : usable_gpus());
-  // cuBLAS needs this to be deterministic and reads it once, so it can't wait for a case to ask.
+  // cuBLAS needs this to be deterministic and reads it once, so it is set before any case needs it.
   if (devices.gpu() != nullptr) setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
   return devices;
 }

@@ -12,10 +12,10 @@
 
 #include "comm/nccl_communicator.h"
 #include "core/error.h"
+#include "os/process.h"
 #include "rank/backends.h"
 #include "rank/collective_checks.h"
 #include "rank/device.h"
-#include "rank/exit_monitor.h"
 #include "results/journal.h"
 
 namespace lockstep {

@@ -11,7 +11,6 @@
 #include "comm/nccl_communicator.h"
 #include "core/progress_marker.h"
 #include "pyworker/heartbeat.h"
-#include "rank/backends.h"
 #include "rank/device.h"
 #include "rank/out_of_memory.h"
 #include "rank/padding_probe.h"
@@ -22,15 +21,12 @@
 namespace lockstep {
 namespace {
 
-// NCCL's start-up can take longer than a small case's timeout.
-constexpr double kMinNcclTimeout = 120;
-
 // Collective.
 bool on_any_rank(RunGroup& group, bool condition) {
   return std::ranges::count(group.share(condition ? "1" : ""), "1") > 0;
 }
 
-// A patch that runs the same operators as no patch has tested nothing. Planted faults are exempt, because
+// A patch that runs the same operators as no patch has tested nothing. Injected faults are exempt, because
 // they change only values, and so is compiling, because the Python worker checks that compiled code ran.
 bool must_show_effect(const Run& run, const Patch& patch) {
   const bool only_faults =
@@ -40,7 +36,7 @@ bool must_show_effect(const Run& run, const Patch& patch) {
          patch.compile.empty();
 }
 
-// One run's batches, as one of its ranks sees them.
+// Builds and runs this rank's part of each of a run's batches.
 class Batches {
  public:
   Batches(const Case& test_case, const Run& run, int rank)
@@ -74,19 +70,12 @@ class Batches {
   int dp_index_;
 };
 
-// Collective.
+// Collective. Runs a batch without taps, and records its operators.
 ForwardReport record_batch(Subject& subject, const Batches& batches, int64_t index, RunGroup& group) {
   Heartbeat heartbeat(group);
   const ForwardReport report = batches.forward(subject, index, {&heartbeat, true});
   heartbeat.finish();
   return report;
-}
-
-std::vector<ForwardReport> record_operators(Subject& subject, const Batches& batches, RunGroup& group) {
-  std::vector<ForwardReport> reports;
-  reports.reserve(batches.count());
-  for (int64_t i = 0; i < batches.count(); ++i) reports.push_back(record_batch(subject, batches, i, group));
-  return reports;
 }
 
 // Collective. True if some batch runs different operators with and without the patch.
@@ -111,29 +100,21 @@ void check_weights_match(Backends& backends, const Case& subject, const ModelReq
                                                                    reference.group, reference.gpus}));
 }
 
+// The back ends come first, so that a GPU that LibTorch cannot use is not chosen.
+Devices devices_for(const Plan& plan, World& world, const std::string& device) {
+  Backends::prepare(plan.cases);
+  return open_devices(world, device);
+}
+
 }  // namespace
 
-struct Executor::State {
-  std::filesystem::path run_folder;
-  Devices devices;
-  Backends backends;
-  StoredRuns stored;
-  Interventions interventions = read_interventions(run_folder);
-};
-
 Executor::Executor(World& world, const Plan& plan, const std::string& device,
-                   std::filesystem::path run_folder) {
-  Backends::prepare(plan.cases);
-  state_ = std::make_unique<State>(std::move(run_folder), open_devices(world, device));
-}
+                   std::filesystem::path run_folder)
+    : run_folder_(std::move(run_folder)),
+      devices_(devices_for(plan, world, device)),
+      interventions_(read_interventions(run_folder_)) {}
 
-Executor::~Executor() = default;
-
-void Executor::drop_weights() {
-  if (BuiltInBackend* built_in = loaded_built_in_backend()) built_in->drop_weights();
-}
-
-Json Executor::environment() const { return environment_of(state_->devices); }
+Json Executor::environment() const { return environment_of(devices_); }
 
 Executed Executor::execute(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                            const std::function<void()>& on_loaded) {
@@ -156,9 +137,9 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
   const Case& test_case = other_implementation ? *other_implementation : plan.case_of(run);
   const Batches batches(test_case, run, group.rank());
   const bool stays_on_cpu = run.role != Role::variant && test_case.reference.on_cpu;
-  const Devices* gpus = stays_on_cpu ? nullptr : gpus_of(state_->devices);
+  const Devices* gpus = stays_on_cpu ? nullptr : gpus_of(devices_);
   note_module("loading");
-  ModelBackend& backend = state_->backends.of(test_case);
+  ModelBackend& backend = backends_.of(test_case);
   const auto load = [&](const Cell& cell) {
     note_module("loading");
     return backend.load({test_case, cell, batches.precision(), group, gpus});
@@ -168,14 +149,14 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
   PaddingFinder padding;
   if (run.role == Role::reference) {
     if (other_implementation)
-      check_weights_match(state_->backends, plan.case_of(run),
+      check_weights_match(backends_, plan.case_of(run),
                           {test_case, run.cell, batches.precision(), group, gpus});
-    padding = probe_padding(plan.case_of(run), test_case, run.cell, group, state_->interventions,
+    padding = probe_padding(plan.case_of(run), test_case, run.cell, group, interventions_,
                             [&] { return load(run.cell); });
   }
   std::unique_ptr<Subject> subject = load(run.cell);
-  const std::shared_ptr<Recorder> recorder = make_recorder(
-      {plan, test_case, run, quota, state_->run_folder, state_->stored, group}, std::move(padding));
+  const std::shared_ptr<Recorder> recorder =
+      make_recorder({plan, test_case, run, quota, run_folder_, stored_, group}, std::move(padding));
   for (int64_t sample = 0; group.rank() == 0 && sample < test_case.samples; ++sample)
     recorder->add_inputs(batches.single_sample(*subject, sample));
   // Finds any rank that failed to load, before the others wait for it in one of the model's collectives.
@@ -187,8 +168,8 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
   TapExchange taps(group, run.cell.layout.ranks_per_forward(), test_case.taps,
                    [&](std::vector<AnnouncedTap> announced) { recorder->add_taps(std::move(announced)); });
   taps.rename(test_case.model.rename_taps);
-  InterveningSink sink(taps, state_->interventions, run.role);
-  sink.replay_if_requested(plan, run, group.rank(), state_->run_folder, state_->stored);
+  InterveningSink sink(taps, interventions_, run.role);
+  sink.replay_if_requested(plan, run, group.rank(), run_folder_, stored_);
   const bool needs_separate_pass = backend.taps_run_operators();
   std::vector<ForwardReport> reports(batches.count());
   for (int64_t step = 0; step < batches.count(); ++step) {
@@ -209,7 +190,10 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
     outcome.untested = fmt::format("the layout {} issued no collective", layout_label(run.cell.layout));
   }
   if (check_effect && !on_any_rank(group, outcome.divergence.has_value())) {
-    if (needs_separate_pass) reports = record_operators(*load(run.cell), batches, group);
+    if (needs_separate_pass) {
+      const std::unique_ptr<Subject> patched = load(run.cell);
+      for (int64_t i = 0; i < batches.count(); ++i) reports[i] = record_batch(*patched, batches, i, group);
+    }
     Cell unpatched = run.cell;
     unpatched.patch = control_patch(test_case, run.cell.patch);
     if (!differs_from(*load(unpatched), batches, reports, group)) {

@@ -6,7 +6,10 @@
 
 #include "comm/world.h"
 #include "compare/outcome.h"
+#include "judge/stored_runs.h"
 #include "plan/plan.h"
+#include "rank/backends.h"
+#include "results/interventions.h"
 #include "results/storage_quota.h"
 
 namespace lockstep {
@@ -14,7 +17,7 @@ namespace lockstep {
 // The result of a run's forwards. Only rank 0's is complete.
 struct Executed {
   Outcome outcome;
-  // Puts the run's file in place. The other ranks need not wait for that.
+  // Renames the run's finished file to its final path. The other ranks need not wait for that.
   std::function<void()> commit;
 };
 
@@ -25,9 +28,6 @@ class Executor {
   // `device` is "auto", "cpu" or "cuda". Collective over the world. Throws InputError if there is no such
   // device, or the plan needs LibTorch and this build lacks it.
   Executor(World& world, const Plan& plan, const std::string& device, std::filesystem::path run_folder);
-  ~Executor();
-  Executor(const Executor&) = delete;
-  Executor& operator=(const Executor&) = delete;
 
   // Versions, the device and the back ends of this rank, for run.json.
   Json environment() const;
@@ -37,16 +37,16 @@ class Executor {
   // RunGroup::give_up(), unless it is PeerFailed. Only rank 0's `quota` is used.
   Executed execute(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                    const std::function<void()>& on_loaded);
-  // Frees the cached weights.
-  void drop_weights();
 
  private:
-  struct State;
-
   Executed attempt(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                    const std::function<void()>& on_loaded);
 
-  std::unique_ptr<State> state_;
+  std::filesystem::path run_folder_;
+  Devices devices_;
+  Backends backends_;
+  StoredRuns stored_;
+  Interventions interventions_;
 };
 
 }  // namespace lockstep

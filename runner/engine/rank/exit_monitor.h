@@ -34,6 +34,4 @@ std::string report_failure(const std::filesystem::path& journal, const std::exce
 // library. The file is left behind if the process is killed.
 void remove_openmp_mark(pid_t process);
 
-std::string host_name();
-
 }  // namespace lockstep

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-// One line that says which memory ran out and what to change, or nothing if `cause` is something else.
+// Returns a line that says which memory ran out and what to change, or nullopt for any other `cause`.
 std::optional<std::string> out_of_memory_advice(FailureCause cause, const Run& run);
 
 }  // namespace lockstep

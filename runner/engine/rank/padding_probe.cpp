@@ -14,7 +14,7 @@ PaddingFinder probe_padding(const Case& test_case, const Case& reference, const 
                             const std::function<std::unique_ptr<Subject>()>& load) {
   PaddingFinder finder;
   const Preset& preset = reference.presets.at(cell.preset);
-  if ((!test_case.model.python && !reference.model.python) || !preset.input_function.empty()) return finder;
+  if (!test_case.uses_python() || !preset.input_function.empty()) return finder;
   // Several ranks cannot continue after one has raised, so they try trimming only if the case trims anyway.
   if (group.size() > 1 && std::ranges::count(test_case.matrix.trims, true) == 0) return finder;
 
@@ -26,14 +26,14 @@ PaddingFinder probe_padding(const Case& test_case, const Case& reference, const 
     const auto receive = [&](size_t /*index*/, const std::vector<RankPiece>& pieces) {
       if (std::ssize(pieces) != group.size()) return;
       const Assembly assembly =
-          reference.model.python ? aligner.as_declared(pieces).assembly : assemble(pieces);
+          reference.model.is_python() ? aligner.as_declared(pieces).assembly : assemble(pieces);
       if (assembly.versions.size() == 1)
         finder.add_trimmed(dim, *sample, pieces.front().piece.name, assembly.versions.front().whole);
     };
     TapExchange taps(group, group.size(), reference.taps,
                      [&](const std::vector<AnnouncedTap>& all) { deliver_to_first(group, all, receive); });
     taps.rename(reference.model.rename_taps);
-    // A variant's probes have padding too.
+    // Enables a variant's probes, because their padding must be found too.
     InterveningSink sink(taps, interventions, Role::variant);
     const Range samples{*sample, *sample + 1};
     const std::unique_ptr<Subject> subject = load();

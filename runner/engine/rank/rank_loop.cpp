@@ -5,11 +5,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
-#include <system_error>
 #include <thread>
 #include <tuple>
 #include <utility>
@@ -19,6 +17,7 @@
 #include "core/progress_marker.h"
 #include "inputs/subject.h"
 #include "os/file_io.h"
+#include "os/process.h"
 #include "rank/executor.h"
 #include "rank/exit_monitor.h"
 #include "rank/watchdog.h"
@@ -104,7 +103,7 @@ class RankLoop {
 
   void run_slot(const Slot& slot, const Run& run) {
     // Frees weights that this run cannot reuse, since busy ranks may need the memory while it waits.
-    if (previous_run_ != nullptr && !may_share_weights(*previous_run_, run)) executor_.drop_weights();
+    if (previous_run_ != nullptr && !may_share_weights(*previous_run_, run)) drop_built_in_weights();
     previous_run_ = &run;
     RunGroup& group = world_.group(slot.first_rank, slot.ranks);
     // Only the group's first rank reads the journals, so that the ranks cannot see different states.

@@ -17,7 +17,7 @@ class InterveningSink final : public TapSink {
   InterveningSink(TapSink& taps, const Interventions& requested, Role role)
       : taps_(taps), requested_(requested), role_(role) {}
 
-  // Turns on the replacing, if `explain` requested it for this run.
+  // Starts replacing module results, if `explain` requested it for this run.
   void replay_if_requested(const Plan& plan, const Run& run, int rank, std::filesystem::path run_folder,
                            StoredRuns& stored);
 

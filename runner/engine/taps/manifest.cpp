@@ -1,7 +1,6 @@
 #include "taps/manifest.h"
 
 #include <cstring>
-#include <optional>
 #include <stdexcept>
 #include <type_traits>
 

@@ -132,7 +132,7 @@ class DistributedRecorder final : public Recorder {
   std::vector<bool> are_mapped_;
 };
 
-// Collective. Rank 0's own quota, and on the other ranks the part of it that they need.
+// Collective. Broadcasts the fields of rank 0's quota that the other ranks need.
 StorageQuota shared_quota(RunGroup& group, StorageQuota quota) {
   const std::string first =
       group.share({static_cast<char>(quota.keep), static_cast<char>(quota.is_temporary)})[0];
@@ -144,9 +144,8 @@ StorageQuota shared_quota(RunGroup& group, StorageQuota quota) {
 }  // namespace
 
 std::unique_ptr<Recorder> make_recorder(const Recording& recording, PaddingFinder padding) {
-  // What is inferred for one of a Python model's taps carries over to the next, so one rank must see them
-  // all.
-  if (recording.run.reference && !recording.test_case.model.python && recording.group.size() > 1)
+  // Placement inference for a Python model depends on earlier taps, so one rank must see all of them.
+  if (recording.run.reference && !recording.test_case.model.is_python() && recording.group.size() > 1)
     return std::make_unique<DistributedRecorder>(recording, shared_quota(recording.group, recording.quota));
   return std::make_unique<ForwardingRecorder>(recording, std::move(padding));
 }

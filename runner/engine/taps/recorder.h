@@ -24,10 +24,11 @@ class Recorder {
   virtual void add_taps(std::vector<AnnouncedTap> taps) = 0;
   // Collective. Only rank 0's outcome has the measurements.
   virtual Outcome finish() = 0;
-  // On rank 0 alone: puts the run's file in place.
+  // On rank 0 alone: renames the run's finished file to its final path.
   virtual void commit() = 0;
 };
 
+// The arguments of make_recorder().
 struct Recording {
   const Plan& plan;
   // The run's case; for a reference with a `reference.model`, the result of reference_case().
@@ -40,7 +41,7 @@ struct Recording {
   RunGroup& group;
 };
 
-// Collective. `padding` has a reference's trimmed taps.
+// Collective. For a reference, `padding` is the result of probe_padding().
 std::unique_ptr<Recorder> make_recorder(const Recording& recording, PaddingFinder padding);
 
 }  // namespace lockstep

@@ -19,19 +19,14 @@ namespace lockstep {
 //
 // Three constraints shape it:
 // - Memory is bounded. A forward's taps can be many times the size of the model, so they cannot be gathered
-// at its
-//   end. The ranks exchange whenever about `budget_bytes` have been added.
+//   at its end. The ranks exchange whenever about `budget_bytes` have been added.
 // - An exchange is a collective in the middle of the model's own collectives, so a rank that stopped alone
-// would
-//   deadlock. The budget therefore counts the whole tap's size, which is equal on all ranks, and not the size
-//   of the rank's piece, which is not. Built-in models must make the same taps on every rank for this to
-//   hold.
+//   would deadlock. The budget therefore counts the whole tap's size, which is equal on all ranks, and not
+//   the size of the rank's piece. This requires a built-in model to make the same taps on every rank.
 // - A Python model's ranks may make different taps, in different orders. Its worker is another process, so
-// the rank
-//   itself can exchange on a timer (meet_peers), and pieces are matched by name and first sample, not by
-//   position. Backpressure: a rank with more than the budget of unmatched pieces pauses its worker while the
-//   slowest rank catches up. It stops waiting after a second without progress, because that rank may be
-//   waiting for this one.
+//   the rank can exchange on a timer (meet_peers), and pieces are matched by name and first sample, not by
+//   position. A rank with more than the budget of unmatched pieces pauses its worker while the slowest rank
+//   catches up. It stops waiting after a second without progress, because that rank may be waiting for it.
 //
 // A tap that some ranks never make stays in memory until the batch ends.
 class TapExchange final : public TapSink {

@@ -22,7 +22,6 @@ bool is_grid(const Json& entry) {
 }
 
 void check_grids(InputReader& inputs, int64_t image_tokens) {
-  std::vector<Grid> first;
   for (const Json& shapes : inputs.plain("img_shapes")) {
     const std::vector<Grid> grids =
         shapes.is_array() && !shapes.empty() ? read_grids(shapes[0]) : std::vector<Grid>{};

@@ -1,7 +1,6 @@
 #include "cases/paths.h"
 
 #include <cstdlib>
-#include <stdexcept>
 
 #include "cases/source.h"
 

@@ -10,18 +10,6 @@
 namespace lockstep {
 namespace {
 
-Names joined(Names first, const Names& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-const std::vector<DType>& all_dtypes() {
-  static const std::vector<DType> all{DType::boolean, DType::uint8,   DType::int8,      DType::int16,
-                                      DType::int32,   DType::int64,   DType::float16,   DType::bfloat16,
-                                      DType::float32, DType::float64, DType::complex64, DType::complex128};
-  return all;
-}
-
 bool any_may_be_misspelled(const Fields& fields, const Names& keys) {
   return std::ranges::any_of(keys, [&](const std::string& key) { return fields.may_be_misspelled(key); });
 }
@@ -97,7 +85,10 @@ class InputsReader {
 
   TensorSpec tensor(const Node& node, const Fields& fields, const Node* source) {
     TensorSpec spec;
-    spec.dtype = reader_.dtype(fields.get("dtype"), all_dtypes());
+    spec.dtype = reader_.dtype(
+        fields.get("dtype"),
+        {DType::boolean, DType::uint8, DType::int8, DType::int16, DType::int32, DType::int64, DType::float16,
+         DType::bfloat16, DType::float32, DType::float64, DType::complex64, DType::complex128});
     // An unknown key may be a misspelling of one that needs no shape.
     const bool needs_shape = source == nullptr
                                  ? !any_may_be_misspelled(fields, {"file", "list", "value", "per_sample"})

@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <set>
 
 #include "cases/limits.h"
@@ -21,9 +20,7 @@ std::optional<Selector::LayoutPattern> read_degrees(Reader& reader, const Node& 
   const std::vector<NamedAxis> axes = Layout().axes();
   Names keys;
   for (const NamedAxis& axis : axes) keys.push_back(axis.name);
-  keys.emplace_back("tp_sequence");
-  keys.emplace_back("options");
-  const Fields fields(reader, &node, "a layout", keys);
+  const Fields fields(reader, &node, "a layout", joined(keys, {"tp_sequence", "options"}));
 
   Selector::LayoutPattern pattern;
   for (const NamedAxis& axis : axes) {
@@ -118,9 +115,7 @@ std::optional<Layout> read_layout(Reader& reader, const Node& node) {
 }
 
 Matrix read_axes(Reader& reader, const Node* node, const AxisNames& names) {
-  Names keys = axis_keys();
-  keys.emplace_back("exclude");
-  const Fields fields(reader, node, "'matrix'", keys);
+  const Fields fields(reader, node, "'matrix'", joined(axis_keys(), {"exclude"}));
   Matrix matrix;
   AxisReader axes(reader, fields);
   axes.read_into(matrix, names);

@@ -61,9 +61,7 @@ SectionEntries with_preset(Reader& reader, SectionEntries sections, const Node& 
 }
 
 Fields model_fields(Reader& reader, const Node* node, const std::string& section) {
-  Names keys{"family", "config", "weights"};
-  keys.insert(keys.end(), python_keys().begin(), python_keys().end());
-  return {reader, node, section, keys};
+  return {reader, node, section, joined({"family", "config", "weights"}, python_keys())};
 }
 
 // Overrides `model` with every key of `fields` except `config`.

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "cases/built_in_patches.h"
 #include "cases/patch_precision.h"
@@ -67,23 +68,20 @@ ParsedCheck read_check(Reader& reader, const Node* node, ParsedCheck base) {
   return base;
 }
 
+template <typename T, typename Key = std::identity>
+void append_missing(std::vector<T>& list, const std::vector<T>& added, Key key = {}) {
+  for (const T& item : added) {
+    if (std::ranges::count(list, std::invoke(key, item), key) == 0) list.push_back(item);
+  }
+}
+
 // Adds the effects of `used` to `patch`. Its `check` is not inherited.
 void merge_patch(Patch& patch, const Patch& used) {
-  for (const std::string& name : used.built_in) {
-    if (std::ranges::count(patch.built_in, name) == 0) patch.built_in.push_back(name);
-  }
-  for (const auto& glob : used.dense) {
-    if (std::ranges::count(patch.dense, glob.value, &Located<std::string>::value) == 0)
-      patch.dense.push_back(glob);
-  }
-  for (const std::string& target : used.python) {
-    if (std::ranges::count(patch.python, target) == 0) patch.python.push_back(target);
-  }
+  append_missing(patch.built_in, used.built_in);
+  append_missing(patch.dense, used.dense, &Located<std::string>::value);
+  append_missing(patch.python, used.python);
+  append_missing(patch.compile, used.compile, &Located<std::string>::value);
   for (const auto& [name, value] : used.env) patch.env[name] = value;
-  for (const auto& entry : used.compile) {
-    if (std::ranges::count(patch.compile, entry.value, &Located<std::string>::value) == 0)
-      patch.compile.push_back(entry);
-  }
   if (used.autocast) patch.autocast = used.autocast;
   if (used.precision) patch.precision = computes_in({.precision = patch.precision}, *used.precision);
 }

@@ -67,8 +67,7 @@ StatedPlacement read_placement(Reader& reader, const Node& entry) {
     on_every_axis(read_spread(reader, entry));
     return placement;
   }
-  Names keys{"shard", "segments", "sample_axis", "padded_axis", "padded_dims"};
-  keys.insert(keys.end(), axes.begin(), axes.end());
+  const Names keys = joined({"shard", "segments", "sample_axis", "padded_axis", "padded_dims"}, axes);
   const Fields fields(reader, &entry, "the placement of " + in_quotes(entry.key), keys);
   if (fields.get("shard") != nullptr || fields.get("segments") != nullptr)
     on_every_axis(read_shard(reader, fields));

@@ -19,6 +19,11 @@ namespace lockstep {
 
 using Names = std::vector<std::string>;
 
+inline Names joined(Names first, const Names& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 // The names that a value may refer to.
 struct Scope {
   Names names;

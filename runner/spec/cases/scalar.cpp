@@ -1,21 +1,16 @@
 #include "cases/scalar.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <limits>
 #include <string>
+
+#include "core/format.h"
 
 namespace lockstep {
 namespace {
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return lower;
-}
 
 std::string_view without_sign(std::string_view text) {
   return text.starts_with('+') || text.starts_with('-') ? text.substr(1) : text;
@@ -56,20 +51,19 @@ std::optional<int64_t> parse_integer(std::string_view text) {
 std::optional<double> parse_number(std::string_view text) {
   if (const auto whole = parse_integer(text)) return static_cast<double>(*whole);
   const std::string_view digits = without_sign(text);
-  if (lower_case(digits) == ".inf")
-    return (text[0] == '-' ? -1 : 1) * std::numeric_limits<double>::infinity();
+  if (to_lower(digits) == ".inf") return (text[0] == '-' ? -1 : 1) * std::numeric_limits<double>::infinity();
   if (digits.empty() || (!is_digit(digits[0]) && digits[0] != '.')) return std::nullopt;
   return parse_all<double>(normalized(text));
 }
 
 std::optional<bool> parse_boolean(std::string_view text) {
-  const std::string word = lower_case(text);
+  const std::string word = to_lower(text);
   if (word != "true" && word != "false") return std::nullopt;
   return word == "true";
 }
 
 std::optional<bool> parse_switch(std::string_view text) {
-  const std::string word = lower_case(text);
+  const std::string word = to_lower(text);
   if (word == "yes" || word == "on") return true;
   if (word == "no" || word == "off") return false;
   return parse_boolean(text);

@@ -3,11 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <utility>
 
 #include "cases/limits.h"
+#include "core/format.h"
+#include "os/document.h"
 
 namespace lockstep {
 namespace {
@@ -18,9 +19,7 @@ constexpr int64_t kLargestInteger = int64_t{1} << 24;
 // Converts a quoted number or boolean to its value. Returns any other value unchanged.
 Json unquoted(const Json& value) {
   if (!value.is_string()) return value;
-  std::string text = value.get<std::string>();
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  Json parsed = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  Json parsed = Json::parse(to_lower(value.get<std::string>()), nullptr, /*allow_exceptions=*/false);
   return parsed.is_number() || parsed.is_boolean() ? parsed : value;
 }
 
@@ -42,8 +41,6 @@ std::string expected_integer(const Json& value, int64_t least) {
   return least == 1 ? "a positive integer" : fmt::format("an integer of at least {}", least);
 }
 
-std::string shown(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
 }  // namespace
 
 ConfigReader::ConfigReader(Config config, Location where)
@@ -57,7 +54,7 @@ const Json* ConfigReader::find(const std::string& key) {
 
 void ConfigReader::reject(const std::string& key, const std::string& expected) {
   const auto& [value, where] = config_.at(key);
-  diagnostics_.add(where, fmt::format("'{}' must be {}, not {}", key, expected, shown(value)));
+  diagnostics_.add(where, fmt::format("'{}' must be {}, not {}", key, expected, json_text(value)));
 }
 
 int64_t ConfigReader::integer(const std::string& key, int64_t fallback, int64_t least) {
@@ -115,7 +112,7 @@ void ConfigReader::fixed(const std::string& key, const Json& only) {
   const Json* value = find(key);
   if (value == nullptr || *value == only || unquoted(*value) == only) return;
   diagnostics_.add(config_.at(key).where, fmt::format("this family implements '{}' only as {}, not {}", key,
-                                                      shown(only), shown(*value)));
+                                                      json_text(only), json_text(*value)));
 }
 
 void ConfigReader::require(bool holds, const std::string& key, const std::string& message) {

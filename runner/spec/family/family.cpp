@@ -1,7 +1,6 @@
 #include "family/family.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace lockstep {
 namespace {

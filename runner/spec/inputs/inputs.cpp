@@ -34,18 +34,9 @@ Array stack_samples(const TensorMaker& maker, const BatchRequest& request) {
 bool is_padded(const Dim& dim) { return !dim.lengths.empty(); }
 
 Segment segment_of(const Dim& dim, const BatchRequest& request) {
-  Segment segment{dim.size};
-  if (!is_padded(dim)) return segment;
-  for (int64_t i = request.samples.begin; i < request.samples.end; ++i)
-    segment.lengths.push_back(dim.length(i));
-  if (request.trim_to && (request.only_dim.empty() || request.only_dim == dim.name)) {
-    segment.extent = 0;
-    for (int64_t i = request.trim_to->begin; i < request.trim_to->end; ++i) {
-      segment.extent = std::max(segment.extent, dim.length(i));
-    }
-    segment.trimmed = dim.size - segment.extent;
-  }
-  return segment;
+  if (!is_padded(dim)) return {dim.size};
+  const bool may_trim = request.only_dim.empty() || request.only_dim == dim.name;
+  return padded_segment(dim, request.samples, may_trim ? request.trim_to : std::nullopt);
 }
 
 InputTensor make_tensor(const TensorMaker& maker, const BatchRequest& request) {

@@ -86,6 +86,15 @@ std::string to_string(const std::vector<Extent>& extents) {
   return fmt::format("[{}]", fmt::join(axes, ", "));
 }
 
+Segment padded_segment(const Dim& dim, Range samples, std::optional<Range> trim_to) {
+  Segment segment{trim_to ? 0 : dim.size};
+  for (int64_t i = samples.begin; i < samples.end; ++i) segment.lengths.push_back(dim.length(i));
+  for (int64_t i = trim_to.value_or(Range{}).begin; i < trim_to.value_or(Range{}).end; ++i)
+    segment.extent = std::max(segment.extent, dim.length(i));
+  segment.trimmed = dim.size - segment.extent;
+  return segment;
+}
+
 std::vector<const InputSpec*> tensor_inputs(const std::vector<InputSpec>& inputs) {
   std::vector<const InputSpec*> tensors;
   for (const InputSpec& input : inputs) {

@@ -6,6 +6,7 @@
 
 #include "cases/input_spec.h"
 #include "core/array.h"
+#include "core/placement.h"
 #include "formats/stored_tensor.h"
 
 namespace lockstep {
@@ -45,6 +46,9 @@ class TensorMaker {
 
 // "[batch, 24, 16]"
 std::string to_string(const std::vector<Extent>& extents);
+
+// The padding of `dim` in a batch of `samples`. `trim_to` is as for make_batch().
+Segment padded_segment(const Dim& dim, Range samples, std::optional<Range> trim_to);
 
 // Lists the tensor inputs, including those inside lists.
 std::vector<const InputSpec*> tensor_inputs(const std::vector<InputSpec>& inputs);

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "cases/limits.h"
+#include "core/format.h"
 #include "core/glob.h"
 #include "core/suggestions.h"
 
@@ -19,8 +20,8 @@ void check_heads(const Located<Layout>& located, int64_t heads) {
                                     layout.degree("ulysses"), groups);
   if (layout.degree("ulysses") == 1) degrees = fmt::format("tp {}", layout.degree("tp"));
   if (layout.degree("tp") == 1) degrees = fmt::format("ulysses {}", layout.degree("ulysses"));
-  throw InputError(located.where, fmt::format("{} does not divide the model's {} attention head{}", degrees,
-                                              heads, heads == 1 ? "" : "s"));
+  throw InputError(located.where, fmt::format("{} does not divide the model's {}", degrees,
+                                              counted(heads, "attention head")));
 }
 
 void check_weights(const Checkpoint& checkpoint, const Blueprint& blueprint, const Renames& rename,
@@ -49,8 +50,8 @@ void check_weights(const Checkpoint& checkpoint, const Blueprint& blueprint, con
   std::vector<std::string> problems;
   const auto list = [&](const std::vector<std::string>& weights, std::string_view problem) {
     if (weights.empty()) return;
-    problems.push_back(fmt::format("{} weight{} {} ({})", weights.size(), weights.size() == 1 ? "" : "s",
-                                   problem, first_few(weights)));
+    problems.push_back(
+        fmt::format("{} {} ({})", counted(std::ssize(weights), "weight"), problem, first_few(weights)));
   };
   list(missing, "missing");
   list(extra, "that the model does not have");

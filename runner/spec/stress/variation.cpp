@@ -35,10 +35,6 @@ void set_entry(Node& mapping, const std::string& key, Node value) {
   entry_of(mapping, key) = std::move(value);
 }
 
-const Node* find_entry(const Node* mapping, const std::string& key) {
-  return mapping == nullptr ? nullptr : mapping->find(key);
-}
-
 // A case may write a list of one item as just the item.
 Node& as_list(Node& node) {
   if (node.is_list()) return node;
@@ -55,7 +51,8 @@ Node& own_input(Node& preset, const Node& root, const std::string& name) {
 }
 
 Node preset_node(const Node& root, const Preset& base, const Variation& variation) {
-  const Node* written = find_entry(root.find("presets"), variation.base);
+  const Node* presets = root.find("presets");
+  const Node* written = presets == nullptr ? nullptr : presets->find(variation.base);
   Node preset = written == nullptr ? Node() : *written;
   const std::vector<UnnamedAxis> unnamed = unnamed_axes(base);
   for (const Dim& dim : variation.dims) {

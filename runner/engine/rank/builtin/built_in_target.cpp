@@ -4,7 +4,6 @@
 #include <map>
 #include <set>
 
-#include "cases/tap_name.h"
 #include "comm/collective_watch.h"
 #include "rank/builtin/captured_call.h"
 
