@@ -83,7 +83,7 @@ std::string rising_noise_text(double before, double now, int64_t elements = 4096
   const Changes changes =
       changes_since(run_with_noise(first, before, elements), run_with_noise(second, now, elements));
   EXPECT_EQ(to_json(changes_from_json(to_json(changes))), to_json(changes));
-  return changes.creep.empty() ? "" : describe(changes.creep.front());
+  return changes.rising_noise.empty() ? "" : describe(changes.rising_noise.front());
 }
 
 TEST(Baseline, ReportsANoiseRatioThatIsHighAndRising) {

@@ -50,8 +50,8 @@ TEST(Launcher, LeavesTheUsersSettingsAlone) {
 }
 
 TEST(Launcher, UsesTheAllocationInABatchShell) {
-  EXPECT_EQ(default_launcher({}), Launcher::mpirun);
-  EXPECT_EQ(default_launcher(batch_shell()), Launcher::srun);
+  EXPECT_EQ(choose_launcher("", std::nullopt, {}), Launcher::mpirun);
+  EXPECT_EQ(choose_launcher("", std::nullopt, batch_shell()), Launcher::srun);
   EXPECT_EQ(allocated_ranks(batch_shell()), 8);
   EXPECT_THAT(
       launch_command(Launcher::srun, 8, {"rank"}, batch_shell()).words,
@@ -69,7 +69,7 @@ TEST(Launcher, KeepsALaunchToItsNodes) {
 }
 
 TEST(Launcher, TellsAStepFromAShell) {
-  EXPECT_EQ(default_launcher(batch_shell({{"SLURM_STEP_NUM_TASKS", "1"}})), Launcher::srun);
+  EXPECT_EQ(choose_launcher("", std::nullopt, batch_shell({{"SLURM_STEP_NUM_TASKS", "1"}})), Launcher::srun);
   Environment step = batch_shell({{"SLURM_STEP_NUM_TASKS", "4"}, {"SLURM_PROCID", "3"}});
   EXPECT_THAT(outer_launch(step), testing::Optional(testing::FieldsAre(3, 4, false)));
   step["PMIX_RANK"] = "3";

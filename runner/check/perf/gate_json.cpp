@@ -4,11 +4,10 @@
 #include <array>
 #include <cmath>
 
-#include "cases/tap_name.h"
 #include "compare/measure.h"
 #include "core/checksum.h"
 #include "core/format.h"
-#include "os/document.h"
+#include "core/tap_key.h"
 #include "perf/gate.h"
 #include "perf/statistics.h"
 #include "perf/timeline.h"

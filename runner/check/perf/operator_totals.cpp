@@ -85,14 +85,13 @@ class TotalsBuilder {
  public:
   TotalsBuilder(size_t ranks, bool on_gpu) : ms_per_us_(1e-3 / static_cast<double>(ranks)), on_gpu_(on_gpu) {}
 
-  void add(const Timeline& timeline) {
-    totals_.operator_calls += timeline.operator_calls();
-    totals_.kernel_launches += timeline.kernel_launches();
-    add_operators(timeline.spans);
-    add_collectives(timeline.spans);
-  }
-
-  OperatorTotals finish() {
+  OperatorTotals build(const std::vector<Timeline>& ranks) {
+    for (const Timeline& timeline : ranks) {
+      totals_.operator_calls += timeline.operator_calls();
+      totals_.kernel_launches += timeline.kernel_launches();
+      add_operators(timeline.spans);
+      add_collectives(timeline.spans);
+    }
     totals_.operators = operators_.longest_first();
     totals_.others = others_.longest_first();
     totals_.collectives = collectives_.longest_first();
@@ -166,9 +165,7 @@ class TotalsBuilder {
 }  // namespace
 
 OperatorTotals operator_totals(const std::vector<Timeline>& ranks, bool on_gpu) {
-  TotalsBuilder builder(ranks.size(), on_gpu);
-  for (const Timeline& timeline : ranks) builder.add(timeline);
-  return builder.finish();
+  return TotalsBuilder(ranks.size(), on_gpu).build(ranks);
 }
 
 }  // namespace lockstep

@@ -15,10 +15,6 @@
 namespace lockstep {
 namespace {
 
-bool same_shape(const TapPiece& a, const TapPiece& b) {
-  return a.values.shape() == b.values.shape() && is_complex(a.values.dtype()) == is_complex(b.values.dtype());
-}
-
 int64_t sample_count(const TapPiece& piece) {
   const Placement& placement = piece.placement;
   return placement.sample_axis ? piece.samples.size() : 1;
@@ -71,9 +67,9 @@ std::string why_shapes_differ(const Outputs& reference, const Outputs& other) {
   if (reference.size() != other.size())
     return fmt::format("it returns {} instead of {}", counted(std::ssize(other), "tensor"), reference.size());
   for (size_t i = 0; i < reference.size(); ++i) {
-    if (same_shape(reference[i], other[i])) continue;
     const Array& ours = reference[i].values;
     const Array& theirs = other[i].values;
+    if (ours.shape() == theirs.shape() && is_complex(ours.dtype()) == is_complex(theirs.dtype())) continue;
     return fmt::format("{} is {} {} instead of {} {}", reference[i].name, name_of(theirs.dtype()),
                        to_string(theirs.shape()), name_of(ours.dtype()), to_string(ours.shape()));
   }

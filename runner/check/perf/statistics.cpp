@@ -1,7 +1,6 @@
 #include "perf/statistics.h"
 
 #include <algorithm>
-#include <cstdint>
 #include <random>
 
 namespace lockstep {

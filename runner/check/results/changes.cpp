@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 
 #include "os/document.h"
@@ -33,7 +34,7 @@ std::optional<Status> status_from(const Json& json) {
 Json drift_json(const Drift& drift) {
   Json json;
   json["reference"] = drift.reference;
-  json["cause"] = name_of(drift.cause);
+  json["cause"] = kCauses.at(static_cast<size_t>(drift.cause));
   json["tap"] = drift.tap;
   json["sample"] = drift.sample;
   json["changed_taps"] = drift.changed_taps;
@@ -62,8 +63,6 @@ Drift drift_from(const Json& json) {
 
 }  // namespace
 
-std::string_view name_of(Drift::Cause cause) { return kCauses.at(static_cast<size_t>(cause)); }
-
 std::string describe(const Drift& drift) {
   const auto size = [&](const char* lead, const std::optional<double>& change) {
     return change ? fmt::format("{} by {}{:.2g}", lead, drift.estimated ? "about " : "", *change) : "";
@@ -73,9 +72,9 @@ std::string describe(const Drift& drift) {
                      size(", and the output", drift.output_change), drift.detail);
 }
 
-std::string describe(const NoiseIncrease& creep) {
+std::string describe(const NoiseIncrease& rise) {
   return fmt::format("the noise ratio{} rose from {:.3g} to {:.3g}, and its limit is {:.3g}",
-                     creep.tap.empty() ? "" : " of " + creep.tap, creep.before, creep.now, creep.limit);
+                     rise.tap.empty() ? "" : " of " + rise.tap, rise.before, rise.now, rise.limit);
 }
 
 Json to_json(const Changes& changes) {
@@ -94,7 +93,7 @@ Json to_json(const Changes& changes) {
   for (const auto& [name, before, now] : changes.environment)
     json["environment"].push_back({{"name", name}, {"before", before}, {"now", now}});
   for (const Drift& each : changes.drift) json["drift"].push_back(drift_json(each));
-  for (const auto& [id, tap, before, now, limit] : changes.creep)
+  for (const auto& [id, tap, before, now, limit] : changes.rising_noise)
     json["creep"].push_back({{"id", id}, {"tap", tap}, {"before", before}, {"now", now}, {"limit", limit}});
   json["references_checked"] = changes.references_checked;
   json["unchecked"] = changes.unchecked;
@@ -115,8 +114,8 @@ Changes changes_from_json(const Json& json) {
     changes.environment.push_back({text(each, "name"), text(each, "before"), text(each, "now")});
   for (const Json& each : json.at("drift")) changes.drift.push_back(drift_from(each));
   for (const Json& each : json.at("creep")) {
-    changes.creep.push_back({text(each, "id"), text(each, "tap"), each.at("before").get<double>(),
-                             each.at("now").get<double>(), each.at("limit").get<double>()});
+    changes.rising_noise.push_back({text(each, "id"), text(each, "tap"), each.at("before").get<double>(),
+                                    each.at("now").get<double>(), each.at("limit").get<double>()});
   }
   json.at("references_checked").get_to(changes.references_checked);
   json.at("unchecked").get_to(changes.unchecked);

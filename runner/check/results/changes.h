@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "core/json.h"
@@ -78,7 +77,7 @@ struct Changes {
   std::vector<Change> untested;
   std::vector<EnvironmentChange> environment;
   std::vector<Drift> drift;
-  std::vector<NoiseIncrease> creep;
+  std::vector<NoiseIncrease> rising_noise;
   // How many references were compared with the baseline's.
   int64_t references_checked = 0;
   // A sentence for each reference that could not be compared, for example because its file is damaged.
@@ -88,11 +87,9 @@ struct Changes {
 // Diverged, xpass, error, crashed or timeout.
 constexpr bool is_failing(Status status) { return status >= Status::diverged && status != Status::not_run; }
 
-// "computation", "inputs", "case" or "files".
-std::string_view name_of(Drift::Cause cause);
 // One sentence, without the reference's or the combination's id.
 std::string describe(const Drift& drift);
-std::string describe(const NoiseIncrease& creep);
+std::string describe(const NoiseIncrease& rise);
 
 // Reading throws Json::exception or std::invalid_argument.
 Json to_json(const Changes& changes);

@@ -1,13 +1,12 @@
 #include "results/fingerprints.h"
 
 #include <fmt/format.h>
-#include <xxhash.h>
 
-#include <algorithm>
 #include <chrono>
 #include <set>
 
 #include "core/build_info.h"
+#include "core/checksum.h"
 #include "core/error.h"
 #include "inputs/case_files.h"
 #include "os/document.h"
@@ -33,7 +32,7 @@ std::string fingerprint_of(const fs::path& file) {
 }  // namespace
 
 std::string text_fingerprint(const std::string& text) {
-  return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
+  return fmt::format("{:016x}", checksum(std::as_bytes(std::span(text))));
 }
 
 Fingerprints case_fingerprints(const std::vector<const Case*>& cases) {

@@ -19,7 +19,6 @@ struct Slot {
   double forward_limit = 0;
 
   bool has(int rank) const { return first_rank <= rank && rank < first_rank + ranks; }
-  bool operator==(const Slot&) const = default;
 };
 
 struct Job {

@@ -96,10 +96,6 @@ void RunFolder::claim(const Plan& plan, const Fingerprints& fingerprints, bool r
   for (const Case* test_case : selected_cases(plan)) {
     replace_file(paths_.resolved_case(test_case->name), test_case->resolved);
   }
-  remove_partial_files();
-}
-
-void RunFolder::remove_partial_files() const {
   std::vector<fs::path> partial;
   for (const auto& entry : fs::recursive_directory_iterator(paths_.activations())) {
     if (entry.is_regular_file() && entry.path().extension() == ".partial") partial.push_back(entry.path());

@@ -28,7 +28,6 @@ class RunFolder {
 
  private:
   void claim(const Plan& plan, const Fingerprints& fingerprints, bool resume);
-  void remove_partial_files() const;
 
   RunPaths paths_;
   // The outermost folder that was created, if any.

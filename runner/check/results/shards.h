@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-// Returns a name such as "shard-0-of-4"
+// Returns a name such as "shard-0-of-4".
 std::string shard_name(const Selection::Shard& shard);
 bool is_shard_folder(const std::filesystem::path& folder);
 // Returns the shard folders directly inside `folder`, sorted.

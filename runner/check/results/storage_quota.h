@@ -5,7 +5,6 @@
 #include <limits>
 #include <map>
 #include <string>
-#include <string_view>
 
 #include "results/run_paths.h"
 

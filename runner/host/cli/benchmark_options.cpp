@@ -44,7 +44,8 @@ std::string output_file(const char* flag, const std::string& given) {
   return file;
 }
 
-Json launch_benchmark(const BenchmarkOptions& options, BenchmarkRequest request, OuterRanks& outer_ranks) {
+Json launch_benchmark(const BenchmarkOptions& options, BenchmarkRequest request, OuterRanks& outer_ranks,
+                      std::string (*as_text)(const Json&, const Style&)) {
   const Launcher launcher = choose_launcher(options.launcher, std::nullopt, current_environment());
   const ChosenCell chosen = choose_cell(options.choice);
   request.device = options.device;
@@ -76,7 +77,11 @@ Json launch_benchmark(const BenchmarkOptions& options, BenchmarkRequest request,
                                         .step_timeout = timeout,
                                         .load_timeout = std::max(timeout, kMinLoadSeconds)},
                                        outer_ranks);
-  if (outcome.result) return *outcome.result;
+  if (const std::optional<Json>& result = outcome.result) {
+    const Style style = Style::of(stdout);
+    fmt::print("{}", options.json ? json_text(*result, 2) + "\n" : style.safe(as_text(*result, style)));
+    return *result;
+  }
   if (!outcome.diagnostics.empty()) throw InputError(outcome.diagnostics);
   constexpr size_t kShownBytes = 6000;
   fmt::print(stderr, "{}", outcome.output.substr(std::max(outcome.output.size(), kShownBytes) - kShownBytes));

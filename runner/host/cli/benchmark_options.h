@@ -10,6 +10,7 @@
 #include "launch/outer_ranks.h"
 #include "perf/choose_cell.h"
 #include "perf/request.h"
+#include "terminal/style.h"
 
 namespace lockstep {
 
@@ -31,9 +32,10 @@ std::vector<Argument> benchmark_arguments(BenchmarkOptions& options, Argument pa
 // InputError if the file cannot be written.
 std::string output_file(const char* flag, const std::string& given);
 
-// Fills in `request` from `options`, runs it, and returns the result. The request's `warmup` and `rounds` are
-// the defaults. Throws InputError for bad input. If the ranks fail, time out or are stopped, it prints the
-// end of their output and throws std::runtime_error.
-Json launch_benchmark(const BenchmarkOptions& options, BenchmarkRequest request, OuterRanks& outer_ranks);
+// Fills in `request` from `options`, runs it, and prints and returns the result. The request's `warmup` and
+// `rounds` are the defaults. Throws InputError for bad input. If the ranks fail, time out or are stopped, it
+// prints the end of their output and throws std::runtime_error.
+Json launch_benchmark(const BenchmarkOptions& options, BenchmarkRequest request, OuterRanks& outer_ranks,
+                      std::string (*as_text)(const Json&, const Style&));
 
 }  // namespace lockstep

@@ -3,10 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <set>
-#include <string_view>
 
 #include "cases/load.h"
 #include "launch/launcher.h"
@@ -16,11 +14,6 @@
 
 namespace lockstep {
 namespace {
-
-bool parse_count(std::string_view text, int& value) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() && value >= 0;
-}
 
 // True if an --only glob names stress variations and could match those of the case called `name`.
 bool may_select_variations(const std::string& glob, const std::string& name) {
@@ -121,12 +114,10 @@ std::vector<Argument> case_arguments(CaseOptions& options) {
 std::optional<Selection::Shard> parse_shard(const std::string& text) {
   if (text.empty()) return std::nullopt;
   const size_t slash = text.find('/');
-  Selection::Shard shard;
-  if (slash == std::string::npos || !parse_count(text.substr(0, slash), shard.index) ||
-      !parse_count(text.substr(slash + 1), shard.count) || shard.index >= shard.count) {
-    throw InputError({}, fmt::format("--shard takes I/N with I from 0 to N-1, such as 0/4, not '{}'", text));
-  }
-  return shard;
+  const auto index = parse_exactly<int>(text.substr(0, slash));
+  const auto count = slash == std::string::npos ? std::nullopt : parse_exactly<int>(text.substr(slash + 1));
+  if (index && count && *index >= 0 && *index < *count) return Selection::Shard{*index, *count};
+  throw InputError({}, fmt::format("--shard takes I/N with I from 0 to N-1, such as 0/4, not '{}'", text));
 }
 
 std::optional<int> available_ranks(const CaseOptions& options) {

@@ -4,7 +4,6 @@
 #include <system_error>
 
 #include "cli/subcommand.h"
-#include "cli/time_limit.h"
 #include "core/printable.h"
 #include "explain/explanation.h"
 #include "os/document.h"

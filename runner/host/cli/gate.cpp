@@ -1,12 +1,8 @@
 #include <fmt/format.h>
 
-#include <charconv>
-#include <cmath>
-
 #include "cli/benchmark_options.h"
 #include "cli/subcommand.h"
 #include "launch/size_estimate.h"
-#include "os/document.h"
 #include "perf/gate.h"
 #include "perf/statistics.h"
 
@@ -24,21 +20,12 @@ struct GateOptions {
   std::string profiler_range;
 };
 
-// Parses a finite number followed by exactly `unit`.
-std::optional<double> number_before(const std::string& text, std::string_view unit) {
-  double value = 0;
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, value);
-  if (error != std::errc() || std::string_view(end, last) != unit || !std::isfinite(value))
-    return std::nullopt;
-  return value;
-}
-
 double speedup_limit(const std::string& text) {
   for (const char* unit : {"", "x"}) {
-    if (const auto factor = number_before(text, unit); factor && *factor >= 0) return *factor;
+    if (const auto factor = parse_exactly<double>(text, unit); factor && *factor >= 0) return *factor;
   }
-  if (const auto percent = number_before(text, "%"); percent && *percent < 100) return 100 / (100 - *percent);
+  if (const auto percent = parse_exactly<double>(text, "%"); percent && *percent < 100)
+    return 100 / (100 - *percent);
   throw InputError(
       {}, fmt::format("--min-speedup takes a factor such as 1.05, or a p50 improvement such as 5%, not '{}'",
                       text));
@@ -48,7 +35,7 @@ GateLimits limits_of(const GateOptions& options) {
   GateLimits limits;
   if (!options.min_speedup.empty()) limits.min_speedup = speedup_limit(options.min_speedup);
   if (options.max_memory.empty()) return limits;
-  limits.max_memory_percent = number_before(options.max_memory, "%");
+  limits.max_memory_percent = parse_exactly<double>(options.max_memory, "%");
   if (!limits.max_memory_percent) limits.max_memory_bytes = parse_byte_size(options.max_memory);
   if (limits.max_memory_percent.value_or(limits.max_memory_bytes.value_or(-1)) < 0) {
     throw InputError({},
@@ -85,10 +72,7 @@ int run_gate(const GateOptions& options) {
       .save_capture = output_file("--save-capture", options.save_capture),
       .profiler_range = options.profiler_range,
       .limits = limits_of(options)};
-  const Json result = launch_benchmark(options.benchmark, request, outer_ranks);
-  const Style style = Style::of(stdout);
-  fmt::print("{}",
-             options.benchmark.json ? json_text(result, 2) + "\n" : style.safe(gate_text(result, style)));
+  const Json result = launch_benchmark(options.benchmark, request, outer_ranks, gate_text);
   if (result.at("status") == "pass") return 0;
   return result.at("status") == "fail" ? 1 : 3;
 }
@@ -98,6 +82,9 @@ int run_gate(const GateOptions& options) {
 Subcommand gate_subcommand() {
   const auto options = std::make_shared<GateOptions>();
   BenchmarkOptions& benchmark = options->benchmark;
+  Argument patch =
+      argument::text("--patch", "PATCH", benchmark.choice.patch, "The patch to test (the candidate)");
+  patch.required = true;
   return {.name = "gate",
           .summary = "Compare a patch with its baseline, module by module: numerics, time and memory",
           .footer =
@@ -106,9 +93,7 @@ Subcommand gate_subcommand() {
               "Exits 0 if it passes, 1 if the outputs diverge or a limit is missed, 2 on bad input, "
               "3 if something was not tested.",
           .arguments = benchmark_arguments(
-              benchmark,
-              argument::required(argument::text("--patch", "PATCH", benchmark.choice.patch,
-                                                "The patch to test (the candidate)")),
+              benchmark, std::move(patch),
               {
                   argument::many("--modules", "GLOB", options->modules,
                                  "The modules to replay (default: the first, middle and last block)"),

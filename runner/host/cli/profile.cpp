@@ -1,8 +1,6 @@
-#include <fmt/format.h>
 
 #include "cli/benchmark_options.h"
 #include "cli/subcommand.h"
-#include "os/document.h"
 #include "perf/profile_result.h"
 
 namespace lockstep {
@@ -22,10 +20,7 @@ int run_profile(const ProfileOptions& options) {
                                  .rounds = 5,
                                  .peak_tflops = options.peak_tflops,
                                  .trace = output_file("--trace", options.trace)};
-  const Json result = launch_benchmark(options.benchmark, request, outer_ranks);
-  const Style style = Style::of(stdout);
-  fmt::print("{}",
-             options.benchmark.json ? json_text(result, 2) + "\n" : style.safe(profile_text(result, style)));
+  launch_benchmark(options.benchmark, request, outer_ranks, profile_text);
   return 0;
 }
 

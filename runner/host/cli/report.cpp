@@ -86,13 +86,6 @@ void save_merge(const SavedRun& merged) {
   }
 }
 
-std::string report_text(const SavedRun& saved, const std::string& program) {
-  const Style style = Style::of(stdout);
-  std::string summary = run_summary(saved.record, saved.folder, program, style);
-  if (saved.record.changes.is_null()) return summary;
-  return summary + style.safe(to_text(changes_from_json(saved.record.changes), style));
-}
-
 void add_changes(const ReportOptions& options, std::vector<SavedRun>& runs) {
   if (!options.baseline.empty()) {
     if (runs.empty()) throw InputError({}, "--baseline needs a run to compare with it");
@@ -136,8 +129,9 @@ int report(const ReportOptions& options, const std::string& program) {
   if (options.markdown) {
     fmt::print("{}", report_markdown(report));
   } else if (!runs.empty()) {
-    fmt::print("{}", options.json ? json_text(to_json(runs.back().record), 2) + "\n"
-                                  : report_text(runs.back(), program));
+    fmt::print("{}", options.json
+                         ? json_text(to_json(runs.back().record), 2) + "\n"
+                         : run_summary(runs.back().record, runs.back().folder, program, Style::of(stdout)));
   }
   std::fflush(stdout);
   if (!runs.empty() && !runs.back().record.stopped.empty())

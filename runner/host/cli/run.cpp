@@ -7,12 +7,9 @@
 #include "cli/case_options.h"
 #include "cli/run_history.h"
 #include "cli/subcommand.h"
-#include "cli/time_limit.h"
 #include "core/format.h"
 #include "core/printable.h"
-#include "history/baseline.h"
 #include "history/commits.h"
-#include "history/rerun.h"
 #include "launch/make_job.h"
 #include "launch/make_record.h"
 #include "launch/outer_ranks.h"
@@ -30,8 +27,6 @@ namespace fs = std::filesystem;
 
 // A string is empty if its flag was not given.
 struct RunOptions {
-  // argv[0], for the commands that the report suggests.
-  std::string program;
   CaseOptions cases;
   std::string out;
   std::string device;
@@ -58,11 +53,6 @@ fs::path out_of(const RunOptions& options) {
   return dated_folder("results");
 }
 
-fs::path shard_folder(const fs::path& out, const CaseOptions& options) {
-  const auto shard = parse_shard(options.shard);
-  return shard ? out / shard_name(*shard) : out;
-}
-
 Sweep sweep_with_progress(const Plan& plan, const RunFolder& folder, SupervisorOptions supervision,
                           const StopRequest& stop) {
   Progress progress(plan.combinations.size());
@@ -82,17 +72,7 @@ bool complete_options(RunOptions& options) {
   return true;
 }
 
-void print_results(const RunOptions& options, const RunRecord& record, const fs::path& root) {
-  const Style style = Style::of(stdout);
-  fmt::print("{}", options.json ? json_text(to_json(record), 2) + "\n"
-                                : run_summary(record, root, options.program, style));
-  if (!options.json && !record.changes.is_null())
-    fmt::print("{}", style.safe(to_text(changes_from_json(record.changes), style)));
-  // An outer launcher that has lost a rank may end this process at any moment.
-  std::fflush(stdout);
-}
-
-int run(RunOptions options) {
+int run(RunOptions options, const std::string& program) {
   const auto began = std::chrono::steady_clock::now();
   OuterRanks outer_ranks;
   const StopRequest stop(parse_time_limit(options.time_limit));
@@ -108,17 +88,17 @@ int run(RunOptions options) {
                                       .device = options.device,
                                       .storage = storage_of(options),
                                       .on_launch = [&] { outer_ranks.mark_used(); }};
-  const RunFolder folder(shard_folder(out, options.cases), plan, fingerprints_of(plan, options.device),
+  const auto shard = parse_shard(options.cases.shard);
+  const RunFolder folder(shard ? out / shard_name(*shard) : out, plan, fingerprints_of(plan, options.device),
                          options.resume);
   const fs::path& root = folder.paths().root;
   const RunRecord::Origin origin = origin_of(plan, options.cases, options.device);
-  write_sweep_if_shard(root, plan, options.cases, origin, options.program);
+  if (shard) write_whole_sweep(root, *shard, plan, options.cases, origin, program);
   const Json commits = commits_of(plan, folder.paths().journal() / "git.log");
 
-  RunRecord record = make_record(
-      plan, sweep_with_progress(plan, folder, supervision, stop), launcher, [&](const Combination& each) {
-        return rerun_command(options.program, origin, plan.cases[each.case_index].name, each.id);
-      });
+  RunRecord record = make_record(plan, sweep_with_progress(plan, folder, supervision, stop), launcher);
+  for (CombinationRecord& each : record.combinations)
+    each.rerun = rerun_command(program, origin, each.case_name, each.id);
   record.origin = origin;
   record.environment["commits"] = commits;
   record.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
@@ -129,12 +109,21 @@ int run(RunOptions options) {
   // run.json is written first, because a job that is being stopped may be killed at any moment.
   write_run_record(root, record);
   if (baseline) {
-    const bool is_partial = !options.cases.shard.empty() || !options.rerun_failed.empty();
+    const bool is_partial = shard || !options.rerun_failed.empty();
     record.changes = changes_json(*baseline, {root, record}, plan, is_partial);
     write_run_record(root, record);
   }
-  print_results(options, record, root);
-  write_run_reports(root, record, options.program);
+  fmt::print("{}", options.json ? json_text(to_json(record), 2) + "\n"
+                                : run_summary(record, root, program, Style::of(stdout)));
+  // An outer launcher that has lost a rank may end this process at any moment.
+  std::fflush(stdout);
+  try {
+    write_reports(root, {.runs = {{root, record}}, .program = program});
+  } catch (const std::exception& error) {
+    fmt::print(stderr,
+               "lockstep: warning: {}. The results are in run.json, and `lockstep report` tries again\n",
+               printable(error.what()));
+  }
   return exit_code_for(record);
 }
 
@@ -169,11 +158,7 @@ Subcommand run_subcommand() {
               "Example:\n  lockstep run cases/qwen-image.yaml --only '*ulysses=2' --out results/ulysses\n\n"
               "Exits 0 if all agreed, 1 on a divergence, 2 on bad input, 3 if something was not tested.",
           .arguments = std::move(arguments),
-          .run =
-              [options](const std::string& program) {
-                options->program = program;
-                return run(*options);
-              },
+          .run = [options](const std::string& program) { return run(*options, program); },
           .launches_ranks = true};
 }
 

@@ -2,15 +2,15 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
 #include "cases/load.h"
 #include "cases/preset_name.h"
 #include "core/format.h"
 #include "history/baseline.h"
-#include "history/rerun.h"
 #include "plan/select.h"
-#include "plan/selected_cases.h"
+#include "results/run_paths.h"
 #include "results/shards.h"
 #include "stress/stress.h"
 
@@ -41,33 +41,63 @@ void keep_existing(std::vector<std::string>& ids, const CaseOptions& options) {
              counted(static_cast<int64_t>(gone), "combination"), example);
 }
 
+void add_copy_of_case(const SavedRun& saved, const std::string& name, std::vector<std::string>& files) {
+  for (const std::filesystem::path& folder :
+       saved.shards.empty() ? std::vector{saved.folder} : saved.shards) {
+    const std::filesystem::path copy = RunPaths{folder}.resolved_case(name);
+    if (!std::filesystem::exists(copy)) continue;
+    files.push_back(copy.string());
+    return;
+  }
+}
+
+// Prefers the original files, so that a fix to a case takes effect. If any is missing, it uses the run's
+// resolved copies, which already include the --set values, and returns false.
+bool find_case_files(const SavedRun& saved, const std::set<std::string>& names,
+                     std::vector<std::string>& files) {
+  const auto& originals = saved.record.origin.case_files;
+  const bool all_exist = std::ranges::all_of(names, [&](const std::string& name) {
+    std::error_code ignored;
+    return originals.contains(name) && std::filesystem::exists(originals.at(name), ignored);
+  });
+  for (const std::string& name : names) {
+    if (all_exist) {
+      files.push_back(originals.at(name));
+    } else {
+      add_copy_of_case(saved, name, files);
+    }
+  }
+  return all_exist;
+}
+
 }  // namespace
 
 bool select_failed(const std::string& folder, CaseOptions& options, std::string& device) {
   if (!options.only.empty())
     throw InputError({}, "--rerun-failed chooses the combinations, so leave out --only");
   const SavedRun saved = load_run(folder);
-  FailedCombinations failed = failed_combinations(saved);
-  if (failed.ids.empty()) {
+  std::set<std::string> names;
+  for (const CombinationRecord& each : saved.record.combinations) {
+    if (!is_failing(each.verdict.status) && each.verdict.status != Status::not_run) continue;
+    options.only.push_back(each.id);
+    names.insert(each.case_name);
+  }
+  if (options.only.empty()) {
     if (!saved.record.stopped.empty())
       throw InputError({folder}, "it does not say which combinations are left: " + saved.record.stopped);
     fmt::print(stderr, "Nothing to rerun: no combination of {} failed or was left to run\n", folder);
     return false;
   }
-  if (options.paths.empty()) {
-    if (failed.case_files.empty())
-      throw InputError({folder}, "its case files are gone; name the cases to run");
-    if (failed.uses_copies)
-      fmt::print(stderr, "lockstep: using the copies of the cases in {}, because a case file is missing\n",
-                 folder);
-    options.paths = std::move(failed.case_files);
+  const RunRecord::Origin& origin = saved.record.origin;
+  if (!options.paths.empty() || find_case_files(saved, names, options.paths)) {
+    options.overrides.insert(options.overrides.begin(), origin.overrides.begin(), origin.overrides.end());
   } else {
-    failed.overrides = saved.record.origin.overrides;
+    if (options.paths.empty()) throw InputError({folder}, "its case files are gone; name the cases to run");
+    fmt::print(stderr, "lockstep: using the copies of the cases in {}, because a case file is missing\n",
+               folder);
   }
-  options.overrides.insert(options.overrides.begin(), failed.overrides.begin(), failed.overrides.end());
-  if (device.empty()) device = saved.record.origin.device;
-  keep_existing(failed.ids, options);
-  options.only = std::move(failed.ids);
+  if (device.empty()) device = origin.device;
+  keep_existing(options.only, options);
   return true;
 }
 
@@ -90,10 +120,22 @@ RunRecord::Origin origin_of(const Plan& plan, const CaseOptions& options, const 
   return origin;
 }
 
-void write_sweep_if_shard(const std::filesystem::path& folder, const Plan& plan, const CaseOptions& options,
-                          const RunRecord::Origin& origin, const std::string& program) {
-  const std::optional<Selection::Shard> shard = parse_shard(options.shard);
-  if (!shard) return;
+std::string rerun_command(const std::string& program, const RunRecord::Origin& origin,
+                          const std::string& case_name, const std::string& id) {
+  // A name without a slash is looked up on PATH, so it works from any folder.
+  const bool is_path = program.find('/') != std::string::npos;
+  std::vector<std::string> words{
+      is_path ? std::filesystem::absolute(program).lexically_normal().string() : program, "run",
+      origin.case_files.at(case_name)};
+  for (const std::string& each : origin.overrides) words.insert(words.end(), {"--set", each});
+  if (origin.device != "auto") words.insert(words.end(), {"--device", origin.device});
+  words.insert(words.end(), {"--only", id});
+  return shell_command(words);
+}
+
+void write_whole_sweep(const std::filesystem::path& folder, const Selection::Shard& shard, const Plan& plan,
+                       const CaseOptions& options, const RunRecord::Origin& origin,
+                       const std::string& program) {
   RunRecord whole{.origin = origin};
   std::set<const Case*> cases;
   for (const Combination& each : select_combinations(plan.cases, {options.only, options.tags})) {
@@ -103,7 +145,7 @@ void write_sweep_if_shard(const std::filesystem::path& folder, const Plan& plan,
                                   .cell = each.cell,
                                   .rerun = rerun_command(program, origin, test_case.name, each.id)});
   }
-  write_sweep(folder, *shard, whole, {cases.begin(), cases.end()});
+  write_sweep(folder, shard, whole, {cases.begin(), cases.end()});
 }
 
 Json changes_json(const SavedRun& baseline, const SavedRun& current, const Plan& plan, bool is_part) {

@@ -8,7 +8,7 @@
 #include "results/saved_run.h"
 
 // The parts of `lockstep run` that read earlier runs (--rerun-failed, --baseline) or write data for later
-// commands. All of these throw InputError.
+// commands. They may throw InputError.
 namespace lockstep {
 
 // Selects the combinations that failed or were not run in the run at `folder`. If there are none, prints a
@@ -21,9 +21,14 @@ std::optional<SavedRun> load_baseline(const std::string& folder, const std::file
 // Records the case files and options that are needed to repeat the run, including unselected cases.
 RunRecord::Origin origin_of(const Plan& plan, const CaseOptions& options, const std::string& device);
 
-// If the run is a shard, records all combinations of the sweep, so that a merge can list the missing ones.
-void write_sweep_if_shard(const std::filesystem::path& folder, const Plan& plan, const CaseOptions& options,
-                          const RunRecord::Origin& origin, const std::string& program);
+// A shell command that runs one combination alone, from any folder.
+std::string rerun_command(const std::string& program, const RunRecord::Origin& origin,
+                          const std::string& case_name, const std::string& id);
+
+// Records all combinations of the sweep in a shard's folder, so that a merge can list the missing ones.
+void write_whole_sweep(const std::filesystem::path& folder, const Selection::Shard& shard, const Plan& plan,
+                       const CaseOptions& options, const RunRecord::Origin& origin,
+                       const std::string& program);
 
 // Returns `changes` for run.json. If the run `is_part` of a sweep, combinations that it did not select are
 // not listed as gone.

@@ -4,25 +4,21 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 
 #include "core/error.h"
+#include "core/format.h"
 
-namespace lockstep::argument {
-namespace {
+namespace lockstep {
 
-template <typename Number>
-Number parsed(const std::string& given, const char* expected) {
-  Number value{};
-  const char* last = given.data() + given.size();
-  const auto [end, error] = std::from_chars(given.data(), last, value);
-  if (error != std::errc() || end != last || !std::isfinite(value))
-    throw BadValue(fmt::format("takes {}, not '{}'", expected, given));
-  return value;
+std::optional<double> parse_time_limit(const std::string& text) {
+  if (text.empty()) return std::nullopt;
+  const std::optional<double> seconds = parse_duration(text);
+  if (seconds && *seconds > 0) return seconds;
+  throw InputError(
+      {}, fmt::format("--time-limit takes a time such as 90s, 45m, 1h30m or 01:30:00, not '{}'", text));
 }
 
-}  // namespace
+namespace argument {
 
 Argument flag(std::string name, bool& value, std::string help) {
   return {std::move(name), "", std::move(help), Argument::Count::none,
@@ -53,14 +49,18 @@ Argument integer(std::string name, std::string value_name, std::optional<int>& v
                  std::string help) {
   return {std::move(name), std::move(value_name), std::move(help), Argument::Count::one,
           [&value, minimum](const std::string& given) {
-            value = parsed<int>(given, "a whole number");
+            value = parse_exactly<int>(given);
+            if (!value) throw BadValue(fmt::format("takes a whole number, not '{}'", given));
             if (*value < minimum) throw BadValue(fmt::format("must be at least {}", minimum));
           }};
 }
 
 Argument number(std::string name, std::string value_name, std::optional<double>& value, std::string help) {
   return {std::move(name), std::move(value_name), std::move(help), Argument::Count::one,
-          [&value](const std::string& given) { value = parsed<double>(given, "a number"); }};
+          [&value](const std::string& given) {
+            value = parse_exactly<double>(given);
+            if (!value) throw BadValue(fmt::format("takes a number, not '{}'", given));
+          }};
 }
 
 Argument repeated(std::string name, std::string value_name, std::vector<std::string>& values,
@@ -75,11 +75,6 @@ Argument many(std::string name, std::string value_name, std::vector<std::string>
   return made;
 }
 
-Argument required(Argument argument) {
-  argument.required = true;
-  return argument;
-}
-
 Argument device(std::string& value) {
   return choice("--device", {"auto", "cpu", "cuda"}, value,
                 "The device that runs the models (default: auto)");
@@ -90,4 +85,5 @@ Argument launcher(std::string& value) {
                 "The MPI launcher (default: srun under Slurm, or else mpirun)");
 }
 
-}  // namespace lockstep::argument
+}  // namespace argument
+}  // namespace lockstep

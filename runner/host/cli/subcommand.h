@@ -2,11 +2,14 @@
 
 // Describes lockstep's commands and their arguments, without CLI11's headers, which are slow to compile.
 
+#include <charconv>
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace lockstep {
@@ -70,6 +73,20 @@ Subcommand trace_subcommand();
 // In the order of --help.
 std::vector<Subcommand> subcommands();
 
+// Parses a finite number followed by exactly `unit`.
+template <typename Number>
+std::optional<Number> parse_exactly(std::string_view text, std::string_view unit = "") {
+  Number value{};
+  const char* last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data(), last, value);
+  if (error != std::errc() || std::string_view(end, last) != unit || !std::isfinite(value))
+    return std::nullopt;
+  return value;
+}
+
+// Parses --time-limit into seconds, or nullopt if it was not given. Throws InputError.
+std::optional<double> parse_time_limit(const std::string& text);
+
 // Builders for Argument. Each takes the name, the variable to write to, and the text for --help.
 namespace argument {
 
@@ -83,7 +100,6 @@ Argument number(std::string name, std::string value_name, std::optional<double>&
 Argument repeated(std::string name, std::string value_name, std::vector<std::string>& values,
                   std::string help);
 Argument many(std::string name, std::string value_name, std::vector<std::string>& values, std::string help);
-Argument required(Argument argument);
 
 Argument device(std::string& value);
 Argument launcher(std::string& value);

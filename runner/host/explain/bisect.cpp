@@ -22,27 +22,20 @@ std::string group_by_block(std::string_view name) {
   return block.empty() ? std::string(name) : block;
 }
 
-// Caches the results of a SetTest.
-class CachedSetTest {
- public:
-  explicit CachedSetTest(const SetTest& test) : test_(test) {}
-
-  std::vector<bool> operator()(const std::vector<NameSet>& sets) {
+// Returns `test` with a cache, so that each set is tested once.
+SetTest with_cache(const SetTest& test) {
+  return [&test, known = std::map<NameSet, bool>()](const std::vector<NameSet>& sets) mutable {
     std::vector<NameSet> untested;
     for (const NameSet& set : sets) {
-      if (known_.try_emplace(set, false).second && !set.empty()) untested.push_back(set);
+      if (known.try_emplace(set, false).second && !set.empty()) untested.push_back(set);
     }
-    const std::vector<bool> answers = untested.empty() ? std::vector<bool>() : test_(untested);
-    for (size_t i = 0; i < untested.size(); ++i) known_[untested[i]] = answers.at(i);
+    const std::vector<bool> answers = untested.empty() ? std::vector<bool>() : test(untested);
+    for (size_t i = 0; i < untested.size(); ++i) known[untested[i]] = answers.at(i);
     std::vector<bool> all(sets.size());
-    for (size_t i = 0; i < sets.size(); ++i) all[i] = known_.at(sets[i]);
+    for (size_t i = 0; i < sets.size(); ++i) all[i] = known.at(sets[i]);
     return all;
-  }
-
- private:
-  const SetTest& test_;
-  std::map<NameSet, bool> known_;
-};
+  };
+}
 
 NameSet without_groups(NameSet set, GroupOf group_of, std::span<const std::string> groups) {
   std::erase_if(set, [&](const std::string& name) { return std::ranges::count(groups, group_of(name)) > 0; });
@@ -50,7 +43,7 @@ NameSet without_groups(NameSet set, GroupOf group_of, std::span<const std::strin
 }
 
 // Drops groups that are not needed. Returns true if it dropped any.
-bool drop_unneeded_groups(NameSet& sufficient, GroupOf group_of, CachedSetTest& test) {
+bool drop_unneeded_groups(NameSet& sufficient, GroupOf group_of, const SetTest& test) {
   std::set<std::string> distinct;
   for (const std::string& name : sufficient) distinct.insert(group_of(name));
   const std::vector<std::string> groups(distinct.begin(), distinct.end());
@@ -98,7 +91,7 @@ DerivedCase with_dense(DerivedCase derived, const Patch& patch, const std::vecto
 }  // namespace
 
 NameSet minimal_set(NameSet sufficient, const SetTest& test) {
-  CachedSetTest cached(test);
+  const SetTest cached = with_cache(test);
   // The coarse rounds only save tests, so they run once. The last round repeats until it drops nothing.
   drop_unneeded_groups(sufficient, in_any_block, cached);
   drop_unneeded_groups(sufficient, group_by_block, cached);

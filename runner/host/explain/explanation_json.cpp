@@ -1,4 +1,3 @@
-#include <cmath>
 
 #include "explain/explanation.h"
 #include "os/document.h"

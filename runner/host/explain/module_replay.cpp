@@ -3,10 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 #include <set>
 
-#include "cases/tap_name.h"
 #include "core/tap_key.h"
 #include "explain/block_name.h"
 

@@ -82,12 +82,9 @@ std::optional<Pattern> odd_replica(const DivergedTap& diverged, const ErrorRegio
   std::set<int> wrong;
   std::set<int> right;
   for (const GridRow& row : region.rows) {
-    const auto holds = [&](const TapGrid::RankPiece& piece) {
-      return !piece.replica.empty() && piece.rows[row.index];
-    };
     bool has_right_replica = false;
     for (const TapGrid::RankPiece& piece : row.grid->pieces) {
-      if (!holds(piece)) continue;
+      if (piece.replica.empty() || !piece.rows[row.index]) continue;
       const GridRow replica_row{row.grid, &piece.replica, row.index};
       Residual residual;
       residual.add(replica_row.actual(), replica_row.expected());

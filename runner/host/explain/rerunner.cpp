@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cerrno>
-#include <cstdlib>
 #include <system_error>
 
 #include "cases/load.h"
@@ -87,8 +85,7 @@ std::vector<CombinationRecord> Rerunner::run(std::vector<Case> cases, const Temp
   launches_ += sweep.launches;
   if (!sweep.stopped.empty()) throw StepAborted(sweep.stopped);
   combinations_ += static_cast<int>(plan.combinations.size());
-  return make_record(plan, sweep, supervision.launcher, [](const Combination&) { return std::string(); })
-      .combinations;
+  return make_record(plan, sweep, supervision.launcher).combinations;
 }
 
 }  // namespace lockstep::explain

@@ -3,7 +3,7 @@
 // Runs derived cases for the explain steps, in temporary folders that are removed afterwards.
 
 #include <filesystem>
-#include <functional>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>

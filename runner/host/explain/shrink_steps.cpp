@@ -1,7 +1,6 @@
 #include "explain/shrink_steps.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

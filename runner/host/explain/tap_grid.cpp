@@ -209,13 +209,11 @@ double abs_difference(double a, double b) {
 }
 
 std::vector<Range> ranges_where(const std::vector<bool>& flags) {
-  std::vector<Range> ranges;
+  std::vector<int64_t> indices;
   for (int64_t i = 0; i < std::ssize(flags); ++i) {
-    if (!flags[i]) continue;
-    if (ranges.empty() || ranges.back().end != i) ranges.push_back({i, i});
-    ++ranges.back().end;
+    if (flags[i]) indices.push_back(i);
   }
-  return ranges;
+  return consecutive_ranges(indices);
 }
 
 }  // namespace lockstep

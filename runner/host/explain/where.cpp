@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "cases/tap_name.h"
 #include "core/format.h"
+#include "core/tap_key.h"
 #include "plan/check_case.h"
 
 namespace lockstep::explain {

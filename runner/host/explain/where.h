@@ -2,7 +2,6 @@
 
 // The `where` step: finds which samples, tokens, heads, channels and ranks of a diverged tap are wrong.
 
-#include <optional>
 #include <string>
 #include <vector>
 

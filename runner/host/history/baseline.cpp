@@ -90,12 +90,12 @@ void add_rising_noise(const SavedRun& baseline, const SavedRun& current, Changes
     if (found == before.end() || each.verdict.status != Status::pass) continue;
     try {
       if (const auto rise = find_rising_noise(baseline, *found->second, current, each))
-        changes.creep.push_back(*rise);
+        changes.rising_noise.push_back(*rise);
     } catch (const std::runtime_error& error) {
       changes.unchecked.push_back(fmt::format("{}: {}", each.id, error.what()));
     }
   }
-  std::ranges::stable_sort(changes.creep, std::greater{},
+  std::ranges::stable_sort(changes.rising_noise, std::greater{},
                            [](const NoiseIncrease& each) { return each.now / each.limit; });
 }
 

@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -56,7 +55,7 @@ std::string to_text(const Changes& changes, const Style& style) {
   text += list_section(style.bold("Not checked for drift"), changes.unchecked,
                        [](const auto& each) { return each; });
   text += list_section(
-      style.bold("Noise rising toward the limit"), changes.creep,
+      style.bold("Noise rising toward the limit"), changes.rising_noise,
       [](const NoiseIncrease& each) { return fmt::format("{}\n    {}", each.id, describe(each)); });
   text += list_section(style.bold("Drifted references"), changes.drift, [](const Drift& each) {
     return fmt::format("{}\n    {}", each.reference, describe(each));

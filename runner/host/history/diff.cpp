@@ -8,6 +8,7 @@
 #include <map>
 #include <thread>
 
+#include "cases/patch_precision.h"
 #include "cases/tap_name.h"
 #include "compare/rules.h"
 #include "core/error.h"
@@ -19,8 +20,8 @@
 namespace lockstep {
 namespace {
 
-// Returns the whole region if the holding does not match `shape`.
-Region unpadded_by_holding(const ShardMap& shard_map, int64_t sample, const Shape& shape) {
+// Returns the whole region if the shard map does not match `shape`.
+Region unpadded_in(const ShardMap& shard_map, int64_t sample, const Shape& shape) {
   Region region = whole_region(shape);
   for (const auto& [axis, segments] : shard_map.placement.padded) {
     std::vector<Range> real;
@@ -39,12 +40,12 @@ Region unpadded_by_holding(const ShardMap& shard_map, int64_t sample, const Shap
   return region;
 }
 
-// Returns the positions of one sample's tap that are not padding. Either holding may be null. If both are, or
+// Returns the positions of one sample's tap that are not padding. Either map may be null. If both are, or
 // if they disagree, it returns all positions, because one that is real on either side must be compared.
 Region unpadded_region(const ShardMap* a, const ShardMap* b, int64_t sample, const Shape& shape) {
   if (a == nullptr && b == nullptr) return whole_region(shape);
-  const Region ours = unpadded_by_holding(a != nullptr ? *a : *b, sample, shape);
-  const Region theirs = unpadded_by_holding(b != nullptr ? *b : *a, sample, shape);
+  const Region ours = unpadded_in(a != nullptr ? *a : *b, sample, shape);
+  const Region theirs = unpadded_in(b != nullptr ? *b : *a, sample, shape);
   return ours == theirs ? ours : whole_region(shape);
 }
 
@@ -66,11 +67,9 @@ struct TensorSides {
   const TensorSet::Item* a = nullptr;
   const TensorSet::Item* b = nullptr;
   const TensorSet::Item* oracle = nullptr;
-  const ShardMap* holding_a = nullptr;
-  const ShardMap* holding_b = nullptr;
+  const ShardMap* shards_a = nullptr;
+  const ShardMap* shards_b = nullptr;
 };
-
-DType coarser_of(DType a, DType b) { return epsilon_of(b) > epsilon_of(a) ? b : a; }
 
 // Returns the dtype of the combination that wrote the file. Dumps and oracles have none.
 std::optional<DType> computed_dtype(const TensorSet& set) {
@@ -102,15 +101,16 @@ void measure_sides(const TensorSides& sides, const Check& check, DType computed,
   if (sides.oracle != nullptr && sides.oracle->read) oracle = sides.oracle->read();
   if (oracle && !are_comparable(a, *oracle)) oracle.reset();
 
-  const Region real = unpadded_region(sides.holding_a, sides.holding_b, diff.key.sample, a.shape());
+  const Region real = unpadded_region(sides.shards_a, sides.shards_b, diff.key.sample, a.shape());
   a = take_region(real, a);
   b = take_region(real, b);
   if (oracle) oracle = take_region(real, *oracle);
   diff.padded = diff.figures.elements - a.size();
   diff.figures.elements = a.size();
   if (diff.padded > 0 && same_bits(a, b)) return;
-  Finding finding = apply_rule(a, b, oracle, tolerance_for(check, computed, coarser_of(a.dtype(), b.dtype())),
-                               {.with_median = false});
+  Finding finding =
+      apply_rule(a, b, oracle, tolerance_for(check, computed, Precisions{a.dtype(), b.dtype()}.coarser()),
+                 {.with_median = false});
   diff.state = finding.state == TapState::diverged ? DiffState::differs : DiffState::inconclusive;
   if (finding.state == TapState::pass) diff.state = DiffState::close;
   diff.figures = finding.figures;
@@ -142,7 +142,7 @@ bool is_wanted(const TensorKey& key, const DiffOptions& options) {
          (options.taps.empty() || std::ranges::any_of(options.taps, matches));
 }
 
-const ShardMap* holding_in(const TensorSet& set, const TensorKey& key) {
+const ShardMap* shard_map_in(const TensorSet& set, const TensorKey& key) {
   return key.kind == TensorKey::Kind::tap ? set.shard_maps.find(key.name, key.sample) : nullptr;
 }
 
@@ -160,7 +160,7 @@ std::vector<TensorSides> pair_up(const std::vector<TensorSet>& sets, const DiffO
       const auto [place, is_new] = places.emplace(item.key, pairs.size());
       if (is_new) {
         pairs.push_back(
-            {.holding_a = holding_in(sets[0], item.key), .holding_b = holding_in(sets[1], item.key)});
+            {.shards_a = shard_map_in(sets[0], item.key), .shards_b = shard_map_in(sets[1], item.key)});
         tensors.push_back({item.key});
       }
       pairs[place->second].*kSides.at(side) = &item;
@@ -190,8 +190,8 @@ FileDiff diff_sets(std::vector<TensorSet> sets, const DiffOptions& options) {
   if (has_inputs(sets[0]) && has_inputs(sets[1]))
     diff.inputs = changed_inputs(*sets[0].index, *sets[1].index);
 
-  const DType computed = coarser_of(computed_dtype(sets[0]).value_or(DType::float64),
-                                    computed_dtype(sets[1]).value_or(DType::float64));
+  const auto computed_in = [&](size_t side) { return computed_dtype(sets[side]).value_or(DType::float64); };
+  const DType computed = Precisions{computed_in(0), computed_in(1)}.coarser();
   const std::vector<TensorSides> pairs = pair_up(sets, options, diff.tensors);
   std::atomic<size_t> next = 0;
   const auto work = [&] {
@@ -210,7 +210,7 @@ FileDiff diff_sets(std::vector<TensorSet> sets, const DiffOptions& options) {
 }
 
 // A reference's file does not record its padding, so take that from one of its variants.
-void copy_holdings_from_variant(const SavedRun& run, const RunFile& file, TensorSet& set) {
+void copy_shard_maps_from_variant(const SavedRun& run, const RunFile& file, TensorSet& set) {
   const std::optional<std::string>& variant = file.combination->activations;
   if (!set.index || set.index->role != "reference" || !variant) return;
   try {
@@ -233,8 +233,8 @@ FileDiff diff_entry(const SavedRun& a, const RunFile* in_a, const SavedRun& b, c
     if (options.check.rule != Rule::calibrated || !fs::exists(*oracle)) oracle.reset();
     try {
       std::vector<TensorSet> sets = open_sides(a.folder / in_a->file, b.folder / in_b->file, oracle);
-      copy_holdings_from_variant(a, *in_a, sets[0]);
-      copy_holdings_from_variant(b, *in_b, sets[1]);
+      copy_shard_maps_from_variant(a, *in_a, sets[0]);
+      copy_shard_maps_from_variant(b, *in_b, sets[1]);
       diff = diff_sets(std::move(sets), options);
     } catch (const InputError& error) {
       const auto& [where, message] = error.diagnostics().front();

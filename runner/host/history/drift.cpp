@@ -9,8 +9,8 @@
 #include <set>
 
 #include "cases/load.h"
-#include "cases/tap_name.h"
 #include "compare/measure.h"
+#include "core/tap_key.h"
 #include "history/baseline.h"
 #include "inputs/case_files.h"
 #include "results/fingerprints.h"

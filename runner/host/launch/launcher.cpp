@@ -121,11 +121,6 @@ std::optional<OuterLaunch> outer_launch(const Environment& environment) {
   return launch;
 }
 
-Launcher default_launcher(const Environment& environment) {
-  if (outer_launch(environment)) return Launcher::outer;
-  return environment.contains("SLURM_JOB_ID") ? Launcher::srun : Launcher::mpirun;
-}
-
 Launcher choose_launcher(const std::string& name, std::optional<int> ranks, const Environment& environment) {
   const std::optional<OuterLaunch> outer = outer_launch(environment);
   if (outer && !name.empty()) {
@@ -135,8 +130,9 @@ Launcher choose_launcher(const std::string& name, std::optional<int> ranks, cons
     throw InputError({}, fmt::format("lockstep was started on {}, which --ranks cannot change",
                                      counted(outer->size, "rank")));
   }
-  if (name.empty()) return default_launcher(environment);
-  return name == "srun" ? Launcher::srun : Launcher::mpirun;
+  if (outer) return Launcher::outer;
+  return name == "srun" || (name.empty() && environment.contains("SLURM_JOB_ID")) ? Launcher::srun
+                                                                                  : Launcher::mpirun;
 }
 
 Command launch_command(Launcher launcher, int ranks, const std::vector<std::string>& program,

@@ -30,7 +30,6 @@ struct OuterLaunch {
 
 std::optional<OuterLaunch> outer_launch(const Environment& environment);
 
-Launcher default_launcher(const Environment& environment);
 // Takes --launcher (or "") and --ranks. Throws InputError if they conflict with an outer launcher.
 Launcher choose_launcher(const std::string& name, std::optional<int> ranks, const Environment& environment);
 

@@ -26,8 +26,12 @@ double load_limit(const Case& test_case, const std::string& preset) {
   return std::max(test_case.timeout_seconds, std::round(kMinSeconds + (weights / kWeightsPerSecond)));
 }
 
-Job job_of(const Plan& plan, const std::vector<Assignment>& assignments) {
-  Job job;
+}  // namespace
+
+Job make_job(const Plan& plan, const std::vector<size_t>& runs, int ranks, bool is_serial) {
+  std::vector<Assignment> assignments = is_serial ? std::vector<Assignment>() : schedule(plan, runs, ranks);
+  for (size_t i = 0; is_serial && i < runs.size(); ++i) assignments.push_back({runs[i], 0});
+  Job job{.work_stealing = !is_serial};
   std::map<std::pair<size_t, std::string>, double> load_limits;
   std::set<std::string> cases;
   for (const auto& [index, first_rank] : assignments) {
@@ -42,21 +46,6 @@ Job job_of(const Plan& plan, const std::vector<Assignment>& assignments) {
   }
   job.cases.assign(cases.begin(), cases.end());
   return job;
-}
-
-}  // namespace
-
-Job make_job(const Plan& plan, const std::vector<size_t>& runs, int ranks) {
-  Job job = job_of(plan, schedule(plan, runs, ranks));
-  job.work_stealing = true;
-  return job;
-}
-
-Job make_serial_job(const Plan& plan, const std::vector<size_t>& runs) {
-  std::vector<Assignment> assignments;
-  assignments.reserve(runs.size());
-  for (const size_t run : runs) assignments.push_back({run, 0});
-  return job_of(plan, assignments);
 }
 
 int widest_run(const Plan& plan) {

@@ -93,7 +93,7 @@ Json environment_json(const Plan& plan, const Sweep& sweep, Launcher launcher) {
 
 }  // namespace
 
-RunRecord make_record(const Plan& plan, const Sweep& sweep, Launcher launcher, const RerunCommand& rerun) {
+RunRecord make_record(const Plan& plan, const Sweep& sweep, Launcher launcher) {
   const auto file_of = [&](const std::optional<size_t>& run) -> std::optional<std::string> {
     if (!run || sweep.outcomes[*run].end != Outcome::End::finished) return std::nullopt;
     return plan.runs[*run].file;
@@ -109,7 +109,6 @@ RunRecord make_record(const Plan& plan, const Sweep& sweep, Launcher launcher, c
     each.case_name = plan.cases[combination.case_index].name;
     each.cell = combination.cell;
     each.verdict = std::move(verdicts[index]);
-    each.rerun = rerun(combination);
     if (combination.twin) {
       const Run& twin = plan.runs[*combination.twin];
       each.twin = {twin.id, file_of(combination.twin),

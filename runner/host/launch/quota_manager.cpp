@@ -156,24 +156,21 @@ std::string QuotaManager::poll(const RunOutcomes& outcomes) {
 std::string QuotaManager::close(const RunOutcomes& outcomes) {
   queue_.clear();
   std::string first_error = poll(outcomes);
+  const auto is_in_scratch = [&](size_t run) { return is_link_to_scratch(file_of(run)); };
   for (const Budget::Group& group : budget_.groups()) {
     try {
-      if (is_in_scratch(group)) finalize(group, outcomes);
+      if (!scratch_.folder().empty() && std::ranges::any_of(group.references, is_in_scratch))
+        finalize(group, outcomes);
     } catch (const std::runtime_error& error) {
       if (first_error.empty()) first_error = error.what();
     }
     // What could not be saved is computed again by --resume.
     for (const size_t run : group.references) {
       std::error_code ignored;
-      if (is_link_to_scratch(file_of(run))) fs::remove(file_of(run), ignored);
+      if (is_in_scratch(run)) fs::remove(file_of(run), ignored);
     }
   }
   return first_error;
-}
-
-bool QuotaManager::is_in_scratch(const Budget::Group& group) const {
-  return !scratch_.folder().empty() &&
-         std::ranges::any_of(group.references, [&](size_t run) { return is_link_to_scratch(file_of(run)); });
 }
 
 void QuotaManager::record_end(size_t run) {

@@ -55,7 +55,6 @@ class QuotaManager {
 
  private:
   std::filesystem::path file_of(size_t run) const { return paths_.root / plan_.runs[run].file; }
-  bool is_in_scratch(const Budget::Group& group) const;
   void record_end(size_t run);
   void record_ended_runs(const RunOutcomes& outcomes);
   void finalize(const Budget::Group& group, const RunOutcomes& outcomes);

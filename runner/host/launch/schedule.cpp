@@ -57,46 +57,36 @@ size_t lookahead_for(const Plan& plan, const std::vector<size_t>& runs, size_t g
   return 1 + (2 * groups * ranks / work);
 }
 
-// Simulates the launch, assuming that every run takes one time step.
-class RankSimulator {
- public:
-  RankSimulator(const Plan& plan, int ranks) : plan_(plan), free_at_(ranks), ends_at_(plan.runs.size()) {}
-
-  Assignment place(size_t index) {
-    const Run& run = plan_.runs[index];
-    const auto width = static_cast<size_t>(run.cell.layout.ranks());
-    const auto block_at = [&](size_t first) { return std::span(free_at_).subspan(first, width); };
-
-    size_t best = 0;
-    int64_t start = std::numeric_limits<int64_t>::max();
-    for (size_t first = 0; first + width <= free_at_.size(); first += width) {
-      if (const int64_t free = std::ranges::max(block_at(first)); free < start) {
-        best = first;
-        start = free;
-      }
+// Puts a run on the block of ranks that is free first, assuming that every run takes one time step.
+// `free_at` has a time for each rank, and `ends_at` for each run.
+Assignment place_run(const Plan& plan, size_t index, std::span<int64_t> free_at, std::span<int64_t> ends_at) {
+  const Run& run = plan.runs[index];
+  const auto width = static_cast<size_t>(run.cell.layout.ranks());
+  size_t best = 0;
+  int64_t start = std::numeric_limits<int64_t>::max();
+  for (size_t first = 0; first + width <= free_at.size(); first += width) {
+    if (const int64_t free = std::ranges::max(free_at.subspan(first, width)); free < start) {
+      best = first;
+      start = free;
     }
-    for (const auto& reference : {run.reference, run.oracle}) {
-      if (reference) start = std::max(start, ends_at_[*reference]);
-    }
-    ends_at_[index] = start + 1;
-    std::ranges::fill(block_at(best), start + 1);
-    return {index, static_cast<int>(best)};
   }
-
- private:
-  const Plan& plan_;
-  std::vector<int64_t> free_at_;
-  std::vector<int64_t> ends_at_;
-};
+  for (const auto& reference : {run.reference, run.oracle}) {
+    if (reference) start = std::max(start, ends_at[*reference]);
+  }
+  ends_at[index] = start + 1;
+  std::ranges::fill(free_at.subspan(best, width), start + 1);
+  return {index, static_cast<int>(best)};
+}
 
 }  // namespace
 
 std::vector<Assignment> schedule(const Plan& plan, const std::vector<size_t>& runs, int ranks) {
   std::vector<Group> groups = groups_of(plan, runs);
-  RankSimulator simulator(plan, ranks);
+  std::vector<int64_t> free_at(ranks);
+  std::vector<int64_t> ends_at(plan.runs.size());
   std::vector<Assignment> assignments;
   const auto issue = [&](const std::vector<size_t>& indices) {
-    for (const size_t index : indices) assignments.push_back(simulator.place(index));
+    for (const size_t index : indices) assignments.push_back(place_run(plan, index, free_at, ends_at));
   };
   const auto width = [&](size_t index) { return plan.runs[index].cell.layout.ranks(); };
 

@@ -12,8 +12,6 @@ struct Assignment {
   // An index into Plan::runs.
   size_t run = 0;
   int first_rank = 0;
-
-  bool operator==(const Assignment&) const = default;
 };
 
 // Orders `runs` (indices into Plan::runs, each needing at most `ranks` ranks), and gives each a block of

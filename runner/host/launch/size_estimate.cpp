@@ -1,12 +1,12 @@
 #include "launch/size_estimate.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <map>
 
-#include "cases/tap_name.h"
+#include "core/format.h"
+#include "core/tap_key.h"
 #include "plan/check_case.h"
 #include "results/storage_quota.h"
 #include "store/activation_index.h"
@@ -99,8 +99,7 @@ std::optional<int64_t> parse_byte_size(std::string_view text) {
   const auto [end, error] =
       std::from_chars(text.data(), text.data() + text.size(), number, std::chars_format::fixed);
   if (error != std::errc()) return std::nullopt;
-  std::string unit(end, text.data() + text.size());
-  std::ranges::transform(unit, unit.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  std::string unit = to_lower(text.substr(end - text.data()));
   if (unit.starts_with(' ')) unit.erase(0, 1);
   if (unit.ends_with('b')) unit.pop_back();
   if (!unit.empty()) {

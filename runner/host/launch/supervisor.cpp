@@ -171,8 +171,7 @@ class Supervisor {
 
   void start(LaneState& state) {
     const Lane& lane = state.lane;
-    Job job =
-        state.retries_suspects ? make_serial_job(plan_, state.runs) : make_job(plan_, state.runs, lane.ranks);
+    Job job = make_job(plan_, state.runs, lane.ranks, state.retries_suspects);
     if (lane.is_indivisible) job.ranks = lane.ranks;
     job.first_rank = lane.first_rank;
     job.number = history_.launches + 1;

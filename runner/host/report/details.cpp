@@ -1,7 +1,5 @@
 #include "report/details.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -11,6 +9,7 @@
 #include "core/glob.h"
 #include "history/baseline.h"
 #include "os/file_io.h"
+#include "report/heat_map.h"
 #include "report/trace.h"
 
 namespace lockstep {
@@ -77,7 +76,7 @@ Combinations failures_by_priority(const ReportSummary& summary, const Explanatio
 Combinations passes_by_priority(const ReportSummary& summary) {
   std::set<std::string_view> rising;
   if (summary.changes) {
-    for (const NoiseIncrease& each : summary.changes->creep) rising.insert(each.id);
+    for (const NoiseIncrease& each : summary.changes->rising_noise) rising.insert(each.id);
   }
   const RunRecord& record = summary.run.record;
   std::vector<std::pair<double, const CombinationRecord*>> ranked;
@@ -163,12 +162,15 @@ class DetailReader {
       return;
     }
     const auto& first = trace.combination.verdict.first_divergence;
-    const std::optional<ErrorMap> map =
-        load_error_map(run_.folder, trace.combination, row->tap, first ? first->sample : row->sample);
-    if (!map) return;
+    const bool twin = trace.combination.verdict.from_twin;
+    const std::optional<ComparedFiles> files = find_compared_files(run_.folder, trace.combination, twin);
+    if (!files) return;
+    const std::optional<TapGrid> grid =
+        GridReader(*files).grid(row->tap, first ? first->sample : row->sample);
+    if (!grid) return;
     --budget.maps;
     budget.elements -= elements;
-    detail["map"] = heat_map_json(*map);
+    detail["map"] = heat_map_json(*grid, row->tap, twin);
   }
 
   const SavedRun& run_;
@@ -182,8 +184,7 @@ Json details_json(const Report& report, const ReportSummary& summary, TextPool& 
   if (report.runs.empty()) return Json::array();
   Combinations requested;
   for (const CombinationRecord& each : summary.run.record.combinations) {
-    if (std::ranges::any_of(report.detailed, [&](const auto& glob) { return glob_matches(glob, each.id); }))
-      requested.push_back(&each);
+    if (any_glob_matches(report.detailed, each.id)) requested.push_back(&each);
   }
   const Explanations explanations = read_explanations(summary.run);
   DetailReader reader(summary.run, pool);

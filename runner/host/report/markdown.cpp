@@ -2,10 +2,8 @@
 // case or a model goes in code spans, so that it cannot become a link, a tag or a mention.
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <map>
 
 #include "cases/source.h"
 #include "core/format.h"
@@ -81,14 +79,14 @@ std::string changes_sections(const Changes& changes) {
   const auto drift = [](const Drift& each) {
     return code_span(each.reference) + ": " + code_span(describe(each));
   };
-  const auto creep = [](const NoiseIncrease& each) {
+  const auto rising_noise = [](const NoiseIncrease& each) {
     return code_span(each.id) + ": " + code_span(describe(each));
   };
   const auto setting = [](const EnvironmentChange& each) {
     return fmt::format("{}: {} → {}", code_span(each.name), code_span(each.before), code_span(each.now));
   };
   return markdown_section("References that drifted", changes.drift, drift) +
-         markdown_section("Noise rising toward the limit", changes.creep, creep) +
+         markdown_section("Noise rising toward the limit", changes.rising_noise, rising_noise) +
          markdown_section("Fixed", changes.fixed, change_item) +
          markdown_section("No longer tested", changes.untested, change_item) +
          markdown_section("New", changes.added, change_item) +

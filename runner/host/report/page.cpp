@@ -110,7 +110,8 @@ Json changes_for_page(const Changes& changes, TextPool& pool) {
             {"added", listed(changes.added)}, {"gone", listed(changes.gone)}};
   for (const char* key : {"drift", "creep", "unchecked", "environment"}) json[key] = Json::array();
   for (const Drift& each : changes.drift) json["drift"].push_back(entry(each.reference, describe(each)));
-  for (const NoiseIncrease& each : changes.creep) json["creep"].push_back(entry(each.id, describe(each)));
+  for (const NoiseIncrease& each : changes.rising_noise)
+    json["creep"].push_back(entry(each.id, describe(each)));
   for (const std::string& each : changes.unchecked) json["unchecked"].push_back(entry("", each));
   const auto or_none = [](const std::string& text) { return text.empty() ? "none" : text; };
   for (const auto& [name, before, now] : changes.environment)

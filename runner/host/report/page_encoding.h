@@ -1,12 +1,11 @@
 #pragma once
 
-// Compact encodings for the bulky parts of report.html. The scripts in page/ decode them.
+// Compact encodings for the strings and tap tables of report.html. The scripts in page/ decode them.
 
 #include <string>
 #include <unordered_map>
 
 #include "core/json.h"
-#include "explain/error_map.h"
 #include "report/trace.h"
 
 namespace lockstep {
@@ -29,10 +28,5 @@ class TextPool {
 // Encodes a trace for page/data.js. All rows go into one string, which is much smaller than JSON objects, and
 // which the page parses only when the user opens the combination.
 Json tap_rows_json(const RunRecord& run, const Trace& trace, TextPool& pool);
-
-// Encodes an ErrorMap for page/heat_map.js. `cells` has one character for each cell: '_' for padding, '!' for
-// an error that is not finite, '=' for no error, or else one of `levels`. The levels are logarithmic, from
-// `low` or less up to `high`.
-Json heat_map_json(const ErrorMap& map);
 
 }  // namespace lockstep

@@ -39,10 +39,6 @@ std::string storage_text(const Plan& plan, int64_t bytes) {
   return (bytes == 0 ? "" : about + " and ") + "the taps of Python models, whose size is not known yet";
 }
 
-int64_t sum(const std::vector<int64_t>& values) {
-  return std::accumulate(values.begin(), values.end(), int64_t{0});
-}
-
 }  // namespace
 
 std::string plan_text(const Plan& plan, const Style& style) {
@@ -66,7 +62,8 @@ std::string plan_text(const Plan& plan, const Style& style) {
                      table.render(), counted(std::ssize(plan.combinations), "combination"),
                      skipped == 0 ? "" : fmt::format(" ({} skipped)", skipped),
                      counted(std::ssize(selected_cases(plan)), "case"), counted(std::ssize(plan.runs), "run"),
-                     counted(widest_run(plan), "rank"), storage_text(plan, sum(bytes)));
+                     counted(widest_run(plan), "rank"),
+                     storage_text(plan, std::reduce(bytes.begin(), bytes.end())));
 }
 
 Json plan_json(const Plan& plan) {
@@ -75,7 +72,7 @@ Json plan_json(const Plan& plan) {
   json["schema"] = 1;
   json["ranks"] = widest_run(plan);
   json["runs"] = plan.runs.size();
-  json["bytes"] = sum(bytes);
+  json["bytes"] = std::reduce(bytes.begin(), bytes.end());
   json["working_bytes"] = minimum_storage(plan).working;
   Json& combinations = json["combinations"] = Json::array();
   for (const Combination& each : plan.combinations) {

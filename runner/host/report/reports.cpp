@@ -1,12 +1,10 @@
 #include "report/reports.h"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <stdexcept>
 
-#include "core/printable.h"
 #include "os/file_io.h"
 #include "report/summary.h"
 
@@ -37,17 +35,6 @@ void write_reports(const std::filesystem::path& folder, const Report& report) {
     }
   }
   if (!failures.empty()) throw std::runtime_error(failures);
-}
-
-void write_run_reports(const std::filesystem::path& folder, const RunRecord& record,
-                       const std::string& program) {
-  try {
-    write_reports(folder, {.runs = {{folder, record}}, .program = program});
-  } catch (const std::exception& error) {
-    fmt::print(stderr,
-               "lockstep: warning: {}. The results are in run.json, and `lockstep report` tries again\n",
-               printable(error.what()));
-  }
 }
 
 }  // namespace lockstep

@@ -37,8 +37,4 @@ std::string report_markdown(const Report& report);
 // removes its old version, still writes the other, and then throws std::runtime_error.
 void write_reports(const std::filesystem::path& folder, const Report& report);
 
-// Writes the reports of a run that has just ended. run.json is already saved, so a failure is only a warning.
-void write_run_reports(const std::filesystem::path& folder, const RunRecord& record,
-                       const std::string& program);
-
 }  // namespace lockstep

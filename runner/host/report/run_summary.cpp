@@ -11,8 +11,8 @@
 
 #include "core/format.h"
 #include "core/printable.h"
+#include "history/baseline.h"
 #include "report/findings.h"
-#include "results/changes.h"
 #include "results/status_text.h"
 #include "terminal/table.h"
 
@@ -125,9 +125,9 @@ std::string finding_text(const ResultGroup& finding, const std::filesystem::path
     if (!text.empty()) table.add_row({style.dim(fmt::format("{:6}", label)), text});
   };
   if (divergence) {
-    add("first",
-        fmt::format("{}, sample {}{}", style.bold(printable_line(divergence->tap)), divergence->sample,
-                    divergence->ranks.empty() ? "" : ", " + rank_list(divergence->ranks)));
+    Divergence shown = *divergence;
+    shown.tap = style.bold(printable_line(shown.tap));
+    add("first", divergence_place(shown));
     add("off by", printable(divergence_size(*divergence)));
     add("kind", divergence_kind_text(verdict));
   }
@@ -160,8 +160,10 @@ std::string run_summary(const RunRecord& record, const std::filesystem::path& fo
   // The most severe findings come last, so that they stay visible in a terminal.
   for (const ResultGroup& finding : findings_of(record))
     text += "\n" + finding_text(finding, folder, program, style);
-  return text + fmt::format("\n{} in {}; results in {}\n", status_counts(record, style),
-                            duration_text(record.seconds), printable_line(folder.string()));
+  text += fmt::format("\n{} in {}; results in {}\n", status_counts(record, style),
+                      duration_text(record.seconds), printable_line(folder.string()));
+  if (!record.changes.is_null()) text += style.safe(to_text(changes_from_json(record.changes), style));
+  return text;
 }
 
 }  // namespace lockstep
