@@ -68,7 +68,7 @@ BAD_CASES = [
     bad_key("mochi-block", "dim", 700, "must be num_attention_heads times attention_head_dim (768)"),
     bad_key("mochi-block", "pooled_projection_dim", None, "which has no default"),
     bad_input("mochi-block", "image_rotary_emb", {"list": [tensor(16, 12, 32)]}, "a list of two tensors"),
-    bad_key("minimax-h3", "rope_freq_dim", 3, "turns 18 channels of a head"),
+    bad_key("minimax-h3", "rope_freq_dim", 3, "rotates 18 channels of a head"),
     bad_key("minimax-h3", "patch_size", [2, 2], "must be [frames, rows, columns]"),
     bad_input("minimax-h3", "token_tags", tensor(18, integers=[0, 4]), "between 0 and 2, and reaches 3"),
     bad_input(

@@ -122,7 +122,8 @@ TEST(OutcomeJson, KeepsItsCauseAndDerivesOneOnlyForOldJournals) {
   EXPECT_EQ(cause_of("ValueError: ten only", true), FailureCause::rejected_inputs);
   EXPECT_EQ(cause_of("TypeError: no such argument", true), FailureCause::other);
   EXPECT_EQ(cause_of("RuntimeError: CUDA error: an illegal memory access", true), FailureCause::other);
-  EXPECT_EQ(outcome_from_json(to_json(Outcome{.cause = FailureCause::gpu_memory})).cause, FailureCause::gpu_memory);
+  EXPECT_EQ(outcome_from_json(to_json(Outcome{.cause = FailureCause::gpu_memory})).cause,
+            FailureCause::gpu_memory);
 }
 
 TEST(RankCommand, SurvivesEncodingWithAnyPath) {

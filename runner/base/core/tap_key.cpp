@@ -29,8 +29,7 @@ TapNameParts split_tap_name(std::string_view name) {
   if (const size_t open = name.rfind('['); name.ends_with(']') && open != std::string_view::npos) {
     const std::string_view inside = name.substr(open + 1, name.size() - open - 2);
     parts.index = canonical_number(inside);
-    if (inside.find_first_not_of("-0123456789") != std::string_view::npos)
-      parts.probe = inside;
+    if (inside.find_first_not_of("-0123456789") != std::string_view::npos) parts.probe = inside;
     if (parts.index || !parts.probe.empty()) name = name.substr(0, open);
   }
   if (const size_t mark = name.rfind('#'); mark != std::string_view::npos) {

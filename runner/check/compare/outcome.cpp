@@ -21,7 +21,8 @@ std::optional<double> optional_number(const Json& json) {
 // Journals of 0.1.0 have no `cause`. The reason of a Python error names the exception's type.
 FailureCause cause_in_old_journal(const std::string& reason) {
   const auto has = [&](const char* text) { return reason.find(text) != std::string::npos; };
-  const std::array kTypes{"ValueError:", "AssertionError:", "IndexError:", "NotImplementedError:", "RuntimeError:"};
+  const std::array kTypes{
+      "ValueError:", "AssertionError:", "IndexError:", "NotImplementedError:", "RuntimeError:"};
   const bool is_rejection = std::ranges::any_of(kTypes, has) && !has("CUDA") && !has("allocate memory");
   return is_rejection ? FailureCause::rejected_inputs : FailureCause::other;
 }
@@ -71,7 +72,8 @@ Outcome outcome_from_json(const Json& json) {
   json.at("unmatched_globs").get_to(outcome.unmatched_globs);
   outcome.inferred = json.value("inferred", outcome.inferred);
   outcome.python = json.value("python", Json());
-  outcome.cause = json.contains("cause") ? parse_failure_cause(json.at("cause").get<std::string>()) : cause_in_old_journal(outcome.reason);
+  outcome.cause = json.contains("cause") ? parse_failure_cause(json.at("cause").get<std::string>())
+                                         : cause_in_old_journal(outcome.reason);
   if (const Json& found = json.at("divergence"); !found.is_null()) {
     outcome.divergence = {
         found.at("tap").get<std::string>(),          integer_in<int64_t>(found.at("sample")),

@@ -50,7 +50,9 @@ void flatten(const std::string& name, const Json& value, FlatEnvironment& flat) 
   }
 }
 
-bool ranks_started(const Json& environment) { return environment.contains("torch") || environment.contains("mpi"); }
+bool ranks_started(const Json& environment) {
+  return environment.contains("torch") || environment.contains("mpi");
+}
 
 }  // namespace
 

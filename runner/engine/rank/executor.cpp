@@ -78,6 +78,13 @@ ForwardReport record_batch(Subject& subject, const Batches& batches, int64_t ind
   return report;
 }
 
+// Collective.
+std::vector<ForwardReport> record_batches(Subject& subject, const Batches& batches, RunGroup& group) {
+  std::vector<ForwardReport> reports(batches.count());
+  for (int64_t i = 0; i < batches.count(); ++i) reports[i] = record_batch(subject, batches, i, group);
+  return reports;
+}
+
 // Collective. True if some batch runs different operators with and without the patch.
 bool differs_from(Subject& unpatched, const Batches& batches, const std::vector<ForwardReport>& patched,
                   RunGroup& group) {
@@ -190,10 +197,7 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
     outcome.untested = fmt::format("the layout {} issued no collective", layout_label(run.cell.layout));
   }
   if (check_effect && !on_any_rank(group, outcome.divergence.has_value())) {
-    if (needs_separate_pass) {
-      const std::unique_ptr<Subject> patched = load(run.cell);
-      for (int64_t i = 0; i < batches.count(); ++i) reports[i] = record_batch(*patched, batches, i, group);
-    }
+    if (needs_separate_pass) reports = record_batches(*load(run.cell), batches, group);
     Cell unpatched = run.cell;
     unpatched.patch = control_patch(test_case, run.cell.patch);
     if (!differs_from(*load(unpatched), batches, reports, group)) {

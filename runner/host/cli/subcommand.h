@@ -77,9 +77,9 @@ std::vector<Subcommand> subcommands();
 template <typename Number>
 std::optional<Number> parse_exactly(std::string_view text, std::string_view unit = "") {
   Number value{};
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, value);
-  if (error != std::errc() || std::string_view(end, last) != unit || !std::isfinite(value))
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || std::string_view(end, text.data() + text.size()) != unit ||
+      !std::isfinite(value))
     return std::nullopt;
   return value;
 }
