@@ -68,11 +68,11 @@ lint_cpp() {
 }
 
 # Finds a source that compiles only because another in its folder includes what it needs. Unoptimised, to be quick.
-build_without_unity() (
-  build_dir=$build_dir/no-unity build_type=None unity=OFF
+build_without_unity() {
+  local build_dir=$build_dir/no-unity build_type=None unity=OFF
   build all
   check_warnings
-)
+}
 
 command_lint() {
   local without_unity=false
