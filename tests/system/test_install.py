@@ -166,7 +166,9 @@ def test_each_installed_header_compiles_alone_and_declares_its_released_names(tr
     compiler = shlex.split(command.partition(" -o ")[0])
     include = tree.root / "include/lockstep"
     released = (ROOT / "tests/released_api/names-0.1.txt").read_text().splitlines()[1:]
-    names = {header: [] for header in files_in(include)}
+    # A header that an old path forwards to is compiled through that path.
+    forwarding = "".join(each.read_text() for each in (BUILD / "forwarding-headers").rglob("*.h"))
+    names = {header: [] for header in files_in(include) if f'"{header}"' not in forwarding}
     names |= {line.split()[0]: line.split()[1:] for line in released}
     sources = {
         header: f'#include "{header}"\n' + "".join(f"using lockstep::{name};\n" for name in declared)
