@@ -2,9 +2,12 @@
 # so lockstep's own code cannot use them.
 set(LOCKSTEP_FORWARDING_HEADERS ${PROJECT_BINARY_DIR}/forwarding-headers)
 
-# moved_header(OLD NEW [DECLARATIONS])
+# moved_header(OLD NEW [DECLARATIONS]), where NEW is one header or a list.
 function(moved_header old new)
-  set(text "// The path in lockstep 0.1.\n#pragma once\n#include \"${new}\"\n")
+  set(text "// The path in lockstep 0.1.\n#pragma once\n")
+  foreach(header IN LISTS new)
+    string(APPEND text "#include \"${header}\"\n")
+  endforeach()
   if(ARGC GREATER 2)
     string(APPEND text "namespace lockstep { ${ARGV2} }\n")
   endif()
@@ -18,9 +21,13 @@ function(moved_headers old new)
   endforeach()
 endfunction()
 
-# Install.cmake appends `declarations` to the installed header.
+# old_names(HEADER DECLARATIONS [standard header…]). Install.cmake appends the declarations to the installed header.
 function(old_names header declarations)
-  set(LOCKSTEP_OLD_NAMES_${header} "\n// The names in lockstep 0.1.\nnamespace lockstep {\n${declarations}\n}\n" PARENT_SCOPE)
+  set(text "\n// The names in lockstep 0.1.\n")
+  foreach(needed IN LISTS ARGN)
+    string(APPEND text "#include <${needed}>\n")
+  endforeach()
+  set(LOCKSTEP_OLD_NAMES_${header} "${text}namespace lockstep {\n${declarations}\n}\n" PARENT_SCOPE)
 endfunction()
 
 moved_headers(compare cases tap_name)
@@ -37,10 +44,10 @@ moved_headers(models/qwen_image qwen_image family)
 moved_headers(report results find_combination)
 moved_headers(store os document file_io)
 moved_headers(store results journal run_paths run_record)
-moved_headers(subjects plan check_case)
 moved_headers(subjects inputs checkpoint inputs random subject weights)
 moved_headers(subjects formats npy npz safetensors stored_tensor)
 
+moved_header(cases/draft.h cases/load.h)
 moved_header(comm/team.h comm/run_group.h)
 moved_header(compare/probe_name.h core/tap_key.h)
 moved_header(core/whereabouts.h core/progress_marker.h)
@@ -59,10 +66,44 @@ moved_header(models/mochi/model.h layers/forwards.h
              "namespace mochi { Forward make_forward(ConfigReader&); Forward make_block_forward(ConfigReader&); }")
 moved_header(models/qwen_image/model.h layers/forwards.h
              "namespace qwen_image { Forward make_forward(ConfigReader&); }")
+moved_header(subjects/check_case.h "cases/load.h;plan/check_case.h"
+             "inline std::vector<Diagnostic> all_mistakes(const Draft& draft) {
+  return draft.readable && draft.mistakes.empty() ? find_model_errors(*draft.readable) : draft.mistakes;
+}")
 
 old_names(cases/built_in_patches.h "inline auto unseen_faults(const Patch& patch) {
   return undetected_faults_note(patch);
 }")
+# A case with errors is never partly loaded, so `doubts` stays empty.
+old_names(cases/load.h "struct Unread {
+  std::set<std::string> names;
+  bool others = false;
+};
+struct Doubts {
+  struct Sections {
+    Unread config;
+    Unread inputs;
+  };
+  std::map<std::string, Sections> presets;
+  bool exclude = false;
+  bool reference = false;
+};
+struct Draft {
+  std::optional<Case> readable;
+  Doubts doubts;
+  std::vector<Diagnostic> mistakes;
+  bool lacks_only_variables = false;
+};
+inline std::vector<Draft> read_drafts(const std::vector<std::filesystem::path>& paths,
+                                      const std::vector<std::string>& overrides = {}) {
+  std::vector<Draft> drafts;
+  for (const CaseFile& file : read_case_files(paths, overrides))
+    drafts.push_back({file.test_case, {}, file.errors, file.test_case && !file.errors.empty()});
+  return drafts;
+}
+inline Draft read_draft(const std::filesystem::path& file, const std::vector<std::string>& overrides = {}) {
+  return read_drafts({file}, overrides).front();
+}" map set)
 old_names(cases/patch_precision.h "inline auto plainer_patch(const Case& test_case, const std::string& patch) {
   return control_patch(test_case, patch);
 }")

@@ -18,8 +18,8 @@ set(LOCKSTEP_PUBLIC_HEADERS
 set(LOCKSTEP_SUPPORT_HEADERS
   cases/built_in_patches.h cases/check.h cases/input_spec.h cases/limits.h cases/matrix.h cases/patch_precision.h
   cases/paths.h cases/python_spec.h cases/reference_case.h cases/tap_name.h
-  comm/binding.h comm/checked_communicator.h comm/collective_watch.h comm/devices.h comm/gpu.h
-  comm/host_counter.h comm/mpi_comm.h comm/mpi_communicator.h comm/nccl_communicator.h
+  comm/binding.h comm/checked_communicator.h comm/collective_watch.h comm/cuda_check.h comm/devices.h comm/gpu.h
+  comm/host_counter.h comm/mpi_comm.h comm/mpi_communicator.h comm/nccl_channel.h comm/nccl_communicator.h
   comm/run_group.h comm/shared_memory.h comm/staged_communicator.h comm/waiting.h comm/world.h
   compare/figures.h compare/outcome.h compare/scan.h
   core/checksum.h core/checksum_avx2.h core/element.h core/failure_cause.h core/format.h core/glob.h core/half.h

@@ -146,7 +146,7 @@ def configure_project(tree: Tree, source: Path, copy: Path) -> Path:
     return project
 
 
-def test_a_program_written_against_0_1_plans_a_case_and_reads_an_old_run(tree, tmp_path):
+def test_programs_written_against_0_1_check_and_plan_cases_and_read_an_old_run(tree, tmp_path):
     project = configure_project(tree, ROOT / "tests/released_api", tmp_path / "project")
     tree.alone("cmake", "--build", project / "build", path=tree.tools)
     run = shutil.copytree(ROOT / "tests/data/run-0.1.0", tmp_path / "run")
@@ -156,6 +156,20 @@ def test_a_program_written_against_0_1_plans_a_case_and_reads_an_old_run(tree, t
         "qwen_image is built in",
         "exit code 0, kind ''",
         "every tap agrees",
+    ]
+
+    cases = tmp_path / "cases"
+    cases.mkdir()
+    text = (run / "cases/old.yaml").read_text().replace('name: "old"\n', "")
+    (cases / "a.yaml").write_text(text)
+    (cases / "b.yaml").write_text(text.replace("samples:", "sampels:"))
+    (cases / "c.yaml").write_text(text.replace("mochi_block", "mochi_blok"))
+    (cases / "d.yaml").write_text(text.replace("model:\n", "model:\n  checkpoint: ${NOT_SET}\n"))
+    assert tree.alone(project / "build/list-errors", cases).splitlines() == [
+        "error lines:",
+        "error lines: 2",
+        "error lines: 4",
+        "error lines: 4 (only variables)",
     ]
 
 
@@ -170,6 +184,10 @@ def test_each_installed_header_compiles_alone_and_declares_its_released_names(tr
     forwarding = "".join(each.read_text() for each in (BUILD / "forwarding-headers").rglob("*.h"))
     names = {header: [] for header in files_in(include) if f'"{header}"' not in forwarding}
     names |= {line.split()[0]: line.split()[1:] for line in released}
+    if (BUILD / "nccl-include").exists():
+        compiler += ["-isystem", setting("CUDART_INCLUDE_DIR"), "-isystem", str(BUILD / "nccl-include")]
+    else:
+        del names["comm/cuda_check.h"], names["comm/nccl_channel.h"]
     sources = {
         header: f'#include "{header}"\n' + "".join(f"using lockstep::{name};\n" for name in declared)
         for header, declared in names.items()
