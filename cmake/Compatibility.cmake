@@ -1,6 +1,7 @@
 # Keeps programs that were written against lockstep 0.1 building. Only installed headers get the old paths and names,
 # so lockstep's own code cannot use them.
 set(LOCKSTEP_FORWARDING_HEADERS ${PROJECT_BINARY_DIR}/forwarding-headers)
+set(LOCKSTEP_HEADERS_WITH_OLD_NAMES ${PROJECT_BINARY_DIR}/headers-with-old-names)
 
 # moved_header(OLD NEW [DECLARATIONS]), where NEW is one header or a list.
 function(moved_header old new)

@@ -36,7 +36,7 @@ endif()
 file(GLOB user_sources CONFIGURE_DEPENDS ../examples/own-family/*.cpp released_api/*.cpp)
 add_library(user_programs OBJECT EXCLUDE_FROM_ALL ${user_sources})
 target_link_libraries(user_programs PRIVATE lockstep_builtin)
-target_include_directories(user_programs PRIVATE ${LOCKSTEP_FORWARDING_HEADERS})
+target_include_directories(user_programs PRIVATE ${LOCKSTEP_FORWARDING_HEADERS} ${LOCKSTEP_HEADERS_WITH_OLD_NAMES})
 
 add_library(parallel_objects OBJECT ${parallel_sources})
 target_link_libraries(parallel_objects PUBLIC lockstep_builtin lockstep_testing)

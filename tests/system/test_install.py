@@ -164,7 +164,7 @@ def test_programs_written_against_0_1_check_and_plan_cases_and_read_an_old_run(t
     (cases / "a.yaml").write_text(text)
     (cases / "b.yaml").write_text(text.replace("samples:", "sampels:"))
     (cases / "c.yaml").write_text(text.replace("mochi_block", "mochi_blok"))
-    (cases / "d.yaml").write_text(text.replace("model:\n", "model:\n  checkpoint: ${NOT_SET}\n"))
+    (cases / "d.yaml").write_text(text.replace("model:\n", "model:\n  weights: ${NOT_SET}\n"))
     assert tree.alone(project / "build/list-errors", cases).splitlines() == [
         "error lines:",
         "error lines: 2",
