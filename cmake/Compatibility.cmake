@@ -67,7 +67,7 @@ moved_header(models/mochi/model.h layers/forwards.h
              "namespace mochi { Forward make_forward(ConfigReader&); Forward make_block_forward(ConfigReader&); }")
 moved_header(models/qwen_image/model.h layers/forwards.h
              "namespace qwen_image { Forward make_forward(ConfigReader&); }")
-moved_header(subjects/check_case.h "cases/load.h;plan/check_case.h"
+moved_header(subjects/check_case.h "plan/check_case.h;cases/load.h"
              "inline std::vector<Diagnostic> all_mistakes(const Draft& draft) {
   return draft.readable && draft.mistakes.empty() ? find_model_errors(*draft.readable) : draft.mistakes;
 }")
@@ -95,15 +95,17 @@ struct Draft {
   std::vector<Diagnostic> mistakes;
   bool lacks_only_variables = false;
 };
+inline Draft to_draft(const CaseFile& file) {
+  return {file.test_case, {}, file.errors, file.test_case && !file.errors.empty()};
+}
 inline std::vector<Draft> read_drafts(const std::vector<std::filesystem::path>& paths,
                                       const std::vector<std::string>& overrides = {}) {
   std::vector<Draft> drafts;
-  for (const CaseFile& file : read_case_files(paths, overrides))
-    drafts.push_back({file.test_case, {}, file.errors, file.test_case && !file.errors.empty()});
+  for (const CaseFile& file : read_case_files(paths, overrides)) drafts.push_back(to_draft(file));
   return drafts;
 }
 inline Draft read_draft(const std::filesystem::path& file, const std::vector<std::string>& overrides = {}) {
-  return read_drafts({file}, overrides).front();
+  return to_draft(read_case_file(file, overrides));
 }" map set)
 old_names(cases/patch_precision.h "inline auto plainer_patch(const Case& test_case, const std::string& patch) {
   return control_patch(test_case, patch);

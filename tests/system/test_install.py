@@ -170,6 +170,7 @@ def test_programs_written_against_0_1_check_and_plan_cases_and_read_an_old_run(t
         "error lines: 2",
         "error lines: 4",
         "error lines: 4 (only variables)",
+        "errors as one file: 1",
     ]
 
 

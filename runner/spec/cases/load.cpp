@@ -68,6 +68,8 @@ void check_resolved(const Case& loaded) {
                                limits::kFileBytes >> 20U));
 }
 
+}  // namespace
+
 CaseFile read_case_file(const fs::path& file, const std::vector<std::string>& overrides) {
   try {
     const Source source(file.string(), read_case_bytes(file));
@@ -93,8 +95,6 @@ CaseFile read_case_file(const fs::path& file, const std::vector<std::string>& ov
     return {.errors = error.diagnostics()};
   }
 }
-
-}  // namespace
 
 Case load_case(const fs::path& file, const std::vector<std::string>& overrides) {
   CaseFile read = read_case_file(file, overrides);

@@ -30,6 +30,9 @@ struct CaseFile {
   std::vector<Diagnostic> errors;
 };
 
+// Like load_case(), but returns the errors instead of throwing them.
+CaseFile read_case_file(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
+
 // Like load_cases(), but returns each file's errors instead of throwing them.
 std::vector<CaseFile> read_case_files(const std::vector<std::filesystem::path>& paths,
                                       const std::vector<std::string>& overrides = {});
