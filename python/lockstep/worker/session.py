@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import os
-import platform
 import random
 import sys
 from collections.abc import Callable
@@ -13,6 +12,7 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 
 from . import diffusers_adapter
+from .about import describe_process
 from .benchmark import Benchmark
 from .channel import Channel, ChannelClosed, Json
 from .compiled import CompiledRegions
@@ -183,15 +183,7 @@ class Session:
         return result
 
     def _about(self) -> Json:
-        names = ["torch", "diffusers", "transformers", self._package]
-        versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in names}
-        return {
-            "interpreter": sys.executable,
-            "version": platform.python_version(),
-            "packages": {name: str(version) for name, version in versions.items() if version},
-            "backend": str(torch.distributed.get_backend()),
-            "stand_ins": self._parallelized.stand_ins,
-        }
+        return describe_process(self._package, self._parallelized.stand_ins)
 
 
 def _apply_numerics(numerics: Json, device: torch.device) -> None:

@@ -31,6 +31,20 @@ FailureCause cause_in_old_journal(const std::string& reason) {
 
 Outcome Outcome::ended(End end, std::string reason) { return {.end = end, .reason = std::move(reason)}; }
 
+Json to_json(const Basis& basis) {
+  return {{"noise", {{"oracle", basis.by_oracle}, {"jitter", basis.by_jitter}}},
+          {"flipped", basis.flipped},
+          {"warm_up", basis.warm_up},
+          {"left_out", basis.left_out}};
+}
+
+Basis basis_from_json(const Json& json) {
+  if (json.is_null()) return {};
+  return {integer_in<int64_t>(json.at("noise").at("oracle")), integer_in<int64_t>(json.at("noise").at("jitter")),
+          integer_in<int64_t>(json.at("flipped")), json.at("warm_up").get<bool>(),
+          json.at("left_out").get<std::vector<std::string>>()};
+}
+
 Json to_json(const Outcome& outcome) {
   Json divergence;
   if (const auto& found = outcome.divergence) {
@@ -39,7 +53,10 @@ Json to_json(const Outcome& outcome) {
                   {"ranks", found->ranks},
                   {"noise_ratio", or_null(found->noise_ratio)},
                   {"relative_error", or_null(found->relative_error)},
-                  {"detail", found->detail}};
+                  {"detail", found->detail},
+{"key", found->key},
+{"largest_error", or_null(found->largest_error)},
+{"is_rounding", found->is_rounding}};
   }
   return {{"end", kEndNames.at(static_cast<size_t>(outcome.end))},
           {"reason", outcome.reason},
@@ -54,7 +71,8 @@ Json to_json(const Outcome& outcome) {
           {"unmatched_globs", outcome.unmatched_globs},
           {"inferred", outcome.inferred},
           {"python", outcome.python},
-          {"cause", name_of(outcome.cause)}};
+          {"cause", name_of(outcome.cause)},
+{"basis", to_json(outcome.basis)}};
 }
 
 Outcome outcome_from_json(const Json& json) {
@@ -78,8 +96,10 @@ Outcome outcome_from_json(const Json& json) {
     outcome.divergence = {
         found.at("tap").get<std::string>(),          integer_in<int64_t>(found.at("sample")),
         integers_in<int>(found.at("ranks")),         optional_number(found.at("noise_ratio")),
-        optional_number(found.at("relative_error")), found.at("detail").get<std::string>()};
+        optional_number(found.at("relative_error")), found.at("detail").get<std::string>(),
+found.value("key", ""), optional_number(found.value("largest_error", found.at("relative_error"))), found.value("is_rounding", false)};
   }
+  outcome.basis = basis_from_json(json.value("basis", Json()));
   return outcome;
 }
 

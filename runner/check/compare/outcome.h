@@ -22,7 +22,35 @@ struct Divergence {
   std::optional<double> relative_error;
   // For display: "noise ratio 8.1e+04 is over the limit of 10".
   std::string detail;
+  // The tap's key in its module's result, such as "logvar", or "".
+  std::string key;
+  // The largest relative error of this tap and of the outputs that diverge, in any sample. Absent if one of
+  // them is infinite or cannot be measured.
+  std::optional<double> largest_error;
+  // True if the divergence is known to be rounding, although it shows in float32.
+  bool is_rounding = false;
+
+  // For messages: "output[1] (logvar)".
+  std::string label() const { return key.empty() ? tap : tap + " (" + key + ")"; }
 };
+
+// What a verdict rests on, besides the counts of taps.
+struct Basis {
+  // How many compared taps had their noise measured by the oracle, and by jitter. The rest had to be equal,
+  // or were judged by `allclose`.
+  int64_t by_oracle = 0;
+  int64_t by_jitter = 0;
+  // How many choices (argmax, top-k, rounding) differed from the reference's at a near tie, and were allowed.
+  int64_t flipped = 0;
+  // True if a warm-up request ran and was compared.
+  bool warm_up = false;
+  // What was not compared and is in no count of taps, each as a phrase: "output[text] (a str)".
+  std::vector<std::string> left_out;
+};
+
+Json to_json(const Basis& basis);
+// Files of 0.1.0 have no basis, so null gives the default.
+Basis basis_from_json(const Json& json);
 
 // How one run ended and what it measured. Twins and `expect` are applied later, by the verdict.
 struct Outcome {
@@ -50,6 +78,7 @@ struct Outcome {
   Json python;
   // Set if the run ended in an error.
   FailureCause cause = FailureCause::other;
+  Basis basis;
 
   static Outcome ended(End end, std::string reason);
 };

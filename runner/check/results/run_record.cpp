@@ -26,6 +26,8 @@ Json divergence_json(const Verdict& verdict) {
   json["kind"] = verdict.kind;
   json["detail"] = divergence.detail;
   json["in_twin"] = verdict.from_twin;
+  json["key"] = text_or_null(divergence.key);
+  json["largest_error"] = or_null(divergence.largest_error);
   return json;
 }
 
@@ -49,6 +51,7 @@ Json to_json(const CombinationRecord& record) {
   json["reason"] = text_or_null(record.verdict.reason);
   json["seconds"] = or_null(record.seconds);
   add_taps(record.verdict, json);
+  json["basis"] = record.verdict.basis ? to_json(*record.verdict.basis) : Json();
   json["noise_ratio"] = or_null(record.noise_ratio);
   json["first_divergence"] = divergence_json(record.verdict);
   json["inferred"] = record.inferred;
@@ -96,6 +99,7 @@ Verdict verdict_from(const Json& json) {
     uncompared.at("missing").get_to(verdict.missing);
     uncompared.at("inconclusive").get_to(verdict.inconclusive);
   }
+  if (const Json basis = json.value("basis", Json()); !basis.is_null()) verdict.basis = basis_from_json(basis);
   if (const Json& found = json.at("first_divergence"); !found.is_null()) {
     Divergence divergence;
     found.at("tap").get_to(divergence.tap);
@@ -104,6 +108,10 @@ Verdict verdict_from(const Json& json) {
     divergence.noise_ratio = optional_at<double>(found, "noise_ratio");
     divergence.relative_error = optional_at<double>(found, "relative_error");
     found.at("detail").get_to(divergence.detail);
+    if (found.contains("largest_error")) {
+      divergence.key = optional_at<std::string>(found, "key").value_or("");
+      divergence.largest_error = optional_at<double>(found, "largest_error");
+    }
     verdict.first_divergence = std::move(divergence);
     verdict.set_kind(known(parse_divergence_kind(found.at("kind").get<std::string>()), found.at("kind")));
     found.at("in_twin").get_to(verdict.from_twin);

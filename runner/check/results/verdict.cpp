@@ -105,6 +105,7 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
   Verdict verdict{Status::pass,  "", true, own.compared, own.unaligned, own.missing, own.inconclusive,
                   own.divergence};
 
+  verdict.basis = own.basis;
   std::string caveat = twin == nullptr ? "" : twin_caveat(*twin, check);
   if (rounds_in_half(plan, run) && check.rule == Rule::calibrated && !check.float32_twin) {
     caveat = "check.float32_twin is off";

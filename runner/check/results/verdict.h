@@ -17,7 +17,7 @@ enum class Status : uint8_t { pass, xfail, skipped, diverged, xpass, error, cras
 std::string_view name_of(Status status);
 std::optional<Status> parse_status(std::string_view name);
 
-// The likely cause of a divergence. `logic` shows in float32 too, and `precision` only in half precision.
+// The likely cause of a divergence. `logic` shows in float32 too, and `precision` vanishes in a wider dtype.
 enum class DivergenceKind : uint8_t { unknown, logic, precision, nondeterminism };
 
 std::string_view name_of(DivergenceKind kind);
@@ -39,6 +39,8 @@ struct Verdict {
   // True if first_divergence comes from the float32 twin.
   bool from_twin = false;
   DivergenceKind divergence_kind = DivergenceKind::unknown;
+  // Absent unless the combination's run finished, and in a run.json of 0.1.0.
+  std::optional<Basis> basis;
 
   void set_kind(DivergenceKind value) {
     divergence_kind = value;

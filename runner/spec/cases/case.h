@@ -120,6 +120,8 @@ struct Expectation {
   // A glob for the tap at which the first divergence is expected.
   std::string tap = "*";
   std::string reason;
+  // The largest relative error that is expected, at the first divergence and in the outputs.
+  std::optional<double> max_error;
 };
 
 struct TapSelection {

@@ -9,6 +9,9 @@ namespace lockstep {
 
 enum class Rule : uint8_t { calibrated, allclose, bitwise };
 
+// How `calibrated` measures rounding noise. `automatic` uses the oracle, and jitter where that fails.
+enum class Noise : uint8_t { automatic, jitter };
+
 // A case's `check` section: how taps are compared. An unset tolerance takes the default for the combination's
 // dtype.
 struct Check {
@@ -21,6 +24,8 @@ struct Check {
   double min_compared = 0.5;
   bool float32_twin = true;
   bool repeatable = true;
+  bool warm_up = true;
+  Noise noise = Noise::automatic;
 };
 
 }  // namespace lockstep

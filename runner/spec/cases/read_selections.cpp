@@ -26,15 +26,17 @@ const char* unmatched_message(const Selector& selector, const std::vector<Cell>&
 }
 
 std::optional<Expectation> read_expectation(Reader& reader, const Node& item, const AxisNames& names) {
-  const Fields fields(reader, &item, "an entry of 'expect'", {"match", "tap", "reason"});
+  const Fields fields(reader, &item, "an entry of 'expect'", {"match", "tap", "reason", "max_error"});
   std::string tap = reader.text(fields.get("tap")).value_or("*");
   std::string reason = reader.text(fields.get("reason")).value_or("no reason given");
   // A block scalar ends with a line break.
   reason.erase(reason.find_last_not_of('\n') + 1);
+  const auto max_error =
+      reader.number(fields.get("max_error"), "a number above 0", [](double x) { return x > 0; });
   const Node* match = fields.require("match");
   auto selector = match == nullptr ? std::nullopt : read_selector(reader, *match, names);
   if (!selector) return std::nullopt;
-  return Expectation{std::move(*selector), std::move(tap), std::move(reason)};
+  return Expectation{std::move(*selector), std::move(tap), std::move(reason), max_error};
 }
 
 }  // namespace
