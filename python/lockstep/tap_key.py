@@ -20,7 +20,8 @@ class TapKey:
     call: int = 1
     # Which of the call's results, if it has several: "[1]".
     index: int | None = None
-    # A value inside the module, which only `lockstep explain` taps: "[keys]". Empty for a result.
+    # A value inside the module, which only `lockstep explain` taps: "[keys]". For the model's own
+    # result, the path of a part that has no index: "[frames]". Otherwise empty.
     probe: str = ""
 
     def name(self) -> str:
@@ -32,6 +33,12 @@ class TapKey:
     def with_probe(self, part: str) -> "TapKey":
         """Returns the key of a value inside the same call."""
         return TapKey(self.module, self.call, probe=part)
+
+    def with_path(self, path: tuple[str | int, ...]) -> "TapKey":
+        """Returns the key of a part of the result that has no index: "output[frames]"."""
+        text = ".".join(map(str, path)).replace("[", "(").replace("]", ")")
+        # A bare number would be read as an index.
+        return self.with_probe(f"item{text}" if text.lstrip("-").isdigit() else text)
 
     def result(self, position: int, count: int) -> "TapKey":
         """Returns the key of one of the `count` tensors that the same call returned."""

@@ -41,7 +41,8 @@ void record_reference(const Scenario& scenario, DType dtype, InMemoryTaps& refer
     for (const Array& exact : tap.reference)
       reference.values[tap.name].push_back(with_rounding_noise(exact, dtype, 1));
     if (tap.unpadded.empty() || !scenario.reference_runs_unpadded) continue;
-    const int64_t sample = *PaddingFinder::sample_to_trim(*scenario.padded, std::ssize(tap.reference));
+    const int64_t sample =
+        PaddingFinder::samples_to_trim(*scenario.padded, std::ssize(tap.reference)).front();
     reference.finder.add_trimmed(*scenario.padded, sample, tap.name,
                                  with_rounding_noise(tap.unpadded[sample], dtype, 2));
     reference.finder.add_untrimmed(sample, tap.name, reference.values[tap.name][sample]);

@@ -48,27 +48,29 @@ class InputFunction:
         self._precision = precision
         self._device = device
 
-    def make(self, samples: list[int]) -> dict[str, Any]:
-        inputs = self._call(samples)
+    def make(self, samples: list[int], seed: int | None = None) -> dict[str, Any]:
+        """`seed` replaces the combination's, for a warm-up request."""
+        seed = self._seed if seed is None else seed
+        inputs = self._call(samples, seed)
         if len(samples) > 1:
-            self._check_batch(samples, dict(named_tensors(inputs)))
+            self._check_batch(samples, seed, dict(named_tensors(inputs)))
         widened: dict[str, Any] = tree_map_only(torch.Tensor, self._precision.widen, inputs)
         return widened
 
-    def _call(self, samples: list[int]) -> dict[str, Any]:
+    def _call(self, samples: list[int], seed: int) -> dict[str, Any]:
         with torch.random.fork_rng([self._device] if self._device.type == "cuda" else []):
-            torch.manual_seed(self._seed)
-            inputs = self._function(list(samples), self._seed, self._precision.rounded, self._device)
+            torch.manual_seed(seed)
+            inputs = self._function(list(samples), seed, self._precision.rounded, self._device)
         if not isinstance(inputs, Mapping):
             raise UsageError(
                 f"the inputs function returned a {type(inputs).__name__}, not a mapping of arguments"
             )
         return dict(inputs)
 
-    def _check_batch(self, samples: list[int], batch: dict[str, torch.Tensor]) -> None:
+    def _check_batch(self, samples: list[int], seed: int, batch: dict[str, torch.Tensor]) -> None:
         """Rejects inputs that depend on the batch, because they would look like a bug in the model."""
         for row, sample in enumerate(samples):
-            alone = dict(named_tensors(self._call([sample])))
+            alone = dict(named_tensors(self._call([sample], seed)))
             if {k: v.shape for k, v in alone.items()} == {k: v.shape for k, v in batch.items()}:
                 raise UsageError(
                     f"the inputs function gives the same shapes for {len(samples)} samples as for one"

@@ -1,20 +1,41 @@
-"""Hashes the operators that a forward runs, to detect a patch that changes nothing."""
+"""Hashes the operators that a forward runs and the values that it uses, to detect a patch that changes nothing."""
 
 import hashlib
 from collections.abc import Callable
 
 import torch
+from torch.distributed.device_mesh import DeviceMesh
+
+from .placements import local_part
+from .tensors import tensors_in
 
 
-def hash_operators(forward: Callable[[], object]) -> int:
-    """Hashes the operators' names, and their inputs' shapes and dtypes.
+def hash_operators(forward: Callable[[], object]) -> tuple[int, object]:
+    """Hashes the operators' names, and their inputs' shapes and dtypes. Also returns the result.
 
     It uses the profiler, because a dispatch mode would disable compilation and fast paths. The order is
     ignored, because collectives run on their own threads.
     """
     with torch.autograd.profiler.profile(record_shapes=True, use_kineto=True) as profile:
-        forward()
+        result = forward()
     assert profile.kineto_results is not None
     events = profile.kineto_results.events()
     calls = sorted(f"{each.name()} {each.shapes()} {each.dtypes()}" for each in events if "::" in each.name())
-    return int.from_bytes(hashlib.blake2b("\n".join(calls).encode(), digest_size=8).digest(), "little")
+    return _hash_of(calls), result
+
+
+def hash_values(model: torch.nn.Module, result: object, mesh: DeviceMesh) -> int:
+    """Hashes sums of the weights and of the result, which are cheaper to fetch than their bytes."""
+    sums = []
+    for tensor in (*model.parameters(), *model.buffers(), *tensors_in(result)):
+        if tensor.is_meta or tensor.is_nested or tensor.is_quantized:
+            continue
+        values = local_part(tensor, mesh)[0].abs() if tensor.is_complex() else local_part(tensor, mesh)[0]
+        chunks = (chunk.double() for chunk in values.flatten().split(1 << 20))
+        # Weighted by position, so that a permutation counts too.
+        sums.append(repr(sum(float(chunk.nan_to_num(1, 2, 3).cumsum(0).sum()) for chunk in chunks)))
+    return _hash_of(sums)
+
+
+def _hash_of(lines: list[str]) -> int:
+    return int.from_bytes(hashlib.blake2b("\n".join(lines).encode(), digest_size=8).digest(), "little")

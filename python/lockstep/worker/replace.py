@@ -1,4 +1,4 @@
-"""Replaces the tensors in a module's result, for the module replay of `lockstep explain`."""
+"""Replaces the tensors in a module's result, for jitter and for the module replay of `lockstep explain`."""
 
 import copy
 import dataclasses

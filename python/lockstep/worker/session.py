@@ -15,12 +15,13 @@ from . import diffusers_adapter
 from .about import describe_process
 from .benchmark import Benchmark
 from .channel import Channel, ChannelClosed, Json
+from .choices import Choices
 from .compiled import CompiledRegions
 from .failure import UsageError, call_forward, report
 from .group import Group, collective_count
 from .inputs import InputFunction, named_tensors, unpack_inputs
-from .operators import hash_operators
-from .oracle import WidenMixedOperands
+from .operators import hash_operators, hash_values
+from .oracle import AllFloat64, WidenMixedOperands
 from .placements import Parallelized
 from .taps import Taps
 from .targets import resolve
@@ -48,6 +49,9 @@ class Session:
         self._input_function: InputFunction | None = None
         self._taps: Taps | None = None
         self._package = ""
+        self._choices = Choices()
+        # What the user's code runs in, apart from the forward's own contexts.
+        self._float64: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
 
     def answer(self, request: Json) -> Json:
         try:
@@ -66,6 +70,9 @@ class Session:
         wide = request["wide"] and dtype_named(request["wide"])
         self._precision = Precision(dtype_named(request["dtype"]), wide)
         _apply_numerics(request["numerics"], self._device)
+        if request["widen_casts"]:
+            torch.set_default_dtype(torch.float64)
+            self._float64 = AllFloat64()
         self._functions = {key: resolve(target) for key, target in request["functions"].items()}
         self._patches = [resolve(target) for target in request["patches"]]
         self._autocast = request["autocast"] and dtype_named(request["autocast"])
@@ -80,7 +87,8 @@ class Session:
         if setup := self._functions.get("setup"):
             setup(self._mesh)
         build = self._functions["model"]
-        self._model = build(**{**_accepted_by(build, request["stored_config"]), **request["config"]})
+        with self._float64:
+            self._model = build(**{**_accepted_by(build, request["stored_config"]), **request["config"]})
         if not isinstance(self._model, torch.nn.Module):
             target = request["functions"]["model"]
             raise UsageError(f"{target} gave a {type(self._model).__name__}, not a torch.nn.Module")
@@ -90,14 +98,17 @@ class Session:
     def _on_prepare(self, request: Json) -> Json:
         supplied = set(request["supplied"])
         values = fetch_weights(self._channel, self._weights, sorted(supplied))
+        for weight in self._weights if isinstance(self._float64, AllFloat64) else ():
+            weight.dtype = torch.float64 if weight.dtype == torch.float32 else weight.dtype
         assign_weights(
             self._weights, lambda i: next(values) if i in supplied else None, self._precision, self._device
         )
         self._weights = []
         self._model.eval()
-        for patch in self._patches:
-            if isinstance(patched := patch(self._model), torch.nn.Module):
-                self._model = patched
+        with self._float64:
+            for patch in self._patches:
+                if isinstance(patched := patch(self._model), torch.nn.Module):
+                    self._model = patched
         self._compiled = CompiledRegions(self._model, self._to_compile)
         self._parallelized = self._parallelize(request["adapter"], request["layout"])
         # Reseed randomly: a fixed seed would hide a forward that draws random numbers.
@@ -114,16 +125,23 @@ class Session:
     def _on_forward(self, request: Json) -> Json:
         inputs = self._inputs_of(request)
         if request["taps"] != "none" and self._taps is None:
-            self._taps = Taps(self._channel, self._mesh, request["taps"] == "all", request["intervenes"])
+            self._taps = Taps(self._channel, self._mesh)
             self._taps.hook(self._tapped_model(), self._parallelized.rules, self._compiled)
 
         before = collective_count()
-        operators = 0
+        reply: Json = {"operators": 0, "values": 0, "structure": None, "left_out": []}
+        probes = self._taps.begin_forward(request) if self._taps else contextlib.nullcontext()
+        with probes, self._choices.begin(request):
+            if request["record_operators"]:
+                reply["operators"], result = hash_operators(lambda: self._call(inputs))
+            else:
+                result = self._call(inputs)
+        reply["collectives"] = collective_count() - before
+        if self._taps:
+            reply |= self._taps.finish_forward(result)
         if request["record_operators"]:
-            operators = hash_operators(lambda: self._call(inputs))
-        else:
-            self._call(inputs)
-        return {"collectives": collective_count() - before, "operators": operators, "about": self._about()}
+            reply["values"] = hash_values(self._model, result, self._mesh)
+        return {**reply, **self._choices.finish(), "about": self._about()}
 
     def _on_meter(self, request: Json) -> Json:
         if request["action"] != "begin":
@@ -134,7 +152,7 @@ class Session:
 
     def _inputs_of(self, request: Json) -> Json:
         if self._input_function is not None:
-            return self._input_function.make(request["samples"])
+            return self._input_function.make(request["samples"], request.get("input_seed"))
         return unpack_inputs(request["inputs"], lambda i: self._fetch(i).to(self._device, copy=True))
 
     def _fetch(self, index: int) -> torch.Tensor:
@@ -171,15 +189,13 @@ class Session:
             contextlib.nullcontext()
             if self._autocast is None
             else torch.autocast(self._device.type, self._autocast),
-            contextlib.nullcontext() if self._taps is None else self._taps.forward_context(),
+            self._float64,
         ):
             if call := self._functions.get("call"):
                 result = call_forward(call, model, inputs)
             else:
                 result = call_forward(model, **{**diffusers_adapter.default_inputs(self._model), **inputs})
         self._compiled.check_used()
-        if self._taps is not None:
-            self._taps.finish_forward(result)
         return result
 
     def _about(self) -> Json:

@@ -1,4 +1,4 @@
-"""Forward hooks that send each module's result to the rank and, in a module replay, substitute it."""
+"""Forward hooks that send each module's result to the rank and, for jitter or a replay, substitute it."""
 
 import contextlib
 import sys
@@ -6,26 +6,32 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 
 from ..tap_key import OUTPUT, TapKey, module_name
 from .attention import AttentionProbe
-from .channel import Channel
+from .channel import Channel, Json
 from .compiled import CompiledRegions
-from .placements import PlacementRule, local_part
+from .placements import REPLICATED, PlacementRule, always, local_part
 from .replace import with_local_values, with_tensors
-from .tensors import TensorSender, tensors_in
+from .results import Part, Result
+from .tensors import TensorSender
 
 
 class Taps:
-    def __init__(self, channel: Channel, mesh: DeviceMesh, takes_all: bool, intervenes: bool) -> None:
+    def __init__(self, channel: Channel, mesh: DeviceMesh) -> None:
         self._channel = channel
         self._sender = TensorSender(channel)
         self._mesh = mesh
-        self._takes_all = takes_all
-        self._intervenes = intervenes
+        self._request: Json = {}
+        self._intervenes = False
+        self._structure: Json = {}
+        self._left_out: list[str] = []
+        # The modules that may get a probe, until a forward intervenes.
+        self._unprobed: dict[torch.nn.Module, str] = {}
         self._wanted: dict[str, bool] = {}
         self._calls: Counter[str] = Counter()
         self._attention: AttentionProbe | None = None
@@ -36,10 +42,7 @@ class Taps:
         self, model: torch.nn.Module, rules: dict[torch.nn.Module, PlacementRule], compiled: CompiledRegions
     ) -> None:
         """Registers the hooks. Call it last, so that a tap sees the result of the module's own hooks."""
-        take, probe = self._take, self._probe
-        # Compiled code must call the hooks, not trace them. `disable` imports the compiler, which is slow.
-        if "torch._dynamo" in sys.modules:
-            take, probe = torch.compiler.disable(take), torch.compiler.disable(probe)
+        take = _outside_compiler(self._take)
         for path, module in model.named_modules():
             # torch.compile wraps a module in one that has it as `_orig_mod`.
             name = ".".join(part for part in path.split(".") if part != "_orig_mod")
@@ -53,51 +56,78 @@ class Taps:
                 module.register_forward_hook(partial(_unless_compiling, hook))
                 continue
             module.register_forward_hook(lambda _module, _inputs, result, hook=hook: hook(result))
-            if self._intervenes and self._is_wanted("probes", TapKey(name, probe="in")):
+            self._unprobed[module] = name
+
+    def begin_forward(self, request: Json) -> contextlib.AbstractContextManager[object]:
+        """Returns the context manager that the forward must run in."""
+        self._request, self._intervenes = request, request["intervenes"]
+        self._structure, self._left_out = {}, []
+        self._calls.clear()
+        self._wanted.clear()
+        if self._intervenes and self._attention is None:
+            self._hook_probes()
+        return (self._intervenes and self._attention) or contextlib.nullcontext()
+
+    def finish_forward(self, result: object) -> Json:
+        self._take(OUTPUT, None, result)
+        return {"structure": self._structure, "left_out": sorted(set(self._left_out))}
+
+    def _hook_probes(self) -> None:
+        probe = _outside_compiler(self._probe)
+        for module, name in list(self._unprobed.items()):
+            if self._is_wanted("probes", TapKey(name, probe="in").name()):
+                del self._unprobed[module]
                 module.register_forward_pre_hook(lambda _module, inputs, name=name: probe(name, inputs))
-                if self._attention is None and self._is_wanted("probes", TapKey(name, probe="keys")):
+                if self._attention is None and self._is_wanted("probes", TapKey(name, probe="keys").name()):
                     self._attention = AttentionProbe()
 
-    def forward_context(self) -> contextlib.AbstractContextManager[object]:
-        """Returns the context manager that a forward must run in."""
-        return self._attention or contextlib.nullcontext()
-
-    def finish_forward(self, result: object) -> None:
-        self._take(OUTPUT, None, result)
-        self._calls.clear()
-
-    def _take(self, module: str, rule: PlacementRule | None, result: object) -> object:
+    def _take(self, module: str, rule: PlacementRule | None, value: object) -> object:
+        if self._request["taps"] == "none":
+            return None
         with self._lock:
             call = self._next_call(module)
             self._calls[module] += 1
-            tensors = list(tensors_in(result))
-            for index, tensor in enumerate(tensors):
-                key = call.result(index, len(tensors))
-                if self._takes_all or self._is_wanted("wants", key):
-                    tensors[index] = self._tap(key, tensor, rule, index)
-            return with_tensors(result, iter(tensors)) if self._intervenes else None
+            result = Result(call, value)
+            self._left_out += result.left_out
+            if expected := (self._request["structure"] or {}).get(call.name()):
+                result.name_like(expected, len(self._request["samples"]))
+            elif structure := result.structure():
+                self._structure[call.name()] = structure
+            tensors = []
+            for part in result.parts():
+                alias = call.with_path(part.path).name()
+                if (
+                    self._request["taps"] == "all"
+                    or module == OUTPUT
+                    or self._is_wanted("wants", part.name, alias)
+                ):
+                    whole = always(self._mesh.mesh_dim_names or (), REPLICATED)
+                    part.tensor = self._tap(part, rule if result.may_be_sharded(part) else whole)
+                tensors.append(part.tensor)
+            return with_tensors(value, iter(tensors)) if self._intervenes and module != OUTPUT else None
 
     def _probe(self, module: str, inputs: tuple[object, ...]) -> tuple[object, ...]:
         """Taps a module's first argument, and the latest attention call, which may have produced it."""
-        if not inputs or not isinstance(inputs[0], torch.Tensor):
+        if not self._intervenes or not inputs or not isinstance(inputs[0], torch.Tensor):
             return inputs
         with self._lock:
             call = self._next_call(module)
             for part, tensor in self._attention.take_latest().items() if self._attention else ():
-                self._tap(call.with_probe(part), tensor, None, 0)
-            return (self._tap(call.with_probe("in"), inputs[0], None, 0), *inputs[1:])
+                self._tap(Part(tensor, (), name=call.with_probe(part).name()), None)
+            return (self._tap(Part(inputs[0], (), name=call.with_probe("in").name()), None), *inputs[1:])
 
     def _next_call(self, module: str) -> TapKey:
         return TapKey(module, self._calls[module] + 1)
 
-    def _tap(self, key: TapKey, tensor: torch.Tensor, rule: PlacementRule | None, index: int) -> torch.Tensor:
+    def _tap(self, part: Part, rule: PlacementRule | None) -> torch.Tensor:
         """Sends a tap. Returns the tensor that the forward continues with."""
+        tensor = part.tensor
         if tensor.is_meta or tensor.is_nested:
             return tensor
         local, placements = local_part(tensor, self._mesh)
         if rule is not None:
-            placements |= rule(index, local)
-        message = {"kind": "tap", "name": key.name(), "spreads": placements}
+            placements |= rule(part.position or 0, local)
+        message = {"kind": "tap", "name": part.name, "row": part.row, "spreads": placements}
         if not self._intervenes:
             self._sender.send(message, local)
             return tensor
@@ -106,11 +136,16 @@ class Taps:
             return tensor
         return with_local_values(tensor, local, values)
 
-    def _is_wanted(self, question: str, key: TapKey) -> bool:
-        name = key.name()
+    def _is_wanted(self, question: str, name: str, alias: str = "") -> bool:
         if name not in self._wanted:
-            self._wanted[name] = self._channel.ask({"kind": question, "name": name}).body["wanted"]
+            message = {"kind": question, "name": name, "alias": alias or name}
+            self._wanted[name] = self._channel.ask(message).body["wanted"]
         return self._wanted[name]
+
+
+def _outside_compiler(hook: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiled code must call a hook, not trace it. `disable` imports the compiler, which is slow."""
+    return torch.compiler.disable(hook) if "torch._dynamo" in sys.modules else hook
 
 
 def _unless_compiling(

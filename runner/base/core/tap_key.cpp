@@ -65,4 +65,6 @@ bool is_output(std::string_view tap) { return module_of(tap) == kOutput; }
 
 bool is_probe(std::string_view tap) { return !split_tap_name(tap).probe.empty(); }
 
+bool is_result_part(std::string_view tap) { return is_output(tap) && is_probe(tap); }
+
 }  // namespace lockstep

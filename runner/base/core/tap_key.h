@@ -17,7 +17,8 @@ struct TapKey {
   int call = 1;
   // Which of the call's results, if it has several: "[1]".
   std::optional<int> index;
-  // A value inside the module, which only `lockstep explain` taps: "[keys]". Empty for a result.
+  // A value inside the module, which only `lockstep explain` taps: "[keys]". For the model's own result,
+  // the path of a part that has no index: "[frames]". Otherwise empty.
   std::string probe;
 
   // Accepts any text, and parse(text).name() == text. What is no call, index or probe is part of the module.
@@ -35,5 +36,7 @@ struct TapKey {
 std::string_view module_of(std::string_view tap);
 bool is_output(std::string_view tap);
 bool is_probe(std::string_view tap);
+// True for a part of the model's result that is named by its path, such as "output[frames]".
+bool is_result_part(std::string_view tap);
 
 }  // namespace lockstep

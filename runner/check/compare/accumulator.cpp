@@ -3,13 +3,6 @@
 #include <algorithm>
 
 namespace lockstep {
-namespace {
-
-double ratio_of_roots(double numerator, double denominator) {
-  return numerator == 0 ? 0 : std::sqrt(numerator) / std::sqrt(denominator);
-}
-
-}  // namespace
 
 void FigureAccumulator::Stats::add(double value) {
   if (std::isfinite(value)) {
@@ -56,8 +49,6 @@ void FigureAccumulator::add(int64_t index, double reference, double variant, dou
   difference_sum_ += difference;
   track_largest(index, difference);
   if (difference > tolerance_.atol + (tolerance_.rtol * std::fabs(reference))) ++figures_.mismatched;
-  // Skip a mask constant that both sides share: it would inflate every norm and hide real errors.
-  if (difference == 0 && std::fabs(reference) >= kMinMaskConstant) return;
   difference_squares_ += difference * difference;
   reference_squares_ += reference * reference;
   oracle_.row += oracle * oracle;

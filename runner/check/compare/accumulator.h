@@ -9,6 +9,11 @@
 
 namespace lockstep {
 
+// The ratio of two norms, given their squares. 0 / 0 is 0.
+inline double ratio_of_roots(double numerator, double denominator) {
+  return numerator == 0 ? 0 : std::sqrt(numerator) / std::sqrt(denominator);
+}
+
 // Accumulates the sums from which Figures are computed, from single elements or from scanned blocks.
 class FigureAccumulator {
  public:

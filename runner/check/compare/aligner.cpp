@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include <array>
+#include <cmath>
 #include "cases/tap_name.h"
 
 namespace lockstep {
@@ -111,6 +113,33 @@ bool may_be_routed_by_value(const Aligned& aligned, StoredTaps& reference, const
   return true;
 }
 
+// True if the arrays hold about the same values in some order, as far as their first three moments tell.
+bool is_reordering(const Array& values, const Array& expected, DType combination) {
+  if (values.shape() != expected.shape() || is_complex(values.dtype()) || is_complex(expected.dtype()))
+    return true;
+  const double epsilon = std::max(epsilon_of(combination), epsilon_of(values.dtype()));
+  const double noise = epsilon > epsilon_of(DType::float32) ? 10 * epsilon : 500 * epsilon;
+  const Array ours = values.cast(DType::float32);
+  const Array theirs = expected.cast(DType::float32);
+  std::array<double, 3> differences{};
+  std::array<double, 3> squares{};
+  for (int64_t i = 0; i < ours.size(); ++i) {
+    const double a = ours.as<const float>()[i];
+    const double b = theirs.as<const float>()[i];
+    if (std::isfinite(a) != std::isfinite(b) && std::isnan(a)) return false;
+    const auto moments = [](double x) {
+      return std::isfinite(x) ? std::array{x, std::fabs(x), x * x} : std::array<double, 3>{};
+    };
+    for (size_t k = 0; k < differences.size(); ++k) {
+      differences.at(k) += moments(a).at(k) - moments(b).at(k);
+      squares.at(k) += moments(b).at(k) * moments(b).at(k);
+    }
+  }
+  return std::ranges::equal(differences, squares, [&](double difference, double square) {
+    return std::fabs(difference) <= noise * std::sqrt(square);
+  });
+}
+
 std::string describe_shape_mismatch(const std::vector<RankPiece>& pieces, const Shape& shape) {
   std::vector<std::string> shapes;
   for (const RankPiece& each : pieces) {
@@ -151,7 +180,7 @@ Aligner::Aligner(Options options) : options_(std::move(options)) {
 StatedPlacement Aligner::stated_for(const std::string& tap) const {
   StatedPlacement all;
   for (const StatedPlacement& stated : options_.stated) {
-    if (!glob_matches_tap(stated.glob, tap)) continue;
+    if (!glob_matches_tap(stated.glob, tap, keys_.contains(tap) ? keys_.at(tap) : "")) continue;
     for (const auto& [axis, spread] : stated.spreads) all.spreads[axis] = spread;
     if (stated.sample_axis) all.sample_axis = stated.sample_axis;
     if (stated.padding) all.padding = stated.padding;
@@ -169,7 +198,8 @@ std::vector<MeshAxis> Aligner::known_mesh(const TapPiece& piece) const {
     if (degree == 1 || name == "dp") continue;
     Spread spread = i < piece.placement.spreads.size() ? piece.placement.spreads[i] : Spread();
     if (const auto found = stated.spreads.find(name); found != stated.spreads.end()) spread = found->second;
-    if (spread.kind == Kind::unknown && is_output(piece.name)) spread.kind = Kind::replicated;
+    if (spread.kind == Kind::unknown && is_output(piece.name) && !is_result_part(piece.name))
+      spread.kind = Kind::replicated;
     spread.axis = wrap_axis(spread.axis, piece.values.shape());
     mesh.push_back({name, degree, layout.stride(name), spread});
   }
@@ -196,6 +226,26 @@ std::vector<PaddedDim> Aligner::padded_dims(const std::string& tap, const Shape&
   }
   for (PaddedDim& padded_dim : found) padded_dim.extent = extent;
   return found;
+}
+
+std::string Aligner::check_stated_padding(const std::map<std::string, Shape>& shapes) const {
+  for (const StatedPlacement& stated : options_.stated) {
+    if (!stated.padding || !*stated.padding) continue;
+    const Aligner alone({options_.cell, options_.samples, options_.dims, {stated}});
+    std::string problem;
+    for (const auto& [tap, shape] : shapes) {
+      if (!glob_matches_tap(stated.glob, tap)) continue;
+      problem = fmt::format(
+          "the padded_axis {} of '{}' in `placements` fits no tap: it does not have the length of "
+          "the padded dims in '{}', which is {}",
+          (*stated.padding)->axis, stated.glob, tap, to_string(shape));
+      if (alone.padded_axes_of({tap, {0, 1}}, shape, {}).empty()) continue;
+      problem.clear();
+      break;
+    }
+    if (!problem.empty()) return problem;
+  }
+  return "";
 }
 
 std::vector<PaddedAxis> Aligner::padded_axes_of(const TapPiece& piece, const Shape& shape,
@@ -234,7 +284,9 @@ std::vector<Candidate> Aligner::candidates(const std::vector<RankPiece>& pieces,
   // An output may have filler only if it is sharded. Otherwise it is simply too long.
   std::erase_if(all, [&](const Candidate& each) {
     const auto is_only_filler = [](const AxisSplit& split) { return split.held.size() == 1; };
-    return is_output(piece.name) && std::ranges::any_of(each.splits, is_only_filler);
+    // A cache in the result may be sharded, but never a sum that is still to be reduced.
+    const bool guesses_sum = has_spread(each.mesh, Kind::partial) && !has_spread(known.mesh, Kind::partial);
+    return is_output(piece.name) && (guesses_sum || std::ranges::any_of(each.splits, is_only_filler));
   });
   return all;
 }
@@ -256,6 +308,25 @@ void Aligner::mark_guesses(const Candidate& chosen, const TapPiece& piece, const
   }
   assembly.is_inferred = !parts.empty();
   assembly.inferred = fmt::format("{}", fmt::join(parts, "; "));
+}
+
+Doubt Aligner::doubt_about(const Candidate& chosen, const std::vector<RankPiece>& pieces,
+                           const Aligned& aligned, const Shape& shape, StoredTaps& reference) const {
+  if (aligned.assembly.versions.empty()) return Doubt::guessed;
+  const TapPiece& piece = aligned.piece;
+  const Array& whole = aligned.assembly.versions.front().whole;
+  const std::optional<Array> expected = expected_whole(piece, whole.shape(), shape, reference);
+  if (!expected || is_reordering(whole, *expected, options_.cell.dtype)) return Doubt::reordered;
+
+  const bool are_identical = std::ranges::all_of(pieces, [&](const RankPiece& each) {
+    return same_bits(each.piece.values, pieces.front().piece.values);
+  });
+  // Padding that is not left out may hold anything, and a folded axis may hide some.
+  const bool is_folded = chosen.sample_axis && shape[*chosen.sample_axis] > 1;
+  const bool may_include_padding =
+      !std::ranges::all_of(padded_dims(piece.name, shape, reference.padding()), &PaddedDim::is_certain) ||
+      (is_folded && std::ranges::any_of(options_.dims, [](const Dim& dim) { return !dim.lengths.empty(); }));
+  return are_identical && chosen.splits.empty() && !may_include_padding ? Doubt::none : Doubt::guessed;
 }
 
 Aligned Aligner::as_declared(const std::vector<RankPiece>& pieces) const {
@@ -287,10 +358,11 @@ std::optional<Candidate> Aligner::with_found_segments(const Candidate& contiguou
   return segmented;
 }
 
-Candidate Aligner::choose(const std::vector<Candidate>& all, const std::vector<RankPiece>& pieces,
-                          const Shape& shape, StoredTaps& reference, const Comparison& comparison) {
+std::pair<Candidate, bool> Aligner::choose(const std::vector<Candidate>& all,
+                                           const std::vector<RankPiece>& pieces, const Shape& shape,
+                                           StoredTaps& reference, const Comparison& comparison) {
   const std::vector<MeshAxis> known = known_mesh(pieces.front().piece);
-  if (all.size() == 1 && !any_may_have_segments(all.front(), known)) return all.front();
+  if (all.size() == 1 && !any_may_have_segments(all.front(), known)) return {all.front(), false};
   std::optional<Candidate> best;
   Comparison::Fit best_fit;
   const auto consider = [&](const Candidate& candidate) {
@@ -307,7 +379,7 @@ Candidate Aligner::choose(const std::vector<Candidate>& all, const std::vector<R
   }
   // Later taps are likely to be split like one that agreed.
   if (best_fit.agrees) segments_.add_hints(best->splits);
-  return *best;
+  return {*best, best_fit.agrees};
 }
 
 Aligned Aligner::infer(const std::vector<RankPiece>& pieces, StoredTaps& reference,
@@ -319,18 +391,24 @@ Aligned Aligner::infer(const std::vector<RankPiece>& pieces, StoredTaps& referen
   }
   if (!shape) return {piece, {{}, "the reference has no such tap"}};
   const std::vector<Candidate> all = candidates(pieces, *shape, reference.padding());
-  if (all.empty() && is_output(piece.name)) return as_wrong_shape(as_declared(pieces), pieces, *shape);
+  const bool is_known_output = is_output(piece.name) && !has_spread(known_mesh(piece), Kind::unknown);
+  if (all.empty() && is_known_output) return as_wrong_shape(as_declared(pieces), pieces, *shape);
   if (all.empty()) return {piece, {{}, describe_shape_mismatch(pieces, *shape)}};
 
-  const Candidate chosen = choose(all, pieces, *shape, reference, comparison);
+  const auto [chosen, is_known_to_agree] = choose(all, pieces, *shape, reference, comparison);
   Aligned aligned = assemble_as(chosen, pieces);
-  if (is_output(piece.name)) return aligned;
+  if (is_known_output) return aligned;
   Assembly& assembly = aligned.assembly;
   mark_guesses(chosen, piece, *shape, reference.padding(), assembly);
-  if (!assembly.is_inferred && !stated_for(piece.name).sample_axis &&
+  if (assembly.is_inferred) {
+    const bool agrees = is_known_to_agree || comparison.fit(aligned.piece, assembly).agrees;
+    assembly.doubt = agrees ? Doubt::guessed : doubt_about(chosen, pieces, aligned, *shape, reference);
+  }
+  if (assembly.doubt == Doubt::none && !stated_for(piece.name).sample_axis &&
       may_be_routed_by_value(aligned, reference, comparison)) {
     assembly.is_inferred = true;
     assembly.inferred = "rows in sample order";
+    assembly.doubt = Doubt::reordered;
   }
   return aligned;
 }

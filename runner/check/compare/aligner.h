@@ -29,7 +29,8 @@ struct Aligned {
 //   order, in at most 16 segments. The spread of `output` is never inferred, so swapped shards or a missing
 //   all-reduce diverge there at the latest.
 // - It must not fail a correct engine whose layout it does not know. It marks each guess in the Assembly, and
-//   Comparison counts a mismatch under a guess only if a later tap of known placement also diverges.
+//   Comparison dismisses a mismatch under a guess if later floating taps agree and none of known placement
+//   diverges.
 // - Taps arrive one at a time and are too large to keep. Only segment lengths carry over to the next tap.
 //
 // Simpler designs fall short. Requiring `placements` for every module makes users describe an engine before
@@ -52,6 +53,12 @@ class Aligner {
   Aligned as_declared(const std::vector<RankPiece>& pieces) const;
   Aligned infer(const std::vector<RankPiece>& pieces, StoredTaps& reference, const Comparison& comparison);
 
+  // Lets the globs of `placements` name a tap by its key.
+  void use_keys(std::map<std::string, std::string> keys) { keys_ = std::move(keys); }
+  bool states_sample_axis(const std::string& tap) const { return stated_for(tap).sample_axis.has_value(); }
+  // Returns the problem if a stated `padded_axis` fits none of the taps that it is stated for, or else "".
+  std::string check_stated_padding(const std::map<std::string, Shape>& shapes) const;
+
   // Returns the padded axes of `piece`. `shape` is the tap's shape in the reference.
   std::vector<PaddedAxis> padded_axes_of(const TapPiece& piece, const Shape& shape,
                                          const PaddingMap& padding) const;
@@ -66,12 +73,17 @@ class Aligner {
   std::optional<Candidate> with_found_segments(const Candidate& contiguous,
                                                const std::vector<RankPiece>& pieces, const Shape& shape,
                                                StoredTaps& reference);
-  Candidate choose(const std::vector<Candidate>& all, const std::vector<RankPiece>& pieces,
-                   const Shape& shape, StoredTaps& reference, const Comparison& comparison);
+  // Also returns true if the candidate was found to agree.
+  std::pair<Candidate, bool> choose(const std::vector<Candidate>& all, const std::vector<RankPiece>& pieces,
+                                    const Shape& shape, StoredTaps& reference, const Comparison& comparison);
   void mark_guesses(const Candidate& chosen, const TapPiece& piece, const Shape& shape,
                     const PaddingMap& padding, Assembly& assembly) const;
 
+  Doubt doubt_about(const Candidate& chosen, const std::vector<RankPiece>& pieces, const Aligned& aligned,
+                    const Shape& shape, StoredTaps& reference) const;
+
   Options options_;
+  std::map<std::string, std::string> keys_;
   SegmentFinder segments_;
 };
 

@@ -28,6 +28,16 @@ struct Version {
   std::vector<RankRegion> holders;
 };
 
+// Whether a tap that differs from the reference may only be laid out in a way that lockstep does not know.
+enum class Doubt : uint8_t {
+  // Its placement is known, or plain: every rank holds the same whole tensor.
+  none,
+  // Its placement was guessed.
+  guessed,
+  // Its placement was guessed, and it has the reference's values in another order.
+  reordered,
+};
+
 struct Assembly {
   // One version if all replicas are identical, and otherwise enough to include every rank's piece. Empty if
   // the pieces cannot be joined, and then `problem` says why.
@@ -35,10 +45,11 @@ struct Assembly {
   std::string problem;
   // The part of the placement that the Aligner inferred, for display only: "tp: split on axis 2".
   std::string inferred;
-  // True if any part of the placement was inferred, so that a mismatch may be due to a wrong guess.
+  // True if any part of the placement was inferred.
   bool is_inferred = false;
   // True if the distribution over the ranks was inferred and includes a partial sum.
   bool is_partial_sum = false;
+  Doubt doubt = Doubt::none;
 };
 
 // Joins all pieces that the ranks of one forward recorded under one name, using their Shards.

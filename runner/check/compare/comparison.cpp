@@ -10,6 +10,9 @@
 
 #include "cases/tap_name.h"
 #include "compare/measure.h"
+#include "compare/ties.h"
+#include "core/format.h"
+#include "core/suggestions.h"
 #include "core/tap_key.h"
 
 namespace lockstep {
@@ -40,6 +43,10 @@ struct SampleCheck {
   Array reference;
   std::optional<Array> oracle;
   Tolerance tolerance;
+  // Reads the tap of the jitter run, which is seldom needed.
+  std::function<std::optional<Array>()> jittered;
+  bool prefers_jitter = false;
+  std::function<bool(const Array&)> differs_by_ties;
 
   SampleView view(const Array& whole) const {
     return {whole, piece.placement, piece.samples.size(), sample - piece.samples.begin};
@@ -48,7 +55,27 @@ struct SampleCheck {
     const SampleView own = view(whole);
     return own.real_part(own.values());
   }
-  Finding test(const Array& variant) const { return apply_rule(reference, variant, oracle, tolerance); }
+  Finding test(const Array& variant) const {
+    Finding finding = apply_rule(reference, variant, oracle, tolerance);
+    const Figures& figures = finding.figures;
+    if (tolerance.rule != Rule::calibrated || figures.new_not_finite > 0) return finding;
+    if (epsilon_of(reference.dtype()) == 0) return with_ties(std::move(finding), variant);
+    // Where the reference overflowed, the variant is unchecked unless it did the same.
+    const bool overflows_alike = figures.reference.not_finite == figures.variant.not_finite &&
+                                 (figures.reference.not_finite < figures.elements || !oracle);
+    const bool needs_jitter = (prefers_jitter || finding.state == TapState::inconclusive) && overflows_alike;
+    const std::optional<Array> noisy = needs_jitter ? jittered() : std::nullopt;
+    return noisy ? apply_jitter(reference, variant, oracle, *noisy, tolerance, figures) : finding;
+  }
+  Finding with_ties(Finding finding, const Array& variant) const {
+    if (finding.state == TapState::pass) return finding;
+    const auto is_like = [&](const std::optional<Array>& noisy) {
+      return noisy && differs_by_pixel_rounding(reference, variant, *noisy, tolerance);
+    };
+    if (!is_like(oracle) && !is_like(jittered()) && !differs_by_ties(variant)) return finding;
+    finding.figures.flipped = finding.figures.mismatched;
+    return {TapState::pass, finding.figures};
+  }
 };
 
 Finding worst_version(const SampleCheck& check, const Assembly& assembly) {
@@ -112,8 +139,12 @@ std::vector<int> all_holders(const Assembly& assembly) {
 
 }  // namespace
 
-Comparison::Comparison(Options options, StoredTaps& reference, StoredTaps* oracle)
-    : options_(std::move(options)), reference_(reference), oracle_(oracle) {
+Comparison::Comparison(Options options, StoredTaps& reference, StoredTaps* oracle, StoredTaps* jitter)
+    : options_(std::move(options)),
+      reference_(reference),
+      oracle_(oracle),
+      jitter_(jitter),
+      keys_(reference.notes().keys()) {
   for (const std::string& tap : reference.order()) place_of(tap);
 }
 
@@ -123,15 +154,22 @@ size_t Comparison::place_of(const std::string& tap) {
   return entry->second;
 }
 
+std::string Comparison::key_of(const std::string& tap) const {
+  const auto found = keys_.find(tap);
+  return found == keys_.end() ? "" : found->second;
+}
+
 bool Comparison::is_ignored(const std::string& tap) const {
   return std::ranges::any_of(options_.check.ignore,
-                             [&](const auto& glob) { return glob_matches_tap(glob, tap); });
+                             [&](const auto& glob) { return glob_matches_tap(glob, tap, key_of(tap)); });
 }
 
 JudgedRows Comparison::assess(const TapPiece& piece, const Assembly& assembly) {
   JudgedRows judged{.are_mapped = !assembly.versions.empty(),
                     .is_inferred = assembly.is_inferred,
-                    .is_partial_sum = assembly.is_partial_sum};
+                    .is_partial_sum = assembly.is_partial_sum,
+                    .doubt = assembly.doubt,
+                    .dtype = piece.values.dtype()};
   const size_t place = place_of(piece.name);
   // Finding the ranks at fault is slow, and only the first divergence needs it.
   bool may_be_first = !is_ignored(piece.name);
@@ -153,8 +191,7 @@ void Comparison::enter(const JudgedRows& judged) {
     const TapRow& row = judged.rows[i];
     const Key key{place_of(row.tap), row.sample};
     if (!rows_.emplace(key, row).second) throw std::logic_error(fmt::format("tap '{}' came twice", row.tap));
-    if (judged.is_inferred) inferred_.insert(key);
-    if (judged.is_partial_sum) partial_sums_.insert(key);
+    traits_[key] = {judged.is_inferred, judged.is_partial_sum, judged.doubt, judged.dtype};
     if (row.state == TapState::diverged) diverged_.emplace(key, judged.ranks.at(i));
   }
 }
@@ -210,8 +247,17 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   check.reference = view.real_part(*reference);
   check.tolerance = tolerance_for(options_.check, options_.dtype,
                                   options_.variant_dtype.value_or(options_.dtype), reference->dtype());
-  const std::optional<Array> oracle = oracle_ == nullptr ? std::nullopt : oracle_->tap(sample, piece.name);
-  if (oracle && have_same_shape(*reference, *oracle)) check.oracle = view.real_part(*oracle);
+  const auto read_from = [&](StoredTaps* run) -> std::optional<Array> {
+    const std::optional<Array> values = run == nullptr ? std::nullopt : run->tap(sample, piece.name);
+    return values && have_same_shape(*reference, *values) ? std::optional(view.real_part(*values))
+                                                          : std::nullopt;
+  };
+  check.oracle = read_from(oracle_);
+  check.jittered = [&] { return read_from(jitter_); };
+  check.prefers_jitter = prefers_jitter(piece.name, sample);
+  check.differs_by_ties = [&](const Array& variant) {
+    return differs_by_ties(piece.name, sample, view, check.reference, variant);
+  };
 
   const Finding worst = worst_version(check, assembly);
   row.state = worst.state;
@@ -222,27 +268,101 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   return row;
 }
 
+// Once the oracle has chosen differently, its distance from the reference is no longer rounding.
+bool Comparison::prefers_jitter(const std::string& tap, int64_t sample) const {
+  if (jitter_ == nullptr || !jitter_->notes().oracle_departs.contains(sample)) return false;
+  const auto departure = places_.find(jitter_->notes().oracle_departs.at(sample));
+  return departure != places_.end() && places_.contains(tap) && places_.at(tap) >= departure->second;
+}
+
+// Looks for the scores that the integers are an argmax of, among the last taps before them that passed.
+bool Comparison::differs_by_ties(const std::string& tap, int64_t sample, const SampleView& view,
+                                 const Array& reference, const Array& variant) const {
+  constexpr size_t kTapsSearched = 16;
+  const Tolerance tolerance = tolerance_for(
+      options_.check, options_.dtype, options_.variant_dtype.value_or(options_.dtype), reference.dtype());
+  if (options_.is_warm_up) {
+    // Its scores are not kept. In half precision a few flips are likely, and a fault changes far more.
+    const int64_t differing =
+        measure(reference, variant, std::nullopt, {}, {.with_median = false}).mismatched;
+    return tolerance.epsilon > epsilon_of(DType::float32) && differing <= 1 + (reference.size() / 8);
+  }
+  const size_t place = places_.contains(tap) ? places_.at(tap) : 0;
+  for (size_t earlier = place; earlier-- > 0 && place - earlier <= kTapsSearched;) {
+    const auto row = rows_.find({earlier, sample});
+    if (row == rows_.end() || row->second.state != TapState::pass) continue;
+    const Figures& figures = row->second.figures;
+    const Shape& shape = *row->second.reference_shape;
+    if (figures.noise == NoiseMeasure::none || shape.empty() || shape.back() < 2) continue;
+    // The integers may be for the last positions only, as the next token is.
+    const int64_t skipped = (element_count(shape) / shape.back()) - view.values().size();
+    const TieMargin margin{2 * figures.max_difference,
+                           2 * tolerance.factor * std::max(tolerance.epsilon, figures.reference_error)};
+    const auto row_of = [&](int64_t index) { return skipped + view.padded_index(index); };
+    if (skipped >= 0 &&
+        picks_tied_scores(reference, variant, *reference_.tap(sample, order_[earlier]), row_of, margin))
+      return true;
+  }
+  return false;
+}
+
 void Comparison::dismiss_doubtful_divergences() {
   std::set<std::string_view> called_differently;
+  bool has_integer_output = false;
   for (const auto& [key, row] : rows_) {
     // Some probes are taken in the reference alone.
     if (options_.calls_may_differ && row.state == TapState::missing && !is_output(row.tap) &&
         !is_probe(row.tap))
       called_differently.insert(module_of(order_[key.first]));
+    has_integer_output |=
+        is_output(row.tap) && traits_.contains(key) && epsilon_of(traits_.at(key).dtype) == 0;
   }
-  // From the last to the first, so that it is known whether a tap of known placement fails later.
+  // From the last to the first, so that it is known what the later taps of known placement show.
   bool is_confirmed = false;
-  for (auto next = diverged_.end(); next != diverged_.begin();) {
-    TapRow& row = rows_.at((--next)->first);
+  std::set<int64_t> agreeing_samples;
+  for (auto next = rows_.rbegin(); next != rows_.rend(); ++next) {
+    auto& [key, row] = *next;
+    if (row.state != TapState::diverged && row.state != TapState::pass) continue;
+    const Traits& traits = traits_.at(key);
     const bool is_other_call = called_differently.contains(module_of(row.tap));
-    is_confirmed = is_confirmed || (!inferred_.contains(next->first) && !is_other_call);
-    if (is_confirmed && !is_other_call) continue;
+    const bool is_known = traits.doubt == Doubt::none && !is_other_call;
+    if (row.state == TapState::pass) {
+      // Integers and constants agree even after a fault. Beside integers, another output may not depend on
+      // it.
+      const bool is_sensitive =
+          epsilon_of(traits.dtype) > 0 && row.figures.reference.max != 0 &&
+          (row.figures.elements == 1 || row.figures.reference.min < row.figures.reference.max);
+      if (!is_other_call && is_sensitive && !(is_output(row.tap) && has_integer_output))
+        agreeing_samples.insert(row.sample);
+      continue;
+    }
+    is_confirmed = is_confirmed || is_known;
+    const bool is_excused =
+        traits.doubt == Doubt::reordered || (agreeing_samples.contains(row.sample) && !is_output(row.tap));
+    if (is_confirmed ? !is_other_call : !is_excused) continue;
     row.state = TapState::unaligned;
     row.note = is_other_call
                    ? "it differs, but the two sides do not call this module alike"
                    : "it differs under the inferred placement, but no later tap of known placement does";
-    next = diverged_.erase(next);
+    diverged_.erase(key);
   }
+}
+
+// True if the variant computes in half precision without saying so, and no tap is further off than that
+// allows.
+bool Comparison::is_within_half_precision() const {
+  DType lowest = options_.dtype;
+  for (const auto& [key, traits] : traits_) {
+    if (is_half(traits.dtype) && epsilon_of(traits.dtype) > epsilon_of(lowest)) lowest = traits.dtype;
+  }
+  if (lowest == options_.dtype || is_half(options_.variant_dtype.value_or(options_.dtype))) return false;
+  const Tolerance lowered = tolerance_for(options_.check, options_.dtype, lowest, options_.dtype);
+  return std::ranges::all_of(diverged_, [&](const auto& entry) {
+    const Figures& figures = rows_.at(entry.first).figures;
+    return figures.new_not_finite == 0 &&
+           figures.relative_error <= lowered.limit(figures.elements) * lowered.epsilon *
+                                         lowered.magnification(figures.reference_error);
+  });
 }
 
 std::optional<Divergence> Comparison::first_divergence() const {
@@ -252,12 +372,25 @@ std::optional<Divergence> Comparison::first_divergence() const {
   std::string detail = row.note;
   // A sum that was never reduced is a valid placement, so the error shows only in the next module.
   const auto before = key.first == 0 ? rows_.end() : rows_.find({key.first - 1, key.second});
-  if (before != rows_.end() && partial_sums_.contains(before->first))
+  if (before != rows_.end() && traits_.contains(before->first) && traits_.at(before->first).is_partial_sum)
     detail +=
         fmt::format(", just after {}, which agrees only when summed over the ranks", before->second.tap);
-  return Divergence{
-      row.tap, row.sample, ranks, if_finite(row.figures.noise_ratio), if_finite(row.figures.relative_error),
-      detail};
+  double largest_error = 0;
+  for (const auto& [other, its_ranks] : diverged_) {
+    const TapRow& each = rows_.at(other);
+    if (other.first != key.first && !is_output(each.tap)) continue;
+    const bool is_measured = each.figures.new_not_finite == 0 && std::isfinite(each.figures.relative_error);
+    largest_error = std::max(largest_error, is_measured ? each.figures.relative_error : HUGE_VAL);
+  }
+  return Divergence{row.tap,
+                    row.sample,
+                    ranks,
+                    if_finite(row.figures.noise_ratio),
+                    if_finite(row.figures.relative_error),
+                    detail,
+                    key_of(row.tap),
+                    if_finite(largest_error),
+                    is_within_half_precision()};
 }
 
 void Comparison::add_missing_rows() {
@@ -285,11 +418,15 @@ void Comparison::ignore_compiled_taps() {
 
 void Comparison::count_taps(Outcome& outcome) const {
   std::vector<std::set<TapState>> states(order_.size());
+  std::vector<NoiseMeasure> measures(order_.size());
+  std::vector<std::string> ignored;
   for (const auto& [key, row] : rows_) {
     const bool compared = row.state == TapState::pass || row.state == TapState::diverged;
-    if (compared && states[key.first].empty() && inferred_.contains(key))
+    if (compared && states[key.first].empty() && traits_.at(key).is_inferred)
       outcome.inferred[row.inferred].push_back(row.tap);
     states[key.first].insert(row.state);
+    measures[key.first] = std::max(measures[key.first], row.figures.noise);
+    outcome.basis.flipped += row.figures.flipped;
     if (compared && std::isfinite(row.figures.noise_ratio)) {
       outcome.noise_ratio = std::max(outcome.noise_ratio.value_or(0), row.figures.noise_ratio);
     }
@@ -299,9 +436,11 @@ void Comparison::count_taps(Outcome& outcome) const {
     const std::set<TapState>& seen = states[place];
     // A tap is compared once a sample diverges, or else only if every sample passed.
     if (seen.contains(TapState::ignored)) {
-      if (is_output(tap)) outcome.untested = fmt::format("check.ignore leaves '{}' uncompared", tap);
+      ignored.push_back(tap);
     } else if (seen.contains(TapState::diverged) || seen == std::set{TapState::pass}) {
       ++outcome.compared;
+      outcome.basis.by_oracle += measures[place] == NoiseMeasure::oracle ? 1 : 0;
+      outcome.basis.by_jitter += measures[place] == NoiseMeasure::jitter ? 1 : 0;
     } else if (seen.contains(TapState::unaligned)) {
       outcome.unaligned.push_back(tap);
     } else if (seen.contains(TapState::missing) || seen.empty()) {
@@ -310,6 +449,28 @@ void Comparison::count_taps(Outcome& outcome) const {
       outcome.inconclusive.push_back(tap);
     }
   }
+  if (!ignored.empty()) {
+    outcome.basis.left_out.push_back(fmt::format("{} ignored or inside compiled code ({})",
+                                                 counted(std::ssize(ignored), "tap"), first_few(ignored)));
+  }
+}
+
+// The verdict requires every numbered output. This adds what only the rows can tell.
+std::string Comparison::why_output_is_untested() const {
+  bool any_compared = false;
+  std::string reason = "the model returned no tensor";
+  for (const auto& [key, row] : rows_) {
+    if (!is_output(row.tap)) continue;
+    if (row.state == TapState::ignored && !is_result_part(row.tap))
+      return fmt::format("check.ignore leaves '{}' uncompared", row.tap);
+    any_compared = any_compared || row.state == TapState::pass || row.state == TapState::diverged;
+    reason = fmt::format("'{}' was not compared: it is {}{}", row.tap, name_of(row.state),
+                         row.state == TapState::missing ? " on one side" : "");
+    if (row.state == TapState::missing && row.reference_shape && is_result_part(row.tap) &&
+        !options_.is_other_model)
+      return reason + "; if that is intended, add it to check.ignore";
+  }
+  return any_compared ? "" : reason;
 }
 
 Outcome Comparison::finish() {
@@ -319,10 +480,11 @@ Outcome Comparison::finish() {
   Outcome outcome = Outcome::ended(Outcome::End::finished, "");
   outcome.divergence = first_divergence();
   count_taps(outcome);
-  if (std::ranges::none_of(order_, is_output)) outcome.untested = "the model returned no tensor";
+  outcome.untested = why_output_is_untested();
   for (const auto* globs : {&options_.tap_globs, &options_.check.ignore}) {
     for (const std::string& glob : *globs) {
-      if (std::ranges::none_of(order_, [&](const auto& tap) { return glob_matches_tap(glob, tap); })) {
+      if (std::ranges::none_of(order_,
+                               [&](const auto& tap) { return glob_matches_tap(glob, tap, key_of(tap)); })) {
         outcome.unmatched_globs.push_back(glob);
       }
     }

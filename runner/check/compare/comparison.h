@@ -10,24 +10,10 @@
 #include "cases/case.h"
 #include "compare/assembly.h"
 #include "compare/outcome.h"
-#include "compare/padding.h"
 #include "compare/rules.h"
+#include "compare/stored_taps.h"
 
 namespace lockstep {
-
-// Reads a finished run's taps, each assembled and for one sample.
-class StoredTaps {
- public:
-  virtual ~StoredTaps() = default;
-
-  virtual const std::vector<std::string>& order() const = 0;
-  virtual std::optional<Array> tap(int64_t sample, const std::string& name) = 0;
-  // Where the padding is in a reference's taps.
-  virtual const PaddingMap& padding() const {
-    static const PaddingMap none;
-    return none;
-  }
-};
 
 // The comparison of one forward's tap, with a row for each sample.
 struct JudgedRows {
@@ -39,6 +25,8 @@ struct JudgedRows {
   // As in the Assembly.
   bool is_inferred = false;
   bool is_partial_sum = false;
+  Doubt doubt = Doubt::none;
+  DType dtype = DType::float32;
 };
 
 // Compares a variant's assembled taps with the reference as they arrive, in any order. It keeps only the
@@ -58,6 +46,10 @@ class Comparison {
     std::optional<DType> variant_dtype;
     // The `compile` entries of both sides' patches.
     std::vector<std::string> compiled;
+    // True if the reference is another implementation, whose result may have other parts.
+    bool is_other_model = false;
+    // True for the warm-up request, which has only outputs.
+    bool is_warm_up = false;
   };
 
   // How well an assembly matches the reference.
@@ -66,8 +58,8 @@ class Comparison {
     double error = 0;
   };
 
-  // `oracle` may be null where the rule needs none.
-  Comparison(Options options, StoredTaps& reference, StoredTaps* oracle);
+  // `oracle` and `jitter` may be null.
+  Comparison(Options options, StoredTaps& reference, StoredTaps* oracle, StoredTaps* jitter = nullptr);
 
   // assess() measures a tap and enter() records the result, so that another rank can do the measuring.
   // `piece` is any one of the pieces that `assembly` was made from.
@@ -80,6 +72,8 @@ class Comparison {
 
   // True if these samples of a tap have diverged. finish() may still dismiss that.
   bool has_diverged(const std::string& tap, Range samples) const;
+
+  const Options& options() const { return options_; }
 
   // Call once, after the last tap.
   Outcome finish();
@@ -95,7 +89,13 @@ class Comparison {
   // If the row diverges, `at_fault` is narrowed to the ranks whose pieces are wrong.
   TapRow compare_sample(const TapPiece& piece, const Assembly& assembly, int64_t sample,
                         std::vector<int>* at_fault) const;
+  bool prefers_jitter(const std::string& tap, int64_t sample) const;
+  bool differs_by_ties(const std::string& tap, int64_t sample, const SampleView& view, const Array& reference,
+                       const Array& variant) const;
+  bool is_within_half_precision() const;
   void dismiss_doubtful_divergences();
+  std::string key_of(const std::string& tap) const;
+  std::string why_output_is_untested() const;
   std::optional<Divergence> first_divergence() const;
   bool is_ignored(const std::string& tap) const;
   void add_missing_rows();
@@ -105,12 +105,19 @@ class Comparison {
   Options options_;
   StoredTaps& reference_;
   StoredTaps* oracle_;
+  StoredTaps* jitter_;
+  std::map<std::string, std::string> keys_;
   std::vector<std::string> order_;
   std::unordered_map<std::string, size_t> places_;
   std::map<Key, TapRow> rows_;
-  // The rows whose placement was inferred, and those that were inferred to be partial sums.
-  std::set<Key> inferred_;
-  std::set<Key> partial_sums_;
+  // What enter() was told about each row's tap.
+  struct Traits {
+    bool is_inferred = false;
+    bool is_partial_sum = false;
+    Doubt doubt = Doubt::none;
+    DType dtype = DType::float32;
+  };
+  std::map<Key, Traits> traits_;
   // The rows that diverge, with their ranks.
   std::map<Key, std::vector<int>> diverged_;
 };

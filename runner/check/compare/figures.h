@@ -26,6 +26,12 @@ struct Summary {
 // For larger tensors, the median comes from evenly spaced elements and sums have only float precision.
 inline constexpr int64_t kExactMedianElements = int64_t{1} << 18;
 
+// What measured the rounding noise that a tap was judged against.
+enum class NoiseMeasure : uint8_t { none, oracle, jitter };
+
+// Returns "" for `none`.
+std::string_view name_of(NoiseMeasure noise);
+
 // The comparison of a variant's tensor with the reference's, for one sample.
 struct Figures {
   Summary reference;
@@ -47,6 +53,10 @@ struct Figures {
   double reference_error = kNoFigure;
   // The variant's distance from the oracle, as a multiple of the reference's.
   double noise_ratio = kNoFigure;
+  // Under `jitter`, the two figures above measure from the reference, with the jittered run as the noise.
+  NoiseMeasure noise = NoiseMeasure::none;
+  // The number of integers that differ, but only by a near tie.
+  int64_t flipped = 0;
 };
 
 // `ignored` taps match `check.ignore`: they are measured, but neither judged nor counted.

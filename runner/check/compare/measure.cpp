@@ -5,71 +5,20 @@
 #include <cmath>
 #include <cstring>
 #include <stdexcept>
-#include <type_traits>
 #include <utility>
 
 #include "compare/accumulator.h"
 #include "compare/median.h"
-#include "core/element.h"
+#include "compare/real_view.h"
+#include "compare/scaled_error.h"
 
 namespace lockstep {
 namespace {
 
-constexpr int64_t kRowElements = 64;
-constexpr int64_t kBlock = 4096;
-// Below this magnitude, the squared errors of a block could underflow in float.
+constexpr int64_t kBlock = RealView::kBlock;
+// Outside these magnitudes, the squares of a block could underflow or overflow in float.
 constexpr double kMinFloatScale = 0x1p-20;
-
-int64_t reals_per_element(const Array& array) { return is_complex(array.dtype()) ? 2 : 1; }
-
-int64_t row_length(const Array& array) {
-  int64_t length = reals_per_element(array);
-  for (size_t axis = array.shape().size(); axis > 0 && length < kRowElements; --axis) {
-    length *= array.shape()[axis - 1];
-  }
-  return length;
-}
-
-ScanType scan_type_of(DType dtype) {
-  if (dtype == DType::bfloat16) return ScanType::bfloat16;
-  if (dtype == DType::float16) return ScanType::float16;
-  if (dtype == DType::float32 || dtype == DType::complex64) return ScanType::float32;
-  return dtype == DType::float64 || dtype == DType::complex128 ? ScanType::float64 : ScanType::none;
-}
-
-template <typename T>
-void widen(const std::byte* bytes, int64_t count, double* wide) {
-  const T* source = reinterpret_cast<const T*>(bytes);
-  using Through = std::conditional_t<std::is_class_v<T>, float, T>;
-  for (int64_t i = 0; i < count; ++i) wide[i] = static_cast<double>(static_cast<Through>(source[i]));
-}
-
-// Reads a tensor of any dtype as a flat sequence of real numbers.
-class RealView {
- public:
-  explicit RealView(const Array& array) : type_(scan_type_of(array.dtype())), bytes_(array.bytes().data()) {
-    with_element_type(array.dtype(), [&]<typename T>() {
-      widen_ = widen<T>;
-      size_ = sizeof(T);
-    });
-  }
-
-  ScanType type() const { return type_; }
-  const std::byte* from(int64_t index) const { return bytes_ + (index * size_); }
-  // Valid until the next call.
-  const double* as_doubles(Range block) {
-    if (type_ == ScanType::float64) return reinterpret_cast<const double*>(from(block.begin));
-    widen_(from(block.begin), block.size(), wide_.data());
-    return wide_.data();
-  }
-
- private:
-  ScanType type_;
-  const std::byte* bytes_;
-  int64_t size_ = 0;
-  void (*widen_)(const std::byte*, int64_t, double*) = nullptr;
-  std::array<double, kBlock> wide_;
-};
+constexpr double kMaxFloatScale = 0x1p40;
 
 bool all_finite(const ScanSums& sums) {
   return std::isfinite(sums.reference.sum_abs + sums.variant.sum_abs + sums.difference_sum +
@@ -79,7 +28,7 @@ bool all_finite(const ScanSums& sums) {
 bool is_accurate_in_float(const ScanSums& sums) {
   const double scale =
       std::max({-sums.reference.min, sums.reference.max, -sums.variant.min, sums.variant.max});
-  return all_finite(sums) && scale >= kMinFloatScale && scale < kMinMaskConstant;
+  return all_finite(sums) && scale >= kMinFloatScale && scale < kMaxFloatScale;
 }
 
 // Reuses one buffer per thread, because page faults on fresh memory would cost more than the scan itself.
@@ -312,6 +261,7 @@ Figures measure(const Array& reference, const Array& variant, const std::optiona
 
   Figures figures = Measurement(reference, variant, oracle ? &*oracle : nullptr, applied, options).run();
   if (exact && variant.dtype() == reference.dtype()) count_differing_bits(reference, variant, figures);
+  if (!exact) add_scaled_error(reference, variant, oracle ? &*oracle : nullptr, tolerance, figures);
   if (figures.worst_index > 0) figures.worst_index /= reals_per_element(reference);
   return figures;
 }

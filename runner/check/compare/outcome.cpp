@@ -40,9 +40,9 @@ Json to_json(const Basis& basis) {
 
 Basis basis_from_json(const Json& json) {
   if (json.is_null()) return {};
-  return {integer_in<int64_t>(json.at("noise").at("oracle")), integer_in<int64_t>(json.at("noise").at("jitter")),
-          integer_in<int64_t>(json.at("flipped")), json.at("warm_up").get<bool>(),
-          json.at("left_out").get<std::vector<std::string>>()};
+  return {integer_in<int64_t>(json.at("noise").at("oracle")),
+          integer_in<int64_t>(json.at("noise").at("jitter")), integer_in<int64_t>(json.at("flipped")),
+          json.at("warm_up").get<bool>(), json.at("left_out").get<std::vector<std::string>>()};
 }
 
 Json to_json(const Outcome& outcome) {
@@ -54,9 +54,10 @@ Json to_json(const Outcome& outcome) {
                   {"noise_ratio", or_null(found->noise_ratio)},
                   {"relative_error", or_null(found->relative_error)},
                   {"detail", found->detail},
-{"key", found->key},
-{"largest_error", or_null(found->largest_error)},
-{"is_rounding", found->is_rounding}};
+                  {"key", found->key},
+                  {"largest_error", or_null(found->largest_error)},
+                  {"is_rounding", found->is_rounding},
+                  {"in_warm_up", found->is_in_warm_up}};
   }
   return {{"end", kEndNames.at(static_cast<size_t>(outcome.end))},
           {"reason", outcome.reason},
@@ -72,7 +73,7 @@ Json to_json(const Outcome& outcome) {
           {"inferred", outcome.inferred},
           {"python", outcome.python},
           {"cause", name_of(outcome.cause)},
-{"basis", to_json(outcome.basis)}};
+          {"basis", to_json(outcome.basis)}};
 }
 
 Outcome outcome_from_json(const Json& json) {
@@ -93,13 +94,20 @@ Outcome outcome_from_json(const Json& json) {
   outcome.cause = json.contains("cause") ? parse_failure_cause(json.at("cause").get<std::string>())
                                          : cause_in_old_journal(outcome.reason);
   if (const Json& found = json.at("divergence"); !found.is_null()) {
-    outcome.divergence = {
-        found.at("tap").get<std::string>(),          integer_in<int64_t>(found.at("sample")),
-        integers_in<int>(found.at("ranks")),         optional_number(found.at("noise_ratio")),
-        optional_number(found.at("relative_error")), found.at("detail").get<std::string>(),
-found.value("key", ""), optional_number(found.value("largest_error", found.at("relative_error"))), found.value("is_rounding", false)};
+    outcome.divergence = {found.at("tap").get<std::string>(),
+                          integer_in<int64_t>(found.at("sample")),
+                          integers_in<int>(found.at("ranks")),
+                          optional_number(found.at("noise_ratio")),
+                          optional_number(found.at("relative_error")),
+                          found.at("detail").get<std::string>(),
+                          found.value("key", ""),
+                          optional_number(found.value("largest_error", found.at("relative_error"))),
+                          found.value("is_rounding", false),
+                          found.value("in_warm_up", false)};
   }
   outcome.basis = basis_from_json(json.value("basis", Json()));
+  // 0.1.0 had only the oracle.
+  if (!json.contains("basis") && outcome.noise_ratio) outcome.basis.by_oracle = outcome.compared;
   return outcome;
 }
 

@@ -8,6 +8,7 @@
 
 #include "core/failure_cause.h"
 #include "core/json.h"
+#include "core/tap_key.h"
 
 namespace lockstep {
 
@@ -29,9 +30,13 @@ struct Divergence {
   std::optional<double> largest_error;
   // True if the divergence is known to be rounding, although it shows in float32.
   bool is_rounding = false;
+  // True if only the warm-up request diverged. Its tensors are not stored.
+  bool is_in_warm_up = false;
 
   // For messages: "output[1] (logvar)".
-  std::string label() const { return key.empty() ? tap : tap + " (" + key + ")"; }
+  std::string label() const {
+    return key.empty() || !TapKey::parse(tap).index ? tap : tap + " (" + key + ")";
+  }
 };
 
 // What a verdict rests on, besides the counts of taps.

@@ -34,21 +34,16 @@ void find_offset(const std::vector<SliceStats>& whole, const std::vector<SliceSt
   padded.is_certain = cost(padded.offset) < other_end / 4;
 }
 
-// For an axis that holds only the padded dim, checks whether `trimmed` matches the end of `whole` rather than
-// its start. Returns nothing if the values show neither clearly.
-std::optional<bool> is_left_padded(const std::vector<SliceStats>& whole,
-                                   const std::vector<SliceStats>& trimmed) {
-  const SliceMetric metric(whole);
-  const auto total_distance = [&](size_t start) {
-    double total = 0;
-    for (size_t i = 0; i < trimmed.size(); ++i) total += metric.distance(trimmed[i], whole[start + i]);
-    return total;
-  };
-  const double at_start = total_distance(0);
-  const double at_end = total_distance(whole.size() - trimmed.size());
-  const double threshold = static_cast<double>(trimmed.size()) * SliceMetric::kUnrelated / 256;
-  if (std::min(at_start, at_end) >= std::min(threshold, std::max(at_start, at_end) / 16)) return std::nullopt;
-  return at_end < at_start;
+// Maps the lengths in `segment` to positions on a derived axis. Fails for a length that was not tried.
+std::optional<Segment> derived_segment(const Segment& segment, const PaddedDim& padded) {
+  const auto& positions = padded.real_positions;
+  if (!positions.contains(segment.extent)) return std::nullopt;
+  Segment derived{positions.at(segment.extent), padded.extent - positions.at(segment.extent)};
+  for (const int64_t length : segment.lengths) {
+    if (!positions.contains(length) || positions.at(length) > derived.extent) return std::nullopt;
+    derived.lengths.push_back(positions.at(length));
+  }
+  return derived;
 }
 
 }  // namespace
@@ -56,7 +51,7 @@ std::optional<bool> is_left_padded(const std::vector<SliceStats>& whole,
 Json to_json(const PaddingMap& padding) {
   Json json = Json::array();
   for (const auto& [tap, found] : padding) {
-    for (const auto& [axis, extent, dim, offset, is_certain, pads_first] : found) {
+    for (const auto& [axis, extent, dim, offset, is_certain, pads_first, real_positions] : found) {
       json.push_back({{"tap", tap},
                       {"axis", axis},
                       {"extent", extent},
@@ -64,6 +59,7 @@ Json to_json(const PaddingMap& padding) {
                       {"offset", offset},
                       {"sure", is_certain},
                       {"pads_first", pads_first}});
+      if (!real_positions.empty()) json.back()["real_positions"] = real_positions;
     }
   }
   return json;
@@ -74,7 +70,8 @@ PaddingMap padding_from_json(const Json& json) {
   for (const Json& each : json) {
     padding[each.at("tap").get<std::string>()].push_back(
         {each.at("axis").get<int>(), each.at("extent").get<int64_t>(), each.at("dim").get<std::string>(),
-         each.at("offset").get<int64_t>(), each.at("sure").get<bool>(), each.at("pads_first").get<bool>()});
+         each.at("offset").get<int64_t>(), each.at("sure").get<bool>(), each.at("pads_first").get<bool>(),
+         each.value("real_positions", std::map<int64_t, int64_t>())});
   }
   return padding;
 }
@@ -89,14 +86,18 @@ std::vector<PaddedAxis> padded_axes(std::vector<PaddedDim> found, const Shape& s
     const auto dim = std::ranges::find(dims, padded.dim, &Dim::name);
     if (dim == dims.end() || padded.axis >= std::ssize(shape) || shape[padded.axis] != padded.extent)
       continue;
-    Segment segment = padded_segment(*dim, samples, trim_to);
-    segment.pads_first = padded.pads_first;
+    std::optional<Segment> segment = padded_segment(*dim, samples, trim_to);
+    if (!padded.real_positions.empty()) segment = derived_segment(*segment, padded);
+    if (!segment) continue;
+    segment->pads_first = padded.pads_first;
     const int64_t gap = padded.offset - previous_end[padded.axis];
-    if (gap < 0 || padded.offset + dim->size > padded.extent || (!padded.is_certain && segment.trimmed == 0))
-      continue;
+    const int64_t end = padded.offset + segment->extent + segment->trimmed;
+    if (gap < 0 || end > padded.extent || (!padded.is_certain && segment->trimmed == 0)) continue;
+    // A guess must not leave out positions that may be real.
+    if (!padded.is_certain && end - padded.offset == padded.extent) segment->lengths.clear();
     if (gap > 0) segments[padded.axis].push_back({gap});
-    segments[padded.axis].push_back(segment);
-    previous_end[padded.axis] = padded.offset + dim->size;
+    segments[padded.axis].push_back(*segment);
+    previous_end[padded.axis] = end;
   }
   std::vector<PaddedAxis> axes;
   for (auto& [axis, parts] : segments) {
@@ -106,45 +107,79 @@ std::vector<PaddedAxis> padded_axes(std::vector<PaddedDim> found, const Shape& s
   return axes;
 }
 
-std::optional<int64_t> PaddingFinder::sample_to_trim(const Dim& dim, int64_t samples) {
-  std::optional<int64_t> best;
+std::vector<int64_t> PaddingFinder::samples_to_trim(const Dim& dim, int64_t samples) {
+  std::map<int64_t, int64_t, std::greater<>> by_length;
   for (int64_t i = 0; i < std::min(samples, std::ssize(dim.lengths)); ++i) {
-    if (dim.length(i) < dim.size && (!best || dim.length(i) > dim.length(*best))) best = i;
+    if (dim.length(i) < dim.size) by_length.try_emplace(dim.length(i), i);
   }
-  return best;
+  std::vector<int64_t> chosen;
+  for (const auto& [length, sample] : by_length) chosen.push_back(sample);
+  return chosen;
 }
 
 void PaddingFinder::add_trimmed(const Dim& dim, int64_t sample, const std::string& tap, const Array& values) {
-  Trimmed trimmed{dim, sample, values.shape()};
-  for (int axis = 0; axis < std::ssize(trimmed.shape); ++axis) {
-    const bool may_hold_dim = trimmed.shape[axis] >= dim.length(sample);
-    trimmed.stats.push_back(may_hold_dim ? slice_stats(values, axis) : std::vector<SliceStats>());
+  for (auto [entry, end] = trimmed_.equal_range(tap); entry != end; ++entry) {
+    if (entry->second.dim.name != dim.name) continue;
+    entry->second.shapes[dim.length(sample)] = values.shape();
+    return;
   }
+  Trimmed trimmed{dim, sample, values.shape(), {}, {{dim.length(sample), values.shape()}}};
+  for (int axis = 0; axis < std::ssize(trimmed.shape); ++axis)
+    trimmed.stats.push_back(slice_stats(values, axis));
   trimmed_.emplace(tap, std::move(trimmed));
+}
+
+// For an axis that holds only the padded dim, checks which end of `values` the trimmed tap matches.
+void PaddingFinder::find_side(const Array& values, const std::vector<SliceStats>& trimmed,
+                              PaddedDim& padded) {
+  const std::vector<SliceStats> whole = slice_stats(values, padded.axis);
+  const SliceMetric metric(whole);
+  // The last position of a derived axis may have seen padding, so it does not count.
+  const size_t skipped = !padded.real_positions.empty() && trimmed.size() > 1 ? 1 : 0;
+  const auto distance = [&](size_t first, size_t shift) {
+    double total = 0;
+    for (size_t i = first; i < first + trimmed.size() - skipped; ++i)
+      total += metric.distance(trimmed[i], whole[shift + i]);
+    return total / static_cast<double>(trimmed.size() - skipped);
+  };
+  const double at_start = distance(0, 0);
+  const double at_end = distance(skipped, whole.size() - trimmed.size());
+  const auto [nearer, further] = std::minmax(at_start, at_end);
+  // Only a match within rounding counts: position embeddings can make the wrong end look similar.
+  const double rounding = SliceMetric::kUnrelated / (is_half(dtype_) || is_half(values.dtype()) ? 256 : 1e6);
+  const bool confirms_earlier_tap =
+      sides_.contains(padded.dim) && sides_.at(padded.dim) == (at_end < at_start);
+  padded.is_certain = confirms_earlier_tap ? nearer < std::min(8 * rounding, further / 4)
+                                           : nearer < std::min(rounding, further / 16);
+  if (padded.is_certain) sides_[padded.dim] = padded.pads_first = at_end < at_start;
 }
 
 void PaddingFinder::add_untrimmed(int64_t sample, const std::string& tap, const Array& values) {
   const Shape& whole = values.shape();
   for (auto [entry, end] = trimmed_.equal_range(tap); entry != end;) {
-    const auto& [dim, trimmed_sample, shape, stats] = entry->second;
+    const auto& [dim, trimmed_sample, shape, stats, shapes] = entry->second;
     if (trimmed_sample != sample) {
       ++entry;
       continue;
     }
     const int64_t length = dim.length(sample);
     for (int axis = 0; shape.size() == whole.size() && axis < std::ssize(shape); ++axis) {
-      if (whole[axis] - shape[axis] != dim.size - length || whole[axis] < dim.size) continue;
-      PaddedDim& padded = found_[tap].emplace_back(PaddedDim{axis, whole[axis], dim.name});
-      padded.pads_first = left_padded_dims_.contains(dim.name);
-      if (whole[axis] > dim.size) {
-        find_offset(slice_stats(values, axis), stats[axis], length, padded);
-        continue;
+      if (shape[axis] >= whole[axis] || shape[axis] == 0) continue;
+      PaddedDim padded{axis, whole[axis], dim.name};
+      padded.pads_first = sides_.contains(dim.name) && sides_.at(dim.name);
+      const bool holds_dim = whole[axis] - shape[axis] == dim.size - length && whole[axis] >= dim.size;
+      if (!holds_dim) {
+        padded.real_positions[dim.size] = whole[axis];
+        for (const auto& [other_length, other] : shapes) {
+          if (other.size() == whole.size()) padded.real_positions[other_length] = other[axis];
+        }
       }
-      const std::optional<bool> first = is_left_padded(slice_stats(values, axis), stats[axis]);
-      // Assume right padding, until some tap shows that this dim is padded on the left.
-      padded.is_certain = first.has_value() || !padded.pads_first;
-      padded.pads_first = first.value_or(padded.pads_first);
-      if (padded.pads_first) left_padded_dims_.insert(dim.name);
+      if (holds_dim && whole[axis] > dim.size) {
+        find_offset(slice_stats(values, axis), stats[axis], length, padded);
+      } else {
+        find_side(values, stats[axis], padded);
+      }
+      found_[tap].push_back(std::move(padded));
     }
     entry = trimmed_.erase(entry);
   }

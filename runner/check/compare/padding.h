@@ -24,6 +24,9 @@ struct PaddedDim {
   // False if the dim is on this axis, but its offset or its padding side is only a guess.
   bool is_certain = true;
   bool pads_first = false;
+  // For an axis that is derived from the dim, as by a shift or a stride: by a sample's length, how many of
+  // its positions are real. Empty if the axis holds the dim itself.
+  std::map<int64_t, int64_t> real_positions;
 };
 
 // Keyed by tap name.
@@ -39,13 +42,16 @@ std::vector<PaddedAxis> padded_axes(std::vector<PaddedDim> found, const Shape& s
                                     std::optional<Range> trim_to);
 
 // An axis can have a padded dim's length by chance, so shapes are not enough. The reference runs one sample
-// a second time with the dim trimmed, and PaddingFinder looks for the axes that shrink by the same amount.
+// a second time with the dim trimmed, and PaddingFinder looks for the axes that shrink.
 class PaddingFinder {
  public:
-  // Returns the padded sample with the least padding, if any sample is padded.
-  static std::optional<int64_t> sample_to_trim(const Dim& dim, int64_t samples);
+  // `dtype` is the one that the reference computes in.
+  explicit PaddingFinder(DType dtype = DType::bfloat16) : dtype_(dtype) {}
 
-  // Add all taps of the trimmed forward before those of the normal run.
+  // Returns one padded sample of each length, the longest first.
+  static std::vector<int64_t> samples_to_trim(const Dim& dim, int64_t samples);
+
+  // Add all taps of the trimmed forwards, in that order, before those of the normal run.
   void add_trimmed(const Dim& dim, int64_t sample, const std::string& tap, const Array& values);
   void add_untrimmed(int64_t sample, const std::string& tap, const Array& values);
 
@@ -59,11 +65,16 @@ class PaddingFinder {
     int64_t sample = 0;
     Shape shape;
     std::vector<std::vector<SliceStats>> stats;  // Indexed by axis, then by position.
+    std::map<int64_t, Shape> shapes;             // By the length of each trimmed sample.
   };
 
+  void find_side(const Array& values, const std::vector<SliceStats>& trimmed, PaddedDim& padded);
+
+  DType dtype_;
   std::multimap<std::string, Trimmed> trimmed_;
   PaddingMap found_;
-  std::set<std::string> left_padded_dims_;
+  // By dim: the side that the latest tap showed, true for the left.
+  std::map<std::string, bool> sides_;
 };
 
 }  // namespace lockstep

@@ -1,8 +1,19 @@
 #include "compare/rules.h"
 
 #include <fmt/format.h>
+#include <algorithm>
 
 namespace lockstep {
+namespace {
+
+Finding by_noise_ratio(const Figures& figures, const Tolerance& tolerance) {
+  const double limit = tolerance.limit(figures.elements);
+  if (figures.noise_ratio <= limit) return {TapState::pass, figures};
+  return {TapState::diverged, figures,
+          fmt::format("noise ratio {:.3g} is over the limit of {:.3g}", figures.noise_ratio, limit)};
+}
+
+}  // namespace
 
 Finding apply_rule(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
                    const Tolerance& tolerance, const MeasureOptions& options) {
@@ -35,9 +46,40 @@ Finding apply_rule(const Array& reference, const Array& variant, const std::opti
     return {TapState::inconclusive, figures,
             fmt::format("the reference itself is {:.2g}% from the oracle", 100 * figures.reference_error)};
   }
+  figures.noise = NoiseMeasure::oracle;
+  return by_noise_ratio(figures, tolerance);
+}
+
+Finding apply_jitter(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
+                     const Array& jittered, Tolerance tolerance, Figures figures) {
+  tolerance.epsilon = tolerance.jitter_epsilon;
+  // The same ratio as with an oracle, but the reference is the centre and the jittered run is the noise.
+  const auto with_noise = [&](const Array& noisy) {
+    return measure(noisy, variant, reference, tolerance, {.with_median = false});
+  };
+  const Figures measured = with_noise(jittered);
+  figures.noise = NoiseMeasure::jitter;
+  figures.reference_error = measured.reference_error;
+  figures.noise_ratio = measured.noise_ratio;
+  if (tolerance.coarsening > 1) figures.noise_ratio /= tolerance.magnification(figures.reference_error);
   const double limit = tolerance.limit(figures.elements);
-  if (figures.noise_ratio <= limit) return {TapState::pass, figures};
-  return diverged(fmt::format("noise ratio {:.3g} is over the limit of {:.3g}", figures.noise_ratio, limit));
+
+  if (!(figures.reference_error <= tolerance.inconclusive_above)) {
+    // Beside this much noise even zeros would pass, so only a variant that needs none of it does.
+    if (const double ratio = with_noise(reference).noise_ratio; ratio <= limit) {
+      figures.noise_ratio = ratio;
+    } else if (!(figures.noise_ratio > limit)) {
+      return {TapState::inconclusive, figures,
+              fmt::format("jitter moves the reference by {:.2g}%", 100 * figures.reference_error)};
+    }
+  } else if (figures.noise_ratio > limit && oracle) {
+    // A variant may avoid the rounding that puts the reference far from the oracle.
+    Tolerance around_oracle = tolerance;
+    around_oracle.epsilon = std::max(tolerance.epsilon, figures.reference_error);
+    const Figures exact = measure(*oracle, variant, oracle, around_oracle, {.with_median = false});
+    if (exact.new_not_finite == 0) figures.noise_ratio = std::min(figures.noise_ratio, exact.noise_ratio);
+  }
+  return by_noise_ratio(figures, tolerance);
 }
 
 }  // namespace lockstep

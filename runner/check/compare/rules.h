@@ -21,4 +21,9 @@ struct Finding {
 Finding apply_rule(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
                    const Tolerance& tolerance, const MeasureOptions& options = {});
 
+// Judges a floating tensor under `calibrated` again, with the noise of `jittered`: the same tensor from a run
+// of the reference in which every tap was perturbed by one rounding. `figures` are from apply_rule().
+Finding apply_jitter(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
+                     const Array& jittered, Tolerance tolerance, Figures figures);
+
 }  // namespace lockstep

@@ -28,11 +28,9 @@ struct ScanBlock {
 };
 
 inline constexpr int64_t kMinScanRow = 8;
-// Values of this magnitude may be attention-mask constants, which are usually -1e4 or below.
-inline constexpr double kMinMaskConstant = 8192;
 
-// The output of a scan. Sums in double leave mask constants that both sides share out of the squares. Sums in
-// float are accurate only for moderate values. Any NaN or infinity makes at least one sum non-finite.
+// The output of a scan. Sums in float are accurate only for moderate values. Any NaN or infinity makes at
+// least one sum non-finite.
 struct ScanSums {
   struct Side {
     double sum;

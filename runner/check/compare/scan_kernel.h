@@ -141,20 +141,12 @@ class Scanner {
     mismatched_ += difference > atol_ + rtol_ * magnitude(expected);
     difference_squares_ += difference * difference;
 
-    const auto without_masks = [&](Lanes values) {
-      if constexpr (sizeof(Real) == sizeof(float))
-        return without_overlap(values);
-      else
-        return masked(without_overlap(values), (difference != 0) | (magnitude(expected) < kMinMaskConstant));
-    };
-    reference_squares_ += without_masks(expected) * without_masks(expected);
+    reference_squares_ += without_overlap(expected) * without_overlap(expected);
     if constexpr (kHasOracle) {
       const OracleLanes oracle = load_oracle(at, expected);
-      oracle_.add(without_masks(oracle.value));
-      reference_noise_.add(without_masks(oracle.reference_noise));
-      variant_noise_.add(without_masks(change + oracle.reference_noise));
-      // Propagates a NaN or infinity in the oracle, even from elements that without_masks() drops.
-      if constexpr (sizeof(Real) > sizeof(float)) difference_sum_ += oracle.value * 0;
+      oracle_.add(without_overlap(oracle.value));
+      reference_noise_.add(without_overlap(oracle.reference_noise));
+      variant_noise_.add(without_overlap(change + oracle.reference_noise));
     }
   }
 

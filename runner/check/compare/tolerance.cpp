@@ -47,7 +47,8 @@ Tolerance tolerance_for(const Check& check, DType combination, DType tap) {
           .inconclusive_above = half ? kMaxHalfError : 0.001,
           .rtol = check.rtol.value_or(default_rtol(coarser)),
           .atol = check.atol.value_or(kDefaultAtol),
-          .allows_for_chance = !check.factor};
+          .allows_for_chance = !check.factor,
+          .jitter_epsilon = epsilon_of(coarser) / 2};
 }
 
 Tolerance tolerance_for(const Check& check, DType reference, DType variant, DType tap) {
@@ -56,6 +57,7 @@ Tolerance tolerance_for(const Check& check, DType reference, DType variant, DTyp
   if (epsilon_of(variant) <= finer) return unchanged;
   Tolerance lowered = tolerance_for(check, variant, tap);
   lowered.inconclusive_above = unchanged.inconclusive_above;
+  lowered.jitter_epsilon = lowered.epsilon;
   lowered.coarsening = epsilon_of(variant) / finer;
   return lowered;
 }

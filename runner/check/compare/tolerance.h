@@ -20,6 +20,8 @@ struct Tolerance {
   bool allows_for_chance = false;
   // The ratio of the variant's machine epsilon to the reference's, and at least 1.
   double coarsening = 1;
+  // Replaces `epsilon` where noise is measured by jitter.
+  double jitter_epsilon = 0;
 
   // Returns the highest noise ratio that passes for a tap with this many elements.
   double limit(int64_t elements) const;

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+#include <utility>
 #include "cases/patch_precision.h"
 #include "cases/tap_name.h"
+#include "compare/batch_shapes.h"
 
 namespace lockstep {
 
@@ -21,38 +24,99 @@ Judge::Options judge_options(const Case& test_case, const Cell& cell, bool repea
            .tap_globs = tap_globs_of(test_case),
            .calls_may_differ = test_case.model.is_python() || test_case.reference.model,
            .variant_dtype = precisions.variant,
-           .compiled = std::move(compiled)},
-          cell.layout.ranks_per_forward(),
-          aligner_for(test_case, cell)};
+           .compiled = std::move(compiled),
+           .is_other_model = test_case.reference.model.has_value()},
+          cell.layout,
+          aligner_for(test_case, cell),
+          check.warm_up ? std::min(cell.batch, test_case.samples) : 0};
 }
 
-Judge::Judge(Options options, std::shared_ptr<StoredTaps> reference, std::shared_ptr<StoredTaps> oracle,
-             TapWriter& writer)
-    : ranks_per_forward_(options.ranks_per_forward),
-      aligner_(std::move(options.aligner)),
-      reference_(std::move(reference)),
-      oracle_(std::move(oracle)),
+Judge::Judge(Options options, Sources sources, TapWriter& writer, BatchReference batch_reference)
+    : ranks_per_forward_(options.layout.ranks_per_forward()),
+      aligner_(options.aligner),
+      sources_(std::move(sources)),
+      batch_reference_(std::move(batch_reference)),
       writer_(writer),
-      comparison_(std::move(options.comparison), *reference_, oracle_.get()) {}
+      comparison_(options.comparison, *sources_.reference, sources_.oracle.get(), sources_.jitter.get()),
+      no_file_({.layout = options.layout}) {
+  if (aligner_) aligner_->use_keys(sources_.reference->notes().keys());
+  if (options.warm_up_samples == 0 || !sources_.reference->notes().has_warm_up) return;
+  const auto warm_up_of = [](const std::shared_ptr<StoredTaps>& run) {
+    return run ? std::make_shared<WarmUpTaps>(*run) : nullptr;
+  };
+  options.comparison.samples = std::exchange(options.warm_up_samples, 0);
+  options.comparison.is_warm_up = true;
+  warm_up_ = std::make_unique<Judge>(
+      std::move(options),
+      Sources{warm_up_of(sources_.reference), warm_up_of(sources_.oracle), warm_up_of(sources_.jitter)},
+      no_file_, batch_reference_);
+}
 
 void Judge::add(const std::vector<RankPiece>& pieces) {
-  const Aligned aligned = aligner_ && std::ssize(pieces) == ranks_per_forward_
-                              ? aligner_->infer(pieces, *reference_, comparison_)
-                              : assemble_declared(pieces, ranks_per_forward_);
-  const TapResult result = compare(aligned);
-  offer_to_store(result, pieces.front().rank, storing(pieces, aligned, result.rows.are_mapped));
+  StoredTaps& reference = *sources_.reference;
+  const bool infers = aligner_ && std::ssize(pieces) == ranks_per_forward_;
+  Aligned aligned = infers ? aligner_->infer(pieces, reference, comparison_)
+                           : assemble_declared(pieces, ranks_per_forward_);
+  JudgedRows judged = comparison_.assess(aligned.piece, aligned.assembly);
+  const bool differs = std::ranges::any_of(judged.rows, [](const TapRow& row) {
+    return row.state == TapState::diverged || row.state == TapState::unaligned;
+  });
+  if (infers && differs && judged.rows.size() > 1) {
+    const auto samples = split_by_sample(pieces, aligned, *aligner_, reference, comparison_);
+    for (const std::vector<RankPiece>& sample : samples) add(sample);
+    if (!samples.empty()) return;
+    if (batch_reference_ && belongs_to_whole_batch(aligned, reference)) {
+      batch_taps_[aligned.piece.samples.begin].push_back({pieces, aligned, std::move(judged)});
+      return;
+    }
+  }
+  record_and_store(pieces, aligned, std::move(judged));
+}
+
+void Judge::add_warm_up(const std::vector<RankPiece>& pieces) { warm_up_->add(pieces); }
+
+// The taps are all from one forward.
+void Judge::compare_batch_taps(std::vector<BatchTap> taps) {
+  const Range samples = taps.front().aligned.piece.samples;
+  std::set<std::string> names;
+  for (const BatchTap& tap : taps) names.insert(tap.aligned.piece.name);
+  const Sources batch = batch_reference_(samples, names, comparison_.options().is_warm_up);
+  for (BatchTap& tap : taps) {
+    if (batch.reference && batch.reference->tap(samples.begin, tap.aligned.piece.name)) {
+      std::vector<RankPiece> as_one = tap.pieces;
+      for (RankPiece& each : as_one) each.piece.samples = {samples.begin, samples.begin + 1};
+      Comparison comparison(comparison_.options(), *batch.reference, batch.oracle.get(), batch.jitter.get());
+      const Aligned aligned = aligner_->infer(as_one, *batch.reference, comparison);
+      tap.rows = comparison.assess(aligned.piece, aligned.assembly);
+      if (std::string& note = tap.rows.rows[0].note; !note.empty())
+        note += ", against a reference of the same batch";
+      for (int64_t sample = samples.begin + 1; sample < samples.end; ++sample) {
+        tap.rows.rows.emplace_back(TapRow(tap.rows.rows[0])).sample = sample;
+        tap.rows.ranks.push_back(std::vector(tap.rows.ranks[0]));
+      }
+      // No sample of the stored reference corresponds to it.
+      tap.rows.are_mapped = false;
+    }
+    record_and_store(tap.pieces, tap.aligned, std::move(tap.rows));
+  }
 }
 
 TapResult Judge::compare(const std::vector<RankPiece>& pieces) {
-  return compare(assemble_declared(pieces, ranks_per_forward_));
+  const Aligned aligned = assemble_declared(pieces, ranks_per_forward_);
+  return record(aligned, comparison_.assess(aligned.piece, aligned.assembly));
 }
 
-TapResult Judge::compare(const Aligned& aligned) {
-  TapResult result{comparison_.assess(aligned.piece, aligned.assembly)};
+TapResult Judge::record(const Aligned& aligned, JudgedRows rows) {
+  TapResult result{std::move(rows)};
   accept(result);
   if (result.rows.are_mapped)
     result.shard_map = ShardMap::of(aligned.piece, aligned.assembly, aligned.later_terms);
   return result;
+}
+
+void Judge::record_and_store(const std::vector<RankPiece>& pieces, const Aligned& aligned, JudgedRows rows) {
+  const TapResult result = record(aligned, std::move(rows));
+  offer_to_store(result, pieces.front().rank, storing(pieces, aligned, result.rows.are_mapped));
 }
 
 void Judge::offer_to_store(const TapResult& result, int rank, std::function<void()> store) {
@@ -85,14 +149,35 @@ std::function<void()> Judge::storing(const std::vector<RankPiece>& pieces, const
 bool Judge::may_diverge_first(const JudgedRows& judged) {
   if (std::ranges::count(judged.rows, TapState::diverged, &TapRow::state) == 0) return false;
   const size_t place = comparison_.place_of(judged.rows.front().tap);
-  if (place > (judged.is_inferred ? first_ : first_known_)) return false;
+  const bool is_known = judged.doubt == Doubt::none;
+  if (place > (!is_known ? first_ : first_known_)) return false;
   first_ = std::min(first_, place);
-  if (!judged.is_inferred) first_known_ = place;
+  if (is_known) first_known_ = place;
   return true;
 }
 
-Outcome Judge::finish() {
+void Judge::merge_warm_up(Outcome& outcome) {
+  const Outcome first = warm_up_->finish({});
+  outcome.basis.warm_up = first.compared > 0;
+  outcome.basis.flipped += first.basis.flipped;
+  if (first.divergence && !outcome.divergence) {
+    outcome.divergence = first.divergence;
+    outcome.divergence->is_in_warm_up = true;
+    outcome.divergence->detail += ", in the warm-up request only";
+  }
+  for (const auto* taps : {&first.unaligned, &first.missing, &first.inconclusive}) {
+    for (const std::string& tap : *taps) outcome.basis.left_out.push_back(tap + " of the warm-up request");
+  }
+  const auto lost = std::ranges::find_if_not(first.missing, is_result_part);
+  if (outcome.untested.empty() && lost != first.missing.end() &&
+      std::ranges::count(outcome.missing, *lost) == 0)
+    outcome.untested = fmt::format("'{}' of the warm-up request is missing on one side", *lost);
+}
+
+Outcome Judge::finish(const RunNotes& /*notes*/) {
+  for (auto& [sample, taps] : std::exchange(batch_taps_, {})) compare_batch_taps(std::move(taps));
   Outcome outcome = comparison_.finish();
+  if (warm_up_) merge_warm_up(outcome);
   has_diverged_ = outcome.divergence.has_value();
   return outcome;
 }

@@ -6,6 +6,8 @@
 #include <optional>
 #include <vector>
 
+#include <map>
+#include <set>
 #include "compare/shard_map.h"
 #include "judge/piece_sink.h"
 #include "judge/tap_writer.h"
@@ -30,17 +32,31 @@ class Judge final : public PieceSink {
  public:
   struct Options {
     Comparison::Options comparison;
-    int ranks_per_forward = 1;
+    Layout layout;
     // Absent if the pieces declare their placements.
     std::optional<Aligner> aligner;
+    // The number of samples in the warm-up request, or 0.
+    int64_t warm_up_samples = 0;
   };
 
-  // `oracle` may be null where the rule needs none. `writer` must outlive this object.
-  Judge(Options options, std::shared_ptr<StoredTaps> reference, std::shared_ptr<StoredTaps> oracle,
-        TapWriter& writer);
+  // What a variant is compared with. `oracle` and `jitter` may be null.
+  struct Sources {
+    std::shared_ptr<StoredTaps> reference;
+    std::shared_ptr<StoredTaps> oracle;
+    std::shared_ptr<StoredTaps> jitter;
+  };
+
+  // Runs the reference on a whole batch, and returns these taps of it under the batch's first sample. The
+  // result has no reference if that is not possible.
+  using BatchReference =
+      std::function<Sources(Range samples, const std::set<std::string>& taps, bool is_warm_up)>;
+
+  // `writer` must outlive this object.
+  Judge(Options options, Sources sources, TapWriter& writer, BatchReference batch_reference = {});
 
   void add(const std::vector<RankPiece>& pieces) override;
-  Outcome finish() override;
+  void add_warm_up(const std::vector<RankPiece>& pieces) override;
+  Outcome finish(const RunNotes& notes) override;
   void commit() override;
 
   // Fixes the place of a tap that the reference lacks, so that all ranks order such taps alike.
@@ -52,17 +68,32 @@ class Judge final : public PieceSink {
   void store(const std::vector<RankPiece>& pieces, bool is_mapped);
 
  private:
-  TapResult compare(const Aligned& aligned);
+  // A tap of a whole batch that awaits its reference, and its result against the samples' references.
+  struct BatchTap {
+    std::vector<RankPiece> pieces;
+    Aligned aligned;
+    JudgedRows rows;
+  };
+
+  TapResult record(const Aligned& aligned, JudgedRows rows);
+  void record_and_store(const std::vector<RankPiece>& pieces, const Aligned& aligned, JudgedRows rows);
+  void compare_batch_taps(std::vector<BatchTap> taps);
+  void merge_warm_up(Outcome& outcome);
   std::function<void()> storing(const std::vector<RankPiece>& pieces, const Aligned& aligned, bool is_mapped);
   bool may_diverge_first(const JudgedRows& judged);
 
   int ranks_per_forward_;
   std::optional<Aligner> aligner_;
-  std::shared_ptr<StoredTaps> reference_;
-  std::shared_ptr<StoredTaps> oracle_;
+  Sources sources_;
+  BatchReference batch_reference_;
   TapWriter& writer_;
   Comparison comparison_;
   ShardMapTable shard_maps_;
+  // By first sample.
+  std::map<int64_t, std::vector<BatchTap>> batch_taps_;
+  // The warm-up request is judged apart, and none of it is stored.
+  TapWriter no_file_;
+  std::unique_ptr<Judge> warm_up_;
   bool has_diverged_ = false;
   // Indices in the tap order: the first divergence so far, and the first whose placement is known.
   size_t first_ = SIZE_MAX;

@@ -13,8 +13,10 @@ class PieceSink {
   virtual ~PieceSink() = default;
 
   virtual void add(const std::vector<RankPiece>& pieces) = 0;
-  // Call once, after the last tap.
-  virtual Outcome finish() = 0;
+  // The same, for an output of the warm-up request.
+  virtual void add_warm_up(const std::vector<RankPiece>& pieces) = 0;
+  // Call once, after the last tap. `notes` are about the run that made the taps.
+  virtual Outcome finish(const RunNotes& notes) = 0;
   // Call after finish(). Renames the run's file to its final path.
   virtual void commit() = 0;
 };

@@ -6,6 +6,7 @@
 #include <set>
 #include <stdexcept>
 
+#include <algorithm>
 #include "compare/measure.h"
 #include "core/tap_key.h"
 
@@ -22,20 +23,10 @@ class ReferenceSink final : public PieceSink {
         padding_(std::move(padding)) {}
 
   void add(const std::vector<RankPiece>& pieces) override {
-    const Aligned aligned = aligner_ && std::ssize(pieces) == ranks_per_forward_
-                                ? aligner_->as_declared(pieces)
-                                : assemble_declared(pieces, ranks_per_forward_);
-    const Assembly& assembly = aligned.assembly;
-    TapPiece tap = aligned.piece;
-    if (assembly.versions.size() != 1) {
-      // There is nothing to infer a placement from, so the tap is left out.
-      if (aligner_ && !is_output(tap.name)) return;
-      throw std::runtime_error(
-          fmt::format("its ranks disagree on '{}': {}", tap.name,
-                      assembly.problem.empty() ? "the replicas differ" : assembly.problem));
-    }
-    tap.values = assembly.versions[0].whole;
-    if (seen_.insert(tap.name).second) order_.push_back(tap.name);
+    const std::optional<TapPiece> whole = assembled(pieces);
+    if (!whole) return;
+    const TapPiece& tap = *whole;
+    if (shapes_.try_emplace(tap.name, tap.values.shape()).second) order_.push_back(tap.name);
     padding_.add_untrimmed(tap.samples.begin, tap.name, writer_.add_tap(tap).front().values());
     if (!is_reference_ || !is_output(tap.name)) return;
     unchecked_outputs_.push_back(tap);
@@ -43,12 +34,22 @@ class ReferenceSink final : public PieceSink {
     if (!padding_.may_find_padding(tap.name)) check_outputs(tap.name);
   }
 
-  Outcome finish() override {
+  void add_warm_up(const std::vector<RankPiece>& pieces) override {
+    if (const std::optional<TapPiece> whole = assembled(pieces)) writer_.add_warm_up_tap(*whole);
+  }
+
+  Outcome finish(const RunNotes& notes) override {
+    notes_ = notes;
+    if (const std::string problem = aligner_ && is_reference_ ? aligner_->check_stated_padding(shapes_) : "";
+        !problem.empty())
+      throw std::runtime_error(problem);
     while (!unchecked_outputs_.empty()) check_outputs(std::string(unchecked_outputs_.front().name));
     if (is_reference_ && outputs_.empty()) throw std::runtime_error("it returned no tensor");
+    const bool any_varies =
+        std::ranges::any_of(outputs_, [](const auto& each) { return each.second.varies; });
     for (const auto& [name, output] : outputs_) {
       // A single number cannot vary, so it does not count as constant.
-      if (!output.varies && output.elements != 1) {
+      if (!any_varies && output.elements != 1) {
         throw std::runtime_error(
             fmt::format("'{}' is constant, so agreeing with it would prove nothing", name));
       }
@@ -59,6 +60,7 @@ class ReferenceSink final : public PieceSink {
   void commit() override {
     ActivationWriter& file = writer_.finish(false);
     if (!padding_.found().empty()) file.add_padding(to_json(padding_.found()));
+    file.add_notes(notes_.to_json());
     writer_.commit(order_, {});
   }
 
@@ -68,6 +70,23 @@ class ReferenceSink final : public PieceSink {
     double first = 0;
     bool varies = false;
   };
+
+  std::optional<TapPiece> assembled(const std::vector<RankPiece>& pieces) const {
+    const Aligned aligned = aligner_ && std::ssize(pieces) == ranks_per_forward_
+                                ? aligner_->as_declared(pieces)
+                                : assemble_declared(pieces, ranks_per_forward_);
+    const Assembly& assembly = aligned.assembly;
+    TapPiece tap = aligned.piece;
+    if (assembly.versions.size() != 1) {
+      // There is nothing to infer a placement from, so the tap is left out.
+      if (aligner_ && (!is_output(tap.name) || is_result_part(tap.name))) return std::nullopt;
+      throw std::runtime_error(
+          fmt::format("its ranks disagree on '{}': {}", tap.name,
+                      assembly.problem.empty() ? "the replicas differ" : assembly.problem));
+    }
+    tap.values = assembly.versions[0].whole;
+    return tap;
+  }
 
   void check_outputs(const std::string& name) {
     for (TapPiece& whole : unchecked_outputs_) {
@@ -82,12 +101,14 @@ class ReferenceSink final : public PieceSink {
 
   void check_output(const std::string& name, const Array& values) {
     const Summary summary = summarise(values);
-    if (summary.not_finite > 0) {
+    // A cache may have unused room, and a statistic may be undefined.
+    if (summary.not_finite > 0 &&
+        (!is_result_part(name) || (summary.not_finite == values.size() && outputs_.empty()))) {
       throw std::runtime_error(
           fmt::format("'{}' has {} values that are NaN or infinite", name, summary.not_finite));
     }
     Output& output = outputs_[name];
-    if (values.size() == 0) return;
+    if (values.size() <= summary.not_finite) return;
     if (output.elements == 0) output.first = summary.min;
     output.elements += values.size();
     output.varies = output.varies || summary.min != output.first || summary.max != output.first;
@@ -100,7 +121,8 @@ class ReferenceSink final : public PieceSink {
   PaddingFinder padding_;
   std::vector<TapPiece> unchecked_outputs_;
   std::vector<std::string> order_;
-  std::set<std::string> seen_;
+  std::map<std::string, Shape> shapes_;
+  RunNotes notes_;
   std::map<std::string, Output> outputs_;
 };
 

@@ -7,9 +7,10 @@
 
 namespace lockstep {
 
-// Assembles and stores the taps of a reference or an oracle. It throws std::runtime_error if the ranks
-// disagree, or if a reference's output is missing, constant or not finite, because agreeing with that would
-// prove nothing. `padding` has the reference's trimmed taps. `writer` must outlive the result.
+// Assembles and stores the taps of a reference, an oracle or a jitter run. It throws std::runtime_error if
+// the ranks disagree, or if a reference's outputs are missing, all constant or not finite, because agreeing
+// with that would prove nothing. `padding` has the reference's trimmed taps. `writer` must outlive the
+// result.
 std::unique_ptr<PieceSink> make_reference_sink(const Case& test_case, const Cell& cell, Role role,
                                                PaddingFinder padding, TapWriter& writer);
 

@@ -12,7 +12,7 @@
 namespace lockstep {
 namespace {
 
-constexpr size_t kFilesKept = 4;
+constexpr size_t kFilesKept = 6;
 constexpr size_t kBytesKeptPerFile = size_t{8} << 20U;
 
 class StoredFile final : public StoredTaps {
@@ -21,13 +21,18 @@ class StoredFile final : public StoredTaps {
       : reader_(file),
         directory_(reader_.directory()),
         bytes_(open_file(file, O_RDONLY)),
-        padding_(padding_from_json(reader_.padding())) {
+        padding_(padding_from_json(reader_.padding())),
+        notes_(RunNotes::from_json(reader_.notes())) {
     // Pruned taps would be mistaken for taps that the model lacks.
     if (reader_.is_thinned()) throw std::runtime_error(file.string() + " no longer has all its tensors");
   }
 
   const std::vector<std::string>& order() const override { return reader_.tap_order(); }
   const PaddingMap& padding() const override { return padding_; }
+  const RunNotes& notes() const override { return notes_; }
+  std::optional<Array> warm_up_tap(int64_t sample, const std::string& name) override {
+    return reader_.warm_up_tap(sample, name);
+  }
 
   std::optional<Array> tap(int64_t sample, const std::string& name) override {
     if (const auto found = kept_.find({sample, name}); found != kept_.end()) return found->second;
@@ -55,6 +60,7 @@ class StoredFile final : public StoredTaps {
   TapDirectory directory_;
   FileDescriptor bytes_;
   PaddingMap padding_;
+  RunNotes notes_;
   std::map<std::pair<int64_t, std::string>, Array> kept_;
   size_t kept_bytes_ = 0;
 };

@@ -16,8 +16,7 @@ TapWriter::TapWriter(Target target, StorageQuota quota)
 }
 
 void TapWriter::start_file() {
-  const char* role = target_.role == Role::reference ? "reference" : "oracle";
-  file_.emplace(path_, target_.run_id, target_.role == Role::variant ? "variant" : role);
+  file_.emplace(path_, target_.run_id, std::string(name_of(target_.role)));
   for (const auto& [sample, arguments] : plain_inputs_) file_->add_plain_inputs(sample, arguments);
   written_ = 0;
 }
@@ -59,21 +58,31 @@ void TapWriter::add_rank_pieces(const std::vector<RankPiece>& pieces) {
     add({TensorKey::Kind::rank_piece, own.name, own.samples.begin, rank}, own.values);
 }
 
+void TapWriter::add_warm_up_tap(const TapPiece& whole) {
+  const Array values = SampleView(whole.values, whole.placement, 1, 0).values();
+  if (file_ && reserve(values)) file_->add_warm_up_tap(whole.samples.begin, whole.name, values);
+}
+
+bool TapWriter::reserve(const Array& values) {
+  const int64_t bytes = std::ssize(values.bytes()) + kTensorOverhead;
+  if (bytes_ + bytes <= quota_.bytes) {
+    bytes_ += bytes;
+    return true;
+  }
+  if (!quota_.is_strict) return false;
+  throw QuotaExceeded(
+      fmt::format("{} cannot go on, as there is no room for its tensors: they take more than the {} that "
+                  "is left; raise --max-bytes, give a larger disk or --scratch, or choose fewer `taps`",
+                  target_.run_id, byte_size(static_cast<double>(quota_.bytes))));
+}
+
 void TapWriter::add(const TensorKey& key, const Array& values) {
   ++offered_;
   if (quota_.is_temporary && target_.role != Role::variant)
     digests_[key] = digest_of(values, target_.role == Role::reference && key.kind == TensorKey::Kind::tap);
   if (!file_ || quota_.keep == StorageQuota::Keep::none) return;
   if (key.kind == TensorKey::Kind::input && keeps_a_window(quota_.keep)) return;
-
-  const int64_t bytes = std::ssize(values.bytes()) + kTensorOverhead;
-  if (bytes_ + bytes > quota_.bytes) {
-    if (!quota_.is_strict) return;
-    throw QuotaExceeded(
-        fmt::format("{} cannot go on, as there is no room for its tensors: they take more than the {} that "
-                    "is left; raise --max-bytes, give a larger disk or --scratch, or choose fewer `taps`",
-                    target_.run_id, byte_size(static_cast<double>(quota_.bytes))));
-  }
+  if (!reserve(values)) return;
   if (key.kind == TensorKey::Kind::input) {
     file_->add_input(key.sample, key.name, values);
   } else if (key.kind == TensorKey::Kind::tap) {
@@ -81,7 +90,6 @@ void TapWriter::add(const TensorKey& key, const Array& values) {
   } else {
     file_->add_rank_piece(key.rank, key.sample, key.name, values);
   }
-  bytes_ += bytes;
   ++written_;
 }
 

@@ -38,6 +38,8 @@ class TapWriter {
   void add_inputs(const Batch& sample);
   // Stores each sample of `whole`, an assembled tap, and returns them.
   std::vector<SampleView> add_tap(const TapPiece& whole);
+  // For a run that is not a variant: an output of the warm-up request, for one sample.
+  void add_warm_up_tap(const TapPiece& whole);
   void add_rank_pieces(const std::vector<RankPiece>& pieces);
 
   // Call after the last tensor. The caller adds the file's metadata to the result, and then calls commit().
@@ -47,6 +49,8 @@ class TapWriter {
 
  private:
   void start_file();
+  // Counts the tensor against the quota. False if there is no room.
+  bool reserve(const Array& values);
   void add_input_list(int64_t sample, const InputList& inputs);
   void add(const TensorKey& key, const Array& values);
 

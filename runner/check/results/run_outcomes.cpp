@@ -32,12 +32,20 @@ std::optional<size_t> RunOutcomes::index_of(const std::string& run) const {
 }
 
 std::optional<Outcome> RunOutcomes::inherited_failure(const Run& run) const {
-  for (const auto& [name, index] : {std::pair{"reference", run.reference}, std::pair{"oracle", run.oracle}}) {
-    if (!index) continue;
-    const std::optional<Outcome>& outcome = outcomes_[*index];
-    if (!outcome || outcome->end == Outcome::End::finished) continue;
-    return Outcome::ended(outcome->end == Outcome::End::not_run ? Outcome::End::not_run : Outcome::End::error,
-                          fmt::format("its {} {}: {}", name, failure_verb(outcome->end), outcome->reason));
+  const auto has_failed = [&](const std::optional<size_t>& index) {
+    return index && outcomes_[*index] && outcomes_[*index]->end != Outcome::End::finished;
+  };
+  for (const size_t index : run.dependencies()) {
+    if (!has_failed(index)) continue;
+    const Outcome& outcome = *outcomes_[index];
+    const Role role = plan_.runs[index].role;
+    const bool was_run = outcome.end != Outcome::End::not_run;
+    // Either measure of noise can do without the other.
+    if (was_run && role == Role::oracle && !has_failed(run.jitter)) continue;
+    if (was_run && role == Role::jitter && run.oracle) continue;
+    return Outcome::ended(was_run ? Outcome::End::error : Outcome::End::not_run,
+                          fmt::format("its {} {}: {}", role == Role::jitter ? "jitter run" : name_of(role),
+                                      failure_verb(outcome.end), outcome.reason));
   }
   return std::nullopt;
 }

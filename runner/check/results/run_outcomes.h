@@ -21,7 +21,8 @@ class RunOutcomes {
   const std::optional<Outcome>& outcome(size_t run) const { return outcomes_[run]; }
   void set(size_t run, std::optional<Outcome> outcome) { outcomes_[run] = std::move(outcome); }
 
-  // If the variant's reference or oracle has failed, returns the outcome that the variant inherits.
+  // If the run's reference has failed, or every measure of its noise has, returns the outcome that it
+  // inherits.
   std::optional<Outcome> inherited_failure(const Run& run) const;
 
   std::vector<size_t> pending() const;

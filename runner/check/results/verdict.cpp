@@ -6,6 +6,7 @@
 #include <array>
 #include <set>
 
+#include <cmath>
 #include "cases/built_in_patches.h"
 #include "cases/patch_precision.h"
 #include "cases/skip_rules.h"
@@ -41,7 +42,8 @@ std::string why_too_few(const Outcome& outcome, const Check& check) {
   for (const auto& [taps, state] :
        {std::pair{&outcome.unaligned, "unaligned"}, std::pair{&outcome.missing, "missing on one side"},
         std::pair{&outcome.inconclusive, "inconclusive"}}) {
-    const auto output = std::ranges::find_if(*taps, is_output);
+    const auto output =
+        std::ranges::find_if(*taps, [](const auto& tap) { return is_output(tap) && !is_result_part(tap); });
     if (output != taps->end()) return fmt::format("'{}' was not compared: it is {}", *output, state);
     total += std::ssize(*taps);
   }
@@ -51,14 +53,6 @@ std::string why_too_few(const Outcome& outcome, const Check& check) {
                        total, check.min_compared);
   }
   return "";
-}
-
-// Counts a tap that is inconclusive in half precision as compared, if the twin compared it.
-Outcome with_twin_taps(Outcome own, const Outcome& twin) {
-  own.compared += static_cast<int64_t>(std::erase_if(own.inconclusive, [&](const std::string& tap) {
-    return !has(twin.inconclusive, tap) && !has(twin.unaligned, tap) && !has(twin.missing, tap);
-  }));
-  return own;
 }
 
 // Returns why the twin cannot rule out a logic error, or "".
@@ -101,11 +95,13 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
   const Check& check = check_of(plan, combination);
   const Outcome* twin = combination.twin ? &outcomes.at(*combination.twin) : nullptr;
   const bool twin_finished = twin != nullptr && twin->end == End::finished;
-  const Outcome own = twin_finished ? with_twin_taps(outcomes.at(run), *twin) : outcomes.at(run);
+  const Outcome& own = outcomes.at(run);
   Verdict verdict{Status::pass,  "", true, own.compared, own.unaligned, own.missing, own.inconclusive,
                   own.divergence};
 
   verdict.basis = own.basis;
+  if (const auto oracle = plan.runs[run].oracle; oracle && outcomes.at(*oracle).end != End::finished)
+    verdict.basis->left_out.push_back("the oracle, which did not finish: " + outcomes[*oracle].reason);
   std::string caveat = twin == nullptr ? "" : twin_caveat(*twin, check);
   if (rounds_in_half(plan, run) && check.rule == Rule::calibrated && !check.float32_twin) {
     caveat = "check.float32_twin is off";
@@ -117,11 +113,20 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
     verdict.from_twin = true;
   }
 
+  if (twin_diverged && own.divergence) {
+    // Either run may be the one that got worse.
+    const auto& [ours, theirs] = std::tie(own.divergence->largest_error, twin->divergence->largest_error);
+    verdict.first_divergence->largest_error = ours && theirs ? std::max(ours, theirs) : std::nullopt;
+  }
   if (const auto& first = verdict.first_divergence) {
     verdict.status = Status::diverged;
-    verdict.set_kind(kind_of(plan, combination, run, twin_diverged, twin_finished && caveat.empty()));
-    verdict.reason = fmt::format("{} diverges{}: {}{}", first->tap, verdict.from_twin ? " in float32" : "",
-                                 first->detail, caveat.empty() ? "" : "; " + caveat);
+    const bool is_rounding = (twin_diverged ? twin->divergence : first)->is_rounding;
+    verdict.set_kind(is_rounding
+                         ? DivergenceKind::precision
+                         : kind_of(plan, combination, run, twin_diverged, twin_finished && caveat.empty()));
+    verdict.reason =
+        fmt::format("{} diverges{}: {}{}", first->label(), verdict.from_twin ? " in float32" : "",
+                    first->detail, caveat.empty() ? "" : "; " + caveat);
   } else if (std::string untested = own.untested.empty() ? why_too_few(own, check) : own.untested;
              !untested.empty()) {
     verdict.status = Status::error;
@@ -152,7 +157,15 @@ void apply_expectations(const Case& test_case, const Cell& cell, Verdict& verdic
   const Expectation* unmet = nullptr;
   for (const Expectation& expected : test_case.expect) {
     if (!expected.match.matches(cell)) continue;
-    if (verdict.first_divergence && glob_matches_tap(expected.tap, verdict.first_divergence->tap)) {
+    const auto& first = verdict.first_divergence;
+    if (first && glob_matches_tap(expected.tap, first->tap, first->key)) {
+      if (expected.max_error && first->largest_error.value_or(HUGE_VAL) > *expected.max_error) {
+        verdict.reason += fmt::format(
+            "; it was expected, but its relative error {} is over the max_error of {:g}",
+            first->largest_error ? fmt::format("{:.3g}", *first->largest_error) : "cannot be measured and so",
+            *expected.max_error);
+        return;
+      }
       verdict.status = Status::xfail;
       if (!expected.reason.empty()) verdict.reason = expected.reason;
       return;

@@ -19,7 +19,7 @@ namespace lockstep {
 // tensors are buffered, so a write error may be thrown by a later call.
 class ActivationWriter {
  public:
-  // `combination` is the run's id, and `role` is "reference", "oracle" or "variant".
+  // `combination` is the run's id, and `role` is "reference", "oracle", "jitter" or "variant".
   ActivationWriter(const std::filesystem::path& file, const std::string& combination,
                    const std::string& role);
   ~ActivationWriter();
@@ -39,6 +39,10 @@ class ActivationWriter {
   void add_padding(const Json& padding);
   void add_placements(const Json& placements);
   void add_digests(const Json& digests);
+  // /warm_up/samples/<sample>/taps/<name>: an output of the warm-up request.
+  void add_warm_up_tap(int64_t sample, const std::string& name, const Array& values);
+  // The root attribute `notes`: what else the run's variants need to know about it.
+  void add_notes(const Json& notes);
   // Records that some tensors were pruned or never stored.
   void mark_thinned();
 
@@ -70,10 +74,12 @@ class ActivationReader {
   TapDirectory directory() const;
   // Returns the piece stored by add_rank_piece(), if there is one.
   std::optional<Array> rank_piece(int rank, int64_t first_sample, const std::string& name) const;
+  std::optional<Array> warm_up_tap(int64_t sample, const std::string& name) const;
   // Each returns null if the file lacks the attribute.
   Json padding() const;
   Json placements() const;
   Json digests() const;
+  Json notes() const;
   // True if tensors were left out, so a tap that is absent may still have been computed.
   bool is_thinned() const;
 

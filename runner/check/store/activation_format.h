@@ -17,6 +17,7 @@ inline constexpr const char* kTapOrderChecksumAttribute = "tap_order_xxh3";
 inline constexpr const char* kPaddingAttribute = "padding";
 inline constexpr const char* kPlacementsAttribute = "placements";
 inline constexpr const char* kDigestsAttribute = "digests";
+inline constexpr const char* kNotesAttribute = "notes";
 inline constexpr const char* kThinnedAttribute = "thinned";
 // A JSON attribute's checksum is stored under its name plus this suffix.
 inline constexpr const char* kChecksumSuffix = "_xxh3";

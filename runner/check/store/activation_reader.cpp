@@ -60,6 +60,13 @@ struct ActivationReader::State {
     return tap_groups.emplace(sample, std::move(taps)).first->second;
   }
 
+  std::optional<Array> read_if_present(const std::string& dataset) const {
+    return reading(path, dataset, [&]() -> std::optional<Array> {
+      if (!has_path(*file, dataset)) return std::nullopt;
+      return read_verified(*file, dataset);
+    });
+  }
+
   Json read_json(const std::string& attribute) const {
     return reading(path, "", [&] {
       if (!h5::has_attribute(*file, attribute.c_str())) return Json();
@@ -135,14 +142,15 @@ TapDirectory ActivationReader::directory() const {
 
 std::optional<Array> ActivationReader::rank_piece(int rank, int64_t first_sample,
                                                   const std::string& name) const {
-  const std::string path =
-      fmt::format("/ranks/{}/samples/{}/taps/{}", rank, first_sample, format::escape(name));
-  return reading(state_->path, path, [&]() -> std::optional<Array> {
-    if (!has_path(*state_->file, path)) return std::nullopt;
-    return read_verified(*state_->file, path);
-  });
+  return state_->read_if_present(
+      fmt::format("/ranks/{}/samples/{}/taps/{}", rank, first_sample, format::escape(name)));
 }
 
+std::optional<Array> ActivationReader::warm_up_tap(int64_t sample, const std::string& name) const {
+  return state_->read_if_present(fmt::format("/warm_up/samples/{}/taps/{}", sample, format::escape(name)));
+}
+
+Json ActivationReader::notes() const { return state_->read_json(format::kNotesAttribute); }
 Json ActivationReader::padding() const { return state_->read_json(format::kPaddingAttribute); }
 Json ActivationReader::placements() const { return state_->read_json(format::kPlacementsAttribute); }
 Json ActivationReader::digests() const { return state_->read_json(format::kDigestsAttribute); }

@@ -176,6 +176,12 @@ void ActivationWriter::add_digests(const Json& digests) {
   state_->add_json(format::kDigestsAttribute, digests);
 }
 
+void ActivationWriter::add_warm_up_tap(int64_t sample, const std::string& name, const Array& values) {
+  state_->add({fmt::format("/warm_up/samples/{}/taps", sample), name, values});
+}
+
+void ActivationWriter::add_notes(const Json& notes) { state_->add_json(format::kNotesAttribute, notes); }
+
 void ActivationWriter::mark_thinned() {
   state_->attempt([&] { h5::write_number(*state_->file, format::kThinnedAttribute, 1); });
 }

@@ -39,6 +39,8 @@ void for_each_column(Row& row, const Visit& visit) {
   visit("noise_ratio", figures.noise_ratio);
   visit("note", row.note);
   visit("inferred", row.inferred);
+  visit("noise", figures.noise);
+  visit("flipped", figures.flipped);
 }
 
 // Numbers are stored in binary, and everything else as text.
@@ -50,6 +52,7 @@ std::string encode(const Number auto& number) {
 }
 std::string encode(const std::string& text) { return text; }
 std::string encode(TapState state) { return std::string(name_of(state)); }
+std::string encode(NoiseMeasure noise) { return std::string(name_of(noise)); }
 std::string encode(const std::optional<Shape>& shape) { return shape ? to_string(*shape) : ""; }
 
 void decode(std::string_view cell, Number auto& number) {
@@ -64,6 +67,11 @@ void decode(std::string_view cell, TapState& state) {
   state = *parsed;
 }
 
+void decode(std::string_view cell, NoiseMeasure& noise) {
+  for (const NoiseMeasure each : {NoiseMeasure::oracle, NoiseMeasure::jitter}) {
+    if (h5::unpadded(cell) == name_of(each)) noise = each;
+  }
+}
 void decode(std::string_view cell, std::optional<Shape>& shape) {
   const std::string text = h5::unpadded(cell);
   if (!text.empty()) shape = Json::parse(text).get<Shape>();
@@ -107,6 +115,11 @@ std::vector<Column> columns_in(hid_t table_type) {
   std::vector<Column> columns;
   for_each_column(blank, [&]<typename Field>(const char* name, const Field& /*field*/) {
     const int member = H5Tget_member_index(table_type, name);
+    // Files of 0.1.0 end with the column `inferred`.
+    if (member < 0 && (name == std::string_view("noise") || name == std::string_view("flipped"))) {
+      columns.push_back({.width = 0});
+      return;
+    }
     if (member < 0) throw h5::Error(std::string("it has no column '") + name + "'");
     const h5::Handle type(H5Tget_member_type(table_type, member));
     const size_t width = H5Tget_size(*type);

@@ -7,6 +7,8 @@
 
 #include "core/progress_marker.h"
 #include "core/tap_key.h"
+#include "core/untrusted_json.h"
+#include "os/document.h"
 #include "os/process.h"
 #include "pyworker/heartbeat.h"
 #include "pyworker/requests.h"
@@ -19,10 +21,15 @@ void serve_tap(const Message& message, Channel& channel, Range samples, const La
   const Json& body = message.body;
   const auto name = body.at("name").get<std::string>();
   if (body.at("kind") != "tap") {
-    channel.send({{"wanted", body.at("kind") == "probes" ? sink.probes(name) : sink.wants(name)}});
+    channel.send({{"wanted", body.at("kind") == "probes"
+                                 ? sink.probes(name)
+                                 : sink.wants(name) || sink.wants(body.value("alias", name))}});
     return;
   }
   note_module(module_of(name));
+  // An entry of a list by sample.
+  if (const Json& row = body.at("row"); !row.is_null())
+    samples = Range{0, 1}.shifted(samples.begin + integer_in<int64_t>(row));
   TapPiece piece{name, samples, {.spreads = spreads_from(body.at("spreads"), layout)}, message.tensor()};
   const std::optional<Array> other = sink.intervenes() ? sink.substitute(piece) : std::nullopt;
   sink.add(std::move(piece));
@@ -38,7 +45,6 @@ class PythonSubject final : public RemoteSubject {
   PythonSubject(ForkServers& servers, const Case& test_case, const Cell& cell, RunGroup& group,
                 const std::string& device)
       : python_(test_case.model.python.value_or(PythonSpec())),
-        takes_all_taps_(test_case.taps.kind == TapSelection::Kind::all),
         layout_(cell.layout),
         group_(group),
         heartbeat_(group),
@@ -66,14 +72,17 @@ class PythonSubject final : public RemoteSubject {
 
   ForwardReport forward(const Batch& batch, const ForwardOptions& options) override {
     TapSink* sink = options.taps;
-    const char* some_taps = takes_all_taps_ ? "all" : "ask";
+    const char* some_taps = sink != nullptr && sink->wants_all() ? "all" : "ask";
     std::vector<Array> tensors;
     const Json request{{"kind", "forward"},
                        {"samples", samples_json(batch.samples)},
                        {"inputs", inputs_json(batch.inputs, tensors)},
                        {"taps", sink != nullptr && sink->wants(kOutput) ? some_taps : "none"},
                        {"intervenes", sink != nullptr && sink->intervenes()},
-                       {"record_operators", options.record_operators}};
+                       {"record_operators", options.record_operators},
+                       {"input_seed", or_null(options.input_seed)},
+                       {"structure", options.structure},
+                       {"choices", options.choices}};
     const Json reply = session_.call(request, sink, [&](const Message& message, Channel& channel) {
       const Json& body = message.body;
       if (body.at("kind") == "fetch") {
@@ -83,7 +92,13 @@ class PythonSubject final : public RemoteSubject {
       }
     });
     about_ = reply.at("about");
-    return {reply.at("collectives").get<int64_t>(), reply.at("operators").get<uint64_t>()};
+    ForwardReport report{reply.at("collectives").get<int64_t>(), reply.at("operators").get<uint64_t>(),
+                         reply.at("values").get<uint64_t>()};
+    report.structure = reply.at("structure");
+    reply.at("left_out").get_to(report.left_out);
+    reply.at("choices").get_to(report.choices);
+    reply.at("flipped").get_to(report.flipped);
+    return report;
   }
 
   Batch own_inputs(int64_t sample) override {
@@ -131,7 +146,6 @@ class PythonSubject final : public RemoteSubject {
   }
 
   PythonSpec python_;
-  bool takes_all_taps_;
   Layout layout_;
   RunGroup& group_;
   Heartbeat heartbeat_;

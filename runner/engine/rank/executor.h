@@ -9,17 +9,11 @@
 #include "judge/stored_runs.h"
 #include "plan/plan.h"
 #include "rank/backends.h"
+#include "rank/execution.h"
 #include "results/interventions.h"
 #include "results/storage_quota.h"
 
 namespace lockstep {
-
-// The result of a run's forwards. Only rank 0's is complete.
-struct Executed {
-  Outcome outcome;
-  // Renames the run's finished file to its final path. The other ranks need not wait for that.
-  std::function<void()> commit;
-};
 
 // Runs models on this rank. There is one for each process, and it caches weights, Python processes and open
 // reference files between runs.
@@ -33,8 +27,8 @@ class Executor {
   Json environment() const;
 
   // Every rank of `group` calls this. A variant's reference and oracle files must exist. `on_loaded` is
-  // called once the model is built and before its first forward. On an exception the caller must
-  // RunGroup::give_up(), unless it is PeerFailed. Only rank 0's `quota` is used.
+  // called once the model is built, and again before each further pass of forwards. On an exception the
+  // caller must RunGroup::give_up(), unless it is PeerFailed. Only rank 0's `quota` is used.
   Executed execute(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                    const std::function<void()>& on_loaded);
 
@@ -42,6 +36,7 @@ class Executor {
   Executed attempt(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                    const std::function<void()>& on_loaded);
 
+  World& world_;
   std::filesystem::path run_folder_;
   Devices devices_;
   Backends backends_;

@@ -12,7 +12,7 @@ std::string remedies(FailureCause cause, const Run& run) {
   }
   std::string text = cause == FailureCause::gpu_memory ? "`reference: {device: cpu}`, " : "";
   text += "`reference: {layout: {tp: N}}`";
-  if (run.role == Role::oracle) text += ", a `check.rule` that needs no oracle";
+  if (run.role == Role::oracle) text += ", `check.noise: jitter`, which needs no oracle,";
   return text;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "cases/patch_precision.h"
 #include "compare/aligner.h"
 #include "taps/intervening_sink.h"
 #include "taps/tap_exchange.h"
@@ -12,7 +13,7 @@ namespace lockstep {
 PaddingFinder probe_padding(const Case& test_case, const Case& reference, const Cell& cell, RunGroup& group,
                             const Interventions& interventions,
                             const std::function<std::unique_ptr<Subject>()>& load) {
-  PaddingFinder finder;
+  PaddingFinder finder(precisions_of(reference, cell).coarser());
   const Preset& preset = reference.presets.at(cell.preset);
   if (!test_case.uses_python() || !preset.input_function.empty()) return finder;
   // Several ranks cannot continue after one has raised, so they try trimming only if the case trims anyway.
@@ -21,25 +22,28 @@ PaddingFinder probe_padding(const Case& test_case, const Case& reference, const 
   const Aligner aligner(
       {cell, reference.samples, preset.dims, reference.model.python.value_or(PythonSpec()).placements});
   for (const Dim& dim : preset.dims) {
-    const std::optional<int64_t> sample = PaddingFinder::sample_to_trim(dim, reference.samples);
-    if (!sample) continue;
+    const std::vector<int64_t> trials = PaddingFinder::samples_to_trim(dim, reference.samples);
+    if (trials.empty()) continue;
     const auto receive = [&](size_t /*index*/, const std::vector<RankPiece>& pieces) {
       if (std::ssize(pieces) != group.size()) return;
       const Assembly assembly =
           reference.model.is_python() ? aligner.as_declared(pieces).assembly : assemble(pieces);
       if (assembly.versions.size() == 1)
-        finder.add_trimmed(dim, *sample, pieces.front().piece.name, assembly.versions.front().whole);
+        finder.add_trimmed(dim, pieces.front().piece.samples.begin, pieces.front().piece.name,
+                           assembly.versions.front().whole);
     };
     TapExchange taps(group, group.size(), reference.taps,
                      [&](const std::vector<AnnouncedTap>& all) { deliver_to_first(group, all, receive); });
     taps.rename(reference.model.rename_taps);
     // Enables a variant's probes, because their padding must be found too.
     InterveningSink sink(taps, interventions, Role::variant);
-    const Range samples{*sample, *sample + 1};
     const std::unique_ptr<Subject> subject = load();
     try {
-      subject->forward(make_batch(preset, cell.seed, {cell.dtype}, samples, samples, dim.name), {&sink});
-      taps.finish_batch();
+      for (const int64_t sample : trials) {
+        const Range samples{sample, sample + 1};
+        subject->forward(make_batch(preset, cell.seed, {cell.dtype}, samples, samples, dim.name), {&sink});
+        taps.finish_batch();
+      }
     } catch (const SubjectFailed&) {
       if (group.size() > 1) throw;
       std::fprintf(

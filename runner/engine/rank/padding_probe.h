@@ -10,9 +10,9 @@
 
 namespace lockstep {
 
-// Finds the padding in a Python model's taps, by running the reference once more for each padded dim with
-// that dim trimmed. `reference` is the result of reference_case(), if the reference has its own model.
-// Collective; only rank 0 gets the result.
+// Finds the padding in a Python model's taps, by running the reference once more for each length of a padded
+// dim, with that dim trimmed. `reference` is the result of reference_case(), if the reference has its own
+// model. Collective; only rank 0 gets the result.
 PaddingFinder probe_padding(const Case& test_case, const Case& reference, const Cell& cell, RunGroup& group,
                             const Interventions& interventions,
                             const std::function<std::unique_ptr<Subject>()>& load);

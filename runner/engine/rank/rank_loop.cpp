@@ -140,12 +140,10 @@ class RankLoop {
     }
   }
 
-  // Waits until the run's reference and oracle have ended, or one of them has failed.
+  // Waits until the runs that this one depends on have ended.
   std::optional<Outcome> await_references(const Run& run) {
-    const auto is_pending = [&](const std::optional<size_t>& index) {
-      return index && in_job_[*index] && !outcomes_.outcome(*index);
-    };
-    for (auto pause = 0ms; is_pending(run.reference) || is_pending(run.oracle);
+    const auto is_pending = [&](size_t index) { return in_job_[index] && !outcomes_.outcome(index); };
+    for (auto pause = 0ms; std::ranges::any_of(run.dependencies(), is_pending);
          pause = std::min(pause + 1ms, 100ms)) {
       std::this_thread::sleep_for(pause);
       for (const Event& event : journals_.read_new()) {

@@ -22,6 +22,7 @@ class InterveningSink final : public TapSink {
                            StoredRuns& stored);
 
   bool wants(std::string_view tap) const override { return taps_.wants(tap); }
+  bool wants_all() const override { return taps_.wants_all(); }
   void add(TapPiece piece) override { taps_.add(std::move(piece)); }
   void meet_peers() override { taps_.meet_peers(); }
 

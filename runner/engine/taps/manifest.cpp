@@ -23,7 +23,8 @@ void fields(auto& pass, Segment& value) {
 }
 void fields(auto& pass, TapResult& value) { pass.all(value.rows, value.shard_map); }
 void fields(auto& pass, JudgedRows& value) {
-  pass.all(value.rows, value.ranks, value.are_mapped, value.is_inferred, value.is_partial_sum);
+  pass.all(value.rows, value.ranks, value.are_mapped, value.is_inferred, value.is_partial_sum, value.doubt,
+           value.dtype);
 }
 void fields(auto& pass, TapRow& value) {
   auto& [tap, sample, state, reference_shape, variant_shape, figures, note, inferred] = value;

@@ -10,36 +10,31 @@
 namespace lockstep {
 namespace {
 
-TapWriter make_writer(const Recording& recording, const StorageQuota& quota) {
+TapWriter make_writer(const Recording& recording) {
   const Run& run = recording.run;
   return {
       {recording.group.rank() == 0 ? recording.run_folder / run.file : "", run.id, run.role, run.cell.layout},
-      quota};
+      recording.quota};
 }
 
-std::unique_ptr<Judge> make_judge(const Recording& recording, const StorageQuota& quota, TapWriter& writer) {
-  const auto open = [&](std::optional<size_t> run) -> std::shared_ptr<StoredTaps> {
-    if (!run) return nullptr;
-    // A temporary file must not stay open: it would keep its disk space after it is removed.
-    StoredRuns uncached;
-    return (quota.is_temporary ? uncached : recording.stored)
-        .open(recording.run_folder / recording.plan.runs.at(*run).file);
-  };
+std::unique_ptr<Judge> make_judge(const Recording& recording, TapWriter& writer,
+                                  Judge::BatchReference batch_reference = {}) {
   const Run& run = recording.run;
-  std::shared_ptr<StoredTaps> reference = open(run.reference);
+  Judge::Sources sources{recording.open(run.reference), recording.open(run.oracle),
+                         recording.open(run.jitter)};
   return std::make_unique<Judge>(judge_options(recording.test_case, run.cell, run.repeats_reference),
-                                 std::move(reference), open(run.oracle), writer);
+                                 std::move(sources), writer, std::move(batch_reference));
 }
 
 // Sends every tap to rank 0.
 class ForwardingRecorder final : public Recorder {
  public:
-  ForwardingRecorder(const Recording& recording, PaddingFinder padding)
-      : group_(recording.group), writer_(make_writer(recording, recording.quota)) {
+  ForwardingRecorder(const Recording& recording, PaddingFinder padding, Judge::BatchReference batch_reference)
+      : group_(recording.group), writer_(make_writer(recording)) {
     if (group_.rank() > 0) return;
     const Run& run = recording.run;
-    sink_ = run.reference
-                ? make_judge(recording, recording.quota, writer_)
+    sink_ = run.role == Role::variant
+                ? make_judge(recording, writer_, std::move(batch_reference))
                 : make_reference_sink(recording.test_case, run.cell, run.role, std::move(padding), writer_);
   }
 
@@ -47,7 +42,13 @@ class ForwardingRecorder final : public Recorder {
   void add_taps(std::vector<AnnouncedTap> taps) override {
     deliver_to_first(group_, taps, [&](size_t /*index*/, const auto& pieces) { sink_->add(pieces); });
   }
-  Outcome finish() override { return sink_ ? sink_->finish() : Outcome::ended(Outcome::End::finished, ""); }
+  void add_warm_up(const std::vector<AnnouncedTap>& taps) override {
+    deliver_to_first(group_, taps, [&](size_t /*index*/, const auto& pieces) { sink_->add_warm_up(pieces); });
+  }
+
+  Outcome finish(const RunNotes& notes) override {
+    return sink_ ? sink_->finish(notes) : Outcome::ended(Outcome::End::finished, "");
+  }
   void commit() override { sink_->commit(); }
 
  private:
@@ -61,10 +62,10 @@ class ForwardingRecorder final : public Recorder {
 // result, so all choose the same taps to store, and only those are sent to rank 0.
 class DistributedRecorder final : public Recorder {
  public:
-  DistributedRecorder(const Recording& recording, const StorageQuota& quota)
+  explicit DistributedRecorder(const Recording& recording)
       : group_(recording.group),
-        writer_(make_writer(recording, quota)),
-        judge_(make_judge(recording, quota, writer_)),
+        writer_(make_writer(recording)),
+        judge_(make_judge(recording, writer_)),
         queue_(group_.size()) {}
 
   void add_inputs(const Batch& sample) override { writer_.add_inputs(sample); }
@@ -74,9 +75,14 @@ class DistributedRecorder final : public Recorder {
     if (queue_.is_full()) flush();
   }
 
-  Outcome finish() override {
+  void add_warm_up(const std::vector<AnnouncedTap>& taps) override {
+    deliver_to_first(group_, taps,
+                     [&](size_t /*index*/, const auto& pieces) { judge_->add_warm_up(pieces); });
+  }
+
+  Outcome finish(const RunNotes& notes) override {
     flush();
-    return group_.rank() == 0 ? judge_->finish() : Outcome::ended(Outcome::End::finished, "");
+    return group_.rank() == 0 ? judge_->finish(notes) : Outcome::ended(Outcome::End::finished, "");
   }
 
   void commit() override { judge_->commit(); }
@@ -143,11 +149,24 @@ StorageQuota shared_quota(RunGroup& group, StorageQuota quota) {
 
 }  // namespace
 
-std::unique_ptr<Recorder> make_recorder(const Recording& recording, PaddingFinder padding) {
+std::shared_ptr<StoredTaps> Recording::open(std::optional<size_t> other) const {
+  if (!other) return nullptr;
+  const std::filesystem::path file = run_folder / plan.runs.at(*other).file;
+  if (plan.runs[*other].role != Role::reference && !std::filesystem::exists(file)) return nullptr;
+  // A temporary file must not stay open: it would keep its disk space after it is removed.
+  StoredRuns uncached;
+  return (quota.is_temporary ? uncached : stored).open(file);
+}
+
+std::unique_ptr<Recorder> make_recorder(const Recording& recording, PaddingFinder padding,
+                                        Judge::BatchReference batch_reference) {
+  const auto& [plan, test_case, run, quota, run_folder, stored, group] = recording;
   // Placement inference for a Python model depends on earlier taps, so one rank must see all of them.
-  if (recording.run.reference && !recording.test_case.model.is_python() && recording.group.size() > 1)
-    return std::make_unique<DistributedRecorder>(recording, shared_quota(recording.group, recording.quota));
-  return std::make_unique<ForwardingRecorder>(recording, std::move(padding));
+  if (run.role == Role::variant && !test_case.model.is_python() && group.size() > 1) {
+    return std::make_unique<DistributedRecorder>(
+        Recording{plan, test_case, run, shared_quota(group, quota), run_folder, stored, group});
+  }
+  return std::make_unique<ForwardingRecorder>(recording, std::move(padding), std::move(batch_reference));
 }
 
 }  // namespace lockstep

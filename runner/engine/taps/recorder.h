@@ -6,6 +6,7 @@
 
 #include "compare/outcome.h"
 #include "inputs/inputs.h"
+#include "judge/judge.h"
 #include "judge/stored_runs.h"
 #include "plan/plan.h"
 #include "results/storage_quota.h"
@@ -22,8 +23,10 @@ class Recorder {
   virtual void add_inputs(const Batch& sample) = 0;
   // Collective.
   virtual void add_taps(std::vector<AnnouncedTap> taps) = 0;
+  // Collective. The outputs of the warm-up request.
+  virtual void add_warm_up(const std::vector<AnnouncedTap>& taps) = 0;
   // Collective. Only rank 0's outcome has the measurements.
-  virtual Outcome finish() = 0;
+  virtual Outcome finish(const RunNotes& notes) = 0;
   // On rank 0 alone: renames the run's finished file to its final path.
   virtual void commit() = 0;
 };
@@ -39,9 +42,14 @@ struct Recording {
   const std::filesystem::path& run_folder;
   StoredRuns& stored;
   RunGroup& group;
+
+  // Opens the file of a run that this one depends on. Null if there is no such run, or if an oracle or a
+  // jitter run has no file.
+  std::shared_ptr<StoredTaps> open(std::optional<size_t> other) const;
 };
 
 // Collective. For a reference, `padding` is the result of probe_padding().
-std::unique_ptr<Recorder> make_recorder(const Recording& recording, PaddingFinder padding);
+std::unique_ptr<Recorder> make_recorder(const Recording& recording, PaddingFinder padding,
+                                        Judge::BatchReference batch_reference = {});
 
 }  // namespace lockstep

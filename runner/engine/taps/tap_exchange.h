@@ -42,6 +42,7 @@ class TapExchange final : public TapSink {
   void rename(Renames rules) { renames_ = std::move(rules); }
 
   bool wants(std::string_view tap) const override;
+  bool wants_all() const override { return selection_.kind == TapSelection::Kind::all; }
   void add(TapPiece piece) override;
   void meet_peers() override;
   // Every rank calls this after each batch, even one that had no sample in it.

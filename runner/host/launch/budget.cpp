@@ -28,10 +28,12 @@ Budget::Budget(const Plan& plan, DiskSpace space)
     }
     if (!run.reference) continue;
     Group& group = groups_[group_of_[index] = group_of_[*run.reference]];
-    group.variants.push_back(index);
-    if (!run.oracle || group.references.size() > 1) continue;
-    group.references.push_back(*run.oracle);
-    group_of_[*run.oracle] = group_of_[index];
+    if (run.role == Role::variant) group.variants.push_back(index);
+    if (run.oracle && std::ranges::count(group.references, *run.oracle) == 0) {
+      group.references.push_back(*run.oracle);
+      group_of_[*run.oracle] = group_of_[index];
+    }
+    if (run.role == Role::jitter) group.references.push_back(index);
   }
   is_final_.resize(groups_.size());
   may_run_out_ = worst_case_overflows();
@@ -49,7 +51,7 @@ bool Budget::worst_case_overflows() const {
     if (sizes_[run].source == SizeEstimate::Source::unknown && space_.is_max_bytes) return true;
     if (uses_scratch(run)) scratch += sizes_[run].total();
     const bool metrics_only =
-        store_of(run) == Store::none && (uses_scratch(run) || plan_.runs[run].reference);
+        store_of(run) == Store::none && (uses_scratch(run) || plan_.runs[run].role == Role::variant);
     folder += metrics_only ? sizes_[run].metrics : sizes_[run].total();
   }
   return 2 * folder > space_.folder || 2 * scratch > space_.scratch.value_or(kNoLimit);
@@ -101,7 +103,8 @@ void Budget::add_pending_runs(const Group& group, Totals& totals) const {
   int64_t working = 0;
   for (const auto* runs : {&group.references, &group.variants}) {
     for (const size_t run : *runs) {
-      if (usage_[run].state != Usage::State::pending) continue;
+      // Most jitter runs store nothing, so no space is set aside for them.
+      if (usage_[run].state != Usage::State::pending || plan_.runs[run].role == Role::jitter) continue;
       const SizeEstimate& size = sizes_[run];
       const Store store = store_of(run);
       totals.min_pending += store == Store::all ? size.total() : size.metrics;
@@ -149,6 +152,10 @@ Budget::Decision Budget::request_full(size_t run, const Totals& now) {
   const int64_t copy = store_of(run) == Store::all ? 0 : size.metrics;
   const int64_t free = uses_scratch(run) ? now.free_scratch : now.free - copy;
   const int64_t need = is_measured(run) ? size.total() : size.metrics;
+  // A jitter run that does need more than is left fails by itself.
+  if (plan_.runs[run].role == Role::jitter && (need <= free || !now.any_granted))
+    return grant(run, StorageQuota::Keep::all, std::clamp<int64_t>(free, 0, size.total()),
+                 free - size.metrics, true);
   if (need > free || copy > now.free) return wait_or_fail(run, need, now);
   return grant(run, StorageQuota::Keep::all, std::min(size.total(), free), free - size.metrics, true);
 }
@@ -198,7 +205,9 @@ Budget::Decision Budget::wait_or_fail(size_t run, int64_t need, const Totals& no
   const char* folder = space_.is_max_bytes ? "--max-bytes" : "the run folder's disk";
   const int64_t left = is_scratch ? now.free_scratch : now.free;
   const int64_t copy =
-      uses_scratch(run) || plan_.runs[run].reference || store_of(run) == Store::all ? 0 : sizes_[run].metrics;
+      uses_scratch(run) || plan_.runs[run].role == Role::variant || store_of(run) == Store::all
+          ? 0
+          : sizes_[run].metrics;
   return {std::nullopt,
           fmt::format("{} needs {}, and {} has {} left; provide more space, or choose fewer `taps`",
                       plan_.runs[run].id, byte_size(static_cast<double>(need + copy)),

@@ -10,7 +10,8 @@ LaunchHistory read_past_launches(const Plan& plan, const RunPaths& paths) {
   const auto record = [&](const event::Ended& ended) {
     const auto index = history.outcomes.index_of(ended.run);
     if (!index) return;
-    const bool is_lost = ended.outcome.end == Outcome::End::finished &&
+    // A jitter run that was not needed says why, and has no file.
+    const bool is_lost = ended.outcome.end == Outcome::End::finished && ended.outcome.reason.empty() &&
                          !std::filesystem::exists(paths.root / plan.runs[*index].file);
     history.outcomes.set(*index, is_lost ? std::nullopt : std::optional(ended.outcome));
   };

@@ -114,9 +114,7 @@ QuotaManager::QuotaManager(const Plan& plan, const RunPaths& paths, const Storag
 void QuotaManager::requeue_pruned(RunOutcomes& outcomes) const {
   std::set<size_t> needed;
   for (const size_t index : outcomes.pending()) {
-    for (const auto& reference : {plan_.runs[index].reference, plan_.runs[index].oracle}) {
-      if (reference) needed.insert(*reference);
-    }
+    for (const size_t reference : plan_.runs[index].dependencies()) needed.insert(reference);
   }
   for (const size_t run : needed) {
     if (has_finished(outcomes, run) && is_pruned_file(file_of(run))) outcomes.set(run, std::nullopt);
@@ -134,7 +132,7 @@ void QuotaManager::add_job(Job& job, const RunOutcomes& outcomes) {
     // Sorts by group, so that no reference runs early and a run waits only for the runs before it.
     std::ranges::stable_sort(job.slots, {}, [&](const Slot& slot) {
       const size_t run = index_of_slot(slot);
-      return std::pair{budget_.group_of(run), plan_.runs[run].role};
+      return std::tuple{budget_.group_of(run), plan_.runs[run].role == Role::variant, plan_.runs[run].role};
     });
     queue_.clear();
     for (const size_t run : outcomes.pending()) budget_.revoke(run);

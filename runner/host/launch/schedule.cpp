@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-// A reference and its oracle (`references`), and the variants that are compared with them.
+// A reference with its oracle and jitter run (`references`), and the variants that are compared with them.
 struct Group {
   std::vector<size_t> references;
   std::vector<size_t> variants;
@@ -29,10 +29,10 @@ std::vector<Group> groups_of(const Plan& plan, const std::vector<size_t>& runs) 
     const auto [entry, is_new] = group_of_reference.try_emplace(run.reference, groups.size());
     if (is_new) groups.emplace_back();
     Group& group = groups[entry->second];
-    for (const auto& reference : {run.reference, run.oracle}) {
-      if (!reference || !unplaced[*reference]) continue;
-      group.references.push_back(*reference);
-      unplaced[*reference] = false;
+    for (const size_t reference : run.dependencies()) {
+      if (!unplaced[reference]) continue;
+      group.references.push_back(reference);
+      unplaced[reference] = false;
     }
     group.variants.push_back(index);
     unplaced[index] = false;
@@ -70,9 +70,7 @@ Assignment place_run(const Plan& plan, size_t index, std::span<int64_t> free_at,
       start = free;
     }
   }
-  for (const auto& reference : {run.reference, run.oracle}) {
-    if (reference) start = std::max(start, ends_at[*reference]);
-  }
+  for (const size_t reference : run.dependencies()) start = std::max(start, ends_at[reference]);
   ends_at[index] = start + 1;
   std::ranges::fill(free_at.subspan(best, width), start + 1);
   return {index, static_cast<int>(best)};

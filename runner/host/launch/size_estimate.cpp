@@ -85,6 +85,7 @@ MinimumStorage minimum_storage(const Plan& plan) {
   MinimumStorage need;
   for (size_t index = 0; index < plan.runs.size(); ++index) {
     const Run& run = plan.runs[index];
+    if (run.role == Role::jitter) continue;
     if (plan.case_of(run).store == Store::all) {
       need.kept += bytes(index);
     } else {

@@ -10,6 +10,11 @@ bool glob_matches_tap(std::string_view glob, std::string_view tap) {
   return glob_matches(glob, tap) || glob_matches(glob, module_of(tap));
 }
 
+bool glob_matches_tap(std::string_view glob, std::string_view tap, std::string_view key) {
+  return glob_matches_tap(glob, tap) ||
+         (!key.empty() && glob_matches(glob, TapKey::parse(tap).with_probe(key).name()));
+}
+
 bool is_inside_compiled(const std::vector<std::string>& entries, std::string_view tap) {
   const std::string_view module = module_of(tap);
   return !is_output(tap) && std::ranges::any_of(entries, [&](std::string_view entry) {

@@ -12,6 +12,9 @@ namespace lockstep {
 
 // True if the glob matches the tap's full name or its module's path.
 bool glob_matches_tap(std::string_view glob, std::string_view tap);
+// Also accepts the tap's `key` in place of its index, as in "output[logvar]". `key` may be empty.
+bool glob_matches_tap(std::string_view glob, std::string_view tap, std::string_view key);
+
 // True if the tap's module is inside a compiled module. Each entry is from a patch's `compile`: "GLOB" or
 // "GLOB:method".
 bool is_inside_compiled(const std::vector<std::string>& entries, std::string_view tap);

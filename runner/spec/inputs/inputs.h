@@ -18,6 +18,8 @@ namespace lockstep {
 struct Precision {
   DType rounded = DType::float32;
   bool widen = false;
+  // With `widen`, for a Python model: its own casts and constants become float64 too.
+  bool widen_casts = false;
 
   // Returns the dtype in which the model receives a tensor of `dtype`. It is never narrower than `dtype`.
   DType of(DType dtype) const {

@@ -21,13 +21,16 @@ class TapSink {
 
   // Called before add(), so that unwanted taps are never copied.
   virtual bool wants(std::string_view tap) const = 0;
+  // True if wants() is true of every tap, so that a subject need not ask.
+  virtual bool wants_all() const { return false; }
   // May block until the other ranks' sinks catch up.
   virtual void add(TapPiece piece) = 0;
   // A subject calls this periodically while it waits for another process. It synchronises the ranks, so that
   // they can add() different taps and still learn of each other's failures.
   virtual void meet_peers() {}
 
-  // The methods below are for `lockstep explain`. The last two are called only if intervenes() is true.
+  // The methods below are for jitter and `lockstep explain`. The last two are called only if intervenes() is
+  // true.
   virtual bool intervenes() const { return false; }
   // True if a value inside a module, such as "blocks.0.attn[keys]", should be tapped too.
   virtual bool probes(std::string_view /*tap*/) const { return false; }
@@ -39,6 +42,13 @@ struct ForwardOptions {
   // Null to record no taps.
   TapSink* taps = nullptr;
   bool record_operators = false;
+  // The remaining fields concern only Python models.
+  // Replaces the combination's seed for an inputs function.
+  std::optional<int64_t> input_seed;
+  // The reference's ForwardReport::structure, by which the parts of each result are named.
+  Json structure;
+  // How near ties are handled (see python/lockstep/worker/choices.py), or null to leave them alone.
+  Json choices;
 };
 
 struct ForwardReport {
@@ -46,6 +56,17 @@ struct ForwardReport {
   // A hash of the operators that ran and of their inputs' shapes and dtypes. Set only with
   // `record_operators`.
   uint64_t operators = 0;
+  // The remaining fields concern only Python models.
+  // A hash of the weights and of the result. Set only with `record_operators`.
+  uint64_t values = 0;
+  // For each module call that returned more than a bare tensor: its lists and mappings, with the suffix of a
+  // tap's name in place of each tensor.
+  Json structure;
+  // The parts of the model's result that cannot be compared.
+  std::vector<std::string> left_out;
+  // With ForwardOptions::choices: how many choosing operators ran, and how many choices were replaced.
+  int64_t choices = 0;
+  int64_t flipped = 0;
 };
 
 // Thrown when a model in another process raises an exception, or that process dies. The other ranks are still

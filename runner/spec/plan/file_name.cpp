@@ -23,7 +23,7 @@ std::string reference_run_id(const std::string& case_name, std::string_view role
 }
 
 std::string reference_run_id(Role role, const std::string& case_name, const Cell& cell) {
-  return reference_run_id(case_name, role == Role::oracle ? "oracle" : "reference", cell);
+  return reference_run_id(case_name, name_of(role), cell);
 }
 
 std::string activation_file_name(std::string_view run_id) {

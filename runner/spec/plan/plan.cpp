@@ -74,7 +74,11 @@ class RunList {
     const Case& test_case = plan_.cases[case_index];
     Run run{combination_id(test_case.name, cell), Role::variant, case_index, cell};
     run.reference = reference_run(Role::reference, case_index, cell);
-    if (is_calibrated(test_case, cell)) run.oracle = reference_run(Role::oracle, case_index, cell);
+    if (is_calibrated(test_case, cell)) {
+      if (test_case.patches.at(cell.patch).check.noise == Noise::automatic)
+        run.oracle = reference_run(Role::oracle, case_index, cell);
+      run.jitter = jitter_run(case_index, cell, run);
+    }
     run.repeats_reference = repeats_reference(test_case, cell);
     return add(std::move(run));
   }
@@ -86,8 +90,17 @@ class RunList {
     Cell own = reference_cell(test_case, cell);
     if (role == Role::oracle) own.patch = oracle_patch(test_case, test_case.reference.patch);
     // If the reference uses autocast, the twins get a separate reference without it.
-    if (role == Role::reference && test_case.patches.at(own.patch).autocast_off) id += kAutocastOff;
+    if (role != Role::oracle && test_case.patches.at(own.patch).autocast_off) id += kAutocastOff;
     return add({std::move(id), role, case_index, std::move(own)});
+  }
+
+  size_t jitter_run(size_t case_index, const Cell& cell, const Run& variant) {
+    const size_t index = reference_run(Role::jitter, case_index, cell);
+    Run& jitter = plan_.runs[index];
+    // One variant without an oracle is enough to make the jitter run necessary.
+    if (!jitter.reference || !variant.oracle) jitter.oracle = variant.oracle;
+    jitter.reference = variant.reference;
+    return index;
   }
 
   size_t add(Run run) {
@@ -104,6 +117,14 @@ class RunList {
 };
 
 }  // namespace
+
+std::vector<size_t> Run::dependencies() const {
+  std::vector<size_t> runs;
+  for (const std::optional<size_t>& run : {reference, oracle, jitter}) {
+    if (run) runs.push_back(*run);
+  }
+  return runs;
+}
 
 Plan make_plan(std::vector<Case> cases, const Selection& selection) {
   for (Case& test_case : cases) test_case = with_derived_patches(std::move(test_case));

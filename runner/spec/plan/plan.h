@@ -6,11 +6,18 @@
 #include <string>
 #include <vector>
 
+#include <array>
+#include <string_view>
 #include "cases/case.h"
 
 namespace lockstep {
 
-enum class Role : uint8_t { reference, oracle, variant };
+enum class Role : uint8_t { reference, oracle, variant, jitter };
+
+inline std::string_view name_of(Role role) {
+  constexpr std::array<std::string_view, 4> kNames{"reference", "oracle", "variant", "jitter"};
+  return kNames.at(static_cast<size_t>(role));
+}
 
 // One execution: all of a case's samples through one model on one layout. A float32 twin is an ordinary
 // variant.
@@ -21,7 +28,8 @@ struct Run {
   size_t case_index = 0;
   // An oracle has its reference's cell. There, the dtype is the one that weights and inputs are rounded to.
   Cell cell;
-  // For a variant: indices into Plan::runs. Only the `calibrated` rule has an oracle.
+  // For a variant: indices into Plan::runs. Only the `calibrated` rule has an oracle. A jitter run has
+  // these two as well, because it first checks whether the oracle makes it unnecessary.
   std::optional<size_t> reference;
   std::optional<size_t> oracle;
   // True if the run is the same computation as its reference and `check.repeatable` is on. The two must then
@@ -29,6 +37,12 @@ struct Run {
   bool repeats_reference = false;
   // The activation file, relative to the run folder. Its name depends only on the id.
   std::string file;
+  // For a variant under `calibrated`: the run that measures noise wherever the oracle cannot. It writes no
+  // file if there is no such tap.
+  std::optional<size_t> jitter;
+
+  // The runs that must end before this one starts.
+  std::vector<size_t> dependencies() const;
 };
 
 struct Combination {

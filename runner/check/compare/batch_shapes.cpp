@@ -1,0 +1,124 @@
+#include "compare/batch_shapes.h"
+
+#include <algorithm>
+#include <set>
+
+namespace lockstep {
+namespace {
+
+// For each sample, the ranges that it has on one axis.
+struct SampleSplit {
+  int axis = 0;
+  std::vector<std::vector<Range>> ranges;
+  bool drops_axis = false;
+};
+
+// The shape of each sample in the reference. Empty unless all have the tap.
+std::vector<Shape> reference_shapes(const TapPiece& piece, StoredTaps& reference) {
+  std::vector<Shape> shapes;
+  for (int64_t sample = piece.samples.begin; sample < piece.samples.end; ++sample) {
+    const std::optional<Array> values = reference.tap(sample, piece.name);
+    if (!values || (!shapes.empty() && values->shape().size() != shapes.front().size())) return {};
+    shapes.push_back(values->shape());
+  }
+  return shapes;
+}
+
+// The batch is repeated in `blocks` blocks along the axis.
+SampleSplit split_in_blocks(int axis, int64_t extent, int64_t samples, int64_t blocks) {
+  SampleSplit split{axis, std::vector<std::vector<Range>>(samples)};
+  for (int64_t part = 0; part < blocks * samples; ++part)
+    split.ranges[part % samples].push_back(split_range(extent, blocks * samples, part));
+  return split;
+}
+
+std::vector<SampleSplit> possible_sample_splits(const Shape& own, const std::vector<Shape>& shapes,
+                                                std::optional<int> folded_axis) {
+  const int64_t samples = std::ssize(shapes);
+  std::vector<SampleSplit> splits;
+  for (int axis = 0; axis < std::ssize(own); ++axis) {
+    if (own.size() == shapes.front().size() + 1 && own[axis] == samples)
+      splits.emplace_back(split_in_blocks(axis, samples, samples, 1)).drops_axis = true;
+    if (own.size() != shapes.front().size()) continue;
+    // Guidance concatenates two to four copies, and a sequence-first model one for each token.
+    const int64_t each = own[axis] % samples == 0 && axis == folded_axis ? own[axis] / samples : 1;
+    for (const int64_t blocks : std::set<int64_t>{2, 3, 4, each}) {
+      if (blocks > 1 && each % blocks == 0)
+        splits.push_back(split_in_blocks(axis, own[axis], samples, blocks));
+    }
+    SampleSplit packed{axis};
+    int64_t end = 0;
+    for (const Shape& shape : shapes) {
+      packed.ranges.push_back({{end, end + shape[axis]}});
+      end += shape[axis];
+    }
+    if (end == own[axis] && std::ranges::count(shapes, shapes.front()) < samples) splits.push_back(packed);
+  }
+  return splits;
+}
+
+std::vector<RankPiece> sample_of(std::vector<RankPiece> pieces, const SampleSplit& split, int64_t index) {
+  for (auto& [rank, piece] : pieces) {
+    piece.samples = Range{index, index + 1}.shifted(piece.samples.begin);
+    piece.values = piece.values.take(split.axis, split.ranges[index]);
+    if (!split.drops_axis) continue;
+    Shape shape = piece.values.shape();
+    shape.erase(shape.begin() + split.axis);
+    piece.values = piece.values.reshaped(shape);
+    for (Spread& spread : piece.placement.spreads) spread.axis -= spread.axis > split.axis ? 1 : 0;
+  }
+  return pieces;
+}
+
+}  // namespace
+
+std::vector<std::vector<RankPiece>> split_by_sample(const std::vector<RankPiece>& pieces,
+                                                    const Aligned& whole, Aligner& aligner,
+                                                    StoredTaps& reference, const Comparison& comparison) {
+  const TapPiece& first = pieces.front().piece;
+  const std::vector<Shape> shapes = reference_shapes(first, reference);
+  if (shapes.empty()) return {};
+  const Shape& own = first.values.shape();
+  std::vector<std::vector<RankPiece>> best;
+  // An error that was not measured is about the largest float. A split must be clearly better.
+  double best_error = comparison.fit(whole.piece, whole.assembly).error / 2;
+  for (const SampleSplit& split : possible_sample_splits(own, shapes, whole.piece.placement.sample_axis)) {
+    if (!std::ranges::all_of(pieces, [&](const RankPiece& each) {
+          const Shape& shape = each.piece.values.shape();
+          return shape.size() == own.size() && shape[split.axis] == own[split.axis];
+        }))
+      continue;
+    std::vector<std::vector<RankPiece>> samples;
+    Comparison::Fit total{true};
+    for (int64_t i = 0; i < std::ssize(shapes) && total.error < best_error; ++i) {
+      const Aligned alone =
+          aligner.infer(samples.emplace_back(sample_of(pieces, split, i)), reference, comparison);
+      const Comparison::Fit fit = comparison.fit(alone.piece, alone.assembly);
+      total = {total.agrees && fit.agrees, total.error + fit.error};
+    }
+    if (total.agrees && samples.size() == shapes.size()) return samples;
+    // Inside the model, rows that are merely closer may be in yet another order, as an expert's tokens are.
+    if (total.error < best_error && (split.drops_axis || is_output(first.name)))
+      std::tie(best, best_error) = std::pair(std::move(samples), total.error);
+  }
+  return best;
+}
+
+bool belongs_to_whole_batch(const Aligned& whole, StoredTaps& reference) {
+  const std::vector<Shape> shapes = reference_shapes(whole.piece, reference);
+  if (shapes.empty() || whole.piece.placement.sample_axis) return false;
+  const Shape& one = shapes.front();
+  const Shape own = whole_shape(whole.piece);
+  if (own.size() != one.size()) return own.size() == one.size() + 2;
+  int grown = 0;
+  for (size_t axis = 0; axis < own.size(); ++axis) {
+    const bool is_padded =
+        std::ranges::count(whole.piece.placement.padded, static_cast<int>(axis), &PaddedAxis::axis) > 0;
+    if (own[axis] < one[axis] && !is_padded) return false;
+    grown += own[axis] > one[axis] ? 1 : 0;
+  }
+  // One sample has no pairs, so a list of pairs is empty in the reference.
+  return grown != 1 || element_count(one) == 0;
+}
+
+}  // namespace lockstep

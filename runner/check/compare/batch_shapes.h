@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "compare/aligner.h"
+
+// A batch's tap usually has one axis along which its samples follow each other. This handles the other
+// shapes.
+namespace lockstep {
+
+// Returns one forward's pieces for each sample alone, if that fits the reference better than `whole` does:
+// the reference is squeezed, the batch is concatenated several times as for guidance, or its samples have
+// different lengths. Otherwise returns nothing.
+std::vector<std::vector<RankPiece>> split_by_sample(const std::vector<RankPiece>& pieces,
+                                                    const Aligned& whole, Aligner& aligner,
+                                                    StoredTaps& reference, const Comparison& comparison);
+
+// True if the shapes say that the tap belongs to the whole batch: it does not grow with the batch, as a loss,
+// or grows on two axes, as a similarity matrix. Values never decide this, or a leak between samples would
+// pass.
+bool belongs_to_whole_batch(const Aligned& whole, StoredTaps& reference);
+
+}  // namespace lockstep

@@ -1,0 +1,214 @@
+#include "compare/scaled_error.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <vector>
+
+#include <utility>
+#include "compare/accumulator.h"
+#include "compare/real_view.h"
+#include "core/split_mix.h"
+
+namespace lockstep {
+namespace {
+
+// Fewer elements than this say little about the scale of a channel.
+constexpr int64_t kMinScaleElements = 4;
+
+// Calls `visit(row, column, reference, variant, oracle)` for each element that is finite in all three.
+template <typename Visit>
+void for_each_finite(std::array<const Array*, 3> arrays, int64_t columns, const Visit& visit) {
+  RealView reference(*arrays[0]);
+  RealView variant(*arrays[1]);
+  RealView oracle(*arrays[2]);
+  const int64_t size = arrays[0]->size() * reals_per_element(*arrays[0]);
+  for (int64_t start = 0, row = 0, column = 0; start < size; start += RealView::kBlock) {
+    const Range block{start, std::min(size, start + RealView::kBlock)};
+    const double* expected = reference.as_doubles(block);
+    const double* actual = arrays[1] == arrays[0] ? expected : variant.as_doubles(block);
+    const double* exact = arrays[2] == arrays[0] ? expected : oracle.as_doubles(block);
+    for (int64_t i = 0; i < block.size(); ++i) {
+      if (std::isfinite(expected[i]) && std::isfinite(actual[i]) && std::isfinite(exact[i]))
+        visit(row, column, expected[i], actual[i], exact[i]);
+      if (++column == columns) std::tie(row, column) = std::pair(row + 1, 0);
+    }
+  }
+}
+
+// A cheap test on a few elements, which spares an ordinary tensor the passes below.
+bool has_one_scale(const Array& reference, const Summary& summary) {
+  constexpr int64_t kSampled = 256;
+  const int64_t size = reference.size() * reals_per_element(reference);
+  RealView view(reference);
+  std::vector<double> sizes;
+  for (int64_t i = 0; i < std::min(size, kSampled); ++i) {
+    const double value = view.at(size <= kSampled ? i : static_cast<int64_t>(split_mix::mix(i) % size));
+    if (value != 0 && std::isfinite(value)) sizes.push_back(std::fabs(value));
+  }
+  const double largest = std::max(-summary.min, summary.max);
+  if (sizes.empty()) return !(largest > 0);
+  const auto decile = sizes.begin() + (std::ssize(sizes) / 10);
+  std::ranges::nth_element(sizes, decile);
+  // For normal values, the largest is 20 to 50 times the first decile, and the mean 6 times.
+  return *decile < largest / 4 && largest < 96 * *decile && summary.mean_abs < 12 * *decile;
+}
+
+// Returns the magnitude from which elements stand apart from the rest, as mask constants and single outliers
+// do: they are few or all alike, and there is a wide gap below them. Infinite if there are none.
+double outlier_threshold(const Array& reference) {
+  constexpr int kGapOctaves = 4;
+  constexpr int kWideGapOctaves = 10;
+  constexpr int kOctaveOfOne = 1023;
+  std::vector<int64_t> octaves(2048);
+  for_each_finite({&reference, &reference, &reference}, 1, [&](auto, auto, double value, auto, auto) {
+    ++octaves[std::bit_cast<uint64_t>(std::fabs(value)) >> 52U];
+  });
+  const int64_t zeros = std::exchange(octaves[0], 0);
+  std::vector<int> used;
+  for (int octave = 2047; octave > 0; --octave) {
+    if (octaves[octave] > 0) used.push_back(octave);
+  }
+  // The zeros of an additive mask stand for scores of order one.
+  if (zeros > 0 && !used.empty() && used.back() > kOctaveOfOne + kWideGapOctaves)
+    used.push_back(kOctaveOfOne);
+
+  double threshold = HUGE_VAL;
+  int64_t below = std::reduce(octaves.begin(), octaves.end());
+  int64_t above = 0;
+  for (size_t i = 0, top = 0; i + 1 < used.size(); ++i) {
+    above += octaves[used[i]];
+    below -= octaves[used[i]];
+    const int gap = used[i] - used[i + 1] - 1;
+    if (gap < (below < kMinScaleElements ? kWideGapOctaves : kGapOctaves)) continue;
+    if (used[top] - used[i] > 2 && 7 * above > below) break;
+    threshold = std::ldexp(1, used[i] - kOctaveOfOne);
+    top = i + 1;
+    above = 0;
+  }
+  return threshold;
+}
+
+// Returns, for each slice of an axis, the factor on its squares that brings it near the smaller slices.
+std::vector<double> slice_weights(const std::vector<double>& squares, int64_t elements_per_slice) {
+  constexpr double kLargestSquare = 9;
+  std::vector<double> sorted = squares;
+  std::erase(sorted, 0);
+  std::vector<double> weights(squares.size(), 1);
+  if (sorted.empty() || elements_per_slice < kMinScaleElements) return weights;
+  const auto typical = sorted.begin() + ((std::ssize(sorted) - 1) / 5);
+  std::ranges::nth_element(sorted, typical);
+  for (size_t i = 0; i < squares.size(); ++i)
+    weights[i] = std::min(1.0, kLargestSquare * *typical / squares[i]);
+  return weights;
+}
+
+// The squared norms that the errors are computed from.
+struct SquaredNorms {
+  double reference = 0;
+  double difference = 0;
+  double oracle = 0;
+  double reference_noise = 0;
+  double variant_noise = 0;
+  int64_t elements = 0;
+
+  static SquaredNorms of(double reference, double variant, double oracle) {
+    const auto square = [](double x) { return x * x; };
+    return {square(reference),          square(variant - reference), square(oracle),
+            square(reference - oracle), square(variant - oracle),    1};
+  }
+  template <typename Combine>
+  void merge(const SquaredNorms& other, double weight, Combine combine) {
+    for (const auto norm : {&SquaredNorms::reference, &SquaredNorms::difference, &SquaredNorms::oracle,
+                            &SquaredNorms::reference_noise, &SquaredNorms::variant_noise})
+      this->*norm = combine(this->*norm, weight * other.*norm);
+    elements += other.elements;
+  }
+  void add(const SquaredNorms& other, double weight = 1) { merge(other, weight, std::plus()); }
+  double noise_ratio(double epsilon) const {
+    // Beside a mask, zeros may be off by the rounding of a score of order one.
+    const double scale = oracle > 0 ? oracle : 1;
+    return ratio_of_roots(variant_noise, std::max(reference_noise, epsilon * epsilon * scale));
+  }
+};
+
+// Weights the rows by their position on each axis but the last, in turn.
+void weight_rows(const Shape& shape, int64_t columns, std::vector<SquaredNorms>& rows) {
+  int64_t stride = 1;
+  for (int64_t axis = std::ssize(shape) - 2; axis >= 0; stride *= shape[axis--]) {
+    if (shape[axis] == 1) continue;
+    const auto slice_of = [&](int64_t row) { return row / stride % shape[axis]; };
+    std::vector<double> squares(shape[axis]);
+    for (int64_t row = 0; row < std::ssize(rows); ++row) squares[slice_of(row)] += rows[row].reference;
+    const std::vector<double> weights = slice_weights(squares, std::ssize(rows) * columns / shape[axis]);
+    for (int64_t row = 0; row < std::ssize(rows); ++row)
+      rows[row].add(std::exchange(rows[row], {}), weights[slice_of(row)]);
+  }
+}
+
+}  // namespace
+
+void add_scaled_error(const Array& reference, const Array& variant, const Array* oracle,
+                      const Tolerance& tolerance, Figures& figures) {
+  if (figures.elements < 2 || has_one_scale(reference, figures.reference)) return;
+  const double threshold = outlier_threshold(reference);
+  const int64_t columns =
+      (reference.shape().empty() ? 1 : reference.shape().back()) * reals_per_element(reference);
+
+  std::vector<double> squares(columns);
+  for_each_finite({&reference, &reference, &reference}, columns,
+                  [&](auto, int64_t column, double value, auto, auto) {
+                    if (std::fabs(value) < threshold) squares[column] += value * value;
+                  });
+  const std::vector<double> weights = slice_weights(squares, figures.elements / columns);
+
+  std::vector<SquaredNorms> rows(figures.elements / columns);
+  SquaredNorms outliers;
+  for_each_finite(
+      {&reference, &variant, oracle != nullptr ? oracle : &reference}, columns,
+      [&](int64_t row, int64_t column, double expected, double actual, double exact) {
+        if (std::fabs(expected) < threshold) {
+          rows[row].add(SquaredNorms::of(expected, actual, exact), weights[column]);
+          return;
+        }
+        // A mask of `finfo(dtype).min` has another value in the oracle.
+        const double relative = exact / expected;
+        outliers.add(SquaredNorms::of(1, actual / expected, std::fabs(relative) > 2 ? 1 : relative));
+      });
+  weight_rows(reference.shape(), columns, rows);
+
+  SquaredNorms all;
+  SquaredNorms largest;
+  SquaredNorms merged;
+  for (int64_t row = 0, per_row = row_length(reference) / columns; row < std::ssize(rows); ++row) {
+    all.add(rows[row]);
+    merged.add(rows[row]);
+    if ((row + 1) % per_row == 0)
+      largest.merge(std::exchange(merged, {}), 1, [](double a, double b) { return std::max(a, b); });
+  }
+
+  const bool has_outliers = outliers.elements > 0;
+  const double noise = ratio_of_roots(all.reference_noise, all.oracle);
+  // Small values that are nothing but rounding say nothing about the variant.
+  if (noise > tolerance.inconclusive_above && figures.reference_error <= tolerance.inconclusive_above) return;
+  // fmax() also replaces the NaN of a norm that overflowed.
+  if (has_outliers && all.reference > 0)
+    figures.relative_error = std::fmax(figures.relative_error, ratio_of_roots(all.difference, all.reference));
+  if (oracle == nullptr) return;
+
+  const auto ratio_of = [&](const SquaredNorms& norms, int64_t elements) {
+    const double chance = tolerance.limit(elements) / tolerance.limit(figures.elements);
+    return norms.noise_ratio(tolerance.epsilon) / (chance > 1 ? chance : 1);
+  };
+  const double ratio = std::max({ratio_of(all, all.elements), ratio_of(largest, all.elements) / 2,
+                                 ratio_of(outliers, outliers.elements)});
+  const bool overflowed = figures.reference_error == HUGE_VAL && figures.reference.not_finite > 0;
+  const bool is_spoilt = has_outliers && !(figures.reference_error <= tolerance.inconclusive_above);
+  figures.noise_ratio = is_spoilt ? ratio : std::fmax(figures.noise_ratio, ratio);
+  if (has_outliers && !overflowed)
+    figures.reference_error = std::max(noise, ratio_of_roots(outliers.reference_noise, outliers.oracle));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "compare/figures.h"
+#include "compare/tolerance.h"
+#include "core/array.h"
+
+namespace lockstep {
+
+// A norm is dominated by its largest elements, so an outlier channel or a mask constant hides every error
+// beside it. If the reference has such elements, this measures the tensor again with them scaled down to the
+// level of the rest, and raises the errors in `figures` to what it finds. `oracle` may be null.
+//
+// Elements are not simply weighted by their own size: a small element of an ordinary channel, such as the
+// tail of a GELU, has the absolute error of its neighbours, and would raise false alarms.
+void add_scaled_error(const Array& reference, const Array& variant, const Array* oracle,
+                      const Tolerance& tolerance, Figures& figures);
+
+}  // namespace lockstep

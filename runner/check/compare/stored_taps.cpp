@@ -1,0 +1,64 @@
+#include "compare/stored_taps.h"
+
+#include <algorithm>
+
+#include "core/tap_key.h"
+
+namespace lockstep {
+namespace {
+
+void add_keys(const std::string& call, const Json& node, const std::string& path, bool has_key,
+              std::map<std::string, std::string>& keys) {
+  if (node.is_string() && has_key) keys[call + node.get<std::string>()] = path;
+  if (!node.is_structured()) return;
+  for (const auto& [key, child] : node.items())
+    add_keys(call, child, path.empty() ? key : path + "." + key, has_key || node.is_object(), keys);
+}
+
+}  // namespace
+
+std::map<std::string, std::string> RunNotes::keys() const {
+  std::map<std::string, std::string> keys;
+  for (const auto& [call, node] : structure.items()) add_keys(call, node, "", false, keys);
+  return keys;
+}
+
+Json RunNotes::to_json() const {
+  return {{"structure", structure}, {"warm_up", has_warm_up}, {"oracle_departs", oracle_departs}};
+}
+
+RunNotes RunNotes::from_json(const Json& json) {
+  if (json.is_null()) return {};
+  RunNotes notes{.has_warm_up = json.at("warm_up").get<bool>()};
+  notes.structure = json.at("structure");
+  json.at("oracle_departs").get_to(notes.oracle_departs);
+  return notes;
+}
+
+const PaddingMap& StoredTaps::padding() const {
+  static const PaddingMap none;
+  return none;
+}
+
+const RunNotes& StoredTaps::notes() const {
+  static const RunNotes none;
+  return none;
+}
+
+void MemoryTaps::put(int64_t sample, const std::string& name, Array values) {
+  if (!values_.contains(name)) order_.push_back(name);
+  values_[name][sample] = std::move(values);
+}
+
+std::optional<Array> MemoryTaps::tap(int64_t sample, const std::string& name) {
+  const auto found = values_.find(name);
+  if (found == values_.end() || !found->second.contains(sample)) return std::nullopt;
+  return found->second.at(sample);
+}
+
+WarmUpTaps::WarmUpTaps(StoredTaps& run) : run_(run) {
+  notes_.structure = run.notes().structure;
+  std::ranges::copy_if(run.order(), std::back_inserter(outputs_), is_output);
+}
+
+}  // namespace lockstep

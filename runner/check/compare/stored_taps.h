@@ -1,0 +1,82 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compare/padding.h"
+#include "core/array.h"
+#include "core/json.h"
+
+namespace lockstep {
+
+// What the variants of a reference, an oracle or a jitter run need to know about it, besides its taps.
+struct RunNotes {
+  // As ForwardReport::structure, with the call names that taps use.
+  Json structure;
+  // True if the run has the outputs of a warm-up request.
+  bool has_warm_up = false;
+  // For a jitter run, by sample: the first tap from which the oracle is on another path than the reference,
+  // because it chose other experts or tokens.
+  std::map<int64_t, std::string> oracle_departs;
+
+  // By tap: its path in its module's result, such as "logvar", if that has a key.
+  std::map<std::string, std::string> keys() const;
+  Json to_json() const;
+  // Null gives the default.
+  static RunNotes from_json(const Json& json);
+};
+
+// Reads a finished run's taps, each assembled and for one sample.
+class StoredTaps {
+ public:
+  virtual ~StoredTaps() = default;
+
+  virtual const std::vector<std::string>& order() const = 0;
+  virtual std::optional<Array> tap(int64_t sample, const std::string& name) = 0;
+  virtual std::optional<Array> warm_up_tap(int64_t /*sample*/, const std::string& /*name*/) {
+    return std::nullopt;
+  }
+  // Where the padding is in a reference's taps.
+  virtual const PaddingMap& padding() const;
+  virtual const RunNotes& notes() const;
+};
+
+// Taps that are held in memory, with the padding and notes of `like`, which must outlive them.
+class MemoryTaps final : public StoredTaps {
+ public:
+  explicit MemoryTaps(const StoredTaps& like) : like_(like) {}
+
+  void put(int64_t sample, const std::string& name, Array values);
+
+  const std::vector<std::string>& order() const override { return order_; }
+  std::optional<Array> tap(int64_t sample, const std::string& name) override;
+  const PaddingMap& padding() const override { return like_.padding(); }
+  const RunNotes& notes() const override { return like_.notes(); }
+
+ private:
+  const StoredTaps& like_;
+  std::vector<std::string> order_;
+  std::map<std::string, std::map<int64_t, Array>> values_;
+};
+
+// Presents the warm-up request of `run`, which must outlive it, as a run of its own.
+class WarmUpTaps final : public StoredTaps {
+ public:
+  explicit WarmUpTaps(StoredTaps& run);
+
+  const std::vector<std::string>& order() const override { return outputs_; }
+  std::optional<Array> tap(int64_t sample, const std::string& name) override {
+    return run_.warm_up_tap(sample, name);
+  }
+  const PaddingMap& padding() const override { return run_.padding(); }
+  const RunNotes& notes() const override { return notes_; }
+
+ private:
+  StoredTaps& run_;
+  RunNotes notes_;
+  std::vector<std::string> outputs_;
+};
+
+}  // namespace lockstep

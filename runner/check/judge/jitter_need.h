@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+
+#include "compare/stored_taps.h"
+
+namespace lockstep {
+
+// Decides whether a reference needs a jitter run: it does if its oracle, which may be null, cannot measure
+// the noise of some tap. Then this returns the notes for that run. `dtype` is the one that the reference
+// computes in.
+std::optional<RunNotes> jitter_need(StoredTaps& reference, StoredTaps* oracle, int64_t samples, DType dtype);
+
+}  // namespace lockstep

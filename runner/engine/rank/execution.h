@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "rank/backend.h"
+#include "results/interventions.h"
+#include "taps/recorder.h"
+
+// What the steps of one run on one rank have in common.
+namespace lockstep {
+
+// The result of a run's forwards. Only rank 0's is complete.
+struct Executed {
+  Outcome outcome;
+  // Renames the run's finished file to its final path. The other ranks need not wait for that.
+  std::function<void()> commit;
+};
+
+// A model that can be loaded any number of times, and the batches that it runs.
+struct Model {
+  const Case* test_case = nullptr;
+  Cell cell;
+  Precision precision;
+  ModelBackend* backend = nullptr;
+  // Null to run on the CPU.
+  const Devices* gpus = nullptr;
+
+  // Collective. The previous subject must be destroyed first.
+  std::unique_ptr<Subject> load(RunGroup& group) const;
+
+  int64_t batch_count() const { return (test_case->samples + cell.batch - 1) / cell.batch; }
+  Range batch(int64_t index) const;
+  Batch single_sample(Subject& subject, int64_t sample) const;
+  // Runs the part of `samples` that belongs to `rank`. A warm-up request has the same shapes and other
+  // values.
+  ForwardReport forward(Subject& subject, int rank, Range samples, ForwardOptions options,
+                        bool is_warm_up = false) const;
+};
+
+struct Execution {
+  Recording recording;
+  Model model;
+  // The model of the run's reference.
+  Model reference;
+  const Interventions& interventions;
+  // A group of only this rank, in which rank 0 can run the reference again.
+  std::function<RunGroup&()> alone;
+  // Starts the time limit for forwards. Call it once a model is built, and again before each further pass.
+  std::function<void()> start_clock;
+
+  RunGroup& group() const { return recording.group; }
+  const Run& run() const { return recording.run; }
+};
+
+// Selects the outputs and no other tap.
+inline const TapSelection kOnlyOutputs{TapSelection::Kind::globs};
+
+// These are collective.
+bool on_any_rank(RunGroup& group, bool condition);
+// Returns what `make` returns on rank 0.
+Json from_first_rank(RunGroup& group, const std::function<Json()>& make);
+// Runs a step that the run can do without. If a model fails in it on any rank, returns the reason on all.
+std::optional<std::string> try_on_all_ranks(RunGroup& group, const std::function<void()>& step);
+
+}  // namespace lockstep

@@ -1,0 +1,115 @@
+#include "rank/reference_run.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "cases/patch_precision.h"
+#include "judge/jitter_need.h"
+#include "pyworker/heartbeat.h"
+#include "taps/intervening_sink.h"
+#include "taps/jitter_sink.h"
+#include "taps/tap_exchange.h"
+
+namespace lockstep {
+namespace {
+
+// The most samples that a variant's warm-up request has.
+int64_t warm_up_samples(const Case& test_case) {
+  const bool is_wanted = std::ranges::any_of(test_case.matrix.patches, [&](const std::string& patch) {
+    return test_case.patches.at(patch).check.warm_up;
+  });
+  return is_wanted ? std::min(test_case.samples, std::ranges::max(test_case.matrix.batches)) : 0;
+}
+
+// Samples may differ in the parts that they have, so the fullest structure of each call is kept.
+void merge_structure(const Json& found, const Renames& renames, Json& structure) {
+  for (const auto& [call, tree] : found.items()) {
+    Json& known = structure[is_output(call) ? call : renamed(renames, call)];
+    if (known != tree && (known.is_null() || known.dump().size() < tree.dump().size())) known = tree;
+  }
+}
+
+// Collective. Runs the first `samples` samples, one at a time.
+void run_samples(const Execution& execution, Subject& subject, TapExchange& taps, int64_t samples,
+                 bool is_warm_up, RunNotes& notes) {
+  const Model& model = execution.model;
+  RunGroup& group = execution.group();
+  const bool jitters = execution.run().role == Role::jitter;
+  taps.rename(model.test_case->model.rename_taps);
+  InterveningSink plain(taps, execution.interventions, execution.run().role);
+  JitterSink jitter(plain, model.cell.seed);
+  for (int64_t sample = 0; sample < samples; ++sample) {
+    ForwardOptions options{jitters ? static_cast<TapSink*>(&jitter) : &plain};
+    if (jitters && model.test_case->model.is_python()) {
+      // A flipped choice is not rounding, so the jittered forward repeats the choices of a plain one.
+      Heartbeat heartbeat(group);
+      ForwardOptions recording{&heartbeat};
+      recording.choices = {{"action", "record"}};
+      model.forward(subject, group.rank(), {sample, sample + 1}, recording, is_warm_up);
+      heartbeat.finish();
+      options.choices = {{"action", "repeat"}};
+    }
+    const ForwardReport report =
+        model.forward(subject, group.rank(), {sample, sample + 1}, options, is_warm_up);
+    taps.finish_batch();
+    merge_structure(report.structure, model.test_case->model.rename_taps, notes.structure);
+  }
+}
+
+}  // namespace
+
+Executed run_reference(const Execution& execution, PaddingFinder padding) {
+  const Recording& recording = execution.recording;
+  const Run& run = execution.run();
+  const Model& model = execution.model;
+  const Case& test_case = *model.test_case;
+  RunGroup& group = execution.group();
+
+  RunNotes notes;
+  if (run.role == Role::jitter) {
+    const Json need = from_first_rank(group, [&] {
+      const DType dtype = precisions_of(recording.plan.case_of(run), run.cell).reference;
+      const auto found = jitter_need(*recording.open(run.reference), recording.open(run.oracle).get(),
+                                     test_case.samples, dtype);
+      return found ? found->to_json() : Json();
+    });
+    if (need.is_null()) {
+      execution.start_clock();
+      return {Outcome::ended(Outcome::End::finished, "the oracle measures the noise of every tap"), [] {}};
+    }
+    notes = RunNotes::from_json(need);
+  }
+
+  std::unique_ptr<Subject> subject = model.load(group);
+  const std::shared_ptr<Recorder> recorder = make_recorder(recording, std::move(padding));
+  for (int64_t sample = 0; group.rank() == 0 && run.role != Role::jitter && sample < test_case.samples;
+       ++sample)
+    recorder->add_inputs(model.single_sample(*subject, sample));
+  // Finds any rank that failed to load, before the others wait for it in one of the model's collectives.
+  group.share("");
+  execution.start_clock();
+
+  const auto start = std::chrono::steady_clock::now();
+  const int ranks = run.cell.layout.ranks_per_forward();
+  TapExchange taps(group, ranks, test_case.taps,
+                   [&](std::vector<AnnouncedTap> all) { recorder->add_taps(std::move(all)); });
+  run_samples(execution, *subject, taps, test_case.samples, false, notes);
+  const Json about = subject->about();
+
+  // It comes last here, so that the first sample shows what the model gives without any state.
+  if (const int64_t samples = warm_up_samples(recording.plan.case_of(run)); samples > 0) {
+    execution.start_clock();
+    TapExchange outputs(group, ranks, kOnlyOutputs,
+                        [&](const std::vector<AnnouncedTap>& all) { recorder->add_warm_up(all); });
+    notes.has_warm_up =
+        !try_on_all_ranks(group, [&] { run_samples(execution, *subject, outputs, samples, true, notes); });
+  }
+  subject.reset();
+
+  Outcome outcome = recorder->finish(notes);
+  outcome.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  outcome.python = about;
+  return {std::move(outcome), [recorder] { recorder->commit(); }};
+}
+
+}  // namespace lockstep

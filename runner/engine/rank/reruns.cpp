@@ -1,0 +1,176 @@
+#include "rank/reruns.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "compare/measure.h"
+#include "pyworker/heartbeat.h"
+#include "taps/jitter_sink.h"
+#include "taps/tap_exchange.h"
+
+namespace lockstep {
+namespace {
+
+// Runs the reference in a group of one rank, and hands each tap to a function.
+class ReferenceAlone {
+ public:
+  using Keep = std::function<void(const TapPiece&)>;
+
+  ReferenceAlone(const Execution& execution, Model model)
+      : model_(std::move(model)), group_(execution.alone()), subject_(model_.load(group_)) {}
+
+  // With `jitter_seed`, the taps are jittered.
+  ForwardReport forward(Range samples, bool is_warm_up, ForwardOptions options, const Keep& keep,
+                        std::optional<int64_t> jitter_seed = std::nullopt) {
+    TapExchange taps(group_, 1, keep ? model_.test_case->taps : kOnlyOutputs,
+                     [&](const std::vector<AnnouncedTap>& all) {
+                       const AnnouncedTap::Piece& piece = all.front().pieces.front();
+                       if (keep) keep({piece.label.name, piece.label.samples, {}, piece.values});
+                     });
+    taps.rename(model_.test_case->model.rename_taps);
+    JitterSink jitter(taps, jitter_seed.value_or(0));
+    options.taps = jitter_seed ? static_cast<TapSink*>(&jitter) : &taps;
+    return model_.forward(*subject_, 0, samples, options, is_warm_up);
+  }
+
+ private:
+  Model model_;
+  RunGroup& group_;
+  std::unique_ptr<Subject> subject_;
+};
+
+Model in_float64(Model model) {
+  model.precision = {DType::float32, true, true};
+  return model;
+}
+
+}  // namespace
+
+bool can_rerun_reference(const Execution& execution) {
+  return execution.model.test_case->model.is_python() && execution.reference.test_case->model.is_python() &&
+         execution.reference.cell.layout.ranks() == 1 && !execution.run().repeats_reference;
+}
+
+Judge::Sources rerun_on_batch(const Execution& execution, StoredTaps& stored, Range samples,
+                              const std::set<std::string>& taps, bool is_warm_up) {
+  // One draw can move a single number, such as a loss, far less than is typical.
+  constexpr int64_t kJitterDraws = 4;
+  const auto plain = std::make_shared<MemoryTaps>(stored);
+  const auto noisy = std::make_shared<MemoryTaps>(stored);
+  const auto is_wanted = [&](const TapPiece& piece) {
+    return taps.contains(piece.name) && piece.samples == samples;
+  };
+  const auto keep_furthest = [&](const TapPiece& piece) {
+    const std::optional<Array> expected =
+        is_wanted(piece) ? plain->tap(samples.begin, piece.name) : std::nullopt;
+    if (!expected || expected->shape() != piece.values.shape()) return;
+    const auto distance = [&](const Array& values) {
+      return measure(*expected, values, std::nullopt, {}).relative_error;
+    };
+    const std::optional<Array> before = noisy->tap(samples.begin, piece.name);
+    if (!before || distance(piece.values) > distance(*before))
+      noisy->put(samples.begin, piece.name, piece.values);
+  };
+  const auto run = [&] {
+    ReferenceAlone reference(execution, execution.reference);
+    ForwardOptions options;
+    options.structure = stored.notes().structure;
+    options.choices = {{"action", "record"}};
+    reference.forward(samples, is_warm_up, options, [&](const TapPiece& piece) {
+      if (is_wanted(piece)) plain->put(samples.begin, piece.name, piece.values);
+    });
+    options.choices = {{"action", "repeat"}};
+    for (int64_t draw = 0; execution.run().jitter && draw < kJitterDraws; ++draw)
+      reference.forward(samples, is_warm_up, options, keep_furthest, draw);
+  };
+  return try_on_all_ranks(execution.alone(), run) ? Judge::Sources() : Judge::Sources{plain, nullptr, noisy};
+}
+
+bool record_choices(const Execution& execution, const std::filesystem::path& folder, bool with_warm_up) {
+  bool has_choices = false;
+  const auto run = [&] {
+    ReferenceAlone reference(execution, execution.reference);
+    const auto record = [&](Range samples, bool is_warm_up) {
+      for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
+        ForwardOptions options;
+        options.choices = {{"action", "record"}};
+        if (reference.forward({sample, sample + 1}, is_warm_up, options, {}).choices == 0) return;
+        has_choices = true;
+        options.choices = {{"action", "repeat"}, {"folder", folder.string()}};
+        reference.forward({sample, sample + 1}, is_warm_up, options, {}, execution.run().cell.seed);
+      }
+    };
+    record({0, execution.model.test_case->samples}, false);
+    if (has_choices && with_warm_up) record(execution.model.batch(0), true);
+  };
+  return !try_on_all_ranks(execution.alone(), run) && has_choices;
+}
+
+std::optional<bool> agrees_in_float64(const Execution& execution, const std::string& tap,
+                                      const Json& structure) {
+  // Beyond this, only the outputs and `tap` are kept.
+  constexpr size_t kMaxBytesKept = size_t{1} << 30U;
+  RunGroup& group = execution.group();
+  const Model variant = in_float64(execution.model);
+  const Case& test_case = *variant.test_case;
+  const std::shared_ptr<StoredTaps> stored =
+      group.rank() == 0 ? execution.recording.open(execution.run().reference) : nullptr;
+  const auto exact = stored ? std::make_shared<MemoryTaps>(*stored) : nullptr;
+  size_t bytes = 0;
+  const auto keep = [&](const TapPiece& piece) {
+    bytes += piece.values.bytes().size();
+    if (bytes < kMaxBytesKept || piece.name == tap || is_output(piece.name))
+      exact->put(piece.samples.begin, piece.name, piece.values);
+  };
+  ForwardOptions options;
+  options.structure = structure;
+
+  Outcome outcome;
+  const auto run = [&] {
+    if (exact) {
+      ReferenceAlone reference(execution, in_float64(execution.reference));
+      for (int64_t sample = 0; sample < test_case.samples; ++sample)
+        reference.forward({sample, sample + 1}, false, options, keep);
+    }
+    group.share("");
+    execution.start_clock();
+    // With the reference as its own jitter, the limit is that of a float32 model without any noise.
+    TapWriter no_file({.layout = variant.cell.layout});
+    Execution wide = execution;
+    wide.reference = in_float64(execution.reference);
+    std::optional<Judge> judge;
+    if (exact) {
+      Judge::Options judging = judge_options(test_case, variant.cell, false);
+      judging.warm_up_samples = 0;
+      judge.emplace(std::move(judging), Judge::Sources{exact, nullptr, exact}, no_file,
+                    [&](Range samples, const std::set<std::string>& taps, bool is_warm_up) {
+                      return rerun_on_batch(wide, *stored, samples, taps, is_warm_up);
+                    });
+    }
+    TapExchange taps(group, variant.cell.layout.ranks_per_forward(), test_case.taps,
+                     [&](const std::vector<AnnouncedTap>& all) {
+                       deliver_to_first(group, all,
+                                        [&](size_t /*index*/, const auto& pieces) { judge->add(pieces); });
+                     });
+    options.taps = &taps;
+    std::unique_ptr<Subject> subject = variant.load(group);
+    // State that leaks between requests is no rounding, so the requests must be the same as before.
+    if (test_case.patches.at(variant.cell.patch).check.warm_up) {
+      Heartbeat heartbeat(group);
+      variant.forward(*subject, group.rank(), variant.batch(0), {&heartbeat}, true);
+      heartbeat.finish();
+    }
+    for (int64_t i = 0; i < variant.batch_count(); ++i) {
+      variant.forward(*subject, group.rank(), variant.batch(i), options);
+      taps.finish_batch();
+    }
+    subject.reset();
+    if (judge) outcome = judge->finish({});
+  };
+  if (try_on_all_ranks(group, run)) return std::nullopt;
+  if (outcome.divergence) return outcome.divergence->is_rounding;
+  const auto lacks = [&](const std::vector<std::string>& taps) { return std::ranges::count(taps, tap) == 0; };
+  return lacks(outcome.unaligned) && lacks(outcome.missing) && lacks(outcome.inconclusive);
+}
+
+}  // namespace lockstep

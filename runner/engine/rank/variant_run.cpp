@@ -1,0 +1,194 @@
+#include "rank/variant_run.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+
+#include "cases/patch_precision.h"
+#include "rank/patch_effect.h"
+#include "rank/reruns.h"
+#include "taps/intervening_sink.h"
+#include "taps/tap_exchange.h"
+
+namespace lockstep {
+namespace {
+
+// A larger error in float32 is not worth a run in float64.
+constexpr double kMaxRoundingError = 0.02;
+
+// One pass of the variant over its samples.
+struct VariantPass {
+  Executed executed;
+  std::vector<ForwardReport> reports;
+  // Over all ranks: the choices that were replaced by the reference's.
+  int64_t flipped = 0;
+};
+
+const Check& check_for(const Model& model) { return model.test_case->patches.at(model.cell.patch).check; }
+
+// Collective. Ranks of one forward may hold replicas or shards, so the count is that of the busiest.
+int64_t flips_of_all_ranks(RunGroup& group, int ranks_per_forward, int64_t own) {
+  std::vector<int64_t> by_forward(group.size() / ranks_per_forward);
+  const std::vector<std::string> counts = group.share(std::to_string(own));
+  for (int rank = 0; rank < group.size(); ++rank) {
+    int64_t& most = by_forward[rank / ranks_per_forward];
+    most = std::max<int64_t>(most, std::stoll(counts[rank]));
+  }
+  return std::reduce(by_forward.begin(), by_forward.end());
+}
+
+// Collective. `notes` are the reference's.
+VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Json& choices) {
+  const Recording& recording = execution.recording;
+  const Run& run = execution.run();
+  const Model& model = execution.model;
+  const Case& test_case = *model.test_case;
+  RunGroup& group = execution.group();
+
+  std::unique_ptr<Subject> subject = model.load(group);
+  std::shared_ptr<StoredTaps> stored;
+  const Judge::BatchReference on_batch = [&](Range samples, const std::set<std::string>& taps,
+                                             bool is_warm_up) {
+    if (!stored) stored = recording.open(run.reference);
+    return rerun_on_batch(execution, *stored, samples, taps, is_warm_up);
+  };
+  const std::shared_ptr<Recorder> recorder =
+      make_recorder(recording, PaddingFinder(), can_rerun_reference(execution) ? on_batch : nullptr);
+  for (int64_t sample = 0; group.rank() == 0 && sample < test_case.samples; ++sample)
+    recorder->add_inputs(model.single_sample(*subject, sample));
+  // Finds any rank that failed to load, before the others wait for it in one of the model's collectives.
+  group.share("");
+  execution.start_clock();
+
+  const auto start = std::chrono::steady_clock::now();
+  const int ranks = run.cell.layout.ranks_per_forward();
+  ForwardOptions options;
+  options.structure = notes.structure;
+  options.choices = choices;
+  int64_t flipped = 0;
+  if (check_for(model).warm_up && notes.has_warm_up) {
+    TapExchange outputs(group, ranks, kOnlyOutputs,
+                        [&](const std::vector<AnnouncedTap>& all) { recorder->add_warm_up(all); });
+    options.taps = &outputs;
+    flipped += model.forward(*subject, group.rank(), model.batch(0), options, true).flipped;
+    outputs.finish_batch();
+    execution.start_clock();
+  }
+
+  TapExchange taps(group, ranks, test_case.taps,
+                   [&](std::vector<AnnouncedTap> all) { recorder->add_taps(std::move(all)); });
+  InterveningSink sink(taps, execution.interventions, run.role);
+  sink.replay_if_requested(recording.plan, run, group.rank(), recording.run_folder, recording.stored);
+  options.taps = &sink;
+  options.record_operators = must_show_effect(model) && !model.backend->taps_run_operators();
+  std::vector<ForwardReport> reports(model.batch_count());
+  for (int64_t step = 0; step < model.batch_count(); ++step) {
+    // The reference is repeated backwards, to expose state that one sample leaves for the next.
+    const int64_t i = run.repeats_reference ? model.batch_count() - 1 - step : step;
+    reports[i] = model.forward(*subject, group.rank(), model.batch(i), options);
+    taps.finish_batch();
+    flipped += reports[i].flipped;
+  }
+  const Json about = subject->about();
+  subject.reset();
+
+  Outcome outcome = recorder->finish({});
+  outcome.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  outcome.python = about;
+  std::vector<std::string>& left_out = outcome.basis.left_out;
+  for (const ForwardReport& report : reports) {
+    std::ranges::copy_if(report.left_out, std::back_inserter(left_out),
+                         [&](const std::string& part) { return std::ranges::count(left_out, part) == 0; });
+  }
+  if (check_for(model).warm_up && !notes.has_warm_up)
+    left_out.emplace_back("the warm-up request, which the reference failed to run");
+  return {{std::move(outcome), [recorder] { recorder->commit(); }},
+          std::move(reports),
+          flips_of_all_ranks(group, ranks, flipped)};
+}
+
+// Collective. Runs the variant again with the reference's choice wherever both are within noise of a tie.
+// That pass replaces `pass` if it had to flip any. The first is left alone, as intercepting operators may
+// change which kernels run.
+void follow_reference_choices(const Execution& execution, const RunNotes& notes, VariantPass& pass) {
+  RunGroup& group = execution.group();
+  const Model& model = execution.model;
+  const std::filesystem::path folder = execution.recording.run_folder / (execution.run().file + ".choices");
+  execution.start_clock();
+  const Json has_choices = from_first_rank(group, [&] {
+    return record_choices(execution, folder, check_for(model).warm_up && notes.has_warm_up);
+  });
+  if (has_choices.get<bool>()) {
+    // Both passes write the same file.
+    if (group.rank() == 0) pass.executed.commit();
+    pass.executed.commit = [] {};
+    const auto [reference, variant] = precisions_of(*model.test_case, model.cell);
+    const Tolerance tolerance = tolerance_for(check_for(model), reference, variant, model.cell.dtype);
+    const Json choices{{"action", "follow"},
+                       {"folder", folder.string()},
+                       {"factor", tolerance.factor},
+                       {"epsilon", tolerance.jitter_epsilon},
+                       {"coarsening", tolerance.coarsening}};
+    VariantPass second;
+    execution.start_clock();
+    if (!try_on_all_ranks(group, [&] { second = run_pass(execution, notes, choices); }) &&
+        second.flipped > 0) {
+      second.executed.outcome.basis.flipped += second.flipped;
+      pass = std::move(second);
+    }
+  }
+  std::error_code ignored;
+  if (group.rank() == 0) std::filesystem::remove_all(folder, ignored);
+}
+
+// Collective. Finds out whether a small divergence in float32 is only rounding.
+void check_in_float64(const Execution& execution, const RunNotes& notes, std::optional<Divergence>& first) {
+  const Json tap = from_first_rank(execution.group(), [&] {
+    const bool is_small =
+        first && (first->is_rounding || first->relative_error.value_or(1) < kMaxRoundingError);
+    // The warm-up request is not compared there.
+    return is_small && !first->is_in_warm_up ? Json(first->tap) : Json();
+  });
+  if (tap.is_null()) return;
+  execution.start_clock();
+  const std::optional<bool> agrees = agrees_in_float64(execution, tap.get<std::string>(), notes.structure);
+  if (!first) return;
+  first->is_rounding = agrees.value_or(first->is_rounding);
+  if (first->is_rounding)
+    first->detail += agrees ? "; it agrees in float64" : "; the variant computes in half precision";
+}
+
+}  // namespace
+
+Executed run_variant(const Execution& execution) {
+  RunGroup& group = execution.group();
+  const Model& model = execution.model;
+  const RunNotes notes = RunNotes::from_json(from_first_rank(
+      group, [&] { return execution.recording.open(execution.run().reference)->notes().to_json(); }));
+  VariantPass pass = run_pass(execution, notes, {});
+  Outcome& outcome = pass.executed.outcome;
+
+  if (can_rerun_reference(execution) && check_for(model).rule == Rule::calibrated) {
+    const auto is_unsettled = [](const Outcome& each) {
+      return each.divergence || std::ranges::any_of(each.inconclusive, is_output);
+    };
+    if (on_any_rank(group, is_unsettled(outcome))) follow_reference_choices(execution, notes, pass);
+    if (precisions_of(*model.test_case, model.cell).coarser() == DType::float32 &&
+        execution.interventions.empty())
+      check_in_float64(execution, notes, outcome.divergence);
+  }
+
+  const bool communicated = on_any_rank(
+      group, std::ranges::any_of(pass.reports, [](const auto& report) { return report.collectives > 0; }));
+  if (model.cell.layout.ranks_per_forward() > 1 && !communicated)
+    outcome.untested = fmt::format("the layout {} issued no collective", layout_label(model.cell.layout));
+  if (must_show_effect(model) && !on_any_rank(group, outcome.divergence.has_value())) {
+    if (std::string why = why_patch_has_no_effect(model, std::move(pass.reports), group); !why.empty())
+      outcome.untested = std::move(why);
+  }
+  return std::move(pass.executed);
+}
+
+}  // namespace lockstep
