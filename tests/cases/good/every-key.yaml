@@ -38,9 +38,10 @@ matrix:
     - {dtype: float16, layout: {ring: "*"}}
     - {preset: [deep, wide], seed: 7}
 reference: {patch: math_attention, layout: {tp: 2}, device: cpu}
-check: {rule: calibrated, factor: 5, ignore: ["*.norm_q"], min_compared: 0.75, float32_twin: false, repeatable: false}
+check: {rule: calibrated, factor: 5, ignore: ["*.norm_q"], min_compared: 0.75, float32_twin: false, repeatable: false,
+        warm_up: false, noise: jitter}
 expect:
-  - {match: {patch: fault.mask_not_interleaved}, tap: "transformer_blocks.0.*", reason: planted}
+  - {match: {patch: fault.mask_not_interleaved}, tap: "transformer_blocks.0.*", reason: planted, max_error: 0.75}
 taps: ["transformer_blocks.*"]
 store: all
 numerics: {tf32: true, deterministic: false, attention: math, threads: 2}
