@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cmath>
 #include <random>
 
@@ -49,6 +50,61 @@ TEST(Baseline, ClassifiesEachPairOfStatuses) {
   EXPECT_EQ(lists_for(std::nullopt, pass), "new");
   for (const Status unchanged : {pass, xfail, skipped, not_run})
     EXPECT_EQ(lists_for(unchanged, unchanged), "");
+}
+
+TEST(Baseline, ListsEveryChangeOfStatus) {
+  using enum Status;
+  constexpr std::array kAll{pass, xfail, skipped, diverged, xpass, error, crashed, timeout, not_run};
+  for (const Status before : kAll) {
+    for (const Status now : kAll) {
+      if (before == now) continue;
+      // Failures that did not change must not push it out of the shortened list.
+      RunRecord old_run{.combinations = {20, {.id = "c/old", .verdict = {diverged}}}};
+      RunRecord new_run = old_run;
+      old_run.combinations.push_back(run_with(before).combinations[0]);
+      new_run.combinations.push_back(run_with(now).combinations[0]);
+      EXPECT_THAT(
+          to_text(changes_from_json(to_json(classify_changes(old_run, new_run))), {}),
+          testing::HasSubstr("c/x  " + std::string(name_of(before)) + " -> " + std::string(name_of(now))));
+    }
+  }
+}
+
+RunRecord xfail_with(std::optional<double> first, std::optional<double> largest, bool is_old = false) {
+  RunRecord record = run_with(Status::xfail);
+  Verdict& verdict = record.combinations[0].verdict;
+  verdict.first_divergence = Divergence{.relative_error = first, .largest_error = largest};
+  if (!is_old) verdict.basis = Basis();
+  return record;
+}
+
+std::string worse_text(const RunRecord& before, const RunRecord& now) {
+  const Changes changes = changes_from_json(to_json(classify_changes(before, now)));
+  return changes.worse.empty() ? "" : describe(changes.worse.front());
+}
+
+TEST(Baseline, ListsADivergenceThatGotFarWorse) {
+  const RunRecord before = xfail_with(0.01, 0.1);
+  EXPECT_EQ(worse_text(before, xfail_with(0.01, 0.4)), "the relative error rose from 0.1 to 0.4");
+  EXPECT_EQ(worse_text(before, xfail_with(0.2, 0.2)), "");
+  EXPECT_THAT(worse_text(before, xfail_with(0.01, std::nullopt)), testing::HasSubstr("NaN"));
+  EXPECT_THAT(worse_text(before, xfail_with(0.01, HUGE_VAL)), testing::HasSubstr("NaN"));
+  EXPECT_EQ(worse_text(xfail_with(0.01, std::nullopt), xfail_with(0.5, std::nullopt)), "");
+  EXPECT_EQ(worse_text(xfail_with(0, 0), xfail_with(0, 0)), "");
+  EXPECT_EQ(worse_text(before, run_with(Status::pass)), "");
+}
+
+TEST(Baseline, ComparesFirstDivergencesWithAnOlderRun) {
+  const RunRecord before = xfail_with(0.01, std::nullopt, true);
+  EXPECT_EQ(worse_text(before, xfail_with(0.01, 0.4)), "");
+  EXPECT_EQ(worse_text(before, xfail_with(0.05, 0.4)), "the relative error rose from 0.01 to 0.05");
+}
+
+TEST(Baseline, ReadsChangesThatAnOlderVersionWrote) {
+  const Json written = to_json(classify_changes(run_with(Status::pass), run_with(Status::error)));
+  Json old = written;
+  EXPECT_EQ(old.erase("other") + old.erase("worse"), 2);
+  EXPECT_EQ(to_json(changes_from_json(old)), written);
 }
 
 TEST(Baseline, ListsWhatChangedInTheEnvironmentAndNothingElse) {

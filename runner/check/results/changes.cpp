@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <stdexcept>
 #include <string_view>
 #include <utility>
@@ -21,7 +22,8 @@ constexpr std::array kChangeLists{std::pair{"newly_failing", &Changes::newly_fai
                                   std::pair{"still_failing", &Changes::still_failing},
                                   std::pair{"new", &Changes::added},
                                   std::pair{"gone", &Changes::gone},
-                                  std::pair{"untested", &Changes::untested}};
+                                  std::pair{"untested", &Changes::untested},
+                                  std::pair{"other", &Changes::other}};
 
 Json status_json(const std::optional<Status>& status) { return status ? Json(name_of(*status)) : Json(); }
 
@@ -63,6 +65,28 @@ Drift drift_from(const Json& json) {
 
 }  // namespace
 
+std::vector<Change> other_status_changes(const Changes& changes) {
+  std::vector<Change> found;
+  std::ranges::copy_if(changes.still_failing, std::back_inserter(found),
+                       [](const Change& each) { return each.before != each.now; });
+  found.insert(found.end(), changes.other.begin(), changes.other.end());
+  return found;
+}
+
+std::string describe(const Change& change, std::string_view quote) {
+  if (!change.before) return "";
+  std::string text = fmt::format("was {0}{1}{0}", quote, name_of(*change.before));
+  if (change.now && change.now != Status::pass)
+    text += fmt::format(", now {0}{1}{0}", quote, name_of(*change.now));
+  return text;
+}
+
+std::string describe(const ErrorIncrease& rise) {
+  if (rise.now) return fmt::format("the relative error rose from {:.2g} to {:.2g}", rise.before, *rise.now);
+  return fmt::format("the relative error was {:.2g}, and now there is a NaN, an infinity or a wrong shape",
+                     rise.before);
+}
+
 std::string describe(const Drift& drift) {
   const auto size = [&](const char* lead, const std::optional<double>& change) {
     return change ? fmt::format("{} by {}{:.2g}", lead, drift.estimated ? "about " : "", *change) : "";
@@ -89,12 +113,14 @@ Json to_json(const Changes& changes) {
                          {"reason", each.reason}});
     }
   }
-  for (const char* key : {"environment", "drift", "creep"}) json[key] = Json::array();
+  for (const char* key : {"environment", "drift", "creep", "worse"}) json[key] = Json::array();
   for (const auto& [name, before, now] : changes.environment)
     json["environment"].push_back({{"name", name}, {"before", before}, {"now", now}});
   for (const Drift& each : changes.drift) json["drift"].push_back(drift_json(each));
   for (const auto& [id, tap, before, now, limit] : changes.rising_noise)
     json["creep"].push_back({{"id", id}, {"tap", tap}, {"before", before}, {"now", now}, {"limit", limit}});
+  for (const auto& [id, before, now] : changes.worse)
+    json["worse"].push_back({{"id", id}, {"before", before}, {"now", or_null(now)}});
   json["references_checked"] = changes.references_checked;
   json["unchecked"] = changes.unchecked;
   return json;
@@ -104,6 +130,8 @@ Changes changes_from_json(const Json& json) {
   const auto text = [](const Json& object, const char* key) { return object.at(key).get<std::string>(); };
   Changes changes{.baseline = text(json, "baseline")};
   for (const auto& [key, list] : kChangeLists) {
+    // Files of 0.1.0 have neither `other` nor `worse`.
+    if (list == &Changes::other && !json.contains(key)) continue;
     for (const Json& each : json.at(key)) {
       (changes.*list)
           .push_back({text(each, "id"), status_from(each.at("before")), status_from(each.at("now")),
@@ -117,6 +145,9 @@ Changes changes_from_json(const Json& json) {
     changes.rising_noise.push_back({text(each, "id"), text(each, "tap"), each.at("before").get<double>(),
                                     each.at("now").get<double>(), each.at("limit").get<double>()});
   }
+  for (const Json& each : json.value("worse", Json::array()))
+    changes.worse.push_back(
+        {text(each, "id"), each.at("before").get<double>(), optional_at<double>(each, "now")});
   json.at("references_checked").get_to(changes.references_checked);
   json.at("unchecked").get_to(changes.unchecked);
   return changes;

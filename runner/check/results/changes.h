@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/json.h"
@@ -62,7 +63,15 @@ struct NoiseIncrease {
   double limit = 0;
 };
 
-// A combination is in at most one of the first six lists.
+// A combination that diverges in both runs, and now by far more.
+struct ErrorIncrease {
+  std::string id;
+  // Relative errors. `now` is absent if it can no longer be measured.
+  double before = 0;
+  std::optional<double> now;
+};
+
+// A combination is in at most one list of Change, and in exactly one if its status changed.
 struct Changes {
   // The baseline's folder, as the user gave it.
   std::string baseline;
@@ -82,14 +91,24 @@ struct Changes {
   int64_t references_checked = 0;
   // A sentence for each reference that could not be compared, for example because its file is damaged.
   std::vector<std::string> unchecked;
+  // Changes among pass, xfail, skipped and not_run that fit no list above, such as from pass to xfail.
+  std::vector<Change> other;
+  std::vector<ErrorIncrease> worse;
 };
 
 // Diverged, xpass, error, crashed or timeout.
 constexpr bool is_failing(Status status) { return status >= Status::diverged && status != Status::not_run; }
 
+// The changes of status that no list's name implies: `other`, and those among `still_failing`.
+std::vector<Change> other_status_changes(const Changes& changes);
+
+// "was diverged, now error", with `quote` around each status. "now pass" is implied. Empty for a new
+// combination.
+std::string describe(const Change& change, std::string_view quote = "");
 // One sentence, without the reference's or the combination's id.
 std::string describe(const Drift& drift);
 std::string describe(const NoiseIncrease& rise);
+std::string describe(const ErrorIncrease& rise);
 
 // Reading throws Json::exception or std::invalid_argument.
 Json to_json(const Changes& changes);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "results/environment.h"
@@ -16,6 +17,8 @@ namespace {
 constexpr double kMinShareOfLimit = 0.5;
 constexpr double kMinGrowth = 1.1;
 constexpr double kNearLimitShare = 0.8;
+// A divergence is reported as far worse if its error grew by this factor.
+constexpr double kFarWorse = 3;
 
 using ById = std::map<std::string_view, const CombinationRecord*>;
 
@@ -32,10 +35,24 @@ std::vector<Change>* list_for(const std::optional<Status>& before, Status now, C
   const bool was_failing = before && is_failing(*before);
   if (is_failing(now)) return was_failing ? &changes.still_failing : &changes.newly_failing;
   if (!before) return &changes.added;
-  if (!was_judged(now)) return was_judged(*before) ? &changes.untested : nullptr;
+  if (before == now) return nullptr;
+  if (!was_judged(now)) return was_judged(*before) ? &changes.untested : &changes.other;
   // Marking a divergence as expected does not fix it.
   if (before == Status::diverged && now == Status::xfail) return &changes.still_failing;
-  return was_failing ? &changes.fixed : nullptr;
+  return was_failing ? &changes.fixed : &changes.other;
+}
+
+std::optional<ErrorIncrease> find_error_increase(const Verdict& before, const CombinationRecord& now) {
+  if (!before.first_divergence || !now.verdict.first_divergence) return std::nullopt;
+  // A run without a basis is of 0.1.0, which measured only the first divergence.
+  const auto measure =
+      before.basis && now.verdict.basis ? &Divergence::largest_error : &Divergence::relative_error;
+  const double old_error = (*before.first_divergence.*measure).value_or(NAN);
+  const double new_error = (*now.verdict.first_divergence.*measure).value_or(NAN);
+  if (!std::isfinite(old_error)) return std::nullopt;
+  if (!std::isfinite(new_error)) return ErrorIncrease{now.id, old_error, std::nullopt};
+  if (new_error == 0 || new_error < kFarWorse * old_error) return std::nullopt;
+  return ErrorIncrease{now.id, old_error, new_error};
 }
 
 bool is_rising(const NoiseIncrease& rise) {
@@ -122,7 +139,10 @@ Changes classify_changes(const RunRecord& before, const RunRecord& now) {
   for (const CombinationRecord& each : now.combinations) {
     const auto found = earlier.find(each.id);
     Change change{each.id, std::nullopt, each.verdict.status, each.verdict.reason};
-    if (found != earlier.end()) change.before = found->second->verdict.status;
+    if (found != earlier.end()) {
+      change.before = found->second->verdict.status;
+      if (const auto rise = find_error_increase(found->second->verdict, each)) changes.worse.push_back(*rise);
+    }
     std::vector<Change>* list = list_for(change.before, each.verdict.status, changes);
     if (list == &changes.fixed) change.reason = found->second->verdict.reason;
     if (list != nullptr) list->push_back(std::move(change));

@@ -11,7 +11,8 @@
 
 namespace lockstep {
 
-// Classifies the combinations by their old and new status (newly failing, fixed, ...). Reads no files.
+// Classifies the combinations by their old and new status (newly failing, fixed, ...), and finds the
+// divergences that got far worse. Reads no files.
 Changes classify_changes(const RunRecord& before, const RunRecord& now);
 
 // Also finds environment changes, drifted references and rising noise ratios. This reads both runs'

@@ -42,6 +42,10 @@ std::string to_text(const Changes& changes, const Style& style) {
     return list_section(style.bold(heading), list,
                         [&](const Change& each) { return change_line(each, style); });
   };
+  const auto increase = [](const auto& each) { return fmt::format("{}\n    {}", each.id, describe(each)); };
+  // Only the start of a list is shown, so those whose status changed go first.
+  std::vector<Change> still_failing = changes.still_failing;
+  std::ranges::stable_partition(still_failing, [](const Change& each) { return each.before != each.now; });
   // The most severe lists come last, so that they stay visible in a terminal.
   std::string text =
       list_section(style.bold("Environment"), changes.environment, [](const EnvironmentChange& each) {
@@ -51,23 +55,24 @@ std::string to_text(const Changes& changes, const Style& style) {
   text += combinations("New", changes.added);
   text += combinations("Gone", changes.gone);
   text += combinations("Fixed", changes.fixed);
+  text += combinations("Other changes of status", changes.other);
   text += combinations("Not tested this time", changes.untested);
   text += list_section(style.bold("Not checked for drift"), changes.unchecked,
                        [](const auto& each) { return each; });
-  text += list_section(
-      style.bold("Noise rising toward the limit"), changes.rising_noise,
-      [](const NoiseIncrease& each) { return fmt::format("{}\n    {}", each.id, describe(each)); });
+  text += list_section(style.bold("Noise rising toward the limit"), changes.rising_noise, increase);
   text += list_section(style.bold("Drifted references"), changes.drift, [](const Drift& each) {
     return fmt::format("{}\n    {}", each.reference, describe(each));
   });
-  text += combinations("Still failing", changes.still_failing);
+  text += combinations("Still failing", still_failing);
+  text += list_section(style.bold("Divergences that got far worse"), changes.worse, increase);
   text += combinations("Newly failing", changes.newly_failing);
   return text + fmt::format(
-                    "\nAgainst {}: {} newly failing, {} fixed, {} still failing, {} new, {} gone{}; {} "
+                    "\nAgainst {}: {} newly failing, {} fixed, {} still failing, {} new, {} gone{}{}; {} "
                     "of {} drifted\n",
                     changes.baseline, changes.newly_failing.size(), changes.fixed.size(),
                     changes.still_failing.size(), changes.added.size(), changes.gone.size(),
                     changes.untested.empty() ? "" : fmt::format(", {} not tested", changes.untested.size()),
+                    changes.worse.empty() ? "" : fmt::format(", {} far worse", changes.worse.size()),
                     changes.drift.size(), counted(changes.references_checked, "reference"));
 }
 
