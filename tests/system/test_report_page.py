@@ -141,6 +141,19 @@ def test_the_heat_map_hatches_padding(browser, copy, lockstep, failure):
         )
 
 
+def test_the_plot_and_the_heat_map_name_the_key(browser, copy, lockstep, failure):
+    record = json.loads((copy / "run.json").read_text())
+    (entry,) = (each for each in record["combinations"] if each["id"] == failure["id"])
+    entry["first_divergence"]["key"] = "logvar"
+    (copy / "run.json").write_text(json.dumps(record))
+    lockstep("report", copy)
+    label = failure["first_divergence"]["tap"] + " (logvar)"
+    with opened(browser, copy) as page:
+        panel = open_cell(page, failure)
+        assert label in panel.locator("svg.plot").text_content()
+        assert label in panel.locator("figure:has(svg.heat-map)").text_content()
+
+
 def test_a_pass_opens_too_with_the_limit_of_its_dtype(page, run):
     panel = open_cell(page, run.one(dtype="bfloat16", layout={"tp": 2}))
     assert "limit 3" in panel.locator("svg.plot text").all_text_contents()

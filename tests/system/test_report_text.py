@@ -92,6 +92,11 @@ def test_markdown_leads_with_what_is_new(lockstep, tmp_path):
 **Fixed (1)**
 
 - `mended/seed=0,dtype=float32,batch=1`, was `error`
+
+**Passed (1)**
+
+- **pass** `mended/seed=0,dtype=float32,batch=1`
+  - `100% of 9 taps compared; measure of noise not recorded`
 """
     )
 

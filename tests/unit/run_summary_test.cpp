@@ -14,9 +14,9 @@ CombinationRecord combination(const Cell& cell, Verdict verdict) {
 }
 
 RunRecord example() {
-  const Verdict pass{Status::pass, "", true, 5};
+  const Verdict pass{.status = Status::pass, .measured = true, .compared = 5, .basis = Basis{.by_oracle = 5}};
   Verdict diverged{Status::diverged, "attn diverges: far", true, 5};
-  diverged.first_divergence = {"attn", 1, {0, 1}, 80.0, 0.25, "far"};
+  diverged.first_divergence = {"attn", 1, {0, 1}, 80.0, 0.25, "far", "logvar"};
   diverged.kind = "logic";
   diverged.from_twin = true;
   Verdict partly = pass;
@@ -38,12 +38,14 @@ c  seeds 0, 1
   batch  1 rank       tp=2
   1      pass         diverged
   2      crashed 1/2  -
+  passed (2): 100% of 5 taps compared; noise from the oracle
 
 pass c/seed=1,dtype=float32,batch=1
+  basis   55% of 9 taps compared; noise from the oracle
   taps    unaligned: a, b, c and 1 more
 
 diverged c/seed=0,dtype=float32,batch=1,tp=2 and 1 more like it
-  first   attn, sample 1, ranks 0, 1
+  first   attn (logvar), sample 1, ranks 0, 1
   off by  far; relative error 0.25
   kind    logic, found in the float32 twin
   rerun   again c/seed=0,dtype=float32,batch=1,tp=2
@@ -55,6 +57,48 @@ crashed c/seed=0,dtype=float32,batch=2
 
 3 pass, 2 diverged, 1 crashed in 2.0 s; results in my run
 )");
+}
+
+// A summary of passes that differ only in their seeds and bases.
+std::string summary_of_passes(const std::vector<std::optional<Basis>>& bases,
+                              std::vector<std::string> missing = {}) {
+  Verdict pass{.status = Status::pass, .measured = true, .compared = 999, .missing = std::move(missing)};
+  RunRecord record;
+  for (const std::optional<Basis>& basis : bases) {
+    pass.basis = basis;
+    record.combinations.push_back(combination({.seed = std::ssize(record.combinations)}, pass));
+  }
+  return run_summary(record, "run", "lockstep", {});
+}
+
+TEST(RunSummary, GroupsPlainPassesByTheirMeasureOfNoise) {
+  EXPECT_THAT(summary_of_passes({Basis(), Basis{990, 9}, Basis{998, 1}, Basis{0, 999}, std::nullopt}),
+              testing::HasSubstr(R"(
+  passed (2): 100% of 999 taps compared; noise from the oracle and jitter (990-998 and 1-9 taps)
+  passed (1, such as c/seed=0,dtype=float32,batch=1): 100% of 999 taps compared; no measure of noise (equality or allclose)
+  passed (1, such as c/seed=3,dtype=float32,batch=1): 100% of 999 taps compared; noise from jitter
+  passed (1, such as c/seed=4,dtype=float32,batch=1): 100% of 999 taps compared; measure of noise not recorded
+
+5 pass in )"));
+}
+
+TEST(RunSummary, ListsPassesThatFlippedTiesOrLeftSomethingOut) {
+  EXPECT_THAT(summary_of_passes({Basis{999}, Basis{999, 0, 1}, Basis{999, 0, 4},
+                                 Basis{.by_oracle = 999, .left_out = {"output[\x1b] (a str)"}}}),
+              testing::HasSubstr(R"(
+  passed (1): 100% of 999 taps compared; noise from the oracle
+
+pass c/seed=1,dtype=float32,batch=1 and 1 more like it
+  basis   100% of 999 taps compared; noise from the oracle; 1-4 near ties flipped
+
+pass c/seed=3,dtype=float32,batch=1
+  basis   100% of 999 taps compared; noise from the oracle
+  taps    left out: output[\x1b] (a str)
+)"));
+}
+
+TEST(RunSummary, NeverRoundsTheShareUp) {
+  EXPECT_THAT(summary_of_passes({Basis{999}}, {"norm"}), testing::HasSubstr(" 99% of 1000 taps compared"));
 }
 
 TEST(RunRecord, ReadsBackWhatItWrote) {

@@ -170,7 +170,7 @@ class DetailReader {
     if (!grid) return;
     --budget.maps;
     budget.elements -= elements;
-    detail["map"] = heat_map_json(*grid, row->tap, twin);
+    detail["map"] = heat_map_json(*grid, first ? first->label() : row->tap, twin);
   }
 
   const SavedRun& run_;

@@ -20,8 +20,15 @@ struct ResultGroup {
 
 // Groups every combination that is not a plain pass, in the order of Status. The result points into `record`.
 std::vector<ResultGroup> findings_of(const RunRecord& record);
+// Groups every pass by its caveat and its measure of noise. Those with a caveat come first.
+std::vector<ResultGroup> passes_of(const RunRecord& record);
+// True for a pass that has no reason, compared everything and flipped no near tie.
+bool is_plain_pass(const Verdict& verdict);
 
-// "unaligned: a, b and 3 more; missing: c", or "" if every tap was compared.
+// What one of the groups of passes rests on. A figure that varies in the group is a range:
+// "93% of 30-31 taps compared; noise from the oracle; 1-2 near ties flipped".
+std::string basis_text(const ResultGroup& passes);
+// "unaligned: a, b and 3 more; missing: c; left out: output[text] (a str)", or "" if all was compared.
 std::string uncompared_taps(const Verdict& verdict);
 // "transformer_blocks.0.attn.to_q, sample 0, ranks 0, 1"
 std::string divergence_place(const Divergence& divergence);

@@ -63,6 +63,7 @@ std::string junit_details(const CombinationRecord& each) {
     text += fmt::format("first divergence: {}\nkind: {}\n", divergence_place(*first),
                         divergence_kind_text(verdict));
   }
+  if (verdict.status == Status::pass) text += "basis: " + basis_text({{&each}}) + "\n";
   if (const std::string taps = uncompared_taps(verdict); !taps.empty())
     text += "not compared: " + taps + "\n";
   if (verdict.status != Status::pass && verdict.status != Status::skipped)
@@ -70,7 +71,21 @@ std::string junit_details(const CombinationRecord& each) {
   return text;
 }
 
+// Maps an id to the lines that say what changed since the baseline.
+std::map<std::string, std::string> junit_changes(const Changes& changes) {
+  std::map<std::string, std::string> lines;
+  for (const auto* list :
+       {&changes.newly_failing, &changes.still_failing, &changes.fixed, &changes.untested, &changes.other}) {
+    for (const Change& each : *list) {
+      if (each.before && each.before != each.now) lines[each.id] += "baseline: " + describe(each) + "\n";
+    }
+  }
+  for (const ErrorIncrease& each : changes.worse) lines[each.id] += "baseline: " + describe(each) + "\n";
+  return lines;
+}
+
 std::vector<JunitSuite> run_suites(const ReportSummary& summary) {
+  std::map<std::string, std::string> changes = junit_changes(summary.changes.value_or(Changes()));
   std::vector<JunitSuite> suites;
   std::map<std::string_view, size_t> indices;
   for (const CombinationRecord& each : summary.run.record.combinations) {
@@ -79,7 +94,7 @@ std::vector<JunitSuite> run_suites(const ReportSummary& summary) {
     const Verdict& verdict = each.verdict;
     suites[entry->second].cases.push_back({each.id, each.seconds.value_or(0), junit_outcome(verdict.status),
                                            std::string(name_of(verdict.status)), verdict.reason,
-                                           junit_details(each)});
+                                           junit_details(each) + changes[each.id]});
   }
   // Without this, an incomplete run could show as passing.
   if (!summary.problems.empty()) {

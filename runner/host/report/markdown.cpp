@@ -58,7 +58,12 @@ std::string finding_item(const ResultGroup& finding) {
   const CombinationRecord& first = finding.first();
   std::string text = fmt::format("**{}** {}", name_of(finding.status()), code_span(first.id));
   if (finding.members.size() > 1) text += fmt::format(" and {} more like it", finding.members.size() - 1);
-  text += "\n  - " + code_span(first.verdict.reason);
+  if (!first.verdict.reason.empty()) text += "\n  - " + code_span(first.verdict.reason);
+  if (finding.status() == Status::pass) {
+    text += "\n  - " + code_span(basis_text(finding));
+    if (const std::string taps = uncompared_taps(first.verdict); !taps.empty())
+      text += "\n  - not compared: " + code_span(taps);
+  }
   // Never truncate a command.
   if (is_failing(finding.status())) text += "\n  - rerun: " + whole_code_span(first.rerun);
   return text;
@@ -71,22 +76,24 @@ std::string findings_section(std::string_view title, const std::vector<ResultGro
 }
 
 std::string change_item(const Change& change) {
-  return code_span(change.id) +
-         (change.before ? fmt::format(", was {}", code_span(name_of(*change.before))) : "");
+  const std::string statuses = describe(change, "`");
+  return code_span(change.id) + (statuses.empty() ? "" : ", " + statuses);
 }
 
 std::string changes_sections(const Changes& changes) {
   const auto drift = [](const Drift& each) {
     return code_span(each.reference) + ": " + code_span(describe(each));
   };
-  const auto rising_noise = [](const NoiseIncrease& each) {
+  const auto increase = [](const auto& each) {
     return code_span(each.id) + ": " + code_span(describe(each));
   };
   const auto setting = [](const EnvironmentChange& each) {
     return fmt::format("{}: {} → {}", code_span(each.name), code_span(each.before), code_span(each.now));
   };
-  return markdown_section("References that drifted", changes.drift, drift) +
-         markdown_section("Noise rising toward the limit", changes.rising_noise, rising_noise) +
+  return markdown_section("Divergences that got far worse", changes.worse, increase) +
+         markdown_section("Other changes of status", other_status_changes(changes), change_item) +
+         markdown_section("References that drifted", changes.drift, drift) +
+         markdown_section("Noise rising toward the limit", changes.rising_noise, increase) +
          markdown_section("Fixed", changes.fixed, change_item) +
          markdown_section("No longer tested", changes.untested, change_item) +
          markdown_section("New", changes.added, change_item) +
@@ -148,6 +155,7 @@ std::string report_markdown(const Report& report) {
   text += markdown_section("Gates and profiles", report.measurements, [](const Json& each) {
     return is_gate(each) ? gate_item(each) : profile_item(each);
   });
+  text += findings_section("Passed", passes_of(record));
   text += markdown_history(report.runs);
   if (text.size() <= kMarkdownBytes) return text;
   // Code spans never cross lines, so cutting at a newline leaves none open.

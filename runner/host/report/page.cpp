@@ -25,7 +25,7 @@ constexpr size_t kRunsShown = 60;
 constexpr std::array kPageFields{"id",    "quotedId", "case",       "preset", "seed",       "dtype",
                                  "batch", "padding",  "patch",      "layout", "status",     "reason",
                                  "tap",   "place",    "errorSize",  "kind",   "uncompared", "compared",
-                                 "ratio", "seconds",  "rerunStart", "rerun",  "history"};
+                                 "ratio", "seconds",  "rerunStart", "rerun",  "history",    "basis"};
 
 using Histories = std::unordered_map<std::string_view, std::string>;
 
@@ -68,7 +68,7 @@ Json combination_row(const CombinationRecord& each, const Histories& histories, 
       layout.empty() ? "1 rank" : layout,
       std::string(name_of(verdict.status)),
       extra_reason(verdict),
-      first ? first->tap : "",
+      first ? first->label() : "",
       first ? divergence_place(*first) : "",
       first ? divergence_size(*first) : "",
       divergence_kind_text(verdict),
@@ -78,7 +78,8 @@ Json combination_row(const CombinationRecord& each, const Histories& histories, 
       each.seconds ? short_duration(*each.seconds) : "",
       ends_with_id ? each.rerun.substr(0, each.rerun.size() - quoted_id.size()) : "",
       ends_with_id ? "" : each.rerun,
-      history == histories.end() ? "" : history->second};
+      history == histories.end() ? "" : history->second,
+      verdict.status == Status::pass ? basis_text({{&each}}) : ""};
   Json row = Json::array();
   for (const std::string& text : texts) row.push_back(pool.intern(text));
   return row;
@@ -101,14 +102,18 @@ Json changes_for_page(const Changes& changes, TextPool& pool) {
   };
   const auto listed = [&](const std::vector<Change>& list) {
     Json json = Json::array();
-    for (const Change& each : list)
-      json.push_back(entry(each.id, each.before ? fmt::format("was {}", name_of(*each.before)) : ""));
+    for (const Change& each : list) json.push_back(entry(each.id, describe(each)));
     return json;
   };
-  Json json{{"baseline", changes.baseline},   {"referencesChecked", changes.references_checked},
-            {"fixed", listed(changes.fixed)}, {"untested", listed(changes.untested)},
-            {"added", listed(changes.added)}, {"gone", listed(changes.gone)}};
-  for (const char* key : {"drift", "creep", "unchecked", "environment"}) json[key] = Json::array();
+  Json json{{"baseline", changes.baseline},
+            {"referencesChecked", changes.references_checked},
+            {"fixed", listed(changes.fixed)},
+            {"untested", listed(changes.untested)},
+            {"added", listed(changes.added)},
+            {"gone", listed(changes.gone)},
+            {"other", listed(other_status_changes(changes))}};
+  for (const char* key : {"worse", "drift", "creep", "unchecked", "environment"}) json[key] = Json::array();
+  for (const ErrorIncrease& each : changes.worse) json["worse"].push_back(entry(each.id, describe(each)));
   for (const Drift& each : changes.drift) json["drift"].push_back(entry(each.reference, describe(each)));
   for (const NoiseIncrease& each : changes.rising_noise)
     json["creep"].push_back(entry(each.id, describe(each)));
@@ -157,6 +162,7 @@ Json page_data(const Report& report, const ReportSummary& summary) {
           {"measurements", report.measurements},
           {"newlyFailing", findings_json(summary.newly_failing, record)},
           {"failing", findings_json(summary.failing, record)},
+          {"passes", findings_json(passes_of(record), record)},
           {"remarks", findings_json(summary.remarks, record)},
           {"changes", summary.changes ? changes_for_page(*summary.changes, pool) : Json()},
           {"fields", kPageFields},

@@ -43,9 +43,11 @@ Json tap_rows_json(const RunRecord& run, const Trace& trace, TextPool& pool) {
         figures.max_difference, figures.mean_difference, figures.mismatched, figures.elements,
         figures.reference.mean_abs, figures.variant.mean_abs);
   }
+  const auto& first = shown.verdict.first_divergence;
   return {{"twin", trace.selection.twin},
           {"dtype", name_of(shown.cell.dtype)},
           {"first", or_null(trace.first_diverged)},
+          {"firstLabel", first && first->tap == trace.first_diverged ? Json(first->label()) : Json()},
           {"rows", std::move(rows)}};
 }
 

@@ -115,6 +115,24 @@ std::string verdict_matrix(std::span<const CombinationRecord> combinations, cons
   return heading(combinations.front().case_name, grid, style) + table.render("  ");
 }
 
+// What a case's plain passes rest on. The other passes are findings, which say so themselves.
+std::string plain_pass_lines(std::vector<ResultGroup> passes, const std::string& case_name,
+                             const Style& style) {
+  std::erase_if(passes, [&](const ResultGroup& each) {
+    return each.first().case_name != case_name || !is_plain_pass(each.first().verdict);
+  });
+  std::ranges::stable_sort(passes, std::greater(),
+                           [](const ResultGroup& each) { return each.members.size(); });
+  std::string text;
+  for (const ResultGroup& each : passes) {
+    // An example tells the smaller groups from the largest.
+    const std::string example = text.empty() ? "" : ", such as " + printable_line(each.first().id);
+    text += fmt::format("  {} {}\n", style.dim(fmt::format("passed ({}{}):", each.members.size(), example)),
+                        basis_text(each));
+  }
+  return text;
+}
+
 std::string finding_text(const ResultGroup& finding, const std::filesystem::path& folder,
                          const std::string& program, const Style& style) {
   const CombinationRecord& first = finding.first();
@@ -127,11 +145,13 @@ std::string finding_text(const ResultGroup& finding, const std::filesystem::path
   if (divergence) {
     Divergence shown = *divergence;
     shown.tap = style.bold(printable_line(shown.tap));
+    shown.key = printable_line(shown.key);
     add("first", divergence_place(shown));
     add("off by", printable(divergence_size(*divergence)));
     add("kind", divergence_kind_text(verdict));
   }
   add(divergence && verdict.status == Status::xfail ? "known" : "why", printable(extra_reason(verdict)));
+  if (verdict.status == Status::pass) add("basis", basis_text(finding));
   add("taps", printable_line(uncompared_taps(verdict)));
   if (divergence || is_failing(verdict.status)) add("rerun", first.rerun);
   if (divergence)
@@ -148,6 +168,7 @@ std::string finding_text(const ResultGroup& finding, const std::filesystem::path
 
 std::string run_summary(const RunRecord& record, const std::filesystem::path& folder,
                         const std::string& program, const Style& style) {
+  const std::vector<ResultGroup> passes = passes_of(record);
   std::string text;
   for (std::span rest(record.combinations); !rest.empty();) {
     const auto is_of_another_case = [&](const auto& each) {
@@ -155,6 +176,7 @@ std::string run_summary(const RunRecord& record, const std::filesystem::path& fo
     };
     const auto count = static_cast<size_t>(std::ranges::find_if(rest, is_of_another_case) - rest.begin());
     text += "\n" + verdict_matrix(rest.first(count), style);
+    text += plain_pass_lines(passes, rest.front().case_name, style);
     rest = rest.subspan(count);
   }
   // The most severe findings come last, so that they stay visible in a terminal.

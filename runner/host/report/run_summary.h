@@ -8,8 +8,9 @@
 
 namespace lockstep {
 
-// The text at the end of `lockstep run`: each case's matrix, every result that is not a plain pass, the
-// totals, and any changes since the baseline. `program` is the program's name in suggested commands.
+// The text at the end of `lockstep run`: each case's matrix, what its passes rest on, every result that is
+// not a plain pass, the totals, and any changes since the baseline. `program` is the program's name in
+// suggested commands.
 std::string run_summary(const RunRecord& record, const std::filesystem::path& folder,
                         const std::string& program, const Style& style);
 

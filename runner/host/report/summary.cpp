@@ -63,6 +63,8 @@ std::string run_headline(const ReportSummary& summary) {
     text += fmt::format(", {} diverged as expected", known);
   if (const int64_t skipped = count_of(Status::skipped); failed == 0 && skipped > 0)
     text += fmt::format(", {} skipped", skipped);
+  if (summary.changes && !summary.changes->worse.empty())
+    text += fmt::format(", {} far worse than before", summary.changes->worse.size());
   if (not_run > 0) text += fmt::format(", {} not run", not_run);
   return record.stopped.empty() ? text : "Incomplete: " + text;
 }

@@ -40,6 +40,7 @@ export function tapRows(trace) {
       ...TAP_FIGURES.map((name, column) => [name, values[TAP_TEXTS.length + column]]),
     ]);
     row.isFirst = row.tap === trace.first;
+    row.label = (row.isFirst && trace.firstLabel) || row.tap;
     return row;
   });
 }

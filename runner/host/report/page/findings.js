@@ -1,4 +1,4 @@
-// The sections for failures, remarks, and changes since the baseline.
+// The sections for failures, passes, remarks, and changes since the baseline.
 
 import { combinations, data } from "./data.js";
 import { el, foldable, pagedList, section } from "./dom.js";
@@ -9,7 +9,8 @@ const FINDINGS_AT_A_TIME = 12;
 
 function findingItem(members) {
   const [first, ...others] = members.map((index) => combinations[index]);
-  const list = () => pagedList("ul.plain", others, 50, (each) => el("li", idLink(each.id)));
+  const member = (each) => el("li", idLink(each.id), each.basis && [" ", el("span.quiet", each.basis)]);
+  const list = () => pagedList("ul.plain", others, 50, member);
   return el(
     "li.finding",
     el("div", badge(first.status)),
@@ -17,6 +18,7 @@ function findingItem(members) {
       "div",
       el("div", idLink(first.id)),
       first.tap && el("p", "First at ", el("strong.name", first.tap), `: ${first.errorSize}; ${first.kind}`),
+      first.basis && el("p", first.basis),
       first.reason && el("p.reason", first.reason),
       first.uncompared && el("p.quiet", `Not compared: ${first.uncompared}`),
       others.length > 0 && foldable(`${formatCount(others.length)} more like it`, list),
@@ -42,6 +44,8 @@ export function failureSections() {
   ];
 }
 
+export const passesSection = () => findingSection("passes", "Passed", data.passes);
+
 export function remarksSection() {
   const kinds = { xfail: "Known divergences", pass: "Passed, with a caveat", skipped: "Skipped" };
   const groups = Object.entries(kinds).map(([status, title]) => {
@@ -55,6 +59,8 @@ export function remarksSection() {
 
 // [key, title, whether it starts open]
 const CHANGE_KINDS = [
+  ["worse", "Divergences that got far worse", true],
+  ["other", "Other changes of status", true],
   ["drift", "References that drifted", true],
   ["creep", "Noise rising toward the limit", true],
   ["untested", "No longer tested", true],

@@ -2,7 +2,7 @@
 
 import { combinations, data, latestRun } from "./data.js";
 import { el, facts, foldable, pagedList, section } from "./dom.js";
-import { changesSection, failureSections, remarksSection } from "./findings.js";
+import { changesSection, failureSections, passesSection, remarksSection } from "./findings.js";
 import { counted, sign, timeText } from "./format.js";
 import { gateCard } from "./gates.js";
 import { historySection } from "./history.js";
@@ -67,6 +67,7 @@ function pageSections() {
     historySection(),
     measurementSection("gates", "Gates", passed, gateCard),
     measurementSection("profiles", "Profiles", ofKind("profile"), profileCard),
+    passesSection(),
     remarksSection(),
     environmentSection(),
   ].filter(Boolean);

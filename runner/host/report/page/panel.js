@@ -24,6 +24,7 @@ function verdictFacts(each) {
         each.ratio && `, noise ratio up to ${figure(Number(each.ratio))}`,
       ],
     ],
+    ["rests on", each.basis],
     ["not compared", each.uncompared],
     ["took", each.seconds],
     ["history", historyStrip(each)],

@@ -54,7 +54,7 @@ function limitLine(rows, x, y) {
 function firstMark(rows, x) {
   const index = rows.findIndex((row) => row.isFirst);
   if (index < 0) return null;
-  const label = `first divergence: ${rows[index].tap}`;
+  const label = `first divergence: ${rows[index].label}`;
   const start = Math.max(2, Math.min(x(index) - 4, PLOT.width - label.length * 6.8));
   return [
     svg("path.first", { d: `M${x(index)} ${PLOT.top - 5}V${PLOT.bottom}` }),
