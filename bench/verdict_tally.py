@@ -9,6 +9,7 @@ from bench.small_models import SIZES
 from bench.verdict_cases import DTYPES
 
 LOCKSTEP = "lockstep"
+JITTER_ALONE = "lockstep with jitter alone"
 WITHOUT_TWIN = "lockstep without its twin"
 Row = dict[str, Any]
 
@@ -30,8 +31,14 @@ class Trial:
     def kind(self) -> str:
         return self.fault.kind if self.fault else "correct"
 
-    def is_right(self) -> bool:
-        return self.found[LOCKSTEP] == self.module
+
+def wrong_verdicts(trials: Iterable[Trial], rule: str) -> list[str]:
+    """Describes the false alarms of `rule`, and the logic faults that it missed or located elsewhere."""
+    return [
+        f"{each.id}: expected {each.module or 'a pass'}, got {each.found[rule] or 'a pass'}"
+        for each in trials
+        if each.kind != "precision" and rule in each.found and each.found[rule] != each.module
+    ]
 
 
 def counts(trials: Sequence[Trial], rule: str) -> Row:
@@ -82,13 +89,8 @@ def tally(trials: Sequence[Trial], broken: Sequence[str]) -> Row:
     by_dtype = {dtype: [each for each in trials if each.dtype == dtype] for dtype in DTYPES}
     by_size = {size: [each for each in trials if each.size == size] for size in SIZES}
     by_fault = {name: [each for each in trials if each.fault is fault] for name, fault in FAULTS.items()}
-    shortfalls = [*broken] + [
-        f"{each.id}: expected {each.module or 'a pass'}, got {each.found[LOCKSTEP] or 'a pass'}"
-        for each in trials
-        if each.kind != "precision" and not each.is_right()
-    ]
+    shortfalls = [*broken, *wrong_verdicts(trials, LOCKSTEP)]
     return {
-        "schema": 1,
         "rules": [
             {"rule": rule, "dtype": dtype} | counts(some, rule)
             for rule in (trials[0].found if trials else [])
@@ -97,6 +99,7 @@ def tally(trials: Sequence[Trial], broken: Sequence[str]) -> Row:
         "sizes": [{"size": size} | counts(some, LOCKSTEP) for size, some in by_size.items() if some],
         "faults": [fault_row(FAULTS[name], some) for name, some in by_fault.items() if some],
         "margins": [{"dtype": dtype} | margins(some) for dtype, some in by_dtype.items()],
+        "wrong_with_jitter_alone": wrong_verdicts(trials, JITTER_ALONE),
         "shortfalls": shortfalls,
         "target_met": bool(trials) and not shortfalls,
     }
@@ -123,4 +126,5 @@ def as_text(result: Row) -> str:
     tables = [table(result[key]) for key in ("faults", "sizes", "rules", "margins")]
     verdict = "met" if result["target_met"] else "MISSED"
     target = f"Target {verdict}: every logic fault caught and located, and no false alarm."
-    return "\n".join([*tables, *result["shortfalls"], target])
+    jitter = [f"with jitter alone: {line}" for line in result["wrong_with_jitter_alone"]]
+    return "\n".join([*tables, *jitter, *result["shortfalls"], target])

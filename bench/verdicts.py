@@ -1,42 +1,29 @@
 """Counts the planted faults that lockstep and the usual rules catch and locate, and their false alarms.
 
-It exits 1 unless lockstep catches and locates every logic fault and passes every correct combination.
+It exits 1 unless, on the built-in families, lockstep catches and locates every logic fault and passes every
+correct combination. The figures with jitter alone and on stock models are reported, and have no target.
 """
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from bench.common_rules import RULES, Activations, first_failure
 from bench.corpus import FAULTS
+from bench.stock.models import STOCK_CASES
 from bench.verdict_cases import Sweep, full_sweeps, quick_sweeps
-from bench.verdict_tally import LOCKSTEP, WITHOUT_TWIN, Trial, as_text, tally
+from bench.verdict_run import Entry, first_tap, has_verdict, run_lockstep, with_jitter_alone
+from bench.verdict_tally import JITTER_ALONE, LOCKSTEP, WITHOUT_TWIN, Row, Trial, as_text, tally, wrong_verdicts
 
 FAULT_OF_PATCH = {fault.patch: fault for fault in FAULTS.values()}
 
 
-def run_lockstep(sweeps: list[Sweep], folder: Path) -> list[dict[str, Any]]:
-    files = [folder / f"{sweep.name}.yaml" for sweep in sweeps]
-    for file, sweep in zip(files, sweeps, strict=True):
-        file.write_text(json.dumps(sweep.case))
-    program = os.environ.get("LOCKSTEP_BIN", "build/bin/lockstep")
-    command = [program, "run", *map(str, files), "--out", str(folder / "run"), "--json"]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
-    if not (folder / "run/run.json").exists():
-        raise SystemExit(f"lockstep exited {done.returncode}:\n{done.stderr}")
-    combinations: list[dict[str, Any]] = json.loads((folder / "run/run.json").read_text())["combinations"]
-    return combinations
-
-
-def trial_of(sweep: Sweep, entry: dict[str, Any], run: Path, reference: Activations) -> Trial:
+def trial_of(sweep: Sweep, entry: Entry, jittered: Entry | None, run: Path, reference: Activations) -> Trial:
     fault = FAULT_OF_PATCH.get(entry["patch"])
     module = fault.modules[sweep.family] if fault else None
     variant = Activations(run / entry["activations"])
@@ -46,7 +33,8 @@ def trial_of(sweep: Sweep, entry: dict[str, Any], run: Path, reference: Activati
 
     diverged = figures["tap"][figures["state"] == b"diverged"]
     found = {
-        LOCKSTEP: (entry["first_divergence"] or {}).get("tap"),
+        LOCKSTEP: first_tap(entry),
+        **({JITTER_ALONE: first_tap(jittered)} if jittered else {}),
         WITHOUT_TWIN: diverged[0].decode() if len(diverged) else None,
     } | found
     ratio = (
@@ -55,24 +43,46 @@ def trial_of(sweep: Sweep, entry: dict[str, Any], run: Path, reference: Activati
     return Trial(entry["id"], sweep.size, entry["dtype"], fault, module, found, float(ratio))
 
 
-def trials_of(sweeps: list[Sweep], broken: list[str]) -> Iterator[Trial]:
+def acts(entry: Entry) -> bool:
+    """False for a precision fault in float32."""
+    fault = FAULT_OF_PATCH.get(entry["patch"])
+    return fault is None or entry["dtype"] in fault.dtypes
+
+
+def trials_of(sweeps: list[Sweep], broken: list[str], with_jitter: bool) -> Iterator[Trial]:
     """Runs `sweeps` in one launch. A combination that got no verdict is added to `broken`."""
     by_name = {sweep.name: sweep for sweep in sweeps}
+    cases = {sweep.name: sweep.case for sweep in sweeps}
     with tempfile.TemporaryDirectory(prefix="lockstep-verdicts-") as scratch:
-        run = Path(scratch) / "run"
-        by_reference: dict[str, list[dict[str, Any]]] = {}
-        for entry in run_lockstep(sweeps, Path(scratch)):
-            fault = FAULT_OF_PATCH.get(entry["patch"])
-            if fault and entry["dtype"] not in fault.dtypes:
-                continue
-            if entry["status"] in ("pass", "diverged"):
-                by_reference.setdefault(entry["reference"], []).append(entry)
-            else:
-                broken.append(f"{entry['id']}: {entry['status']}: {entry['reason']}")
-        for path, entries in by_reference.items():
+        run = Path(scratch, "run")
+        entries = list(filter(acts, run_lockstep(cases, run)))
+        again = filter(acts, run_lockstep(with_jitter_alone(cases), Path(scratch, "jitter"))) if with_jitter else ()
+        jittered = {entry["id"]: entry for entry in again}
+        for label, some in (("", entries), (" with jitter alone", list(jittered.values()))):
+            broken += [f"{each['id']}{label}: {each['status']}: {each['reason']}" for each in some if not has_verdict(each)]
+
+        by_reference: dict[str, list[Entry]] = {}
+        for entry in filter(has_verdict, entries):
+            by_reference.setdefault(entry["reference"], []).append(entry)
+        for path, some in by_reference.items():
             reference = Activations(run / path)
-            yield from (trial_of(by_name[entry["case"]], entry, run, reference) for entry in entries)
+            for entry in some:
+                yield trial_of(by_name[entry["case"]], entry, jittered.get(entry["id"]), run, reference)
             reference.close()
+
+
+def run_built_in(sweeps: list[Sweep], quick: bool) -> Row:
+    trials: list[Trial] = []
+    broken: list[str] = []
+    # One case at a time keeps the activations on disk to about a gigabyte.
+    for launch in [sweeps] if quick else [[sweep] for sweep in sweeps]:
+        print("running", ", ".join(sweep.name for sweep in launch), file=sys.stderr)
+        found = list(trials_of(launch, broken, with_jitter=not quick))
+        # A full run takes minutes, so wrong verdicts are shown as they come.
+        for line in wrong_verdicts(found, LOCKSTEP):
+            print(line, file=sys.stderr)
+        trials += found
+    return tally(trials, broken)
 
 
 def main(argv: list[str]) -> int:
@@ -81,26 +91,31 @@ def main(argv: list[str]) -> int:
         "--quick", action="store_true", help="every fault once in each dtype, on small models"
     )
     parser.add_argument(
-        "--only", metavar="TEXT", default="", help="the cases whose name has this: flux2-deep"
+        "--only", metavar="TEXT", default="", help="the cases whose name has this: flux2-deep, stock"
     )
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
     options = parser.parse_args(argv)
     sweeps = [
         each for each in (quick_sweeps() if options.quick else full_sweeps()) if options.only in each.name
     ]
-    if not sweeps:
+    stock = [] if options.quick else [name for name in STOCK_CASES if options.only in name]
+    if not sweeps and not stock:
         parser.error(f"no case has '{options.only}' in its name")
 
     torch.set_num_threads(1)
-    trials: list[Trial] = []
-    broken: list[str] = []
-    # One case at a time keeps the activations on disk to about a gigabyte.
-    for launch in [sweeps] if options.quick else [[sweep] for sweep in sweeps]:
-        print("running", ", ".join(sweep.name for sweep in launch), file=sys.stderr)
-        trials += trials_of(launch, broken)
-    result = tally(trials, broken)
-    print(json.dumps(result, indent=2) if options.json else as_text(result))
-    return 0 if result["target_met"] else 1
+    result: Row = {"schema": 1}
+    texts = []
+    if sweeps:
+        result |= run_built_in(sweeps, options.quick)
+        texts.append(as_text(result))
+    if stock:
+        from bench.stock.trials import run_stock, stock_text  # Slow to import.
+
+        print("running", ", ".join(stock), file=sys.stderr)
+        result["stock"] = run_stock(stock)
+        texts.append(stock_text(result["stock"]))
+    print(json.dumps(result, indent=2) if options.json else "\n\n".join(texts))
+    return 1 if sweeps and not result["target_met"] else 0
 
 
 if __name__ == "__main__":

@@ -27,7 +27,8 @@ struct Summary {
 inline constexpr int64_t kExactMedianElements = int64_t{1} << 18;
 
 // What measured the rounding noise that a tap was judged against.
-enum class NoiseMeasure : uint8_t { none, oracle, jitter };
+// Its width keeps Figures free of padding bytes.
+enum class NoiseMeasure : int64_t { none, oracle, jitter };  // NOLINT(performance-enum-size)
 
 // Returns "" for `none`.
 std::string_view name_of(NoiseMeasure noise);

@@ -35,7 +35,7 @@ Plan plan_of(const RunPaths& paths, const Job& job) {
   std::vector<Case> cases;
   cases.reserve(job.cases.size());
   for (const std::string& name : job.cases) cases.push_back(load_case(paths.resolved_case(name)));
-  return make_plan(std::move(cases));
+  return with_jitter_runs(make_plan(std::move(cases)));
 }
 
 void log_line(const std::string& line) { std::fputs((line + "\n").c_str(), stderr); }

@@ -80,7 +80,7 @@ int run(RunOptions options, const std::string& program) {
   const fs::path out = out_of(options);
   if (!complete_options(options)) return 0;
   const std::optional<SavedRun> baseline = load_baseline(options.baseline, out);
-  const Plan plan = load_plan(options.cases);
+  const Plan plan = with_jitter_runs(load_plan(options.cases));
   const int default_ranks = std::max(widest_run(plan), allocated_gpus(current_environment()));
   const SupervisorOptions supervision{.launcher = launcher,
                                       .rank_program = rank_program(),

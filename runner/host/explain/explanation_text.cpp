@@ -79,7 +79,7 @@ std::string bisection_text(const BisectResult& bisection) {
   if (const auto& first = bisection.persists) {
     return fmt::format(
         "  With all {} split linears dense it still diverges, at {}, so their split is not the only cause.\n",
-        bisection.candidates, first->tap);
+        bisection.candidates, first->label());
   }
   std::string text =
       fmt::format("  It passes with {} of the {} split linears dense, and needs each of them:\n  dense:\n",
@@ -111,7 +111,7 @@ std::string to_text(const Explanation& explanation, Style style) {
 
   text +=
       fmt::format("{}: first at {}, kind {}\n", status_text(style, verdict.status, name_of(verdict.status)),
-                  printable_line(verdict.first_divergence->tap), printable_line(verdict.kind));
+                  printable_line(verdict.first_divergence->label()), printable_line(verdict.kind));
   if (explanation.uses_twin) text += "The steps below use its float32 twin, which has less rounding noise.\n";
   if (explanation.tap != verdict.first_divergence->tap) {
     const std::string description = probe_description(explanation.tap);

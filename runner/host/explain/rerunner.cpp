@@ -76,7 +76,7 @@ std::vector<CombinationRecord> Rerunner::run(std::vector<Case> cases, const Temp
                                              const Interventions& interventions) {
   if (supervision_.launcher == Launcher::outer)
     throw StepAborted("explain launches ranks several times, so start it once, without mpirun or srun");
-  const Plan plan = make_plan(std::move(cases));
+  const Plan plan = with_jitter_runs(make_plan(std::move(cases)));
   SupervisorOptions supervision = supervision_;
   supervision.ranks = ranks_.value_or(widest_run(plan));
   const RunFolder run_folder(folder.path(), plan, {}, false);

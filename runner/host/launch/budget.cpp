@@ -152,10 +152,12 @@ Budget::Decision Budget::request_full(size_t run, const Totals& now) {
   const int64_t copy = store_of(run) == Store::all ? 0 : size.metrics;
   const int64_t free = uses_scratch(run) ? now.free_scratch : now.free - copy;
   const int64_t need = is_measured(run) ? size.total() : size.metrics;
-  // A jitter run that does need more than is left fails by itself.
-  if (plan_.runs[run].role == Role::jitter && (need <= free || !now.any_granted))
-    return grant(run, StorageQuota::Keep::all, std::clamp<int64_t>(free, 0, size.total()),
-                 free - size.metrics, true);
+  if (plan_.runs[run].role == Role::jitter) {
+    // It gets what the other runs can spare, and fails by itself if it needs more.
+    const int64_t spare = std::max<int64_t>(uses_scratch(run) ? free : free - now.min_pending, 0);
+    if (need > spare && now.any_granted) return {};
+    return grant(run, StorageQuota::Keep::all, std::min(size.total(), spare), spare - size.metrics, true);
+  }
   if (need > free || copy > now.free) return wait_or_fail(run, need, now);
   return grant(run, StorageQuota::Keep::all, std::min(size.total(), free), free - size.metrics, true);
 }

@@ -16,9 +16,6 @@
 namespace lockstep {
 namespace {
 
-// A jitter run does nothing unless its oracle falls short.
-bool is_sure_to_run(const Run& run) { return run.role != Role::jitter || !run.oracle; }
-
 // Estimates the bytes of tensors that each run stores, if everything passes and nothing is pruned.
 std::vector<int64_t> estimated_bytes(const Plan& plan) {
   const std::vector<SizeEstimate> estimates = estimate_sizes(plan);
@@ -26,8 +23,7 @@ std::vector<int64_t> estimated_bytes(const Plan& plan) {
   bytes.reserve(plan.runs.size());
   for (size_t run = 0; run < plan.runs.size(); ++run) {
     const Store store = plan.case_of(plan.runs[run]).store;
-    const bool stores = store != Store::failures && store != Store::none && is_sure_to_run(plan.runs[run]);
-    bytes.push_back(!stores ? 0 : estimates[run].tensors);
+    bytes.push_back(store == Store::failures || store == Store::none ? 0 : estimates[run].tensors);
   }
   return bytes;
 }
@@ -65,8 +61,7 @@ std::string plan_text(const Plan& plan, const Style& style) {
   return fmt::format("{}\n{}{} in {}: {} with references, oracles and twins, on up to {}, storing {}\n",
                      table.render(), counted(std::ssize(plan.combinations), "combination"),
                      skipped == 0 ? "" : fmt::format(" ({} skipped)", skipped),
-                     counted(std::ssize(selected_cases(plan)), "case"),
-                     counted(std::ranges::count_if(plan.runs, is_sure_to_run), "run"),
+                     counted(std::ssize(selected_cases(plan)), "case"), counted(std::ssize(plan.runs), "run"),
                      counted(widest_run(plan), "rank"),
                      storage_text(plan, std::reduce(bytes.begin(), bytes.end())));
 }
@@ -76,7 +71,7 @@ Json plan_json(const Plan& plan) {
   Json json;
   json["schema"] = 1;
   json["ranks"] = widest_run(plan);
-  json["runs"] = std::ranges::count_if(plan.runs, is_sure_to_run);
+  json["runs"] = plan.runs.size();
   json["bytes"] = std::reduce(bytes.begin(), bytes.end());
   json["working_bytes"] = minimum_storage(plan).working;
   Json& combinations = json["combinations"] = Json::array();

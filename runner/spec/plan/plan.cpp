@@ -74,11 +74,8 @@ class RunList {
     const Case& test_case = plan_.cases[case_index];
     Run run{combination_id(test_case.name, cell), Role::variant, case_index, cell};
     run.reference = reference_run(Role::reference, case_index, cell);
-    if (is_calibrated(test_case, cell)) {
-      if (test_case.patches.at(cell.patch).check.noise == Noise::automatic)
-        run.oracle = reference_run(Role::oracle, case_index, cell);
-      run.jitter = jitter_run(case_index, cell, run);
-    }
+    if (is_calibrated(test_case, cell) && test_case.patches.at(cell.patch).check.noise == Noise::automatic)
+      run.oracle = reference_run(Role::oracle, case_index, cell);
     run.repeats_reference = repeats_reference(test_case, cell);
     return add(std::move(run));
   }
@@ -90,17 +87,8 @@ class RunList {
     Cell own = reference_cell(test_case, cell);
     if (role == Role::oracle) own.patch = oracle_patch(test_case, test_case.reference.patch);
     // If the reference uses autocast, the twins get a separate reference without it.
-    if (role != Role::oracle && test_case.patches.at(own.patch).autocast_off) id += kAutocastOff;
+    if (role == Role::reference && test_case.patches.at(own.patch).autocast_off) id += kAutocastOff;
     return add({std::move(id), role, case_index, std::move(own)});
-  }
-
-  size_t jitter_run(size_t case_index, const Cell& cell, const Run& variant) {
-    const size_t index = reference_run(Role::jitter, case_index, cell);
-    Run& jitter = plan_.runs[index];
-    // One variant without an oracle is enough to make the jitter run necessary.
-    if (!jitter.reference || !variant.oracle) jitter.oracle = variant.oracle;
-    jitter.reference = variant.reference;
-    return index;
   }
 
   size_t add(Run run) {
@@ -144,6 +132,27 @@ Plan make_plan(std::vector<Case> cases, const Selection& selection) {
       combination.twin = runs.variant(combination.case_index, twin);
     }
     combination.run = runs.variant(combination.case_index, combination.cell);
+  }
+  return plan;
+}
+
+Plan with_jitter_runs(Plan plan) {
+  std::unordered_map<size_t, size_t> by_reference;
+  for (size_t index = 0, planned = plan.runs.size(); index < planned; ++index) {
+    const Run variant = plan.runs[index];
+    const Case& test_case = plan.case_of(variant);
+    if (!variant.reference || !is_calibrated(test_case, variant.cell)) continue;
+    const auto [entry, is_new] = by_reference.try_emplace(*variant.reference, plan.runs.size());
+    if (is_new) {
+      const Cell cell = plan.runs[*variant.reference].cell;
+      std::string id = reference_run_id(Role::jitter, test_case.name, cell);
+      if (test_case.patches.at(cell.patch).autocast_off) id += kAutocastOff;
+      plan.runs.push_back({id, Role::jitter, variant.case_index, cell, variant.reference, variant.oracle, false,
+                           activation_file_name(id)});
+    }
+    // One variant without an oracle is enough to make the jitter run necessary.
+    if (!variant.oracle) plan.runs[entry->second].oracle.reset();
+    plan.runs[index].jitter = entry->second;
   }
   return plan;
 }

@@ -57,7 +57,7 @@ struct Combination {
 
 struct Plan {
   std::vector<Case> cases;
-  // Each run appears once, after the runs that it is compared with.
+  // Each run appears once, after its reference and oracle.
   std::vector<Run> runs;
   std::vector<Combination> combinations;
 
@@ -82,5 +82,9 @@ struct Selection {
 // Expands cases into combinations and runs, without side effects. Throws InputError if a glob in `only` or a
 // tag matches nothing; an empty shard is allowed. Plan::cases keeps every case, selected or not.
 Plan make_plan(std::vector<Case> cases, const Selection& selection = {});
+
+// Appends a jitter run for each reference that a `calibrated` variant has. Only a plan that is executed needs
+// them, and most of them end at once.
+Plan with_jitter_runs(Plan plan);
 
 }  // namespace lockstep
