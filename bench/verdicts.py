@@ -18,7 +18,16 @@ from bench.corpus import FAULTS
 from bench.stock.models import STOCK_CASES
 from bench.verdict_cases import Sweep, full_sweeps, quick_sweeps
 from bench.verdict_run import Entry, first_tap, has_verdict, run_lockstep, with_jitter_alone
-from bench.verdict_tally import JITTER_ALONE, LOCKSTEP, WITHOUT_TWIN, Row, Trial, as_text, tally, wrong_verdicts
+from bench.verdict_tally import (
+    JITTER_ALONE,
+    LOCKSTEP,
+    WITHOUT_TWIN,
+    Row,
+    Trial,
+    as_text,
+    tally,
+    wrong_verdicts,
+)
 
 FAULT_OF_PATCH = {fault.patch: fault for fault in FAULTS.values()}
 
@@ -56,10 +65,18 @@ def trials_of(sweeps: list[Sweep], broken: list[str], with_jitter: bool) -> Iter
     with tempfile.TemporaryDirectory(prefix="lockstep-verdicts-") as scratch:
         run = Path(scratch, "run")
         entries = list(filter(acts, run_lockstep(cases, run)))
-        again = filter(acts, run_lockstep(with_jitter_alone(cases), Path(scratch, "jitter"))) if with_jitter else ()
+        again = (
+            filter(acts, run_lockstep(with_jitter_alone(cases), Path(scratch, "jitter")))
+            if with_jitter
+            else ()
+        )
         jittered = {entry["id"]: entry for entry in again}
         for label, some in (("", entries), (" with jitter alone", list(jittered.values()))):
-            broken += [f"{each['id']}{label}: {each['status']}: {each['reason']}" for each in some if not has_verdict(each)]
+            broken += [
+                f"{each['id']}{label}: {each['status']}: {each['reason']}"
+                for each in some
+                if not has_verdict(each)
+            ]
 
         by_reference: dict[str, list[Entry]] = {}
         for entry in filter(has_verdict, entries):
@@ -109,10 +126,10 @@ def main(argv: list[str]) -> int:
         result |= run_built_in(sweeps, options.quick)
         texts.append(as_text(result))
     if stock:
-        from bench.stock.trials import run_stock, stock_text  # Slow to import.
+        from bench.stock.trials import stock_tally, stock_text, stock_trials  # Slow to import.
 
         print("running", ", ".join(stock), file=sys.stderr)
-        result["stock"] = run_stock(stock)
+        result["stock"] = stock_tally(stock_trials(stock))
         texts.append(stock_text(result["stock"]))
     print(json.dumps(result, indent=2) if options.json else "\n\n".join(texts))
     return 1 if sweeps and not result["target_met"] else 0
