@@ -31,7 +31,7 @@ TapWithOracle random_tap(DType dtype, const Shape& shape,
   const auto noisy = [&](double epsilons) {
     std::vector<double> values = exact_values;
     for (double& value : values)
-      value *= std::fabs(value) > 1e3 ? 1 : 1 + (epsilons * epsilon_of(dtype) * uniform(engine));
+      value *= 1 + (epsilons * epsilon_of(dtype) * uniform(engine));
     return array_of(values, dtype, shape);
   };
   return {noisy(1), noisy(8),
@@ -48,10 +48,7 @@ Figures by_definition(const TapWithOracle& tap, const Tolerance& tolerance) {
     long double largest = 0;
     for (size_t start = 0; start < reference.size(); start += row) {
       long double squares = 0;
-      for (size_t i = start; i < start + row; ++i) {
-        const bool is_mask = reference[i] == variant[i] && std::fabs(reference[i]) >= 8192;
-        if (!is_mask) squares += value(i) * value(i);
-      }
+      for (size_t i = start; i < start + row; ++i) squares += value(i) * value(i);
       whole += squares;
       largest = std::max(largest, squares);
     }
@@ -117,15 +114,12 @@ TEST(Scan, MatchesTheDefinitionsAndIsBitIdenticalOnEveryInstructionSet) {
   }
 }
 
-TEST(Scan, StaysAccurateForTinyHugeAndMaskValues) {
-  const Shape shape{2100, 128};
-  for (const double scale : {1e-25, 1e25}) {
-    expect_defined_figures(DType::float32, shape, [&](auto& values) {
-      for (size_t i = 0; i < values.size(); ++i) values[i] *= scale < 1 || i % 2 == 0 ? scale : 1;
+TEST(Scan, StaysAccurateForTinyAndHugeValues) {
+  for (const double scale : {1e-25, 1e4, 1e25}) {
+    expect_defined_figures(DType::float32, {2100, 128}, [&](auto& values) {
+      for (double& value : values) value *= scale;
     });
   }
-  expect_defined_figures(DType::bfloat16, shape,
-                         [](auto& values) { std::fill_n(&values[5000], 9000, -1e9); });
 }
 
 void expect_one_bad_element_found(DType dtype, int64_t rows) {

@@ -16,7 +16,7 @@ CombinationRecord combination(const Cell& cell, Verdict verdict) {
 RunRecord example() {
   const Verdict pass{.status = Status::pass, .measured = true, .compared = 5, .basis = Basis{.by_oracle = 5}};
   Verdict diverged{Status::diverged, "attn diverges: far", true, 5};
-  diverged.first_divergence = {"attn", 1, {0, 1}, 80.0, 0.25, "far", "logvar"};
+  diverged.first_divergence = {"attn[1]", 1, {0, 1}, 80.0, 0.25, "far", "logvar"};
   diverged.kind = "logic";
   diverged.from_twin = true;
   Verdict partly = pass;
@@ -45,7 +45,7 @@ pass c/seed=1,dtype=float32,batch=1
   taps    unaligned: a, b, c and 1 more
 
 diverged c/seed=0,dtype=float32,batch=1,tp=2 and 1 more like it
-  first   attn (logvar), sample 1, ranks 0, 1
+  first   attn[1] (logvar), sample 1, ranks 0, 1
   off by  far; relative error 0.25
   kind    logic, found in the float32 twin
   rerun   again c/seed=0,dtype=float32,batch=1,tp=2

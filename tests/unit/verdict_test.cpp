@@ -117,12 +117,35 @@ TEST(Verdict, AGlobNeedOnlyMatchInOneCombination) {
   EXPECT_EQ(judge_all(plan, outcomes)[0].status, Status::pass);
 }
 
-TEST(Verdict, TheTwinDecidesWhatHalfPrecisionCannot) {
-  const Verdict helped = verdict(kHalfCase, inconclusive({"a", "output"}), inconclusive({"a"}));
-  EXPECT_EQ(brief(helped), "pass");
-  EXPECT_EQ(helped.compared, 11);
-  EXPECT_THAT(helped.inconclusive, testing::ElementsAre("a"));
-  EXPECT_EQ(brief(verdict(kHalfCase, inconclusive({"output"}), inconclusive({"output"}))), "error");
+TEST(Verdict, ATapCountsAsComparedOnlyInTheDtypeInWhichItWas) {
+  const Verdict partly = verdict(kHalfCase, inconclusive({"a"}), agreed());
+  EXPECT_EQ(brief(partly), "pass");
+  EXPECT_EQ(partly.compared, 10);
+  EXPECT_THAT(partly.inconclusive, testing::ElementsAre("a"));
+  EXPECT_EQ(brief(verdict(kHalfCase, inconclusive({"output"}), agreed())), "error");
+}
+
+TEST(Verdict, AFloat32DivergenceThatIsRoundingIsOfKindPrecision) {
+  Outcome rounding = diverged("a");
+  rounding.divergence->is_rounding = true;
+  EXPECT_EQ(brief(verdict(kFloatCase, rounding)), "diverged precision a");
+  EXPECT_EQ(brief(verdict(kHalfCase, diverged("a"), rounding)), "diverged precision a");
+}
+
+TEST(Verdict, AnExpectedDivergenceFailsBeyondItsMaxError) {
+  const auto with_error = [](std::optional<double> error) {
+    Outcome outcome = diverged("output[1]");
+    outcome.divergence->key = "logvar";
+    outcome.divergence->largest_error = error;
+    return outcome;
+  };
+  const std::string expect = "expect: [{match: {batch: 2}, tap: 'output[logvar]', max_error: 0.01}]\n";
+  EXPECT_EQ(verdict(kFloatCase + expect, with_error(0.01)).status, Status::xfail);
+  EXPECT_EQ(verdict(kFloatCase + expect, with_error(std::nullopt)).status, Status::diverged);
+  const Verdict worse = verdict(kFloatCase + expect, with_error(0.5));
+  EXPECT_EQ(worse.status, Status::diverged);
+  EXPECT_THAT(worse.reason, testing::AllOf(HasSubstr("output[1] (logvar)"), HasSubstr("0.5 is over the max_error of 0.01")));
+  EXPECT_EQ(verdict(kHalfCase + expect, with_error(0.5), with_error(0.001)).status, Status::diverged);
 }
 
 TEST(Verdict, AnExpectationCoversOnlyTheDivergenceThatItNames) {

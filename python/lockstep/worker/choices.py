@@ -17,13 +17,15 @@ from torch.overrides import TorchFunctionMode
 from .channel import Json
 
 _RANKING = {"argmax", "argmin", "argsort", "max", "min", "sort", "topk"}
-_ROUNDING = {"round", "floor", "ceil", "trunc", "sign"}
-_THRESHOLDS = {"gt", "ge", "lt", "le"}
+_ROUNDING = {"round", "floor", "ceil", "trunc", "sign", "bucketize"}
+_THRESHOLDS = {"gt", "ge", "lt", "le", "eq"}
 _CASTS = {"to", "type", "byte", "char", "short", "int", "long"}
 # Beyond this many multiplications, a row is looked for only in the reference's call with the same number.
 _MAX_SEARCH_COST = 1 << 30
 # Scores with more noise than this share of their size would match anything.
 _MAX_NOISE = 0.1
+# With this many scores, a correct variant's typical error is about that of the jitter, or less.
+_STABLE_SCORES = 64
 
 # By kind of operator, for each call: its rows of scores, and their noise.
 Record = dict[str, list[tuple[torch.Tensor, torch.Tensor]]]
@@ -32,12 +34,14 @@ Record = dict[str, list[tuple[torch.Tensor, torch.Tensor]]]
 class Choices(TorchFunctionMode):
     """Handles the choices of one session, as each forward's request says.
 
-    `record` keeps the scores. `repeat` makes the same choices again, and saves the scores and their noise if
+    `list` only reports them. `record` keeps the scores. `repeat` makes the same choices again, and saves the scores and their noise if
     it is given a folder. `follow` reads those files.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, latest_tap: Callable[[], str]) -> None:
         super().__init__()
+        self._latest_tap = latest_tap
+        self._made: list[tuple[str, int]] = []
         self._request: Json = {}
         self._record: Record = defaultdict(list)
         self._followed: list[Record] = []
@@ -49,6 +53,7 @@ class Choices(TorchFunctionMode):
         """Returns the context manager that the forward must run in."""
         self._request = forward["choices"] or {}
         self._calls.clear()
+        self._made = []
         self._flipped = 0
         action, folder = self._request.get("action"), self._request.get("folder")
         names = [f"{forward['input_seed']}-{sample}.pt" for sample in forward["samples"]]
@@ -65,7 +70,7 @@ class Choices(TorchFunctionMode):
         if self._files and self._request["action"] == "repeat":
             self._files[0].parent.mkdir(exist_ok=True)
             torch.save(dict(self._record), self._files[0])
-        return {"choices": self._calls.total(), "flipped": self._flipped}
+        return {"choices": self._made, "flipped": self._flipped}
 
     def __torch_function__(
         self,
@@ -88,6 +93,10 @@ class Choices(TorchFunctionMode):
             or "out" in kwargs
         ):
             return func(*args, **kwargs)
+        if kind in _THRESHOLDS and len(args) > 1 and isinstance(args[1], torch.Tensor) and name != f"{kind}_":
+            # Against a tensor, such as the k-th score, what decides is the difference.
+            difference = torch.where(scores == args[1], 0, scores - args[1])
+            return self.__torch_function__(getattr(torch, kind), types, (difference, 0))
         dim = _dim_of(name, args, kwargs) if kind == "ranking" else -1
         own = _as_rows(scores, dim).clone()
         result = func(*args, **kwargs)
@@ -95,6 +104,12 @@ class Choices(TorchFunctionMode):
             return result
 
         self._calls[kind] += 1
+        if self._request["action"] in ("list", "record"):
+            choice = result[1] if isinstance(result, tuple) else result
+            # Weighted by position, and the same in every dtype.
+            self._made.append((self._latest_tap(), hash(float(choice.double().nan_to_num(1, 2, 3).flatten().cumsum(0).sum())) % 2**63))
+        if self._request["action"] == "list":
+            return result
         theirs = self._reference_rows(kind, self._calls[kind] - 1, own)
         if theirs is None:
             return result
@@ -110,7 +125,7 @@ class Choices(TorchFunctionMode):
         """Returns the scores to choose by, or None to keep the choice."""
         recorded = self._record[kind] if self._request["action"] != "follow" else []
         if self._request["action"] == "record":
-            recorded.append((own.cpu(), torch.zeros(2)))
+            recorded.append((own.cpu(), torch.zeros(3)))
             return None
         if self._request["action"] == "repeat":
             if call >= len(recorded) or recorded[call][0].shape != own.shape:
@@ -132,7 +147,7 @@ class Choices(TorchFunctionMode):
         if not calls:
             return None
         rows = torch.cat([rows for _, rows, _ in calls]).to(own.device)
-        noise = torch.cat([noise.expand(len(rows), 2) for _, rows, noise in calls]).to(own.device)
+        noise = torch.cat([noise.expand(len(rows), 3) for _, rows, noise in calls]).to(own.device)
         nearest = _nearest_rows(own, rows)
         agrees = self._agrees(own, rows[nearest], noise[nearest])
         return torch.where(agrees[:, None], rows[nearest], own)
@@ -140,15 +155,15 @@ class Choices(TorchFunctionMode):
     def _agrees(self, own: torch.Tensor, rows: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
         """Tells for each row whether its error is within the limit for a row of a tap."""
         own, rows = own.double(), rows.double()
-        absolute, relative = (noise.double() * self._request["coarsening"]).split(1, dim=1)
-        unit = torch.maximum(absolute, relative.clamp(min=self._request["epsilon"]) * rows.abs())
-        error = torch.where(own == rows, 0, (own - rows) / unit)
-        limit: float = 2 * self._request["factor"]
-        return (
-            (error.square().mean(1) <= limit**2)
-            & (error.abs().amax(1) <= 3 * limit)
-            & (relative[:, 0] <= _MAX_NOISE)
-        )
+        absolute, relative, own_rounding = noise.double().split(1, dim=1)
+        absolute, relative = absolute * self._request["coarsening"], relative * self._request["coarsening"]
+        floor = torch.where(own_rounding > 0, own_rounding, self._request["epsilon"])
+        error = torch.where(own == rows, 0, (own - rows) / torch.maximum(absolute, torch.maximum(relative, floor) * rows.abs()))
+        ratios = error.square().mean(1).sqrt().nan_to_num(torch.inf)
+        factor: float = self._request["factor"]
+        # A fault that moves all scores a little leaves many rows within the limit for one.
+        is_noise = ratios.median() <= (factor / 2 if own.numel() >= _STABLE_SCORES else factor)
+        return is_noise & (ratios <= 2 * factor) & (error.abs().amax(1) <= 6 * factor) & (relative[:, 0] <= _MAX_NOISE)
 
 
 def _kind_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
@@ -156,7 +171,8 @@ def _kind_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | 
     if name in _RANKING:
         # Without a dim, `max` and `min` return no index.
         return "ranking" if args[0].ndim and (name not in ("max", "min") or isinstance(second, int)) else None
-    if name in _ROUNDING or (name in _THRESHOLDS and isinstance(second, int | float)):
+    is_plain = isinstance(second, int | float) or (type(second) is torch.Tensor and second.is_floating_point())
+    if name in _ROUNDING or (name in _THRESHOLDS and is_plain):
         return name
     return "cast" if name in _CASTS else None
 
@@ -188,14 +204,19 @@ def _from_rows(rows: torch.Tensor, like: torch.Tensor, dim: int | None) -> torch
 
 
 def _noise_of(rows: torch.Tensor, jittered: torch.Tensor) -> torch.Tensor:
-    """Returns the typical absolute and relative change of a score. Medians leave out masks and outliers."""
-    rows, jittered = rows.double(), jittered.double()
+    """Returns the typical absolute and relative change of a score, and a floor for scores that no tap feeds.
+
+    Such scores, as positions are, have only the rounding of their own dtype.
+    """
     is_score = rows.isfinite() & (rows != 0) & (rows != rows.min())
-    if not is_score.any():
-        return torch.zeros(2)
-    change = (jittered - rows)[is_score].abs()
+    if torch.equal(rows, jittered) or not is_score.any():
+        return torch.tensor([0, 0, torch.finfo(rows.dtype).eps / 2])
+    sizes, change = rows[is_score].double().abs(), (jittered.double() - rows.double())[is_score].abs()
+    # For small scores, the absolute change would look like a large relative one.
+    is_large = sizes >= _upper_quartile(sizes)
+    relative = _upper_quartile(change[is_large] / sizes[is_large])
     # For normal noise, this multiple of the upper quartile is the standard deviation.
-    return torch.stack([_upper_quartile(change), _upper_quartile(change / rows[is_score].abs())]) / 1.15
+    return torch.tensor([_upper_quartile(change), relative, 0]) / 1.15
 
 
 def _upper_quartile(values: torch.Tensor) -> torch.Tensor:

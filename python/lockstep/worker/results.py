@@ -1,5 +1,6 @@
 """Finds the parts of a module's result, and names them as the reference's parts are named."""
 
+import collections
 import dataclasses
 import enum
 import numbers
@@ -71,26 +72,38 @@ class Result:
 
     def name_like(self, expected: Any, batch: int) -> None:
         """Renames the parts after `expected`, the structure of the reference's result for one sample."""
-        self._match(self._tree, expected, batch, is_root=True)
+        self._match(self._tree, expected, batch, 0)
 
-    def _match(self, node: Tree, expected: Any, batch: int, is_root: bool = False) -> None:
+    def _match(self, node: Tree, expected: Any, batch: int, depth: int) -> None:
         parts, suffixes = list(_parts_of(node)), list(_suffixes_of(expected))
         if isinstance(node, dict) and isinstance(expected, dict) and _share_a_key(node, expected):
             for key, child in node.items():
-                self._match(child, expected.get(key), batch)
+                # A variant may report more than the reference does, such as its own statistics.
+                if key not in expected and child and all(part.position is None for part in _parts_of(child)):
+                    self.left_out += [f"{part.name} (only in the variant)" for part in _parts_of(child)][:1]
+                    node[key] = None
+                else:
+                    self._match(child, expected.get(key), batch, depth + 1)
         elif isinstance(node, list) and isinstance(expected, list) and len(node) == len(expected):
             for child, wanted in zip(node, expected, strict=True):
-                self._match(child, wanted, batch)
+                self._match(child, wanted, batch, depth + 1)
         elif isinstance(node, list) and batch > 1 and _is_by_sample(node, expected, batch):
             entries = expected if isinstance(expected, list) else [expected]
             for index, child in enumerate(node):
-                self._match(child, entries[index % len(entries)], 1)
+                for part in _parts_of(child):
+                    part.path = (*part.path[:depth], index % len(entries), *part.path[depth + 1 :])
+                    part.name = self._call.with_path(part.path).name()
+                self._match(child, entries[index % len(entries)], 1, depth + 1)
                 for part in _parts_of(child):
                     part.row = index // len(entries)
                     # The reference has all its numbers in one array, with a batch of one.
                     part.tensor = part.tensor if isinstance(expected, list) else part.tensor[None]
+        elif isinstance(node, list) and isinstance(expected, list) and self._is_output and depth > 0:
+            # The length of a list may vary with the sample, as that of a detector's boxes does.
+            for index, child in enumerate(node):
+                self._match(child, expected[index] if index < len(expected) else None, batch, depth + 1)
         else:
-            self._match_by_position(parts, suffixes, keeps_names=is_root)
+            self._match_by_position(parts, suffixes, keeps_names=depth == 0)
 
     def _match_by_position(self, parts: list[Part], suffixes: list[str], keeps_names: bool) -> None:
         """Handles another kind of container, such as a tuple in place of a dict."""
@@ -111,7 +124,7 @@ class Result:
                 return Part(value, path, is_in_object=True)
             self._numbered += 1
             return Part(value, path, self._numbered - 1)
-        if self._is_output and (tensor := _as_tensor(value, with_numbers=object_depth == 0)) is not None:
+        if self._is_output and (tensor := _as_tensor(value)) is not None:
             return Part(tensor, path) if tensor.numel() else None
         if value is None or id(value) in self._open:
             return None
@@ -149,7 +162,7 @@ class Result:
             self.left_out.append(f"{self._call.with_path(keys).name()} ({kind})")
 
 
-def _as_tensor(value: Any, with_numbers: bool) -> torch.Tensor | None:
+def _as_tensor(value: Any) -> torch.Tensor | None:
     """Converts a NumPy array, a PIL image, a number, or lists of numbers of equal length."""
     numpy, pillow = sys.modules.get("numpy"), sys.modules.get("PIL.Image")
     if numpy and pillow and isinstance(value, pillow.Image):
@@ -161,7 +174,7 @@ def _as_tensor(value: Any, with_numbers: bool) -> torch.Tensor | None:
     first = value
     while isinstance(first, list | tuple) and first:
         first = first[0]
-    if not with_numbers or not isinstance(first, numbers.Real) or not _has_only_numbers(value):
+    if not isinstance(first, numbers.Real) or not _has_only_numbers(value):
         return None
     try:
         tensor = torch.tensor(value)
@@ -179,6 +192,8 @@ def _has_only_numbers(value: object) -> bool:
 
 
 def _attributes_of(value: object) -> dict[Any, Any]:
+    if isinstance(value, collections.deque):
+        return dict(enumerate(value))
     # Code and modules hold weights, not results.
     if callable(value) or isinstance(value, enum.Enum | type(sys)):
         return {}

@@ -49,7 +49,7 @@ class Session:
         self._input_function: InputFunction | None = None
         self._taps: Taps | None = None
         self._package = ""
-        self._choices = Choices()
+        self._choices = Choices(lambda: self._taps.latest if self._taps else "")
         # What the user's code runs in, apart from the forward's own contexts.
         self._float64: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
 

@@ -30,6 +30,8 @@ class Taps:
         self._intervenes = False
         self._structure: Json = {}
         self._left_out: list[str] = []
+        # The name of the last tap that this forward sent.
+        self.latest = ""
         # The modules that may get a probe, until a forward intervenes.
         self._unprobed: dict[torch.nn.Module, str] = {}
         self._wanted: dict[str, bool] = {}
@@ -61,7 +63,7 @@ class Taps:
     def begin_forward(self, request: Json) -> contextlib.AbstractContextManager[object]:
         """Returns the context manager that the forward must run in."""
         self._request, self._intervenes = request, request["intervenes"]
-        self._structure, self._left_out = {}, []
+        self._structure, self._left_out, self.latest = {}, [], ""
         self._calls.clear()
         self._wanted.clear()
         if self._intervenes and self._attention is None:
@@ -88,11 +90,11 @@ class Taps:
             call = self._next_call(module)
             self._calls[module] += 1
             result = Result(call, value)
-            self._left_out += result.left_out
             if expected := (self._request["structure"] or {}).get(call.name()):
                 result.name_like(expected, len(self._request["samples"]))
             elif structure := result.structure():
                 self._structure[call.name()] = structure
+            self._left_out += result.left_out
             tensors = []
             for part in result.parts():
                 alias = call.with_path(part.path).name()
@@ -127,6 +129,7 @@ class Taps:
         local, placements = local_part(tensor, self._mesh)
         if rule is not None:
             placements |= rule(part.position or 0, local)
+        self.latest = part.name
         message = {"kind": "tap", "name": part.name, "row": part.row, "spreads": placements}
         if not self._intervenes:
             self._sender.send(message, local)

@@ -5,9 +5,8 @@
 
 #include <algorithm>
 
-#include <array>
-#include <cmath>
 #include "cases/tap_name.h"
+#include "compare/slice_stats.h"
 
 namespace lockstep {
 namespace {
@@ -111,33 +110,6 @@ bool may_be_routed_by_value(const Aligned& aligned, StoredTaps& reference, const
     if (!found) return false;
   }
   return true;
-}
-
-// True if the arrays hold about the same values in some order, as far as their first three moments tell.
-bool is_reordering(const Array& values, const Array& expected, DType combination) {
-  if (values.shape() != expected.shape() || is_complex(values.dtype()) || is_complex(expected.dtype()))
-    return true;
-  const double epsilon = std::max(epsilon_of(combination), epsilon_of(values.dtype()));
-  const double noise = epsilon > epsilon_of(DType::float32) ? 10 * epsilon : 500 * epsilon;
-  const Array ours = values.cast(DType::float32);
-  const Array theirs = expected.cast(DType::float32);
-  std::array<double, 3> differences{};
-  std::array<double, 3> squares{};
-  for (int64_t i = 0; i < ours.size(); ++i) {
-    const double a = ours.as<const float>()[i];
-    const double b = theirs.as<const float>()[i];
-    if (std::isfinite(a) != std::isfinite(b) && std::isnan(a)) return false;
-    const auto moments = [](double x) {
-      return std::isfinite(x) ? std::array{x, std::fabs(x), x * x} : std::array<double, 3>{};
-    };
-    for (size_t k = 0; k < differences.size(); ++k) {
-      differences.at(k) += moments(a).at(k) - moments(b).at(k);
-      squares.at(k) += moments(b).at(k) * moments(b).at(k);
-    }
-  }
-  return std::ranges::equal(differences, squares, [&](double difference, double square) {
-    return std::fabs(difference) <= noise * std::sqrt(square);
-  });
 }
 
 std::string describe_shape_mismatch(const std::vector<RankPiece>& pieces, const Shape& shape) {
@@ -391,13 +363,12 @@ Aligned Aligner::infer(const std::vector<RankPiece>& pieces, StoredTaps& referen
   }
   if (!shape) return {piece, {{}, "the reference has no such tap"}};
   const std::vector<Candidate> all = candidates(pieces, *shape, reference.padding());
-  const bool is_known_output = is_output(piece.name) && !has_spread(known_mesh(piece), Kind::unknown);
-  if (all.empty() && is_known_output) return as_wrong_shape(as_declared(pieces), pieces, *shape);
+  if (all.empty() && is_output(piece.name)) return as_wrong_shape(as_declared(pieces), pieces, *shape);
   if (all.empty()) return {piece, {{}, describe_shape_mismatch(pieces, *shape)}};
 
   const auto [chosen, is_known_to_agree] = choose(all, pieces, *shape, reference, comparison);
   Aligned aligned = assemble_as(chosen, pieces);
-  if (is_known_output) return aligned;
+  if (is_output(piece.name)) return aligned;
   Assembly& assembly = aligned.assembly;
   mark_guesses(chosen, piece, *shape, reference.padding(), assembly);
   if (assembly.is_inferred) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <set>
+#include <fmt/format.h>
+#include "compare/slice_stats.h"
 
 namespace lockstep {
 namespace {
@@ -104,16 +106,42 @@ std::vector<std::vector<RankPiece>> split_by_sample(const std::vector<RankPiece>
   return best;
 }
 
-bool belongs_to_whole_batch(const Aligned& whole, StoredTaps& reference) {
+bool may_be_reduced_over_ranks(const TapPiece& piece) {
+  constexpr int64_t kMaxElements = int64_t{1} << 16;
+  const Array& values = piece.values;
+  return values.size() == 1 || (values.size() <= kMaxElements && std::ranges::count(values.shape(), 1) == 0);
+}
+
+bool has_unusual_sample_axis(const Aligned& whole) {
+  const std::optional<int> axis = whole.piece.placement.sample_axis;
+  return axis && (*axis != 0 || whole_shape(whole.piece).front() != whole.piece.samples.size());
+}
+
+std::string batch_layout_problem(const Array& values, const Array& expected, DType combination) {
+  constexpr double kMinReorderedError = 0.25;
+  if (values.shape() != expected.shape()) {
+    return fmt::format("it is {} where the reference is {} for the same batch", to_string(values.shape()), to_string(expected.shape()));
+  }
+  // Padding and flipped ties may differ too, but they change which values there are.
+  const bool is_reordered = measure(expected, values, std::nullopt, {}).relative_error > kMinReorderedError &&
+                            is_reordering(values, expected, combination);
+  return is_reordered ? "its values are in another order than the reference's for the same batch" : "";
+}
+
+bool belongs_to_whole_batch(const Aligned& whole, StoredTaps& reference, bool differs) {
+  if (whole.piece.placement.sample_axis) return false;
   const std::vector<Shape> shapes = reference_shapes(whole.piece, reference);
-  if (shapes.empty() || whole.piece.placement.sample_axis) return false;
+  if (shapes.empty()) return false;
+  const auto of_sample = [&](int64_t sample) { return *reference.tap(sample, whole.piece.name); };
+  if (!differs && same_bits(of_sample(whole.piece.samples.begin), of_sample(whole.piece.samples.end - 1))) return false;
   const Shape& one = shapes.front();
   const Shape own = whole_shape(whole.piece);
   if (own.size() != one.size()) return own.size() == one.size() + 2;
   int grown = 0;
   for (size_t axis = 0; axis < own.size(); ++axis) {
-    const bool is_padded =
-        std::ranges::count(whole.piece.placement.padded, static_cast<int>(axis), &PaddedAxis::axis) > 0;
+    const auto padding = reference.padding().find(whole.piece.name);
+    const bool is_padded = padding != reference.padding().end() &&
+                           std::ranges::count(padding->second, static_cast<int>(axis), &PaddedDim::axis) > 0;
     if (own[axis] < one[axis] && !is_padded) return false;
     grown += own[axis] > one[axis] ? 1 : 0;
   }

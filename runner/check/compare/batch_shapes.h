@@ -18,6 +18,16 @@ std::vector<std::vector<RankPiece>> split_by_sample(const std::vector<RankPiece>
 // True if the shapes say that the tap belongs to the whole batch: it does not grow with the batch, as a loss,
 // or grows on two axes, as a similarity matrix. Values never decide this, or a leak between samples would
 // pass.
-bool belongs_to_whole_batch(const Aligned& whole, StoredTaps& reference);
+// A tap that is the same for every sample needs no other reference unless it `differs`.
+bool belongs_to_whole_batch(const Aligned& whole, StoredTaps& reference, bool differs);
+
+// For a forward of one sample: true if the tap is a single number, or is small and has no batch axis of 1.
+bool may_be_reduced_over_ranks(const TapPiece& piece);
+
+// True unless the samples are the entries of the first axis.
+bool has_unusual_sample_axis(const Aligned& whole);
+
+// Given that their samples agree, returns how a batch's tap is arranged otherwise than the reference's, or "".
+std::string batch_layout_problem(const Array& values, const Array& expected, DType combination);
 
 }  // namespace lockstep

@@ -36,6 +36,14 @@ bool is_worse(const Finding& a, const Finding& b) {
   return a.figures.relative_error > b.figures.relative_error;
 }
 
+// The relative error of a row that did not pass; for integers, the share that differs. Infinite if unknown.
+double error_of(const TapRow& row, bool is_integer) {
+  const Figures& figures = row.figures;
+  if (row.state == TapState::pass || row.state == TapState::ignored) return 0;
+  if (figures.new_not_finite > 0 || !std::isfinite(figures.relative_error)) return HUGE_VAL;
+  return is_integer ? static_cast<double>(figures.mismatched) / static_cast<double>(figures.elements) : figures.relative_error;
+}
+
 // One sample of one tap with the reference and the oracle, without padding.
 struct SampleCheck {
   const TapPiece& piece;
@@ -65,7 +73,7 @@ struct SampleCheck {
                                  (figures.reference.not_finite < figures.elements || !oracle);
     const bool needs_jitter = (prefers_jitter || finding.state == TapState::inconclusive) && overflows_alike;
     const std::optional<Array> noisy = needs_jitter ? jittered() : std::nullopt;
-    return noisy ? apply_jitter(reference, variant, oracle, *noisy, tolerance, figures) : finding;
+    return noisy ? apply_jitter(reference, variant, oracle, *noisy, tolerance) : finding;
   }
   Finding with_ties(Finding finding, const Array& variant) const {
     if (finding.state == TapState::pass) return finding;
@@ -74,6 +82,7 @@ struct SampleCheck {
     };
     if (!is_like(oracle) && !is_like(jittered()) && !differs_by_ties(variant)) return finding;
     finding.figures.flipped = finding.figures.mismatched;
+    finding.figures.noise_ratio = kNoFigure;
     return {TapState::pass, finding.figures};
   }
 };
@@ -191,9 +200,21 @@ void Comparison::enter(const JudgedRows& judged) {
     const TapRow& row = judged.rows[i];
     const Key key{place_of(row.tap), row.sample};
     if (!rows_.emplace(key, row).second) throw std::logic_error(fmt::format("tap '{}' came twice", row.tap));
-    traits_[key] = {judged.is_inferred, judged.is_partial_sum, judged.doubt, judged.dtype};
+    traits_[key] = {judged.is_inferred, judged.is_partial_sum, judged.doubt, judged.dtype, judged.are_mapped};
+    note_shared_rounding(row, judged.dtype);
     if (row.state == TapState::diverged) diverged_.emplace(key, judged.ranks.at(i));
   }
+}
+
+void Comparison::fail(const std::string& tap, int64_t sample, std::string note) {
+  const Key key{places_.at(tap), sample};
+  TapRow& row = rows_.at(key);
+  if (row.state != TapState::pass) return;
+  row.state = TapState::diverged;
+  row.note = std::move(note);
+  row.figures.relative_error = row.figures.noise_ratio = kNoFigure;
+  traits_.at(key).doubt = Doubt::none;
+  diverged_.emplace(key, std::vector{0});
 }
 
 bool Comparison::has_diverged(const std::string& tap, Range samples) const {
@@ -263,13 +284,33 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   row.state = worst.state;
   row.figures = worst.figures;
   row.note = worst.note;
+  if (row.state == TapState::diverged && options_.is_trimmed && is_result_part(piece.name) &&
+      reference->shape().empty() && epsilon_of(reference->dtype()) == 0) {
+    row.state = TapState::ignored;
+    row.note = "it differs, but may be a length that counts the padding";
+  }
   if (row.figures.worst_index >= 0) row.figures.worst_index = view.padded_index(row.figures.worst_index);
   if (row.state == TapState::diverged && at_fault != nullptr) *at_fault = ranks_at_fault(check, assembly);
   return row;
 }
 
+// A large rounding error that the variant shares, such as a timestep's, is no reason to allow it as much again
+// in all later taps.
+void Comparison::note_shared_rounding(const TapRow& row, DType dtype) {
+  const Figures& figures = row.figures;
+  const double large = large_rounding_error(tolerance_for(options_.check, options_.dtype, dtype));
+  if (row.state != TapState::pass || !is_half(options_.dtype) || figures.noise == NoiseMeasure::none) return;
+  if (figures.noise == NoiseMeasure::jitter) {
+    shares_rounding_.try_emplace(row.sample, figures.relative_error < large / 2);
+  } else if (figures.reference_error > large) {
+    bool& shares = shares_rounding_.try_emplace(row.sample, true).first->second;
+    shares = shares && figures.relative_error < figures.reference_error / 2;
+  }
+}
+
 // Once the oracle has chosen differently, its distance from the reference is no longer rounding.
 bool Comparison::prefers_jitter(const std::string& tap, int64_t sample) const {
+  if (shares_rounding_.contains(sample) && shares_rounding_.at(sample)) return true;
   if (jitter_ == nullptr || !jitter_->notes().oracle_departs.contains(sample)) return false;
   const auto departure = places_.find(jitter_->notes().oracle_departs.at(sample));
   return departure != places_.end() && places_.contains(tap) && places_.at(tap) >= departure->second;
@@ -306,6 +347,18 @@ bool Comparison::differs_by_ties(const std::string& tap, int64_t sample, const S
   return false;
 }
 
+// True if an integer output is an argmax of this tap, so that no floating tap shows its effect.
+bool Comparison::is_scores_of_an_output(const TapRow& row) const {
+  const Shape& shape = *row.reference_shape;
+  return !shape.empty() && shape.back() > 1 && std::ranges::any_of(reference_.order(), [&](const std::string& tap) {
+    const std::optional<Array> picks = is_output(tap) ? reference_.tap(row.sample, tap) : std::nullopt;
+    if (!picks || epsilon_of(picks->dtype()) > 0 || picks->size() == 0) return false;
+    const int64_t skipped = (element_count(shape) / shape.back()) - picks->size();
+    return skipped >= 0 && picks_tied_scores(*picks, *picks, *reference_.tap(row.sample, row.tap),
+                                             [&](int64_t index) { return skipped + index; }, {});
+  });
+}
+
 void Comparison::dismiss_doubtful_divergences() {
   std::set<std::string_view> called_differently;
   bool has_integer_output = false;
@@ -320,26 +373,40 @@ void Comparison::dismiss_doubtful_divergences() {
   // From the last to the first, so that it is known what the later taps of known placement show.
   bool is_confirmed = false;
   std::set<int64_t> agreeing_samples;
+  // By module and sample: whether all of its later taps agree.
+  std::map<std::pair<std::string_view, int64_t>, bool> agreeing_modules;
+  const auto enclosing_module_agrees = [&](const TapRow& row) {
+    for (std::string_view path = module_of(row.tap); path.find('.') != std::string_view::npos;) {
+      path = path.substr(0, path.rfind('.'));
+      if (const auto found = agreeing_modules.find({path, row.sample}); found != agreeing_modules.end()) return found->second;
+    }
+    return false;
+  };
   for (auto next = rows_.rbegin(); next != rows_.rend(); ++next) {
     auto& [key, row] = *next;
     if (row.state != TapState::diverged && row.state != TapState::pass) continue;
     const Traits& traits = traits_.at(key);
     const bool is_other_call = called_differently.contains(module_of(row.tap));
     const bool is_known = traits.doubt == Doubt::none && !is_other_call;
+    agreeing_modules.try_emplace({module_of(row.tap), row.sample}, true).first->second &= row.state == TapState::pass;
     if (row.state == TapState::pass) {
       // Integers and constants agree even after a fault. Beside integers, another output may not depend on
       // it.
       const bool is_sensitive =
           epsilon_of(traits.dtype) > 0 && row.figures.reference.max != 0 &&
           (row.figures.elements == 1 || row.figures.reference.min < row.figures.reference.max);
-      if (!is_other_call && is_sensitive && !(is_output(row.tap) && has_integer_output))
+      // A value of the whole batch is not mapped, and agrees even if the samples leak into each other.
+if (!is_other_call && is_sensitive && traits.is_mapped && !(is_output(row.tap) && has_integer_output))
         agreeing_samples.insert(row.sample);
       continue;
     }
     is_confirmed = is_confirmed || is_known;
-    const bool is_excused =
-        traits.doubt == Doubt::reordered || (agreeing_samples.contains(row.sample) && !is_output(row.tap));
-    if (is_confirmed ? !is_other_call : !is_excused) continue;
+    const auto is_excused = [&] {
+      if (is_confirmed) return is_other_call || (traits.doubt == Doubt::reordered && enclosing_module_agrees(row));
+      return traits.doubt == Doubt::reordered ||
+             (agreeing_samples.contains(row.sample) && !(has_integer_output && is_scores_of_an_output(row)));
+    };
+    if (!is_excused()) continue;
     row.state = TapState::unaligned;
     row.note = is_other_call
                    ? "it differs, but the two sides do not call this module alike"
@@ -370,17 +437,16 @@ std::optional<Divergence> Comparison::first_divergence() const {
   const auto& [key, ranks] = *diverged_.begin();
   const TapRow& row = rows_.at(key);
   std::string detail = row.note;
+  if (is_result_part(row.tap)) detail += "; check.ignore can leave this part of the result out";
   // A sum that was never reduced is a valid placement, so the error shows only in the next module.
   const auto before = key.first == 0 ? rows_.end() : rows_.find({key.first - 1, key.second});
   if (before != rows_.end() && traits_.contains(before->first) && traits_.at(before->first).is_partial_sum)
     detail +=
         fmt::format(", just after {}, which agrees only when summed over the ranks", before->second.tap);
   double largest_error = 0;
-  for (const auto& [other, its_ranks] : diverged_) {
-    const TapRow& each = rows_.at(other);
-    if (other.first != key.first && !is_output(each.tap)) continue;
-    const bool is_measured = each.figures.new_not_finite == 0 && std::isfinite(each.figures.relative_error);
-    largest_error = std::max(largest_error, is_measured ? each.figures.relative_error : HUGE_VAL);
+  for (const auto& [other, each] : rows_) {
+    if (other.first == key.first || is_output(each.tap))
+      largest_error = std::max(largest_error, error_of(each, traits_.contains(other) && epsilon_of(traits_.at(other).dtype) == 0));
   }
   return Divergence{row.tap,
                     row.sample,
@@ -408,6 +474,17 @@ void Comparison::add_missing_rows() {
   }
 }
 
+// A frame too many, or a cache that is gone, is a wrong result.
+void Comparison::fail_missing_result_parts() {
+  for (auto& [key, row] : rows_) {
+    if (row.state != TapState::missing || !is_result_part(row.tap)) continue;
+    row.state = options_.is_other_model ? TapState::ignored : TapState::diverged;
+    if (options_.is_other_model) continue;
+    traits_.try_emplace(key);
+    diverged_.emplace(key, std::vector{0});
+  }
+}
+
 void Comparison::ignore_compiled_taps() {
   for (auto& [key, row] : rows_) {
     if (row.state != TapState::missing || !is_inside_compiled(options_.compiled, row.tap)) continue;
@@ -420,6 +497,7 @@ void Comparison::count_taps(Outcome& outcome) const {
   std::vector<std::set<TapState>> states(order_.size());
   std::vector<NoiseMeasure> measures(order_.size());
   std::vector<std::string> ignored;
+  bool has_padding = false;
   for (const auto& [key, row] : rows_) {
     const bool compared = row.state == TapState::pass || row.state == TapState::diverged;
     if (compared && states[key.first].empty() && traits_.at(key).is_inferred)
@@ -427,6 +505,7 @@ void Comparison::count_taps(Outcome& outcome) const {
     states[key.first].insert(row.state);
     measures[key.first] = std::max(measures[key.first], row.figures.noise);
     outcome.basis.flipped += row.figures.flipped;
+    has_padding |= compared && row.reference_shape && row.figures.elements > 0 && row.figures.elements < element_count(*row.reference_shape);
     if (compared && std::isfinite(row.figures.noise_ratio)) {
       outcome.noise_ratio = std::max(outcome.noise_ratio.value_or(0), row.figures.noise_ratio);
     }
@@ -449,6 +528,8 @@ void Comparison::count_taps(Outcome& outcome) const {
       outcome.inconclusive.push_back(tap);
     }
   }
+  // A Python model's padding is inferred, so its user may not expect this.
+  if (has_padding && options_.calls_may_differ) outcome.basis.left_out.emplace_back("padded positions");
   if (!ignored.empty()) {
     outcome.basis.left_out.push_back(fmt::format("{} ignored or inside compiled code ({})",
                                                  counted(std::ssize(ignored), "tap"), first_few(ignored)));
@@ -466,9 +547,6 @@ std::string Comparison::why_output_is_untested() const {
     any_compared = any_compared || row.state == TapState::pass || row.state == TapState::diverged;
     reason = fmt::format("'{}' was not compared: it is {}{}", row.tap, name_of(row.state),
                          row.state == TapState::missing ? " on one side" : "");
-    if (row.state == TapState::missing && row.reference_shape && is_result_part(row.tap) &&
-        !options_.is_other_model)
-      return reason + "; if that is intended, add it to check.ignore";
   }
   return any_compared ? "" : reason;
 }
@@ -476,6 +554,7 @@ std::string Comparison::why_output_is_untested() const {
 Outcome Comparison::finish() {
   add_missing_rows();
   dismiss_doubtful_divergences();
+  fail_missing_result_parts();
   ignore_compiled_taps();
   Outcome outcome = Outcome::ended(Outcome::End::finished, "");
   outcome.divergence = first_divergence();

@@ -50,6 +50,7 @@ class Comparison {
     bool is_other_model = false;
     // True for the warm-up request, which has only outputs.
     bool is_warm_up = false;
+    bool is_trimmed = false;
   };
 
   // How well an assembly matches the reference.
@@ -70,6 +71,9 @@ class Comparison {
   // Compares as assess() does, but records nothing.
   Fit fit(const TapPiece& piece, const Assembly& assembly) const;
 
+  // Makes a row that was entered as a pass diverge, for a reason that its figures don't show.
+  void fail(const std::string& tap, int64_t sample, std::string note);
+
   // True if these samples of a tap have diverged. finish() may still dismiss that.
   bool has_diverged(const std::string& tap, Range samples) const;
 
@@ -89,6 +93,9 @@ class Comparison {
   // If the row diverges, `at_fault` is narrowed to the ranks whose pieces are wrong.
   TapRow compare_sample(const TapPiece& piece, const Assembly& assembly, int64_t sample,
                         std::vector<int>* at_fault) const;
+  void note_shared_rounding(const TapRow& row, DType dtype);
+  bool is_scores_of_an_output(const TapRow& row) const;
+  void fail_missing_result_parts();
   bool prefers_jitter(const std::string& tap, int64_t sample) const;
   bool differs_by_ties(const std::string& tap, int64_t sample, const SampleView& view, const Array& reference,
                        const Array& variant) const;
@@ -116,8 +123,11 @@ class Comparison {
     bool is_partial_sum = false;
     Doubt doubt = Doubt::none;
     DType dtype = DType::float32;
+    bool is_mapped = false;
   };
   std::map<Key, Traits> traits_;
+  // By sample: whether the variant has shared each large rounding error of the reference so far.
+  std::map<int64_t, bool> shares_rounding_;
   // The rows that diverge, with their ranks.
   std::map<Key, std::vector<int>> diverged_;
 };

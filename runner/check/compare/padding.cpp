@@ -9,12 +9,12 @@ namespace lockstep {
 namespace {
 
 // Finds the dim's offset on a joint axis, from where `trimmed` lacks positions that `whole` has. `length` is
-// the number of real positions in the dim.
-void find_offset(const std::vector<SliceStats>& whole, const std::vector<SliceStats>& trimmed, int64_t length,
+// the number of real positions in the dim. Returns how badly that offset fits.
+double find_offset(const std::vector<SliceStats>& whole, const std::vector<SliceStats>& trimmed, int64_t length,
                  PaddedDim& padded) {
   const int64_t removed = std::ssize(whole) - std::ssize(trimmed);
   const int64_t last = std::ssize(trimmed) - length;
-  if (last == 0) return;
+  if (last == 0) return 0;
   const SliceMetric metric(trimmed);
   // costs[i] is the total distance if the removed positions came just before position i.
   std::vector<double> costs{0};
@@ -32,6 +32,8 @@ void find_offset(const std::vector<SliceStats>& whole, const std::vector<SliceSt
   padded.offset = cost(end) < cost(best) + (SliceMetric::kUnrelated / 16) ? end : best;
   const double other_end = cost(end == 0 ? last : 0);
   padded.is_certain = cost(padded.offset) < other_end / 4;
+  // The same gap can be read as either side's padding. A dim is more likely at an end of the axis.
+  return cost(padded.offset) + (padded.offset == end ? 0 : SliceMetric::kUnrelated / 16);
 }
 
 // Maps the lengths in `segment` to positions on a derived axis. Fails for a length that was not tried.
@@ -175,7 +177,11 @@ void PaddingFinder::add_untrimmed(int64_t sample, const std::string& tap, const 
         }
       }
       if (holds_dim && whole[axis] > dim.size) {
-        find_offset(slice_stats(values, axis), stats[axis], length, padded);
+        const std::vector<SliceStats> slices = slice_stats(values, axis);
+        PaddedDim other_side = padded;
+        other_side.pads_first = !padded.pads_first;
+        const double cost = find_offset(slices, stats[axis], length, padded);
+        if (!sides_.contains(dim.name) && find_offset(slices, stats[axis], length, other_side) < cost / 2) padded = other_side;
       } else {
         find_side(values, stats[axis], padded);
       }

@@ -51,7 +51,8 @@ Finding apply_rule(const Array& reference, const Array& variant, const std::opti
 }
 
 Finding apply_jitter(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
-                     const Array& jittered, Tolerance tolerance, Figures figures) {
+                     const Array& jittered, Tolerance tolerance) {
+  Figures figures = measure(reference, variant, std::nullopt, tolerance);
   tolerance.epsilon = tolerance.jitter_epsilon;
   // The same ratio as with an oracle, but the reference is the centre and the jittered run is the noise.
   const auto with_noise = [&](const Array& noisy) {

@@ -21,9 +21,12 @@ struct Finding {
 Finding apply_rule(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
                    const Tolerance& tolerance, const MeasureOptions& options = {});
 
+// In half precision, a reference that is further than this from its oracle has a jitter run as well.
+inline double large_rounding_error(const Tolerance& tolerance) { return 8 * tolerance.jitter_epsilon; }
+
 // Judges a floating tensor under `calibrated` again, with the noise of `jittered`: the same tensor from a run
-// of the reference in which every tap was perturbed by one rounding. `figures` are from apply_rule().
+// of the reference in which every tap was perturbed by one rounding.
 Finding apply_jitter(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
-                     const Array& jittered, Tolerance tolerance, Figures figures);
+                     const Array& jittered, Tolerance tolerance);
 
 }  // namespace lockstep

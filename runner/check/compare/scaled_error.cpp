@@ -56,52 +56,67 @@ bool has_one_scale(const Array& reference, const Summary& summary) {
   return *decile < largest / 4 && largest < 96 * *decile && summary.mean_abs < 12 * *decile;
 }
 
-// Returns the magnitude from which elements stand apart from the rest, as mask constants and single outliers
-// do: they are few or all alike, and there is a wide gap below them. Infinite if there are none.
-double outlier_threshold(const Array& reference) {
+// Returns the least magnitude of each cluster that stands apart above the other elements, the largest first.
+// Such a cluster is a mask constant or, `with_outliers`, a few elements of any size.
+std::vector<double> large_clusters(const Array& reference, bool with_outliers) {
   constexpr int kGapOctaves = 4;
   constexpr int kWideGapOctaves = 10;
   constexpr int kOctaveOfOne = 1023;
-  std::vector<int64_t> octaves(2048);
+  constexpr double kConstantSpread = 1.25;
+  struct Octave {
+    int64_t count = 0;
+    double least = HUGE_VAL;
+    double most = 0;
+  };
+  std::vector<Octave> octaves(2048);
   for_each_finite({&reference, &reference, &reference}, 1, [&](auto, auto, double value, auto, auto) {
-    ++octaves[std::bit_cast<uint64_t>(std::fabs(value)) >> 52U];
+    const double size = std::fabs(value);
+    Octave& octave = octaves[std::bit_cast<uint64_t>(size) >> 52U];
+    octave = {octave.count + 1, std::min(octave.least, size), std::max(octave.most, size)};
   });
-  const int64_t zeros = std::exchange(octaves[0], 0);
   std::vector<int> used;
+  int64_t below = 0;
   for (int octave = 2047; octave > 0; --octave) {
-    if (octaves[octave] > 0) used.push_back(octave);
+    if (octaves[octave].count > 0) used.push_back(octave);
+    below += octaves[octave].count;
   }
   // The zeros of an additive mask stand for scores of order one.
-  if (zeros > 0 && !used.empty() && used.back() > kOctaveOfOne + kWideGapOctaves)
-    used.push_back(kOctaveOfOne);
+  if (octaves[0].count > 0 && !used.empty() && used.back() > kOctaveOfOne + kWideGapOctaves) used.push_back(kOctaveOfOne);
 
-  double threshold = HUGE_VAL;
-  int64_t below = std::reduce(octaves.begin(), octaves.end());
+  std::vector<double> clusters;
   int64_t above = 0;
   for (size_t i = 0, top = 0; i + 1 < used.size(); ++i) {
-    above += octaves[used[i]];
-    below -= octaves[used[i]];
-    const int gap = used[i] - used[i + 1] - 1;
-    if (gap < (below < kMinScaleElements ? kWideGapOctaves : kGapOctaves)) continue;
-    if (used[top] - used[i] > 2 && 7 * above > below) break;
-    threshold = std::ldexp(1, used[i] - kOctaveOfOne);
+    const Octave& octave = octaves[used[i]];
+    above += octave.count;
+    below -= octave.count;
+    if (used[i] - used[i + 1] <= (below < kMinScaleElements ? kWideGapOctaves : kGapOctaves)) continue;
+    const bool is_constant = octaves[used[top]].most <= kConstantSpread * octave.least;
+    if (!is_constant && !(with_outliers && 3 * above <= below)) break;
+    clusters.push_back(octave.least);
     top = i + 1;
     above = 0;
   }
-  return threshold;
+  return clusters;
 }
 
 // Returns, for each slice of an axis, the factor on its squares that brings it near the smaller slices.
 std::vector<double> slice_weights(const std::vector<double>& squares, int64_t elements_per_slice) {
   constexpr double kLargestSquare = 9;
+  constexpr double kGap = 100;
+  constexpr size_t kFewSlices = 16;
   std::vector<double> sorted = squares;
   std::erase(sorted, 0);
   std::vector<double> weights(squares.size(), 1);
   if (sorted.empty() || elements_per_slice < kMinScaleElements) return weights;
-  const auto typical = sorted.begin() + ((std::ssize(sorted) - 1) / 5);
-  std::ranges::nth_element(sorted, typical);
-  for (size_t i = 0; i < squares.size(); ++i)
-    weights[i] = std::min(1.0, kLargestSquare * *typical / squares[i]);
+  std::ranges::sort(sorted);
+  size_t typical = (sorted.size() - 1) / 5;
+  // Fewer small slices count only as a group of their own, such as scores beside pixel coordinates. One of
+  // many may just be a unit that is hardly active.
+  for (size_t i = typical; i-- > 0;) {
+    const bool is_group = sorted.size() <= kFewSlices || (i >= 3 && sorted[i] <= kLargestSquare * sorted[i - 3]);
+    if (is_group && sorted[i + 1] >= kGap * sorted[i]) typical = i;
+  }
+  for (size_t i = 0; i < squares.size(); ++i) weights[i] = std::min(1.0, kLargestSquare * sorted[typical] / squares[i]);
   return weights;
 }
 
@@ -153,9 +168,12 @@ void weight_rows(const Shape& shape, int64_t columns, std::vector<SquaredNorms>&
 void add_scaled_error(const Array& reference, const Array& variant, const Array* oracle,
                       const Tolerance& tolerance, Figures& figures) {
   if (figures.elements < 2 || has_one_scale(reference, figures.reference)) return;
-  const double threshold = outlier_threshold(reference);
   const int64_t columns =
       (reference.shape().empty() ? 1 : reference.shape().back()) * reals_per_element(reference);
+
+  // With enough rows, outliers are scaled with their channel, whose small elements share their noise.
+  const std::vector<double> clusters = large_clusters(reference, figures.elements / columns < kMinScaleElements);
+  const double threshold = clusters.empty() ? HUGE_VAL : clusters.back();
 
   std::vector<double> squares(columns);
   for_each_finite({&reference, &reference, &reference}, columns,
@@ -165,7 +183,7 @@ void add_scaled_error(const Array& reference, const Array& variant, const Array*
   const std::vector<double> weights = slice_weights(squares, figures.elements / columns);
 
   std::vector<SquaredNorms> rows(figures.elements / columns);
-  SquaredNorms outliers;
+  std::vector<SquaredNorms> by_cluster(clusters.size());
   for_each_finite(
       {&reference, &variant, oracle != nullptr ? oracle : &reference}, columns,
       [&](int64_t row, int64_t column, double expected, double actual, double exact) {
@@ -173,10 +191,11 @@ void add_scaled_error(const Array& reference, const Array& variant, const Array*
           rows[row].add(SquaredNorms::of(expected, actual, exact), weights[column]);
           return;
         }
-        // A mask of `finfo(dtype).min` has another value in the oracle.
-        const double relative = exact / expected;
-        outliers.add(SquaredNorms::of(1, actual / expected, std::fabs(relative) > 2 ? 1 : relative));
-      });
+        const auto least = std::ranges::lower_bound(clusters, std::fabs(expected), std::greater());
+// A mask of `finfo(dtype).min` has another value in the oracle.
+const double centre = std::fabs(exact / expected) > 2 ? expected : exact;
+by_cluster[least - clusters.begin()].add(SquaredNorms::of(expected / *least, actual / *least, centre / *least));
+});
   weight_rows(reference.shape(), columns, rows);
 
   SquaredNorms all;
@@ -189,7 +208,7 @@ void add_scaled_error(const Array& reference, const Array& variant, const Array*
       largest.merge(std::exchange(merged, {}), 1, [](double a, double b) { return std::max(a, b); });
   }
 
-  const bool has_outliers = outliers.elements > 0;
+  const bool has_outliers = !clusters.empty();
   const double noise = ratio_of_roots(all.reference_noise, all.oracle);
   // Small values that are nothing but rounding say nothing about the variant.
   if (noise > tolerance.inconclusive_above && figures.reference_error <= tolerance.inconclusive_above) return;
@@ -202,13 +221,17 @@ void add_scaled_error(const Array& reference, const Array& variant, const Array*
     const double chance = tolerance.limit(elements) / tolerance.limit(figures.elements);
     return norms.noise_ratio(tolerance.epsilon) / (chance > 1 ? chance : 1);
   };
-  const double ratio = std::max({ratio_of(all, all.elements), ratio_of(largest, all.elements) / 2,
-                                 ratio_of(outliers, outliers.elements)});
+  double ratio = std::max(ratio_of(all, all.elements), ratio_of(largest, all.elements) / 2);
+  double largest_noise = noise;
+  for (const SquaredNorms& cluster : by_cluster) {
+    ratio = std::max(ratio, ratio_of(cluster, cluster.elements));
+    largest_noise = std::max(largest_noise, ratio_of_roots(cluster.reference_noise, cluster.oracle));
+  }
   const bool overflowed = figures.reference_error == HUGE_VAL && figures.reference.not_finite > 0;
   const bool is_spoilt = has_outliers && !(figures.reference_error <= tolerance.inconclusive_above);
   figures.noise_ratio = is_spoilt ? ratio : std::fmax(figures.noise_ratio, ratio);
   if (has_outliers && !overflowed)
-    figures.reference_error = std::max(noise, ratio_of_roots(outliers.reference_noise, outliers.oracle));
+    figures.reference_error = largest_noise;
 }
 
 }  // namespace lockstep

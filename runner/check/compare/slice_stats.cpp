@@ -40,6 +40,32 @@ std::vector<SliceStats> slice_stats(const Array& values, int axis) {
   return stats;
 }
 
+bool is_reordering(const Array& values, const Array& expected, DType combination) {
+  if (values.shape() != expected.shape() || is_complex(values.dtype()) || is_complex(expected.dtype()))
+    return true;
+  const double epsilon = std::max(epsilon_of(combination), epsilon_of(values.dtype()));
+  const double noise = epsilon > epsilon_of(DType::float32) ? 10 * epsilon : 500 * epsilon;
+  const Array ours = values.cast(DType::float32);
+  const Array theirs = expected.cast(DType::float32);
+  std::array<double, 3> differences{};
+  std::array<double, 3> squares{};
+  for (int64_t i = 0; i < ours.size(); ++i) {
+    const double a = ours.as<const float>()[i];
+    const double b = theirs.as<const float>()[i];
+    if (std::isfinite(a) != std::isfinite(b) && std::isnan(a)) return false;
+    const auto moments = [](double x) {
+      return std::isfinite(x) ? std::array{x, std::fabs(x), x * x} : std::array<double, 3>{};
+    };
+    for (size_t k = 0; k < differences.size(); ++k) {
+      differences.at(k) += moments(a).at(k) - moments(b).at(k);
+      squares.at(k) += moments(b).at(k) * moments(b).at(k);
+    }
+  }
+  return std::ranges::equal(differences, squares, [&](double difference, double square) {
+    return std::fabs(difference) <= noise * std::sqrt(square);
+  });
+}
+
 SliceMetric::SliceMetric(const std::vector<SliceStats>& typical) {
   for (size_t k = 0; k < unit_.size() && !typical.empty(); ++k) {
     std::vector<double> values;

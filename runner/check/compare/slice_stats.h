@@ -14,6 +14,9 @@ using SliceStats = std::array<double, 4>;
 // Returns the statistics of each position along `axis`, ignoring NaNs and infinities.
 std::vector<SliceStats> slice_stats(const Array& values, int axis);
 
+// True if the arrays hold about the same values in some order, as far as their first three moments tell.
+bool is_reordering(const Array& values, const Array& expected, DType combination);
+
 // A distance between slices, scaled by how much the `typical` slices differ from each other.
 class SliceMetric {
  public:

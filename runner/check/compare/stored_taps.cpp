@@ -24,7 +24,7 @@ std::map<std::string, std::string> RunNotes::keys() const {
 }
 
 Json RunNotes::to_json() const {
-  return {{"structure", structure}, {"warm_up", has_warm_up}, {"oracle_departs", oracle_departs}};
+  return {{"structure", structure}, {"warm_up", has_warm_up}, {"oracle_departs", oracle_departs}, {"choices", choices}};
 }
 
 RunNotes RunNotes::from_json(const Json& json) {
@@ -32,6 +32,7 @@ RunNotes RunNotes::from_json(const Json& json) {
   RunNotes notes{.has_warm_up = json.at("warm_up").get<bool>()};
   notes.structure = json.at("structure");
   json.at("oracle_departs").get_to(notes.oracle_departs);
+  json.at("choices").get_to(notes.choices);
   return notes;
 }
 

@@ -20,6 +20,9 @@ struct RunNotes {
   // For a jitter run, by sample: the first tap from which the oracle is on another path than the reference,
   // because it chose other experts or tokens.
   std::map<int64_t, std::string> oracle_departs;
+  // For an oracle, by sample: as ForwardReport::choices.
+  using Choice = std::pair<std::string, uint64_t>;
+  std::map<int64_t, std::vector<Choice>> choices;
 
   // By tap: its path in its module's result, such as "logvar", if that has a key.
   std::map<std::string, std::string> keys() const;

@@ -15,7 +15,9 @@ bool differs_by_pixel_rounding(const Array& reference, const Array& variant, con
   constexpr double kMinLevels = 32;
   // Even where the noise flips no pixel, chance may flip a few.
   constexpr double kFlipsByChance = 4;
-  if (reference.dtype() != DType::uint8 || variant.dtype() != DType::uint8) return false;
+  constexpr int64_t kMinAudioSamples = 256;
+  const bool is_audio = reference.dtype() == DType::int16 && reference.size() >= kMinAudioSamples;
+  if ((reference.dtype() != DType::uint8 && !is_audio) || variant.dtype() != reference.dtype()) return false;
   const Figures own = measure(reference, variant, std::nullopt, {}, {.with_median = false});
   const Figures noise = measure(reference, noisy, std::nullopt, {}, {.with_median = false});
   if (own.reference.max - own.reference.min < kMinLevels) return false;
@@ -31,6 +33,7 @@ bool differs_by_pixel_rounding(const Array& reference, const Array& variant, con
 
 bool picks_tied_scores(const Array& reference, const Array& variant, const Array& scores,
                        const std::function<int64_t(int64_t)>& row_of, TieMargin margin) {
+  constexpr int64_t kMaxTied = 6;
   const int64_t width = scores.shape().back();
   const Array rows = scores.reshaped({scores.size() / width, width});
   const std::array picks{reference.cast(DType::int64), variant.cast(DType::int64)};
@@ -43,12 +46,15 @@ bool picks_tied_scores(const Array& reference, const Array& variant, const Array
                            [&](double score) { return std::isfinite(score) ? std::fabs(score) : 0; });
     // The size of a mask constant says nothing about the noise of the scores.
     const double typical = std::max(std::fabs(best), std::min(median_of(sizes), 16.0));
+    const auto is_tied = [&](double score) { return best - score <= std::min(margin.absolute, margin.relative * typical); };
     for (const Array& each : picks) {
       const int64_t pick = each.as<const int64_t>()[i];
-      if (pick < 0 || pick >= width ||
-          !(best - row[pick] <= std::min(margin.absolute, margin.relative * typical)))
-        return false;
+      if (pick < 0 || pick >= width || !is_tied(row[pick])) return false;
     }
+    // Any index is tied in a mask or in a row of zeros, but those are no scores.
+    const bool has_flipped = picks[0].as<const int64_t>()[i] != picks[1].as<const int64_t>()[i];
+    const int64_t tied = std::ranges::count_if(row, is_tied);
+    if (has_flipped && (best == 0 || tied > kMaxTied || (tied == width && width > 2))) return false;
   }
   return true;
 }

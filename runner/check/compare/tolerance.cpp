@@ -48,7 +48,9 @@ Tolerance tolerance_for(const Check& check, DType combination, DType tap) {
           .rtol = check.rtol.value_or(default_rtol(coarser)),
           .atol = check.atol.value_or(kDefaultAtol),
           .allows_for_chance = !check.factor,
-          .jitter_epsilon = epsilon_of(coarser) / 2};
+          // Half precision sums in float32. In float32 a long sum rounds several times, which no jitter shows
+// in a first layer.
+.jitter_epsilon = epsilon_of(coarser) * (half ? 0.5 : 2)};
 }
 
 Tolerance tolerance_for(const Check& check, DType reference, DType variant, DType tap) {

@@ -1,7 +1,8 @@
 #include "judge/jitter_need.h"
 
-#include "compare/measure.h"
+#include "compare/rules.h"
 #include "core/tap_key.h"
+#include <algorithm>
 
 namespace lockstep {
 namespace {
@@ -26,8 +27,8 @@ bool oracle_falls_short(StoredTaps& reference, StoredTaps& oracle, int64_t sampl
         const Tolerance tolerance = tolerance_for({}, dtype, rounded->dtype());
         const double error =
             measure(*rounded, *rounded, wide, tolerance, {.with_median = false}).reference_error;
-        // The margin is for padding, which the variants' comparisons leave out and this one does not.
-        falls_short = !(error <= tolerance.inconclusive_above / 2);
+        // Both limits leave a margin for padding, which only the variants' comparisons leave out.
+        falls_short = !(error <= (is_half(dtype) ? large_rounding_error(tolerance) : tolerance.inconclusive_above / 2));
       }
     }
   }
@@ -36,9 +37,23 @@ bool oracle_falls_short(StoredTaps& reference, StoredTaps& oracle, int64_t sampl
 
 }  // namespace
 
+void note_other_choices(const StoredTaps& reference, const RunNotes& oracle, RunNotes& notes) {
+  const std::vector<std::string>& order = reference.order();
+  for (const auto& [sample, theirs] : oracle.choices) {
+    const auto other = std::ranges::mismatch(theirs, notes.choices[sample], {}, &RunNotes::Choice::second, &RunNotes::Choice::second).in1;
+    if (other == theirs.end()) continue;
+    auto next = std::ranges::find(order, other->first);
+    next = next == order.end() ? order.begin() : next + 1;
+    if (next != order.end()) notes.oracle_departs[sample] = *next;
+  }
+  notes.choices.clear();
+}
+
 std::optional<RunNotes> jitter_need(StoredTaps& reference, StoredTaps* oracle, int64_t samples, DType dtype) {
   RunNotes notes;
   if (oracle == nullptr || oracle_falls_short(reference, *oracle, samples, dtype, notes)) return notes;
+  // Only a run of the reference can tell whether the oracle made the same choices.
+  if (!oracle->notes().choices.empty()) return notes;
   WarmUpTaps rounded(reference);
   WarmUpTaps wide(*oracle);
   RunNotes unused;

@@ -11,4 +11,7 @@ namespace lockstep {
 // computes in.
 std::optional<RunNotes> jitter_need(StoredTaps& reference, StoredTaps* oracle, int64_t samples, DType dtype);
 
+// Compares the choices in the `notes` of a jitter run with the oracle's, and notes where they first differ.
+void note_other_choices(const StoredTaps& reference, const RunNotes& oracle, RunNotes& notes);
+
 }  // namespace lockstep

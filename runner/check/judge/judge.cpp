@@ -7,6 +7,8 @@
 #include "cases/patch_precision.h"
 #include "cases/tap_name.h"
 #include "compare/batch_shapes.h"
+#include "inputs/warm_up.h"
+#include "core/suggestions.h"
 
 namespace lockstep {
 
@@ -25,19 +27,21 @@ Judge::Options judge_options(const Case& test_case, const Cell& cell, bool repea
            .calls_may_differ = test_case.model.is_python() || test_case.reference.model,
            .variant_dtype = precisions.variant,
            .compiled = std::move(compiled),
-           .is_other_model = test_case.reference.model.has_value()},
+           .is_other_model = test_case.reference.model.has_value(), .is_trimmed = cell.trim},
           cell.layout,
           aligner_for(test_case, cell),
-          check.warm_up ? std::min(cell.batch, test_case.samples) : 0};
+          check.warm_up ? std::min(cell.batch, test_case.samples) : 0, aligner_for(test_case, cell, warm_up_shift(test_case)), cell.patch != test_case.reference.patch || cell.layout.ranks() > 1 || test_case.reference.model, cell.batch};
 }
 
 Judge::Judge(Options options, Sources sources, TapWriter& writer, BatchReference batch_reference)
     : ranks_per_forward_(options.layout.ranks_per_forward()),
+      is_data_parallel_(options.layout.batch_shards() > 1), batch_(options.batch),
       aligner_(options.aligner),
       sources_(std::move(sources)),
       batch_reference_(std::move(batch_reference)),
       writer_(writer),
       comparison_(options.comparison, *sources_.reference, sources_.oracle.get(), sources_.jitter.get()),
+      may_change_layout_(options.may_change_layout),
       no_file_({.layout = options.layout}) {
   if (aligner_) aligner_->use_keys(sources_.reference->notes().keys());
   if (options.warm_up_samples == 0 || !sources_.reference->notes().has_warm_up) return;
@@ -46,6 +50,8 @@ Judge::Judge(Options options, Sources sources, TapWriter& writer, BatchReference
   };
   options.comparison.samples = std::exchange(options.warm_up_samples, 0);
   options.comparison.is_warm_up = true;
+  options.aligner = options.warm_up_aligner;
+  options.may_change_layout = false;
   warm_up_ = std::make_unique<Judge>(
       std::move(options),
       Sources{warm_up_of(sources_.reference), warm_up_of(sources_.oracle), warm_up_of(sources_.jitter)},
@@ -61,43 +67,76 @@ void Judge::add(const std::vector<RankPiece>& pieces) {
   const bool differs = std::ranges::any_of(judged.rows, [](const TapRow& row) {
     return row.state == TapState::diverged || row.state == TapState::unaligned;
   });
-  if (infers && differs && judged.rows.size() > 1) {
-    const auto samples = split_by_sample(pieces, aligned, *aligner_, reference, comparison_);
+  if (infers && judged.rows.size() > 1) {
+    const auto samples = differs ? split_by_sample(pieces, aligned, *aligner_, reference, comparison_) : std::vector<std::vector<RankPiece>>();
+    const bool is_first_forward = unconfirmed_layouts_.empty() || unconfirmed_layouts_.front().samples == aligned.piece.samples;
+    if (may_change_layout_ && is_first_forward && is_output(aligned.piece.name) && !aligned.assembly.versions.empty() &&
+        (!samples.empty() || has_unusual_sample_axis(aligned))) {
+      unconfirmed_layouts_.push_back({aligned.piece.name, aligned.piece.samples, {}, aligned.assembly.versions.front().whole});
+    }
     for (const std::vector<RankPiece>& sample : samples) add(sample);
     if (!samples.empty()) return;
-    if (batch_reference_ && belongs_to_whole_batch(aligned, reference)) {
-      batch_taps_[aligned.piece.samples.begin].push_back({pieces, aligned, std::move(judged)});
-      return;
-    }
+  }
+  // Under dp, a forward of one sample may also return a value that is reduced over all ranks.
+  const bool may_be_reduced = is_data_parallel_ && differs && may_be_reduced_over_ranks(aligned.piece);
+  if (infers && batch_reference_ && (judged.rows.size() > 1 || may_be_reduced) && belongs_to_whole_batch(aligned, reference, differs)) {
+    batch_taps_[aligned.piece.samples.begin].push_back({pieces, aligned, std::move(judged)});
+    return;
   }
   record_and_store(pieces, aligned, std::move(judged));
 }
 
 void Judge::add_warm_up(const std::vector<RankPiece>& pieces) { warm_up_->add(pieces); }
 
-// The taps are all from one forward.
+// Returns the tap's rows against `batch`, a reference of `samples`, or nothing if that lacks the tap.
+std::optional<JudgedRows> Judge::compare_with_batch(const BatchTap& tap, const Sources& batch, Range samples) {
+  if (!batch.reference || !batch.reference->tap(samples.begin, tap.aligned.piece.name)) return std::nullopt;
+  std::vector<RankPiece> as_one = tap.pieces;
+  for (RankPiece& each : as_one) each.piece.samples = {samples.begin, samples.begin + 1};
+  Comparison comparison(comparison_.options(), *batch.reference, batch.oracle.get(), batch.jitter.get());
+  const Aligned aligned = aligner_->infer(as_one, *batch.reference, comparison);
+  JudgedRows judged = comparison.assess(aligned.piece, aligned.assembly);
+  TapRow row = judged.rows.front();
+  if (!row.note.empty()) row.note += ", against a reference of the same batch";
+  judged.ranks.assign(tap.rows.rows.size(), std::vector(judged.ranks.front()));
+  judged.rows.clear();
+  for (const TapRow& own : tap.rows.rows) judged.rows.emplace_back(row).sample = own.sample;
+  // No sample of the stored reference corresponds to it.
+  judged.are_mapped = false;
+  return judged;
+}
+
+// The taps are all from one forward. Under dp they may belong to its own samples or to those of all ranks.
 void Judge::compare_batch_taps(std::vector<BatchTap> taps) {
-  const Range samples = taps.front().aligned.piece.samples;
-  std::set<std::string> names;
-  for (const BatchTap& tap : taps) names.insert(tap.aligned.piece.name);
-  const Sources batch = batch_reference_(samples, names, comparison_.options().is_warm_up);
-  for (BatchTap& tap : taps) {
-    if (batch.reference && batch.reference->tap(samples.begin, tap.aligned.piece.name)) {
-      std::vector<RankPiece> as_one = tap.pieces;
-      for (RankPiece& each : as_one) each.piece.samples = {samples.begin, samples.begin + 1};
-      Comparison comparison(comparison_.options(), *batch.reference, batch.oracle.get(), batch.jitter.get());
-      const Aligned aligned = aligner_->infer(as_one, *batch.reference, comparison);
-      tap.rows = comparison.assess(aligned.piece, aligned.assembly);
-      if (std::string& note = tap.rows.rows[0].note; !note.empty())
-        note += ", against a reference of the same batch";
-      for (int64_t sample = samples.begin + 1; sample < samples.end; ++sample) {
-        tap.rows.rows.emplace_back(TapRow(tap.rows.rows[0])).sample = sample;
-        tap.rows.ranks.push_back(std::vector(tap.rows.ranks[0]));
-      }
-      // No sample of the stored reference corresponds to it.
-      tap.rows.are_mapped = false;
+  const Range own = taps.front().aligned.piece.samples;
+  const int64_t first = own.begin / batch_ * batch_;
+  const Range all{first, std::min(first + batch_, comparison_.options().samples)};
+  for (const Range samples : own == all ? std::vector{own} : std::vector{own, all}) {
+    BatchRequest request{samples, {}, comparison_.options().is_warm_up};
+    for (const BatchTap& tap : taps) {
+      if (samples == own || tap.rows.rows.front().state != TapState::pass) request.taps.insert(tap.aligned.piece.name);
     }
-    record_and_store(tap.pieces, tap.aligned, std::move(tap.rows));
+    if (samples.size() == 1 || request.taps.empty()) continue;
+    const Sources batch = batch_reference_(request);
+    for (BatchTap& tap : taps) {
+      std::optional<JudgedRows> judged = compare_with_batch(tap, batch, samples);
+      if (!judged || (samples != own && judged->rows.front().state != TapState::pass)) continue;
+      tap.rows = std::move(*judged);
+      whole_batch_taps_.insert(tap.aligned.piece.name);
+    }
+  }
+  for (BatchTap& tap : taps) record_and_store(tap.pieces, tap.aligned, std::move(tap.rows));
+}
+
+void Judge::check_batch_layouts() {
+  if (!batch_reference_ || unconfirmed_layouts_.empty()) return;
+  BatchRequest request{.samples = unconfirmed_layouts_.front().samples, .is_for_layout = true};
+  for (const TapPiece& output : unconfirmed_layouts_) request.taps.insert(output.name);
+  const Sources batch = batch_reference_(request);
+  for (const TapPiece& output : std::exchange(unconfirmed_layouts_, {})) {
+    const std::optional<Array> expected = batch.reference ? batch.reference->tap(output.samples.begin, output.name) : std::nullopt;
+    const std::string problem = expected ? batch_layout_problem(output.values, *expected, comparison_.options().dtype) : "";
+    if (!problem.empty()) comparison_.fail(output.name, output.samples.begin, problem);
   }
 }
 
@@ -160,7 +199,10 @@ void Judge::merge_warm_up(Outcome& outcome) {
   const Outcome first = warm_up_->finish({});
   outcome.basis.warm_up = first.compared > 0;
   outcome.basis.flipped += first.basis.flipped;
-  if (first.divergence && !outcome.divergence) {
+  if (first.divergence && outcome.divergence) {
+    std::optional<double>& largest = outcome.divergence->largest_error;
+    largest = largest && first.divergence->largest_error ? std::max(largest, first.divergence->largest_error) : std::nullopt;
+  } else if (first.divergence) {
     outcome.divergence = first.divergence;
     outcome.divergence->is_in_warm_up = true;
     outcome.divergence->detail += ", in the warm-up request only";
@@ -168,7 +210,7 @@ void Judge::merge_warm_up(Outcome& outcome) {
   for (const auto* taps : {&first.unaligned, &first.missing, &first.inconclusive}) {
     for (const std::string& tap : *taps) outcome.basis.left_out.push_back(tap + " of the warm-up request");
   }
-  const auto lost = std::ranges::find_if_not(first.missing, is_result_part);
+  const auto lost = first.missing.begin();
   if (outcome.untested.empty() && lost != first.missing.end() &&
       std::ranges::count(outcome.missing, *lost) == 0)
     outcome.untested = fmt::format("'{}' of the warm-up request is missing on one side", *lost);
@@ -176,7 +218,12 @@ void Judge::merge_warm_up(Outcome& outcome) {
 
 Outcome Judge::finish(const RunNotes& /*notes*/) {
   for (auto& [sample, taps] : std::exchange(batch_taps_, {})) compare_batch_taps(std::move(taps));
+  check_batch_layouts();
   Outcome outcome = comparison_.finish();
+  if (!whole_batch_taps_.empty()) {
+    outcome.basis.left_out.push_back(fmt::format("leaks between samples in values of the whole batch ({})",
+                                                 first_few({whole_batch_taps_.begin(), whole_batch_taps_.end()})));
+  }
   if (warm_up_) merge_warm_up(outcome);
   has_diverged_ = outcome.divergence.has_value();
   return outcome;

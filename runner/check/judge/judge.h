@@ -37,6 +37,11 @@ class Judge final : public PieceSink {
     std::optional<Aligner> aligner;
     // The number of samples in the warm-up request, or 0.
     int64_t warm_up_samples = 0;
+    // For the padding of the warm-up request.
+    std::optional<Aligner> warm_up_aligner;
+    // False if the variant runs the reference's own code, and so lays a batch out as it does.
+    bool may_change_layout = false;
+    int64_t batch = 1;
   };
 
   // What a variant is compared with. `oracle` and `jitter` may be null.
@@ -46,10 +51,16 @@ class Judge final : public PieceSink {
     std::shared_ptr<StoredTaps> jitter;
   };
 
-  // Runs the reference on a whole batch, and returns these taps of it under the batch's first sample. The
-  // result has no reference if that is not possible.
-  using BatchReference =
-      std::function<Sources(Range samples, const std::set<std::string>& taps, bool is_warm_up)>;
+  struct BatchRequest {
+    Range samples;
+    std::set<std::string> taps;
+    bool is_warm_up = false;
+    // True to see only how the batch is laid out: the padding is then as in the variant, and there is no jitter.
+    bool is_for_layout = false;
+  };
+  // Runs the reference on a whole batch, and returns the taps under the batch's first sample. The result has no
+  // reference if that is not possible.
+  using BatchReference = std::function<Sources(const BatchRequest&)>;
 
   // `writer` must outlive this object.
   Judge(Options options, Sources sources, TapWriter& writer, BatchReference batch_reference = {});
@@ -77,12 +88,16 @@ class Judge final : public PieceSink {
 
   TapResult record(const Aligned& aligned, JudgedRows rows);
   void record_and_store(const std::vector<RankPiece>& pieces, const Aligned& aligned, JudgedRows rows);
+  std::optional<JudgedRows> compare_with_batch(const BatchTap& tap, const Sources& batch, Range samples);
   void compare_batch_taps(std::vector<BatchTap> taps);
+  void check_batch_layouts();
   void merge_warm_up(Outcome& outcome);
   std::function<void()> storing(const std::vector<RankPiece>& pieces, const Aligned& aligned, bool is_mapped);
   bool may_diverge_first(const JudgedRows& judged);
 
   int ranks_per_forward_;
+  bool is_data_parallel_;
+  int64_t batch_;
   std::optional<Aligner> aligner_;
   Sources sources_;
   BatchReference batch_reference_;
@@ -91,6 +106,10 @@ class Judge final : public PieceSink {
   ShardMapTable shard_maps_;
   // By first sample.
   std::map<int64_t, std::vector<BatchTap>> batch_taps_;
+  std::set<std::string> whole_batch_taps_;
+  bool may_change_layout_;
+  // The outputs of one forward whose samples agree, but in an arrangement that the stored reference cannot confirm.
+  std::vector<TapPiece> unconfirmed_layouts_;
   // The warm-up request is judged apart, and none of it is stored.
   TapWriter no_file_;
   std::unique_ptr<Judge> warm_up_;

@@ -22,7 +22,8 @@ class PieceSink {
 };
 
 // Returns a Python model's Aligner, or nullopt for a built-in family, whose layers declare their placements.
-std::optional<Aligner> aligner_for(const Case& test_case, const Cell& cell);
+// With `shift`, sample i has the lengths of sample i + shift.
+std::optional<Aligner> aligner_for(const Case& test_case, const Cell& cell, int64_t shift = 0);
 
 // Assembles pieces by the placements that they declare. A tap that some ranks of the forward lack is not
 // assembled.

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "core/progress_marker.h"
+#include "inputs/warm_up.h"
 
 namespace lockstep {
 
@@ -30,12 +31,12 @@ ForwardReport Model::forward(Subject& subject, int rank, Range samples, ForwardO
                         .shifted(samples.begin);
   // A short last batch can leave a dp rank without a sample.
   if (own.size() == 0) return {};
-  // A neighbouring seed suits an inputs function that accepts only small ones.
-  const int64_t seed = is_warm_up ? cell.seed + (cell.seed % 2 == 0 ? 1 : -1) : cell.seed;
-  options.input_seed = seed;
-  const std::optional<Range> trim_to = cell.trim ? std::optional(samples) : std::nullopt;
-  return subject.forward(make_batch(test_case->presets.at(cell.preset), seed, precision, own, trim_to),
-                         options);
+  options.input_seed = is_warm_up ? warm_up_seed(cell.seed) : cell.seed;
+  const int64_t shift = is_warm_up ? warm_up_shift(*test_case) : 0;
+  const std::optional<Range> trim_to = cell.trim ? std::optional(samples.shifted(shift)) : std::nullopt;
+  Batch inputs = make_batch(test_case->presets.at(cell.preset), *options.input_seed, precision, own.shifted(shift), trim_to);
+  inputs.samples = own;
+  return subject.forward(inputs, options);
 }
 
 bool on_any_rank(RunGroup& group, bool condition) {

@@ -9,17 +9,10 @@
 #include "taps/intervening_sink.h"
 #include "taps/jitter_sink.h"
 #include "taps/tap_exchange.h"
+#include "inputs/warm_up.h"
 
 namespace lockstep {
 namespace {
-
-// The most samples that a variant's warm-up request has.
-int64_t warm_up_samples(const Case& test_case) {
-  const bool is_wanted = std::ranges::any_of(test_case.matrix.patches, [&](const std::string& patch) {
-    return test_case.patches.at(patch).check.warm_up;
-  });
-  return is_wanted ? std::min(test_case.samples, std::ranges::max(test_case.matrix.batches)) : 0;
-}
 
 // Samples may differ in the parts that they have, so the fullest structure of each call is kept.
 void merge_structure(const Json& found, const Renames& renames, Json& structure) {
@@ -40,18 +33,23 @@ void run_samples(const Execution& execution, Subject& subject, TapExchange& taps
   JitterSink jitter(plain, model.cell.seed);
   for (int64_t sample = 0; sample < samples; ++sample) {
     ForwardOptions options{jitters ? static_cast<TapSink*>(&jitter) : &plain};
+    const auto note_choices = [&](const ForwardReport& report) {
+      if (!is_warm_up && !report.choices.empty()) notes.choices[sample] = report.choices;
+    };
+    if (execution.run().role == Role::oracle) options.choices = {{"action", "list"}};
     if (jitters && model.test_case->model.is_python()) {
       // A flipped choice is not rounding, so the jittered forward repeats the choices of a plain one.
       Heartbeat heartbeat(group);
       ForwardOptions recording{&heartbeat};
       recording.choices = {{"action", "record"}};
-      model.forward(subject, group.rank(), {sample, sample + 1}, recording, is_warm_up);
+      note_choices(model.forward(subject, group.rank(), {sample, sample + 1}, recording, is_warm_up));
       heartbeat.finish();
       options.choices = {{"action", "repeat"}};
     }
     const ForwardReport report =
         model.forward(subject, group.rank(), {sample, sample + 1}, options, is_warm_up);
     taps.finish_batch();
+    if (!jitters) note_choices(report);
     merge_structure(report.structure, model.test_case->model.rename_taps, notes.structure);
   }
 }
@@ -95,6 +93,8 @@ Executed run_reference(const Execution& execution, PaddingFinder padding) {
                    [&](std::vector<AnnouncedTap> all) { recorder->add_taps(std::move(all)); });
   run_samples(execution, *subject, taps, test_case.samples, false, notes);
   const Json about = subject->about();
+  if (const auto oracle = group.rank() == 0 ? recording.open(run.oracle) : nullptr)
+    note_other_choices(*recording.open(run.reference), oracle->notes(), notes);
 
   // It comes last here, so that the first sample shows what the model gives without any state.
   if (const int64_t samples = warm_up_samples(recording.plan.case_of(run)); samples > 0) {

@@ -51,8 +51,9 @@ bool can_rerun_reference(const Execution& execution) {
          execution.reference.cell.layout.ranks() == 1 && !execution.run().repeats_reference;
 }
 
-Judge::Sources rerun_on_batch(const Execution& execution, StoredTaps& stored, Range samples,
-                              const std::set<std::string>& taps, bool is_warm_up) {
+Judge::Sources rerun_on_batch(const Execution& execution, StoredTaps& stored,
+const Judge::BatchRequest& request) {
+  const auto& [samples, taps, is_warm_up, is_for_layout] = request;
   // One draw can move a single number, such as a loss, far less than is typical.
   constexpr int64_t kJitterDraws = 4;
   const auto plain = std::make_shared<MemoryTaps>(stored);
@@ -72,7 +73,9 @@ Judge::Sources rerun_on_batch(const Execution& execution, StoredTaps& stored, Ra
       noisy->put(samples.begin, piece.name, piece.values);
   };
   const auto run = [&] {
-    ReferenceAlone reference(execution, execution.reference);
+    Model model = execution.reference;
+    model.cell.trim = is_for_layout && execution.model.cell.trim;
+    ReferenceAlone reference(execution, model);
     ForwardOptions options;
     options.structure = stored.notes().structure;
     options.choices = {{"action", "record"}};
@@ -80,7 +83,7 @@ Judge::Sources rerun_on_batch(const Execution& execution, StoredTaps& stored, Ra
       if (is_wanted(piece)) plain->put(samples.begin, piece.name, piece.values);
     });
     options.choices = {{"action", "repeat"}};
-    for (int64_t draw = 0; execution.run().jitter && draw < kJitterDraws; ++draw)
+    for (int64_t draw = 0; execution.run().jitter && !is_for_layout && draw < kJitterDraws; ++draw)
       reference.forward(samples, is_warm_up, options, keep_furthest, draw);
   };
   return try_on_all_ranks(execution.alone(), run) ? Judge::Sources() : Judge::Sources{plain, nullptr, noisy};
@@ -94,7 +97,7 @@ bool record_choices(const Execution& execution, const std::filesystem::path& fol
       for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
         ForwardOptions options;
         options.choices = {{"action", "record"}};
-        if (reference.forward({sample, sample + 1}, is_warm_up, options, {}).choices == 0) return;
+        if (reference.forward({sample, sample + 1}, is_warm_up, options, {}).choices.empty()) return;
         has_choices = true;
         options.choices = {{"action", "repeat"}, {"folder", folder.string()}};
         reference.forward({sample, sample + 1}, is_warm_up, options, {}, execution.run().cell.seed);
@@ -134,7 +137,7 @@ std::optional<bool> agrees_in_float64(const Execution& execution, const std::str
     }
     group.share("");
     execution.start_clock();
-    // With the reference as its own jitter, the limit is that of a float32 model without any noise.
+    // With the reference as its own jitter, the limit is about one rounding in float32.
     TapWriter no_file({.layout = variant.cell.layout});
     Execution wide = execution;
     wide.reference = in_float64(execution.reference);
@@ -142,10 +145,10 @@ std::optional<bool> agrees_in_float64(const Execution& execution, const std::str
     if (exact) {
       Judge::Options judging = judge_options(test_case, variant.cell, false);
       judging.warm_up_samples = 0;
+      judging.comparison.check.factor = 1;
+      judging.may_change_layout = false;
       judge.emplace(std::move(judging), Judge::Sources{exact, nullptr, exact}, no_file,
-                    [&](Range samples, const std::set<std::string>& taps, bool is_warm_up) {
-                      return rerun_on_batch(wide, *stored, samples, taps, is_warm_up);
-                    });
+                    [&](const Judge::BatchRequest& request) { return rerun_on_batch(wide, *stored, request); });
     }
     TapExchange taps(group, variant.cell.layout.ranks_per_forward(), test_case.taps,
                      [&](const std::vector<AnnouncedTap>& all) {

@@ -49,10 +49,9 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
 
   std::unique_ptr<Subject> subject = model.load(group);
   std::shared_ptr<StoredTaps> stored;
-  const Judge::BatchReference on_batch = [&](Range samples, const std::set<std::string>& taps,
-                                             bool is_warm_up) {
+  const Judge::BatchReference on_batch = [&](const Judge::BatchRequest& request) {
     if (!stored) stored = recording.open(run.reference);
-    return rerun_on_batch(execution, *stored, samples, taps, is_warm_up);
+    return rerun_on_batch(execution, *stored, request);
   };
   const std::shared_ptr<Recorder> recorder =
       make_recorder(recording, PaddingFinder(), can_rerun_reference(execution) ? on_batch : nullptr);

@@ -64,8 +64,9 @@ struct ForwardReport {
   Json structure;
   // The parts of the model's result that cannot be compared.
   std::vector<std::string> left_out;
-  // With ForwardOptions::choices: how many choosing operators ran, and how many choices were replaced.
-  int64_t choices = 0;
+  // With ForwardOptions::choices: for each operator that chose, the tap before it and a hash of its choice; and
+  // how many choices were replaced.
+  std::vector<std::pair<std::string, uint64_t>> choices;
   int64_t flipped = 0;
 };
 
