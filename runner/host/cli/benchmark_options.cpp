@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "cli/output.h"
 #include "launch/task.h"
 #include "os/document.h"
 #include "os/file_io.h"
@@ -79,7 +80,7 @@ Json launch_benchmark(const BenchmarkOptions& options, BenchmarkRequest request,
                                        outer_ranks);
   if (const std::optional<Json>& result = outcome.result) {
     const Style style = Style::of(stdout);
-    fmt::print("{}", options.json ? json_text(*result, 2) + "\n" : style.safe(as_text(*result, style)));
+    print_output(options.json ? json_text(*result, 2) + "\n" : style.safe(as_text(*result, style)));
     return *result;
   }
   if (!outcome.diagnostics.empty()) throw InputError(outcome.diagnostics);

@@ -7,9 +7,11 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <optional>
+#include <sstream>
 #include <string>
 #include <vector>
 
+#include "cli/output.h"
 #include "cli/subcommand.h"
 #include "core/build_info.h"
 #include "core/error.h"
@@ -80,7 +82,10 @@ int parse_and_run(int argc, const char* const* argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
-    return is_rank_zero ? app.exit(request) : 0;
+    std::ostringstream text;
+    app.exit(request, text);
+    if (is_rank_zero) print_output(text.str());
+    return 0;
   } catch (const CLI::ParseError& error) {
     if (!is_rank_zero) return 0;
     throw InputError({}, usage_error(app, error));
@@ -107,7 +112,9 @@ std::vector<Subcommand> subcommands() {
 
 int run_command_line(int argc, const char* const* argv) {
   try {
-    return parse_and_run(argc, argv);
+    const int exit_code = parse_and_run(argc, argv);
+    check_output();
+    return exit_code;
   } catch (const InputError& error) {
     std::fprintf(stderr, "%s\n", printable(error.what()).c_str());
     return kBadInput;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "cli/output.h"
 #include "cli/subcommand.h"
 
 namespace lockstep {
@@ -65,7 +66,7 @@ int print_completion() {
     names.push_back(command.name);
     branches += completion_branches(command);
   }
-  fmt::print(kBashCompletion, fmt::join(names, " "), branches);
+  print_output(fmt::format(kBashCompletion, fmt::join(names, " "), branches));
   return 0;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cases/tap_name.h"
+#include "cli/output.h"
 #include "cli/subcommand.h"
 #include "core/error.h"
 #include "core/glob.h"
@@ -97,8 +98,8 @@ int diff(DiffFlags flags) {
   check_taps_match(files, flags.options.taps);
   const Rule rule = flags.options.check.rule;
   const Style style = Style::of(stdout);
-  fmt::print(
-      "{}", flags.json ? json_text(to_json(files, rule), 2) + "\n" : style.safe(to_text(files, rule, style)));
+  print_output(flags.json ? json_text(to_json(files, rule), 2) + "\n"
+                          : style.safe(to_text(files, rule, style)));
   return exit_code_for(files);
 }
 

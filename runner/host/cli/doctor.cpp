@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/output.h"
 #include "cli/subcommand.h"
 #include "launch/task.h"
 #include "os/document.h"
@@ -35,7 +36,7 @@ int doctor(const DoctorOptions& options) {
                   .step_timeout = kCheckTimeoutSeconds,
                   .load_timeout = kCheckTimeoutSeconds};
   const Json diagnosis = diagnose(task, run_task(task, outer_ranks));
-  fmt::print("{}", options.json ? json_text(diagnosis, 2) + "\n" : diagnosis_text(diagnosis));
+  print_output(options.json ? json_text(diagnosis, 2) + "\n" : diagnosis_text(diagnosis));
   return diagnosis["ok"] == true ? 0 : 3;
 }
 

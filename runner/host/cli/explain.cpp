@@ -3,6 +3,7 @@
 #include <sstream>
 #include <system_error>
 
+#include "cli/output.h"
 #include "cli/subcommand.h"
 #include "core/printable.h"
 #include "explain/explanation.h"
@@ -108,7 +109,7 @@ int explain_run(const ExplainOptions& options) {
   const std::string json = json_text(to_json(found), 2) + "\n";
   if (combination.verdict.first_divergence) save_or_warn(stem + ".json", json);
   const Style style = Style::of(stdout);
-  fmt::print("{}", options.json ? json : style.safe(to_text(found, style)));
+  print_output(options.json ? json : style.safe(to_text(found, style)));
   return found.failed.empty() ? 0 : 3;
 }
 

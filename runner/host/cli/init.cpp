@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "cases/paths.h"
+#include "cli/output.h"
 #include "cli/subcommand.h"
 #include "family/family.h"
 #include "inputs/checkpoint.h"
@@ -115,14 +116,14 @@ int init(const std::string& model) {
   for (const Family& family : families()) {
     names.push_back(family.name);
     if (family.name != model) continue;
-    fmt::print("{}", case_for(family));
+    print_output(case_for(family));
     return 0;
   }
   if (std::error_code ignored; !fs::is_directory(model, ignored)) {
     throw InputError({}, fmt::format("'{}' is neither a family nor a checkpoint folder{}", model,
                                      suggestion(model, names)));
   }
-  fmt::print("{}", case_for_checkpoint(model));
+  print_output(case_for_checkpoint(model));
   return 0;
 }
 

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "cli/case_options.h"
+#include "cli/output.h"
 #include "cli/subcommand.h"
 #include "os/document.h"
 #include "report/plan_listing.h"
@@ -15,8 +16,7 @@ struct PlanOptions {
 
 int plan(const PlanOptions& options) {
   const Plan loaded = load_plan(options.cases);
-  fmt::print("{}",
-             options.json ? json_text(plan_json(loaded), 2) + "\n" : plan_text(loaded, Style::of(stdout)));
+  print_output(options.json ? json_text(plan_json(loaded), 2) + "\n" : plan_text(loaded, Style::of(stdout)));
   return 0;
 }
 

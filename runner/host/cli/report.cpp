@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/output.h"
 #include "cli/subcommand.h"
 #include "core/error.h"
 #include "core/glob.h"
@@ -127,13 +128,12 @@ int report(const ReportOptions& options, const std::string& program) {
   const fs::path out = options.out.empty() && !runs.empty() ? runs.back().folder : fs::path(options.out);
 
   if (options.markdown) {
-    fmt::print("{}", report_markdown(report));
+    print_output(report_markdown(report));
   } else if (!runs.empty()) {
-    fmt::print("{}", options.json
-                         ? json_text(to_json(runs.back().record), 2) + "\n"
-                         : run_summary(runs.back().record, runs.back().folder, program, Style::of(stdout)));
+    print_output(options.json
+                     ? json_text(to_json(runs.back().record), 2) + "\n"
+                     : run_summary(runs.back().record, runs.back().folder, program, Style::of(stdout)));
   }
-  std::fflush(stdout);
   if (!runs.empty() && !runs.back().record.stopped.empty())
     fmt::print(stderr, "lockstep: the run is not complete: {}\n", printable(runs.back().record.stopped));
   if (!out.empty()) {

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "cli/case_options.h"
+#include "cli/output.h"
 #include "cli/run_history.h"
 #include "cli/subcommand.h"
 #include "core/format.h"
@@ -113,10 +114,8 @@ int run(RunOptions options, const std::string& program) {
     record.changes = changes_json(*baseline, {root, record}, plan, is_partial);
     write_run_record(root, record);
   }
-  fmt::print("{}", options.json ? json_text(to_json(record), 2) + "\n"
-                                : run_summary(record, root, program, Style::of(stdout)));
-  // An outer launcher that has lost a rank may end this process at any moment.
-  std::fflush(stdout);
+  print_output(options.json ? json_text(to_json(record), 2) + "\n"
+                            : run_summary(record, root, program, Style::of(stdout)));
   try {
     write_reports(root, {.runs = {{root, record}}, .program = program});
   } catch (const std::exception& error) {

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "cli/output.h"
 #include "cli/subcommand.h"
 #include "core/error.h"
 #include "os/document.h"
@@ -26,7 +27,7 @@ int trace(const TraceOptions& options) {
   }
   const RunRecord run = read_run_record(options.run_folder);
   const Trace found = load_trace(options.run_folder, find_combination(run, options.id), options.selection);
-  fmt::print("{}", options.json ? json_text(to_json(found), 2) + "\n" : to_text(found, Style::of(stdout)));
+  print_output(options.json ? json_text(to_json(found), 2) + "\n" : to_text(found, Style::of(stdout)));
   return 0;
 }
 
