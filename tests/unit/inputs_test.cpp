@@ -3,6 +3,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
+#include <limits>
+
 #include "cases/load.h"
 #include "store/activation_file.h"
 #include "tensor_files.h"
@@ -72,6 +75,34 @@ TEST_F(Inputs, EachGeneratorHasItsDTypeAndAnOracleWidensIt) {
         << spec;
   }
   EXPECT_EQ(tensor("{file: x.npy}", {0, 1}, {DType::float32, true}).values.dtype(), DType::float64);
+}
+
+TEST_F(Inputs, AFloatingFileTakesTheCombinationsDTypeForAPythonModel) {
+  const std::vector<float> numbers{0.1F, std::numeric_limits<float>::lowest(), -INFINITY};
+  const Array file(DType::float32, {3});
+  std::ranges::copy(numbers, file.as<float>().begin());
+  folder_.write("x.npy", npy("'<f4'", "(3,)", bytes_of(file)));
+  folder_.write("ids.npy", npy("'<i8'", "(3,)", bytes_of(counting({3}, DType::int64))));
+  const auto given = [&](const std::string& models, const std::string& spec, Precision precision) {
+    const Case loaded = load_case(folder_.write("case.yaml", models + "\ninputs: {x: " + spec + "}\n"));
+    Input x = make_batch(loaded.presets.at("default"), 0, precision, {0, 1}).inputs.at(0);
+    const auto* list = std::get_if<InputList>(&x.value);
+    return std::get<InputTensor>(list != nullptr ? list->at(0).value : x.value).values;
+  };
+  const std::string python = "model: {python: 'nets:Net'}";
+  const std::string family = "model: {family: any}";
+  EXPECT_EQ(given(python, "{file: x.npy}", kBFloat16).dtype(), DType::bfloat16);
+  EXPECT_EQ(given(python, "{list: [{file: x.npy}]}", kBFloat16).dtype(), DType::bfloat16);
+  EXPECT_EQ(given(family + "\nreference: {" + python + "}", "{file: x.npy}", kBFloat16).dtype(),
+            DType::bfloat16);
+  EXPECT_TRUE(same_bits(given(python, "{file: x.npy, dtype: float32}", kBFloat16), file));
+  EXPECT_TRUE(same_bits(given(family, "{file: x.npy}", kBFloat16), file));
+  EXPECT_EQ(given(python, "{file: ids.npy}", kBFloat16).dtype(), DType::int64);
+  // The oracle gets the rounded values, and a finite mask stays finite.
+  EXPECT_THAT(numbers_in(given(python, "{file: x.npy}", {DType::float16, true})),
+              ElementsAre(0.0999755859375, -65504, -INFINITY));
+  EXPECT_THAT(numbers_in(given(python, "{file: x.npy}", kBFloat16)),
+              ElementsAre(0.10009765625, -0x1.fep127, -INFINITY));
 }
 
 TEST_F(Inputs, LiteralValuesAreExact) {

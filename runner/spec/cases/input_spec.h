@@ -67,6 +67,8 @@ struct Values {
 struct File {
   std::filesystem::path path;
   std::string key;
+  // Whether floating values take the combination's dtype, as generated ones do, if the input has no `dtype`.
+  bool follows_combination = false;
 };
 }  // namespace generator
 

@@ -95,6 +95,18 @@ ReferenceSpec read_reference(Reader& reader, const Node* node, const ModelSpec& 
   return reference;
 }
 
+// A built-in family knows which inputs to cast. A Python model must be given them in its own dtype.
+void cast_input_files(std::vector<InputSpec>& inputs) {
+  for (InputSpec& input : inputs) {
+    if (auto* list = std::get_if<ListSpec>(&input.kind)) cast_input_files(list->items);
+    auto* tensor = std::get_if<TensorSpec>(&input.kind);
+    if (tensor == nullptr) continue;
+    for (Generator& each : tensor->generators) {
+      if (auto* file = std::get_if<generator::File>(&each.source)) file->follows_combination = true;
+    }
+  }
+}
+
 void keep_used_patches(const Node* matrix, std::map<std::string, Patch>& all, Case& result) {
   for (const Node& item : items_of(matrix == nullptr ? nullptr : matrix->find("patch"))) {
     if (all.contains(item.text)) all[item.text].where = item.at.location();
@@ -137,6 +149,9 @@ Case read_case(Reader& reader, const Node& root, const Node& as_written, const s
   std::map<std::string, Patch> patches = read_patches(reader, top, names.patches);
   result.reference = read_reference(reader, top.get("reference"), result.model, names.patches, patches);
   keep_used_patches(top.get("matrix"), patches, result);
+  if (result.model.python || (result.reference.model && result.reference.model->python)) {
+    for (auto& [name, preset] : result.presets) cast_input_files(preset.inputs);
+  }
 
   result.taps = read_taps(reader, top.get("taps"));
   result.store = read_store(reader, top.get("store"));

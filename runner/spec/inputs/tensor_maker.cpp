@@ -4,6 +4,8 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <utility>
 
 #include "inputs/generators.h"
@@ -21,15 +23,31 @@ std::optional<DType> common_dtype(std::optional<DType> a, std::optional<DType> b
   return std::max(*a, *b);
 }
 
+// An additive mask often holds its dtype's lowest value. As an infinity it would give NaN in a masked row.
+Array cast_without_overflow(const Array& values, DType dtype) {
+  if (dtype == values.dtype() || dtype == DType::float64) return values.cast(dtype);
+  double largest = std::numeric_limits<float>::max();
+  if (is_half(dtype)) largest = dtype == DType::float16 ? 0x1.ffcp15 : 0x1.fep127;
+  const Array wide = values.cast(DType::float64);
+  Array clamped(DType::float64, values.shape());
+  std::ranges::transform(wide.as<double>(), clamped.as<double>().begin(), [&](double value) {
+    return std::isfinite(value) ? std::clamp(value, -largest, largest) : value;
+  });
+  return clamped.cast(dtype);
+}
+
 }  // namespace
 
 TensorMaker::TensorMaker(std::string name, const TensorSpec& spec) : name_(std::move(name)), spec_(&spec) {
   std::optional<DType> inferred = DType::boolean;
   for (const Generator& source : spec.generators) {
     std::optional<StoredTensor>& file = files_.emplace_back();
-    if (const auto* named = std::get_if<generator::File>(&source.source))
+    std::optional<DType> own = default_dtype(source);
+    if (const auto* named = std::get_if<generator::File>(&source.source)) {
       file = open_input_file(*named, source.where);
-    inferred = common_dtype(inferred, file ? file->dtype() : default_dtype(source));
+      if (!named->follows_combination || !is_floating(file->dtype())) own = file->dtype();
+    }
+    inferred = common_dtype(inferred, own);
   }
   dtype_ = spec.dtype ? spec.dtype : inferred;
 
@@ -73,7 +91,10 @@ Array TensorMaker::make(int64_t seed, int64_t sample, DType combination) const {
   const DType dtype = dtype_.value_or(combination);
   const int64_t source_sample = batch_axis_ ? sample : 0;
   const size_t entry = source_sample % files_.size();
-  if (const auto& file = files_[entry]) return row_of(*file, source_sample).cast(dtype);
+  if (const auto& file = files_[entry]) {
+    const Array row = row_of(*file, source_sample);
+    return dtype_ ? row.cast(dtype) : cast_without_overflow(row, dtype);
+  }
   const RandomStream stream(seed, name_, batch_axis_ ? sample : RandomStream::kSharedInput);
   return generate(spec_->generators[entry], sample_shape_, dtype, stream, source_sample);
 }
