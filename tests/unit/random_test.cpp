@@ -8,6 +8,7 @@
 #include <numeric>
 #include <set>
 
+#include "inputs/weight_role.h"
 #include "unit/arrays.h"
 
 namespace lockstep {
@@ -94,6 +95,28 @@ TEST(RandomWeight, IsScaledByItsRole) {
   EXPECT_NEAR(mean_of(made("linear.bias", {kCount})), 0, 0.01);
   EXPECT_NEAR(deviation_of(made("norm.weight", {kCount})), 0.29, 0.01);
   EXPECT_NEAR(mean_of(made("norm.weight", {kCount})), 1, 0.01);
+}
+
+TEST(RandomWeight, StackedMatricesAreScaledLikeOneMatrixInEitherOrder) {
+  for (const Shape& shape : {Shape{4, 200, 50}, Shape{4, 50, 200}}) {
+    const Array stack = random_weight_as(WeightRole::stacked_matrices, 3, "w", shape, DType::float32);
+    EXPECT_NEAR(deviation_of(numbers_in(stack)) * 10, 1, kSamplingError);
+  }
+}
+
+TEST(RandomWeight, StacksAreToldFromKernelsAndTables) {
+  const auto is_stack = [](const char* name, const Shape& shape, bool in_convolution = false) {
+    return parameter_role(name, shape, in_convolution) == WeightRole::stacked_matrices;
+  };
+  EXPECT_TRUE(is_stack("mlp.experts.gate_up_proj", {8, 128, 32}));
+  EXPECT_TRUE(is_stack("w1", {4, 16, 64}));
+  EXPECT_TRUE(is_stack("experts.w1", {4, 16, 5}));
+  EXPECT_FALSE(is_stack("experts.0.mix.weight", {16, 16, 16}, true));
+  EXPECT_FALSE(is_stack("filters", {16, 16, 3}));
+  EXPECT_FALSE(is_stack("latents", {1, 16, 64}));
+  EXPECT_FALSE(is_stack("pos_embed", {4, 16, 64}));
+  EXPECT_FALSE(is_stack("experts.scale", {8, 1, 32}));
+  EXPECT_FALSE(is_stack("experts.weight", {8, 32}));
 }
 
 TEST(RandomWeight, EqualsTheRoundedFloat32Weight) {

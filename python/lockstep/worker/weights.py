@@ -32,6 +32,7 @@ class Weight:
     # False for a non-persistent buffer, which checkpoints leave out.
     is_saved: bool
     dtype: torch.dtype
+    in_convolution: bool
 
     def describe(self) -> Json:
         shape, dtype = list(self.tensor.shape), dtype_name(self.dtype)
@@ -41,6 +42,7 @@ class Weight:
             "dtype": dtype,
             "buffer": self.is_buffer,
             "saved": self.is_saved,
+            "convolution": self.in_convolution,
         }
 
 
@@ -50,7 +52,10 @@ def list_weights(model: torch.nn.Module, dtype: torch.dtype) -> list[Weight]:
     # Hugging Face's loaders leave derived tables, such as rotary frequencies, as the model made them.
     casts_unsaved = not hasattr(model, "from_pretrained")
     weights: dict[int, Weight] = {}
-    for path, module in model.named_modules(remove_duplicate=False):
+    modules = dict(model.named_modules(remove_duplicate=False))
+    for path, module in modules.items():
+        # A parametrization, such as weight norm, keeps its module's weight in a submodule.
+        owner = modules.get(f".{path}".partition(".parametrizations.")[0][1:])
         for leaf, tensor in (*module._parameters.items(), *module._buffers.items()):
             if tensor is None:
                 continue
@@ -60,7 +65,7 @@ def list_weights(model: torch.nn.Module, dtype: torch.dtype) -> list[Weight]:
             # A quantised model's 8-bit floats are never cast.
             if tensor.is_floating_point() and tensor.dtype.itemsize > 1 and (is_saved or casts_unsaved):
                 wanted = torch.float32 if any(f".{part}." in f".{name}." for part in kept) else dtype
-            weight = Weight(tensor, [], leaf in module._buffers, is_saved, wanted)
+            weight = Weight(tensor, [], leaf in module._buffers, is_saved, wanted, _is_convolution(owner))
             weights.setdefault(id(tensor), weight).names.append(name)
     return list(weights.values())
 
@@ -98,6 +103,11 @@ def assign_weights(
             torch.utils.swap_tensors(weight.tensor, same_kind)
         else:
             weight.tensor.data = values
+
+
+def _is_convolution(module: object) -> bool:
+    """True if the module sums over all axes of its weight but the first, as a bilinear layer also does."""
+    return hasattr(module, "kernel_size") or isinstance(module, torch.nn.Bilinear)
 
 
 def _kept_in_float32(model: torch.nn.Module, dtype: torch.dtype) -> list[str]:

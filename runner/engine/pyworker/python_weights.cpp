@@ -8,7 +8,7 @@
 
 #include "core/format.h"
 #include "core/suggestions.h"
-#include "inputs/random.h"
+#include "inputs/weight_role.h"
 
 namespace lockstep {
 namespace {
@@ -40,9 +40,13 @@ PythonWeights::PythonWeights(const ModelSpec& model, int64_t seed, const Json& l
   for (size_t i = 0; i < listed.size(); ++i) {
     const Json& weight = listed[i];
     const std::optional<DType> dtype = parse_dtype(weight.at("dtype").get<std::string>());
-    if (weight.at("buffer").get<bool>() || !dtype || !is_floating(*dtype)) continue;
-    sources_[i] = {renamed(model.rename, weight.at("names").at(0).get<std::string>()),
-                   weight.at("shape").get<Shape>(), *dtype};
+    if (!dtype || !is_floating(*dtype)) continue;
+    const std::string name = renamed(model.rename, weight.at("names").at(0).get<std::string>());
+    const auto shape = weight.at("shape").get<Shape>();
+    const std::optional<WeightRole> role =
+        weight.at("buffer").get<bool>() ? buffer_role(name)
+                                        : parameter_role(name, shape, weight.at("convolution").get<bool>());
+    if (role) sources_[i] = {name, shape, *dtype, *role};
   }
 }
 
@@ -80,8 +84,9 @@ std::vector<size_t> PythonWeights::supplied() const {
 }
 
 Array PythonWeights::read(size_t index) const {
-  const auto& [name, shape, dtype] = sources_.at(index);
-  return checkpoint_ ? checkpoint_->tensors.at(name).read() : random_weight(seed_, name, shape, dtype);
+  const auto& [name, shape, dtype, role] = sources_.at(index);
+  return checkpoint_ ? checkpoint_->tensors.at(name).read()
+                     : random_weight_as(role, seed_, name, shape, dtype);
 }
 
 WeightShapes PythonWeights::shapes() const {

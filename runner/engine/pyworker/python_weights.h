@@ -7,6 +7,7 @@
 
 #include "cases/case.h"
 #include "inputs/checkpoint.h"
+#include "inputs/random.h"
 
 namespace lockstep {
 
@@ -30,6 +31,7 @@ class PythonWeights {
     std::string name;
     Shape shape;
     DType dtype = DType::float32;
+    WeightRole role = WeightRole::plain;
   };
 
   void match_checkpoint(const Checkpoint& checkpoint, const Renames& rename, const Json& listed);

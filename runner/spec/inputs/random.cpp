@@ -55,14 +55,23 @@ struct Interval {
   double high;
 };
 
-Interval weight_interval(std::string_view name, const Shape& shape) {
-  if (shape.size() >= 2) {
-    const int64_t fan_in = std::max<int64_t>(1, element_count({shape.begin() + 1, shape.end()}));
-    const double half_width = std::sqrt(3.0 / static_cast<double>(fan_in));
-    return {-half_width, half_width};
-  }
-  if (name == "bias" || name.ends_with(".bias") || name.ends_with("_bias")) return {-0.35, 0.35};
-  return {0.5, 1.5};
+constexpr Interval kShift{-0.35, 0.35};
+constexpr Interval kScale{0.5, 1.5};
+
+Interval interval_for_fan_in(double fan_in) {
+  const double half_width = std::sqrt(3.0 / std::max(1.0, fan_in));
+  return {-half_width, half_width};
+}
+
+Interval weight_interval(WeightRole role, std::string_view name, const Shape& shape) {
+  if (role == WeightRole::running_mean) return kShift;
+  if (role == WeightRole::running_variance) return kScale;
+  // Either axis may be the input. Their geometric mean is close to both.
+  if (role == WeightRole::stacked_matrices)
+    return interval_for_fan_in(std::sqrt(static_cast<double>(shape.at(1) * shape.at(2))));
+  if (shape.size() >= 2)
+    return interval_for_fan_in(static_cast<double>(element_count({shape.begin() + 1, shape.end()})));
+  return name == "bias" || name.ends_with(".bias") || name.ends_with("_bias") ? kShift : kScale;
 }
 
 // Converts in cache-sized blocks, so that a half-precision weight is never allocated in float32.
@@ -119,6 +128,11 @@ void RandomStream::integers(int64_t first, int64_t low, int64_t high, std::span<
 
 Array random_weight(int64_t seed, std::string_view name, const Shape& shape, DType dtype,
                     const std::optional<Shard>& shard) {
+  return random_weight_as(WeightRole::plain, seed, name, shape, dtype, shard);
+}
+
+Array random_weight_as(WeightRole role, int64_t seed, std::string_view name, const Shape& shape, DType dtype,
+                       const std::optional<Shard>& shard) {
   if (!is_floating(dtype)) throw std::logic_error("random weights are floating: " + std::string(name));
   // The whole tensor is `outer` rows of `extent` positions of `inner` elements.
   int64_t outer = 1;
@@ -140,7 +154,7 @@ Array random_weight(int64_t seed, std::string_view name, const Shape& shape, DTy
   }
 
   const RandomStream stream(seed, name, RandomStream::kWeight);
-  const Interval interval = weight_interval(name, shape);
+  const Interval interval = weight_interval(role, name, shape);
   Array part(dtype, part_shape);
   with_element_type(dtype, [&]<typename T>() {
     if constexpr (!std::is_integral_v<T>) {

@@ -35,4 +35,17 @@ class RandomStream {
 Array random_weight(int64_t seed, std::string_view name, const Shape& shape, DType dtype,
                     const std::optional<Shard>& shard = std::nullopt);
 
+// Weights whose values cannot be chosen by name and shape alone.
+enum class WeightRole : uint8_t {
+  // As for random_weight().
+  plain,
+  running_mean,
+  running_variance,
+  // [experts, out, in] or [experts, in, out].
+  stacked_matrices,
+};
+
+Array random_weight_as(WeightRole role, int64_t seed, std::string_view name, const Shape& shape, DType dtype,
+                       const std::optional<Shard>& shard = std::nullopt);
+
 }  // namespace lockstep
