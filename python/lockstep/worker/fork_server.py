@@ -17,6 +17,7 @@ from typing import NoReturn
 
 from .channel import Channel, ChannelClosed, Json
 from .failure import report
+from .imports import ImportWatcher
 from .linux import anonymous_file, die_with_parent, remove_openmp_registration
 from .targets import resolve
 
@@ -52,6 +53,7 @@ class ForkServer:
         # A session writes the names of the modules that it imported to this file.
         self._imports_file = anonymous_file("lockstep-imports")
         self._checked_modules = 0
+        self._imports = ImportWatcher()
 
     def run(self) -> None:
         while True:
@@ -78,10 +80,12 @@ class ForkServer:
             gc.disable()
             self._preload(request["model"])
         except BaseException as error:
-            channel.send(report(error))
+            channel.send(report(error) | {"imports": self._imports.take_new()})
             raise ChannelClosed from error
+        # Taken before the fork, so that later sessions do not report these again.
+        imports = self._imports.take_new()
         if not self._can_fork(request["device"]):
-            self._run_session(channel, forked=False)
+            self._run_session(channel, imports, forked=False)
 
         gc.freeze()
         session = os.fork()
@@ -89,7 +93,7 @@ class ForkServer:
             os.setpgid(0, 0)
             die_with_parent()
             self._control.close()
-            self._run_session(channel, forked=True)
+            self._run_session(channel, imports, forked=True)
         self._session = session
         channel.close()
         # The kernel sends this when the rank dies.
@@ -124,7 +128,7 @@ class ForkServer:
             os._exit(0)
         return _reap(trial) == 0
 
-    def _run_session(self, channel: Channel, forked: bool) -> NoReturn:
+    def _run_session(self, channel: Channel, imports: Json, forked: bool) -> NoReturn:
         from .session import Session
 
         gc.enable()
@@ -144,13 +148,13 @@ class ForkServer:
         # The rank detects this process's death by the socket closing, so children must not keep it open.
         os.register_at_fork(after_in_child=channel.close)
         try:
-            channel.send({"kind": "done", "forked": forked})
+            channel.send({"kind": "done", "forked": forked, "imports": imports})
             session = Session(channel)
             while True:
                 reply = session.answer(channel.receive().body)
                 note_imports()
                 # Done now, because Slurm kills this process and the server that would clean up together.
                 remove_openmp_registration(os.getpid())
-                channel.send(reply)
+                channel.send(reply | {"imports": self._imports.take_new()})
         finally:
             os._exit(1)

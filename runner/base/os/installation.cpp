@@ -5,6 +5,9 @@
 #include <fstream>
 #include <system_error>
 
+#include "core/build_info.h"
+#include "os/process.h"
+
 namespace lockstep {
 namespace {
 
@@ -26,6 +29,12 @@ std::string installed_program(const std::string& name, const std::string& config
   const std::filesystem::path environment = bundled_environment();
   if (!environment.empty() && can_execute(environment / "bin" / name)) return environment / "bin" / name;
   return can_execute(configured) ? configured : name;
+}
+
+std::string python_interpreter(const std::string& stated) {
+  if (!stated.empty()) return stated;
+  const std::string chosen = environment_variable("LOCKSTEP_PYTHON");
+  return chosen.empty() ? installed_program("python3", kDefaultPython) : chosen;
 }
 
 std::map<std::string, std::string> relocated_mpi_variables() {

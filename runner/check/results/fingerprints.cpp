@@ -22,14 +22,14 @@ constexpr int kFingerprintSchema = 1;
 // Reading a whole checkpoint would delay every start by minutes, so larger files use size and mtime.
 constexpr uintmax_t kLargestHashedFile = uintmax_t{64} << 20;
 
-std::string fingerprint_of(const fs::path& file) {
+}  // namespace
+
+std::string file_fingerprint(const fs::path& file) {
   const uintmax_t size = fs::file_size(file);
   if (size <= kLargestHashedFile) return text_fingerprint(read_file(file));
   const auto modified = std::chrono::file_clock::to_sys(fs::last_write_time(file));
   return fmt::format("{} bytes, modified at {}", size, modified.time_since_epoch().count());
 }
-
-}  // namespace
 
 std::string text_fingerprint(const std::string& text) {
   return fmt::format("{:016x}", checksum(std::as_bytes(std::span(text))));
@@ -52,7 +52,7 @@ Fingerprints fingerprints_of(const Plan& plan, const std::string& device) {
   for (const Case* test_case : selected_cases(plan)) {
     for (const fs::path& file : files_read_by(*test_case)) files.insert(file);
   }
-  for (const fs::path& file : files) fingerprints[file.string()] = fingerprint_of(file);
+  for (const fs::path& file : files) fingerprints[file.string()] = file_fingerprint(file);
   return fingerprints;
 }
 

@@ -17,6 +17,8 @@ using Fingerprints = std::map<std::string, std::string>;
 inline constexpr const char* kSelectionFingerprint = "the selection of combinations";
 
 std::string text_fingerprint(const std::string& text);
+// Throws std::system_error.
+std::string file_fingerprint(const std::filesystem::path& file);
 // Covers the cases, but not the files that they read.
 Fingerprints case_fingerprints(const std::vector<const Case*>& cases);
 

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -14,7 +13,9 @@
 #include <thread>
 
 #include "core/error.h"
+#include "core/suggestions.h"
 #include "plan/selected_cases.h"
+#include "results/imports.h"
 
 namespace lockstep {
 namespace {
@@ -79,20 +80,26 @@ void RunFolder::claim(const Plan& plan, const Fingerprints& fingerprints, bool r
 
   is_new_ = !fs::exists(paths_.fingerprints());
   if (is_new_) {
+    make_folder(paths_.imports());
+    record_python_environment(paths_, plan);
     write_fingerprints(paths_.fingerprints(), fingerprints);
   } else if (!resume) {
     throw InputError({}, name + " already holds a run; add --resume to finish it, or choose another --out");
-  } else if (const auto changed = differences(read_fingerprints(paths_.fingerprints()), fingerprints);
-             !changed.empty()) {
-    throw InputError({}, fmt::format("cannot resume {}, because this has changed since it began: {}", name,
-                                     fmt::join(changed, ", ")));
+  } else {
+    std::vector<std::string> changed = differences(read_fingerprints(paths_.fingerprints()), fingerprints);
+    if (changed.empty()) changed = changed_imports(paths_, plan);
+    if (!changed.empty()) {
+      throw InputError({}, fmt::format("cannot resume {}, because this has changed since it began: {}", name,
+                                       first_few(changed)));
+    }
   }
 
   launch_lock_ = open_file(paths_.launch_lock(), O_RDWR | O_CREAT);
   if (!wait_for_lock(launch_lock_, 60s)) {
     throw InputError({}, name + " is still in use by the ranks of an earlier lockstep run");
   }
-  for (const fs::path& folder : {paths_.cases(), paths_.logs(), paths_.activations()}) make_folder(folder);
+  for (const fs::path& folder : {paths_.cases(), paths_.logs(), paths_.activations(), paths_.imports()})
+    make_folder(folder);
   for (const Case* test_case : selected_cases(plan)) {
     replace_file(paths_.resolved_case(test_case->name), test_case->resolved);
   }

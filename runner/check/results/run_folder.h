@@ -13,7 +13,8 @@ namespace lockstep {
 class RunFolder {
  public:
   // Stores the plan's cases in the folder. Throws InputError, and changes nothing, if the folder is
-  // unwritable, is in use, or already holds a run. `resume` accepts a run with equal fingerprints.
+  // unwritable, is in use, or already holds a run. `resume` accepts a run whose fingerprints and imports
+  // are unchanged.
   RunFolder(const std::filesystem::path& root, const Plan& plan, const Fingerprints& fingerprints,
             bool resume);
 

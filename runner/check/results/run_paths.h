@@ -22,6 +22,10 @@ struct RunPaths {
 
   path journal() const { return root / "journal"; }
   path fingerprints() const { return journal() / "fingerprints.json"; }
+  path imports() const { return journal() / "imports"; }
+  path rank_imports(int number, int rank) const {
+    return imports() / ("launch-" + std::to_string(number) + "-rank-" + std::to_string(rank));
+  }
   path supervisor_lock() const { return journal() / "supervisor.lock"; }
   path launch_lock() const { return journal() / "launch.lock"; }
   path launch(int number) const { return journal() / ("launch-" + std::to_string(number)); }

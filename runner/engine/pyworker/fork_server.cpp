@@ -6,7 +6,6 @@
 #include <cstdlib>
 #include <system_error>
 
-#include "core/build_info.h"
 #include "os/installation.h"
 
 namespace lockstep {
@@ -17,11 +16,6 @@ using namespace std::chrono_literals;
 
 // Enough for a subject, a reference in another environment, and an `env` patch.
 constexpr size_t kMaxForkServers = 3;
-
-std::string default_interpreter() {
-  const std::string chosen = environment_variable("LOCKSTEP_PYTHON");
-  return chosen.empty() ? installed_program("python3", kDefaultPython) : chosen;
-}
 
 fs::path worker_script() {
   fs::path script = installation_root() / "share/lockstep/python/serve.py";
@@ -80,8 +74,7 @@ int ForkServer::end_session(bool is_fork) {
 }
 
 std::shared_ptr<ForkServer> ForkServers::find(const PythonSpec& python, const Variables& patch_env) {
-  ForkServer::Options options{python.interpreter.empty() ? default_interpreter() : python.interpreter,
-                              patch_env, source_of(python.model)};
+  ForkServer::Options options{python_interpreter(python.interpreter), patch_env, source_of(python.model)};
   options.env.insert(python.env.begin(), python.env.end());
   servers_.remove_if([](const auto& server) { return !server->is_ready(); });
   const auto found = std::ranges::find(servers_, options, &ForkServer::options);

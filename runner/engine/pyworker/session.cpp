@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <cstdio>
+#include <optional>
 
 #include "os/stop_request.h"
+#include "results/imports.h"
 
 namespace lockstep {
 namespace {
@@ -13,7 +15,16 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kPollInterval{25};
 
+std::optional<ImportRecorder> import_recorder;
+
+void take_imports(Json& reply) {
+  if (import_recorder && reply.contains("imports")) import_recorder->add(reply["imports"]);
+  reply.erase("imports");
+}
+
 }  // namespace
+
+void Session::record_imports_in(const std::filesystem::path& file) { import_recorder.emplace(file); }
 
 Session::Session(std::shared_ptr<ForkServer> server, const std::string& model, const std::string& device,
                  std::string label)
@@ -44,6 +55,7 @@ Json Session::await_reply(TapSink* peers, const Handler& handler) {
   for (Clock::time_point met = Clock::now();;) {
     if (std::optional<Message> message = channel_.receive(kPollInterval)) {
       const auto kind = message->body.at("kind").get<std::string>();
+      take_imports(message->body);
       if (kind == "done") return std::move(message->body);
       if (kind == "error") {
         // The error may only be a result of a peer's worker dying. Two rounds let that rank report first.

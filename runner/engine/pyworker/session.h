@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
@@ -25,6 +26,9 @@ class Session {
   ~Session();
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
+
+  // From now on, the files that this process's workers import are recorded in `file`.
+  static void record_imports_in(const std::filesystem::path& file);
 
   // Sends a request and returns its reply. `peers` is null if no other worker takes part.
   Json call(const Json& request, TapSink* peers, const Handler& handler = {});

@@ -1,0 +1,74 @@
+"""Lists the files on which this process's imports depend, so that `--resume` can tell if they change."""
+
+import contextlib
+import math
+import os
+import site
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+
+class ImportWatcher:
+    """An import finder that finds nothing. It notes which modules are looked for, and when."""
+
+    def __init__(self) -> None:
+        self._began = time.time()
+        self._searches: dict[str, float] = {}
+        self._counts = (0, 0)
+        self._seen: set[str] = set()
+        self._folders: set[str] = set()
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, _path: object = None, _target: object = None) -> None:
+        self._searches[name] = time.time()
+
+    def take_new(self) -> dict[str, bool]:
+        """Returns the paths that no earlier call returned, and whether each was modified after its import."""
+        counts = (len(sys.modules), len(self._searches))
+        if counts == self._counts:
+            return {}
+        self._counts = counts
+        paths: dict[str, bool] = {}
+        for name, file in (*_module_files(), *self._search_paths()):
+            if file in self._seen:
+                continue
+            self._seen.add(file)
+            path, modified = Path(file).absolute(), 0.0
+            with contextlib.suppress(OSError, ValueError):
+                modified = path.stat().st_mtime
+            is_stale = self._searches.get(name, math.inf) < modified <= time.time()
+            if is_stale or not self._is_generated(file, modified):
+                paths[str(path)] = is_stale
+        return paths
+
+    def _is_generated(self, file: str, modified: float) -> bool:
+        """Generated code, such as a compiled kernel, follows from other files and may be gone next time."""
+        if modified >= self._began and file.startswith(tempfile.gettempdir() + "/"):
+            return True
+        caches = (os.environ.get("TORCHINDUCTOR_CACHE_DIR"), os.environ.get("TRITON_CACHE_DIR"))
+        return "/.triton/" in file or any(cache and file.startswith(cache) for cache in caches)
+
+    def _search_paths(self) -> Iterator[tuple[str, str]]:
+        """Yields the files that decide what an import finds, including those that do not exist yet."""
+        packages = {name for name in list(self._searches) if "." not in name} - sys.stdlib_module_names
+        for folder in map(str, [*sys.path, site.getusersitepackages()]):
+            for name in packages:
+                yield name, f"{folder or '.'}/{name}.py"
+                yield name, f"{folder or '.'}/{name}/__init__.py"
+            if folder not in self._folders:
+                self._folders.add(folder)
+                # The entry may be a zip file, and a .pth file may point to an editable install.
+                yield "", folder
+                with contextlib.suppress(OSError):
+                    yield from (("", str(file)) for file in Path(folder).glob("*.pth"))
+
+
+def _module_files() -> Iterator[tuple[str, str]]:
+    for name, module in list(sys.modules.items()):
+        # A plain attribute access would make a lazy module load itself.
+        with contextlib.suppress(AttributeError):
+            if isinstance(file := object.__getattribute__(module, "__dict__").get("__file__"), str):
+                yield name, file
