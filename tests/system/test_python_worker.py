@@ -70,6 +70,7 @@ def run(run_case, tmp_path_factory, imports):
         "selected": case(taps=["norm#2", "down"], check={"rule": "allclose"}),
         "tied": case("Tied", IDS, {"batch": 2, "dtype": "bfloat16"}),
         "own": case("Tied", IDS, model={"weights": "own"}),
+        "random": case("ShowsWeights", matrix={"batch": 1}),
         "checkpoint": case("Tied", IDS, model={"weights": str(weights / "tied.safetensors")}),
         "misfit": case("Tied", IDS, model={"weights": str(weights / "misfit.safetensors")}),
         "renamed": case(**chain, reference=renamed | {"rename": RENAME}),
@@ -145,6 +146,15 @@ def test_what_a_model_prints_goes_to_the_log(run):
     assert any(b"chatter" * 20_000 in file.read_bytes() for file in run.folder.rglob("*.log"))
 
 
+def test_a_flooded_log_keeps_its_start_and_its_end(run_case) -> None:
+    patches = {"flood": {"python": toy("flood_and_kill_the_rank")}}
+    run = run_case(case(patches=patches, matrix={"patch": "flood"}))
+    assert run.one(status="crashed")["reason"].endswith(" | last words")
+    log = (run.folder / "logs/rank-0.log").read_bytes()
+    assert len(log) <= 16 << 20
+    assert b"first words" in log
+
+
 def test_a_missing_interpreter_or_package_is_named(run):
     assert_error(run.one(case="z-no-interpreter"), "cannot start the interpreter /no/such/python")
     assert_error(run.one(case="z-not-python"), "the interpreter false exited with status 1")
@@ -197,6 +207,17 @@ def test_weights_stay_tied_and_the_oracle_gets_the_rounded_ones(run):
     rounded, wide = (stored(run, combination, file, "taps/embed") for file in ("reference", "oracle"))
     assert (rounded[1], wide[1], stored(run, combination, "reference", "taps/norm")[1]) == (2, 4, 4)
     np.testing.assert_array_equal(rounded[0], wide[0])
+
+
+def test_random_weights_fill_running_statistics_and_scale_stacks_by_one_matrix(run) -> None:
+    def shown(name: str) -> np.ndarray:
+        return stored(run, run.one(case="random"), "reference", f"taps/show.{name}")[0]
+
+    assert shown("stack").std() == pytest.approx(32**-0.5, rel=0.05)
+    assert [shown(name).std() for name in ("conv", "normed")] == pytest.approx([1 / 32] * 2, rel=0.05)
+    assert (shown("mean").min(), shown("mean").max()) == pytest.approx((-0.35, 0.35), abs=0.03)
+    assert (shown("variance").min(), shown("variance").max()) == pytest.approx((0.5, 1.5), abs=0.03)
+    assert set(shown("table").flat) == {3}
 
 
 def test_a_checkpoint_fills_parameters_and_buffers(run):

@@ -4,7 +4,9 @@ import json
 import os
 import pty
 import shlex
+import signal
 import subprocess
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -220,3 +222,48 @@ def test_a_failing_launcher_is_quoted_and_not_retried_forever(run_case, tmp_path
     assert (run.code, set(run.statuses.values())) == (3, {"not_run"})
     assert "logs/launcher.log ends: no such partition" in run.stderr
     jsonschema.validate(run.report, RUN_SCHEMA)
+
+
+def test_a_rank_that_dies_at_start_up_is_reported_although_the_launcher_hangs(
+    lockstep, small_case, tmp_path
+) -> None:
+    # MPI's shared memory is larger than this limit.
+    ranks = shlex.join([*mpirun(2), "sh", "-c", 'ulimit -f 2000; exec "$@"', "sh"])
+    env = with_srun(tmp_path, f'while [ "${{1#--}}" != "$1" ]; do shift; done; {ranks} "$@"; exec sleep 900')
+    run = lockstep("run", small_case, "--out", tmp_path / "run", "--launcher", "srun", env=env)
+    assert run.code == 3
+    assert "(SIGXFSZ) while starting, because a file exceeded `ulimit -f`" in run.stderr
+    doctor = lockstep("doctor", "--launcher", "srun", env=env)
+    assert (doctor.code, "(SIGXFSZ)" in doctor.stdout) == (3, True)
+
+
+def with_stdout(stdout: int, *command: object, **options: bool) -> tuple[int, str]:
+    done = subprocess.run(
+        [BINARY, *map(str, command)], stdout=stdout, stderr=subprocess.PIPE, text=True, check=False, **options
+    )
+    return done.returncode, done.stderr
+
+
+def test_a_failed_write_to_stdout_is_one_error(sweep, tmp_path) -> None:
+    message = "lockstep: error: cannot write to standard output: No space left on device\n"
+    with Path("/dev/full").open("w") as full:
+        for command in (
+            ["--version"],
+            ["run", "--help"],
+            ["init", "flux2"],
+            ["completion", "bash"],
+            ["plan", sweep.case_file],
+            ["report", sweep.folder, "--json", "--out", tmp_path],
+        ):
+            code, stderr = with_stdout(full.fileno(), *command)
+            assert (code, stderr.count("error:"), stderr.endswith(message)) == (3, 1, True), command
+    assert (tmp_path / "report.html").exists()
+
+
+def test_a_closed_pipe_is_not_an_error() -> None:
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    assert with_stdout(write_end, "init", "flux2") == (-signal.SIGPIPE, "")
+    # Python ignores SIGPIPE, and lockstep now inherits that.
+    assert with_stdout(write_end, "init", "flux2", restore_signals=False) == (0, "")
+    os.close(write_end)

@@ -1,6 +1,7 @@
 #include "os/process.h"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -10,6 +11,8 @@
 #include <climits>
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
+#include <sstream>
 #include <string_view>
 #include <system_error>
 #include <thread>
@@ -35,6 +38,18 @@ int execute(const Command& command) {
   arguments.push_back(nullptr);
   execvp(arguments.front(), arguments.data());
   return errno;
+}
+
+constexpr std::string_view kOpenMpMark = "/dev/shm/__KMP_REGISTERED_LIB_";
+
+// 0 if the process is gone.
+pid_t parent_of(pid_t process) {
+  std::ifstream status(fmt::format("/proc/{}/status", process));
+  pid_t parent = 0;
+  for (std::string line; std::getline(status, line);) {
+    if (line.starts_with("PPid:")) std::istringstream(line.substr(5)) >> parent;
+  }
+  return parent;
 }
 
 }  // namespace
@@ -67,6 +82,23 @@ void set_parent_death_signal(pid_t parent, int signal) {
   std::signal(signal, SIG_DFL);
   prctl(PR_SET_PDEATHSIG, signal);
   if (getppid() != parent) _exit(EXIT_FAILURE);
+}
+
+void remove_openmp_mark(pid_t process) {
+  unlink(fmt::format("{}{}_{}", kOpenMpMark, process, getuid()).c_str());
+}
+
+void remove_openmp_marks_of_descendants() {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/dev/shm", ignored)) {
+    const std::string file = entry.path();
+    if (!file.starts_with(kOpenMpMark)) continue;
+    pid_t process = 0;
+    std::istringstream(file.substr(kOpenMpMark.size())) >> process;
+    pid_t ancestor = parent_of(process);
+    while (ancestor != 0 && ancestor != getpid()) ancestor = parent_of(ancestor);
+    if (ancestor != 0) remove_openmp_mark(process);
+  }
 }
 
 Process::Process(const Command& command, const std::filesystem::path& log, int kept_descriptor) {
@@ -110,6 +142,7 @@ std::optional<int> Process::exit_code(std::chrono::milliseconds timeout) {
     int status = 0;
     const pid_t ended = waitpid(pid_, &status, WNOHANG);
     if (ended == pid_) {
+      remove_openmp_mark(pid_);
       exit_code_ = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
     } else if (ended < 0) {
       // This process inherited an ignored SIGCHLD, so the status is lost.

@@ -33,6 +33,12 @@ struct Command {
 // Makes the kernel send `signal` to this process when its parent dies. Exits if `parent` is already gone.
 void set_parent_death_signal(pid_t parent, int signal);
 
+// LLVM's and Intel's OpenMP create a file in /dev/shm for each process, to detect a second copy of the
+// library. The file is left behind if the process is killed.
+void remove_openmp_mark(pid_t process);
+// Does that for every descendant of this process, including dead ones that have not been waited for.
+void remove_openmp_marks_of_descendants();
+
 // A child process. It is terminated when this object is destroyed, or when this process dies in any way.
 class Process {
  public:

@@ -18,6 +18,7 @@
 #include "core/format.h"
 #include "os/document.h"
 #include "os/file_io.h"
+#include "os/process.h"
 #include "perf/gate.h"
 #include "perf/profile_result.h"
 #include "rank/backends.h"

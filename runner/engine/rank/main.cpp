@@ -1,9 +1,7 @@
 // The entry point of lockstep-rank, which `lockstep` starts with a RankCommand as its argument.
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <malloc.h>
-#include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -11,6 +9,8 @@
 
 #include "comm/world.h"
 #include "core/error.h"
+#include "os/process.h"
+#include "pyworker/session.h"
 #include "rank/benchmark.h"
 #include "rank/doctor_checks.h"
 #include "rank/exit_monitor.h"
@@ -20,11 +20,27 @@
 namespace lockstep {
 namespace {
 
-void redirect_output(const std::filesystem::path& log) {
-  const FileDescriptor file = open_file(log, O_WRONLY | O_CREAT | O_APPEND);
-  dup2(file.get(), STDOUT_FILENO);
-  dup2(file.get(), STDERR_FILENO);
-  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+// The launcher's number for this rank, which is known before MPI has started.
+int rank_from_launcher() {
+  for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"}) {
+    if (const std::string value = environment_variable(name); !value.empty()) return std::stoi(value);
+  }
+  return 0;
+}
+
+// Where `lockstep` looks for the death of a rank. A rank that only joins does not know yet.
+std::filesystem::path journal_for_death(const RankCommand& command, int rank) {
+  switch (command.kind) {
+    case RankCommand::Kind::run:
+      return RunPaths{command.folder}.rank_journal(command.launch, rank);
+    case RankCommand::Kind::benchmark:
+      return BenchmarkPaths{command.folder}.failures();
+    case RankCommand::Kind::doctor:
+      return ExitMonitor::kStandardOutput;
+    case RankCommand::Kind::join:
+      break;
+  }
+  return {};
 }
 
 void run_launch(World& world, ExitMonitor& monitor, const RunPaths& paths, int launch) {
@@ -36,8 +52,8 @@ void run_launch(World& world, ExitMonitor& monitor, const RunPaths& paths, int l
                                        "match lockstep's MPI library (try `srun --mpi=pmix` or mpirun)",
                                        job.ranks, world.size()));
     }
-    redirect_output(paths.rank_log(job.first_rank + world.rank()));
-    monitor.report_to(journal, world.rank());
+    monitor.report_to(journal, world.rank(), paths.rank_log(job.first_rank + world.rank()));
+    Session::record_imports_in(paths.rank_imports(launch, world.rank()));
     run_job(world, paths, job);
   } catch (const std::exception& error) {
     report_failure(journal, error);
@@ -45,7 +61,8 @@ void run_launch(World& world, ExitMonitor& monitor, const RunPaths& paths, int l
 }
 
 void rank_main(const RankCommand& own) {
-  ExitMonitor monitor;
+  const int rank = rank_from_launcher();
+  ExitMonitor monitor(journal_for_death(own, rank), rank);
   auto owned = std::make_unique<World>();
   World& world = *owned;
   const RankCommand command = RankCommand::decode(world.group(0, world.size()).share(own.encode()).front());

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <csignal>
 #include <deque>
 #include <sstream>
 
@@ -85,7 +86,12 @@ LaunchFailure find_launch_failure(const Launch& launch, const RunPaths& paths, b
   const LaunchState& state = launch.state();
   if (const auto& failure = state.failure()) return {failure->reason};
   if (const auto crash = crash_in(state, paths)) return {describe_death(state), {*crash}};
-  if (state.first_death()) return {describe_death(state)};
+  if (const auto& death = state.first_death()) {
+    if (state.joined().contains(death->rank)) return {describe_death(state)};
+    return {describe_death(state) + " while starting" +
+            (death->signal == SIGXFSZ ? ", because a file exceeded `ulimit -f`" : "") +
+            log_excerpt(paths, launch.log(), launch.log_start())};
+  }
   if (launch.exit_code()) return failure_from_exit(launch, paths, retries_suspects);
   const std::vector<event::Ended> hangs = state.hangs(launch.now());
   return {hangs.empty() ? "the ranks stopped responding" : "a run hung", hangs};

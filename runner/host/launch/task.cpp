@@ -11,24 +11,42 @@
 #include "core/format.h"
 #include "launch/launch_failure.h"
 #include "os/file_io.h"
+#include "os/log_limit.h"
 #include "os/stop_request.h"
 
 namespace lockstep {
 namespace {
 
+// After a rank's death, the launcher normally prints its own report and exits, but it may hang.
+std::string end_after_death(Launch& launch) {
+  launch.close(std::chrono::seconds(2));
+  while (!launch.try_reap()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  launch.poll();
+  return describe_death(launch.state());
+}
+
+// Returns true if a new step has begun.
+bool collect_events(Launch& launch, TaskOutcome& outcome) {
+  bool is_new_step = false;
+  for (Event& event : launch.poll()) {
+    if (const auto* result = std::get_if<event::Result>(&event)) outcome.result = result->value;
+    if (const auto* step = std::get_if<event::Step>(&event)) {
+      outcome.step = *step;
+      is_new_step = true;
+    }
+    outcome.events.push_back(std::move(event));
+  }
+  return is_new_step;
+}
+
 // Collects events until the launch ends or must be ended. Returns why, or "" if it succeeded.
 std::string follow_task(const Task& task, Launch& launch, const StopRequest& stop, TaskOutcome& outcome) {
   for (double step_began = 0;; std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
-    for (Event& event : launch.poll()) {
-      if (const auto* result = std::get_if<event::Result>(&event)) outcome.result = result->value;
-      if (const auto* step = std::get_if<event::Step>(&event)) {
-        outcome.step = *step;
-        step_began = launch.now();
-      }
-      outcome.events.push_back(std::move(event));
-    }
+    if (collect_events(launch, outcome)) step_began = launch.now();
     if (launch.exit_code() == 0) return outcome.result ? "" : "the ranks left before they were done";
     if (launch.exit_code()) return launch.describe_exit();
+    if (launch.state().first_death()) return end_after_death(launch);
+    if (!task.journals.empty()) limit_log(launch.log());
     if (std::string reason = stop.reason(); !reason.empty()) return reason;
     const double timeout = outcome.step.is_loading ? task.load_timeout : task.step_timeout;
     if (launch.now() - step_began > timeout) return "timed out after " + duration_text(timeout);

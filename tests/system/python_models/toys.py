@@ -364,6 +364,43 @@ class Blocking(Mlp):
         return super().forward(x)
 
 
+class ShowsWeights(nn.Module):
+    """Has a tap for each of its parameters and floating buffers."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stack = nn.Parameter(torch.empty(4, 16, 64))
+        self.conv = nn.Conv1d(16, 4, 64, bias=False)
+        self.normed = nn.utils.parametrizations.weight_norm(nn.Conv1d(16, 4, 64, bias=False))
+        self.norm = nn.BatchNorm1d(256)
+        self.register_buffer("table", torch.full([4], 3.0))
+        self.show = nn.ModuleDict({name: nn.Identity() for name in self.shown()})
+
+    def shown(self) -> dict[str, torch.Tensor]:
+        return {
+            "stack": self.stack,
+            "conv": self.conv.weight,
+            "normed": self.normed.parametrizations.weight.original1,
+            "mean": self.norm.running_mean,
+            "variance": self.norm.running_var,
+            "table": self.table,
+        }
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        for name, tensor in self.shown().items():
+            self.show[name](tensor.reshape(1, -1))
+        return x.tanh()
+
+
+def flood_and_kill_the_rank(_model: nn.Module) -> None:
+    print("first words")
+    for _ in range(40):
+        print(("x" * 1023 + "\n") * 1024, end="")
+    print("last words")
+    server = Path(f"/proc/{os.getppid()}/stat").read_text()
+    os.kill(int(server.rpartition(")")[2].split()[1]), signal.SIGKILL)
+
+
 class Bulky(nn.Module):
     """Its taps exceed the tap exchange's memory budget several times, at different taps on each rank."""
 
