@@ -162,7 +162,7 @@ def test_taps_with_an_unusual_batch_axis_raise_no_alarm(run):
     combination = run.one(case="folded")
     assert combination["status"] == "pass", combination["reason"]
     assert combination["inferred"] == {"samples folded into axis 0": ["rows"]}
-    assert combination["uncompared"]["unaligned"] == ["token_major", "one_by_one"]
+    assert combination["uncompared"]["unaligned"] == []
     with h5py.File(run.folder / combination["reference"]) as file:
         assert set(file["samples/0/taps"]) >= {"self.output", "output[0]", "output[1]"}
 

@@ -37,7 +37,7 @@ def test_a_correct_patch_agrees_on_every_tap(run, patch):
 @pytest.mark.parametrize(
     ("patch", "kind"),
     [
-        ("rounds_unstated", "logic"),
+        ("rounds_unstated", "precision"),
         ("wrong", "unknown"),
         ("half_slightly_wrong", "logic"),
         ("half_wrong", "precision"),

@@ -76,13 +76,13 @@ def test_a_stalled_rank_fails_only_its_own_run_and_another_rank_takes_the_rest(t
     case = large_case(32, matrix={"seed": list(range(8)), "batch": 2}, taps="blocks")
     with LiveRun(write_case(tmp_path, case), tmp_path / "run", "--ranks", 2) as live:
         victim = live.stop_in("batch=2", rank=1)
-        # A seed has a reference, an oracle and a variant.
-        live.wait_for(lambda: len(events(live.folder, "ended")) == 3 * 8 - 1)
+        # A seed has a reference, an oracle, a jitter run and a variant.
+        live.wait_for(lambda: len(events(live.folder, "ended")) == 4 * 8 - 1)
         os.kill(live.pid_of(1), signal.SIGKILL)
         run = live.finish()
     assert {name: status for name, status in run.statuses.items() if status != "pass"} == {victim: "crashed"}
     assert run.one(id=victim)["reason"].startswith("rank 1 on ")
-    assert len(events(run.folder, "started")) == 3 * 8
+    assert len(events(run.folder, "started")) == 4 * 8
 
 
 def test_a_run_that_fails_midway_leaves_no_taps_for_the_next_run(run_case, tmp_path_factory):

@@ -75,6 +75,16 @@ def noise_ratio(reference: np.ndarray, variant: np.ndarray, oracle: np.ndarray, 
     return max(ratio(np.linalg.norm), ratio(largest_row_norm) / 2)
 
 
+def scaled_by_channel(reference, *others):
+    """Scales down each channel, and then each token, to three times the size of those at the first quintile."""
+    arrays = [reference, *others]
+    for axis in (-1, -2):
+        squares = np.square(np.moveaxis(arrays[0], axis, 0)).reshape(reference.shape[axis], -1).sum(1)
+        weights = np.sqrt(np.minimum(1, 9 * np.sort(squares)[(len(squares) - 1) // 5] / squares))
+        arrays = [each * (weights if axis == -1 else weights[:, None]) for each in arrays]
+    return arrays
+
+
 def check_row(row: dict[str, Any], datasets: list[h5py.Dataset], dtype: str) -> None:
     shape, sample = datasets[0].shape, row["sample"]
     reference, variant, oracle = (real_values(each, sample) for each in datasets)
@@ -90,7 +100,7 @@ def check_row(row: dict[str, Any], datasets: list[h5py.Dataset], dtype: str) -> 
         assert summary == pytest.approx({**expected, "not_finite": 0}, rel=1e-9), row["tap"]
 
     difference = abs(variant - reference)
-    is_half = datasets[0].id.get_type().get_size() == 2
+    epsilon = EPSILON[dtype] / (2 if datasets[0].id.get_type().get_size() == 2 else 1)
     expected = {
         "elements": reference.size,
         "max_difference": difference.max(),
@@ -100,8 +110,11 @@ def check_row(row: dict[str, Any], datasets: list[h5py.Dataset], dtype: str) -> 
         "new_not_finite": 0,
         "relative_error": np.linalg.norm(difference) / np.linalg.norm(reference),
         "reference_error": np.linalg.norm(reference - oracle) / np.linalg.norm(oracle),
-        "noise_ratio": noise_ratio(reference, variant, oracle, EPSILON[dtype] / (2 if is_half else 1)),
+        "noise_ratio": noise_ratio(reference, variant, oracle, epsilon),
     }
+    # A GELU's values have many scales, so lockstep may measure them again by channel.
+    if row["tap"].endswith("mlp.net.0") and row["noise_ratio"] > expected["noise_ratio"] * (1 + 1e-9):
+        expected["noise_ratio"] = noise_ratio(*scaled_by_channel(reference, variant, oracle), epsilon)
     assert {key: row[key] for key in expected} == pytest.approx(expected, rel=1e-9, abs=0), row["tap"]
     assert row["state"] == ("diverged" if expected["noise_ratio"] > LIMIT[dtype] else "pass"), row["tap"]
 

@@ -2,13 +2,18 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 import torch
 from conftest import ROOT, example_case, write_case
 from diffusers import QwenImageTransformer2DModel
 from diffusers_oracle import save_checkpoint
+from python_cases import first_tap
 from safetensors.torch import load_file, save_file
+
+sys.path.append(str(ROOT))
+from bench.verdict_run import with_jitter_alone
 
 FAULT = "fault.mask_not_interleaved"
 TAPS = 91
@@ -71,6 +76,8 @@ def sweep(lockstep, tmp_path_factory):
         ),
         "not-finite": on_weights(scratch / "nan", lambda weights: weights["img_in.bias"].fill_(torch.nan)),
     }
+    jittered = case(halves | faulty | {"patch": ["none", FAULT]})
+    cases |= with_jitter_alone({"jitter": jittered})
     files = [write_case(scratch, each, name) for name, each in cases.items()]
     shipped = [shutil.copy(ROOT / "cases" / name, scratch) for name in ("qwen-image.yaml", "demo.yaml")]
     result = lockstep("run", *files, *shipped, "--out", scratch / "run")
@@ -116,6 +123,16 @@ def test_the_fault_is_found_under_other_checks_and_taps(sweep, name, tap, kind):
     assert (each["status"], first["tap"], first["kind"]) == ("diverged", tap, kind)
 
 
+def test_jitter_alone_gives_the_same_verdicts_without_an_oracle(sweep):
+    assert len(sweep("jitter")) == 6
+    for each in sweep("jitter"):
+        assert (each["oracle"], each["basis"]["noise"]["oracle"]) == (None, 0)
+        if each["patch"] == FAULT:
+            assert first_tap(each) == "transformer_blocks.0.attn.to_out.0"
+        else:
+            assert (each["status"], each["basis"]["noise"]["jitter"]) == ("pass", TAPS)
+
+
 def test_the_demo_expects_its_fault_and_nothing_else(sweep):
     assert {(each["patch"], each["status"]) for each in sweep("demo")} == {
         ("none", "pass"),
@@ -149,3 +166,24 @@ def test_an_untested_combination_does_not_pass(sweep, name, reason):
 
 def test_an_unverifiable_patch_may_change_nothing(sweep):
     assert [each["status"] for each in sweep("idle-patch-excused")] == ["pass"]
+
+
+def test_the_stock_benchmark_counts_errors_and_wrong_modules_against_lockstep():
+    from bench.stock.trials import StockTrial, counts
+
+    def trial(status, tap=None, planted_at=None):
+        taps = {"compared": 3, "unaligned": 1}
+        entry = {"status": status, "first_divergence": tap and {"tap": tap}, "taps": taps}
+        return StockTrial("llama", entry, planted_at and {"module": planted_at})
+
+    correct = [trial("pass"), trial("error"), trial("diverged", "a")]
+    faulty = [trial("diverged", "a", "a"), trial("diverged", "b", "a")]
+    faulty += [trial(status, None, "a") for status in ("pass", "error")]
+    assert counts(correct + faulty) == {
+        "faults": 4,
+        "caught": 2,
+        "located": 1,
+        "correct": 3,
+        "false_alarms": 2,
+        "share_compared": 0.75,
+    }

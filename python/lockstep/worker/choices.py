@@ -19,7 +19,7 @@ from .channel import Json
 _RANKING = {"argmax", "argmin", "argsort", "max", "min", "sort", "topk"}
 _ROUNDING = {"round", "floor", "ceil", "trunc", "sign", "bucketize"}
 _THRESHOLDS = {"gt", "ge", "lt", "le", "eq"}
-_CASTS = {"to", "type", "byte", "char", "short", "int", "long"}
+_CASTS = {"to", "type", "byte", "char", "short", "int", "long", "half", "bfloat16", "type_as"}
 # Beyond this many multiplications, a row is looked for only in the reference's call with the same number.
 _MAX_SEARCH_COST = 1 << 30
 # Scores with more noise than this share of their size would match anything.
@@ -41,6 +41,9 @@ class Choices(TorchFunctionMode):
     def __init__(self, latest_tap: Callable[[], str]) -> None:
         super().__init__()
         self._latest_tap = latest_tap
+        self._tap_before_flip = ""
+        # The bytes of a floating dtype that counts as quantised.
+        self.coarse_size = 1
         self._made: list[tuple[str, int]] = []
         self._request: Json = {}
         self._record: Record = defaultdict(list)
@@ -53,7 +56,7 @@ class Choices(TorchFunctionMode):
         """Returns the context manager that the forward must run in."""
         self._request = forward["choices"] or {}
         self._calls.clear()
-        self._made = []
+        self._made, self._tap_before_flip = [], ""
         self._flipped = 0
         action, folder = self._request.get("action"), self._request.get("folder")
         names = [f"{forward['input_seed']}-{sample}.pt" for sample in forward["samples"]]
@@ -70,7 +73,7 @@ class Choices(TorchFunctionMode):
         if self._files and self._request["action"] == "repeat":
             self._files[0].parent.mkdir(exist_ok=True)
             torch.save(dict(self._record), self._files[0])
-        return {"choices": self._made, "flipped": self._flipped}
+        return {"choices": self._made, "flipped": self._flipped, "tap_before_flip": self._tap_before_flip}
 
     def __torch_function__(
         self,
@@ -98,11 +101,13 @@ class Choices(TorchFunctionMode):
             difference = torch.where(scores == args[1], 0, scores - args[1])
             return self.__torch_function__(getattr(torch, kind), types, (difference, 0))
         dim = _dim_of(name, args, kwargs) if kind == "ranking" else -1
-        own = _as_rows(scores, dim).clone()
+        # An operator in place overwrites its scores.
+        before = scores.clone() if name.endswith("_") else scores
         result = func(*args, **kwargs)
-        if kind == "cast" and not _is_coarse(result):
+        if kind == "cast" and not _is_coarse(result, scores, self.coarse_size):
             return result
 
+        own = _as_rows(before, dim)
         self._calls[kind] += 1
         if self._request["action"] in ("list", "record"):
             choice = result[1] if isinstance(result, tuple) else result
@@ -114,6 +119,8 @@ class Choices(TorchFunctionMode):
         if theirs is None:
             return result
         chosen = func(_from_rows(theirs, scores, dim), *args[1:], **kwargs)
+        if not self._flipped:
+            self._tap_before_flip = self._latest_tap()
         if isinstance(result, tuple):
             self._flipped += int(_as_rows(chosen[1] != result[1], dim).any(-1).sum())
             indices = chosen[1] if chosen[1].ndim == scores.ndim else chosen[1].unsqueeze(dim)
@@ -125,7 +132,7 @@ class Choices(TorchFunctionMode):
         """Returns the scores to choose by, or None to keep the choice."""
         recorded = self._record[kind] if self._request["action"] != "follow" else []
         if self._request["action"] == "record":
-            recorded.append((own.cpu(), torch.zeros(3)))
+            recorded.append((own.to("cpu", copy=True), torch.zeros(3)))
             return None
         if self._request["action"] == "repeat":
             if call >= len(recorded) or recorded[call][0].shape != own.shape:
@@ -177,11 +184,11 @@ def _kind_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | 
     return "cast" if name in _CASTS else None
 
 
-def _is_coarse(result: object) -> bool:
-    """True for integers and 8-bit floats."""
+def _is_coarse(result: object, scores: torch.Tensor, size: int) -> bool:
+    """True for a cast to integers, or down to floats of at most `size` bytes."""
     if not isinstance(result, torch.Tensor) or result.is_complex():
         return False
-    return not result.is_floating_point() or result.dtype.itemsize == 1
+    return not result.is_floating_point() or result.dtype.itemsize <= size < scores.dtype.itemsize
 
 
 def _dim_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

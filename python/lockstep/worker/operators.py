@@ -28,7 +28,7 @@ def hash_values(model: torch.nn.Module, result: object, mesh: DeviceMesh) -> int
     """Hashes sums of the weights and of the result, which are cheaper to fetch than their bytes."""
     sums = []
     for tensor in (*model.parameters(), *model.buffers(), *tensors_in(result)):
-        if tensor.is_meta or tensor.is_nested or tensor.is_quantized:
+        if tensor.is_meta or tensor.is_nested:
             continue
         values = local_part(tensor, mesh)[0].abs() if tensor.is_complex() else local_part(tensor, mesh)[0]
         chunks = (chunk.double() for chunk in values.flatten().split(1 << 20))

@@ -54,6 +54,8 @@ def local_part(tensor: torch.Tensor, mesh: DeviceMesh) -> tuple[torch.Tensor, Pl
                 placements.update(dict.fromkeys(axes, _PARTIAL))
                 if placement.reduce_op == "avg":
                     tensor = tensor / whole.device_mesh.size(dim)
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
     functional = sys.modules.get("torch.distributed._functional_collectives")
     if functional is not None and isinstance(tensor, functional.AsyncCollectiveTensor):
         tensor = tensor.trigger_wait()

@@ -135,10 +135,13 @@ class Result:
             self._open.remove(id(value))
 
     def _parse_container(self, value: object, path: Path, object_depth: int) -> Tree:
-        if isinstance(value, tuple | list):
+        fields = getattr(value, "_fields", None) if isinstance(value, tuple) else None
+        if isinstance(value, tuple | list) and fields is None:
             return [self._parse(item, (*path, index), object_depth) for index, item in enumerate(value)]
         depth = object_depth
-        if isinstance(value, Mapping):
+        if isinstance(value, tuple):
+            items = dict(zip(fields or (), value, strict=True))
+        elif isinstance(value, Mapping):
             items = dict(value.items())
         elif dataclasses.is_dataclass(value) and not isinstance(value, type):
             items = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}

@@ -149,6 +149,12 @@ Aligner::Aligner(Options options) : options_(std::move(options)) {
   }
 }
 
+Aligner Aligner::for_one_rank() const {
+  Aligner alone = *this;
+  alone.options_.cell.layout = {};
+  return alone;
+}
+
 StatedPlacement Aligner::stated_for(const std::string& tap) const {
   StatedPlacement all;
   for (const StatedPlacement& stated : options_.stated) {

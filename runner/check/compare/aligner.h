@@ -55,7 +55,8 @@ class Aligner {
 
   // Lets the globs of `placements` name a tap by its key.
   void use_keys(std::map<std::string, std::string> keys) { keys_ = std::move(keys); }
-  bool states_sample_axis(const std::string& tap) const { return stated_for(tap).sample_axis.has_value(); }
+  // For taps that are already assembled.
+  Aligner for_one_rank() const;
   // Returns the problem if a stated `padded_axis` fits none of the taps that it is stated for, or else "".
   std::string check_stated_padding(const std::map<std::string, Shape>& shapes) const;
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 #include <fmt/format.h>
-#include "compare/slice_stats.h"
 
 namespace lockstep {
 namespace {
@@ -13,6 +12,8 @@ struct SampleSplit {
   int axis = 0;
   std::vector<std::vector<Range>> ranges;
   bool drops_axis = false;
+
+  bool operator==(const SampleSplit&) const = default;
 };
 
 // The shape of each sample in the reference. Empty unless all have the tap.
@@ -72,16 +73,13 @@ std::vector<RankPiece> sample_of(std::vector<RankPiece> pieces, const SampleSpli
   return pieces;
 }
 
-}  // namespace
-
-std::vector<std::vector<RankPiece>> split_by_sample(const std::vector<RankPiece>& pieces,
-                                                    const Aligned& whole, Aligner& aligner,
-                                                    StoredTaps& reference, const Comparison& comparison) {
+// Returns the split that fits the reference better than `whole` does, if there is one.
+std::optional<SampleSplit> better_split(const std::vector<RankPiece>& pieces, const Aligned& whole, Aligner& aligner, StoredTaps& reference, const Comparison& comparison) {
   const TapPiece& first = pieces.front().piece;
   const std::vector<Shape> shapes = reference_shapes(first, reference);
   if (shapes.empty()) return {};
   const Shape& own = first.values.shape();
-  std::vector<std::vector<RankPiece>> best;
+  std::optional<SampleSplit> best;
   // An error that was not measured is about the largest float. A split must be clearly better.
   double best_error = comparison.fit(whole.piece, whole.assembly).error / 2;
   for (const SampleSplit& split : possible_sample_splits(own, shapes, whole.piece.placement.sample_axis)) {
@@ -90,20 +88,29 @@ std::vector<std::vector<RankPiece>> split_by_sample(const std::vector<RankPiece>
           return shape.size() == own.size() && shape[split.axis] == own[split.axis];
         }))
       continue;
-    std::vector<std::vector<RankPiece>> samples;
     Comparison::Fit total{true};
     for (int64_t i = 0; i < std::ssize(shapes) && total.error < best_error; ++i) {
       const Aligned alone =
-          aligner.infer(samples.emplace_back(sample_of(pieces, split, i)), reference, comparison);
+          aligner.infer(sample_of(pieces, split, i), reference, comparison);
       const Comparison::Fit fit = comparison.fit(alone.piece, alone.assembly);
       total = {total.agrees && fit.agrees, total.error + fit.error};
     }
-    if (total.agrees && samples.size() == shapes.size()) return samples;
+    if (total.agrees && total.error < best_error) return split;
     // Inside the model, rows that are merely closer may be in yet another order, as an expert's tokens are.
     if (total.error < best_error && (split.drops_axis || is_output(first.name)))
-      std::tie(best, best_error) = std::pair(std::move(samples), total.error);
+      std::tie(best, best_error) = std::pair(split, total.error);
   }
   return best;
+}
+
+}  // namespace
+
+std::vector<std::vector<RankPiece>> split_by_sample(const std::vector<RankPiece>& pieces, const Aligned& whole,
+                                                    Aligner& aligner, StoredTaps& reference, const Comparison& comparison) {
+  std::vector<std::vector<RankPiece>> samples;
+  const std::optional<SampleSplit> split = better_split(pieces, whole, aligner, reference, comparison);
+  for (int64_t i = 0; split && i < std::ssize(split->ranges); ++i) samples.push_back(sample_of(pieces, *split, i));
+  return samples;
 }
 
 bool may_be_reduced_over_ranks(const TapPiece& piece) {
@@ -117,15 +124,19 @@ bool has_unusual_sample_axis(const Aligned& whole) {
   return axis && (*axis != 0 || whole_shape(whole.piece).front() != whole.piece.samples.size());
 }
 
-std::string batch_layout_problem(const Array& values, const Array& expected, DType combination) {
-  constexpr double kMinReorderedError = 0.25;
-  if (values.shape() != expected.shape()) {
-    return fmt::format("it is {} where the reference is {} for the same batch", to_string(values.shape()), to_string(expected.shape()));
-  }
-  // Padding and flipped ties may differ too, but they change which values there are.
-  const bool is_reordered = measure(expected, values, std::nullopt, {}).relative_error > kMinReorderedError &&
-                            is_reordering(values, expected, combination);
-  return is_reordered ? "its values are in another order than the reference's for the same batch" : "";
+std::string batch_layout_problem(const TapPiece& output, const Array& expected, Aligner aligner, StoredTaps& reference, const Comparison& comparison) {
+  const Shape& shape = output.values.shape();
+  if (shape != expected.shape())
+    return fmt::format("it is {} where the reference is {} for the same batch", to_string(shape), to_string(expected.shape()));
+  const auto arrangement_of = [&](const Array& values) -> std::optional<SampleSplit> {
+    const std::vector<RankPiece> pieces{{0, {output.name, output.samples, {}, values}}};
+    const Aligned whole = aligner.infer(pieces, reference, comparison);
+    const std::optional<int> axis = whole.piece.placement.sample_axis;
+    if (axis && comparison.fit(whole.piece, whole.assembly).agrees) return SampleSplit{*axis};
+    return better_split(pieces, whole, aligner, reference, comparison);
+  };
+  const std::optional<SampleSplit> wanted = arrangement_of(expected);
+  return wanted && wanted != arrangement_of(output.values) ? "its samples are in another order than the reference's for the same batch" : "";
 }
 
 bool belongs_to_whole_batch(const Aligned& whole, StoredTaps& reference, bool differs) {

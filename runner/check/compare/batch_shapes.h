@@ -27,7 +27,8 @@ bool may_be_reduced_over_ranks(const TapPiece& piece);
 // True unless the samples are the entries of the first axis.
 bool has_unusual_sample_axis(const Aligned& whole);
 
-// Given that their samples agree, returns how a batch's tap is arranged otherwise than the reference's, or "".
-std::string batch_layout_problem(const Array& values, const Array& expected, DType combination);
+// Returns how `output`, an assembled tap whose samples agree, is arranged otherwise than `expected`, the reference's
+// for the same batch, or "".
+std::string batch_layout_problem(const TapPiece& output, const Array& expected, Aligner aligner, StoredTaps& reference, const Comparison& comparison);
 
 }  // namespace lockstep

@@ -50,7 +50,8 @@ class Comparison {
     bool is_other_model = false;
     // True for the warm-up request, which has only outputs.
     bool is_warm_up = false;
-    bool is_trimmed = false;
+    // The case's dims, if the variant trims their padding.
+    std::vector<Dim> trimmed;
   };
 
   // How well an assembly matches the reference.
@@ -93,8 +94,8 @@ class Comparison {
   // If the row diverges, `at_fault` is narrowed to the ranks whose pieces are wrong.
   TapRow compare_sample(const TapPiece& piece, const Assembly& assembly, int64_t sample,
                         std::vector<int>* at_fault) const;
+  bool is_within_pooled_noise(const std::string& tap, const Figures& figures, const Tolerance& tolerance) const;
   void note_shared_rounding(const TapRow& row, DType dtype);
-  bool is_scores_of_an_output(const TapRow& row) const;
   void fail_missing_result_parts();
   bool prefers_jitter(const std::string& tap, int64_t sample) const;
   bool differs_by_ties(const std::string& tap, int64_t sample, const SampleView& view, const Array& reference,

@@ -262,6 +262,7 @@ Figures measure(const Array& reference, const Array& variant, const std::optiona
   Figures figures = Measurement(reference, variant, oracle ? &*oracle : nullptr, applied, options).run();
   if (exact && variant.dtype() == reference.dtype()) count_differing_bits(reference, variant, figures);
   if (!exact) add_scaled_error(reference, variant, oracle ? &*oracle : nullptr, tolerance, figures);
+  if (!exact && oracle) add_element_error(reference, variant, *oracle, tolerance, figures);
   if (figures.worst_index > 0) figures.worst_index /= reals_per_element(reference);
   return figures;
 }

@@ -62,7 +62,7 @@ std::vector<double> large_clusters(const Array& reference, bool with_outliers) {
   constexpr int kGapOctaves = 4;
   constexpr int kWideGapOctaves = 10;
   constexpr int kOctaveOfOne = 1023;
-  constexpr double kConstantSpread = 1.25;
+  constexpr int64_t kManyElements = 16;
   struct Octave {
     int64_t count = 0;
     double least = HUGE_VAL;
@@ -90,7 +90,8 @@ std::vector<double> large_clusters(const Array& reference, bool with_outliers) {
     above += octave.count;
     below -= octave.count;
     if (used[i] - used[i + 1] <= (below < kMinScaleElements ? kWideGapOctaves : kGapOctaves)) continue;
-    const bool is_constant = octaves[used[top]].most <= kConstantSpread * octave.least;
+    // Masks that are added up give multiples of their constant, but a few outliers may be as close by chance.
+    const bool is_constant = octaves[used[top]].most <= (above < kManyElements ? 1.25 : 4.25) * octave.least;
     if (!is_constant && !(with_outliers && 3 * above <= below)) break;
     clusters.push_back(octave.least);
     top = i + 1;
@@ -127,21 +128,28 @@ struct SquaredNorms {
   double oracle = 0;
   double reference_noise = 0;
   double variant_noise = 0;
-  int64_t elements = 0;
+  // The sum of the reference's fourth powers.
+  double fourth = 0;
 
   static SquaredNorms of(double reference, double variant, double oracle) {
     const auto square = [](double x) { return x * x; };
     return {square(reference),          square(variant - reference), square(oracle),
-            square(reference - oracle), square(variant - oracle),    1};
+            square(reference - oracle), square(variant - oracle), square(square(reference))};
   }
   template <typename Combine>
   void merge(const SquaredNorms& other, double weight, Combine combine) {
     for (const auto norm : {&SquaredNorms::reference, &SquaredNorms::difference, &SquaredNorms::oracle,
                             &SquaredNorms::reference_noise, &SquaredNorms::variant_noise})
       this->*norm = combine(this->*norm, weight * other.*norm);
-    elements += other.elements;
+    fourth += weight * weight * other.fourth;
   }
   void add(const SquaredNorms& other, double weight = 1) { merge(other, weight, std::plus()); }
+  // How many normal values would spread their norm over as many elements. With few, two equally noisy tensors
+  // can differ widely by chance.
+  int64_t effective_elements(int64_t elements) const {
+    const double count = 3 * reference * reference / fourth;
+    return count < static_cast<double>(elements) ? std::llround(count) : elements;
+  }
   double noise_ratio(double epsilon) const {
     // Beside a mask, zeros may be off by the rounding of a score of order one.
     const double scale = oracle > 0 ? oracle : 1;
@@ -165,6 +173,25 @@ void weight_rows(const Shape& shape, int64_t columns, std::vector<SquaredNorms>&
 
 }  // namespace
 
+void add_element_error(const Array& reference, const Array& variant, const Array& oracle,
+                       const Tolerance& tolerance, Figures& figures) {
+  constexpr int64_t kMinRow = 256;
+  // The largest of many errors varies more than their norm does.
+  constexpr double kMargin = 3;
+  const double floor = tolerance.epsilon * std::max(-figures.reference.min, figures.reference.max);
+  // Even with the least possible noise, most tensors would stay below their present ratio or well below the limit.
+  const double least_noise = std::max(floor, figures.reference_error * figures.reference.mean_abs);
+  if (row_length(reference) < kMinRow || !(figures.max_difference > kMargin * least_noise * std::max(figures.noise_ratio, tolerance.factor / 2)))
+    return;
+  double noise = floor;
+  double error = 0;
+  for_each_finite({&reference, &variant, &oracle}, 1, [&](auto, auto, double expected, double actual, double exact) {
+    noise = std::max(noise, std::fabs(expected - exact));
+    error = std::max(error, std::fabs(actual - exact));
+  });
+  figures.noise_ratio = std::fmax(figures.noise_ratio, error / noise / kMargin);
+}
+
 void add_scaled_error(const Array& reference, const Array& variant, const Array* oracle,
                       const Tolerance& tolerance, Figures& figures) {
   if (figures.elements < 2 || has_one_scale(reference, figures.reference)) return;
@@ -183,11 +210,13 @@ void add_scaled_error(const Array& reference, const Array& variant, const Array*
   const std::vector<double> weights = slice_weights(squares, figures.elements / columns);
 
   std::vector<SquaredNorms> rows(figures.elements / columns);
+  SquaredNorms unscaled;
   std::vector<SquaredNorms> by_cluster(clusters.size());
   for_each_finite(
       {&reference, &variant, oracle != nullptr ? oracle : &reference}, columns,
       [&](int64_t row, int64_t column, double expected, double actual, double exact) {
-        if (std::fabs(expected) < threshold) {
+        unscaled.add(SquaredNorms::of(expected, expected, expected));
+if (std::fabs(expected) < threshold) {
           rows[row].add(SquaredNorms::of(expected, actual, exact), weights[column]);
           return;
         }
@@ -217,19 +246,19 @@ by_cluster[least - clusters.begin()].add(SquaredNorms::of(expected / *least, act
     figures.relative_error = std::fmax(figures.relative_error, ratio_of_roots(all.difference, all.reference));
   if (oracle == nullptr) return;
 
-  const auto ratio_of = [&](const SquaredNorms& norms, int64_t elements) {
-    const double chance = tolerance.limit(elements) / tolerance.limit(figures.elements);
-    return norms.noise_ratio(tolerance.epsilon) / (chance > 1 ? chance : 1);
+  const auto chance = [&](const SquaredNorms& norms) {
+    const double more = tolerance.limit(norms.effective_elements(figures.elements)) / tolerance.limit(figures.elements);
+    return more > 1 ? more : 1;
   };
-  double ratio = std::max(ratio_of(all, all.elements), ratio_of(largest, all.elements) / 2);
+  double ratio = std::max(all.noise_ratio(tolerance.epsilon), largest.noise_ratio(tolerance.epsilon) / 2) / chance(all);
   double largest_noise = noise;
   for (const SquaredNorms& cluster : by_cluster) {
-    ratio = std::max(ratio, ratio_of(cluster, cluster.elements));
+    ratio = std::max(ratio, cluster.noise_ratio(tolerance.epsilon) / chance(cluster));
     largest_noise = std::max(largest_noise, ratio_of_roots(cluster.reference_noise, cluster.oracle));
   }
   const bool overflowed = figures.reference_error == HUGE_VAL && figures.reference.not_finite > 0;
   const bool is_spoilt = has_outliers && !(figures.reference_error <= tolerance.inconclusive_above);
-  figures.noise_ratio = is_spoilt ? ratio : std::fmax(figures.noise_ratio, ratio);
+  figures.noise_ratio = is_spoilt ? ratio : std::fmax(figures.noise_ratio / chance(unscaled), ratio);
   if (has_outliers && !overflowed)
     figures.reference_error = largest_noise;
 }

@@ -11,8 +11,6 @@ namespace lockstep {
 
 bool differs_by_pixel_rounding(const Array& reference, const Array& variant, const Array& noisy,
                                const Tolerance& tolerance) {
-  // Labels and masks have fewer levels than this.
-  constexpr double kMinLevels = 32;
   // Even where the noise flips no pixel, chance may flip a few.
   constexpr double kFlipsByChance = 4;
   constexpr int64_t kMinAudioSamples = 256;
@@ -20,11 +18,14 @@ bool differs_by_pixel_rounding(const Array& reference, const Array& variant, con
   if ((reference.dtype() != DType::uint8 && !is_audio) || variant.dtype() != reference.dtype()) return false;
   const Figures own = measure(reference, variant, std::nullopt, {}, {.with_median = false});
   const Figures noise = measure(reference, noisy, std::nullopt, {}, {.with_median = false});
-  if (own.reference.max - own.reference.min < kMinLevels) return false;
+  if (own.reference.max - own.reference.min < kMinPixelLevels) return false;
 
   // A pixel flips with a chance equal to its error in levels, so the mean difference estimates that error.
-  const double levels = std::max(noise.mean_difference, tolerance.epsilon * own.reference.mean_abs);
-  if (levels > tolerance.inconclusive_above * std::max(own.reference.max, kMinLevels)) return false;
+  // In half precision real pixels flip often enough to measure it. Labels flip seldom, but to any other value.
+  const double floor = tolerance.epsilon > epsilon_of(DType::float32) ? 0 : tolerance.epsilon * own.reference.mean_abs;
+  const double levels = std::max(noise.mean_difference, floor);
+  const double noisiest = tolerance.inconclusive_above * std::max(own.reference.max, kMinPixelLevels);
+  if (levels > noisiest || noise.max_difference > 2 + noisiest) return false;
   const double largest = 1 + (2 * tolerance.factor * std::max(noise.max_difference - 1, levels));
   return own.max_difference <= largest &&
          own.mean_difference <=

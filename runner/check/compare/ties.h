@@ -9,6 +9,9 @@
 // Python worker cannot make a variant follow, such as those made in NumPy or across ranks.
 namespace lockstep {
 
+// Labels and masks have fewer levels than this.
+inline constexpr double kMinPixelLevels = 32;
+
 // True if `reference` looks like 8-bit pixels or 16-bit audio, and `variant` differs from it about as little as `noisy`, the
 // same tensor from the oracle or the jittered run, does.
 bool differs_by_pixel_rounding(const Array& reference, const Array& variant, const Array& noisy,

@@ -27,7 +27,7 @@ Judge::Options judge_options(const Case& test_case, const Cell& cell, bool repea
            .calls_may_differ = test_case.model.is_python() || test_case.reference.model,
            .variant_dtype = precisions.variant,
            .compiled = std::move(compiled),
-           .is_other_model = test_case.reference.model.has_value(), .is_trimmed = cell.trim},
+           .is_other_model = test_case.reference.model.has_value(), .trimmed = cell.trim ? test_case.presets.at(cell.preset).dims : std::vector<Dim>()},
           cell.layout,
           aligner_for(test_case, cell),
           check.warm_up ? std::min(cell.batch, test_case.samples) : 0, aligner_for(test_case, cell, warm_up_shift(test_case)), cell.patch != test_case.reference.patch || cell.layout.ranks() > 1 || test_case.reference.model, cell.batch};
@@ -135,7 +135,7 @@ void Judge::check_batch_layouts() {
   const Sources batch = batch_reference_(request);
   for (const TapPiece& output : std::exchange(unconfirmed_layouts_, {})) {
     const std::optional<Array> expected = batch.reference ? batch.reference->tap(output.samples.begin, output.name) : std::nullopt;
-    const std::string problem = expected ? batch_layout_problem(output.values, *expected, comparison_.options().dtype) : "";
+    const std::string problem = expected ? batch_layout_problem(output, *expected, aligner_->for_one_rank(), *sources_.reference, comparison_) : "";
     if (!problem.empty()) comparison_.fail(output.name, output.samples.begin, problem);
   }
 }
@@ -198,6 +198,13 @@ bool Judge::may_diverge_first(const JudgedRows& judged) {
 void Judge::merge_warm_up(Outcome& outcome) {
   const Outcome first = warm_up_->finish({});
   outcome.basis.warm_up = first.compared > 0;
+  const auto is_repeated = [&](const std::string& tap) {
+    const std::optional<Array> warm = sources_.reference->warm_up_tap(0, tap);
+    const std::optional<Array> sample = sources_.reference->tap(0, tap);
+    return warm && sample && same_bits(*warm, *sample);
+  };
+  if (std::ranges::all_of(warm_up_->comparison_.order(), is_repeated))
+    outcome.basis.left_out.emplace_back("state between requests, as the warm-up request gives the same result as the first sample");
   outcome.basis.flipped += first.basis.flipped;
   if (first.divergence && outcome.divergence) {
     std::optional<double>& largest = outcome.divergence->largest_error;

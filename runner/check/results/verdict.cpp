@@ -127,6 +127,8 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
     verdict.reason =
         fmt::format("{} diverges{}: {}{}", first->label(), verdict.from_twin ? " in float32" : "",
                     first->detail, caveat.empty() ? "" : "; " + caveat);
+    if (verdict.divergence_kind == DivergenceKind::nondeterminism && own.basis.warm_up)
+      verdict.reason += "; if the model is meant to keep state between requests, set check.warm_up: false";
   } else if (std::string untested = own.untested.empty() ? why_too_few(own, check) : own.untested;
              !untested.empty()) {
     verdict.status = Status::error;

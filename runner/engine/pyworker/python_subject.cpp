@@ -20,13 +20,13 @@ namespace {
 void serve_tap(const Message& message, Channel& channel, Range samples, const Layout& layout, TapSink& sink) {
   const Json& body = message.body;
   const auto name = body.at("name").get<std::string>();
+  if (body.at("kind") != "probes") note_module(module_of(name));
   if (body.at("kind") != "tap") {
     channel.send({{"wanted", body.at("kind") == "probes"
                                  ? sink.probes(name)
                                  : sink.wants(name) || sink.wants(body.value("alias", name))}});
     return;
   }
-  note_module(module_of(name));
   // An entry of a list by sample.
   if (const Json& row = body.at("row"); !row.is_null())
     samples = Range{0, 1}.shifted(samples.begin + integer_in<int64_t>(row));
@@ -98,6 +98,7 @@ class PythonSubject final : public RemoteSubject {
     reply.at("left_out").get_to(report.left_out);
     reply.at("choices").get_to(report.choices);
     reply.at("flipped").get_to(report.flipped);
+    reply.at("tap_before_flip").get_to(report.tap_before_flip);
     return report;
   }
 

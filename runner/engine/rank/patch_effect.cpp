@@ -44,9 +44,8 @@ std::string why_patch_has_no_effect(const Model& model, std::vector<ForwardRepor
     if (on_any_rank(group, plain.operators != patched[i].operators || plain.values != patched[i].values))
       return "";
   }
-  return fmt::format("the patch '{}' changed nothing: the same operators ran on the same shapes{} as {}",
-                     model.cell.patch, model.test_case->model.is_python() ? " and values" : "",
-                     control.cell.patch == kNoPatch ? "without it" : "under its autocast alone");
+  return fmt::format("the patch '{}' changed nothing: the same operators ran on the same shapes as {}{}",
+                     model.cell.patch, control.cell.patch == kNoPatch ? "without it" : "under its autocast alone", model.test_case->model.is_python() ? ", with the same weights and result" : "");
 }
 
 }  // namespace lockstep

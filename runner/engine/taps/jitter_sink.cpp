@@ -17,6 +17,8 @@ std::optional<Array> JitterSink::substitute(const TapPiece& piece) {
   const Array& values = piece.values;
   const double epsilon = epsilon_of(values.dtype());
   if (epsilon == 0 || is_output(piece.name) || is_probe(piece.name)) return std::nullopt;
+  // A container or a dropout that only passes a tensor on does not round it again.
+  if (same_bits(values, latest_)) return std::nullopt;
   // The noise does not depend on the rank, so that replicas stay equal.
   const RandomStream stream(seed_, "jitter:" + piece.name, piece.samples.begin);
   const Array jittered(values.dtype(), values.shape());
@@ -33,7 +35,7 @@ std::optional<Array> JitterSink::substitute(const TapPiece& piece) {
       target[i] = std::isfinite(static_cast<double>(static_cast<Real>(moved))) ? moved : source[i];
     }
   });
-  return jittered;
+  return latest_ = jittered;
 }
 
 }  // namespace lockstep

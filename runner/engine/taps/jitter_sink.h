@@ -23,6 +23,7 @@ class JitterSink final : public TapSink {
  private:
   TapSink& taps_;
   int64_t seed_;
+  Array latest_;
 };
 
 }  // namespace lockstep

@@ -68,6 +68,8 @@ struct ForwardReport {
   // how many choices were replaced.
   std::vector<std::pair<std::string, uint64_t>> choices;
   int64_t flipped = 0;
+  // The last tap before the first of those, or "".
+  std::string tap_before_flip;
 };
 
 // Thrown when a model in another process raises an exception, or that process dies. The other ranks are still

@@ -5,7 +5,12 @@
 namespace lockstep {
 
 int64_t warm_up_shift(const Case& test_case) {
-  const auto has_unused_length = [&](const Dim& dim) { return std::ssize(dim.lengths) > test_case.samples; };
+  const bool trims = std::ranges::count(test_case.matrix.trims, true) > 0;
+  const auto has_unused_length = [&](const Dim& dim) {
+    if (std::ssize(dim.lengths) <= test_case.samples) return false;
+    // The padding of a Python model's taps is found in a padded sample.
+    return trims || std::count(dim.lengths.begin(), dim.lengths.begin() + test_case.samples, dim.size) == test_case.samples;
+  };
   const auto can_shift = [&](const auto& entry) {
     const Preset& preset = entry.second;
     return preset.input_function.empty() &&

@@ -21,7 +21,7 @@ ERRORS = {
 class Unreadable(dict):
     """A result that raises inside lockstep's hook, not in the model's forward."""
 
-    def values(self):
+    def items(self):
         raise ValueError("unreadable")
 
 

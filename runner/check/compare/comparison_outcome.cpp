@@ -1,0 +1,265 @@
+// The part of Comparison that turns the rows of all taps into an Outcome.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "cases/tap_name.h"
+#include "compare/comparison.h"
+#include "core/format.h"
+#include "core/suggestions.h"
+#include "core/tap_key.h"
+#include "compare/ties.h"
+
+namespace lockstep {
+namespace {
+
+std::optional<double> if_finite(double figure) {
+  return std::isfinite(figure) ? std::optional(figure) : std::nullopt;
+}
+
+// Unlike floats and pixels, these often stay the same when what they are made from changes.
+bool are_labels(DType dtype, const TapRow& row) {
+  const Summary& values = row.figures.reference;
+  return epsilon_of(dtype) == 0 && (dtype != DType::uint8 || values.max - values.min < kMinPixelLevels);
+}
+
+std::string without_digits(std::string name) {
+  std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
+  return name;
+}
+
+// The relative error of a row that did not pass; for integers, the share that differs. Infinite if unknown.
+double error_of(const TapRow& row, bool is_integer) {
+  const Figures& figures = row.figures;
+  if (row.state == TapState::pass || row.state == TapState::ignored) return 0;
+  if (figures.new_not_finite > 0 || !std::isfinite(figures.relative_error)) return HUGE_VAL;
+  return is_integer ? static_cast<double>(figures.mismatched) / static_cast<double>(figures.elements) : figures.relative_error;
+}
+
+}  // namespace
+
+void Comparison::dismiss_doubtful_divergences() {
+  std::set<std::string_view> called_differently;
+  bool has_labels = false;
+  for (const auto& [key, row] : rows_) {
+    // Some probes are taken in the reference alone.
+    if (options_.calls_may_differ && row.state == TapState::missing && !is_output(row.tap) &&
+        !is_probe(row.tap))
+      called_differently.insert(module_of(order_[key.first]));
+    has_labels |= is_output(row.tap) && traits_.contains(key) && are_labels(traits_.at(key).dtype, row);
+  }
+  // From the last to the first, so that it is known what the later taps of known placement show.
+  bool is_confirmed = false;
+  std::set<int64_t> agreeing_samples;
+  // By module and sample: whether all of its later taps agree.
+  std::map<std::pair<std::string_view, int64_t>, bool> agreeing_modules;
+  const auto enclosing_module_agrees = [&](const TapRow& row) {
+    for (std::string_view path = module_of(row.tap); path.find('.') != std::string_view::npos;) {
+      path = path.substr(0, path.rfind('.'));
+      if (const auto found = agreeing_modules.find({path, row.sample}); found != agreeing_modules.end()) return found->second;
+    }
+    return false;
+  };
+  for (auto next = rows_.rbegin(); next != rows_.rend(); ++next) {
+    auto& [key, row] = *next;
+    if (row.state != TapState::diverged && row.state != TapState::pass) continue;
+    const Traits& traits = traits_.at(key);
+    const bool is_other_call = called_differently.contains(module_of(row.tap));
+    const bool is_known = traits.doubt == Doubt::none && !is_other_call;
+    agreeing_modules.try_emplace({module_of(row.tap), row.sample}, true).first->second &= row.state == TapState::pass;
+    if (row.state == TapState::pass) {
+      // Integers, constants, a half-precision loss and values of the whole batch may agree even after a fault.
+      const Summary& values = row.figures.reference;
+      const bool varies = row.figures.elements == 1 ? !is_half(options_.dtype) && values.max != 0 : values.min < values.max;
+      if (!is_other_call && !are_labels(traits.dtype, row) && varies && traits.is_mapped) agreeing_samples.insert(row.sample);
+      continue;
+    }
+    is_confirmed = is_confirmed || is_known;
+    const auto is_excused = [&] {
+      if (is_confirmed) return is_other_call || (traits.doubt == Doubt::reordered && enclosing_module_agrees(row));
+      // A tap may feed nothing but the labels, and then later taps say nothing about it.
+      return traits.doubt == Doubt::reordered ||
+             (agreeing_samples.contains(row.sample) && (!has_labels || enclosing_module_agrees(row)));
+    };
+    if (!is_excused()) continue;
+    row.state = TapState::unaligned;
+    row.note = is_other_call
+                   ? "it differs, but the two sides do not call this module alike"
+                   : "it differs under the inferred placement, but no later tap of known placement does";
+    diverged_.erase(key);
+  }
+}
+
+// True if the variant computes in half precision without saying so, and no tap is further off than that
+// allows.
+bool Comparison::is_within_half_precision() const {
+  DType lowest = options_.dtype;
+  for (const auto& [key, traits] : traits_) {
+    if (is_half(traits.dtype) && epsilon_of(traits.dtype) > epsilon_of(lowest)) lowest = traits.dtype;
+  }
+  if (lowest == options_.dtype || is_half(options_.variant_dtype.value_or(options_.dtype))) return false;
+  const Tolerance lowered = tolerance_for(options_.check, options_.dtype, lowest, options_.dtype);
+  return std::ranges::all_of(diverged_, [&](const auto& entry) {
+    const Figures& figures = rows_.at(entry.first).figures;
+    return figures.new_not_finite == 0 &&
+           figures.relative_error <= lowered.limit(figures.elements) * lowered.epsilon *
+                                         lowered.magnification(figures.reference_error);
+  });
+}
+
+std::optional<Divergence> Comparison::first_divergence() const {
+  if (diverged_.empty()) return std::nullopt;
+  const auto& [key, ranks] = *diverged_.begin();
+  const TapRow& row = rows_.at(key);
+  std::string detail = row.note;
+  if (is_result_part(row.tap)) detail += "; check.ignore can leave this part of the result out";
+  // A sum that was never reduced is a valid placement, so the error shows only in the next module.
+  const auto before = key.first == 0 ? rows_.end() : rows_.find({key.first - 1, key.second});
+  if (before != rows_.end() && traits_.contains(before->first) && traits_.at(before->first).is_partial_sum)
+    detail +=
+        fmt::format(", just after {}, which agrees only when summed over the ranks", before->second.tap);
+  double largest_error = 0;
+  for (const auto& [other, each] : rows_) {
+    if (other.first == key.first || is_output(each.tap))
+      largest_error = std::max(largest_error, error_of(each, traits_.contains(other) && epsilon_of(traits_.at(other).dtype) == 0));
+  }
+  return Divergence{row.tap,
+                    row.sample,
+                    ranks,
+                    if_finite(row.figures.noise_ratio),
+                    if_finite(row.figures.relative_error),
+                    detail,
+                    key_of(row.tap),
+                    if_finite(largest_error),
+                    is_within_half_precision()};
+}
+
+void Comparison::add_missing_rows() {
+  for (size_t place = 0; place < reference_.order().size(); ++place) {
+    const std::string& tap = order_[place];
+    for (int64_t sample = 0; sample < options_.samples; ++sample) {
+      if (rows_.contains({place, sample})) continue;
+      const std::optional<Array> reference = reference_.tap(sample, tap);
+      if (!reference) continue;
+      TapRow row{tap, sample, is_ignored(tap) ? TapState::ignored : TapState::missing, reference->shape()};
+      row.figures.reference = summarise(*reference);
+      row.note = "only the reference has this tap";
+      rows_.emplace(Key{place, sample}, std::move(row));
+    }
+  }
+}
+
+// A frame too many, or a cache that is gone, is a wrong result.
+void Comparison::fail_missing_result_parts() {
+  std::set<std::string> shared_lists;
+  for (const auto& [key, row] : rows_) {
+    if (row.state != TapState::missing && is_result_part(row.tap)) shared_lists.insert(without_digits(row.tap));
+  }
+  for (auto& [key, row] : rows_) {
+    if (row.state != TapState::missing || !is_result_part(row.tap)) continue;
+    // Another implementation may have other parts, but not a list of another length.
+    const bool is_allowed = options_.is_other_model && !shared_lists.contains(without_digits(row.tap));
+    row.state = is_allowed ? TapState::ignored : TapState::diverged;
+    if (is_allowed) continue;
+    traits_.try_emplace(key);
+    diverged_.emplace(key, std::vector{0});
+  }
+}
+
+void Comparison::ignore_compiled_taps() {
+  for (auto& [key, row] : rows_) {
+    if (row.state != TapState::missing || !is_inside_compiled(options_.compiled, row.tap)) continue;
+    row.state = TapState::ignored;
+    row.note = "it lies inside a compiled region";
+  }
+}
+
+void Comparison::count_taps(Outcome& outcome) const {
+  std::vector<std::set<TapState>> states(order_.size());
+  std::vector<NoiseMeasure> measures(order_.size());
+  std::vector<std::string> ignored;
+  bool has_padding = false;
+  for (const auto& [key, row] : rows_) {
+    const bool compared = row.state == TapState::pass || row.state == TapState::diverged;
+    if (compared && states[key.first].empty() && traits_.at(key).is_inferred)
+      outcome.inferred[row.inferred].push_back(row.tap);
+    states[key.first].insert(row.state);
+    measures[key.first] = std::max(measures[key.first], row.figures.noise);
+    outcome.basis.flipped += row.figures.flipped;
+    has_padding |= compared && row.reference_shape && row.figures.elements > 0 && row.figures.elements < element_count(*row.reference_shape);
+    if (compared && std::isfinite(row.figures.noise_ratio)) {
+      outcome.noise_ratio = std::max(outcome.noise_ratio.value_or(0), row.figures.noise_ratio);
+    }
+  }
+  for (size_t place = 0; place < order_.size(); ++place) {
+    const std::string& tap = order_[place];
+    const std::set<TapState>& seen = states[place];
+    // A tap is compared once a sample diverges, or else only if every sample passed.
+    if (seen.contains(TapState::ignored)) {
+      ignored.push_back(tap);
+    } else if (seen.contains(TapState::diverged) || seen == std::set{TapState::pass}) {
+      ++outcome.compared;
+      outcome.basis.by_oracle += measures[place] == NoiseMeasure::oracle ? 1 : 0;
+      outcome.basis.by_jitter += measures[place] == NoiseMeasure::jitter ? 1 : 0;
+    } else if (seen.contains(TapState::unaligned)) {
+      outcome.unaligned.push_back(tap);
+    } else if (seen.contains(TapState::missing) || seen.empty()) {
+      outcome.missing.push_back(tap);
+    } else {
+      outcome.inconclusive.push_back(tap);
+    }
+  }
+  // A Python model's padding is inferred, so its user may not expect this.
+  if (has_padding && options_.calls_may_differ) outcome.basis.left_out.emplace_back("padded positions");
+  if (!ignored.empty()) {
+    outcome.basis.left_out.push_back(fmt::format("{} ignored or inside compiled code ({})",
+                                                 counted(std::ssize(ignored), "tap"), first_few(ignored)));
+  }
+}
+
+// The verdict requires every output that is not ignored. This adds what only the rows can tell.
+std::string Comparison::why_output_is_untested() const {
+  std::string reason = "the model returned no tensor";
+  bool has_labels = false;
+  const TapRow* last_floats = nullptr;
+  for (const auto& [key, row] : rows_) {
+    const bool is_float = traits_.contains(key) && epsilon_of(traits_.at(key).dtype) > 0;
+    if (!is_output(row.tap)) {
+      if (is_float && row.reference_shape && row.state != TapState::ignored) last_floats = &row;
+    } else if (row.state == TapState::ignored) {
+      reason = fmt::format("check.ignore leaves '{}' uncompared", row.tap);
+    } else if (!traits_.contains(key) || !are_labels(traits_.at(key).dtype, row)) {
+      return "";
+    } else {
+      has_labels = true;
+    }
+  }
+  if (!has_labels) return reason;
+  if (last_floats == nullptr || last_floats->state == TapState::pass) return "";
+  return fmt::format("the result has only integers, which may agree by chance, and '{}' before them is {}",
+                     last_floats->tap, name_of(last_floats->state));
+}
+
+Outcome Comparison::finish() {
+  add_missing_rows();
+  dismiss_doubtful_divergences();
+  fail_missing_result_parts();
+  ignore_compiled_taps();
+  Outcome outcome = Outcome::ended(Outcome::End::finished, "");
+  outcome.divergence = first_divergence();
+  count_taps(outcome);
+  outcome.untested = why_output_is_untested();
+  for (const auto* globs : {&options_.tap_globs, &options_.check.ignore}) {
+    for (const std::string& glob : *globs) {
+      if (std::ranges::none_of(order_,
+                               [&](const auto& tap) { return glob_matches_tap(glob, tap, key_of(tap)); })) {
+        outcome.unmatched_globs.push_back(glob);
+      }
+    }
+  }
+  return outcome;
+}
+
+}  // namespace lockstep

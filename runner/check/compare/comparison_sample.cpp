@@ -1,0 +1,280 @@
+// The part of Comparison that judges one sample of one tap, and chooses its measure of noise.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <functional>
+
+#include "compare/comparison.h"
+#include "compare/median.h"
+#include "compare/ties.h"
+#include "core/tap_key.h"
+
+namespace lockstep {
+namespace {
+
+bool have_same_shape(const Array& a, const Array& b) {
+  return a.shape() == b.shape() && is_complex(a.dtype()) == is_complex(b.dtype());
+}
+
+std::string describe(const Array& array) {
+  return fmt::format("{} {}", name_of(array.dtype()), to_string(array.shape()));
+}
+
+bool is_worse(const Finding& a, const Finding& b) {
+  if ((a.state == TapState::diverged) != (b.state == TapState::diverged))
+    return a.state == TapState::diverged;
+  return a.figures.relative_error > b.figures.relative_error;
+}
+
+// True if a single number is smaller than the reference's by just the positions that trimming removes.
+bool is_trimmed_length(const Figures& figures, const std::vector<Dim>& dims) {
+  return std::ranges::any_of(dims, [&](const Dim& dim) {
+    const auto size = static_cast<double>(dim.size);
+    const double length = size - (figures.reference.sum - figures.variant.sum);
+    return figures.reference.sum >= size && std::ranges::count(dim.lengths, length, [](int64_t each) { return static_cast<double>(each); }) > 0;
+  });
+}
+
+// One sample of one tap with the reference and the oracle, without padding.
+struct SampleCheck {
+  const TapPiece& piece;
+  int64_t sample;
+  Array reference;
+  std::optional<Array> oracle;
+  Tolerance tolerance;
+  // Reads the tap of the jitter run, which is seldom needed.
+  std::function<std::optional<Array>()> jittered;
+  bool prefers_jitter = false;
+  std::function<bool(const Array&)> differs_by_ties;
+
+  SampleView view(const Array& whole) const {
+    return {whole, piece.placement, piece.samples.size(), sample - piece.samples.begin};
+  }
+  Array real_part(const Array& whole) const {
+    const SampleView own = view(whole);
+    return own.real_part(own.values());
+  }
+  Finding test(const Array& variant) const {
+    Finding finding = apply_rule(reference, variant, oracle, tolerance);
+    const Figures& figures = finding.figures;
+    if (tolerance.rule != Rule::calibrated || figures.new_not_finite > 0) return finding;
+    if (epsilon_of(reference.dtype()) == 0) return with_ties(std::move(finding), variant);
+    // Where the reference overflowed, the variant is unchecked unless it did the same.
+    const bool overflows_alike = figures.reference.not_finite == figures.variant.not_finite &&
+                                 (figures.reference.not_finite < figures.elements || !oracle);
+    const bool needs_jitter = (prefers_jitter || finding.state == TapState::inconclusive) && overflows_alike;
+    const std::optional<Array> noisy = needs_jitter ? jittered() : std::nullopt;
+    return noisy ? apply_jitter(reference, variant, oracle, *noisy, tolerance) : finding;
+  }
+  Finding with_ties(Finding finding, const Array& variant) const {
+    if (finding.state == TapState::pass) return finding;
+    const auto is_like = [&](const std::optional<Array>& noisy) {
+      return noisy && differs_by_pixel_rounding(reference, variant, *noisy, tolerance);
+    };
+    if (!is_like(oracle) && !is_like(jittered()) && !differs_by_ties(variant)) return finding;
+    finding.figures.flipped = finding.figures.mismatched;
+    finding.figures.noise_ratio = kNoFigure;
+    return {TapState::pass, finding.figures};
+  }
+};
+
+Finding worst_version(const SampleCheck& check, const Assembly& assembly) {
+  Finding worst = check.test(check.real_part(assembly.versions.front().whole));
+  if (assembly.versions.size() == 1) return worst;
+  for (size_t k = 1; k < assembly.versions.size(); ++k) {
+    Finding other = check.test(check.real_part(assembly.versions[k].whole));
+    if (is_worse(other, worst)) worst = std::move(other);
+  }
+  worst.note += worst.note.empty() ? "its replicas differ" : ", and its replicas differ";
+  return worst;
+}
+
+// The reference's values, with the variant's in `region`.
+Array mix_into_reference(const SampleCheck& check, const Version& version, const Region& region) {
+  Shape shape;
+  for (const auto& ranges : region) shape.push_back(total_size(ranges));
+  const Array ones(DType::uint8, shape);
+  std::ranges::fill(ones.as<uint8_t>(), 1);
+  Array marks = Array::zeros(DType::uint8, version.whole.shape());
+  put(ones, region, marks);
+
+  const Array chosen = check.real_part(marks);
+  const Array variant = check.real_part(version.whole);
+  const Array reference = check.reference.cast(variant.dtype());
+  const Array mixed(variant.dtype(), variant.shape());
+  const size_t size = size_of(variant.dtype());
+  const std::span<const uint8_t> from_variant = chosen.as<const uint8_t>();
+  const std::byte* ours = reference.bytes().data();
+  const std::byte* theirs = variant.bytes().data();
+  std::byte* target = mixed.bytes().data();
+  for (size_t i = 0; i < from_variant.size(); ++i) {
+    std::memcpy(target + (i * size), (from_variant[i] != 0 ? theirs : ours) + (i * size), size);
+  }
+  return mixed;
+}
+
+// The ranks whose own piece is enough to fail the tap; or, if it takes several, all that have a part in it.
+std::vector<int> ranks_at_fault(const SampleCheck& check, const Assembly& assembly) {
+  std::set<int> alone;
+  std::set<int> together;
+  for (const Version& version : assembly.versions) {
+    if (check.test(check.real_part(version.whole)).state != TapState::diverged) continue;
+    for (const auto& [rank, region] : version.holders) {
+      together.insert(rank);
+      if (check.test(mix_into_reference(check, version, region)).state == TapState::diverged)
+        alone.insert(rank);
+    }
+  }
+  const std::set<int>& ranks = alone.empty() ? together : alone;
+  return {ranks.begin(), ranks.end()};
+}
+
+}  // namespace
+
+TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembly, int64_t sample,
+                                  std::vector<int>* at_fault) const {
+  const std::optional<Array> reference = reference_.tap(sample, piece.name);
+  TapRow row{piece.name, sample, reference ? TapState::unaligned : TapState::missing};
+  row.inferred = assembly.inferred;
+  if (reference) row.reference_shape = reference->shape();
+  if (assembly.versions.empty()) {
+    if (reference) row.figures.reference = summarise(*reference);
+    row.variant_shape = piece.values.shape();
+    row.note = assembly.problem;
+    return row;
+  }
+
+  SampleCheck check{piece, sample};
+  const SampleView view = check.view(assembly.versions.front().whole);
+  row.variant_shape = view.values().shape();
+  if (!reference || !have_same_shape(*reference, view.values())) {
+    row.figures.variant = summarise(view.real_part(view.values()));
+    if (!reference) {
+      row.note = "the reference has no such tap";
+      return row;
+    }
+    row.figures.reference = summarise(*reference);
+    row.note =
+        fmt::format("it is {} where the reference is {}", describe(view.values()), describe(*reference));
+    if (is_output(piece.name)) row.state = TapState::diverged;
+    return row;
+  }
+
+  check.reference = view.real_part(*reference);
+  check.tolerance = tolerance_for(options_.check, options_.dtype,
+                                  options_.variant_dtype.value_or(options_.dtype), reference->dtype());
+  const auto read_from = [&](StoredTaps* run) -> std::optional<Array> {
+    const std::optional<Array> values = run == nullptr ? std::nullopt : run->tap(sample, piece.name);
+    return values && have_same_shape(*reference, *values) ? std::optional(view.real_part(*values))
+                                                          : std::nullopt;
+  };
+  check.oracle = read_from(oracle_);
+  check.jittered = [&] { return read_from(jitter_); };
+  check.prefers_jitter = prefers_jitter(piece.name, sample);
+  check.differs_by_ties = [&](const Array& variant) {
+    return differs_by_ties(piece.name, sample, view, check.reference, variant);
+  };
+
+  Finding worst = worst_version(check, assembly);
+  if (worst.state != TapState::pass && is_within_pooled_noise(piece.name, worst.figures, check.tolerance))
+  {
+    worst = {TapState::pass, worst.figures};
+    worst.figures.noise_ratio = kNoFigure;
+  }
+  row.state = worst.state;
+  row.figures = worst.figures;
+  row.note = worst.note;
+  if (row.state == TapState::diverged && is_result_part(piece.name) && reference->shape().empty() &&
+ is_trimmed_length(row.figures, options_.trimmed)) {
+    row.state = TapState::ignored;
+    row.note = "it is a length that counts the padding";
+  }
+  if (row.figures.worst_index >= 0) row.figures.worst_index = view.padded_index(row.figures.worst_index);
+  if (row.state == TapState::diverged && at_fault != nullptr) *at_fault = ranks_at_fault(check, assembly);
+  return row;
+}
+
+// A tiny tap, such as a reward, may by chance be near zero in one sample. The other
+// samples then show its usual size and noise.
+bool Comparison::is_within_pooled_noise(const std::string& tap, const Figures& figures, const Tolerance& tolerance) const {
+  constexpr int64_t kMaxElements = 16;
+  constexpr int64_t kMaxSamples = 16;
+  StoredTaps* noisy = oracle_ != nullptr ? oracle_ : jitter_;
+  if (noisy == nullptr || tolerance.rule != Rule::calibrated || figures.elements > kMaxElements ||
+      figures.new_not_finite > 0 || !std::isfinite(figures.reference_error))
+    return false;
+  std::vector<double> sizes;
+  std::vector<double> noises;
+  for (int64_t sample = 0; sample < std::min(options_.samples, kMaxSamples); ++sample) {
+    const std::optional<Array> values = reference_.tap(sample, tap);
+    const std::optional<Array> other = noisy->tap(sample, tap);
+    if (!values || !other || !have_same_shape(*values, *other) || epsilon_of(values->dtype()) == 0) return false;
+    const Figures pooled = measure(*values, *other, std::nullopt, tolerance, {.with_median = false});
+    if (!std::isfinite(pooled.mean_difference)) return false;
+    sizes.push_back(pooled.reference.mean_abs);
+    noises.push_back(pooled.mean_difference);
+  }
+  const double size = median_of(sizes);
+  const double noise = std::max(median_of(noises), tolerance.epsilon * size);
+  // A sample of the usual size needs no help, and an outlier in the tap would make both too large.
+  return std::max(-figures.reference.min, figures.reference.max) < size && noise <= tolerance.inconclusive_above * size &&
+         figures.max_difference <= 2 * tolerance.factor * noise;
+}
+
+// A large rounding error that the variant shares, such as a timestep's, is no reason to allow it as much again
+// in all later taps.
+void Comparison::note_shared_rounding(const TapRow& row, DType dtype) {
+  const Figures& figures = row.figures;
+  const double large = large_rounding_error(tolerance_for(options_.check, options_.dtype, dtype));
+  if (row.state != TapState::pass || !is_half(options_.dtype) || figures.noise == NoiseMeasure::none) return;
+  if (figures.noise == NoiseMeasure::jitter) {
+    shares_rounding_.try_emplace(row.sample, figures.relative_error < large / 2);
+  } else if (figures.reference_error > large) {
+    bool& shares = shares_rounding_.try_emplace(row.sample, true).first->second;
+    shares = shares && figures.relative_error < figures.reference_error / 2;
+  }
+}
+
+// Once the oracle has chosen differently, its distance from the reference is no longer rounding.
+bool Comparison::prefers_jitter(const std::string& tap, int64_t sample) const {
+  if (shares_rounding_.contains(sample) && shares_rounding_.at(sample)) return true;
+  if (jitter_ == nullptr || !jitter_->notes().oracle_departs.contains(sample)) return false;
+  const auto departure = places_.find(jitter_->notes().oracle_departs.at(sample));
+  return departure != places_.end() && places_.contains(tap) && places_.at(tap) >= departure->second;
+}
+
+// Looks for the scores that the integers are an argmax of, among the last taps before them that passed.
+bool Comparison::differs_by_ties(const std::string& tap, int64_t sample, const SampleView& view,
+                                 const Array& reference, const Array& variant) const {
+  constexpr size_t kTapsSearched = 16;
+  const Tolerance tolerance = tolerance_for(
+      options_.check, options_.dtype, options_.variant_dtype.value_or(options_.dtype), reference.dtype());
+  if (options_.is_warm_up) {
+    // Its scores are not kept. In half precision a few flips are likely, and a fault changes far more.
+    const int64_t differing =
+        measure(reference, variant, std::nullopt, {}, {.with_median = false}).mismatched;
+    return tolerance.epsilon > epsilon_of(DType::float32) && differing <= 1 + (reference.size() / 8);
+  }
+  const size_t place = places_.contains(tap) ? places_.at(tap) : 0;
+  for (size_t earlier = place; earlier-- > 0 && place - earlier <= kTapsSearched;) {
+    const auto row = rows_.find({earlier, sample});
+    if (row == rows_.end() || row->second.state != TapState::pass) continue;
+    const Figures& figures = row->second.figures;
+    const Shape& shape = *row->second.reference_shape;
+    if (figures.noise == NoiseMeasure::none || shape.empty() || shape.back() < 2) continue;
+    // The integers may be for the last positions only, as the next token is.
+    const int64_t skipped = (element_count(shape) / shape.back()) - view.values().size();
+    const TieMargin margin{2 * figures.max_difference,
+                           2 * tolerance.factor * std::max(tolerance.epsilon, figures.reference_error)};
+    const auto row_of = [&](int64_t index) { return skipped + view.padded_index(index); };
+    if (skipped >= 0 &&
+        picks_tied_scores(reference, variant, *reference_.tap(sample, order_[earlier]), row_of, margin))
+      return true;
+  }
+  return false;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,125 @@
+"""Verdicts on Python models whose results, ties, state and noise are not those of a plain transformer."""
+
+import pytest
+from python_cases import MODELS, first_tap, run_together, share_compared
+
+FILE = MODELS / "ordinary.py"
+PADDED = {
+    "dims": {"text": {"size": 8, "lengths": [3, 6]}},
+    "inputs": {"x": {"shape": ["batch", "text", 32]}, "mask": {"shape": ["batch", "text"], "mask": "text"}},
+}
+UNFIT_PADDING = {"placements": {"output": {"padded_axis": 2}}}
+
+
+def case(patches, config=None, model="Net", tokens=8, keys=None, matrix=None, **more):
+    return {
+        "model": {"python": f"{FILE}:{model}", "config": config or {}, **(keys or {})},
+        "inputs": {"x": {"shape": ["batch", tokens, 32]}},
+        "patches": {name: {"python": f"{FILE}:{name}"} for name in patches if name != "none"},
+        "matrix": {"batch": 2, "patch": patches, **(matrix or {})},
+        **more,
+    }
+
+
+def ending(name, *patches, **more):
+    return case(["in_two_sums", *patches], {"ending": name}, **more)
+
+
+HALF, TRIM = {"dtype": "bfloat16"}, {"padding": ["keep", "trim"]}
+CASES = {
+    "dict": ending("dict", "keys_reversed", "bad_swapped_keys"),
+    "ignored": case(["bad_swapped_keys"], {"ending": "dict"}, check={"ignore": ["output[mean]"]}),
+    "parts": ending("parts", "bad_cache", "bad_images", "bad_no_images"),
+    "by_sample": ending("by_sample"),
+    "squeezed": ending("squeezed"),
+    "shifted": ending("shifted", "bad_lost_token", matrix=TRIM, **PADDED),
+    "downsampled": ending("downsampled", matrix=TRIM, **PADDED),
+    "guided": ending("guided", "bad_interleaved"),
+    "loss": ending("loss", "bad_loss"),
+    "banned": ending("banned"),
+    "labels": ending("labels", "bad_second_best", tokens=512, matrix=HALF),
+    "experts": case(["in_two_sums", "bad_routing", "bad_last_token"], model="Experts", tokens=64, matrix=HALF),
+    "timestep": case(["in_two_sums", "bad_half_kernel"], {"timestep": True}, matrix=HALF),
+    "no_oracle": case(["in_two_sums", "bad_slightly"], {"float32_only": True}),
+    "plain": case(["bad_stale", "bad_first_request", "bad_slightly", "same_maths", "new_weights"]),
+    "cold": case(["bad_first_request"], check={"warm_up": False}),
+    "left": case(["bad_real_tokens"], model="LeftPadded", **PADDED),
+    "unfit": case(["none"], keys=UNFIT_PADDING, **PADDED),
+    "sharded": case(
+        ["none"], {"ending": "labels"}, keys={"parallelize": f"{FILE}:bad_bias_on_every_rank"}, matrix={"layout": {"tp": 2}}
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def run(run_case, tmp_path_factory):
+    return run_together(run_case, tmp_path_factory, CASES)
+
+
+@pytest.mark.parametrize("name", [name for name, each in CASES.items() if "in_two_sums" in each["patches"]])
+def test_a_correct_rewrite_passes_with_every_tap_compared(run, name):
+    combinations = run.select(case=name, patch="in_two_sums")
+    assert [share_compared(each) for each in combinations] == [1] * max(len(combinations), 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "patch", "tap"),
+    [
+        ("dict", "bad_swapped_keys", "output[0]"),
+        ("ignored", "bad_swapped_keys", "output[1]"),
+        ("parts", "bad_cache", "output[cache.layers.0.keys]"),
+        ("parts", "bad_images", "output[images.0]"),
+        ("parts", "bad_no_images", "output[images.0]"),
+        ("shifted", "bad_lost_token", "output"),
+        ("guided", "bad_interleaved", "output"),
+        ("loss", "bad_loss", "output[0]"),
+        ("labels", "bad_second_best", "output"),
+        ("experts", "bad_routing", "last"),
+        ("experts", "bad_last_token", "last"),
+        ("timestep", "bad_half_kernel", "last"),
+        ("no_oracle", "bad_slightly", "last"),
+        ("plain", "bad_stale", "first"),
+        ("plain", "bad_first_request", "output"),
+        ("cold", "bad_first_request", "first"),
+        ("left", "bad_real_tokens", "first"),
+        ("sharded", "none", "last"),
+    ],
+)
+def test_a_fault_is_found_where_it_is(run, name, patch, tap):
+    assert {first_tap(each) for each in run.select(case=name, patch=patch)} == {tap}
+
+
+def test_entries_are_matched_and_named_by_key(run):
+    assert run.one(case="dict", patch="keys_reversed")["status"] == "pass"
+    assert run.one(case="ignored")["reason"].startswith("output[1] (logvar) diverges")
+
+
+def test_a_pass_says_what_it_rests_on(run):
+    def basis(name):
+        return run.select(case=name, patch="in_two_sums")[0]["basis"]
+
+    assert basis("dict") == {"noise": {"oracle": 5, "jitter": 0}, "flipped": 0, "warm_up": True, "left_out": []}
+    assert basis("timestep")["noise"] == basis("no_oracle")["noise"] == {"oracle": 0, "jitter": 3}
+    assert "no float64 kernel" in basis("no_oracle")["left_out"][0]
+    assert basis("parts")["left_out"] == ["output[text] (str)"]
+    assert basis("shifted")["left_out"] == ["padded positions"]
+    assert "values of the whole batch (output[0], output[1])" in basis("loss")["left_out"][0]
+    assert basis("labels")["flipped"] > 0
+    assert basis("experts")["flipped"] > 0
+    assert "output[text] (str)" in run.stdout
+    assert not list(run.folder.glob("activations/*.choices"))
+
+
+def test_float32_rounding_is_told_from_logic(run):
+    kinds = [run.one(case="plain", patch=each)["first_divergence"]["kind"] for each in ("same_maths", "bad_slightly")]
+    assert kinds == ["precision", "logic"]
+
+
+def test_a_patch_that_changes_only_weights_has_an_effect(run):
+    assert run.one(case="plain", patch="new_weights")["status"] == "pass"
+
+
+def test_a_padded_axis_that_fits_no_tap_is_an_error(run):
+    combination = run.one(case="unfit")
+    assert combination["status"] == "error"
+    assert "the padded_axis 2 of 'output' in `placements` fits no tap" in combination["reason"]
