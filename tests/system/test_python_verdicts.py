@@ -38,7 +38,9 @@ CASES = {
     "loss": ending("loss", "bad_loss"),
     "banned": ending("banned"),
     "labels": ending("labels", "bad_second_best", tokens=512, matrix=HALF),
-    "experts": case(["in_two_sums", "bad_routing", "bad_last_token"], model="Experts", tokens=64, matrix=HALF),
+    "experts": case(
+        ["in_two_sums", "bad_routing", "bad_last_token"], model="Experts", tokens=64, matrix=HALF
+    ),
     "timestep": case(["in_two_sums", "bad_half_kernel"], {"timestep": True}, matrix=HALF),
     "no_oracle": case(["in_two_sums", "bad_slightly"], {"float32_only": True}),
     "plain": case(["bad_stale", "bad_first_request", "bad_slightly", "same_maths", "new_weights"]),
@@ -46,7 +48,10 @@ CASES = {
     "left": case(["bad_real_tokens"], model="LeftPadded", **PADDED),
     "unfit": case(["none"], keys=UNFIT_PADDING, **PADDED),
     "sharded": case(
-        ["none"], {"ending": "labels"}, keys={"parallelize": f"{FILE}:bad_bias_on_every_rank"}, matrix={"layout": {"tp": 2}}
+        ["none"],
+        {"ending": "labels"},
+        keys={"parallelize": f"{FILE}:bad_bias_on_every_rank"},
+        matrix={"layout": {"tp": 2}},
     ),
 }
 
@@ -98,7 +103,12 @@ def test_a_pass_says_what_it_rests_on(run):
     def basis(name):
         return run.select(case=name, patch="in_two_sums")[0]["basis"]
 
-    assert basis("dict") == {"noise": {"oracle": 5, "jitter": 0}, "flipped": 0, "warm_up": True, "left_out": []}
+    assert basis("dict") == {
+        "noise": {"oracle": 5, "jitter": 0},
+        "flipped": 0,
+        "warm_up": True,
+        "left_out": [],
+    }
     assert basis("timestep")["noise"] == basis("no_oracle")["noise"] == {"oracle": 0, "jitter": 3}
     assert "no float64 kernel" in basis("no_oracle")["left_out"][0]
     assert basis("parts")["left_out"] == ["output[text] (str)"]
@@ -111,7 +121,10 @@ def test_a_pass_says_what_it_rests_on(run):
 
 
 def test_float32_rounding_is_told_from_logic(run):
-    kinds = [run.one(case="plain", patch=each)["first_divergence"]["kind"] for each in ("same_maths", "bad_slightly")]
+    kinds = [
+        run.one(case="plain", patch=each)["first_divergence"]["kind"]
+        for each in ("same_maths", "bad_slightly")
+    ]
     assert kinds == ["precision", "logic"]
 
 

@@ -30,8 +30,7 @@ TapWithOracle random_tap(DType dtype, const Shape& shape,
   edit(exact_values);
   const auto noisy = [&](double epsilons) {
     std::vector<double> values = exact_values;
-    for (double& value : values)
-      value *= 1 + (epsilons * epsilon_of(dtype) * uniform(engine));
+    for (double& value : values) value *= 1 + (epsilons * epsilon_of(dtype) * uniform(engine));
     return array_of(values, dtype, shape);
   };
   return {noisy(1), noisy(8),

@@ -42,7 +42,8 @@ Array noisy_tap(const Shape& shape, DType dtype, double noise, unsigned seed, co
 // `edit` applies to all three runs, and `fault` to the variant before it.
 TapState state_in_half(const Shape& shape, const Edit& edit, const Edit& fault = {}) {
   const Edit both = [&](int64_t i, double value) { return edit(i, fault ? fault(i, value) : value); };
-  return apply_rule(noisy_tap(shape, DType::bfloat16, 0.005, 2, edit), noisy_tap(shape, DType::bfloat16, 0.005, 3, both),
+  return apply_rule(noisy_tap(shape, DType::bfloat16, 0.005, 2, edit),
+                    noisy_tap(shape, DType::bfloat16, 0.005, 3, both),
                     noisy_tap(shape, DType::float32, 0, 1, edit), kHalfTolerance)
       .state;
 }
@@ -76,11 +77,13 @@ TEST(ScaledError, NoLargeElementHidesAnErrorInTheRest) {
 
 TEST(ScaledError, AMaskIsComparedEvenIfTheOracleHasAnotherConstant) {
   const auto masked = [](DType dtype, double constant, double scale = 1) {
-    return noisy_tap({4, 64}, dtype, 0, 1, [=](int64_t i, double value) { return i % 8 == 0 ? constant : scale * value; });
+    return noisy_tap({4, 64}, dtype, 0, 1,
+                     [=](int64_t i, double value) { return i % 8 == 0 ? constant : scale * value; });
   };
   const auto state = [&](const Array& variant) {
     return apply_rule(masked(DType::float32, -3.4e38), variant, masked(DType::float64, -1.7e308),
-                      tolerance_for({}, DType::float32, DType::float32)).state;
+                      tolerance_for({}, DType::float32, DType::float32))
+        .state;
   };
   EXPECT_EQ(state(masked(DType::float32, -3.4e38)), TapState::pass);
   EXPECT_EQ(state(masked(DType::float32, -3.4000003e38)), TapState::pass);
@@ -91,7 +94,8 @@ TEST(ScaledError, AMaskIsComparedEvenIfTheOracleHasAnotherConstant) {
 TEST(ScaledError, OneWrongColumnOfAVocabularyIsFound) {
   const Edit same = [](int64_t /*i*/, double value) { return value; };
   EXPECT_EQ(state_in_half({1, 4, 50257}, same), TapState::pass);
-  EXPECT_EQ(state_in_half({1, 4, 50257}, same, [](int64_t i, double value) { return i % 50257 == 50256 ? value + 1 : value; }),
+  EXPECT_EQ(state_in_half({1, 4, 50257}, same,
+                          [](int64_t i, double value) { return i % 50257 == 50256 ? value + 1 : value; }),
             TapState::diverged);
 }
 
@@ -100,7 +104,8 @@ TEST(Jitter, JudgesATapWhoseOracleIsFarAway) {
   const Array reference = noisy_tap(shape, DType::bfloat16, 0, 1);
   const Array oracle = noisy_tap(shape, DType::float32, 0.3, 2);
   const auto judged = [&](const Array& variant, double jitter) {
-    return apply_jitter(reference, variant, oracle, noisy_tap(shape, DType::bfloat16, jitter, 3), kHalfTolerance);
+    return apply_jitter(reference, variant, oracle, noisy_tap(shape, DType::bfloat16, jitter, 3),
+                        kHalfTolerance);
   };
   const Array close = noisy_tap(shape, DType::bfloat16, 0.02, 4);
   ASSERT_EQ(apply_rule(reference, close, oracle, kHalfTolerance).state, TapState::inconclusive);
@@ -154,7 +159,8 @@ TEST(Jitter, AVariantFailsOnlyIfBothMeasuresOfNoiseDo) {
   EXPECT_FALSE(outcomes.inherited_failure(plan.runs[jitter]));
   EXPECT_FALSE(outcomes.inherited_failure(variant));
   outcomes.set(jitter, Outcome::ended(Outcome::End::error, "also"));
-  EXPECT_EQ(outcomes.inherited_failure(variant).value_or(Outcome()).reason, "its oracle crashed: out of memory");
+  EXPECT_EQ(outcomes.inherited_failure(variant).value_or(Outcome()).reason,
+            "its oracle crashed: out of memory");
 }
 
 TEST(Ties, AnIndexMayFlipOnlyBetweenNearlyEqualScores) {
@@ -173,8 +179,9 @@ TEST(Ties, AnIndexMayFlipOnlyBetweenNearlyEqualScores) {
 
 TEST(Ties, PixelsMayDifferByAsManyLevelsAsTheNoiseMovesThem) {
   const auto frame = [](double noise, unsigned seed, double offset = 0, double scale = 30) {
-    return noisy_tap({32, 32}, DType::uint8, noise, seed,
-                     [=](int64_t /*i*/, double value) { return std::round((4 * scale) + (scale * value) + offset); });
+    return noisy_tap({32, 32}, DType::uint8, noise, seed, [=](int64_t /*i*/, double value) {
+      return std::round((4 * scale) + (scale * value) + offset);
+    });
   };
   const Tolerance single = tolerance_for({}, DType::float32, DType::uint8);
   EXPECT_TRUE(differs_by_pixel_rounding(frame(0, 1), frame(1e-4, 2), frame(0, 1), single));
@@ -184,7 +191,8 @@ TEST(Ties, PixelsMayDifferByAsManyLevelsAsTheNoiseMovesThem) {
   EXPECT_TRUE(differs_by_pixel_rounding(frame(0, 1), frame(0.03, 2), frame(0.03, 3), half));
   EXPECT_FALSE(differs_by_pixel_rounding(frame(0, 1), frame(0, 1, 8), frame(0.03, 3), half));
   // Labels.
-  EXPECT_FALSE(differs_by_pixel_rounding(frame(0, 1, 0, 1), frame(0.03, 2, 0, 1), frame(0.03, 3, 0, 1), half));
+  EXPECT_FALSE(
+      differs_by_pixel_rounding(frame(0, 1, 0, 1), frame(0.03, 2, 0, 1), frame(0.03, 3, 0, 1), half));
 }
 
 }  // namespace

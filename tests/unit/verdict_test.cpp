@@ -144,7 +144,8 @@ TEST(Verdict, AnExpectedDivergenceFailsBeyondItsMaxError) {
   EXPECT_EQ(verdict(kFloatCase + expect, with_error(std::nullopt)).status, Status::diverged);
   const Verdict worse = verdict(kFloatCase + expect, with_error(0.5));
   EXPECT_EQ(worse.status, Status::diverged);
-  EXPECT_THAT(worse.reason, testing::AllOf(HasSubstr("output[1] (logvar)"), HasSubstr("0.5 is over the max_error of 0.01")));
+  EXPECT_THAT(worse.reason, testing::AllOf(HasSubstr("output[1] (logvar)"),
+                                           HasSubstr("0.5 is over the max_error of 0.01")));
   EXPECT_EQ(verdict(kHalfCase + expect, with_error(0.5), with_error(0.001)).status, Status::diverged);
 }
 

@@ -112,7 +112,12 @@ class Choices(TorchFunctionMode):
         if self._request["action"] in ("list", "record"):
             choice = result[1] if isinstance(result, tuple) else result
             # Weighted by position, and the same in every dtype.
-            self._made.append((self._latest_tap(), hash(float(choice.double().nan_to_num(1, 2, 3).flatten().cumsum(0).sum())) % 2**63))
+            self._made.append(
+                (
+                    self._latest_tap(),
+                    hash(float(choice.double().nan_to_num(1, 2, 3).flatten().cumsum(0).sum())) % 2**63,
+                )
+            )
         if self._request["action"] == "list":
             return result
         theirs = self._reference_rows(kind, self._calls[kind] - 1, own)
@@ -165,12 +170,21 @@ class Choices(TorchFunctionMode):
         absolute, relative, own_rounding = noise.double().split(1, dim=1)
         absolute, relative = absolute * self._request["coarsening"], relative * self._request["coarsening"]
         floor = torch.where(own_rounding > 0, own_rounding, self._request["epsilon"])
-        error = torch.where(own == rows, 0, (own - rows) / torch.maximum(absolute, torch.maximum(relative, floor) * rows.abs()))
+        error = torch.where(
+            own == rows,
+            0,
+            (own - rows) / torch.maximum(absolute, torch.maximum(relative, floor) * rows.abs()),
+        )
         ratios = error.square().mean(1).sqrt().nan_to_num(torch.inf)
         factor: float = self._request["factor"]
         # A fault that moves all scores a little leaves many rows within the limit for one.
         is_noise = ratios.median() <= (factor / 2 if own.numel() >= _STABLE_SCORES else factor)
-        return is_noise & (ratios <= 2 * factor) & (error.abs().amax(1) <= 6 * factor) & (relative[:, 0] <= _MAX_NOISE)
+        return (
+            is_noise
+            & (ratios <= 2 * factor)
+            & (error.abs().amax(1) <= 6 * factor)
+            & (relative[:, 0] <= _MAX_NOISE)
+        )
 
 
 def _kind_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
@@ -178,7 +192,9 @@ def _kind_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | 
     if name in _RANKING:
         # Without a dim, `max` and `min` return no index.
         return "ranking" if args[0].ndim and (name not in ("max", "min") or isinstance(second, int)) else None
-    is_plain = isinstance(second, int | float) or (type(second) is torch.Tensor and second.is_floating_point())
+    is_plain = isinstance(second, int | float) or (
+        type(second) is torch.Tensor and second.is_floating_point()
+    )
     if name in _ROUNDING or (name in _THRESHOLDS and is_plain):
         return name
     return "cast" if name in _CASTS else None

@@ -76,7 +76,9 @@ class Session:
         self._functions = {key: resolve(target) for key, target in request["functions"].items()}
         self._patches = [resolve(target) for target in request["patches"]]
         self._autocast = request["autocast"] and dtype_named(request["autocast"])
-        self._choices.coarse_size = 2 if self._precision.rounded == torch.float32 and not self._autocast else 1
+        self._choices.coarse_size = (
+            2 if self._precision.rounded == torch.float32 and not self._autocast else 1
+        )
         self._to_compile = request["compile"]
         self._package = request["functions"]["model"].rpartition(":")[0].partition(".")[0]
         if make_inputs := self._functions.get("inputs"):

@@ -1,8 +1,8 @@
 #include "compare/batch_shapes.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <set>
-#include <fmt/format.h>
 
 namespace lockstep {
 namespace {
@@ -74,7 +74,9 @@ std::vector<RankPiece> sample_of(std::vector<RankPiece> pieces, const SampleSpli
 }
 
 // Returns the split that fits the reference better than `whole` does, if there is one.
-std::optional<SampleSplit> better_split(const std::vector<RankPiece>& pieces, const Aligned& whole, Aligner& aligner, StoredTaps& reference, const Comparison& comparison) {
+std::optional<SampleSplit> better_split(const std::vector<RankPiece>& pieces, const Aligned& whole,
+                                        Aligner& aligner, StoredTaps& reference,
+                                        const Comparison& comparison) {
   const TapPiece& first = pieces.front().piece;
   const std::vector<Shape> shapes = reference_shapes(first, reference);
   if (shapes.empty()) return {};
@@ -90,8 +92,7 @@ std::optional<SampleSplit> better_split(const std::vector<RankPiece>& pieces, co
       continue;
     Comparison::Fit total{true};
     for (int64_t i = 0; i < std::ssize(shapes) && total.error < best_error; ++i) {
-      const Aligned alone =
-          aligner.infer(sample_of(pieces, split, i), reference, comparison);
+      const Aligned alone = aligner.infer(sample_of(pieces, split, i), reference, comparison);
       const Comparison::Fit fit = comparison.fit(alone.piece, alone.assembly);
       total = {total.agrees && fit.agrees, total.error + fit.error};
     }
@@ -105,11 +106,13 @@ std::optional<SampleSplit> better_split(const std::vector<RankPiece>& pieces, co
 
 }  // namespace
 
-std::vector<std::vector<RankPiece>> split_by_sample(const std::vector<RankPiece>& pieces, const Aligned& whole,
-                                                    Aligner& aligner, StoredTaps& reference, const Comparison& comparison) {
+std::vector<std::vector<RankPiece>> split_by_sample(const std::vector<RankPiece>& pieces,
+                                                    const Aligned& whole, Aligner& aligner,
+                                                    StoredTaps& reference, const Comparison& comparison) {
   std::vector<std::vector<RankPiece>> samples;
   const std::optional<SampleSplit> split = better_split(pieces, whole, aligner, reference, comparison);
-  for (int64_t i = 0; split && i < std::ssize(split->ranges); ++i) samples.push_back(sample_of(pieces, *split, i));
+  for (int64_t i = 0; split && i < std::ssize(split->ranges); ++i)
+    samples.push_back(sample_of(pieces, *split, i));
   return samples;
 }
 
@@ -124,10 +127,12 @@ bool has_unusual_sample_axis(const Aligned& whole) {
   return axis && (*axis != 0 || whole_shape(whole.piece).front() != whole.piece.samples.size());
 }
 
-std::string batch_layout_problem(const TapPiece& output, const Array& expected, Aligner aligner, StoredTaps& reference, const Comparison& comparison) {
+std::string batch_layout_problem(const TapPiece& output, const Array& expected, Aligner aligner,
+                                 StoredTaps& reference, const Comparison& comparison) {
   const Shape& shape = output.values.shape();
   if (shape != expected.shape())
-    return fmt::format("it is {} where the reference is {} for the same batch", to_string(shape), to_string(expected.shape()));
+    return fmt::format("it is {} where the reference is {} for the same batch", to_string(shape),
+                       to_string(expected.shape()));
   const auto arrangement_of = [&](const Array& values) -> std::optional<SampleSplit> {
     const std::vector<RankPiece> pieces{{0, {output.name, output.samples, {}, values}}};
     const Aligned whole = aligner.infer(pieces, reference, comparison);
@@ -136,7 +141,9 @@ std::string batch_layout_problem(const TapPiece& output, const Array& expected, 
     return better_split(pieces, whole, aligner, reference, comparison);
   };
   const std::optional<SampleSplit> wanted = arrangement_of(expected);
-  return wanted && wanted != arrangement_of(output.values) ? "its samples are in another order than the reference's for the same batch" : "";
+  return wanted && wanted != arrangement_of(output.values)
+             ? "its samples are in another order than the reference's for the same batch"
+             : "";
 }
 
 bool belongs_to_whole_batch(const Aligned& whole, StoredTaps& reference, bool differs) {
@@ -144,7 +151,8 @@ bool belongs_to_whole_batch(const Aligned& whole, StoredTaps& reference, bool di
   const std::vector<Shape> shapes = reference_shapes(whole.piece, reference);
   if (shapes.empty()) return false;
   const auto of_sample = [&](int64_t sample) { return *reference.tap(sample, whole.piece.name); };
-  if (!differs && same_bits(of_sample(whole.piece.samples.begin), of_sample(whole.piece.samples.end - 1))) return false;
+  if (!differs && same_bits(of_sample(whole.piece.samples.begin), of_sample(whole.piece.samples.end - 1)))
+    return false;
   const Shape& one = shapes.front();
   const Shape own = whole_shape(whole.piece);
   if (own.size() != one.size()) return own.size() == one.size() + 2;

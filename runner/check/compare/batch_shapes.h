@@ -27,8 +27,9 @@ bool may_be_reduced_over_ranks(const TapPiece& piece);
 // True unless the samples are the entries of the first axis.
 bool has_unusual_sample_axis(const Aligned& whole);
 
-// Returns how `output`, an assembled tap whose samples agree, is arranged otherwise than `expected`, the reference's
-// for the same batch, or "".
-std::string batch_layout_problem(const TapPiece& output, const Array& expected, Aligner aligner, StoredTaps& reference, const Comparison& comparison);
+// Returns how `output`, an assembled tap whose samples agree, is arranged otherwise than `expected`, the
+// reference's for the same batch, or "".
+std::string batch_layout_problem(const TapPiece& output, const Array& expected, Aligner aligner,
+                                 StoredTaps& reference, const Comparison& comparison);
 
 }  // namespace lockstep

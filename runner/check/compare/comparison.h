@@ -94,7 +94,8 @@ class Comparison {
   // If the row diverges, `at_fault` is narrowed to the ranks whose pieces are wrong.
   TapRow compare_sample(const TapPiece& piece, const Assembly& assembly, int64_t sample,
                         std::vector<int>* at_fault) const;
-  bool is_within_pooled_noise(const std::string& tap, const Figures& figures, const Tolerance& tolerance) const;
+  bool is_within_pooled_noise(const std::string& tap, const Figures& figures,
+                              const Tolerance& tolerance) const;
   void note_shared_rounding(const TapRow& row, DType dtype);
   void fail_missing_result_parts();
   bool prefers_jitter(const std::string& tap, int64_t sample) const;

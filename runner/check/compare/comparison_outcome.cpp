@@ -7,10 +7,10 @@
 
 #include "cases/tap_name.h"
 #include "compare/comparison.h"
+#include "compare/ties.h"
 #include "core/format.h"
 #include "core/suggestions.h"
 #include "core/tap_key.h"
-#include "compare/ties.h"
 
 namespace lockstep {
 namespace {
@@ -35,7 +35,8 @@ double error_of(const TapRow& row, bool is_integer) {
   const Figures& figures = row.figures;
   if (row.state == TapState::pass || row.state == TapState::ignored) return 0;
   if (figures.new_not_finite > 0 || !std::isfinite(figures.relative_error)) return HUGE_VAL;
-  return is_integer ? static_cast<double>(figures.mismatched) / static_cast<double>(figures.elements) : figures.relative_error;
+  return is_integer ? static_cast<double>(figures.mismatched) / static_cast<double>(figures.elements)
+                    : figures.relative_error;
 }
 
 }  // namespace
@@ -58,7 +59,8 @@ void Comparison::dismiss_doubtful_divergences() {
   const auto enclosing_module_agrees = [&](const TapRow& row) {
     for (std::string_view path = module_of(row.tap); path.find('.') != std::string_view::npos;) {
       path = path.substr(0, path.rfind('.'));
-      if (const auto found = agreeing_modules.find({path, row.sample}); found != agreeing_modules.end()) return found->second;
+      if (const auto found = agreeing_modules.find({path, row.sample}); found != agreeing_modules.end())
+        return found->second;
     }
     return false;
   };
@@ -68,17 +70,22 @@ void Comparison::dismiss_doubtful_divergences() {
     const Traits& traits = traits_.at(key);
     const bool is_other_call = called_differently.contains(module_of(row.tap));
     const bool is_known = traits.doubt == Doubt::none && !is_other_call;
-    agreeing_modules.try_emplace({module_of(row.tap), row.sample}, true).first->second &= row.state == TapState::pass;
+    agreeing_modules.try_emplace({module_of(row.tap), row.sample}, true).first->second &=
+        row.state == TapState::pass;
     if (row.state == TapState::pass) {
-      // Integers, constants, a half-precision loss and values of the whole batch may agree even after a fault.
+      // Integers, constants, a half-precision loss and values of the whole batch may agree even after a
+      // fault.
       const Summary& values = row.figures.reference;
-      const bool varies = row.figures.elements == 1 ? !is_half(options_.dtype) && values.max != 0 : values.min < values.max;
-      if (!is_other_call && !are_labels(traits.dtype, row) && varies && traits.is_mapped) agreeing_samples.insert(row.sample);
+      const bool varies =
+          row.figures.elements == 1 ? !is_half(options_.dtype) && values.max != 0 : values.min < values.max;
+      if (!is_other_call && !are_labels(traits.dtype, row) && varies && traits.is_mapped)
+        agreeing_samples.insert(row.sample);
       continue;
     }
     is_confirmed = is_confirmed || is_known;
     const auto is_excused = [&] {
-      if (is_confirmed) return is_other_call || (traits.doubt == Doubt::reordered && enclosing_module_agrees(row));
+      if (is_confirmed)
+        return is_other_call || (traits.doubt == Doubt::reordered && enclosing_module_agrees(row));
       // A tap may feed nothing but the labels, and then later taps say nothing about it.
       return traits.doubt == Doubt::reordered ||
              (agreeing_samples.contains(row.sample) && (!has_labels || enclosing_module_agrees(row)));
@@ -123,7 +130,8 @@ std::optional<Divergence> Comparison::first_divergence() const {
   double largest_error = 0;
   for (const auto& [other, each] : rows_) {
     if (other.first == key.first || is_output(each.tap))
-      largest_error = std::max(largest_error, error_of(each, traits_.contains(other) && epsilon_of(traits_.at(other).dtype) == 0));
+      largest_error = std::max(
+          largest_error, error_of(each, traits_.contains(other) && epsilon_of(traits_.at(other).dtype) == 0));
   }
   return Divergence{row.tap,
                     row.sample,
@@ -155,7 +163,8 @@ void Comparison::add_missing_rows() {
 void Comparison::fail_missing_result_parts() {
   std::set<std::string> shared_lists;
   for (const auto& [key, row] : rows_) {
-    if (row.state != TapState::missing && is_result_part(row.tap)) shared_lists.insert(without_digits(row.tap));
+    if (row.state != TapState::missing && is_result_part(row.tap))
+      shared_lists.insert(without_digits(row.tap));
   }
   for (auto& [key, row] : rows_) {
     if (row.state != TapState::missing || !is_result_part(row.tap)) continue;
@@ -188,7 +197,8 @@ void Comparison::count_taps(Outcome& outcome) const {
     states[key.first].insert(row.state);
     measures[key.first] = std::max(measures[key.first], row.figures.noise);
     outcome.basis.flipped += row.figures.flipped;
-    has_padding |= compared && row.reference_shape && row.figures.elements > 0 && row.figures.elements < element_count(*row.reference_shape);
+    has_padding |= compared && row.reference_shape && row.figures.elements > 0 &&
+                   row.figures.elements < element_count(*row.reference_shape);
     if (compared && std::isfinite(row.figures.noise_ratio)) {
       outcome.noise_ratio = std::max(outcome.noise_ratio.value_or(0), row.figures.noise_ratio);
     }

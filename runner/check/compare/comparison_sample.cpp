@@ -34,7 +34,9 @@ bool is_trimmed_length(const Figures& figures, const std::vector<Dim>& dims) {
   return std::ranges::any_of(dims, [&](const Dim& dim) {
     const auto size = static_cast<double>(dim.size);
     const double length = size - (figures.reference.sum - figures.variant.sum);
-    return figures.reference.sum >= size && std::ranges::count(dim.lengths, length, [](int64_t each) { return static_cast<double>(each); }) > 0;
+    return figures.reference.sum >= size && std::ranges::count(dim.lengths, length, [](int64_t each) {
+                                              return static_cast<double>(each);
+                                            }) > 0;
   });
 }
 
@@ -179,8 +181,7 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   };
 
   Finding worst = worst_version(check, assembly);
-  if (worst.state != TapState::pass && is_within_pooled_noise(piece.name, worst.figures, check.tolerance))
-  {
+  if (worst.state != TapState::pass && is_within_pooled_noise(piece.name, worst.figures, check.tolerance)) {
     worst = {TapState::pass, worst.figures};
     worst.figures.noise_ratio = kNoFigure;
   }
@@ -188,7 +189,7 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   row.figures = worst.figures;
   row.note = worst.note;
   if (row.state == TapState::diverged && is_result_part(piece.name) && reference->shape().empty() &&
- is_trimmed_length(row.figures, options_.trimmed)) {
+      is_trimmed_length(row.figures, options_.trimmed)) {
     row.state = TapState::ignored;
     row.note = "it is a length that counts the padding";
   }
@@ -199,7 +200,8 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
 
 // A tiny tap, such as a reward, may by chance be near zero in one sample. The other
 // samples then show its usual size and noise.
-bool Comparison::is_within_pooled_noise(const std::string& tap, const Figures& figures, const Tolerance& tolerance) const {
+bool Comparison::is_within_pooled_noise(const std::string& tap, const Figures& figures,
+                                        const Tolerance& tolerance) const {
   constexpr int64_t kMaxElements = 16;
   constexpr int64_t kMaxSamples = 16;
   StoredTaps* noisy = oracle_ != nullptr ? oracle_ : jitter_;
@@ -211,7 +213,8 @@ bool Comparison::is_within_pooled_noise(const std::string& tap, const Figures& f
   for (int64_t sample = 0; sample < std::min(options_.samples, kMaxSamples); ++sample) {
     const std::optional<Array> values = reference_.tap(sample, tap);
     const std::optional<Array> other = noisy->tap(sample, tap);
-    if (!values || !other || !have_same_shape(*values, *other) || epsilon_of(values->dtype()) == 0) return false;
+    if (!values || !other || !have_same_shape(*values, *other) || epsilon_of(values->dtype()) == 0)
+      return false;
     const Figures pooled = measure(*values, *other, std::nullopt, tolerance, {.with_median = false});
     if (!std::isfinite(pooled.mean_difference)) return false;
     sizes.push_back(pooled.reference.mean_abs);
@@ -220,12 +223,13 @@ bool Comparison::is_within_pooled_noise(const std::string& tap, const Figures& f
   const double size = median_of(sizes);
   const double noise = std::max(median_of(noises), tolerance.epsilon * size);
   // A sample of the usual size needs no help, and an outlier in the tap would make both too large.
-  return std::max(-figures.reference.min, figures.reference.max) < size && noise <= tolerance.inconclusive_above * size &&
+  return std::max(-figures.reference.min, figures.reference.max) < size &&
+         noise <= tolerance.inconclusive_above * size &&
          figures.max_difference <= 2 * tolerance.factor * noise;
 }
 
-// A large rounding error that the variant shares, such as a timestep's, is no reason to allow it as much again
-// in all later taps.
+// A large rounding error that the variant shares, such as a timestep's, is no reason to allow it as much
+// again in all later taps.
 void Comparison::note_shared_rounding(const TapRow& row, DType dtype) {
   const Figures& figures = row.figures;
   const double large = large_rounding_error(tolerance_for(options_.check, options_.dtype, dtype));

@@ -10,8 +10,8 @@ namespace {
 
 // Finds the dim's offset on a joint axis, from where `trimmed` lacks positions that `whole` has. `length` is
 // the number of real positions in the dim. Returns how badly that offset fits.
-double find_offset(const std::vector<SliceStats>& whole, const std::vector<SliceStats>& trimmed, int64_t length,
-                 PaddedDim& padded) {
+double find_offset(const std::vector<SliceStats>& whole, const std::vector<SliceStats>& trimmed,
+                   int64_t length, PaddedDim& padded) {
   const int64_t removed = std::ssize(whole) - std::ssize(trimmed);
   const int64_t last = std::ssize(trimmed) - length;
   if (last == 0) return 0;
@@ -181,7 +181,8 @@ void PaddingFinder::add_untrimmed(int64_t sample, const std::string& tap, const 
         PaddedDim other_side = padded;
         other_side.pads_first = !padded.pads_first;
         const double cost = find_offset(slices, stats[axis], length, padded);
-        if (!sides_.contains(dim.name) && find_offset(slices, stats[axis], length, other_side) < cost / 2) padded = other_side;
+        if (!sides_.contains(dim.name) && find_offset(slices, stats[axis], length, other_side) < cost / 2)
+          padded = other_side;
       } else {
         find_side(values, stats[axis], padded);
       }

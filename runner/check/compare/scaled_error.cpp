@@ -81,7 +81,8 @@ std::vector<double> large_clusters(const Array& reference, bool with_outliers) {
     below += octaves[octave].count;
   }
   // The zeros of an additive mask stand for scores of order one.
-  if (octaves[0].count > 0 && !used.empty() && used.back() > kOctaveOfOne + kWideGapOctaves) used.push_back(kOctaveOfOne);
+  if (octaves[0].count > 0 && !used.empty() && used.back() > kOctaveOfOne + kWideGapOctaves)
+    used.push_back(kOctaveOfOne);
 
   std::vector<double> clusters;
   int64_t above = 0;
@@ -114,10 +115,12 @@ std::vector<double> slice_weights(const std::vector<double>& squares, int64_t el
   // Fewer small slices count only as a group of their own, such as scores beside pixel coordinates. One of
   // many may just be a unit that is hardly active.
   for (size_t i = typical; i-- > 0;) {
-    const bool is_group = sorted.size() <= kFewSlices || (i >= 3 && sorted[i] <= kLargestSquare * sorted[i - 3]);
+    const bool is_group =
+        sorted.size() <= kFewSlices || (i >= 3 && sorted[i] <= kLargestSquare * sorted[i - 3]);
     if (is_group && sorted[i + 1] >= kGap * sorted[i]) typical = i;
   }
-  for (size_t i = 0; i < squares.size(); ++i) weights[i] = std::min(1.0, kLargestSquare * sorted[typical] / squares[i]);
+  for (size_t i = 0; i < squares.size(); ++i)
+    weights[i] = std::min(1.0, kLargestSquare * sorted[typical] / squares[i]);
   return weights;
 }
 
@@ -134,7 +137,7 @@ struct SquaredNorms {
   static SquaredNorms of(double reference, double variant, double oracle) {
     const auto square = [](double x) { return x * x; };
     return {square(reference),          square(variant - reference), square(oracle),
-            square(reference - oracle), square(variant - oracle), square(square(reference))};
+            square(reference - oracle), square(variant - oracle),    square(square(reference))};
   }
   template <typename Combine>
   void merge(const SquaredNorms& other, double weight, Combine combine) {
@@ -179,16 +182,19 @@ void add_element_error(const Array& reference, const Array& variant, const Array
   // The largest of many errors varies more than their norm does.
   constexpr double kMargin = 3;
   const double floor = tolerance.epsilon * std::max(-figures.reference.min, figures.reference.max);
-  // Even with the least possible noise, most tensors would stay below their present ratio or well below the limit.
+  // Even with the least possible noise, most tensors would stay below their present ratio or well below the
+  // limit.
   const double least_noise = std::max(floor, figures.reference_error * figures.reference.mean_abs);
-  if (row_length(reference) < kMinRow || !(figures.max_difference > kMargin * least_noise * std::max(figures.noise_ratio, tolerance.factor / 2)))
+  if (row_length(reference) < kMinRow ||
+      !(figures.max_difference > kMargin * least_noise * std::max(figures.noise_ratio, tolerance.factor / 2)))
     return;
   double noise = floor;
   double error = 0;
-  for_each_finite({&reference, &variant, &oracle}, 1, [&](auto, auto, double expected, double actual, double exact) {
-    noise = std::max(noise, std::fabs(expected - exact));
-    error = std::max(error, std::fabs(actual - exact));
-  });
+  for_each_finite({&reference, &variant, &oracle}, 1,
+                  [&](auto, auto, double expected, double actual, double exact) {
+                    noise = std::max(noise, std::fabs(expected - exact));
+                    error = std::max(error, std::fabs(actual - exact));
+                  });
   figures.noise_ratio = std::fmax(figures.noise_ratio, error / noise / kMargin);
 }
 
@@ -199,7 +205,8 @@ void add_scaled_error(const Array& reference, const Array& variant, const Array*
       (reference.shape().empty() ? 1 : reference.shape().back()) * reals_per_element(reference);
 
   // With enough rows, outliers are scaled with their channel, whose small elements share their noise.
-  const std::vector<double> clusters = large_clusters(reference, figures.elements / columns < kMinScaleElements);
+  const std::vector<double> clusters =
+      large_clusters(reference, figures.elements / columns < kMinScaleElements);
   const double threshold = clusters.empty() ? HUGE_VAL : clusters.back();
 
   std::vector<double> squares(columns);
@@ -212,19 +219,20 @@ void add_scaled_error(const Array& reference, const Array& variant, const Array*
   std::vector<SquaredNorms> rows(figures.elements / columns);
   SquaredNorms unscaled;
   std::vector<SquaredNorms> by_cluster(clusters.size());
-  for_each_finite(
-      {&reference, &variant, oracle != nullptr ? oracle : &reference}, columns,
-      [&](int64_t row, int64_t column, double expected, double actual, double exact) {
-        unscaled.add(SquaredNorms::of(expected, expected, expected));
-if (std::fabs(expected) < threshold) {
-          rows[row].add(SquaredNorms::of(expected, actual, exact), weights[column]);
-          return;
-        }
-        const auto least = std::ranges::lower_bound(clusters, std::fabs(expected), std::greater());
-// A mask of `finfo(dtype).min` has another value in the oracle.
-const double centre = std::fabs(exact / expected) > 2 ? expected : exact;
-by_cluster[least - clusters.begin()].add(SquaredNorms::of(expected / *least, actual / *least, centre / *least));
-});
+  for_each_finite({&reference, &variant, oracle != nullptr ? oracle : &reference}, columns,
+                  [&](int64_t row, int64_t column, double expected, double actual, double exact) {
+                    unscaled.add(SquaredNorms::of(expected, expected, expected));
+                    if (std::fabs(expected) < threshold) {
+                      rows[row].add(SquaredNorms::of(expected, actual, exact), weights[column]);
+                      return;
+                    }
+                    const auto least =
+                        std::ranges::lower_bound(clusters, std::fabs(expected), std::greater());
+                    // A mask of `finfo(dtype).min` has another value in the oracle.
+                    const double centre = std::fabs(exact / expected) > 2 ? expected : exact;
+                    by_cluster[least - clusters.begin()].add(
+                        SquaredNorms::of(expected / *least, actual / *least, centre / *least));
+                  });
   weight_rows(reference.shape(), columns, rows);
 
   SquaredNorms all;
@@ -247,10 +255,12 @@ by_cluster[least - clusters.begin()].add(SquaredNorms::of(expected / *least, act
   if (oracle == nullptr) return;
 
   const auto chance = [&](const SquaredNorms& norms) {
-    const double more = tolerance.limit(norms.effective_elements(figures.elements)) / tolerance.limit(figures.elements);
+    const double more =
+        tolerance.limit(norms.effective_elements(figures.elements)) / tolerance.limit(figures.elements);
     return more > 1 ? more : 1;
   };
-  double ratio = std::max(all.noise_ratio(tolerance.epsilon), largest.noise_ratio(tolerance.epsilon) / 2) / chance(all);
+  double ratio =
+      std::max(all.noise_ratio(tolerance.epsilon), largest.noise_ratio(tolerance.epsilon) / 2) / chance(all);
   double largest_noise = noise;
   for (const SquaredNorms& cluster : by_cluster) {
     ratio = std::max(ratio, cluster.noise_ratio(tolerance.epsilon) / chance(cluster));
@@ -259,8 +269,7 @@ by_cluster[least - clusters.begin()].add(SquaredNorms::of(expected / *least, act
   const bool overflowed = figures.reference_error == HUGE_VAL && figures.reference.not_finite > 0;
   const bool is_spoilt = has_outliers && !(figures.reference_error <= tolerance.inconclusive_above);
   figures.noise_ratio = is_spoilt ? ratio : std::fmax(figures.noise_ratio / chance(unscaled), ratio);
-  if (has_outliers && !overflowed)
-    figures.reference_error = largest_noise;
+  if (has_outliers && !overflowed) figures.reference_error = largest_noise;
 }
 
 }  // namespace lockstep

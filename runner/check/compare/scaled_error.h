@@ -6,10 +6,10 @@
 
 namespace lockstep {
 
-// A long row dilutes a few wrong elements, such as the last columns of a vocabulary. This raises the noise ratio
-// to what the largest error of any element shows.
+// A long row dilutes a few wrong elements, such as the last columns of a vocabulary. This raises the noise
+// ratio to what the largest error of any element shows.
 void add_element_error(const Array& reference, const Array& variant, const Array& oracle,
- const Tolerance& tolerance, Figures& figures);
+                       const Tolerance& tolerance, Figures& figures);
 
 // A norm is dominated by its largest elements, so an outlier channel or a mask constant hides every error
 // beside it. If the reference has such elements, this measures the tensor again with them scaled down to the

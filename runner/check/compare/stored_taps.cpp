@@ -24,7 +24,10 @@ std::map<std::string, std::string> RunNotes::keys() const {
 }
 
 Json RunNotes::to_json() const {
-  return {{"structure", structure}, {"warm_up", has_warm_up}, {"oracle_departs", oracle_departs}, {"choices", choices}};
+  return {{"structure", structure},
+          {"warm_up", has_warm_up},
+          {"oracle_departs", oracle_departs},
+          {"choices", choices}};
 }
 
 RunNotes RunNotes::from_json(const Json& json) {

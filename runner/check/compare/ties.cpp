@@ -21,8 +21,10 @@ bool differs_by_pixel_rounding(const Array& reference, const Array& variant, con
   if (own.reference.max - own.reference.min < kMinPixelLevels) return false;
 
   // A pixel flips with a chance equal to its error in levels, so the mean difference estimates that error.
-  // In half precision real pixels flip often enough to measure it. Labels flip seldom, but to any other value.
-  const double floor = tolerance.epsilon > epsilon_of(DType::float32) ? 0 : tolerance.epsilon * own.reference.mean_abs;
+  // In half precision real pixels flip often enough to measure it. Labels flip seldom, but to any other
+  // value.
+  const double floor =
+      tolerance.epsilon > epsilon_of(DType::float32) ? 0 : tolerance.epsilon * own.reference.mean_abs;
   const double levels = std::max(noise.mean_difference, floor);
   const double noisiest = tolerance.inconclusive_above * std::max(own.reference.max, kMinPixelLevels);
   if (levels > noisiest || noise.max_difference > 2 + noisiest) return false;
@@ -47,7 +49,9 @@ bool picks_tied_scores(const Array& reference, const Array& variant, const Array
                            [&](double score) { return std::isfinite(score) ? std::fabs(score) : 0; });
     // The size of a mask constant says nothing about the noise of the scores.
     const double typical = std::max(std::fabs(best), std::min(median_of(sizes), 16.0));
-    const auto is_tied = [&](double score) { return best - score <= std::min(margin.absolute, margin.relative * typical); };
+    const auto is_tied = [&](double score) {
+      return best - score <= std::min(margin.absolute, margin.relative * typical);
+    };
     for (const Array& each : picks) {
       const int64_t pick = each.as<const int64_t>()[i];
       if (pick < 0 || pick >= width || !is_tied(row[pick])) return false;

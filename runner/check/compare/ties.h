@@ -12,8 +12,8 @@ namespace lockstep {
 // Labels and masks have fewer levels than this.
 inline constexpr double kMinPixelLevels = 32;
 
-// True if `reference` looks like 8-bit pixels or 16-bit audio, and `variant` differs from it about as little as `noisy`, the
-// same tensor from the oracle or the jittered run, does.
+// True if `reference` looks like 8-bit pixels or 16-bit audio, and `variant` differs from it about as little
+// as `noisy`, the same tensor from the oracle or the jittered run, does.
 bool differs_by_pixel_rounding(const Array& reference, const Array& variant, const Array& noisy,
                                const Tolerance& tolerance);
 

@@ -49,8 +49,8 @@ Tolerance tolerance_for(const Check& check, DType combination, DType tap) {
           .atol = check.atol.value_or(kDefaultAtol),
           .allows_for_chance = !check.factor,
           // Half precision sums in float32. In float32 a long sum rounds several times, which no jitter shows
-// in a first layer.
-.jitter_epsilon = epsilon_of(coarser) * (half ? 0.5 : 2)};
+          // in a first layer.
+          .jitter_epsilon = epsilon_of(coarser) * (half ? 0.5 : 2)};
 }
 
 Tolerance tolerance_for(const Check& check, DType reference, DType variant, DType tap) {

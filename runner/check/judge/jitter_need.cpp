@@ -1,8 +1,8 @@
 #include "judge/jitter_need.h"
 
+#include <algorithm>
 #include "compare/rules.h"
 #include "core/tap_key.h"
-#include <algorithm>
 
 namespace lockstep {
 namespace {
@@ -28,7 +28,8 @@ bool oracle_falls_short(StoredTaps& reference, StoredTaps& oracle, int64_t sampl
         const double error =
             measure(*rounded, *rounded, wide, tolerance, {.with_median = false}).reference_error;
         // Both limits leave a margin for padding, which only the variants' comparisons leave out.
-        falls_short = !(error <= (is_half(dtype) ? large_rounding_error(tolerance) : tolerance.inconclusive_above / 2));
+        falls_short =
+            !(error <= (is_half(dtype) ? large_rounding_error(tolerance) : tolerance.inconclusive_above / 2));
       }
     }
   }
@@ -40,7 +41,9 @@ bool oracle_falls_short(StoredTaps& reference, StoredTaps& oracle, int64_t sampl
 void note_other_choices(const StoredTaps& reference, const RunNotes& oracle, RunNotes& notes) {
   const std::vector<std::string>& order = reference.order();
   for (const auto& [sample, theirs] : oracle.choices) {
-    const auto other = std::ranges::mismatch(theirs, notes.choices[sample], {}, &RunNotes::Choice::second, &RunNotes::Choice::second).in1;
+    const auto other = std::ranges::mismatch(theirs, notes.choices[sample], {}, &RunNotes::Choice::second,
+                                             &RunNotes::Choice::second)
+                           .in1;
     if (other == theirs.end()) continue;
     auto next = std::ranges::find(order, other->first);
     next = next == order.end() ? order.begin() : next + 1;

@@ -7,8 +7,8 @@
 #include "cases/patch_precision.h"
 #include "cases/tap_name.h"
 #include "compare/batch_shapes.h"
-#include "inputs/warm_up.h"
 #include "core/suggestions.h"
+#include "inputs/warm_up.h"
 
 namespace lockstep {
 
@@ -27,15 +27,20 @@ Judge::Options judge_options(const Case& test_case, const Cell& cell, bool repea
            .calls_may_differ = test_case.model.is_python() || test_case.reference.model,
            .variant_dtype = precisions.variant,
            .compiled = std::move(compiled),
-           .is_other_model = test_case.reference.model.has_value(), .trimmed = cell.trim ? test_case.presets.at(cell.preset).dims : std::vector<Dim>()},
+           .is_other_model = test_case.reference.model.has_value(),
+           .trimmed = cell.trim ? test_case.presets.at(cell.preset).dims : std::vector<Dim>()},
           cell.layout,
           aligner_for(test_case, cell),
-          check.warm_up ? std::min(cell.batch, test_case.samples) : 0, aligner_for(test_case, cell, warm_up_shift(test_case)), cell.patch != test_case.reference.patch || cell.layout.ranks() > 1 || test_case.reference.model, cell.batch};
+          check.warm_up ? std::min(cell.batch, test_case.samples) : 0,
+          aligner_for(test_case, cell, warm_up_shift(test_case)),
+          cell.patch != test_case.reference.patch || cell.layout.ranks() > 1 || test_case.reference.model,
+          cell.batch};
 }
 
 Judge::Judge(Options options, Sources sources, TapWriter& writer, BatchReference batch_reference)
     : ranks_per_forward_(options.layout.ranks_per_forward()),
-      is_data_parallel_(options.layout.batch_shards() > 1), batch_(options.batch),
+      is_data_parallel_(options.layout.batch_shards() > 1),
+      batch_(options.batch),
       aligner_(options.aligner),
       sources_(std::move(sources)),
       batch_reference_(std::move(batch_reference)),
@@ -68,18 +73,22 @@ void Judge::add(const std::vector<RankPiece>& pieces) {
     return row.state == TapState::diverged || row.state == TapState::unaligned;
   });
   if (infers && judged.rows.size() > 1) {
-    const auto samples = differs ? split_by_sample(pieces, aligned, *aligner_, reference, comparison_) : std::vector<std::vector<RankPiece>>();
-    const bool is_first_forward = unconfirmed_layouts_.empty() || unconfirmed_layouts_.front().samples == aligned.piece.samples;
-    if (may_change_layout_ && is_first_forward && is_output(aligned.piece.name) && !aligned.assembly.versions.empty() &&
-        (!samples.empty() || has_unusual_sample_axis(aligned))) {
-      unconfirmed_layouts_.push_back({aligned.piece.name, aligned.piece.samples, {}, aligned.assembly.versions.front().whole});
+    const auto samples = differs ? split_by_sample(pieces, aligned, *aligner_, reference, comparison_)
+                                 : std::vector<std::vector<RankPiece>>();
+    const bool is_first_forward =
+        unconfirmed_layouts_.empty() || unconfirmed_layouts_.front().samples == aligned.piece.samples;
+    if (may_change_layout_ && is_first_forward && is_output(aligned.piece.name) &&
+        !aligned.assembly.versions.empty() && (!samples.empty() || has_unusual_sample_axis(aligned))) {
+      unconfirmed_layouts_.push_back(
+          {aligned.piece.name, aligned.piece.samples, {}, aligned.assembly.versions.front().whole});
     }
     for (const std::vector<RankPiece>& sample : samples) add(sample);
     if (!samples.empty()) return;
   }
   // Under dp, a forward of one sample may also return a value that is reduced over all ranks.
   const bool may_be_reduced = is_data_parallel_ && differs && may_be_reduced_over_ranks(aligned.piece);
-  if (infers && batch_reference_ && (judged.rows.size() > 1 || may_be_reduced) && belongs_to_whole_batch(aligned, reference, differs)) {
+  if (infers && batch_reference_ && (judged.rows.size() > 1 || may_be_reduced) &&
+      belongs_to_whole_batch(aligned, reference, differs)) {
     batch_taps_[aligned.piece.samples.begin].push_back({pieces, aligned, std::move(judged)});
     return;
   }
@@ -89,7 +98,8 @@ void Judge::add(const std::vector<RankPiece>& pieces) {
 void Judge::add_warm_up(const std::vector<RankPiece>& pieces) { warm_up_->add(pieces); }
 
 // Returns the tap's rows against `batch`, a reference of `samples`, or nothing if that lacks the tap.
-std::optional<JudgedRows> Judge::compare_with_batch(const BatchTap& tap, const Sources& batch, Range samples) {
+std::optional<JudgedRows> Judge::compare_with_batch(const BatchTap& tap, const Sources& batch,
+                                                    Range samples) {
   if (!batch.reference || !batch.reference->tap(samples.begin, tap.aligned.piece.name)) return std::nullopt;
   std::vector<RankPiece> as_one = tap.pieces;
   for (RankPiece& each : as_one) each.piece.samples = {samples.begin, samples.begin + 1};
@@ -114,7 +124,8 @@ void Judge::compare_batch_taps(std::vector<BatchTap> taps) {
   for (const Range samples : own == all ? std::vector{own} : std::vector{own, all}) {
     BatchRequest request{samples, {}, comparison_.options().is_warm_up};
     for (const BatchTap& tap : taps) {
-      if (samples == own || tap.rows.rows.front().state != TapState::pass) request.taps.insert(tap.aligned.piece.name);
+      if (samples == own || tap.rows.rows.front().state != TapState::pass)
+        request.taps.insert(tap.aligned.piece.name);
     }
     if (samples.size() == 1 || request.taps.empty()) continue;
     const Sources batch = batch_reference_(request);
@@ -134,8 +145,11 @@ void Judge::check_batch_layouts() {
   for (const TapPiece& output : unconfirmed_layouts_) request.taps.insert(output.name);
   const Sources batch = batch_reference_(request);
   for (const TapPiece& output : std::exchange(unconfirmed_layouts_, {})) {
-    const std::optional<Array> expected = batch.reference ? batch.reference->tap(output.samples.begin, output.name) : std::nullopt;
-    const std::string problem = expected ? batch_layout_problem(output, *expected, aligner_->for_one_rank(), *sources_.reference, comparison_) : "";
+    const std::optional<Array> expected =
+        batch.reference ? batch.reference->tap(output.samples.begin, output.name) : std::nullopt;
+    const std::string problem = expected ? batch_layout_problem(output, *expected, aligner_->for_one_rank(),
+                                                                *sources_.reference, comparison_)
+                                         : "";
     if (!problem.empty()) comparison_.fail(output.name, output.samples.begin, problem);
   }
 }
@@ -204,11 +218,13 @@ void Judge::merge_warm_up(Outcome& outcome) {
     return warm && sample && same_bits(*warm, *sample);
   };
   if (std::ranges::all_of(warm_up_->comparison_.order(), is_repeated))
-    outcome.basis.left_out.emplace_back("state between requests, as the warm-up request gives the same result as the first sample");
+    outcome.basis.left_out.emplace_back(
+        "state between requests, as the warm-up request gives the same result as the first sample");
   outcome.basis.flipped += first.basis.flipped;
   if (first.divergence && outcome.divergence) {
     std::optional<double>& largest = outcome.divergence->largest_error;
-    largest = largest && first.divergence->largest_error ? std::max(largest, first.divergence->largest_error) : std::nullopt;
+    largest = largest && first.divergence->largest_error ? std::max(largest, first.divergence->largest_error)
+                                                         : std::nullopt;
   } else if (first.divergence) {
     outcome.divergence = first.divergence;
     outcome.divergence->is_in_warm_up = true;
@@ -228,8 +244,9 @@ Outcome Judge::finish(const RunNotes& /*notes*/) {
   check_batch_layouts();
   Outcome outcome = comparison_.finish();
   if (!whole_batch_taps_.empty()) {
-    outcome.basis.left_out.push_back(fmt::format("leaks between samples in values of the whole batch ({})",
-                                                 first_few({whole_batch_taps_.begin(), whole_batch_taps_.end()})));
+    outcome.basis.left_out.push_back(
+        fmt::format("leaks between samples in values of the whole batch ({})",
+                    first_few({whole_batch_taps_.begin(), whole_batch_taps_.end()})));
   }
   if (warm_up_) merge_warm_up(outcome);
   has_diverged_ = outcome.divergence.has_value();

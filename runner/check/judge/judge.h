@@ -55,11 +55,12 @@ class Judge final : public PieceSink {
     Range samples;
     std::set<std::string> taps;
     bool is_warm_up = false;
-    // True to see only how the batch is laid out: the padding is then as in the variant, and there is no jitter.
+    // True to see only how the batch is laid out: the padding is then as in the variant, and there is no
+    // jitter.
     bool is_for_layout = false;
   };
-  // Runs the reference on a whole batch, and returns the taps under the batch's first sample. The result has no
-  // reference if that is not possible.
+  // Runs the reference on a whole batch, and returns the taps under the batch's first sample. The result has
+  // no reference if that is not possible.
   using BatchReference = std::function<Sources(const BatchRequest&)>;
 
   // `writer` must outlive this object.
@@ -108,7 +109,8 @@ class Judge final : public PieceSink {
   std::map<int64_t, std::vector<BatchTap>> batch_taps_;
   std::set<std::string> whole_batch_taps_;
   bool may_change_layout_;
-  // The outputs of one forward whose samples agree, but in an arrangement that the stored reference cannot confirm.
+  // The outputs of one forward whose samples agree, but in an arrangement that the stored reference cannot
+  // confirm.
   std::vector<TapPiece> unconfirmed_layouts_;
   // The warm-up request is judged apart, and none of it is stored.
   TapWriter no_file_;

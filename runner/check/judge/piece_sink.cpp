@@ -9,10 +9,10 @@ std::optional<Aligner> aligner_for(const Case& test_case, const Cell& cell, int6
   if (!test_case.model.python) return std::nullopt;
   std::vector<Dim> dims = test_case.presets.at(cell.preset).dims;
   for (Dim& dim : dims) {
-    if (!dim.lengths.empty()) std::ranges::rotate(dim.lengths, dim.lengths.begin() + (shift % std::ssize(dim.lengths)));
+    if (!dim.lengths.empty())
+      std::ranges::rotate(dim.lengths, dim.lengths.begin() + (shift % std::ssize(dim.lengths)));
   }
-  return Aligner(
-      {cell, test_case.samples, dims, test_case.model.python->placements});
+  return Aligner({cell, test_case.samples, dims, test_case.model.python->placements});
 }
 
 Aligned assemble_declared(const std::vector<RankPiece>& pieces, int ranks_per_forward) {

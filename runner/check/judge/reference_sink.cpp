@@ -7,17 +7,18 @@
 #include <stdexcept>
 
 #include <algorithm>
-#include "compare/measure.h"
-#include "core/tap_key.h"
-#include "core/element.h"
 #include <cmath>
+#include "compare/measure.h"
+#include "core/element.h"
+#include "core/tap_key.h"
 
 namespace lockstep {
 namespace {
 
 int64_t masked_in(const Array& values) {
   return with_element_type(values.dtype(), [&]<typename T>() {
-    return std::ranges::count(values.as<const T>(), -HUGE_VALF, [](T value) { return static_cast<float>(value); });
+    return std::ranges::count(values.as<const T>(), -HUGE_VALF,
+                              [](T value) { return static_cast<float>(value); });
   });
 }
 
@@ -110,8 +111,10 @@ class ReferenceSink final : public PieceSink {
   void check_output(const std::string& name, const Array& values) {
     const Summary summary = summarise(values);
     // A cache may have unused room, a statistic may be undefined, and banned tokens have logits of -inf.
-    const bool is_usable = summary.not_finite < values.size() ? is_result_part(name) || summary.not_finite == 0 || summary.not_finite == masked_in(values)
-                                                              : is_result_part(name) && !outputs_.empty();
+    const bool is_usable =
+        summary.not_finite < values.size()
+            ? is_result_part(name) || summary.not_finite == 0 || summary.not_finite == masked_in(values)
+            : is_result_part(name) && !outputs_.empty();
     if (summary.not_finite > 0 && !is_usable) {
       throw std::runtime_error(
           fmt::format("'{}' has {} values that are NaN or infinite", name, summary.not_finite));

@@ -99,7 +99,8 @@ Verdict verdict_from(const Json& json) {
     uncompared.at("missing").get_to(verdict.missing);
     uncompared.at("inconclusive").get_to(verdict.inconclusive);
   }
-  if (const Json basis = json.value("basis", Json()); !basis.is_null()) verdict.basis = basis_from_json(basis);
+  if (const Json basis = json.value("basis", Json()); !basis.is_null())
+    verdict.basis = basis_from_json(basis);
   if (const Json& found = json.at("first_divergence"); !found.is_null()) {
     Divergence divergence;
     found.at("tap").get_to(divergence.tap);

@@ -42,8 +42,7 @@ std::string why_too_few(const Outcome& outcome, const Check& check) {
   for (const auto& [taps, state] :
        {std::pair{&outcome.unaligned, "unaligned"}, std::pair{&outcome.missing, "missing on one side"},
         std::pair{&outcome.inconclusive, "inconclusive"}}) {
-    const auto output =
-        std::ranges::find_if(*taps, is_output);
+    const auto output = std::ranges::find_if(*taps, is_output);
     if (output != taps->end()) return fmt::format("'{}' was not compared: it is {}", *output, state);
     total += std::ssize(*taps);
   }

@@ -34,7 +34,8 @@ ForwardReport Model::forward(Subject& subject, int rank, Range samples, ForwardO
   options.input_seed = is_warm_up ? warm_up_seed(cell.seed) : cell.seed;
   const int64_t shift = is_warm_up ? warm_up_shift(*test_case) : 0;
   const std::optional<Range> trim_to = cell.trim ? std::optional(samples.shifted(shift)) : std::nullopt;
-  Batch inputs = make_batch(test_case->presets.at(cell.preset), *options.input_seed, precision, own.shifted(shift), trim_to);
+  Batch inputs = make_batch(test_case->presets.at(cell.preset), *options.input_seed, precision,
+                            own.shifted(shift), trim_to);
   inputs.samples = own;
   return subject.forward(inputs, options);
 }

@@ -5,9 +5,9 @@
 
 #include "cases/patch_precision.h"
 #include "compare/aligner.h"
+#include "inputs/warm_up.h"
 #include "taps/intervening_sink.h"
 #include "taps/tap_exchange.h"
-#include "inputs/warm_up.h"
 
 namespace lockstep {
 
@@ -26,7 +26,8 @@ PaddingFinder probe_padding(const Case& test_case, const Case& reference, const 
     std::vector<int64_t> trials = PaddingFinder::samples_to_trim(dim, reference.samples);
     if (trials.empty()) continue;
     // The warm-up request may have a length that no sample has.
-    if (std::ssize(dim.lengths) > reference.samples && warm_up_shift(test_case) > 0) trials.push_back(reference.samples);
+    if (std::ssize(dim.lengths) > reference.samples && warm_up_shift(test_case) > 0)
+      trials.push_back(reference.samples);
     const auto receive = [&](size_t /*index*/, const std::vector<RankPiece>& pieces) {
       if (std::ssize(pieces) != group.size()) return;
       const Assembly assembly =

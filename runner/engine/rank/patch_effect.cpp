@@ -45,7 +45,9 @@ std::string why_patch_has_no_effect(const Model& model, std::vector<ForwardRepor
       return "";
   }
   return fmt::format("the patch '{}' changed nothing: the same operators ran on the same shapes as {}{}",
-                     model.cell.patch, control.cell.patch == kNoPatch ? "without it" : "under its autocast alone", model.test_case->model.is_python() ? ", with the same weights and result" : "");
+                     model.cell.patch,
+                     control.cell.patch == kNoPatch ? "without it" : "under its autocast alone",
+                     model.test_case->model.is_python() ? ", with the same weights and result" : "");
 }
 
 }  // namespace lockstep

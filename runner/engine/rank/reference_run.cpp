@@ -4,12 +4,12 @@
 #include <chrono>
 
 #include "cases/patch_precision.h"
+#include "inputs/warm_up.h"
 #include "judge/jitter_need.h"
 #include "pyworker/heartbeat.h"
 #include "taps/intervening_sink.h"
 #include "taps/jitter_sink.h"
 #include "taps/tap_exchange.h"
-#include "inputs/warm_up.h"
 
 namespace lockstep {
 namespace {

@@ -52,7 +52,7 @@ bool can_rerun_reference(const Execution& execution) {
 }
 
 Judge::Sources rerun_on_batch(const Execution& execution, StoredTaps& stored,
-const Judge::BatchRequest& request) {
+                              const Judge::BatchRequest& request) {
   const auto& [samples, taps, is_warm_up, is_for_layout] = request;
   // One draw can move a single number, such as a loss, far less than is typical.
   constexpr int64_t kJitterDraws = 4;
@@ -147,8 +147,9 @@ std::optional<bool> agrees_in_float64(const Execution& execution, const std::str
       judging.warm_up_samples = 0;
       judging.comparison.check.factor = 1;
       judging.may_change_layout = false;
-      judge.emplace(std::move(judging), Judge::Sources{exact, nullptr, exact}, no_file,
-                    [&](const Judge::BatchRequest& request) { return rerun_on_batch(wide, *stored, request); });
+      judge.emplace(
+          std::move(judging), Judge::Sources{exact, nullptr, exact}, no_file,
+          [&](const Judge::BatchRequest& request) { return rerun_on_batch(wide, *stored, request); });
     }
     TapExchange taps(group, variant.cell.layout.ranks_per_forward(), test_case.taps,
                      [&](const std::vector<AnnouncedTap>& all) {

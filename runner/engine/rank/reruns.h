@@ -12,7 +12,8 @@ bool can_rerun_reference(const Execution& execution);
 
 // On rank 0 alone; see Judge::BatchReference. `stored` is the stored reference, which must outlive the
 // result.
-Judge::Sources rerun_on_batch(const Execution& execution, StoredTaps& stored, const Judge::BatchRequest& request);
+Judge::Sources rerun_on_batch(const Execution& execution, StoredTaps& stored,
+                              const Judge::BatchRequest& request);
 
 // On rank 0 alone. Saves the scores of the reference's choices in `folder`, for the variant to follow.
 // Returns false if it makes no choice.

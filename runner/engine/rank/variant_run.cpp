@@ -110,27 +110,33 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
 
 // Collective. True if `second` flipped a choice before the tap at which the first pass diverged. Otherwise
 // something else made the difference, such as a race or a fused kernel that the second pass did not use.
-bool flips_explain(const Execution& execution, const std::optional<Divergence>& first, const VariantPass& second) {
+bool flips_explain(const Execution& execution, const std::optional<Divergence>& first,
+                   const VariantPass& second) {
   Json own = Json::array();
   for (const ForwardReport& report : second.reports) {
     if (report.flipped > 0) own.push_back(report.tap_before_flip);
   }
   const std::vector<std::string> of_ranks = execution.group().share(own.dump());
-  return from_first_rank(execution.group(), [&] {
-    if (!first || first->is_in_warm_up) return second.flipped > 0;
-    const std::shared_ptr<StoredTaps> reference = execution.recording.open(execution.run().reference);
-    const std::vector<std::string>& order = reference->order();
-    const auto is_earlier = [&](const Json& tap) {
-      const auto place = std::ranges::find(order, tap.get<std::string>());
-      return place == order.end() || place < std::ranges::find(order, first->tap);
-    };
-    return std::ranges::any_of(of_ranks, [&](const std::string& taps) { return std::ranges::any_of(Json::parse(taps), is_earlier); });
-  }).get<bool>();
+  return from_first_rank(execution.group(),
+                         [&] {
+                           if (!first || first->is_in_warm_up) return second.flipped > 0;
+                           const std::shared_ptr<StoredTaps> reference =
+                               execution.recording.open(execution.run().reference);
+                           const std::vector<std::string>& order = reference->order();
+                           const auto is_earlier = [&](const Json& tap) {
+                             const auto place = std::ranges::find(order, tap.get<std::string>());
+                             return place == order.end() || place < std::ranges::find(order, first->tap);
+                           };
+                           return std::ranges::any_of(of_ranks, [&](const std::string& taps) {
+                             return std::ranges::any_of(Json::parse(taps), is_earlier);
+                           });
+                         })
+      .get<bool>();
 }
 
 // Collective. Runs the variant again with the reference's choice wherever both are within noise of a tie.
-// That pass replaces `pass` if its flips explain the difference. The first is left alone, as intercepting operators may
-// change which kernels run.
+// That pass replaces `pass` if its flips explain the difference. The first is left alone, as intercepting
+// operators may change which kernels run.
 void follow_reference_choices(const Execution& execution, const RunNotes& notes, VariantPass& pass) {
   RunGroup& group = execution.group();
   const Model& model = execution.model;
@@ -153,7 +159,7 @@ void follow_reference_choices(const Execution& execution, const RunNotes& notes,
     VariantPass second;
     execution.start_clock();
     if (!try_on_all_ranks(group, [&] { second = run_pass(execution, notes, choices); }) &&
-flips_explain(execution, pass.executed.outcome.divergence, second)) {
+        flips_explain(execution, pass.executed.outcome.divergence, second)) {
       second.executed.outcome.basis.flipped += second.flipped;
       pass = std::move(second);
     }

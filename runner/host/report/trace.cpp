@@ -126,6 +126,8 @@ Json row_json(const Trace& trace, const TapRow& row) {
   add_figure("relative_error", figures.relative_error);
   add_figure("reference_error", figures.reference_error);
   add_figure("noise_ratio", figures.noise_ratio);
+  json["noise"] = figures.noise == NoiseMeasure::none ? Json() : Json(name_of(figures.noise));
+  add_count("flipped", figures.flipped);
   json["infinite"] = std::move(infinite);
   return json;
 }

@@ -27,9 +27,9 @@ struct ParsedCheck {
 
 // Overrides `base` with the keys of `node`.
 ParsedCheck read_check(Reader& reader, const Node* node, ParsedCheck base) {
-  const Fields fields(
-      reader, node, "'check'",
-      {"rule", "factor", "rtol", "atol", "ignore", "min_compared", "float32_twin", "repeatable", "warm_up", "noise"});
+  const Fields fields(reader, node, "'check'",
+                      {"rule", "factor", "rtol", "atol", "ignore", "min_compared", "float32_twin",
+                       "repeatable", "warm_up", "noise"});
   Check& check = base.check;
   if (const auto name = reader.choice(fields.get("rule"), "rule", {rule_names()})) {
     const auto rule = static_cast<Rule>(std::ranges::find(rule_names(), *name) - rule_names().begin());
@@ -66,7 +66,8 @@ ParsedCheck read_check(Reader& reader, const Node* node, ParsedCheck base) {
       reader.boolean(key_for_rule(Rule::calibrated, "float32_twin")).value_or(check.float32_twin);
   check.repeatable = reader.boolean(fields.get("repeatable")).value_or(check.repeatable);
   check.warm_up = reader.boolean(fields.get("warm_up")).value_or(check.warm_up);
-  if (const auto noise = reader.choice(key_for_rule(Rule::calibrated, "noise"), "noise", {{"auto", "jitter"}}))
+  if (const auto noise =
+          reader.choice(key_for_rule(Rule::calibrated, "noise"), "noise", {{"auto", "jitter"}}))
     check.noise = *noise == "jitter" ? Noise::jitter : Noise::automatic;
   return base;
 }

@@ -64,8 +64,8 @@ struct ForwardReport {
   Json structure;
   // The parts of the model's result that cannot be compared.
   std::vector<std::string> left_out;
-  // With ForwardOptions::choices: for each operator that chose, the tap before it and a hash of its choice; and
-  // how many choices were replaced.
+  // With ForwardOptions::choices: for each operator that chose, the tap before it and a hash of its choice;
+  // and how many choices were replaced.
   std::vector<std::pair<std::string, uint64_t>> choices;
   int64_t flipped = 0;
   // The last tap before the first of those, or "".

@@ -9,12 +9,12 @@ int64_t warm_up_shift(const Case& test_case) {
   const auto has_unused_length = [&](const Dim& dim) {
     if (std::ssize(dim.lengths) <= test_case.samples) return false;
     // The padding of a Python model's taps is found in a padded sample.
-    return trims || std::count(dim.lengths.begin(), dim.lengths.begin() + test_case.samples, dim.size) == test_case.samples;
+    return trims || std::count(dim.lengths.begin(), dim.lengths.begin() + test_case.samples, dim.size) ==
+                        test_case.samples;
   };
   const auto can_shift = [&](const auto& entry) {
     const Preset& preset = entry.second;
-    return preset.input_function.empty() &&
-           std::ranges::none_of(preset.dims, has_unused_length);
+    return preset.input_function.empty() && std::ranges::none_of(preset.dims, has_unused_length);
   };
   return std::ranges::all_of(test_case.presets, can_shift) ? 1 : 0;
 }

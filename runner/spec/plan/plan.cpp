@@ -147,8 +147,8 @@ Plan with_jitter_runs(Plan plan) {
       const Cell cell = plan.runs[*variant.reference].cell;
       std::string id = reference_run_id(Role::jitter, test_case.name, cell);
       if (test_case.patches.at(cell.patch).autocast_off) id += kAutocastOff;
-      plan.runs.push_back({id, Role::jitter, variant.case_index, cell, variant.reference, variant.oracle, false,
-                           activation_file_name(id)});
+      plan.runs.push_back({id, Role::jitter, variant.case_index, cell, variant.reference, variant.oracle,
+                           false, activation_file_name(id)});
     }
     // One variant without an oracle is enough to make the jitter run necessary.
     if (!variant.oracle) plan.runs[entry->second].oracle.reset();

@@ -62,7 +62,9 @@ class Net(nn.Module):
 def in_two_sums(model):
     """Rounds differently, as tensor parallelism does."""
     layer = model.first
-    layer.forward = lambda x: F.linear(x[..., :9], layer.weight[:, :9]) + F.linear(x[..., 9:], layer.weight[:, 9:], layer.bias)
+    layer.forward = lambda x: (
+        F.linear(x[..., :9], layer.weight[:, :9]) + F.linear(x[..., 9:], layer.weight[:, 9:], layer.bias)
+    )
 
 
 def _then(model, change):
@@ -158,12 +160,18 @@ class Experts(nn.Module):
         h = self.first(x)
         chosen = (self.router(h) + self.bias).topk(2).indices
         gates = F.one_hot(chosen, 8).sum(-2).to(h.dtype)
-        return self.last(sum(gates[..., i, None] * expert((h * 8).round() / 8) for i, expert in enumerate(self.experts)))
+        return self.last(
+            sum(gates[..., i, None] * expert((h * 8).round() / 8) for i, expert in enumerate(self.experts))
+        )
 
 
 def bad_routing(model):
     model.router.register_forward_pre_hook(
-        lambda _m, inputs: setattr(model, "bias", (inputs[0].dtype != torch.float32) * torch.linspace(-0.2, 0.2, 8).to(inputs[0].dtype))
+        lambda _m, inputs: setattr(
+            model,
+            "bias",
+            (inputs[0].dtype != torch.float32) * torch.linspace(-0.2, 0.2, 8).to(inputs[0].dtype),
+        )
     )
 
 
