@@ -150,7 +150,7 @@ TEST(Jitter, RunsOnlyWhereTheOracleFallsShort) {
 
 TEST(Jitter, AVariantFailsOnlyIfBothMeasuresOfNoiseDo) {
   const Plan plan = with_jitter_runs(make_plan({load_text(small_case("matrix: {batch: 2}\n"))}));
-  const Run& variant = plan.runs.at(plan.combinations.at(0).run.value_or(0));
+  const auto& variant = plan.runs.at(plan.combinations.at(0).run.value_or(0));
   ASSERT_EQ(variant.dependencies().size(), 3);
   const size_t oracle = variant.dependencies()[1];
   const size_t jitter = variant.dependencies()[2];
