@@ -1,5 +1,7 @@
 """Verdicts on Python models whose results, ties, state and noise are not those of a plain transformer."""
 
+import json
+
 import pytest
 from python_cases import MODELS, first_tap, run_together, share_compared
 
@@ -42,7 +44,7 @@ CASES = {
         ["in_two_sums", "bad_routing", "bad_last_token"], model="Experts", tokens=64, matrix=HALF
     ),
     "timestep": case(["in_two_sums", "bad_half_kernel"], {"timestep": True}, matrix=HALF),
-    "no_oracle": case(["in_two_sums", "bad_slightly"], {"float32_only": True}),
+    "no_oracle": case(["in_two_sums", "bad_slightly", "bad_one_token"], {"float32_only": True}),
     "plain": case(["bad_stale", "bad_first_request", "bad_slightly", "same_maths", "new_weights"]),
     "cold": case(["bad_first_request"], check={"warm_up": False}),
     "left": case(["bad_real_tokens"], model="LeftPadded", **PADDED),
@@ -130,6 +132,24 @@ def test_float32_rounding_is_told_from_logic(run):
 
 def test_a_patch_that_changes_only_weights_has_an_effect(run):
     assert run.one(case="plain", patch="new_weights")["status"] == "pass"
+
+
+def test_explain_tells_a_fault_from_rounding_without_an_oracle(run, lockstep):
+    result = lockstep("explain", run.folder, "no_oracle*bad_one_token", "--stored", "--steps", "where")
+    assert "tokens    3 of 8" in result.stdout, result.output
+
+
+def test_explain_says_how_to_see_a_fault_of_the_warm_up_request(run, lockstep):
+    result = lockstep("explain", run.folder, "plain*bad_first_request")
+    assert "--set check.warm_up=false" in result.stdout, result.output
+
+
+def test_trace_names_the_measure_of_noise(run, lockstep):
+    def rows(name):
+        return json.loads(lockstep("trace", run.folder, f"{name}*in_two_sums", "--json").stdout)["taps"]
+
+    assert {row["noise"] for row in rows("dict")} == {"oracle"}
+    assert {row["noise"] for row in rows("timestep")} == {"jitter"}
 
 
 def test_a_padded_axis_that_fits_no_tap_is_an_error(run):

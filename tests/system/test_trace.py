@@ -113,7 +113,7 @@ def check_row(row: dict[str, Any], datasets: list[h5py.Dataset], dtype: str) -> 
         "noise_ratio": noise_ratio(reference, variant, oracle, epsilon),
     }
     # A GELU's values have many scales, so lockstep may measure them again by channel.
-    if row["tap"].endswith("mlp.net.0") and row["noise_ratio"] > expected["noise_ratio"] * (1 + 1e-9):
+    if ".net." in row["tap"] and row["noise_ratio"] > expected["noise_ratio"] * (1 + 1e-9):
         expected["noise_ratio"] = noise_ratio(*scaled_by_channel(reference, variant, oracle), epsilon)
     assert {key: row[key] for key in expected} == pytest.approx(expected, rel=1e-9, abs=0), row["tap"]
     assert row["state"] == ("diverged" if expected["noise_ratio"] > LIMIT[dtype] else "pass"), row["tap"]

@@ -127,7 +127,11 @@ def run(run_case, tmp_path_factory):
 def test_a_correct_rewrite_passes_with_every_tap_compared(run, drawn):
     combination = run.one(case=drawn.name, patch="rewrite")
     assert share_compared(combination) == 1, (combination["uncompared"], combination["rerun"])
-    assert combination["basis"]["left_out"] == []
+    expected = ["padded positions"] * (drawn.padding != "none")
+    expected += ["leaks between samples in values of the whole batch (output[0])"] * (
+        drawn.structure == "loss"
+    )
+    assert combination["basis"]["left_out"] == expected
 
 
 @each_model

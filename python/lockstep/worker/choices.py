@@ -16,14 +16,26 @@ from torch.overrides import TorchFunctionMode
 
 from .channel import Json
 
-_RANKING = {"argmax", "argmin", "argsort", "max", "min", "sort", "topk"}
-_ROUNDING = {"round", "floor", "ceil", "trunc", "sign", "bucketize"}
+_RANKING = {"argmax", "argmin", "argsort", "max", "min", "median", "kthvalue", "sort", "topk"}
+_ROUNDING = {
+    "round",
+    "floor",
+    "ceil",
+    "trunc",
+    "sign",
+    "bucketize",
+    "searchsorted",
+    "floordiv",
+    "floor_divide",
+}
 _THRESHOLDS = {"gt", "ge", "lt", "le", "eq"}
 _CASTS = {"to", "type", "byte", "char", "short", "int", "long", "half", "bfloat16", "type_as"}
 # Beyond this many multiplications, a row is looked for only in the reference's call with the same number.
 _MAX_SEARCH_COST = 1 << 30
 # Scores with more noise than this share of their size would match anything.
 _MAX_NOISE = 0.1
+# Values from this size on are mask constants, if they stand far above the other scores.
+_MIN_MASK = 1024
 # With this many scores, a correct variant's typical error is about that of the jitter, or less.
 _STABLE_SCORES = 64
 
@@ -169,7 +181,10 @@ class Choices(TorchFunctionMode):
         own, rows = own.double(), rows.double()
         absolute, relative, own_rounding = noise.double().split(1, dim=1)
         absolute, relative = absolute * self._request["coarsening"], relative * self._request["coarsening"]
-        floor = torch.where(own_rounding > 0, own_rounding, self._request["epsilon"])
+        # Scores that the reference computes in float32 may not be rounded to half precision.
+        epsilon = self._request["epsilon"]
+        floor = (4 * own_rounding * self._request["coarsening"]).clamp(max=epsilon)
+        floor = torch.where(absolute > 0, floor, own_rounding)
         error = torch.where(
             own == rows,
             0,
@@ -190,8 +205,12 @@ class Choices(TorchFunctionMode):
 def _kind_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
     second = args[1] if len(args) > 1 else kwargs.get("dim", kwargs.get("other"))
     if name in _RANKING:
-        # Without a dim, `max` and `min` return no index.
-        return "ranking" if args[0].ndim and (name not in ("max", "min") or isinstance(second, int)) else None
+        # Without a dim, these return no index.
+        return (
+            "ranking"
+            if args[0].ndim and (name not in ("max", "min", "median") or isinstance(second, int))
+            else None
+        )
     is_plain = isinstance(second, int | float) or (
         type(second) is torch.Tensor and second.is_floating_point()
     )
@@ -208,7 +227,7 @@ def _is_coarse(result: object, scores: torch.Tensor, size: int) -> bool:
 
 
 def _dim_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    place = 2 if name == "topk" else 1
+    place = 2 if name in ("topk", "kthvalue") else 1
     default = None if name in ("argmax", "argmin") else -1
     return args[place] if len(args) > place else kwargs.get("dim", kwargs.get("axis", default))
 
@@ -227,19 +246,23 @@ def _from_rows(rows: torch.Tensor, like: torch.Tensor, dim: int | None) -> torch
 
 
 def _noise_of(rows: torch.Tensor, jittered: torch.Tensor) -> torch.Tensor:
-    """Returns the typical absolute and relative change of a score, and a floor for scores that no tap feeds.
+    """Returns the typical absolute and relative change of a score, and the rounding of the scores' dtype.
 
-    Such scores, as positions are, have only the rounding of their own dtype.
+    Scores that no tap feeds, as positions are, have only that rounding.
     """
+    rounding = torch.finfo(rows.dtype).eps / 2
     is_score = rows.isfinite() & (rows != 0) & (rows != rows.min())
+    large, small = is_score & (rows.abs() >= _MIN_MASK), is_score & (rows.abs() < _MIN_MASK)
+    if large.any() and small.any() and rows[large].abs().min() > 16 * rows[small].abs().max():
+        is_score = small
     if torch.equal(rows, jittered) or not is_score.any():
-        return torch.tensor([0, 0, torch.finfo(rows.dtype).eps / 2])
+        return torch.tensor([0, 0, rounding])
     sizes, change = rows[is_score].double().abs(), (jittered.double() - rows.double())[is_score].abs()
     # For small scores, the absolute change would look like a large relative one.
     is_large = sizes >= _upper_quartile(sizes)
     relative = _upper_quartile(change[is_large] / sizes[is_large])
     # For normal noise, this multiple of the upper quartile is the standard deviation.
-    return torch.tensor([_upper_quartile(change), relative, 0]) / 1.15
+    return torch.tensor([_upper_quartile(change) / 1.15, relative / 1.15, rounding])
 
 
 def _upper_quartile(values: torch.Tensor) -> torch.Tensor:

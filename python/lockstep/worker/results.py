@@ -40,6 +40,7 @@ class Result:
     def __init__(self, call: TapKey, value: object) -> None:
         self._call = call
         self._is_output = call.module == OUTPUT
+        self._may_rename_keys = True
         self._numbered = 0
         self._open: set[int] = set()
         self.left_out: list[str] = []
@@ -70,13 +71,19 @@ class Result:
 
         return describe(self._tree) or None
 
-    def name_like(self, expected: Any, batch: int) -> None:
+    def name_like(self, expected: Any, batch: int, is_other_model: bool) -> None:
         """Renames the parts after `expected`, the structure of the reference's result for one sample."""
+        # The keys of a model's own result are part of that result, as the labels of a classifier are.
+        self._may_rename_keys = is_other_model or not self._is_output
         self._match(self._tree, expected, batch, 0)
 
     def _match(self, node: Tree, expected: Any, batch: int, depth: int) -> None:
         parts, suffixes = list(_parts_of(node)), list(_suffixes_of(expected))
-        if isinstance(node, dict) and isinstance(expected, dict) and _share_a_key(node, expected):
+        if (
+            isinstance(node, dict)
+            and isinstance(expected, dict)
+            and (not self._may_rename_keys or _share_a_key(node, expected))
+        ):
             for key, child in node.items():
                 # A variant may report more than the reference does, such as its own statistics.
                 if key not in expected and child and all(part.position is None for part in _parts_of(child)):

@@ -155,7 +155,9 @@ class Session:
 
     def _inputs_of(self, request: Json) -> Json:
         if self._input_function is not None:
-            return self._input_function.make(request["samples"], request.get("input_seed"))
+            return self._input_function.make(
+                request.get("input_samples") or request["samples"], request.get("input_seed")
+            )
         return unpack_inputs(request["inputs"], lambda i: self._fetch(i).to(self._device, copy=True))
 
     def _fetch(self, index: int) -> torch.Tensor:

@@ -91,7 +91,7 @@ class Taps:
             self._calls[module] += 1
             result = Result(call, value)
             if expected := (self._request["structure"] or {}).get(call.name()):
-                result.name_like(expected, len(self._request["samples"]))
+                result.name_like(expected, len(self._request["samples"]), self._request["is_other_model"])
             elif structure := result.structure():
                 self._structure[call.name()] = structure
             self._left_out += result.left_out

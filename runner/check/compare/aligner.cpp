@@ -112,6 +112,19 @@ bool may_be_routed_by_value(const Aligned& aligned, StoredTaps& reference, const
   return true;
 }
 
+// The side that the values of `tap` show, or else those of any tap.
+bool is_left_padded(const std::string& dim, const std::string& tap, const PaddingMap& padding) {
+  bool anywhere = false;
+  for (const auto& [name, found] : padding) {
+    for (const PaddedDim& padded : found) {
+      if (padded.dim != dim || !padded.is_certain) continue;
+      if (name == tap) return padded.pads_first;
+      anywhere |= padded.pads_first;
+    }
+  }
+  return anywhere;
+}
+
 std::string describe_shape_mismatch(const std::vector<RankPiece>& pieces, const Shape& shape) {
   std::vector<std::string> shapes;
   for (const RankPiece& each : pieces) {
@@ -200,6 +213,7 @@ std::vector<PaddedDim> Aligner::padded_dims(const std::string& tap, const Shape&
   int64_t extent = 0;
   for (const Dim& dim : dims) {
     found.push_back({wrap_axis(given->axis, shape), 0, dim.name, extent});
+    found.back().pads_first = is_left_padded(dim.name, tap, padding);
     extent += dim.size;
   }
   for (PaddedDim& padded_dim : found) padded_dim.extent = extent;
@@ -374,8 +388,13 @@ Aligned Aligner::infer(const std::vector<RankPiece>& pieces, StoredTaps& referen
 
   const auto [chosen, is_known_to_agree] = choose(all, pieces, *shape, reference, comparison);
   Aligned aligned = assemble_as(chosen, pieces);
-  if (is_output(piece.name)) return aligned;
   Assembly& assembly = aligned.assembly;
+  if (is_output(piece.name)) {
+    assembly.is_inferred =
+        has_spread(known_mesh(piece), Kind::unknown) && has_spread(chosen.mesh, Kind::shard);
+    if (assembly.is_inferred) assembly.inferred = chosen.describe_mesh();
+    return aligned;
+  }
   mark_guesses(chosen, piece, *shape, reference.padding(), assembly);
   if (assembly.is_inferred) {
     const bool agrees = is_known_to_agree || comparison.fit(aligned.piece, assembly).agrees;

@@ -12,6 +12,9 @@ struct SampleSplit {
   int axis = 0;
   std::vector<std::vector<Range>> ranges;
   bool drops_axis = false;
+  // If the batch is padded to its longest sample: how much padding each sample has on each axis.
+  std::vector<Shape> padding;
+  bool pads_first = false;
 
   bool operator==(const SampleSplit&) const = default;
 };
@@ -35,6 +38,21 @@ SampleSplit split_in_blocks(int axis, int64_t extent, int64_t samples, int64_t b
   return split;
 }
 
+bool are_ragged(const std::vector<Shape>& shapes) {
+  return std::ranges::count(shapes, shapes.front()) < std::ssize(shapes);
+}
+
+// By sample and axis: how much shorter it is than the longest sample.
+std::vector<Shape> padding_to_longest(const std::vector<Shape>& shapes) {
+  std::vector<Shape> padding = shapes;
+  for (size_t axis = 0; axis < shapes.front().size(); ++axis) {
+    const int64_t longest =
+        std::ranges::max(shapes, {}, [&](const Shape& shape) { return shape[axis]; })[axis];
+    for (Shape& each : padding) each[axis] = longest - each[axis];
+  }
+  return padding;
+}
+
 std::vector<SampleSplit> possible_sample_splits(const Shape& own, const std::vector<Shape>& shapes,
                                                 std::optional<int> folded_axis) {
   const int64_t samples = std::ssize(shapes);
@@ -55,7 +73,17 @@ std::vector<SampleSplit> possible_sample_splits(const Shape& own, const std::vec
       packed.ranges.push_back({{end, end + shape[axis]}});
       end += shape[axis];
     }
-    if (end == own[axis] && std::ranges::count(shapes, shapes.front()) < samples) splits.push_back(packed);
+    if (!are_ragged(shapes)) continue;
+    if (end != own[axis]) continue;
+    splits.push_back(packed);
+    SampleSplit padded = split_in_blocks(axis, own[axis], samples, 1);
+    padded.padding = padding_to_longest(shapes);
+    const auto fits = [&](const Shape& padding) {
+      return padding[axis] == 0 && std::ranges::equal(padding, own, std::less_equal());
+    };
+    if (!std::ranges::all_of(padded.padding, fits)) continue;
+    splits.push_back(padded);
+    splits.emplace_back(padded).pads_first = true;
   }
   return splits;
 }
@@ -64,6 +92,11 @@ std::vector<RankPiece> sample_of(std::vector<RankPiece> pieces, const SampleSpli
   for (auto& [rank, piece] : pieces) {
     piece.samples = Range{index, index + 1}.shifted(piece.samples.begin);
     piece.values = piece.values.take(split.axis, split.ranges[index]);
+    for (int axis = 0; !split.padding.empty() && axis < std::ssize(split.padding[index]); ++axis) {
+      const int64_t padding = split.padding[index][axis];
+      const Range real{0, piece.values.shape()[axis] - padding};
+      if (padding > 0) piece.values = piece.values.take(axis, {real.shifted(split.pads_first ? padding : 0)});
+    }
     if (!split.drops_axis) continue;
     Shape shape = piece.values.shape();
     shape.erase(shape.begin() + split.axis);
@@ -87,7 +120,8 @@ std::optional<SampleSplit> better_split(const std::vector<RankPiece>& pieces, co
   for (const SampleSplit& split : possible_sample_splits(own, shapes, whole.piece.placement.sample_axis)) {
     if (!std::ranges::all_of(pieces, [&](const RankPiece& each) {
           const Shape& shape = each.piece.values.shape();
-          return shape.size() == own.size() && shape[split.axis] == own[split.axis];
+          return shape.size() == own.size() && shape[split.axis] == own[split.axis] &&
+                 (split.padding.empty() || shape == own);
         }))
       continue;
     Comparison::Fit total{true};
@@ -98,7 +132,7 @@ std::optional<SampleSplit> better_split(const std::vector<RankPiece>& pieces, co
     }
     if (total.agrees && total.error < best_error) return split;
     // Inside the model, rows that are merely closer may be in yet another order, as an expert's tokens are.
-    if (total.error < best_error && (split.drops_axis || is_output(first.name)))
+    if (total.error < best_error && (split.drops_axis || !split.padding.empty() || is_output(first.name)))
       std::tie(best, best_error) = std::pair(split, total.error);
   }
   return best;
@@ -124,7 +158,10 @@ bool may_be_reduced_over_ranks(const TapPiece& piece) {
 
 bool has_unusual_sample_axis(const Aligned& whole) {
   const std::optional<int> axis = whole.piece.placement.sample_axis;
-  return axis && (*axis != 0 || whole_shape(whole.piece).front() != whole.piece.samples.size());
+  const Shape shape = whole_shape(whole.piece);
+  // The reference may have its samples on another axis of 1, as a recurrent state does.
+  return axis &&
+         (*axis != 0 || shape.front() != whole.piece.samples.size() || std::ranges::count(shape, 1) > 0);
 }
 
 std::string batch_layout_problem(const TapPiece& output, const Array& expected, Aligner aligner,
@@ -146,10 +183,19 @@ std::string batch_layout_problem(const TapPiece& output, const Array& expected, 
              : "";
 }
 
+bool holds_one_sample(const JudgedRows& judged) {
+  constexpr int64_t kMinElements = 4;
+  const auto error = [](const TapRow& row) { return row.figures.relative_error; };
+  const auto [nearest, furthest] = std::ranges::minmax_element(judged.rows, {}, error);
+  return epsilon_of(judged.dtype) > 0 && nearest->state == TapState::pass &&
+         nearest->figures.elements >= kMinElements && furthest->state == TapState::diverged &&
+         16 * error(*nearest) < error(*furthest);
+}
+
 bool belongs_to_whole_batch(const Aligned& whole, StoredTaps& reference, bool differs) {
   if (whole.piece.placement.sample_axis) return false;
   const std::vector<Shape> shapes = reference_shapes(whole.piece, reference);
-  if (shapes.empty()) return false;
+  if (shapes.empty() || are_ragged(shapes)) return false;
   const auto of_sample = [&](int64_t sample) { return *reference.tap(sample, whole.piece.name); };
   if (!differs && same_bits(of_sample(whole.piece.samples.begin), of_sample(whole.piece.samples.end - 1)))
     return false;

@@ -10,7 +10,7 @@ namespace lockstep {
 
 // Returns one forward's pieces for each sample alone, if that fits the reference better than `whole` does:
 // the reference is squeezed, the batch is concatenated several times as for guidance, or its samples have
-// different lengths. Otherwise returns nothing.
+// different lengths, and are packed or padded to the longest. Otherwise returns nothing.
 std::vector<std::vector<RankPiece>> split_by_sample(const std::vector<RankPiece>& pieces,
                                                     const Aligned& whole, Aligner& aligner,
                                                     StoredTaps& reference, const Comparison& comparison);
@@ -21,10 +21,13 @@ std::vector<std::vector<RankPiece>> split_by_sample(const std::vector<RankPiece>
 // A tap that is the same for every sample needs no other reference unless it `differs`.
 bool belongs_to_whole_batch(const Aligned& whole, StoredTaps& reference, bool differs);
 
+// True if a tap is one sample's value, where the others have their own: `h[0]` in place of `h[:, 0]`.
+bool holds_one_sample(const JudgedRows& judged);
+
 // For a forward of one sample: true if the tap is a single number, or is small and has no batch axis of 1.
 bool may_be_reduced_over_ranks(const TapPiece& piece);
 
-// True unless the samples are the entries of the first axis.
+// True unless the samples are the entries of the first axis, and the reference could have them nowhere else.
 bool has_unusual_sample_axis(const Aligned& whole);
 
 // Returns how `output`, an assembled tap whose samples agree, is arranged otherwise than `expected`, the

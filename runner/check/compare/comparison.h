@@ -15,6 +15,9 @@
 
 namespace lockstep {
 
+// An entry of Basis::left_out.
+inline constexpr std::string_view kPaddedPositions = "padded positions";
+
 // The comparison of one forward's tap, with a row for each sample.
 struct JudgedRows {
   std::vector<TapRow> rows;
@@ -126,6 +129,8 @@ class Comparison {
     Doubt doubt = Doubt::none;
     DType dtype = DType::float32;
     bool is_mapped = false;
+    // True for an output of another dtype than the reference's.
+    bool is_recast = false;
   };
   std::map<Key, Traits> traits_;
   // By sample: whether the variant has shared each large rounding error of the reference so far.

@@ -189,11 +189,17 @@ void Comparison::count_taps(Outcome& outcome) const {
   std::vector<std::set<TapState>> states(order_.size());
   std::vector<NoiseMeasure> measures(order_.size());
   std::vector<std::string> ignored;
+  std::set<std::string> guessed;
+  std::set<std::string> recast;
   bool has_padding = false;
   for (const auto& [key, row] : rows_) {
     const bool compared = row.state == TapState::pass || row.state == TapState::diverged;
     if (compared && states[key.first].empty() && traits_.at(key).is_inferred)
       outcome.inferred[row.inferred].push_back(row.tap);
+    if (row.state == TapState::pass && is_output(row.tap)) {
+      if (traits_.at(key).is_inferred) guessed.insert(row.tap);
+      if (traits_.at(key).is_recast) recast.insert(row.tap);
+    }
     states[key.first].insert(row.state);
     measures[key.first] = std::max(measures[key.first], row.figures.noise);
     outcome.basis.flipped += row.figures.flipped;
@@ -222,7 +228,12 @@ void Comparison::count_taps(Outcome& outcome) const {
     }
   }
   // A Python model's padding is inferred, so its user may not expect this.
-  if (has_padding && options_.calls_may_differ) outcome.basis.left_out.emplace_back("padded positions");
+  if (has_padding && options_.calls_may_differ) outcome.basis.left_out.emplace_back(kPaddedPositions);
+  for (const auto& [what, taps] : {std::pair{"sharding", &guessed}, std::pair{"dtype", &recast}}) {
+    if (!taps->empty())
+      outcome.basis.left_out.push_back(
+          fmt::format("the {} of {}", what, first_few({taps->begin(), taps->end()})));
+  }
   if (!ignored.empty()) {
     outcome.basis.left_out.push_back(fmt::format("{} ignored or inside compiled code ({})",
                                                  counted(std::ssize(ignored), "tap"), first_few(ignored)));

@@ -213,7 +213,9 @@ bool Comparison::is_within_pooled_noise(const std::string& tap, const Figures& f
   for (int64_t sample = 0; sample < std::min(options_.samples, kMaxSamples); ++sample) {
     const std::optional<Array> values = reference_.tap(sample, tap);
     const std::optional<Array> other = noisy->tap(sample, tap);
-    if (!values || !other || !have_same_shape(*values, *other) || epsilon_of(values->dtype()) == 0)
+    // Padding may hold anything, such as a mask constant.
+    if (!values || !other || !have_same_shape(*values, *other) || epsilon_of(values->dtype()) == 0 ||
+        values->size() != figures.elements)
       return false;
     const Figures pooled = measure(*values, *other, std::nullopt, tolerance, {.with_median = false});
     if (!std::isfinite(pooled.mean_difference)) return false;
@@ -223,7 +225,8 @@ bool Comparison::is_within_pooled_noise(const std::string& tap, const Figures& f
   const double size = median_of(sizes);
   const double noise = std::max(median_of(noises), tolerance.epsilon * size);
   // A sample of the usual size needs no help, and an outlier in the tap would make both too large.
-  return std::max(-figures.reference.min, figures.reference.max) < size &&
+  const double own = std::max(-figures.reference.min, figures.reference.max);
+  return own < size && (figures.elements == 1 || own > size / 128) &&
          noise <= tolerance.inconclusive_above * size &&
          figures.max_difference <= 2 * tolerance.factor * noise;
 }
@@ -263,6 +266,7 @@ bool Comparison::differs_by_ties(const std::string& tap, int64_t sample, const S
     return tolerance.epsilon > epsilon_of(DType::float32) && differing <= 1 + (reference.size() / 8);
   }
   const size_t place = places_.contains(tap) ? places_.at(tap) : 0;
+  bool is_tie = false;
   for (size_t earlier = place; earlier-- > 0 && place - earlier <= kTapsSearched;) {
     const auto row = rows_.find({earlier, sample});
     if (row == rows_.end() || row->second.state != TapState::pass) continue;
@@ -274,11 +278,16 @@ bool Comparison::differs_by_ties(const std::string& tap, int64_t sample, const S
     const TieMargin margin{2 * figures.max_difference,
                            2 * tolerance.factor * std::max(tolerance.epsilon, figures.reference_error)};
     const auto row_of = [&](int64_t index) { return skipped + view.padded_index(index); };
-    if (skipped >= 0 &&
-        picks_tied_scores(reference, variant, *reference_.tap(sample, order_[earlier]), row_of, margin))
-      return true;
+    if (skipped < 0) continue;
+    const Array scores = *reference_.tap(sample, order_[earlier]);
+    if (picks_tied_scores(reference, variant, scores, row_of, margin)) {
+      is_tie = true;
+    } else if (picks_tied_scores(reference, reference, scores, row_of, margin)) {
+      // These scores give the reference's choice and show no tie, even if a saturated sigmoid of them does.
+      return false;
+    }
   }
-  return false;
+  return is_tie;
 }
 
 }  // namespace lockstep

@@ -53,6 +53,7 @@ Finding apply_rule(const Array& reference, const Array& variant, const std::opti
 Finding apply_jitter(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
                      const Array& jittered, Tolerance tolerance) {
   Figures figures = measure(reference, variant, std::nullopt, tolerance);
+  if (figures.new_not_finite > 0) return apply_rule(reference, variant, std::nullopt, tolerance);
   tolerance.epsilon = tolerance.jitter_epsilon;
   // The same ratio as with an oracle, but the reference is the centre and the jittered run is the noise.
   const auto with_noise = [&](const Array& noisy) {

@@ -17,6 +17,7 @@ namespace {
 
 // Fewer elements than this say little about the scale of a channel.
 constexpr int64_t kMinScaleElements = 4;
+constexpr double kMinMask = 1024;
 
 // Calls `visit(row, column, reference, variant, oracle)` for each element that is finite in all three.
 template <typename Visit>
@@ -93,7 +94,9 @@ std::vector<double> large_clusters(const Array& reference, bool with_outliers) {
     if (used[i] - used[i + 1] <= (below < kMinScaleElements ? kWideGapOctaves : kGapOctaves)) continue;
     // Masks that are added up give multiples of their constant, but a few outliers may be as close by chance.
     const bool is_constant = octaves[used[top]].most <= (above < kManyElements ? 1.25 : 4.25) * octave.least;
-    if (!is_constant && !(with_outliers && 3 * above <= below)) break;
+    // A mask that was scaled or summed along a row is no constant, but it is still far above any score.
+    const bool is_mask = used[i] - used[i + 1] > kWideGapOctaves && octave.least >= kMinMask;
+    if (!is_constant && !is_mask && !(with_outliers && 3 * above <= below)) break;
     clusters.push_back(octave.least);
     top = i + 1;
     above = 0;
@@ -105,6 +108,7 @@ std::vector<double> large_clusters(const Array& reference, bool with_outliers) {
 std::vector<double> slice_weights(const std::vector<double>& squares, int64_t elements_per_slice) {
   constexpr double kLargestSquare = 9;
   constexpr double kGap = 100;
+  constexpr double kLargeSquare = 256;
   constexpr size_t kFewSlices = 16;
   std::vector<double> sorted = squares;
   std::erase(sorted, 0);
@@ -112,11 +116,13 @@ std::vector<double> slice_weights(const std::vector<double>& squares, int64_t el
   if (sorted.empty() || elements_per_slice < kMinScaleElements) return weights;
   std::ranges::sort(sorted);
   size_t typical = (sorted.size() - 1) / 5;
-  // Fewer small slices count only as a group of their own, such as scores beside pixel coordinates. One of
-  // many may just be a unit that is hardly active.
+  // Fewer small slices count only as a group of their own, or as scores beside a few pixel coordinates. A
+  // single one may just have a gate that is near zero, and then its error is far larger than its size
+  // suggests.
   for (size_t i = typical; i-- > 0;) {
-    const bool is_group =
-        sorted.size() <= kFewSlices || (i >= 3 && sorted[i] <= kLargestSquare * sorted[i - 3]);
+    const bool is_below_large = sorted[i + 1] >= kLargeSquare * static_cast<double>(elements_per_slice);
+    const bool is_group = (sorted.size() <= kFewSlices && is_below_large) ||
+                          (i >= 3 && sorted[i] <= kLargestSquare * sorted[i - 3]);
     if (is_group && sorted[i + 1] >= kGap * sorted[i]) typical = i;
   }
   for (size_t i = 0; i < squares.size(); ++i)
@@ -247,8 +253,13 @@ void add_scaled_error(const Array& reference, const Array& variant, const Array*
 
   const bool has_outliers = !clusters.empty();
   const double noise = ratio_of_roots(all.reference_noise, all.oracle);
-  // Small values that are nothing but rounding say nothing about the variant.
-  if (noise > tolerance.inconclusive_above && figures.reference_error <= tolerance.inconclusive_above) return;
+  if (noise > tolerance.inconclusive_above && figures.reference_error <= tolerance.inconclusive_above) {
+    // Tiny values that are nothing but rounding say nothing about the variant. Ordinary values beside far
+    // larger ones do, so their noise is the tap's.
+    const bool are_ordinary = all.reference > 1e-4 * static_cast<double>(figures.elements);
+    if (are_ordinary && 1e4 * all.reference < unscaled.reference) figures.reference_error = noise;
+    return;
+  }
   // fmax() also replaces the NaN of a norm that overflowed.
   if (has_outliers && all.reference > 0)
     figures.relative_error = std::fmax(figures.relative_error, ratio_of_roots(all.difference, all.reference));

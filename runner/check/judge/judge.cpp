@@ -82,13 +82,19 @@ void Judge::add(const std::vector<RankPiece>& pieces) {
       unconfirmed_layouts_.push_back(
           {aligned.piece.name, aligned.piece.samples, {}, aligned.assembly.versions.front().whole});
     }
-    for (const std::vector<RankPiece>& sample : samples) add(sample);
+    int64_t unused = pieces.front().piece.values.size();
+    for (const std::vector<RankPiece>& sample : samples) {
+      unused -= sample.front().piece.values.size();
+      add(sample);
+    }
+    has_padding_ |= !samples.empty() && unused > 0;
     if (!samples.empty()) return;
   }
   // Under dp, a forward of one sample may also return a value that is reduced over all ranks.
   const bool may_be_reduced = is_data_parallel_ && differs && may_be_reduced_over_ranks(aligned.piece);
   if (infers && batch_reference_ && (judged.rows.size() > 1 || may_be_reduced) &&
-      belongs_to_whole_batch(aligned, reference, differs)) {
+      belongs_to_whole_batch(aligned, reference, differs) &&
+      !(is_output(aligned.piece.name) && holds_one_sample(judged))) {
     batch_taps_[aligned.piece.samples.begin].push_back({pieces, aligned, std::move(judged)});
     return;
   }
@@ -243,6 +249,8 @@ Outcome Judge::finish(const RunNotes& /*notes*/) {
   for (auto& [sample, taps] : std::exchange(batch_taps_, {})) compare_batch_taps(std::move(taps));
   check_batch_layouts();
   Outcome outcome = comparison_.finish();
+  if (has_padding_ && std::ranges::count(outcome.basis.left_out, kPaddedPositions) == 0)
+    outcome.basis.left_out.emplace_back(kPaddedPositions);
   if (!whole_batch_taps_.empty()) {
     outcome.basis.left_out.push_back(
         fmt::format("leaks between samples in values of the whole batch ({})",

@@ -26,6 +26,7 @@ Json divergence_json(const Verdict& verdict) {
   json["kind"] = verdict.kind;
   json["detail"] = divergence.detail;
   json["in_twin"] = verdict.from_twin;
+  json["in_warm_up"] = divergence.is_in_warm_up;
   json["key"] = text_or_null(divergence.key);
   json["largest_error"] = or_null(divergence.largest_error);
   return json;
@@ -109,6 +110,7 @@ Verdict verdict_from(const Json& json) {
     divergence.noise_ratio = optional_at<double>(found, "noise_ratio");
     divergence.relative_error = optional_at<double>(found, "relative_error");
     found.at("detail").get_to(divergence.detail);
+    divergence.is_in_warm_up = found.value("in_warm_up", false);
     if (found.contains("largest_error")) {
       divergence.key = optional_at<std::string>(found, "key").value_or("");
       divergence.largest_error = optional_at<double>(found, "largest_error");

@@ -46,6 +46,7 @@ class PythonSubject final : public RemoteSubject {
                 const std::string& device)
       : python_(test_case.model.python.value_or(PythonSpec())),
         layout_(cell.layout),
+        is_other_model_(test_case.reference.model.has_value()),
         group_(group),
         heartbeat_(group),
         session_(servers.find(python_, test_case.patches.at(cell.patch).env), python_.model, device,
@@ -81,7 +82,9 @@ class PythonSubject final : public RemoteSubject {
                        {"intervenes", sink != nullptr && sink->intervenes()},
                        {"record_operators", options.record_operators},
                        {"input_seed", or_null(options.input_seed)},
+                       {"input_samples", options.input_samples},
                        {"structure", options.structure},
+                       {"is_other_model", is_other_model_},
                        {"choices", options.choices}};
     const Json reply = session_.call(request, sink, [&](const Message& message, Channel& channel) {
       const Json& body = message.body;
@@ -148,6 +151,7 @@ class PythonSubject final : public RemoteSubject {
 
   PythonSpec python_;
   Layout layout_;
+  bool is_other_model_;
   RunGroup& group_;
   Heartbeat heartbeat_;
   Session session_;

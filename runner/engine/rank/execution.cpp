@@ -37,6 +37,12 @@ ForwardReport Model::forward(Subject& subject, int rank, Range samples, ForwardO
   Batch inputs = make_batch(test_case->presets.at(cell.preset), *options.input_seed, precision,
                             own.shifted(shift), trim_to);
   inputs.samples = own;
+  // A function may take a sample's prompt from a list, whatever the seed.
+  const auto has_lengths = [](const Dim& dim) { return !dim.lengths.empty(); };
+  if (is_warm_up && std::ranges::none_of(test_case->presets.at(cell.preset).dims, has_lengths)) {
+    for (int64_t sample = own.begin; sample < own.end; ++sample)
+      options.input_samples.push_back((sample + 1) % test_case->samples);
+  }
   return subject.forward(inputs, options);
 }
 

@@ -109,6 +109,9 @@ std::optional<DivergedTap> load_diverged_tap(const ComparedRun& run, const std::
   DivergedTap diverged{run, tap, run.diverged_samples(tap)};
   std::vector<int64_t> samples = diverged.diverged_samples;
   samples.resize(std::min(samples.size(), kMaxSamplesLoaded / 2));
+  diverged.is_by_jitter = std::ranges::any_of(run.rows, [&](const TapRow& row) {
+    return row.tap == tap && row.figures.noise == NoiseMeasure::jitter;
+  });
   std::set<int64_t> seen;
   // The other samples of each batch are appended during the loop.
   for (size_t i = 0; i < samples.size() && diverged.grids.size() < kMaxSamplesLoaded; ++i) {
@@ -117,6 +120,8 @@ std::optional<DivergedTap> load_diverged_tap(const ComparedRun& run, const std::
     if (!grid && i == 0) return std::nullopt;
     if (!grid || (i > 0 && grid->shape != diverged.front().shape)) continue;
     for (int64_t sample = grid->batch.begin; sample < grid->batch.end; ++sample) samples.push_back(sample);
+    // Jitter was used because the oracle's distance is not the noise.
+    if (diverged.is_by_jitter) grid->oracle.clear();
     zero_uncompared_values(*grid);
     diverged.grids.push_back(std::move(*grid));
   }
@@ -126,7 +131,8 @@ std::optional<DivergedTap> load_diverged_tap(const ComparedRun& run, const std::
   diverged.tolerance = tolerance_for(run.test_case.patches.at(run.cell.patch).check, sides.reference,
                                      sides.variant, diverged.front().dtype);
   // A cell equal to the reference's has no oracle, and is compared bitwise under any rule.
-  if (diverged.front().oracle.empty() && diverged.tolerance.rule == Rule::calibrated)
+  if (diverged.front().oracle.empty() && !diverged.is_by_jitter &&
+      diverged.tolerance.rule == Rule::calibrated)
     diverged.tolerance.rule = Rule::bitwise;
   return diverged;
 }

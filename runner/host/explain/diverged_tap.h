@@ -41,6 +41,7 @@ struct DivergedTap {
   // to zero, and so are NaNs and infinities that both sides share.
   std::vector<TapGrid> grids;
   Tolerance tolerance;
+  bool is_by_jitter = false;
 
   const TapGrid& front() const { return grids.front(); }
   // Returns up to `limit` compared taps that precede this one, nearest first.

@@ -42,6 +42,12 @@ class Explainer {
   void run() {
     if (const std::string why = why_no_bisection(case_, cell_); wants("bisect") && !why.empty())
       result_.not_applicable["bisect"] = why;
+    if (verdict().first_divergence->is_in_warm_up) {
+      result_.failed["rerun"] =
+          "only the warm-up request diverges, and its taps are not kept. Run the case with "
+          "--set check.warm_up=false, and explain that run";
+      return;
+    }
     // A rerun replaces these results. They remain if it is disabled or fails.
     const bool was_stored = describe_stored_run();
     if (request_.stored_only) {
@@ -94,7 +100,7 @@ class Explainer {
       const ComparedRun stored(*files, case_, cell_, verdict().divergence_kind == DivergenceKind::precision);
       const std::optional<DivergedTap> diverged = load_diverged_tap(stored, result_.tap);
       if (!diverged || stored.reader.shard_maps().empty() ||
-          (request_.combination.oracle && diverged->front().oracle.empty()))
+          (request_.combination.oracle && diverged->front().oracle.empty() && !diverged->is_by_jitter))
         return false;
       describe(*diverged);
       return true;

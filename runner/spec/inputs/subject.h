@@ -45,6 +45,8 @@ struct ForwardOptions {
   // The remaining fields concern only Python models.
   // Replaces the combination's seed for an inputs function.
   std::optional<int64_t> input_seed;
+  // If not empty, replaces the batch's samples for an inputs function.
+  std::vector<int64_t> input_samples;
   // The reference's ForwardReport::structure, by which the parts of each result are named.
   Json structure;
   // How near ties are handled (see python/lockstep/worker/choices.py), or null to leave them alone.

@@ -104,6 +104,11 @@ def bad_loss(model):
     _then(model, lambda result: (result[0] * 1.001, result[1]))
 
 
+def bad_one_token(model):
+    in_two_sums(model)
+    model.last.register_forward_hook(lambda module, inputs, y: y + (torch.arange(y.shape[1]) == 3)[:, None])
+
+
 def bad_second_best(model):
     model.ending = lambda y: y.topk(2).indices[..., 1]
 
