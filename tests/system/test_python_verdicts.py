@@ -29,10 +29,16 @@ def ending(name, *patches, **more):
 
 HALF, TRIM = {"dtype": "bfloat16"}, {"padding": ["keep", "trim"]}
 CASES = {
-    "dict": ending("dict", "keys_reversed", "bad_swapped_keys"),
+    "dict": ending("dict", "keys_reversed", "bad_swapped_keys", "bad_renamed_keys"),
     "ignored": case(["bad_swapped_keys"], {"ending": "dict"}, check={"ignore": ["output[mean]"]}),
     "parts": ending("parts", "bad_cache", "bad_images", "bad_no_images"),
     "by_sample": ending("by_sample"),
+    "ragged_lists": ending("ragged_lists", tokens=32),
+    "longest": ending("longest", "bad_doubled", tokens=32),
+    "first_sample": case(["none"], {"ending": "first_sample"}),
+    "state": ending("state", "bad_batch_first"),
+    "scaled_mask": ending("scaled_mask", "bad_doubled"),
+    "penalised": ending("penalised", "bad_no_penalty", tokens=64),
     "squeezed": ending("squeezed"),
     "shifted": ending("shifted", "bad_lost_token", matrix=TRIM, **PADDED),
     "downsampled": ending("downsampled", matrix=TRIM, **PADDED),
@@ -73,6 +79,11 @@ def test_a_correct_rewrite_passes_with_every_tap_compared(run, name):
     ("name", "patch", "tap"),
     [
         ("dict", "bad_swapped_keys", "output[0]"),
+        ("longest", "bad_doubled", "output"),
+        ("first_sample", "none", "output"),
+        ("state", "bad_batch_first", "output"),
+        ("scaled_mask", "bad_doubled", "output"),
+        ("penalised", "bad_no_penalty", "output"),
         ("ignored", "bad_swapped_keys", "output[1]"),
         ("parts", "bad_cache", "output[cache.layers.0.keys]"),
         ("parts", "bad_images", "output[images.0]"),
@@ -98,6 +109,7 @@ def test_a_fault_is_found_where_it_is(run, name, patch, tap):
 
 def test_entries_are_matched_and_named_by_key(run):
     assert run.one(case="dict", patch="keys_reversed")["status"] == "pass"
+    assert run.one(case="dict", patch="bad_renamed_keys")["status"] == "diverged"
     assert run.one(case="ignored")["reason"].startswith("output[1] (logvar) diverges")
 
 
@@ -150,6 +162,19 @@ def test_trace_names_the_measure_of_noise(run, lockstep):
 
     assert {row["noise"] for row in rows("dict")} == {"oracle"}
     assert {row["noise"] for row in rows("timestep")} == {"jitter"}
+
+
+@pytest.mark.parametrize(
+    ("name", "patch", "code", "message"),
+    [
+        ("dict", "bad_swapped_keys", 3, "returns its keys in another order"),
+        ("parts", "in_two_sums", 0, "not compared: output[images.0]"),
+    ],
+)
+def test_the_gate_says_what_it_cannot_compare(run, lockstep, name, patch, code, message):
+    flags = ["--patch", patch, "--modules", "output", "--warmup", 0, "--rounds", 1]
+    result = lockstep("gate", run.folder / f"cases/{name}.yaml", *flags)
+    assert (result.code, message in result.output) == (code, True), result.output
 
 
 def test_a_padded_axis_that_fits_no_tap_is_an_error(run):

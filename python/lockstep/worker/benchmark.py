@@ -13,11 +13,12 @@ from typing import Any
 
 import torch
 
-from ..tap_key import OUTPUT
+from ..tap_key import OUTPUT, TapKey
 from .captured_call import CapturedCall, synchronize
 from .channel import Channel, ChannelClosed, Json
 from .failure import report
 from .intercept import Call, Interception, Interceptor, reachable_modules
+from .results import Result
 from .tensors import TensorSender, dtype_named, received_tensor, tensors_in
 
 _MATMUL_TRIES = 3
@@ -88,7 +89,12 @@ class Benchmark:
     def _on_replay(self, _request: Json) -> Json:
         result, overwritten = self._captured.replay_checking_inputs()
         self._send_outputs(self._captured_name, result)
-        return {"overwritten": overwritten}
+        whole = Result(TapKey(self._captured_name), result)
+        return {
+            "overwritten": overwritten,
+            "paths": [repr(part.path) for part in whole.parts() if part.position is not None],
+            "left_out": [part.name for part in whole.parts() if part.position is None] + whole.left_out,
+        }
 
     def _on_seconds(self, _request: Json) -> Json:
         return {"seconds": self._captured.seconds()}

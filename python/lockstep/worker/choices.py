@@ -194,6 +194,8 @@ class Choices(TorchFunctionMode):
         factor: float = self._request["factor"]
         # A fault that moves all scores a little leaves many rows within the limit for one.
         is_noise = ratios.median() <= (factor / 2 if own.numel() >= _STABLE_SCORES else factor)
+        # Exact zeros, such as a ReLU's, mostly stay zero under rounding.
+        is_noise &= (own[rows == 0] != 0).sum() <= 2 + (rows == 0).sum() / 2
         return (
             is_noise
             & (ratios <= 2 * factor)

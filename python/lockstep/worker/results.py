@@ -69,7 +69,8 @@ class Result:
                 return {key: describe(child) for key, child in node.items()}
             return list(map(describe, node)) if isinstance(node, list) else node and node.name[start:]
 
-        return describe(self._tree) or None
+        is_bare = isinstance(self._tree, Part) and self._tree.position is not None
+        return None if is_bare or not self._tree else describe(self._tree)
 
     def name_like(self, expected: Any, batch: int, is_other_model: bool) -> None:
         """Renames the parts after `expected`, the structure of the reference's result for one sample."""

@@ -90,9 +90,9 @@ class Taps:
             call = self._next_call(module)
             self._calls[module] += 1
             result = Result(call, value)
-            if expected := (self._request["structure"] or {}).get(call.name()):
+            if (expected := (self._request["structure"] or {}).get(call.name())) is not None:
                 result.name_like(expected, len(self._request["samples"]), self._request["is_other_model"])
-            elif structure := result.structure():
+            elif (structure := result.structure()) is not None:
                 self._structure[call.name()] = structure
             self._left_out += result.left_out
             tensors = []

@@ -177,6 +177,22 @@ void Comparison::fail_missing_result_parts() {
   }
 }
 
+// A warm-up request's scores are not kept. In half precision a few flips are likely, and a fault changes far
+// more.
+void Comparison::fail_many_flips() {
+  std::map<size_t, std::pair<int64_t, int64_t>> flipped_and_all;
+  for (const auto& [key, row] : rows_) {
+    if (row.state != TapState::pass || !are_labels(traits_.at(key).dtype, row)) continue;
+    flipped_and_all[key.first].first += row.figures.flipped;
+    flipped_and_all[key.first].second += row.figures.elements;
+  }
+  for (const auto& [key, row] : rows_) {
+    const auto [flipped, all] = flipped_and_all[key.first];
+    if (row.figures.flipped > 0 && flipped > 1 + (all / 8))
+      fail(row.tap, row.sample, fmt::format("{} of {} labels differ", flipped, all));
+  }
+}
+
 void Comparison::ignore_compiled_taps() {
   for (auto& [key, row] : rows_) {
     if (row.state != TapState::missing || !is_inside_compiled(options_.compiled, row.tap)) continue;
@@ -267,6 +283,7 @@ Outcome Comparison::finish() {
   add_missing_rows();
   dismiss_doubtful_divergences();
   fail_missing_result_parts();
+  if (options_.is_warm_up) fail_many_flips();
   ignore_compiled_taps();
   Outcome outcome = Outcome::ended(Outcome::End::finished, "");
   outcome.divergence = first_divergence();

@@ -76,7 +76,8 @@ struct SampleCheck {
     const auto is_like = [&](const std::optional<Array>& noisy) {
       return noisy && differs_by_pixel_rounding(reference, variant, *noisy, tolerance);
     };
-    if (!is_like(oracle) && !is_like(jittered()) && !differs_by_ties(variant)) return finding;
+    if ((prefers_jitter || !is_like(oracle)) && !is_like(jittered()) && !differs_by_ties(variant))
+      return finding;
     finding.figures.flipped = finding.figures.mismatched;
     finding.figures.noise_ratio = kNoFigure;
     return {TapState::pass, finding.figures};
@@ -188,9 +189,10 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   row.state = worst.state;
   row.figures = worst.figures;
   row.note = worst.note;
-  if (row.state == TapState::diverged && is_result_part(piece.name) && reference->shape().empty() &&
-      is_trimmed_length(row.figures, options_.trimmed)) {
+  if ((row.state == TapState::diverged || row.figures.flipped > 0) && is_result_part(piece.name) &&
+      reference->shape().empty() && is_trimmed_length(row.figures, options_.trimmed)) {
     row.state = TapState::ignored;
+    row.figures.flipped = 0;
     row.note = "it is a length that counts the padding";
   }
   if (row.figures.worst_index >= 0) row.figures.worst_index = view.padded_index(row.figures.worst_index);
@@ -260,7 +262,7 @@ bool Comparison::differs_by_ties(const std::string& tap, int64_t sample, const S
   const Tolerance tolerance = tolerance_for(
       options_.check, options_.dtype, options_.variant_dtype.value_or(options_.dtype), reference.dtype());
   if (options_.is_warm_up) {
-    // Its scores are not kept. In half precision a few flips are likely, and a fault changes far more.
+    // fail_many_flips() applies the same limit to the whole request.
     const int64_t differing =
         measure(reference, variant, std::nullopt, {}, {.with_median = false}).mismatched;
     return tolerance.epsilon > epsilon_of(DType::float32) && differing <= 1 + (reference.size() / 8);

@@ -8,10 +8,15 @@
 namespace lockstep {
 namespace {
 
+// The distance of two slices that differ only by rounding.
+double rounding_distance(DType model, const Array& tap) {
+  return SliceMetric::kUnrelated / (is_half(model) || is_half(tap.dtype()) ? 256 : 1e6);
+}
+
 // Finds the dim's offset on a joint axis, from where `trimmed` lacks positions that `whole` has. `length` is
 // the number of real positions in the dim. Returns how badly that offset fits.
 double find_offset(const std::vector<SliceStats>& whole, const std::vector<SliceStats>& trimmed,
-                   int64_t length, PaddedDim& padded) {
+                   int64_t length, double rounding, PaddedDim& padded) {
   const int64_t removed = std::ssize(whole) - std::ssize(trimmed);
   const int64_t last = std::ssize(trimmed) - length;
   if (last == 0) return 0;
@@ -29,7 +34,7 @@ double find_offset(const std::vector<SliceStats>& whole, const std::vector<Slice
   const int64_t best = std::min_element(by_offset, by_offset + last + 1) - by_offset;
   // Neighbouring offsets differ in only one position, so noise could pick either. Prefer an end of the axis.
   const int64_t end = cost(0) <= cost(last) ? 0 : last;
-  padded.offset = cost(end) < cost(best) + (SliceMetric::kUnrelated / 16) ? end : best;
+  padded.offset = cost(end) < cost(best) + (16 * rounding) ? end : best;
   const double other_end = cost(end == 0 ? last : 0);
   padded.is_certain = cost(padded.offset) < other_end / 4;
   // The same gap can be read as either side's padding. A dim is more likely at an end of the axis.
@@ -148,7 +153,7 @@ void PaddingFinder::find_side(const Array& values, const std::vector<SliceStats>
   const double at_end = distance(skipped, whole.size() - trimmed.size());
   const auto [nearer, further] = std::minmax(at_start, at_end);
   // Only a match within rounding counts: position embeddings can make the wrong end look similar.
-  const double rounding = SliceMetric::kUnrelated / (is_half(dtype_) || is_half(values.dtype()) ? 256 : 1e6);
+  const double rounding = rounding_distance(dtype_, values);
   const bool confirms_earlier_tap =
       sides_.contains(padded.dim) && sides_.at(padded.dim) == (at_end < at_start);
   padded.is_certain = confirms_earlier_tap ? nearer < std::min(8 * rounding, further / 4)
@@ -180,8 +185,10 @@ void PaddingFinder::add_untrimmed(int64_t sample, const std::string& tap, const 
         const std::vector<SliceStats> slices = slice_stats(values, axis);
         PaddedDim other_side = padded;
         other_side.pads_first = !padded.pads_first;
-        const double cost = find_offset(slices, stats[axis], length, padded);
-        if (!sides_.contains(dim.name) && find_offset(slices, stats[axis], length, other_side) < cost / 2)
+        const double rounding = rounding_distance(dtype_, values);
+        const double cost = find_offset(slices, stats[axis], length, rounding, padded);
+        if (!sides_.contains(dim.name) &&
+            find_offset(slices, stats[axis], length, rounding, other_side) < cost / 2)
           padded = other_side;
       } else {
         find_side(values, stats[axis], padded);

@@ -40,6 +40,14 @@ std::string why_inputs_differ(const ModuleCall& call, const std::vector<Shape>& 
 inline constexpr std::string_view kModuleRange = "module:";
 inline constexpr std::string_view kCollectiveRange = "collective:";
 
+// Describes the result of a Python module's last replay.
+struct ResultParts {
+  // Where in the result each output is.
+  std::vector<std::string> paths;
+  // The names of the parts that are not among the outputs, such as NumPy arrays.
+  std::vector<std::string> left_out;
+};
+
 // A loaded model with one batch of inputs. It only measures, and the caller judges the results.
 class BenchmarkTarget {
  public:
@@ -77,6 +85,7 @@ class BenchmarkTarget {
   virtual double matmul_seconds(int64_t size, DType dtype) = 0;
   // The indices of the inputs that the last replay() modified. Built-in patches never modify inputs.
   virtual std::vector<int64_t> overwritten_inputs() const { return {}; }
+  virtual ResultParts result_parts() const { return {}; }
 
   // Describes the process that runs the model, if it is not this one.
   virtual Json about() const { return {}; }

@@ -104,6 +104,7 @@ class Gate {
     const auto replay = [&](Side side) {
       Outputs outputs = on(side).replay();
       for (const int64_t input : of(side).overwritten_inputs()) module.of(side).overwritten.insert(input);
+      module.of(side).parts = of(side).result_parts();
       return outputs;
     };
     for (const Side side : kBothSides) module.of(side).first = replay(side);

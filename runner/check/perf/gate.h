@@ -19,6 +19,7 @@ struct GatedSide {
   std::optional<Outputs> last;
   // The indices of the inputs that either of those calls modified.
   std::set<int64_t> overwritten;
+  ResultParts parts;
   std::vector<double> seconds;
   std::optional<GpuPeaks> gpu_peaks;
   // The remaining fields come from one call under the profiler.

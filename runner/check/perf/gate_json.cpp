@@ -7,6 +7,7 @@
 #include "compare/measure.h"
 #include "core/checksum.h"
 #include "core/format.h"
+#include "core/suggestions.h"
 #include "core/tap_key.h"
 #include "perf/gate.h"
 #include "perf/statistics.h"
@@ -202,6 +203,10 @@ Json gated_module_json(const GatedModule& module, const ParityCriteria& criteria
     json["candidate"] = gated_side_json(module.candidate, measured.on_gpu);
     if (modifies_other_inputs(module) && lacks_enclosing_module(module, measured.modules))
       reasons.inconclusive.push_back(fmt::format("{}; choose a module around it too", kDifferentWrites));
+    const auto& [ours, theirs] = std::tie(module.baseline.parts.paths, module.candidate.parts.paths);
+    if (ours != theirs && std::ranges::is_permutation(ours, theirs))
+      reasons.inconclusive.emplace_back(
+          "the candidate returns its keys in another order; check it with `lockstep run`");
     judge_speed(module, limits, json, reasons);
     judge_memory(json, limits, reasons);
   } else {
@@ -221,6 +226,8 @@ std::vector<std::string> gate_notes(const BenchmarkRequest& request, const GateM
   for (const GatedModule& module : measured.modules) {
     if (modifies_other_inputs(module) && !lacks_enclosing_module(module, measured.modules))
       notes.push_back(fmt::format("{}: {}", module.name, kDifferentWrites));
+    if (const auto& parts = module.baseline.parts.left_out; !parts.empty())
+      notes.push_back(fmt::format("{}: not compared: {}", module.name, first_few(parts)));
   }
   for (const Json& module : modules) {
     if (module.at("parity").is_null()) continue;

@@ -49,7 +49,10 @@ class PythonTarget final : public BenchmarkTarget {
   }
 
   Outputs replay() override {
-    overwritten_ = ask("replay").at("overwritten").get<std::vector<int64_t>>();
+    const Json reply = ask("replay");
+    reply.at("overwritten").get_to(overwritten_);
+    reply.at("paths").get_to(parts_.paths);
+    reply.at("left_out").get_to(parts_.left_out);
     return named_outputs(selected_, take("output", selected_));
   }
 
@@ -77,6 +80,7 @@ class PythonTarget final : public BenchmarkTarget {
   }
 
   std::vector<int64_t> overwritten_inputs() const override { return overwritten_; }
+  ResultParts result_parts() const override { return parts_; }
   Json about() const override { return about_; }
 
  private:
@@ -101,6 +105,7 @@ class PythonTarget final : public BenchmarkTarget {
   Json about_;
   std::string selected_;
   std::vector<int64_t> overwritten_;
+  ResultParts parts_;
   // The tensors that the worker has sent, by kind ("input" or "output") and module.
   std::map<std::pair<std::string, std::string>, std::vector<Array>> received_;
 };

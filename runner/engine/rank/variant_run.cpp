@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <numeric>
 
 #include "cases/patch_precision.h"
@@ -134,6 +135,21 @@ bool flips_explain(const Execution& execution, const std::optional<Divergence>& 
       .get<bool>();
 }
 
+// Collective. True if the error is about as large while choices are intercepted but left alone. Otherwise a
+// second pass would hide it, as it would that of a fast path which interception turns off.
+bool recurs_when_intercepted(const Execution& execution, const RunNotes& notes,
+                             const std::optional<Divergence>& first) {
+  RunGroup& group = execution.group();
+  if (!on_any_rank(group, first.has_value())) return true;
+  std::optional<Divergence> again;
+  execution.start_clock();
+  try_on_all_ranks(
+      group, [&] { again = run_pass(execution, notes, {{"action", "list"}}).executed.outcome.divergence; });
+  return on_any_rank(
+      group, first && again &&
+                 2 * again->largest_error.value_or(HUGE_VAL) >= first->largest_error.value_or(HUGE_VAL));
+}
+
 // Collective. Runs the variant again with the reference's choice wherever both are within noise of a tie.
 // That pass replaces `pass` if its flips explain the difference. The first is left alone, as intercepting
 // operators may change which kernels run.
@@ -146,7 +162,7 @@ void follow_reference_choices(const Execution& execution, const RunNotes& notes,
     return record_choices(execution, folder, check_for(model).warm_up && notes.has_warm_up);
   });
   if (has_choices.get<bool>()) {
-    // Both passes write the same file.
+    // All passes write the same file.
     if (group.rank() == 0) pass.executed.commit();
     pass.executed.commit = [] {};
     const auto [reference, variant] = precisions_of(*model.test_case, model.cell);
@@ -157,8 +173,9 @@ void follow_reference_choices(const Execution& execution, const RunNotes& notes,
                        {"epsilon", tolerance.jitter_epsilon},
                        {"coarsening", tolerance.coarsening}};
     VariantPass second;
+    const bool recurs = recurs_when_intercepted(execution, notes, pass.executed.outcome.divergence);
     execution.start_clock();
-    if (!try_on_all_ranks(group, [&] { second = run_pass(execution, notes, choices); }) &&
+    if (recurs && !try_on_all_ranks(group, [&] { second = run_pass(execution, notes, choices); }) &&
         flips_explain(execution, pass.executed.outcome.divergence, second)) {
       second.executed.outcome.basis.flipped += second.flipped;
       pass = std::move(second);

@@ -19,6 +19,11 @@ def frames(y):
     return (y.float().sigmoid() * 255).numpy().round().astype(np.uint8)
 
 
+def penalised(y, penalty=0.5):
+    masked = y.masked_fill(torch.arange(WIDTH) < 24, -1e9).masked_fill(torch.arange(WIDTH) < 1, -torch.inf)
+    return (masked - penalty * (torch.arange(WIDTH) % 2)).argmax(-1)
+
+
 # What a model makes of its last layer's result.
 ENDINGS = {
     "plain": lambda y: y,
@@ -31,6 +36,12 @@ ENDINGS = {
         "text": "done",
     },
     "by_sample": list,
+    "ragged_lists": lambda y: [each[each[:, 0] > 0, 1].tolist() for each in y],
+    "longest": lambda y: nn.utils.rnn.pad_sequence([each[each[:, 0] > 0] for each in y], batch_first=True),
+    "first_sample": lambda y: y[0],
+    "state": lambda y: y[None, :, -1],
+    "scaled_mask": lambda y: y.masked_fill(torch.arange(WIDTH) < 8, -1e9) * torch.arange(1, 9)[:, None],
+    "penalised": penalised,
     "squeezed": lambda y: y[:, 0].squeeze(),
     "shifted": lambda y: y[:, 1:],
     "downsampled": lambda y: y[:, ::2],
@@ -90,6 +101,22 @@ def bad_images(model):
 
 def bad_no_images(model):
     _then(model, lambda result: result | {"images": None})
+
+
+def bad_renamed_keys(model):
+    _then(model, lambda result: {key.upper(): value for key, value in result.items()})
+
+
+def bad_doubled(model):
+    _then(model, lambda y: torch.where(y > -1e8, 2 * y, y))
+
+
+def bad_batch_first(model):
+    _then(model, lambda y: y.transpose(0, 1))
+
+
+def bad_no_penalty(model):
+    model.ending = lambda y: penalised(y, 0)
 
 
 def bad_lost_token(model):
