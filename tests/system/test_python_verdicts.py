@@ -47,13 +47,21 @@ CASES = {
     "banned": ending("banned"),
     "labels": ending("labels", "bad_second_best", tokens=512, matrix=HALF),
     "experts": case(
-        ["in_two_sums", "bad_routing", "bad_last_token"], model="Experts", tokens=64, matrix=HALF
+        ["in_two_sums", "bad_routing", "bad_last_token", "bad_fast_path"],
+        model="Experts",
+        tokens=64,
+        matrix=HALF,
     ),
     "timestep": case(["in_two_sums", "bad_half_kernel"], {"timestep": True}, matrix=HALF),
     "no_oracle": case(["in_two_sums", "bad_slightly", "bad_one_token"], {"float32_only": True}),
     "plain": case(["bad_stale", "bad_first_request", "bad_slightly", "same_maths", "new_weights"]),
     "cold": case(["bad_first_request"], check={"warm_up": False}),
     "left": case(["bad_real_tokens"], model="LeftPadded", **PADDED),
+    "left_stated": case(
+        ["bad_real_tokens"], model="LeftMasked", keys={"placements": {"*": {"padded_axis": 1}}}, **PADDED
+    ),
+    "upcast": case(["in_two_sums", "bad_no_upcast"], model="with_upcast", tokens=256, matrix=HALF),
+    "prompts": case(["bad_stale"], inputs=f"{FILE}:fixed_prompts"),
     "unfit": case(["none"], keys=UNFIT_PADDING, **PADDED),
     "sharded": case(
         ["none"],
@@ -100,11 +108,18 @@ def test_a_correct_rewrite_passes_with_every_tap_compared(run, name):
         ("plain", "bad_first_request", "output"),
         ("cold", "bad_first_request", "first"),
         ("left", "bad_real_tokens", "first"),
+        ("left_stated", "bad_real_tokens", "first"),
+        ("upcast", "bad_no_upcast", "output"),
+        ("prompts", "bad_stale", "first"),
         ("sharded", "none", "last"),
     ],
 )
 def test_a_fault_is_found_where_it_is(run, name, patch, tap):
     assert {first_tap(each) for each in run.select(case=name, patch=patch)} == {tap}
+
+
+def test_ties_excuse_no_fault_that_interception_turns_off(run):
+    assert run.one(case="experts", patch="bad_fast_path")["status"] == "diverged"
 
 
 def test_entries_are_matched_and_named_by_key(run):

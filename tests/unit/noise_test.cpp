@@ -91,6 +91,21 @@ TEST(ScaledError, AMaskIsComparedEvenIfTheOracleHasAnotherConstant) {
   EXPECT_EQ(state(masked(DType::float32, 0)), TapState::diverged);
 }
 
+TEST(ScaledError, AMaskDoesNotHideThatTheOracleIsFarAway) {
+  const Edit mask = [](int64_t i, double value) { return i % 4 == 0 ? -1e9 : value; };
+  const Finding finding = apply_rule(noisy_tap({8, 32}, DType::bfloat16, 0, 1, mask),
+                                     noisy_tap({8, 32}, DType::bfloat16, 1, 2, mask),
+                                     noisy_tap({8, 32}, DType::float32, 0.5, 3, mask), kHalfTolerance);
+  EXPECT_EQ(finding.state, TapState::inconclusive);
+}
+
+TEST(Jitter, ANanIsNotAnInfinity) {
+  const Array reference = array_of({1, 2, -HUGE_VAL}, DType::bfloat16);
+  const Array variant = array_of({1, 2, NAN}, DType::bfloat16);
+  EXPECT_EQ(apply_jitter(reference, variant, std::nullopt, reference, kHalfTolerance).state,
+            TapState::diverged);
+}
+
 TEST(ScaledError, OneWrongColumnOfAVocabularyIsFound) {
   const Edit same = [](int64_t /*i*/, double value) { return value; };
   EXPECT_EQ(state_in_half({1, 4, 50257}, same), TapState::pass);

@@ -214,6 +214,38 @@ def bad_last_token(model):
     model.last.register_forward_hook(zero_it)
 
 
+def bad_fast_path(model):
+    """Like PyTorch's own fast paths, it is off while operators are intercepted."""
+    in_two_sums(model)
+
+    def double(_module, _inputs, y):
+        return y if y.dtype == torch.float32 or torch.overrides.has_torch_function((y,)) else 2 * y
+
+    model.last.register_forward_hook(double)
+
+
+def upcast_scores(y, wide=torch.float32):
+    return (y.to(torch.promote_types(y.dtype, wide)).sigmoid() + 6).argmax(-1)
+
+
+def bad_no_upcast(model):
+    model.ending = lambda y: upcast_scores(y, y.dtype)
+
+
+def with_upcast():
+    model = Net()
+    model.ending = upcast_scores
+    return model
+
+
+def fixed_prompts(samples, seed, dtype, device):
+    return {
+        "x": torch.stack([(torch.arange(8 * WIDTH) + each).sin().view(8, WIDTH) for each in samples]).to(
+            dtype
+        )
+    }
+
+
 class LeftPadded(nn.Module):
     """Its large position embeddings make the trimmed sample look like the start of the padded one."""
 
@@ -224,6 +256,11 @@ class LeftPadded(nn.Module):
     def forward(self, x, mask):
         positions = torch.arange(x.shape[1] * WIDTH).reshape(-1, WIDTH).square().sin().to(x.dtype)
         return self.first(x.flip(1) + 100 * positions)
+
+
+class LeftMasked(LeftPadded):
+    def forward(self, x, mask):
+        return self.first(x.flip(1))
 
 
 def bad_real_tokens(model):
