@@ -76,7 +76,7 @@ def noise_ratio(reference: np.ndarray, variant: np.ndarray, oracle: np.ndarray, 
 
 
 def scaled_by_channel(reference, *others):
-    """Scales down each channel, and then each token, to three times the size of those at the first quintile."""
+    """Scales down each channel, and then each token, to three times the size at the first quintile."""
     arrays = [reference, *others]
     for axis in (-1, -2):
         squares = np.square(np.moveaxis(arrays[0], axis, 0)).reshape(reference.shape[axis], -1).sum(1)

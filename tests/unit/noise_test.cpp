@@ -99,6 +99,14 @@ TEST(ScaledError, AMaskDoesNotHideThatTheOracleIsFarAway) {
   EXPECT_EQ(finding.state, TapState::inconclusive);
 }
 
+TEST(ScaledError, ABannedTokenDoesNotHideAWrongColumn) {
+  const Edit ban = [](int64_t i, double value) { return i == 3 ? -1e9 : value; };
+  EXPECT_EQ(state_in_half({1, 32000}, ban), TapState::pass);
+  EXPECT_EQ(
+      state_in_half({1, 32000}, ban, [](int64_t i, double value) { return value + (i == 31999 ? 1.5 : 0); }),
+      TapState::diverged);
+}
+
 TEST(Jitter, ANanIsNotAnInfinity) {
   const Array reference = array_of({1, 2, -HUGE_VAL}, DType::bfloat16);
   const Array variant = array_of({1, 2, NAN}, DType::bfloat16);

@@ -1,8 +1,8 @@
 """Near ties. Argmax, top-k, rounding and thresholds turn one rounding error into a different choice.
 
 The reference records the scores that each such operator sees, and a jittered forward measures their noise. A
-variant then chooses by the reference's scores, for each row of its own that agrees with one of them within that
-noise. Rows are matched by value, so it does not matter how the variant batches or shards them.
+variant then chooses by the reference's scores, for each row of its own that agrees with one of them within
+that noise. Rows are matched by value, so it does not matter how the variant batches or shards them.
 """
 
 import contextlib
@@ -46,8 +46,8 @@ Record = dict[str, list[tuple[torch.Tensor, torch.Tensor]]]
 class Choices(TorchFunctionMode):
     """Handles the choices of one session, as each forward's request says.
 
-    `list` only reports them. `record` keeps the scores. `repeat` makes the same choices again, and saves the scores and their noise if
-    it is given a folder. `follow` reads those files.
+    `list` only reports them. `record` keeps the scores. `repeat` makes the same choices again, and saves the
+    scores and their noise if it is given a folder. `follow` reads those files.
     """
 
     def __init__(self, latest_tap: Callable[[], str]) -> None:
@@ -196,12 +196,13 @@ class Choices(TorchFunctionMode):
         is_noise = ratios.median() <= (factor / 2 if own.numel() >= _STABLE_SCORES else factor)
         # Exact zeros, such as a ReLU's, mostly stay zero under rounding.
         is_noise &= (own[rows == 0] != 0).sum() <= 2 + (rows == 0).sum() / 2
-        return (
+        agrees: torch.Tensor = (
             is_noise
             & (ratios <= 2 * factor)
             & (error.abs().amax(1) <= 6 * factor)
             & (relative[:, 0] <= _MAX_NOISE)
         )
+        return agrees
 
 
 def _kind_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:

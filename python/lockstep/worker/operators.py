@@ -1,4 +1,4 @@
-"""Hashes the operators that a forward runs and the values that it uses, to detect a patch that changes nothing."""
+"""Hashes a forward's operators and values, to detect a patch that changes nothing."""
 
 import hashlib
 from collections.abc import Callable

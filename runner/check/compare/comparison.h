@@ -106,6 +106,7 @@ class Comparison {
   bool differs_by_ties(const std::string& tap, int64_t sample, const SampleView& view, const Array& reference,
                        const Array& variant) const;
   bool is_within_half_precision() const;
+  std::set<std::string_view> modules_called_differently() const;
   void dismiss_doubtful_divergences();
   std::string key_of(const std::string& tap) const;
   std::string why_output_is_untested() const;
@@ -114,6 +115,7 @@ class Comparison {
   void add_missing_rows();
   void ignore_compiled_taps();
   void count_taps(Outcome& outcome) const;
+  std::vector<std::string> left_out() const;
 
   Options options_;
   StoredTaps& reference_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "cases/tap_name.h"
 #include "compare/comparison.h"
@@ -39,58 +40,72 @@ double error_of(const TapRow& row, bool is_integer) {
                     : figures.relative_error;
 }
 
-}  // namespace
+// Integers, constants and a half-precision loss may agree even after a fault.
+bool would_show_a_fault(const TapRow& row, DType tap, DType combination) {
+  const Summary& values = row.figures.reference;
+  if (are_labels(tap, row)) return false;
+  return row.figures.elements == 1 ? !is_half(combination) && values.max != 0 : values.min < values.max;
+}
 
-void Comparison::dismiss_doubtful_divergences() {
-  std::set<std::string_view> called_differently;
+// What the taps from some place in the order to the end show.
+struct LaterTaps {
+  // True if the result has labels.
   bool has_labels = false;
-  for (const auto& [key, row] : rows_) {
-    // Some probes are taken in the reference alone.
-    if (options_.calls_may_differ && row.state == TapState::missing && !is_output(row.tap) &&
-        !is_probe(row.tap))
-      called_differently.insert(module_of(order_[key.first]));
-    has_labels |= is_output(row.tap) && traits_.contains(key) && are_labels(traits_.at(key).dtype, row);
-  }
-  // From the last to the first, so that it is known what the later taps of known placement show.
-  bool is_confirmed = false;
+  // True if one of known placement diverges.
+  bool one_diverges = false;
   std::set<int64_t> agreeing_samples;
-  // By module and sample: whether all of its later taps agree.
+  // By module and sample: whether all of its taps agree.
   std::map<std::pair<std::string_view, int64_t>, bool> agreeing_modules;
-  const auto enclosing_module_agrees = [&](const TapRow& row) {
+
+  bool enclosing_module_agrees(const TapRow& row) const {
     for (std::string_view path = module_of(row.tap); path.find('.') != std::string_view::npos;) {
       path = path.substr(0, path.rfind('.'));
       if (const auto found = agreeing_modules.find({path, row.sample}); found != agreeing_modules.end())
         return found->second;
     }
     return false;
-  };
-  for (auto next = rows_.rbegin(); next != rows_.rend(); ++next) {
-    auto& [key, row] = *next;
+  }
+  bool excuse(const TapRow& row, Doubt doubt, bool is_other_call) const {
+    if (one_diverges) return is_other_call || (doubt == Doubt::reordered && enclosing_module_agrees(row));
+    // A tap may feed nothing but the labels, and then later taps say nothing about it.
+    return doubt == Doubt::reordered ||
+           (agreeing_samples.contains(row.sample) && (!has_labels || enclosing_module_agrees(row)));
+  }
+};
+
+}  // namespace
+
+std::set<std::string_view> Comparison::modules_called_differently() const {
+  std::set<std::string_view> modules;
+  for (const auto& [key, row] : rows_) {
+    // Some probes are taken in the reference alone.
+    if (options_.calls_may_differ && row.state == TapState::missing && !is_output(row.tap) &&
+        !is_probe(row.tap))
+      modules.insert(module_of(order_[key.first]));
+  }
+  return modules;
+}
+
+void Comparison::dismiss_doubtful_divergences() {
+  const std::set<std::string_view> called_differently = modules_called_differently();
+  LaterTaps later{.has_labels = std::ranges::any_of(traits_, [&](const auto& entry) {
+                    const TapRow& row = rows_.at(entry.first);
+                    return is_output(row.tap) && are_labels(entry.second.dtype, row);
+                  })};
+  for (auto& [key, row] : std::views::reverse(rows_)) {
     if (row.state != TapState::diverged && row.state != TapState::pass) continue;
     const Traits& traits = traits_.at(key);
     const bool is_other_call = called_differently.contains(module_of(row.tap));
-    const bool is_known = traits.doubt == Doubt::none && !is_other_call;
-    agreeing_modules.try_emplace({module_of(row.tap), row.sample}, true).first->second &=
+    later.agreeing_modules.try_emplace({module_of(row.tap), row.sample}, true).first->second &=
         row.state == TapState::pass;
     if (row.state == TapState::pass) {
-      // Integers, constants, a half-precision loss and values of the whole batch may agree even after a
-      // fault.
-      const Summary& values = row.figures.reference;
-      const bool varies =
-          row.figures.elements == 1 ? !is_half(options_.dtype) && values.max != 0 : values.min < values.max;
-      if (!is_other_call && !are_labels(traits.dtype, row) && varies && traits.is_mapped)
-        agreeing_samples.insert(row.sample);
+      // A value of the whole batch is not mapped.
+      if (!is_other_call && traits.is_mapped && would_show_a_fault(row, traits.dtype, options_.dtype))
+        later.agreeing_samples.insert(row.sample);
       continue;
     }
-    is_confirmed = is_confirmed || is_known;
-    const auto is_excused = [&] {
-      if (is_confirmed)
-        return is_other_call || (traits.doubt == Doubt::reordered && enclosing_module_agrees(row));
-      // A tap may feed nothing but the labels, and then later taps say nothing about it.
-      return traits.doubt == Doubt::reordered ||
-             (agreeing_samples.contains(row.sample) && (!has_labels || enclosing_module_agrees(row)));
-    };
-    if (!is_excused()) continue;
+    if (traits.doubt == Doubt::none && !is_other_call) later.one_diverges = true;
+    if (!later.excuse(row, traits.doubt, is_other_call)) continue;
     row.state = TapState::unaligned;
     row.note = is_other_call
                    ? "it differs, but the two sides do not call this module alike"
@@ -133,15 +148,19 @@ std::optional<Divergence> Comparison::first_divergence() const {
       largest_error = std::max(
           largest_error, error_of(each, traits_.contains(other) && epsilon_of(traits_.at(other).dtype) == 0));
   }
-  return Divergence{row.tap,
-                    row.sample,
-                    ranks,
-                    if_finite(row.figures.noise_ratio),
-                    if_finite(row.figures.relative_error),
-                    detail,
-                    key_of(row.tap),
-                    if_finite(largest_error),
-                    is_within_half_precision()};
+  Divergence first{row.tap,
+                   row.sample,
+                   ranks,
+                   if_finite(row.figures.noise_ratio),
+                   if_finite(row.figures.relative_error),
+                   detail,
+                   key_of(row.tap),
+                   if_finite(largest_error),
+                   is_within_half_precision()};
+  const auto known = std::ranges::find_if(
+      diverged_, [&](const auto& entry) { return traits_.at(entry.first).doubt == Doubt::none; });
+  first.first_known_tap = known == diverged_.end() ? row.tap : order_[known->first.first];
+  return first;
 }
 
 void Comparison::add_missing_rows() {
@@ -204,23 +223,13 @@ void Comparison::ignore_compiled_taps() {
 void Comparison::count_taps(Outcome& outcome) const {
   std::vector<std::set<TapState>> states(order_.size());
   std::vector<NoiseMeasure> measures(order_.size());
-  std::vector<std::string> ignored;
-  std::set<std::string> guessed;
-  std::set<std::string> recast;
-  bool has_padding = false;
   for (const auto& [key, row] : rows_) {
     const bool compared = row.state == TapState::pass || row.state == TapState::diverged;
     if (compared && states[key.first].empty() && traits_.at(key).is_inferred)
       outcome.inferred[row.inferred].push_back(row.tap);
-    if (row.state == TapState::pass && is_output(row.tap)) {
-      if (traits_.at(key).is_inferred) guessed.insert(row.tap);
-      if (traits_.at(key).is_recast) recast.insert(row.tap);
-    }
     states[key.first].insert(row.state);
     measures[key.first] = std::max(measures[key.first], row.figures.noise);
     outcome.basis.flipped += row.figures.flipped;
-    has_padding |= compared && row.reference_shape && row.figures.elements > 0 &&
-                   row.figures.elements < element_count(*row.reference_shape);
     if (compared && std::isfinite(row.figures.noise_ratio)) {
       outcome.noise_ratio = std::max(outcome.noise_ratio.value_or(0), row.figures.noise_ratio);
     }
@@ -229,9 +238,8 @@ void Comparison::count_taps(Outcome& outcome) const {
     const std::string& tap = order_[place];
     const std::set<TapState>& seen = states[place];
     // A tap is compared once a sample diverges, or else only if every sample passed.
-    if (seen.contains(TapState::ignored)) {
-      ignored.push_back(tap);
-    } else if (seen.contains(TapState::diverged) || seen == std::set{TapState::pass}) {
+    if (seen.contains(TapState::ignored)) continue;
+    if (seen.contains(TapState::diverged) || seen == std::set{TapState::pass}) {
       ++outcome.compared;
       outcome.basis.by_oracle += measures[place] == NoiseMeasure::oracle ? 1 : 0;
       outcome.basis.by_jitter += measures[place] == NoiseMeasure::jitter ? 1 : 0;
@@ -243,17 +251,33 @@ void Comparison::count_taps(Outcome& outcome) const {
       outcome.inconclusive.push_back(tap);
     }
   }
+}
+
+std::vector<std::string> Comparison::left_out() const {
+  std::vector<std::string> ignored;
+  std::vector<std::string> guessed;
+  std::vector<std::string> recast;
+  bool has_padding = false;
+  for (const auto& [key, row] : rows_) {
+    const auto list_if = [&](bool condition, std::vector<std::string>& taps) {
+      if (condition && (taps.empty() || taps.back() != row.tap)) taps.push_back(row.tap);
+    };
+    list_if(row.state == TapState::ignored, ignored);
+    if (row.state != TapState::pass && row.state != TapState::diverged) continue;
+    list_if(is_output(row.tap) && traits_.at(key).is_inferred, guessed);
+    list_if(traits_.at(key).is_recast, recast);
+    has_padding |= row.reference_shape && row.figures.elements > 0 &&
+                   row.figures.elements < element_count(*row.reference_shape);
+  }
+  std::vector<std::string> parts;
   // A Python model's padding is inferred, so its user may not expect this.
-  if (has_padding && options_.calls_may_differ) outcome.basis.left_out.emplace_back(kPaddedPositions);
-  for (const auto& [what, taps] : {std::pair{"sharding", &guessed}, std::pair{"dtype", &recast}}) {
-    if (!taps->empty())
-      outcome.basis.left_out.push_back(
-          fmt::format("the {} of {}", what, first_few({taps->begin(), taps->end()})));
-  }
-  if (!ignored.empty()) {
-    outcome.basis.left_out.push_back(fmt::format("{} ignored or inside compiled code ({})",
-                                                 counted(std::ssize(ignored), "tap"), first_few(ignored)));
-  }
+  if (has_padding && options_.calls_may_differ) parts.emplace_back(kPaddedPositions);
+  if (!guessed.empty()) parts.push_back("the sharding of " + first_few(guessed));
+  if (!recast.empty()) parts.push_back("the dtype of " + first_few(recast));
+  if (!ignored.empty())
+    parts.push_back(fmt::format("{} ignored or inside compiled code ({})",
+                                counted(std::ssize(ignored), "tap"), first_few(ignored)));
+  return parts;
 }
 
 // The verdict requires every output that is not ignored. This adds what only the rows can tell.
@@ -288,6 +312,7 @@ Outcome Comparison::finish() {
   Outcome outcome = Outcome::ended(Outcome::End::finished, "");
   outcome.divergence = first_divergence();
   count_taps(outcome);
+  outcome.basis.left_out = left_out();
   outcome.untested = why_output_is_untested();
   for (const auto* globs : {&options_.tap_globs, &options_.check.ignore}) {
     for (const std::string& glob : *globs) {

@@ -269,7 +269,7 @@ bool Comparison::differs_by_ties(const std::string& tap, int64_t sample, const S
   }
   const size_t place = places_.contains(tap) ? places_.at(tap) : 0;
   bool is_tie = false;
-  for (size_t earlier = place; earlier-- > 0 && place - earlier <= kTapsSearched;) {
+  for (size_t earlier = place - std::min(place, kTapsSearched); earlier < place; ++earlier) {
     const auto row = rows_.find({earlier, sample});
     if (row == rows_.end() || row->second.state != TapState::pass) continue;
     const Figures& figures = row->second.figures;

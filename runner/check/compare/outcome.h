@@ -32,6 +32,8 @@ struct Divergence {
   bool is_rounding = false;
   // True if only the warm-up request diverged. Its tensors are not stored.
   bool is_in_warm_up = false;
+  // The first tap of known placement that diverges, if any does, or else `tap`. It is not stored.
+  std::string first_known_tap;
 
   // For messages: "output[1] (logvar)".
   std::string label() const {

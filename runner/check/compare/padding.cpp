@@ -120,6 +120,7 @@ std::vector<int64_t> PaddingFinder::samples_to_trim(const Dim& dim, int64_t samp
     if (dim.length(i) < dim.size) by_length.try_emplace(dim.length(i), i);
   }
   std::vector<int64_t> chosen;
+  chosen.reserve(by_length.size());
   for (const auto& [length, sample] : by_length) chosen.push_back(sample);
   return chosen;
 }
@@ -161,39 +162,45 @@ void PaddingFinder::find_side(const Array& values, const std::vector<SliceStats>
   if (padded.is_certain) sides_[padded.dim] = padded.pads_first = at_end < at_start;
 }
 
+// `axis` is one that is shorter in the trimmed tap.
+PaddedDim PaddingFinder::locate(const Trimmed& trimmed, const Array& values, int axis) {
+  const auto& [dim, sample, shape, stats, shapes] = trimmed;
+  const int64_t length = dim.length(sample);
+  const int64_t extent = values.shape()[axis];
+  PaddedDim padded{axis, extent, dim.name};
+  padded.pads_first = sides_.contains(dim.name) && sides_.at(dim.name);
+  const bool holds_dim = extent - shape[axis] == dim.size - length && extent >= dim.size;
+  if (!holds_dim) {
+    padded.real_positions[dim.size] = extent;
+    for (const auto& [other_length, other] : shapes) {
+      if (other.size() == shape.size()) padded.real_positions[other_length] = other[axis];
+    }
+  }
+  if (!holds_dim || extent == dim.size) {
+    find_side(values, stats[axis], padded);
+    return padded;
+  }
+  const std::vector<SliceStats> slices = slice_stats(values, axis);
+  PaddedDim other_side = padded;
+  other_side.pads_first = !padded.pads_first;
+  const double rounding = rounding_distance(dtype_, values);
+  const double cost = find_offset(slices, stats[axis], length, rounding, padded);
+  const bool is_other_side =
+      !sides_.contains(dim.name) && find_offset(slices, stats[axis], length, rounding, other_side) < cost / 2;
+  return is_other_side ? other_side : padded;
+}
+
 void PaddingFinder::add_untrimmed(int64_t sample, const std::string& tap, const Array& values) {
   const Shape& whole = values.shape();
   for (auto [entry, end] = trimmed_.equal_range(tap); entry != end;) {
-    const auto& [dim, trimmed_sample, shape, stats, shapes] = entry->second;
-    if (trimmed_sample != sample) {
+    if (entry->second.sample != sample) {
       ++entry;
       continue;
     }
-    const int64_t length = dim.length(sample);
+    const Shape& shape = entry->second.shape;
     for (int axis = 0; shape.size() == whole.size() && axis < std::ssize(shape); ++axis) {
-      if (shape[axis] >= whole[axis] || shape[axis] == 0) continue;
-      PaddedDim padded{axis, whole[axis], dim.name};
-      padded.pads_first = sides_.contains(dim.name) && sides_.at(dim.name);
-      const bool holds_dim = whole[axis] - shape[axis] == dim.size - length && whole[axis] >= dim.size;
-      if (!holds_dim) {
-        padded.real_positions[dim.size] = whole[axis];
-        for (const auto& [other_length, other] : shapes) {
-          if (other.size() == whole.size()) padded.real_positions[other_length] = other[axis];
-        }
-      }
-      if (holds_dim && whole[axis] > dim.size) {
-        const std::vector<SliceStats> slices = slice_stats(values, axis);
-        PaddedDim other_side = padded;
-        other_side.pads_first = !padded.pads_first;
-        const double rounding = rounding_distance(dtype_, values);
-        const double cost = find_offset(slices, stats[axis], length, rounding, padded);
-        if (!sides_.contains(dim.name) &&
-            find_offset(slices, stats[axis], length, rounding, other_side) < cost / 2)
-          padded = other_side;
-      } else {
-        find_side(values, stats[axis], padded);
-      }
-      found_[tap].push_back(std::move(padded));
+      if (shape[axis] < whole[axis] && shape[axis] > 0)
+        found_[tap].push_back(locate(entry->second, values, axis));
     }
     entry = trimmed_.erase(entry);
   }

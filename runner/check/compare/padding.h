@@ -68,6 +68,7 @@ class PaddingFinder {
     std::map<int64_t, Shape> shapes;             // By the length of each trimmed sample.
   };
 
+  PaddedDim locate(const Trimmed& trimmed, const Array& values, int axis);
   void find_side(const Array& values, const std::vector<SliceStats>& trimmed, PaddedDim& padded);
 
   DType dtype_;

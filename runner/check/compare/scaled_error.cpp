@@ -96,7 +96,8 @@ std::vector<double> large_clusters(const Array& reference, bool with_outliers) {
     const bool is_constant = octaves[used[top]].most <= (above < kManyElements ? 1.25 : 4.25) * octave.least;
     // A mask that was scaled or summed along a row is no constant, but it is still far above any score.
     const bool is_mask = used[i] - used[i + 1] > kWideGapOctaves && octave.least >= kMinMask;
-    if (!is_constant && !is_mask && !(with_outliers && 3 * above <= below)) break;
+    const bool are_few = with_outliers && 3 * above <= below;
+    if (!is_constant && !is_mask && !are_few) break;
     clusters.push_back(octave.least);
     top = i + 1;
     above = 0;
@@ -180,39 +181,22 @@ void weight_rows(const Shape& shape, int64_t columns, std::vector<SquaredNorms>&
   }
 }
 
-}  // namespace
+struct ScaledNorms {
+  // Of the elements outside the clusters, after scaling: all of them, and the largest of any row.
+  SquaredNorms all;
+  SquaredNorms largest;
+  // Of the reference alone.
+  SquaredNorms unscaled;
+  std::vector<SquaredNorms> by_cluster;
+};
 
-void add_element_error(const Array& reference, const Array& variant, const Array& oracle,
-                       const Tolerance& tolerance, Figures& figures) {
-  constexpr int64_t kMinRow = 256;
-  // The largest of many errors varies more than their norm does.
-  constexpr double kMargin = 3;
-  const double floor = tolerance.epsilon * std::max(-figures.reference.min, figures.reference.max);
-  // Even with the least possible noise, most tensors would stay below their present ratio or well below the
-  // limit.
-  const double least_noise = std::max(floor, figures.reference_error * figures.reference.mean_abs);
-  if (row_length(reference) < kMinRow ||
-      !(figures.max_difference > kMargin * least_noise * std::max(figures.noise_ratio, tolerance.factor / 2)))
-    return;
-  double noise = floor;
-  double error = 0;
-  for_each_finite({&reference, &variant, &oracle}, 1,
-                  [&](auto, auto, double expected, double actual, double exact) {
-                    noise = std::max(noise, std::fabs(expected - exact));
-                    error = std::max(error, std::fabs(actual - exact));
-                  });
-  figures.noise_ratio = std::fmax(figures.noise_ratio, error / noise / kMargin);
-}
-
-void add_scaled_error(const Array& reference, const Array& variant, const Array* oracle,
-                      const Tolerance& tolerance, Figures& figures) {
-  if (figures.elements < 2 || has_one_scale(reference, figures.reference)) return;
+ScaledNorms scaled_norms(const Array& reference, const Array& variant, const Array& oracle,
+                         int64_t elements) {
   const int64_t columns =
       (reference.shape().empty() ? 1 : reference.shape().back()) * reals_per_element(reference);
 
   // With enough rows, outliers are scaled with their channel, whose small elements share their noise.
-  const std::vector<double> clusters =
-      large_clusters(reference, figures.elements / columns < kMinScaleElements);
+  const std::vector<double> clusters = large_clusters(reference, elements / columns < kMinScaleElements);
   const double threshold = clusters.empty() ? HUGE_VAL : clusters.back();
 
   std::vector<double> squares(columns);
@@ -220,12 +204,12 @@ void add_scaled_error(const Array& reference, const Array& variant, const Array*
                   [&](auto, int64_t column, double value, auto, auto) {
                     if (std::fabs(value) < threshold) squares[column] += value * value;
                   });
-  const std::vector<double> weights = slice_weights(squares, figures.elements / columns);
+  const std::vector<double> weights = slice_weights(squares, elements / columns);
 
-  std::vector<SquaredNorms> rows(figures.elements / columns);
+  std::vector<SquaredNorms> rows(elements / columns);
   SquaredNorms unscaled;
   std::vector<SquaredNorms> by_cluster(clusters.size());
-  for_each_finite({&reference, &variant, oracle != nullptr ? oracle : &reference}, columns,
+  for_each_finite({&reference, &variant, &oracle}, columns,
                   [&](int64_t row, int64_t column, double expected, double actual, double exact) {
                     unscaled.add(SquaredNorms::of(expected, expected, expected));
                     if (std::fabs(expected) < threshold) {
@@ -251,7 +235,46 @@ void add_scaled_error(const Array& reference, const Array& variant, const Array*
       largest.merge(std::exchange(merged, {}), 1, [](double a, double b) { return std::max(a, b); });
   }
 
-  const bool has_outliers = !clusters.empty();
+  return {all, largest, unscaled, std::move(by_cluster)};
+}
+
+}  // namespace
+
+void add_element_error(const Array& reference, const Array& variant, const Array& oracle,
+                       const Tolerance& tolerance, Figures& figures) {
+  constexpr int64_t kMinRow = 256;
+  // The largest of many errors varies more than their norm does.
+  constexpr double kMargin = 3;
+  if (row_length(reference) < kMinRow) return;
+  const double largest = std::max(-figures.reference.min, figures.reference.max);
+  const std::vector<double> masks =
+      largest < kMinMask ? std::vector<double>() : large_clusters(reference, false);
+  const double threshold = masks.empty() ? HUGE_VAL : masks.back();
+  // Even with the least possible noise, most tensors would stay below their present ratio or well below the
+  // limit.
+  const double least_noise =
+      std::max(tolerance.epsilon * largest, figures.reference_error * figures.reference.mean_abs);
+  const bool may_matter =
+      figures.max_difference > kMargin * least_noise * std::max(figures.noise_ratio, tolerance.factor / 2);
+  if (masks.empty() && !may_matter) return;
+  double noise = 0;
+  double error = 0;
+  for_each_finite(
+      {&reference, &variant, &oracle}, 1, [&](auto, auto, double expected, double actual, double exact) {
+        if (std::fabs(expected) >= threshold) return;
+        noise = std::max({noise, tolerance.epsilon * std::fabs(expected), std::fabs(expected - exact)});
+        error = std::max(error, std::fabs(actual - exact));
+      });
+  if (noise == 0) return;
+  figures.noise_ratio = std::fmax(figures.noise_ratio, error / noise / kMargin);
+}
+
+void add_scaled_error(const Array& reference, const Array& variant, const Array* oracle,
+                      const Tolerance& tolerance, Figures& figures) {
+  if (figures.elements < 2 || has_one_scale(reference, figures.reference)) return;
+  const auto [all, largest, unscaled, by_cluster] =
+      scaled_norms(reference, variant, oracle != nullptr ? *oracle : reference, figures.elements);
+  const bool has_outliers = !by_cluster.empty();
   const double noise = ratio_of_roots(all.reference_noise, all.oracle);
   if (noise > tolerance.inconclusive_above && figures.reference_error <= tolerance.inconclusive_above) {
     // Tiny values that are nothing but rounding say nothing about the variant. Ordinary values beside far

@@ -1,5 +1,7 @@
 #include "compare/stored_taps.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "core/tap_key.h"
@@ -12,7 +14,8 @@ void add_keys(const std::string& call, const Json& node, const std::string& path
   if (node.is_string() && has_key) keys[call + node.get<std::string>()] = path;
   if (!node.is_structured()) return;
   for (const auto& [key, child] : node.items())
-    add_keys(call, child, path.empty() ? key : path + "." + key, has_key || node.is_object(), keys);
+    add_keys(call, child, fmt::format("{}{}{}", path, path.empty() ? "" : ".", key),
+             has_key || node.is_object(), keys);
 }
 
 }  // namespace

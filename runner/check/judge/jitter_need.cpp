@@ -7,6 +7,13 @@
 namespace lockstep {
 namespace {
 
+bool is_far(const Array& rounded, const Array& wide, DType dtype) {
+  const Tolerance tolerance = tolerance_for({}, dtype, rounded.dtype());
+  const double error = measure(rounded, rounded, wide, tolerance, {.with_median = false}).reference_error;
+  // Both limits leave a margin for padding, which only the variants' comparisons leave out.
+  return !(error <= (is_half(dtype) ? large_rounding_error(tolerance) : tolerance.inconclusive_above / 2));
+}
+
 bool oracle_falls_short(StoredTaps& reference, StoredTaps& oracle, int64_t samples, DType dtype,
                         RunNotes& notes) {
   bool falls_short = false;
@@ -24,12 +31,7 @@ bool oracle_falls_short(StoredTaps& reference, StoredTaps& oracle, int64_t sampl
         if (wide) notes.oracle_departs.try_emplace(sample, tap);
         falls_short = true;
       } else if (!falls_short && epsilon_of(rounded->dtype()) > 0) {
-        const Tolerance tolerance = tolerance_for({}, dtype, rounded->dtype());
-        const double error =
-            measure(*rounded, *rounded, wide, tolerance, {.with_median = false}).reference_error;
-        // Both limits leave a margin for padding, which only the variants' comparisons leave out.
-        falls_short =
-            !(error <= (is_half(dtype) ? large_rounding_error(tolerance) : tolerance.inconclusive_above / 2));
+        falls_short = is_far(*rounded, *wide, dtype);
       }
     }
   }

@@ -89,6 +89,29 @@ std::string pass_caveat(const Plan& plan, const Combination& combination, size_t
                                              : about_twin;
 }
 
+void add_twin_divergence(const Divergence& twin, Verdict& verdict) {
+  const std::optional<Divergence> own = verdict.first_divergence;
+  // Rounding can hide a fault where it starts, so the twin's first divergence is preferred.
+  verdict.from_twin = !own || own->tap != twin.tap;
+  Divergence first = own && !verdict.from_twin ? *own : twin;
+  // Either run may be the one that got worse.
+  if (own)
+    first.largest_error = own->largest_error && twin.largest_error
+                              ? std::max(own->largest_error, twin.largest_error)
+                              : std::nullopt;
+  verdict.first_divergence = std::move(first);
+}
+
+std::string reason_for(const Divergence& first, const Verdict& verdict, const std::string& caveat,
+                       bool has_warm_up) {
+  std::string reason =
+      fmt::format("{} diverges{}: {}{}", first.label(), verdict.from_twin ? " in float32" : "", first.detail,
+                  caveat.empty() ? "" : "; " + caveat);
+  if (verdict.divergence_kind == DivergenceKind::nondeterminism && has_warm_up)
+    reason += "; if the model is meant to keep state between requests, set check.warm_up: false";
+  return reason;
+}
+
 Verdict judge_measurements(const Plan& plan, const Combination& combination, size_t run,
                            const std::vector<Outcome>& outcomes) {
   const Check& check = check_of(plan, combination);
@@ -106,28 +129,14 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
     caveat = "check.float32_twin is off";
   }
   const bool twin_diverged = twin_finished && twin->divergence;
-  // Rounding can hide a fault where it starts, so the twin's first divergence is preferred.
-  if (twin_diverged && (!own.divergence || own.divergence->tap != twin->divergence->tap)) {
-    verdict.first_divergence = twin->divergence;
-    verdict.from_twin = true;
-  }
-
-  if (twin_diverged && own.divergence) {
-    // Either run may be the one that got worse.
-    const auto& [ours, theirs] = std::tie(own.divergence->largest_error, twin->divergence->largest_error);
-    verdict.first_divergence->largest_error = ours && theirs ? std::max(ours, theirs) : std::nullopt;
-  }
+  if (twin_diverged) add_twin_divergence(*twin->divergence, verdict);
   if (const auto& first = verdict.first_divergence) {
     verdict.status = Status::diverged;
     const bool is_rounding = (twin_diverged ? twin->divergence : first)->is_rounding;
     verdict.set_kind(is_rounding
                          ? DivergenceKind::precision
                          : kind_of(plan, combination, run, twin_diverged, twin_finished && caveat.empty()));
-    verdict.reason =
-        fmt::format("{} diverges{}: {}{}", first->label(), verdict.from_twin ? " in float32" : "",
-                    first->detail, caveat.empty() ? "" : "; " + caveat);
-    if (verdict.divergence_kind == DivergenceKind::nondeterminism && own.basis.warm_up)
-      verdict.reason += "; if the model is meant to keep state between requests, set check.warm_up: false";
+    verdict.reason = reason_for(*first, verdict, caveat, own.basis.warm_up);
   } else if (std::string untested = own.untested.empty() ? why_too_few(own, check) : own.untested;
              !untested.empty()) {
     verdict.status = Status::error;

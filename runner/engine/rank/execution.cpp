@@ -62,7 +62,7 @@ std::optional<std::string> try_on_all_ranks(RunGroup& group, const std::function
   } catch (const PeerFailed& error) {
     return error.what();
   } catch (const SubjectFailed& error) {
-    const std::string reason = error.what();
+    std::string reason = error.what();
     if (error.cause() == FailureCause::disk_full) throw;
     std::fprintf(stderr, "the run goes on without the step that failed: %s\n", reason.c_str());
     // Ranks that are stuck elsewhere can only be freed by ending the launch.

@@ -10,6 +10,17 @@
 #include "taps/tap_exchange.h"
 
 namespace lockstep {
+namespace {
+
+std::vector<int64_t> trials_for(const Dim& dim, const Case& test_case) {
+  std::vector<int64_t> trials = PaddingFinder::samples_to_trim(dim, test_case.samples);
+  // The warm-up request may have a length that no sample has.
+  if (!trials.empty() && std::ssize(dim.lengths) > test_case.samples && warm_up_shift(test_case) > 0)
+    trials.push_back(test_case.samples);
+  return trials;
+}
+
+}  // namespace
 
 PaddingFinder probe_padding(const Case& test_case, const Case& reference, const Cell& cell, RunGroup& group,
                             const Interventions& interventions,
@@ -23,11 +34,8 @@ PaddingFinder probe_padding(const Case& test_case, const Case& reference, const 
   const Aligner aligner(
       {cell, reference.samples, preset.dims, reference.model.python.value_or(PythonSpec()).placements});
   for (const Dim& dim : preset.dims) {
-    std::vector<int64_t> trials = PaddingFinder::samples_to_trim(dim, reference.samples);
+    const std::vector<int64_t> trials = trials_for(dim, test_case);
     if (trials.empty()) continue;
-    // The warm-up request may have a length that no sample has.
-    if (std::ssize(dim.lengths) > reference.samples && warm_up_shift(test_case) > 0)
-      trials.push_back(reference.samples);
     const auto receive = [&](size_t /*index*/, const std::vector<RankPiece>& pieces) {
       if (std::ssize(pieces) != group.size()) return;
       const Assembly assembly =

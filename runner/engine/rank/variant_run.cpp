@@ -118,21 +118,19 @@ bool flips_explain(const Execution& execution, const std::optional<Divergence>& 
     if (report.flipped > 0) own.push_back(report.tap_before_flip);
   }
   const std::vector<std::string> of_ranks = execution.group().share(own.dump());
-  return from_first_rank(execution.group(),
-                         [&] {
-                           if (!first || first->is_in_warm_up) return second.flipped > 0;
-                           const std::shared_ptr<StoredTaps> reference =
-                               execution.recording.open(execution.run().reference);
-                           const std::vector<std::string>& order = reference->order();
-                           const auto is_earlier = [&](const Json& tap) {
-                             const auto place = std::ranges::find(order, tap.get<std::string>());
-                             return place == order.end() || place < std::ranges::find(order, first->tap);
-                           };
-                           return std::ranges::any_of(of_ranks, [&](const std::string& taps) {
-                             return std::ranges::any_of(Json::parse(taps), is_earlier);
-                           });
-                         })
-      .get<bool>();
+  const auto has_earlier_flip = [&] {
+    if (!first || first->is_in_warm_up) return second.flipped > 0;
+    const std::shared_ptr<StoredTaps> reference = execution.recording.open(execution.run().reference);
+    const std::vector<std::string>& order = reference->order();
+    const auto is_earlier = [&](const Json& tap) {
+      const auto place = std::ranges::find(order, tap.get<std::string>());
+      return place == order.end() || place < std::ranges::find(order, first->first_known_tap);
+    };
+    return std::ranges::any_of(of_ranks, [&](const std::string& taps) {
+      return std::ranges::any_of(Json::parse(taps), is_earlier);
+    });
+  };
+  return from_first_rank(execution.group(), has_earlier_flip).get<bool>();
 }
 
 // Collective. True if the error is about as large while choices are intercepted but left alone. Otherwise a
@@ -214,7 +212,7 @@ Executed run_variant(const Execution& execution) {
 
   if (can_rerun_reference(execution) && check_for(model).rule == Rule::calibrated) {
     const auto is_unsettled = [](const Outcome& each) {
-      return each.divergence || std::ranges::any_of(each.inconclusive, is_output);
+      return each.divergence || !each.untested.empty() || std::ranges::any_of(each.inconclusive, is_output);
     };
     if (on_any_rank(group, is_unsettled(outcome))) follow_reference_choices(execution, notes, pass);
     if (precisions_of(*model.test_case, model.cell).coarser() == DType::float32 &&

@@ -29,7 +29,7 @@ std::optional<Array> JitterSink::substitute(const TapPiece& piece) {
     std::vector<float> noise(source.size());
     stream.normal(0, 0, epsilon / 2, noise);
     for (size_t i = 0; i < source.size(); ++i) {
-      const double value = static_cast<Real>(source[i]);
+      const auto value = static_cast<double>(static_cast<Real>(source[i]));
       const auto moved = static_cast<T>(static_cast<Real>(value + (value * noise[i])));
       // A mask constant at the end of the range must stay finite.
       target[i] = std::isfinite(static_cast<double>(static_cast<Real>(moved))) ? moved : source[i];

@@ -1,4 +1,4 @@
-"""Small models with the habits of ordinary code, and patches for them. The name of a faulty patch starts with `bad_`."""
+"""Small models with the habits of ordinary code, and patches for them. Those named `bad_` are faulty."""
 
 import numpy as np
 import PIL.Image
