@@ -2,7 +2,7 @@
 
 The reference records the scores that each such operator sees, and a jittered forward measures their noise. A
 variant then chooses by the reference's scores, for each row of its own that agrees with one of them within
-that noise. Rows are matched by value, so it does not matter how the variant batches or shards them.
+that noise. Rows are also matched by value, so it does not matter how the variant batches or shards them.
 """
 
 import contextlib
@@ -157,7 +157,9 @@ class Choices(TorchFunctionMode):
             rows, noise = recorded[call]
             noise.copy_(_noise_of(rows, own.cpu()))
             return rows.to(own.device, copy=True)
+        return self._followed_rows(kind, call, own)
 
+    def _followed_rows(self, kind: str, call: int, own: torch.Tensor) -> torch.Tensor | None:
         width = own.shape[1]
         # Tensor parallelism splits the rows that a quantiser rounds.
         calls = [
@@ -170,11 +172,18 @@ class Choices(TorchFunctionMode):
             calls = [each for each in calls if each[0] == call]
         if not calls:
             return None
-        rows = torch.cat([rows for _, rows, _ in calls]).to(own.device)
-        noise = torch.cat([noise.expand(len(rows), 3) for _, rows, noise in calls]).to(own.device)
+        rows, noise = _joined([each[1:] for each in calls], own.device)
         nearest = _nearest_rows(own, rows)
-        agrees = self._agrees(own, rows[nearest], noise[nearest])
-        return torch.where(agrees[:, None], rows[nearest], own)
+        chosen = torch.where(self._agrees(own, rows[nearest], noise[nearest])[:, None], rows[nearest], own)
+        # Among few scores, another token's row can be nearer by chance. So the same position comes first,
+        # counted from either end in case the padding is trimmed.
+        same = [each[1:] for each in calls if each[0] == call]
+        length = len(own) // max(len(same), 1)
+        for part in (slice(-length, None), slice(length)) if same else ():
+            rows, noise = _joined([(rows[part], noise) for rows, noise in same], own.device)
+            if len(rows) == len(own):
+                chosen = torch.where(self._agrees(own, rows, noise)[:, None], rows, chosen)
+        return chosen
 
     def _agrees(self, own: torch.Tensor, rows: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
         """Tells for each row whether its error is within the limit for a row of a tap."""
@@ -270,6 +279,14 @@ def _noise_of(rows: torch.Tensor, jittered: torch.Tensor) -> torch.Tensor:
 
 def _upper_quartile(values: torch.Tensor) -> torch.Tensor:
     return values.kthvalue((3 * len(values) + 3) // 4).values
+
+
+def _joined(
+    calls: list[tuple[torch.Tensor, torch.Tensor]], device: torch.device
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Returns the rows of all calls, and the noise of each row."""
+    noises = [noise.expand(len(rows), 3) for rows, noise in calls]
+    return torch.cat([rows for rows, _ in calls]).to(device), torch.cat(noises).to(device)
 
 
 def _nearest_rows(own: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:

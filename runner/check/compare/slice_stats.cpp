@@ -44,7 +44,8 @@ bool is_reordering(const Array& values, const Array& expected, DType combination
   if (values.shape() != expected.shape() || is_complex(values.dtype()) || is_complex(expected.dtype()))
     return true;
   const double epsilon = std::max(epsilon_of(combination), epsilon_of(values.dtype()));
-  const double noise = epsilon > epsilon_of(DType::float32) ? 10 * epsilon : 500 * epsilon;
+  // The errors within a token are correlated, so their sum is several times that of independent ones.
+  const double noise = epsilon > epsilon_of(DType::float32) ? 30 * epsilon : 500 * epsilon;
   const Array ours = values.cast(DType::float32);
   const Array theirs = expected.cast(DType::float32);
   std::array<double, 3> differences{};
