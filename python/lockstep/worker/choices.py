@@ -193,6 +193,8 @@ class Choices(TorchFunctionMode):
         # Scores that the reference computes in float32 may not be rounded to half precision.
         epsilon = self._request["epsilon"]
         floor = (4 * own_rounding * self._request["coarsening"]).clamp(max=epsilon)
+        # Without the usual floor, they need room for more half-precision roundings than the jitter's one.
+        absolute = torch.where(floor < epsilon, 2 * absolute, absolute)
         floor = torch.where(absolute > 0, floor, own_rounding)
         error = torch.where(
             own == rows,

@@ -102,7 +102,7 @@ class Comparison {
   void note_shared_rounding(const TapRow& row, DType dtype);
   void fail_missing_result_parts();
   void fail_many_flips();
-  bool prefers_jitter(const std::string& tap, int64_t sample) const;
+  bool has_oracle_departed(const std::string& tap, int64_t sample) const;
   bool differs_by_ties(const std::string& tap, int64_t sample, const SampleView& view, const Array& reference,
                        const Array& variant) const;
   bool is_within_half_precision() const;

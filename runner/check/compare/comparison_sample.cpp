@@ -50,6 +50,8 @@ struct SampleCheck {
   // Reads the tap of the jitter run, which is seldom needed.
   std::function<std::optional<Array>()> jittered;
   bool prefers_jitter = false;
+  // True if the variant shares a large rounding error of the reference.
+  bool shares_rounding = false;
   std::function<bool(const Array&)> differs_by_ties;
 
   SampleView view(const Array& whole) const {
@@ -76,7 +78,7 @@ struct SampleCheck {
     const auto is_like = [&](const std::optional<Array>& noisy) {
       return noisy && differs_by_pixel_rounding(reference, variant, *noisy, tolerance);
     };
-    if ((prefers_jitter || !is_like(oracle)) && !is_like(jittered()) && !differs_by_ties(variant))
+    if ((shares_rounding || !is_like(oracle)) && !is_like(jittered()) && !differs_by_ties(variant))
       return finding;
     finding.figures.flipped = finding.figures.mismatched;
     finding.figures.noise_ratio = kNoFigure;
@@ -176,7 +178,8 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   };
   check.oracle = read_from(oracle_);
   check.jittered = [&] { return read_from(jitter_); };
-  check.prefers_jitter = prefers_jitter(piece.name, sample);
+  check.shares_rounding = shares_rounding_.contains(sample) && shares_rounding_.at(sample);
+  check.prefers_jitter = check.shares_rounding || has_oracle_departed(piece.name, sample);
   check.differs_by_ties = [&](const Array& variant) {
     return differs_by_ties(piece.name, sample, view, check.reference, variant);
   };
@@ -248,8 +251,7 @@ void Comparison::note_shared_rounding(const TapRow& row, DType dtype) {
 }
 
 // Once the oracle has chosen differently, its distance from the reference is no longer rounding.
-bool Comparison::prefers_jitter(const std::string& tap, int64_t sample) const {
-  if (shares_rounding_.contains(sample) && shares_rounding_.at(sample)) return true;
+bool Comparison::has_oracle_departed(const std::string& tap, int64_t sample) const {
   if (jitter_ == nullptr || !jitter_->notes().oracle_departs.contains(sample)) return false;
   const auto departure = places_.find(jitter_->notes().oracle_departs.at(sample));
   return departure != places_.end() && places_.contains(tap) && places_.at(tap) >= departure->second;
