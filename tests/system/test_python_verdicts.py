@@ -63,6 +63,7 @@ CASES = {
     "upcast": case(["in_two_sums", "bad_no_upcast"], model="with_upcast", tokens=256, matrix=HALF),
     "prompts": case(["bad_stale"], inputs=f"{FILE}:fixed_prompts"),
     "unfit": case(["none"], keys=UNFIT_PADDING, **PADDED),
+    "fsdp": case(["none"], keys={"parallelize": f"{FILE}:fsdp_in_bfloat16"}, matrix={"layout": {"dp": 2}}),
     "sharded": case(
         ["none"],
         {"ending": "labels"},
@@ -155,6 +156,7 @@ def test_float32_rounding_is_told_from_logic(run):
         for each in ("same_maths", "bad_slightly")
     ]
     assert kinds == ["precision", "logic"]
+    assert run.one(case="fsdp")["first_divergence"]["kind"] == "precision"
 
 
 def test_a_patch_that_changes_only_weights_has_an_effect(run):

@@ -258,7 +258,9 @@ std::vector<std::string> Comparison::left_out() const {
   std::vector<std::string> guessed;
   std::vector<std::string> recast;
   bool has_padding = false;
-  for (const auto& [key, row] : rows_) {
+  for (const auto& entry : rows_) {
+    const Key& key = entry.first;
+    const TapRow& row = entry.second;
     const auto list_if = [&](bool condition, std::vector<std::string>& taps) {
       if (condition && (taps.empty() || taps.back() != row.tap)) taps.push_back(row.tap);
     };

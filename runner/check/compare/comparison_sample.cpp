@@ -29,14 +29,17 @@ bool is_worse(const Finding& a, const Finding& b) {
   return a.figures.relative_error > b.figures.relative_error;
 }
 
-// True if a single number is smaller than the reference's by just the positions that trimming removes.
-bool is_trimmed_length(const Figures& figures, const std::vector<Dim>& dims) {
+// True if a number in the result is smaller than the reference's by just the positions that trimming removes.
+bool is_trimmed_length(const TapRow& row, const std::vector<Dim>& dims) {
+  const Figures& figures = row.figures;
+  const bool differs = row.state == TapState::diverged || figures.flipped > 0;
+  if (!differs || !is_result_part(row.tap) || row.reference_shape != Shape()) return false;
   return std::ranges::any_of(dims, [&](const Dim& dim) {
     const auto size = static_cast<double>(dim.size);
-    const double length = size - (figures.reference.sum - figures.variant.sum);
-    return figures.reference.sum >= size && std::ranges::count(dim.lengths, length, [](int64_t each) {
-                                              return static_cast<double>(each);
-                                            }) > 0;
+    const auto fits = [&](int64_t length) {
+      return figures.reference.sum - figures.variant.sum == size - static_cast<double>(length);
+    };
+    return figures.reference.sum >= size && std::ranges::any_of(dim.lengths, fits);
   });
 }
 
@@ -192,8 +195,7 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   row.state = worst.state;
   row.figures = worst.figures;
   row.note = worst.note;
-  if ((row.state == TapState::diverged || row.figures.flipped > 0) && is_result_part(piece.name) &&
-      reference->shape().empty() && is_trimmed_length(row.figures, options_.trimmed)) {
+  if (is_trimmed_length(row, options_.trimmed)) {
     row.state = TapState::ignored;
     row.figures.flipped = 0;
     row.note = "it is a length that counts the padding";

@@ -167,6 +167,12 @@ def new_weights(model):
     model.last.bias.data = model.last.bias.data.nextafter(torch.tensor(9.0))
 
 
+def fsdp_in_bfloat16(model, mesh, _options):
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard  # Slow to import.
+
+    fully_shard(model, mesh=mesh["dp"], mp_policy=MixedPrecisionPolicy(param_dtype=torch.bfloat16))
+
+
 def bad_bias_on_every_rank(model, mesh, _options):
     """The bias is so small a part that no label changes."""
     layer, part = model.last, mesh["tp"].get_local_rank()
