@@ -19,13 +19,15 @@ namespace {
 constexpr int64_t kMinScaleElements = 4;
 constexpr double kMinMask = 1024;
 
-// Calls `visit(row, column, reference, variant, oracle)` for each element that is finite in all three.
+// Calls `visit(row, column, reference, variant, oracle)` for each element that is finite in all three,
+// among the first `most`.
 template <typename Visit>
-void for_each_finite(std::array<const Array*, 3> arrays, int64_t columns, const Visit& visit) {
+void for_each_finite(std::array<const Array*, 3> arrays, int64_t columns, const Visit& visit,
+                     int64_t most = INT64_MAX) {
   RealView reference(*arrays[0]);
   RealView variant(*arrays[1]);
   RealView oracle(*arrays[2]);
-  const int64_t size = arrays[0]->size() * reals_per_element(*arrays[0]);
+  const int64_t size = std::min(most, arrays[0]->size() * reals_per_element(*arrays[0]));
   for (int64_t start = 0, row = 0, column = 0; start < size; start += RealView::kBlock) {
     const Range block{start, std::min(size, start + RealView::kBlock)};
     const double* expected = reference.as_doubles(block);
@@ -250,21 +252,21 @@ void add_element_error(const Array& reference, const Array& variant, const Array
   const std::vector<double> masks =
       largest < kMinMask ? std::vector<double>() : large_clusters(reference, false);
   const double threshold = masks.empty() ? HUGE_VAL : masks.back();
-  // Even with the least possible noise, most tensors would stay below their present ratio or well below the
-  // limit.
-  const double least_noise =
-      std::max(tolerance.epsilon * largest, figures.reference_error * figures.reference.mean_abs);
-  const bool may_matter =
-      figures.max_difference > kMargin * least_noise * std::max(figures.noise_ratio, tolerance.factor / 2);
-  if (masks.empty() && !may_matter) return;
-  double noise = 0;
+  double noise = masks.empty() ? tolerance.epsilon * largest : 0;
   double error = 0;
-  for_each_finite(
-      {&reference, &variant, &oracle}, 1, [&](auto, auto, double expected, double actual, double exact) {
-        if (std::fabs(expected) >= threshold) return;
-        noise = std::max({noise, tolerance.epsilon * std::fabs(expected), std::fabs(expected - exact)});
-        error = std::max(error, std::fabs(actual - exact));
-      });
+  const auto add = [&](auto, auto, double expected, double actual, double exact) {
+    if (std::fabs(expected) >= threshold) return;
+    noise = std::max({noise, tolerance.epsilon * std::fabs(expected), std::fabs(expected - exact)});
+    error = std::max(error, std::fabs(actual - exact));
+  };
+  // With the noise of their first elements alone, most tensors stay below their present ratio or well below
+  // the limit.
+  for (const int64_t most : {int64_t{0}, int64_t{1} << 18, INT64_MAX}) {
+    for_each_finite({&reference, &variant, &oracle}, 1, add, most);
+    const double harmless = kMargin * noise * std::max(figures.noise_ratio, tolerance.factor / 2);
+    if (most < figures.elements && !(figures.max_difference > harmless)) return;
+    if (most >= figures.elements) break;
+  }
   if (noise == 0) return;
   figures.noise_ratio = std::fmax(figures.noise_ratio, error / noise / kMargin);
 }
