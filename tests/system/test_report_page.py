@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 from conftest import ROOT, example_case
+from python_cases import MODELS
 from reports import cell, chromium, open_cell, opened
 
 FAULT = "fault.mask_not_interleaved"
@@ -141,15 +142,19 @@ def test_the_heat_map_hatches_padding(browser, copy, lockstep, failure):
         )
 
 
-def test_the_plot_and_the_heat_map_name_the_key(browser, copy, lockstep, failure):
-    record = json.loads((copy / "run.json").read_text())
-    (entry,) = (each for each in record["combinations"] if each["id"] == failure["id"])
-    entry["first_divergence"]["key"] = "logvar"
-    (copy / "run.json").write_text(json.dumps(record))
-    lockstep("report", copy)
-    label = failure["first_divergence"]["tap"] + " (logvar)"
-    with opened(browser, copy) as page:
-        panel = open_cell(page, failure)
+def test_the_plot_and_the_heat_map_name_the_key(browser, run_case):
+    file = MODELS / "ordinary.py"
+    keyed = run_case(
+        {
+            "model": {"python": f"{file}:Net", "config": {"ending": "dict"}},
+            "inputs": {"x": {"shape": ["batch", 8, 32]}},
+            "patches": {"swapped": {"python": f"{file}:bad_swapped_keys"}},
+            "matrix": {"patch": "swapped"},
+        }
+    )
+    label = "output[0] (mean)"
+    with opened(browser, keyed.folder) as page:
+        panel = open_cell(page, keyed.one())
         assert label in panel.locator("svg.plot").text_content()
         assert label in panel.locator("figure:has(svg.heat-map)").text_content()
 
