@@ -35,6 +35,9 @@ CASES = {
     "by_sample": ending("by_sample"),
     "ragged_lists": ending("ragged_lists", tokens=32),
     "longest": ending("longest", "bad_doubled", tokens=32),
+    "one_label": case(["bad_first_labels"], {"ending": "one_label"}, matrix=HALF),
+    "length": ending("length", matrix={"padding": "trim"}, **PADDED),
+    "wide": case(["returns_float64"]),
     "first_sample": case(["none"], {"ending": "first_sample"}),
     "state": ending("state", "bad_batch_first"),
     "scaled_mask": ending("scaled_mask", "bad_doubled"),
@@ -89,6 +92,7 @@ def test_a_correct_rewrite_passes_with_every_tap_compared(run, name):
     [
         ("dict", "bad_swapped_keys", "output[0]"),
         ("longest", "bad_doubled", "output"),
+        ("one_label", "bad_first_labels", "output"),
         ("first_sample", "none", "output"),
         ("state", "bad_batch_first", "output"),
         ("scaled_mask", "bad_doubled", "output"),
@@ -142,7 +146,9 @@ def test_a_pass_says_what_it_rests_on(run):
     assert basis("timestep")["noise"] == basis("no_oracle")["noise"] == {"oracle": 0, "jitter": 3}
     assert "no float64 kernel" in basis("no_oracle")["left_out"][0]
     assert basis("parts")["left_out"] == ["output[text] (str)"]
-    assert basis("shifted")["left_out"] == ["padded positions"]
+    assert basis("shifted")["left_out"] == basis("longest")["left_out"] == ["padded positions"]
+    assert "output[seen]" in basis("length")["left_out"][1]
+    assert run.one(case="wide")["basis"]["left_out"] == ["the dtype of output"]
     assert "values of the whole batch (output[0], output[1])" in basis("loss")["left_out"][0]
     assert basis("labels")["flipped"] > 0
     assert basis("experts")["flipped"] > 0

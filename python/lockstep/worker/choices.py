@@ -190,7 +190,7 @@ class Choices(TorchFunctionMode):
         own, rows = own.double(), rows.double()
         absolute, relative, own_rounding = noise.double().split(1, dim=1)
         absolute, relative = absolute * self._request["coarsening"], relative * self._request["coarsening"]
-        # Scores that the reference computes in float32 may not be rounded to half precision.
+        # Scores that the reference computes in float32 must not be rounded to half precision.
         epsilon = self._request["epsilon"]
         floor = (4 * own_rounding * self._request["coarsening"]).clamp(max=epsilon)
         # Without the usual floor, they need room for more half-precision roundings than the jitter's one.

@@ -73,8 +73,7 @@ std::vector<SampleSplit> possible_sample_splits(const Shape& own, const std::vec
       packed.ranges.push_back({{end, end + shape[axis]}});
       end += shape[axis];
     }
-    if (!are_ragged(shapes)) continue;
-    if (end != own[axis]) continue;
+    if (!are_ragged(shapes) || end != own[axis]) continue;
     splits.push_back(packed);
     SampleSplit padded = split_in_blocks(axis, own[axis], samples, 1);
     padded.padding = padding_to_longest(shapes);

@@ -75,11 +75,6 @@ void Comparison::enter(const JudgedRows& judged) {
     const Key key{place_of(row.tap), row.sample};
     if (!rows_.emplace(key, row).second) throw std::logic_error(fmt::format("tap '{}' came twice", row.tap));
     traits_[key] = {judged.is_inferred, judged.is_partial_sum, judged.doubt, judged.dtype, judged.are_mapped};
-    if (is_output(row.tap) && row.state == TapState::pass &&
-        options_.variant_dtype.value_or(options_.dtype) == options_.dtype) {
-      const std::optional<Array> reference = reference_.tap(row.sample, row.tap);
-      traits_[key].is_recast = reference && reference->dtype() != judged.dtype;
-    }
     note_shared_rounding(row, judged.dtype);
     if (row.state == TapState::diverged) diverged_.emplace(key, judged.ranks.at(i));
   }

@@ -15,9 +15,6 @@
 
 namespace lockstep {
 
-// An entry of Basis::left_out.
-inline constexpr std::string_view kPaddedPositions = "padded positions";
-
 // The comparison of one forward's tap, with a row for each sample.
 struct JudgedRows {
   std::vector<TapRow> rows;
@@ -81,6 +78,9 @@ class Comparison {
   // True if these samples of a tap have diverged. finish() may still dismiss that.
   bool has_diverged(const std::string& tap, Range samples) const;
 
+  // Records that padding was cut from a tap before it was assessed.
+  void note_padding() { has_cut_padding_ = true; }
+
   const Options& options() const { return options_; }
 
   // Call once, after the last tap.
@@ -115,6 +115,7 @@ class Comparison {
   void add_missing_rows();
   void ignore_compiled_taps();
   void count_taps(Outcome& outcome) const;
+  bool has_other_dtype(const TapRow& row, DType dtype) const;
   std::vector<std::string> left_out() const;
 
   Options options_;
@@ -132,12 +133,11 @@ class Comparison {
     Doubt doubt = Doubt::none;
     DType dtype = DType::float32;
     bool is_mapped = false;
-    // True for an output of another dtype than the reference's.
-    bool is_recast = false;
   };
   std::map<Key, Traits> traits_;
   // By sample: whether the variant has shared each large rounding error of the reference so far.
   std::map<int64_t, bool> shares_rounding_;
+  bool has_cut_padding_ = false;
   // The rows that diverge, with their ranks.
   std::map<Key, std::vector<int>> diverged_;
 };

@@ -196,8 +196,7 @@ void Comparison::fail_missing_result_parts() {
   }
 }
 
-// A warm-up request's scores are not kept. In half precision a few flips are likely, and a fault changes far
-// more.
+// Each sample may be within the limit while the request as a whole is not.
 void Comparison::fail_many_flips() {
   std::map<size_t, std::pair<int64_t, int64_t>> flipped_and_all;
   for (const auto& [key, row] : rows_) {
@@ -207,7 +206,7 @@ void Comparison::fail_many_flips() {
   }
   for (const auto& [key, row] : rows_) {
     const auto [flipped, all] = flipped_and_all[key.first];
-    if (row.figures.flipped > 0 && flipped > 1 + (all / 8))
+    if (row.figures.flipped > 0 && flipped > most_flips_without_scores(all))
       fail(row.tap, row.sample, fmt::format("{} of {} labels differ", flipped, all));
   }
 }
@@ -253,11 +252,20 @@ void Comparison::count_taps(Outcome& outcome) const {
   }
 }
 
+// True for an output that passed in another dtype than the reference's, unless its patch says so.
+bool Comparison::has_other_dtype(const TapRow& row, DType dtype) const {
+  if (!is_output(row.tap) || row.state != TapState::pass ||
+      options_.variant_dtype.value_or(options_.dtype) != options_.dtype)
+    return false;
+  const std::optional<Array> reference = reference_.tap(row.sample, row.tap);
+  return reference && reference->dtype() != dtype;
+}
+
 std::vector<std::string> Comparison::left_out() const {
   std::vector<std::string> ignored;
   std::vector<std::string> guessed;
   std::vector<std::string> recast;
-  bool has_padding = false;
+  bool has_padding = has_cut_padding_;
   for (const auto& entry : rows_) {
     const Key& key = entry.first;
     const TapRow& row = entry.second;
@@ -267,13 +275,13 @@ std::vector<std::string> Comparison::left_out() const {
     list_if(row.state == TapState::ignored, ignored);
     if (row.state != TapState::pass && row.state != TapState::diverged) continue;
     list_if(is_output(row.tap) && traits_.at(key).is_inferred, guessed);
-    list_if(traits_.at(key).is_recast, recast);
+    list_if(has_other_dtype(row, traits_.at(key).dtype), recast);
     has_padding |= row.reference_shape && row.figures.elements > 0 &&
                    row.figures.elements < element_count(*row.reference_shape);
   }
   std::vector<std::string> parts;
   // A Python model's padding is inferred, so its user may not expect this.
-  if (has_padding && options_.calls_may_differ) parts.emplace_back(kPaddedPositions);
+  if (has_padding && options_.calls_may_differ) parts.emplace_back("padded positions");
   if (!guessed.empty()) parts.push_back("the sharding of " + first_few(guessed));
   if (!recast.empty()) parts.push_back("the dtype of " + first_few(recast));
   if (!ignored.empty())

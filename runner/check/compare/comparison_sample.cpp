@@ -269,7 +269,8 @@ bool Comparison::differs_by_ties(const std::string& tap, int64_t sample, const S
     // fail_many_flips() applies the same limit to the whole request.
     const int64_t differing =
         measure(reference, variant, std::nullopt, {}, {.with_median = false}).mismatched;
-    return tolerance.epsilon > epsilon_of(DType::float32) && differing <= 1 + (reference.size() / 8);
+    return tolerance.epsilon > epsilon_of(DType::float32) &&
+           differing <= most_flips_without_scores(reference.size());
   }
   const size_t place = places_.contains(tap) ? places_.at(tap) : 0;
   bool is_tie = false;

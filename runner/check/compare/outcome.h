@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -35,6 +36,10 @@ struct Divergence {
   // The first tap of known placement that diverges, if any does, or else `tap`. It is not stored.
   std::string first_known_tap;
 
+  void raise_largest_error(const Divergence& other) {
+    largest_error =
+        largest_error && other.largest_error ? std::max(largest_error, other.largest_error) : std::nullopt;
+  }
   // For messages: "output[1] (logvar)".
   std::string label() const {
     return key.empty() || !TapKey::parse(tap).index ? tap : tap + " (" + key + ")";

@@ -111,7 +111,7 @@ std::vector<double> large_clusters(const Array& reference, bool with_outliers) {
 std::vector<double> slice_weights(const std::vector<double>& squares, int64_t elements_per_slice) {
   constexpr double kLargestSquare = 9;
   constexpr double kGap = 100;
-  constexpr double kLargeSquare = 256;
+  constexpr double kCoordinateSquare = 256;
   constexpr size_t kFewSlices = 16;
   std::vector<double> sorted = squares;
   std::erase(sorted, 0);
@@ -123,7 +123,7 @@ std::vector<double> slice_weights(const std::vector<double>& squares, int64_t el
   // single one may just have a gate that is near zero, and then its error is far larger than its size
   // suggests.
   for (size_t i = typical; i-- > 0;) {
-    const bool is_below_large = sorted[i + 1] >= kLargeSquare * static_cast<double>(elements_per_slice);
+    const bool is_below_large = sorted[i + 1] >= kCoordinateSquare * static_cast<double>(elements_per_slice);
     const bool is_group = (sorted.size() <= kFewSlices && is_below_large) ||
                           (i >= 3 && sorted[i] <= kLargestSquare * sorted[i - 3]);
     if (is_group && sorted[i + 1] >= kGap * sorted[i]) typical = i;

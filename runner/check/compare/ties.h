@@ -17,6 +17,10 @@ inline constexpr double kMinPixelLevels = 32;
 bool differs_by_pixel_rounding(const Array& reference, const Array& variant, const Array& noisy,
                                const Tolerance& tolerance);
 
+// A warm-up request's scores are not kept. In half precision a few of its labels may flip, and a fault
+// changes far more.
+inline int64_t most_flips_without_scores(int64_t labels) { return 1 + (labels / 8); }
+
 // Two scores are tied if their gap is within both limits. `relative` is a share of the row's typical size.
 struct TieMargin {
   double absolute = 0;

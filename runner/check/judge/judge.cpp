@@ -87,7 +87,7 @@ void Judge::add(const std::vector<RankPiece>& pieces) {
       unused -= sample.front().piece.values.size();
       add(sample);
     }
-    has_padding_ |= !samples.empty() && unused > 0;
+    if (!samples.empty() && unused > 0) comparison_.note_padding();
     if (!samples.empty()) return;
   }
   // Under dp, a forward of one sample may also return a value that is reduced over all ranks.
@@ -228,9 +228,7 @@ void Judge::merge_warm_up(Outcome& outcome) {
         "state between requests, as the warm-up request gives the same result as the first sample");
   outcome.basis.flipped += first.basis.flipped;
   if (first.divergence && outcome.divergence) {
-    std::optional<double>& largest = outcome.divergence->largest_error;
-    largest = largest && first.divergence->largest_error ? std::max(largest, first.divergence->largest_error)
-                                                         : std::nullopt;
+    outcome.divergence->raise_largest_error(*first.divergence);
   } else if (first.divergence) {
     outcome.divergence = first.divergence;
     outcome.divergence->is_in_warm_up = true;
@@ -249,8 +247,6 @@ Outcome Judge::finish(const RunNotes& /*notes*/) {
   for (auto& [sample, taps] : std::exchange(batch_taps_, {})) compare_batch_taps(std::move(taps));
   check_batch_layouts();
   Outcome outcome = comparison_.finish();
-  if (has_padding_ && std::ranges::count(outcome.basis.left_out, kPaddedPositions) == 0)
-    outcome.basis.left_out.emplace_back(kPaddedPositions);
   if (!whole_batch_taps_.empty()) {
     outcome.basis.left_out.push_back(
         fmt::format("leaks between samples in values of the whole batch ({})",

@@ -108,8 +108,6 @@ class Judge final : public PieceSink {
   // By first sample.
   std::map<int64_t, std::vector<BatchTap>> batch_taps_;
   std::set<std::string> whole_batch_taps_;
-  // True once a batch was padded to its longest sample.
-  bool has_padding_ = false;
   bool may_change_layout_;
   // The outputs of one forward whose samples agree, but in an arrangement that the stored reference cannot
   // confirm.

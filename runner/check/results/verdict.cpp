@@ -95,10 +95,7 @@ void add_twin_divergence(const Divergence& twin, Verdict& verdict) {
   verdict.from_twin = !own || own->tap != twin.tap;
   Divergence first = own && !verdict.from_twin ? *own : twin;
   // Either run may be the one that got worse.
-  if (own)
-    first.largest_error = own->largest_error && twin.largest_error
-                              ? std::max(own->largest_error, twin.largest_error)
-                              : std::nullopt;
+  if (own) first.raise_largest_error(verdict.from_twin ? *own : twin);
   verdict.first_divergence = std::move(first);
 }
 

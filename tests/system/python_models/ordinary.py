@@ -38,6 +38,8 @@ ENDINGS = {
     "by_sample": list,
     "ragged_lists": lambda y: [each[each[:, 0] > 0, 1].tolist() for each in y],
     "longest": lambda y: nn.utils.rnn.pad_sequence([each[each[:, 0] > 0] for each in y], batch_first=True),
+    "one_label": lambda y: y[:, 0].argmax(-1),
+    "length": lambda y: {"hidden": y, "seen": y.shape[1]},
     "first_sample": lambda y: y[0],
     "state": lambda y: y[None, :, -1],
     "scaled_mask": lambda y: y.masked_fill(torch.arange(WIDTH) < 8, -1e9) * torch.arange(1, 9)[:, None],
@@ -117,6 +119,16 @@ def bad_batch_first(model):
 
 def bad_no_penalty(model):
     model.ending = lambda y: penalised(y, 0)
+
+
+def returns_float64(model):
+    _then(model, lambda y: y.double())
+
+
+def bad_first_labels(model):
+    """Only the first request is wrong, and only in half precision."""
+    ending, is_first = model.ending, iter([True])
+    model.ending = lambda y: ending(-y if next(is_first, False) and y.dtype != torch.float32 else y)
 
 
 def bad_lost_token(model):
