@@ -129,6 +129,8 @@ def test_a_deep_models_taps_do_not_accumulate_in_memory(run_case):
     tapped, stored = run_with("all")
     assert stored > 400
     assert tapped - bare < stored / 4
+    # Results that are not tapped, like those of the warm-up request, must not grow the heap either.
+    assert run_with(["output"])[0] - bare < stored / 8
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@
 
 #include "core/progress_marker.h"
 #include "layers/tensors.h"
+#include "os/heap.h"
 
 namespace lockstep {
 namespace {
@@ -74,7 +75,11 @@ std::optional<TapKey> Module::count_call() const {
 
 at::Tensor Module::tap(std::string name, const Activation& x) const {
   TapSink& taps = *context_->taps;
-  if (!taps.wants(name)) return {};
+  if (!taps.wants(name)) {
+    // The sink counts what it receives. The results that it skips fragment the heap just as much.
+    if (x.values.is_cpu()) note_heap_turnover(x.values.nbytes());
+    return {};
+  }
   // Keep the copy of the tap out of the record of the model's operators.
   const at::DisableRecordFunctionGuard unrecorded;
   TapPiece piece{std::move(name), context_->samples, placement_of(mesh(), x), to_array(x.values)};
