@@ -32,6 +32,13 @@ CASES = {
     "dict": ending("dict", "keys_reversed", "bad_swapped_keys", "bad_renamed_keys"),
     "ignored": case(["bad_swapped_keys"], {"ending": "dict"}, check={"ignore": ["output[mean]"]}),
     "parts": ending("parts", "bad_cache", "bad_images", "bad_no_images"),
+    "array": case(["numpy_rounding", "does_nothing"], {"ending": "array"}),
+    "sharded_cache": case(
+        ["none"],
+        {"ending": "parts"},
+        keys={"parallelize": f"{FILE}:shard_the_cache"},
+        matrix={"layout": {"tp": 2}},
+    ),
     "by_sample": ending("by_sample"),
     "ragged_lists": ending("ragged_lists", tokens=32),
     "longest": ending("longest", "bad_doubled", tokens=32),
@@ -149,6 +156,7 @@ def test_a_pass_says_what_it_rests_on(run):
     assert basis("shifted")["left_out"] == basis("longest")["left_out"] == ["padded positions"]
     assert "output[seen]" in basis("length")["left_out"][1]
     assert run.one(case="wide")["basis"]["left_out"] == ["the dtype of output"]
+    assert "the sharding of output[cache.layers.0.keys]" in run.one(case="sharded_cache")["basis"]["left_out"]
     assert "values of the whole batch (output[0], output[1])" in basis("loss")["left_out"][0]
     assert basis("labels")["flipped"] > 0
     assert basis("experts")["flipped"] > 0
@@ -165,8 +173,10 @@ def test_float32_rounding_is_told_from_logic(run):
     assert run.one(case="fsdp")["first_divergence"]["kind"] == "precision"
 
 
-def test_a_patch_that_changes_only_weights_has_an_effect(run):
+def test_a_patch_that_changes_only_weights_or_an_array_has_an_effect(run):
     assert run.one(case="plain", patch="new_weights")["status"] == "pass"
+    assert run.one(case="array", patch="numpy_rounding")["status"] == "pass"
+    assert "changed nothing" in run.one(case="array", patch="does_nothing")["reason"]
 
 
 def test_explain_tells_a_fault_from_rounding_without_an_oracle(run, lockstep):

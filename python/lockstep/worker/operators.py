@@ -6,8 +6,9 @@ from collections.abc import Callable
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 
+from ..tap_key import OUTPUT, TapKey
 from .placements import local_part
-from .tensors import tensors_in
+from .results import Result
 
 
 def hash_operators(forward: Callable[[], object]) -> tuple[int, object]:
@@ -27,7 +28,8 @@ def hash_operators(forward: Callable[[], object]) -> tuple[int, object]:
 def hash_values(model: torch.nn.Module, result: object, mesh: DeviceMesh) -> int:
     """Hashes sums of the weights and of the result, which are cheaper to fetch than their bytes."""
     sums = []
-    for tensor in (*model.parameters(), *model.buffers(), *tensors_in(result)):
+    parts = (part.tensor for part in Result(TapKey(OUTPUT), result).parts())
+    for tensor in (*model.parameters(), *model.buffers(), *parts):
         if tensor.is_meta or tensor.is_nested:
             continue
         values = local_part(tensor, mesh)[0].abs() if tensor.is_complex() else local_part(tensor, mesh)[0]

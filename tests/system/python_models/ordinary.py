@@ -35,6 +35,7 @@ ENDINGS = {
         "cache": Cache(y.cos()),
         "text": "done",
     },
+    "array": lambda y: y.numpy(),
     "by_sample": list,
     "ragged_lists": lambda y: [each[each[:, 0] > 0, 1].tolist() for each in y],
     "longest": lambda y: nn.utils.rnn.pad_sequence([each[each[:, 0] > 0] for each in y], batch_first=True),
@@ -179,10 +180,28 @@ def new_weights(model):
     model.last.bias.data = model.last.bias.data.nextafter(torch.tensor(9.0))
 
 
+def numpy_rounding(model):
+    ending = model.ending
+    model.ending = lambda y: ending(y) / 3 * 3
+
+
+def does_nothing(model):
+    pass
+
+
 def fsdp_in_bfloat16(model, mesh, _options):
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard  # Slow to import.
 
     fully_shard(model, mesh=mesh["dp"], mp_policy=MixedPrecisionPolicy(param_dtype=torch.bfloat16))
+
+
+def shard_the_cache(model, mesh, _options):
+    def shard(result):
+        dist.barrier()
+        keys = result["cache"].layers[0]["keys"].chunk(2, -1)[mesh["tp"].get_local_rank()]
+        return result | {"cache": Cache(keys)}
+
+    _then(model, shard)
 
 
 def bad_bias_on_every_rank(model, mesh, _options):
