@@ -6,6 +6,7 @@
 #include <functional>
 #include <random>
 
+#include "compare/comparison.h"
 #include "compare/rules.h"
 #include "compare/ties.h"
 #include "judge/jitter_need.h"
@@ -171,6 +172,31 @@ TEST(Jitter, RunsOnlyWhereTheOracleFallsShort) {
   EXPECT_TRUE(jitter_need(alone, nullptr, 1, DType::float32));
 }
 
+// Enters a bfloat16 variant's tap of sample 0, and returns its state.
+TapState enter_tap(Comparison& comparison, const std::string& name, const Array& values) {
+  const RankPiece piece{0, {name, {0, 1}, {}, values}};
+  const JudgedRows judged = comparison.assess(piece.piece, assemble({piece}));
+  comparison.enter(judged);
+  return judged.rows.at(0).state;
+}
+
+TEST(PooledNoise, ANumberNearZeroMayHaveTheNoiseOfTheOtherSamples) {
+  const auto state = [](const std::vector<double>& rewards, double variant) {
+    const NoTaps none;
+    MemoryTaps reference(none);
+    MemoryTaps oracle(none);
+    for (int64_t sample = 0; sample < std::ssize(rewards); ++sample) {
+      reference.put(sample, "output", array_of({rewards[sample]}, DType::bfloat16));
+      oracle.put(sample, "output", array_of({rewards[sample] * 1.004}));
+    }
+    Comparison comparison({{}, DType::bfloat16, std::ssize(rewards)}, reference, &oracle);
+    return enter_tap(comparison, "output", array_of({variant}, DType::bfloat16));
+  };
+  EXPECT_EQ(state({0.01, 1, -2, 1.5}, 0.02), TapState::pass);
+  EXPECT_EQ(state({0.01, 1, -2, 1.5}, 0.1), TapState::diverged);
+  EXPECT_EQ(state({0.01, 0.01, -0.02, 0.015}, 0.02), TapState::diverged);
+}
+
 TEST(Jitter, AVariantFailsOnlyIfBothMeasuresOfNoiseDo) {
   const Plan plan = with_jitter_runs(make_plan({load_text(small_case("matrix: {batch: 2}\n"))}));
   const auto& variant = plan.runs.at(plan.combinations.at(0).run.value_or(0));
@@ -198,6 +224,22 @@ TEST(Ties, AnIndexMayFlipOnlyBetweenNearlyEqualScores) {
   EXPECT_FALSE(is_tie({1, 2, 0, 1}, 1));
   EXPECT_FALSE(is_tie({0, 0, 0, -1e9}, 1));
   EXPECT_FALSE(is_tie({1, 1, 1, 1}, 1));
+}
+
+TEST(Ties, ScoresThatASigmoidSaturatesAreNoTieIfTheLogitsShowNone) {
+  const auto state = [](double second_logit) {
+    const NoTaps none;
+    MemoryTaps reference(none);
+    reference.put(0, "logits", array_of({9, second_logit, -2, 0}, DType::bfloat16));
+    reference.put(0, "sigmoid", array_of({1, 1, 0.12, 0.5}, DType::bfloat16));
+    reference.put(0, "output", array_of({0}, DType::int64));
+    Comparison comparison({{}, DType::bfloat16}, reference, &reference);
+    enter_tap(comparison, "logits", array_of({8.9375, second_logit + 0.0625, -2, 0}, DType::bfloat16));
+    enter_tap(comparison, "sigmoid", array_of({1, 1, 0.12, 0.5}, DType::bfloat16));
+    return enter_tap(comparison, "output", array_of({1}, DType::int64));
+  };
+  EXPECT_EQ(state(8.9375), TapState::pass);
+  EXPECT_EQ(state(7), TapState::diverged);
 }
 
 TEST(Ties, PixelsMayDifferByAsManyLevelsAsTheNoiseMovesThem) {
