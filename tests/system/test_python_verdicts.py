@@ -54,6 +54,16 @@ CASES = {
     "downsampled": ending("downsampled", matrix=TRIM, **PADDED),
     "guided": ending("guided", "bad_interleaved"),
     "loss": ending("loss", "bad_loss"),
+    "contrastive": ending("contrastive", "bad_no_negatives"),
+    "contrastive_alone": case(["none"], {"ending": "contrastive"}, matrix={"batch": 1}, samples=2),
+    "with_contrastive": ending("with_contrastive", "bad_no_negatives"),
+    "quantised": ending("quantised", "bad_overflow", tokens=64, matrix=HALF),
+    "upsampled": ending("upsampled", "bad_reciprocal"),
+    "flat_gate": ending("flat_gate", tokens=64, matrix=HALF),
+    "rating": ending("rating", matrix=HALF, samples=8),
+    "buckets": ending("buckets", matrix=HALF),
+    "summary": case(["in_two_sums", "bad_real_tokens"], model="WithSummary", matrix=TRIM, **PADDED),
+    "cached": case(["cached_positions"]),
     "banned": ending("banned"),
     "labels": ending("labels", "bad_second_best", tokens=512, matrix=HALF),
     "experts": case(
@@ -111,6 +121,11 @@ def test_a_correct_rewrite_passes_with_every_tap_compared(run, name):
         ("shifted", "bad_lost_token", "output"),
         ("guided", "bad_interleaved", "output"),
         ("loss", "bad_loss", "output[0]"),
+        ("contrastive", "bad_no_negatives", "output"),
+        ("with_contrastive", "bad_no_negatives", "output[1]"),
+        ("quantised", "bad_overflow", "output"),
+        ("upsampled", "bad_reciprocal", "output"),
+        ("summary", "bad_real_tokens", "first"),
         ("labels", "bad_second_best", "output"),
         ("experts", "bad_routing", "last"),
         ("experts", "bad_last_token", "last"),
@@ -173,7 +188,8 @@ def test_float32_rounding_is_told_from_logic(run):
     assert run.one(case="fsdp")["first_divergence"]["kind"] == "precision"
 
 
-def test_a_patch_that_changes_only_weights_or_an_array_has_an_effect(run):
+def test_a_patch_that_changes_only_weights_an_array_or_later_requests_has_an_effect(run):
+    assert run.one(case="cached")["status"] == "pass"
     assert run.one(case="plain", patch="new_weights")["status"] == "pass"
     assert run.one(case="array", patch="numpy_rounding")["status"] == "pass"
     assert "changed nothing" in run.one(case="array", patch="does_nothing")["reason"]
@@ -208,6 +224,11 @@ def test_the_gate_says_what_it_cannot_compare(run, lockstep, name, patch, code, 
     flags = ["--patch", patch, "--modules", "output", "--warmup", 0, "--rounds", 1]
     result = lockstep("gate", run.folder / f"cases/{name}.yaml", *flags)
     assert (result.code, message in result.output) == (code, True), result.output
+
+
+def test_a_loss_over_pairs_tests_nothing_on_single_samples(run):
+    combination = run.one(case="contrastive_alone")
+    assert (combination["status"], "'output' is constant" in combination["reason"]) == ("error", True)
 
 
 def test_a_padded_axis_that_fits_no_tap_is_an_error(run):

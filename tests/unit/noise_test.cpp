@@ -108,6 +108,23 @@ TEST(ScaledError, ABannedTokenDoesNotHideAWrongColumn) {
       TapState::diverged);
 }
 
+TEST(ScaledError, OneLargeProbabilityVariesByChanceInFloat32Too) {
+  const auto state = [](double error_of_largest, double error_of_rest) {
+    const auto probabilities = [](DType dtype, double largest, double rest) {
+      return noisy_tap({1, 100}, dtype, 0, 1, [=](int64_t i, double logit) {
+        return i == 0 ? 0.9 * (1 + largest) : 1e-3 * std::exp(logit) * (1 + rest);
+      });
+    };
+    return apply_rule(probabilities(DType::float32, 0, 1e-6),
+                      probabilities(DType::float32, error_of_largest, error_of_rest),
+                      probabilities(DType::float64, 0, 0), tolerance_for({}, DType::float32, DType::float32))
+        .state;
+  };
+  EXPECT_EQ(state(2.5e-6, -1e-6), TapState::pass);
+  EXPECT_EQ(state(1e-5, -1e-6), TapState::diverged);
+  EXPECT_EQ(state(0, 1e-4), TapState::diverged);
+}
+
 TEST(Jitter, ANanIsNotAnInfinity) {
   const Array reference = array_of({1, 2, -HUGE_VAL}, DType::bfloat16);
   const Array variant = array_of({1, 2, NAN}, DType::bfloat16);

@@ -27,6 +27,8 @@ _ROUNDING = {
     "searchsorted",
     "floordiv",
     "floor_divide",
+    "fake_quantize_per_tensor_affine",
+    "fake_quantize_per_channel_affine",
 }
 _THRESHOLDS = {"gt", "ge", "lt", "le", "eq"}
 _CASTS = {"to", "type", "byte", "char", "short", "int", "long", "half", "bfloat16", "type_as"}
@@ -38,6 +40,10 @@ _MAX_NOISE = 0.1
 _MIN_MASK = 1024
 # With this many scores, a correct variant's typical error is about that of the jitter, or less.
 _STABLE_SCORES = 64
+# One jittered forward may leave this many scores nearly unchanged by chance.
+_FEW_SCORES = 4
+# Exact scores must move this many times more often than rounding explains, to count as a fault.
+_BEYOND_CHANCE = 512
 
 # By kind of operator, for each call: its rows of scores, and their noise.
 Record = dict[str, list[tuple[torch.Tensor, torch.Tensor]]]
@@ -63,13 +69,14 @@ class Choices(TorchFunctionMode):
         self._files: list[Path] = []
         self._calls: Counter[str] = Counter()
         self._flipped = 0
+        self._overflows = False
 
     def begin(self, forward: Json) -> contextlib.AbstractContextManager[object]:
         """Returns the context manager that the forward must run in."""
         self._request = forward["choices"] or {}
         self._calls.clear()
         self._made, self._tap_before_flip = [], ""
-        self._flipped = 0
+        self._flipped, self._overflows = 0, False
         action, folder = self._request.get("action"), self._request.get("folder")
         names = [f"{forward['input_seed']}-{sample}.pt" for sample in forward["samples"]]
         self._files = [Path(folder, name) for name in names] if folder else []
@@ -85,7 +92,15 @@ class Choices(TorchFunctionMode):
         if self._files and self._request["action"] == "repeat":
             self._files[0].parent.mkdir(exist_ok=True)
             torch.save(dict(self._record), self._files[0])
-        return {"choices": self._made, "flipped": self._flipped, "tap_before_flip": self._tap_before_flip}
+        return {
+            "choices": self._made,
+            "flipped": self._flipped,
+            "tap_before_flip": self._tap_before_flip,
+            "overflows": self._overflows,
+            "has_few_scores": any(
+                rows.numel() <= _FEW_SCORES for calls in self._record.values() for rows, _ in calls
+            ),
+        }
 
     def __torch_function__(
         self,
@@ -94,11 +109,13 @@ class Choices(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        kwargs = kwargs or {}
+        kwargs = dict(kwargs or {})
+        name = getattr(func, "__name__", "")
+        if not args and "input" in kwargs and name in _RANKING | _ROUNDING | _THRESHOLDS:
+            args = (kwargs.pop("input"),)
         if torch.compiler.is_compiling() or not args or type(args[0]) is not torch.Tensor:
             return func(*args, **kwargs)
         scores = args[0]
-        name = getattr(func, "__name__", "")
         kind = _kind_of(name.strip("_"), args, kwargs)
         if (
             kind is None
@@ -122,6 +139,7 @@ class Choices(TorchFunctionMode):
         own = _as_rows(before, dim)
         self._calls[kind] += 1
         if self._request["action"] in ("list", "record"):
+            self._overflows |= kind == "cast" and _has_overflowed(result, scores)
             choice = result[1] if isinstance(result, tuple) else result
             # Weighted by position, and the same in every dtype.
             self._made.append(
@@ -149,17 +167,22 @@ class Choices(TorchFunctionMode):
         """Returns the scores to choose by, or None to keep the choice."""
         recorded = self._record[kind] if self._request["action"] != "follow" else []
         if self._request["action"] == "record":
-            recorded.append((own.to("cpu", copy=True), torch.zeros(3)))
+            recorded.append((own.to("cpu", copy=True), torch.zeros(4)))
             return None
         if self._request["action"] == "repeat":
             if call >= len(recorded) or recorded[call][0].shape != own.shape:
                 return None
             rows, noise = recorded[call]
-            noise.copy_(_noise_of(rows, own.cpu()))
+            noise.copy_(noise.maximum(_noise_of(rows, own.cpu())))
             return rows.to(own.device, copy=True)
         return self._followed_rows(kind, call, own)
 
     def _followed_rows(self, kind: str, call: int, own: torch.Tensor) -> torch.Tensor | None:
+        shape = own.shape
+        # An operator that works on each element may see a flattened batch as one long row.
+        for record in self._followed[:1] if kind != "ranking" else ():
+            if call < len(record.get(kind, ())) and shape[1] % record[kind][call][0].shape[1] == 0:
+                own = own.reshape(-1, record[kind][call][0].shape[1])
         width = own.shape[1]
         # Tensor parallelism splits the rows that a quantiser rounds.
         calls = [
@@ -174,7 +197,7 @@ class Choices(TorchFunctionMode):
             return None
         rows, noise = _joined([each[1:] for each in calls], own.device)
         nearest = _nearest_rows(own, rows)
-        chosen = torch.where(self._agrees(own, rows[nearest], noise[nearest])[:, None], rows[nearest], own)
+        chosen = self._where_tied(kind, own, rows[nearest], noise[nearest], own)
         # Among few scores, another token's row can be nearer by chance. So the same position comes first,
         # counted from either end in case the padding is trimmed.
         same = [each[1:] for each in calls if each[0] == call]
@@ -182,13 +205,26 @@ class Choices(TorchFunctionMode):
         for part in (slice(-length, None), slice(length)) if same else ():
             rows, noise = _joined([(rows[part], noise) for rows, noise in same], own.device)
             if len(rows) == len(own):
-                chosen = torch.where(self._agrees(own, rows, noise)[:, None], rows, chosen)
-        return chosen
+                chosen = self._where_tied(kind, own, rows, noise, chosen)
+        return chosen.reshape(shape)
+
+    def _where_tied(
+        self, kind: str, own: torch.Tensor, rows: torch.Tensor, noise: torch.Tensor, others: torch.Tensor
+    ) -> torch.Tensor:
+        """Returns the reference's `rows` where `own` agrees with them, and `others` elsewhere."""
+        agrees = self._agrees(own, rows, noise)[:, None]
+        # A whole number that jitter leaves alone, such as a position or a distance of zero, is on the
+        # boundary by design. Moving off it is no tie.
+        moved = agrees & (noise[:, 3:] == 0) & _is_whole(rows) & (own != rows)
+        by_chance = self._request["epsilon"] * rows.double().abs().nan_to_num(1, 1, 1).clamp(min=1).sum()
+        if kind != "ranking" and moved.sum() > _BEYOND_CHANCE * by_chance:
+            rows = torch.where(moved, own, rows)
+        return torch.where(agrees, rows, others)
 
     def _agrees(self, own: torch.Tensor, rows: torch.Tensor, noise: torch.Tensor) -> torch.Tensor:
         """Tells for each row whether its error is within the limit for a row of a tap."""
         own, rows = own.double(), rows.double()
-        absolute, relative, own_rounding = noise.double().split(1, dim=1)
+        absolute, relative, own_rounding = noise[:, :3].double().split(1, dim=1)
         absolute, relative = absolute * self._request["coarsening"], relative * self._request["coarsening"]
         # Scores that the reference computes in float32 must not be rounded to half precision.
         epsilon = self._request["epsilon"]
@@ -228,6 +264,8 @@ def _kind_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | 
     is_plain = isinstance(second, int | float) or (
         type(second) is torch.Tensor and second.is_floating_point()
     )
+    if name in ("div", "divide") and kwargs.get("rounding_mode"):
+        return "floor_divide"
     if name in _ROUNDING or (name in _THRESHOLDS and is_plain):
         return name
     return "cast" if name in _CASTS else None
@@ -238,6 +276,16 @@ def _is_coarse(result: object, scores: torch.Tensor, size: int) -> bool:
     if not isinstance(result, torch.Tensor) or result.is_complex():
         return False
     return not result.is_floating_point() or result.dtype.itemsize <= size < scores.dtype.itemsize
+
+
+def _has_overflowed(result: torch.Tensor, scores: torch.Tensor) -> bool:
+    """True if a cast wrapped a finite score around, or made it NaN or infinite."""
+    is_near = (result.float() - scores.float()).abs() <= 1 + scores.float().abs() / 2
+    return result.dtype != torch.bool and bool((scores.isfinite() & ~is_near).any())
+
+
+def _is_whole(scores: torch.Tensor) -> torch.Tensor:
+    return scores.frac() == 0
 
 
 def _dim_of(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -260,23 +308,27 @@ def _from_rows(rows: torch.Tensor, like: torch.Tensor, dim: int | None) -> torch
 
 
 def _noise_of(rows: torch.Tensor, jittered: torch.Tensor) -> torch.Tensor:
-    """Returns the typical absolute and relative change of a score, and the rounding of the scores' dtype.
+    """Returns the typical absolute and relative change of a score, the rounding of the scores' dtype, and
+    whether jitter moved a whole number among them.
 
     Scores that no tap feeds, as positions are, have only that rounding.
     """
     rounding = torch.finfo(rows.dtype).eps / 2
-    is_score = rows.isfinite() & (rows != 0) & (rows != rows.min())
+    moves_whole = not torch.equal(rows[_is_whole(rows)], jittered[_is_whole(rows)])
+    # The least of several scores may be a mask constant.
+    is_score = rows.isfinite() & (rows != 0) & ((rows != rows.min()) | (rows.numel() == 1))
     large, small = is_score & (rows.abs() >= _MIN_MASK), is_score & (rows.abs() < _MIN_MASK)
     if large.any() and small.any() and rows[large].abs().min() > 16 * rows[small].abs().max():
         is_score = small
     if torch.equal(rows, jittered) or not is_score.any():
-        return torch.tensor([0, 0, rounding])
+        return torch.tensor([0, 0, rounding, moves_whole])
     sizes, change = rows[is_score].double().abs(), (jittered.double() - rows.double())[is_score].abs()
     # For small scores, the absolute change would look like a large relative one.
     is_large = sizes >= _upper_quartile(sizes)
-    relative = _upper_quartile(change[is_large] / sizes[is_large])
+    # A single score may be near zero by chance, so its size says nothing.
+    relative = _upper_quartile(change[is_large] / sizes[is_large]) if rows.numel() > 1 else 0
     # For normal noise, this multiple of the upper quartile is the standard deviation.
-    return torch.tensor([_upper_quartile(change) / 1.15, relative / 1.15, rounding])
+    return torch.tensor([_upper_quartile(change) / 1.15, relative / 1.15, rounding, moves_whole])
 
 
 def _upper_quartile(values: torch.Tensor) -> torch.Tensor:
@@ -287,7 +339,7 @@ def _joined(
     calls: list[tuple[torch.Tensor, torch.Tensor]], device: torch.device
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Returns the rows of all calls, and the noise of each row."""
-    noises = [noise.expand(len(rows), 3) for rows, noise in calls]
+    noises = [noise.expand(len(rows), -1) for rows, noise in calls]
     return torch.cat([rows for rows, _ in calls]).to(device), torch.cat(noises).to(device)
 
 

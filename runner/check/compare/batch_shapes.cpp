@@ -191,12 +191,22 @@ bool holds_one_sample(const JudgedRows& judged) {
          16 * error(*nearest) < error(*furthest);
 }
 
-bool belongs_to_whole_batch(const Aligned& whole, StoredTaps& reference, bool differs) {
+bool is_constant(const std::string& tap, Range samples, StoredTaps& reference, StoredTaps& batch) {
+  const std::optional<Array> together = batch.tap(samples.begin, tap);
+  for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
+    const std::optional<Array> alone = reference.tap(sample, tap);
+    if (!together || !alone || !same_bits(*alone, *together)) return false;
+  }
+  return true;
+}
+
+bool belongs_to_whole_batch(const Aligned& whole, StoredTaps& reference, bool with_constants) {
   if (whole.piece.placement.sample_axis) return false;
   const std::vector<Shape> shapes = reference_shapes(whole.piece, reference);
   if (shapes.empty() || are_ragged(shapes)) return false;
   const auto of_sample = [&](int64_t sample) { return *reference.tap(sample, whole.piece.name); };
-  if (!differs && same_bits(of_sample(whole.piece.samples.begin), of_sample(whole.piece.samples.end - 1)))
+  if (!with_constants &&
+      same_bits(of_sample(whole.piece.samples.begin), of_sample(whole.piece.samples.end - 1)))
     return false;
   const Shape& one = shapes.front();
   const Shape own = whole_shape(whole.piece);

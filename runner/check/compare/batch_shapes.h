@@ -18,8 +18,11 @@ std::vector<std::vector<RankPiece>> split_by_sample(const std::vector<RankPiece>
 // True if the shapes say that the tap belongs to the whole batch: it does not grow with the batch, as a loss,
 // or grows on two axes, as a similarity matrix. Values never decide this, or a leak between samples would
 // pass.
-// A tap that is the same for every sample needs no other reference unless it `differs`.
-bool belongs_to_whole_batch(const Aligned& whole, StoredTaps& reference, bool differs);
+// A tap that is the same for every sample counts only `with_constants`.
+bool belongs_to_whole_batch(const Aligned& whole, StoredTaps& reference, bool with_constants);
+
+// True if the reference has the same tap for each of the samples alone as `batch` has for them together.
+bool is_constant(const std::string& tap, Range samples, StoredTaps& reference, StoredTaps& batch);
 
 // True if a tap is one sample's value, where the others have their own: `h[0]` in place of `h[:, 0]`.
 bool holds_one_sample(const JudgedRows& judged);

@@ -41,11 +41,25 @@ double find_offset(const std::vector<SliceStats>& whole, const std::vector<Slice
   return cost(padded.offset) + (padded.offset == end ? 0 : SliceMetric::kUnrelated / 16);
 }
 
+// Counts the last positions of `trimmed` that `whole` has at its own end, and not in the same place.
+int64_t positions_at_end(const std::vector<SliceStats>& whole, const std::vector<SliceStats>& trimmed,
+                         double rounding) {
+  const SliceMetric metric(whole);
+  const size_t removed = whole.size() - trimmed.size();
+  const auto is_moved = [&](size_t i) {
+    return metric.distance(trimmed[i], whole[i + removed]) <
+           std::min(8 * rounding, metric.distance(trimmed[i], whole[i]) / 4);
+  };
+  size_t start = trimmed.size();
+  while (start > 0 && is_moved(start - 1)) --start;
+  return static_cast<int64_t>(trimmed.size() - start);
+}
+
 // Maps the lengths in `segment` to positions on a derived axis. Fails for a length that was not tried.
 std::optional<Segment> derived_segment(const Segment& segment, const PaddedDim& padded) {
   const auto& positions = padded.real_positions;
   if (!positions.contains(segment.extent)) return std::nullopt;
-  Segment derived{positions.at(segment.extent), padded.extent - positions.at(segment.extent)};
+  Segment derived{positions.at(segment.extent), positions.rbegin()->second - positions.at(segment.extent)};
   for (const int64_t length : segment.lengths) {
     if (!positions.contains(length) || positions.at(length) > derived.extent) return std::nullopt;
     derived.lengths.push_back(positions.at(length));
@@ -137,10 +151,9 @@ void PaddingFinder::add_trimmed(const Dim& dim, int64_t sample, const std::strin
   trimmed_.emplace(tap, std::move(trimmed));
 }
 
-// For an axis that holds only the padded dim, checks which end of `values` the trimmed tap matches.
-void PaddingFinder::find_side(const Array& values, const std::vector<SliceStats>& trimmed,
-                              PaddedDim& padded) {
-  const std::vector<SliceStats> whole = slice_stats(values, padded.axis);
+// For an axis that holds only the padded dim, checks which end of `whole` the trimmed tap matches.
+void PaddingFinder::find_side(const std::vector<SliceStats>& whole, const std::vector<SliceStats>& trimmed,
+                              double rounding, PaddedDim& padded) {
   const SliceMetric metric(whole);
   // The last position of a derived axis may have seen padding, so it does not count.
   const size_t skipped = !padded.real_positions.empty() && trimmed.size() > 1 ? 1 : 0;
@@ -154,7 +167,6 @@ void PaddingFinder::find_side(const Array& values, const std::vector<SliceStats>
   const double at_end = distance(skipped, whole.size() - trimmed.size());
   const auto [nearer, further] = std::minmax(at_start, at_end);
   // Only a match within rounding counts: position embeddings can make the wrong end look similar.
-  const double rounding = rounding_distance(dtype_, values);
   const bool confirms_earlier_tap =
       sides_.contains(padded.dim) && sides_.at(padded.dim) == (at_end < at_start);
   padded.is_certain = confirms_earlier_tap ? nearer < std::min(8 * rounding, further / 4)
@@ -176,14 +188,23 @@ PaddedDim PaddingFinder::locate(const Trimmed& trimmed, const Array& values, int
       if (other.size() == shape.size()) padded.real_positions[other_length] = other[axis];
     }
   }
+  std::vector<SliceStats> slices = slice_stats(values, axis);
+  const double rounding = rounding_distance(dtype_, values);
   if (!holds_dim || extent == dim.size) {
-    find_side(values, stats[axis], padded);
+    // Real positions may follow the padding of a derived axis, as a summary token or another dim does.
+    const int64_t after =
+        holds_dim || padded.pads_first ? 0 : positions_at_end(slices, stats[axis], rounding);
+    std::vector<SliceStats> own = stats[axis];
+    if (std::ranges::all_of(padded.real_positions, [&](const auto& each) { return each.second > after; })) {
+      for (auto& [other_length, positions] : padded.real_positions) positions -= after;
+      slices.resize(slices.size() - after);
+      own.resize(own.size() - after);
+    }
+    find_side(slices, own, rounding, padded);
     return padded;
   }
-  const std::vector<SliceStats> slices = slice_stats(values, axis);
   PaddedDim other_side = padded;
   other_side.pads_first = !padded.pads_first;
-  const double rounding = rounding_distance(dtype_, values);
   const double cost = find_offset(slices, stats[axis], length, rounding, padded);
   const bool is_other_side =
       !sides_.contains(dim.name) && find_offset(slices, stats[axis], length, rounding, other_side) < cost / 2;

@@ -69,7 +69,8 @@ class PaddingFinder {
   };
 
   PaddedDim locate(const Trimmed& trimmed, const Array& values, int axis);
-  void find_side(const Array& values, const std::vector<SliceStats>& trimmed, PaddedDim& padded);
+  void find_side(const std::vector<SliceStats>& whole, const std::vector<SliceStats>& trimmed,
+                 double rounding, PaddedDim& padded);
 
   DType dtype_;
   std::multimap<std::string, Trimmed> trimmed_;

@@ -291,9 +291,7 @@ void add_scaled_error(const Array& reference, const Array& variant, const Array*
   if (oracle == nullptr) return;
 
   const auto chance = [&](const SquaredNorms& norms) {
-    const double more =
-        tolerance.limit(norms.effective_elements(figures.elements)) / tolerance.limit(figures.elements);
-    return more > 1 ? more : 1;
+    return tolerance.chance(norms.effective_elements(figures.elements)) / tolerance.chance(figures.elements);
   };
   double ratio =
       std::max(all.noise_ratio(tolerance.epsilon), largest.noise_ratio(tolerance.epsilon) / 2) / chance(all);

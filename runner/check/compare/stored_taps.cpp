@@ -30,7 +30,8 @@ Json RunNotes::to_json() const {
   return {{"structure", structure},
           {"warm_up", has_warm_up},
           {"oracle_departs", oracle_departs},
-          {"choices", choices}};
+          {"choices", choices},
+          {"constant_output", constant_output}};
 }
 
 RunNotes RunNotes::from_json(const Json& json) {
@@ -39,6 +40,7 @@ RunNotes RunNotes::from_json(const Json& json) {
   notes.structure = json.at("structure");
   json.at("oracle_departs").get_to(notes.oracle_departs);
   json.at("choices").get_to(notes.choices);
+  notes.constant_output = json.value("constant_output", "");
   return notes;
 }
 

@@ -23,6 +23,9 @@ struct RunNotes {
   // For an oracle, by sample: as ForwardReport::choices.
   using Choice = std::pair<std::string, uint64_t>;
   std::map<int64_t, std::vector<Choice>> choices;
+  // For a Python reference: set if its outputs are single numbers that every sample shares, as a loss over
+  // pairs of samples is. Only a value of the whole batch can then test a variant.
+  std::string constant_output;
 
   // By tap: its path in its module's result, such as "logvar", if that has a key.
   std::map<std::string, std::string> keys() const;

@@ -21,9 +21,13 @@ constexpr double kMaxHalfError = 0.1;
 
 }  // namespace
 
+double Tolerance::chance(int64_t elements) const {
+  if (!allows_for_chance || elements == 0) return 1;
+  return std::max(1.0, std::sqrt(kStableElements / static_cast<double>(elements)));
+}
+
 double Tolerance::limit(int64_t elements) const {
-  if (!allows_for_chance || elements == 0) return factor;
-  return std::max(factor, kHalfFactor * std::sqrt(kStableElements / static_cast<double>(elements)));
+  return allows_for_chance ? std::max(factor, kHalfFactor * chance(elements)) : factor;
 }
 
 double Tolerance::magnification(double reference_error) const {

@@ -23,6 +23,8 @@ struct Tolerance {
   // Replaces `epsilon` where noise is measured by jitter.
   double jitter_epsilon = 0;
 
+  // Returns how much more the noise of this many elements varies by chance than that of a large tap.
+  double chance(int64_t elements) const;
   // Returns the highest noise ratio that passes for a tap with this many elements.
   double limit(int64_t elements) const;
   // Returns the factor by which a lower-precision variant's error is expected to exceed the larger of

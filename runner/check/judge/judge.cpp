@@ -9,6 +9,7 @@
 #include "compare/batch_shapes.h"
 #include "core/suggestions.h"
 #include "inputs/warm_up.h"
+#include "judge/reference_sink.h"
 
 namespace lockstep {
 
@@ -92,8 +93,11 @@ void Judge::add(const std::vector<RankPiece>& pieces) {
   }
   // Under dp, a forward of one sample may also return a value that is reduced over all ranks.
   const bool may_be_reduced = is_data_parallel_ && differs && may_be_reduced_over_ranks(aligned.piece);
+  // A loss over pairs of samples is the same for each sample alone, and may wrongly be so for the batch too.
+  const bool may_be_loss =
+      may_change_layout_ && is_output(aligned.piece.name) && epsilon_of(judged.dtype) > 0;
   if (infers && batch_reference_ && (judged.rows.size() > 1 || may_be_reduced) &&
-      belongs_to_whole_batch(aligned, reference, differs) &&
+      belongs_to_whole_batch(aligned, reference, differs || may_be_loss) &&
       !(is_output(aligned.piece.name) && holds_one_sample(judged))) {
     batch_taps_[aligned.piece.samples.begin].push_back({pieces, aligned, std::move(judged)});
     return;
@@ -138,6 +142,7 @@ void Judge::compare_batch_taps(std::vector<BatchTap> taps) {
     for (BatchTap& tap : taps) {
       std::optional<JudgedRows> judged = compare_with_batch(tap, batch, samples);
       if (!judged || (samples != own && judged->rows.front().state != TapState::pass)) continue;
+      if (is_constant(tap.aligned.piece.name, samples, *sources_.reference, *batch.reference)) continue;
       tap.rows = std::move(*judged);
       whole_batch_taps_.insert(tap.aligned.piece.name);
     }
@@ -252,6 +257,9 @@ Outcome Judge::finish(const RunNotes& /*notes*/) {
         fmt::format("leaks between samples in values of the whole batch ({})",
                     first_few({whole_batch_taps_.begin(), whole_batch_taps_.end()})));
   }
+  const std::string& constant = sources_.reference->notes().constant_output;
+  if (!constant.empty() && std::ranges::none_of(whole_batch_taps_, is_output))
+    outcome.untested = why_constant_is_no_test(constant);
   if (warm_up_) merge_warm_up(outcome);
   has_diverged_ = outcome.divergence.has_value();
   return outcome;

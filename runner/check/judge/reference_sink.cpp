@@ -58,10 +58,10 @@ class ReferenceSink final : public PieceSink {
         std::ranges::any_of(outputs_, [](const auto& each) { return each.second.varies; });
     for (const auto& [name, output] : outputs_) {
       // A single number cannot vary, so it does not count as constant.
-      if (!any_varies && output.elements != 1) {
-        throw std::runtime_error(
-            fmt::format("'{}' is constant, so agreeing with it would prove nothing", name));
-      }
+      if (any_varies || output.elements == 1) continue;
+      if (!aligner_ || element_count(shapes_.at(name)) != 1)
+        throw std::runtime_error(why_constant_is_no_test(name));
+      notes_.constant_output = name;
     }
     return Outcome::ended(Outcome::End::finished, "");
   }
@@ -139,6 +139,10 @@ class ReferenceSink final : public PieceSink {
 };
 
 }  // namespace
+
+std::string why_constant_is_no_test(const std::string& output) {
+  return fmt::format("'{}' is constant, so agreeing with it would prove nothing", output);
+}
 
 std::unique_ptr<PieceSink> make_reference_sink(const Case& test_case, const Cell& cell, Role role,
                                                PaddingFinder padding, TapWriter& writer) {

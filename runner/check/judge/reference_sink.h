@@ -14,4 +14,6 @@ namespace lockstep {
 std::unique_ptr<PieceSink> make_reference_sink(const Case& test_case, const Cell& cell, Role role,
                                                PaddingFinder padding, TapWriter& writer);
 
+std::string why_constant_is_no_test(const std::string& output);
+
 }  // namespace lockstep

@@ -102,6 +102,8 @@ class PythonSubject final : public RemoteSubject {
     reply.at("choices").get_to(report.choices);
     reply.at("flipped").get_to(report.flipped);
     reply.at("tap_before_flip").get_to(report.tap_before_flip);
+    reply.at("overflows").get_to(report.overflows);
+    reply.at("has_few_scores").get_to(report.has_few_scores);
     return report;
   }
 

@@ -19,6 +19,18 @@ ForwardReport record_batch(Subject& subject, const Model& model, int64_t index, 
   return report;
 }
 
+// Collective. A patch that caches something runs other operators only from its second request on.
+ForwardReport record_second_request(const Model& model, RunGroup& group) {
+  const std::unique_ptr<Subject> subject = model.load(group);
+  record_batch(*subject, model, 0, group);
+  return record_batch(*subject, model, 0, group);
+}
+
+// Collective.
+bool differ(const ForwardReport& plain, const ForwardReport& patched, RunGroup& group) {
+  return on_any_rank(group, plain.operators != patched.operators || plain.values != patched.values);
+}
+
 }  // namespace
 
 // Injected faults are exempt, because they change only values, and so is compiling, because the Python worker
@@ -38,11 +50,14 @@ std::string why_patch_has_no_effect(const Model& model, std::vector<ForwardRepor
   }
   Model control = model;
   control.cell.patch = control_patch(*model.test_case, model.cell.patch);
-  const std::unique_ptr<Subject> subject = control.load(group);
+  std::unique_ptr<Subject> subject = control.load(group);
   for (int64_t i = 0; i < model.batch_count(); ++i) {
-    const ForwardReport plain = record_batch(*subject, control, i, group);
-    if (on_any_rank(group, plain.operators != patched[i].operators || plain.values != patched[i].values))
-      return "";
+    if (differ(record_batch(*subject, control, i, group), patched[i], group)) return "";
+  }
+  subject.reset();
+  if (model.test_case->model.is_python()) {
+    const ForwardReport plain = record_second_request(control, group);
+    if (differ(plain, record_second_request(model, group), group)) return "";
   }
   return fmt::format("the patch '{}' changed nothing: the same operators ran on the same shapes as {}{}",
                      model.cell.patch,

@@ -11,6 +11,9 @@
 namespace lockstep {
 namespace {
 
+// One draw can move a single number, such as a loss, far less than is typical.
+constexpr int64_t kJitterDraws = 4;
+
 // Runs the reference in a group of one rank, and hands each tap to a function.
 class ReferenceAlone {
  public:
@@ -54,8 +57,6 @@ bool can_rerun_reference(const Execution& execution) {
 Judge::Sources rerun_on_batch(const Execution& execution, StoredTaps& stored,
                               const Judge::BatchRequest& request) {
   const auto& [samples, taps, is_warm_up, is_for_layout] = request;
-  // One draw can move a single number, such as a loss, far less than is typical.
-  constexpr int64_t kJitterDraws = 4;
   const auto plain = std::make_shared<MemoryTaps>(stored);
   const auto noisy = std::make_shared<MemoryTaps>(stored);
   const auto is_wanted = [&](const TapPiece& piece) {
@@ -89,24 +90,27 @@ Judge::Sources rerun_on_batch(const Execution& execution, StoredTaps& stored,
   return try_on_all_ranks(execution.alone(), run) ? Judge::Sources() : Judge::Sources{plain, nullptr, noisy};
 }
 
-bool record_choices(const Execution& execution, const std::filesystem::path& folder, bool with_warm_up) {
-  bool has_choices = false;
+RecordedChoices record_choices(const Execution& execution, const std::filesystem::path& folder,
+                               bool with_warm_up) {
+  RecordedChoices recorded;
   const auto run = [&] {
     ReferenceAlone reference(execution, execution.reference);
     const auto record = [&](Range samples, bool is_warm_up) {
       for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
         ForwardOptions options;
         options.choices = {{"action", "record"}};
-        if (reference.forward({sample, sample + 1}, is_warm_up, options, {}).choices.empty()) return;
-        has_choices = true;
+        const ForwardReport report = reference.forward({sample, sample + 1}, is_warm_up, options, {});
+        if (report.choices.empty()) return;
+        recorded = {true, recorded.overflows || report.overflows};
         options.choices = {{"action", "repeat"}, {"folder", folder.string()}};
-        reference.forward({sample, sample + 1}, is_warm_up, options, {}, execution.run().cell.seed);
+        for (int64_t draw = 0; draw < (report.has_few_scores ? kJitterDraws : 1); ++draw)
+          reference.forward({sample, sample + 1}, is_warm_up, options, {}, execution.run().cell.seed ^ draw);
       }
     };
     record({0, execution.model.test_case->samples}, false);
-    if (has_choices && with_warm_up) record(execution.model.batch(0), true);
+    if (recorded.has_choices && with_warm_up) record(execution.model.batch(0), true);
   };
-  return !try_on_all_ranks(execution.alone(), run) && has_choices;
+  return try_on_all_ranks(execution.alone(), run) ? RecordedChoices() : recorded;
 }
 
 std::optional<bool> agrees_in_float64(const Execution& execution, const std::string& tap,

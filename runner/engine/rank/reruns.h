@@ -15,9 +15,15 @@ bool can_rerun_reference(const Execution& execution);
 Judge::Sources rerun_on_batch(const Execution& execution, StoredTaps& stored,
                               const Judge::BatchRequest& request);
 
+struct RecordedChoices {
+  bool has_choices = false;
+  // As in ForwardReport.
+  bool overflows = false;
+};
+
 // On rank 0 alone. Saves the scores of the reference's choices in `folder`, for the variant to follow.
-// Returns false if it makes no choice.
-bool record_choices(const Execution& execution, const std::filesystem::path& folder, bool with_warm_up);
+RecordedChoices record_choices(const Execution& execution, const std::filesystem::path& folder,
+                               bool with_warm_up);
 
 // Collective. Runs both sides with every value in float64, and returns on rank 0 whether `tap` and the rest
 // then agree. Returns nothing if one side cannot run so.

@@ -25,6 +25,8 @@ struct VariantPass {
   std::vector<ForwardReport> reports;
   // Over all ranks: the choices that were replaced by the reference's.
   int64_t flipped = 0;
+  // On this rank, in any forward.
+  bool overflows = false;
 };
 
 const Check& check_for(const Model& model) { return model.test_case->patches.at(model.cell.patch).check; }
@@ -68,11 +70,18 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
   options.structure = notes.structure;
   options.choices = choices;
   int64_t flipped = 0;
+  bool overflows = false;
+  const auto forward = [&](Range samples, bool is_warm_up) {
+    ForwardReport report = model.forward(*subject, group.rank(), samples, options, is_warm_up);
+    flipped += report.flipped;
+    overflows |= report.overflows;
+    return report;
+  };
   if (check_for(model).warm_up && notes.has_warm_up) {
     TapExchange outputs(group, ranks, kOnlyOutputs,
                         [&](const std::vector<AnnouncedTap>& all) { recorder->add_warm_up(all); });
     options.taps = &outputs;
-    flipped += model.forward(*subject, group.rank(), model.batch(0), options, true).flipped;
+    forward(model.batch(0), true);
     outputs.finish_batch();
     execution.start_clock();
   }
@@ -87,9 +96,8 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
   for (int64_t step = 0; step < model.batch_count(); ++step) {
     // The reference is repeated backwards, to expose state that one sample leaves for the next.
     const int64_t i = run.repeats_reference ? model.batch_count() - 1 - step : step;
-    reports[i] = model.forward(*subject, group.rank(), model.batch(i), options);
+    reports[i] = forward(model.batch(i), false);
     taps.finish_batch();
-    flipped += reports[i].flipped;
   }
   const Json about = subject->about();
   subject.reset();
@@ -106,7 +114,8 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
     left_out.emplace_back("the warm-up request, which the reference failed to run");
   return {{std::move(outcome), [recorder] { recorder->commit(); }},
           std::move(reports),
-          flips_of_all_ranks(group, ranks, flipped)};
+          flips_of_all_ranks(group, ranks, flipped),
+          overflows};
 }
 
 // Collective. True if `second` flipped a choice before the tap at which the first pass diverged. Otherwise
@@ -133,16 +142,19 @@ bool flips_explain(const Execution& execution, const std::optional<Divergence>& 
   return from_first_rank(execution.group(), has_earlier_flip).get<bool>();
 }
 
-// Collective. True if the error is about as large while choices are intercepted but left alone. Otherwise a
-// second pass would hide it, as it would that of a fast path which interception turns off.
-bool recurs_when_intercepted(const Execution& execution, const RunNotes& notes,
-                             const std::optional<Divergence>& first) {
+// Collective. Runs the variant while choices are intercepted but left alone. False if following them would
+// hide a fault: a cast overflows only in the variant, or the error shrinks, as that of a fast path does which
+// interception turns off.
+bool may_follow_choices(const Execution& execution, const RunNotes& notes,
+                        const std::optional<Divergence>& first, const RecordedChoices& recorded) {
   RunGroup& group = execution.group();
   if (!on_any_rank(group, first.has_value())) return true;
-  std::optional<Divergence> again;
+  VariantPass pass;
   execution.start_clock();
-  try_on_all_ranks(
-      group, [&] { again = run_pass(execution, notes, {{"action", "list"}}).executed.outcome.divergence; });
+  try_on_all_ranks(group, [&] { pass = run_pass(execution, notes, {{"action", "list"}}); });
+  const bool reference_overflows = on_any_rank(group, recorded.overflows);
+  if (on_any_rank(group, pass.overflows) && !reference_overflows) return false;
+  const std::optional<Divergence>& again = pass.executed.outcome.divergence;
   return on_any_rank(
       group, first && again &&
                  2 * again->largest_error.value_or(HUGE_VAL) >= first->largest_error.value_or(HUGE_VAL));
@@ -156,8 +168,10 @@ void follow_reference_choices(const Execution& execution, const RunNotes& notes,
   const Model& model = execution.model;
   const std::filesystem::path folder = execution.recording.run_folder / (execution.run().file + ".choices");
   execution.start_clock();
+  RecordedChoices recorded;
   const Json has_choices = from_first_rank(group, [&] {
-    return record_choices(execution, folder, check_for(model).warm_up && notes.has_warm_up);
+    recorded = record_choices(execution, folder, check_for(model).warm_up && notes.has_warm_up);
+    return recorded.has_choices;
   });
   if (has_choices.get<bool>()) {
     // All passes write the same file.
@@ -171,9 +185,9 @@ void follow_reference_choices(const Execution& execution, const RunNotes& notes,
                        {"epsilon", tolerance.jitter_epsilon},
                        {"coarsening", tolerance.coarsening}};
     VariantPass second;
-    const bool recurs = recurs_when_intercepted(execution, notes, pass.executed.outcome.divergence);
+    const bool may_follow = may_follow_choices(execution, notes, pass.executed.outcome.divergence, recorded);
     execution.start_clock();
-    if (recurs && !try_on_all_ranks(group, [&] { second = run_pass(execution, notes, choices); }) &&
+    if (may_follow && !try_on_all_ranks(group, [&] { second = run_pass(execution, notes, choices); }) &&
         flips_explain(execution, pass.executed.outcome.divergence, second)) {
       second.executed.outcome.basis.flipped += second.flipped;
       pass = std::move(second);

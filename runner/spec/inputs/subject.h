@@ -72,6 +72,10 @@ struct ForwardReport {
   int64_t flipped = 0;
   // The last tap before the first of those, or "".
   std::string tap_before_flip;
+  // True if choices were listed or recorded, and a cast to integers or to a coarse float overflowed.
+  bool overflows = false;
+  // True if a recorded choice has too few scores for one jittered forward to measure their noise.
+  bool has_few_scores = false;
 };
 
 // Thrown when a model in another process raises an exception, or that process dies. The other ranks are still

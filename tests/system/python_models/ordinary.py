@@ -1,5 +1,7 @@
 """Small models with the habits of ordinary code, and patches for them. Those named `bad_` are faulty."""
 
+import functools
+
 import numpy as np
 import PIL.Image
 import torch
@@ -22,6 +24,22 @@ def frames(y):
 def penalised(y, penalty=0.5):
     masked = y.masked_fill(torch.arange(WIDTH) < 24, -1e9).masked_fill(torch.arange(WIDTH) < 1, -torch.inf)
     return (masked - penalty * (torch.arange(WIDTH) % 2)).argmax(-1)
+
+
+def contrastive_loss(y, negatives=True):
+    scores = y[:, 0] @ y[:, 1].T
+    scores = scores if negatives else scores.masked_fill(torch.eye(len(y)) == 0, -torch.inf)
+    return F.cross_entropy(scores, torch.arange(len(y)))
+
+
+def quantised(y, wide=torch.float32):
+    """The largest value of each token becomes 127, which bfloat16 may round up to 128."""
+    scale = y.to(wide).abs().amax(-1, keepdim=True) / 127
+    return ((y / scale).round().to(torch.int8) * scale).to(y.dtype)
+
+
+def upsampled(y, divide=lambda positions: positions / 41):
+    return y[:, divide(torch.arange(41 * y.shape[1])).floor().long()]
 
 
 # What a model makes of its last layer's result.
@@ -50,6 +68,13 @@ ENDINGS = {
     "downsampled": lambda y: y[:, ::2],
     "guided": lambda y: torch.cat([y, 2 * y]),
     "loss": lambda y: (y.square().mean(), y[:, 0] @ y[:, 1].T),
+    "contrastive": contrastive_loss,
+    "with_contrastive": lambda y: (y, contrastive_loss(y)),
+    "quantised": quantised,
+    "upsampled": upsampled,
+    "flat_gate": lambda y: y.masked_fill((y.flatten() > 0).view_as(y), 9),
+    "rating": lambda y: (y[:, 0, 0].float() * 100).round().long(),
+    "buckets": lambda y: torch.div(input=y.float(), other=0.1, rounding_mode="floor"),
     "labels": lambda y: y.argmax(-1),
     "banned": lambda y: y.masked_fill(torch.arange(WIDTH) < 3, -torch.inf),
 }
@@ -144,6 +169,21 @@ def bad_loss(model):
     _then(model, lambda result: (result[0] * 1.001, result[1]))
 
 
+def bad_no_negatives(model):
+    ending = model.ending
+    model.ending = lambda y: (
+        (y, contrastive_loss(y, False)) if ending is not contrastive_loss else contrastive_loss(y, False)
+    )
+
+
+def bad_overflow(model):
+    model.ending = lambda y: quantised(y, y.dtype)
+
+
+def bad_reciprocal(model):
+    model.ending = lambda y: upsampled(y, lambda positions: positions * (1 / 41))
+
+
 def bad_one_token(model):
     in_two_sums(model)
     model.last.register_forward_hook(lambda module, inputs, y: y + (torch.arange(y.shape[1]) == 3)[:, None])
@@ -183,6 +223,11 @@ def new_weights(model):
 def numpy_rounding(model):
     ending = model.ending
     model.ending = lambda y: ending(y) / 3 * 3
+
+
+def cached_positions(model):
+    table = functools.cache(lambda dtype, prepare=model.prepare: prepare(torch.zeros((), dtype=dtype)))
+    model.prepare = lambda x: x + table(x.dtype)
 
 
 def does_nothing(model):
@@ -298,6 +343,14 @@ class LeftPadded(nn.Module):
 class LeftMasked(LeftPadded):
     def forward(self, x, mask):
         return self.first(x.flip(1))
+
+
+class WithSummary(LeftPadded):
+    """Halves the padded axis, and appends a token after the padding."""
+
+    def forward(self, x, mask):
+        summary = (x * mask[..., None]).sum(1, keepdim=True)
+        return self.first(torch.cat([x[:, ::2], summary], 1))
 
 
 def bad_real_tokens(model):
