@@ -61,7 +61,7 @@ CASES = {
     "upsampled": ending("upsampled", "bad_reciprocal"),
     "flat_gate": ending("flat_gate", tokens=64, matrix=HALF),
     "rating": ending("rating", matrix=HALF, samples=8),
-    "buckets": ending("buckets", matrix=HALF),
+    "buckets": ending("buckets", tokens=64, matrix=HALF),
     "summary": case(["in_two_sums", "bad_real_tokens"], model="WithSummary", matrix=TRIM, **PADDED),
     "cached": case(["cached_positions"]),
     "banned": ending("banned"),

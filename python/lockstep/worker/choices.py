@@ -109,11 +109,13 @@ class Choices(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        kwargs = dict(kwargs or {})
+        kwargs = kwargs or {}
+        if torch.compiler.is_compiling():
+            return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
-        if not args and "input" in kwargs and name in _RANKING | _ROUNDING | _THRESHOLDS:
-            args = (kwargs.pop("input"),)
-        if torch.compiler.is_compiling() or not args or type(args[0]) is not torch.Tensor:
+        if not args and "input" in kwargs and _kind_of(name, (kwargs["input"],), kwargs):
+            args, kwargs = (kwargs["input"],), {key: kwargs[key] for key in kwargs if key != "input"}
+        if not args or type(args[0]) is not torch.Tensor:
             return func(*args, **kwargs)
         scores = args[0]
         kind = _kind_of(name.strip("_"), args, kwargs)
@@ -280,7 +282,7 @@ def _is_coarse(result: object, scores: torch.Tensor, size: int) -> bool:
 
 def _has_overflowed(result: torch.Tensor, scores: torch.Tensor) -> bool:
     """True if a cast wrapped a finite score around, or made it NaN or infinite."""
-    is_near = (result.float() - scores.float()).abs() <= 1 + scores.float().abs() / 2
+    is_near = (result.to(scores.device).float() - scores.float()).abs() <= 1 + scores.float().abs() / 2
     return result.dtype != torch.bool and bool((scores.isfinite() & ~is_near).any())
 
 

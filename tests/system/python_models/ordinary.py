@@ -74,7 +74,7 @@ ENDINGS = {
     "upsampled": upsampled,
     "flat_gate": lambda y: y.masked_fill((y.flatten() > 0).view_as(y), 9),
     "rating": lambda y: (y[:, 0, 0].float() * 100).round().long(),
-    "buckets": lambda y: torch.div(input=y.float(), other=0.1, rounding_mode="floor"),
+    "buckets": lambda y: torch.div(input=y.float(), other=0.5, rounding_mode="floor").long(),
     "labels": lambda y: y.argmax(-1),
     "banned": lambda y: y.masked_fill(torch.arange(WIDTH) < 3, -torch.inf),
 }
