@@ -80,14 +80,13 @@ def diffusers_forward(folder: Path, family: str) -> Timed:
     return lambda: statistics.median(forward() for _ in range(FORWARDS))
 
 
-def time_taps(folder: Path, rounds: int) -> None:
+def time_taps(folder: Path, rounds: int, warm_up: bool) -> None:
     # A batch of 2 is compared against the oracle; a batch of 1 on one rank would not be.
-    case = case_file(
-        folder, "taps", real_width("qwen_image") | {"taps": "blocks", "store": "all", "matrix": {"batch": 2}}
-    )
+    keys = {"taps": "blocks", "store": "all", "matrix": {"batch": 2}, "check": {"warm_up": warm_up}}
+    case = case_file(folder, "warm" if warm_up else "cold", real_width("qwen_image") | keys)
     peer = Peer("the bare forward", partial(time_untapped, case), 1 / 1.15)
     compare_speed(
-        "qwen_image with `taps: blocks`, compared and stored",
+        f"qwen_image with `taps: blocks`, compared and stored, {'with' if warm_up else 'without'} a warm-up",
         lambda: float(run_once(case)[1]["seconds"]),
         [peer],
         rounds,
@@ -106,5 +105,6 @@ def main(argv: list[str]) -> int:
                 [Peer("diffusers", diffusers_forward(folder, family), 1)],
                 rounds,
             )
-        time_taps(folder, rounds)
+        for warm_up in (True, False):
+            time_taps(folder, rounds, warm_up)
     return 0
