@@ -192,8 +192,9 @@ PaddedDim PaddingFinder::locate(const Trimmed& trimmed, const Array& values, int
   const double rounding = rounding_distance(dtype_, values);
   if (!holds_dim || extent == dim.size) {
     // Real positions may follow the padding of a derived axis, as a summary token or another dim does.
-    const int64_t after =
-        holds_dim || padded.pads_first ? 0 : positions_at_end(slices, stats[axis], rounding);
+    int64_t after = holds_dim || padded.pads_first ? 0 : positions_at_end(slices, stats[axis], rounding);
+    // Until a tap has shown the side, several such positions may also be left-padded tokens after a prefix.
+    if (after > 1 && !sides_.contains(dim.name)) after = 0;
     std::vector<SliceStats> own = stats[axis];
     if (std::ranges::all_of(padded.real_positions, [&](const auto& each) { return each.second > after; })) {
       for (auto& [other_length, positions] : padded.real_positions) positions -= after;

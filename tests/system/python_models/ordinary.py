@@ -353,6 +353,21 @@ class WithSummary(LeftPadded):
         return self.first(torch.cat([x[:, ::2], summary], 1))
 
 
+class WithPrefix(LeftPadded):
+    """Puts eight real tokens before a halved axis that is padded on the left."""
+
+    def forward(self, x, mask):
+        prefix = (x[:, :1] * torch.arange(1, 9)[:, None]).sin()
+        return self.first(torch.cat([prefix, x[:, ::2].flip(1)], 1))
+
+
+def bad_prefix_of_first_sample(model):
+    def double_the_last(_module, _inputs, y):
+        y[0, 7] *= 2
+
+    model.first.register_forward_hook(double_the_last)
+
+
 def bad_real_tokens(model):
     def double_the_last(_module, _inputs, y):
         y[:, -1] *= 2
