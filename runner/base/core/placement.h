@@ -54,11 +54,16 @@ struct PaddedAxis {
 // How a tap is distributed over one layout axis, like DTensor's Replicate(), Partial() and Shard(dim).
 struct Spread {
   enum class Kind : uint8_t { unknown, replicated, partial, shard };
+  // Which positions rank r of n holds: chunk r; chunks r and 2n - 1 - r of 2n; or every n-th from r on.
+  enum class Order : uint8_t { contiguous, zigzag, striped };
 
   Kind kind = Kind::unknown;
   // For `shard`: the tensor axis, and the relative lengths of its sections if each is split separately.
   int axis = 0;
   std::vector<int64_t> segments;
+  Order order = Order::contiguous;
+  // The indices of the `segments` that every rank holds whole.
+  std::vector<int64_t> replicated_segments;
 
   bool operator==(const Spread&) const = default;
 };
@@ -71,6 +76,8 @@ struct Placement {
   std::vector<PaddedAxis> padded;
   // One for each of Layout::axes(), or empty. A Python model's piece arrives with no other field set.
   std::vector<Spread> spreads;
+  // True if the rank has only its pipeline stage of the module, or an identity in its place.
+  bool is_stage_result = false;
 
   bool operator==(const Placement&) const = default;
 };

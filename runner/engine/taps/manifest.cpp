@@ -13,9 +13,11 @@ void fields(auto& pass, PieceLabel& value) {
   pass.all(value.name, value.samples, value.placement, value.dtype, value.shape, value.hash);
 }
 void fields(auto& pass, Placement& value) {
-  pass.all(value.sample_axis, value.shards, value.padded, value.spreads);
+  pass.all(value.sample_axis, value.shards, value.padded, value.spreads, value.is_stage_result);
 }
-void fields(auto& pass, Spread& value) { pass.all(value.kind, value.axis, value.segments); }
+void fields(auto& pass, Spread& value) {
+  pass.all(value.kind, value.axis, value.segments, value.order, value.replicated_segments);
+}
 void fields(auto& pass, Shard& value) { pass.all(value.axis, value.extent, value.held); }
 void fields(auto& pass, PaddedAxis& value) { pass.all(value.axis, value.segments); }
 void fields(auto& pass, Segment& value) {
