@@ -16,6 +16,14 @@ INVALID_CASES = {
     | {"model": NET | {"parallelize": "dtensor"}, "matrix": {"layout": {"ring": 2}}},
     "'parallelize: diffusers' runs": PYTHON
     | {"model": NET | {"parallelize": "diffusers"}, "matrix": {"layout": {"sp": 2}}},
+    "'parallelize: fsdp' runs only 'fsdp' and 'dp', but not 'tp'": PYTHON
+    | {"model": NET | {"parallelize": "fsdp"}, "matrix": {"layout": {"fsdp": 2, "tp": 2}}},
+    "'parallelize: transformers' runs only 'tp', 'ep', 'pp' and 'dp', but not 'cfg'": PYTHON
+    | {"model": NET | {"parallelize": "transformers"}, "matrix": {"layout": {"cfg": 2}}},
+    "transformers runs 'tp' on the ranks of 'ep'": PYTHON
+    | {"model": NET | {"parallelize": "transformers"}, "matrix": {"layout": {"ep": 2, "tp": 2}}},
+    "the axis 'pp' needs a Python model": FAMILY | {"matrix": {"layout": {"pp": 2, "tp": 2}}},
+    "the axis 'rows' needs a Python model": FAMILY | {"axes": ["rows"], "matrix": {"layout": {"rows": 2}}},
     "needs a dim with 'lengths'": PYTHON | {"model": NET | {"placements": {"output": {"padded_axis": 1}}}},
     "has more '*' than": PYTHON | {"reference": {"model": NET, "rename": {"a": "b.*"}}},
     "unknown family 'qwen'": PYTHON | {"reference": {"model": {"family": "qwen"}}},

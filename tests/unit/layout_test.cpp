@@ -50,6 +50,14 @@ TEST(LayoutAxes, OtherAxesFollowDpInNameOrder) {
   EXPECT_EQ(layout.token_shards(), 1);
 }
 
+TEST(LayoutAxes, FsdpSplitsTheBatchOutsideTheRanksOfAForward) {
+  const Layout layout = layout_with_axes({{"cfg", 2}, {"fsdp", 3}, {"tp", 2}, {"dp", 5}});
+  EXPECT_EQ(layout.batch_shards(), 15);
+  EXPECT_EQ(layout.ranks_per_forward(), 4);
+  EXPECT_EQ(layout.stride("fsdp"), 4);
+  EXPECT_EQ(layout.stride("cfg"), 2);
+}
+
 TEST(LayoutAxes, AMissingAxisHasDegreeOne) {
   const Layout layout = layout_with_axes({{"tp", 2}});
   EXPECT_EQ(layout.degree("ep"), 1);

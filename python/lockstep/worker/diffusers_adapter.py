@@ -80,10 +80,12 @@ def _tensor_config(result: Parallelized, mesh: DeviceMesh, options: Json) -> obj
 def _context_config(result: Parallelized, mesh: DeviceMesh, layout: Json, options: Json) -> object:
     config = _config_class("ContextParallelConfig", "context parallelism")
     ring, ulysses = (layout.get(axis, 1) for axis in _CONTEXT_AXES)
-    if "dp" in layout:
+    # The other axes are outside these two, and diffusers need not tell them apart.
+    if (copies := mesh.size() // (ring * ulysses)) > 1:
         if "mesh" not in {field.name for field in dataclasses.fields(config)}:
-            raise UsageError("this release of diffusers cannot combine 'dp' with 'ulysses' or 'ring'")
-        shape = (layout["dp"], ring, ulysses)
+            other = next(axis for axis in layout if axis not in (*_CONTEXT_AXES, "options"))
+            raise UsageError(f"this release of diffusers cannot combine '{other}' with 'ulysses' or 'ring'")
+        shape = (copies, ring, ulysses)
         options["mesh"] = init_device_mesh(mesh.device_type, shape, mesh_dim_names=("dp", *_CONTEXT_AXES))
     if dist.get_backend() == "gloo" and any(name.endswith("_anything") and options[name] for name in options):
         _patch_uneven_gather(result.stand_ins)

@@ -3,13 +3,14 @@
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 from .channel import Json
 from .failure import UsageError
 from .placements import REPLICATED, Parallelized, always, shard
-from .plans import modules_matching
+from .plans import modules_matching, parameters_matching
 
 try:
     from torch.distributed.tensor import Replicate
@@ -24,7 +25,16 @@ _STYLES = {
     **dict.fromkeys(("colwise_gather_output", "colwise_rep"), (True, True)),
     **dict.fromkeys(("rowwise_split_input", "rowwise_rep", "embedding_rowwise"), (False, True)),
 }
-_UNSHARDED = ("replicate", "replicated_with_grad_allreduce")
+# All but the first matter only to gradients, or to parameters that are DTensors.
+_UNSHARDED = ("replicate", "replicated_with_grad_allreduce", "mla_kv_a_proj", "local_params")
+_SUMMED = ("moe_tp_experts", "all_reduce")
+# By style, for a bare parameter such as the stacked weights of experts: (axis, segments that are split alike).
+_PARAMETER_STYLES = {
+    "colwise": (-2, 1),
+    "rowwise": (-1, 1),
+    "packed_colwise": (-2, 2),
+    "packed_rowwise": (-1, 2),
+}
 
 
 def parallelize(model: torch.nn.Module, mesh: DeviceMesh, layout: Json) -> Parallelized:
@@ -42,23 +52,64 @@ def parallelize(model: torch.nn.Module, mesh: DeviceMesh, layout: Json) -> Paral
         )
 
     for glob, style in plan.items():
-        modules = modules_matching(model, glob)
-        if given and not modules:
-            raise UsageError(f"'{glob}' in 'options.plan' matches no module")
+        modules, parameters = modules_matching(model, glob), parameters_matching(model, glob)
+        if given and not modules and not parameters:
+            raise UsageError(f"'{glob}' in 'options.plan' matches no module or parameter")
         if style in _UNSHARDED:
             continue
+        for path in parameters:
+            _split_parameter(model, path, style, mesh["tp"])
         for path, module in modules:
-            if style not in _STYLES:
-                raise UsageError(
-                    f"'{path}' has the style {style!r}; known are {', '.join(_STYLES)} and replicate"
-                )
-            by_columns, whole = _STYLES[style]
-            if _is_transposed_linear(module):
-                module = _as_linear(model, path, module)
-                result.stand_ins.append(f"{path}: a torch.nn.Linear with the transposed weight")
-            _apply(module, mesh["tp"], by_columns, whole)
-            result.rules[module] = always(["tp"], shard(-1) if by_columns and not whole else REPLICATED)
+            _split_module(result, path, module, style, mesh["tp"])
     return result
+
+
+def _split_module(
+    result: Parallelized, path: str, module: torch.nn.Module, style: str, mesh: DeviceMesh
+) -> None:
+    if style in _STYLES:
+        by_columns, whole = _STYLES[style]
+        if _is_transposed_linear(module):
+            module = _as_linear(result.model, path, module)
+            result.stand_ins.append(f"{path}: a torch.nn.Linear with the transposed weight")
+        _apply(module, mesh, by_columns, whole)
+        result.rules[module] = always(["tp"], shard(-1) if by_columns and not whole else REPLICATED)
+    elif style == "packed_colwise":
+        for name, _ in list(module.named_parameters(path, recurse=False)):
+            _split_parameter(result.model, name, style, mesh)
+        result.rules[module] = always(["tp"], shard(-1, (1, 1)))
+    elif style in _SUMMED:
+        module.register_forward_hook(lambda _module, _inputs, part: _summed(part, mesh))
+        result.rules[module] = always(["tp"], REPLICATED)
+    elif style == "moe_identity_expert":
+        # Every rank adds this expert's whole result to the sum.
+        module.register_forward_hook(lambda _module, _inputs, whole: whole / mesh.size())
+    else:
+        known = ", ".join((*_STYLES, "packed_colwise", *_SUMMED))
+        raise UsageError(f"'{path}' has the style {style!r}; known are {known} and replicate")
+
+
+def _split_parameter(model: torch.nn.Module, path: str, style: str, mesh: DeviceMesh) -> None:
+    """Keeps this rank's part as a plain tensor, because the kernels of experts take no DTensor."""
+    if style not in _PARAMETER_STYLES:
+        known = ", ".join(_PARAMETER_STYLES)
+        raise UsageError(f"the parameter '{path}' has the style {style!r}; known are {known} and replicate")
+    whole = model.get_parameter(path)
+    axis, segments = _PARAMETER_STYLES[style]
+    axis = max(whole.ndim + axis, 0)
+    if whole.shape[axis] % (segments * mesh.size()):
+        raise UsageError(f"{mesh.size()} ranks cannot split axis {axis} of '{path}', {list(whole.shape)}")
+    by_rank = whole.unflatten(axis, (segments, mesh.size(), -1))
+    part = by_rank.select(axis + 1, mesh.get_local_rank()).flatten(axis, axis + 1)
+    parent, _, leaf = path.rpartition(".")
+    own = torch.nn.Parameter(part.clone(memory_format=torch.contiguous_format), whole.requires_grad)
+    setattr(model.get_submodule(parent), leaf, own)
+
+
+def _summed(part: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:
+    total = part.clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total, group=mesh.get_group())
+    return total
 
 
 def _apply(module: torch.nn.Module, mesh: DeviceMesh, by_columns: bool, whole: bool) -> None:

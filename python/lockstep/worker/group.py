@@ -3,7 +3,6 @@
 import os
 import socket
 from datetime import timedelta
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -44,9 +43,3 @@ class Group:
         dist.init_process_group(request["backend"], store=store, rank=rank, world_size=size, timeout=_TIMEOUT)
         names, degrees = zip(*request["mesh"], strict=True)
         return init_device_mesh(device.type, degrees, mesh_dim_names=names)
-
-
-def collective_count() -> int:
-    """Counts the collectives so far from the groups' sequence numbers, without intercepting them."""
-    groups: Any = dist.distributed_c10d._world.pg_map
-    return sum(group._get_sequence_number_for_group() for group in groups if group.size() > 1)

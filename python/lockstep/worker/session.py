@@ -1,6 +1,7 @@
 """A session: the process of one run. It answers the rank's requests, in the order of the `_on_` methods."""
 
 import contextlib
+import importlib
 import inspect
 import os
 import random
@@ -18,7 +19,7 @@ from .channel import Channel, ChannelClosed, Json
 from .choices import Choices
 from .compiled import CompiledRegions
 from .failure import UsageError, call_forward, report
-from .group import Group, collective_count
+from .group import Group
 from .inputs import InputFunction, named_tensors, unpack_inputs
 from .operators import hash_operators, hash_values
 from .oracle import AllFloat64, WidenMixedOperands
@@ -26,6 +27,7 @@ from .placements import Parallelized
 from .taps import Taps
 from .targets import resolve
 from .tensors import TensorSender, dtype_named, received_tensor
+from .traffic import Traffic
 from .weights import Precision, Weight, assign_weights, fetch_weights, list_weights
 
 
@@ -33,6 +35,7 @@ class Session:
     _device: torch.device
     _precision: Precision
     _mesh: DeviceMesh
+    _traffic: Traffic
     _model: torch.nn.Module
     _weights: list[Weight]
     _autocast: torch.dtype | None
@@ -84,6 +87,7 @@ class Session:
         if make_inputs := self._functions.get("inputs"):
             self._input_function = InputFunction(make_inputs, request["seed"], self._precision, self._device)
         self._mesh = self._group.join(request["group"], self._device)
+        self._traffic = Traffic(self._mesh)
 
         # Buffers and a model's own weights must be the same on every rank and in every run.
         _seed(request["seed"])
@@ -131,7 +135,7 @@ class Session:
             self._taps = Taps(self._channel, self._mesh)
             self._taps.hook(self._tapped_model(), self._parallelized.rules, self._compiled)
 
-        before = collective_count()
+        self._traffic.begin()
         reply: Json = {"operators": 0, "values": 0, "structure": None, "left_out": []}
         probes = self._taps.begin_forward(request) if self._taps else contextlib.nullcontext()
         with probes, self._choices.begin(request):
@@ -139,7 +143,7 @@ class Session:
                 reply["operators"], result = hash_operators(lambda: self._call(inputs))
             else:
                 result = self._call(inputs)
-        reply["collectives"] = collective_count() - before
+        reply |= self._traffic.finish()
         if self._taps:
             reply |= self._taps.finish_forward(result)
         if request["record_operators"]:
@@ -170,10 +174,10 @@ class Session:
         if function := self._functions.get("parallelize"):
             returned = function(model, self._mesh, layout.get("options", {}))
             return Parallelized(model if returned is None else returned)
-        if adapter == "dtensor":
-            from . import dtensor_adapter  # Slow to import.
-
-            return dtensor_adapter.parallelize(model, self._mesh, layout)
+        if adapter in ("dtensor", "fsdp", "transformers"):
+            module = importlib.import_module(f".{adapter}_adapter", __package__)  # Slow to import.
+            parallelized: Parallelized = module.parallelize(model, self._mesh, layout)
+            return parallelized
         if adapter == "diffusers" or diffusers_adapter.is_diffusers_model(model):
             return diffusers_adapter.parallelize(model, self._mesh, layout)
         if "options" in layout:

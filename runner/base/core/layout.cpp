@@ -1,6 +1,7 @@
 #include "core/layout.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace lockstep {
 
@@ -8,7 +9,7 @@ std::vector<NamedAxis> Layout::axes() const {
   std::vector<NamedAxis> all;
   all.reserve(kLayoutAxes.size() + other_axes.size());
   for (const LayoutAxis& axis : kLayoutAxes) all.push_back({std::string(axis.name), this->*axis.degree});
-  // dp stays outermost, so that the ranks of one forward are consecutive.
+  // dp and fsdp stay outermost, so that the ranks of one forward are consecutive.
   all.insert(all.begin() + 1, other_axes.begin(), other_axes.end());
   return all;
 }
@@ -27,7 +28,8 @@ void Layout::set_degree(std::string_view axis, int degree) {
   }
   std::erase_if(other_axes, [&](const NamedAxis& other) { return other.name == axis; });
   if (degree > 1) other_axes.push_back({std::string(axis), degree});
-  std::ranges::sort(other_axes, {}, &NamedAxis::name);
+  std::ranges::sort(other_axes, {},
+                    [](const NamedAxis& each) { return std::pair(!splits_batch(each.name), each.name); });
 }
 
 int Layout::stride(std::string_view axis) const {

@@ -29,11 +29,11 @@ struct Layout {
   bool tp_sequence = false;
   // For a Python model's adapter; null when there are none.
   Json options;
-  // Axes of other names, sorted by name, each with a degree above 1. Use set_degree() to change them.
+  // Axes of other names, each with a degree above 1, in the order of axes(). set_degree() changes them.
   std::vector<NamedAxis> other_axes;
 
-  // Outermost first: dp, any other axes, ring, ulysses, sp and tp. Neighbouring ranks differ in the last.
-  // The built-in five are listed even where their degree is 1.
+  // Outermost first: dp, fsdp, any other axes by name, ring, ulysses, sp and tp. Neighbouring ranks differ in
+  // the last. The built-in five are listed even where their degree is 1.
   std::vector<NamedAxis> axes() const;
   // 1 for an axis that the layout lacks.
   int degree(std::string_view axis) const;
@@ -44,13 +44,16 @@ struct Layout {
 
   int ranks() const;
   // How many forwards run at once, each on its own part of the batch.
-  int batch_shards() const { return dp; }
+  int batch_shards() const { return dp * degree("fsdp"); }
   int ranks_per_forward() const { return ranks() / batch_shards(); }
   // Into how many parts ring, ulysses and sp together cut a sample's tokens.
   int token_shards() const { return ring * ulysses * sp; }
 
   bool operator==(const Layout&) const = default;
 };
+
+// True of the axes whose ranks run different samples. Ranks along any other axis share one forward.
+inline bool splits_batch(std::string_view axis) { return axis == "dp" || axis == "fsdp"; }
 
 struct LayoutAxis {
   std::string_view name;

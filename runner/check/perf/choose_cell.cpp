@@ -40,8 +40,8 @@ Case load_with_patches(const CellChoice& choice) {
 }
 
 std::string why_not_applicable(const ChosenCell& chosen, const Cell& cell, bool has_layout) {
-  if (cell.layout.batch_shards() > cell.batch)
-    return fmt::format("dp={} is above the batch of {}", cell.layout.batch_shards(), cell.batch);
+  if (cell.layout.degree("dp") > cell.batch)
+    return fmt::format("dp={} is above the batch of {}", cell.layout.degree("dp"), cell.batch);
   for (const std::string& patch : {cell.patch, chosen.baseline}) {
     if (const LayoutAxis* axis = missing_axis(chosen.test_case.patches.at(patch), cell.layout)) {
       return fmt::format(

@@ -29,9 +29,19 @@ int Mesh::sequence_index(Axis axis, int peer, int from) const {
   return from + ((peer - (from / stride % degree(axis))) * stride);
 }
 
+std::set<std::string> Mesh::axes_used() const {
+  std::set<std::string> used;
+  for (const Axis axis : {Axis::ring, Axis::ulysses, Axis::sp, Axis::tp}) {
+    if (line(axis).is_used || (axis != Axis::tp && line(Axis::sequence).is_used))
+      used.emplace(line(axis).name);
+  }
+  return used;
+}
+
 void Mesh::communicate(Axis axis, std::string_view collective,
                        const std::function<void(Communicator&)>& call) {
   ++collectives_;
+  lines_.at(static_cast<size_t>(axis)).is_used = true;
   const std::string name = fmt::format("{} over {}", collective, line(axis).name);
   note_collective(name);
   CollectiveWatch::run(name, [&] { call(*line(axis).communicator); });

@@ -3,6 +3,8 @@
 
 #include <array>
 #include <functional>
+#include <set>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -34,6 +36,8 @@ class Mesh {
   // collectives(), and `collective` names it in profiles and failure messages.
   void communicate(Axis axis, std::string_view collective, const std::function<void(Communicator&)>& call);
   int64_t collectives() const { return collectives_; }
+  // The layout axes that those calls have spanned.
+  std::set<std::string> axes_used() const;
 
  private:
   struct Line {
@@ -42,6 +46,7 @@ class Mesh {
     int stride = 1;
     int index = 0;
     Communicator* communicator = nullptr;
+    bool is_used = false;
   };
 
   const Line& line(Axis axis) const { return lines_.at(static_cast<size_t>(axis)); }

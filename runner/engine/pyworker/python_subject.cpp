@@ -104,6 +104,7 @@ class PythonSubject final : public RemoteSubject {
     reply.at("tap_before_flip").get_to(report.tap_before_flip);
     reply.at("overflows").get_to(report.overflows);
     reply.at("has_few_scores").get_to(report.has_few_scores);
+    reply.at("axes_used").get_to(report.axes_used);
     return report;
   }
 

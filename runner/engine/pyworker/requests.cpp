@@ -49,8 +49,8 @@ Json mesh_json(const Case& test_case, const Layout& layout) {
   const bool all_single_rank =
       std::ranges::all_of(layouts, [](const auto& each) { return each.value.ranks() == 1; });
   Json mesh = Json::array();
-  for (const NamedAxis& axis : layout.axes()) {
-    if (all_single_rank ||
+  for (const NamedAxis& axis : test_case.axes_of(layout)) {
+    if (all_single_rank || std::ranges::count(test_case.other_axes, axis.name) > 0 ||
         std::ranges::any_of(layouts, [&](const auto& each) { return each.value.degree(axis.name) > 1; }))
       mesh.push_back(Json::array({axis.name, axis.degree}));
   }

@@ -23,6 +23,7 @@
 #include "perf/profile_result.h"
 #include "rank/backends.h"
 #include "rank/device.h"
+#include "rank/execution.h"
 #include "rank/exit_monitor.h"
 #include "results/environment.h"
 #include "results/journal.h"
@@ -63,8 +64,7 @@ class Benchmark {
   Batch own_batch(Precision precision) const {
     const Cell& cell = request_.cell;
     const Range all{0, std::min(cell.batch, case_.samples)};
-    const Range own =
-        split_range(all.size(), cell.layout.batch_shards(), group_.rank() / cell.layout.ranks_per_forward());
+    const Range own = share_of_batch(cell.layout, group_.rank(), all).samples;
     return make_batch(case_.presets.at(cell.preset), cell.seed, precision, own,
                       cell.trim ? std::optional(all) : std::nullopt);
   }

@@ -8,6 +8,31 @@
 #include "inputs/warm_up.h"
 
 namespace lockstep {
+namespace {
+
+// Takes no taps, but keeps meeting the ranks that do.
+class MutedSink final : public TapSink {
+ public:
+  explicit MutedSink(TapSink* peers) : peers_(peers) {}
+
+  bool wants(std::string_view /*tap*/) const override { return false; }
+  void add(TapPiece /*piece*/) override {}
+  void meet_peers() override {
+    if (peers_ != nullptr) peers_->meet_peers();
+  }
+
+ private:
+  TapSink* peers_;
+};
+
+}  // namespace
+
+BatchShare share_of_batch(const Layout& layout, int rank, Range samples) {
+  const Range own = split_range(samples.size(), layout.batch_shards(), rank / layout.ranks_per_forward())
+                        .shifted(samples.begin);
+  if (own.size() > 0 || layout.degree("fsdp") == 1) return {own};
+  return {{samples.begin, samples.begin + 1}, true};
+}
 
 std::unique_ptr<Subject> Model::load(RunGroup& group) const {
   note_module("loading");
@@ -26,10 +51,7 @@ Batch Model::single_sample(Subject& subject, int64_t sample) const {
 
 ForwardReport Model::forward(Subject& subject, int rank, Range samples, ForwardOptions options,
                              bool is_warm_up) const {
-  const Layout& layout = cell.layout;
-  const Range own = split_range(samples.size(), layout.batch_shards(), rank / layout.ranks_per_forward())
-                        .shifted(samples.begin);
-  // A short last batch can leave a dp rank without a sample.
+  const auto [own, is_filler] = share_of_batch(cell.layout, rank, samples);
   if (own.size() == 0) return {};
   options.input_seed = is_warm_up ? warm_up_seed(cell.seed) : cell.seed;
   const int64_t shift = is_warm_up ? warm_up_shift(*test_case) : 0;
@@ -43,7 +65,10 @@ ForwardReport Model::forward(Subject& subject, int rank, Range samples, ForwardO
     for (int64_t sample = own.begin; sample < own.end; ++sample)
       options.input_samples.push_back((sample + 1) % test_case->samples);
   }
-  return subject.forward(inputs, options);
+  if (!is_filler) return subject.forward(inputs, options);
+  MutedSink muted(options.taps);
+  options.taps = &muted;
+  return {.axes_used = subject.forward(inputs, options).axes_used};
 }
 
 bool on_any_rank(RunGroup& group, bool condition) {

@@ -17,6 +17,14 @@ struct Executed {
   std::function<void()> commit;
 };
 
+// What one rank runs of a batch. A batch may have too few samples for every rank. Under `fsdp` the others
+// need the weights of such a rank, so it repeats the first sample as a filler. Otherwise it gets no samples.
+struct BatchShare {
+  Range samples;
+  bool is_filler = false;
+};
+BatchShare share_of_batch(const Layout& layout, int rank, Range samples);
+
 // A model that can be loaded any number of times, and the batches that it runs.
 struct Model {
   const Case* test_case = nullptr;

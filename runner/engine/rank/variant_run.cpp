@@ -1,11 +1,13 @@
 #include "rank/variant_run.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "cases/patch_precision.h"
 #include "rank/patch_effect.h"
@@ -27,6 +29,8 @@ struct VariantPass {
   int64_t flipped = 0;
   // On this rank, in any forward.
   bool overflows = false;
+  // On this rank, also in the warm-up request: a model may gather its weights only once.
+  std::set<std::string> axes_used;
 };
 
 const Check& check_for(const Model& model) { return model.test_case->patches.at(model.cell.patch).check; }
@@ -71,10 +75,12 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
   options.choices = choices;
   int64_t flipped = 0;
   bool overflows = false;
+  std::set<std::string> axes_used;
   const auto forward = [&](Range samples, bool is_warm_up) {
     ForwardReport report = model.forward(*subject, group.rank(), samples, options, is_warm_up);
     flipped += report.flipped;
     overflows |= report.overflows;
+    axes_used.insert(report.axes_used.begin(), report.axes_used.end());
     return report;
   };
   if (check_for(model).warm_up && notes.has_warm_up) {
@@ -115,7 +121,8 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
   return {{std::move(outcome), [recorder] { recorder->commit(); }},
           std::move(reports),
           flips_of_all_ranks(group, ranks, flipped),
-          overflows};
+          overflows,
+          std::move(axes_used)};
 }
 
 // Collective. True if `second` flipped a choice before the tap at which the first pass diverged. Otherwise
@@ -214,6 +221,20 @@ void check_in_float64(const Execution& execution, const RunNotes& notes, std::op
     first->detail += agrees ? "; it agrees in float64" : "; the variant computes in half precision";
 }
 
+// Collective. An axis that carried nothing was not tested. Returns "" if there is none.
+std::string why_layout_is_untested(RunGroup& group, const Layout& layout, const std::set<std::string>& own) {
+  std::set<std::string> used;
+  for (const std::string& axes : group.share(Json(own).dump()))
+    used.merge(Json::parse(axes).get<std::set<std::string>>());
+  std::vector<std::string> idle;
+  for (const auto& [name, degree] : layout.axes()) {
+    if (degree > 1 && name != "dp" && !used.contains(name)) idle.push_back(name);
+  }
+  if (idle.empty()) return "";
+  const std::string reason = fmt::format("the layout {} issued no collective", layout_label(layout));
+  return used.empty() ? reason : fmt::format("{} along '{}'", reason, fmt::join(idle, "' or '"));
+}
+
 }  // namespace
 
 Executed run_variant(const Execution& execution) {
@@ -234,10 +255,8 @@ Executed run_variant(const Execution& execution) {
       check_in_float64(execution, notes, outcome.divergence);
   }
 
-  const bool communicated = on_any_rank(
-      group, std::ranges::any_of(pass.reports, [](const auto& report) { return report.collectives > 0; }));
-  if (model.cell.layout.ranks_per_forward() > 1 && !communicated)
-    outcome.untested = fmt::format("the layout {} issued no collective", layout_label(model.cell.layout));
+  if (std::string why = why_layout_is_untested(group, model.cell.layout, pass.axes_used); !why.empty())
+    outcome.untested = std::move(why);
   if (must_show_effect(model) && !on_any_rank(group, outcome.divergence.has_value())) {
     if (std::string why = why_patch_has_no_effect(model, std::move(pass.reports), group); !why.empty())
       outcome.untested = std::move(why);

@@ -32,7 +32,7 @@ DerivedCase::DerivedCase(const Case& original, Cell cell)
     : root_(parse(original.resolved)), reference_patch_(original.reference.patch) {
   const bool has_mesh =
       original.model.python || (original.reference.model && original.reference.model->python);
-  for (const NamedAxis& axis : cell.layout.axes()) {
+  for (const NamedAxis& axis : original.axes_of(cell.layout)) {
     const auto uses = [&](const Located<Layout>& layout) { return layout.value.degree(axis.name) > 1; };
     if (has_mesh && std::ranges::any_of(original.matrix.layouts, uses)) mesh_axes_.push_back(axis.name);
   }

@@ -207,7 +207,7 @@ std::optional<Fit> fit_shard_norm(const DivergedTap& diverged, const ErrorRegion
   std::optional<Fit> best;
   std::set<int> part_counts{layout.ranks()};
   for (const NamedAxis& axis : layout.axes()) {
-    if (axis.name != "dp") part_counts.insert(axis.degree);
+    if (!splits_batch(axis.name)) part_counts.insert(axis.degree);
   }
   for (const int parts : part_counts) {
     for (const bool has_shift : {false, true}) {

@@ -163,6 +163,8 @@ struct Case {
   std::map<std::string, Preset> presets;
   std::map<std::string, Patch> patches;
   Matrix matrix;
+  // The layout axes beyond the built-in five that `axes` lists or a layout uses.
+  std::vector<std::string> other_axes;
   int64_t samples = 1;
   ReferenceSpec reference;
   std::vector<Expectation> expect;
@@ -174,6 +176,14 @@ struct Case {
   // paths are absolute. Loading this text from any folder gives the same case.
   std::string resolved;
 
+  // The built-in axes and `other_axes`, outermost first, with their degrees in `layout`.
+  std::vector<NamedAxis> axes_of(const Layout& layout) const {
+    Layout all;
+    for (const std::string& axis : other_axes) all.set_degree(axis, 2);
+    std::vector<NamedAxis> axes = all.axes();
+    for (NamedAxis& axis : axes) axis.degree = layout.degree(axis.name);
+    return axes;
+  }
   // True if the model under test or the reference's model is a Python model.
   bool uses_python() const { return model.is_python() || (reference.model && reference.model->is_python()); }
 };

@@ -23,6 +23,8 @@ inline constexpr int64_t kRanks = 4096;
 inline constexpr int64_t kThreads = 1024;
 inline constexpr int64_t kTimeoutSeconds = 10'000'000;
 inline constexpr size_t kAxes = 16;
+// The number of names in a case's `axes`.
+inline constexpr size_t kOwnAxes = 16;
 inline constexpr int64_t kExtent = 1'000'000'000;
 // The number of layers in one stack of a built-in model.
 inline constexpr int64_t kLayers = 4096;

@@ -34,7 +34,7 @@ struct PythonSpec {
   std::string interpreter;
   Variables env;
   std::string setup;
-  // "diffusers", "dtensor" or a target.
+  // "diffusers", "dtensor", "fsdp", "transformers" or a target.
   std::string parallelize;
   std::string call;
   std::vector<StatedPlacement> placements;

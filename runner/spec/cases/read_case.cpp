@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "cases/built_in_patches.h"
 #include "cases/limits.h"
@@ -72,17 +73,20 @@ Numerics read_numerics(Reader& reader, const Node* node) {
 }
 
 ReferenceSpec read_reference(Reader& reader, const Node* node, const ModelSpec& tested_model,
-                             const Scope& patch_scope, std::map<std::string, Patch>& patches) {
+                             const AxisNames& names, std::map<std::string, Patch>& patches) {
   const size_t before = reader.failures();
   const Fields fields(reader, node, "'reference'", {"model", "rename", "patch", "layout", "device"});
   ReferenceSpec reference;
   if (const Node* layout = fields.get("layout")) {
-    reference.layout = {read_layout(reader, *layout).value_or(Layout()), layout->at.location()};
-    if (reference.layout.value.batch_shards() > 1)
-      reader.fail(layout->at, "the reference runs one sample at a time, so it can't use 'dp'");
+    reference.layout = {read_layout(reader, *layout, names.layout_axes).value_or(Layout()),
+                        layout->at.location()};
+    if (reference.layout.value.batch_shards() > 1) {
+      reader.fail(layout->at, fmt::format("the reference runs one sample at a time, so it can't use '{}'",
+                                          reference.layout.value.degree("dp") > 1 ? "dp" : "fsdp"));
+    }
   }
   const Node* patch = fields.get("patch");
-  reference.patch = reader.choice(patch, "patch", patch_scope).value_or(kNoPatch);
+  reference.patch = reader.choice(patch, "patch", names.patches).value_or(kNoPatch);
   if (patch != nullptr && reader.failures() == before) {
     patches[reference.patch].where = patch->at.location();
     if (const LayoutAxis* axis = missing_axis(patches[reference.patch], reference.layout.value)) {
@@ -91,7 +95,7 @@ ReferenceSpec read_reference(Reader& reader, const Node* node, const ModelSpec& 
     }
   }
   reference.on_cpu = reader.choice(fields.get("device"), "device", {{"auto", "cpu"}}) == "cpu";
-  read_reference_model(reader, fields, tested_model, reference);
+  read_reference_model(reader, fields, tested_model, names.layout_axes, reference);
   return reference;
 }
 
@@ -116,6 +120,16 @@ void keep_used_patches(const Node* matrix, std::map<std::string, Patch>& all, Ca
   result.patches[kNoPatch] = all[kNoPatch];
 }
 
+Names other_axes_of(const Case& result, const Names& own_axes) {
+  std::set<std::string> all(own_axes.begin(), own_axes.end());
+  const auto add = [&](const Located<Layout>& layout) {
+    for (const NamedAxis& axis : layout.value.other_axes) all.insert(axis.name);
+  };
+  std::ranges::for_each(result.matrix.layouts, add);
+  add(result.reference.layout);
+  return {all.begin(), all.end()};
+}
+
 std::string resolved_text(const Node& root, Edits& edits, const Case& result) {
   for (const char* key : {"schema", "name", "samples"}) edits.dropped.insert(root.find(key));
   return fmt::format("schema: {}\nname: {}\nsamples: {}\n{}", kSchemaVersion, yaml_string(result.name),
@@ -126,14 +140,16 @@ std::string resolved_text(const Node& root, Edits& edits, const Case& result) {
 
 Case read_case(Reader& reader, const Node& root, const Node& as_written, const std::filesystem::path& file) {
   check_version(root);
-  const Fields top(reader, &root, "the case",
-                   {"schema", "name", "tags", "model", "dims", "inputs", "presets", "matrix", "samples",
-                    "patches", "reference", "check", "expect", "taps", "store", "numerics", "timeout"});
+  const Fields top(
+      reader, &root, "the case",
+      {"schema", "name", "tags", "model", "dims", "inputs", "presets", "axes", "matrix", "samples", "patches",
+       "reference", "check", "expect", "taps", "store", "numerics", "timeout"});
   reader.integer(top.get("schema"));
   Case result{
       .name = read_name(reader, top.get("name"), file), .file = file, .tags = reader.texts(top.get("tags"))};
 
-  const AxisNames names{preset_names(top), patch_names(top)};
+  const Scope own_axes = read_own_axes(reader, top);
+  const AxisNames names{preset_names(top), patch_names(top), with_standard_axes(own_axes)};
   const size_t before = reader.failures();
   result.matrix = read_axes(reader, top.get("matrix"), names);
   const bool axes_valid = reader.failures() == before && !top.may_be_misspelled("matrix");
@@ -145,9 +161,10 @@ Case read_case(Reader& reader, const Node& root, const Node& as_written, const s
   read_exclude_and_expect(reader, top, names, written_matrix, axes_valid, result);
   result.samples = read_samples(reader, top.get("samples"), result.matrix, written_matrix);
 
-  read_model_and_presets(reader, top, result);
+  read_model_and_presets(reader, top, names.layout_axes, result);
   std::map<std::string, Patch> patches = read_patches(reader, top, names.patches);
-  result.reference = read_reference(reader, top.get("reference"), result.model, names.patches, patches);
+  result.reference = read_reference(reader, top.get("reference"), result.model, names, patches);
+  result.other_axes = other_axes_of(result, own_axes.names);
   keep_used_patches(top.get("matrix"), patches, result);
   if (result.model.python || (result.reference.model && result.reference.model->python)) {
     for (auto& [name, preset] : result.presets) cast_input_files(preset.inputs);

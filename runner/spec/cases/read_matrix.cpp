@@ -11,25 +11,25 @@ namespace {
 Names axis_keys() { return {"preset", "seed", "dtype", "batch", "padding", "patch", "layout"}; }
 
 // With `as_pattern`, a degree may be "*".
-std::optional<Selector::LayoutPattern> read_degrees(Reader& reader, const Node& node, bool as_pattern) {
+std::optional<Selector::LayoutPattern> read_degrees(Reader& reader, const Node& node,
+                                                    const Scope& layout_axes, bool as_pattern) {
   if (!node.is_mapping()) {
     reader.reject(node, "a mapping such as {tp: 2}, or {} for one rank");
     return std::nullopt;
   }
   const size_t before = reader.failures();
-  const std::vector<NamedAxis> axes = Layout().axes();
-  Names keys;
-  for (const NamedAxis& axis : axes) keys.push_back(axis.name);
-  const Fields fields(reader, &node, "a layout", joined(keys, {"tp_sequence", "options"}));
+  const Names other_keys{"tp_sequence", "options"};
+  const Names axes = axis_keys_in(node, layout_axes, other_keys);
+  const Fields fields(reader, &node, "a layout", joined(axes, other_keys));
 
   Selector::LayoutPattern pattern;
-  for (const NamedAxis& axis : axes) {
-    const Node* degree = fields.written(axis.name);
+  for (const std::string& axis : axes) {
+    const Node* degree = fields.written(axis);
     if (degree == nullptr) continue;
     if (as_pattern && degree->text == "*") {
       pattern.wildcards.push_back(degree->key);
     } else {
-      pattern.layout.set_degree(axis.name,
+      pattern.layout.set_degree(axis,
                                 static_cast<int>(reader.integer(degree, 1, limits::kRanks).value_or(1)));
       pattern.named.push_back(degree->key);
     }
@@ -95,15 +95,16 @@ class AxisReader {
 
 }  // namespace
 
-std::optional<Layout> read_layout(Reader& reader, const Node& node) {
-  const auto pattern = read_degrees(reader, node, false);
+std::optional<Layout> read_layout(Reader& reader, const Node& node, const Scope& layout_axes) {
+  const auto pattern = read_degrees(reader, node, layout_axes, false);
   if (!pattern) return std::nullopt;
   const Layout& layout = pattern->layout;
-  int64_t ranks = 1;
+  // Enough axes would overflow any integer.
+  double ranks = 1;
   for (const NamedAxis& axis : layout.axes()) ranks *= axis.degree;
   if (ranks > limits::kRanks) {
     reader.fail(node.at,
-                fmt::format("this layout needs {} ranks, over the limit of {}", ranks, limits::kRanks));
+                fmt::format("this layout needs {:.0f} ranks, over the limit of {}", ranks, limits::kRanks));
   } else if (layout.degree("sp") > 1 && layout.degree("ring") > 1) {
     reader.fail(node.at, "'sp' can't go with 'ring': one gathers the keys that the other rotates");
   } else if (layout.tp_sequence && layout.degree("tp") == 1) {
@@ -120,7 +121,7 @@ Matrix read_axes(Reader& reader, const Node* node, const AxisNames& names) {
   AxisReader axes(reader, fields);
   axes.read_into(matrix, names);
   for (const Node& item : axes.values("layout")) {
-    const auto layout = read_layout(reader, item);
+    const auto layout = read_layout(reader, item, names.layout_axes);
     if (layout && axes.is_new(item, "{" + layout_label(*layout) + "}"))
       matrix.layouts.push_back({*layout, item.at.location()});
   }
@@ -159,7 +160,8 @@ std::optional<Selector> read_selector(Reader& reader, const Node& node, const Ax
   AxisReader axes(reader, fields);
   axes.read_into(selector, names);
   for (const Node& item : axes.values("layout")) {
-    if (auto pattern = read_degrees(reader, item, true)) selector.layouts.push_back(std::move(*pattern));
+    if (auto pattern = read_degrees(reader, item, names.layout_axes, true))
+      selector.layouts.push_back(std::move(*pattern));
   }
   if (reader.failures() > before) return std::nullopt;
   return selector;

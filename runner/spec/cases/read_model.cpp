@@ -65,7 +65,7 @@ Fields model_fields(Reader& reader, const Node* node, const std::string& section
 }
 
 // Overrides `model` with every key of `fields` except `config`.
-void overlay_model(Reader& reader, const Fields& fields, ModelSpec& model) {
+void overlay_model(Reader& reader, const Fields& fields, const Scope& layout_axes, ModelSpec& model) {
   const Node* family = fields.get("family");
   if (const Node* python = fields.get("python"); python != nullptr && family != nullptr) {
     reader.fail(python->key_at, "'python' can't go with 'family'");
@@ -77,7 +77,7 @@ void overlay_model(Reader& reader, const Fields& fields, ModelSpec& model) {
   } else if (fields.get("python") != nullptr) {
     model.python.emplace();
   }
-  if (model.python) read_python(reader, fields, *model.python);
+  if (model.python) read_python(reader, fields, layout_axes, *model.python);
   const bool is_built_in = !model.is_python() && !model.family.value.empty();
   for (const std::string& key : python_keys()) {
     if (const Node* node = fields.get(key); node != nullptr && is_built_in)
@@ -97,12 +97,12 @@ void overlay_model(Reader& reader, const Fields& fields, ModelSpec& model) {
                 "'weights: own' needs a Python model");
 }
 
-ModelSpec read_model(Reader& reader, const Node* node, SectionEntries& sections) {
+ModelSpec read_model(Reader& reader, const Node* node, const Scope& layout_axes, SectionEntries& sections) {
   const Fields fields = model_fields(reader, node, "'model'");
   ModelSpec model;
   if (node != nullptr) model.where = node->key_at.location();
   if (fields.get("python") == nullptr && !fields.may_be_misspelled("python")) fields.require("family");
-  overlay_model(reader, fields, model);
+  overlay_model(reader, fields, layout_axes, model);
   overlay(reader, fields.get("config"), sections.config);
   return model;
 }
@@ -140,7 +140,7 @@ Scope preset_names(const Fields& top) {
 }
 
 void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec& tested_model,
-                          ReferenceSpec& reference) {
+                          const Scope& layout_axes, ReferenceSpec& reference) {
   const Node* node = fields.get("model");
   const Node* rename = fields.get("rename");
   if (node == nullptr) {
@@ -151,7 +151,7 @@ void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec&
   const Fields own = model_fields(reader, node, "the reference's model");
   ModelSpec& model = reference.model.emplace(tested_model);
   model.where = node->key_at.location();
-  overlay_model(reader, own, model);
+  overlay_model(reader, own, layout_axes, model);
   std::vector<const Node*> entries;
   overlay(reader, own.get("config"), entries);
   reference.config = read_config(reader, entries, model);
@@ -160,9 +160,9 @@ void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec&
   if (own.get("weights") == nullptr || !model.checkpoint) model.rename = model.rename_taps;
 }
 
-void read_model_and_presets(Reader& reader, const Fields& top, Case& result) {
+void read_model_and_presets(Reader& reader, const Fields& top, const Scope& layout_axes, Case& result) {
   SectionEntries base;
-  result.model = read_model(reader, top.require("model"), base);
+  result.model = read_model(reader, top.require("model"), layout_axes, base);
   const Node* inputs = top.require("inputs");
   overlay_dims_and_inputs(reader, top, base);
 

@@ -44,22 +44,49 @@ std::optional<int> read_axis(Reader& reader, const Node* node) {
   return axis ? std::optional(static_cast<int>(*axis)) : std::nullopt;
 }
 
+Names shard_keys() { return {"shard", "segments", "order", "replicated_segments"}; }
+
+// Ranks that hold every segment whole hold no shard, so at least one must be left.
+void read_replicated_segments(Reader& reader, const Node& node, Spread& spread) {
+  std::vector<int64_t>& indices = spread.replicated_segments;
+  for (const Node& item : reader.one_or_more(&node)) {
+    const auto index = reader.integer(&item, 0, std::ssize(spread.segments) - 1);
+    if (index && std::ranges::count(indices, *index) > 0) {
+      reader.fail(item.at, fmt::format("'replicated_segments' has {} twice", *index));
+    } else if (index) {
+      indices.push_back(*index);
+    }
+  }
+  std::ranges::sort(indices);
+  if (indices.size() == spread.segments.size())
+    reader.fail(node.key_at, "'replicated_segments' leaves no segment to split; write 'replicated'");
+}
+
 Spread read_shard(Reader& reader, const Fields& fields) {
   Spread spread{Spread::Kind::shard, read_axis(reader, fields.require("shard")).value_or(0)};
-  for (const Node& item : reader.one_or_more(fields.get("segments")))
+  const Node* replicated = fields.get("replicated_segments");
+  for (const Node& item :
+       reader.one_or_more(replicated == nullptr ? fields.get("segments") : fields.require("segments")))
     spread.segments.push_back(reader.integer(&item, 1, std::numeric_limits<int32_t>::max()).value_or(1));
+  if (replicated != nullptr && !spread.segments.empty())
+    read_replicated_segments(reader, *replicated, spread);
+  const auto order = reader.choice(fields.get("order"), "order", {{"contiguous", "zigzag", "striped"}});
+  if (order == "zigzag") spread.order = Spread::Order::zigzag;
+  if (order == "striped") spread.order = Spread::Order::striped;
   return spread;
 }
 
 Spread read_spread(Reader& reader, const Node& node) {
-  if (node.is_mapping()) return read_shard(reader, Fields(reader, &node, "a shard", {"shard", "segments"}));
+  if (node.is_mapping()) return read_shard(reader, Fields(reader, &node, "a shard", shard_keys()));
   const bool partial = reader.choice(&node, "placement", {{"replicated", "partial"}}) == "partial";
   return {partial ? Spread::Kind::partial : Spread::Kind::replicated};
 }
 
-StatedPlacement read_placement(Reader& reader, const Node& entry) {
+StatedPlacement read_placement(Reader& reader, const Node& entry, const Scope& layout_axes) {
   StatedPlacement placement{entry.key};
-  const Names axes{"ring", "ulysses", "sp", "tp"};
+  const Names other_keys = joined(shard_keys(), {"sample_axis", "padded_axis", "padded_dims"});
+  Names axes = axis_keys_in(entry, layout_axes, other_keys);
+  std::erase_if(axes, splits_batch);
   const auto on_every_axis = [&](const Spread& spread) {
     for (const std::string& axis : axes) placement.spreads[axis] = spread;
   };
@@ -67,9 +94,8 @@ StatedPlacement read_placement(Reader& reader, const Node& entry) {
     on_every_axis(read_spread(reader, entry));
     return placement;
   }
-  const Names keys = joined({"shard", "segments", "sample_axis", "padded_axis", "padded_dims"}, axes);
-  const Fields fields(reader, &entry, "the placement of " + in_quotes(entry.key), keys);
-  if (fields.get("shard") != nullptr || fields.get("segments") != nullptr)
+  const Fields fields(reader, &entry, "the placement of " + in_quotes(entry.key), joined(other_keys, axes));
+  if (std::ranges::any_of(shard_keys(), [&](const std::string& key) { return fields.get(key) != nullptr; }))
     on_every_axis(read_shard(reader, fields));
   for (const std::string& axis : axes) {
     if (const Node* node = fields.get(axis)) placement.spreads[axis] = read_spread(reader, *node);
@@ -126,7 +152,7 @@ const Names& python_keys() {
   return keys;
 }
 
-void read_python(Reader& reader, const Fields& fields, PythonSpec& python) {
+void read_python(Reader& reader, const Fields& fields, const Scope& layout_axes, PythonSpec& python) {
   for (const auto& [key, target] : {std::pair{"python", &python.model}, std::pair{"setup", &python.setup},
                                     std::pair{"call", &python.call}}) {
     if (const Node* node = fields.get(key)) *target = read_target(reader, node);
@@ -135,7 +161,10 @@ void read_python(Reader& reader, const Fields& fields, PythonSpec& python) {
     python.parallelize =
         node->text.find(':') != std::string::npos
             ? read_target(reader, node)
-            : reader.choice(node, "adapter", {{"diffusers", "dtensor", "file.py:function"}}).value_or("");
+            : reader
+                  .choice(node, "adapter",
+                          {{"diffusers", "dtensor", "fsdp", "transformers", "file.py:function"}})
+                  .value_or("");
   }
   if (const Node* node = fields.get("interpreter"); reader.text(node)) {
     // A name without a slash is looked up on PATH.
@@ -147,7 +176,8 @@ void read_python(Reader& reader, const Fields& fields, PythonSpec& python) {
   if (const Node* node = fields.get("env")) python.env = read_variables(reader, node);
   if (const Node* node = fields.get("placements")) {
     python.placements.clear();
-    for (const Node& entry : reader.entries(node)) python.placements.push_back(read_placement(reader, entry));
+    for (const Node& entry : reader.entries(node))
+      python.placements.push_back(read_placement(reader, entry, layout_axes));
   }
 }
 

@@ -19,20 +19,28 @@ Case read_case(Reader& reader, const Node& root, const Node& as_written, const s
 // read_model.cpp
 Scope preset_names(const Fields& top);
 // Fills in `model` and `presets`. `result.matrix` must already be set.
-void read_model_and_presets(Reader& reader, const Fields& top, Case& result);
+void read_model_and_presets(Reader& reader, const Fields& top, const Scope& layout_axes, Case& result);
 
 // Fills in `model` and `config` from the keys `model` and `rename` of `reference`.
 void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec& tested_model,
-                          ReferenceSpec& reference);
+                          const Scope& layout_axes, ReferenceSpec& reference);
 
 // The keys of `model` that apply only to a Python model.
 const Names& python_keys();
 // Overrides `python` with those of the keys that `fields` has.
-void read_python(Reader& reader, const Fields& fields, PythonSpec& python);
+void read_python(Reader& reader, const Fields& fields, const Scope& layout_axes, PythonSpec& python);
 // Reads "file.py:name" or "package.module:name", and makes the file's path absolute. Empty after an error.
 std::string read_target(Reader& reader, const Node* node);
 Variables read_variables(Reader& reader, const Node* node);
 Renames read_renames(Reader& reader, const Node* node);
+
+// read_layout_axes.cpp
+// The names in the top-level `axes`.
+Scope read_own_axes(Reader& reader, const Fields& top);
+// The axes that any case may use, followed by `own`.
+Scope with_standard_axes(const Scope& own);
+// The keys of the mapping `node` that may be axes. If an error may have hidden an axis, any key may be one.
+Names axis_keys_in(const Node& node, const Scope& layout_axes, const Names& other_keys);
 
 // read_dims.cpp
 struct Dims {
@@ -68,8 +76,9 @@ std::map<std::string, Patch> read_patches(Reader& reader, const Fields& top, con
 struct AxisNames {
   Scope presets;
   Scope patches;
+  Scope layout_axes;
 };
-std::optional<Layout> read_layout(Reader& reader, const Node& node);
+std::optional<Layout> read_layout(Reader& reader, const Node& node, const Scope& layout_axes);
 // Reads every key of `matrix` except `exclude`.
 Matrix read_axes(Reader& reader, const Node* node, const AxisNames& names);
 std::optional<Selector> read_selector(Reader& reader, const Node& node, const AxisNames& names);

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -76,6 +77,8 @@ struct ForwardReport {
   bool overflows = false;
   // True if a recorded choice has too few scores for one jittered forward to measure their noise.
   bool has_few_scores = false;
+  // For any model: the layout axes along which this rank communicated.
+  std::set<std::string> axes_used;
 };
 
 // Thrown when a model in another process raises an exception, or that process dies. The other ranks are still

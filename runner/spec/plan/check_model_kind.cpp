@@ -20,17 +20,44 @@ void check_patch(const std::string& name, const Patch& patch, bool is_python, Di
   }
 }
 
+// Returns the first axis that the layout uses beyond `dp` and those that are `run`, or "".
+std::string axis_beyond(const Layout& layout, const std::vector<std::string>& run) {
+  for (const auto& [name, degree] : layout.axes()) {
+    if (degree > 1 && name != "dp" && std::ranges::count(run, name) == 0) return name;
+  }
+  return layout.tp_sequence ? "tp_sequence" : "";
+}
+
+void check_adapter(const Located<Layout>& located, const std::string& adapter, Diagnostics& errors) {
+  const auto refuse_beyond = [&](const std::vector<std::string>& run, std::string_view description) {
+    if (const std::string axis = axis_beyond(located.value, run); !axis.empty())
+      errors.add(located.where,
+                 fmt::format("'parallelize: {}' runs {}, but not '{}'", adapter, description, axis));
+  };
+  if (adapter == "dtensor") refuse_beyond({"tp"}, "only 'tp' and 'dp'");
+  if (adapter == "fsdp") refuse_beyond({"fsdp"}, "only 'fsdp' and 'dp'");
+  if (adapter == "transformers") refuse_beyond({"tp", "ep", "pp"}, "only 'tp', 'ep', 'pp' and 'dp'");
+  const bool has_tp = located.value.degree("tp") > 1;
+  if (adapter == "transformers" && has_tp && located.value.degree("ep") > 1) {
+    errors.add(located.where,
+               "transformers runs 'tp' on the ranks of 'ep', not beside them; give only 'ep', with 'options: "
+               "{tp_plan: auto}'");
+  }
+  if (adapter == "diffusers" && has_tp && located.value.token_shards() > 1) {
+    errors.add(located.where, "'parallelize: diffusers' runs 'ulysses' and 'ring', or else 'tp'");
+  } else if (adapter == "diffusers") {
+    refuse_beyond({"ulysses", "ring", "tp"}, "'ulysses' and 'ring', or else 'tp'");
+  }
+}
+
 void check_layout(const Located<Layout>& located, const ModelSpec& model, Diagnostics& errors) {
   const auto& [layout, where] = located;
-  const bool splits_tokens = layout.degree("ring") > 1 || layout.degree("ulysses") > 1;
-  const bool has_neither = layout.degree("sp") == 1 && !layout.tp_sequence;
-  if (!model.is_python()) {
-    if (!layout.options.is_null()) errors.add(where, "a layout's 'options' need a Python model");
-  } else if (model.python->parallelize == "dtensor" && (splits_tokens || !has_neither)) {
-    errors.add(where, "'parallelize: dtensor' runs only 'tp' and 'dp'");
-  } else if (model.python->parallelize == "diffusers" &&
-             (!has_neither || (splits_tokens && layout.degree("tp") > 1))) {
-    errors.add(where, "'parallelize: diffusers' runs 'ulysses' and 'ring', or else 'tp'");
+  if (model.python) {
+    check_adapter(located, model.python->parallelize, errors);
+  } else if (!layout.other_axes.empty()) {
+    errors.add(where, fmt::format("the axis '{}' needs a Python model", layout.other_axes.front().name));
+  } else if (!layout.options.is_null()) {
+    errors.add(where, "a layout's 'options' need a Python model");
   }
 }
 

@@ -16,8 +16,8 @@ namespace {
 
 // Returns why the cell is skipped, or "" if it runs.
 std::string skip_reason(const Case& test_case, const Cell& cell, std::optional<int> max_ranks) {
-  if (cell.layout.batch_shards() > cell.batch)
-    return fmt::format("dp={} is above the batch of {}", cell.layout.batch_shards(), cell.batch);
+  if (cell.layout.degree("dp") > cell.batch)
+    return fmt::format("dp={} is above the batch of {}", cell.layout.degree("dp"), cell.batch);
   if (const LayoutAxis* axis = missing_axis(test_case.patches.at(cell.patch), cell.layout)) {
     return fmt::format("patch {} needs a layout with {}", cell.patch, axis->name);
   }

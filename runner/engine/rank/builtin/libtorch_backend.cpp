@@ -50,7 +50,9 @@ class BuiltInSubject final : public Subject {
         mesh_,         *parameters_, operators_, options_.device(), options_.dtype().toScalarType(),
         batch.samples, options.taps};
     forward_(Module(context), Arguments(batch, context));
-    return {mesh_.collectives() - collectives_before, record ? record->hash() : 0};
+    return {.collectives = mesh_.collectives() - collectives_before,
+            .operators = record ? record->hash() : 0,
+            .axes_used = mesh_.axes_used()};
   }
 
  private:

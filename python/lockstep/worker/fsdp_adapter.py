@@ -1,0 +1,47 @@
+"""`parallelize: fsdp`: PyTorch's `fully_shard` on each block, and on the model for the remaining weights."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+
+from .channel import Json
+from .failure import UsageError
+from .placements import Parallelized
+
+try:
+    from torch.distributed.fsdp import fully_shard
+except ImportError:  # Before torch 2.6.
+    from torch.distributed._composable.fsdp import fully_shard
+
+_CONTAINERS = (torch.nn.ModuleList, torch.nn.ModuleDict, torch.nn.Sequential)
+
+
+def parallelize(model: torch.nn.Module, mesh: DeviceMesh, layout: Json) -> Parallelized:
+    options = layout.get("options", {})
+    if "fsdp" not in layout:
+        if options:
+            raise UsageError(f"the options {sorted(options)} need 'fsdp'")
+        return Parallelized(model)
+    ranks = mesh["dp", "fsdp"] if "dp" in layout else mesh["fsdp"]
+    everywhere = _uses(model)
+    for block in dict.fromkeys(_blocks(model)):
+        # A weight that is also used outside the block must be gathered by the model.
+        if (own := _uses(block)) and all(everywhere[weight] == count for weight, count in own.items()):
+            fully_shard(block, mesh=ranks, **options)
+    fully_shard(model, mesh=ranks, **options)
+    return Parallelized(model)
+
+
+def _blocks(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
+    """Yields the outermost entries of containers. Inner ones, such as experts, may not run on every rank."""
+    for child in module.children():
+        if isinstance(module, _CONTAINERS) and type(child).forward is not torch.nn.Module.forward:
+            yield child
+        else:
+            yield from _blocks(child)
+
+
+def _uses(module: torch.nn.Module) -> Counter[torch.nn.Parameter]:
+    return Counter(weight for _, weight in module.named_parameters(remove_duplicate=False))
