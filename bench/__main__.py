@@ -15,7 +15,7 @@ SPEED = [
     "busy",
     "weights",
 ]
-OTHERS = ["verdicts", "patterns"]
+OTHERS = ["verdicts", "patterns", "zoo"]
 
 
 def main(argv: list[str]) -> int:

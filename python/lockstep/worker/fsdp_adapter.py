@@ -9,6 +9,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from .channel import Json
 from .failure import UsageError
 from .placements import Parallelized
+from .plans import modules_matching
 
 try:
     from torch.distributed.fsdp import fully_shard
@@ -19,14 +20,15 @@ _CONTAINERS = (torch.nn.ModuleList, torch.nn.ModuleDict, torch.nn.Sequential)
 
 
 def parallelize(model: torch.nn.Module, mesh: DeviceMesh, layout: Json) -> Parallelized:
-    options = layout.get("options", {})
+    options = dict(layout.get("options", {}))
     if "fsdp" not in layout:
         if options:
             raise UsageError(f"the options {sorted(options)} need 'fsdp'")
         return Parallelized(model)
     ranks = mesh["dp", "fsdp"] if "dp" in layout else mesh["fsdp"]
+    globs = options.pop("blocks", None)
     everywhere = _uses(model)
-    for block in dict.fromkeys(_blocks(model)):
+    for block in dict.fromkeys(_blocks(model) if globs is None else _named_blocks(model, globs)):
         # A weight that is also used outside the block must be gathered by the model.
         if (own := _uses(block)) and all(everywhere[weight] == count for weight, count in own.items()):
             fully_shard(block, mesh=ranks, **options)
@@ -41,6 +43,16 @@ def _blocks(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
             yield child
         else:
             yield from _blocks(child)
+
+
+def _named_blocks(model: torch.nn.Module, globs: str | list[str]) -> list[torch.nn.Module]:
+    """Inner modules come first, as `fully_shard` requires."""
+    found: dict[str, torch.nn.Module] = {}
+    for glob in [globs] if isinstance(globs, str) else globs:
+        if not (modules := modules_matching(model, glob)):
+            raise UsageError(f"'{glob}' in 'options.blocks' matches no module")
+        found.update(modules)
+    return [found[path] for path in sorted(found, reverse=True) if path]
 
 
 def _uses(module: torch.nn.Module) -> Counter[torch.nn.Parameter]:
