@@ -6,8 +6,7 @@
 #include <cmath>
 #include <random>
 
-#include "compare/aligner.h"
-#include "compare/comparison.h"
+#include "align/tap_matcher.h"
 #include "unit/arrays.h"
 
 namespace lockstep::alignment_test {
@@ -24,7 +23,7 @@ class InMemoryTaps final : public StoredTaps {
  public:
   const std::vector<std::string>& order() const override { return names; }
   std::optional<Array> tap(int64_t sample, const std::string& name) override {
-    return values.at(name).at(sample);
+    return values.contains(name) ? std::optional(values.at(name).at(sample)) : std::nullopt;
   }
   const PaddingMap& padding() const override { return finder.found(); }
 
@@ -35,6 +34,7 @@ class InMemoryTaps final : public StoredTaps {
 
 void record_reference(const Scenario& scenario, DType dtype, InMemoryTaps& reference, InMemoryTaps& oracle) {
   for (const Tap& tap : scenario.taps) {
+    if (tap.reference.empty()) continue;
     reference.names.push_back(tap.name);
     oracle.names.push_back(tap.name);
     oracle.values[tap.name] = tap.reference;
@@ -49,14 +49,15 @@ void record_reference(const Scenario& scenario, DType dtype, InMemoryTaps& refer
   }
 }
 
-std::vector<RankPiece> pieces_of_forward(const Tap& tap, const Layout& layout, int forward, DType dtype) {
-  const Range samples = split_range(std::ssize(tap.reference), layout.batch_shards(), forward);
-  Placement placement;
+std::vector<RankPiece> pieces_of_forward(const Tap& tap, const Layout& layout, int64_t batch, int forward, DType dtype) {
+  const Range samples = split_range(batch, layout.batch_shards(), forward);
+  Placement placement{.is_stage_result = tap.is_stage_result};
   for (const NamedAxis& axis : layout.axes())
     placement.spreads.push_back(tap.declared.contains(axis.name) ? tap.declared.at(axis.name) : Spread());
   std::vector<RankPiece> pieces;
   for (int i = 0; i < layout.ranks_per_forward(); ++i) {
     const int rank = (forward * layout.ranks_per_forward()) + i;
+    if (tap.pieces.at(rank).shape() == Array().shape()) continue;
     pieces.push_back(
         {rank, {tap.name, samples, placement, with_rounding_noise(tap.pieces.at(rank), dtype, 3)}});
   }
@@ -73,6 +74,30 @@ Decision decision_for(const std::string& tap, const std::vector<TapRow>& rows) {
   return decision;
 }
 
+class EnteringSink final : public TapMatcher::Sink {
+ public:
+  EnteringSink(Comparison& comparison, Decisions& decisions) : comparison_(comparison), decisions_(decisions) {}
+
+  void add_by_position(const std::vector<RankPiece>& /*pieces*/, const Aligned& aligned, JudgedRows rows) override {
+    comparison_.enter(rows);
+    const int64_t count = aligned.piece.samples.size();
+    for (int64_t i = 0; rows.are_mapped && i < count; ++i) {
+      const SampleView view(aligned.assembly.versions.front().whole, aligned.piece.placement, count, i);
+      decisions_.assembled[aligned.piece.name].push_back(view.real_part(view.values()));
+    }
+  }
+
+  void add_by_value(MatchedTap tap) override {
+    comparison_.enter(tap.rows);
+    for (const TapPiece& sample : tap.samples)
+      decisions_.assembled[sample.name].push_back(SampleView(sample.values, sample.placement, 1, 0).real_part(sample.values));
+  }
+
+ private:
+  Comparison& comparison_;
+  Decisions& decisions_;
+};
+
 }  // namespace
 
 Decisions decide(const Scenario& scenario, DType dtype) {
@@ -80,28 +105,26 @@ Decisions decide(const Scenario& scenario, DType dtype) {
   InMemoryTaps oracle;
   record_reference(scenario, dtype, reference, oracle);
   const int64_t samples = std::ssize(scenario.taps.front().reference);
-  Comparison comparison({.dtype = dtype, .samples = samples, .calls_may_differ = true}, reference, &oracle);
-  Aligner aligner({{.dtype = dtype, .batch = samples, .trim = scenario.trim, .layout = scenario.layout},
+  Comparison comparison({.dtype = dtype, .samples = samples, .calls_may_differ = true, .matches_calls = true}, reference, &oracle);
+  const Aligner aligner({{.dtype = dtype, .batch = samples, .trim = scenario.trim, .layout = scenario.layout},
                    samples,
                    scenario.padded ? std::vector{*scenario.padded} : std::vector<Dim>(),
                    scenario.stated});
 
   Decisions decisions;
+  EnteringSink sink(comparison, decisions);
+  TapMatcher matcher(aligner, reference, comparison, sink, {}, scenario.budget_bytes);
   for (const Tap& tap : scenario.taps) {
-    for (int forward = 0; !tap.pieces.empty() && forward < scenario.layout.batch_shards(); ++forward) {
-      const Aligned aligned =
-          aligner.infer(pieces_of_forward(tap, scenario.layout, forward, dtype), reference, comparison);
-      const JudgedRows judged = comparison.assess(aligned.piece, aligned.assembly);
-      comparison.enter(judged);
-      if (!judged.are_mapped) continue;
-      const int64_t count = aligned.piece.samples.size();
-      for (int64_t i = 0; i < count; ++i) {
-        const SampleView view(aligned.assembly.versions.front().whole, aligned.piece.placement, count, i);
-        decisions.assembled[tap.name].push_back(view.real_part(view.values()));
-      }
-    }
+    for (int forward = 0; !tap.pieces.empty() && forward < scenario.layout.batch_shards(); ++forward)
+      matcher.add(pieces_of_forward(tap, scenario.layout, samples, forward, dtype));
   }
-  const std::optional<Divergence> first = comparison.finish().divergence;
+  matcher.flush();
+  const Outcome outcome = comparison.finish();
+  const std::optional<Divergence>& first = outcome.divergence;
+  decisions.detail = first ? first->detail : "";
+  for (const auto& [description, taps] : outcome.inferred) {
+    for (const std::string& tap : taps) decisions.inferred[tap] = description;
+  }
   decisions.first_divergence =
       first ? fmt::format("{} sample {} ranks {}", first->tap, first->sample, first->ranks) : "none";
   for (const Tap& tap : scenario.taps) decisions.taps[tap.name] = decision_for(tap.name, comparison.rows());
@@ -171,6 +194,7 @@ void AlignmentTest::expect_all_agree() {
   Decisions found = decisions();
   EXPECT_EQ(found.first_divergence, "none");
   for (const Tap& tap : scenario.taps) {
+    if (tap.reference.empty()) continue;
     SCOPED_TRACE(tap.name);
     EXPECT_EQ(found.taps.at(tap.name), Decision::agrees);
     const std::vector<Array>& expected = tap.unpadded.empty() ? tap.reference : tap.unpadded;

@@ -21,14 +21,15 @@ using Pieces = std::vector<Array>;
 // Tests give exact float64 values. decide() adds the rounding noise of the dtype to each side.
 struct Tap {
   std::string name;
-  // One tensor for each sample.
+  // One tensor for each sample. Empty for a call that only the engine makes.
   std::vector<Array> reference;
-  // Empty if the engine never calls the module.
+  // Empty if the engine never calls the module, and Array() for a rank that does not.
   Pieces pieces;
   // For a padded tap, each sample of `reference` without its padded positions.
   std::vector<Array> unpadded;
   // The placement that the pieces carry themselves, as DTensors do, by layout axis.
   std::map<std::string, Spread> declared;
+  bool is_stage_result = false;
 };
 
 // One batch, which holds all samples.
@@ -42,6 +43,8 @@ struct Scenario {
   bool trim = false;
   // False if the reference cannot run without padding, so that only `stated` can locate it.
   bool reference_runs_unpadded = true;
+  // How much may wait in memory for the end of the forward.
+  size_t budget_bytes = SIZE_MAX / 4;
 };
 
 enum class Decision : uint8_t { agrees, diverges, not_compared };
@@ -50,6 +53,9 @@ struct Decisions {
   std::map<std::string, Decision> taps;
   // "mlp sample 0 ranks [1]", or "none".
   std::string first_divergence;
+  std::string detail;
+  // How each tap's inferred placement is described.
+  std::map<std::string, std::string> inferred;
   // Each sample of each tap that could be assembled, without its padding.
   std::map<std::string, std::vector<Array>> assembled;
 };

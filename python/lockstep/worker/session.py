@@ -24,6 +24,7 @@ from .inputs import InputFunction, named_tensors, unpack_inputs
 from .operators import hash_operators, hash_values
 from .oracle import AllFloat64, WidenMixedOperands
 from .placements import Parallelized
+from .stages import Stages, find_stages
 from .taps import Taps
 from .targets import resolve
 from .tensors import TensorSender, dtype_named, received_tensor
@@ -41,6 +42,7 @@ class Session:
     _autocast: torch.dtype | None
     _compiled: CompiledRegions
     _parallelized: Parallelized
+    _stages: Stages
     _benchmark: Benchmark
 
     def __init__(self, channel: Channel) -> None:
@@ -118,6 +120,7 @@ class Session:
                     self._model = patched
         self._compiled = CompiledRegions(self._model, self._to_compile)
         self._parallelized = self._parallelize(request["adapter"], request["layout"])
+        self._stages = find_stages(self._tapped_model())
         # Reseed randomly: a fixed seed would hide a forward that draws random numbers.
         _seed(int.from_bytes(os.urandom(4), "little"))
         return {}
@@ -132,7 +135,7 @@ class Session:
     def _on_forward(self, request: Json) -> Json:
         inputs = self._inputs_of(request)
         if request["taps"] != "none" and self._taps is None:
-            self._taps = Taps(self._channel, self._mesh)
+            self._taps = Taps(self._channel, self._mesh, self._stages)
             self._taps.hook(self._tapped_model(), self._parallelized.rules, self._compiled)
 
         self._traffic.begin()

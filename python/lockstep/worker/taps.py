@@ -18,14 +18,20 @@ from .compiled import CompiledRegions
 from .placements import REPLICATED, PlacementRule, always, local_part
 from .replace import with_local_values, with_tensors
 from .results import Part, Result
-from .tensors import TensorSender
+from .stages import Stages
+from .tensors import TensorSender, tensors_in
 
 
 class Taps:
-    def __init__(self, channel: Channel, mesh: DeviceMesh) -> None:
+    def __init__(self, channel: Channel, mesh: DeviceMesh, stages: Stages) -> None:
         self._channel = channel
         self._sender = TensorSender(channel)
         self._mesh = mesh
+        self._stages = stages
+        # By tap name: the modules of which this rank has only its stage.
+        self._incomplete: set[str] = set()
+        # The latest result of a module that is not on every rank.
+        self._stage_result: list[torch.Tensor] = []
         self._request: Json = {}
         self._intervenes = False
         self._structure: Json = {}
@@ -52,7 +58,13 @@ class Taps:
                 continue
             if module in compiled.inside:
                 continue
+            if module in self._stages.own:
+                module.register_forward_hook(_outside_compiler(self._note_stage_result))
+            if module in self._stages.stand_ins:
+                continue
             name = module_name(name)
+            if module in self._stages.incomplete:
+                self._incomplete.add(name)
             hook: Callable[[object], object] = partial(take, name, rules.get(module))
             if module in compiled.maybe_inside:
                 module.register_forward_hook(partial(_unless_compiling, hook))
@@ -72,7 +84,17 @@ class Taps:
 
     def finish_forward(self, result: object) -> Json:
         self._take(OUTPUT, None, result)
+        self._stage_result = []
         return {"structure": self._structure, "left_out": sorted(set(self._left_out))}
+
+    def _note_stage_result(self, _module: object, _inputs: object, result: object) -> None:
+        self._stage_result = list(tensors_in(result))
+
+    def _is_stage_result(self, module: str, tensor: torch.Tensor) -> bool:
+        """The model's own result counts only if nothing was done to it after the stage's last module."""
+        if module != OUTPUT:
+            return module in self._incomplete
+        return any(each is tensor or each is tensor._base for each in self._stage_result)
 
     def _hook_probes(self) -> None:
         probe = _outside_compiler(self._probe)
@@ -104,7 +126,8 @@ class Taps:
                     or self._is_wanted("wants", part.name, alias)
                 ):
                     whole = always(self._mesh.mesh_dim_names or (), REPLICATED)
-                    part.tensor = self._tap(part, rule if result.may_be_sharded(part) else whole)
+                    is_stage_result = self._is_stage_result(module, part.tensor)
+                    part.tensor = self._tap(part, rule if result.may_be_sharded(part) else whole, is_stage_result)
                 tensors.append(part.tensor)
             return with_tensors(value, iter(tensors)) if self._intervenes and module != OUTPUT else None
 
@@ -121,7 +144,7 @@ class Taps:
     def _next_call(self, module: str) -> TapKey:
         return TapKey(module, self._calls[module] + 1)
 
-    def _tap(self, part: Part, rule: PlacementRule | None) -> torch.Tensor:
+    def _tap(self, part: Part, rule: PlacementRule | None, is_stage_result: bool = False) -> torch.Tensor:
         """Sends a tap. Returns the tensor that the forward continues with."""
         tensor = part.tensor
         if tensor.is_meta or tensor.is_nested:
@@ -131,6 +154,8 @@ class Taps:
             placements |= rule(part.position or 0, local)
         self.latest = part.name
         message = {"kind": "tap", "name": part.name, "row": part.row, "spreads": placements}
+        if is_stage_result:
+            message["is_stage_result"] = True
         if not self._intervenes:
             self._sender.send(message, local)
             return tensor

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 #include "cases/tap_name.h"
 #include "compare/slice_stats.h"
@@ -22,8 +23,11 @@ bool has_spread(const std::vector<MeshAxis>& mesh, Kind kind) {
 }
 
 Aligned assemble_as(const Candidate& candidate, const std::vector<RankPiece>& pieces) {
-  const std::vector<RankPiece> placed = candidate.place(pieces);
-  Aligned aligned{placed.front().piece, assemble(placed)};
+  Aligned aligned{pieces.front().piece, candidate.assemble(pieces)};
+  aligned.piece.placement = {candidate.sample_axis, {}, candidate.padded};
+  for (const AxisSplit& split : candidate.splits)
+    aligned.piece.placement.shards.push_back({split.axis, split.extent, split.held.front()});
+  aligned.has_filler = std::ranges::any_of(candidate.splits, &AxisSplit::has_filler);
   for (size_t i = 0; i < pieces.size(); ++i) {
     const auto is_later = [&](const MeshAxis& mesh_axis) {
       return mesh_axis.spread.kind == Kind::partial && mesh_axis.index(i) > 0;
@@ -46,18 +50,6 @@ std::vector<Range> segment_ranges(const PaddedAxis& padded, bool with_trimmed, c
   return ranges;
 }
 
-// Leaves out the padding of unsplit axes, whose arbitrary values would distort the statistics.
-std::vector<SliceStats> stats_along(const AxisSplit& split, const Candidate& candidate, Array values) {
-  const auto shortest = [](const Segment& segment) {
-    return segment.lengths.empty() ? segment.extent : std::ranges::min(segment.lengths);
-  };
-  for (const PaddedAxis& padded : candidate.padded) {
-    if (std::ranges::count(candidate.splits, padded.axis, &AxisSplit::axis) == 0)
-      values = values.take(padded.axis, segment_ranges(padded, false, shortest));
-  }
-  return slice_stats(values, split.axis);
-}
-
 // An output of the wrong shape must diverge. If its pieces cannot be joined, a wrong one is compared alone.
 Aligned as_wrong_shape(Aligned declared, const std::vector<RankPiece>& pieces, const Shape& shape) {
   for (const auto& [rank, piece] : pieces) {
@@ -67,49 +59,20 @@ Aligned as_wrong_shape(Aligned declared, const std::vector<RankPiece>& pieces, c
   return declared;
 }
 
-// A declared shard comes with its segments, so only an inferred split needs a search for them.
-bool may_have_segments(const AxisSplit& split, const std::vector<MeshAxis>& known) {
-  return !split.has_filler && std::ranges::none_of(known, [&](const MeshAxis& mesh_axis) {
-    return mesh_axis.spread.kind == Kind::shard && mesh_axis.spread.axis == split.axis;
-  });
-}
-
-bool any_may_have_segments(const Candidate& candidate, const std::vector<MeshAxis>& known) {
-  return std::ranges::any_of(candidate.splits,
-                             [&](const AxisSplit& split) { return may_have_segments(split, known); });
-}
-
-// Detects a batched tap whose rows need not be in sample order, such as the tokens routed to an expert. The
-// signs are that the reference's samples differ in shape, or that the rows are a permutation of them.
-bool may_be_routed_by_value(const Aligned& aligned, StoredTaps& reference, const Comparison& comparison) {
-  constexpr int64_t kMaxSampleElements = int64_t{1} << 16;
-  const TapPiece& piece = aligned.piece;
-  const Range samples = piece.samples;
-  if (samples.size() == 1 || aligned.assembly.versions.empty()) return false;
-  const Array& whole = aligned.assembly.versions.front().whole;
-  // The check below compares every pair of samples, which is too slow for a large tap.
-  if (whole.size() > kMaxSampleElements * samples.size()) return false;
-  const auto shape_of = [&](int64_t sample) {
-    const std::optional<Array> values = reference.tap(sample, piece.name);
-    return values ? std::optional(values->shape()) : std::nullopt;
-  };
-  for (int64_t sample = samples.begin + 1; sample < samples.end; ++sample) {
-    if (shape_of(sample) != shape_of(samples.begin)) return true;
+// Returns the first candidate that agrees, or else the closest.
+std::pair<Candidate, Aligned> choose(const std::vector<Candidate>& all, const std::vector<RankPiece>& pieces,
+                                     const Comparison& comparison) {
+  if (all.size() == 1) return {all.front(), assemble_as(all.front(), pieces)};
+  std::optional<std::pair<Candidate, Aligned>> best;
+  Comparison::Fit best_fit;
+  for (size_t i = 0; i < all.size() && !best_fit.agrees; ++i) {
+    Aligned aligned = assemble_as(all[i], pieces);
+    const Comparison::Fit fit = aligned.fit.emplace(comparison.fit(aligned.piece, aligned.assembly));
+    if (best && !fit.agrees && fit.error >= best_fit.error) continue;
+    best = {all[i], std::move(aligned)};
+    best_fit = fit;
   }
-
-  const std::optional<int> axis = piece.placement.sample_axis;
-  if (!axis || !piece.placement.padded.empty() || comparison.fit(piece, aligned.assembly).agrees)
-    return false;
-  for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
-    const TapPiece alone{piece.name, {sample, sample + 1}};
-    bool found = false;
-    for (int64_t i = 0; i < samples.size() && !found; ++i) {
-      const Array row = whole.take(*axis, {split_range(whole.shape()[*axis], samples.size(), i)});
-      found = comparison.fit(alone, {{Version{row}}}).agrees;
-    }
-    if (!found) return false;
-  }
-  return true;
+  return std::move(best).value();
 }
 
 // The side that the values of `tap` show, or else those of any tap.
@@ -155,11 +118,9 @@ std::optional<Array> expected_whole(const TapPiece& piece, const Shape& whole, c
   return expected;
 }
 
-Aligner::Aligner(Options options) : options_(std::move(options)) {
-  for (const Dim& dim : options_.dims) {
-    segments_.add_length_hint(dim.size);
-    for (const int64_t length : dim.lengths) segments_.add_length_hint(length);
-  }
+Range Aligner::batch_of(Range samples) const {
+  const int64_t first = samples.begin / options_.cell.batch * options_.cell.batch;
+  return {first, std::min(options_.samples, first + options_.cell.batch)};
 }
 
 Aligner Aligner::for_one_rank() const {
@@ -179,22 +140,42 @@ StatedPlacement Aligner::stated_for(const std::string& tap) const {
   return all;
 }
 
-std::vector<MeshAxis> Aligner::known_mesh(const TapPiece& piece) const {
-  const Layout& layout = options_.cell.layout;
+std::vector<MeshAxis> Aligner::known_mesh(const std::vector<RankPiece>& pieces) const {
+  const TapPiece& piece = pieces.front().piece;
   const StatedPlacement stated = stated_for(piece.name);
+  const std::vector<NamedAxis> all = layout().axes();
+  const Spread by_default{is_output(piece.name) && !is_result_part(piece.name) ? Kind::replicated : Kind::unknown};
+  std::set<int> ranks;
+  for (const RankPiece& each : pieces) ranks.insert(each.rank);
   std::vector<MeshAxis> mesh;
-  const std::vector<NamedAxis> axes = layout.axes();
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const auto& [name, degree] = axes[i];
-    if (degree == 1 || name == "dp") continue;
+  int stride = static_cast<int>(ranks.size());
+  int covered = 1;
+  for (const NamedAxis& axis : forward_axes(layout())) {
+    std::set<int> indices;
+    for (const int rank : ranks) indices.insert(layout().index_along(axis.name, rank));
+    const int degree = static_cast<int>(indices.size());
+    if (degree == 1) continue;
+    const size_t i = std::ranges::find(all, axis) - all.begin();
     Spread spread = i < piece.placement.spreads.size() ? piece.placement.spreads[i] : Spread();
-    if (const auto found = stated.spreads.find(name); found != stated.spreads.end()) spread = found->second;
-    if (spread.kind == Kind::unknown && is_output(piece.name) && !is_result_part(piece.name))
-      spread.kind = Kind::replicated;
+    if (const auto found = stated.spreads.find(axis.name); found != stated.spreads.end()) spread = found->second;
+    if (spread.kind == Kind::unknown) spread = by_default;
     spread.axis = wrap_axis(spread.axis, piece.values.shape());
-    mesh.push_back({name, degree, layout.stride(name), spread});
+    covered *= degree;
+    mesh.push_back({axis.name, degree, stride = std::max(1, stride / degree), spread});
   }
+  // Ranks that form no grid can only be taken as one axis.
+  if (covered != std::ssize(ranks)) return {{mesh.front().name, static_cast<int>(ranks.size()), 1, by_default}};
   return mesh;
+}
+
+bool Aligner::is_by_position(const std::vector<RankPiece>& pieces) const {
+  const std::string& tap = pieces.front().piece.name;
+  if (is_output(tap)) return true;
+  if (options_.stated.empty()) return false;
+  const StatedPlacement stated = stated_for(tap);
+  const std::vector<MeshAxis> mesh = known_mesh(pieces);
+  return mesh.empty() ? stated.sample_axis.has_value()
+                      : std::ranges::all_of(mesh, [&](const MeshAxis& each) { return stated.spreads.contains(each.name); });
 }
 
 std::vector<PaddedDim> Aligner::padded_dims(const std::string& tap, const Shape& shape,
@@ -242,16 +223,23 @@ std::string Aligner::check_stated_padding(const std::map<std::string, Shape>& sh
 
 std::vector<PaddedAxis> Aligner::padded_axes_of(const TapPiece& piece, const Shape& shape,
                                                 const PaddingMap& padding) const {
-  const int64_t first = piece.samples.begin / options_.cell.batch * options_.cell.batch;
-  const Range batch{first, std::min(options_.samples, first + options_.cell.batch)};
   return padded_axes(padded_dims(piece.name, shape, padding), shape, options_.dims, piece.samples,
-                     options_.cell.trim ? std::optional(batch) : std::nullopt);
+                     options_.cell.trim ? std::optional(batch_of(piece.samples)) : std::nullopt);
+}
+
+std::vector<PaddedAxis> Aligner::untrimmed_axes_of(const TapPiece& reference, const PaddingMap& padding) const {
+  const Shape& shape = reference.values.shape();
+  return padded_axes(padded_dims(reference.name, shape, padding), shape, options_.dims, reference.samples, std::nullopt);
+}
+
+bool Aligner::is_padding_known(const std::string& tap, const PaddingMap& padding) const {
+  return stated_for(tap).padding || !padding.contains(tap) || std::ranges::all_of(padding.at(tap), &PaddedDim::is_certain);
 }
 
 std::vector<Candidate> Aligner::candidates(const std::vector<RankPiece>& pieces, const Shape& shape,
                                            const PaddingMap& padding) const {
   const TapPiece& piece = pieces.front().piece;
-  Candidate known{known_mesh(piece), std::nullopt, padded_axes_of(piece, shape, padding)};
+  Candidate known{known_mesh(pieces), std::nullopt, padded_axes_of(piece, shape, padding)};
   Shape one_sample = shape;
   for (const auto& [axis, segments] : known.padded) {
     for (const Segment& segment : segments) one_sample[axis] -= segment.trimmed;
@@ -283,10 +271,11 @@ std::vector<Candidate> Aligner::candidates(const std::vector<RankPiece>& pieces,
   return all;
 }
 
-void Aligner::mark_guesses(const Candidate& chosen, const TapPiece& piece, const Shape& shape,
+void Aligner::mark_guesses(const Candidate& chosen, const std::vector<RankPiece>& pieces, const Shape& shape,
                            const PaddingMap& padding, Assembly& assembly) const {
+  const TapPiece& piece = pieces.front().piece;
   std::vector<std::string> parts;
-  if (has_spread(known_mesh(piece), Kind::unknown) ||
+  if (has_spread(known_mesh(pieces), Kind::unknown) ||
       std::ranges::any_of(chosen.splits, &AxisSplit::has_filler)) {
     parts.push_back(chosen.describe_mesh());
     assembly.is_partial_sum = has_spread(chosen.mesh, Kind::partial);
@@ -308,7 +297,7 @@ Doubt Aligner::doubt_about(const Candidate& chosen, const std::vector<RankPiece>
   const TapPiece& piece = aligned.piece;
   const Array& whole = aligned.assembly.versions.front().whole;
   const std::optional<Array> expected = expected_whole(piece, whole.shape(), shape, reference);
-  if (!expected || is_reordering(whole, *expected, options_.cell.dtype)) return Doubt::reordered;
+  if (!expected || is_reordering(whole, *expected, options_.cell.dtype)) return Doubt::guessed;
 
   const bool are_identical = std::ranges::all_of(pieces, [&](const RankPiece& each) {
     return same_bits(each.piece.values, pieces.front().piece.values);
@@ -316,13 +305,13 @@ Doubt Aligner::doubt_about(const Candidate& chosen, const std::vector<RankPiece>
   // Padding that is not left out may hold anything, and a folded axis may hide some.
   const bool is_folded = chosen.sample_axis && shape[*chosen.sample_axis] > 1;
   const bool may_include_padding =
-      !std::ranges::all_of(padded_dims(piece.name, shape, reference.padding()), &PaddedDim::is_certain) ||
+      !is_padding_known(piece.name, reference.padding()) ||
       (is_folded && std::ranges::any_of(options_.dims, [](const Dim& dim) { return !dim.lengths.empty(); }));
   return are_identical && chosen.splits.empty() && !may_include_padding ? Doubt::none : Doubt::guessed;
 }
 
 Aligned Aligner::as_declared(const std::vector<RankPiece>& pieces) const {
-  Candidate known{known_mesh(pieces.front().piece)};
+  Candidate known{known_mesh(pieces)};
   for (MeshAxis& mesh_axis : known.mesh) {
     if (mesh_axis.spread.kind == Kind::unknown) mesh_axis.spread.kind = Kind::replicated;
   }
@@ -332,50 +321,8 @@ Aligned Aligner::as_declared(const std::vector<RankPiece>& pieces) const {
   return assemble_as(found.front(), pieces);
 }
 
-std::optional<Candidate> Aligner::with_found_segments(const Candidate& contiguous,
-                                                      const std::vector<RankPiece>& pieces,
-                                                      const Shape& shape, StoredTaps& reference) {
-  const Aligned joined = assemble_as(contiguous, pieces);
-  if (joined.assembly.versions.empty()) return std::nullopt;
-  const Array& whole = joined.assembly.versions.front().whole;
-  const std::optional<Array> expected = expected_whole(joined.piece, whole.shape(), shape, reference);
-  if (!expected) return std::nullopt;
-  const std::vector<MeshAxis> known = known_mesh(pieces.front().piece);
-  Candidate segmented = contiguous;
-  for (AxisSplit& split : segmented.splits) {
-    if (!may_have_segments(split, known)) continue;
-    const auto stats = [&](const Array& values) { return stats_along(split, contiguous, values); };
-    split = segments_.find(split, stats(whole), stats(*expected)).value_or(split);
-  }
-  return segmented;
-}
-
-std::pair<Candidate, bool> Aligner::choose(const std::vector<Candidate>& all,
-                                           const std::vector<RankPiece>& pieces, const Shape& shape,
-                                           StoredTaps& reference, const Comparison& comparison) {
-  const std::vector<MeshAxis> known = known_mesh(pieces.front().piece);
-  if (all.size() == 1 && !any_may_have_segments(all.front(), known)) return {all.front(), false};
-  std::optional<Candidate> best;
-  Comparison::Fit best_fit;
-  const auto consider = [&](const Candidate& candidate) {
-    const Aligned aligned = assemble_as(candidate, pieces);
-    const Comparison::Fit fit = comparison.fit(aligned.piece, aligned.assembly);
-    if (best && !fit.agrees && fit.error >= best_fit.error) return;
-    best = candidate;
-    best_fit = fit;
-  };
-  for (size_t i = 0; i < all.size() && !best_fit.agrees; ++i) consider(all[i]);
-  for (size_t i = 0; i < all.size() && !best_fit.agrees; ++i) {
-    if (!any_may_have_segments(all[i], known)) continue;
-    if (const auto segmented = with_found_segments(all[i], pieces, shape, reference)) consider(*segmented);
-  }
-  // Later taps are likely to be split like one that agreed.
-  if (best_fit.agrees) segments_.add_hints(best->splits);
-  return {*best, best_fit.agrees};
-}
-
 Aligned Aligner::infer(const std::vector<RankPiece>& pieces, StoredTaps& reference,
-                       const Comparison& comparison) {
+                       const Comparison& comparison) const {
   const TapPiece& piece = pieces.front().piece;
   std::optional<Shape> shape;
   for (int64_t sample = piece.samples.begin; sample < piece.samples.end && !shape; ++sample) {
@@ -386,25 +333,20 @@ Aligned Aligner::infer(const std::vector<RankPiece>& pieces, StoredTaps& referen
   if (all.empty() && is_output(piece.name)) return as_wrong_shape(as_declared(pieces), pieces, *shape);
   if (all.empty()) return {piece, {{}, describe_shape_mismatch(pieces, *shape)}};
 
-  const auto [chosen, is_known_to_agree] = choose(all, pieces, *shape, reference, comparison);
-  Aligned aligned = assemble_as(chosen, pieces);
+  auto [chosen, aligned] = choose(all, pieces, comparison);
   Assembly& assembly = aligned.assembly;
+  const bool has_unknown = has_spread(known_mesh(pieces), Kind::unknown);
   if (is_output(piece.name)) {
-    assembly.is_inferred =
-        has_spread(known_mesh(piece), Kind::unknown) && has_spread(chosen.mesh, Kind::shard);
+    assembly.is_inferred = has_unknown && has_spread(chosen.mesh, Kind::shard);
     if (assembly.is_inferred) assembly.inferred = chosen.describe_mesh();
     return aligned;
   }
-  mark_guesses(chosen, piece, *shape, reference.padding(), assembly);
+  mark_guesses(chosen, pieces, *shape, reference.padding(), assembly);
+  const bool has_sample_axis = piece.samples.size() == 1 || (chosen.sample_axis && (*shape)[*chosen.sample_axis] == 1);
+  aligned.is_in_place = has_sample_axis && (!has_unknown || chosen.splits.empty()) && !assembly.is_partial_sum;
   if (assembly.is_inferred) {
-    const bool agrees = is_known_to_agree || comparison.fit(aligned.piece, assembly).agrees;
-    assembly.doubt = agrees ? Doubt::guessed : doubt_about(chosen, pieces, aligned, *shape, reference);
-  }
-  if (assembly.doubt == Doubt::none && !stated_for(piece.name).sample_axis &&
-      may_be_routed_by_value(aligned, reference, comparison)) {
-    assembly.is_inferred = true;
-    assembly.inferred = "rows in sample order";
-    assembly.doubt = Doubt::reordered;
+    if (!aligned.fit) aligned.fit = comparison.fit(aligned.piece, assembly);
+    assembly.doubt = aligned.fit->agrees ? Doubt::guessed : doubt_about(chosen, pieces, aligned, *shape, reference);
   }
   return aligned;
 }

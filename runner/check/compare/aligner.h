@@ -7,7 +7,6 @@
 #include "compare/candidates.h"
 #include "compare/comparison.h"
 #include "compare/padding.h"
-#include "compare/segments.h"
 
 namespace lockstep {
 
@@ -17,26 +16,22 @@ struct Aligned {
   Assembly assembly;
   // For a partial sum, the ranks that hold any term but the first.
   std::vector<int> later_terms;
+  // How well it matches the reference, if choosing the placement has shown that.
+  std::optional<Comparison::Fit> fit;
+  bool has_filler = false;
+  // True if its shapes or a declaration leave no doubt about where each of its rows belongs.
+  bool is_in_place = false;
 };
 
-// Works out which part of a tap each rank of a Python model holds, and assembles the tap.
+// Assembles one call of a Python model's module by position.
 //
 // A forward hook sees a plain tensor, which may be a replica, a shard or one term of a sum. The Aligner takes
-// what the case's `placements`, the model's plans and DTensors say, lists the Candidates that fit the shapes,
-// and picks the first that agrees with the reference, or else the closest. Three constraints shape it:
+// what the case's `placements`, the model's plans and DTensors say, lists the regular Candidates that fit the
+// shapes, and picks the first that agrees with the reference, or else the closest. The spread of `output` is
+// never inferred, so swapped shards or a missing all-reduce diverge there at the latest.
 //
-// - It must not explain a fault away. Candidates are only what a correct engine could do: shards in rank
-//   order, in at most 16 segments. The spread of `output` is never inferred, so swapped shards or a missing
-//   all-reduce diverge there at the latest.
-// - It must not fail a correct engine whose layout it does not know. It marks each guess in the Assembly, and
-//   Comparison dismisses a mismatch under a guess if later floating taps agree and none of known placement
-//   diverges.
-// - Taps arrive one at a time and are too large to keep. Only segment lengths carry over to the next tap.
-//
-// Simpler designs fall short. Requiring `placements` for every module makes users describe an engine before
-// they can test it. Shapes alone cannot tell a replica from a partial sum, or a joint [text, image] split
-// from a contiguous one. Accepting any permutation that matches would pass an engine that misorders tokens.
-// Comparing only `output` needs no alignment, but cannot name the faulty module.
+// Every other layout is found by value, in align/. These candidates remain because they need no search, and
+// because they are the only guess for a tap whose values are wrong before any map is known.
 class Aligner {
  public:
   struct Options {
@@ -46,12 +41,20 @@ class Aligner {
     std::vector<StatedPlacement> stated;
   };
 
-  explicit Aligner(Options options);
+  explicit Aligner(Options options) : options_(std::move(options)) {}
 
-  // Both take one piece from each rank of a forward, in rank order. as_declared() is for a run that has no
-  // reference to infer from, and treats unknown spreads as replicated.
+  const Layout& layout() const { return options_.cell.layout; }
+  // The batch that `samples` are a part of.
+  Range batch_of(Range samples) const;
+
+  // These take the pieces of one call, in rank order, from the ranks that made it. as_declared() is for a run
+  // that has no reference to infer from, and treats unknown spreads as replicated.
   Aligned as_declared(const std::vector<RankPiece>& pieces) const;
-  Aligned infer(const std::vector<RankPiece>& pieces, StoredTaps& reference, const Comparison& comparison);
+  Aligned infer(const std::vector<RankPiece>& pieces, StoredTaps& reference, const Comparison& comparison) const;
+  // The layout axes along which the pieces' ranks differ, with the spreads that are known.
+  std::vector<MeshAxis> known_mesh(const std::vector<RankPiece>& pieces) const;
+  // True for an output, and for a tap whose placement the case states in full.
+  bool is_by_position(const std::vector<RankPiece>& pieces) const;
 
   // Lets the globs of `placements` name a tap by its key.
   void use_keys(std::map<std::string, std::string> keys) { keys_ = std::move(keys); }
@@ -63,29 +66,24 @@ class Aligner {
   // Returns the padded axes of `piece`. `shape` is the tap's shape in the reference.
   std::vector<PaddedAxis> padded_axes_of(const TapPiece& piece, const Shape& shape,
                                          const PaddingMap& padding) const;
+  // The same for one of the reference's own taps, which is never trimmed.
+  std::vector<PaddedAxis> untrimmed_axes_of(const TapPiece& reference, const PaddingMap& padding) const;
+  // False if the tap may have padding that is not left out.
+  bool is_padding_known(const std::string& tap, const PaddingMap& padding) const;
 
  private:
   StatedPlacement stated_for(const std::string& tap) const;
-  std::vector<MeshAxis> known_mesh(const TapPiece& piece) const;
   std::vector<PaddedDim> padded_dims(const std::string& tap, const Shape& shape,
                                      const PaddingMap& padding) const;
   std::vector<Candidate> candidates(const std::vector<RankPiece>& pieces, const Shape& shape,
                                     const PaddingMap& padding) const;
-  std::optional<Candidate> with_found_segments(const Candidate& contiguous,
-                                               const std::vector<RankPiece>& pieces, const Shape& shape,
-                                               StoredTaps& reference);
-  // Also returns true if the candidate was found to agree.
-  std::pair<Candidate, bool> choose(const std::vector<Candidate>& all, const std::vector<RankPiece>& pieces,
-                                    const Shape& shape, StoredTaps& reference, const Comparison& comparison);
-  void mark_guesses(const Candidate& chosen, const TapPiece& piece, const Shape& shape,
+  void mark_guesses(const Candidate& chosen, const std::vector<RankPiece>& pieces, const Shape& shape,
                     const PaddingMap& padding, Assembly& assembly) const;
-
   Doubt doubt_about(const Candidate& chosen, const std::vector<RankPiece>& pieces, const Aligned& aligned,
                     const Shape& shape, StoredTaps& reference) const;
 
   Options options_;
   std::map<std::string, std::string> keys_;
-  SegmentFinder segments_;
 };
 
 // Trims and batches the reference's samples to match `piece`, whose assembled shape is `whole`. Fails unless

@@ -28,14 +28,16 @@ struct Version {
   std::vector<RankRegion> holders;
 };
 
-// Whether a tap that differs from the reference may only be laid out in a way that lockstep does not know.
+// Whether the result for a tap may only come from how it is laid out. Later taps decide that.
 enum class Doubt : uint8_t {
   // Its placement is known, or plain: every rank holds the same whole tensor.
   none,
-  // Its placement was guessed.
+  // Its placement was inferred, so it may differ although it is right.
   guessed,
-  // Its placement was guessed, and it has the reference's values in another order.
-  reordered,
+  // It agrees, but with its rows in other places than earlier taps had them.
+  moved,
+  // Its rows agree, but it lacks some of the reference's.
+  incomplete,
 };
 
 struct Assembly {

@@ -107,7 +107,7 @@ std::vector<RankPiece> sample_of(std::vector<RankPiece> pieces, const SampleSpli
 
 // Returns the split that fits the reference better than `whole` does, if there is one.
 std::optional<SampleSplit> better_split(const std::vector<RankPiece>& pieces, const Aligned& whole,
-                                        Aligner& aligner, StoredTaps& reference,
+                                        const Aligner& aligner, StoredTaps& reference,
                                         const Comparison& comparison) {
   const TapPiece& first = pieces.front().piece;
   const std::vector<Shape> shapes = reference_shapes(first, reference);
@@ -140,7 +140,7 @@ std::optional<SampleSplit> better_split(const std::vector<RankPiece>& pieces, co
 }  // namespace
 
 std::vector<std::vector<RankPiece>> split_by_sample(const std::vector<RankPiece>& pieces,
-                                                    const Aligned& whole, Aligner& aligner,
+                                                    const Aligned& whole, const Aligner& aligner,
                                                     StoredTaps& reference, const Comparison& comparison) {
   std::vector<std::vector<RankPiece>> samples;
   const std::optional<SampleSplit> split = better_split(pieces, whole, aligner, reference, comparison);
@@ -163,7 +163,7 @@ bool has_unusual_sample_axis(const Aligned& whole) {
          (*axis != 0 || shape.front() != whole.piece.samples.size() || std::ranges::count(shape, 1) > 0);
 }
 
-std::string batch_layout_problem(const TapPiece& output, const Array& expected, Aligner aligner,
+std::string batch_layout_problem(const TapPiece& output, const Array& expected, const Aligner& aligner,
                                  StoredTaps& reference, const Comparison& comparison) {
   const Shape& shape = output.values.shape();
   if (shape != expected.shape())

@@ -12,7 +12,7 @@ namespace lockstep {
 // the reference is squeezed, the batch is concatenated several times as for guidance, or its samples have
 // different lengths, and are packed or padded to the longest. Otherwise returns nothing.
 std::vector<std::vector<RankPiece>> split_by_sample(const std::vector<RankPiece>& pieces,
-                                                    const Aligned& whole, Aligner& aligner,
+                                                    const Aligned& whole, const Aligner& aligner,
                                                     StoredTaps& reference, const Comparison& comparison);
 
 // True if the shapes say that the tap belongs to the whole batch: it does not grow with the batch, as a loss,
@@ -35,7 +35,7 @@ bool has_unusual_sample_axis(const Aligned& whole);
 
 // Returns how `output`, an assembled tap whose samples agree, is arranged otherwise than `expected`, the
 // reference's for the same batch, or "".
-std::string batch_layout_problem(const TapPiece& output, const Array& expected, Aligner aligner,
+std::string batch_layout_problem(const TapPiece& output, const Array& expected, const Aligner& aligner,
                                  StoredTaps& reference, const Comparison& comparison);
 
 }  // namespace lockstep

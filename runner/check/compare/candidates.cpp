@@ -7,20 +7,12 @@
 #include <map>
 #include <numeric>
 
+#include "compare/declared_split.h"
+
 namespace lockstep {
 namespace {
 
 using Kind = Spread::Kind;
-
-bool shards_axis(const MeshAxis& mesh_axis, int axis) {
-  return mesh_axis.spread.kind == Kind::shard && mesh_axis.spread.axis == axis;
-}
-
-// Splits as `chunk` and DTensor do: only the last parts may be shorter.
-Range chunk_range(int64_t extent, int64_t parts, int64_t index) {
-  const int64_t size = (extent + parts - 1) / parts;
-  return {std::min(extent, index * size), std::min(extent, (index + 1) * size)};
-}
 
 struct Parts {
   std::vector<size_t> part_of;
@@ -33,7 +25,7 @@ std::optional<Parts> parts_along(const std::vector<RankPiece>& pieces, const std
   for (size_t rank = 0; rank < pieces.size(); ++rank) {
     size_t part = 0;
     for (const MeshAxis& each : mesh) {
-      if (shards_axis(each, axis)) part = (part * each.degree) + each.index(rank);
+      if (each.shards(axis)) part = (part * each.degree) + each.index(rank);
     }
     const int64_t size = pieces[rank].piece.values.shape()[axis];
     if (part == parts.sizes.size()) parts.sizes.push_back(size);
@@ -73,17 +65,6 @@ std::vector<AxisSplit> possible_splits(const Parts& parts, int axis, int64_t ext
   return splits;
 }
 
-std::optional<AxisSplit> with_known_segments(const AxisSplit& split, const std::vector<MeshAxis>& mesh) {
-  for (const MeshAxis& each : mesh) {
-    std::vector<int64_t> lengths = each.spread.segments;
-    if (!shards_axis(each, split.axis) || lengths.empty()) continue;
-    const int64_t total = std::reduce(lengths.begin(), lengths.end());
-    for (int64_t& length : lengths) length = length * split.extent / total;
-    return split.with_segments(lengths);
-  }
-  return split;
-}
-
 void expand_splits(const std::vector<RankPiece>& pieces, const Candidate& prefix, const Shape& shape,
                    int axis, std::vector<Candidate>& found) {
   if (axis == std::ssize(shape)) {
@@ -92,8 +73,13 @@ void expand_splits(const std::vector<RankPiece>& pieces, const Candidate& prefix
   }
   const std::optional<Parts> parts = parts_along(pieces, prefix.mesh, axis);
   if (!parts) return;
-  for (const AxisSplit& contiguous : possible_splits(*parts, axis, shape[axis])) {
-    const std::optional<AxisSplit> split = with_known_segments(contiguous, prefix.mesh);
+  const bool is_ordered = has_declared_order(prefix.mesh, axis);
+  std::vector<AxisSplit> splits = possible_splits(*parts, axis, shape[axis]);
+  if (is_ordered) splits.assign(1, {axis, shape[axis], parts->part_of});
+  for (const AxisSplit& contiguous : splits) {
+    std::vector<int64_t> sizes = parts->sizes;
+    if (!is_ordered) sizes.resize(contiguous.held.size());
+    const std::optional<AxisSplit> split = as_declared_split(contiguous, sizes, prefix.mesh);
     if (!split) continue;
     Candidate next = prefix;
     if (split->held.size() > 1 || split->has_filler) next.splits.push_back(*split);
@@ -118,17 +104,6 @@ void expand_spreads(const std::vector<RankPiece>& pieces, Candidate prefix, cons
   }
 }
 
-Array sum_of(const std::vector<RankPiece>& pieces, const std::vector<size_t>& ranks) {
-  const Array& first = pieces[ranks.front()].piece.values;
-  const DType wide = is_complex(first.dtype()) ? DType::complex128 : DType::float64;
-  const Array total = Array::zeros(wide, first.shape());
-  for (const size_t rank : ranks) {
-    const Array widened = pieces[rank].piece.values.cast(wide);
-    std::ranges::transform(total.as<double>(), widened.as<double>(), total.as<double>().begin(), std::plus{});
-  }
-  return total.cast(first.dtype());
-}
-
 void add_up_partial_sums(const std::vector<MeshAxis>& mesh, std::vector<RankPiece>& pieces) {
   std::map<size_t, std::vector<size_t>> groups;
   for (size_t rank = 0; rank < pieces.size(); ++rank) {
@@ -145,27 +120,49 @@ void add_up_partial_sums(const std::vector<MeshAxis>& mesh, std::vector<RankPiec
   }
 }
 
-}  // namespace
-
-std::optional<AxisSplit> AxisSplit::with_segments(const std::vector<int64_t>& lengths) const {
-  if (has_filler || std::reduce(lengths.begin(), lengths.end()) != extent) return std::nullopt;
-  for (const auto range_of : {split_range, chunk_range}) {
-    AxisSplit split{axis, extent, part_of, {}, lengths.size() > 1 ? lengths : std::vector<int64_t>()};
-    for (int64_t part = 0; part < std::ssize(held); ++part) {
-      std::vector<Range> ranges;
+// assemble() needs shards that are equal or disjoint, so the replicated ranges become a piece of their own.
+std::vector<RankPiece> with_replicated_apart(const std::vector<RankPiece>& pieces, const AxisSplit& split) {
+  std::vector<RankPiece> apart;
+  for (const RankPiece& whole : pieces) {
+    for (const bool is_replicated : {false, true}) {
+      TapPiece& piece = apart.emplace_back(whole).piece;
+      std::vector<Range>& held = std::ranges::find(piece.placement.shards, split.axis, &Shard::axis)->held;
+      std::vector<Range> own;
       int64_t start = 0;
-      for (const int64_t length : lengths) {
-        ranges.push_back(range_of(length, std::ssize(held), part).shifted(start));
-        start += length;
+      for (const Range& range : std::exchange(held, {})) {
+        start += range.size();
+        if ((std::ranges::count(split.replicated, range) > 0) != is_replicated) continue;
+        held.push_back(range);
+        own.push_back({start - range.size(), start});
       }
-      if (total_size(ranges) == total_size(held[part])) split.held.push_back(std::move(ranges));
+      piece.values = piece.values.take(split.axis, own);
     }
-    if (split.held.size() == held.size()) return split;
   }
-  return std::nullopt;
+  return apart;
 }
 
-std::vector<RankPiece> Candidate::place(std::vector<RankPiece> pieces) const {
+}  // namespace
+
+std::vector<NamedAxis> forward_axes(const Layout& layout) {
+  std::vector<NamedAxis> axes = layout.axes();
+  std::erase_if(axes, [&](const NamedAxis& axis) {
+    return axis.degree == 1 || layout.stride(axis.name) >= layout.ranks_per_forward();
+  });
+  return axes;
+}
+
+Array sum_of(const std::vector<RankPiece>& pieces, const std::vector<size_t>& indices) {
+  const Array& first = pieces[indices.front()].piece.values;
+  const DType wide = is_complex(first.dtype()) ? DType::complex128 : DType::float64;
+  const Array total = Array::zeros(wide, first.shape());
+  for (const size_t index : indices) {
+    const Array widened = pieces[index].piece.values.cast(wide);
+    std::ranges::transform(total.as<double>(), widened.as<double>(), total.as<double>().begin(), std::plus{});
+  }
+  return total.cast(first.dtype());
+}
+
+Assembly Candidate::assemble(std::vector<RankPiece> pieces) const {
   add_up_partial_sums(mesh, pieces);
   for (size_t rank = 0; rank < pieces.size(); ++rank) {
     TapPiece& piece = pieces[rank].piece;
@@ -176,7 +173,16 @@ std::vector<RankPiece> Candidate::place(std::vector<RankPiece> pieces) const {
       piece.placement.shards.push_back({split.axis, split.extent, own});
     }
   }
-  return pieces;
+  const auto overlapping = std::ranges::find_if(splits, [](const AxisSplit& each) { return !each.replicated.empty(); });
+  if (overlapping == splits.end()) return lockstep::assemble(pieces);
+  Assembly assembly = lockstep::assemble(with_replicated_apart(pieces, *overlapping));
+  for (Version& version : assembly.versions) {
+    for (auto& [rank, region] : version.holders) {
+      const size_t index = std::ranges::find(pieces, rank, &RankPiece::rank) - pieces.begin();
+      region[overlapping->axis] = overlapping->held[overlapping->part_of[index]];
+    }
+  }
+  return assembly;
 }
 
 std::string Candidate::describe_mesh() const {
@@ -184,9 +190,7 @@ std::string Candidate::describe_mesh() const {
   for (const MeshAxis& each : mesh) {
     std::string how = each.spread.kind == Kind::partial ? "partial sum" : "replicated";
     for (const AxisSplit& split : splits) {
-      if (!shards_axis(each, split.axis)) continue;
-      how = fmt::format("split on axis {}", split.axis);
-      if (!split.segments.empty()) how += fmt::format(" as {}", fmt::join(split.segments, "+"));
+      if (each.shards(split.axis)) how = fmt::format("split on axis {}", split.axis);
     }
     parts.push_back(fmt::format("{}: {}", each.name, how));
   }
@@ -221,8 +225,16 @@ Shape concatenated_shape(const std::vector<RankPiece>& pieces, const std::vector
   };
   if (!std::ranges::all_of(pieces, has_same_ndim)) return shape;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    if (const auto parts = parts_along(pieces, mesh, axis))
-      shape[axis] = std::reduce(parts->sizes.begin(), parts->sizes.end());
+    const auto parts = parts_along(pieces, mesh, axis);
+    if (!parts) continue;
+    shape[axis] = std::reduce(parts->sizes.begin(), parts->sizes.end());
+    const auto declared = std::ranges::find_if(mesh, [&](const MeshAxis& each) { return each.shards(axis) && !each.spread.replicated_segments.empty(); });
+    if (declared == mesh.end()) continue;
+    const std::vector<int64_t>& shares = declared->spread.segments;
+    const int64_t total = std::reduce(shares.begin(), shares.end());
+    int64_t held = total;
+    for (const int64_t index : declared->spread.replicated_segments) held += shares.at(index) * (std::ssize(parts->sizes) - 1);
+    shape[axis] = shape[axis] * total / held;
   }
   return shape;
 }

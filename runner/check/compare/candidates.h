@@ -5,11 +5,15 @@
 #include <vector>
 
 #include "compare/assembly.h"
+#include "core/layout.h"
 
-// Lists the placements that fit the shapes of a tap's pieces. The Aligner chooses among them by value.
+// Lists the declared or regular placements that fit the shapes of a tap's pieces. The Aligner chooses one.
 // A "rank" here is an index into the pieces of one forward. "Filler" is the positions that an engine appends
 // to an axis so that it divides evenly; unlike padding, the reference does not have them.
 namespace lockstep {
+
+// The layout's axes along which the ranks of one forward differ, outermost first.
+std::vector<NamedAxis> forward_axes(const Layout& layout);
 
 // A layout axis over which one forward runs, with the tap's Spread over it.
 struct MeshAxis {
@@ -19,6 +23,7 @@ struct MeshAxis {
   Spread spread;
 
   int index(size_t rank) const { return static_cast<int>(rank) / stride % degree; }
+  bool shards(int axis) const { return spread.kind == Spread::Kind::shard && spread.axis == axis; }
 };
 
 // The Shards of all ranks for one tensor axis.
@@ -29,12 +34,9 @@ struct AxisSplit {
   std::vector<size_t> part_of;
   // The ranges of each distinct part, in rank order. If a piece is longer than its part, the rest is filler.
   std::vector<std::vector<Range>> held;
-  // The lengths of the segments that are split separately. Empty if the axis is split as a whole.
-  std::vector<int64_t> segments;
   bool has_filler = false;
-
-  // Splits each segment as `tensor_split` or `chunk` does. Fails if neither gives the present part sizes.
-  std::optional<AxisSplit> with_segments(const std::vector<int64_t>& lengths) const;
+  // The ranges that are in every part.
+  std::vector<Range> replicated;
 };
 
 // One possible Placement for every rank's piece of a tap.
@@ -44,9 +46,9 @@ struct Candidate {
   std::vector<PaddedAxis> padded;
   std::vector<AxisSplit> splits;
 
-  // Sets each piece's Placement, adds up partial sums and removes filler, ready for assemble().
-  std::vector<RankPiece> place(std::vector<RankPiece> pieces) const;
-  // For example "tp: split on axis 2 as 64+64".
+  // Adds up partial sums, removes filler and joins the pieces.
+  Assembly assemble(std::vector<RankPiece> pieces) const;
+  // For example "tp: split on axis 2".
   std::string describe_mesh() const;
 };
 
@@ -54,6 +56,9 @@ struct Candidate {
 // filled in as a correct implementation could have them, so shards are always in rank order.
 std::vector<Candidate> list_candidates(const std::vector<RankPiece>& pieces, const Candidate& known,
                                        const Shape& shape);
+
+// Adds up the values of these pieces, which must have one shape.
+Array sum_of(const std::vector<RankPiece>& pieces, const std::vector<size_t>& indices);
 
 // Returns the assembled shape, assuming that there is no filler and that unknown spreads are replicated.
 Shape concatenated_shape(const std::vector<RankPiece>& pieces, const std::vector<MeshAxis>& mesh);

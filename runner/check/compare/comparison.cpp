@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <stdexcept>
 
 #include "cases/tap_name.h"
 
@@ -73,10 +72,13 @@ void Comparison::enter(const JudgedRows& judged) {
   for (size_t i = 0; i < judged.rows.size(); ++i) {
     const TapRow& row = judged.rows[i];
     const Key key{place_of(row.tap), row.sample};
-    if (!rows_.emplace(key, row).second) throw std::logic_error(fmt::format("tap '{}' came twice", row.tap));
-    traits_[key] = {judged.is_inferred, judged.is_partial_sum, judged.doubt, judged.dtype, judged.are_mapped};
+    if (rows_.contains(key) && (row.state != TapState::diverged || diverged_.contains(key))) continue;
+    rows_[key] = row;
+    traits_[key] = {judged.is_inferred, judged.is_partial_sum, judged.doubt, judged.dtype, judged.are_mapped, judged.has_filler};
     note_shared_rounding(row, judged.dtype);
+    suspects_.erase(key);
     if (row.state == TapState::diverged) diverged_.emplace(key, judged.ranks.at(i));
+    if (row.state == TapState::pass && judged.is_suspect(i)) suspects_.emplace(key, judged.ranks.at(i));
   }
 }
 
@@ -96,15 +98,32 @@ bool Comparison::has_diverged(const std::string& tap, Range samples) const {
   return diverged_.lower_bound({place, samples.begin}) != diverged_.lower_bound({place, samples.end});
 }
 
+bool Comparison::has_divergence_before(const std::string& tap) const {
+  return !diverged_.empty() && diverged_.begin()->first.first < places_.at(tap);
+}
+
+bool Comparison::has_row(const std::string& tap, Range samples) const {
+  const auto place = places_.find(tap);
+  return place != places_.end() &&
+         rows_.lower_bound({place->second, samples.begin}) != rows_.lower_bound({place->second, samples.end});
+}
+
 Comparison::Fit Comparison::fit(const TapPiece& piece, const Assembly& assembly) const {
+  std::vector<TapRow> rows;
+  for (int64_t sample = piece.samples.begin; sample < piece.samples.end; ++sample)
+    rows.push_back(compare_sample(piece, assembly, sample, nullptr));
+  return fit(rows);
+}
+
+Comparison::Fit Comparison::fit(const std::vector<TapRow>& rows) const {
   // Even where the reference is too noisy for a verdict, an error this small identifies the right placement.
   const double near =
       8 * std::max(epsilon_of(options_.dtype), epsilon_of(options_.variant_dtype.value_or(options_.dtype)));
   Fit fit{true};
-  for (int64_t sample = piece.samples.begin; sample < piece.samples.end; ++sample) {
-    const TapRow row = compare_sample(piece, assembly, sample, nullptr);
+  for (const TapRow& row : rows) {
     const double error = std::fmin(row.figures.relative_error, std::numeric_limits<float>::max());
-    fit.agrees &= row.state == TapState::pass || (row.state == TapState::inconclusive && error < near);
+    const bool has_no_verdict = row.state == TapState::inconclusive || row.state == TapState::ignored;
+    fit.agrees &= row.state == TapState::pass || (has_no_verdict && error < near);
     fit.error += error;
   }
   return fit;

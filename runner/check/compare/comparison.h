@@ -18,15 +18,22 @@ namespace lockstep {
 // The comparison of one forward's tap, with a row for each sample.
 struct JudgedRows {
   std::vector<TapRow> rows;
-  // For each row: the ranks that it diverges on, if it does.
+  // For each row: the ranks that it diverges on, if it does or may yet.
   std::vector<std::vector<int>> ranks;
   // True if all of its samples could be mapped onto the reference.
   bool are_mapped = false;
   // As in the Assembly.
   bool is_inferred = false;
   bool is_partial_sum = false;
+  // Under `moved` and `incomplete`, a row that passes with a note fails if a later divergence may be its doing.
   Doubt doubt = Doubt::none;
   DType dtype = DType::float32;
+  // True if rows that match none of the reference's were left out.
+  bool has_filler = false;
+
+  bool is_suspect(size_t row) const {
+    return (doubt == Doubt::moved || doubt == Doubt::incomplete) && !rows[row].note.empty();
+  }
 };
 
 // Compares a variant's assembled taps with the reference as they arrive, in any order. It keeps only the
@@ -52,6 +59,8 @@ class Comparison {
     bool is_warm_up = false;
     // The case's dims, if the variant trims their padding.
     std::vector<Dim> trimmed;
+    // True if the variant's calls are matched with the reference's by value.
+    bool matches_calls = false;
   };
 
   // How well an assembly matches the reference.
@@ -66,17 +75,23 @@ class Comparison {
   // assess() measures a tap and enter() records the result, so that another rank can do the measuring.
   // `piece` is any one of the pieces that `assembly` was made from.
   JudgedRows assess(const TapPiece& piece, const Assembly& assembly);
+  // A row that has been entered already is replaced only by one that diverges.
   void enter(const JudgedRows& judged);
   // The tap's index in order(). A tap that only the variant has is appended on first use.
   size_t place_of(const std::string& tap);
   // Compares as assess() does, but records nothing.
   Fit fit(const TapPiece& piece, const Assembly& assembly) const;
+  Fit fit(const std::vector<TapRow>& rows) const;
 
   // Makes a row that was entered as a pass diverge, for a reason that its figures don't show.
   void fail(const std::string& tap, int64_t sample, std::string note);
 
   // True if these samples of a tap have diverged. finish() may still dismiss that.
   bool has_diverged(const std::string& tap, Range samples) const;
+  bool has_divergence() const { return !diverged_.empty(); }
+  bool has_divergence_before(const std::string& tap) const;
+  // True if a row has been entered for any of these samples.
+  bool has_row(const std::string& tap, Range samples) const;
 
   // Records that padding was cut from a tap before it was assessed.
   void note_padding() { has_cut_padding_ = true; }
@@ -107,7 +122,9 @@ class Comparison {
                        const Array& variant) const;
   bool is_within_half_precision() const;
   std::set<std::string_view> modules_called_differently() const;
-  void dismiss_doubtful_divergences();
+  void resolve_doubts();
+  void fail_suspects(const std::map<Key, const TapRow*>& causes);
+  std::string doubts_before(const Key& first) const;
   std::string key_of(const std::string& tap) const;
   std::string why_output_is_untested() const;
   std::optional<Divergence> first_divergence() const;
@@ -133,6 +150,7 @@ class Comparison {
     Doubt doubt = Doubt::none;
     DType dtype = DType::float32;
     bool is_mapped = false;
+    bool has_filler = false;
   };
   std::map<Key, Traits> traits_;
   // By sample: whether the variant has shared each large rounding error of the reference so far.
@@ -140,6 +158,8 @@ class Comparison {
   bool has_cut_padding_ = false;
   // The rows that diverge, with their ranks.
   std::map<Key, std::vector<int>> diverged_;
+  // The same for those that have moved or lack rows.
+  std::map<Key, std::vector<int>> suspects_;
 };
 
 }  // namespace lockstep

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
 
 #include "cases/tap_name.h"
 #include "compare/comparison.h"
@@ -20,17 +19,6 @@ std::optional<double> if_finite(double figure) {
   return std::isfinite(figure) ? std::optional(figure) : std::nullopt;
 }
 
-// Unlike floats and pixels, these often stay the same when what they are made from changes.
-bool are_labels(DType dtype, const TapRow& row) {
-  const Summary& values = row.figures.reference;
-  return epsilon_of(dtype) == 0 && (dtype != DType::uint8 || values.max - values.min < kMinPixelLevels);
-}
-
-std::string without_digits(std::string name) {
-  std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
-  return name;
-}
-
 // The relative error of a row that did not pass; for integers, the share that differs. Infinite if unknown.
 double error_of(const TapRow& row, bool is_integer) {
   const Figures& figures = row.figures;
@@ -40,79 +28,7 @@ double error_of(const TapRow& row, bool is_integer) {
                     : figures.relative_error;
 }
 
-// Integers, constants and a half-precision loss may agree even after a fault.
-bool would_show_a_fault(const TapRow& row, DType tap, DType combination) {
-  const Summary& values = row.figures.reference;
-  if (are_labels(tap, row)) return false;
-  return row.figures.elements == 1 ? !is_half(combination) && values.max != 0 : values.min < values.max;
-}
-
-// What the taps from some place in the order to the end show.
-struct LaterTaps {
-  // True if the result has labels.
-  bool has_labels = false;
-  // True if one of known placement diverges.
-  bool one_diverges = false;
-  std::set<int64_t> agreeing_samples;
-  // By module and sample: whether all of its taps agree.
-  std::map<std::pair<std::string_view, int64_t>, bool> agreeing_modules;
-
-  bool enclosing_module_agrees(const TapRow& row) const {
-    for (std::string_view path = module_of(row.tap); path.find('.') != std::string_view::npos;) {
-      path = path.substr(0, path.rfind('.'));
-      if (const auto found = agreeing_modules.find({path, row.sample}); found != agreeing_modules.end())
-        return found->second;
-    }
-    return false;
-  }
-  bool excuse(const TapRow& row, Doubt doubt, bool is_other_call) const {
-    if (one_diverges) return is_other_call || (doubt == Doubt::reordered && enclosing_module_agrees(row));
-    // A tap may feed nothing but the labels, and then later taps say nothing about it.
-    return doubt == Doubt::reordered ||
-           (agreeing_samples.contains(row.sample) && (!has_labels || enclosing_module_agrees(row)));
-  }
-};
-
 }  // namespace
-
-std::set<std::string_view> Comparison::modules_called_differently() const {
-  std::set<std::string_view> modules;
-  for (const auto& [key, row] : rows_) {
-    // Some probes are taken in the reference alone.
-    if (options_.calls_may_differ && row.state == TapState::missing && !is_output(row.tap) &&
-        !is_probe(row.tap))
-      modules.insert(module_of(order_[key.first]));
-  }
-  return modules;
-}
-
-void Comparison::dismiss_doubtful_divergences() {
-  const std::set<std::string_view> called_differently = modules_called_differently();
-  LaterTaps later{.has_labels = std::ranges::any_of(traits_, [&](const auto& entry) {
-                    const TapRow& row = rows_.at(entry.first);
-                    return is_output(row.tap) && are_labels(entry.second.dtype, row);
-                  })};
-  for (auto& [key, row] : std::views::reverse(rows_)) {
-    if (row.state != TapState::diverged && row.state != TapState::pass) continue;
-    const Traits& traits = traits_.at(key);
-    const bool is_other_call = called_differently.contains(module_of(row.tap));
-    later.agreeing_modules.try_emplace({module_of(row.tap), row.sample}, true).first->second &=
-        row.state == TapState::pass;
-    if (row.state == TapState::pass) {
-      // A value of the whole batch is not mapped.
-      if (!is_other_call && traits.is_mapped && would_show_a_fault(row, traits.dtype, options_.dtype))
-        later.agreeing_samples.insert(row.sample);
-      continue;
-    }
-    if (traits.doubt == Doubt::none && !is_other_call) later.one_diverges = true;
-    if (!later.excuse(row, traits.doubt, is_other_call)) continue;
-    row.state = TapState::unaligned;
-    row.note = is_other_call
-                   ? "it differs, but the two sides do not call this module alike"
-                   : "it differs under the inferred placement, but no later tap of known placement does";
-    diverged_.erase(key);
-  }
-}
 
 // True if the variant computes in half precision without saying so, and no tap is further off than that
 // allows.
@@ -137,11 +53,7 @@ std::optional<Divergence> Comparison::first_divergence() const {
   const TapRow& row = rows_.at(key);
   std::string detail = row.note;
   if (is_result_part(row.tap)) detail += "; check.ignore can leave this part of the result out";
-  // A sum that was never reduced is a valid placement, so the error shows only in the next module.
-  const auto before = key.first == 0 ? rows_.end() : rows_.find({key.first - 1, key.second});
-  if (before != rows_.end() && traits_.contains(before->first) && traits_.at(before->first).is_partial_sum)
-    detail +=
-        fmt::format(", just after {}, which agrees only when summed over the ranks", before->second.tap);
+  detail += doubts_before(key);
   double largest_error = 0;
   for (const auto& [other, each] : rows_) {
     if (other.first == key.first || is_output(each.tap))
@@ -200,7 +112,7 @@ void Comparison::fail_missing_result_parts() {
 void Comparison::fail_many_flips() {
   std::map<size_t, std::pair<int64_t, int64_t>> flipped_and_all;
   for (const auto& [key, row] : rows_) {
-    if (row.state != TapState::pass || !are_labels(traits_.at(key).dtype, row)) continue;
+    if (row.state != TapState::pass || !are_labels(traits_.at(key).dtype, row.figures.reference)) continue;
     flipped_and_all[key.first].first += row.figures.flipped;
     flipped_and_all[key.first].second += row.figures.elements;
   }
@@ -265,6 +177,7 @@ std::vector<std::string> Comparison::left_out() const {
   std::vector<std::string> ignored;
   std::vector<std::string> guessed;
   std::vector<std::string> recast;
+  std::vector<std::string> incomplete;
   bool has_padding = has_cut_padding_;
   for (const auto& entry : rows_) {
     const Key& key = entry.first;
@@ -275,6 +188,7 @@ std::vector<std::string> Comparison::left_out() const {
     list_if(row.state == TapState::ignored, ignored);
     if (row.state != TapState::pass && row.state != TapState::diverged) continue;
     list_if(is_output(row.tap) && traits_.at(key).is_inferred, guessed);
+    list_if(row.state == TapState::pass && traits_.at(key).doubt == Doubt::incomplete, incomplete);
     list_if(has_other_dtype(row, traits_.at(key).dtype), recast);
     has_padding |= row.reference_shape && row.figures.elements > 0 &&
                    row.figures.elements < element_count(*row.reference_shape);
@@ -283,6 +197,7 @@ std::vector<std::string> Comparison::left_out() const {
   // A Python model's padding is inferred, so its user may not expect this.
   if (has_padding && options_.calls_may_differ) parts.emplace_back("padded positions");
   if (!guessed.empty()) parts.push_back("the sharding of " + first_few(guessed));
+  if (!incomplete.empty()) parts.push_back("the rows that only the reference has in " + first_few(incomplete));
   if (!recast.empty()) parts.push_back("the dtype of " + first_few(recast));
   if (!ignored.empty())
     parts.push_back(fmt::format("{} ignored or inside compiled code ({})",
@@ -301,7 +216,7 @@ std::string Comparison::why_output_is_untested() const {
       if (is_float && row.reference_shape && row.state != TapState::ignored) last_floats = &row;
     } else if (row.state == TapState::ignored) {
       reason = fmt::format("check.ignore leaves '{}' uncompared", row.tap);
-    } else if (!traits_.contains(key) || !are_labels(traits_.at(key).dtype, row)) {
+    } else if (!traits_.contains(key) || !are_labels(traits_.at(key).dtype, row.figures.reference)) {
       return "";
     } else {
       has_labels = true;
@@ -315,7 +230,7 @@ std::string Comparison::why_output_is_untested() const {
 
 Outcome Comparison::finish() {
   add_missing_rows();
-  dismiss_doubtful_divergences();
+  resolve_doubts();
   fail_missing_result_parts();
   if (options_.is_warm_up) fail_many_flips();
   ignore_compiled_taps();

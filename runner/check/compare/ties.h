@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "compare/figures.h"
 #include "compare/tolerance.h"
 #include "core/array.h"
 
@@ -11,6 +12,11 @@ namespace lockstep {
 
 // Labels and masks have fewer levels than this.
 inline constexpr double kMinPixelLevels = 32;
+
+// Unlike floats and pixels, labels often stay the same when what they are made from changes.
+inline bool are_labels(DType dtype, const Summary& values) {
+  return epsilon_of(dtype) == 0 && (dtype != DType::uint8 || values.max - values.min < kMinPixelLevels);
+}
 
 // True if `reference` looks like 8-bit pixels or 16-bit audio, and `variant` differs from it about as little
 // as `noisy`, the same tensor from the oracle or the jittered run, does.

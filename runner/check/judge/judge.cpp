@@ -29,7 +29,8 @@ Judge::Options judge_options(const Case& test_case, const Cell& cell, bool repea
            .variant_dtype = precisions.variant,
            .compiled = std::move(compiled),
            .is_other_model = test_case.reference.model.has_value(),
-           .trimmed = cell.trim ? test_case.presets.at(cell.preset).dims : std::vector<Dim>()},
+           .trimmed = cell.trim ? test_case.presets.at(cell.preset).dims : std::vector<Dim>(),
+           .matches_calls = test_case.model.is_python()},
           cell.layout,
           aligner_for(test_case, cell),
           check.warm_up ? std::min(cell.batch, test_case.samples) : 0,
@@ -49,7 +50,10 @@ Judge::Judge(Options options, Sources sources, TapWriter& writer, BatchReference
       comparison_(options.comparison, *sources_.reference, sources_.oracle.get(), sources_.jitter.get()),
       may_change_layout_(options.may_change_layout),
       no_file_({.layout = options.layout}) {
-  if (aligner_) aligner_->use_keys(sources_.reference->notes().keys());
+  if (aligner_) {
+    aligner_->use_keys(sources_.reference->notes().keys());
+    matcher_.emplace(*aligner_, *sources_.reference, comparison_, static_cast<TapMatcher::Sink&>(*this), writer.folder());
+  }
   if (options.warm_up_samples == 0 || !sources_.reference->notes().has_warm_up) return;
   const auto warm_up_of = [](const std::shared_ptr<StoredTaps>& run) {
     return run ? std::make_shared<WarmUpTaps>(*run) : nullptr;
@@ -65,39 +69,60 @@ Judge::Judge(Options options, Sources sources, TapWriter& writer, BatchReference
 }
 
 void Judge::add(const std::vector<RankPiece>& pieces) {
+  if (matcher_) {
+    matcher_->add(pieces);
+    return;
+  }
+  const Aligned aligned = assemble_declared(pieces, ranks_per_forward_);
+  record_and_store(pieces, aligned, comparison_.assess(aligned.piece, aligned.assembly));
+}
+
+void Judge::add_by_value(MatchedTap tap) {
+  comparison_.enter(tap.rows);
+  const std::string name = tap.rows.rows.front().tap;
+  if (tap.shard_map) shard_maps_.add(name, *tap.shard_map);
+  writer_.offer(
+      [this, samples = std::move(tap.samples), pieces = std::move(tap.pieces)] {
+        for (const TapPiece& sample : samples) writer_.add_tap(sample);
+        writer_.add_rank_pieces(pieces);
+      },
+      {tap.rank, tap.first_sample}, false, may_diverge_first(tap.rows));
+}
+
+// Compares the samples of a batch one by one, if they are not simply stacked.
+bool Judge::add_by_sample(const std::vector<RankPiece>& pieces, const Aligned& aligned, bool differs) {
   StoredTaps& reference = *sources_.reference;
-  const bool infers = aligner_ && std::ssize(pieces) == ranks_per_forward_;
-  Aligned aligned = infers ? aligner_->infer(pieces, reference, comparison_)
-                           : assemble_declared(pieces, ranks_per_forward_);
-  JudgedRows judged = comparison_.assess(aligned.piece, aligned.assembly);
+  const auto samples = differs ? split_by_sample(pieces, aligned, *aligner_, reference, comparison_)
+                               : std::vector<std::vector<RankPiece>>();
+  const bool is_first_forward =
+      unconfirmed_layouts_.empty() || unconfirmed_layouts_.front().samples == aligned.piece.samples;
+  if (may_change_layout_ && is_first_forward && is_output(aligned.piece.name) &&
+      !aligned.assembly.versions.empty() && (!samples.empty() || has_unusual_sample_axis(aligned))) {
+    unconfirmed_layouts_.push_back(
+        {aligned.piece.name, aligned.piece.samples, {}, aligned.assembly.versions.front().whole});
+  }
+  int64_t unused = pieces.front().piece.values.size();
+  for (const std::vector<RankPiece>& sample : samples) {
+    unused -= sample.front().piece.values.size();
+    const Aligned alone = aligner_->infer(sample, reference, comparison_);
+    add_by_position(sample, alone, comparison_.assess(alone.piece, alone.assembly));
+  }
+  if (!samples.empty() && unused > 0) comparison_.note_padding();
+  return !samples.empty();
+}
+
+void Judge::add_by_position(const std::vector<RankPiece>& pieces, const Aligned& aligned, JudgedRows judged) {
   const bool differs = std::ranges::any_of(judged.rows, [](const TapRow& row) {
     return row.state == TapState::diverged || row.state == TapState::unaligned;
   });
-  if (infers && judged.rows.size() > 1) {
-    const auto samples = differs ? split_by_sample(pieces, aligned, *aligner_, reference, comparison_)
-                                 : std::vector<std::vector<RankPiece>>();
-    const bool is_first_forward =
-        unconfirmed_layouts_.empty() || unconfirmed_layouts_.front().samples == aligned.piece.samples;
-    if (may_change_layout_ && is_first_forward && is_output(aligned.piece.name) &&
-        !aligned.assembly.versions.empty() && (!samples.empty() || has_unusual_sample_axis(aligned))) {
-      unconfirmed_layouts_.push_back(
-          {aligned.piece.name, aligned.piece.samples, {}, aligned.assembly.versions.front().whole});
-    }
-    int64_t unused = pieces.front().piece.values.size();
-    for (const std::vector<RankPiece>& sample : samples) {
-      unused -= sample.front().piece.values.size();
-      add(sample);
-    }
-    if (!samples.empty() && unused > 0) comparison_.note_padding();
-    if (!samples.empty()) return;
-  }
+  if (judged.rows.size() > 1 && aligner_->is_by_position(pieces) && add_by_sample(pieces, aligned, differs)) return;
   // Under dp, a forward of one sample may also return a value that is reduced over all ranks.
   const bool may_be_reduced = is_data_parallel_ && differs && may_be_reduced_over_ranks(aligned.piece);
   // A loss over pairs of samples is the same for each sample alone, and may wrongly be so for the batch too.
   const bool may_be_loss =
       may_change_layout_ && is_output(aligned.piece.name) && epsilon_of(judged.dtype) > 0;
-  if (infers && batch_reference_ && (judged.rows.size() > 1 || may_be_reduced) &&
-      belongs_to_whole_batch(aligned, reference, differs || may_be_loss) &&
+  if (batch_reference_ && (judged.rows.size() > 1 || may_be_reduced) &&
+      belongs_to_whole_batch(aligned, *sources_.reference, differs || may_be_loss) &&
       !(is_output(aligned.piece.name) && holds_one_sample(judged))) {
     batch_taps_[aligned.piece.samples.begin].push_back({pieces, aligned, std::move(judged)});
     return;
@@ -211,7 +236,10 @@ std::function<void()> Judge::storing(const std::vector<RankPiece>& pieces, const
 
 // A divergence under an inferred placement may be dismissed later, so the first under a known one counts too.
 bool Judge::may_diverge_first(const JudgedRows& judged) {
-  if (std::ranges::count(judged.rows, TapState::diverged, &TapRow::state) == 0) return false;
+  bool may_diverge = false;
+  for (size_t i = 0; i < judged.rows.size(); ++i)
+    may_diverge |= judged.rows[i].state == TapState::diverged || judged.is_suspect(i);
+  if (!may_diverge) return false;
   const size_t place = comparison_.place_of(judged.rows.front().tap);
   const bool is_known = judged.doubt == Doubt::none;
   if (place > (!is_known ? first_ : first_known_)) return false;
@@ -249,6 +277,7 @@ void Judge::merge_warm_up(Outcome& outcome) {
 }
 
 Outcome Judge::finish(const RunNotes& /*notes*/) {
+  if (matcher_) matcher_->flush();
   for (auto& [sample, taps] : std::exchange(batch_taps_, {})) compare_batch_taps(std::move(taps));
   check_batch_layouts();
   Outcome outcome = comparison_.finish();

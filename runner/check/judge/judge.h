@@ -8,6 +8,7 @@
 
 #include <map>
 #include <set>
+#include "align/tap_matcher.h"
 #include "compare/shard_map.h"
 #include "judge/piece_sink.h"
 #include "judge/tap_writer.h"
@@ -28,7 +29,7 @@ struct TapResult {
 // add() separately: one rank calls compare() for a tap and the others accept() its result, all call
 // offer_to_store() in the same order, and the rank with the file calls store(). That needs declared
 // placements, because what is inferred for one tap carries over to the next.
-class Judge final : public PieceSink {
+class Judge final : public PieceSink, private TapMatcher::Sink {
  public:
   struct Options {
     Comparison::Options comparison;
@@ -87,6 +88,9 @@ class Judge final : public PieceSink {
     JudgedRows rows;
   };
 
+  void add_by_position(const std::vector<RankPiece>& pieces, const Aligned& aligned, JudgedRows judged) override;
+  void add_by_value(MatchedTap tap) override;
+  bool add_by_sample(const std::vector<RankPiece>& pieces, const Aligned& aligned, bool differs);
   TapResult record(const Aligned& aligned, JudgedRows rows);
   void record_and_store(const std::vector<RankPiece>& pieces, const Aligned& aligned, JudgedRows rows);
   std::optional<JudgedRows> compare_with_batch(const BatchTap& tap, const Sources& batch, Range samples);
@@ -104,6 +108,8 @@ class Judge final : public PieceSink {
   BatchReference batch_reference_;
   TapWriter& writer_;
   Comparison comparison_;
+  // For a Python model.
+  std::optional<TapMatcher> matcher_;
   ShardMapTable shard_maps_;
   // By first sample.
   std::map<int64_t, std::vector<BatchTap>> batch_taps_;

@@ -30,6 +30,9 @@ class TapWriter {
 
   TapWriter(Target target, StorageQuota quota = {});
 
+  // Where the file is written, or empty.
+  std::filesystem::path folder() const { return path_.parent_path(); }
+
   // For a variant's taps. Calls `store` now, later or never, as the quota says; see Window::offer().
   void offer(std::function<void()> store, TapOrigin origin, bool is_output, bool may_be_first);
 

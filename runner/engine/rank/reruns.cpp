@@ -160,6 +160,7 @@ std::optional<bool> agrees_in_float64(const Execution& execution, const std::str
                        deliver_to_first(group, all,
                                         [&](size_t /*index*/, const auto& pieces) { judge->add(pieces); });
                      });
+    taps.pass_on_incomplete();
     options.taps = &taps;
     std::unique_ptr<Subject> subject = variant.load(group);
     // State that leaks between requests is no rounding, so the requests must be the same as before.

@@ -26,7 +26,7 @@ void fields(auto& pass, Segment& value) {
 void fields(auto& pass, TapResult& value) { pass.all(value.rows, value.shard_map); }
 void fields(auto& pass, JudgedRows& value) {
   pass.all(value.rows, value.ranks, value.are_mapped, value.is_inferred, value.is_partial_sum, value.doubt,
-           value.dtype);
+           value.dtype, value.has_filler);
 }
 void fields(auto& pass, TapRow& value) {
   auto& [tap, sample, state, reference_shape, variant_shape, figures, note, inferred] = value;

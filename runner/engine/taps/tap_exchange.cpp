@@ -59,11 +59,15 @@ void TapExchange::meet_peers() {
 void TapExchange::wait_for_slower_ranks() {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::seconds kStallTimeout{1};
-  if (added_since_waiting_ <= budget_bytes_) return;
+  // A later pipeline stage makes no taps until this rank has finished, so one timeout is enough.
+  if (added_since_waiting_ <= budget_bytes_ || (passes_on_incomplete_ && stalled_at_ == announced_by_slowest_)) return;
   added_since_waiting_ = 0;
   Clock::time_point advanced = Clock::now();
-  while (std::reduce(unmatched_.begin(), unmatched_.end()) > budget_bytes_ &&
-         Clock::now() - advanced < kStallTimeout) {
+  while (std::reduce(unmatched_.begin(), unmatched_.end()) > budget_bytes_) {
+    if (Clock::now() - advanced > kStallTimeout) {
+      stalled_at_ = announced_by_slowest_;
+      return;
+    }
     const size_t before = announced_by_slowest_;
     exchange(false);
     if (announced_by_slowest_ > before) advanced = Clock::now();
@@ -88,6 +92,8 @@ void TapExchange::finish_batch() {
   while (!exchange(true)) {
   }
   announced_.clear();
+  stalled_at_.reset();
+  waiting_bytes_ = 0;
   waiting_by_name_.clear();
   std::vector<AnnouncedTap> incomplete;
   std::ranges::move(std::exchange(waiting_, {}), std::back_inserter(incomplete));
@@ -114,8 +120,25 @@ bool TapExchange::exchange(bool done) {
       collect({rank, std::move(labels[i]), rank == group_.rank() ? std::move(own[i].values) : Array()},
               complete);
   }
+  if (passes_on_incomplete_) release_oldest(complete);
   if (!complete.empty()) receiver_(std::move(complete));
   return std::ranges::all_of(manifests, &Manifest::done);
+}
+
+void TapExchange::release_oldest(std::vector<AnnouncedTap>& due) {
+  // Ranks that make the same taps are up to a budget and two taps apart, and those taps should stay whole.
+  const size_t most_bytes = 2 * budget_bytes_ * group_.size();
+  const size_t fewest_taps = 3 * group_.size() / ranks_per_forward_;
+  for (auto tap = waiting_.begin(); tap != waiting_.end() && waiting_bytes_ > most_bytes && waiting_.size() > fewest_taps;) {
+    if (is_output(tap->label().name)) {
+      ++tap;
+      continue;
+    }
+    for (const AnnouncedTap::Piece& each : tap->pieces) waiting_bytes_ -= each.label.bytes();
+    waiting_by_name_.erase({tap->label().samples.begin, tap->label().name});
+    due.push_back(std::move(*tap));
+    tap = waiting_.erase(tap);
+  }
 }
 
 void TapExchange::collect(AnnouncedTap::Piece piece, std::vector<AnnouncedTap>& complete) {
@@ -123,8 +146,10 @@ void TapExchange::collect(AnnouncedTap::Piece piece, std::vector<AnnouncedTap>& 
   if (is_new) entry->second = waiting_.emplace(waiting_.end());
   std::vector<AnnouncedTap::Piece>& pieces = entry->second->pieces;
   const auto place = std::ranges::upper_bound(pieces, piece.rank, {}, &AnnouncedTap::Piece::rank);
+  waiting_bytes_ += piece.label.bytes();
   pieces.insert(place, std::move(piece));
   if (pieces.size() < ranks_per_forward_) return;
+  for (const AnnouncedTap::Piece& each : pieces) waiting_bytes_ -= each.label.bytes();
   complete.push_back(std::move(*entry->second));
   waiting_.erase(entry->second);
   waiting_by_name_.erase(entry);

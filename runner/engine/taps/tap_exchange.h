@@ -4,6 +4,7 @@
 #include <functional>
 #include <list>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,7 +29,7 @@ namespace lockstep {
 //   position. A rank with more than the budget of unmatched pieces pauses its worker while the slowest rank
 //   catches up. It stops waiting after a second without progress, because that rank may be waiting for it.
 //
-// A tap that some ranks never make stays in memory until the batch ends.
+// A tap that some ranks never make waits until the batch ends, unless pass_on_incomplete() is called.
 class TapExchange final : public TapSink {
  public:
   // Called on every rank at once, with the same taps.
@@ -41,6 +42,10 @@ class TapExchange final : public TapSink {
   // Renames the model's taps before they are selected and passed on.
   void rename(Renames rules) { renames_ = std::move(rules); }
 
+  // Passes the oldest taps on with the pieces that they have, once too many bytes wait. The rest of a tap's
+  // pieces may then follow separately. An output is never divided.
+  void pass_on_incomplete() { passes_on_incomplete_ = true; }
+
   bool wants(std::string_view tap) const override;
   bool wants_all() const override { return selection_.kind == TapSelection::Kind::all; }
   void add(TapPiece piece) override;
@@ -52,6 +57,7 @@ class TapExchange final : public TapSink {
   // Collective. Returns true once all ranks are done.
   bool exchange(bool done);
   void collect(AnnouncedTap::Piece piece, std::vector<AnnouncedTap>& complete);
+  void release_oldest(std::vector<AnnouncedTap>& due);
   std::string name_of(std::string_view tap) const;
   void note_progress(const std::vector<Manifest>& manifests);
   void wait_for_slower_ranks();
@@ -70,6 +76,10 @@ class TapExchange final : public TapSink {
   // The sizes of this rank's pieces beyond that minimum, which it must keep.
   std::deque<size_t> unmatched_;
   size_t added_since_waiting_ = 0;
+  // The slowest rank's count when it last failed to advance.
+  std::optional<size_t> stalled_at_;
+  bool passes_on_incomplete_ = false;
+  size_t waiting_bytes_ = 0;
   // Taps that lack some rank's piece, oldest first.
   std::list<AnnouncedTap> waiting_;
   std::map<std::pair<int64_t, std::string>, decltype(waiting_)::iterator> waiting_by_name_;

@@ -15,6 +15,20 @@ bool glob_matches_tap(std::string_view glob, std::string_view tap, std::string_v
          (!key.empty() && glob_matches(glob, TapKey::parse(tap).with_probe(key).name()));
 }
 
+std::string without_digits(std::string name) {
+  std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
+  return name;
+}
+
+bool is_same_in_other_block(std::string_view a, std::string_view b) {
+  TapKey first = TapKey::parse(a);
+  TapKey second = TapKey::parse(b);
+  if (first.module == second.module) return false;
+  first.module = without_digits(first.module);
+  second.module = without_digits(second.module);
+  return first == second;
+}
+
 bool is_inside_compiled(const std::vector<std::string>& entries, std::string_view tap) {
   const std::string_view module = module_of(tap);
   return !is_output(tap) && std::ranges::any_of(entries, [&](std::string_view entry) {

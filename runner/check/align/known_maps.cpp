@@ -1,0 +1,136 @@
+#include "align/known_maps.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "cases/tap_name.h"
+
+namespace lockstep {
+namespace {
+
+// A model has a few layouts, but each layer of experts routes its rows in its own way.
+constexpr size_t kMaxEntries = 64;
+constexpr size_t kMaxTried = 3;
+
+bool have_same_rows(const TapShapes& a, ChannelAxis in_a, const TapShapes& b, ChannelAxis in_b, bool flat = false) {
+  return a.pieces.size() == b.pieces.size() && a.rows(in_a, flat) == b.rows(in_b, flat);
+}
+
+bool contradict(const RowMap& before, const RowMap& now) {
+  for (size_t k = 0; k < before.pieces.size(); ++k) {
+    const RowMap::Piece& a = before.pieces[k];
+    const RowMap::Piece& b = now.pieces[k];
+    for (size_t i = 0; i < a.rows.size(); ++i) {
+      if (a.is_certain[i] && b.is_certain[i] && a.rows[i] != b.rows[i]) return true;
+    }
+  }
+  return false;
+}
+
+// True if each rank has its channels in the reference's order, and the shards follow the ranks.
+bool are_in_rank_order(const ColumnMaps& columns) {
+  Indices firsts;
+  for (Indices own : columns) {
+    std::erase(own, kUnmapped);
+    if (!std::ranges::is_sorted(own)) return false;
+    if (!own.empty() && std::ranges::count(firsts, own.front()) == 0) firsts.push_back(own.front());
+  }
+  return std::ranges::is_sorted(firsts);
+}
+
+std::string moved_since(const std::string& tap) {
+  return fmt::format("its rows are right, but in other places than in {}", tap);
+}
+
+}  // namespace
+
+std::vector<const TapMap*> KnownMaps::row_maps(const TapShapes& shapes, ChannelAxis axis, bool exact) const {
+  std::vector<const TapMap*> found;
+  for (const Entry& entry : std::views::reverse(entries_)) {
+    if (!entry.is_regular && found.size() < kMaxTried &&
+        have_same_rows(entry.map.shapes, entry.map.axis, shapes, axis, !exact))
+      found.push_back(&entry.map);
+  }
+  return found;
+}
+
+std::vector<ColumnMaps> KnownMaps::column_maps(const TapShapes& shapes, ChannelAxis axis) const {
+  std::vector<ColumnMaps> found;
+  for (const TapMap& map : std::views::reverse(columns_)) {
+    const auto is_alike = [&](const TapShapes::Piece& a, const TapShapes::Piece& b) {
+      return a.rank == b.rank && map.axis.width(a.shape) == axis.width(b.shape);
+    };
+    if (found.size() < kMaxTried && std::ranges::equal(map.shapes.pieces, shapes.pieces, is_alike) &&
+        map.axis.width(map.shapes.references.front().shape) == axis.width(shapes.references.front().shape) &&
+        std::ranges::count(found, map.columns) == 0)
+      found.push_back(map.columns);
+  }
+  return found;
+}
+
+const KnownMaps::Entry* KnownMaps::latest(const TapShapes& shapes, ChannelAxis axis) const {
+  for (const Entry& entry : std::views::reverse(entries_)) {
+    // The rows of a regular entry are known only where no channels are split.
+    const bool is_comparable =
+        entry.is_regular ? entry.map.shapes.has_all_channels(axis) && shapes.has_all_channels(axis) : entry.map.axis == axis;
+    if (is_comparable && have_same_rows(entry.map.shapes, axis, shapes, axis)) return &entry;
+  }
+  return nullptr;
+}
+
+std::string KnownMaps::why_moved(const std::string& tap, const TapMap& map, bool should_be_in_place) const {
+  const Entry* before = latest(map.shapes, map.axis);
+  if (before == nullptr) return should_be_in_place ? moved_since("the reference") : "";
+  // Each layer of experts has an order of its own.
+  if (before->is_regular || (contradict(before->map.rows, map.rows) && !is_same_in_other_block(before->first_tap, tap)))
+    return moved_since(before->first_tap);
+  return "";
+}
+
+Move KnownMaps::add(const std::string& tap, TapMap map, const TapMap* known, bool should_be_in_place) {
+  Move move;
+  const bool has_other_channels = !are_in_rank_order(map.columns);
+  if (has_other_channels || !map.shapes.has_all_channels(map.axis)) {
+    if (std::ranges::count(columns_, map.columns, &TapMap::columns) == 0)
+      columns_.push_back({map.shapes, map.axis, {}, map.columns});
+    if (columns_.size() > kMaxEntries) columns_.pop_front();
+  }
+  const auto used = std::ranges::find(entries_, known, [](const Entry& entry) { return &entry.map; });
+  if (used != entries_.end()) {
+    move.is_moved = used->is_moved;
+    const Entry* before = latest(map.shapes, map.axis);
+    if (used->is_moved && before != nullptr && !before->is_moved) move.note = moved_since(before->first_tap);
+    entries_.splice(entries_.end(), entries_, used);
+  } else {
+    if (!has_other_channels) move.note = why_moved(tap, map, should_be_in_place);
+    move.is_moved = !move.note.empty();
+    entries_.push_back({std::move(map), false, tap, move.is_moved});
+    if (entries_.size() > kMaxEntries) entries_.pop_front();
+  }
+  if (has_other_channels) move = {"its channels are right, but in another order than in the reference", true};
+  return move;
+}
+
+Move KnownMaps::add_regular(const std::string& tap, const TapShapes& shapes, const std::vector<const TapMap*>& rivals) {
+  const auto is_same = [&](const Entry& entry) {
+    return entry.is_regular && have_same_rows(entry.map.shapes, {ChannelAxis::kNone}, shapes, {ChannelAxis::kNone});
+  };
+  Entry entry{{shapes}, true, tap};
+  Move move;
+  const Entry* before = latest(shapes, {});
+  if (before != nullptr && before->is_regular) {
+    entry.is_moved = before->is_moved;
+  } else if (before != nullptr && !before->is_moved && std::ranges::count(rivals, &before->map) > 0) {
+    entry.is_moved = true;
+    move.note = moved_since(before->first_tap);
+  }
+  move.is_moved = entry.is_moved;
+  std::erase_if(entries_, is_same);
+  entries_.push_back(std::move(entry));
+  if (entries_.size() > kMaxEntries) entries_.pop_front();
+  return move;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <list>
+#include <string>
+#include <vector>
+
+#include "align/tap_map.h"
+
+namespace lockstep {
+
+// Rows or channels that are right, but not where earlier taps of the same extent had them.
+struct Move {
+  // For the tap at which they moved: "its rows are right, but ...". Otherwise empty.
+  std::string note;
+  // True from that tap on, for as long as they stay there.
+  bool is_moved = false;
+};
+
+// The maps that have agreed in one forward. They hold for its later taps of the same extent.
+class KnownMaps {
+ public:
+  // The maps that may fit, the latest first. With `exact`, only those of taps of the same extent.
+  std::vector<const TapMap*> row_maps(const TapShapes& shapes, ChannelAxis axis, bool exact) const;
+  // The columns of earlier taps with these widths, the latest first.
+  std::vector<ColumnMaps> column_maps(const TapShapes& shapes, ChannelAxis axis) const;
+
+  // Records that `tap` agrees under a map that was found for it, or under that of `known`, one of row_maps().
+  // `should_be_in_place` says that its shapes alone call for the reference's order.
+  Move add(const std::string& tap, TapMap map, const TapMap* known, bool should_be_in_place);
+  // Records that `tap` agrees as contiguous shards or replicas. `rivals` are row_maps() that it does not fit.
+  Move add_regular(const std::string& tap, const TapShapes& shapes, const std::vector<const TapMap*>& rivals);
+
+ private:
+  struct Entry {
+    // A regular entry has only the shapes.
+    TapMap map;
+    bool is_regular = false;
+    std::string first_tap;
+    bool is_moved = false;
+  };
+
+  const Entry* latest(const TapShapes& shapes, ChannelAxis axis) const;
+  std::string why_moved(const std::string& tap, const TapMap& map, bool should_be_in_place) const;
+
+  // The latest last.
+  std::list<Entry> entries_;
+  std::list<TapMap> columns_;
+};
+
+}  // namespace lockstep

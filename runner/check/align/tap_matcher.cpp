@@ -1,0 +1,285 @@
+#include "align/tap_matcher.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/tap_key.h"
+
+namespace lockstep {
+namespace {
+
+// A pipeline stage's copy of a module is left out if another's agrees. This lists the sets of pieces to try.
+// The last is the most likely to be right.
+std::vector<std::vector<RankPiece>> stage_choices(const std::vector<RankPiece>& pieces, const Layout& layout) {
+  std::vector<std::vector<RankPiece>> choices{pieces};
+  const auto add_choice = [&](const auto& keeps) {
+    std::vector<RankPiece> kept;
+    std::ranges::copy_if(pieces, std::back_inserter(kept),
+                         [&](const RankPiece& each) { return !each.piece.placement.is_stage_result || keeps(each.rank); });
+    if (!kept.empty() && kept.size() < pieces.size()) choices.push_back(std::move(kept));
+  };
+  add_choice([](int /*rank*/) { return false; });
+  if (choices.size() > 1 || !pieces.front().piece.placement.is_stage_result) return choices;
+  const std::vector<NamedAxis> axes = forward_axes(layout);
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    for (int index = 0; index < axis->degree; ++index)
+      add_choice([&](int rank) { return layout.index_along(axis->name, rank) == index; });
+  }
+  return choices;
+}
+
+// True if a map may be taken although the tap's shapes allow a regular placement, which has room for neither
+// filler nor missing rows.
+bool is_as_full_as(const ValueAlignment& found, const Aligned& regular) {
+  return regular.assembly.versions.empty() || (found.is_complete() && (!found.has_filler || regular.has_filler));
+}
+
+}  // namespace
+
+TapMatcher::TapMatcher(const Aligner& aligner, StoredTaps& reference, Comparison& comparison, Sink& sink,
+                       std::filesystem::path temporary_folder, size_t budget_bytes)
+    : aligner_(aligner),
+      reference_(reference),
+      comparison_(comparison),
+      sink_(sink),
+      budget_bytes_(budget_bytes),
+      pending_(std::move(temporary_folder)) {
+  for (const std::string& tap : reference.order()) reference_calls_[first_call_of(tap)].push_back(tap);
+  for (auto& [first, calls] : reference_calls_)
+    std::ranges::sort(calls, {}, [](const std::string& tap) { return TapKey::parse(tap).call; });
+}
+
+void TapMatcher::add(const Pieces& pieces) {
+  const TapPiece& first = pieces.front().piece;
+  if (const int64_t batch = aligner_.batch_of(first.samples).begin; batch != batch_) {
+    flush();
+    batch_ = batch;
+  }
+  const bool is_whole = std::ssize(pieces) == aligner_.layout().ranks_per_forward();
+  // The taps of modules that only some ranks have may arrive after the output.
+  const bool may_be_early = is_output(first.name) && pieces.size() > 1;
+  if (pending_.taps().empty() && is_whole && !may_be_early && calls_of(first.name).size() <= 1 &&
+      !comparison_.has_row(first.name, first.samples)) {
+    Regular regular = as_regular(pieces);
+    if (settle_by_position(regular)) return;
+  }
+  pending_.add(pieces);
+  while (pending_.bytes_in_memory() > budget_bytes_) {
+    PendingTaps::Tap& oldest = *pending_.oldest_in_memory();
+    oldest.is_settled = oldest.is_settled || settle(oldest, false);
+    pending_.release_oldest();
+  }
+}
+
+void TapMatcher::flush() {
+  std::erase_if(pending_.taps(), [](const PendingTaps::Tap& tap) { return tap.pieces.empty(); });
+  std::map<const PendingTaps::Tap*, size_t> places;
+  for (const PendingTaps::Tap& tap : pending_.taps()) {
+    // A call that the reference lacks comes with the last that it has.
+    const std::vector<std::string>& calls = calls_of(tap.first().name);
+    const size_t call = TapKey::parse(tap.first().name).call;
+    places[&tap] = comparison_.place_of(calls.empty() ? tap.first().name : calls[std::min(call, calls.size()) - 1]);
+  }
+  pending_.taps().sort([&](const auto& a, const auto& b) { return places.at(&a) < places.at(&b); });
+  for (PendingTaps::Tap& tap : pending_.taps()) {
+    if (!tap.is_settled) pending_.module_of(tap).bytes_tried = 0;
+  }
+  for (PendingTaps::Tap& tap : pending_.taps()) tap.is_settled = tap.is_settled || settle(tap, true);
+  pending_.clear();
+  value_aligners_.clear();
+  failed_searches_ = 0;
+}
+
+bool TapMatcher::settle(PendingTaps::Tap& tap, bool is_final) {
+  const Pieces pieces = pending_.load(tap);
+  const TapPiece& first = pieces.front().piece;
+  PendingTaps::Module& module = pending_.module_of(tap);
+  const bool is_whole = std::ssize(pieces) == aligner_.layout().ranks_per_forward();
+  // More copies of a tap that has been compared, or a call that is not the reference's of that number.
+  if (comparison_.has_row(first.name, first.samples)) return settle_module(module, {}, is_final) || is_final;
+
+  Regular regular = as_regular(pieces);
+  if (!is_final && !is_whole && !regular.fit.agrees && aligner_.is_by_position(pieces)) return false;
+  if (settle_by_position(regular)) return true;
+
+  const bool is_only_call = module.calls.size() == 1 && calls_of(first.name) == std::vector{first.name};
+  const bool is_same_call = is_only_call || are_called_alike(module);
+  const std::optional<ByValue> alone = by_value(pieces, read_call(first.name, first.samples), regular.exists());
+  const bool agrees = alone && alone->alignment.fit.agrees && is_as_full_as(alone->alignment, regular.aligned);
+  // Rows that are left over may belong to another call of the reference, and missing ones may be in another
+  // call of the variant.
+  if (agrees && (alone->alignment.is_complete() ? is_same_call || alone->alignment.map.unmapped_rows() == 0
+                                                : is_final && is_only_call)) {
+    report_by_value(*alone, &regular);
+    return true;
+  }
+  if (!is_only_call && settle_module(module, regular, is_final)) return true;
+  // Wrong values do not become right by waiting, and after a fault most taps have them.
+  const bool is_wrong = is_whole && !(alone && alone->alignment.fit.agrees) &&
+                        (is_only_call || comparison_.has_divergence()) &&
+                        (regular.exists() || (alone && alone->alignment.known != nullptr));
+  if (!is_final && !is_wrong) return false;
+  settle_mismatch(regular, alone);
+  return true;
+}
+
+bool TapMatcher::settle_module(PendingTaps::Module& module, const Regular& regular, bool is_final) {
+  // Trying again only at twice the size keeps the total cost linear.
+  if (module.bytes < 2 * module.bytes_tried) return false;
+  module.bytes_tried = module.bytes;
+  Pieces pieces;
+  for (const auto& [call, tap] : module.calls) std::ranges::move(pending_.load(*tap), std::back_inserter(pieces));
+  const std::optional<ByValue> found =
+      by_value(pieces, read_calls(pieces.front().piece, budget_bytes_ + (2 * module.bytes), is_final), false);
+
+  const bool is_same_call = !regular.pieces.empty() && are_called_alike(module);
+  const bool agrees = found && found->alignment.fit.agrees;
+  if (!is_final) {
+    if (!agrees || found->alignment.lacks_rows || (found->alignment.has_filler && found->alignment.lacks_taps)) return false;
+  } else if (is_same_call && !(agrees && is_as_full_as(found->alignment, regular.aligned))) {
+    return false;
+  }
+  if (found) report_by_value(*found, nullptr);
+  for (const auto& [call, tap] : module.calls) {
+    // A call that has no row in the reference is listed as one that only the variant makes.
+    const bool is_used = found && found->alignment.map.uses_call(call);
+    if (!std::exchange(tap->is_settled, true) && !is_used && !comparison_.has_row(tap->first().name, tap->first().samples)) {
+      Regular unaligned{pending_.load(*tap)};
+      unaligned.aligned = {unaligned.pieces.front().piece, {{}, "its rows are in none of the reference's calls"}};
+      report_by_position(unaligned);
+    }
+  }
+  return true;
+}
+
+bool TapMatcher::settle_by_position(Regular& regular) {
+  const TapPiece& first = regular.pieces.front().piece;
+  const bool is_known = !calls_of(first.name).empty();
+  if (is_known && !regular.fit.agrees && !aligner_.is_by_position(regular.pieces)) return false;
+  if (regular.fit.agrees && !regular.aligned.assembly.is_partial_sum && !aligner_.is_by_position(regular.pieces)) {
+    JudgedRows& judged = regular.rows.value();
+    const Move move = value_aligner(first.samples).accept_regular(regular.pieces, judged.rows, [&] {
+      return read_call(first.name, first.samples);
+    });
+    if (move.is_moved) judged.doubt = Doubt::moved;
+    for (size_t i = 0; move.is_moved && i < judged.rows.size(); ++i) {
+      judged.rows[i].note = move.note;
+      std::ranges::transform(regular.pieces, std::back_inserter(judged.ranks[i]), &RankPiece::rank);
+    }
+  }
+  report_by_position(regular);
+  return true;
+}
+
+void TapMatcher::settle_mismatch(Regular& regular, const std::optional<ByValue>& alone) {
+  if (alone) {
+    const ValueAlignment& found = alone->alignment;
+    // A map that was fitted to the wrong values is bound to be a little closer.
+    const bool is_closer = found.fit.error < regular.fit.error / (found.known == nullptr ? 2 : 1);
+    if (is_as_full_as(found, regular.aligned) && (is_closer || !regular.exists())) {
+      report_by_value(*alone, &regular);
+      return;
+    }
+    // Its shapes may fit by chance, as those of an expert's tokens do.
+    if (found.fit.agrees && !regular.aligned.is_in_place) {
+      regular.aligned.assembly.doubt = Doubt::guessed;
+      regular.rows.reset();
+    }
+  }
+  report_by_position(regular);
+}
+
+TapMatcher::Regular TapMatcher::as_regular(const Pieces& pieces) {
+  const std::vector<Pieces> choices = stage_choices(pieces, aligner_.layout());
+  Regular regular;
+  for (const Pieces& choice : choices) {
+    regular = {choice, aligner_.infer(choice, reference_, comparison_)};
+    regular.fit = regular.aligned.fit.value_or(Comparison::Fit{regular.exists(), HUGE_VAL});
+    if (regular.fit.agrees) {
+      regular.rows = comparison_.assess(regular.aligned.piece, regular.aligned.assembly);
+      regular.fit = comparison_.fit(regular.rows->rows);
+    }
+    if (regular.fit.agrees) return regular;
+  }
+  if (regular.pieces.front().piece.placement.is_stage_result && !is_output(pieces.front().piece.name)) {
+    regular.aligned.assembly.doubt = Doubt::guessed;
+    regular.rows.reset();
+  }
+  return regular;
+}
+
+std::optional<TapMatcher::ByValue> TapMatcher::by_value(const Pieces& pieces, std::vector<ReferenceTap> references,
+                                                        bool has_guess) {
+  constexpr int64_t kLargeTap = int64_t{1} << 20;
+  constexpr int kMaxFailedSearches = 4;
+  if (references.empty()) return std::nullopt;
+  const bool is_large = pieces.front().piece.values.size() > kLargeTap;
+  // Most taps after a fault are wrong, and searching them all would only take time.
+  const bool may_search = !is_large || !has_guess || failed_searches_ < kMaxFailedSearches;
+  std::optional<ByValue> best;
+  for (Pieces& choice : stage_choices(pieces, aligner_.layout())) {
+    std::optional<ValueAlignment> found = value_aligner(pieces.front().piece.samples).align(choice, references, may_search);
+    if (found) best = {std::move(choice), {}, std::move(*found)};
+    if (best && best->alignment.fit.agrees) break;
+  }
+  const bool agrees = best && best->alignment.fit.agrees;
+  failed_searches_ = agrees ? 0 : failed_searches_ + (is_large && comparison_.has_divergence() ? 1 : 0);
+  if (best) best->references = std::move(references);
+  return best;
+}
+
+const std::vector<std::string>& TapMatcher::calls_of(const std::string& tap) const {
+  static const std::vector<std::string> none;
+  const auto found = reference_calls_.find(first_call_of(tap));
+  return found == reference_calls_.end() ? none : found->second;
+}
+
+std::vector<ReferenceTap> TapMatcher::read_call(const std::string& tap, Range samples) {
+  std::vector<ReferenceTap> references;
+  for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
+    std::optional<Array> values = reference_.tap(sample, tap);
+    if (!values) continue;
+    TapPiece piece{tap, {sample, sample + 1}, {}, std::move(*values)};
+    piece.placement.padded = aligner_.untrimmed_axes_of(piece, reference_.padding());
+    references.push_back({std::move(piece), comparison_.has_row(tap, {sample, sample + 1})});
+  }
+  return references;
+}
+
+// The calls that are still to be compared come first, and then the others, up to `max_bytes`. In the end all of
+// the former are read.
+std::vector<ReferenceTap> TapMatcher::read_calls(const TapPiece& piece, size_t max_bytes, bool is_final) {
+  const std::vector<std::string>& calls = calls_of(piece.name);
+  std::vector<std::vector<ReferenceTap>> by_call(calls.size());
+  size_t bytes = 0;
+  for (const bool is_compared : {false, true}) {
+    for (size_t i = 0; i < calls.size() && (bytes < max_bytes || (is_final && !is_compared)); ++i) {
+      if (comparison_.has_row(calls[i], {piece.samples.end - 1, piece.samples.end}) != is_compared) continue;
+      by_call[i] = read_call(calls[i], piece.samples);
+      for (const ReferenceTap& each : by_call[i]) bytes += each.piece.values.bytes().size();
+    }
+  }
+  std::vector<ReferenceTap> references;
+  for (std::vector<ReferenceTap>& call : by_call) std::ranges::move(call, std::back_inserter(references));
+  return references;
+}
+
+// True if each rank that has the module has made the reference's calls, as far as they are not compared yet.
+bool TapMatcher::are_called_alike(const PendingTaps::Module& module) const {
+  const PendingTaps::Tap& first = *module.calls.begin()->second;
+  size_t waiting = 0;
+  for (const std::string& name : calls_of(first.first().name)) {
+    const auto call = module.calls.find(TapKey::parse(name).call);
+    if (call == module.calls.end() ? !comparison_.has_row(name, first.first().samples)
+                                   : !std::ranges::equal(call->second->pieces, first.pieces, {}, &RankPiece::rank, &RankPiece::rank))
+      return false;
+    waiting += call == module.calls.end() ? 0 : 1;
+  }
+  return waiting == module.calls.size();
+}
+
+ValueAligner& TapMatcher::value_aligner(Range samples) {
+  return value_aligners_.try_emplace(samples.begin, aligner_, comparison_).first->second;
+}
+
+}  // namespace lockstep

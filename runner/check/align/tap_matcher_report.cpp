@@ -1,0 +1,109 @@
+// The part of TapMatcher that turns an alignment into rows for its Sink.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "align/tap_matcher.h"
+#include "core/format.h"
+
+namespace lockstep {
+namespace {
+
+// True if the real rows are in the reference's order, and only their padding may be elsewhere.
+bool is_only_shifted(const TapMap& map, const std::vector<ReferenceTap>& references) {
+  const auto is_padded = [](const ReferenceTap& each) { return !each.piece.placement.padded.empty(); };
+  const auto is_ordered = [](const RowMap::Piece& piece) {
+    Indices rows;
+    for (size_t i = 0; i < piece.rows.size(); ++i) {
+      if (piece.is_certain[i]) rows.push_back(piece.rows[i]);
+    }
+    return std::ranges::is_sorted(rows);
+  };
+  return std::ranges::any_of(references, is_padded) && std::ranges::all_of(map.rows.pieces, is_ordered);
+}
+
+}  // namespace
+
+void TapMatcher::report_by_position(Regular& regular) {
+  const Aligned& aligned = regular.aligned;
+  sink_.add_by_position(regular.pieces, aligned,
+                        regular.rows ? std::move(*regular.rows) : comparison_.assess(aligned.piece, aligned.assembly));
+}
+
+void TapMatcher::add_sample(const ByValue& found, size_t index, const Move& move, MatchedTap& tap) {
+  const auto& [piece, is_optional] = found.references[index];
+  const JoinedTap& joined = found.alignment.taps[index];
+  const bool may_be_first = !comparison_.has_divergence_before(piece.name) &&
+                            std::ranges::count(tap.rows.rows, TapState::diverged, &TapRow::state) == 0;
+  TapRow row = comparison_.assess(piece, as_assembly(joined)).rows.front();
+  if (is_optional && row.state != TapState::diverged) return;
+  std::vector<int> ranks;
+  if (row.state == TapState::diverged && may_be_first) {
+    ranks = value_aligner(found.pieces.front().piece.samples)
+                .ranks_at_fault(found.pieces, found.references, found.alignment.map, index);
+  } else {
+    for (const RankPiece& each : found.pieces) {
+      if (std::ranges::count(ranks, each.rank) == 0) ranks.push_back(each.rank);
+    }
+  }
+  if (row.state == TapState::diverged && joined.copies_differ) row.note += ", and its replicas differ";
+  if (row.state == TapState::pass && joined.missing_rows > 0) {
+    row.note = fmt::format("it lacks {} of the reference's", counted(joined.missing_rows, "row"));
+    if (found.alignment.fit.agrees) tap.rows.doubt = Doubt::incomplete;
+  } else if (row.state == TapState::pass) {
+    row.note = move.note;
+  }
+  if (joined.missing_rows == 0 && !is_optional) tap.samples.push_back({piece.name, piece.samples, piece.placement, *joined.values});
+  tap.rows.rows.push_back(std::move(row));
+  tap.rows.ranks.push_back(std::move(ranks));
+}
+
+// `regular` is given if the pieces are from one call.
+void TapMatcher::report_by_value(const ByValue& found, const Regular* regular) {
+  const auto& [pieces, references, alignment] = found;
+  const TapPiece& first = pieces.front().piece;
+  const Layout& layout = aligner_.layout();
+  Move move;
+  Doubt doubt = Doubt::guessed;
+  if (alignment.fit.agrees && !alignment.lacks_rows) {
+    const bool should_be_in_place = regular != nullptr && regular->aligned.is_in_place;
+    move = value_aligner(first.samples)
+               .accept(first.name, alignment, should_be_in_place && !is_only_shifted(alignment.map, references));
+    if (move.is_moved) doubt = Doubt::moved;
+  } else if (!alignment.fit.agrees && regular != nullptr && alignment.is_complete()) {
+    // On one rank, a map that comes this close is no guess.
+    constexpr double kClose = 0.1;
+    const bool is_evident = layout.ranks_per_forward() == 1 && alignment.fit.error < kClose &&
+                            aligner_.is_padding_known(first.name, reference_.padding());
+    if (is_evident || (regular->exists() && regular->aligned.assembly.doubt == Doubt::none)) doubt = Doubt::none;
+  }
+
+  const std::string description = describe(alignment.map, layout);
+  bool has_stored_pieces = false;
+  for (size_t i = 0; i < references.size();) {
+    const TapPiece& call = references[i].piece;
+    MatchedTap tap{.rank = pieces.front().rank, .first_sample = first.samples.begin};
+    tap.rows = {.are_mapped = true,
+                .is_inferred = true,
+                .is_partial_sum = !alignment.map.summed.empty(),
+                .doubt = doubt,
+                .dtype = first.values.dtype(),
+                .has_filler = alignment.has_filler};
+    for (; i < references.size() && references[i].piece.name == call.name; ++i) {
+      if (alignment.taps[i].values) add_sample(found, i, move, tap);
+    }
+    if (tap.rows.rows.empty()) continue;
+    for (TapRow& row : tap.rows.rows) row.inferred = description;
+    if (alignment.is_complete()) {
+      TapPiece batch{call.name, first.samples};
+      batch.placement.padded = aligner_.padded_axes_of(batch, call.values.shape(), reference_.padding());
+      tap.shard_map = shard_map_of(alignment.map, batch, layout);
+    }
+    const bool is_plain = std::ranges::all_of(tap.rows.rows, [](const TapRow& row) { return row.note.empty(); });
+    if (!is_plain && !std::exchange(has_stored_pieces, true)) tap.pieces = pieces;
+    sink_.add_by_value(std::move(tap));
+  }
+}
+
+}  // namespace lockstep

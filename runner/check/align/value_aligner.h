@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "align/known_maps.h"
+#include "compare/aligner.h"
+
+namespace lockstep {
+
+// A module's pieces under one map.
+struct ValueAlignment {
+  TapMap map;
+  // One for each reference.
+  std::vector<JoinedTap> taps;
+  // Of the references that the variant has rows of.
+  Comparison::Fit fit;
+  // The earlier tap's map that was used, or null if the map was found from these values.
+  const TapMap* known = nullptr;
+  // True if some rows match nothing, and are too many to be the reference's padding.
+  bool has_filler = false;
+  // True if some required reference has no rows at all, and if some has only a part of them.
+  bool lacks_taps = false;
+  bool lacks_rows = false;
+
+  bool is_complete() const { return !lacks_taps && !lacks_rows; }
+};
+
+// Aligns the taps of one forward by value.
+//
+// It tries the maps of earlier taps first, and then looks the rows up. Only a map under which a tap agrees is
+// remembered. So a tap that disagrees is measured under the last map of its extent, and a map that was fitted
+// to wrong values never reaches another tap.
+class ValueAligner {
+ public:
+  // The arguments must outlive this object.
+  ValueAligner(const Aligner& aligner, const Comparison& comparison) : aligner_(aligner), comparison_(comparison) {}
+
+  // `pieces` are from any calls of one module. Returns an alignment that agrees if there is one, or else the
+  // best guess, or nothing if the tensors cannot be lined up. Without `may_search`, only known maps are tried.
+  std::optional<ValueAlignment> align(const std::vector<RankPiece>& pieces,
+                                      const std::vector<ReferenceTap>& references, bool may_search) const;
+  // The ranks whose own rows are enough to make `references[index]` diverge, or else all that have pieces.
+  std::vector<int> ranks_at_fault(const std::vector<RankPiece>& pieces, const std::vector<ReferenceTap>& references,
+                                  const TapMap& map, size_t index) const;
+
+  // These record that a tap agrees, and return whether its rows have moved.
+  Move accept(const std::string& tap, const ValueAlignment& alignment, bool should_be_in_place);
+  // `read` returns the tap's references, which are seldom needed.
+  Move accept_regular(const std::vector<RankPiece>& pieces, const std::vector<TapRow>& rows,
+                      const std::function<std::vector<ReferenceTap>()>& read);
+
+ private:
+  class Search;
+
+  const Aligner& aligner_;
+  const Comparison& comparison_;
+  KnownMaps known_;
+};
+
+// The tap as one tensor that a single rank holds, for Comparison.
+Assembly as_assembly(const JoinedTap& tap);
+
+}  // namespace lockstep

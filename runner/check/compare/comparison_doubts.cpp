@@ -1,0 +1,184 @@
+// The part of Comparison that decides, from the later taps, about those whose layout leaves a Doubt.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "cases/tap_name.h"
+#include "compare/comparison.h"
+#include "compare/ties.h"
+#include "core/suggestions.h"
+
+namespace lockstep {
+namespace {
+
+// Integers, constants and a half-precision loss may agree even after a fault.
+bool would_show_a_fault(const TapRow& row, DType tap, DType combination) {
+  const Summary& values = row.figures.reference;
+  if (are_labels(tap, values)) return false;
+  return row.figures.elements == 1 ? !is_half(combination) && values.max != 0 : values.min < values.max;
+}
+
+// "blocks.0" and then "blocks" for "blocks.0.attn".
+std::vector<std::string_view> enclosing_modules(std::string_view tap) {
+  std::vector<std::string_view> modules;
+  for (std::string_view path = module_of(tap); path.find('.') != std::string_view::npos;)
+    modules.push_back(path = path.substr(0, path.rfind('.')));
+  return modules;
+}
+
+// What the taps of one sample show, from some place in the order to the end.
+class LaterTaps {
+ public:
+  void add(const TapRow& row, bool agrees_in_place, bool shows_faults) {
+    const int call = TapKey::parse(row.tap).call;
+    auto& [latest_call, agrees] = modules_[module_of(row.tap)];
+    agrees = (latest_call != call || agrees) && agrees_in_place;
+    latest_call = call;
+    if (row.state != TapState::pass) return;
+    one_agrees_ |= shows_faults;
+    agreed_in_earlier_block_ |= divergence_ != nullptr && is_same_in_other_block(row.tap, divergence_->tap);
+  }
+  void add_divergence(const TapRow& row) {
+    divergence_ = &row;
+    agreed_in_earlier_block_ = false;
+  }
+
+  bool one_agrees() const { return one_agrees_; }
+  // The next tap that diverges, or null.
+  const TapRow* divergence() const { return divergence_; }
+
+  bool enclosing_module_agrees(const TapRow& row) const {
+    for (const std::string_view module : enclosing_modules(row.tap)) {
+      if (const auto found = modules_.find(module); found != modules_.end()) return found->second.second;
+    }
+    return false;
+  }
+  // True if a gross error in `row` would have shown before the next divergence.
+  bool rule_out(const TapRow& row) const { return agreed_in_earlier_block_ || enclosing_module_agrees(row); }
+
+ private:
+  bool one_agrees_ = false;
+  const TapRow* divergence_ = nullptr;
+  // True if the module of the next divergence has agreed in an earlier block, after this place.
+  bool agreed_in_earlier_block_ = false;
+  // By module: its next call, and whether all taps of that call agree in place.
+  std::map<std::string_view, std::pair<int, bool>> modules_;
+};
+
+// False for an error that is too small to come from a misplaced row.
+bool may_be_from_other_rows(const Figures& figures) {
+  return figures.new_not_finite > 0 || !(figures.max_difference < 0.02 * figures.reference.mean_abs);
+}
+
+}  // namespace
+
+std::set<std::string_view> Comparison::modules_called_differently() const {
+  std::set<std::string_view> modules;
+  for (const auto& [key, row] : rows_) {
+    // Some probes are taken in the reference alone.
+    if (options_.calls_may_differ && !options_.matches_calls && row.state == TapState::missing &&
+        !is_output(row.tap) && !is_probe(row.tap))
+      modules.insert(module_of(order_[key.first]));
+  }
+  return modules;
+}
+
+void Comparison::resolve_doubts() {
+  constexpr double kGrossError = 0.1;
+  const std::set<std::string_view> called_differently = modules_called_differently();
+  const bool has_labels = std::ranges::any_of(traits_, [&](const auto& entry) {
+    const TapRow& row = rows_.at(entry.first);
+    return is_output(row.tap) && are_labels(entry.second.dtype, row.figures.reference);
+  });
+  bool one_diverges = false;
+  std::map<int64_t, LaterTaps> by_sample;
+  std::map<Key, const TapRow*> causes;
+  for (auto& [key, row] : std::views::reverse(rows_)) {
+    if (row.state != TapState::diverged && row.state != TapState::pass) continue;
+    const Traits& traits = traits_.at(key);
+    const bool is_other_call = called_differently.contains(module_of(row.tap));
+    LaterTaps& later = by_sample[row.sample];
+    const bool passes = row.state == TapState::pass;
+    if (passes && suspects_.contains(key) && later.divergence() != nullptr && !later.rule_out(row))
+      causes[key] = later.divergence();
+    // A value of the whole batch is not mapped.
+    later.add(row, passes && traits.doubt != Doubt::moved && traits.doubt != Doubt::incomplete,
+              !is_other_call && traits.is_mapped && would_show_a_fault(row, traits.dtype, options_.dtype));
+    if (passes) continue;
+
+    one_diverges |= traits.doubt == Doubt::none && !is_other_call;
+    // A tap may feed nothing but the labels, and then later taps say nothing about it.
+    const bool is_harmless = later.one_agrees() && (!has_labels || later.enclosing_module_agrees(row));
+    const bool is_ruled_out = traits.doubt != Doubt::none && row.figures.relative_error > kGrossError && later.rule_out(row);
+    if (!(one_diverges ? is_other_call || is_ruled_out : is_harmless)) {
+      later.add_divergence(row);
+      continue;
+    }
+    row.state = TapState::unaligned;
+    row.note = is_other_call ? "it differs, but the two sides do not call this module alike"
+                             : "it differs under the inferred placement, but the taps after it agree";
+    diverged_.erase(key);
+  }
+  fail_suspects(causes);
+}
+
+// `causes` has the suspects that a later divergence may come from, with that divergence.
+void Comparison::fail_suspects(const std::map<Key, const TapRow*>& causes) {
+  std::set<std::string> harmless;
+  for (auto& [key, ranks] : suspects_) {
+    TapRow& row = rows_.at(key);
+    const auto cause = causes.find(key);
+    // A module that did the same in an earlier block, to no effect, does so by design.
+    const bool is_by_design =
+        std::ranges::any_of(harmless, [&](const std::string& tap) { return is_same_in_other_block(tap, row.tap); });
+    if (cause == causes.end() || is_by_design || !may_be_from_other_rows(cause->second->figures)) {
+      if (!is_by_design) harmless.insert(row.tap);
+      row.note.clear();
+      continue;
+    }
+    row.state = TapState::diverged;
+    row.note += fmt::format(", and then {} differs", cause->second->tap);
+    row.figures.relative_error = row.figures.noise_ratio = kNoFigure;
+    diverged_.emplace(key, std::move(ranks));
+  }
+}
+
+// Says what the taps before the first divergence leave open about its cause, or returns "".
+std::string Comparison::doubts_before(const Key& first) const {
+  std::string text;
+  std::vector<std::string> skipped;
+  std::vector<std::string> uncompared;
+  const TapRow* last_agreeing = nullptr;
+  std::set<std::string_view> seen;
+  for (size_t place = first.first; place-- > 0;) {
+    const auto entry = rows_.find({place, first.second});
+    if (entry == rows_.end() || is_probe(entry->second.tap)) continue;
+    const TapRow& row = entry->second;
+    const bool is_inside_seen =
+        std::ranges::any_of(enclosing_modules(row.tap), [&](std::string_view module) { return seen.contains(module); });
+    if (row.state == TapState::missing && !is_inside_seen && !seen.contains(module_of(row.tap)))
+      skipped.insert(skipped.begin(), std::string(module_of(row.tap)));
+    if (row.state == TapState::missing || row.state == TapState::pass) seen.insert(module_of(row.tap));
+    if (last_agreeing != nullptr) continue;
+    if (row.state == TapState::unaligned) uncompared.insert(uncompared.begin(), row.tap);
+    if (row.state == TapState::pass) last_agreeing = &row;
+  }
+  // A sum that was never reduced is a valid placement, and so is a wrong copy that is taken for filler.
+  const auto before = first.first == 0 ? traits_.end() : traits_.find({first.first - 1, first.second});
+  if (before != traits_.end() && (before->second.is_partial_sum || before->second.has_filler)) {
+    text += fmt::format(", just after {}, which {}", order_[before->first.first],
+                        before->second.is_partial_sum ? "agrees only when summed over the ranks"
+                                                      : "also has rows that the reference lacks");
+  }
+  if (!options_.calls_may_differ) return text;
+  if (!uncompared.empty()) {
+    text += fmt::format("; the fault lies between {} and this tap, as {} could not be aligned",
+                        last_agreeing == nullptr ? "the inputs" : last_agreeing->tap, first_few(uncompared));
+  }
+  if (!skipped.empty()) text += "; before it, only the reference ran " + first_few(skipped);
+  return text;
+}
+
+}  // namespace lockstep
