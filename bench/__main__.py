@@ -14,6 +14,7 @@ SPEED = [
     "growth",
     "busy",
     "weights",
+    "alignment",
 ]
 OTHERS = ["verdicts", "patterns", "zoo"]
 

@@ -1,4 +1,4 @@
-// lockstep-bench statistics DTYPE ELEMENTS | writing FOLDER TAP_BYTES TAPS | weights ELEMENTS
+// lockstep-bench statistics DTYPE ELEMENTS | writing FOLDER TAP_BYTES TAPS | weights ELEMENTS | alignment DTYPE TOKENS
 // Reads the name of a piece of work from each line of stdin, runs it, and prints the seconds that it took.
 
 #include <fcntl.h>
@@ -11,6 +11,7 @@
 #include <iostream>
 #include <map>
 
+#include "align/row_map.h"
 #include "compare/measure.h"
 #include "inputs/random.h"
 #include "os/file_io.h"
@@ -108,9 +109,35 @@ Works weights(int64_t elements) {
   return {{"draw", [=] { return seconds_of(draw); }}};
 }
 
+// A tap in zigzag over four ranks. Its channels are whole, or are three segments that two ranks split.
+Works alignment(DType dtype, int64_t tokens) {
+  constexpr int64_t kWidth = 3072;
+  const Array exact = random_weight(0, "tap", {tokens, kWidth}, DType::float32, std::nullopt);
+  const auto search = [=](int64_t shards, float scale) {
+    RowTables tables{{}, exact.cast(dtype), {{0, tokens}}, std::vector(tokens, RowKind::required), epsilon_of(dtype)};
+    for (int rank = 0; rank < 4 * shards; ++rank) {
+      const Array rows = exact.take(0, {split_range(tokens, 8, rank / shards), split_range(tokens, 8, 7 - (rank / shards))});
+      const Array own = rows.take(1, split_segments(Shape(3, kWidth / 3), shards, rank % shards));
+      for (float& value : own.as<float>()) value *= scale;
+      tables.pieces.push_back({rank, 1, own.cast(dtype)});
+    }
+    RowMap map;
+    const double seconds = seconds_of([&] {
+      map = find_rows(tables, (shards > 1 ? find_columns(tables) : contiguous_columns(tables)).value());
+    });
+    if (map.found != (scale > 0 ? tokens * shards : 0)) throw std::runtime_error("the map is wrong");
+    return seconds;
+  };
+  const auto rounded = static_cast<float>(1 + epsilon_of(dtype));
+  return {{"rows", [=] { return search(1, rounded); }},
+          {"rows and channels", [=] { return search(2, rounded); }},
+          {"wrong values", [=] { return search(1, -1); }}};
+}
+
 Works works_of(const std::vector<std::string>& words) {
   if (words.at(0) == "statistics")
     return statistics(parse_dtype(words.at(1)).value(), std::stoll(words.at(2)));
+  if (words.at(0) == "alignment") return alignment(parse_dtype(words.at(1)).value(), std::stoll(words.at(2)));
   if (words.at(0) == "weights") return weights(std::stoll(words.at(1)));
   return writing(words.at(1), std::stoll(words.at(2)), std::stoi(words.at(3)));
 }

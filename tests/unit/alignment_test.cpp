@@ -191,17 +191,13 @@ TEST_P(CorrectEngine, HasZerosConstantsAndRepeatedTokens) {
   expect_all_agree();
 }
 
-// Such a tap may be compared or not, but must never fail the engine.
 TEST_P(CorrectEngine, OrdersItsTokensInAnUnusualWay) {
   scenario.layout = {.ring = 2};
   const Array hidden = random({1, 16, 16});
   const Pieces quarters = split(hidden, 1, 4);
   add("zigzag", hidden, {concat({quarters[0], quarters[3]}, 1), concat({quarters[1], quarters[2]}, 1)});
   add("reversed_ranks", hidden, {hidden.take(1, {{8, 16}}), hidden.take(1, {{0, 8}})});
-  add_replicated("output");
-  const Decisions found = decisions();
-  EXPECT_EQ(found.first_divergence, "none");
-  EXPECT_EQ(found.taps.at("output"), Decision::agrees);
+  expect_all_agree();
 }
 
 TEST_P(CorrectEngine, SkipsAModuleOrReturnsSomethingUnrelatedFromIt) {

@@ -29,18 +29,22 @@ def find_stages(model: torch.nn.Module) -> Stages:
     for path, module in model.named_modules():
         if path in lacking:
             (stages.incomplete if path in mine else stages.stand_ins).add(module)
-        is_emptied = path in lacking and not any(module.children()) and not any(module.parameters())
+        is_emptied = path in lacking and not [*module.children(), *module.parameters()]
         if is_emptied or path not in everywhere:
             stages.own.add(module)
     return stages
 
 
 def _real_parts(model: torch.nn.Module) -> set[str]:
-    """Returns the paths of the weights, and of the modules that have weights or are no identity."""
-    weights = [name for name, each in model.named_parameters(remove_duplicate=False) if not each.is_meta]
-    modules = model.named_modules(remove_duplicate=False)
-    leaves = [path for path, each in modules if not isinstance(each, torch.nn.Identity)]
-    return {prefix for path in (*weights, *leaves) for prefix in _prefixes(path)}
+    """Returns the path of each module that is no identity, and a further entry for each that has weights."""
+    parts = []
+    for path, module in model.named_modules(remove_duplicate=False):
+        # Not one for each weight: under tensor parallelism a bias may be on one rank only.
+        if any(not weight.is_meta for weight in module.parameters(recurse=False)):
+            parts.append(f"{path}.<weights>")
+        elif not isinstance(module, torch.nn.Identity):
+            parts.append(path)
+    return {prefix for part in parts for prefix in _prefixes(part)}
 
 
 def _prefixes(path: str) -> list[str]:

@@ -23,6 +23,7 @@ struct TapShapes {
     int call = 1;
     int64_t sample = 0;
     Shape shape;
+    bool is_optional = false;
 
     bool operator==(const Reference&) const = default;
   };

@@ -9,7 +9,6 @@ namespace lockstep {
 namespace {
 
 // A pipeline stage's copy of a module is left out if another's agrees. This lists the sets of pieces to try.
-// The last is the most likely to be right.
 std::vector<std::vector<RankPiece>> stage_choices(const std::vector<RankPiece>& pieces, const Layout& layout) {
   std::vector<std::vector<RankPiece>> choices{pieces};
   const auto add_choice = [&](const auto& keeps) {
@@ -20,10 +19,9 @@ std::vector<std::vector<RankPiece>> stage_choices(const std::vector<RankPiece>& 
   };
   add_choice([](int /*rank*/) { return false; });
   if (choices.size() > 1 || !pieces.front().piece.placement.is_stage_result) return choices;
-  const std::vector<NamedAxis> axes = forward_axes(layout);
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    for (int index = 0; index < axis->degree; ++index)
-      add_choice([&](int rank) { return layout.index_along(axis->name, rank) == index; });
+  for (const NamedAxis& axis : forward_axes(layout)) {
+    for (int index = axis.degree; index-- > 0;)
+      add_choice([&](int rank) { return layout.index_along(axis.name, rank) == index; });
   }
   return choices;
 }
@@ -105,13 +103,16 @@ bool TapMatcher::settle(PendingTaps::Tap& tap, bool is_final) {
   const bool is_only_call = module.calls.size() == 1 && calls_of(first.name) == std::vector{first.name};
   const bool is_same_call = is_only_call || are_called_alike(module);
   const std::optional<ByValue> alone = by_value(pieces, read_call(first.name, first.samples), regular.exists());
-  const bool agrees = alone && alone->alignment.fit.agrees && is_as_full_as(alone->alignment, regular.aligned);
-  // Rows that are left over may belong to another call of the reference, and missing ones may be in another
-  // call of the variant.
-  if (agrees && (alone->alignment.is_complete() ? is_same_call || alone->alignment.map.unmapped_rows() == 0
-                                                : is_final && is_only_call)) {
-    report_by_value(*alone, &regular);
-    return true;
+  if (alone && alone->alignment.fit.agrees) {
+    const ValueAlignment& found = alone->alignment;
+    // Rows that are left over may belong to another call of the reference, and missing ones may be in another
+    // call of the variant. The samples of one micro-batch need not wait for the next.
+    const bool uses_all = found.map.unmapped_rows() == 0;
+    const bool is_done = found.is_complete() ? is_same_call || uses_all : is_final && is_only_call;
+    if ((is_done && is_as_full_as(found, regular.aligned)) || (!is_final && uses_all && !found.lacks_rows)) {
+      report_by_value(*alone, &regular);
+      return true;
+    }
   }
   if (!is_only_call && settle_module(module, regular, is_final)) return true;
   // Wrong values do not become right by waiting, and after a fault most taps have them.
@@ -156,6 +157,7 @@ bool TapMatcher::settle_by_position(Regular& regular) {
   const TapPiece& first = regular.pieces.front().piece;
   const bool is_known = !calls_of(first.name).empty();
   if (is_known && !regular.fit.agrees && !aligner_.is_by_position(regular.pieces)) return false;
+  if (!regular.fit.agrees && is_result_part(first.name) && settle_sharded_result(regular)) return true;
   if (regular.fit.agrees && !regular.aligned.assembly.is_partial_sum && !aligner_.is_by_position(regular.pieces)) {
     JudgedRows& judged = regular.rows.value();
     const Move move = value_aligner(first.samples).accept_regular(regular.pieces, judged.rows, [&] {
@@ -171,6 +173,24 @@ bool TapMatcher::settle_by_position(Regular& regular) {
   return true;
 }
 
+// A cache in the result may be sharded in any way, but each rank must have its part of it in order.
+bool TapMatcher::settle_sharded_result(const Regular& regular) {
+  const TapPiece& first = regular.pieces.front().piece;
+  const auto is_unknown = [](const MeshAxis& each) { return each.spread.kind == Spread::Kind::unknown; };
+  if (std::ranges::none_of(aligner_.known_mesh(regular.pieces), is_unknown)) return false;
+  const std::optional<ByValue> found = by_value(regular.pieces, read_call(first.name, first.samples), false);
+  if (!found || !found->alignment.fit.agrees || !found->alignment.map.summed.empty()) return false;
+  const std::optional<ShardMap> shards = shard_map_for(*found, first.name);
+  const auto is_ordered_shard = [&](const RankRegion& holder) {
+    return holder.region != whole_region(shards->shape) && std::ranges::all_of(holder.region, [](const std::vector<Range>& ranges) {
+             return std::ranges::is_sorted(ranges, {}, &Range::begin);
+           });
+  };
+  if (!shards || found->alignment.has_filler || !std::ranges::all_of(shards->holders, is_ordered_shard)) return false;
+  report_by_value(*found, nullptr);
+  return true;
+}
+
 void TapMatcher::settle_mismatch(Regular& regular, const std::optional<ByValue>& alone) {
   if (alone) {
     const ValueAlignment& found = alone->alignment;
@@ -181,31 +201,26 @@ void TapMatcher::settle_mismatch(Regular& regular, const std::optional<ByValue>&
       return;
     }
     // Its shapes may fit by chance, as those of an expert's tokens do.
-    if (found.fit.agrees && !regular.aligned.is_in_place) {
-      regular.aligned.assembly.doubt = Doubt::guessed;
-      regular.rows.reset();
-    }
+    if (found.fit.agrees && !regular.aligned.is_in_place) regular.set_guessed();
   }
   report_by_position(regular);
 }
 
 TapMatcher::Regular TapMatcher::as_regular(const Pieces& pieces) {
   const std::vector<Pieces> choices = stage_choices(pieces, aligner_.layout());
-  Regular regular;
+  Regular best;
   for (const Pieces& choice : choices) {
-    regular = {choice, aligner_.infer(choice, reference_, comparison_)};
+    Regular regular{choice, aligner_.infer(choice, reference_, comparison_)};
     regular.fit = regular.aligned.fit.value_or(Comparison::Fit{regular.exists(), HUGE_VAL});
     if (regular.fit.agrees) {
       regular.rows = comparison_.assess(regular.aligned.piece, regular.aligned.assembly);
       regular.fit = comparison_.fit(regular.rows->rows);
     }
     if (regular.fit.agrees) return regular;
+    if (best.pieces.empty() || regular.fit.error < best.fit.error) best = std::move(regular);
   }
-  if (regular.pieces.front().piece.placement.is_stage_result && !is_output(pieces.front().piece.name)) {
-    regular.aligned.assembly.doubt = Doubt::guessed;
-    regular.rows.reset();
-  }
-  return regular;
+  if (choices.size() > 1 && !is_output(pieces.front().piece.name)) best.set_guessed();
+  return best;
 }
 
 std::optional<TapMatcher::ByValue> TapMatcher::by_value(const Pieces& pieces, std::vector<ReferenceTap> references,
@@ -219,7 +234,7 @@ std::optional<TapMatcher::ByValue> TapMatcher::by_value(const Pieces& pieces, st
   std::optional<ByValue> best;
   for (Pieces& choice : stage_choices(pieces, aligner_.layout())) {
     std::optional<ValueAlignment> found = value_aligner(pieces.front().piece.samples).align(choice, references, may_search);
-    if (found) best = {std::move(choice), {}, std::move(*found)};
+    if (found && (!best || found->fit.agrees || found->fit.error < best->alignment.fit.error)) best = {std::move(choice), {}, std::move(*found)};
     if (best && best->alignment.fit.agrees) break;
   }
   const bool agrees = best && best->alignment.fit.agrees;

@@ -33,7 +33,7 @@ struct MatchedTap {
 // A forward's taps can be many times the size of the model. So beyond `budget_bytes` the oldest tap is
 // compared early if its rows are all there, and otherwise waits in a temporary file.
 //
-// The model's result is never aligned by value: whatever was misplaced on the way must diverge there.
+// The model's result is compared by position: whatever was misplaced on the way must diverge there.
 class TapMatcher {
  public:
   // Takes the compared taps, and enters them in the Comparison.
@@ -64,6 +64,10 @@ class TapMatcher {
     Comparison::Fit fit;
 
     bool exists() const { return !aligned.assembly.versions.empty(); }
+    void set_guessed() {
+      aligned.assembly.doubt = Doubt::guessed;
+      rows.reset();
+    }
   };
   // Pieces under their best map.
   struct ByValue {
@@ -76,12 +80,14 @@ class TapMatcher {
   bool settle(PendingTaps::Tap& tap, bool is_final);
   bool settle_module(PendingTaps::Module& module, const Regular& regular, bool is_final);
   bool settle_by_position(Regular& regular);
+  bool settle_sharded_result(const Regular& regular);
   void settle_mismatch(Regular& regular, const std::optional<ByValue>& alone);
 
   Regular as_regular(const Pieces& pieces);
   std::optional<ByValue> by_value(const Pieces& pieces, std::vector<ReferenceTap> references, bool has_guess);
   void report_by_position(Regular& regular);
   void report_by_value(const ByValue& found, const Regular* regular);
+  std::optional<ShardMap> shard_map_for(const ByValue& found, const std::string& tap) const;
   void add_sample(const ByValue& found, size_t index, const Move& move, MatchedTap& tap);
 
   // The reference's calls of the tap's module.

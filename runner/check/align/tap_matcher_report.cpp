@@ -31,6 +31,13 @@ void TapMatcher::report_by_position(Regular& regular) {
                         regular.rows ? std::move(*regular.rows) : comparison_.assess(aligned.piece, aligned.assembly));
 }
 
+std::optional<ShardMap> TapMatcher::shard_map_for(const ByValue& found, const std::string& tap) const {
+  if (!found.alignment.is_complete()) return std::nullopt;
+  TapPiece batch{tap, found.pieces.front().piece.samples};
+  batch.placement.padded = aligner_.padded_axes_of(batch, found.references.front().piece.values.shape(), reference_.padding());
+  return shard_map_of(found.alignment.map, batch, aligner_.layout());
+}
+
 void TapMatcher::add_sample(const ByValue& found, size_t index, const Move& move, MatchedTap& tap) {
   const auto& [piece, is_optional] = found.references[index];
   const JoinedTap& joined = found.alignment.taps[index];
@@ -95,11 +102,7 @@ void TapMatcher::report_by_value(const ByValue& found, const Regular* regular) {
     }
     if (tap.rows.rows.empty()) continue;
     for (TapRow& row : tap.rows.rows) row.inferred = description;
-    if (alignment.is_complete()) {
-      TapPiece batch{call.name, first.samples};
-      batch.placement.padded = aligner_.padded_axes_of(batch, call.values.shape(), reference_.padding());
-      tap.shard_map = shard_map_of(alignment.map, batch, layout);
-    }
+    tap.shard_map = shard_map_for(found, call.name);
     const bool is_plain = std::ranges::all_of(tap.rows.rows, [](const TapRow& row) { return row.note.empty(); });
     if (!is_plain && !std::exchange(has_stored_pieces, true)) tap.pieces = pieces;
     sink_.add_by_value(std::move(tap));

@@ -25,7 +25,7 @@ TapShapes shapes_of(const std::vector<RankPiece>& pieces, const std::vector<Refe
   for (const auto& [rank, piece] : pieces)
     shapes.pieces.push_back({rank, TapKey::parse(piece.name).call, piece.values.shape()});
   for (const auto& [piece, is_optional] : references)
-    shapes.references.push_back({TapKey::parse(piece.name).call, piece.samples.begin, piece.values.shape()});
+    shapes.references.push_back({TapKey::parse(piece.name).call, piece.samples.begin, piece.values.shape(), is_optional});
   return shapes;
 }
 
@@ -159,10 +159,7 @@ class ValueAligner::Search {
   std::optional<ValueAlignment> result() && { return std::move(best_); }
 
  private:
-  // More searching could only find a map that leaves less out.
-  bool is_settled() const {
-    return best_ && best_->fit.agrees && !best_->lacks_rows && (!best_->has_filler || best_->known != nullptr);
-  }
+  bool is_settled() const { return best_ && best_->fit.agrees && !best_->lacks_rows; }
 
   void search(const TapRows& rows, TapMap map, const std::optional<ColumnMaps>& columns) {
     if (!columns || is_settled()) return;
@@ -182,6 +179,7 @@ class ValueAligner::Search {
     std::set<int> ranks;
     for (const RankPiece& each : pieces_) ranks.insert(each.rank);
     result.has_filler = map.unmapped_rows() > std::ssize(ranks) * std::ranges::count(rows.tables().kinds, RowKind::padding);
+    for (const Indices& columns : map.columns) result.has_filler |= std::ranges::count(columns, kUnmapped) > 0;
     result.map = std::move(map);
     for (size_t i = 0; i < references_.size(); ++i) {
       const JoinedTap& tap = result.taps[i];

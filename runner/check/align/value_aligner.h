@@ -18,7 +18,7 @@ struct ValueAlignment {
   Comparison::Fit fit;
   // The earlier tap's map that was used, or null if the map was found from these values.
   const TapMap* known = nullptr;
-  // True if some rows match nothing, and are too many to be the reference's padding.
+  // True if some channels match nothing, or more rows than the reference's padding accounts for.
   bool has_filler = false;
   // True if some required reference has no rows at all, and if some has only a part of them.
   bool lacks_taps = false;

@@ -177,9 +177,12 @@ Assembly Candidate::assemble(std::vector<RankPiece> pieces) const {
   if (overlapping == splits.end()) return lockstep::assemble(pieces);
   Assembly assembly = lockstep::assemble(with_replicated_apart(pieces, *overlapping));
   for (Version& version : assembly.versions) {
-    for (auto& [rank, region] : version.holders) {
-      const size_t index = std::ranges::find(pieces, rank, &RankPiece::rank) - pieces.begin();
-      region[overlapping->axis] = overlapping->held[overlapping->part_of[index]];
+    const std::vector<RankRegion> parts = std::exchange(version.holders, {});
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      // A rank holds this version only if both of its parts do.
+      if (std::ranges::count(parts, pieces[i].rank, &RankRegion::rank) < 2) continue;
+      version.holders.push_back(*std::ranges::find(parts, pieces[i].rank, &RankRegion::rank));
+      version.holders.back().region[overlapping->axis] = overlapping->held[overlapping->part_of[i]];
     }
   }
   return assembly;

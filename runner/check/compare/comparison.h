@@ -124,6 +124,7 @@ class Comparison {
   std::set<std::string_view> modules_called_differently() const;
   void resolve_doubts();
   void fail_suspects(const std::map<Key, const TapRow*>& causes);
+  std::string doubt_after(const Key& first) const;
   std::string doubts_before(const Key& first) const;
   std::string key_of(const std::string& tap) const;
   std::string why_output_is_untested() const;

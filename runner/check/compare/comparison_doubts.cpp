@@ -13,6 +13,9 @@
 namespace lockstep {
 namespace {
 
+// A wrong guess of a layout gives at least this relative error.
+constexpr double kGrossError = 0.1;
+
 // Integers, constants and a half-precision loss may agree even after a fault.
 bool would_show_a_fault(const TapRow& row, DType tap, DType combination) {
   const Summary& values = row.figures.reference;
@@ -31,6 +34,8 @@ std::vector<std::string_view> enclosing_modules(std::string_view tap) {
 // What the taps of one sample show, from some place in the order to the end.
 class LaterTaps {
  public:
+  explicit LaterTaps(size_t tap_count) : tap_count_(tap_count) {}
+
   void add(const TapRow& row, bool agrees_in_place, bool shows_faults) {
     const int call = TapKey::parse(row.tap).call;
     auto& [latest_call, agrees] = modules_[module_of(row.tap)];
@@ -38,10 +43,12 @@ class LaterTaps {
     latest_call = call;
     if (row.state != TapState::pass) return;
     one_agrees_ |= shows_faults;
+    agreeing_count_ += agrees_in_place ? 1 : 0;
     agreed_in_earlier_block_ |= divergence_ != nullptr && is_same_in_other_block(row.tap, divergence_->tap);
   }
   void add_divergence(const TapRow& row) {
     divergence_ = &row;
+    agreeing_count_ = 0;
     agreed_in_earlier_block_ = false;
   }
 
@@ -56,9 +63,12 @@ class LaterTaps {
     return false;
   }
   // True if a gross error in `row` would have shown before the next divergence.
-  bool rule_out(const TapRow& row) const { return agreed_in_earlier_block_ || enclosing_module_agrees(row); }
+  bool rule_out(const TapRow& row) const { return agreed_in_earlier_block_ || 2 * agreeing_count_ > tap_count_ + 2 || enclosing_module_agrees(row); }
 
  private:
+  size_t tap_count_;
+  // How many agree between this place and the next divergence.
+  size_t agreeing_count_ = 0;
   bool one_agrees_ = false;
   const TapRow* divergence_ = nullptr;
   // True if the module of the next divergence has agreed in an earlier block, after this place.
@@ -86,7 +96,6 @@ std::set<std::string_view> Comparison::modules_called_differently() const {
 }
 
 void Comparison::resolve_doubts() {
-  constexpr double kGrossError = 0.1;
   const std::set<std::string_view> called_differently = modules_called_differently();
   const bool has_labels = std::ranges::any_of(traits_, [&](const auto& entry) {
     const TapRow& row = rows_.at(entry.first);
@@ -99,7 +108,7 @@ void Comparison::resolve_doubts() {
     if (row.state != TapState::diverged && row.state != TapState::pass) continue;
     const Traits& traits = traits_.at(key);
     const bool is_other_call = called_differently.contains(module_of(row.tap));
-    LaterTaps& later = by_sample[row.sample];
+    LaterTaps& later = by_sample.try_emplace(row.sample, order_.size()).first->second;
     const bool passes = row.state == TapState::pass;
     if (passes && suspects_.contains(key) && later.divergence() != nullptr && !later.rule_out(row))
       causes[key] = later.divergence();
@@ -143,6 +152,21 @@ void Comparison::fail_suspects(const std::map<Key, const TapRow*>& causes) {
     row.figures.relative_error = row.figures.noise_ratio = kNoFigure;
     diverged_.emplace(key, std::move(ranks));
   }
+}
+
+// A gross error that the next tap does not show may only be a wrong guess of the layout.
+std::string Comparison::doubt_after(const Key& first) const {
+  if (traits_.at(first).doubt != Doubt::guessed || !(rows_.at(first).figures.relative_error > kGrossError)) return "";
+  const TapRow* last_agreeing = nullptr;
+  for (size_t place = first.first + 1; place < order_.size(); ++place) {
+    const auto entry = rows_.find({place, first.second});
+    if (entry == rows_.end()) continue;
+    if (entry->second.state == TapState::pass) last_agreeing = &entry->second;
+    if (entry->second.state != TapState::diverged) continue;
+    if (last_agreeing == nullptr) break;
+    return fmt::format("; if its inferred layout is wrong, the fault lies between {} and {}", last_agreeing->tap, order_[place]);
+  }
+  return "";
 }
 
 // Says what the taps before the first divergence leave open about its cause, or returns "".

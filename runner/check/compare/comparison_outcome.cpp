@@ -53,7 +53,7 @@ std::optional<Divergence> Comparison::first_divergence() const {
   const TapRow& row = rows_.at(key);
   std::string detail = row.note;
   if (is_result_part(row.tap)) detail += "; check.ignore can leave this part of the result out";
-  detail += doubts_before(key);
+  detail += doubts_before(key) + doubt_after(key);
   double largest_error = 0;
   for (const auto& [other, each] : rows_) {
     if (other.first == key.first || is_output(each.tap))

@@ -86,7 +86,7 @@ void Judge::add_by_value(MatchedTap tap) {
         for (const TapPiece& sample : samples) writer_.add_tap(sample);
         writer_.add_rank_pieces(pieces);
       },
-      {tap.rank, tap.first_sample}, false, may_diverge_first(tap.rows));
+      {tap.rank, tap.first_sample}, is_output(name), may_diverge_first(tap.rows));
 }
 
 // Compares the samples of a batch one by one, if they are not simply stacked.
