@@ -25,6 +25,7 @@ CORRECT = [
     {"sp": 3},
     how("filler", sp=2),
     how("segments", sp=2, tp=2),
+    how("reversed", sp=2),
     {"dp": 2, "tp": 2},
 ]
 TP_FAULTS = {"swapped_rows": "fused", "no_sum": "phase", "one_replica": "norm"}
@@ -42,7 +43,7 @@ PADDED = {
 }
 JOINT_AXIS = {"padded_axis": 1, "padded_dims": ["image", "text"]}
 CASES = {
-    "correct": sharded([*CORRECT, how("reversed", sp=2)]) | {"check": {"min_compared": 0.2}},
+    "correct": sharded(CORRECT),
     "faulty": sharded(
         [*(how(name, tp=2) for name in TP_FAULTS), how("swapped_gather", sp=2), how("no_gather", sp=2)]
     ),
@@ -109,12 +110,21 @@ def test_what_was_inferred_is_recorded(run, lockstep):
     assert {row["tap"]: row["inferred"] for row in traced["taps"]} == inferred | {"output": None}
 
 
-def test_a_correct_order_that_is_not_tried_is_unaligned_and_kept_as_each_rank_had_it(run):
+def test_a_tap_that_was_aligned_by_value_is_stored_in_the_references_order(run):
     combination = run.one(case="correct", layout=how("reversed", sp=2))
-    assert combination["status"] == "pass"
-    assert "fused" in combination["uncompared"]["unaligned"]
+    with (
+        h5py.File(run.folder / combination["activations"]) as variant,
+        h5py.File(run.folder / combination["reference"]) as reference,
+    ):
+        for tap in ("samples/0/taps/fused", "samples/1/taps/fused"):
+            assert variant[tap][()] == pytest.approx(reference[tap][()], abs=1e-5)
+
+
+def test_shards_in_the_wrong_order_are_kept_as_each_rank_had_them(run):
+    combination = run.one(case="faulty", layout=how("swapped_rows", tp=2))
+    assert "its channels are right, but in another order" in combination["reason"]
     with h5py.File(run.folder / combination["activations"]) as file:
-        assert [file[f"ranks/{rank}/samples/0/taps/fused"].shape[1] for rank in (0, 1)] == [5, 6]
+        assert [file[f"ranks/{rank}/samples/0/taps/fused"].shape for rank in (0, 1)] == [(2, 11, 16)] * 2
 
 
 @pytest.mark.parametrize(("fault", "tap"), TP_FAULTS.items())
@@ -161,7 +171,11 @@ def test_dtensor_shards_and_partial_sums_need_no_inference(run):
 def test_taps_with_an_unusual_batch_axis_raise_no_alarm(run):
     combination = run.one(case="folded")
     assert combination["status"] == "pass", combination["reason"]
-    assert combination["inferred"] == {"samples folded into axis 0": ["rows"]}
+    assert combination["inferred"] == {
+        "samples folded into axis 0": ["rows"],
+        "rows in another order": ["token_major"],
+        "2 calls for the reference's 1": ["one_by_one"],
+    }
     assert combination["uncompared"]["unaligned"] == []
     with h5py.File(run.folder / combination["reference"]) as file:
         assert set(file["samples/0/taps"]) >= {"self.output", "output[0]", "output[1]"}
@@ -196,8 +210,7 @@ def test_padding_on_the_left_is_found_there(run, padding):
 
 
 def test_rows_picked_by_value_raise_no_alarm(run):
-    combination = run.one(case="distinct")
-    assert (combination["status"], combination["uncompared"]["unaligned"]) == ("pass", ["embed"])
+    assert share_compared(run.one(case="distinct")) == 1
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

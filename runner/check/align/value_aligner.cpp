@@ -145,21 +145,27 @@ class ValueAligner::Search {
   }
 
   void search_rows(const TapRows& rows, const TapMap& view) {
-    if (shapes_.has_all_channels(view.axis)) search(rows, view, contiguous_columns(rows.tables()));
+    if (shapes_.has_all_channels(view.axis) && !may_be_tokens(view.axis)) search(rows, view, contiguous_columns(rows.tables()));
   }
 
   void search_columns(const TapRows& rows, const TapMap& view) {
     if (view.axis.axis == ChannelAxis::kNone) return;
     const std::optional<ColumnMaps> plain = contiguous_columns(rows.tables());
+    const bool has_all = shapes_.has_all_channels(view.axis);
+    if (has_all && may_be_tokens(view.axis)) search(rows, view, plain);
+    if (is_settled()) return;
     const std::optional<ColumnMaps> found = find_columns(rows.tables());
     if (found != plain) search(rows, view, found);
-    if (!shapes_.has_all_channels(view.axis)) search(rows, view, plain);
+    if (!has_all) search(rows, view, plain);
   }
 
   std::optional<ValueAlignment> result() && { return std::move(best_); }
 
  private:
   bool is_settled() const { return best_ && best_->fit.agrees && !best_->lacks_rows; }
+
+  // In [batch, tokens, channels], a split of the channels must not be taken for one of the rows.
+  bool may_be_tokens(ChannelAxis axis) const { return axis.axis == 1 && shapes_.references.front().shape.size() == 3; }
 
   void search(const TapRows& rows, TapMap map, const std::optional<ColumnMaps>& columns) {
     if (!columns || is_settled()) return;

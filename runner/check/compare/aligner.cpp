@@ -68,7 +68,9 @@ std::pair<Candidate, Aligned> choose(const std::vector<Candidate>& all, const st
   for (size_t i = 0; i < all.size() && !best_fit.agrees; ++i) {
     Aligned aligned = assemble_as(all[i], pieces);
     const Comparison::Fit fit = aligned.fit.emplace(comparison.fit(aligned.piece, aligned.assembly));
-    if (best && !fit.agrees && fit.error >= best_fit.error) continue;
+    // Leaving rows out as filler may bring wrong values closer by chance.
+    const double margin = aligned.has_filler && best && !best->second.has_filler ? 2 : 1;
+    if (best && !fit.agrees && margin * fit.error >= best_fit.error) continue;
     best = {all[i], std::move(aligned)};
     best_fit = fit;
   }
