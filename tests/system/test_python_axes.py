@@ -1,4 +1,4 @@
-"""The layout axes of Python models: their mesh, the batch under `fsdp`, and the traffic that each must carry."""
+"""The layout axes of Python models: their mesh, the batch under `fsdp`, and their communication."""
 
 import json
 

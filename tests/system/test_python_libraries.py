@@ -1,4 +1,4 @@
-"""The parallel and serving code of transformers and torch passes with no placements, and faults are located."""
+"""The parallel and serving code of transformers and torch passes, and faults are located."""
 
 import pytest
 from python_cases import MODELS, first_tap, run_together, share_compared

@@ -28,7 +28,7 @@ _STYLES = {
 # All but the first matter only to gradients, or to parameters that are DTensors.
 _UNSHARDED = ("replicate", "replicated_with_grad_allreduce", "mla_kv_a_proj", "local_params")
 _SUMMED = ("moe_tp_experts", "all_reduce")
-# By style, for a bare parameter such as the stacked weights of experts: (axis, segments that are split alike).
+# By style, for a bare parameter such as the stacked weights of experts: (axis, segments split alike).
 _PARAMETER_STYLES = {
     "colwise": (-2, 1),
     "rowwise": (-1, 1),

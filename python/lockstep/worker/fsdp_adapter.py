@@ -14,7 +14,7 @@ from .plans import modules_matching
 try:
     from torch.distributed.fsdp import fully_shard
 except ImportError:  # Before torch 2.6.
-    from torch.distributed._composable.fsdp import fully_shard
+    from torch.distributed._composable.fsdp import fully_shard  # type: ignore[attr-defined]
 
 _CONTAINERS = (torch.nn.ModuleList, torch.nn.ModuleDict, torch.nn.Sequential)
 

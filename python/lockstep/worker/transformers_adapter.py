@@ -55,7 +55,7 @@ def _library_classes() -> tuple[Any, Any]:
 
 
 def _meshes(mesh: DeviceMesh, tp: int, ep: int, pp: int) -> tuple[DeviceMesh, DeviceMesh]:
-    """The library's views of the ranks for dense weights and for experts. Its replicas are lockstep's `dp`."""
+    """The library's views of the ranks for dense weights and for experts. Its replicas are `dp`."""
     ranks = mesh.mesh.reshape(-1, ep, pp, tp).permute(2, 0, 1, 3)
     dense, experts = ranks.reshape(pp, -1, 1, ep * tp), ranks.transpose(2, 3)
     return (
