@@ -80,6 +80,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the cases and the run in this folder")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     options = parser.parse_args(argv)
+    if options.keep and (options.keep / "run").exists():
+        parser.error(f"{options.keep} holds a run already")
     names = options.only or (QUICK if options.quick else list(ZOO))
     dtypes = ["float32"] if options.quick else ["float32", "bfloat16"]
 
