@@ -64,9 +64,10 @@ def shortfall_of(entry: Entry) -> str | None:
 
 def row_of(name: str, entries: list[Entry]) -> Row:
     passed = [entry for entry in entries if entry["status"] == "pass"]
+    axes = dict.fromkeys(key for entry in entries for key in entry["layout"] if key != "options")
     return {
         "model": name,
-        "layouts": " ".join(dict.fromkeys(axis for entry in entries for axis in entry["layout"])),
+        "layouts": " ".join(axes),
         "combinations": len(entries),
         "passed": len(passed),
         "lowest_percent_compared": int(100 * min(map(share_of, passed), default=0)),

@@ -55,10 +55,10 @@ CASES = {
             ],
         },
     },
-    "tied": {
-        "model": {"python": f"{AXES}:Tied", "parallelize": "fsdp"},
+    "irregular": {
+        "model": {"python": f"{AXES}:Irregular", "parallelize": "fsdp"},
         "inputs": INPUTS,
-        "matrix": {"layout": {"fsdp": 2}},
+        "matrix": {"dtype": "bfloat16", "layout": {"fsdp": 2}},
     },
     "stale": STALE,
 }
@@ -99,8 +99,8 @@ def test_a_patchs_effect_is_checked_under_fsdp(run):
     assert "changed nothing" in run.one(case="fsdp", patch="nothing")["reason"]
 
 
-def test_fsdp_takes_a_weight_that_two_blocks_share(run):
-    assert share_compared(run.one(case="tied")) == 1
+def test_fsdp_takes_shared_scalar_and_float32_weights(run):
+    assert share_compared(run.one(case="irregular")) == 1
 
 
 def test_the_weights_of_a_rank_without_a_sample_are_checked(run):
@@ -114,6 +114,8 @@ def test_explain_shrinks_a_case_with_a_new_axis(lockstep, run):
 
 
 def test_profile_runs_a_batch_below_the_degree_of_fsdp(lockstep, tmp_path):
-    result = lockstep("profile", write_case(tmp_path, CASES["tied"]), "--json", "--rounds", 1, cwd=tmp_path)
+    result = lockstep(
+        "profile", write_case(tmp_path, CASES["irregular"]), "--json", "--rounds", 1, cwd=tmp_path
+    )
     assert result.code == 0, result.output
     assert json.loads(result.stdout)["layout"] == {"fsdp": 2}

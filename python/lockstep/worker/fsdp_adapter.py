@@ -27,6 +27,8 @@ def parallelize(model: torch.nn.Module, mesh: DeviceMesh, layout: Json) -> Paral
         return Parallelized(model)
     ranks = mesh["dp", "fsdp"] if "dp" in layout else mesh["fsdp"]
     globs = options.pop("blocks", None)
+    if unshardable := _unshardable(model):
+        options["ignored_params"] = unshardable
     everywhere = _uses(model)
     for block in dict.fromkeys(_blocks(model) if globs is None else _named_blocks(model, globs)):
         # A weight that is also used outside the block must be gathered by the model.
@@ -53,6 +55,15 @@ def _named_blocks(model: torch.nn.Module, globs: str | list[str]) -> list[torch.
             raise UsageError(f"'{glob}' in 'options.blocks' matches no module")
         found.update(modules)
     return [found[path] for path in sorted(found, reverse=True) if path]
+
+
+def _unshardable(model: torch.nn.Module) -> set[torch.nn.Parameter]:
+    """FSDP takes no scalars, and only one dtype. A model may keep a few weights in float32."""
+    sizes: Counter[torch.dtype] = Counter()
+    for weight in model.parameters():
+        sizes[weight.dtype] += weight.numel()
+    usual = max(sizes, key=sizes.__getitem__, default=None)
+    return {weight for weight in model.parameters() if weight.dtype != usual or weight.ndim == 0}
 
 
 def _uses(module: torch.nn.Module) -> Counter[torch.nn.Parameter]:

@@ -30,10 +30,20 @@ class Net(nn.Module):
         return self.head(x)
 
 
-class Tied(Net):
+class Irregular(Net):
+    """It has a weight that two blocks share, one that stays in float32, and a scalar."""
+
+    _keep_in_fp32_modules_strict = ("gain",)
+    from_pretrained = None
+
     def __init__(self):
         super().__init__()
         self.blocks[1].up.weight = self.blocks[0].up.weight
+        self.gain = nn.Parameter(torch.ones(WIDTH))
+        self.shift = nn.Parameter(torch.zeros(()))
+
+    def forward(self, x):
+        return (super().forward(x) * self.gain + self.shift).to(x.dtype)
 
 
 def require_mesh(mesh):
