@@ -64,9 +64,10 @@ def shortfall_of(entry: Entry) -> str | None:
 
 def row_of(name: str, entries: list[Entry]) -> Row:
     passed = [entry for entry in entries if entry["status"] == "pass"]
+    axes = dict.fromkeys(key for entry in entries for key in entry["layout"] if key != "options")
     return {
         "model": name,
-        "layouts": " ".join(dict.fromkeys(axis for entry in entries for axis in entry["layout"])),
+        "layouts": " ".join(axes),
         "combinations": len(entries),
         "passed": len(passed),
         "lowest_percent_compared": int(100 * min(map(share_of, passed), default=0)),
@@ -80,6 +81,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the cases and the run in this folder")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     options = parser.parse_args(argv)
+    if options.keep and (options.keep / "run").exists():
+        parser.error(f"{options.keep} holds a run already")
     names = options.only or (QUICK if options.quick else list(ZOO))
     dtypes = ["float32"] if options.quick else ["float32", "bfloat16"]
 
