@@ -1,5 +1,6 @@
-// lockstep-bench statistics DTYPE ELEMENTS | writing FOLDER TAP_BYTES TAPS | weights ELEMENTS | alignment DTYPE TOKENS
-// Reads the name of a piece of work from each line of stdin, runs it, and prints the seconds that it took.
+// lockstep-bench statistics DTYPE ELEMENTS | writing FOLDER TAP_BYTES TAPS | weights ELEMENTS | alignment
+// DTYPE TOKENS Reads the name of a piece of work from each line of stdin, runs it, and prints the seconds
+// that it took.
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -114,9 +115,11 @@ Works alignment(DType dtype, int64_t tokens) {
   constexpr int64_t kWidth = 3072;
   const Array exact = random_weight(0, "tap", {tokens, kWidth}, DType::float32, std::nullopt);
   const auto search = [=](int64_t shards, float scale) {
-    RowTables tables{{}, exact.cast(dtype), {{0, tokens}}, std::vector(tokens, RowKind::required), epsilon_of(dtype)};
+    RowTables tables{
+        {}, exact.cast(dtype), {{0, tokens}}, std::vector(tokens, RowKind::required), epsilon_of(dtype)};
     for (int rank = 0; rank < 4 * shards; ++rank) {
-      const Array rows = exact.take(0, {split_range(tokens, 8, rank / shards), split_range(tokens, 8, 7 - (rank / shards))});
+      const Array rows =
+          exact.take(0, {split_range(tokens, 8, rank / shards), split_range(tokens, 8, 7 - (rank / shards))});
       const Array own = rows.take(1, split_segments(Shape(3, kWidth / 3), shards, rank % shards));
       for (float& value : own.as<float>()) value *= scale;
       tables.pieces.push_back({rank, 1, own.cast(dtype)});

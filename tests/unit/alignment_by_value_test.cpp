@@ -14,7 +14,8 @@ using testing::StartsWith;
 Pieces zigzag(const Array& values, int ranks = 2) {
   const Pieces chunks = split(values, 1, 2 * ranks);
   Pieces pieces;
-  for (int rank = 0; rank < ranks; ++rank) pieces.push_back(concat({chunks[rank], chunks[(2 * ranks) - 1 - rank]}, 1));
+  for (int rank = 0; rank < ranks; ++rank)
+    pieces.push_back(concat({chunks[rank], chunks[(2 * ranks) - 1 - rank]}, 1));
   return pieces;
 }
 
@@ -37,7 +38,9 @@ class ByValue : public AlignmentTest {
   void add_call(const std::string& module, int call, Pieces pieces) {
     scenario.taps.push_back({TapKey{module, call}.name(), {}, std::move(pieces)});
   }
-  void add_wrong_output() { add("output", random({samples, 8, 16}), replicate(random({samples, 8, 16}), scenario.layout.ranks())); }
+  void add_wrong_output() {
+    add("output", random({samples, 8, 16}), replicate(random({samples, 8, 16}), scenario.layout.ranks()));
+  }
 };
 
 INSTANTIATE_TEST_SUITE_P(Alignment, ByValue, testing::Values(DType::float32, DType::bfloat16), dtype_name);
@@ -50,7 +53,8 @@ TEST_P(ByValue, DescribesEachMapInAFewWords) {
   };
   add_as("zigzag", 16, [](const Array& all) { return zigzag(all); });
   add_as("striped", 18, striped);
-  add_as("text", 26, [](const Array& all) { return Pieces{all.take(1, {{0, 16}}), all.take(1, {{0, 6}, {16, 26}})}; });
+  add_as("text", 26,
+         [](const Array& all) { return Pieces{all.take(1, {{0, 16}}), all.take(1, {{0, 6}, {16, 26}})}; });
   add_as("filler", 21, [&](const Array& all) { return zigzag(concat({all, random({1, 3, 16})}, 1)); });
   add_as("fused", 7, [](const Array& all) { return split_joint(all, 2, {8, 8}, 2); });
   expect_all_agree();
@@ -66,7 +70,8 @@ TEST_P(ByValue, FindsATokenOrderTogetherWithChannelsHeadsOrSums) {
   scenario.layout = {.ring = 2, .tp = 2};
   samples = 2;
   const Array fused = random({2, 16, 48});
-  add("qkv", fused, for_each_piece(zigzag(fused), [](const Array& part) { return split_joint(part, 2, {32, 8, 8}, 2); }));
+  add("qkv", fused,
+      for_each_piece(zigzag(fused), [](const Array& part) { return split_joint(part, 2, {32, 8, 8}, 2); }));
   const Array heads = random({2, 16, 4, 8});
   add("norm_q", heads, for_each_piece(zigzag(heads), [](const Array& part) { return split(part, 2, 2); }));
   add("down", fused, for_each_piece(zigzag(fused), [&](const Array& part) { return partial_sums(part, 2); }));
@@ -77,7 +82,8 @@ TEST_P(ByValue, FindsOverlappingTilesOfAnImage) {
   const Array image = random({1, 8, 10, 10});
   int call = 0;
   for (const Range rows : {Range{0, 6}, Range{4, 10}}) {
-    for (const Range columns : {Range{0, 6}, Range{4, 10}}) add_call("conv", ++call, {image.take(2, {rows}).take(3, {columns})});
+    for (const Range columns : {Range{0, 6}, Range{4, 10}})
+      add_call("conv", ++call, {image.take(2, {rows}).take(3, {columns})});
   }
   scenario.taps.front().reference = {image};
   expect_all_agree();
@@ -101,6 +107,32 @@ TEST_P(ByValue, SplitsOneCallIntoTheReferencesTwo) {
   const Array both = random({2, 8, 16});
   add("block", both.take(0, {{1, 2}}), {both});
   add("block#2", both.take(0, {{0, 1}}), {});
+  expect_all_agree();
+}
+
+TEST_P(ByValue, TakesOneCallForTwoEqualOnesOfTheReference) {
+  scenario.layout.set_degree("cfg", 2);
+  const Array hidden = random({1, 8, 16});
+  add("embed", hidden, replicate(hidden, 2));
+  add("embed#2", hidden, {});
+  expect_all_agree();
+}
+
+TEST_P(ByValue, IsNotMisledByFillerThatFirstEqualsRealRows) {
+  scenario.layout = {.ring = 2};
+  const Array embedded = random({1, 13, 16});
+  add("embed", embedded, zigzag(embedded.take(1, {{0, 13}, {0, 1}, {0, 1}, {0, 1}})));
+  const Array hidden = random({1, 13, 16});
+  add("attn", hidden, zigzag(concat({hidden, random({1, 3, 16})}, 1)));
+  expect_all_agree();
+}
+
+TEST_P(ByValue, FindsRoutedRowsInABufferOfTheReferencesSize) {
+  scenario.layout.set_degree("ep", 2);
+  const Array routed = random({1, 12, 16});
+  add("act", routed,
+      {concat({routed.take(1, {{0, 5}}), filled({1, 7, 16}, 0)}, 1),
+       concat({routed.take(1, {{5, 12}}), filled({1, 5, 16}, 0)}, 1)});
   expect_all_agree();
 }
 
@@ -195,14 +227,17 @@ TEST_P(ByValue, SaysBetweenWhichTapsAFaultLies) {
 
 TEST_P(ByValue, HoldsAStatedOrderAndReplicatedSegment) {
   const Array hidden = random({1, 20, 16});
-  const auto with_text = [&](const Array& image) { return Pieces{concat({hidden.take(1, {{0, 4}}), image}, 1)}; };
+  const auto with_text = [&](const Array& image) {
+    return Pieces{concat({hidden.take(1, {{0, 4}}), image}, 1)};
+  };
   const Array image = hidden.take(1, {{4, 20}});
   const std::map<Spread::Order, Pieces> orders{{Spread::Order::contiguous, split(image, 1, 2)},
                                                {Spread::Order::zigzag, zigzag(image)},
                                                {Spread::Order::striped, striped(image)}};
   for (const auto& [stated, unused] : orders) {
     for (const auto& [actual, shards] : orders) {
-      scenario = {.layout = {.ring = 2}, .stated = {{"output", {{"ring", {Spread::Kind::shard, 1, {1, 4}, stated, {0}}}}}}};
+      scenario = {.layout = {.ring = 2},
+                  .stated = {{"output", {{"ring", {Spread::Kind::shard, 1, {1, 4}, stated, {0}}}}}}};
       add("output", hidden, for_each_piece(shards, with_text));
       EXPECT_EQ(decisions().taps.at("output"), stated == actual ? Decision::agrees : Decision::diverges);
     }

@@ -49,7 +49,8 @@ void record_reference(const Scenario& scenario, DType dtype, InMemoryTaps& refer
   }
 }
 
-std::vector<RankPiece> pieces_of_forward(const Tap& tap, const Layout& layout, int64_t batch, int forward, DType dtype) {
+std::vector<RankPiece> pieces_of_forward(const Tap& tap, const Layout& layout, int64_t batch, int forward,
+                                         DType dtype) {
   const Range samples = split_range(batch, layout.batch_shards(), forward);
   Placement placement{.is_stage_result = tap.is_stage_result};
   for (const NamedAxis& axis : layout.axes())
@@ -76,9 +77,11 @@ Decision decision_for(const std::string& tap, const std::vector<TapRow>& rows) {
 
 class EnteringSink final : public TapMatcher::Sink {
  public:
-  EnteringSink(Comparison& comparison, Decisions& decisions) : comparison_(comparison), decisions_(decisions) {}
+  EnteringSink(Comparison& comparison, Decisions& decisions)
+      : comparison_(comparison), decisions_(decisions) {}
 
-  void add_by_position(const std::vector<RankPiece>& /*pieces*/, const Aligned& aligned, JudgedRows rows) override {
+  void add_by_position(const std::vector<RankPiece>& /*pieces*/, const Aligned& aligned,
+                       JudgedRows rows) override {
     comparison_.enter(rows);
     const int64_t count = aligned.piece.samples.size();
     for (int64_t i = 0; rows.are_mapped && i < count; ++i) {
@@ -90,7 +93,8 @@ class EnteringSink final : public TapMatcher::Sink {
   void add_by_value(MatchedTap tap) override {
     comparison_.enter(tap.rows);
     for (const TapPiece& sample : tap.samples)
-      decisions_.assembled[sample.name].push_back(SampleView(sample.values, sample.placement, 1, 0).real_part(sample.values));
+      decisions_.assembled[sample.name].push_back(
+          SampleView(sample.values, sample.placement, 1, 0).real_part(sample.values));
   }
 
  private:
@@ -105,11 +109,12 @@ Decisions decide(const Scenario& scenario, DType dtype) {
   InMemoryTaps oracle;
   record_reference(scenario, dtype, reference, oracle);
   const int64_t samples = std::ssize(scenario.taps.front().reference);
-  Comparison comparison({.dtype = dtype, .samples = samples, .calls_may_differ = true, .matches_calls = true}, reference, &oracle);
+  Comparison comparison({.dtype = dtype, .samples = samples, .calls_may_differ = true, .matches_calls = true},
+                        reference, &oracle);
   const Aligner aligner({{.dtype = dtype, .batch = samples, .trim = scenario.trim, .layout = scenario.layout},
-                   samples,
-                   scenario.padded ? std::vector{*scenario.padded} : std::vector<Dim>(),
-                   scenario.stated});
+                         samples,
+                         scenario.padded ? std::vector{*scenario.padded} : std::vector<Dim>(),
+                         scenario.stated});
 
   Decisions decisions;
   EnteringSink sink(comparison, decisions);

@@ -41,13 +41,18 @@ class DrawnLayout {
       for (const Indices& shard : shards) {
         const Range own = split_range(std::ssize(shard), calls, call);
         for (int64_t i = 0; i < replicas * std::ssize(columns); ++i)
-          pieces.push_back({rank++, call + 1, {shard.begin() + own.begin, shard.begin() + own.end}, columns[i % columns.size()]});
+          pieces.push_back({rank++,
+                            call + 1,
+                            {shard.begin() + own.begin, shard.begin() + own.end},
+                            columns[i % columns.size()]});
       }
     }
     std::erase_if(pieces, [](const Piece& piece) { return piece.rows.empty(); });
   }
 
-  int64_t pick(int64_t least, int64_t most) { return least + static_cast<int64_t>(random_() % (most - least + 1)); }
+  int64_t pick(int64_t least, int64_t most) {
+    return least + static_cast<int64_t>(random_() % (most - least + 1));
+  }
   int64_t rows() const { return std::reduce(lengths_.begin(), lengths_.end()); }
 
   // With `repeats`, about a third of the rows equal an earlier one or are zero.
@@ -70,7 +75,8 @@ class DrawnLayout {
   }
 
   void corrupt(Piece& piece, int64_t own) {
-    std::generate_n(&piece.values[own * piece.columns.size()], piece.columns.size(), [&] { return normal(); });
+    std::generate_n(&piece.values[own * piece.columns.size()], piece.columns.size(),
+                    [&] { return normal(); });
   }
 
   struct Result {
@@ -87,13 +93,15 @@ class DrawnLayout {
     std::vector<RankPiece> variant;
     for (const Piece& piece : pieces) {
       const Shape shape{std::ssize(piece.rows), std::ssize(piece.columns)};
-      variant.push_back({piece.rank, {TapKey{"mlp", piece.call}.name(), {}, {}, array_of(piece.values, dtype_, shape)}});
+      variant.push_back(
+          {piece.rank, {TapKey{"mlp", piece.call}.name(), {}, {}, array_of(piece.values, dtype_, shape)}});
       map.shapes.pieces.push_back({piece.rank, piece.call, shape});
     }
     std::vector<ReferenceTap> references;
     const Array whole = array_of(exact_, dtype_, {rows(), width_});
     for (int64_t start = 0; const int64_t length : lengths_) {
-      references.push_back({{.values = whole.take(0, {Range{0, length}.shifted(std::exchange(start, start + length))})}});
+      references.push_back(
+          {{.values = whole.take(0, {Range{0, length}.shifted(std::exchange(start, start + length))})}});
       map.shapes.references.push_back({1, start, {length, width_}});
     }
     const TapRows tap(variant, references, {}, epsilon_of(dtype_));
@@ -104,7 +112,8 @@ class DrawnLayout {
     for (const JoinedTap& joined : tap.join(map.rows, map.columns)) {
       result.missing += joined.missing_rows;
       for (const double value : numbers_in(joined.values.value())) {
-        if (std::fabs(value - exact_[index]) > 16 * epsilon_of(dtype_)) result.wrong.push_back(index / width_);
+        if (std::fabs(value - exact_[index]) > 16 * epsilon_of(dtype_))
+          result.wrong.push_back(index / width_);
         ++index;
       }
     }
@@ -236,7 +245,8 @@ TEST_P(DrawnMap, ShowsRowsThatHaveMoved) {
     const TapMap earlier = layout.align().map;
     const auto [first, i] = layout.pick_row();
     auto [second, j] = layout.pick_row();
-    while (second->rows[j] == first->rows[i] || second->columns != first->columns) std::tie(second, j) = layout.pick_row();
+    while (second->rows[j] == first->rows[i] || second->columns != first->columns)
+      std::tie(second, j) = layout.pick_row();
     std::swap(first->rows[i], second->rows[j]);
     layout.draw_values();
     const auto [low, high] = std::minmax(first->rows[i], second->rows[j]);

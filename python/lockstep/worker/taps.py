@@ -127,7 +127,9 @@ class Taps:
                 ):
                     whole = always(self._mesh.mesh_dim_names or (), REPLICATED)
                     is_stage_result = self._is_stage_result(module, part.tensor)
-                    part.tensor = self._tap(part, rule if result.may_be_sharded(part) else whole, is_stage_result)
+                    part.tensor = self._tap(
+                        part, rule if result.may_be_sharded(part) else whole, is_stage_result
+                    )
                 tensors.append(part.tensor)
             return with_tensors(value, iter(tensors)) if self._intervenes and module != OUTPUT else None
 

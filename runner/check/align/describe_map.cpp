@@ -33,7 +33,8 @@ class Owners {
     const std::vector<Run> all = runs(extent);
     if (is_zigzag(all, over.degree)) return "zigzag over " + over.name;
     const auto is_striped = [&](const auto& each) { return each.second == each.first % over.degree; };
-    if (std::ssize(all) > over.degree && std::ranges::all_of(owners_, is_striped)) return "striped over " + over.name;
+    if (std::ssize(all) > over.degree && std::ranges::all_of(owners_, is_striped))
+      return "striped over " + over.name;
     // Each pass through the ranks is one segment.
     std::vector<Run> segments;
     for (const Run& run : all) {
@@ -42,7 +43,8 @@ class Owners {
       segments.back() = {run.owner, segments.back().length + run.length};
     }
     constexpr size_t kMaxSegments = 16;
-    const bool has_lone_shard = std::ranges::any_of(segments, [](const Run& each) { return each.owner == 0; });
+    const bool has_lone_shard =
+        std::ranges::any_of(segments, [](const Run& each) { return each.owner == 0; });
     if (segments.size() > kMaxSegments || (segments.size() > 1 && has_lone_shard))
       return fmt::format("{}: axis {} in another order", over.name, axis);
     std::vector<std::string> lengths;
@@ -95,7 +97,8 @@ class MapDescription {
 
   std::string over(const NamedAxis& axis) const {
     std::set<int> holders;
-    for (const TapShapes::Piece& piece : map_.shapes.pieces) holders.insert(layout_.index_along(axis.name, piece.rank));
+    for (const TapShapes::Piece& piece : map_.shapes.pieces)
+      holders.insert(layout_.index_along(axis.name, piece.rank));
     if (holders.size() == 1) return fmt::format("{}: on rank {} only", axis.name, *holders.begin());
     if (std::ranges::count(map_.summed, axis.name) > 0) return axis.name + ": partial sum";
     const Shape& shape = map_.shapes.references[fullest_].shape;
@@ -119,7 +122,8 @@ class MapDescription {
     };
     const auto& [pieces, references] = map_.shapes;
     if (calls_in(pieces) != calls_in(references))
-      return fmt::format("{} for the reference's {}", counted(calls_in(pieces), "call"), calls_in(references));
+      return fmt::format("{} for the reference's {}", counted(calls_in(pieces), "call"),
+                         calls_in(references));
     if (calls_in(pieces) > 1) return "rows matched across calls";
     std::map<int, std::pair<size_t, int64_t>> latest;
     bool is_ordered = true;
@@ -162,7 +166,8 @@ class MapDescription {
     });
     for (size_t i = 0; channels < shape.size() && i < map_.columns.size(); ++i) {
       for (const int64_t column : map_.columns[i]) {
-        if (column != kUnmapped) owners[channels].add(column, map_.shapes.pieces[i].rank / stride % axis.degree);
+        if (column != kUnmapped)
+          owners[channels].add(column, map_.shapes.pieces[i].rank / stride % axis.degree);
       }
     }
     return owners;

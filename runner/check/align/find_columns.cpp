@@ -81,7 +81,8 @@ class ColumnFinder {
       for (; row < piece.shape()[0]; row += step) {
         const FloatRows one(piece.take(0, {{row, row + 1}}), first_indices(width), weights);
         Probe probe{{one.row(0).begin(), one.row(0).end()}};
-        for (const float value : probe.values) probe.mean_size += std::fabs(value) / static_cast<float>(width);
+        for (const float value : probe.values)
+          probe.mean_size += std::fabs(value) / static_cast<float>(width);
         if (probe.mean_size > 0) probes.push_back(std::move(probe));
       }
       row -= piece.shape()[0];
@@ -200,7 +201,9 @@ std::optional<ColumnMaps> find_columns(const RowTables& tables) {
   // A rank holds the same columns in all its calls.
   using Holder = std::pair<int, int64_t>;
   std::map<Holder, std::vector<Array>> by_holder;
-  const auto holder_of = [](const RowTables::Piece& piece) { return Holder{piece.rank, piece.values.shape()[1]}; };
+  const auto holder_of = [](const RowTables::Piece& piece) {
+    return Holder{piece.rank, piece.values.shape()[1]};
+  };
   for (const RowTables::Piece& piece : tables.pieces) by_holder[holder_of(piece)].push_back(piece.values);
 
   std::vector<Indices> maps;

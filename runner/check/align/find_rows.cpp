@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <climits>
 #include <map>
 
 #include "align/row_index.h"
@@ -39,12 +40,14 @@ class RowFinder {
     const RowIndex index(std::move(rows));
     int64_t next = 0;
     for (const MatchedPiece& piece : pieces_) {
-      matches_.push_back(look_up(piece.values, index, next, hint ? &hint->pieces[piece.index].rows : nullptr));
+      matches_.push_back(
+          look_up(piece.values, index, next, hint ? &hint->pieces[piece.index].rows : nullptr));
       if (!matches_.back().empty()) next = (matches_.back().back().row + 1) % reference_.rows();
     }
     const float noise = noise_limit();
     is_covered_.assign(reference_.rows(), false);
     accept([&](const Match& match) { return match.distance <= noise; });
+    doubt_stray_copies();
     share_equal_rows(noise);
     const std::vector<bool> is_taken = is_covered_;
     accept([&](const Match& match) {
@@ -128,6 +131,26 @@ class RowFinder {
     }
   }
 
+  // Filler can equal a real row at first, as the embedding of token 0 does. Unlike a replicated segment, such
+  // a copy continues no run.
+  void doubt_stray_copies() {
+    std::vector<int> copies(reference_.rows());
+    for (const MatchedPiece& piece : pieces_) {
+      for (const int64_t row : piece.map->rows) {
+        if (row != kUnmapped) ++copies[row];
+      }
+    }
+    const int usual = std::ranges::min(copies, {}, [](int count) { return count == 0 ? INT_MAX : count; });
+    for (const MatchedPiece& piece : pieces_) {
+      const Indices& rows = piece.map->rows;
+      for (size_t i = 0; i < rows.size(); ++i) {
+        const bool is_in_run =
+            (i > 0 && rows[i - 1] + 1 == rows[i]) || (i + 1 < rows.size() && rows[i] + 1 == rows[i + 1]);
+        if (rows[i] != kUnmapped && copies[rows[i]] > usual && !is_in_run) piece.map->is_certain[i] = false;
+      }
+    }
+  }
+
   // The variant may compute once what the reference has several times, as a KV cache does.
   void share_equal_rows(float noise) {
     Indices missing;
@@ -172,7 +195,8 @@ RowMap find_rows(const RowTables& tables, const ColumnMaps& columns, const RowMa
   for (size_t i = 0; i < tables.pieces.size(); ++i) {
     const int64_t rows = tables.pieces[i].values.shape()[0];
     map.pieces.push_back({Indices(rows, kUnmapped), std::vector<bool>(rows)});
-    if (std::ranges::count(columns[i], kUnmapped) < std::ssize(columns[i])) by_columns[columns[i]].push_back(i);
+    if (std::ranges::count(columns[i], kUnmapped) < std::ssize(columns[i]))
+      by_columns[columns[i]].push_back(i);
   }
   for (const auto& [held, members] : by_columns) RowFinder(tables, held, members, map).find(hint);
   return map;

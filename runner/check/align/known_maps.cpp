@@ -14,19 +14,9 @@ namespace {
 constexpr size_t kMaxEntries = 64;
 constexpr size_t kMaxTried = 3;
 
-bool have_same_rows(const TapShapes& a, ChannelAxis in_a, const TapShapes& b, ChannelAxis in_b, bool flat = false) {
+bool have_same_rows(const TapShapes& a, ChannelAxis in_a, const TapShapes& b, ChannelAxis in_b,
+                    bool flat = false) {
   return a.pieces.size() == b.pieces.size() && a.rows(in_a, flat) == b.rows(in_b, flat);
-}
-
-bool contradict(const RowMap& before, const RowMap& now) {
-  for (size_t k = 0; k < before.pieces.size(); ++k) {
-    const RowMap::Piece& a = before.pieces[k];
-    const RowMap::Piece& b = now.pieces[k];
-    for (size_t i = 0; i < a.rows.size(); ++i) {
-      if (a.is_certain[i] && b.is_certain[i] && a.rows[i] != b.rows[i]) return true;
-    }
-  }
-  return false;
 }
 
 // True if each rank has its channels in the reference's order, and the shards follow the ranks.
@@ -45,6 +35,17 @@ std::string moved_since(const std::string& tap) {
 }
 
 }  // namespace
+
+bool contradict(const RowMap& before, const RowMap& now) {
+  for (size_t k = 0; k < before.pieces.size(); ++k) {
+    const RowMap::Piece& a = before.pieces[k];
+    const RowMap::Piece& b = now.pieces[k];
+    for (size_t i = 0; i < a.rows.size(); ++i) {
+      if (a.is_certain[i] && b.rows[i] != kUnmapped && a.rows[i] != b.rows[i]) return true;
+    }
+  }
+  return false;
+}
 
 std::vector<const TapMap*> KnownMaps::row_maps(const TapShapes& shapes, ChannelAxis axis, bool exact) const {
   std::vector<const TapMap*> found;
@@ -70,11 +71,17 @@ std::vector<ColumnMaps> KnownMaps::column_maps(const TapShapes& shapes, ChannelA
   return found;
 }
 
+void KnownMaps::push(Entry entry) {
+  entries_.push_back(std::move(entry));
+  if (entries_.size() > kMaxEntries) entries_.pop_front();
+}
+
 const KnownMaps::Entry* KnownMaps::latest(const TapShapes& shapes, ChannelAxis axis) const {
   for (const Entry& entry : std::views::reverse(entries_)) {
     // The rows of a regular entry are known only where no channels are split.
-    const bool is_comparable =
-        entry.is_regular ? entry.map.shapes.has_all_channels(axis) && shapes.has_all_channels(axis) : entry.map.axis == axis;
+    const bool is_comparable = entry.is_regular
+                                   ? entry.map.shapes.has_all_channels(axis) && shapes.has_all_channels(axis)
+                                   : entry.map.axis == axis;
     if (is_comparable && have_same_rows(entry.map.shapes, axis, shapes, axis)) return &entry;
   }
   return nullptr;
@@ -84,7 +91,8 @@ std::string KnownMaps::why_moved(const std::string& tap, const TapMap& map, bool
   const Entry* before = latest(map.shapes, map.axis);
   if (before == nullptr) return should_be_in_place ? moved_since("the reference") : "";
   // Each layer of experts has an order of its own.
-  if (before->is_regular || (contradict(before->map.rows, map.rows) && !is_same_in_other_block(before->first_tap, tap)))
+  if (before->is_regular ||
+      (contradict(before->map.rows, map.rows) && !is_same_in_other_block(before->first_tap, tap)))
     return moved_since(before->first_tap);
   return "";
 }
@@ -106,16 +114,17 @@ Move KnownMaps::add(const std::string& tap, TapMap map, const TapMap* known, boo
   } else {
     if (!has_other_channels) move.note = why_moved(tap, map, should_be_in_place);
     move.is_moved = !move.note.empty();
-    entries_.push_back({std::move(map), false, tap, move.is_moved});
-    if (entries_.size() > kMaxEntries) entries_.pop_front();
+    push({std::move(map), false, tap, move.is_moved});
   }
   if (has_other_channels) move = {"its channels are right, but in another order than in the reference", true};
   return move;
 }
 
-Move KnownMaps::add_regular(const std::string& tap, const TapShapes& shapes, const std::vector<const TapMap*>& rivals) {
+Move KnownMaps::add_regular(const std::string& tap, const TapShapes& shapes,
+                            const std::vector<const TapMap*>& rivals) {
   const auto is_same = [&](const Entry& entry) {
-    return entry.is_regular && have_same_rows(entry.map.shapes, {ChannelAxis::kNone}, shapes, {ChannelAxis::kNone});
+    return entry.is_regular &&
+           have_same_rows(entry.map.shapes, {ChannelAxis::kNone}, shapes, {ChannelAxis::kNone});
   };
   Entry entry{{shapes}, true, tap};
   Move move;
@@ -128,8 +137,7 @@ Move KnownMaps::add_regular(const std::string& tap, const TapShapes& shapes, con
   }
   move.is_moved = entry.is_moved;
   std::erase_if(entries_, is_same);
-  entries_.push_back(std::move(entry));
-  if (entries_.size() > kMaxEntries) entries_.pop_front();
+  push(std::move(entry));
   return move;
 }
 

@@ -16,6 +16,10 @@ struct Move {
   bool is_moved = false;
 };
 
+// True if a row whose place was certain is now in another. `now` must have been found with `before` as its
+// hint.
+bool contradict(const RowMap& before, const RowMap& now);
+
 // The maps that have agreed in one forward. They hold for its later taps of the same extent.
 class KnownMaps {
  public:
@@ -29,6 +33,8 @@ class KnownMaps {
   Move add(const std::string& tap, TapMap map, const TapMap* known, bool should_be_in_place);
   // Records that `tap` agrees as contiguous shards or replicas. `rivals` are row_maps() that it does not fit.
   Move add_regular(const std::string& tap, const TapShapes& shapes, const std::vector<const TapMap*>& rivals);
+  // Records a map under which taps count as moved.
+  void add_moved(const std::string& tap, TapMap map) { push({std::move(map), false, tap, true}); }
 
  private:
   struct Entry {
@@ -39,6 +45,7 @@ class KnownMaps {
     bool is_moved = false;
   };
 
+  void push(Entry entry);
   const Entry* latest(const TapShapes& shapes, ChannelAxis axis) const;
   std::string why_moved(const std::string& tap, const TapMap& map, bool should_be_in_place) const;
 

@@ -20,11 +20,13 @@ size_t bytes_of(const std::vector<RankPiece>& pieces) {
 
 // `transfer` is pread or pwrite.
 template <typename Transfer>
-void transfer_all(const Transfer& transfer, const FileDescriptor& file, std::span<std::byte> bytes, int64_t offset) {
+void transfer_all(const Transfer& transfer, const FileDescriptor& file, std::span<std::byte> bytes,
+                  int64_t offset) {
   while (!bytes.empty()) {
     const ssize_t count = transfer(file.get(), bytes.data(), bytes.size(), offset);
     if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) throw std::system_error(errno, std::generic_category(), "the temporary file of waiting taps");
+    if (count <= 0)
+      throw std::system_error(errno, std::generic_category(), "the temporary file of waiting taps");
     bytes = bytes.subspan(count);
     offset += count;
   }
@@ -72,7 +74,8 @@ std::vector<RankPiece> PendingTaps::load(const Tap& tap) const {
 
 void PendingTaps::write(Tap& tap) {
   if (file_.get() < 0) {
-    std::string name = (folder_.empty() ? std::filesystem::temp_directory_path() : folder_) / "waiting-taps-XXXXXX";
+    std::string name =
+        (folder_.empty() ? std::filesystem::temp_directory_path() : folder_) / "waiting-taps-XXXXXX";
     file_ = FileDescriptor(mkostemp(name.data(), O_CLOEXEC));
     if (file_.get() < 0) throw std::system_error(errno, std::generic_category(), name);
     unlink(name.c_str());

@@ -101,8 +101,9 @@ TapShapes TapShapes::rows(ChannelAxis axis, bool flat) const {
 }
 
 bool TapShapes::has_all_channels(ChannelAxis axis) const {
-  return std::ranges::all_of(
-      pieces, [&](const Piece& piece) { return axis.width(piece.shape) == axis.width(references.front().shape); });
+  return std::ranges::all_of(pieces, [&](const Piece& piece) {
+    return axis.width(piece.shape) == axis.width(references.front().shape);
+  });
 }
 
 int64_t TapMap::unmapped_rows() const {
@@ -124,7 +125,9 @@ bool TapMap::uses_call(int call) const {
 std::optional<ShardMap> shard_map_of(const TapMap& map, const TapPiece& batch, const Layout& layout) {
   const auto& [pieces, references] = map.shapes;
   const TapShapes::Reference& first = references.front();
-  const auto is_like_first = [&](const auto& each) { return each.call == first.call && each.shape == first.shape; };
+  const auto is_like_first = [&](const auto& each) {
+    return each.call == first.call && each.shape == first.shape;
+  };
   const auto has_its_axes = [&](const auto& each) {
     return each.call == first.call && each.shape.size() == first.shape.size();
   };

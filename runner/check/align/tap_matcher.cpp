@@ -9,12 +9,14 @@ namespace lockstep {
 namespace {
 
 // A pipeline stage's copy of a module is left out if another's agrees. This lists the sets of pieces to try.
-std::vector<std::vector<RankPiece>> stage_choices(const std::vector<RankPiece>& pieces, const Layout& layout) {
+std::vector<std::vector<RankPiece>> stage_choices(const std::vector<RankPiece>& pieces,
+                                                  const Layout& layout) {
   std::vector<std::vector<RankPiece>> choices{pieces};
   const auto add_choice = [&](const auto& keeps) {
     std::vector<RankPiece> kept;
-    std::ranges::copy_if(pieces, std::back_inserter(kept),
-                         [&](const RankPiece& each) { return !each.piece.placement.is_stage_result || keeps(each.rank); });
+    std::ranges::copy_if(pieces, std::back_inserter(kept), [&](const RankPiece& each) {
+      return !each.piece.placement.is_stage_result || keeps(each.rank);
+    });
     if (!kept.empty() && kept.size() < pieces.size()) choices.push_back(std::move(kept));
   };
   add_choice([](int /*rank*/) { return false; });
@@ -26,13 +28,17 @@ std::vector<std::vector<RankPiece>> stage_choices(const std::vector<RankPiece>& 
   return choices;
 }
 
-// True if a map may be taken although the tap's shapes allow a regular placement, which has room for neither
-// filler nor missing rows.
-bool is_as_full_as(const ValueAlignment& found, const Aligned& regular) {
-  return regular.assembly.versions.empty() || (found.is_complete() && (!found.has_filler || regular.has_filler));
-}
-
 }  // namespace
+
+// A regular placement has room for neither filler nor missing rows. So a map with those is an excuse for
+// wrong rows, unless the shapes fit only by chance, as those of an expert's tokens may.
+bool TapMatcher::Regular::allows(const ValueAlignment& found) const {
+  constexpr double kUnrelatedError = 0.7;
+  if (!exists() || (found.is_complete() && (!found.has_filler || aligned.has_filler))) return true;
+  const auto samples = static_cast<double>(aligned.piece.samples.size());
+  return found.fit.agrees && !found.lacks_taps && (!found.lacks_rows || !is_padding_known) &&
+         fit.error > kUnrelatedError * samples;
+}
 
 TapMatcher::TapMatcher(const Aligner& aligner, StoredTaps& reference, Comparison& comparison, Sink& sink,
                        std::filesystem::path temporary_folder, size_t budget_bytes)
@@ -76,13 +82,15 @@ void TapMatcher::flush() {
     // A call that the reference lacks comes with the last that it has.
     const std::vector<std::string>& calls = calls_of(tap.first().name);
     const size_t call = TapKey::parse(tap.first().name).call;
-    places[&tap] = comparison_.place_of(calls.empty() ? tap.first().name : calls[std::min(call, calls.size()) - 1]);
+    places[&tap] =
+        comparison_.place_of(calls.empty() ? tap.first().name : calls[std::min(call, calls.size()) - 1]);
   }
   pending_.taps().sort([&](const auto& a, const auto& b) { return places.at(&a) < places.at(&b); });
   for (PendingTaps::Tap& tap : pending_.taps()) {
     if (!tap.is_settled) pending_.module_of(tap).bytes_tried = 0;
   }
   for (PendingTaps::Tap& tap : pending_.taps()) tap.is_settled = tap.is_settled || settle(tap, true);
+  for (const PendingTaps::Tap& tap : pending_.taps()) settle_equal_calls(tap);
   pending_.clear();
   value_aligners_.clear();
   failed_searches_ = 0;
@@ -102,14 +110,15 @@ bool TapMatcher::settle(PendingTaps::Tap& tap, bool is_final) {
 
   const bool is_only_call = module.calls.size() == 1 && calls_of(first.name) == std::vector{first.name};
   const bool is_same_call = is_only_call || are_called_alike(module);
-  const std::optional<ByValue> alone = by_value(pieces, read_call(first.name, first.samples), regular.exists());
+  const std::optional<ByValue> alone =
+      by_value(pieces, read_call(first.name, first.samples), regular.exists());
   if (alone && alone->alignment.fit.agrees) {
     const ValueAlignment& found = alone->alignment;
     // Rows that are left over may belong to another call of the reference, and missing ones may be in another
     // call of the variant. The samples of one micro-batch need not wait for the next.
     const bool uses_all = found.map.unmapped_rows() == 0;
     const bool is_done = found.is_complete() ? is_same_call || uses_all : is_final && is_only_call;
-    if ((is_done && is_as_full_as(found, regular.aligned)) || (!is_final && uses_all && !found.lacks_rows)) {
+    if ((is_done && regular.allows(found)) || (!is_final && uses_all && !found.lacks_rows)) {
       report_by_value(*alone, &regular);
       return true;
     }
@@ -128,29 +137,52 @@ bool TapMatcher::settle_module(PendingTaps::Module& module, const Regular& regul
   // Trying again only at twice the size keeps the total cost linear.
   if (module.bytes < 2 * module.bytes_tried) return false;
   module.bytes_tried = module.bytes;
-  Pieces pieces;
-  for (const auto& [call, tap] : module.calls) std::ranges::move(pending_.load(*tap), std::back_inserter(pieces));
-  const std::optional<ByValue> found =
-      by_value(pieces, read_calls(pieces.front().piece, budget_bytes_ + (2 * module.bytes), is_final), false);
+  const std::optional<ByValue> found = all_calls_by_value(module, is_final);
 
   const bool is_same_call = !regular.pieces.empty() && are_called_alike(module);
   const bool agrees = found && found->alignment.fit.agrees;
   if (!is_final) {
-    if (!agrees || found->alignment.lacks_rows || (found->alignment.has_filler && found->alignment.lacks_taps)) return false;
-  } else if (is_same_call && !(agrees && is_as_full_as(found->alignment, regular.aligned))) {
+    if (!agrees || found->alignment.lacks_rows ||
+        (found->alignment.has_filler && found->alignment.lacks_taps))
+      return false;
+  } else if (is_same_call && !(agrees && regular.allows(found->alignment))) {
     return false;
   }
   if (found) report_by_value(*found, nullptr);
   for (const auto& [call, tap] : module.calls) {
     // A call that has no row in the reference is listed as one that only the variant makes.
     const bool is_used = found && found->alignment.map.uses_call(call);
-    if (!std::exchange(tap->is_settled, true) && !is_used && !comparison_.has_row(tap->first().name, tap->first().samples)) {
+    if (!std::exchange(tap->is_settled, true) && !is_used &&
+        !comparison_.has_row(tap->first().name, tap->first().samples)) {
       Regular unaligned{pending_.load(*tap)};
-      unaligned.aligned = {unaligned.pieces.front().piece, {{}, "its rows are in none of the reference's calls"}};
+      unaligned.aligned = {unaligned.pieces.front().piece,
+                           {{}, "its rows are in none of the reference's calls"}};
       report_by_position(unaligned);
     }
   }
   return true;
+}
+
+// One call may stand for several of the reference's that are equal, as those of two guidance branches can be.
+void TapMatcher::settle_equal_calls(const PendingTaps::Tap& tap) {
+  const PendingTaps::Module& module = pending_.module_of(tap);
+  const auto is_compared = [&](const std::string& call) {
+    return comparison_.has_row(call, tap.first().samples);
+  };
+  if (&tap != module.calls.begin()->second || module.bytes_tried > 0 || is_output(tap.first().name) ||
+      std::ranges::all_of(calls_of(tap.first().name), is_compared))
+    return;
+  const std::optional<ByValue> found = all_calls_by_value(module, true);
+  if (found && found->alignment.fit.agrees && !found->alignment.lacks_rows) report_by_value(*found, nullptr);
+}
+
+std::optional<TapMatcher::ByValue> TapMatcher::all_calls_by_value(const PendingTaps::Module& module,
+                                                                  bool is_final) {
+  Pieces pieces;
+  for (const auto& [call, tap] : module.calls)
+    std::ranges::move(pending_.load(*tap), std::back_inserter(pieces));
+  return by_value(pieces, read_calls(pieces.front().piece, budget_bytes_ + (2 * module.bytes), is_final),
+                  false);
 }
 
 bool TapMatcher::settle_by_position(Regular& regular) {
@@ -158,7 +190,8 @@ bool TapMatcher::settle_by_position(Regular& regular) {
   const bool is_known = !calls_of(first.name).empty();
   if (is_known && !regular.fit.agrees && !aligner_.is_by_position(regular.pieces)) return false;
   if (!regular.fit.agrees && is_result_part(first.name) && settle_sharded_result(regular)) return true;
-  if (regular.fit.agrees && !regular.aligned.assembly.is_partial_sum && !aligner_.is_by_position(regular.pieces)) {
+  if (regular.fit.agrees && !regular.aligned.assembly.is_partial_sum &&
+      !aligner_.is_by_position(regular.pieces)) {
     JudgedRows& judged = regular.rows.value();
     const Move move = value_aligner(first.samples).accept_regular(regular.pieces, judged.rows, [&] {
       return read_call(first.name, first.samples);
@@ -182,11 +215,13 @@ bool TapMatcher::settle_sharded_result(const Regular& regular) {
   if (!found || !found->alignment.fit.agrees || !found->alignment.map.summed.empty()) return false;
   const std::optional<ShardMap> shards = shard_map_for(*found, first.name);
   const auto is_ordered_shard = [&](const RankRegion& holder) {
-    return holder.region != whole_region(shards->shape) && std::ranges::all_of(holder.region, [](const std::vector<Range>& ranges) {
+    return holder.region != whole_region(shards->shape) &&
+           std::ranges::all_of(holder.region, [](const std::vector<Range>& ranges) {
              return std::ranges::is_sorted(ranges, {}, &Range::begin);
            });
   };
-  if (!shards || found->alignment.has_filler || !std::ranges::all_of(shards->holders, is_ordered_shard)) return false;
+  if (!shards || found->alignment.has_filler || !std::ranges::all_of(shards->holders, is_ordered_shard))
+    return false;
   report_by_value(*found, nullptr);
   return true;
 }
@@ -196,7 +231,7 @@ void TapMatcher::settle_mismatch(Regular& regular, const std::optional<ByValue>&
     const ValueAlignment& found = alone->alignment;
     // A map that was fitted to the wrong values is bound to be a little closer.
     const bool is_closer = found.fit.error < regular.fit.error / (found.known == nullptr ? 2 : 1);
-    if (is_as_full_as(found, regular.aligned) && (is_closer || !regular.exists())) {
+    if (regular.allows(found) && (is_closer || !regular.exists())) {
       report_by_value(*alone, &regular);
       return;
     }
@@ -211,6 +246,7 @@ TapMatcher::Regular TapMatcher::as_regular(const Pieces& pieces) {
   Regular best;
   for (const Pieces& choice : choices) {
     Regular regular{choice, aligner_.infer(choice, reference_, comparison_)};
+    regular.is_padding_known = aligner_.is_padding_known(choice.front().piece.name, reference_.padding());
     regular.fit = regular.aligned.fit.value_or(Comparison::Fit{regular.exists(), HUGE_VAL});
     if (regular.fit.agrees) {
       regular.rows = comparison_.assess(regular.aligned.piece, regular.aligned.assembly);
@@ -223,7 +259,8 @@ TapMatcher::Regular TapMatcher::as_regular(const Pieces& pieces) {
   return best;
 }
 
-std::optional<TapMatcher::ByValue> TapMatcher::by_value(const Pieces& pieces, std::vector<ReferenceTap> references,
+std::optional<TapMatcher::ByValue> TapMatcher::by_value(const Pieces& pieces,
+                                                        std::vector<ReferenceTap> references,
                                                         bool has_guess) {
   constexpr int64_t kLargeTap = int64_t{1} << 20;
   constexpr int kMaxFailedSearches = 4;
@@ -233,8 +270,10 @@ std::optional<TapMatcher::ByValue> TapMatcher::by_value(const Pieces& pieces, st
   const bool may_search = !is_large || !has_guess || failed_searches_ < kMaxFailedSearches;
   std::optional<ByValue> best;
   for (Pieces& choice : stage_choices(pieces, aligner_.layout())) {
-    std::optional<ValueAlignment> found = value_aligner(pieces.front().piece.samples).align(choice, references, may_search);
-    if (found && (!best || found->fit.agrees || found->fit.error < best->alignment.fit.error)) best = {std::move(choice), {}, std::move(*found)};
+    std::optional<ValueAlignment> found =
+        value_aligner(pieces.front().piece.samples).align(choice, references, may_search);
+    if (found && (!best || found->fit.agrees || found->fit.error < best->alignment.fit.error))
+      best = {std::move(choice), {}, std::move(*found)};
     if (best && best->alignment.fit.agrees) break;
   }
   const bool agrees = best && best->alignment.fit.agrees;
@@ -261,8 +300,8 @@ std::vector<ReferenceTap> TapMatcher::read_call(const std::string& tap, Range sa
   return references;
 }
 
-// The calls that are still to be compared come first, and then the others, up to `max_bytes`. In the end all of
-// the former are read.
+// The calls that are still to be compared come first, and then the others, up to `max_bytes`. In the end all
+// of the former are read.
 std::vector<ReferenceTap> TapMatcher::read_calls(const TapPiece& piece, size_t max_bytes, bool is_final) {
   const std::vector<std::string>& calls = calls_of(piece.name);
   std::vector<std::vector<ReferenceTap>> by_call(calls.size());
@@ -285,8 +324,9 @@ bool TapMatcher::are_called_alike(const PendingTaps::Module& module) const {
   size_t waiting = 0;
   for (const std::string& name : calls_of(first.first().name)) {
     const auto call = module.calls.find(TapKey::parse(name).call);
-    if (call == module.calls.end() ? !comparison_.has_row(name, first.first().samples)
-                                   : !std::ranges::equal(call->second->pieces, first.pieces, {}, &RankPiece::rank, &RankPiece::rank))
+    if (call == module.calls.end()
+            ? !comparison_.has_row(name, first.first().samples)
+            : !std::ranges::equal(call->second->pieces, first.pieces, {}, &RankPiece::rank, &RankPiece::rank))
       return false;
     waiting += call == module.calls.end() ? 0 : 1;
   }

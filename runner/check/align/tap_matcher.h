@@ -41,7 +41,8 @@ class TapMatcher {
    public:
     virtual ~Sink() = default;
     // `rows` are the result of comparing `aligned`.
-    virtual void add_by_position(const std::vector<RankPiece>& pieces, const Aligned& aligned, JudgedRows rows) = 0;
+    virtual void add_by_position(const std::vector<RankPiece>& pieces, const Aligned& aligned,
+                                 JudgedRows rows) = 0;
     virtual void add_by_value(MatchedTap tap) = 0;
   };
 
@@ -62,8 +63,10 @@ class TapMatcher {
     Aligned aligned;
     std::optional<JudgedRows> rows;
     Comparison::Fit fit;
+    bool is_padding_known = true;
 
     bool exists() const { return !aligned.assembly.versions.empty(); }
+    bool allows(const ValueAlignment& found) const;
     void set_guessed() {
       aligned.assembly.doubt = Doubt::guessed;
       rows.reset();
@@ -81,10 +84,12 @@ class TapMatcher {
   bool settle_module(PendingTaps::Module& module, const Regular& regular, bool is_final);
   bool settle_by_position(Regular& regular);
   bool settle_sharded_result(const Regular& regular);
+  void settle_equal_calls(const PendingTaps::Tap& tap);
   void settle_mismatch(Regular& regular, const std::optional<ByValue>& alone);
 
   Regular as_regular(const Pieces& pieces);
   std::optional<ByValue> by_value(const Pieces& pieces, std::vector<ReferenceTap> references, bool has_guess);
+  std::optional<ByValue> all_calls_by_value(const PendingTaps::Module& module, bool is_final);
   void report_by_position(Regular& regular);
   void report_by_value(const ByValue& found, const Regular* regular);
   std::optional<ShardMap> shard_map_for(const ByValue& found, const std::string& tap) const;

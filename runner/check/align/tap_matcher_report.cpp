@@ -27,14 +27,16 @@ bool is_only_shifted(const TapMap& map, const std::vector<ReferenceTap>& referen
 
 void TapMatcher::report_by_position(Regular& regular) {
   const Aligned& aligned = regular.aligned;
-  sink_.add_by_position(regular.pieces, aligned,
-                        regular.rows ? std::move(*regular.rows) : comparison_.assess(aligned.piece, aligned.assembly));
+  sink_.add_by_position(
+      regular.pieces, aligned,
+      regular.rows ? std::move(*regular.rows) : comparison_.assess(aligned.piece, aligned.assembly));
 }
 
 std::optional<ShardMap> TapMatcher::shard_map_for(const ByValue& found, const std::string& tap) const {
   if (!found.alignment.is_complete()) return std::nullopt;
   TapPiece batch{tap, found.pieces.front().piece.samples};
-  batch.placement.padded = aligner_.padded_axes_of(batch, found.references.front().piece.values.shape(), reference_.padding());
+  batch.placement.padded =
+      aligner_.padded_axes_of(batch, found.references.front().piece.values.shape(), reference_.padding());
   return shard_map_of(found.alignment.map, batch, aligner_.layout());
 }
 
@@ -54,14 +56,16 @@ void TapMatcher::add_sample(const ByValue& found, size_t index, const Move& move
       if (std::ranges::count(ranks, each.rank) == 0) ranks.push_back(each.rank);
     }
   }
-  if (row.state == TapState::diverged && joined.copies_differ) row.note += ", and its replicas differ";
+  if (row.state == TapState::diverged && joined.copies_differ && aligner_.layout().ranks_per_forward() > 1)
+    row.note += ", and its replicas differ";
   if (row.state == TapState::pass && joined.missing_rows > 0) {
     row.note = fmt::format("it lacks {} of the reference's", counted(joined.missing_rows, "row"));
     if (found.alignment.fit.agrees) tap.rows.doubt = Doubt::incomplete;
   } else if (row.state == TapState::pass) {
     row.note = move.note;
   }
-  if (joined.missing_rows == 0 && !is_optional) tap.samples.push_back({piece.name, piece.samples, piece.placement, *joined.values});
+  if (joined.missing_rows == 0 && !is_optional)
+    tap.samples.push_back({piece.name, piece.samples, piece.placement, *joined.values});
   tap.rows.rows.push_back(std::move(row));
   tap.rows.ranks.push_back(std::move(ranks));
 }
@@ -75,16 +79,21 @@ void TapMatcher::report_by_value(const ByValue& found, const Regular* regular) {
   Doubt doubt = Doubt::guessed;
   if (alignment.fit.agrees && !alignment.lacks_rows) {
     const bool should_be_in_place = regular != nullptr && regular->aligned.is_in_place;
-    move = value_aligner(first.samples)
-               .accept(first.name, alignment, should_be_in_place && !is_only_shifted(alignment.map, references));
+    move =
+        value_aligner(first.samples)
+            .accept(first.name, alignment, should_be_in_place && !is_only_shifted(alignment.map, references));
     if (move.is_moved) doubt = Doubt::moved;
   } else if (!alignment.fit.agrees && regular != nullptr && alignment.is_complete()) {
     // On one rank, a map that comes this close is no guess.
     constexpr double kClose = 0.1;
-    const bool is_evident = layout.ranks_per_forward() == 1 && alignment.fit.error < kClose &&
-                            aligner_.is_padding_known(first.name, reference_.padding());
-    if (is_evident || (regular->exists() && regular->aligned.assembly.doubt == Doubt::none)) doubt = Doubt::none;
+    const bool is_evident =
+        layout.ranks_per_forward() == 1 && alignment.fit.error < kClose && regular->is_padding_known;
+    if (is_evident || (regular->exists() && regular->aligned.assembly.doubt == Doubt::none))
+      doubt = Doubt::none;
   }
+
+  if (alignment.with_filler && !alignment.fit.agrees)
+    value_aligner(first.samples).allow(first.name, *alignment.with_filler);
 
   const std::string description = describe(alignment.map, layout);
   bool has_stored_pieces = false;
@@ -103,7 +112,8 @@ void TapMatcher::report_by_value(const ByValue& found, const Regular* regular) {
     if (tap.rows.rows.empty()) continue;
     for (TapRow& row : tap.rows.rows) row.inferred = description;
     tap.shard_map = shard_map_for(found, call.name);
-    const bool is_plain = std::ranges::all_of(tap.rows.rows, [](const TapRow& row) { return row.note.empty(); });
+    const bool is_plain =
+        std::ranges::all_of(tap.rows.rows, [](const TapRow& row) { return row.note.empty(); });
     if (!is_plain && !std::exchange(has_stored_pieces, true)) tap.pieces = pieces;
     sink_.add_by_value(std::move(tap));
   }

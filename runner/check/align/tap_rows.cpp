@@ -20,7 +20,8 @@ Array swap_last_axes(const Array& values, int64_t a, int64_t b, Shape shape) {
   std::byte* target = swapped.bytes().data();
   for (int64_t start = 0, count = values.size(); start < count; start += a * b) {
     for (int64_t i = 0; i < a; ++i) {
-      for (int64_t j = 0; j < b; ++j, source += size) std::memcpy(target + ((start + (j * a) + i) * size), source, size);
+      for (int64_t j = 0; j < b; ++j, source += size)
+        std::memcpy(target + ((start + (j * a) + i) * size), source, size);
     }
   }
   return swapped;
@@ -212,7 +213,8 @@ TapRows::TapRows(const std::vector<RankPiece>& pieces, const std::vector<Referen
   }
 }
 
-std::vector<JoinedTap> TapRows::join(const RowMap& map, const ColumnMaps& columns, std::optional<int> rank) const {
+std::vector<JoinedTap> TapRows::join(const RowMap& map, const ColumnMaps& columns,
+                                     std::optional<int> rank) const {
   RowJoiner joiner(tables_.reference, tables_.pieces.front().values.dtype());
   for (size_t i = 0; i < tables_.pieces.size(); ++i) {
     if (rank.value_or(tables_.pieces[i].rank) == tables_.pieces[i].rank)
@@ -223,7 +225,8 @@ std::vector<JoinedTap> TapRows::join(const RowMap& map, const ColumnMaps& column
     std::optional<Array>& values = taps.emplace_back(joiner.result(tables_.blocks[i], tables_.kinds)).values;
     const Shape& shape = references_[i].piece.values.shape();
     if (values)
-      values = swap_last_axes(*values, elements_after(shape, axis_.index_in(shape)), axis_.width(shape), shape);
+      values =
+          swap_last_axes(*values, elements_after(shape, axis_.index_in(shape)), axis_.width(shape), shape);
   }
   return taps;
 }

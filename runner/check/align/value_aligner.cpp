@@ -25,18 +25,21 @@ TapShapes shapes_of(const std::vector<RankPiece>& pieces, const std::vector<Refe
   for (const auto& [rank, piece] : pieces)
     shapes.pieces.push_back({rank, TapKey::parse(piece.name).call, piece.values.shape()});
   for (const auto& [piece, is_optional] : references)
-    shapes.references.push_back({TapKey::parse(piece.name).call, piece.samples.begin, piece.values.shape(), is_optional});
+    shapes.references.push_back(
+        {TapKey::parse(piece.name).call, piece.samples.begin, piece.values.shape(), is_optional});
   return shapes;
 }
 
-// Gives each piece the sum of its call over `axes`. Fails if the terms differ in shape, or if there is only one.
+// Gives each piece the sum of its call over `axes`. Fails if the terms differ in shape, or if there is only
+// one.
 std::optional<std::vector<RankPiece>> summed_over(std::vector<RankPiece> pieces, const AxisNames& axes,
                                                   const Layout& layout) {
   if (axes.empty()) return pieces;
   std::map<std::pair<std::string, int>, std::vector<size_t>> sums;
   for (size_t i = 0; i < pieces.size(); ++i) {
     int first = pieces[i].rank;
-    for (const std::string& axis : axes) first -= layout.index_along(axis, pieces[i].rank) * layout.stride(axis);
+    for (const std::string& axis : axes)
+      first -= layout.index_along(axis, pieces[i].rank) * layout.stride(axis);
     std::vector<size_t>& terms = sums[{pieces[i].piece.name, first}];
     terms.push_back(i);
     if (pieces[i].piece.values.shape() != pieces[terms.front()].piece.values.shape()) return std::nullopt;
@@ -87,6 +90,17 @@ bool is_credible(const ValueAlignment& found, DType dtype, double epsilon) {
   return !found.has_filler && (is_precise || is_simple(map.rows));
 }
 
+// True if rows that had a place now match nothing, while all others are where they were.
+bool loses_copies(const RowMap& before, const RowMap& now) {
+  bool loses = false;
+  for (size_t k = 0; k < before.pieces.size(); ++k) {
+    const RowMap::Piece& a = before.pieces[k];
+    const RowMap::Piece& b = now.pieces[k];
+    for (size_t i = 0; i < a.rows.size(); ++i) loses |= a.is_certain[i] && b.rows[i] == kUnmapped;
+  }
+  return loses && !contradict(before, now);
+}
+
 bool has_varied_rows(const Array& values) {
   constexpr int64_t kPairs = 8;
   const int64_t width = ChannelAxis().width(values.shape());
@@ -102,7 +116,8 @@ bool has_varied_rows(const Array& values) {
 
 double epsilon_for(const Comparison& comparison, DType tap) {
   const Comparison::Options& options = comparison.options();
-  return std::max({epsilon_of(options.dtype), epsilon_of(options.variant_dtype.value_or(options.dtype)), epsilon_of(tap)});
+  return std::max({epsilon_of(options.dtype), epsilon_of(options.variant_dtype.value_or(options.dtype)),
+                   epsilon_of(tap)});
 }
 
 bool agrees_with(const Comparison& comparison, const ReferenceTap& reference, const JoinedTap& tap) {
@@ -114,7 +129,8 @@ bool agrees_with(const Comparison& comparison, const ReferenceTap& reference, co
 // Tries maps for one module, and keeps the best.
 class ValueAligner::Search {
  public:
-  Search(const ValueAligner& owner, const std::vector<RankPiece>& pieces, const std::vector<ReferenceTap>& references)
+  Search(const ValueAligner& owner, const std::vector<RankPiece>& pieces,
+         const std::vector<ReferenceTap>& references)
       : owner_(owner),
         pieces_(pieces),
         references_(references),
@@ -127,8 +143,10 @@ class ValueAligner::Search {
     for (const AxisNames& sum : possible_sums(owner_.aligner_.known_mesh(pieces_), dtype_)) {
       const auto terms = is_settled() ? std::nullopt : summed_over(pieces_, sum, owner_.aligner_.layout());
       for (const ChannelAxis axis : terms ? channel_axes(pieces_, references_) : std::vector<ChannelAxis>()) {
-        const bool has_work = step != &Search::try_known || !owner_.known_.row_maps(shapes_, axis, false).empty();
-        if (!is_settled() && has_work) (this->*step)(TapRows(*terms, references_, axis, epsilon_), {shapes_, axis, sum});
+        const bool has_work =
+            step != &Search::try_known || !owner_.known_.row_maps(shapes_, axis, false).empty();
+        if (!is_settled() && has_work)
+          (this->*step)(TapRows(*terms, references_, axis, epsilon_), {shapes_, axis, sum});
       }
     }
   }
@@ -136,16 +154,19 @@ class ValueAligner::Search {
   void try_known(const TapRows& rows, const TapMap& view) {
     std::vector<ColumnMaps> columns = owner_.known_.column_maps(shapes_, view.axis);
     if (auto plain = contiguous_columns(rows.tables()))
-      columns.insert(shapes_.has_all_channels(view.axis) ? columns.begin() : columns.end(), std::move(*plain));
+      columns.insert(shapes_.has_all_channels(view.axis) ? columns.begin() : columns.end(),
+                     std::move(*plain));
     for (const TapMap* known : owner_.known_.row_maps(shapes_, view.axis, false)) {
       for (const ColumnMaps& each : columns) {
-        if (!is_settled()) keep_better(measure(rows, {shapes_, view.axis, view.summed, each, known->rows}, known));
+        if (!is_settled())
+          keep_better(measure(rows, {shapes_, view.axis, view.summed, each, known->rows}, known));
       }
     }
   }
 
   void search_rows(const TapRows& rows, const TapMap& view) {
-    if (shapes_.has_all_channels(view.axis) && !may_be_tokens(view.axis)) search(rows, view, contiguous_columns(rows.tables()));
+    if (shapes_.has_all_channels(view.axis) && !may_be_tokens(view.axis))
+      search(rows, view, contiguous_columns(rows.tables()));
   }
 
   void search_columns(const TapRows& rows, const TapMap& view) {
@@ -165,7 +186,9 @@ class ValueAligner::Search {
   bool is_settled() const { return best_ && best_->fit.agrees && !best_->lacks_rows; }
 
   // In [batch, tokens, channels], a split of the channels must not be taken for one of the rows.
-  bool may_be_tokens(ChannelAxis axis) const { return axis.axis == 1 && shapes_.references.front().shape.size() == 3; }
+  bool may_be_tokens(ChannelAxis axis) const {
+    return axis.axis == 1 && shapes_.references.front().shape.size() == 3;
+  }
 
   void search(const TapRows& rows, TapMap map, const std::optional<ColumnMaps>& columns) {
     if (!columns || is_settled()) return;
@@ -173,19 +196,25 @@ class ValueAligner::Search {
     map.columns = *columns;
     map.rows = find_rows(rows.tables(), map.columns, known.empty() ? nullptr : &known.front()->rows);
     ValueAlignment found = measure(rows, std::move(map), nullptr);
+    if (!is_credible(found, dtype_, epsilon_)) return;
     // What was a real row in a tap of this extent has not become filler or vanished: it is wrong.
-    const bool leaves_more_out = !known.empty() && best_ && best_->known != nullptr &&
-                                 ((found.has_filler && found.map.unmapped_rows() > known.front()->unmapped_rows()) ||
-                                  (!found.is_complete() && best_->is_complete()));
-    if (!leaves_more_out && is_credible(found, dtype_, epsilon_)) keep_better(std::move(found));
+    const bool has_known = !known.empty() && best_ && best_->known != nullptr;
+    if (has_known && !found.is_complete() && best_->is_complete()) return;
+    if (!has_known || !found.has_filler || !loses_copies(known.front()->rows, found.map.rows)) {
+      keep_better(std::move(found));
+    } else if (found.fit.agrees) {
+      best_->with_filler = std::move(found.map);
+    }
   }
 
   ValueAlignment measure(const TapRows& rows, TapMap map, const TapMap* known) const {
     ValueAlignment result{.taps = rows.join(map.rows, map.columns), .fit = {true}, .known = known};
     std::set<int> ranks;
     for (const RankPiece& each : pieces_) ranks.insert(each.rank);
-    result.has_filler = map.unmapped_rows() > std::ssize(ranks) * std::ranges::count(rows.tables().kinds, RowKind::padding);
-    for (const Indices& columns : map.columns) result.has_filler |= std::ranges::count(columns, kUnmapped) > 0;
+    result.has_filler =
+        map.unmapped_rows() > std::ssize(ranks) * std::ranges::count(rows.tables().kinds, RowKind::padding);
+    for (const Indices& columns : map.columns)
+      result.has_filler |= std::ranges::count(columns, kUnmapped) > 0;
     result.map = std::move(map);
     for (size_t i = 0; i < references_.size(); ++i) {
       const JoinedTap& tap = result.taps[i];
@@ -227,7 +256,8 @@ class ValueAligner::Search {
 Assembly as_assembly(const JoinedTap& tap) { return {{Version{tap.values.value()}}}; }
 
 std::optional<ValueAlignment> ValueAligner::align(const std::vector<RankPiece>& pieces,
-                                                  const std::vector<ReferenceTap>& references, bool may_search) const {
+                                                  const std::vector<ReferenceTap>& references,
+                                                  bool may_search) const {
   const std::vector<RankPiece> ordered = in_call_order(pieces);
   const auto has_values = [](const ReferenceTap& each) { return each.piece.values.size() > 0; };
   if (ordered.empty() || std::ranges::none_of(references, has_values)) return std::nullopt;
@@ -236,8 +266,9 @@ std::optional<ValueAlignment> ValueAligner::align(const std::vector<RankPiece>& 
     const DType theirs = each.piece.values.dtype();
     return is_complex(theirs) == is_complex(dtype) && is_floating(theirs) == is_floating(dtype);
   };
-  if (!std::ranges::all_of(references, is_alike) ||
-      !std::ranges::all_of(ordered, [&](const RankPiece& each) { return each.piece.values.dtype() == dtype; }))
+  if (!std::ranges::all_of(references, is_alike) || !std::ranges::all_of(ordered, [&](const RankPiece& each) {
+        return each.piece.values.dtype() == dtype;
+      }))
     return std::nullopt;
   Search search(*this, ordered, references);
   search.for_each_view(&Search::try_known);
@@ -251,13 +282,15 @@ std::optional<ValueAlignment> ValueAligner::align(const std::vector<RankPiece>& 
 std::vector<int> ValueAligner::ranks_at_fault(const std::vector<RankPiece>& pieces,
                                               const std::vector<ReferenceTap>& references, const TapMap& map,
                                               size_t index) const {
-  const std::vector<RankPiece> terms = summed_over(in_call_order(pieces), map.summed, aligner_.layout()).value();
+  const std::vector<RankPiece> terms =
+      summed_over(in_call_order(pieces), map.summed, aligner_.layout()).value();
   const TapRows rows(terms, references, map.axis, 0);
   std::set<int> all;
   for (const RankPiece& each : terms) all.insert(each.rank);
   std::vector<int> alone;
   std::ranges::copy_if(all, std::back_inserter(alone), [&](int rank) {
-    return all.size() > 1 && !agrees_with(comparison_, references[index], rows.join(map.rows, map.columns, rank)[index]);
+    return all.size() > 1 &&
+           !agrees_with(comparison_, references[index], rows.join(map.rows, map.columns, rank)[index]);
   });
   return alone.empty() ? std::vector(all.begin(), all.end()) : alone;
 }
@@ -273,7 +306,8 @@ Move ValueAligner::accept_regular(const std::vector<RankPiece>& pieces, const st
   if (ordered.empty() || !has_varied_rows(ordered.front().piece.values)) return {};
   TapShapes shapes = shapes_of(ordered, {});
   for (const TapRow& row : rows)
-    shapes.references.push_back({shapes.pieces.front().call, row.sample, row.reference_shape.value_or(Shape())});
+    shapes.references.push_back(
+        {shapes.pieces.front().call, row.sample, row.reference_shape.value_or(Shape())});
   std::vector<const TapMap*> rivals = known_.row_maps(shapes, {}, true);
   if (!rivals.empty() && shapes.has_all_channels({})) {
     const std::vector<ReferenceTap> references = read();

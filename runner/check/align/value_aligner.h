@@ -23,6 +23,8 @@ struct ValueAlignment {
   // True if some required reference has no rows at all, and if some has only a part of them.
   bool lacks_taps = false;
   bool lacks_rows = false;
+  // A map under which the tap would agree, by taking for filler what were real rows under `known`.
+  std::optional<TapMap> with_filler;
 
   bool is_complete() const { return !lacks_taps && !lacks_rows; }
 };
@@ -35,21 +37,26 @@ struct ValueAlignment {
 class ValueAligner {
  public:
   // The arguments must outlive this object.
-  ValueAligner(const Aligner& aligner, const Comparison& comparison) : aligner_(aligner), comparison_(comparison) {}
+  ValueAligner(const Aligner& aligner, const Comparison& comparison)
+      : aligner_(aligner), comparison_(comparison) {}
 
   // `pieces` are from any calls of one module. Returns an alignment that agrees if there is one, or else the
-  // best guess, or nothing if the tensors cannot be lined up. Without `may_search`, only known maps are tried.
+  // best guess, or nothing if the tensors cannot be lined up. Without `may_search`, only known maps are
+  // tried.
   std::optional<ValueAlignment> align(const std::vector<RankPiece>& pieces,
                                       const std::vector<ReferenceTap>& references, bool may_search) const;
   // The ranks whose own rows are enough to make `references[index]` diverge, or else all that have pieces.
-  std::vector<int> ranks_at_fault(const std::vector<RankPiece>& pieces, const std::vector<ReferenceTap>& references,
-                                  const TapMap& map, size_t index) const;
+  std::vector<int> ranks_at_fault(const std::vector<RankPiece>& pieces,
+                                  const std::vector<ReferenceTap>& references, const TapMap& map,
+                                  size_t index) const;
 
   // These record that a tap agrees, and return whether its rows have moved.
   Move accept(const std::string& tap, const ValueAlignment& alignment, bool should_be_in_place);
   // `read` returns the tap's references, which are seldom needed.
   Move accept_regular(const std::vector<RankPiece>& pieces, const std::vector<TapRow>& rows,
                       const std::function<std::vector<ReferenceTap>()>& read);
+  // Lets later taps agree under a map that `tap` was refused, so that one doubt does not cost them all.
+  void allow(const std::string& tap, const TapMap& map) { known_.add_moved(tap, map); }
 
  private:
   class Search;

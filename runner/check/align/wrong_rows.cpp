@@ -49,7 +49,9 @@ class WrongRows {
     placed_ += row == kUnmapped || tables_.kinds[row] == RowKind::padding ? 0 : 1;
   }
 
-  Range block_of(int64_t row) const { return *std::ranges::upper_bound(tables_.blocks, row, {}, &Range::end); }
+  Range block_of(int64_t row) const {
+    return *std::ranges::upper_bound(tables_.blocks, row, {}, &Range::end);
+  }
 
   // Walks the piece in the direction of `step`, and extends each run over the missing rows that follow it.
   void continue_runs(const MatchedPiece& piece, int64_t step) {
@@ -62,7 +64,8 @@ class WrongRows {
       const int64_t before = all.contains(i - (2 * step)) ? rows[i - (2 * step)] : kUnmapped;
       for (const int64_t next : {before == kUnmapped ? last + step : (2 * last) - before, last + step}) {
         const RowKind kind = block_of(last).contains(next) ? tables_.kinds[next] : RowKind::optional;
-        const bool is_wanted = kind == RowKind::required || (kind == RowKind::padding && rows[i] == kUnmapped);
+        const bool is_wanted =
+            kind == RowKind::required || (kind == RowKind::padding && rows[i] == kUnmapped);
         if (!is_wanted || copies_[next] > 0 || own[next] > 0) continue;
         if (rows[i] != kUnmapped) --own[rows[i]];
         ++own[next];
@@ -96,7 +99,7 @@ class WrongRows {
       std::vector<bool>& seen = seen_by_rank.try_emplace(piece.rank, copies_.size()).first->second;
       for (int64_t i = 0; i < piece.values.rows(); ++i) {
         const int64_t row = piece.map->rows[i];
-        if (row == kUnmapped || (seen[row] && piece.map->is_certain[i])) own.push_back(i);
+        if (row == kUnmapped || (seen[row] && tables_.kinds[row] != RowKind::padding)) own.push_back(i);
         if (row != kUnmapped) seen[row] = true;
       }
       const auto is_earlier_replica = [&](const MatchedPiece& other) {

@@ -146,7 +146,8 @@ std::vector<MeshAxis> Aligner::known_mesh(const std::vector<RankPiece>& pieces) 
   const TapPiece& piece = pieces.front().piece;
   const StatedPlacement stated = stated_for(piece.name);
   const std::vector<NamedAxis> all = layout().axes();
-  const Spread by_default{is_output(piece.name) && !is_result_part(piece.name) ? Kind::replicated : Kind::unknown};
+  const Spread by_default{is_output(piece.name) && !is_result_part(piece.name) ? Kind::replicated
+                                                                               : Kind::unknown};
   std::set<int> ranks;
   for (const RankPiece& each : pieces) ranks.insert(each.rank);
   std::vector<MeshAxis> mesh;
@@ -159,14 +160,16 @@ std::vector<MeshAxis> Aligner::known_mesh(const std::vector<RankPiece>& pieces) 
     if (degree == 1) continue;
     const size_t i = std::ranges::find(all, axis) - all.begin();
     Spread spread = i < piece.placement.spreads.size() ? piece.placement.spreads[i] : Spread();
-    if (const auto found = stated.spreads.find(axis.name); found != stated.spreads.end()) spread = found->second;
+    if (const auto found = stated.spreads.find(axis.name); found != stated.spreads.end())
+      spread = found->second;
     if (spread.kind == Kind::unknown) spread = by_default;
     spread.axis = wrap_axis(spread.axis, piece.values.shape());
     covered *= degree;
     mesh.push_back({axis.name, degree, stride = std::max(1, stride / degree), spread});
   }
   // Ranks that form no grid can only be taken as one axis.
-  if (covered != std::ssize(ranks)) return {{mesh.front().name, static_cast<int>(ranks.size()), 1, by_default}};
+  if (covered != std::ssize(ranks))
+    return {{mesh.front().name, static_cast<int>(ranks.size()), 1, by_default}};
   return mesh;
 }
 
@@ -176,8 +179,9 @@ bool Aligner::is_by_position(const std::vector<RankPiece>& pieces) const {
   if (options_.stated.empty()) return false;
   const StatedPlacement stated = stated_for(tap);
   const std::vector<MeshAxis> mesh = known_mesh(pieces);
-  return mesh.empty() ? stated.sample_axis.has_value()
-                      : std::ranges::all_of(mesh, [&](const MeshAxis& each) { return stated.spreads.contains(each.name); });
+  return mesh.empty() ? stated.sample_axis.has_value() : std::ranges::all_of(mesh, [&](const MeshAxis& each) {
+    return stated.spreads.contains(each.name);
+  });
 }
 
 std::vector<PaddedDim> Aligner::padded_dims(const std::string& tap, const Shape& shape,
@@ -229,13 +233,16 @@ std::vector<PaddedAxis> Aligner::padded_axes_of(const TapPiece& piece, const Sha
                      options_.cell.trim ? std::optional(batch_of(piece.samples)) : std::nullopt);
 }
 
-std::vector<PaddedAxis> Aligner::untrimmed_axes_of(const TapPiece& reference, const PaddingMap& padding) const {
+std::vector<PaddedAxis> Aligner::untrimmed_axes_of(const TapPiece& reference,
+                                                   const PaddingMap& padding) const {
   const Shape& shape = reference.values.shape();
-  return padded_axes(padded_dims(reference.name, shape, padding), shape, options_.dims, reference.samples, std::nullopt);
+  return padded_axes(padded_dims(reference.name, shape, padding), shape, options_.dims, reference.samples,
+                     std::nullopt);
 }
 
 bool Aligner::is_padding_known(const std::string& tap, const PaddingMap& padding) const {
-  return stated_for(tap).padding || !padding.contains(tap) || std::ranges::all_of(padding.at(tap), &PaddedDim::is_certain);
+  return stated_for(tap).padding || !padding.contains(tap) ||
+         std::ranges::all_of(padding.at(tap), &PaddedDim::is_certain);
 }
 
 std::vector<Candidate> Aligner::candidates(const std::vector<RankPiece>& pieces, const Shape& shape,
@@ -344,11 +351,14 @@ Aligned Aligner::infer(const std::vector<RankPiece>& pieces, StoredTaps& referen
     return aligned;
   }
   mark_guesses(chosen, pieces, *shape, reference.padding(), assembly);
-  const bool has_sample_axis = piece.samples.size() == 1 || (chosen.sample_axis && (*shape)[*chosen.sample_axis] == 1);
-  aligned.is_in_place = has_sample_axis && (!has_unknown || chosen.splits.empty()) && !assembly.is_partial_sum;
+  const bool has_sample_axis =
+      piece.samples.size() == 1 || (chosen.sample_axis && (*shape)[*chosen.sample_axis] == 1);
+  aligned.is_in_place =
+      has_sample_axis && (!has_unknown || chosen.splits.empty()) && !assembly.is_partial_sum;
   if (assembly.is_inferred) {
     if (!aligned.fit) aligned.fit = comparison.fit(aligned.piece, assembly);
-    assembly.doubt = aligned.fit->agrees ? Doubt::guessed : doubt_about(chosen, pieces, aligned, *shape, reference);
+    assembly.doubt =
+        aligned.fit->agrees ? Doubt::guessed : doubt_about(chosen, pieces, aligned, *shape, reference);
   }
   return aligned;
 }

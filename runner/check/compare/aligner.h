@@ -50,7 +50,8 @@ class Aligner {
   // These take the pieces of one call, in rank order, from the ranks that made it. as_declared() is for a run
   // that has no reference to infer from, and treats unknown spreads as replicated.
   Aligned as_declared(const std::vector<RankPiece>& pieces) const;
-  Aligned infer(const std::vector<RankPiece>& pieces, StoredTaps& reference, const Comparison& comparison) const;
+  Aligned infer(const std::vector<RankPiece>& pieces, StoredTaps& reference,
+                const Comparison& comparison) const;
   // The layout axes along which the pieces' ranks differ, with the spreads that are known.
   std::vector<MeshAxis> known_mesh(const std::vector<RankPiece>& pieces) const;
   // True for an output, and for a tap whose placement the case states in full.

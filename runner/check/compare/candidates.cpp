@@ -173,7 +173,8 @@ Assembly Candidate::assemble(std::vector<RankPiece> pieces) const {
       piece.placement.shards.push_back({split.axis, split.extent, own});
     }
   }
-  const auto overlapping = std::ranges::find_if(splits, [](const AxisSplit& each) { return !each.replicated.empty(); });
+  const auto overlapping =
+      std::ranges::find_if(splits, [](const AxisSplit& each) { return !each.replicated.empty(); });
   if (overlapping == splits.end()) return lockstep::assemble(pieces);
   Assembly assembly = lockstep::assemble(with_replicated_apart(pieces, *overlapping));
   for (Version& version : assembly.versions) {
@@ -231,12 +232,15 @@ Shape concatenated_shape(const std::vector<RankPiece>& pieces, const std::vector
     const auto parts = parts_along(pieces, mesh, axis);
     if (!parts) continue;
     shape[axis] = std::reduce(parts->sizes.begin(), parts->sizes.end());
-    const auto declared = std::ranges::find_if(mesh, [&](const MeshAxis& each) { return each.shards(axis) && !each.spread.replicated_segments.empty(); });
+    const auto declared = std::ranges::find_if(mesh, [&](const MeshAxis& each) {
+      return each.shards(axis) && !each.spread.replicated_segments.empty();
+    });
     if (declared == mesh.end()) continue;
     const std::vector<int64_t>& shares = declared->spread.segments;
     const int64_t total = std::reduce(shares.begin(), shares.end());
     int64_t held = total;
-    for (const int64_t index : declared->spread.replicated_segments) held += shares.at(index) * (std::ssize(parts->sizes) - 1);
+    for (const int64_t index : declared->spread.replicated_segments)
+      held += shares.at(index) * (std::ssize(parts->sizes) - 1);
     shape[axis] = shape[axis] * total / held;
   }
   return shape;

@@ -74,7 +74,8 @@ void Comparison::enter(const JudgedRows& judged) {
     const Key key{place_of(row.tap), row.sample};
     if (rows_.contains(key) && (row.state != TapState::diverged || diverged_.contains(key))) continue;
     rows_[key] = row;
-    traits_[key] = {judged.is_inferred, judged.is_partial_sum, judged.doubt, judged.dtype, judged.are_mapped, judged.has_filler};
+    traits_[key] = {judged.is_inferred, judged.is_partial_sum, judged.doubt,
+                    judged.dtype,       judged.are_mapped,     judged.has_filler};
     note_shared_rounding(row, judged.dtype);
     suspects_.erase(key);
     if (row.state == TapState::diverged) diverged_.emplace(key, judged.ranks.at(i));

@@ -25,7 +25,8 @@ struct JudgedRows {
   // As in the Assembly.
   bool is_inferred = false;
   bool is_partial_sum = false;
-  // Under `moved` and `incomplete`, a row that passes with a note fails if a later divergence may be its doing.
+  // Under `moved` and `incomplete`, a row that passes with a note fails if a later divergence may be its
+  // doing.
   Doubt doubt = Doubt::none;
   DType dtype = DType::float32;
   // True if rows that match none of the reference's were left out.

@@ -63,7 +63,9 @@ class LaterTaps {
     return false;
   }
   // True if a gross error in `row` would have shown before the next divergence.
-  bool rule_out(const TapRow& row) const { return agreed_in_earlier_block_ || 2 * agreeing_count_ > tap_count_ + 2 || enclosing_module_agrees(row); }
+  bool rule_out(const TapRow& row) const {
+    return agreed_in_earlier_block_ || 2 * agreeing_count_ > tap_count_ + 2 || enclosing_module_agrees(row);
+  }
 
  private:
   size_t tap_count_;
@@ -120,7 +122,8 @@ void Comparison::resolve_doubts() {
     one_diverges |= traits.doubt == Doubt::none && !is_other_call;
     // A tap may feed nothing but the labels, and then later taps say nothing about it.
     const bool is_harmless = later.one_agrees() && (!has_labels || later.enclosing_module_agrees(row));
-    const bool is_ruled_out = traits.doubt != Doubt::none && row.figures.relative_error > kGrossError && later.rule_out(row);
+    const bool is_ruled_out =
+        traits.doubt != Doubt::none && row.figures.relative_error > kGrossError && later.rule_out(row);
     if (!(one_diverges ? is_other_call || is_ruled_out : is_harmless)) {
       later.add_divergence(row);
       continue;
@@ -140,8 +143,8 @@ void Comparison::fail_suspects(const std::map<Key, const TapRow*>& causes) {
     TapRow& row = rows_.at(key);
     const auto cause = causes.find(key);
     // A module that did the same in an earlier block, to no effect, does so by design.
-    const bool is_by_design =
-        std::ranges::any_of(harmless, [&](const std::string& tap) { return is_same_in_other_block(tap, row.tap); });
+    const bool is_by_design = std::ranges::any_of(
+        harmless, [&](const std::string& tap) { return is_same_in_other_block(tap, row.tap); });
     if (cause == causes.end() || is_by_design || !may_be_from_other_rows(cause->second->figures)) {
       if (!is_by_design) harmless.insert(row.tap);
       row.note.clear();
@@ -156,7 +159,8 @@ void Comparison::fail_suspects(const std::map<Key, const TapRow*>& causes) {
 
 // A gross error that the next tap does not show may only be a wrong guess of the layout.
 std::string Comparison::doubt_after(const Key& first) const {
-  if (traits_.at(first).doubt != Doubt::guessed || !(rows_.at(first).figures.relative_error > kGrossError)) return "";
+  if (traits_.at(first).doubt != Doubt::guessed || !(rows_.at(first).figures.relative_error > kGrossError))
+    return "";
   const TapRow* last_agreeing = nullptr;
   for (size_t place = first.first + 1; place < order_.size(); ++place) {
     const auto entry = rows_.find({place, first.second});
@@ -164,7 +168,8 @@ std::string Comparison::doubt_after(const Key& first) const {
     if (entry->second.state == TapState::pass) last_agreeing = &entry->second;
     if (entry->second.state != TapState::diverged) continue;
     if (last_agreeing == nullptr) break;
-    return fmt::format("; if its inferred layout is wrong, the fault lies between {} and {}", last_agreeing->tap, order_[place]);
+    return fmt::format("; if its inferred layout is wrong, the fault lies between {} and {}",
+                       last_agreeing->tap, order_[place]);
   }
   return "";
 }
@@ -180,8 +185,8 @@ std::string Comparison::doubts_before(const Key& first) const {
     const auto entry = rows_.find({place, first.second});
     if (entry == rows_.end() || is_probe(entry->second.tap)) continue;
     const TapRow& row = entry->second;
-    const bool is_inside_seen =
-        std::ranges::any_of(enclosing_modules(row.tap), [&](std::string_view module) { return seen.contains(module); });
+    const bool is_inside_seen = std::ranges::any_of(
+        enclosing_modules(row.tap), [&](std::string_view module) { return seen.contains(module); });
     if (row.state == TapState::missing && !is_inside_seen && !seen.contains(module_of(row.tap)))
       skipped.insert(skipped.begin(), std::string(module_of(row.tap)));
     if (row.state == TapState::missing || row.state == TapState::pass) seen.insert(module_of(row.tap));

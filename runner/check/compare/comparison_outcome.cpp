@@ -197,7 +197,8 @@ std::vector<std::string> Comparison::left_out() const {
   // A Python model's padding is inferred, so its user may not expect this.
   if (has_padding && options_.calls_may_differ) parts.emplace_back("padded positions");
   if (!guessed.empty()) parts.push_back("the sharding of " + first_few(guessed));
-  if (!incomplete.empty()) parts.push_back("the rows that only the reference has in " + first_few(incomplete));
+  if (!incomplete.empty())
+    parts.push_back("the rows that only the reference has in " + first_few(incomplete));
   if (!recast.empty()) parts.push_back("the dtype of " + first_few(recast));
   if (!ignored.empty())
     parts.push_back(fmt::format("{} ignored or inside compiled code ({})",

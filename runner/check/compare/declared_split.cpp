@@ -21,10 +21,13 @@ struct SplitLevel {
   Order order = Order::contiguous;
 };
 
-std::vector<int64_t> part_of(const std::vector<int64_t>& positions, SplitLevel level, int64_t index, RangeOf range_of) {
+std::vector<int64_t> part_of(const std::vector<int64_t>& positions, SplitLevel level, int64_t index,
+                             RangeOf range_of) {
   std::vector<int64_t> part;
   const int64_t count = std::ssize(positions);
-  const auto add = [&](Range range) { part.insert(part.end(), positions.begin() + range.begin, positions.begin() + range.end); };
+  const auto add = [&](Range range) {
+    part.insert(part.end(), positions.begin() + range.begin, positions.begin() + range.end);
+  };
   if (level.order == Order::striped) {
     for (int64_t i = index; i < count; i += level.parts) part.push_back(positions[i]);
   } else if (level.order == Order::zigzag) {
@@ -59,7 +62,8 @@ std::vector<Range> segments_of(const Spread& spread, int64_t extent) {
 
 bool has_declared_order(const std::vector<MeshAxis>& mesh, int axis) {
   return std::ranges::any_of(mesh, [&](const MeshAxis& each) {
-    return each.shards(axis) && (each.spread.order != Order::contiguous || !each.spread.replicated_segments.empty());
+    return each.shards(axis) &&
+           (each.spread.order != Order::contiguous || !each.spread.replicated_segments.empty());
   });
 }
 

@@ -52,7 +52,8 @@ Judge::Judge(Options options, Sources sources, TapWriter& writer, BatchReference
       no_file_({.layout = options.layout}) {
   if (aligner_) {
     aligner_->use_keys(sources_.reference->notes().keys());
-    matcher_.emplace(*aligner_, *sources_.reference, comparison_, static_cast<TapMatcher::Sink&>(*this), writer.folder());
+    matcher_.emplace(*aligner_, *sources_.reference, comparison_, static_cast<TapMatcher::Sink&>(*this),
+                     writer.folder());
   }
   if (options.warm_up_samples == 0 || !sources_.reference->notes().has_warm_up) return;
   const auto warm_up_of = [](const std::shared_ptr<StoredTaps>& run) {
@@ -115,7 +116,8 @@ void Judge::add_by_position(const std::vector<RankPiece>& pieces, const Aligned&
   const bool differs = std::ranges::any_of(judged.rows, [](const TapRow& row) {
     return row.state == TapState::diverged || row.state == TapState::unaligned;
   });
-  if (judged.rows.size() > 1 && aligner_->is_by_position(pieces) && add_by_sample(pieces, aligned, differs)) return;
+  if (judged.rows.size() > 1 && aligner_->is_by_position(pieces) && add_by_sample(pieces, aligned, differs))
+    return;
   // Under dp, a forward of one sample may also return a value that is reduced over all ranks.
   const bool may_be_reduced = is_data_parallel_ && differs && may_be_reduced_over_ranks(aligned.piece);
   // A loss over pairs of samples is the same for each sample alone, and may wrongly be so for the batch too.

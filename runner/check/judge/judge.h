@@ -88,7 +88,8 @@ class Judge final : public PieceSink, private TapMatcher::Sink {
     JudgedRows rows;
   };
 
-  void add_by_position(const std::vector<RankPiece>& pieces, const Aligned& aligned, JudgedRows judged) override;
+  void add_by_position(const std::vector<RankPiece>& pieces, const Aligned& aligned,
+                       JudgedRows judged) override;
   void add_by_value(MatchedTap tap) override;
   bool add_by_sample(const std::vector<RankPiece>& pieces, const Aligned& aligned, bool differs);
   TapResult record(const Aligned& aligned, JudgedRows rows);

@@ -81,8 +81,8 @@ class ReferenceSink final : public PieceSink {
   };
 
   std::optional<TapPiece> assembled(const std::vector<RankPiece>& pieces) const {
-    const Aligned aligned = aligner_ ? aligner_->as_declared(pieces)
-                                : assemble_declared(pieces, ranks_per_forward_);
+    const Aligned aligned =
+        aligner_ ? aligner_->as_declared(pieces) : assemble_declared(pieces, ranks_per_forward_);
     const Assembly& assembly = aligned.assembly;
     TapPiece tap = aligned.piece;
     if (assembly.versions.size() != 1) {

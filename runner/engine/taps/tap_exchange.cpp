@@ -60,7 +60,9 @@ void TapExchange::wait_for_slower_ranks() {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::seconds kStallTimeout{1};
   // A later pipeline stage makes no taps until this rank has finished, so one timeout is enough.
-  if (added_since_waiting_ <= budget_bytes_ || (passes_on_incomplete_ && stalled_at_ == announced_by_slowest_)) return;
+  if (added_since_waiting_ <= budget_bytes_ ||
+      (passes_on_incomplete_ && stalled_at_ == announced_by_slowest_))
+    return;
   added_since_waiting_ = 0;
   Clock::time_point advanced = Clock::now();
   while (std::reduce(unmatched_.begin(), unmatched_.end()) > budget_bytes_) {
@@ -129,7 +131,8 @@ void TapExchange::release_oldest(std::vector<AnnouncedTap>& due) {
   // Ranks that make the same taps are up to a budget and two taps apart, and those taps should stay whole.
   const size_t most_bytes = 2 * budget_bytes_ * group_.size();
   const size_t fewest_taps = 3 * group_.size() / ranks_per_forward_;
-  for (auto tap = waiting_.begin(); tap != waiting_.end() && waiting_bytes_ > most_bytes && waiting_.size() > fewest_taps;) {
+  for (auto tap = waiting_.begin();
+       tap != waiting_.end() && waiting_bytes_ > most_bytes && waiting_.size() > fewest_taps;) {
     if (is_output(tap->label().name)) {
       ++tap;
       continue;
