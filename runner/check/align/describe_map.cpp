@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "align/tap_map.h"
@@ -18,23 +17,18 @@ namespace {
 class Owners {
  public:
   void add(int64_t position, int owner) {
-    int& known = owners_.try_emplace(position, owner).first->second;
-    if (known != owner) known = kSeveral;
+    if (position >= std::ssize(owners_)) owners_.resize(position + 1, kUnknown);
+    owners_[position] = owners_[position] == kUnknown || owners_[position] == owner ? owner : kSeveral;
   }
-  bool is_split() const {
-    return std::ranges::any_of(owners_, [](const auto& each) { return each.second != kSeveral; });
-  }
-  bool is_disjoint() const {
-    return runs(0).size() > 1 &&
-           std::ranges::none_of(owners_, [](const auto& each) { return each.second == kSeveral; });
-  }
+  bool is_split() const { return std::ranges::any_of(owners_, [](int owner) { return owner >= 0; }); }
+  bool is_disjoint() const { return runs(0).size() > 1 && std::ranges::count(owners_, kSeveral) == 0; }
 
   std::string describe(const NamedAxis& over, size_t axis, int64_t extent) const {
     const std::vector<Run> all = runs(extent);
     if (is_zigzag(all, over.degree)) return "zigzag over " + over.name;
-    const auto is_striped = [&](const auto& each) { return each.second == each.first % over.degree; };
-    if (std::ssize(all) > over.degree && std::ranges::all_of(owners_, is_striped))
-      return "striped over " + over.name;
+    bool is_striped = std::ssize(all) > over.degree;
+    for (int64_t i = 0; i < std::ssize(owners_); ++i) is_striped &= owners_[i] == kUnknown || owners_[i] == i % over.degree;
+    if (is_striped) return "striped over " + over.name;
     // Each pass through the ranks is one segment.
     std::vector<Run> segments;
     for (const Run& run : all) {
@@ -57,6 +51,7 @@ class Owners {
 
  private:
   static constexpr int kSeveral = -1;
+  static constexpr int kUnknown = -2;
   struct Run {
     int owner = 0;
     int64_t length = 0;
@@ -66,8 +61,9 @@ class Owners {
   std::vector<Run> runs(int64_t extent) const {
     std::vector<Run> all;
     int64_t start = 0;
-    for (const auto& [position, owner] : owners_) {
-      if (!all.empty() && all.back().owner == owner) continue;
+    for (int64_t position = 0; position < std::ssize(owners_); ++position) {
+      const int owner = owners_[position];
+      if (owner == kUnknown || (!all.empty() && all.back().owner == owner)) continue;
       if (!all.empty()) all.back().length = position - std::exchange(start, position);
       all.push_back({owner});
     }
@@ -82,7 +78,7 @@ class Owners {
     return std::ssize(all) > degree;
   }
 
-  std::map<int64_t, int> owners_;
+  std::vector<int> owners_;
 };
 
 class MapDescription {
@@ -125,12 +121,12 @@ class MapDescription {
       return fmt::format("{} for the reference's {}", counted(calls_in(pieces), "call"),
                          calls_in(references));
     if (calls_in(pieces) > 1) return "rows matched across calls";
-    std::map<int, std::pair<size_t, int64_t>> latest;
-    bool is_ordered = true;
-    for_each_row([&](int rank, size_t block, int64_t row) {
-      is_ordered &= std::exchange(latest[rank], {block, row}) <= std::pair(block, row);
-    });
     if (layout_.ranks_per_forward() > 1) return "";
+    std::pair<size_t, int64_t> latest;
+    bool is_ordered = true;
+    for_each_row([&](int /*rank*/, size_t block, int64_t row) {
+      is_ordered &= std::exchange(latest, {block, row}) <= std::pair(block, row);
+    });
     if (!is_ordered) return "rows in another order";
     const Shape& own = pieces.front().shape;
     const bool is_stacked = own.size() > 2 && own.front() == std::ssize(references);

@@ -14,6 +14,9 @@ namespace {
 
 constexpr int64_t kProbes = 12;
 constexpr size_t kFullScans = 3;
+// These two keep the cost linear in the width.
+constexpr int64_t kMaxRuns = 512;
+constexpr int64_t kLongEnough = 64;
 // Values are equal up to this share of their size.
 constexpr float kColumnTolerance = 0.04F;
 
@@ -50,7 +53,8 @@ class ColumnFinder {
     const int64_t width = pieces.front().shape()[1];
     const std::vector<Probe> probes = with_rows(probes_of(pieces));
     Indices columns(width, kUnmapped);
-    for (int64_t start = 0; !probes.empty() && start < width;) {
+    int64_t skip = 1;
+    for (int64_t start = 0, runs = 0; !probes.empty() && start < width && runs < kMaxRuns; ++runs) {
       const ColumnRun run = best_run(probes, start);
       const bool is_shown = run.length * std::ssize(probes) >= 2;
       for (int64_t i = 0; is_shown && i < run.length; ++i) columns[start + i] = run.offset + i;
@@ -61,7 +65,9 @@ class ColumnFinder {
         if (error(probes, start - back, run.offset - back) >= before) break;
         column = run.offset - back;
       }
-      start += is_shown ? run.length : 1;
+      // The next run is extended backwards over what is skipped.
+      start += is_shown ? run.length : skip;
+      skip = is_shown ? 1 : std::min(2 * skip, 1 + (width / 32));
     }
     return columns;
   }
@@ -92,7 +98,6 @@ class ColumnFinder {
 
   // The best match for the probe's first values, in any row and at any of `offsets`.
   ColumnRun locate(const Probe& probe, Range offsets) const {
-    constexpr int64_t kLongEnough = 64;
     const float margin = kColumnTolerance * (probe.mean_size + std::fabs(probe.values.front()));
     ColumnRun best;
     for (int64_t row = 0; row < reference_.rows(); ++row) {
@@ -151,16 +156,20 @@ class ColumnFinder {
 
   ColumnRun best_run(const std::vector<Probe>& probes, int64_t start) const {
     const int64_t left = std::ssize(probes.front().values) - start;
-    ColumnRun best;
-    for (int64_t offset = 0; offset < reference_.width(); ++offset) {
-      ColumnRun run{offset};
-      for (; run.length < std::min(left, reference_.width() - offset); ++run.length) {
-        const float each = error(probes, start + run.length, offset + run.length);
+    const auto extend = [&](ColumnRun& run, int64_t most) {
+      for (; run.length < std::min({most, left, reference_.width() - run.offset}); ++run.length) {
+        const float each = error(probes, start + run.length, run.offset + run.length);
         if (each > kColumnTolerance) break;
         run.score += bits(each);
       }
+    };
+    ColumnRun best;
+    for (int64_t offset = 0; offset < reference_.width(); ++offset) {
+      ColumnRun run{offset};
+      extend(run, kLongEnough);
       if (run.score > best.score) best = run;
     }
+    if (best.length == kLongEnough) extend(best, left);
     return best;
   }
 

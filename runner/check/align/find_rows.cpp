@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <climits>
 #include <map>
 
 #include "align/row_index.h"
@@ -140,7 +139,7 @@ class RowFinder {
         if (row != kUnmapped) ++copies[row];
       }
     }
-    const int usual = std::ranges::min(copies, {}, [](int count) { return count == 0 ? INT_MAX : count; });
+    const int usual = usual_copies(copies);
     for (const MatchedPiece& piece : pieces_) {
       const Indices& rows = piece.map->rows;
       for (size_t i = 0; i < rows.size(); ++i) {

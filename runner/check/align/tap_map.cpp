@@ -8,7 +8,7 @@ namespace {
 // For each axis of the batch's tap: its position for each position of one piece.
 class AxisPositions {
  public:
-  AxisPositions(const TapMap& map, const ShardMap& batch) : map_(map), batch_(batch) {}
+  AxisPositions(const TapMap& map, const ShardMap& batch) : map_(map), batch_(batch), rows_per_sample_(element_count(map.axis.row_shape(map.shapes.references.front().shape))) {}
 
   std::optional<Region> region_of(size_t piece) const {
     const Shape& shape = map_.shapes.pieces[piece].shape;
@@ -51,7 +51,7 @@ class AxisPositions {
   // False if the row contradicts `positions`.
   bool note_row(const Shape& shape, int64_t own, int64_t row, std::vector<Indices>& positions) const {
     const Shape& whole = map_.shapes.references.front().shape;
-    const int64_t sample = row / element_count(map_.axis.row_shape(whole));
+    const int64_t sample = row / rows_per_sample_;
     bool fits = true;
     for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0; --axis) {
       if (std::cmp_equal(axis, map_.axis.index_in(shape))) continue;
@@ -69,6 +69,7 @@ class AxisPositions {
 
   const TapMap& map_;
   const ShardMap& batch_;
+  int64_t rows_per_sample_;
 };
 
 std::optional<ShardMap> with_holders(ShardMap batch, const TapMap& map, const Layout& layout) {

@@ -1,6 +1,7 @@
 #include "align/wrong_rows.h"
 
 #include <algorithm>
+#include <climits>
 #include <map>
 
 namespace lockstep {
@@ -90,22 +91,31 @@ class WrongRows {
     return std::ranges::equal_range(pieces_, call, {}, &MatchedPiece::call);
   }
 
-  // For each piece: its rows that match nothing or that its rank has had before. A replica has none.
+  // For each piece: its rows that match nothing or that its rank has had before, or all of them if it repeats
+  // another rank's piece where the ranks otherwise differ. A replica has none.
   std::vector<Indices> spare_rows() const {
+    const int usual = usual_copies(copies_);
     std::vector<Indices> spare;
     std::map<int, std::vector<bool>> seen_by_rank;
+    std::vector<int> seen_copies(copies_.size());
     for (const MatchedPiece& piece : pieces_) {
       Indices& own = spare.emplace_back();
       std::vector<bool>& seen = seen_by_rank.try_emplace(piece.rank, copies_.size()).first->second;
+      bool is_surplus = true;
       for (int64_t i = 0; i < piece.values.rows(); ++i) {
         const int64_t row = piece.map->rows[i];
         if (row == kUnmapped || (seen[row] && tables_.kinds[row] != RowKind::padding)) own.push_back(i);
+        is_surplus = row != kUnmapped && ++seen_copies[row] > usual && is_surplus && piece.map->shared.empty();
         if (row != kUnmapped) seen[row] = true;
       }
       const auto is_earlier_replica = [&](const MatchedPiece& other) {
         return other.rank < piece.rank && are_replicas(piece, other, true);
       };
-      if (!own.empty() && std::ranges::any_of(pieces_of(piece.call), is_earlier_replica)) own.clear();
+      if (is_surplus) {
+        own = first_indices(piece.values.rows());
+      } else if (!own.empty() && std::ranges::any_of(pieces_of(piece.call), is_earlier_replica)) {
+        own.clear();
+      }
     }
     return spare;
   }
@@ -179,6 +189,10 @@ class WrongRows {
 };
 
 }  // namespace
+
+int usual_copies(const std::vector<int>& copies) {
+  return std::ranges::min(copies, {}, [](int count) { return count == 0 ? INT_MAX : count; });
+}
 
 int64_t place_wrong_rows(const RowTables& tables, const std::vector<MatchedPiece>& pieces, float noise) {
   return WrongRows(tables, pieces, noise).place();

@@ -14,6 +14,9 @@ struct MatchedPiece {
   RowMap::Piece* map = nullptr;
 };
 
+// The fewest copies of any row that has one.
+int usual_copies(const std::vector<int>& copies);
+
 // Gives the rows that match nothing, or that a rank has twice, the places where they should have been right.
 // What is left unmapped is filler. The pieces hold the same columns, and rows within `noise` are equal.
 // Returns how many rows were put in the place of a real one.

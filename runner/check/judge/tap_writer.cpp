@@ -54,8 +54,10 @@ std::vector<SampleView> TapWriter::add_tap(const TapPiece& whole) {
 }
 
 void TapWriter::add_rank_pieces(const std::vector<RankPiece>& pieces) {
-  for (const auto& [rank, own] : pieces)
-    add({TensorKey::Kind::rank_piece, own.name, own.samples.begin, rank}, own.values);
+  for (const auto& [rank, own] : pieces) {
+    const TensorKey key{TensorKey::Kind::rank_piece, own.name, own.samples.begin, rank};
+    if (rank_pieces_.insert(key).second) add(key, own.values);
+  }
 }
 
 void TapWriter::add_warm_up_tap(const TapPiece& whole) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -64,6 +65,8 @@ class TapWriter {
   Window<std::function<void()>> window_;
   std::optional<ActivationWriter> file_;
   std::map<int64_t, Json> plain_inputs_;
+  // One piece may hold rows of several taps, and is stored with the first.
+  std::set<TensorKey> rank_pieces_;
   TensorDigests digests_;
   int64_t offered_ = 0;
   int64_t written_ = 0;

@@ -1,0 +1,112 @@
+"""Engines whose ranks divide the calls, the modules or the rows of a model, each with a fault to turn on."""
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.functional import pad
+
+WIDTH = 16
+
+
+def gathered(x, group):
+    parts = [torch.empty_like(x, memory_format=torch.contiguous_format) for _ in range(group.size())]
+    dist.all_gather(parts, x.contiguous(), group=group)
+    return parts
+
+
+def configure(model, mesh, options):
+    model.groups = {name: mesh.get_group(name) for name in mesh.mesh_dim_names if mesh[name].size() > 1}
+    model.fault = options.get("fault")
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.up, self.down = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 24), nn.Linear(24, WIDTH)
+
+    def forward(self, x):
+        return x + self.down(self.up(self.norm(x)).tanh())
+
+
+class Guided(nn.Module):
+    """Three guided steps. `cfg` shares out the branches, and `ring` the tokens in stripes."""
+
+    groups, fault = {}, None
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.block = nn.Linear(WIDTH, WIDTH), Block()
+
+    def branch(self, x, sign):
+        ring = self.groups.get("ring")
+        if ring is None:
+            return self.block(self.embed(x) + sign)
+        y = self.block(self.embed(x[:, ring.rank() :: ring.size()]) + sign)
+        parts = gathered(y, ring)
+        return torch.cat(parts, 1) if self.fault == "order" else torch.stack(parts, 2).flatten(1, 2)
+
+    def forward(self, x):
+        cfg = self.groups.get("cfg")
+        for step in range(3):
+            if cfg is None:
+                positive, negative = self.branch(x, 1), self.branch(x, -1)
+            else:
+                is_positive = cfg.rank() == 0 or (self.fault == "branch" and step == 1)
+                positive, negative = gathered(self.branch(x, 1 if is_positive else -1), cfg)
+            x = x - (2 * positive - negative) / 4
+        return x
+
+
+class Decoder(nn.Module):
+    """Two convolutions. `rows` shares out the height, with one row of overlap."""
+
+    groups, fault = {}, None
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(4, 8, 1), nn.Conv2d(8, 4, 3, padding=(0, 1))
+
+    def forward(self, x):
+        rows = self.groups.get("rows")
+        if rows is None:
+            return self.second(pad(self.first(x), (0, 0, 1, 1)))
+        half = x.shape[2] // 2
+        top = rows.rank() == 0
+        hidden = self.first(x[:, :, : half + 1] if top else x[:, :, half - 1 :])
+        if self.fault == "halo" and not top:
+            hidden = pad(hidden[:, :, 1:], (0, 0, 1, 0))
+        return torch.cat(gathered(self.second(pad(hidden, (0, 0, 1, 0) if top else (0, 0, 0, 1))), rows), 2)
+
+
+class Stack(nn.Module):
+    def __init__(self, depth=4):
+        super().__init__()
+        self.blocks = nn.Sequential(*(Block() for _ in range(depth)))
+
+    def forward(self, x):
+        return self.blocks(x)
+
+
+def pipeline(model, mesh, options):
+    """Two stages with micro-batches of one sample. Only the second returns the result."""
+    group, count = mesh.get_group("pp"), len(model.blocks)
+    first = group.rank() == 0
+    own = range(count // 2) if first else range(count // 2 + (options.get("fault") == "gap"), count)
+    for index in range(count):
+        if index not in own:
+            model.blocks[index] = nn.Identity()
+    if options.get("fault") == "gap":
+        model.blocks.forward = lambda x: nn.Sequential(*(model.blocks[index] for index in own))(x)
+
+    def forward(x):
+        results = []
+        for sample in x.split(1):
+            if first:
+                dist.send(model.blocks(sample), 1)
+            else:
+                received = torch.empty_like(sample)
+                dist.recv(received, 0)
+                results.append(model.blocks(received))
+        return None if first else torch.cat(results)
+
+    model.forward = forward
