@@ -21,6 +21,7 @@ from .compiled import CompiledRegions
 from .failure import UsageError, call_forward, report
 from .group import Group
 from .inputs import InputFunction, named_tensors, unpack_inputs
+from .module_paths import ModulePaths
 from .operators import hash_operators, hash_values
 from .oracle import AllFloat64, WidenMixedOperands
 from .placements import Parallelized
@@ -42,6 +43,7 @@ class Session:
     _autocast: torch.dtype | None
     _compiled: CompiledRegions
     _parallelized: Parallelized
+    _paths: ModulePaths
     _stages: Stages
     _benchmark: Benchmark
 
@@ -119,8 +121,9 @@ class Session:
                 if isinstance(patched := patch(self._model), torch.nn.Module):
                     self._model = patched
         self._compiled = CompiledRegions(self._model, self._to_compile)
+        self._paths = ModulePaths(self._model)
         self._parallelized = self._parallelize(request["adapter"], request["layout"])
-        self._stages = find_stages(self._tapped_model())
+        self._stages = find_stages(self._paths.modules_of(self._tapped_model()))
         # Reseed randomly: a fixed seed would hide a forward that draws random numbers.
         _seed(int.from_bytes(os.urandom(4), "little"))
         return {}
@@ -136,7 +139,9 @@ class Session:
         inputs = self._inputs_of(request)
         if request["taps"] != "none" and self._taps is None:
             self._taps = Taps(self._channel, self._mesh, self._stages)
-            self._taps.hook(self._tapped_model(), self._parallelized.rules, self._compiled)
+            self._taps.hook(
+                self._paths.modules_of(self._tapped_model()), self._parallelized.rules, self._compiled
+            )
 
         self._traffic.begin()
         reply: Json = {"operators": 0, "values": 0, "structure": None, "left_out": []}

@@ -16,17 +16,17 @@ class Stages:
     own: set[torch.nn.Module] = field(default_factory=set)
 
 
-def find_stages(model: torch.nn.Module) -> Stages:
-    """Collective."""
+def find_stages(paths: dict[torch.nn.Module, str]) -> Stages:
+    """Collective. `paths` has all modules of this rank's model."""
     stages = Stages()
     if dist.get_world_size() == 1:
         return stages
-    mine = _real_parts(model)
+    mine = _real_parts(paths)
     by_rank: list[set[str]] = [set() for _ in range(dist.get_world_size())]
     dist.all_gather_object(by_rank, mine)
     everywhere = mine.intersection(*by_rank)
     lacking = {prefix for part in set().union(*by_rank) - mine for prefix in _prefixes(part)}
-    for path, module in model.named_modules():
+    for module, path in paths.items():
         if path in lacking:
             (stages.incomplete if path in mine else stages.stand_ins).add(module)
         is_emptied = path in lacking and not [*module.children(), *module.parameters()]
@@ -35,10 +35,10 @@ def find_stages(model: torch.nn.Module) -> Stages:
     return stages
 
 
-def _real_parts(model: torch.nn.Module) -> set[str]:
+def _real_parts(paths: dict[torch.nn.Module, str]) -> set[str]:
     """Returns the path of each module that is no identity, and a further entry for each that has weights."""
     parts = []
-    for path, module in model.named_modules(remove_duplicate=False):
+    for module, path in paths.items():
         # Not one for each weight: under tensor parallelism a bias may be on one rank only.
         if any(not weight.is_meta for weight in module.parameters(recurse=False)):
             parts.append(f"{path}.<weights>")

@@ -47,11 +47,14 @@ class Taps:
         self._lock = threading.Lock()
 
     def hook(
-        self, model: torch.nn.Module, rules: dict[torch.nn.Module, PlacementRule], compiled: CompiledRegions
+        self,
+        paths: dict[torch.nn.Module, str],
+        rules: dict[torch.nn.Module, PlacementRule],
+        compiled: CompiledRegions,
     ) -> None:
         """Registers the hooks. Call it last, so that a tap sees the result of the module's own hooks."""
         take = _outside_compiler(self._take)
-        for path, module in model.named_modules():
+        for module, path in paths.items():
             # torch.compile wraps a module in one that has it as `_orig_mod`.
             name = ".".join(part for part in path.split(".") if part != "_orig_mod")
             if not name or hasattr(module, "_orig_mod") or isinstance(module, torch.jit.ScriptModule):

@@ -20,14 +20,17 @@ class Owners {
     if (position >= std::ssize(owners_)) owners_.resize(position + 1, kUnknown);
     owners_[position] = owners_[position] == kUnknown || owners_[position] == owner ? owner : kSeveral;
   }
-  bool is_split() const { return std::ranges::any_of(owners_, [](int owner) { return owner >= 0; }); }
+  bool is_split() const {
+    return std::ranges::any_of(owners_, [](int owner) { return owner >= 0; });
+  }
   bool is_disjoint() const { return runs(0).size() > 1 && std::ranges::count(owners_, kSeveral) == 0; }
 
   std::string describe(const NamedAxis& over, size_t axis, int64_t extent) const {
     const std::vector<Run> all = runs(extent);
     if (is_zigzag(all, over.degree)) return "zigzag over " + over.name;
     bool is_striped = std::ssize(all) > over.degree;
-    for (int64_t i = 0; i < std::ssize(owners_); ++i) is_striped &= owners_[i] == kUnknown || owners_[i] == i % over.degree;
+    for (int64_t i = 0; i < std::ssize(owners_); ++i)
+      is_striped &= owners_[i] == kUnknown || owners_[i] == i % over.degree;
     if (is_striped) return "striped over " + over.name;
     // Each pass through the ranks is one segment.
     std::vector<Run> segments;
@@ -83,13 +86,8 @@ class Owners {
 
 class MapDescription {
  public:
-  MapDescription(const TapMap& map, const Layout& layout) : map_(map), layout_(layout) {
-    for (const TapShapes::Reference& reference : map.shapes.references)
-      starts_.push_back(starts_.back() + element_count(map.axis.row_shape(reference.shape)));
-    std::vector<int64_t> known(map.shapes.references.size());
-    for_each_row([&](int /*rank*/, size_t block, int64_t /*row*/) { ++known[block]; });
-    fullest_ = std::ranges::max_element(known) - known.begin();
-  }
+  MapDescription(const TapMap& map, const Layout& layout)
+      : map_(map), layout_(layout), starts_(map.reference_starts()) {}
 
   std::string over(const NamedAxis& axis) const {
     std::set<int> holders;
@@ -97,8 +95,9 @@ class MapDescription {
       holders.insert(layout_.index_along(axis.name, piece.rank));
     if (holders.size() == 1) return fmt::format("{}: on rank {} only", axis.name, *holders.begin());
     if (std::ranges::count(map_.summed, axis.name) > 0) return axis.name + ": partial sum";
-    const Shape& shape = map_.shapes.references[fullest_].shape;
-    const std::vector<Owners> owners = owners_along(axis, shape);
+    const size_t fullest = fullest_for(axis);
+    const Shape& shape = map_.shapes.references[fullest].shape;
+    const std::vector<Owners> owners = owners_along(axis, fullest);
     if (owners[shape.size()].is_disjoint()) return axis.name + ": split by call";
     if (owners[shape.size() + 1].is_disjoint()) return axis.name + ": split by sample";
     for (const auto test : {&Owners::is_disjoint, &Owners::is_split}) {
@@ -147,23 +146,41 @@ class MapDescription {
     }
   }
 
+  // An inner axis divides what the outer ones leave to it, so one group of ranks along it stands for all.
+  bool is_in_first_group(int rank, const NamedAxis& axis, int stride) const {
+    return rank / (stride * axis.degree) == map_.shapes.pieces.front().rank / (stride * axis.degree);
+  }
+
+  // The reference in which that group has the most rows of certain place.
+  size_t fullest_for(const NamedAxis& axis) const {
+    std::vector<int64_t> known(map_.shapes.references.size());
+    const int stride = layout_.stride(axis.name);
+    for_each_row([&](int rank, size_t block, int64_t /*row*/) {
+      known[block] += is_in_first_group(rank, axis, stride) ? 1 : 0;
+    });
+    return std::ranges::max_element(known) - known.begin();
+  }
+
   // One for each tensor axis, then for the calls and for the samples.
-  std::vector<Owners> owners_along(const NamedAxis& axis, const Shape& shape) const {
+  std::vector<Owners> owners_along(const NamedAxis& axis, size_t fullest) const {
+    const Shape& shape = map_.shapes.references[fullest].shape;
     std::vector<Owners> owners(shape.size() + 2);
     const size_t channels = map_.axis.index_in(shape);
     const int stride = layout_.stride(axis.name);
     for_each_row([&](int rank, size_t block, int64_t row) {
+      if (!is_in_first_group(rank, axis, stride)) return;
       const int owner = rank / stride % axis.degree;
       owners[shape.size()].add(map_.shapes.references[block].call, owner);
       owners[shape.size() + 1].add(map_.shapes.references[block].sample, owner);
-      for (size_t i = block == fullest_ ? shape.size() : 0; i-- > 0;) {
+      for (size_t i = block == fullest ? shape.size() : 0; i-- > 0;) {
         if (i != channels) owners[i].add(std::exchange(row, row / shape[i]) % shape[i], owner);
       }
     });
     for (size_t i = 0; channels < shape.size() && i < map_.columns.size(); ++i) {
+      const int rank = map_.shapes.pieces[i].rank;
       for (const int64_t column : map_.columns[i]) {
-        if (column != kUnmapped)
-          owners[channels].add(column, map_.shapes.pieces[i].rank / stride % axis.degree);
+        if (column != kUnmapped && is_in_first_group(rank, axis, stride))
+          owners[channels].add(column, rank / stride % axis.degree);
       }
     }
     return owners;
@@ -171,10 +188,7 @@ class MapDescription {
 
   const TapMap& map_;
   const Layout& layout_;
-  // The first row of each reference.
-  Indices starts_{0};
-  // The reference with the most rows of certain place.
-  size_t fullest_ = 0;
+  Indices starts_;
 };
 
 }  // namespace

@@ -43,9 +43,15 @@ class RowFinder {
           look_up(piece.values, index, next, hint ? &hint->pieces[piece.index].rows : nullptr));
       if (!matches_.back().empty()) next = (matches_.back().back().row + 1) % reference_.rows();
     }
-    const float noise = noise_limit();
+    const std::vector<double> best = best_distances();
+    const float noise = noise_limit(best);
     is_covered_.assign(reference_.rows(), false);
-    accept([&](const Match& match) { return match.distance <= noise; });
+    // Where most rows are wrong, the typical match is no measure of noise, but an exact one of the same row
+    // is.
+    const double margin = epsilon_ * (epsilon_ > epsilon_of(DType::float32) ? 2 : 64);
+    accept([&](const Match& match) {
+      return match.distance <= std::min<double>(noise, (8 * best[match.row]) + margin);
+    });
     doubt_stray_copies();
     share_equal_rows(noise);
     const std::vector<bool> is_taken = is_covered_;
@@ -101,8 +107,8 @@ class RowFinder {
     return matches;
   }
 
-  // The distance up to which two rows differ only by rounding, judging by the typical match.
-  float noise_limit() const {
+  // For each real row of the reference: the distance of its nearest match.
+  std::vector<double> best_distances() const {
     std::vector<double> best(reference_.rows(), HUGE_VAL);
     for (const std::vector<Match>& matches : matches_) {
       for (const Match& match : matches) {
@@ -110,6 +116,11 @@ class RowFinder {
           best[match.row] = std::min<double>(best[match.row], match.distance);
       }
     }
+    return best;
+  }
+
+  // The distance up to which two rows differ only by rounding, judging by the typical match.
+  float noise_limit(std::vector<double> best) const {
     std::erase_if(best, [](double distance) { return distance > kFurthestMatch; });
     const auto typical = static_cast<float>(best.empty() ? 0 : median_of(best));
     return std::min(kFurthestMatch, (4 * typical) + (2 * epsilon_));

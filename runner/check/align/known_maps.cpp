@@ -36,15 +36,18 @@ std::string moved_since(const std::string& tap) {
 
 }  // namespace
 
-bool contradict(const RowMap& before, const RowMap& now) {
-  for (size_t k = 0; k < before.pieces.size(); ++k) {
-    const RowMap::Piece& a = before.pieces[k];
-    const RowMap::Piece& b = now.pieces[k];
+std::set<size_t> moved_references(const TapMap& before, const TapMap& now) {
+  const Indices starts = now.reference_starts();
+  std::set<size_t> moved;
+  for (size_t k = 0; k < before.rows.pieces.size(); ++k) {
+    const RowMap::Piece& a = before.rows.pieces[k];
+    const RowMap::Piece& b = now.rows.pieces[k];
     for (size_t i = 0; i < a.rows.size(); ++i) {
-      if (a.is_certain[i] && b.rows[i] != kUnmapped && a.rows[i] != b.rows[i]) return true;
+      if (a.is_certain[i] && b.rows[i] != kUnmapped && a.rows[i] != b.rows[i])
+        moved.insert(std::ranges::upper_bound(starts, a.rows[i]) - starts.begin() - 1);
     }
   }
-  return false;
+  return moved;
 }
 
 std::vector<const TapMap*> KnownMaps::row_maps(const TapShapes& shapes, ChannelAxis axis, bool exact) const {
@@ -87,14 +90,15 @@ const KnownMaps::Entry* KnownMaps::latest(const TapShapes& shapes, ChannelAxis a
   return nullptr;
 }
 
-std::string KnownMaps::why_moved(const std::string& tap, const TapMap& map, bool should_be_in_place) const {
+Move KnownMaps::move_of(const std::string& tap, const TapMap& map, bool should_be_in_place) const {
   const Entry* before = latest(map.shapes, map.axis);
-  if (before == nullptr) return should_be_in_place ? moved_since("the reference") : "";
+  if (before == nullptr) return should_be_in_place ? Move{moved_since("the reference"), true} : Move();
+  if (before->is_regular) return {moved_since(before->first_tap), true};
+  std::set<size_t> moved = moved_references(before->map, map);
+  if (moved.empty()) return {"", before->move.is_moved, before->move.references};
   // Each layer of experts has an order of its own.
-  if (before->is_regular ||
-      (contradict(before->map.rows, map.rows) && !is_same_in_other_block(before->first_tap, tap)))
-    return moved_since(before->first_tap);
-  return "";
+  if (is_same_in_other_block(before->first_tap, tap)) return {};
+  return {moved_since(before->first_tap), true, std::move(moved)};
 }
 
 Move KnownMaps::add(const std::string& tap, TapMap map, const TapMap* known, bool should_be_in_place) {
@@ -107,14 +111,14 @@ Move KnownMaps::add(const std::string& tap, TapMap map, const TapMap* known, boo
   }
   const auto used = std::ranges::find(entries_, known, [](const Entry& entry) { return &entry.map; });
   if (used != entries_.end()) {
-    move.is_moved = used->is_moved;
+    move = used->move;
     const Entry* before = latest(map.shapes, map.axis);
-    if (used->is_moved && before != nullptr && !before->is_moved) move.note = moved_since(before->first_tap);
+    const bool moves_again = move.is_moved && before != nullptr && !before->move.is_moved;
+    move.note = moves_again ? moved_since(before->first_tap) : "";
     entries_.splice(entries_.end(), entries_, used);
   } else {
-    if (!has_other_channels) move.note = why_moved(tap, map, should_be_in_place);
-    move.is_moved = !move.note.empty();
-    push({std::move(map), false, tap, move.is_moved});
+    if (!has_other_channels) move = move_of(tap, map, should_be_in_place);
+    push({std::move(map), false, tap, move});
   }
   if (has_other_channels) move = {"its channels are right, but in another order than in the reference", true};
   return move;
@@ -126,18 +130,15 @@ Move KnownMaps::add_regular(const std::string& tap, const TapShapes& shapes,
     return entry.is_regular &&
            have_same_rows(entry.map.shapes, {ChannelAxis::kNone}, shapes, {ChannelAxis::kNone});
   };
-  Entry entry{{shapes}, true, tap};
   Move move;
   const Entry* before = latest(shapes, {});
   if (before != nullptr && before->is_regular) {
-    entry.is_moved = before->is_moved;
-  } else if (before != nullptr && !before->is_moved && std::ranges::count(rivals, &before->map) > 0) {
-    entry.is_moved = true;
-    move.note = moved_since(before->first_tap);
+    move.is_moved = before->move.is_moved;
+  } else if (before != nullptr && !before->move.is_moved && std::ranges::count(rivals, &before->map) > 0) {
+    move = {moved_since(before->first_tap), true};
   }
-  move.is_moved = entry.is_moved;
   std::erase_if(entries_, is_same);
-  push(std::move(entry));
+  push({{shapes}, true, tap, move});
   return move;
 }
 

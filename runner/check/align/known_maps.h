@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,11 +15,17 @@ struct Move {
   std::string note;
   // True from that tap on, for as long as they stay there.
   bool is_moved = false;
+  // The indices of the references whose rows have moved. Empty stands for all.
+  std::set<size_t> references;
+
+  bool affects(size_t reference) const {
+    return is_moved && (references.empty() || references.contains(reference));
+  }
 };
 
-// True if a row whose place was certain is now in another. `now` must have been found with `before` as its
-// hint.
-bool contradict(const RowMap& before, const RowMap& now);
+// Returns the references in which a row whose place was certain is now in another. `now` must have been found
+// with `before` as its hint.
+std::set<size_t> moved_references(const TapMap& before, const TapMap& now);
 
 // The maps that have agreed in one forward. They hold for its later taps of the same extent.
 class KnownMaps {
@@ -34,7 +41,7 @@ class KnownMaps {
   // Records that `tap` agrees as contiguous shards or replicas. `rivals` are row_maps() that it does not fit.
   Move add_regular(const std::string& tap, const TapShapes& shapes, const std::vector<const TapMap*>& rivals);
   // Records a map under which taps count as moved.
-  void add_moved(const std::string& tap, TapMap map) { push({std::move(map), false, tap, true}); }
+  void add_moved(const std::string& tap, TapMap map) { push({std::move(map), false, tap, {"", true}}); }
 
  private:
   struct Entry {
@@ -42,12 +49,12 @@ class KnownMaps {
     TapMap map;
     bool is_regular = false;
     std::string first_tap;
-    bool is_moved = false;
+    Move move;
   };
 
   void push(Entry entry);
   const Entry* latest(const TapShapes& shapes, ChannelAxis axis) const;
-  std::string why_moved(const std::string& tap, const TapMap& map, bool should_be_in_place) const;
+  Move move_of(const std::string& tap, const TapMap& map, bool should_be_in_place) const;
 
   // The latest last.
   std::list<Entry> entries_;

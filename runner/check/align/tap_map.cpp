@@ -8,7 +8,10 @@ namespace {
 // For each axis of the batch's tap: its position for each position of one piece.
 class AxisPositions {
  public:
-  AxisPositions(const TapMap& map, const ShardMap& batch) : map_(map), batch_(batch), rows_per_sample_(element_count(map.axis.row_shape(map.shapes.references.front().shape))) {}
+  AxisPositions(const TapMap& map, const ShardMap& batch)
+      : map_(map),
+        batch_(batch),
+        rows_per_sample_(element_count(map.axis.row_shape(map.shapes.references.front().shape))) {}
 
   std::optional<Region> region_of(size_t piece) const {
     const Shape& shape = map_.shapes.pieces[piece].shape;
@@ -105,6 +108,13 @@ bool TapShapes::has_all_channels(ChannelAxis axis) const {
   return std::ranges::all_of(pieces, [&](const Piece& piece) {
     return axis.width(piece.shape) == axis.width(references.front().shape);
   });
+}
+
+Indices TapMap::reference_starts() const {
+  Indices starts{0};
+  for (const TapShapes::Reference& reference : shapes.references)
+    starts.push_back(starts.back() + element_count(axis.row_shape(reference.shape)));
+  return starts;
 }
 
 int64_t TapMap::unmapped_rows() const {

@@ -48,6 +48,8 @@ struct TapMap {
   ColumnMaps columns;
   RowMap rows;
 
+  // The first row of each reference, and the number of all rows.
+  Indices reference_starts() const;
   // Those of the pieces' rows that are not in the reference.
   int64_t unmapped_rows() const;
   // False if this call of the variant has rows, but none that is in the reference.

@@ -33,8 +33,9 @@ std::vector<std::vector<RankPiece>> stage_choices(const std::vector<RankPiece>& 
 // A regular placement has room for neither filler nor missing rows. So a map with those is an excuse for
 // wrong rows, unless the shapes fit only by chance, as those of an expert's tokens may.
 bool TapMatcher::Regular::allows(const ValueAlignment& found) const {
-  constexpr double kUnrelatedError = 0.7;
+  constexpr double kUnrelatedError = 0.5;
   if (!exists() || (found.is_complete() && (!found.has_filler || aligned.has_filler))) return true;
+  if (found.known != nullptr && found.is_complete()) return true;
   const auto samples = static_cast<double>(aligned.piece.samples.size());
   return found.fit.agrees && !found.lacks_taps && (!found.lacks_rows || !is_padding_known) &&
          fit.error > kUnrelatedError * samples;
@@ -55,6 +56,9 @@ TapMatcher::TapMatcher(const Aligner& aligner, StoredTaps& reference, Comparison
 
 void TapMatcher::add(const Pieces& pieces) {
   const TapPiece& first = pieces.front().piece;
+  // An engine may call an expert that has no tokens, where the reference skips it.
+  const auto is_empty = [](const RankPiece& each) { return each.piece.values.size() == 0; };
+  if (calls_of(first.name).empty() && !is_output(first.name) && std::ranges::all_of(pieces, is_empty)) return;
   if (const int64_t batch = aligner_.batch_of(first.samples).begin; batch != batch_) {
     flush();
     batch_ = batch;
@@ -102,7 +106,8 @@ bool TapMatcher::settle(PendingTaps::Tap& tap, bool is_final) {
   PendingTaps::Module& module = pending_.module_of(tap);
   const bool is_whole = std::ssize(pieces) == aligner_.layout().ranks_per_forward();
   // More copies of a tap that has been compared, or a call that is not the reference's of that number.
-  if (comparison_.has_row(first.name, first.samples)) return settle_module(module, {}, is_final) || is_final;
+  if (comparison_.has_row(first.name, first.samples))
+    return settle_module(module, nullptr, is_final) || is_final;
 
   Regular regular = as_regular(pieces);
   if (!is_final && !is_whole && !regular.fit.agrees && aligner_.is_by_position(pieces)) return false;
@@ -123,7 +128,9 @@ bool TapMatcher::settle(PendingTaps::Tap& tap, bool is_final) {
       return true;
     }
   }
-  if (!is_only_call && settle_module(module, regular, is_final)) return true;
+  const bool can_stand_alone =
+      is_same_call && (regular.exists() || (alone && alone->alignment.is_complete()));
+  if (!is_only_call && settle_module(module, can_stand_alone ? &regular : nullptr, is_final)) return true;
   // Wrong values do not become right by waiting, and after a fault most taps have them.
   const bool is_wrong = is_whole && !(alone && alone->alignment.fit.agrees) &&
                         (is_only_call || comparison_.has_divergence()) &&
@@ -133,19 +140,19 @@ bool TapMatcher::settle(PendingTaps::Tap& tap, bool is_final) {
   return true;
 }
 
-bool TapMatcher::settle_module(PendingTaps::Module& module, const Regular& regular, bool is_final) {
+// With `regular`, the calls can also be measured one by one, so they are settled here only if they all agree.
+bool TapMatcher::settle_module(PendingTaps::Module& module, const Regular* regular, bool is_final) {
   // Trying again only at twice the size keeps the total cost linear.
   if (module.bytes < 2 * module.bytes_tried) return false;
   module.bytes_tried = module.bytes;
   const std::optional<ByValue> found = all_calls_by_value(module, is_final);
 
-  const bool is_same_call = !regular.pieces.empty() && are_called_alike(module);
   const bool agrees = found && found->alignment.fit.agrees;
   if (!is_final) {
     if (!agrees || found->alignment.lacks_rows ||
         (found->alignment.has_filler && found->alignment.lacks_taps))
       return false;
-  } else if (is_same_call && !(agrees && regular.allows(found->alignment))) {
+  } else if (regular != nullptr && !(agrees && regular->allows(found->alignment))) {
     return false;
   }
   if (found) report_by_value(*found, nullptr);

@@ -81,7 +81,7 @@ class TapMatcher {
 
   // Without `is_final`, these return false if more pieces could change the result.
   bool settle(PendingTaps::Tap& tap, bool is_final);
-  bool settle_module(PendingTaps::Module& module, const Regular& regular, bool is_final);
+  bool settle_module(PendingTaps::Module& module, const Regular* regular, bool is_final);
   bool settle_by_position(Regular& regular);
   bool settle_sharded_result(const Regular& regular);
   void settle_equal_calls(const PendingTaps::Tap& tap);

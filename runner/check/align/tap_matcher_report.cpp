@@ -6,6 +6,7 @@
 
 #include "align/tap_matcher.h"
 #include "core/format.h"
+#include "core/tap_key.h"
 
 namespace lockstep {
 namespace {
@@ -27,6 +28,12 @@ bool is_only_shifted(const TapMap& map, const std::vector<ReferenceTap>& referen
 
 void TapMatcher::report_by_position(Regular& regular) {
   const Aligned& aligned = regular.aligned;
+  const TapPiece& piece = aligned.piece;
+  // Only other samples reach this module in the reference, so the engine ran it on filler or on nothing.
+  if (!regular.exists() && !is_output(piece.name) &&
+      std::ranges::count(calls_of(piece.name), piece.name) > 0 &&
+      read_call(piece.name, piece.samples).empty())
+    return;
   sink_.add_by_position(
       regular.pieces, aligned,
       regular.rows ? std::move(*regular.rows) : comparison_.assess(aligned.piece, aligned.assembly));
@@ -60,9 +67,10 @@ void TapMatcher::add_sample(const ByValue& found, size_t index, const Move& move
     row.note += ", and its replicas differ";
   if (row.state == TapState::pass && joined.missing_rows > 0) {
     row.note = fmt::format("it lacks {} of the reference's", counted(joined.missing_rows, "row"));
-    if (found.alignment.fit.agrees) tap.rows.doubt = Doubt::incomplete;
-  } else if (row.state == TapState::pass) {
+    if (tap.rows.doubt != Doubt::none) tap.rows.doubt = Doubt::incomplete;
+  } else if (row.state == TapState::pass && move.affects(index)) {
     row.note = move.note;
+    if (tap.rows.doubt == Doubt::guessed) tap.rows.doubt = Doubt::moved;
   }
   if (joined.missing_rows == 0 && !is_optional)
     tap.samples.push_back({piece.name, piece.samples, piece.placement, *joined.values});
@@ -77,12 +85,12 @@ void TapMatcher::report_by_value(const ByValue& found, const Regular* regular) {
   const Layout& layout = aligner_.layout();
   Move move;
   Doubt doubt = Doubt::guessed;
-  if (alignment.fit.agrees && !alignment.lacks_rows) {
+  // Once a fault has spoilt a loop, only the calls before it can show a map.
+  if (alignment.fit.agrees ? !alignment.lacks_rows : regular == nullptr && !alignment.agreeing.empty()) {
     const bool should_be_in_place = regular != nullptr && regular->aligned.is_in_place;
     move =
         value_aligner(first.samples)
             .accept(first.name, alignment, should_be_in_place && !is_only_shifted(alignment.map, references));
-    if (move.is_moved) doubt = Doubt::moved;
   } else if (!alignment.fit.agrees && regular != nullptr && alignment.is_complete()) {
     // On one rank, a map that comes this close is no guess.
     constexpr double kClose = 0.1;
@@ -105,7 +113,7 @@ void TapMatcher::report_by_value(const ByValue& found, const Regular* regular) {
                 .is_partial_sum = !alignment.map.summed.empty(),
                 .doubt = doubt,
                 .dtype = first.values.dtype(),
-                .has_filler = alignment.has_filler};
+                .has_filler = alignment.has_filler && alignment.known == nullptr};
     for (; i < references.size() && references[i].piece.name == call.name; ++i) {
       if (alignment.taps[i].values) add_sample(found, i, move, tap);
     }

@@ -90,15 +90,25 @@ bool is_credible(const ValueAlignment& found, DType dtype, double epsilon) {
   return !found.has_filler && (is_precise || is_simple(map.rows));
 }
 
-// True if rows that had a place now match nothing, while all others are where they were.
-bool loses_copies(const RowMap& before, const RowMap& now) {
-  bool loses = false;
-  for (size_t k = 0; k < before.pieces.size(); ++k) {
-    const RowMap::Piece& a = before.pieces[k];
-    const RowMap::Piece& b = now.pieces[k];
-    for (size_t i = 0; i < a.rows.size(); ++i) loses |= a.is_certain[i] && b.rows[i] == kUnmapped;
+// True if one rank's copy of a replicated row now matches nothing, while all rows are where they were. The
+// overlap of two tiles is no such copy: each convolution spoils more of it.
+bool loses_replicas(const TapMap& before, const TapMap& now) {
+  const std::vector<TapShapes::Piece>& shapes = now.shapes.pieces;
+  const auto loses_against = [&](size_t k, size_t other) {
+    const RowMap::Piece& earlier = before.rows.pieces[k];
+    for (size_t i = 0; shapes[other].shape == shapes[k].shape && i < earlier.rows.size(); ++i) {
+      if (earlier.is_certain[i] && now.rows.pieces[k].rows[i] == kUnmapped &&
+          now.rows.pieces[other].rows[i] == earlier.rows[i])
+        return true;
+    }
+    return false;
+  };
+  for (size_t k = 0; k < shapes.size(); ++k) {
+    for (size_t other = k + 1; other < shapes.size() && shapes[other].call == shapes[k].call; ++other) {
+      if (loses_against(k, other) || loses_against(other, k)) return moved_references(before, now).empty();
+    }
   }
-  return loses && !contradict(before, now);
+  return false;
 }
 
 bool has_varied_rows(const Array& values) {
@@ -183,7 +193,11 @@ class ValueAligner::Search {
   std::optional<ValueAlignment> result() && { return std::move(best_); }
 
  private:
-  bool is_settled() const { return best_ && best_->fit.agrees && !best_->lacks_rows; }
+  bool is_settled() const {
+    if (!best_ || !best_->fit.agrees || best_->lacks_rows) return false;
+    // The filler of an earlier tap may be the missing call of this one.
+    return best_->known == nullptr || !best_->lacks_taps || best_->map.unmapped_rows() == 0;
+  }
 
   // In [batch, tokens, channels], a split of the channels must not be taken for one of the rows.
   bool may_be_tokens(ChannelAxis axis) const {
@@ -199,8 +213,10 @@ class ValueAligner::Search {
     if (!is_credible(found, dtype_, epsilon_)) return;
     // What was a real row in a tap of this extent has not become filler or vanished: it is wrong.
     const bool has_known = !known.empty() && best_ && best_->known != nullptr;
-    if (has_known && !found.is_complete() && best_->is_complete()) return;
-    if (!has_known || !found.has_filler || !loses_copies(known.front()->rows, found.map.rows)) {
+    if (has_known && !found.is_complete() && best_->is_complete() &&
+        found.agreeing.size() <= best_->agreeing.size())
+      return;
+    if (!has_known || !found.has_filler || !loses_replicas(*known.front(), found.map)) {
       keep_better(std::move(found));
     } else if (found.fit.agrees) {
       best_->with_filler = std::move(found.map);
@@ -224,6 +240,7 @@ class ValueAligner::Search {
       if (!tap.values) continue;
       const Comparison::Fit fit = owner_.comparison_.fit(references_[i].piece, as_assembly(tap));
       result.fit = {result.fit.agrees && fit.agrees, result.fit.error + fit.error};
+      if (fit.agrees && tap.missing_rows == 0) result.agreeing.insert(i);
     }
     return result;
   }
@@ -232,7 +249,8 @@ class ValueAligner::Search {
     // Missing rows have no error, so a map that leaves rows out may agree although a complete one does not.
     const auto quality = [](const ValueAlignment& each) {
       const bool agrees = each.fit.agrees;
-      return std::tuple(agrees && !each.lacks_rows, agrees && !each.has_filler, each.is_complete(), agrees);
+      return std::tuple(agrees && !each.lacks_rows, each.agreeing.size(), agrees && !each.has_filler,
+                        each.is_complete(), agrees);
     };
     if (quality(a) != quality(b)) return quality(a) > quality(b);
     // A map that was fitted to these values is bound to be a little closer.
@@ -296,7 +314,15 @@ std::vector<int> ValueAligner::ranks_at_fault(const std::vector<RankPiece>& piec
 }
 
 Move ValueAligner::accept(const std::string& tap, const ValueAlignment& alignment, bool should_be_in_place) {
-  return known_.add(tap, alignment.map, alignment.known, should_be_in_place);
+  TapMap map = alignment.map;
+  const Indices starts = map.reference_starts();
+  for (RowMap::Piece& piece : map.rows.pieces) {
+    for (size_t i = 0; !alignment.fit.agrees && i < piece.rows.size(); ++i) {
+      const size_t reference = std::ranges::upper_bound(starts, piece.rows[i]) - starts.begin() - 1;
+      if (!alignment.agreeing.contains(reference)) piece.is_certain[i] = false;
+    }
+  }
+  return known_.add(tap, std::move(map), alignment.known, should_be_in_place);
 }
 
 Move ValueAligner::accept_regular(const std::vector<RankPiece>& pieces, const std::vector<TapRow>& rows,

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "align/known_maps.h"
@@ -16,6 +17,8 @@ struct ValueAlignment {
   std::vector<JoinedTap> taps;
   // Of the references that the variant has rows of.
   Comparison::Fit fit;
+  // The indices of those that agree and lack no row.
+  std::set<size_t> agreeing;
   // The earlier tap's map that was used, or null if the map was found from these values.
   const TapMap* known = nullptr;
   // True if some channels match nothing, or more rows than the reference's padding accounts for.
@@ -50,7 +53,7 @@ class ValueAligner {
                                   const std::vector<ReferenceTap>& references, const TapMap& map,
                                   size_t index) const;
 
-  // These record that a tap agrees, and return whether its rows have moved.
+  // These record that a tap agrees, or some calls of it do, and return whether its rows have moved.
   Move accept(const std::string& tap, const ValueAlignment& alignment, bool should_be_in_place);
   // `read` returns the tap's references, which are seldom needed.
   Move accept_regular(const std::vector<RankPiece>& pieces, const std::vector<TapRow>& rows,

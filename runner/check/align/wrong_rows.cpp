@@ -105,7 +105,8 @@ class WrongRows {
       for (int64_t i = 0; i < piece.values.rows(); ++i) {
         const int64_t row = piece.map->rows[i];
         if (row == kUnmapped || (seen[row] && tables_.kinds[row] != RowKind::padding)) own.push_back(i);
-        is_surplus = row != kUnmapped && ++seen_copies[row] > usual && is_surplus && piece.map->shared.empty();
+        is_surplus =
+            row != kUnmapped && ++seen_copies[row] > usual && is_surplus && piece.map->shared.empty();
         if (row != kUnmapped) seen[row] = true;
       }
       const auto is_earlier_replica = [&](const MatchedPiece& other) {

@@ -29,7 +29,7 @@ struct JudgedRows {
   // doing.
   Doubt doubt = Doubt::none;
   DType dtype = DType::float32;
-  // True if rows that match none of the reference's were left out.
+  // True if it is the first tap of its extent to leave out rows that match none of the reference's.
   bool has_filler = false;
 
   bool is_suspect(size_t row) const {

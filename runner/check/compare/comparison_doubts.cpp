@@ -159,7 +159,7 @@ void Comparison::fail_suspects(const std::map<Key, const TapRow*>& causes) {
 
 // A gross error that the next tap does not show may only be a wrong guess of the layout.
 std::string Comparison::doubt_after(const Key& first) const {
-  if (traits_.at(first).doubt != Doubt::guessed || !(rows_.at(first).figures.relative_error > kGrossError))
+  if (traits_.at(first).doubt == Doubt::none || !(rows_.at(first).figures.relative_error > kGrossError))
     return "";
   const TapRow* last_agreeing = nullptr;
   for (size_t place = first.first + 1; place < order_.size(); ++place) {
@@ -199,7 +199,7 @@ std::string Comparison::doubts_before(const Key& first) const {
   if (before != traits_.end() && (before->second.is_partial_sum || before->second.has_filler)) {
     text += fmt::format(", just after {}, which {}", order_[before->first.first],
                         before->second.is_partial_sum ? "agrees only when summed over the ranks"
-                                                      : "also has rows that the reference lacks");
+                                                      : "has rows that match none of the reference's");
   }
   if (!options_.calls_may_differ) return text;
   if (!uncompared.empty()) {

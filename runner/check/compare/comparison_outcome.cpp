@@ -81,7 +81,8 @@ void Comparison::add_missing_rows() {
     for (int64_t sample = 0; sample < options_.samples; ++sample) {
       if (rows_.contains({place, sample})) continue;
       const std::optional<Array> reference = reference_.tap(sample, tap);
-      if (!reference) continue;
+      // An engine may skip an expert that has no tokens.
+      if (!reference || (options_.matches_calls && reference->size() == 0 && !is_output(tap))) continue;
       TapRow row{tap, sample, is_ignored(tap) ? TapState::ignored : TapState::missing, reference->shape()};
       row.figures.reference = summarise(*reference);
       row.note = "only the reference has this tap";
