@@ -187,6 +187,32 @@ TEST_P(ByValue, BlamesACallThatRepeatsAnEarlierOne) {
   EXPECT_THAT(first_divergence(), StartsWith("block#2 "));
 }
 
+TEST_P(ByValue, BlamesAStaleMicroBatchWhateverMayWaitInMemory) {
+  for (const size_t budget : {size_t{0}, size_t{1} << 20U}) {
+    scenario = {.budget_bytes = budget};
+    samples = 3;
+    const Array hidden = random({3, 8, 16});
+    add("stage", hidden, {hidden.take(0, {{0, 1}})});
+    add_call("stage", 2, {hidden.take(0, {{0, 1}})});
+    add_call("stage", 3, {hidden.take(0, {{1, 2}})});
+    add_wrong_output();
+    EXPECT_THAT(first_divergence(), StartsWith("stage ")) << "budget " << budget;
+  }
+}
+
+TEST_P(ByValue, FindsTheRowsOfAnUncachedReferenceInEarlierCalls) {
+  const Array hidden = random({1, 8, 16});
+  const Pieces steps = split_sizes(hidden, 1, {5, 1, 1, 1});
+  for (int step = 0; step < 4; ++step)
+    add(TapKey{"attn", step + 1}.name(), hidden.take(1, {{0, 5 + step}}), {steps[step]});
+  expect_all_agree();
+  scenario.taps.pop_back();
+  scenario.taps[2].pieces = {random({1, 1, 16})};
+  scenario.taps[3].pieces = {random({1, 1, 16})};
+  add_wrong_output();
+  EXPECT_EQ(first_divergence(), "attn#3 sample 0 ranks [0]");
+}
+
 TEST_P(ByValue, BlamesAWrongCopyOfReplicatedText) {
   scenario.layout = {.ulysses = 2};
   for (const char* name : {"norm", "attn"}) {

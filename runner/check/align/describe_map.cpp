@@ -140,7 +140,7 @@ class MapDescription {
       const RowMap::Piece& piece = map_.rows.pieces[i];
       for (size_t own = 0; own < piece.rows.size(); ++own) {
         if (!piece.is_certain[own]) continue;
-        const size_t block = std::ranges::upper_bound(starts_, piece.rows[own]) - starts_.begin() - 1;
+        const size_t block = reference_at(starts_, piece.rows[own]);
         visit(map_.shapes.pieces[i].rank, block, piece.rows[own] - starts_[block]);
       }
     }

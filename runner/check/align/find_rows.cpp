@@ -48,9 +48,8 @@ class RowFinder {
     is_covered_.assign(reference_.rows(), false);
     // Where most rows are wrong, the typical match is no measure of noise, but an exact one of the same row
     // is.
-    const double margin = epsilon_ * (epsilon_ > epsilon_of(DType::float32) ? 2 : 64);
     accept([&](const Match& match) {
-      return match.distance <= std::min<double>(noise, (8 * best[match.row]) + margin);
+      return match.distance <= std::min<double>(noise, (8 * best[match.row]) + margin_);
     });
     doubt_stray_copies();
     share_equal_rows(noise);
@@ -59,6 +58,7 @@ class RowFinder {
       return match.distance <= kFurthestMatch && !is_taken[match.row] &&
              tables_.kinds[match.row] == RowKind::required;
     });
+    if (is_covered_ != is_taken) share_equal_rows(noise);
     map_.guessed += place_wrong_rows(tables_, pieces_, noise);
   }
 
@@ -123,7 +123,7 @@ class RowFinder {
   float noise_limit(std::vector<double> best) const {
     std::erase_if(best, [](double distance) { return distance > kFurthestMatch; });
     const auto typical = static_cast<float>(best.empty() ? 0 : median_of(best));
-    return std::min(kFurthestMatch, (4 * typical) + (2 * epsilon_));
+    return std::min(kFurthestMatch, (4 * typical) + margin_);
   }
 
   template <typename Condition>
@@ -191,6 +191,8 @@ class RowFinder {
   const RowTables& tables_;
   RowMap& map_;
   float epsilon_;
+  // Rows this close are equal. Half precision sums in float32, but a float32 sum rounds many times.
+  float margin_ = epsilon_ * (epsilon_ > epsilon_of(DType::float32) ? 2.0F : 64.0F);
   FloatRows reference_;
   std::vector<MatchedPiece> pieces_;
   std::vector<std::vector<Match>> matches_;

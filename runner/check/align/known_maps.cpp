@@ -44,7 +44,7 @@ std::set<size_t> moved_references(const TapMap& before, const TapMap& now) {
     const RowMap::Piece& b = now.rows.pieces[k];
     for (size_t i = 0; i < a.rows.size(); ++i) {
       if (a.is_certain[i] && b.rows[i] != kUnmapped && a.rows[i] != b.rows[i])
-        moved.insert(std::ranges::upper_bound(starts, a.rows[i]) - starts.begin() - 1);
+        moved.insert(reference_at(starts, a.rows[i]));
     }
   }
   return moved;
@@ -90,9 +90,9 @@ const KnownMaps::Entry* KnownMaps::latest(const TapShapes& shapes, ChannelAxis a
   return nullptr;
 }
 
-Move KnownMaps::move_of(const std::string& tap, const TapMap& map, bool should_be_in_place) const {
+Move KnownMaps::move_of(const std::string& tap, const TapMap& map, bool is_out_of_order) const {
   const Entry* before = latest(map.shapes, map.axis);
-  if (before == nullptr) return should_be_in_place ? Move{moved_since("the reference"), true} : Move();
+  if (before == nullptr) return is_out_of_order ? Move{moved_since("the reference"), true} : Move();
   if (before->is_regular) return {moved_since(before->first_tap), true};
   std::set<size_t> moved = moved_references(before->map, map);
   if (moved.empty()) return {"", before->move.is_moved, before->move.references};
@@ -101,7 +101,7 @@ Move KnownMaps::move_of(const std::string& tap, const TapMap& map, bool should_b
   return {moved_since(before->first_tap), true, std::move(moved)};
 }
 
-Move KnownMaps::add(const std::string& tap, TapMap map, const TapMap* known, bool should_be_in_place) {
+Move KnownMaps::add(const std::string& tap, TapMap map, const TapMap* known, bool is_out_of_order) {
   Move move;
   const bool has_other_channels = !are_in_rank_order(map.columns);
   if (has_other_channels || !map.shapes.has_all_channels(map.axis)) {
@@ -117,7 +117,7 @@ Move KnownMaps::add(const std::string& tap, TapMap map, const TapMap* known, boo
     move.note = moves_again ? moved_since(before->first_tap) : "";
     entries_.splice(entries_.end(), entries_, used);
   } else {
-    if (!has_other_channels) move = move_of(tap, map, should_be_in_place);
+    if (!has_other_channels) move = move_of(tap, map, is_out_of_order);
     push({std::move(map), false, tap, move});
   }
   if (has_other_channels) move = {"its channels are right, but in another order than in the reference", true};

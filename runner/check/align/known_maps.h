@@ -36,8 +36,8 @@ class KnownMaps {
   std::vector<ColumnMaps> column_maps(const TapShapes& shapes, ChannelAxis axis) const;
 
   // Records that `tap` agrees under a map that was found for it, or under that of `known`, one of row_maps().
-  // `should_be_in_place` says that its shapes alone call for the reference's order.
-  Move add(const std::string& tap, TapMap map, const TapMap* known, bool should_be_in_place);
+  // `is_out_of_order` says that a rank has the whole tap, but not in the reference's order.
+  Move add(const std::string& tap, TapMap map, const TapMap* known, bool is_out_of_order);
   // Records that `tap` agrees as contiguous shards or replicas. `rivals` are row_maps() that it does not fit.
   Move add_regular(const std::string& tap, const TapShapes& shapes, const std::vector<const TapMap*>& rivals);
   // Records a map under which taps count as moved.
@@ -54,7 +54,7 @@ class KnownMaps {
 
   void push(Entry entry);
   const Entry* latest(const TapShapes& shapes, ChannelAxis axis) const;
-  Move move_of(const std::string& tap, const TapMap& map, bool should_be_in_place) const;
+  Move move_of(const std::string& tap, const TapMap& map, bool is_out_of_order) const;
 
   // The latest last.
   std::list<Entry> entries_;

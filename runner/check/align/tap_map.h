@@ -56,6 +56,11 @@ struct TapMap {
   bool uses_call(int call) const;
 };
 
+// The index of the reference that has `row`, given their reference_starts().
+inline size_t reference_at(const Indices& starts, int64_t row) {
+  return std::ranges::upper_bound(starts, row) - starts.begin() - 1;
+}
+
 // A few words for `trace`, such as "zigzag over ring; tp: split on axis 2".
 std::string describe(const TapMap& map, const Layout& layout);
 

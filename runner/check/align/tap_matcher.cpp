@@ -34,6 +34,9 @@ std::vector<std::vector<RankPiece>> stage_choices(const std::vector<RankPiece>& 
 // wrong rows, unless the shapes fit only by chance, as those of an expert's tokens may.
 bool TapMatcher::Regular::allows(const ValueAlignment& found) const {
   constexpr double kUnrelatedError = 0.5;
+  // Wrong labels are often right ones in another order.
+  if (aligned.is_in_place && found.known == nullptr && epsilon_of(aligned.piece.values.dtype()) == 0)
+    return false;
   if (!exists() || (found.is_complete() && (!found.has_filler || aligned.has_filler))) return true;
   if (found.known != nullptr && found.is_complete()) return true;
   const auto samples = static_cast<double>(aligned.piece.samples.size());

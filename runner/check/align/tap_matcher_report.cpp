@@ -24,6 +24,22 @@ bool is_only_shifted(const TapMap& map, const std::vector<ReferenceTap>& referen
   return std::ranges::any_of(references, is_padded) && std::ranges::all_of(map.rows.pieces, is_ordered);
 }
 
+// True if a piece has all of some reference's rows and channels, but the rows in another order.
+bool is_whole_but_reordered(const TapMap& map) {
+  if (!map.shapes.has_all_channels(map.axis)) return false;
+  const Indices starts = map.reference_starts();
+  return std::ranges::any_of(map.rows.pieces, [&](const RowMap::Piece& piece) {
+    std::map<size_t, Indices> by_reference;
+    for (size_t i = 0; i < piece.rows.size(); ++i) {
+      if (piece.is_certain[i]) by_reference[reference_at(starts, piece.rows[i])].push_back(piece.rows[i]);
+    }
+    return std::ranges::any_of(by_reference, [&](const auto& entry) {
+      const auto& [index, rows] = entry;
+      return std::ssize(rows) == starts[index + 1] - starts[index] && !std::ranges::is_sorted(rows);
+    });
+  });
+}
+
 }  // namespace
 
 void TapMatcher::report_by_position(Regular& regular) {
@@ -87,10 +103,10 @@ void TapMatcher::report_by_value(const ByValue& found, const Regular* regular) {
   Doubt doubt = Doubt::guessed;
   // Once a fault has spoilt a loop, only the calls before it can show a map.
   if (alignment.fit.agrees ? !alignment.lacks_rows : regular == nullptr && !alignment.agreeing.empty()) {
-    const bool should_be_in_place = regular != nullptr && regular->aligned.is_in_place;
-    move =
-        value_aligner(first.samples)
-            .accept(first.name, alignment, should_be_in_place && !is_only_shifted(alignment.map, references));
+    const bool is_out_of_order = regular != nullptr && regular->aligned.is_in_place
+                                     ? !is_only_shifted(alignment.map, references)
+                                     : is_whole_but_reordered(alignment.map);
+    move = value_aligner(first.samples).accept(first.name, alignment, is_out_of_order);
   } else if (!alignment.fit.agrees && regular != nullptr && alignment.is_complete()) {
     // On one rank, a map that comes this close is no guess.
     constexpr double kClose = 0.1;

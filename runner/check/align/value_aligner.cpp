@@ -87,7 +87,9 @@ bool is_credible(const ValueAlignment& found, DType dtype, double epsilon) {
   const int64_t width = map.axis.width(map.shapes.pieces.front().shape);
   if (epsilon_of(dtype) > 0 && width >= kWideEnough) return true;
   const bool is_precise = epsilon_of(dtype) > 0 && epsilon <= epsilon_of(DType::float32);
-  return !found.has_filler && (is_precise || is_simple(map.rows));
+  // The diagonal of a batch x batch matrix is simple too.
+  const bool has_many_rows = map.rows.found >= 4 * std::max(kWideEnough, std::ssize(map.shapes.references));
+  return found.has_filler ? has_many_rows && is_simple(map.rows) : is_precise || is_simple(map.rows);
 }
 
 // True if one rank's copy of a replicated row now matches nothing, while all rows are where they were. The
@@ -313,16 +315,16 @@ std::vector<int> ValueAligner::ranks_at_fault(const std::vector<RankPiece>& piec
   return alone.empty() ? std::vector(all.begin(), all.end()) : alone;
 }
 
-Move ValueAligner::accept(const std::string& tap, const ValueAlignment& alignment, bool should_be_in_place) {
+Move ValueAligner::accept(const std::string& tap, const ValueAlignment& alignment, bool is_out_of_order) {
   TapMap map = alignment.map;
   const Indices starts = map.reference_starts();
   for (RowMap::Piece& piece : map.rows.pieces) {
     for (size_t i = 0; !alignment.fit.agrees && i < piece.rows.size(); ++i) {
-      const size_t reference = std::ranges::upper_bound(starts, piece.rows[i]) - starts.begin() - 1;
+      const size_t reference = reference_at(starts, piece.rows[i]);
       if (!alignment.agreeing.contains(reference)) piece.is_certain[i] = false;
     }
   }
-  return known_.add(tap, std::move(map), alignment.known, should_be_in_place);
+  return known_.add(tap, std::move(map), alignment.known, is_out_of_order);
 }
 
 Move ValueAligner::accept_regular(const std::vector<RankPiece>& pieces, const std::vector<TapRow>& rows,

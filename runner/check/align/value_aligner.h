@@ -54,7 +54,7 @@ class ValueAligner {
                                   size_t index) const;
 
   // These record that a tap agrees, or some calls of it do, and return whether its rows have moved.
-  Move accept(const std::string& tap, const ValueAlignment& alignment, bool should_be_in_place);
+  Move accept(const std::string& tap, const ValueAlignment& alignment, bool is_out_of_order);
   // `read` returns the tap's references, which are seldom needed.
   Move accept_regular(const std::vector<RankPiece>& pieces, const std::vector<TapRow>& rows,
                       const std::function<std::vector<ReferenceTap>()>& read);

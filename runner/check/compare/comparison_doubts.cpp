@@ -107,13 +107,13 @@ void Comparison::resolve_doubts() {
   std::map<int64_t, LaterTaps> by_sample;
   std::map<Key, const TapRow*> causes;
   for (auto& [key, row] : std::views::reverse(rows_)) {
+    LaterTaps& later = by_sample.try_emplace(row.sample, order_.size()).first->second;
+    if (suspects_.contains(key) && later.divergence() != nullptr && !later.rule_out(row))
+      causes[key] = later.divergence();
     if (row.state != TapState::diverged && row.state != TapState::pass) continue;
     const Traits& traits = traits_.at(key);
     const bool is_other_call = called_differently.contains(module_of(row.tap));
-    LaterTaps& later = by_sample.try_emplace(row.sample, order_.size()).first->second;
     const bool passes = row.state == TapState::pass;
-    if (passes && suspects_.contains(key) && later.divergence() != nullptr && !later.rule_out(row))
-      causes[key] = later.divergence();
     // A value of the whole batch is not mapped.
     later.add(row, passes && traits.doubt != Doubt::moved && traits.doubt != Doubt::incomplete,
               !is_other_call && traits.is_mapped && would_show_a_fault(row, traits.dtype, options_.dtype));
@@ -147,9 +147,11 @@ void Comparison::fail_suspects(const std::map<Key, const TapRow*>& causes) {
         harmless, [&](const std::string& tap) { return is_same_in_other_block(tap, row.tap); });
     if (cause == causes.end() || is_by_design || !may_be_from_other_rows(cause->second->figures)) {
       if (!is_by_design) harmless.insert(row.tap);
-      row.note.clear();
+      if (row.state == TapState::pass) row.note.clear();
       continue;
     }
+    if (traits_.try_emplace(key, Traits{.doubt = Doubt::incomplete}).second)
+      row.note = "it lacks this sample";
     row.state = TapState::diverged;
     row.note += fmt::format(", and then {} differs", cause->second->tap);
     row.figures.relative_error = row.figures.noise_ratio = kNoFigure;
@@ -188,7 +190,8 @@ std::string Comparison::doubts_before(const Key& first) const {
     const bool is_inside_seen = std::ranges::any_of(
         enclosing_modules(row.tap), [&](std::string_view module) { return seen.contains(module); });
     if (row.state == TapState::missing && !is_inside_seen && !seen.contains(module_of(row.tap)))
-      skipped.insert(skipped.begin(), std::string(module_of(row.tap)));
+      skipped.insert(skipped.begin(),
+                     TapKey{std::string(module_of(row.tap)), TapKey::parse(row.tap).call}.name());
     if (row.state == TapState::missing || row.state == TapState::pass) seen.insert(module_of(row.tap));
     if (last_agreeing != nullptr) continue;
     if (row.state == TapState::unaligned) uncompared.insert(uncompared.begin(), row.tap);

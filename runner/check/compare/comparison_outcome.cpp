@@ -78,6 +78,8 @@ std::optional<Divergence> Comparison::first_divergence() const {
 void Comparison::add_missing_rows() {
   for (size_t place = 0; place < reference_.order().size(); ++place) {
     const std::string& tap = order_[place];
+    const bool may_drop_samples =
+        options_.matches_calls && !is_output(tap) && !is_ignored(tap) && has_row(tap, {0, options_.samples});
     for (int64_t sample = 0; sample < options_.samples; ++sample) {
       if (rows_.contains({place, sample})) continue;
       const std::optional<Array> reference = reference_.tap(sample, tap);
@@ -87,6 +89,7 @@ void Comparison::add_missing_rows() {
       row.figures.reference = summarise(*reference);
       row.note = "only the reference has this tap";
       rows_.emplace(Key{place, sample}, std::move(row));
+      if (may_drop_samples) suspects_.emplace(Key{place, sample}, std::vector{0});
     }
   }
 }

@@ -40,8 +40,8 @@ class Guided(nn.Module):
     def branch(self, x, sign):
         ring = self.groups.get("ring")
         if ring is None:
-            return self.block(self.embed(x) + sign)
-        y = self.block(self.embed(x[:, ring.rank() :: ring.size()]) + sign)
+            return self.block(self.embed(x) * sign)
+        y = self.block(self.embed(x[:, ring.rank() :: ring.size()]) * sign)
         parts = gathered(y, ring)
         return torch.cat(parts, 1) if self.fault == "order" else torch.stack(parts, 2).flatten(1, 2)
 
