@@ -82,11 +82,22 @@ class RowFinder {
     return true;
   }
 
+  // A row that matches nothing is the slowest to look up, so a sample decides for a large piece.
+  static bool has_any_match(const FloatRows& values, const RowIndex& index) {
+    constexpr int64_t kRowsSampled = 512;
+    // An odd step does not keep to one head or one column of an image.
+    for (int64_t i = 0; i < values.rows(); i += 1 + (2 * (values.rows() / kRowsSampled / 2))) {
+      if (index.nearest(values.row(i), kFurthestMatch).distance <= kFurthestMatch) return true;
+    }
+    return false;
+  }
+
   // Among equal rows, takes the one that continues the run of its neighbours.
   std::vector<Match> look_up(const FloatRows& values, const RowIndex& index, int64_t first,
                              const Indices* hint) const {
     const int64_t count = values.rows();
-    std::vector<Match> matches(count);
+    std::vector<Match> matches(count, {0, HUGE_VALF});
+    if (!has_any_match(values, index)) return matches;
     const auto continues = [&](int64_t i, int64_t step) {
       const int64_t last = matches[i - step].row;
       const bool has_stride = Range{0, count}.contains(i - (2 * step)) && matches[i - (2 * step)].row != last;
@@ -94,7 +105,7 @@ class RowFinder {
              prefer(values.row(i), last + step, matches[i]);
     };
     for (int64_t i = 0; i < count; ++i) {
-      const auto [row, distance, second] = index.nearest(values.row(i));
+      const auto [row, distance, second] = index.nearest(values.row(i), kFurthestMatch);
       Match& match = matches[i] = {std::max<int64_t>(row, 0), distance, second <= tie_limit(distance)};
       const bool is_hinted = hint != nullptr && prefer(values.row(i), (*hint)[i], match);
       if (!is_hinted && i == 0) prefer(values.row(i), first, match);
@@ -179,7 +190,7 @@ class RowFinder {
     }
     const RowIndex index(std::move(rows));
     for (const int64_t row : missing) {
-      const RowIndex::Nearest nearest = index.nearest(reference_.row(row));
+      const RowIndex::Nearest nearest = index.nearest(reference_.row(row), noise);
       if (nearest.distance > noise) continue;
       const auto [map, own] = origins[nearest.row];
       map->shared.emplace_back(own, row);

@@ -1,6 +1,7 @@
 #include "align/row_index.h"
 
 #include <algorithm>
+#include <numeric>
 #include <queue>
 #include <tuple>
 
@@ -58,7 +59,7 @@ void RowIndex::build(Range node) {
 }
 
 // Visits the leaves in the order of their distance from the sketch.
-Indices RowIndex::candidates(const Sketch& sketch) const {
+Indices RowIndex::candidates(const Sketch& sketch, float max_squares) const {
   using Node = std::tuple<float, int64_t, int64_t>;
   std::priority_queue<Node, std::vector<Node>, std::greater<>> nodes;
   nodes.emplace(0, 0, std::ssize(points_));
@@ -73,13 +74,14 @@ Indices RowIndex::candidates(const Sketch& sketch) const {
       const int64_t middle = middle_of(node);
       const float gap = sketch[splits_[middle].projection] - splits_[middle].value;
       const Range other = gap < 0 ? Range{middle, node.end} : Range{node.begin, middle};
-      nodes.emplace(bound + (gap * gap), other.begin, other.end);
+      if (bound + (gap * gap) <= max_squares) nodes.emplace(bound + (gap * gap), other.begin, other.end);
       (gap < 0 ? node.end : node.begin) = middle;
     }
     for (const Point& point : std::span(points_).subspan(node.begin, node.size())) {
       float squares = 0;
       for (size_t i = 0; i < kProjections; ++i)
         squares += (point.sketch[i] - sketch[i]) * (point.sketch[i] - sketch[i]);
+      if (best.size() == kCandidates && squares >= best.back().first) continue;
       const std::pair entry{squares, point.row};
       best.insert(std::ranges::upper_bound(best, entry), entry);
       if (best.size() > kCandidates) best.pop_back();
@@ -92,10 +94,14 @@ Indices RowIndex::candidates(const Sketch& sketch) const {
   return rows;
 }
 
-RowIndex::Nearest RowIndex::nearest(std::span<const float> row) const {
+RowIndex::Nearest RowIndex::nearest(std::span<const float> row, float limit) const {
   Nearest found;
   if (rows_.empty()) return found;
-  for (const int64_t candidate : candidates(sketch_of(row))) {
+  const Sketch sketch = sketch_of(row);
+  // Projections keep a distance only roughly.
+  const float squares = std::inner_product(sketch.begin(), sketch.end(), sketch.begin(),
+                                           1e-4F * static_cast<float>(row.size()));
+  for (const int64_t candidate : candidates(sketch, 8 * limit * limit * squares)) {
     const float distance = relative_distance(row, rows_[candidate]);
     if (distance < found.distance) {
       found = {candidate, distance, found.distance};

@@ -21,7 +21,8 @@ class RowIndex {
 
   explicit RowIndex(std::vector<std::span<const float>> rows);
 
-  Nearest nearest(std::span<const float> row) const;
+  // Need not find a row that is further than `limit`.
+  Nearest nearest(std::span<const float> row, float limit) const;
 
  private:
   static constexpr size_t kProjections = 16;
@@ -37,7 +38,7 @@ class RowIndex {
 
   Sketch sketch_of(std::span<const float> row) const;
   void build(Range node);
-  Indices candidates(const Sketch& sketch) const;
+  Indices candidates(const Sketch& sketch, float max_squares) const;
 
   std::vector<std::span<const float>> rows_;
   std::vector<float> signs_;

@@ -196,7 +196,11 @@ class ValueAligner::Search {
 
  private:
   bool is_settled() const {
-    if (!best_ || !best_->fit.agrees || best_->lacks_rows) return false;
+    if (!best_ || !best_->fit.agrees) return false;
+    // No other map can find rows that the pieces do not have.
+    if (best_->lacks_rows)
+      return best_->known == nullptr && best_->map.unmapped_rows() == 0 &&
+             best_->map.shapes.has_all_channels(best_->map.axis);
     // The filler of an earlier tap may be the missing call of this one.
     return best_->known == nullptr || !best_->lacks_taps || best_->map.unmapped_rows() == 0;
   }
