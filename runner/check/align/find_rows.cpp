@@ -92,6 +92,21 @@ class RowFinder {
     return false;
   }
 
+  // Tries the rows that the matches before row `i` predict, coming from the side that `step` gives: the next
+  // one, or as far on as a period ago. A period of several rows comes from interleaved samples or heads.
+  bool continues_pattern(const FloatRows& values, std::vector<Match>& matches, int64_t i,
+                         int64_t step) const {
+    constexpr int64_t kMaxPeriod = 16;
+    const int64_t last = matches[i - step].row;
+    for (int64_t period = 1; period <= (matches[i].is_tie ? kMaxPeriod : 1); ++period) {
+      const int64_t before = i - (period * step);
+      if (!Range{0, values.rows()}.contains(before - step)) break;
+      const int64_t stride = matches[before].row - matches[before - step].row;
+      if (stride != 0 && prefer(values.row(i), last + stride, matches[i])) return true;
+    }
+    return prefer(values.row(i), last + step, matches[i]);
+  }
+
   // Among equal rows, takes the one that continues the run of its neighbours.
   std::vector<Match> look_up(const FloatRows& values, const RowIndex& index, int64_t first,
                              const Indices* hint) const {
@@ -99,10 +114,7 @@ class RowFinder {
     std::vector<Match> matches(count, {0, HUGE_VALF});
     if (!has_any_match(values, index)) return matches;
     const auto continues = [&](int64_t i, int64_t step) {
-      const int64_t last = matches[i - step].row;
-      const bool has_stride = Range{0, count}.contains(i - (2 * step)) && matches[i - (2 * step)].row != last;
-      return (has_stride && prefer(values.row(i), (2 * last) - matches[i - (2 * step)].row, matches[i])) ||
-             prefer(values.row(i), last + step, matches[i]);
+      return continues_pattern(values, matches, i, step);
     };
     for (int64_t i = 0; i < count; ++i) {
       const auto [row, distance, second] = index.nearest(values.row(i), kFurthestMatch);

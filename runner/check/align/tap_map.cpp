@@ -84,6 +84,17 @@ std::optional<ShardMap> with_holders(ShardMap batch, const TapMap& map, const La
     if (std::ranges::any_of(map.summed, [&](const auto& axis) { return layout.index_along(axis, rank) > 0; }))
       batch.later_terms.push_back(rank);
   }
+  // Equal rows may have been mapped onto each other, and then some position has no holder.
+  for (size_t axis = 0; axis < batch.shape.size(); ++axis) {
+    std::vector<bool> is_held(batch.shape[axis]);
+    for (const RankRegion& holder : batch.holders) {
+      for (const Range& range : holder.region[axis])
+        std::fill_n(is_held.begin() + range.begin, range.size(), true);
+    }
+    const bool is_padded =
+        std::ranges::count(batch.placement.padded, static_cast<int>(axis), &PaddedAxis::axis) > 0;
+    if (!is_padded && std::ranges::count(is_held, false) > 0) return std::nullopt;
+  }
   return batch;
 }
 
