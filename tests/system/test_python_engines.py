@@ -26,6 +26,7 @@ CORRECT = [
     ("guided", {"cfg": 2, "ring": 2}),
     ("decoder", {"rows": 2}),
     ("stack", {"pp": 2}),
+    ("stack", {"pp": 2, "options": {"sliced": True}}),
 ]
 FAULTY = [
     ("guided", faulty("branch", cfg=2), "block.norm#4"),
@@ -45,6 +46,16 @@ def run(run_case, tmp_path_factory):
         "guided": engine("Guided", "configure", [8, 16], layouts_of("guided")),
         "decoder": engine("Decoder", "configure", [4, 6, 5], layouts_of("decoder"), axes=["rows"]),
         "stack": engine("Stack", "pipeline", [8, 16], layouts_of("stack")),
+        "experts": {
+            "model": {"python": f"{ENGINES}:Experts"},
+            "inputs": {
+                "x": {"shape": ["batch", 8, 16]},
+                "route": {"shape": ["batch"], "per_sample": [{"fill": 0}, {"fill": 1}]},
+            },
+            "patches": {"empty": {"python": f"{ENGINES}:call_empty_experts"}},
+            "samples": 2,
+            "matrix": {"batch": [1, 2], "patch": "empty"},
+        },
     }
     return run_together(run_case, tmp_path_factory, cases)
 
@@ -57,6 +68,11 @@ def test_a_correct_engine_has_every_tap_compared(run, case, layout):
 @pytest.mark.parametrize(("case", "layout", "tap"), FAULTY, ids=str)
 def test_a_fault_is_located(run, case, layout, tap):
     assert first_tap(run.one(case=case, layout=layout)) == tap
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_an_expert_without_tokens_is_no_missing_tap(run, batch):
+    assert share_compared(run.one(case="experts", batch=batch)) == 1
 
 
 def test_a_skipped_module_is_named(run):

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "core/tap_key.h"
@@ -35,10 +36,17 @@ TapSet changed_placements(const ShardMapTable& before, const ComparedRun& after)
 }
 
 // A mismatch under an inferred placement is `unaligned` unless a later tap confirms it, which never happens
-// in a replay. This marks as diverged the mismatches that the normal run confirmed.
+// in a replay. Misplaced rows pass likewise. This marks as diverged those that the normal run confirmed.
 void restore_confirmed(const ComparedRun& normal, ComparedRun& replayed) {
   const TapSet unaligned = taps_in_state(normal, TapState::unaligned);
+  TapSet misplaced;
+  for (const TapRow& row : normal.rows) {
+    const bool has_right_values =
+        row.figures.elements > 0 && row.figures.new_not_finite == 0 && std::isnan(row.figures.relative_error);
+    if (row.state == TapState::diverged && has_right_values) misplaced.insert(row.tap);
+  }
   for (TapRow& row : replayed.rows) {
+    if (row.state == TapState::pass && misplaced.contains(row.tap)) row.state = TapState::diverged;
     const bool is_mismatch = row.state == TapState::unaligned && row.figures.elements > 0;
     if (is_mismatch && !unaligned.contains(row.tap)) row.state = TapState::diverged;
   }

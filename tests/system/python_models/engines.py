@@ -92,11 +92,12 @@ def pipeline(model, mesh, options):
     group, count = mesh.get_group("pp"), len(model.blocks)
     first = group.rank() == 0
     own = range(count // 2) if first else range(count // 2 + (options.get("fault") == "gap"), count)
-    for index in range(count):
-        if index not in own:
+    if options:
+        # The stage's layers are numbered from 0 again.
+        model.blocks = nn.Sequential(*(model.blocks[index] for index in own))
+    else:
+        for index in set(range(count)) - set(own):
             model.blocks[index] = nn.Identity()
-    if options.get("fault") == "gap":
-        model.blocks.forward = lambda x: nn.Sequential(*(model.blocks[index] for index in own))(x)
 
     def forward(x):
         results = []
@@ -110,3 +111,24 @@ def pipeline(model, mesh, options):
         return None if first else torch.cat(results)
 
     model.forward = forward
+
+
+class Experts(nn.Module):
+    """The first sample is routed to expert 0 alone, and the second to expert 1. None goes to expert 2."""
+
+    calls_empty = False
+
+    def __init__(self):
+        super().__init__()
+        self.experts = nn.ModuleList(Block() for _ in range(3))
+
+    def forward(self, x, route):
+        result = torch.zeros_like(x)
+        for index, expert in enumerate(self.experts):
+            if self.calls_empty or (route == index).any():
+                result[route == index] = expert(x[route == index])
+        return result
+
+
+def call_empty_experts(model):
+    model.calls_empty = True
