@@ -109,7 +109,7 @@ bool TapMatcher::settle(PendingTaps::Tap& tap, bool is_final) {
   PendingTaps::Module& module = pending_.module_of(tap);
   const bool is_whole = std::ssize(pieces) == aligner_.layout().ranks_per_forward();
   // More copies of a tap that has been compared, or a call that is not the reference's of that number.
-  if (comparison_.has_row(first.name, first.samples))
+  if (!is_output(first.name) && comparison_.has_row(first.name, first.samples))
     return settle_module(module, nullptr, is_final) || is_final;
 
   Regular regular = as_regular(pieces);
