@@ -6,7 +6,7 @@ Module = torch.nn.Module
 
 
 class ModulePaths:
-    """A rank that keeps a slice of the layers or experts numbers them from 0. This remembers their indices."""
+    """A rank that keeps a slice of the layers or experts numbers them from 0. This keeps their indices."""
 
     def __init__(self, model: Module) -> None:
         self._original = {module: path for path, module in model.named_modules()}

@@ -12,7 +12,7 @@ class Stages:
     stand_ins: set[torch.nn.Module] = field(default_factory=set)
     # Modules that lack a part that another rank has.
     incomplete: set[torch.nn.Module] = field(default_factory=set)
-    # Modules that another rank has no real copy of, and emptied ones: a stage's result comes from one of them.
+    # Modules that another rank has no real copy of, and emptied ones. One of them ends a stage.
     own: set[torch.nn.Module] = field(default_factory=set)
 
 

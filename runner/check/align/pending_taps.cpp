@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "align/reference_calls.h"
 #include "core/tap_key.h"
 
 namespace lockstep {
@@ -33,12 +34,6 @@ void transfer_all(const Transfer& transfer, const FileDescriptor& file, std::spa
 }
 
 }  // namespace
-
-std::string first_call_of(const std::string& tap) {
-  TapKey key = TapKey::parse(tap);
-  key.call = 1;
-  return key.name();
-}
 
 PendingTaps::Key PendingTaps::key_of(const TapPiece& piece) {
   return {piece.samples.begin, piece.samples.end, first_call_of(piece.name)};

@@ -64,7 +64,4 @@ class PendingTaps {
   std::map<Key, Module> modules_;
 };
 
-// The name of a tap's first call: "attn[1]" for "attn#3[1]".
-std::string first_call_of(const std::string& tap);
-
 }  // namespace lockstep

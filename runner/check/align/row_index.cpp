@@ -58,12 +58,24 @@ void RowIndex::build(Range node) {
   build({middle, node.end});
 }
 
+void RowIndex::search_leaf(Range node, const Sketch& sketch, Ranking& best) const {
+  for (const Point& point : std::span(points_).subspan(node.begin, node.size())) {
+    float squares = 0;
+    for (size_t i = 0; i < kProjections; ++i)
+      squares += (point.sketch[i] - sketch[i]) * (point.sketch[i] - sketch[i]);
+    if (best.size() == kCandidates && squares >= best.back().first) continue;
+    const std::pair entry{squares, point.row};
+    best.insert(std::ranges::upper_bound(best, entry), entry);
+    if (best.size() > kCandidates) best.pop_back();
+  }
+}
+
 // Visits the leaves in the order of their distance from the sketch.
 Indices RowIndex::candidates(const Sketch& sketch, float max_squares) const {
   using Node = std::tuple<float, int64_t, int64_t>;
   std::priority_queue<Node, std::vector<Node>, std::greater<>> nodes;
   nodes.emplace(0, 0, std::ssize(points_));
-  std::vector<std::pair<float, int64_t>> best;
+  Ranking best;
   for (int leaves = 0; leaves < kMaxLeaves && !nodes.empty(); ++leaves) {
     const auto [bound, begin, end] = nodes.top();
     nodes.pop();
@@ -77,15 +89,7 @@ Indices RowIndex::candidates(const Sketch& sketch, float max_squares) const {
       if (bound + (gap * gap) <= max_squares) nodes.emplace(bound + (gap * gap), other.begin, other.end);
       (gap < 0 ? node.end : node.begin) = middle;
     }
-    for (const Point& point : std::span(points_).subspan(node.begin, node.size())) {
-      float squares = 0;
-      for (size_t i = 0; i < kProjections; ++i)
-        squares += (point.sketch[i] - sketch[i]) * (point.sketch[i] - sketch[i]);
-      if (best.size() == kCandidates && squares >= best.back().first) continue;
-      const std::pair entry{squares, point.row};
-      best.insert(std::ranges::upper_bound(best, entry), entry);
-      if (best.size() > kCandidates) best.pop_back();
-    }
+    search_leaf(node, sketch, best);
   }
   Indices rows;
   for (const auto& [squares, row] : best) {

@@ -38,6 +38,9 @@ class RowIndex {
 
   Sketch sketch_of(std::span<const float> row) const;
   void build(Range node);
+  // Rows with the squared distances of their sketches, the nearest first.
+  using Ranking = std::vector<std::pair<float, int64_t>>;
+  void search_leaf(Range node, const Sketch& sketch, Ranking& best) const;
   Indices candidates(const Sketch& sketch, float max_squares) const;
 
   std::vector<std::span<const float>> rows_;

@@ -1,7 +1,6 @@
 #include "align/tap_matcher.h"
 
 #include <algorithm>
-#include <set>
 
 #include "core/tap_key.h"
 
@@ -51,17 +50,15 @@ TapMatcher::TapMatcher(const Aligner& aligner, StoredTaps& reference, Comparison
       comparison_(comparison),
       sink_(sink),
       budget_bytes_(budget_bytes),
-      pending_(std::move(temporary_folder)) {
-  for (const std::string& tap : reference.order()) reference_calls_[first_call_of(tap)].push_back(tap);
-  for (auto& [first, calls] : reference_calls_)
-    std::ranges::sort(calls, {}, [](const std::string& tap) { return TapKey::parse(tap).call; });
-}
+      calls_(reference, aligner, comparison),
+      pending_(std::move(temporary_folder)) {}
 
 void TapMatcher::add(const Pieces& pieces) {
   const TapPiece& first = pieces.front().piece;
   // An engine may call an expert that has no tokens, where the reference skips it.
   const auto is_empty = [](const RankPiece& each) { return each.piece.values.size() == 0; };
-  if (calls_of(first.name).empty() && !is_output(first.name) && std::ranges::all_of(pieces, is_empty)) return;
+  if (calls_.names(first.name).empty() && !is_output(first.name) && std::ranges::all_of(pieces, is_empty))
+    return;
   if (const int64_t batch = aligner_.batch_of(first.samples).begin; batch != batch_) {
     flush();
     batch_ = batch;
@@ -69,7 +66,7 @@ void TapMatcher::add(const Pieces& pieces) {
   const bool is_whole = std::ssize(pieces) == aligner_.layout().ranks_per_forward();
   // The taps of modules that only some ranks have may arrive after the output.
   const bool may_be_early = is_output(first.name) && pieces.size() > 1;
-  if (pending_.taps().empty() && is_whole && !may_be_early && calls_of(first.name).size() <= 1 &&
+  if (pending_.taps().empty() && is_whole && !may_be_early && calls_.names(first.name).size() <= 1 &&
       !comparison_.has_row(first.name, first.samples)) {
     Regular regular = as_regular(pieces);
     if (settle_by_position(regular)) return;
@@ -87,7 +84,7 @@ void TapMatcher::flush() {
   std::map<const PendingTaps::Tap*, size_t> places;
   for (const PendingTaps::Tap& tap : pending_.taps()) {
     // A call that the reference lacks comes with the last that it has.
-    const std::vector<std::string>& calls = calls_of(tap.first().name);
+    const std::vector<std::string>& calls = calls_.names(tap.first().name);
     const size_t call = TapKey::parse(tap.first().name).call;
     places[&tap] =
         comparison_.place_of(calls.empty() ? tap.first().name : calls[std::min(call, calls.size()) - 1]);
@@ -114,13 +111,19 @@ bool TapMatcher::settle(PendingTaps::Tap& tap, bool is_final) {
 
   Regular regular = as_regular(pieces);
   if (!is_final && !is_whole && !regular.fit.agrees && aligner_.is_by_position(pieces)) return false;
-  if (settle_by_position(regular)) return true;
+  return settle_by_position(regular) || settle_by_value(module, pieces, regular, is_final);
+}
 
-  const bool is_only_call = module.calls.size() == 1 && calls_of(first.name) == std::vector{first.name};
+bool TapMatcher::settle_by_value(PendingTaps::Module& module, const Pieces& pieces, Regular& regular,
+                                 bool is_final) {
+  const TapPiece& first = pieces.front().piece;
+  const bool is_whole = std::ssize(pieces) == aligner_.layout().ranks_per_forward();
+  const bool is_only_call = module.calls.size() == 1 && calls_.names(first.name) == std::vector{first.name};
   const bool is_same_call = is_only_call || are_called_alike(module);
   const std::optional<ByValue> alone =
-      by_value(pieces, read_call(first.name, first.samples), regular.exists());
-  if (alone && alone->alignment.fit.agrees) {
+      by_value(pieces, calls_.read(first.name, first.samples), regular.exists());
+  const bool agrees = alone && alone->alignment.fit.agrees;
+  if (agrees) {
     const ValueAlignment& found = alone->alignment;
     // Rows that are left over may belong to another call of the reference, and missing ones may be in another
     // call of the variant. The samples of one micro-batch need not wait for the next.
@@ -135,8 +138,7 @@ bool TapMatcher::settle(PendingTaps::Tap& tap, bool is_final) {
       is_same_call && (regular.exists() || (alone && alone->alignment.is_complete()));
   if (!is_only_call && settle_module(module, can_stand_alone ? &regular : nullptr, is_final)) return true;
   // Wrong values do not become right by waiting, and after a fault most taps have them.
-  const bool is_wrong = is_whole && !(alone && alone->alignment.fit.agrees) &&
-                        (is_only_call || comparison_.has_divergence()) &&
+  const bool is_wrong = is_whole && !agrees && (is_only_call || comparison_.has_divergence()) &&
                         (regular.exists() || (alone && alone->alignment.known != nullptr));
   if (!is_final && !is_wrong) return false;
   settle_mismatch(regular, alone);
@@ -180,7 +182,7 @@ void TapMatcher::settle_equal_calls(const PendingTaps::Tap& tap) {
     return comparison_.has_row(call, tap.first().samples);
   };
   if (&tap != module.calls.begin()->second || module.bytes_tried > 0 || is_output(tap.first().name) ||
-      std::ranges::all_of(calls_of(tap.first().name), is_compared))
+      std::ranges::all_of(calls_.names(tap.first().name), is_compared))
     return;
   const std::optional<ByValue> found = all_calls_by_value(module, true);
   if (found && found->alignment.fit.agrees && !found->alignment.lacks_rows) report_by_value(*found, nullptr);
@@ -191,20 +193,20 @@ std::optional<TapMatcher::ByValue> TapMatcher::all_calls_by_value(const PendingT
   Pieces pieces;
   for (const auto& [call, tap] : module.calls)
     std::ranges::move(pending_.load(*tap), std::back_inserter(pieces));
-  return by_value(pieces, read_calls(pieces.front().piece, budget_bytes_ + (2 * module.bytes), is_final),
+  return by_value(pieces, calls_.read_all(pieces.front().piece, budget_bytes_ + (2 * module.bytes), is_final),
                   false);
 }
 
 bool TapMatcher::settle_by_position(Regular& regular) {
   const TapPiece& first = regular.pieces.front().piece;
-  const bool is_known = !calls_of(first.name).empty();
+  const bool is_known = !calls_.names(first.name).empty();
   if (is_known && !regular.fit.agrees && !aligner_.is_by_position(regular.pieces)) return false;
   if (!regular.fit.agrees && is_result_part(first.name) && settle_sharded_result(regular)) return true;
   if (regular.fit.agrees && !regular.aligned.assembly.is_partial_sum &&
       !aligner_.is_by_position(regular.pieces)) {
     JudgedRows& judged = regular.rows.value();
     const Move move = value_aligner(first.samples).accept_regular(regular.pieces, judged.rows, [&] {
-      return read_call(first.name, first.samples);
+      return calls_.read(first.name, first.samples);
     });
     if (move.is_moved) judged.doubt = Doubt::moved;
     for (size_t i = 0; move.is_moved && i < judged.rows.size(); ++i) {
@@ -221,7 +223,8 @@ bool TapMatcher::settle_sharded_result(const Regular& regular) {
   const TapPiece& first = regular.pieces.front().piece;
   const auto is_unknown = [](const MeshAxis& each) { return each.spread.kind == Spread::Kind::unknown; };
   if (std::ranges::none_of(aligner_.known_mesh(regular.pieces), is_unknown)) return false;
-  const std::optional<ByValue> found = by_value(regular.pieces, read_call(first.name, first.samples), false);
+  const std::optional<ByValue> found =
+      by_value(regular.pieces, calls_.read(first.name, first.samples), false);
   if (!found || !found->alignment.fit.agrees || !found->alignment.map.summed.empty()) return false;
   const std::optional<ShardMap> shards = shard_map_for(*found, first.name);
   const auto is_ordered_shard = [&](const RankRegion& holder) {
@@ -292,47 +295,11 @@ std::optional<TapMatcher::ByValue> TapMatcher::by_value(const Pieces& pieces,
   return best;
 }
 
-const std::vector<std::string>& TapMatcher::calls_of(const std::string& tap) const {
-  static const std::vector<std::string> none;
-  const auto found = reference_calls_.find(first_call_of(tap));
-  return found == reference_calls_.end() ? none : found->second;
-}
-
-std::vector<ReferenceTap> TapMatcher::read_call(const std::string& tap, Range samples) {
-  std::vector<ReferenceTap> references;
-  for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
-    std::optional<Array> values = reference_.tap(sample, tap);
-    if (!values) continue;
-    TapPiece piece{tap, {sample, sample + 1}, {}, std::move(*values)};
-    piece.placement.padded = aligner_.untrimmed_axes_of(piece, reference_.padding());
-    references.push_back({std::move(piece), comparison_.has_row(tap, {sample, sample + 1})});
-  }
-  return references;
-}
-
-// The calls that are still to be compared come first, and then the others, up to `max_bytes`. In the end all
-// of the former are read.
-std::vector<ReferenceTap> TapMatcher::read_calls(const TapPiece& piece, size_t max_bytes, bool is_final) {
-  const std::vector<std::string>& calls = calls_of(piece.name);
-  std::vector<std::vector<ReferenceTap>> by_call(calls.size());
-  size_t bytes = 0;
-  for (const bool is_compared : {false, true}) {
-    for (size_t i = 0; i < calls.size() && (bytes < max_bytes || (is_final && !is_compared)); ++i) {
-      if (comparison_.has_row(calls[i], {piece.samples.end - 1, piece.samples.end}) != is_compared) continue;
-      by_call[i] = read_call(calls[i], piece.samples);
-      for (const ReferenceTap& each : by_call[i]) bytes += each.piece.values.bytes().size();
-    }
-  }
-  std::vector<ReferenceTap> references;
-  for (std::vector<ReferenceTap>& call : by_call) std::ranges::move(call, std::back_inserter(references));
-  return references;
-}
-
 // True if each rank that has the module has made the reference's calls, as far as they are not compared yet.
 bool TapMatcher::are_called_alike(const PendingTaps::Module& module) const {
   const PendingTaps::Tap& first = *module.calls.begin()->second;
   size_t waiting = 0;
-  for (const std::string& name : calls_of(first.first().name)) {
+  for (const std::string& name : calls_.names(first.first().name)) {
     const auto call = module.calls.find(TapKey::parse(name).call);
     if (call == module.calls.end()
             ? !comparison_.has_row(name, first.first().samples)

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "align/pending_taps.h"
+#include "align/reference_calls.h"
 #include "align/value_aligner.h"
 
 namespace lockstep {
@@ -81,6 +82,7 @@ class TapMatcher {
 
   // Without `is_final`, these return false if more pieces could change the result.
   bool settle(PendingTaps::Tap& tap, bool is_final);
+  bool settle_by_value(PendingTaps::Module& module, const Pieces& pieces, Regular& regular, bool is_final);
   bool settle_module(PendingTaps::Module& module, const Regular* regular, bool is_final);
   bool settle_by_position(Regular& regular);
   bool settle_sharded_result(const Regular& regular);
@@ -93,12 +95,10 @@ class TapMatcher {
   void report_by_position(Regular& regular);
   void report_by_value(const ByValue& found, const Regular* regular);
   std::optional<ShardMap> shard_map_for(const ByValue& found, const std::string& tap) const;
+  Move remember_map(const ByValue& found, const Regular* regular);
+  Doubt doubt_about(const ValueAlignment& alignment, const Regular* regular) const;
   void add_sample(const ByValue& found, size_t index, const Move& move, MatchedTap& tap);
 
-  // The reference's calls of the tap's module.
-  const std::vector<std::string>& calls_of(const std::string& tap) const;
-  std::vector<ReferenceTap> read_call(const std::string& tap, Range samples);
-  std::vector<ReferenceTap> read_calls(const TapPiece& piece, size_t max_bytes, bool is_final);
   bool are_called_alike(const PendingTaps::Module& module) const;
   ValueAligner& value_aligner(Range samples);
 
@@ -107,7 +107,7 @@ class TapMatcher {
   Comparison& comparison_;
   Sink& sink_;
   size_t budget_bytes_;
-  std::map<std::string, std::vector<std::string>> reference_calls_;
+  ReferenceCalls calls_;
   int64_t batch_ = 0;
   PendingTaps pending_;
   // By first sample.

@@ -47,8 +47,8 @@ void TapMatcher::report_by_position(Regular& regular) {
   const TapPiece& piece = aligned.piece;
   // Only other samples reach this module in the reference, so the engine ran it on filler or on nothing.
   if (!regular.exists() && !is_output(piece.name) &&
-      std::ranges::count(calls_of(piece.name), piece.name) > 0 &&
-      read_call(piece.name, piece.samples).empty())
+      std::ranges::count(calls_.names(piece.name), piece.name) > 0 &&
+      calls_.read(piece.name, piece.samples).empty())
     return;
   sink_.add_by_position(
       regular.pieces, aligned,
@@ -94,32 +94,38 @@ void TapMatcher::add_sample(const ByValue& found, size_t index, const Move& move
   tap.rows.ranks.push_back(std::move(ranks));
 }
 
-// `regular` is given if the pieces are from one call.
-void TapMatcher::report_by_value(const ByValue& found, const Regular* regular) {
+Move TapMatcher::remember_map(const ByValue& found, const Regular* regular) {
   const auto& [pieces, references, alignment] = found;
   const TapPiece& first = pieces.front().piece;
-  const Layout& layout = aligner_.layout();
+  ValueAligner& aligner = value_aligner(first.samples);
   Move move;
-  Doubt doubt = Doubt::guessed;
   // Once a fault has spoilt a loop, only the calls before it can show a map.
   if (alignment.fit.agrees ? !alignment.lacks_rows : regular == nullptr && !alignment.agreeing.empty()) {
     const bool is_out_of_order = regular != nullptr && regular->aligned.is_in_place
                                      ? !is_only_shifted(alignment.map, references)
                                      : is_whole_but_reordered(alignment.map);
-    move = value_aligner(first.samples).accept(first.name, alignment, is_out_of_order);
-  } else if (!alignment.fit.agrees && regular != nullptr && alignment.is_complete()) {
-    // On one rank, a map that comes this close is no guess.
-    constexpr double kClose = 0.1;
-    const bool is_evident =
-        layout.ranks_per_forward() == 1 && alignment.fit.error < kClose && regular->is_padding_known;
-    if (is_evident || (regular->exists() && regular->aligned.assembly.doubt == Doubt::none))
-      doubt = Doubt::none;
+    move = aligner.accept(first.name, alignment, is_out_of_order);
   }
+  if (alignment.with_filler && !alignment.fit.agrees) aligner.allow(first.name, *alignment.with_filler);
+  return move;
+}
 
-  if (alignment.with_filler && !alignment.fit.agrees)
-    value_aligner(first.samples).allow(first.name, *alignment.with_filler);
+Doubt TapMatcher::doubt_about(const ValueAlignment& alignment, const Regular* regular) const {
+  if (alignment.fit.agrees || regular == nullptr || !alignment.is_complete()) return Doubt::guessed;
+  // On one rank, a map that comes this close is no guess.
+  constexpr double kClose = 0.1;
+  const bool is_evident =
+      aligner_.layout().ranks_per_forward() == 1 && alignment.fit.error < kClose && regular->is_padding_known;
+  const bool is_plain = regular->exists() && regular->aligned.assembly.doubt == Doubt::none;
+  return is_evident || is_plain ? Doubt::none : Doubt::guessed;
+}
 
-  const std::string description = describe(alignment.map, layout);
+// `regular` is given if the pieces are from one call.
+void TapMatcher::report_by_value(const ByValue& found, const Regular* regular) {
+  const auto& [pieces, references, alignment] = found;
+  const TapPiece& first = pieces.front().piece;
+  const Move move = remember_map(found, regular);
+  const std::string description = describe(alignment.map, aligner_.layout());
   bool has_stored_pieces = false;
   for (size_t i = 0; i < references.size();) {
     const TapPiece& call = references[i].piece;
@@ -127,7 +133,7 @@ void TapMatcher::report_by_value(const ByValue& found, const Regular* regular) {
     tap.rows = {.are_mapped = true,
                 .is_inferred = true,
                 .is_partial_sum = !alignment.map.summed.empty(),
-                .doubt = doubt,
+                .doubt = doubt_about(alignment, regular),
                 .dtype = first.values.dtype(),
                 .has_filler = alignment.has_filler && alignment.known == nullptr};
     for (; i < references.size() && references[i].piece.name == call.name; ++i) {

@@ -59,8 +59,9 @@ std::vector<AxisNames> possible_sums(const std::vector<MeshAxis>& mesh, DType dt
     const size_t count = sums.size();
     for (size_t i = 0; i < count; ++i) {
       if (axis.spread.kind == Spread::Kind::partial) sums[i].push_back(axis.name);
-      if (axis.spread.kind == Spread::Kind::unknown && epsilon_of(dtype) > 0)
-        sums.emplace_back(AxisNames(sums[i])).push_back(axis.name);
+      if (axis.spread.kind != Spread::Kind::unknown || epsilon_of(dtype) == 0) continue;
+      sums.push_back(sums[i]);
+      sums.back().push_back(axis.name);
     }
   }
   return sums;

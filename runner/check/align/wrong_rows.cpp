@@ -54,6 +54,13 @@ class WrongRows {
     return *std::ranges::upper_bound(tables_.blocks, row, {}, &Range::end);
   }
 
+  // True if no piece has `row`, and a row that is now mapped to `current` may take its place.
+  bool is_open(int64_t row, int64_t current) const {
+    const RowKind kind = tables_.kinds[row];
+    return copies_[row] == 0 &&
+           (kind == RowKind::required || (kind == RowKind::padding && current == kUnmapped));
+  }
+
   // Walks the piece in the direction of `step`, and extends each run over the missing rows that follow it.
   void continue_runs(const MatchedPiece& piece, int64_t step) {
     const Indices& rows = piece.map->rows;
@@ -64,10 +71,7 @@ class WrongRows {
       if (last == kUnmapped || (rows[i] != kUnmapped && own[rows[i]] < 2)) continue;
       const int64_t before = all.contains(i - (2 * step)) ? rows[i - (2 * step)] : kUnmapped;
       for (const int64_t next : {before == kUnmapped ? last + step : (2 * last) - before, last + step}) {
-        const RowKind kind = block_of(last).contains(next) ? tables_.kinds[next] : RowKind::optional;
-        const bool is_wanted =
-            kind == RowKind::required || (kind == RowKind::padding && rows[i] == kUnmapped);
-        if (!is_wanted || copies_[next] > 0 || own[next] > 0) continue;
+        if (!block_of(last).contains(next) || !is_open(next, rows[i]) || own[next] > 0) continue;
         if (rows[i] != kUnmapped) --own[rows[i]];
         ++own[next];
         assign(piece, i, next);

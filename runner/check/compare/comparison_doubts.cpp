@@ -84,6 +84,34 @@ bool may_be_from_other_rows(const Figures& figures) {
   return figures.new_not_finite > 0 || !(figures.max_difference < 0.02 * figures.reference.mean_abs);
 }
 
+// This and the next take the rows before a divergence, the latest first, and return a part of its reason.
+std::string unaligned_gap(const std::vector<const TapRow*>& earlier) {
+  const auto agreeing = std::ranges::find(earlier, TapState::pass, &TapRow::state);
+  std::vector<std::string> unaligned;
+  for (const TapRow* row : std::ranges::subrange(earlier.begin(), agreeing)) {
+    if (row->state == TapState::unaligned) unaligned.insert(unaligned.begin(), row->tap);
+  }
+  if (unaligned.empty()) return "";
+  return fmt::format("; the fault lies between {} and this tap, as {} could not be aligned",
+                     agreeing == earlier.end() ? "the inputs" : (*agreeing)->tap, first_few(unaligned));
+}
+
+// Leaves out those inside a module that has since agreed, or was skipped too.
+std::string skipped_calls(const std::vector<const TapRow*>& earlier) {
+  std::vector<std::string> skipped;
+  std::set<std::string_view> seen;
+  const auto is_seen = [&](std::string_view module) { return seen.contains(module); };
+  for (const TapRow* row : earlier) {
+    if (row->state != TapState::missing && row->state != TapState::pass) continue;
+    const TapKey key = TapKey::parse(row->tap);
+    if (row->state == TapState::missing && !is_seen(key.module) &&
+        std::ranges::none_of(enclosing_modules(row->tap), is_seen))
+      skipped.insert(skipped.begin(), TapKey{key.module, key.call}.name());
+    seen.insert(module_of(row->tap));
+  }
+  return skipped.empty() ? "" : "; before it, only the reference ran " + first_few(skipped);
+}
+
 }  // namespace
 
 std::set<std::string_view> Comparison::modules_called_differently() const {
@@ -179,38 +207,20 @@ std::string Comparison::doubt_after(const Key& first) const {
 // Says what the taps before the first divergence leave open about its cause, or returns "".
 std::string Comparison::doubts_before(const Key& first) const {
   std::string text;
-  std::vector<std::string> skipped;
-  std::vector<std::string> uncompared;
-  const TapRow* last_agreeing = nullptr;
-  std::set<std::string_view> seen;
-  for (size_t place = first.first; place-- > 0;) {
-    const auto entry = rows_.find({place, first.second});
-    if (entry == rows_.end() || is_probe(entry->second.tap)) continue;
-    const TapRow& row = entry->second;
-    const bool is_inside_seen = std::ranges::any_of(
-        enclosing_modules(row.tap), [&](std::string_view module) { return seen.contains(module); });
-    if (row.state == TapState::missing && !is_inside_seen && !seen.contains(module_of(row.tap)))
-      skipped.insert(skipped.begin(),
-                     TapKey{std::string(module_of(row.tap)), TapKey::parse(row.tap).call}.name());
-    if (row.state == TapState::missing || row.state == TapState::pass) seen.insert(module_of(row.tap));
-    if (last_agreeing != nullptr) continue;
-    if (row.state == TapState::unaligned) uncompared.insert(uncompared.begin(), row.tap);
-    if (row.state == TapState::pass) last_agreeing = &row;
-  }
   // A sum that was never reduced is a valid placement, and so is a wrong copy that is taken for filler.
   const auto before = first.first == 0 ? traits_.end() : traits_.find({first.first - 1, first.second});
   if (before != traits_.end() && (before->second.is_partial_sum || before->second.has_filler)) {
-    text += fmt::format(", just after {}, which {}", order_[before->first.first],
-                        before->second.is_partial_sum ? "agrees only when summed over the ranks"
-                                                      : "has rows that match none of the reference's");
+    text = fmt::format(", just after {}, which {}", order_[before->first.first],
+                       before->second.is_partial_sum ? "agrees only when summed over the ranks"
+                                                     : "has rows that match none of the reference's");
   }
   if (!options_.calls_may_differ) return text;
-  if (!uncompared.empty()) {
-    text += fmt::format("; the fault lies between {} and this tap, as {} could not be aligned",
-                        last_agreeing == nullptr ? "the inputs" : last_agreeing->tap, first_few(uncompared));
+  std::vector<const TapRow*> earlier;
+  for (size_t place = first.first; place-- > 0;) {
+    const auto entry = rows_.find({place, first.second});
+    if (entry != rows_.end() && !is_probe(entry->second.tap)) earlier.push_back(&entry->second);
   }
-  if (!skipped.empty()) text += "; before it, only the reference ran " + first_few(skipped);
-  return text;
+  return text + unaligned_gap(earlier) + skipped_calls(earlier);
 }
 
 }  // namespace lockstep

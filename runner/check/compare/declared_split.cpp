@@ -50,9 +50,25 @@ std::vector<Range> held_of(Range segment, const std::vector<SplitLevel>& levels,
   return consecutive_ranges(positions);
 }
 
+std::vector<std::vector<Range>> parts_of(const std::vector<Range>& segments,
+                                         const std::vector<Range>& replicated,
+                                         const std::vector<SplitLevel>& levels, int64_t parts,
+                                         RangeOf range_of) {
+  std::vector<std::vector<Range>> held(parts);
+  for (int64_t part = 0; part < parts; ++part) {
+    for (const Range& segment : segments) {
+      const bool is_whole = std::ranges::count(replicated, segment) > 0;
+      std::ranges::copy(is_whole ? std::vector{segment} : held_of(segment, levels, parts, part, range_of),
+                        std::back_inserter(held[part]));
+    }
+  }
+  return held;
+}
+
 std::vector<Range> segments_of(const Spread& spread, int64_t extent) {
   const int64_t total = std::reduce(spread.segments.begin(), spread.segments.end());
   std::vector<Range> segments;
+  segments.reserve(spread.segments.size());
   for (const int64_t share : spread.segments)
     segments.push_back(Range{0, share * extent / total}.shifted(segments.empty() ? 0 : segments.back().end));
   return segments;
@@ -86,15 +102,7 @@ std::optional<AxisSplit> as_declared_split(AxisSplit split, const std::vector<in
   if (split.has_filler || segments.back().end != split.extent) return std::nullopt;
   for (const int64_t index : segmented.replicated_segments) split.replicated.push_back(segments.at(index));
   for (const RangeOf range_of : {split_range, chunk_range}) {
-    split.held.assign(sizes.size(), {});
-    for (int64_t part = 0; part < std::ssize(sizes); ++part) {
-      for (const Range& segment : segments) {
-        std::ranges::copy(std::ranges::count(split.replicated, segment) > 0
-                              ? std::vector{segment}
-                              : held_of(segment, levels, std::ssize(sizes), part, range_of),
-                          std::back_inserter(split.held[part]));
-      }
-    }
+    split.held = parts_of(segments, split.replicated, levels, std::ssize(sizes), range_of);
     if (std::ranges::equal(split.held, sizes, {}, total_size)) return split;
   }
   return std::nullopt;

@@ -130,7 +130,7 @@ bool TapExchange::exchange(bool done) {
 void TapExchange::release_oldest(std::vector<AnnouncedTap>& due) {
   // Ranks that make the same taps are up to a budget and two taps apart, and those taps should stay whole.
   const size_t most_bytes = 2 * budget_bytes_ * group_.size();
-  const size_t fewest_taps = 3 * group_.size() / ranks_per_forward_;
+  const size_t fewest_taps = size_t{3} * group_.size() / ranks_per_forward_;
   for (auto tap = waiting_.begin();
        tap != waiting_.end() && waiting_bytes_ > most_bytes && waiting_.size() > fewest_taps;) {
     if (is_output(tap->label().name)) {
