@@ -27,12 +27,17 @@ CORRECT = [
     ("decoder", {"rows": 2}),
     ("stack", {"pp": 2}),
     ("stack", {"pp": 2, "options": {"sliced": True}}),
+    ("halved", {"pp": 2}),
+    ("mixture", {"ep": 2}),
 ]
 FAULTY = [
     ("guided", faulty("branch", cfg=2), "block.norm#4"),
     ("guided", faulty("order", ring=2), "embed#3"),
     ("decoder", faulty("halo", rows=2), "second"),
     ("stack", faulty("gap", pp=2), "blocks.3.norm"),
+    ("halved", faulty("first", pp=2), "output"),
+    ("halved", faulty("last", pp=2), "output"),
+    ("mixture", faulty("reduce", ep=2), "output"),
 ]
 
 
@@ -46,6 +51,8 @@ def run(run_case, tmp_path_factory):
         "guided": engine("Guided", "configure", [8, 16], layouts_of("guided")),
         "decoder": engine("Decoder", "configure", [4, 6, 5], layouts_of("decoder"), axes=["rows"]),
         "stack": engine("Stack", "pipeline", [8, 16], layouts_of("stack")),
+        "halved": engine("Halved", "pipeline_with_results", [8, 16], layouts_of("halved")),
+        "mixture": engine("Mixture", "one_expert_each", [8, 16], layouts_of("mixture")),
         "experts": {
             "model": {"python": f"{ENGINES}:Experts"},
             "inputs": {

@@ -147,6 +147,14 @@ TEST_P(ByValue, TakesTheResultOfTheLastStageAndOfTheOnlyRankThatHasOne) {
   EXPECT_EQ(first_divergence(), "output sample 0 ranks [1]");
 }
 
+TEST_P(ByValue, ComparesEveryRankOfTheLastStage) {
+  scenario.layout = {.tp = 2};
+  scenario.layout.set_degree("pp", 2);
+  const Array logits = random({1, 8, 16});
+  add("output", logits, {Array(), Array(), logits, slightly_wrong(logits)}).is_stage_result = true;
+  EXPECT_EQ(first_divergence(), "output sample 0 ranks [3]");
+}
+
 TEST_P(ByValue, ComparesTheRowsThatAVariantKeeps) {
   const Array logits = random({1, 8, 16});
   add("head", logits, {logits.take(1, {{7, 8}})});

@@ -52,12 +52,13 @@ void record_reference(const Scenario& scenario, DType dtype, InMemoryTaps& refer
 std::vector<RankPiece> pieces_of_forward(const Tap& tap, const Layout& layout, int64_t batch, int forward,
                                          DType dtype) {
   const Range samples = split_range(batch, layout.batch_shards(), forward);
-  Placement placement{.is_stage_result = tap.is_stage_result};
+  Placement placement;
   for (const NamedAxis& axis : layout.axes())
     placement.spreads.push_back(tap.declared.contains(axis.name) ? tap.declared.at(axis.name) : Spread());
   std::vector<RankPiece> pieces;
   for (int i = 0; i < layout.ranks_per_forward(); ++i) {
     const int rank = (forward * layout.ranks_per_forward()) + i;
+    if (tap.is_stage_result) placement.stage = layout.index_along("pp", rank);
     if (tap.pieces.at(rank).shape() == Array().shape()) continue;
     pieces.push_back(
         {rank, {tap.name, samples, placement, with_rounding_noise(tap.pieces.at(rank), dtype, 3)}});

@@ -11,6 +11,9 @@ class ModulePaths:
     def __init__(self, model: Module) -> None:
         self._original = {module: path for path, module in model.named_modules()}
 
+    def original_paths(self) -> list[str]:
+        return list(self._original.values())
+
     def modules_of(self, model: Module) -> dict[Module, str]:
         """Like `named_modules()`, but with the original indices."""
         paths: dict[Module, str] = {}

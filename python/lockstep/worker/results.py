@@ -42,6 +42,7 @@ class Result:
         self._is_output = call.module == OUTPUT
         self._may_rename_keys = True
         self._numbered = 0
+        self._expects_numbered = False
         self._open: set[int] = set()
         self.left_out: list[str] = []
         self._tree = self._parse(value, (), 0)
@@ -58,7 +59,9 @@ class Result:
 
     def may_be_sharded(self, part: Part) -> bool:
         """A result that is nothing but an object must be whole, like any other."""
-        return part.position is not None or (part.is_in_object and self._numbered > 0)
+        return part.position is not None or (
+            part.is_in_object and (self._numbered > 0 or self._expects_numbered)
+        )
 
     def structure(self) -> Any:
         """Returns the tree as JSON, with the suffix of each part's name. None for a bare tensor."""
@@ -76,6 +79,7 @@ class Result:
         """Renames the parts after `expected`, the structure of the reference's result for one sample."""
         # The keys of a model's own result are part of that result, as the labels of a classifier are.
         self._may_rename_keys = is_other_model or not self._is_output
+        self._expects_numbered = any(map(_is_numbered, _suffixes_of(expected)))
         self._match(self._tree, expected, batch, 0)
 
     def _match(self, node: Tree, expected: Any, batch: int, depth: int) -> None:
@@ -116,7 +120,7 @@ class Result:
     def _match_by_position(self, parts: list[Part], suffixes: list[str], keeps_names: bool) -> None:
         """Handles another kind of container, such as a tuple in place of a dict."""
         if len(parts) != len(suffixes):
-            numbered = [suffix for suffix in suffixes if not suffix.strip("[]0123456789")]
+            numbered = list(filter(_is_numbered, suffixes))
             suffixes = numbered if len(numbered) == sum(part.position is not None for part in parts) else []
             parts = [part for part in parts if part.position is not None]
         for part, suffix in zip(parts, suffixes, strict=False):
@@ -224,6 +228,10 @@ def _suffixes_of(node: Any) -> Iterator[str]:
         yield node
     for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
         yield from _suffixes_of(child)
+
+
+def _is_numbered(suffix: str) -> bool:
+    return not suffix.strip("[]0123456789")
 
 
 def _share_a_key(node: dict[str, Tree], expected: dict[str, Any]) -> bool:

@@ -123,7 +123,7 @@ class Session:
         self._compiled = CompiledRegions(self._model, self._to_compile)
         self._paths = ModulePaths(self._model)
         self._parallelized = self._parallelize(request["adapter"], request["layout"])
-        self._stages = find_stages(self._paths.modules_of(self._tapped_model()))
+        self._stages = find_stages(self._paths.modules_of(self._tapped_model()), self._paths.original_paths())
         # Reseed randomly: a fixed seed would hide a forward that draws random numbers.
         _seed(int.from_bytes(os.urandom(4), "little"))
         return {}
@@ -153,7 +153,7 @@ class Session:
                 result = self._call(inputs)
         reply |= self._traffic.finish()
         if self._taps:
-            reply |= self._taps.finish_forward(result)
+            reply |= self._taps.finish_forward(result, self._traffic.has_sent())
         if request["record_operators"]:
             reply["values"] = hash_values(self._model, result, self._mesh)
         return {**reply, **self._choices.finish(), "about": self._about()}

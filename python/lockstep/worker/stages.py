@@ -8,6 +8,10 @@ import torch.distributed as dist
 
 @dataclass
 class Stages:
+    # The first rank that has the same modules as this one.
+    number = 0
+    # True if this rank has the last module that not all ranks have, and so must return the model's result.
+    is_last = False
     # Identity modules where another rank has a real one. Their results are not tapped.
     stand_ins: set[torch.nn.Module] = field(default_factory=set)
     # Modules that lack a part that another rank has.
@@ -16,16 +20,23 @@ class Stages:
     own: set[torch.nn.Module] = field(default_factory=set)
 
 
-def find_stages(paths: dict[torch.nn.Module, str]) -> Stages:
-    """Collective. `paths` has all modules of this rank's model."""
+def find_stages(paths: dict[torch.nn.Module, str], original: list[str]) -> Stages:
+    """Collective. `paths` has all modules of this rank's model, and `original` those before `parallelize`."""
     stages = Stages()
     if dist.get_world_size() == 1:
         return stages
     mine = _real_parts(paths)
-    by_rank: list[set[str]] = [set() for _ in range(dist.get_world_size())]
-    dist.all_gather_object(by_rank, mine)
+    gathered: list[tuple[set[str], list[str]]] = [(set(), [])] * dist.get_world_size()
+    dist.all_gather_object(gathered, (mine, original))
+    by_rank = [parts for parts, _ in gathered]
     everywhere = mine.intersection(*by_rank)
-    lacking = {prefix for part in set().union(*by_rank) - mine for prefix in _prefixes(part)}
+    anywhere = mine.union(*by_rank)
+    stages.number = by_rank.index(mine)
+    # Ranks that each built only their stage have no order in common.
+    if all(theirs == original for _, theirs in gathered):
+        shared_out = [path for path in original if path in anywhere and path not in everywhere]
+        stages.is_last = bool(shared_out) and shared_out[-1] in mine
+    lacking = {prefix for part in anywhere - mine for prefix in _prefixes(part)}
     for module, path in paths.items():
         if path in lacking:
             (stages.incomplete if path in mine else stages.stand_ins).add(module)

@@ -30,8 +30,8 @@ class Taps:
         self._stages = stages
         # By tap name: the modules of which this rank has only its stage.
         self._incomplete: set[str] = set()
-        # The latest result of a module that is not on every rank.
-        self._stage_result: list[torch.Tensor] = []
+        # The latest result of a module that is not on every rank, with each tensor's version.
+        self._stage_result: list[tuple[torch.Tensor, int]] = []
         self._request: Json = {}
         self._intervenes = False
         self._structure: Json = {}
@@ -85,19 +85,25 @@ class Taps:
             self._hook_probes()
         return (self._intervenes and self._attention) or contextlib.nullcontext()
 
-    def finish_forward(self, result: object) -> Json:
+    def finish_forward(self, result: object, has_sent: bool) -> Json:
+        # Ranks with other experts look like stages too, but only a stage sends its activations on.
+        if self._stages.is_last or not has_sent:
+            self._stage_result = []
         self._take(OUTPUT, None, result)
         self._stage_result = []
         return {"structure": self._structure, "left_out": sorted(set(self._left_out))}
 
     def _note_stage_result(self, _module: object, _inputs: object, result: object) -> None:
-        self._stage_result = list(tensors_in(result))
+        self._stage_result = [(tensor, _version_of(tensor)) for tensor in tensors_in(result)]
 
     def _is_stage_result(self, module: str, tensor: torch.Tensor) -> bool:
         """The model's own result counts only if nothing was done to it after the stage's last module."""
         if module != OUTPUT:
             return module in self._incomplete
-        return any(each is tensor or each is tensor._base for each in self._stage_result)
+        return any(
+            (each is tensor or each is tensor._base) and _version_of(each) == version
+            for each, version in self._stage_result
+        )
 
     def _hook_probes(self) -> None:
         probe = _outside_compiler(self._probe)
@@ -158,9 +164,8 @@ class Taps:
         if rule is not None:
             placements |= rule(part.position or 0, local)
         self.latest = part.name
-        message = {"kind": "tap", "name": part.name, "row": part.row, "spreads": placements}
-        if is_stage_result:
-            message["is_stage_result"] = True
+        stage = self._stages.number if is_stage_result else None
+        message = {"kind": "tap", "name": part.name, "row": part.row, "spreads": placements, "stage": stage}
         if not self._intervenes:
             self._sender.send(message, local)
             return tensor
@@ -174,6 +179,11 @@ class Taps:
             message = {"kind": question, "name": name, "alias": alias or name}
             self._wanted[name] = self._channel.ask(message).body["wanted"]
         return self._wanted[name]
+
+
+def _version_of(tensor: torch.Tensor) -> int:
+    """Counts the changes in place. Inference mode keeps no such count."""
+    return 0 if tensor.is_inference() else tensor._version
 
 
 def _outside_compiler(hook: Callable[..., Any]) -> Callable[..., Any]:

@@ -31,6 +31,9 @@ class Traffic:
         self._explained = _sequence_numbers()
         self._sends.clear()
 
+    def has_sent(self) -> bool:
+        return bool(self._sends)
+
     def finish(self) -> Json:
         by_ranks = self._sends.copy()
         for group, count in (_sequence_numbers() - self._explained).items():

@@ -76,8 +76,9 @@ struct Placement {
   std::vector<PaddedAxis> padded;
   // One for each of Layout::axes(), or empty. A Python model's piece arrives with no other field set.
   std::vector<Spread> spreads;
-  // True if the rank has only its pipeline stage of the module, or an identity in its place.
-  bool is_stage_result = false;
+  // Set if the rank has only its pipeline stage of the module. Ranks with the same modules have the same
+  // number.
+  std::optional<int> stage;
 
   bool operator==(const Placement&) const = default;
 };

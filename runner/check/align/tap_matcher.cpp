@@ -1,6 +1,7 @@
 #include "align/tap_matcher.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/tap_key.h"
 
@@ -12,14 +13,19 @@ std::vector<std::vector<RankPiece>> stage_choices(const std::vector<RankPiece>& 
                                                   const Layout& layout) {
   std::vector<std::vector<RankPiece>> choices{pieces};
   const auto add_choice = [&](const auto& keeps) {
-    std::vector<RankPiece> kept;
-    std::ranges::copy_if(pieces, std::back_inserter(kept), [&](const RankPiece& each) {
-      return !each.piece.placement.is_stage_result || keeps(each.rank);
+    std::set<int> kept_stages;
+    for (const auto& [rank, piece] : pieces) {
+      if (piece.placement.stage && keeps(rank)) kept_stages.insert(*piece.placement.stage);
+    }
+    // The ranks of one stage hold replicas or shards, so they stay together.
+    std::vector<RankPiece> kept = pieces;
+    std::erase_if(kept, [&](const RankPiece& each) {
+      return each.piece.placement.stage && !kept_stages.contains(*each.piece.placement.stage);
     });
     if (!kept.empty() && kept.size() < pieces.size()) choices.push_back(std::move(kept));
   };
   add_choice([](int /*rank*/) { return false; });
-  if (choices.size() > 1 || !pieces.front().piece.placement.is_stage_result) return choices;
+  if (choices.size() > 1 || !pieces.front().piece.placement.stage) return choices;
   for (const NamedAxis& axis : forward_axes(layout)) {
     for (int index = axis.degree; index-- > 0;)
       add_choice([&](int rank) { return layout.index_along(axis.name, rank) == index; });
@@ -55,10 +61,13 @@ TapMatcher::TapMatcher(const Aligner& aligner, StoredTaps& reference, Comparison
 
 void TapMatcher::add(const Pieces& pieces) {
   const TapPiece& first = pieces.front().piece;
-  // An engine may call an expert that has no tokens, where the reference skips it.
-  const auto is_empty = [](const RankPiece& each) { return each.piece.values.size() == 0; };
-  if (calls_.names(first.name).empty() && !is_output(first.name) && std::ranges::all_of(pieces, is_empty))
-    return;
+  // An engine may call an expert that has no tokens, and an early stage may return its activations in any
+  // form.
+  const auto is_no_result = [](const RankPiece& each) {
+    return is_output(each.piece.name) ? each.piece.placement.stage.has_value()
+                                      : each.piece.values.size() == 0;
+  };
+  if (calls_.names(first.name).empty() && std::ranges::all_of(pieces, is_no_result)) return;
   if (const int64_t batch = aligner_.batch_of(first.samples).begin; batch != batch_) {
     flush();
     batch_ = batch;

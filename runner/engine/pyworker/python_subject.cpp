@@ -31,7 +31,7 @@ void serve_tap(const Message& message, Channel& channel, Range samples, const La
   if (const Json& row = body.at("row"); !row.is_null())
     samples = Range{0, 1}.shifted(samples.begin + integer_in<int64_t>(row));
   TapPiece piece{name, samples, {.spreads = spreads_from(body.at("spreads"), layout)}, message.tensor()};
-  piece.placement.is_stage_result = body.value("is_stage_result", false);
+  piece.placement.stage = optional_at<int>(body, "stage");
   const std::optional<Array> other = sink.intervenes() ? sink.substitute(piece) : std::nullopt;
   sink.add(std::move(piece));
   if (other) {

@@ -13,7 +13,7 @@ void fields(auto& pass, PieceLabel& value) {
   pass.all(value.name, value.samples, value.placement, value.dtype, value.shape, value.hash);
 }
 void fields(auto& pass, Placement& value) {
-  pass.all(value.sample_axis, value.shards, value.padded, value.spreads, value.is_stage_result);
+  pass.all(value.sample_axis, value.shards, value.padded, value.spreads, value.stage);
 }
 void fields(auto& pass, Spread& value) {
   pass.all(value.kind, value.axis, value.segments, value.order, value.replicated_segments);

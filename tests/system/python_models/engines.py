@@ -132,3 +132,51 @@ class Experts(nn.Module):
 
 def call_empty_experts(model):
     model.calls_empty = True
+
+
+class Halved(Stack):
+    def forward(self, x):
+        return self.blocks(x) / 2
+
+
+def pipeline_with_results(model, mesh, options):
+    """The first stage returns its activations. With a fault both return the result, and one has it wrong."""
+    rank, fault = mesh.get_local_rank("pp"), options.get("fault")
+    model.blocks = model.blocks[2 * rank : 2 * rank + 2]
+
+    def forward(x):
+        if rank == 1:
+            dist.recv(x, 0)
+        x = model.blocks(x)
+        if rank == 0:
+            dist.send(x, 1)
+        if fault is None:
+            return {"hidden": x} if rank == 0 else x / 2
+        dist.broadcast(x, 1)
+        if rank == 0:
+            return x.div_(3 if fault == "first" else 2)
+        return x if fault == "last" else x / 2
+
+    model.forward = forward
+
+
+class Mixture(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.experts = nn.ModuleList([Block(), Block()])
+
+    def forward(self, x):
+        return self.experts[0](x) + self.experts[1](x)
+
+
+def one_expert_each(model, mesh, options):
+    """With a fault, only the last rank gets the sum."""
+    rank = mesh.get_local_rank("ep")
+    model.experts = model.experts[rank : rank + 1]
+
+    def forward(x):
+        own = model.experts[0](x)
+        dist.reduce(own, 1) if options else dist.all_reduce(own)
+        return own
+
+    model.forward = forward
