@@ -30,8 +30,8 @@ class Taps:
         self._stages = stages
         # By tap name: the modules of which this rank has only its stage.
         self._incomplete: set[str] = set()
-        # The latest result of a module that is not on every rank, with each tensor's version.
-        self._stage_result: list[tuple[torch.Tensor, int]] = []
+        # The latest result of a module that is not on every rank, with some values of each tensor.
+        self._stage_result: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._request: Json = {}
         self._intervenes = False
         self._structure: Json = {}
@@ -94,15 +94,24 @@ class Taps:
         return {"structure": self._structure, "left_out": sorted(set(self._left_out))}
 
     def _note_stage_result(self, _module: object, _inputs: object, result: object) -> None:
-        self._stage_result = [(tensor, _version_of(tensor)) for tensor in tensors_in(result)]
+        self._stage_result = [
+            (tensor, self._some_values(tensor))
+            for tensor in tensors_in(result)
+            if not tensor.is_meta and not tensor.is_nested
+        ]
+
+    def _some_values(self, tensor: torch.Tensor) -> torch.Tensor:
+        """These show a change in place, which a tensor's version does not count if a collective makes it."""
+        flat = local_part(tensor, self._mesh)[0].flatten()
+        return flat[:: 1 + len(flat) // 1024].clone()
 
     def _is_stage_result(self, module: str, tensor: torch.Tensor) -> bool:
         """The model's own result counts only if nothing was done to it after the stage's last module."""
         if module != OUTPUT:
             return module in self._incomplete
         return any(
-            (each is tensor or each is tensor._base) and _version_of(each) == version
-            for each, version in self._stage_result
+            (each is tensor or each is tensor._base) and torch.equal(self._some_values(each), values)
+            for each, values in self._stage_result
         )
 
     def _hook_probes(self) -> None:
@@ -179,11 +188,6 @@ class Taps:
             message = {"kind": question, "name": name, "alias": alias or name}
             self._wanted[name] = self._channel.ask(message).body["wanted"]
         return self._wanted[name]
-
-
-def _version_of(tensor: torch.Tensor) -> int:
-    """Counts the changes in place. Inference mode keeps no such count."""
-    return 0 if tensor.is_inference() else tensor._version
 
 
 def _outside_compiler(hook: Callable[..., Any]) -> Callable[..., Any]:

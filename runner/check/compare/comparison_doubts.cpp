@@ -218,7 +218,8 @@ std::string Comparison::doubts_before(const Key& first) const {
   std::vector<const TapRow*> earlier;
   for (size_t place = first.first; place-- > 0;) {
     const auto entry = rows_.find({place, first.second});
-    if (entry != rows_.end() && !is_probe(entry->second.tap)) earlier.push_back(&entry->second);
+    if (entry != rows_.end() && !is_probe(entry->second.tap) && !is_output(entry->second.tap))
+      earlier.push_back(&entry->second);
   }
   return text + unaligned_gap(earlier) + skipped_calls(earlier);
 }

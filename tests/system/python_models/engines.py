@@ -153,9 +153,7 @@ def pipeline_with_results(model, mesh, options):
         if fault is None:
             return {"hidden": x} if rank == 0 else x / 2
         dist.broadcast(x, 1)
-        if rank == 0:
-            return x.div_(3 if fault == "first" else 2)
-        return x if fault == "last" else x / 2
+        return x if fault == ("first", "last")[rank] else x.div_(2)
 
     model.forward = forward
 
