@@ -9,9 +9,9 @@ import torch.distributed as dist
 @dataclass
 class Stages:
     # The first rank that has the same modules as this one.
-    number = 0
+    number: int = 0
     # True if this rank has the last module that not all ranks have, and so must return the model's result.
-    is_last = False
+    is_last: bool = False
     # Identity modules where another rank has a real one. Their results are not tapped.
     stand_ins: set[torch.nn.Module] = field(default_factory=set)
     # Modules that lack a part that another rank has.

@@ -113,19 +113,18 @@ class RowFinder {
     const int64_t count = values.rows();
     std::vector<Match> matches(count, {0, HUGE_VALF});
     if (!has_any_match(values, index)) return matches;
-    const auto continues = [&](int64_t i, int64_t step) {
-      return continues_pattern(values, matches, i, step);
-    };
     for (int64_t i = 0; i < count; ++i) {
       const auto [row, distance, second] = index.nearest(values.row(i), kFurthestMatch);
       Match& match = matches[i] = {std::max<int64_t>(row, 0), distance, second <= tie_limit(distance)};
       const bool is_hinted = hint != nullptr && prefer(values.row(i), (*hint)[i], match);
       if (!is_hinted && i == 0) prefer(values.row(i), first, match);
-      const bool follows = !is_hinted && i > 0 && continues(i, 1) && matches[i - 1].is_decided;
+      const bool follows =
+          !is_hinted && i > 0 && continues_pattern(values, matches, i, 1) && matches[i - 1].is_decided;
       match.is_decided = is_hinted || follows || !match.is_tie;
     }
     for (int64_t i = count - 2; i >= 0; --i) {
-      if (!matches[i].is_decided && matches[i + 1].is_decided) matches[i].is_decided = continues(i, -1);
+      if (!matches[i].is_decided && matches[i + 1].is_decided)
+        matches[i].is_decided = continues_pattern(values, matches, i, -1);
     }
     return matches;
   }

@@ -40,8 +40,8 @@ class PendingTaps {
   void add(const std::vector<RankPiece>& pieces);
   std::list<Tap>& taps() { return taps_; }
   Module& module_of(const Tap& tap) { return modules_.at(key_of(tap.first())); }
-  // Null if there is none.
-  Tap* oldest_in_memory() { return in_memory_.empty() ? nullptr : in_memory_.front(); }
+  // There must be one.
+  Tap& oldest_in_memory() { return *in_memory_.front(); }
   size_t bytes_in_memory() const { return bytes_in_memory_; }
 
   // These throw std::system_error.

@@ -82,7 +82,7 @@ void TapMatcher::add(const Pieces& pieces) {
   }
   pending_.add(pieces);
   while (pending_.bytes_in_memory() > budget_bytes_) {
-    PendingTaps::Tap& oldest = *pending_.oldest_in_memory();
+    PendingTaps::Tap& oldest = pending_.oldest_in_memory();
     oldest.is_settled = oldest.is_settled || settle(oldest, false);
     pending_.release_oldest();
   }

@@ -34,9 +34,9 @@ struct ValueAlignment {
 
 // Aligns the taps of one forward by value.
 //
-// It tries the maps of earlier taps first, and then looks the rows up. Only a map under which a tap agrees is
-// remembered. So a tap that disagrees is measured under the last map of its extent, and a map that was fitted
-// to wrong values never reaches another tap.
+// It tries the maps of earlier taps first, and then looks the rows up. A map is remembered only if some call
+// agrees under it, and only those calls' rows count as certain. So a tap that disagrees is measured under the
+// last map of its extent.
 class ValueAligner {
  public:
   // The arguments must outlive this object.

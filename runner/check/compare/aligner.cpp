@@ -37,14 +37,13 @@ Aligned assemble_as(const Candidate& candidate, const std::vector<RankPiece>& pi
   return aligned;
 }
 
-// Returns `length_of(segment)` positions from the unpadded end of each segment.
-template <typename Length>
-std::vector<Range> segment_ranges(const PaddedAxis& padded, bool with_trimmed, const Length& length_of) {
+// The reference's positions that are left after trimming.
+std::vector<Range> kept_ranges(const PaddedAxis& padded) {
   std::vector<Range> ranges;
   int64_t start = 0;
   for (const Segment& segment : padded.segments) {
-    const int64_t size = segment.extent + (with_trimmed ? segment.trimmed : 0);
-    ranges.push_back(segment.real_end(length_of(segment), size).shifted(start));
+    const int64_t size = segment.extent + segment.trimmed;
+    ranges.push_back(segment.real_end(segment.extent, size).shifted(start));
     start += size;
   }
   return ranges;
@@ -110,7 +109,7 @@ std::optional<Array> expected_whole(const TapPiece& piece, const Shape& whole, c
     std::optional<Array> part = reference.tap(piece.samples.begin + i, piece.name);
     if (!part || part->shape() != shape) return std::nullopt;
     for (const PaddedAxis& padded : piece.placement.padded)
-      part = part->take(padded.axis, segment_ranges(padded, true, std::mem_fn(&Segment::extent)));
+      part = part->take(padded.axis, kept_ranges(padded));
     if (!axis) return part;
     if (!expected) expected = Array(part->dtype(), whole);
     Region region = whole_region(whole);

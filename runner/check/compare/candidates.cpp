@@ -145,9 +145,7 @@ std::vector<RankPiece> with_replicated_apart(const std::vector<RankPiece>& piece
 
 std::vector<NamedAxis> forward_axes(const Layout& layout) {
   std::vector<NamedAxis> axes = layout.axes();
-  std::erase_if(axes, [&](const NamedAxis& axis) {
-    return axis.degree == 1 || layout.stride(axis.name) >= layout.ranks_per_forward();
-  });
+  std::erase_if(axes, [](const NamedAxis& axis) { return axis.degree == 1 || splits_batch(axis.name); });
   return axes;
 }
 

@@ -35,14 +35,12 @@ Judge::Options judge_options(const Case& test_case, const Cell& cell, bool repea
           aligner_for(test_case, cell),
           check.warm_up ? std::min(cell.batch, test_case.samples) : 0,
           aligner_for(test_case, cell, warm_up_shift(test_case)),
-          cell.patch != test_case.reference.patch || cell.layout.ranks() > 1 || test_case.reference.model,
-          cell.batch};
+          cell.patch != test_case.reference.patch || cell.layout.ranks() > 1 || test_case.reference.model};
 }
 
 Judge::Judge(Options options, Sources sources, TapWriter& writer, BatchReference batch_reference)
     : ranks_per_forward_(options.layout.ranks_per_forward()),
       is_data_parallel_(options.layout.batch_shards() > 1),
-      batch_(options.batch),
       aligner_(options.aligner),
       sources_(std::move(sources)),
       batch_reference_(std::move(batch_reference)),
@@ -156,8 +154,7 @@ std::optional<JudgedRows> Judge::compare_with_batch(const BatchTap& tap, const S
 // The taps are all from one forward. Under dp they may belong to its own samples or to those of all ranks.
 void Judge::compare_batch_taps(std::vector<BatchTap> taps) {
   const Range own = taps.front().aligned.piece.samples;
-  const int64_t first = own.begin / batch_ * batch_;
-  const Range all{first, std::min(first + batch_, comparison_.options().samples)};
+  const Range all = aligner_->batch_of(own);
   for (const Range samples : own == all ? std::vector{own} : std::vector{own, all}) {
     BatchRequest request{samples, {}, comparison_.options().is_warm_up};
     for (const BatchTap& tap : taps) {

@@ -42,7 +42,6 @@ class Judge final : public PieceSink, private TapMatcher::Sink {
     std::optional<Aligner> warm_up_aligner;
     // False if the variant runs the reference's own code, and so lays a batch out as it does.
     bool may_change_layout = false;
-    int64_t batch = 1;
   };
 
   // What a variant is compared with. `oracle` and `jitter` may be null.
@@ -103,7 +102,6 @@ class Judge final : public PieceSink, private TapMatcher::Sink {
 
   int ranks_per_forward_;
   bool is_data_parallel_;
-  int64_t batch_;
   std::optional<Aligner> aligner_;
   Sources sources_;
   BatchReference batch_reference_;
