@@ -4,11 +4,27 @@ from dataclasses import dataclass
 
 # The module name under which the model's own result is tapped.
 OUTPUT = "output"
+_GRADIENT = "grad:"
+_INPUTS = "inputs."
 
 
 def module_name(path: str) -> str:
     """Returns the name that taps use for the submodule at `path`, which must not collide with OUTPUT."""
-    return f"self.{path}" if path == OUTPUT else path
+    return f"self.{path}" if path == OUTPUT or path.startswith((_GRADIENT, "update:")) else path
+
+
+def parameter_name(path: str) -> str:
+    """The same for a parameter, whose gradient must not be taken for an input's."""
+    return f"self.{path}" if path.startswith(_INPUTS) else path
+
+
+def gradient_name(name: str) -> str:
+    """Returns the name of the gradient of a tap or a parameter."""
+    return _GRADIENT + parameter_name(name)
+
+
+def input_gradient_name(name: str) -> str:
+    return _GRADIENT + _INPUTS + name
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,8 @@ class Choices(TorchFunctionMode):
         self._tap_before_flip = ""
         # The bytes of a floating dtype that counts as quantised.
         self.coarse_size = 1
+        # A ReLU's result has no jump at zero, but its gradient has.
+        self.follows_relu = False
         self._made: list[tuple[str, int]] = []
         self._request: Json = {}
         self._record: Record = defaultdict(list)
@@ -118,6 +120,8 @@ class Choices(TorchFunctionMode):
         if not args or type(args[0]) is not torch.Tensor:
             return func(*args, **kwargs)
         scores = args[0]
+        if self.follows_relu and name in ("relu", "relu_") and scores.requires_grad:
+            return self._relu(scores, types, name == "relu_" or kwargs.get("inplace", False))
         kind = _kind_of(name.strip("_"), args, kwargs)
         if (
             kind is None
@@ -133,7 +137,7 @@ class Choices(TorchFunctionMode):
             return self.__torch_function__(getattr(torch, kind), types, (difference, 0))
         dim = _dim_of(name, args, kwargs) if kind == "ranking" else -1
         # An operator in place overwrites its scores.
-        before = scores.clone() if name.endswith("_") else scores
+        before = scores.detach().clone() if name.endswith("_") else scores.detach()
         result = func(*args, **kwargs)
         if kind == "cast" and not _is_coarse(result, scores, self.coarse_size):
             return result
@@ -141,13 +145,14 @@ class Choices(TorchFunctionMode):
         own = _as_rows(before, dim)
         self._calls[kind] += 1
         if self._request["action"] in ("list", "record"):
-            self._overflows |= kind == "cast" and _has_overflowed(result, scores)
+            self._overflows |= kind == "cast" and _has_overflowed(result.detach(), before)
             choice = result[1] if isinstance(result, tuple) else result
             # Weighted by position, and the same in every dtype.
             self._made.append(
                 (
                     self._latest_tap(),
-                    hash(float(choice.double().nan_to_num(1, 2, 3).flatten().cumsum(0).sum())) % 2**63,
+                    hash(float(choice.detach().double().nan_to_num(1, 2, 3).flatten().cumsum(0).sum()))
+                    % 2**63,
                 )
             )
         if self._request["action"] == "list":
@@ -163,7 +168,13 @@ class Choices(TorchFunctionMode):
             indices = chosen[1] if chosen[1].ndim == scores.ndim else chosen[1].unsqueeze(dim)
             return type(result)((scores.gather(dim, indices).reshape(result[0].shape), chosen[1]))
         self._flipped += int((chosen.float().nan_to_num() != result.float().nan_to_num()).sum())
-        return result.copy_(chosen)
+        # The gradient still goes through the operator itself.
+        result.data.copy_(chosen)
+        return result
+
+    def _relu(self, scores: torch.Tensor, types: object, is_in_place: bool) -> torch.Tensor:
+        is_off = self.__torch_function__(torch.le, types, (scores.detach(), 0))
+        return scores.masked_fill_(is_off, 0) if is_in_place else scores.masked_fill(is_off, 0)
 
     def _reference_rows(self, kind: str, call: int, own: torch.Tensor) -> torch.Tensor | None:
         """Returns the scores to choose by, or None to keep the choice."""

@@ -13,12 +13,12 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 from .channel import Json
+from .diffusers_ring import supply_ring_operators
 from .failure import UsageError
 from .placements import REPLICATED, Parallelized, PlacementRule, Placements, always, shard
 from .plans import modules_matching
 
 _CONTEXT_AXES = ("ring", "ulysses")
-_QUERY_CHUNK = 1024
 
 
 def is_diffusers_model(model: object) -> bool:
@@ -55,6 +55,7 @@ def parallelize(model: Any, mesh: DeviceMesh, layout: Json) -> Parallelized:
     elif any(axis in layout for axis in _CONTEXT_AXES):
         _enable(result, _context_config(result, mesh, layout, options), mesh.device_type)
         _read_context_plan(result)
+        result.unreduced += _CONTEXT_AXES
     elif options:
         raise UsageError(f"the options {sorted(options)} need 'ulysses', 'ring' or 'tp'")
     return result
@@ -95,7 +96,7 @@ def _context_config(result: Parallelized, mesh: DeviceMesh, layout: Json, option
             mock.patch.object(torch.accelerator, "current_accelerator", return_value=None).start()
             result.stand_ins.append("torch.accelerator.current_accelerator: gives None")
     if ring > 1:
-        _patch_log_sum_exp(result.stand_ins)
+        supply_ring_operators(result.stand_ins, mesh.device_type)
     return config(ring_degree=ring, ulysses_degree=ulysses, **options)
 
 
@@ -134,53 +135,6 @@ def _patch_uneven_gather(stand_ins: list[str]) -> None:
         return None
 
     mock.patch.object(dist, "all_gather", gather).start()
-
-
-def _patch_log_sum_exp(stand_ins: list[str]) -> None:
-    """Makes the native backend return the log-sum-exp, which ring attention needs to merge its steps."""
-    dispatch: Any = importlib.import_module("diffusers.models.attention_dispatch")
-    native = dispatch._native_attention_forward_op
-    signature = inspect.signature(native)
-    note = f"{dispatch.__name__}.{native.__name__}: also returns the log-sum-exp"
-    # From 0.37 on, some rings expect torch 2.9's trailing axis; all of them accept it.
-    release = tuple(int(part) for part in sys.modules["diffusers"].__version__.split(".")[:2])
-    trailing_axis = release >= (0, 37) and torch.__version__ >= "2.9"
-
-    def attend(*args: Any, **kwargs: Any) -> Any:
-        call = signature.bind(*args, **kwargs)
-        call.apply_defaults()
-        given = call.arguments
-        if not given["return_lse"]:
-            return native(*args, **kwargs)
-        if note not in stand_ins:
-            stand_ins.append(note)
-        given["return_lse"] = False
-        out = native(*call.args, **call.kwargs)
-        total = _log_sum_exp(given["query"], given["key"], given["attn_mask"], given["scale"]).unsqueeze(-1)
-        # A step whose keys are all masked must get no weight, and must not bring in a NaN.
-        out = out.masked_fill(total.isneginf(), 0)
-        total = total.clamp_min(torch.finfo(torch.float32).min / 4)
-        return out, total if trailing_axis else total.squeeze(-1)
-
-    dispatch._native_attention_forward_op = attend
-
-
-def _log_sum_exp(
-    query: torch.Tensor, key: torch.Tensor, mask: torch.Tensor | None, scale: float | None
-) -> torch.Tensor:
-    """Takes [batch, tokens, heads, width] tensors and returns [batch, tokens, heads]."""
-    wide = torch.promote_types(query.dtype, torch.float32)
-    query, key = (each.to(wide).transpose(1, 2) for each in (query, key))
-    scale = query.shape[-1] ** -0.5 if scale is None else scale
-    totals = []
-    for first in range(0, query.shape[2], _QUERY_CHUNK):
-        rows = slice(first, first + _QUERY_CHUNK)
-        scores = query[:, :, rows] @ key.transpose(2, 3) * scale
-        if mask is not None:
-            own = mask.expand(*query.shape[:3], key.shape[2])[:, :, rows]
-            scores = scores.masked_fill(~own, -torch.inf) if own.dtype == torch.bool else scores + own
-        totals.append(scores.logsumexp(-1))
-    return torch.cat(totals, dim=2).transpose(1, 2)
 
 
 def _read_tensor_plan(result: Parallelized) -> None:

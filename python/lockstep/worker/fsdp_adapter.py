@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 
 from .channel import Json
+from .collectives import summed
 from .failure import UsageError
 from .placements import Parallelized
 from .plans import modules_matching
@@ -29,6 +31,9 @@ def parallelize(model: torch.nn.Module, mesh: DeviceMesh, layout: Json) -> Paral
     globs = options.pop("blocks", None)
     if unshardable := _unshardable(model):
         options["ignored_params"] = unshardable
+    for weight in unshardable:
+        if weight.requires_grad:
+            weight.register_hook(partial(_averaged, ranks))  # type: ignore[no-untyped-call]
     everywhere = _uses(model)
     for block in dict.fromkeys(_blocks(model) if globs is None else _named_blocks(model, globs)):
         # A weight that is also used outside the block must be gathered by the model.
@@ -36,6 +41,13 @@ def parallelize(model: torch.nn.Module, mesh: DeviceMesh, layout: Json) -> Paral
             fully_shard(block, mesh=ranks, **options)
     fully_shard(model, mesh=ranks, **options)
     return Parallelized(model)
+
+
+def _averaged(ranks: DeviceMesh, gradient: torch.Tensor) -> torch.Tensor:
+    """FSDP leaves the gradients of the weights that it ignores alone."""
+    for axis in ranks.mesh_dim_names or ():
+        gradient = summed(gradient, ranks[axis])
+    return gradient / ranks.size()
 
 
 def _blocks(module: torch.nn.Module) -> Iterator[torch.nn.Module]:

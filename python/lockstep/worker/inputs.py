@@ -57,6 +57,19 @@ class InputFunction:
         widened: dict[str, Any] = tree_map_only(torch.Tensor, self._precision.widen, inputs)
         return widened
 
+    def sample_axes(self, sample: int) -> dict[str, int | None]:
+        """By name: the axis on which a tensor stacks its samples, or None if they share it. Others are absent."""
+        one, two = (dict(named_tensors(self._call([sample] * count, self._seed))) for count in (1, 2))
+        axes: dict[str, int | None] = {}
+        for name in one.keys() & two.keys():
+            alone, both = one[name].shape, two[name].shape
+            grown = [
+                axis for axis in range(len(alone)) if len(both) != len(alone) or both[axis] != alone[axis]
+            ]
+            if both == alone or (len(grown) == 1 and (alone[grown[0]], both[grown[0]]) == (1, 2)):
+                axes[name] = grown[0] if grown else None
+        return axes
+
     def _call(self, samples: list[int], seed: int) -> dict[str, Any]:
         with torch.random.fork_rng([self._device] if self._device.type == "cuda" else []):
             torch.manual_seed(seed)

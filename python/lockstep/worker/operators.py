@@ -26,13 +26,15 @@ def hash_operators(forward: Callable[[], object]) -> tuple[int, object]:
 
 
 def hash_values(model: torch.nn.Module, result: object, mesh: DeviceMesh) -> int:
-    """Hashes sums of the weights and of the result, which are cheaper to fetch than their bytes."""
+    """Hashes sums of the weights, their gradients and the result, which are cheaper to fetch than their bytes."""
     sums = []
     parts = (part.tensor for part in Result(TapKey(OUTPUT), result).parts())
-    for tensor in (*model.parameters(), *model.buffers(), *parts):
+    gradients = (each.grad for each in model.parameters() if each.grad is not None)
+    for tensor in (*model.parameters(), *gradients, *model.buffers(), *parts):
         if tensor.is_meta or tensor.is_nested:
             continue
-        values = local_part(tensor, mesh)[0].abs() if tensor.is_complex() else local_part(tensor, mesh)[0]
+        values = local_part(tensor.detach(), mesh)[0]
+        values = values.abs() if values.is_complex() else values
         chunks = (chunk.double() for chunk in values.flatten().split(1 << 20))
         # Weighted by position, so that a permutation counts too.
         sums.append(repr(sum(float(chunk.nan_to_num(1, 2, 3).cumsum(0).sum()) for chunk in chunks)))

@@ -35,6 +35,8 @@ class Parallelized:
     rules: dict[torch.nn.Module, PlacementRule] = field(default_factory=dict)
     # Descriptions of the library code that lockstep replaced.
     stand_ins: list[str] = field(default_factory=list)
+    # The axes over which the library leaves the sum of the parameters' gradients to the trainer.
+    unreduced: list[str] = field(default_factory=list)
 
 
 def local_part(tensor: torch.Tensor, mesh: DeviceMesh) -> tuple[torch.Tensor, Placements]:

@@ -2,14 +2,31 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 
 
+class _Substitute(torch.autograd.Function):
+    """Passes the gradient of a substitute on to the tensor that it replaces."""
+
+    @staticmethod
+    def forward(_context: object, _tensor: torch.Tensor, make: Callable[[], torch.Tensor]) -> torch.Tensor:
+        return make()
+
+    @staticmethod
+    def backward(_context: object, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return gradients[0], None
+
+
 def with_local_values(tensor: torch.Tensor, local: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """Returns a tensor or DTensor like `tensor`, with `values` in place of its local part `local`."""
+    substitute: torch.Tensor = _Substitute.apply(tensor, lambda: _rebuilt(tensor, local, values))  # type: ignore[no-untyped-call]
+    return substitute
+
+
+def _rebuilt(tensor: torch.Tensor, local: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     fresh = torch.empty_like(local).copy_(values)
     whole: Any = tensor
     if not hasattr(whole, "device_mesh"):

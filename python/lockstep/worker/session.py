@@ -14,6 +14,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from . import diffusers_adapter
 from .about import describe_process
+from .backward import Backward, ReachableAccumulators
 from .benchmark import Benchmark
 from .channel import Channel, ChannelClosed, Json
 from .choices import Choices
@@ -24,13 +25,15 @@ from .inputs import InputFunction, named_tensors, unpack_inputs
 from .module_paths import ModulePaths
 from .operators import hash_operators, hash_values
 from .oracle import AllFloat64, WidenMixedOperands
+from .parameters import Parameters
 from .placements import Parallelized
+from .reductions import Reductions
 from .stages import Stages, find_stages
 from .taps import Taps
 from .targets import resolve
 from .tensors import TensorSender, dtype_named, received_tensor
 from .traffic import Traffic
-from .weights import Precision, Weight, assign_weights, fetch_weights, list_weights
+from .weights import Precision, Weight, assign_weights, fetch_weights, list_weights, mark_names
 
 
 class Session:
@@ -55,6 +58,8 @@ class Session:
         self._to_compile: list[str] = []
         self._input_function: InputFunction | None = None
         self._taps: Taps | None = None
+        self._backward_settings: Json | None = None
+        self._backward: Backward | None = None
         self._package = ""
         self._choices = Choices(lambda: self._taps.latest if self._taps else "")
         # What the user's code runs in, apart from the forward's own contexts.
@@ -87,6 +92,8 @@ class Session:
             2 if self._precision.rounded == torch.float32 and not self._autocast else 1
         )
         self._to_compile = request["compile"]
+        self._backward_settings = request["backward"]
+        self._choices.follows_relu = bool(request["backward"]) and self._precision.rounded == torch.float32
         self._package = request["functions"]["model"].rpartition(":")[0].partition(".")[0]
         if make_inputs := self._functions.get("inputs"):
             self._input_function = InputFunction(make_inputs, request["seed"], self._precision, self._device)
@@ -114,6 +121,8 @@ class Session:
         assign_weights(
             self._weights, lambda i: next(values) if i in supplied else None, self._precision, self._device
         )
+        if self._backward_settings:
+            mark_names(self._weights)
         self._weights = []
         self._model.eval()
         with self._float64:
@@ -124,6 +133,8 @@ class Session:
         self._paths = ModulePaths(self._model)
         self._parallelized = self._parallelize(request["adapter"], request["layout"])
         self._stages = find_stages(self._paths.modules_of(self._tapped_model()), self._paths.original_paths())
+        if self._backward_settings:
+            self._backward = self._prepare_backward(self._backward_settings)
         # Reseed randomly: a fixed seed would hide a forward that draws random numbers.
         _seed(int.from_bytes(os.urandom(4), "little"))
         return {}
@@ -145,18 +156,25 @@ class Session:
 
         self._traffic.begin()
         reply: Json = {"operators": 0, "values": 0, "structure": None, "left_out": []}
+        reply |= {"parameters": [], "backward_order": []}
         probes = self._taps.begin_forward(request) if self._taps else contextlib.nullcontext()
         with probes, self._choices.begin(request):
             if request["record_operators"]:
-                reply["operators"], result = hash_operators(lambda: self._call(inputs))
+                reply["operators"], result = hash_operators(lambda: self._run(request, inputs))
             else:
-                result = self._call(inputs)
+                result = self._run(request, inputs)
         reply |= self._traffic.finish()
+        reply |= self._backward.finish(request, self._taps) if self._backward else {}
         if self._taps:
             reply |= self._taps.finish_forward(result, self._traffic.has_sent())
         if request["record_operators"]:
             reply["values"] = hash_values(self._model, result, self._mesh)
         return {**reply, **self._choices.finish(), "about": self._about()}
+
+    def _on_parameter(self, request: Json) -> Json:
+        assert self._backward is not None
+        self._backward.parameters.send(request["index"], TensorSender(self._channel))
+        return {}
 
     def _on_meter(self, request: Json) -> Json:
         if request["action"] != "begin":
@@ -180,7 +198,8 @@ class Session:
         if not layout:
             return Parallelized(model)
         if function := self._functions.get("parallelize"):
-            returned = function(model, self._mesh, layout.get("options", {}))
+            with ReachableAccumulators() if self._backward_settings else contextlib.nullcontext():
+                returned = function(model, self._mesh, layout.get("options", {}))
             return Parallelized(model if returned is None else returned)
         if adapter in ("dtensor", "fsdp", "transformers"):
             module = importlib.import_module(f".{adapter}_adapter", __package__)  # Slow to import.
@@ -199,7 +218,28 @@ class Session:
         is_rebuilt = isinstance(called, torch.nn.Module) and self._model not in called.modules()
         return called if is_rebuilt else self._model
 
-    def _call(self, inputs: Json) -> object:
+    def _prepare_backward(self, settings: Json) -> Backward:
+        has_step = "step" in self._functions
+        reductions = Reductions(self._parallelized, self._mesh, settings["unreduced"], has_step)
+        paths = self._paths.modules_of(self._tapped_model())
+        parameters = Parameters(paths, self._mesh, reductions)
+        if self._mesh.size() == 1:
+            parameters.report_order(lambda name: self._taps and self._taps.backward_order.setdefault(name))
+        return Backward(self._channel, settings, parameters, has_step, self._input_function)
+
+    def _run(self, request: Json, inputs: Json) -> object:
+        if self._backward is None:
+            return self._call(inputs)
+        return self._backward.run(
+            request,
+            inputs,
+            lambda given: self._call(given, self._functions.get("step")),
+            lambda tensor: (
+                self._taps is not None and self._taps.is_early_result(tensor, self._traffic.has_sent())
+            ),
+        )
+
+    def _call(self, inputs: Json, step: Callable[..., Any] | None = None) -> object:
         model = self._parallelized.model
         with (
             contextlib.nullcontext() if self._precision.wide is None else WidenMixedOperands(self._precision),
@@ -208,7 +248,7 @@ class Session:
             else torch.autocast(self._device.type, self._autocast),
             self._float64,
         ):
-            if call := self._functions.get("call"):
+            if call := step or self._functions.get("call"):
                 result = call_forward(call, model, inputs)
             else:
                 result = call_forward(model, **{**diffusers_adapter.default_inputs(self._model), **inputs})

@@ -1,9 +1,9 @@
-"""Forward hooks that send each module's result to the rank and, for jitter or a replay, substitute it."""
+"""Hooks that send each module's result and its gradient to the rank, which may substitute them."""
 
 import contextlib
 import sys
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 
-from ..tap_key import OUTPUT, TapKey, module_name
+from ..tap_key import OUTPUT, TapKey, gradient_name, module_name
 from .attention import AttentionProbe
 from .channel import Channel, Json
 from .compiled import CompiledRegions
+from .module_paths import is_wrapper, without_wrappers
 from .placements import REPLICATED, PlacementRule, always, local_part
 from .replace import with_local_values, with_tensors
 from .results import Part, Result
@@ -43,6 +44,12 @@ class Taps:
         self._wanted: dict[str, bool] = {}
         self._calls: Counter[str] = Counter()
         self._attention: AttentionProbe | None = None
+        # The modules that ran in this forward, and the gradients that its backward has reached, in order.
+        self.called: set[torch.nn.Module] = set()
+        self.backward_order: dict[str, None] = {}
+        # By module: its calls that ran without gradients, which reentrant checkpointing runs again with them.
+        self._without_gradient: defaultdict[str, list[TapKey]] = defaultdict(list)
+        self._gradient_hooks: list[torch.utils.hooks.RemovableHandle] = []
         # A model may call its modules from several threads.
         self._lock = threading.Lock()
 
@@ -53,11 +60,10 @@ class Taps:
         compiled: CompiledRegions,
     ) -> None:
         """Registers the hooks. Call it last, so that a tap sees the result of the module's own hooks."""
-        take = _outside_compiler(self._take)
+        take = _outside_compiler(self._on_result)
         for module, path in paths.items():
-            # torch.compile wraps a module in one that has it as `_orig_mod`.
-            name = ".".join(part for part in path.split(".") if part != "_orig_mod")
-            if not name or hasattr(module, "_orig_mod") or isinstance(module, torch.jit.ScriptModule):
+            name = without_wrappers(path)
+            if not name or is_wrapper(module) or isinstance(module, torch.jit.ScriptModule):
                 continue
             if module in compiled.inside:
                 continue
@@ -68,7 +74,7 @@ class Taps:
             name = module_name(name)
             if module in self._stages.incomplete:
                 self._incomplete.add(name)
-            hook: Callable[[object], object] = partial(take, name, rules.get(module))
+            hook: Callable[[object], object] = partial(take, module, name, rules.get(module))
             if module in compiled.maybe_inside:
                 module.register_forward_hook(partial(_unless_compiling, hook))
                 continue
@@ -81,19 +87,39 @@ class Taps:
         self._structure, self._left_out, self.latest = {}, [], ""
         self._calls.clear()
         self._wanted.clear()
+        self.called.clear()
+        self.backward_order.clear()
+        self._without_gradient.clear()
         if self._intervenes and self._attention is None:
             self._hook_probes()
         return (self._intervenes and self._attention) or contextlib.nullcontext()
 
     def finish_forward(self, result: object, has_sent: bool) -> Json:
-        # Ranks with other experts look like stages too, but only a stage sends its activations on.
-        if self._stages.is_last or not has_sent:
+        if not self._may_return_stage_result(has_sent):
             self._stage_result = []
         self._take(OUTPUT, None, result)
         self._stage_result = []
+        # A module may return a parameter, which would keep its hook.
+        while self._gradient_hooks:
+            self._gradient_hooks.pop().remove()
         return {"structure": self._structure, "left_out": sorted(set(self._left_out))}
 
+    def is_early_result(self, tensor: torch.Tensor, has_sent: bool) -> bool:
+        """True for a tensor in the model's result that is only the activation of an early pipeline stage."""
+        return self._may_return_stage_result(has_sent) and self._is_stage_result(OUTPUT, tensor)
+
+    def send_input_gradient(self, name: str, gradient: torch.Tensor, sample_axis: int | None) -> None:
+        if self._request["taps"] != "none":
+            self.backward_order[name] = None
+            self._tap(Part(gradient, (), name=name), None, sample_axis=sample_axis)
+
+    def _may_return_stage_result(self, has_sent: bool) -> bool:
+        # Ranks with other experts look like stages too, but only a stage sends its activations on.
+        return has_sent and not self._stages.is_last
+
     def _note_stage_result(self, _module: object, _inputs: object, result: object) -> None:
+        if _is_recomputing():
+            return
         self._stage_result = [
             (tensor, self._some_values(tensor))
             for tensor in tensors_in(result)
@@ -102,7 +128,7 @@ class Taps:
 
     def _some_values(self, tensor: torch.Tensor) -> torch.Tensor:
         """These show a change in place, which a tensor's version does not count if a collective makes it."""
-        flat = local_part(tensor, self._mesh)[0].flatten()
+        flat = local_part(tensor.detach(), self._mesh)[0].flatten()
         return flat[:: 1 + len(flat) // 1024].clone()
 
     def _is_stage_result(self, module: str, tensor: torch.Tensor) -> bool:
@@ -123,26 +149,35 @@ class Taps:
                 if self._attention is None and self._is_wanted("probes", TapKey(name, probe="keys").name()):
                     self._attention = AttentionProbe()
 
+    def _on_result(
+        self, module: torch.nn.Module, name: str, rule: PlacementRule | None, value: object
+    ) -> object:
+        self.called.add(module)
+        if not _is_recomputing():
+            return self._take(name, rule, value)
+        if self._without_gradient[name] and torch.is_grad_enabled():
+            with self._lock:
+                call = self._without_gradient[name].pop()
+                for part in self._named(call, value).parts():
+                    if self._is_tapped(call, part):
+                        self._hook_gradient(name, part)
+        return None
+
     def _take(self, module: str, rule: PlacementRule | None, value: object) -> object:
         if self._request["taps"] == "none":
             return None
         with self._lock:
             call = self._next_call(module)
             self._calls[module] += 1
-            result = Result(call, value)
-            if (expected := (self._request["structure"] or {}).get(call.name())) is not None:
-                result.name_like(expected, len(self._request["samples"]), self._request["is_other_model"])
-            elif (structure := result.structure()) is not None:
-                self._structure[call.name()] = structure
+            if not torch.is_grad_enabled() and self._request["backward"]["is_tapped"]:
+                self._without_gradient[module].append(call)
+            result = self._named(call, value)
             self._left_out += result.left_out
             tensors = []
             for part in result.parts():
-                alias = call.with_path(part.path).name()
-                if (
-                    self._request["taps"] == "all"
-                    or module == OUTPUT
-                    or self._is_wanted("wants", part.name, alias)
-                ):
+                if self._is_tapped(call, part):
+                    if module != OUTPUT:
+                        self._hook_gradient(module, part)
                     whole = always(self._mesh.mesh_dim_names or (), REPLICATED)
                     is_stage_result = self._is_stage_result(module, part.tensor)
                     part.tensor = self._tap(
@@ -151,9 +186,41 @@ class Taps:
                 tensors.append(part.tensor)
             return with_tensors(value, iter(tensors)) if self._intervenes and module != OUTPUT else None
 
+    def _named(self, call: TapKey, value: object) -> Result:
+        result = Result(call, value)
+        if (expected := (self._request["structure"] or {}).get(call.name())) is not None:
+            result.name_like(expected, len(self._request["samples"]), self._request["is_other_model"])
+        elif (structure := result.structure()) is not None:
+            self._structure[call.name()] = structure
+        return result
+
+    def _is_tapped(self, call: TapKey, part: Part) -> bool:
+        if self._request["taps"] == "all" or call.module == OUTPUT:
+            return True
+        return self._is_wanted("wants", part.name, call.with_path(part.path).name())
+
+    def _hook_gradient(self, module: str, part: Part) -> None:
+        if self._request["backward"]["is_tapped"] and part.tensor.requires_grad:
+            is_stage_result = module in self._incomplete
+            hook = partial(
+                _outside_compiler(self._on_gradient), gradient_name(part.name), part.row, is_stage_result
+            )
+            self._gradient_hooks.append(part.tensor.register_hook(hook))  # type: ignore[no-untyped-call]
+
+    def _on_gradient(
+        self, name: str, row: int | None, is_stage_result: bool, gradient: torch.Tensor | None
+    ) -> torch.Tensor | None:
+        with self._lock:
+            # A graph that is kept may be run again.
+            if gradient is None or name in self.backward_order:
+                return None
+            self.backward_order[name] = None
+            substitute = self._tap(Part(gradient, (), name=name, row=row), None, is_stage_result)
+            return None if substitute is gradient else substitute
+
     def _probe(self, module: str, inputs: tuple[object, ...]) -> tuple[object, ...]:
         """Taps a module's first argument, and the latest attention call, which may have produced it."""
-        if not self._intervenes or not inputs or not isinstance(inputs[0], torch.Tensor):
+        if not self._intervenes or _is_recomputing() or not inputs or not isinstance(inputs[0], torch.Tensor):
             return inputs
         with self._lock:
             call = self._next_call(module)
@@ -164,17 +231,20 @@ class Taps:
     def _next_call(self, module: str) -> TapKey:
         return TapKey(module, self._calls[module] + 1)
 
-    def _tap(self, part: Part, rule: PlacementRule | None, is_stage_result: bool = False) -> torch.Tensor:
+    def _tap(
+        self, part: Part, rule: PlacementRule | None, is_stage_result: bool = False, **details: object
+    ) -> torch.Tensor:
         """Sends a tap. Returns the tensor that the forward continues with."""
         tensor = part.tensor
         if tensor.is_meta or tensor.is_nested:
             return tensor
-        local, placements = local_part(tensor, self._mesh)
+        local, placements = local_part(tensor.detach(), self._mesh)
         if rule is not None:
             placements |= rule(part.position or 0, local)
         self.latest = part.name
         stage = self._stages.number if is_stage_result else None
         message = {"kind": "tap", "name": part.name, "row": part.row, "spreads": placements, "stage": stage}
+        message |= details
         if not self._intervenes:
             self._sender.send(message, local)
             return tensor
@@ -188,6 +258,11 @@ class Taps:
             message = {"kind": question, "name": name, "alias": alias or name}
             self._wanted[name] = self._channel.ask(message).body["wanted"]
         return self._wanted[name]
+
+
+def _is_recomputing() -> bool:
+    """True while activation checkpointing runs a part of the forward again, inside the backward."""
+    return torch._C._current_graph_task_id() != -1  # type: ignore[attr-defined,no-any-return]
 
 
 def _outside_compiler(hook: Callable[..., Any]) -> Callable[..., Any]:

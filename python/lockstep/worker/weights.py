@@ -9,6 +9,7 @@ from .channel import Channel, Json
 from .tensors import dtype_name, received_tensor
 
 _FETCH_BATCH_ELEMENTS = 1 << 20
+_NAMES = "_lockstep_names"
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,17 @@ class Weight:
             "saved": self.is_saved,
             "convolution": self.in_convolution,
         }
+
+
+def mark_names(weights: list[Weight]) -> None:
+    """Lets parameters keep their names if a patch or `parallelize` wraps or moves their modules."""
+    # A weak reference would stop `swap_tensors`, and a strong one keep a parameter that was sharded.
+    for weight in weights:
+        vars(weight.tensor)[_NAMES] = weight.names
+
+
+def marked_names(parameter: torch.Tensor) -> list[str]:
+    return list(vars(parameter).get(_NAMES, []))
 
 
 def list_weights(model: torch.nn.Module, dtype: torch.dtype) -> list[Weight]:
@@ -99,7 +111,8 @@ def assign_weights(
         values = precision.widen(values.to(device, weight.dtype, copy=given is not None))
         # Keep the tensor object, so that tied weights stay tied.
         if weight.tensor.is_meta:
-            same_kind = values if weight.is_buffer else torch.nn.Parameter(values, requires_grad=False)
+            is_trained = weight.tensor.requires_grad
+            same_kind = values if weight.is_buffer else torch.nn.Parameter(values, is_trained)
             torch.utils.swap_tensors(weight.tensor, same_kind)
         else:
             weight.tensor.data = values

@@ -63,4 +63,9 @@ std::string renamed(const Renames& rules, std::string_view name) {
   return result;
 }
 
+std::string renamed_tap(const Renames& rules, std::string_view tap) {
+  if (rules.empty() || is_output(tap) || is_input_gradient(tap)) return std::string(tap);
+  return in_phase(phase_of(tap), renamed(rules, in_phase(Phase::forward, tap)));
+}
+
 }  // namespace lockstep

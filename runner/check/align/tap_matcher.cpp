@@ -147,7 +147,8 @@ bool TapMatcher::settle_by_value(PendingTaps::Module& module, const Pieces& piec
       is_same_call && (regular.exists() || (alone && alone->alignment.is_complete()));
   if (!is_only_call && settle_module(module, can_stand_alone ? &regular : nullptr, is_final)) return true;
   // Wrong values do not become right by waiting, and after a fault most taps have them.
-  const bool is_wrong = is_whole && !agrees && (is_only_call || comparison_.has_divergence()) &&
+  const bool is_wrong = is_whole && !agrees &&
+                        (is_only_call || comparison_.has_divergence_as_of(phase_of(first.name))) &&
                         (regular.exists() || (alone && alone->alignment.known != nullptr));
   if (!is_final && !is_wrong) return false;
   settle_mismatch(regular, alone);
@@ -299,7 +300,8 @@ std::optional<TapMatcher::ByValue> TapMatcher::by_value(const Pieces& pieces,
     if (best && best->alignment.fit.agrees) break;
   }
   const bool agrees = best && best->alignment.fit.agrees;
-  failed_searches_ = agrees ? 0 : failed_searches_ + (is_large && comparison_.has_divergence() ? 1 : 0);
+  const bool follows_fault = comparison_.has_divergence_as_of(phase_of(pieces.front().piece.name));
+  failed_searches_ = agrees ? 0 : failed_searches_ + (is_large && follows_fault ? 1 : 0);
   if (best) best->references = std::move(references);
   return best;
 }

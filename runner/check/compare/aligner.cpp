@@ -131,6 +131,8 @@ Aligner Aligner::for_one_rank() const {
 }
 
 StatedPlacement Aligner::stated_for(const std::string& tap) const {
+  // A gradient is padded as its tap is, but a replica's gradient may be a partial sum, and the reverse.
+  if (!is_forward(tap)) return {.padding = stated_for(in_phase(Phase::forward, tap)).padding};
   StatedPlacement all;
   for (const StatedPlacement& stated : options_.stated) {
     if (!glob_matches_tap(stated.glob, tap, keys_.contains(tap) ? keys_.at(tap) : "")) continue;
@@ -147,35 +149,35 @@ std::vector<MeshAxis> Aligner::known_mesh(const std::vector<RankPiece>& pieces) 
   const std::vector<NamedAxis> all = layout().axes();
   const Spread by_default{is_output(piece.name) && !is_result_part(piece.name) ? Kind::replicated
                                                                                : Kind::unknown};
-  std::set<int> ranks;
-  for (const RankPiece& each : pieces) ranks.insert(each.rank);
-  std::vector<MeshAxis> mesh;
-  int stride = static_cast<int>(ranks.size());
-  int covered = 1;
-  for (const NamedAxis& axis : forward_axes(layout())) {
-    std::set<int> indices;
-    for (const int rank : ranks) indices.insert(layout().index_along(axis.name, rank));
-    const int degree = static_cast<int>(indices.size());
-    if (degree == 1) continue;
-    const size_t i = std::ranges::find(all, axis) - all.begin();
-    Spread spread = i < piece.placement.spreads.size() ? piece.placement.spreads[i] : Spread();
+  const std::vector<NamedAxis> axes = forward_axes(layout());
+  std::optional<std::vector<MeshAxis>> mesh = grid_of(pieces, layout(), axes);
+  if (!mesh) {
+    // Ranks that form no grid can only be taken as one axis.
+    std::set<int> ranks;
+    for (const RankPiece& each : pieces) ranks.insert(each.rank);
+    const auto varies = [&](const NamedAxis& axis) {
+      return std::ranges::any_of(ranks, [&](int rank) {
+        return layout().index_along(axis.name, rank) != layout().index_along(axis.name, *ranks.begin());
+      });
+    };
+    return {{std::ranges::find_if(axes, varies)->name, static_cast<int>(ranks.size()), 1, by_default}};
+  }
+  for (MeshAxis& axis : *mesh) {
+    const size_t i = std::ranges::find(all, axis.name, &NamedAxis::name) - all.begin();
+    Spread& spread = axis.spread;
+    if (i < piece.placement.spreads.size()) spread = piece.placement.spreads[i];
     if (const auto found = stated.spreads.find(axis.name); found != stated.spreads.end())
       spread = found->second;
     if (spread.kind == Kind::unknown) spread = by_default;
     spread.axis = wrap_axis(spread.axis, piece.values.shape());
-    covered *= degree;
-    mesh.push_back({axis.name, degree, stride = std::max(1, stride / degree), spread});
   }
-  // Ranks that form no grid can only be taken as one axis.
-  if (covered != std::ssize(ranks))
-    return {{mesh.front().name, static_cast<int>(ranks.size()), 1, by_default}};
-  return mesh;
+  return *mesh;
 }
 
 bool Aligner::is_by_position(const std::vector<RankPiece>& pieces) const {
   const std::string& tap = pieces.front().piece.name;
   if (is_output(tap)) return true;
-  if (options_.stated.empty()) return false;
+  if (options_.stated.empty() || !is_forward(tap)) return false;
   const StatedPlacement stated = stated_for(tap);
   const std::vector<MeshAxis> mesh = known_mesh(pieces);
   return mesh.empty() ? stated.sample_axis.has_value() : std::ranges::all_of(mesh, [&](const MeshAxis& each) {
@@ -327,6 +329,12 @@ Aligned Aligner::as_declared(const std::vector<RankPiece>& pieces) const {
   const std::vector<Candidate> found = list_candidates(pieces, known, shape);
   if (found.empty()) return {pieces.front().piece, {{}, "the ranks' pieces do not fit together"}};
   return assemble_as(found.front(), pieces);
+}
+
+std::optional<Aligned> Aligner::by_shape(const std::vector<RankPiece>& pieces, const Shape& shape,
+                                         const PaddingMap& padding) const {
+  const std::vector<Candidate> all = candidates(pieces, shape, padding);
+  return all.empty() ? std::nullopt : std::optional(assemble_as(all.front(), pieces));
 }
 
 Aligned Aligner::infer(const std::vector<RankPiece>& pieces, StoredTaps& reference,

@@ -52,6 +52,9 @@ class Aligner {
   Aligned as_declared(const std::vector<RankPiece>& pieces) const;
   Aligned infer(const std::vector<RankPiece>& pieces, StoredTaps& reference,
                 const Comparison& comparison) const;
+  // Takes the simplest placement that gives `shape` for each sample, if there is one.
+  std::optional<Aligned> by_shape(const std::vector<RankPiece>& pieces, const Shape& shape,
+                                  const PaddingMap& padding) const;
   // The layout axes along which the pieces' ranks differ, with the spreads that are known.
   std::vector<MeshAxis> known_mesh(const std::vector<RankPiece>& pieces) const;
   // True for an output, and for a tap whose placement the case states in full.

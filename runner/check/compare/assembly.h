@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -52,6 +53,8 @@ struct Assembly {
   // True if the distribution over the ranks was inferred and includes a partial sum.
   bool is_partial_sum = false;
   Doubt doubt = Doubt::none;
+  // For a tap of one sample with no padding: a uint8 for each element, which is 1 if it is not compared.
+  std::optional<Array> left_out;
 };
 
 // Joins all pieces that the ranks of one forward recorded under one name, using their Shards.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "compare/declared_split.h"
 
@@ -147,6 +148,32 @@ std::vector<NamedAxis> forward_axes(const Layout& layout) {
   std::vector<NamedAxis> axes = layout.axes();
   std::erase_if(axes, [](const NamedAxis& axis) { return axis.degree == 1 || splits_batch(axis.name); });
   return axes;
+}
+
+std::optional<std::vector<MeshAxis>> grid_of(const std::vector<RankPiece>& pieces, const Layout& layout,
+                                             const std::vector<NamedAxis>& axes) {
+  std::set<int> ranks;
+  for (const RankPiece& each : pieces) ranks.insert(each.rank);
+  std::vector<MeshAxis> mesh;
+  int covered = 1;
+  for (const NamedAxis& axis : axes) {
+    std::set<int> indices;
+    for (const int rank : ranks) indices.insert(layout.index_along(axis.name, rank));
+    const int degree = static_cast<int>(indices.size());
+    covered *= degree;
+    if (degree > 1) mesh.push_back({axis.name, degree, static_cast<int>(ranks.size()) / covered});
+  }
+  return covered == std::ssize(ranks) ? std::optional(mesh) : std::nullopt;
+}
+
+std::vector<std::vector<NamedAxis>> subsets_of(const std::vector<NamedAxis>& axes) {
+  std::vector<std::vector<NamedAxis>> subsets(1);
+  for (const NamedAxis& axis : axes) {
+    for (size_t i = 0, count = subsets.size(); axis.degree > 1 && i < count; ++i)
+      subsets.emplace_back(std::vector(subsets[i])).push_back(axis);
+  }
+  std::ranges::stable_sort(subsets, {}, &std::vector<NamedAxis>::size);
+  return subsets;
 }
 
 Array sum_of(const std::vector<RankPiece>& pieces, const std::vector<size_t>& indices) {

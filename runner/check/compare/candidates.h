@@ -26,6 +26,12 @@ struct MeshAxis {
   bool shards(int axis) const { return spread.kind == Spread::Kind::shard && spread.axis == axis; }
 };
 
+// Those of `axes` along which the pieces' ranks differ, with unknown spreads. Fails if they form no grid.
+std::optional<std::vector<MeshAxis>> grid_of(const std::vector<RankPiece>& pieces, const Layout& layout,
+                                             const std::vector<NamedAxis>& axes);
+// Each subset of `axes`, the smaller ones first.
+std::vector<std::vector<NamedAxis>> subsets_of(const std::vector<NamedAxis>& axes);
+
 // The Shards of all ranks for one tensor axis.
 struct AxisSplit {
   int axis = 0;

@@ -74,9 +74,9 @@ void Comparison::enter(const JudgedRows& judged) {
     const Key key{place_of(row.tap), row.sample};
     if (rows_.contains(key) && (row.state != TapState::diverged || diverged_.contains(key))) continue;
     rows_[key] = row;
-    traits_[key] = {judged.is_inferred, judged.is_partial_sum, judged.doubt,
-                    judged.dtype,       judged.are_mapped,     judged.has_filler};
-    note_shared_rounding(row, judged.dtype);
+    traits_[key] = {judged.is_inferred, judged.is_partial_sum, judged.doubt,       judged.dtype,
+                    judged.are_mapped,  judged.has_filler,     judged.is_own_fault};
+    if (is_forward(row.tap)) note_shared_rounding(row, judged.dtype);
     suspects_.erase(key);
     if (row.state == TapState::diverged) diverged_.emplace(key, judged.ranks.at(i));
     if (row.state == TapState::pass && judged.is_suspect(i)) suspects_.emplace(key, judged.ranks.at(i));
@@ -97,6 +97,10 @@ void Comparison::fail(const std::string& tap, int64_t sample, std::string note) 
 bool Comparison::has_diverged(const std::string& tap, Range samples) const {
   const size_t place = places_.at(tap);
   return diverged_.lower_bound({place, samples.begin}) != diverged_.lower_bound({place, samples.end});
+}
+
+bool Comparison::has_divergence_as_of(Phase phase) const {
+  return !diverged_.empty() && phase_of(order_[diverged_.begin()->first.first]) <= phase;
 }
 
 bool Comparison::has_divergence_before(const std::string& tap) const {

@@ -31,6 +31,11 @@ struct JudgedRows {
   DType dtype = DType::float32;
   // True if it is the first tap of its extent to leave out rows that match none of the reference's.
   bool has_filler = false;
+  // For a gradient: the multiple of the reference's that it was taken to be. 0 if that differs between its
+  // pieces.
+  double scale = 1;
+  // True for a parameter's gradient whose error cannot come from the gradients of modules.
+  bool is_own_fault = false;
 
   bool is_suspect(size_t row) const {
     return (doubt == Doubt::moved || doubt == Doubt::incomplete) && !rows[row].note.empty();
@@ -89,7 +94,8 @@ class Comparison {
 
   // True if these samples of a tap have diverged. finish() may still dismiss that.
   bool has_diverged(const std::string& tap, Range samples) const;
-  bool has_divergence() const { return !diverged_.empty(); }
+  // For a forward tap, gradients do not count.
+  bool has_divergence_as_of(Phase phase) const;
   bool has_divergence_before(const std::string& tap) const;
   // True if a row has been entered for any of these samples.
   bool has_row(const std::string& tap, Range samples) const;
@@ -115,6 +121,12 @@ class Comparison {
                         std::vector<int>* at_fault) const;
   bool is_within_pooled_noise(const std::string& tap, const Figures& figures,
                               const Tolerance& tolerance) const;
+  std::optional<double> ratio_to_neighbours(const std::string& tap, int64_t sample, const Figures& figures,
+                                            const Tolerance& tolerance) const;
+  bool decides(const Key& key) const;
+  void resolve_gradients();
+  std::string context_of_gradient(const Key& first) const;
+  std::string why_gradients_are_untested() const;
   void note_shared_rounding(const TapRow& row, DType dtype);
   void fail_missing_result_parts();
   void fail_many_flips();
@@ -153,6 +165,7 @@ class Comparison {
     DType dtype = DType::float32;
     bool is_mapped = false;
     bool has_filler = false;
+    bool is_own_fault = false;
   };
   std::map<Key, Traits> traits_;
   // By sample: whether the variant has shared each large rounding error of the reference so far.

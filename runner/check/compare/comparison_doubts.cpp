@@ -134,8 +134,10 @@ void Comparison::resolve_doubts() {
   bool one_diverges = false;
   std::map<int64_t, LaterTaps> by_sample;
   std::map<Key, const TapRow*> causes;
+  const size_t forward_taps = std::ranges::count_if(order_, is_forward);
   for (auto& [key, row] : std::views::reverse(rows_)) {
-    LaterTaps& later = by_sample.try_emplace(row.sample, order_.size()).first->second;
+    if (!is_forward(row.tap)) continue;
+    LaterTaps& later = by_sample.try_emplace(row.sample, forward_taps).first->second;
     if (suspects_.contains(key) && later.divergence() != nullptr && !later.rule_out(row))
       causes[key] = later.divergence();
     if (row.state != TapState::diverged && row.state != TapState::pass) continue;

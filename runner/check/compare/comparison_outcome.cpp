@@ -49,11 +49,13 @@ bool Comparison::is_within_half_precision() const {
 
 std::optional<Divergence> Comparison::first_divergence() const {
   if (diverged_.empty()) return std::nullopt;
-  const auto& [key, ranks] = *diverged_.begin();
+  // A forward tap that only the variant has comes after the gradients in the order.
+  const auto& [key, ranks] = *std::ranges::min_element(
+      diverged_, {}, [&](const auto& entry) { return phase_of(order_[entry.first.first]); });
   const TapRow& row = rows_.at(key);
   std::string detail = row.note;
   if (is_result_part(row.tap)) detail += "; check.ignore can leave this part of the result out";
-  detail += doubts_before(key) + doubt_after(key);
+  detail += is_forward(row.tap) ? doubts_before(key) + doubt_after(key) : context_of_gradient(key);
   double largest_error = 0;
   for (const auto& [other, each] : rows_) {
     if (other.first == key.first || is_output(each.tap))
@@ -78,8 +80,8 @@ std::optional<Divergence> Comparison::first_divergence() const {
 void Comparison::add_missing_rows() {
   for (size_t place = 0; place < reference_.order().size(); ++place) {
     const std::string& tap = order_[place];
-    const bool may_drop_samples =
-        options_.matches_calls && !is_output(tap) && !is_ignored(tap) && has_row(tap, {0, options_.samples});
+    const bool may_drop_samples = options_.matches_calls && is_forward(tap) && !is_output(tap) &&
+                                  !is_ignored(tap) && has_row(tap, {0, options_.samples});
     for (int64_t sample = 0; sample < options_.samples; ++sample) {
       if (rows_.contains({place, sample})) continue;
       const std::optional<Array> reference = reference_.tap(sample, tap);
@@ -216,6 +218,7 @@ std::string Comparison::why_output_is_untested() const {
   bool has_labels = false;
   const TapRow* last_floats = nullptr;
   for (const auto& [key, row] : rows_) {
+    if (!is_forward(row.tap)) continue;
     const bool is_float = traits_.contains(key) && epsilon_of(traits_.at(key).dtype) > 0;
     if (!is_output(row.tap)) {
       if (is_float && row.reference_shape && row.state != TapState::ignored) last_floats = &row;
@@ -236,6 +239,7 @@ std::string Comparison::why_output_is_untested() const {
 Outcome Comparison::finish() {
   add_missing_rows();
   resolve_doubts();
+  resolve_gradients();
   fail_missing_result_parts();
   if (options_.is_warm_up) fail_many_flips();
   ignore_compiled_taps();
@@ -244,6 +248,7 @@ Outcome Comparison::finish() {
   count_taps(outcome);
   outcome.basis.left_out = left_out();
   outcome.untested = why_output_is_untested();
+  if (outcome.untested.empty()) outcome.untested = why_gradients_are_untested();
   for (const auto* globs : {&options_.tap_globs, &options_.check.ignore}) {
     for (const std::string& glob : *globs) {
       if (std::ranges::none_of(order_,

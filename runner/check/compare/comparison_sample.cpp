@@ -7,6 +7,7 @@
 #include <cstring>
 #include <functional>
 
+#include "compare/array_math.h"
 #include "compare/comparison.h"
 #include "compare/median.h"
 #include "compare/ties.h"
@@ -56,15 +57,30 @@ struct SampleCheck {
   // True if the variant shares a large rounding error of the reference.
   bool shares_rounding = false;
   std::function<bool(const Array&)> differs_by_ties;
+  std::function<std::optional<double>(const Figures&)> ratio_to_neighbours;
+  std::optional<Array> left_out;
 
+  Array masked(const Array& values) const { return left_out ? with_zeros(values, *left_out) : values; }
   SampleView view(const Array& whole) const {
     return {whole, piece.placement, piece.samples.size(), sample - piece.samples.begin};
   }
   Array real_part(const Array& whole) const {
     const SampleView own = view(whole);
-    return own.real_part(own.values());
+    return masked(own.real_part(own.values()));
   }
   Finding test(const Array& variant) const {
+    Finding finding = by_own_noise(variant);
+    const std::optional<double> ratio =
+        finding.state == TapState::pass ? std::nullopt : ratio_to_neighbours(finding.figures);
+    if (!ratio) return finding;
+    const bool passes = *ratio <= tolerance.limit(finding.figures.elements);
+    if (!passes && finding.state == TapState::diverged) return finding;
+    finding.figures.noise_ratio = *ratio;
+    if (passes) return {TapState::pass, finding.figures};
+    return {TapState::diverged, finding.figures,
+            fmt::format("its error is {:.3g} times the noise of the gradients around it", *ratio)};
+  }
+  Finding by_own_noise(const Array& variant) const {
     Finding finding = apply_rule(reference, variant, oracle, tolerance);
     const Figures& figures = finding.figures;
     if (tolerance.rule != Rule::calibrated || figures.new_not_finite > 0) return finding;
@@ -171,13 +187,15 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
     return row;
   }
 
-  check.reference = view.real_part(*reference);
+  check.left_out = assembly.left_out;
+  check.reference = check.masked(view.real_part(*reference));
   check.tolerance = tolerance_for(options_.check, options_.dtype,
                                   options_.variant_dtype.value_or(options_.dtype), reference->dtype());
   const auto read_from = [&](StoredTaps* run) -> std::optional<Array> {
     const std::optional<Array> values = run == nullptr ? std::nullopt : run->tap(sample, piece.name);
-    return values && have_same_shape(*reference, *values) ? std::optional(view.real_part(*values))
-                                                          : std::nullopt;
+    return values && have_same_shape(*reference, *values)
+               ? std::optional(check.masked(view.real_part(*values)))
+               : std::nullopt;
   };
   check.oracle = read_from(oracle_);
   check.jittered = [&] { return read_from(jitter_); };
@@ -185,6 +203,9 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   check.prefers_jitter = check.shares_rounding || has_oracle_departed(piece.name, sample);
   check.differs_by_ties = [&](const Array& variant) {
     return differs_by_ties(piece.name, sample, view, check.reference, variant);
+  };
+  check.ratio_to_neighbours = [&](const Figures& figures) {
+    return ratio_to_neighbours(piece.name, sample, figures, check.tolerance);
   };
 
   Finding worst = worst_version(check, assembly);
@@ -254,6 +275,8 @@ void Comparison::note_shared_rounding(const TapRow& row, DType dtype) {
 
 // Once the oracle has chosen differently, its distance from the reference is no longer rounding.
 bool Comparison::has_oracle_departed(const std::string& tap, int64_t sample) const {
+  // A gradient may come from every sample of its batch.
+  if (jitter_ != nullptr && !is_forward(tap)) return !jitter_->notes().oracle_departs.empty();
   if (jitter_ == nullptr || !jitter_->notes().oracle_departs.contains(sample)) return false;
   const auto departure = places_.find(jitter_->notes().oracle_departs.at(sample));
   return departure != places_.end() && places_.contains(tap) && places_.at(tap) >= departure->second;

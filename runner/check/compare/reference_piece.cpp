@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compare/aligner.h"
+#include "compare/array_math.h"
 
 namespace lockstep {
 namespace {
@@ -19,8 +20,7 @@ bool is_same_in_all_samples(const TapPiece& piece, const Array& first, StoredTap
 std::optional<Array> with_filler_of(const Array& own, const Array& part) {
   if (part.shape() == own.shape()) return part;
   if (!std::ranges::equal(part.shape(), own.shape(), std::less_equal())) return std::nullopt;
-  Array filled(own.dtype(), own.shape());
-  std::ranges::copy(own.bytes(), filled.bytes().begin());
+  Array filled = copy_of(own);
   put(part, whole_region(part.shape()), filled);
   return filled;
 }
@@ -34,7 +34,8 @@ std::optional<Array> reference_piece(const TapPiece& piece, int rank, const Shar
   // This rank's piece is empty, or is all filler.
   if (holder == shard_map.holders.end()) return own;
   const std::optional<Array> first = reference.tap(piece.samples.begin, piece.name);
-  if (!first || is_complex(first->dtype()) != is_complex(own.dtype())) return std::nullopt;
+  if (!first || shard_map.scale == 0 || is_complex(first->dtype()) != is_complex(own.dtype()))
+    return std::nullopt;
   if (!shard_map.placement.sample_axis && !is_same_in_all_samples(piece, *first, reference))
     return std::nullopt;
   if (std::ranges::count(shard_map.later_terms, rank) > 0) return Array::zeros(own.dtype(), own.shape());
@@ -42,8 +43,8 @@ std::optional<Array> reference_piece(const TapPiece& piece, int rank, const Shar
   std::optional<Array> part = expected_whole({piece.name, piece.samples, shard_map.placement},
                                              shard_map.shape, first->shape(), reference);
   if (!part) return std::nullopt;
-  for (int axis = 0; axis < std::ssize(holder->region); ++axis) part = part->take(axis, holder->region[axis]);
-  return with_filler_of(own, part->cast(own.dtype()));
+  return with_filler_of(own,
+                        multiplied(take_region(*part, holder->region), shard_map.scale).cast(own.dtype()));
 }
 
 }  // namespace lockstep

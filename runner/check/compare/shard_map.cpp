@@ -17,6 +17,7 @@ Json shard_map_json(const ShardMap& shard_map) {
             {"padded", Json::array()},
             {"ranks", Json::array()},
             {"later_terms", shard_map.later_terms}};
+  if (shard_map.scale != 1) json["scale"] = shard_map.scale;
   for (const auto& [axis, segments] : shard_map.placement.padded) {
     Json all = Json::array();
     for (const auto& [extent, trimmed, lengths, pads_first] : segments)
@@ -37,6 +38,7 @@ Json shard_map_json(const ShardMap& shard_map) {
 
 ShardMap shard_map_from(const Json& json) {
   ShardMap shard_map{range_from_pair(json.at("samples")), json.at("shape").get<Shape>()};
+  shard_map.scale = json.value("scale", 1.0);
   shard_map.placement.sample_axis = optional_at<int>(json, "sample_axis");
   json.at("later_terms").get_to(shard_map.later_terms);
   for (const Json& padded : json.at("padded")) {

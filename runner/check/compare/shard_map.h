@@ -21,6 +21,8 @@ struct ShardMap {
   std::vector<RankRegion> holders;
   // For a partial sum: the ranks that hold a term other than the first.
   std::vector<int> later_terms;
+  // As in JudgedRows.
+  double scale = 1;
 
   // `assembly` must have a version.
   static ShardMap of(const TapPiece& piece, const Assembly& assembly, std::vector<int> later_terms);

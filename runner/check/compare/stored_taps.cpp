@@ -31,7 +31,13 @@ Json RunNotes::to_json() const {
           {"warm_up", has_warm_up},
           {"oracle_departs", oracle_departs},
           {"choices", choices},
-          {"constant_output", constant_output}};
+          {"constant_output", constant_output},
+          {"backward",
+           {{"outputs", backward.outputs},
+            {"output_padding", lockstep::to_json(backward.output_padding)},
+            {"sums_samples", backward.sums_samples},
+            {"parameters", backward.parameters},
+            {"trained", backward.trained}}}};
 }
 
 RunNotes RunNotes::from_json(const Json& json) {
@@ -41,6 +47,13 @@ RunNotes RunNotes::from_json(const Json& json) {
   json.at("oracle_departs").get_to(notes.oracle_departs);
   json.at("choices").get_to(notes.choices);
   notes.constant_output = json.value("constant_output", "");
+  if (const Json backward = json.value("backward", Json()); !backward.is_null()) {
+    backward.at("outputs").get_to(notes.backward.outputs);
+    notes.backward.output_padding = padding_from_json(backward.at("output_padding"));
+    backward.at("sums_samples").get_to(notes.backward.sums_samples);
+    backward.at("parameters").get_to(notes.backward.parameters);
+    backward.at("trained").get_to(notes.backward.trained);
+  }
   return notes;
 }
 

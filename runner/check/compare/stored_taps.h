@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,21 @@
 #include "core/json.h"
 
 namespace lockstep {
+
+// What the other runs must know to repeat the reference's backward.
+struct BackwardNotes {
+  // The outputs that get a gradient, with their shape for one sample. {-1} if that varies with the sample.
+  std::map<std::string, Shape> outputs;
+  PaddingMap output_padding;
+  // True if the gradients of a batch are the sums of those of its samples, each of which ran alone.
+  bool sums_samples = false;
+  // For each name of a parameter: the name that its taps have. These differ for a tied parameter.
+  std::map<std::string, std::string> parameters;
+  // Of those, the ones that got a gradient or an update.
+  std::set<std::string> trained;
+  // The gradients in the order of the backward. It is stored as part of the order of taps.
+  std::vector<std::string> order;
+};
 
 // What the variants of a reference, an oracle or a jitter run need to know about it, besides its taps.
 struct RunNotes {
@@ -26,6 +42,7 @@ struct RunNotes {
   // For a Python reference: set if its outputs are single numbers that every sample shares, as a loss over
   // pairs of samples is. Only a value of the whole batch can then test a variant.
   std::string constant_output;
+  BackwardNotes backward;
 
   // By tap: its path in its module's result, such as "logvar", if that has a key.
   std::map<std::string, std::string> keys() const;
@@ -44,25 +61,28 @@ class StoredTaps {
   virtual std::optional<Array> warm_up_tap(int64_t /*sample*/, const std::string& /*name*/) {
     return std::nullopt;
   }
+  // The values of a reference's parameter, if it has a gradient or an update.
+  virtual std::optional<Array> weight(const std::string& /*name*/) { return std::nullopt; }
   // Where the padding is in a reference's taps.
   virtual const PaddingMap& padding() const;
   virtual const RunNotes& notes() const;
 };
 
-// Taps that are held in memory, with the padding and notes of `like`, which must outlive them.
+// Taps that are held in memory, with the weights, padding and notes of `like`, which must outlive them.
 class MemoryTaps final : public StoredTaps {
  public:
-  explicit MemoryTaps(const StoredTaps& like) : like_(like) {}
+  explicit MemoryTaps(StoredTaps& like) : like_(like) {}
 
   void put(int64_t sample, const std::string& name, Array values);
 
   const std::vector<std::string>& order() const override { return order_; }
   std::optional<Array> tap(int64_t sample, const std::string& name) override;
+  std::optional<Array> weight(const std::string& name) override { return like_.weight(name); }
   const PaddingMap& padding() const override { return like_.padding(); }
   const RunNotes& notes() const override { return like_.notes(); }
 
  private:
-  const StoredTaps& like_;
+  StoredTaps& like_;
   std::vector<std::string> order_;
   std::map<std::string, std::map<int64_t, Array>> values_;
 };

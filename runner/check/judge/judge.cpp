@@ -23,7 +23,7 @@ Judge::Options judge_options(const Case& test_case, const Cell& cell, bool repea
                            &Located<std::string>::value);
   return {{.check = check,
            .dtype = precisions.reference,
-           .samples = test_case.samples,
+           .samples = samples_run(test_case, cell),
            .tap_globs = tap_globs_of(test_case),
            .calls_may_differ = test_case.model.is_python() || test_case.reference.model,
            .variant_dtype = precisions.variant,
@@ -35,7 +35,8 @@ Judge::Options judge_options(const Case& test_case, const Cell& cell, bool repea
           aligner_for(test_case, cell),
           check.warm_up ? std::min(cell.batch, test_case.samples) : 0,
           aligner_for(test_case, cell, warm_up_shift(test_case)),
-          cell.patch != test_case.reference.patch || cell.layout.ranks() > 1 || test_case.reference.model};
+          cell.patch != test_case.reference.patch || cell.layout.ranks() > 1 || test_case.reference.model,
+          test_case.has_step()};
 }
 
 Judge::Judge(Options options, Sources sources, TapWriter& writer, BatchReference batch_reference)
@@ -52,6 +53,10 @@ Judge::Judge(Options options, Sources sources, TapWriter& writer, BatchReference
     aligner_->use_keys(sources_.reference->notes().keys());
     matcher_.emplace(*aligner_, *sources_.reference, comparison_, static_cast<TapMatcher::Sink&>(*this),
                      writer.folder());
+    if (!sources_.reference->notes().backward.outputs.empty()) {
+      gradients_.emplace(*aligner_, *sources_.reference, comparison_, static_cast<TapMatcher::Sink&>(*this),
+                         writer.folder(), options.has_step);
+    }
   }
   if (options.warm_up_samples == 0 || !sources_.reference->notes().has_warm_up) return;
   const auto warm_up_of = [](const std::shared_ptr<StoredTaps>& run) {
@@ -68,12 +73,21 @@ Judge::Judge(Options options, Sources sources, TapWriter& writer, BatchReference
 }
 
 void Judge::add(const std::vector<RankPiece>& pieces) {
+  if (gradients_ && !is_forward(pieces.front().piece.name)) {
+    gradients_->add(pieces);
+    return;
+  }
   if (matcher_) {
     matcher_->add(pieces);
     return;
   }
   const Aligned aligned = assemble_declared(pieces, ranks_per_forward_);
   record_and_store(pieces, aligned, comparison_.assess(aligned.piece, aligned.assembly));
+}
+
+void Judge::finish_backward(Range batch) {
+  matcher_.value().flush();
+  gradients_.value().flush(batch);
 }
 
 void Judge::add_by_value(MatchedTap tap) {
@@ -111,6 +125,10 @@ bool Judge::add_by_sample(const std::vector<RankPiece>& pieces, const Aligned& a
 }
 
 void Judge::add_by_position(const std::vector<RankPiece>& pieces, const Aligned& aligned, JudgedRows judged) {
+  if (!is_forward(aligned.piece.name)) {
+    record_and_store(pieces, aligned, std::move(judged));
+    return;
+  }
   const bool differs = std::ranges::any_of(judged.rows, [](const TapRow& row) {
     return row.state == TapState::diverged || row.state == TapState::unaligned;
   });
@@ -197,8 +215,10 @@ TapResult Judge::compare(const std::vector<RankPiece>& pieces) {
 TapResult Judge::record(const Aligned& aligned, JudgedRows rows) {
   TapResult result{std::move(rows)};
   accept(result);
-  if (result.rows.are_mapped)
+  if (result.rows.are_mapped) {
     result.shard_map = ShardMap::of(aligned.piece, aligned.assembly, aligned.later_terms);
+    result.shard_map->scale = result.rows.scale;
+  }
   return result;
 }
 
@@ -285,6 +305,9 @@ Outcome Judge::finish(const RunNotes& /*notes*/) {
         fmt::format("leaks between samples in values of the whole batch ({})",
                     first_few({whole_batch_taps_.begin(), whole_batch_taps_.end()})));
   }
+  if (gradients_ && !sources_.reference->notes().backward.sums_samples)
+    outcome.basis.left_out.emplace_back(
+        "leaks between samples in the backward, as the reference ran the same batch");
   const std::string& constant = sources_.reference->notes().constant_output;
   if (!constant.empty() && std::ranges::none_of(whole_batch_taps_, is_output))
     outcome.untested = why_constant_is_no_test(constant);

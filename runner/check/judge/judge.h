@@ -10,6 +10,7 @@
 #include <set>
 #include "align/tap_matcher.h"
 #include "compare/shard_map.h"
+#include "judge/gradient_judge.h"
 #include "judge/piece_sink.h"
 #include "judge/tap_writer.h"
 
@@ -42,6 +43,7 @@ class Judge final : public PieceSink, private TapMatcher::Sink {
     std::optional<Aligner> warm_up_aligner;
     // False if the variant runs the reference's own code, and so lays a batch out as it does.
     bool may_change_layout = false;
+    bool has_step = false;
   };
 
   // What a variant is compared with. `oracle` and `jitter` may be null.
@@ -70,6 +72,12 @@ class Judge final : public PieceSink, private TapMatcher::Sink {
   void add_warm_up(const std::vector<RankPiece>& pieces) override;
   Outcome finish(const RunNotes& notes) override;
   void commit() override;
+
+  // With `backward`: call finish_backward() after each batch, and then add_parameter() for each group.
+  void finish_backward(Range batch);
+  void add_parameter(const ParameterGroup& group, Range batch) {
+    gradients_.value().add_parameter(group, batch);
+  }
 
   // Fixes the place of a tap that the reference lacks, so that all ranks order such taps alike.
   void announce(const std::string& tap) { comparison_.place_of(tap); }
@@ -109,6 +117,7 @@ class Judge final : public PieceSink, private TapMatcher::Sink {
   Comparison comparison_;
   // For a Python model.
   std::optional<TapMatcher> matcher_;
+  std::optional<GradientJudge> gradients_;
   ShardMapTable shard_maps_;
   // By first sample.
   std::map<int64_t, std::vector<BatchTap>> batch_taps_;

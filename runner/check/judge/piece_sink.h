@@ -15,6 +15,8 @@ class PieceSink {
   virtual void add(const std::vector<RankPiece>& pieces) = 0;
   // The same, for an output of the warm-up request.
   virtual void add_warm_up(const std::vector<RankPiece>& pieces) = 0;
+  // For a reference, after its forwards: the shapes and the padding of its outputs.
+  virtual BackwardNotes describe_outputs() const { return {}; }
   // Call once, after the last tap. `notes` are about the run that made the taps.
   virtual Outcome finish(const RunNotes& notes) = 0;
   // Call after finish(). Renames the run's file to its final path.

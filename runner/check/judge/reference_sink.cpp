@@ -32,10 +32,15 @@ class ReferenceSink final : public PieceSink {
         padding_(std::move(padding)) {}
 
   void add(const std::vector<RankPiece>& pieces) override {
+    if (!is_forward(pieces.front().piece.name)) {
+      add_gradient(pieces.front().piece);
+      return;
+    }
     const std::optional<TapPiece> whole = assembled(pieces);
     if (!whole) return;
     const TapPiece& tap = *whole;
     if (shapes_.try_emplace(tap.name, tap.values.shape()).second) order_.push_back(tap.name);
+    if (shapes_.at(tap.name) != tap.values.shape()) ragged_.insert(tap.name);
     padding_.add_untrimmed(tap.samples.begin, tap.name, writer_.add_tap(tap).front().values());
     if (!is_reference_ || !is_output(tap.name)) return;
     unchecked_outputs_.push_back(tap);
@@ -45,6 +50,16 @@ class ReferenceSink final : public PieceSink {
 
   void add_warm_up(const std::vector<RankPiece>& pieces) override {
     if (const std::optional<TapPiece> whole = assembled(pieces)) writer_.add_warm_up_tap(*whole);
+  }
+
+  BackwardNotes describe_outputs() const override {
+    BackwardNotes notes;
+    for (const auto& [name, shape] : shapes_) {
+      if (!is_output(name)) continue;
+      notes.outputs[name] = ragged_.contains(name) ? Shape{-1} : shape;
+      if (padding_.found().contains(name)) notes.output_padding[name] = padding_.found().at(name);
+    }
+    return notes;
   }
 
   Outcome finish(const RunNotes& notes) override {
@@ -68,7 +83,13 @@ class ReferenceSink final : public PieceSink {
 
   void commit() override {
     ActivationWriter& file = writer_.finish(false);
-    if (!padding_.found().empty()) file.add_padding(to_json(padding_.found()));
+    PaddingMap padding = padding_.found();
+    for (const std::string& name : notes_.backward.order) {
+      order_.push_back(name);
+      if (const auto found = padding.find(in_phase(Phase::forward, name)); found != padding.end())
+        padding.emplace(name, found->second);
+    }
+    if (!padding.empty()) file.add_padding(to_json(padding));
     file.add_notes(notes_.to_json());
     writer_.commit(order_, {});
   }
@@ -79,6 +100,19 @@ class ReferenceSink final : public PieceSink {
     double first = 0;
     bool varies = false;
   };
+
+  // A module's gradient is split by sample if it has the shape of the module's result for that many samples.
+  // Otherwise it is stored whole, as the first sample's.
+  void add_gradient(TapPiece tap) {
+    const auto one = shapes_.find(in_phase(Phase::forward, tap.name));
+    for (int axis = 0; one != shapes_.end() && axis < std::ssize(one->second); ++axis) {
+      Shape batched = one->second;
+      batched[axis] *= tap.samples.size();
+      if (batched == tap.values.shape()) tap.placement.sample_axis = axis;
+    }
+    if (!tap.placement.sample_axis) tap.samples.end = tap.samples.begin + 1;
+    writer_.add_tap(tap);
+  }
 
   std::optional<TapPiece> assembled(const std::vector<RankPiece>& pieces) const {
     const Aligned aligned =
@@ -133,6 +167,8 @@ class ReferenceSink final : public PieceSink {
   std::vector<TapPiece> unchecked_outputs_;
   std::vector<std::string> order_;
   std::map<std::string, Shape> shapes_;
+  // The taps whose shape varies with the sample.
+  std::set<std::string> ragged_;
   RunNotes notes_;
   std::map<std::string, Output> outputs_;
 };

@@ -65,6 +65,10 @@ void TapWriter::add_warm_up_tap(const TapPiece& whole) {
   if (file_ && reserve(values)) file_->add_warm_up_tap(whole.samples.begin, whole.name, values);
 }
 
+void TapWriter::add_weight(const std::string& name, const Array& values) {
+  if (file_ && reserve(values)) file_->add_weight(name, values);
+}
+
 bool TapWriter::reserve(const Array& values) {
   const int64_t bytes = std::ssize(values.bytes()) + kTensorOverhead;
   if (bytes_ + bytes <= quota_.bytes) {

@@ -44,6 +44,7 @@ class TapWriter {
   std::vector<SampleView> add_tap(const TapPiece& whole);
   // For a run that is not a variant: an output of the warm-up request, for one sample.
   void add_warm_up_tap(const TapPiece& whole);
+  void add_weight(const std::string& name, const Array& values);
   void add_rank_pieces(const std::vector<RankPiece>& pieces);
 
   // Call after the last tensor. The caller adds the file's metadata to the result, and then calls commit().

@@ -60,6 +60,9 @@ Json to_json(const CombinationRecord& record) {
   json["activations"] = or_null(record.activations);
   json["reference"] = or_null(record.reference);
   json["oracle"] = or_null(record.oracle);
+  json["backward"] = nullptr;
+  if (record.backward)
+    json["backward"] = {{"batch", record.backward->size}, {"shards", record.backward->shards}};
   json["twin"] = nullptr;
   if (record.twin) {
     json["twin"]["id"] = record.twin->id;
@@ -136,6 +139,8 @@ CombinationRecord combination_from(const Json& json) {
     record.twin->autocast_off =
         twin.value("autocast_off", record.twin->id.find(kAutocastOff) != std::string::npos);
   }
+  if (const Json backward = json.value("backward", Json()); !backward.is_null())
+    record.backward = {integer_in<int64_t>(backward.at("batch")), integer_in<int>(backward.at("shards"))};
   record.inferred = json.value("inferred", Json());
   record.python = json.value("python", Json());
   json.at("rerun").get_to(record.rerun);

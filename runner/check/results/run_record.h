@@ -40,6 +40,8 @@ struct CombinationRecord {
   // Null except for a Python model: its taps grouped by inferred placement, and its Python environment.
   Json inferred;
   Json python;
+  // Set if it ran with `backward`.
+  std::optional<BackwardBatch> backward;
 };
 
 struct RunRecord {

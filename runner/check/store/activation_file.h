@@ -41,6 +41,8 @@ class ActivationWriter {
   void add_digests(const Json& digests);
   // /warm_up/samples/<sample>/taps/<name>: an output of the warm-up request.
   void add_warm_up_tap(int64_t sample, const std::string& name, const Array& values);
+  // /weights/<name>: a parameter's values, by which a variant's shards of it are located.
+  void add_weight(const std::string& name, const Array& values);
   // The root attribute `notes`: what else the run's variants need to know about it.
   void add_notes(const Json& notes);
   // Records that some tensors were pruned or never stored.
@@ -75,6 +77,7 @@ class ActivationReader {
   // Returns the piece stored by add_rank_piece(), if there is one.
   std::optional<Array> rank_piece(int rank, int64_t first_sample, const std::string& name) const;
   std::optional<Array> warm_up_tap(int64_t sample, const std::string& name) const;
+  std::optional<Array> weight(const std::string& name) const;
   // Each returns null if the file lacks the attribute.
   Json padding() const;
   Json placements() const;

@@ -150,6 +150,10 @@ std::optional<Array> ActivationReader::warm_up_tap(int64_t sample, const std::st
   return state_->read_if_present(fmt::format("/warm_up/samples/{}/taps/{}", sample, format::escape(name)));
 }
 
+std::optional<Array> ActivationReader::weight(const std::string& name) const {
+  return state_->read_if_present("/weights/" + format::escape(name));
+}
+
 Json ActivationReader::notes() const { return state_->read_json(format::kNotesAttribute); }
 Json ActivationReader::padding() const { return state_->read_json(format::kPaddingAttribute); }
 Json ActivationReader::placements() const { return state_->read_json(format::kPlacementsAttribute); }

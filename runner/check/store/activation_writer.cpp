@@ -7,6 +7,7 @@
 #include <map>
 #include <system_error>
 
+#include "compare/array_math.h"
 #include "formats/h5_array.h"
 #include "os/file_io.h"
 #include "store/activation_file.h"
@@ -35,13 +36,6 @@ struct PendingTensor {
   Array values;
   std::optional<int64_t> sample;  // Set only for a tap.
 };
-
-// A view would keep all of a larger array alive.
-Array copy_of(const Array& values) {
-  Array copy(values.dtype(), values.shape());
-  std::copy_n(values.bytes().data(), values.bytes().size(), copy.bytes().data());
-  return copy;
-}
 
 }  // namespace
 
@@ -108,6 +102,7 @@ struct ActivationWriter::State {
   }
 
   void buffer(PendingTensor tensor) {
+    // A view would keep all of a larger array alive.
     tensor.values = copy_of(tensor.values);
     pending_bytes += sizeof tensor + tensor.values.bytes().size();
     pending.push_back(std::move(tensor));
@@ -178,6 +173,10 @@ void ActivationWriter::add_digests(const Json& digests) {
 
 void ActivationWriter::add_warm_up_tap(int64_t sample, const std::string& name, const Array& values) {
   state_->add({fmt::format("/warm_up/samples/{}/taps", sample), name, values});
+}
+
+void ActivationWriter::add_weight(const std::string& name, const Array& values) {
+  state_->add({"/weights", name, values});
 }
 
 void ActivationWriter::add_notes(const Json& notes) { state_->add_json(format::kNotesAttribute, notes); }

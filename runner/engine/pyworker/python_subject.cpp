@@ -16,22 +16,62 @@
 namespace lockstep {
 namespace {
 
+// An entry of a list by sample has only its own.
+Range samples_of(const Json& message, Range samples) {
+  const Json& row = message.at("row");
+  return row.is_null() ? samples : Range{0, 1}.shifted(samples.begin + integer_in<int64_t>(row));
+}
+
+// The gradient of a case's input lies as the input does.
+void place_like_input(const InputList& inputs, TapPiece& gradient) {
+  for (const Input& input : inputs) {
+    if (const auto* items = std::get_if<InputList>(&input.value)) place_like_input(*items, gradient);
+    const auto* tensor = std::get_if<InputTensor>(&input.value);
+    if (tensor == nullptr || input_gradient_name(input.name) != gradient.name) continue;
+    gradient.placement = tensor->placement;
+    for (PaddedAxis& padded : gradient.placement.padded) {
+      for (Segment& segment : padded.segments) {
+        // All samples share it, whatever their lengths.
+        if (!tensor->placement.sample_axis) segment.lengths.clear();
+      }
+    }
+  }
+}
+
+void serve_output_gradient(const Json& body, Channel& channel, Range samples,
+                           const BackwardOptions& backward) {
+  const Array blank(parse_dtype(body.at("dtype").get<std::string>()).value(),
+                    integers_in<int64_t>(body.at("shape")));
+  const TapPiece output{body.at("name").get<std::string>(), samples_of(body, samples), {}, blank};
+  if (const std::optional<Array> gradient =
+          backward.output_gradient ? backward.output_gradient(output) : std::nullopt) {
+    channel.send_tensor(*gradient);
+  } else {
+    channel.send(Json::object());
+  }
+}
+
 // Receives a tap, or says whether one is wanted. If the sink intervenes, the reply is the tap's substitute.
-void serve_tap(const Message& message, Channel& channel, Range samples, const Layout& layout, TapSink& sink) {
+void serve_tap(const Message& message, Channel& channel, const Batch& batch, const Layout& layout,
+               TapSink& sink) {
   const Json& body = message.body;
   const auto name = body.at("name").get<std::string>();
-  if (body.at("kind") != "probes") note_module(module_of(name));
+  if (body.at("kind") != "probes") note_module(in_phase(phase_of(name), module_of(name)));
   if (body.at("kind") != "tap") {
     channel.send({{"wanted", body.at("kind") == "probes"
                                  ? sink.probes(name)
                                  : sink.wants(name) || sink.wants(body.value("alias", name))}});
     return;
   }
-  // An entry of a list by sample.
-  if (const Json& row = body.at("row"); !row.is_null())
-    samples = Range{0, 1}.shifted(samples.begin + integer_in<int64_t>(row));
-  TapPiece piece{name, samples, {.spreads = spreads_from(body.at("spreads"), layout)}, message.tensor()};
+  TapPiece piece{name,
+                 samples_of(body, batch.samples),
+                 {.spreads = spreads_from(body.at("spreads"), layout)},
+                 message.tensor()};
   piece.placement.stage = optional_at<int>(body, "stage");
+  if (is_input_gradient(name)) {
+    piece.placement.sample_axis = optional_at<int>(body, "sample_axis");
+    place_like_input(batch.inputs, piece);
+  }
   const std::optional<Array> other = sink.intervenes() ? sink.substitute(piece) : std::nullopt;
   sink.add(std::move(piece));
   if (other) {
@@ -86,13 +126,19 @@ class PythonSubject final : public RemoteSubject {
                        {"input_samples", options.input_samples},
                        {"structure", options.structure},
                        {"is_other_model", is_other_model_},
-                       {"choices", options.choices}};
+                       {"choices", options.choices},
+                       {"backward",
+                        {{"runs", options.backward.runs},
+                         {"is_tapped", options.backward.is_tapped},
+                         {"accumulates", options.backward.accumulates}}}};
     const Json reply = session_.call(request, sink, [&](const Message& message, Channel& channel) {
       const Json& body = message.body;
       if (body.at("kind") == "fetch") {
         channel.send_tensor(tensors.at(body.at("index").get<size_t>()));
+      } else if (body.at("kind") == "output_gradient") {
+        serve_output_gradient(body, channel, batch.samples, options.backward);
       } else {
-        serve_tap(message, channel, batch.samples, layout_, *sink);
+        serve_tap(message, channel, batch, layout_, *sink);
       }
     });
     about_ = reply.at("about");
@@ -106,7 +152,21 @@ class PythonSubject final : public RemoteSubject {
     reply.at("overflows").get_to(report.overflows);
     reply.at("has_few_scores").get_to(report.has_few_scores);
     reply.at("axes_used").get_to(report.axes_used);
+    report.parameters = parameters_from(reply.at("parameters"));
+    reply.at("backward_order").get_to(report.backward_order);
     return report;
+  }
+
+  ParameterValues parameter(size_t index) override {
+    ParameterValues values;
+    session_.call({{"kind", "parameter"}, {"index", index}}, nullptr,
+                  [&](const Message& message, Channel& /*channel*/) {
+                    const Json& kind = message.body.at("kind");
+                    (kind == "weight" ? values.weight
+                                      : (kind == "gradient" ? values.gradient : values.update).emplace()) =
+                        message.tensor();
+                  });
+    return values;
   }
 
   Batch own_inputs(int64_t sample) override {

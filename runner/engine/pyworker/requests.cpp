@@ -3,9 +3,31 @@
 #include <algorithm>
 
 #include "core/untrusted_json.h"
+#include "inputs/tensor_maker.h"
 #include "inputs/weights.h"
+#include "os/document.h"
 
 namespace lockstep {
+namespace {
+
+Json backward_json(const BackwardSpec& backward, const Preset& preset) {
+  // Masks and positions are no data, and kernels seldom return a gradient for them.
+  const auto is_constant = [](const Generator& each) {
+    return std::holds_alternative<generator::Mask>(each.source) ||
+           std::holds_alternative<generator::Grid>(each.source) ||
+           std::holds_alternative<generator::Fill>(each.source);
+  };
+  Json constants = Json::array();
+  for (const InputSpec* input : tensor_inputs(preset.inputs)) {
+    if (std::ranges::all_of(std::get<TensorSpec>(input->kind).generators, is_constant))
+      constants.push_back(input->name);
+  }
+  return {{"unreduced", or_null(backward.unreduced)},
+          {"inputs", or_null(backward.inputs)},
+          {"constants", constants}};
+}
+
+}  // namespace
 
 Json build_request(const Case& test_case, const Cell& cell, Precision precision, const std::string& device) {
   const PythonSpec python = test_case.model.python.value_or(PythonSpec());
@@ -27,13 +49,15 @@ Json build_request(const Case& test_case, const Cell& cell, Precision precision,
                  {"math_attention", math_attention}}},
                {"patches", patch.python},
                {"autocast", patch.autocast ? Json(name_of(*patch.autocast)) : Json()},
+               {"backward", test_case.backward ? backward_json(*test_case.backward, preset) : Json()},
                {"compile", Json::array()},
                {"config", Json::object()},
                {"stored_config", Json::object()}};
   for (const auto& [key, target] :
        {std::pair{"model", python.model}, std::pair{"setup", python.setup},
         std::pair{"parallelize", python.parallelize}, std::pair{"call", python.call},
-        std::pair{"inputs", preset.input_function}}) {
+        std::pair{"inputs", preset.input_function},
+        std::pair{"step", test_case.backward ? test_case.backward->step : ""}}) {
     if (target.find(':') != std::string::npos) request["functions"][key] = target;
   }
   for (const auto& entry : patch.compile) request["compile"].push_back(entry.value);
@@ -76,6 +100,17 @@ Json inputs_json(const InputList& inputs, std::vector<Array>& tensors) {
       entry["plain"] = std::get<Json>(input.value);
     }
     all.push_back(std::move(entry));
+  }
+  return all;
+}
+
+std::vector<ListedParameter> parameters_from(const Json& parameters) {
+  std::vector<ListedParameter> all;
+  for (const Json& each : parameters) {
+    all.push_back({each.at("names").get<std::vector<std::string>>(), integers_in<int64_t>(each.at("shape")),
+                   each.at("has_gradient").get<bool>(), each.at("has_update").get<bool>(),
+                   each.at("was_called").get<bool>(), each.at("summed_axes").get<std::vector<std::string>>(),
+                   integer_in<int>(each.at("averaged_over"))});
   }
   return all;
 }

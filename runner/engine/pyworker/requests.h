@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cases/case.h"
-#include "inputs/inputs.h"
+#include "inputs/subject.h"
 
 namespace lockstep {
 
@@ -24,5 +24,6 @@ Json inputs_json(const InputList& inputs, std::vector<Array>& tensors);
 
 // Reads the placements in a tap's message, in the order of layout.axes().
 std::vector<Spread> spreads_from(const Json& spreads, const Layout& layout);
+std::vector<ListedParameter> parameters_from(const Json& parameters);
 
 }  // namespace lockstep

@@ -27,10 +27,10 @@ class MutedSink final : public TapSink {
 
 }  // namespace
 
-BatchShare share_of_batch(const Layout& layout, int rank, Range samples) {
+BatchShare share_of_batch(const Layout& layout, int rank, Range samples, bool has_backward) {
   const Range own = split_range(samples.size(), layout.batch_shards(), rank / layout.ranks_per_forward())
                         .shifted(samples.begin);
-  if (own.size() > 0 || layout.degree("fsdp") == 1) return {own};
+  if (own.size() > 0 || (layout.degree("fsdp") == 1 && !has_backward)) return {own};
   return {{samples.begin, samples.begin + 1}, true};
 }
 
@@ -49,9 +49,14 @@ Batch Model::single_sample(Subject& subject, int64_t sample) const {
   return make_batch(preset, cell.seed, precision, {sample, sample + 1});
 }
 
+OutputGradients Model::output_gradients(const BackwardNotes& reference, int rank, bool is_warm_up) const {
+  return {aligner_for(*test_case, cell, is_warm_up ? warm_up_shift(*test_case) : 0).value(), reference,
+          is_warm_up ? warm_up_seed(cell.seed) : cell.seed, precision.rounded, rank};
+}
+
 ForwardReport Model::forward(Subject& subject, int rank, Range samples, ForwardOptions options,
                              bool is_warm_up) const {
-  const auto [own, is_filler] = share_of_batch(cell.layout, rank, samples);
+  const auto [own, is_filler] = share_of_batch(cell.layout, rank, samples, test_case->backward.has_value());
   if (own.size() == 0) return {};
   options.input_seed = is_warm_up ? warm_up_seed(cell.seed) : cell.seed;
   const int64_t shift = is_warm_up ? warm_up_shift(*test_case) : 0;
@@ -68,7 +73,9 @@ ForwardReport Model::forward(Subject& subject, int rank, Range samples, ForwardO
   if (!is_filler) return subject.forward(inputs, options);
   MutedSink muted(options.taps);
   options.taps = &muted;
-  return {.axes_used = subject.forward(inputs, options).axes_used};
+  options.backward.output_gradient = nullptr;
+  ForwardReport report = subject.forward(inputs, options);
+  return {.axes_used = std::move(report.axes_used), .parameters = std::move(report.parameters)};
 }
 
 bool on_any_rank(RunGroup& group, bool condition) {

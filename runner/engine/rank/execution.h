@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 
+#include "judge/output_gradient.h"
 #include "rank/backend.h"
 #include "results/interventions.h"
 #include "taps/recorder.h"
@@ -18,12 +19,13 @@ struct Executed {
 };
 
 // What one rank runs of a batch. A batch may have too few samples for every rank. Under `fsdp` the others
-// need the weights of such a rank, so it repeats the first sample as a filler. Otherwise it gets no samples.
+// need the weights of such a rank, and in a backward its part in the all-reduce, so it repeats the first
+// sample as a filler. Otherwise it gets no samples.
 struct BatchShare {
   Range samples;
   bool is_filler = false;
 };
-BatchShare share_of_batch(const Layout& layout, int rank, Range samples);
+BatchShare share_of_batch(const Layout& layout, int rank, Range samples, bool has_backward = false);
 
 // A model that can be loaded any number of times, and the batches that it runs.
 struct Model {
@@ -37,9 +39,11 @@ struct Model {
   // Collective. The previous subject must be destroyed first.
   std::unique_ptr<Subject> load(RunGroup& group) const;
 
-  int64_t batch_count() const { return (test_case->samples + cell.batch - 1) / cell.batch; }
+  int64_t batch_count() const { return (samples_run(*test_case, cell) + cell.batch - 1) / cell.batch; }
   Range batch(int64_t index) const;
   Batch single_sample(Subject& subject, int64_t sample) const;
+  // For a case with `backward`. `reference` is from the reference's notes.
+  OutputGradients output_gradients(const BackwardNotes& reference, int rank, bool is_warm_up = false) const;
   // Runs the part of `samples` that belongs to `rank`. A warm-up request has the same shapes and other
   // values.
   ForwardReport forward(Subject& subject, int rank, Range samples, ForwardOptions options,
@@ -60,6 +64,11 @@ struct Execution {
   RunGroup& group() const { return recording.group; }
   const Run& run() const { return recording.run; }
 };
+
+// Options for a backward from `gradients`, which must outlive them.
+inline BackwardOptions backward_from(OutputGradients& gradients, bool is_tapped) {
+  return {true, is_tapped, false, [&](const TapPiece& output) { return gradients.of(output); }};
+}
 
 // Selects the outputs and no other tap.
 inline const TapSelection kOnlyOutputs{TapSelection::Kind::globs};

@@ -14,7 +14,10 @@ namespace {
 // Collective. Runs a batch without taps, and records its operators.
 ForwardReport record_batch(Subject& subject, const Model& model, int64_t index, RunGroup& group) {
   Heartbeat heartbeat(group);
-  const ForwardReport report = model.forward(subject, group.rank(), model.batch(index), {&heartbeat, true});
+  ForwardOptions options{&heartbeat, true};
+  // A patch may change nothing but the backward.
+  options.backward.runs = true;
+  const ForwardReport report = model.forward(subject, group.rank(), model.batch(index), options);
   heartbeat.finish();
   return report;
 }

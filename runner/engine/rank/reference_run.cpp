@@ -7,6 +7,7 @@
 #include "inputs/warm_up.h"
 #include "judge/jitter_need.h"
 #include "pyworker/heartbeat.h"
+#include "rank/reference_backward.h"
 #include "taps/intervening_sink.h"
 #include "taps/jitter_sink.h"
 #include "taps/tap_exchange.h"
@@ -17,7 +18,7 @@ namespace {
 // Samples may differ in the parts that they have, so the fullest structure of each call is kept.
 void merge_structure(const Json& found, const Renames& renames, Json& structure) {
   for (const auto& [call, tree] : found.items()) {
-    Json& known = structure[is_output(call) ? call : renamed(renames, call)];
+    Json& known = structure[renamed_tap(renames, call)];
     if (known != tree && (known.is_null() || known.dump().size() < tree.dump().size())) known = tree;
   }
 }
@@ -52,6 +53,34 @@ void run_samples(const Execution& execution, Subject& subject, TapExchange& taps
     if (!jitters) note_choices(report);
     merge_structure(report.structure, model.test_case->model.rename_taps, notes.structure);
   }
+}
+
+void run_backward(const Execution& execution, Recorder& recorder, bool has_choices, RunNotes& notes) {
+  const Run& run = execution.run();
+  const bool jitters = run.role == Role::jitter;
+  ReferenceBackward backward{execution.model, execution.group(), run.backward.value()};
+  backward.keep = [&](const TapPiece& tap) {
+    std::vector<AnnouncedTap> alone(1);
+    alone[0].pieces.push_back(
+        {0, {tap.name, tap.samples, tap.placement, tap.values.dtype(), tap.values.shape()}, tap.values});
+    recorder.add_taps(std::move(alone));
+  };
+  backward.start_clock = execution.start_clock;
+  backward.jitters = jitters;
+  backward.repeats_choices = jitters && has_choices;
+  if (run.role == Role::reference) {
+    notes.backward = recorder.describe_outputs();
+    if (notes.backward.outputs.empty())
+      throw std::runtime_error(execution.model.test_case->has_step()
+                                   ? "backward.step returned no tensor; return the loss"
+                                   : "it returned no tensor");
+    backward.keep_weight = [&](const std::string& name, const Array& values) {
+      recorder.add_weight(name, values);
+    };
+  } else {
+    notes.backward = execution.recording.open(run.reference)->notes().backward;
+  }
+  backward.run(notes);
 }
 
 }  // namespace
@@ -93,6 +122,7 @@ Executed run_reference(const Execution& execution, PaddingFinder padding) {
                    [&](std::vector<AnnouncedTap> all) { recorder->add_taps(std::move(all)); });
   run_samples(execution, *subject, taps, test_case.samples, false, notes);
   const Json about = subject->about();
+  const bool has_choices = !notes.choices.empty();
   if (const auto oracle = group.rank() == 0 ? recording.open(run.oracle) : nullptr)
     note_other_choices(*recording.open(run.reference), oracle->notes(), notes);
 
@@ -105,6 +135,7 @@ Executed run_reference(const Execution& execution, PaddingFinder padding) {
         !try_on_all_ranks(group, [&] { run_samples(execution, *subject, outputs, samples, true, notes); });
   }
   subject.reset();
+  if (run.backward) run_backward(execution, *recorder, has_choices, notes);
 
   Outcome outcome = recorder->finish(notes);
   outcome.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

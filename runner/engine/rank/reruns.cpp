@@ -5,7 +5,9 @@
 
 #include "compare/measure.h"
 #include "pyworker/heartbeat.h"
+#include "rank/reference_backward.h"
 #include "taps/jitter_sink.h"
+#include "taps/parameter_exchange.h"
 #include "taps/tap_exchange.h"
 
 namespace lockstep {
@@ -45,6 +47,25 @@ class ReferenceAlone {
 Model in_float64(Model model) {
   model.precision = {DType::float32, true, true};
   return model;
+}
+
+// Runs the reference's backward in float64. Throws SubjectFailed if its gradients do not fit in memory.
+void keep_gradients(const Execution& execution, RunNotes notes, MemoryTaps& kept) {
+  constexpr size_t kMaxBytes = size_t{2} << 30U;
+  size_t bytes = 0;
+  const auto keep = [&](const TapPiece& tap) {
+    if (!is_input_gradient(tap.name) && !notes.backward.trained.contains(in_phase(Phase::forward, tap.name)))
+      return;
+    if ((bytes += tap.values.bytes().size()) > kMaxBytes)
+      throw SubjectFailed("its gradients in float64 are too large to keep", false);
+    for (int64_t i = 0; i < tap.samples.size(); ++i)
+      kept.put(tap.samples.begin + i, tap.name,
+               SampleView(tap.values, tap.placement, tap.samples.size(), i).values());
+  };
+  const Model model = in_float64(execution.reference);
+  ReferenceBackward{model, execution.alone(),    execution.run().backward.value(), keep,
+                    {},    execution.start_clock}
+      .run(notes);
 }
 
 }  // namespace
@@ -114,7 +135,7 @@ RecordedChoices record_choices(const Execution& execution, const std::filesystem
 }
 
 std::optional<bool> agrees_in_float64(const Execution& execution, const std::string& tap,
-                                      const Json& structure) {
+                                      const RunNotes& notes) {
   // Beyond this, only the outputs and `tap` are kept.
   constexpr size_t kMaxBytesKept = size_t{1} << 30U;
   RunGroup& group = execution.group();
@@ -130,7 +151,8 @@ std::optional<bool> agrees_in_float64(const Execution& execution, const std::str
       exact->put(piece.samples.begin, piece.name, piece.values);
   };
   ForwardOptions options;
-  options.structure = structure;
+  options.structure = notes.structure;
+  const bool has_backward = !is_forward(tap);
 
   Outcome outcome;
   const auto run = [&] {
@@ -139,6 +161,7 @@ std::optional<bool> agrees_in_float64(const Execution& execution, const std::str
       for (int64_t sample = 0; sample < test_case.samples; ++sample)
         reference.forward({sample, sample + 1}, false, options, keep);
     }
+    if (exact && has_backward) keep_gradients(execution, notes, *exact);
     group.share("");
     execution.start_clock();
     // With the reference as its own jitter, the limit is about one rounding in float32.
@@ -169,9 +192,16 @@ std::optional<bool> agrees_in_float64(const Execution& execution, const std::str
       variant.forward(*subject, group.rank(), variant.batch(0), {&heartbeat}, true);
       heartbeat.finish();
     }
+    std::optional<OutputGradients> gradients;
+    if (has_backward)
+      options.backward =
+          backward_from(gradients.emplace(variant.output_gradients(notes.backward, group.rank())), true);
     for (int64_t i = 0; i < variant.batch_count(); ++i) {
-      variant.forward(*subject, group.rank(), variant.batch(i), options);
+      const ForwardReport report = variant.forward(*subject, group.rank(), variant.batch(i), options);
       taps.finish_batch();
+      if (has_backward)
+        compare_parameters(group, *subject, report.parameters, notes.backward, variant.batch(i),
+                           judge ? &*judge : nullptr);
     }
     subject.reset();
     if (judge) outcome = judge->finish({});
@@ -179,6 +209,8 @@ std::optional<bool> agrees_in_float64(const Execution& execution, const std::str
   if (try_on_all_ranks(group, run)) return std::nullopt;
   if (outcome.divergence) return outcome.divergence->is_rounding;
   const auto lacks = [&](const std::vector<std::string>& taps) { return std::ranges::count(taps, tap) == 0; };
+  // The gradients of modules were not kept, but the ones that decide all agree.
+  if (has_backward) return outcome.untested.empty();
   return lacks(outcome.unaligned) && lacks(outcome.missing) && lacks(outcome.inconclusive);
 }
 

@@ -28,6 +28,6 @@ RecordedChoices record_choices(const Execution& execution, const std::filesystem
 // Collective. Runs both sides with every value in float64, and returns on rank 0 whether `tap` and the rest
 // then agree. Returns nothing if one side cannot run so.
 std::optional<bool> agrees_in_float64(const Execution& execution, const std::string& tap,
-                                      const Json& structure);
+                                      const RunNotes& notes);
 
 }  // namespace lockstep

@@ -13,6 +13,7 @@
 #include "rank/patch_effect.h"
 #include "rank/reruns.h"
 #include "taps/intervening_sink.h"
+#include "taps/parameter_exchange.h"
 #include "taps/tap_exchange.h"
 
 namespace lockstep {
@@ -44,6 +45,14 @@ int64_t flips_of_all_ranks(RunGroup& group, int ranks_per_forward, int64_t own) 
     most = std::max<int64_t>(most, std::stoll(counts[rank]));
   }
   return std::reduce(by_forward.begin(), by_forward.end());
+}
+
+// Collective. Gradients say nothing if a rank's backward did not start from the reference's gradient.
+void excuse_unlike_gradients(RunGroup& group, const std::string& own_problem, Outcome& outcome) {
+  const std::string problem = std::ranges::max(group.share(own_problem));
+  if (problem.empty() || (outcome.divergence && is_forward(outcome.divergence->tap))) return;
+  outcome.divergence.reset();
+  outcome.untested = problem;
 }
 
 // Collective. `notes` are the reference's.
@@ -83,10 +92,14 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
     axes_used.insert(report.axes_used.begin(), report.axes_used.end());
     return report;
   };
+  std::optional<OutputGradients> gradients;
   if (check_for(model).warm_up && notes.has_warm_up) {
     TapExchange outputs(group, ranks, kOnlyOutputs,
                         [&](const std::vector<AnnouncedTap>& all) { recorder->add_warm_up(all); });
     options.taps = &outputs;
+    if (run.backward)
+      options.backward =
+          backward_from(gradients.emplace(model.output_gradients(notes.backward, group.rank(), true)), false);
     forward(model.batch(0), true);
     outputs.finish_batch();
     execution.start_clock();
@@ -99,12 +112,24 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
   sink.replay_if_requested(recording.plan, run, group.rank(), recording.run_folder, recording.stored);
   options.taps = &sink;
   options.record_operators = must_show_effect(model) && !model.backend->taps_run_operators();
+  if (run.backward)
+    options.backward =
+        backward_from(gradients.emplace(model.output_gradients(notes.backward, group.rank())), true);
   std::vector<ForwardReport> reports(model.batch_count());
   for (int64_t step = 0; step < model.batch_count(); ++step) {
     // The reference is repeated backwards, to expose state that one sample leaves for the next.
     const int64_t i = run.repeats_reference ? model.batch_count() - 1 - step : step;
     reports[i] = forward(model.batch(i), false);
     taps.finish_batch();
+    const bool has_changed =
+        run.backward && compare_parameters(group, *subject, std::exchange(reports[i].parameters, {}),
+                                           notes.backward, model.batch(i), recorder->judge());
+    if (!has_changed || step + 1 == model.batch_count()) continue;
+    // Each batch starts from the case's weights and a new optimiser, as in the reference.
+    subject.reset();
+    subject = model.load(group);
+    group.share("");
+    execution.start_clock();
   }
   const Json about = subject->about();
   subject.reset();
@@ -117,6 +142,9 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
     std::ranges::copy_if(report.left_out, std::back_inserter(left_out),
                          [&](const std::string& part) { return std::ranges::count(left_out, part) == 0; });
   }
+  if (samples_run(test_case, run.cell) < test_case.samples)
+    left_out.emplace_back("the last batch, which has too few samples for a step on every rank");
+  if (gradients) excuse_unlike_gradients(group, gradients->problem(), outcome);
   if (check_for(model).warm_up && !notes.has_warm_up)
     left_out.emplace_back("the warm-up request, which the reference failed to run");
   return {{std::move(outcome), [recorder] { recorder->commit(); }},
@@ -215,7 +243,7 @@ void check_in_float64(const Execution& execution, const RunNotes& notes, std::op
   });
   if (tap.is_null()) return;
   execution.start_clock();
-  const std::optional<bool> agrees = agrees_in_float64(execution, tap.get<std::string>(), notes.structure);
+  const std::optional<bool> agrees = agrees_in_float64(execution, tap.get<std::string>(), notes);
   if (!first) return;
   first->is_rounding = agrees.value_or(first->is_rounding);
   if (first->is_rounding)

@@ -22,7 +22,7 @@ bool InterveningSink::probes(std::string_view tap) const {
 }
 
 std::optional<Array> InterveningSink::substitute(const TapPiece& piece) {
-  if (replay_ == nullptr || is_output(piece.name)) return std::nullopt;
+  if (replay_ == nullptr || is_output(piece.name) || is_input_gradient(piece.name)) return std::nullopt;
   const ShardMap* shard_map = replay_->shard_maps.find(piece.name, piece.samples.begin);
   std::optional<Array> values;
   if (shard_map != nullptr && !replay_->spared.contains(piece.name))

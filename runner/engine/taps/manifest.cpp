@@ -33,8 +33,12 @@ void fields(auto& pass, TapRow& value) {
   pass.all(tap, sample, state, reference_shape, variant_shape, figures, note, inferred);
 }
 void fields(auto& pass, ShardMap& value) {
-  auto& [samples, shape, placement, holders, later_terms] = value;
-  pass.all(samples, shape, placement, holders, later_terms);
+  auto& [samples, shape, placement, holders, later_terms, scale] = value;
+  pass.all(samples, shape, placement, holders, later_terms, scale);
+}
+void fields(auto& pass, ListedParameter& value) {
+  auto& [names, shape, has_gradient, has_update, was_called, summed_axes, averaged_over] = value;
+  pass.all(names, shape, has_gradient, has_update, was_called, summed_axes, averaged_over);
 }
 void fields(auto& pass, RankRegion& value) { pass.all(value.rank, value.region); }
 
@@ -93,6 +97,11 @@ T decoded(std::string_view bytes) {
 
 std::string encode(Manifest manifest) { return encoded(manifest); }
 Manifest decode_manifest(std::string_view bytes) { return decoded<Manifest>(bytes); }
+
+std::string encode(std::vector<ListedParameter> parameters) { return encoded(parameters); }
+std::vector<ListedParameter> decode_parameters(std::string_view bytes) {
+  return decoded<std::vector<ListedParameter>>(bytes);
+}
 
 std::string encode(std::vector<TapResult> results) { return encoded(results); }
 std::vector<TapResult> decode_results(std::string_view bytes) {

@@ -37,6 +37,8 @@ struct Manifest {
 // A binary encoding for messages between the ranks of one launch. It is never stored, so it has no version.
 std::string encode(Manifest manifest);
 Manifest decode_manifest(std::string_view bytes);
+std::string encode(std::vector<ListedParameter> parameters);
+std::vector<ListedParameter> decode_parameters(std::string_view bytes);
 std::string encode(std::vector<TapResult> results);
 std::vector<TapResult> decode_results(std::string_view bytes);
 

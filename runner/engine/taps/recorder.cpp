@@ -33,9 +33,13 @@ class ForwardingRecorder final : public Recorder {
       : group_(recording.group), writer_(make_writer(recording)) {
     if (group_.rank() > 0) return;
     const Run& run = recording.run;
-    sink_ = run.role == Role::variant
-                ? make_judge(recording, writer_, std::move(batch_reference))
-                : make_reference_sink(recording.test_case, run.cell, run.role, std::move(padding), writer_);
+    if (run.role != Role::variant) {
+      sink_ = make_reference_sink(recording.test_case, run.cell, run.role, std::move(padding), writer_);
+      return;
+    }
+    std::unique_ptr<Judge> judge = make_judge(recording, writer_, std::move(batch_reference));
+    judge_ = judge.get();
+    sink_ = std::move(judge);
   }
 
   void add_inputs(const Batch& sample) override { writer_.add_inputs(sample); }
@@ -51,11 +55,16 @@ class ForwardingRecorder final : public Recorder {
   }
   void commit() override { sink_->commit(); }
 
+  Judge* judge() override { return judge_; }
+  BackwardNotes describe_outputs() const override { return sink_->describe_outputs(); }
+  void add_weight(const std::string& name, const Array& values) override { writer_.add_weight(name, values); }
+
  private:
   RunGroup& group_;
   TapWriter writer_;
   // Null on the other ranks.
   std::unique_ptr<PieceSink> sink_;
+  Judge* judge_ = nullptr;
 };
 
 // Sends each tap of a variant to a different rank, so that all ranks compare at once. Every rank gets every

@@ -29,6 +29,12 @@ class Recorder {
   virtual Outcome finish(const RunNotes& notes) = 0;
   // On rank 0 alone: renames the run's finished file to its final path.
   virtual void commit() = 0;
+
+  // These serve the backward of a Python model, on rank 0. The first is null for a reference, and on other
+  // ranks.
+  virtual Judge* judge() { return nullptr; }
+  virtual BackwardNotes describe_outputs() const { return {}; }
+  virtual void add_weight(const std::string& /*name*/, const Array& /*values*/) {}
 };
 
 // The arguments of make_recorder().

@@ -29,9 +29,7 @@ TapExchange::TapExchange(RunGroup& group, int ranks_per_forward, TapSelection se
 
 bool TapExchange::wants(std::string_view tap) const { return is_selected(selection_, name_of(tap)); }
 
-std::string TapExchange::name_of(std::string_view tap) const {
-  return is_output(tap) ? std::string(tap) : renamed(renames_, tap);
-}
+std::string TapExchange::name_of(std::string_view tap) const { return renamed_tap(renames_, tap); }
 
 void TapExchange::add(TapPiece piece) {
   if (!renames_.empty()) piece.name = name_of(piece.name);

@@ -121,18 +121,18 @@ std::optional<ComparedFiles> find_compared_files(const fs::path& run_folder,
   Cell cell = combination.cell;
   if (twin) cell.dtype = DType::float32;
   const fs::path variant = run_folder / *file;
-  const auto beside = [&](std::string_view role, std::string_view suffix = "") {
-    const fs::path name =
-        activation_file_name(reference_run_id(combination.case_name, role, cell) + std::string(suffix));
+  const auto beside = [&](Role role, std::string_view suffix = "") {
+    const fs::path name = activation_file_name(
+        reference_run_id(role, combination.case_name, cell, combination.backward) + std::string(suffix));
     return variant.parent_path() / name.filename();
   };
-  ComparedFiles files{variant, beside("reference")};
+  ComparedFiles files{variant, beside(Role::reference)};
   // If the reference uses autocast, the twins have a separate reference without it.
-  if (const fs::path wide = beside("reference", kAutocastOff);
+  if (const fs::path wide = beside(Role::reference, kAutocastOff);
       twin && combination.twin->autocast_off && fs::exists(wide))
     files.reference = wide;
   if (!fs::exists(files.variant) || !fs::exists(files.reference)) return std::nullopt;
-  if (combination.oracle && fs::exists(beside("oracle"))) files.oracle = beside("oracle");
+  if (combination.oracle && fs::exists(beside(Role::oracle))) files.oracle = beside(Role::oracle);
   return files;
 }
 

@@ -120,6 +120,7 @@ RunRecord make_record(const Plan& plan, const Sweep& sweep, Launcher launcher) {
     if (outcome.seconds > 0) each.seconds = outcome.seconds;
     if (!outcome.python.is_null()) each.inferred = outcome.inferred;
     each.python = outcome.python;
+    each.backward = plan.runs[*combination.run].backward;
     each.noise_ratio = outcome.noise_ratio;
     each.activations = file_of(combination.run);
     each.reference = file_of(plan.runs[*combination.run].reference);

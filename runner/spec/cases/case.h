@@ -153,6 +153,17 @@ struct ReferenceSpec {
   Config config;
 };
 
+// The case's `backward`.
+struct BackwardSpec {
+  // The target of a function that runs the forward and the backward, or "".
+  std::string step;
+  // The axes over which lockstep sums the gradients of parameters. The default depends on the model.
+  std::optional<std::vector<std::string>> unreduced;
+  // Globs of the inputs that get a gradient, if not the default ones.
+  std::optional<std::vector<std::string>> inputs;
+  Location where;
+};
+
 struct Case {
   std::string name;
   // The path as the user gave it.
@@ -175,7 +186,9 @@ struct Case {
   // The case as self-contained YAML: the name, `samples`, overrides, merges and variables are filled in, and
   // paths are absolute. Loading this text from any folder gives the same case.
   std::string resolved;
+  std::optional<BackwardSpec> backward;
 
+  bool has_step() const { return backward && !backward->step.empty(); }
   // The built-in axes and `other_axes`, outermost first, with their degrees in `layout`.
   std::vector<NamedAxis> axes_of(const Layout& layout) const {
     Layout all;

@@ -99,6 +99,27 @@ ReferenceSpec read_reference(Reader& reader, const Node* node, const ModelSpec& 
   return reference;
 }
 
+std::optional<BackwardSpec> read_backward(Reader& reader, const Node* node, const Scope& layout_axes) {
+  if (node == nullptr) return std::nullopt;
+  BackwardSpec backward{.where = node->key_at.location()};
+  if (node->is_scalar() && node->text.find(':') != std::string::npos) {
+    reader.fail(node->at, fmt::format("write a training step as 'backward: {{step: {}}}'", node->text));
+    return std::nullopt;
+  }
+  if (!node->is_mapping())
+    return reader.boolean(node).value_or(false) ? std::optional(backward) : std::nullopt;
+  const Fields fields(reader, node, "'backward'", {"step", "unreduced", "inputs"});
+  backward.step = read_target(reader, fields.get("step"));
+  if (const Node* axes = fields.get("unreduced")) {
+    backward.unreduced.emplace();
+    for (const Node& item : items_of(axes)) {
+      if (const auto axis = reader.choice(&item, "axis", layout_axes)) backward.unreduced->push_back(*axis);
+    }
+  }
+  if (const Node* inputs = fields.get("inputs")) backward.inputs = reader.texts(inputs);
+  return backward;
+}
+
 // A built-in family knows which inputs to cast. A Python model must be given them in its own dtype.
 void cast_input_files(std::vector<InputSpec>& inputs) {
   for (InputSpec& input : inputs) {
@@ -143,7 +164,7 @@ Case read_case(Reader& reader, const Node& root, const Node& as_written, const s
   const Fields top(
       reader, &root, "the case",
       {"schema", "name", "tags", "model", "dims", "inputs", "presets", "axes", "matrix", "samples", "patches",
-       "reference", "check", "expect", "taps", "store", "numerics", "timeout"});
+       "reference", "check", "expect", "taps", "store", "numerics", "timeout", "backward"});
   reader.integer(top.get("schema"));
   Case result{
       .name = read_name(reader, top.get("name"), file), .file = file, .tags = reader.texts(top.get("tags"))};
@@ -170,6 +191,9 @@ Case read_case(Reader& reader, const Node& root, const Node& as_written, const s
     for (auto& [name, preset] : result.presets) cast_input_files(preset.inputs);
   }
 
+  result.backward = read_backward(reader, top.get("backward"), names.layout_axes);
+  // A step may change the model, so a request before it would change the samples' results.
+  for (auto& [name, patch] : result.patches) patch.check.warm_up &= !result.has_step();
   result.taps = read_taps(reader, top.get("taps"));
   result.store = read_store(reader, top.get("store"));
   result.numerics = read_numerics(reader, top.get("numerics"));

@@ -10,6 +10,7 @@ Case reference_case(const Case& test_case) {
   result.name += "/reference";
   result.model = reference.model.value_or(test_case.model);
   result.reference.model.reset();
+  if (!result.model.is_python()) result.backward.reset();
   for (auto& [name, preset] : result.presets) {
     for (const auto& [key, value] : reference.config) preset.config[key] = value;
   }

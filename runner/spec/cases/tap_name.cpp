@@ -7,7 +7,9 @@
 namespace lockstep {
 
 bool glob_matches_tap(std::string_view glob, std::string_view tap) {
-  return glob_matches(glob, tap) || glob_matches(glob, module_of(tap));
+  if (glob_matches(glob, tap)) return true;
+  return is_forward(tap) ? glob_matches(glob, module_of(tap))
+                         : glob_matches(glob, in_phase(phase_of(tap), module_of(tap)));
 }
 
 bool glob_matches_tap(std::string_view glob, std::string_view tap, std::string_view key) {
@@ -50,7 +52,8 @@ std::vector<std::string> tap_globs_of(const Case& test_case) {
 }
 
 bool is_selected(const TapSelection& selection, std::string_view tap) {
-  if (selection.kind == TapSelection::Kind::all || is_output(tap)) return true;
+  // A module's gradient is tapped wherever its result is.
+  if (selection.kind == TapSelection::Kind::all || is_output(tap) || !is_forward(tap)) return true;
   if (selection.kind == TapSelection::Kind::globs) {
     return std::ranges::any_of(selection.globs,
                                [&](const auto& glob) { return glob_matches_tap(glob, tap); });

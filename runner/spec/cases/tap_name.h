@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-// True if the glob matches the tap's full name or its module's path.
+// True if the glob matches the tap's full name, or that name without its call and index.
 bool glob_matches_tap(std::string_view glob, std::string_view tap);
 // Also accepts the tap's `key` in place of its index, as in "output[logvar]". `key` may be empty.
 bool glob_matches_tap(std::string_view glob, std::string_view tap, std::string_view key);

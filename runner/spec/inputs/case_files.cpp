@@ -58,6 +58,7 @@ void add_model(const ModelSpec& model, Paths& paths) {
 std::vector<std::filesystem::path> files_read_by(const Case& test_case) {
   Paths paths;
   add_model(test_case.model, paths);
+  if (test_case.backward) add_target(test_case.backward->step, paths);
   if (test_case.reference.model) add_model(*test_case.reference.model, paths);
   for (const auto& [name, patch] : test_case.patches) {
     for (const std::string& target : patch.python) add_target(target, paths);

@@ -3,6 +3,7 @@
 // The interface between the rank loop and a model under test, whether built-in or Python.
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <set>
 #include <stdexcept>
@@ -39,6 +40,40 @@ class TapSink {
   virtual std::optional<Array> substitute(const TapPiece& /*piece*/) { return std::nullopt; }
 };
 
+// For a case with `backward`. Its step, if it has one, always runs the backward.
+struct BackwardOptions {
+  bool runs = false;
+  // True to tap the gradients of modules and inputs, and to list the parameters.
+  bool is_tapped = false;
+  // True to add to the gradients of the forward before.
+  bool accumulates = false;
+  // Returns the gradient from which the backward starts, or nothing for zeros. The piece has only the
+  // output's shape, and no values.
+  std::function<std::optional<Array>(const TapPiece&)> output_gradient;
+};
+
+// One rank's parameter after a backward.
+struct ListedParameter {
+  // A tied parameter has several.
+  std::vector<std::string> names;
+  Shape shape;
+  bool has_gradient = false;
+  bool has_update = false;
+  // True if the rank called a module that holds it.
+  bool was_called = false;
+  // The layout axes over which its gradient is declared to be a partial sum.
+  std::vector<std::string> summed_axes;
+  // The number of ranks over which its gradient may have been averaged.
+  int averaged_over = 1;
+};
+
+// The values of a parameter before the backward, and its gradient and update if it has them.
+struct ParameterValues {
+  Array weight;
+  std::optional<Array> gradient;
+  std::optional<Array> update;
+};
+
 struct ForwardOptions {
   // Null to record no taps.
   TapSink* taps = nullptr;
@@ -52,6 +87,7 @@ struct ForwardOptions {
   Json structure;
   // How near ties are handled (see python/lockstep/worker/choices.py), or null to leave them alone.
   Json choices;
+  BackwardOptions backward;
 };
 
 struct ForwardReport {
@@ -79,6 +115,9 @@ struct ForwardReport {
   bool has_few_scores = false;
   // For any model: the layout axes along which this rank communicated.
   std::set<std::string> axes_used;
+  // After a tapped backward: the parameters, and the names of all gradients in the order of the backward.
+  std::vector<ListedParameter> parameters;
+  std::vector<std::string> backward_order;
 };
 
 // Thrown when a model in another process raises an exception, or that process dies. The other ranks are still
@@ -103,6 +142,8 @@ class Subject {
   virtual ForwardReport forward(const Batch& batch, const ForwardOptions& options) = 0;
   // Returns the inputs of one sample, for a subject that generates its own inputs.
   virtual Batch own_inputs(int64_t sample) { return {{sample, sample + 1}}; }
+  // Reads an entry of the latest ForwardReport::parameters. It does not wait for any other rank.
+  virtual ParameterValues parameter(size_t /*index*/) { return {}; }
   // Describes the process that runs the model, if it is not this one, for run.json. Valid after a forward.
   virtual Json about() const { return {}; }
 };

@@ -76,6 +76,19 @@ void check_padding(const StatedPlacement& stated, const Preset& preset, const Lo
   }
 }
 
+void check_backward(const Case& test_case, const Location& where, Diagnostics& errors) {
+  const ReferenceSpec& reference = test_case.reference;
+  const ModelSpec& model =
+      test_case.model.is_python() ? reference.model.value_or(test_case.model) : test_case.model;
+  if (!model.is_python()) {
+    errors.add(where,
+               fmt::format("'backward' needs a Python model; the built-in family '{}' has only a forward",
+                           model.family.value));
+  } else if (reference.layout.value.ranks() > 1) {
+    errors.add(reference.layout.where, "'backward' needs a reference on one rank");
+  }
+}
+
 }  // namespace
 
 void check_model_kind(const Case& test_case) {
@@ -90,6 +103,8 @@ void check_model_kind(const Case& test_case) {
   for (const std::string& name : patches)
     check_patch(name, test_case.patches.at(name), model.is_python(), errors);
   for (const Located<Layout>& layout : layouts) check_layout(layout, model, errors);
+
+  if (test_case.backward) check_backward(test_case, test_case.backward->where, errors);
 
   for (const auto& [name, preset] : test_case.presets) {
     if (model.python) {

@@ -26,6 +26,14 @@ std::string reference_run_id(Role role, const std::string& case_name, const Cell
   return reference_run_id(case_name, name_of(role), cell);
 }
 
+std::string reference_run_id(Role role, const std::string& case_name, const Cell& cell,
+                             const std::optional<BackwardBatch>& backward) {
+  std::string id = reference_run_id(role, case_name, cell);
+  if (backward) id += fmt::format(",batch={}", backward->size);
+  if (backward && backward->shards > 1) id += fmt::format(",shards={}", backward->shards);
+  return id;
+}
+
 std::string activation_file_name(std::string_view run_id) {
   std::string readable(run_id.substr(0, kReadableBytes));
   for (size_t i = 0; i < readable.size(); ++i) {

@@ -11,6 +11,9 @@ namespace lockstep {
 
 // The id of the reference or oracle run that a cell is compared with.
 std::string reference_run_id(Role role, const std::string& case_name, const Cell& cell);
+// The same for a case that may have `backward`.
+std::string reference_run_id(Role role, const std::string& case_name, const Cell& cell,
+                             const std::optional<BackwardBatch>& backward);
 // The same, with the role as text: "reference" or "oracle".
 std::string reference_run_id(const std::string& case_name, std::string_view role, const Cell& cell);
 

@@ -18,6 +18,9 @@ namespace {
 std::string skip_reason(const Case& test_case, const Cell& cell, std::optional<int> max_ranks) {
   if (cell.layout.degree("dp") > cell.batch)
     return fmt::format("dp={} is above the batch of {}", cell.layout.degree("dp"), cell.batch);
+  if (test_case.has_step() && cell.layout.batch_shards() > cell.batch)
+    return fmt::format("a step needs a sample for each of {} ranks, but the batch is {}",
+                       cell.layout.batch_shards(), cell.batch);
   if (const LayoutAxis* axis = missing_axis(test_case.patches.at(cell.patch), cell.layout)) {
     return fmt::format("patch {} needs a layout with {}", cell.patch, axis->name);
   }
@@ -65,6 +68,11 @@ bool needs_twin(const Case& test_case, const Cell& cell) {
          test_case.patches.at(cell.patch).check.float32_twin;
 }
 
+std::optional<BackwardBatch> backward_batch(const Case& test_case, const Cell& cell) {
+  if (!test_case.backward) return std::nullopt;
+  return BackwardBatch{cell.batch, test_case.has_step() ? 1 : cell.layout.batch_shards()};
+}
+
 // Adds runs to a plan, each once and after those that it is compared with.
 class RunList {
  public:
@@ -76,6 +84,10 @@ class RunList {
     run.reference = reference_run(Role::reference, case_index, cell);
     if (is_calibrated(test_case, cell) && test_case.patches.at(cell.patch).check.noise == Noise::automatic)
       run.oracle = reference_run(Role::oracle, case_index, cell);
+    run.backward = backward_batch(test_case, cell);
+    // An oracle may serve two references, with and without autocast. It must not wait for a later one.
+    if (run.backward && run.oracle && !plan_.runs[*run.oracle].reference)
+      plan_.runs[*run.oracle].reference = run.reference;
     run.repeats_reference = repeats_reference(test_case, cell);
     return add(std::move(run));
   }
@@ -83,12 +95,15 @@ class RunList {
  private:
   size_t reference_run(Role role, size_t case_index, const Cell& cell) {
     const Case& test_case = plan_.cases[case_index];
-    std::string id = reference_run_id(role, test_case.name, cell);
+    const std::optional<BackwardBatch> backward = backward_batch(test_case, cell);
+    std::string id = reference_run_id(role, test_case.name, cell, backward);
     Cell own = reference_cell(test_case, cell);
     if (role == Role::oracle) own.patch = oracle_patch(test_case, test_case.reference.patch);
     // If the reference uses autocast, the twins get a separate reference without it.
     if (role == Role::reference && test_case.patches.at(own.patch).autocast_off) id += kAutocastOff;
-    return add({std::move(id), role, case_index, std::move(own)});
+    Run run{std::move(id), role, case_index, std::move(own)};
+    run.backward = backward;
+    return add(std::move(run));
   }
 
   size_t add(Run run) {
@@ -136,19 +151,25 @@ Plan make_plan(std::vector<Case> cases, const Selection& selection) {
   return plan;
 }
 
+int64_t samples_run(const Case& test_case, const Cell& cell) {
+  const int64_t rest = test_case.samples % cell.batch;
+  return test_case.samples - (test_case.has_step() && rest < cell.layout.batch_shards() ? rest : 0);
+}
+
 Plan with_jitter_runs(Plan plan) {
   std::unordered_map<size_t, size_t> by_reference;
   for (size_t index = 0, planned = plan.runs.size(); index < planned; ++index) {
     const Run variant = plan.runs[index];
     const Case& test_case = plan.case_of(variant);
-    if (!variant.reference || !is_calibrated(test_case, variant.cell)) continue;
+    if (variant.role != Role::variant || !variant.reference || !is_calibrated(test_case, variant.cell))
+      continue;
     const auto [entry, is_new] = by_reference.try_emplace(*variant.reference, plan.runs.size());
     if (is_new) {
       const Cell cell = plan.runs[*variant.reference].cell;
-      std::string id = reference_run_id(Role::jitter, test_case.name, cell);
+      std::string id = reference_run_id(Role::jitter, test_case.name, cell, variant.backward);
       if (test_case.patches.at(cell.patch).autocast_off) id += kAutocastOff;
       plan.runs.push_back({id, Role::jitter, variant.case_index, cell, variant.reference, variant.oracle,
-                           false, activation_file_name(id)});
+                           false, activation_file_name(id), std::nullopt, variant.backward});
     }
     // One variant without an oracle is enough to make the jitter run necessary.
     if (!variant.oracle) plan.runs[entry->second].oracle.reset();

@@ -19,6 +19,14 @@ inline std::string_view name_of(Role role) {
   return kNames.at(static_cast<size_t>(role));
 }
 
+// With `backward`: the batch on which the reference computes its gradients. Each has a reference of its own.
+struct BackwardBatch {
+  int64_t size = 1;
+  // Into how many forwards the variant's ranks divide it. Without a step that decides what a loss is the mean
+  // of, so the reference divides it alike.
+  int shards = 1;
+};
+
 // One execution: all of a case's samples through one model on one layout. A float32 twin is an ordinary
 // variant.
 struct Run {
@@ -40,6 +48,9 @@ struct Run {
   // For a variant under `calibrated`: the run that measures noise wherever the oracle cannot. It writes no
   // file if there is no such tap.
   std::optional<size_t> jitter;
+  // Set for every run of a case with `backward`. Its oracles then have a `reference` too, which tells them
+  // where the outputs are padded.
+  std::optional<BackwardBatch> backward;
 
   // The runs that must end before this one starts.
   std::vector<size_t> dependencies() const;
@@ -82,6 +93,10 @@ struct Selection {
 // Expands cases into combinations and runs, without side effects. Throws InputError if a glob in `only` or a
 // tag matches nothing; an empty shard is allowed. Plan::cases keeps every case, selected or not.
 Plan make_plan(std::vector<Case> cases, const Selection& selection = {});
+
+// How many of the case's samples a cell runs. Every rank must take part in a training step, so a last batch
+// that is too small for that is dropped.
+int64_t samples_run(const Case& test_case, const Cell& cell);
 
 // Appends a jitter run for each reference that a `calibrated` variant has. Only a plan that is executed needs
 // them, and most of them end at once.

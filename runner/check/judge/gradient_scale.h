@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "compare/comparison.h"
+#include "core/layout.h"
+
+namespace lockstep {
+
+// Finds the factor between a rank's gradients of modules and the reference's, within one batch.
+//
+// A correct engine may scale its loss by anything, and undo that in the gradients of its parameters: it takes
+// a mean over a rank's own samples, divides by the micro-batches or tokens at the end, or scales for float16.
+// So the first gradient of each rank and call may have any factor. Later ones may differ from it only by the
+// degrees of the layout, as a collective's backward makes them.
+class GradientScales {
+ public:
+  // The arguments must outlive this object.
+  GradientScales(const Layout& layout, StoredTaps& reference, const Comparison& comparison)
+      : layout_(layout), reference_(reference), comparison_(comparison) {}
+
+  // `calls` are the names of the reference's calls of the piece's module.
+  double of(const RankPiece& piece, const std::vector<std::string>& calls);
+  // The factors that the backward started with.
+  std::set<double> of_losses() const;
+  void clear() { scales_.clear(); }
+
+ private:
+  struct Scales {
+    double first = 1;
+    double latest = 1;
+  };
+
+  const Layout& layout_;
+  StoredTaps& reference_;
+  const Comparison& comparison_;
+  // By rank and call.
+  std::map<std::pair<int, int>, Scales> scales_;
+};
+
+}  // namespace lockstep
