@@ -1,7 +1,8 @@
 """Counts the planted faults that lockstep and the usual rules catch and locate, and their false alarms.
 
 It exits 1 unless, on the built-in families, lockstep catches and locates every logic fault and passes every
-correct combination. The figures with jitter alone and on stock models are reported, and have no target.
+correct combination, and does the same on the training steps. The figures with jitter alone and on stock models
+are reported, and have no target.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import torch
 from bench.common_rules import RULES, Activations, first_failure
 from bench.corpus import FAULTS
 from bench.stock.models import STOCK_CASES
+from bench.training.trials import training_cases, training_tally, training_text
 from bench.verdict_cases import Sweep, full_sweeps, quick_sweeps
 from bench.verdict_run import Entry, first_tap, has_verdict, run_lockstep, with_jitter_alone
 from bench.verdict_tally import (
@@ -108,7 +110,10 @@ def main(argv: list[str]) -> int:
         "--quick", action="store_true", help="every fault once in each dtype, on small models"
     )
     parser.add_argument(
-        "--only", metavar="TEXT", default="", help="the cases whose name has this: flux2-deep, stock"
+        "--only",
+        metavar="TEXT",
+        default="",
+        help="the cases whose name has this: flux2-deep, stock, training",
     )
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
     options = parser.parse_args(argv)
@@ -116,7 +121,8 @@ def main(argv: list[str]) -> int:
         each for each in (quick_sweeps() if options.quick else full_sweeps()) if options.only in each.name
     ]
     stock = [] if options.quick else [name for name in STOCK_CASES if options.only in name]
-    if not sweeps and not stock:
+    training = {} if options.quick else training_cases(options.only)
+    if not sweeps and not stock and not training:
         parser.error(f"no case has '{options.only}' in its name")
 
     torch.set_num_threads(1)
@@ -131,8 +137,12 @@ def main(argv: list[str]) -> int:
         print("running", ", ".join(stock), file=sys.stderr)
         result["stock"] = stock_tally(stock_trials(stock))
         texts.append(stock_text(result["stock"]))
+    if training:
+        print("running", ", ".join(training), file=sys.stderr)
+        result["training"] = training_tally(training)
+        texts.append(training_text(result["training"]))
     print(json.dumps(result, indent=2) if options.json else "\n\n".join(texts))
-    return 1 if sweeps and not result["target_met"] else 0
+    return 1 if (sweeps and not result["target_met"]) or (training and result["training"]["wrong"]) else 0
 
 
 if __name__ == "__main__":

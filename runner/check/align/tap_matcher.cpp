@@ -105,7 +105,7 @@ void TapMatcher::flush() {
   for (PendingTaps::Tap& tap : pending_.taps()) tap.is_settled = tap.is_settled || settle(tap, true);
   for (const PendingTaps::Tap& tap : pending_.taps()) settle_equal_calls(tap);
   pending_.clear();
-  value_aligners_.clear();
+  flushed_aligners_ = std::exchange(value_aligners_, {});
   failed_searches_ = 0;
 }
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "align/pending_taps.h"
@@ -55,6 +56,9 @@ class TapMatcher {
   void add(const std::vector<RankPiece>& pieces);
   // Compares all waiting taps. Call it after the last tap; a tap of another batch calls it too.
   void flush();
+  // Before flush(): takes the maps that `other` had found when it was last flushed. A gradient that is wrong
+  // can then be measured under the map of its module's result.
+  void adopt_maps(TapMatcher& other) { value_aligners_ = std::exchange(other.flushed_aligners_, {}); }
 
  private:
   using Pieces = std::vector<RankPiece>;
@@ -112,6 +116,7 @@ class TapMatcher {
   PendingTaps pending_;
   // By first sample.
   std::map<int64_t, ValueAligner> value_aligners_;
+  std::map<int64_t, ValueAligner> flushed_aligners_;
   // How many large taps of this batch were searched in vain since one last agreed by value.
   int failed_searches_ = 0;
 };

@@ -34,7 +34,8 @@ void GradientJudge::add(std::vector<RankPiece> pieces) {
   modules_.add(pieces);
 }
 
-void GradientJudge::flush(Range batch) {
+void GradientJudge::flush(Range batch, TapMatcher& forward) {
+  modules_.adopt_maps(forward);
   modules_.flush();
   // The inputs get the loss's scale. Only the gradients of parameters can show that it is a harmless one.
   std::set<double> scales =

@@ -87,7 +87,7 @@ void Judge::add(const std::vector<RankPiece>& pieces) {
 
 void Judge::finish_backward(Range batch) {
   matcher_.value().flush();
-  gradients_.value().flush(batch);
+  gradients_.value().flush(batch, *matcher_);
 }
 
 void Judge::add_by_value(MatchedTap tap) {

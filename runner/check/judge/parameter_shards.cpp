@@ -1,10 +1,11 @@
 #include "judge/parameter_shards.h"
 
 #include <algorithm>
+#include <functional>
+#include <map>
 #include <ranges>
 
 #include "compare/array_math.h"
-#include "compare/candidates.h"
 #include "core/tap_key.h"
 
 namespace lockstep {
@@ -36,16 +37,21 @@ std::vector<RankPiece> ParameterShards::added_up(const Sum& sum) const {
       first -= layout_.index_along(axis, pieces_[i].rank) * layout_.stride(axis);
     return std::pair(first, sum.over_copies ? 0 : holdings_[i].copy);
   };
+  std::map<std::pair<int, int>, std::vector<size_t>> sums;
+  for (size_t i = 0; i < pieces_.size(); ++i) sums[key_of(i)].push_back(i);
   std::vector<RankPiece> summed = pieces_;
-  for (size_t i = 0; i < pieces_.size(); ++i) {
-    std::vector<size_t> terms;
-    for (size_t other = 0; other < pieces_.size(); ++other) {
-      if (key_of(other) == key_of(i) && holdings_[other].region == holdings_[i].region)
-        terms.push_back(other);
+  for (const auto& [key, terms] : sums) {
+    if (terms.size() == 1) continue;
+    // The terms may share only some of their elements.
+    Array total = as_doubles(Array::zeros(dtype_, map_.shape));
+    for (const size_t i : terms) {
+      const Array part = as_doubles(pieces_[i].piece.values);
+      const Array before = take_region(total, holdings_[i].region);
+      std::ranges::transform(part.as<double>(), before.as<double>(), part.as<double>().begin(), std::plus{});
+      put(part, holdings_[i].region, total);
     }
-    if (terms.size() > 1)
-      summed[i].piece.values =
-          terms.front() == i ? sum_of(pieces_, terms) : summed[terms.front()].piece.values;
+    total = total.cast(dtype_);
+    for (const size_t i : terms) summed[i].piece.values = take_region(total, holdings_[i].region);
   }
   return summed;
 }

@@ -1,0 +1,1 @@
+"""Training steps with planted gradient faults, for `./dev bench verdicts`."""
