@@ -45,9 +45,7 @@ FAULTS = {
     ),
     "loss_times_ring": Fault("dense", {"ring": 2}, "grad:final_norm.*", "too large by the number of ranks"),
     "norms_averaged": Fault("dense", _SEQUENCE, "grad:final_norm.*", "too small by the number of ranks"),
-    "shared_keys_not_summed": Fault(
-        "dense", {"tp": 4}, "grad:blocks.1.attn.qkv.*", "not summed over tp"
-    ),
+    "shared_keys_not_summed": Fault("dense", {"tp": 4}, "grad:blocks.1.attn.qkv.*", "not summed over tp"),
     "head_input_not_summed": Fault("dense", {"tp": 2}, "grad:final_norm.*", "not summed over tp"),
     "tied_stages_not_summed": Fault("dense", {"pp": 2}, "grad:embed.weight", "not summed over pp"),
     "reduced_in_bfloat16": Fault("dense", {"dp": 2}, "grad:final_norm.*", "agrees in float64", ("float32",)),
@@ -148,7 +146,6 @@ def correct_cases(seeds: list[int]) -> dict[str, Case]:
         name: {"python": f"{FOLDER}/libraries.py:{name}"}
         for name in ("checkpoint_blocks", "fuse_projections")
     }
-    patches |= {"autocast": {"autocast": "bfloat16"}}
     cases |= {
         "llama-step": library_case(
             "llama",
@@ -168,10 +165,11 @@ def correct_cases(seeds: list[int]) -> dict[str, Case]:
         "flux": library_case(
             "flux", matrix=both | {"layout": [{"ulysses": 2}, {"ring": 2}, {"ring": 2, "ulysses": 2}]}
         ),
-        "flux-patches": library_case(
-            "flux",
-            patches=patches,
-            matrix=both | {"patch": list(patches), "exclude": [{"patch": "autocast", "dtype": "bfloat16"}]},
+        "flux-patches": library_case("flux", patches=patches, matrix=both | {"patch": list(patches)}),
+        "llama-autocast": library_case(
+            "llama",
+            patches={"autocast": {"autocast": "bfloat16"}},
+            matrix=both | {"dtype": "float32", "patch": "autocast", "layout": [{}, {"tp": 2}]},
         ),
         "wan": library_case("wan", matrix=both | {"layout": {"ulysses": 2}}),
     }

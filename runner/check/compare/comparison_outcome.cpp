@@ -74,6 +74,7 @@ std::optional<Divergence> Comparison::first_divergence() const {
   const auto known = std::ranges::find_if(
       diverged_, [&](const auto& entry) { return traits_.at(entry.first).doubt == Doubt::none; });
   first.first_known_tap = known == diverged_.end() ? row.tap : order_[known->first.first];
+  first.is_of_parameter = decides(key) && !is_input_gradient(row.tap);
   return first;
 }
 

@@ -70,9 +70,11 @@ struct SampleCheck {
   }
   Finding test(const Array& variant) const {
     Finding finding = by_own_noise(variant);
-    const bool is_clear = finding.state == TapState::pass && !(finding.figures.noise_ratio > tolerance.factor);
+    const bool is_clear =
+        finding.state == TapState::pass && !(finding.figures.noise_ratio > tolerance.factor);
     const std::optional<double> ratio = is_clear ? std::nullopt : ratio_to_neighbours(finding.figures);
-    if (!ratio || (finding.state != TapState::inconclusive && *ratio >= finding.figures.noise_ratio)) return finding;
+    if (!ratio || (finding.state != TapState::inconclusive && *ratio >= finding.figures.noise_ratio))
+      return finding;
     const bool passes = *ratio <= tolerance.limit(finding.figures.elements);
     if (!passes && finding.state == TapState::diverged) return finding;
     finding.figures.noise_ratio = *ratio;

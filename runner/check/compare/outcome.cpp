@@ -57,7 +57,8 @@ Json to_json(const Outcome& outcome) {
                   {"key", found->key},
                   {"largest_error", or_null(found->largest_error)},
                   {"is_rounding", found->is_rounding},
-                  {"in_warm_up", found->is_in_warm_up}};
+                  {"in_warm_up", found->is_in_warm_up},
+                  {"of_parameter", found->is_of_parameter}};
   }
   return {{"end", kEndNames.at(static_cast<size_t>(outcome.end))},
           {"reason", outcome.reason},
@@ -104,6 +105,7 @@ Outcome outcome_from_json(const Json& json) {
                           optional_number(found.value("largest_error", found.at("relative_error"))),
                           found.value("is_rounding", false),
                           found.value("in_warm_up", false)};
+    outcome.divergence->is_of_parameter = found.value("of_parameter", false);
   }
   outcome.basis = basis_from_json(json.value("basis", Json()));
   // 0.1.0 had only the oracle.

@@ -35,6 +35,8 @@ struct Divergence {
   bool is_in_warm_up = false;
   // The first tap of known placement that diverges, if any does, or else `tap`. It is not stored.
   std::string first_known_tap;
+  // True for the gradient or the update of a parameter. `sample` is then the first of its batch.
+  bool is_of_parameter = false;
 
   void raise_largest_error(const Divergence& other) {
     largest_error =

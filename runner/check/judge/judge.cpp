@@ -306,8 +306,7 @@ Outcome Judge::finish(const RunNotes& /*notes*/) {
                     first_few({whole_batch_taps_.begin(), whole_batch_taps_.end()})));
   }
   if (gradients_ && !sources_.reference->notes().backward.sums_samples)
-    outcome.basis.left_out.emplace_back(
-        "leaks between samples in the backward, as the reference ran the same batch");
+    outcome.basis.left_out.emplace_back("leaks between samples in the backward");
   const std::string& constant = sources_.reference->notes().constant_output;
   if (!constant.empty() && std::ranges::none_of(whole_batch_taps_, is_output))
     outcome.untested = why_constant_is_no_test(constant);

@@ -10,7 +10,7 @@
 #include <set>
 #include "align/tap_matcher.h"
 #include "compare/shard_map.h"
-#include "judge/gradient_judge.h"
+#include "gradients/gradient_judge.h"
 #include "judge/piece_sink.h"
 #include "judge/tap_writer.h"
 

@@ -45,7 +45,11 @@ void prune_file(const fs::path& file, const std::set<TensorKey>& kept) {
     if (entry.is_kept && key.kind == TensorKey::Kind::tap && kept.contains(key))
       pruned.add_tap(key.sample, key.name, read_tensor(index, key));
   }
-  if (const Json padding = ActivationReader(file).padding(); !padding.is_null()) pruned.add_padding(padding);
+  {
+    const ActivationReader reader(file);
+    if (const Json padding = reader.padding(); !padding.is_null()) pruned.add_padding(padding);
+    if (const Json notes = reader.notes(); !notes.is_null()) pruned.add_notes(notes);
+  }
   pruned.add_digests(to_json(all_digests(index)));
   pruned.mark_thinned();
   pruned.commit(index.tap_order, {});

@@ -27,6 +27,7 @@ Json divergence_json(const Verdict& verdict) {
   json["detail"] = divergence.detail;
   json["in_twin"] = verdict.from_twin;
   json["in_warm_up"] = divergence.is_in_warm_up;
+  json["of_parameter"] = divergence.is_of_parameter;
   json["key"] = text_or_null(divergence.key);
   json["largest_error"] = or_null(divergence.largest_error);
   return json;
@@ -114,6 +115,7 @@ Verdict verdict_from(const Json& json) {
     divergence.relative_error = optional_at<double>(found, "relative_error");
     found.at("detail").get_to(divergence.detail);
     divergence.is_in_warm_up = found.value("in_warm_up", false);
+    divergence.is_of_parameter = found.value("of_parameter", false);
     if (found.contains("largest_error")) {
       divergence.key = optional_at<std::string>(found, "key").value_or("");
       divergence.largest_error = optional_at<double>(found, "largest_error");

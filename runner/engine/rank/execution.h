@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "judge/output_gradient.h"
+#include "gradients/output_gradient.h"
 #include "rank/backend.h"
 #include "results/interventions.h"
 #include "taps/recorder.h"

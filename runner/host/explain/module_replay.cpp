@@ -129,7 +129,7 @@ Interventions probes_for(const Case& test_case, const std::string& tap) {
   // A separate reference model may have different internals.
   if (test_case.reference.model) return {};
   if (!test_case.model.python) return {{"*"}};
-  if (is_output(tap)) return {};
+  if (is_output(tap) || !is_forward(tap)) return {};
   const TapKey modules{in_any_block(module_of(tap))};
   return {{modules.with_probe("in").name()}, {modules.with_probe("*").name()}};
 }

@@ -70,7 +70,9 @@ std::optional<Pattern> unreduced_before(const DivergedTap& diverged) {
   };
   const std::vector<std::string> before = diverged.taps_before(1);
   const bool ranks_differ = is_sum(diverged.tap) || diverged.front().replicas().size() > 1;
-  if (before.empty() || !is_sum(before.front()) || !ranks_differ) return std::nullopt;
+  // In a backward, the tap before need not be the one that this one is computed from.
+  if (!is_forward(diverged.tap) || before.empty() || !is_sum(before.front()) || !ranks_differ)
+    return std::nullopt;
   return Pattern{
       "partial_sum",
       fmt::format(

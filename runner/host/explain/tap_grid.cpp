@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "cases/patch_precision.h"
+#include "compare/stored_taps.h"
 #include "plan/file_name.h"
 
 namespace lockstep {
@@ -95,7 +96,7 @@ void choose_rows(const ShardMap* shard_map, TapGrid& grid) {
   for (int axis = 0; !grid.row_axis && axis + 1 < std::ssize(shape); ++axis) {
     if (shape[axis] == 1) continue;
     grid.row_axis = axis;
-    grid.rows_are_tokens = axis + 2 == std::ssize(shape);
+    grid.rows_are_tokens = !grid.is_of_parameter && axis + 2 == std::ssize(shape);
   }
   grid.rows = grid.row_axis ? shape[*grid.row_axis] : 1;
   grid.columns = element_count(shape) / grid.rows * (is_complex(grid.dtype) ? 2 : 1);
@@ -147,7 +148,8 @@ std::vector<const TapGrid::Values*> TapGrid::replicas() const {
 GridReader::GridReader(const ComparedFiles& files)
     : variant_(files.variant),
       reference_(files.reference),
-      shard_maps_(ShardMapTable::from_json(variant_.placements())) {
+      shard_maps_(ShardMapTable::from_json(variant_.placements())),
+      parameters_(RunNotes::from_json(reference_.notes()).backward.trained) {
   if (files.oracle) oracle_.emplace(*files.oracle);
 }
 
@@ -159,6 +161,7 @@ std::optional<TapGrid> GridReader::grid(const std::string& tap, int64_t sample) 
 
   const ShardMap* shard_map = shard_maps_.find(tap, sample);
   TapGrid grid{sample, reference->shape(), variant->dtype()};
+  grid.is_of_parameter = !is_forward(tap) && parameters_.contains(in_phase(Phase::forward, tap));
   choose_rows(shard_map, grid);
   grid.reference = to_row_major(grid, *reference);
   grid.variant = to_row_major(grid, *variant);

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,8 @@ struct TapGrid {
   std::optional<int> row_axis;
   // False if the token axis is unknown, so that the rows are the first axis longer than 1.
   bool rows_are_tokens = false;
+  // True for the gradient or the update of a parameter, which has neither samples nor tokens.
+  bool is_of_parameter = false;
   int64_t rows = 1;
   int64_t columns = 1;
   // In row-major order. `oracle` is empty if the rule uses none.
@@ -87,6 +90,7 @@ class GridReader {
   ActivationReader reference_;
   std::optional<ActivationReader> oracle_;
   ShardMapTable shard_maps_;
+  std::set<std::string> parameters_;
 };
 
 // |a - b|, but 0 if both are the same NaN or infinity, and infinity if only one is not finite.

@@ -165,7 +165,8 @@ AxisErrors wrong_ranks(const DivergedTap& diverged, const ErrorRegion& region) {
 }  // namespace
 
 std::vector<AxisErrors> locate_errors(const DivergedTap& diverged) {
-  std::vector<AxisErrors> axes{wrong_samples(diverged)};
+  std::vector<AxisErrors> axes;
+  if (!diverged.front().is_of_parameter) axes.push_back(wrong_samples(diverged));
   const ErrorRegion region = find_error_region(diverged, diverged.tolerance.rule);
   // The tensors may differ only in dtype or in the sign of a zero.
   if (region.rows.empty()) return axes;

@@ -108,7 +108,8 @@ std::string uncompared_taps(const Verdict& verdict) {
 }
 
 std::string divergence_place(const Divergence& divergence) {
-  return fmt::format("{}, sample {}{}", divergence.label(), divergence.sample,
+  return fmt::format("{}, {}sample {}{}", divergence.label(),
+                     divergence.is_of_parameter ? "the batch that starts at " : "", divergence.sample,
                      divergence.ranks.empty() ? "" : ", " + rank_list(divergence.ranks));
 }
 

@@ -23,6 +23,11 @@ std::string row_note(const TapRow& row) {
   return fmt::format("{}{}inferred: {}", row.note, row.note.empty() ? "" : "; ", row.inferred);
 }
 
+std::string phase_label(std::string_view tap) {
+  if (is_forward(tap)) return "forward";
+  return phase_of(tap) == Phase::gradient ? "backward" : "updates";
+}
+
 }  // namespace
 
 Json tap_rows_json(const RunRecord& run, const Trace& trace, TextPool& pool) {
@@ -34,14 +39,15 @@ Json tap_rows_json(const RunRecord& run, const Trace& trace, TextPool& pool) {
   for (const TapRow& row : trace.rows) {
     const Figures& figures = row.figures;
     // In the order of TAP_TEXTS and TAP_FIGURES in page/data.js.
-    fmt::format_to(
-        std::back_inserter(rows),
-        "{}{} {} {} {} {} {} {:.3g} {:.3g} {:.2g} {:.2g} {:.2g} {} {} {:.3g} {:.3g}", rows.empty() ? "" : ";",
-        pool.intern(row.tap), pool.intern(std::string(name_of(row.state))), pool.intern(both_shapes(row)),
-        pool.intern(row_note(row)), pool.intern(explain::block_of(row.tap)), row.sample, figures.noise_ratio,
-        tolerance ? tolerance->limit(figures.elements) : kNoFigure, figures.relative_error,
-        figures.max_difference, figures.mean_difference, figures.mismatched, figures.elements,
-        figures.reference.mean_abs, figures.variant.mean_abs);
+    fmt::format_to(std::back_inserter(rows),
+                   "{}{} {} {} {} {} {} {} {:.3g} {:.3g} {:.2g} {:.2g} {:.2g} {} {} {:.3g} {:.3g}",
+                   rows.empty() ? "" : ";", pool.intern(row.tap),
+                   pool.intern(std::string(name_of(row.state))), pool.intern(both_shapes(row)),
+                   pool.intern(row_note(row)), pool.intern(explain::block_of(row.tap)),
+                   pool.intern(phase_label(row.tap)), row.sample, figures.noise_ratio,
+                   tolerance ? tolerance->limit(figures.elements) : kNoFigure, figures.relative_error,
+                   figures.max_difference, figures.mean_difference, figures.mismatched, figures.elements,
+                   figures.reference.mean_abs, figures.variant.mean_abs);
   }
   const auto& first = shown.verdict.first_divergence;
   return {{"twin", trace.selection.twin},

@@ -5,6 +5,7 @@
 
 #include "core/format.h"
 #include "core/printable.h"
+#include "report/findings.h"
 #include "report/trace.h"
 #include "results/status_text.h"
 #include "terminal/table.h"
@@ -29,8 +30,8 @@ std::string header(const Trace& trace, Style style) {
                                  status_text(style, verdict.status, name_of(verdict.status)),
                                  verdict.reason.empty() ? "" : ": ", printable(verdict.reason));
   if (const auto& first = verdict.first_divergence) {
-    text += fmt::format("first divergence: {}, sample {}, {}, kind {}\n", printable_line(first->label()),
-                        first->sample, rank_list(first->ranks), verdict.kind);
+    text += fmt::format("first divergence: {}, kind {}\n", printable_line(divergence_place(*first)),
+                        verdict.kind);
     if (verdict.from_twin && !trace.selection.twin) {
       text += "It was found in the float32 twin: add --twin to see those figures.\n";
     }

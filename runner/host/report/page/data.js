@@ -18,7 +18,7 @@ export const detailsByIndex = new Map(data.details);
 export const latestRun = data.runs.at(-1);
 
 // In the order that report/page_encoding.cpp writes.
-const TAP_TEXTS = ["tap", "state", "shape", "note", "block"];
+const TAP_TEXTS = ["tap", "state", "shape", "note", "block", "phase"];
 const TAP_FIGURES = [
   "sample",
   "ratio",

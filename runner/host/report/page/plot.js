@@ -38,6 +38,20 @@ function blockTicks(rows, x) {
   return ticks;
 }
 
+// Shades every other phase of a training step, and names each.
+function phaseBands(rows, x) {
+  const starts = rows.flatMap((row, index) => (row.phase === rows[index - 1]?.phase ? [] : [index]));
+  if (starts.length < 2) return null;
+  return starts.map((start, place) => {
+    const [left, right] = [x(start - 0.5), x((starts[place + 1] ?? rows.length) - 0.5)];
+    return [
+      place % 2 === 1 &&
+        svg("rect.phase", { x: left, y: PLOT.top, width: right - left, height: PLOT.bottom - PLOT.top }),
+      svg("text.label", { x: left + 4, y: PLOT.top + 12 }, rows[start].phase),
+    ];
+  });
+}
+
 function limitLine(rows, x, y) {
   const limits = rows.flatMap((row, index) => (Number.isNaN(row.limit) ? [] : [[index, row.limit]]));
   if (limits.length === 0) return null;
@@ -121,6 +135,7 @@ export function tapPlot(rows) {
   const picture = svg(
     "svg.plot",
     { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", tabindex: "0", "aria-label": title },
+    phaseBands(rows, x),
     ticks.map((tick) => [
       svg("path.rule", { d: `M${PLOT.left} ${y(tick)}H${PLOT.right}` }),
       svg("text", { x: PLOT.left - 6, y: y(tick) + 4, "text-anchor": "end" }, figure(tick)),

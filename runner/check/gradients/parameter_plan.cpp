@@ -1,4 +1,4 @@
-#include "judge/parameter_plan.h"
+#include "gradients/parameter_plan.h"
 
 #include <algorithm>
 #include <map>

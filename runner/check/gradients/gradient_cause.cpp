@@ -1,4 +1,4 @@
-#include "judge/gradient_cause.h"
+#include "gradients/gradient_cause.h"
 
 #include <fmt/format.h>
 

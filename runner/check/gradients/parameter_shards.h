@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "align/weight_map.h"
-#include "judge/parameter_plan.h"
+#include "gradients/parameter_plan.h"
 
 namespace lockstep {
 

@@ -1,4 +1,4 @@
-#include "judge/gradient_scale.h"
+#include "gradients/gradient_scale.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 
 #include "compare/candidates.h"
 #include "compare/real_view.h"
-#include "judge/gradient_cause.h"
+#include "gradients/gradient_cause.h"
 
 namespace lockstep {
 namespace {

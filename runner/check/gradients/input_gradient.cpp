@@ -1,9 +1,9 @@
-#include "judge/input_gradient.h"
+#include "gradients/input_gradient.h"
 
 #include <algorithm>
 
 #include "compare/array_math.h"
-#include "judge/gradient_cause.h"
+#include "gradients/gradient_cause.h"
 
 namespace lockstep {
 namespace {

@@ -1,4 +1,4 @@
-#include "judge/parameter_shards.h"
+#include "gradients/parameter_shards.h"
 
 #include <algorithm>
 #include <functional>

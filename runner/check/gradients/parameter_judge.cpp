@@ -1,4 +1,4 @@
-#include "judge/parameter_judge.h"
+#include "gradients/parameter_judge.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -7,8 +7,8 @@
 
 #include "compare/array_math.h"
 #include "core/format.h"
-#include "judge/gradient_cause.h"
-#include "judge/update_noise.h"
+#include "gradients/gradient_cause.h"
+#include "gradients/update_noise.h"
 
 namespace lockstep {
 namespace {

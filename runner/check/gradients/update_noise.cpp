@@ -1,4 +1,4 @@
-#include "judge/update_noise.h"
+#include "gradients/update_noise.h"
 
 #include <algorithm>
 #include <cmath>

@@ -4,9 +4,9 @@
 #include <set>
 #include <string>
 
-#include "judge/gradient_scale.h"
-#include "judge/input_gradient.h"
-#include "judge/parameter_judge.h"
+#include "gradients/gradient_scale.h"
+#include "gradients/input_gradient.h"
+#include "gradients/parameter_judge.h"
 
 namespace lockstep {
 

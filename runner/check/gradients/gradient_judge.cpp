@@ -1,4 +1,4 @@
-#include "judge/gradient_judge.h"
+#include "gradients/gradient_judge.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "align/tap_matcher.h"
-#include "judge/parameter_shards.h"
+#include "gradients/parameter_shards.h"
 
 namespace lockstep {
 

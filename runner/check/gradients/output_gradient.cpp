@@ -1,4 +1,4 @@
-#include "judge/output_gradient.h"
+#include "gradients/output_gradient.h"
 
 #include <fmt/format.h>
 
