@@ -11,6 +11,7 @@ SPEED = [
     "sweep",
     "forward",
     "memory",
+    "training_memory",
     "growth",
     "busy",
     "weights",

@@ -49,7 +49,8 @@ def run(run_case, tmp_path_factory):
     cases = {
         file.stem: example_case(f"known-bugs/{file.stem}") for file in (ROOT / "cases/known-bugs").iterdir()
     }
-    del cases["qwen-ulysses-mask"]
+    # The first needs another release, and test_training.py runs the others.
+    del cases["qwen-ulysses-mask"], cases["flux-ring-gradients"], cases["flux-tp-norm-gradients"]
     for name in ("flux2-ulysses-mask", "qwen-ring-mask"):
         cases[f"{name}-removed"] = without_mask(cases[name])
     for name in CLASSES:

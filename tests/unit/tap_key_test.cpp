@@ -16,6 +16,15 @@ TEST(TapKey, ParsesCallIndexAndProbe) {
   EXPECT_EQ(TapKey::parse("attn#2[keys]"), (TapKey{"attn", 2, std::nullopt, "keys"}));
 }
 
+TEST(TapKey, ParsesThePhase) {
+  EXPECT_EQ(TapKey::parse("grad:attn#2[1]"), (TapKey{"attn", 2, 1, "", Phase::gradient}));
+  EXPECT_EQ((TapKey{.module = "up.weight", .phase = Phase::update}).name(), "update:up.weight");
+  EXPECT_EQ(in_phase(Phase::forward, "grad:attn#2"), "attn#2");
+  EXPECT_EQ(in_phase(Phase::update, "grad:up.weight"), "update:up.weight");
+  EXPECT_TRUE(is_input_gradient(input_gradient_name("images[0]")));
+  EXPECT_FALSE(is_output("grad:output"));
+}
+
 TEST(TapKey, OtherSuffixesBelongToTheModule) {
   for (const char* module : {"", "a#", "a#b", "a#0", "a#1", "a#02", "a#-2", "a#2.b", "a#99999999999", "a[",
                              "a]", "a[]", "a[01]", "a[-1]", "a[0].b", "a[99999999999]"}) {

@@ -62,7 +62,7 @@ class StoredTaps {
     return std::nullopt;
   }
   // The values of a reference's parameter, if it has a gradient or an update.
-  virtual std::optional<Array> weight(const std::string& /*name*/) { return std::nullopt; }
+  virtual std::optional<Array> weight(const std::string& /*name*/) const { return std::nullopt; }
   // Where the padding is in a reference's taps.
   virtual const PaddingMap& padding() const;
   virtual const RunNotes& notes() const;
@@ -71,18 +71,18 @@ class StoredTaps {
 // Taps that are held in memory, with the weights, padding and notes of `like`, which must outlive them.
 class MemoryTaps final : public StoredTaps {
  public:
-  explicit MemoryTaps(StoredTaps& like) : like_(like) {}
+  explicit MemoryTaps(const StoredTaps& like) : like_(like) {}
 
   void put(int64_t sample, const std::string& name, Array values);
 
   const std::vector<std::string>& order() const override { return order_; }
   std::optional<Array> tap(int64_t sample, const std::string& name) override;
-  std::optional<Array> weight(const std::string& name) override { return like_.weight(name); }
+  std::optional<Array> weight(const std::string& name) const override { return like_.weight(name); }
   const PaddingMap& padding() const override { return like_.padding(); }
   const RunNotes& notes() const override { return like_.notes(); }
 
  private:
-  StoredTaps& like_;
+  const StoredTaps& like_;
   std::vector<std::string> order_;
   std::map<std::string, std::map<int64_t, Array>> values_;
 };

@@ -170,9 +170,9 @@ void ParameterJudge::report(const TapPiece& expected, const Reading& reading) {
   }
   if (row.state == TapState::diverged) {
     std::string cause = unreduced_cause(expected, reading);
+    // Any other cause may come from a wrong gradient of a module.
+    judged.is_own_fault = !cause.empty();
     if (cause.empty()) cause = scale_cause(expected, assembly, judged, comparison_, layout_);
-    // Any wrong gradient of a module may make a parameter's zero, or make its replicas differ.
-    judged.is_own_fault = !cause.empty() && reading.shards.ranks_with_zeros().empty();
     const std::vector<int> absent = reading.shards.ranks_without_values();
     const std::vector<int> zeros = reading.shards.ranks_with_zeros();
     if (reading.pieces.empty()) {

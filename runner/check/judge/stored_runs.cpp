@@ -33,7 +33,7 @@ class StoredFile final : public StoredTaps {
   std::optional<Array> warm_up_tap(int64_t sample, const std::string& name) override {
     return reader_.warm_up_tap(sample, name);
   }
-  std::optional<Array> weight(const std::string& name) override { return reader_.weight(name); }
+  std::optional<Array> weight(const std::string& name) const override { return reader_.weight(name); }
 
   std::optional<Array> tap(int64_t sample, const std::string& name) override {
     if (const auto found = kept_.find({sample, name}); found != kept_.end()) return found->second;
