@@ -149,7 +149,7 @@ def test_explain_replays_the_backward(lockstep, run):
     assert result.code == 0, result.output
     found = json.loads(result.stdout)
     assert [each["taps"] for each in found["replay"]["sources"]] == [["grad:blocks.0.up"]]
-    assert {"grad:blocks.0.up.weight", "grad:inputs.x"} <= set(found["replay"]["inherited"])
+    assert {"grad:blocks.0.up.weight", "grad:inputs.x"} <= set(found["replay"]["inheritors"])
     assert [each["name"] for each in found["patterns"]] == ["scale"]
 
 

@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "compare/array_math.h"
 #include "gradients/output_gradient.h"
 #include "gradients/update_noise.h"
@@ -50,7 +52,17 @@ TEST(OutputGradient, ALossNeedsTheSameBatch) {
 TEST(UpdateNoise, LeavesOutOnlyGradientsThatRoundingCouldFlip) {
   const Array reference = array_of({1, -2, 1e-6, 0, 0, 0.1});
   const Array variant = array_of({1, -2, -1e-6, 0, 1e-7, 0.1});
-  EXPECT_THAT(numbers_in(elements_near_zero(reference, variant, 1e-7)), ElementsAre(0, 0, 1, 0, 1, 0));
+  Array marks = uncertain_elements(reference, {}, variant, 1e-7);
+  EXPECT_THAT(numbers_in(marks), ElementsAre(0, 0, 1, 0, 1, 0));
+  EXPECT_THAT(numbers_in(uncertain_elements(reference, {}, std::nullopt, 1e-7)),
+              ElementsAre(0, 0, 1, 0, 0, 0));
+  // A gradient that is small but exact gives a step that is exact too.
+  EXPECT_TRUE(is_all_zero(uncertain_elements(reference, {reference}, reference, 1e-7)));
+
+  unmark_impossible_steps(array_of({0, 0, -0.01, 0, NAN, 0}), 0.01, marks);
+  EXPECT_THAT(numbers_in(marks), ElementsAre(0, 0, 1, 0, 0, 0));
+  unmark_impossible_steps(array_of({0, 0, 1, 0, 0, 0}), 0.01, marks);
+  EXPECT_TRUE(is_all_zero(marks));
 }
 
 TEST(UpdateNoise, ForgivesAFewFlipsButNoSkippedStep) {

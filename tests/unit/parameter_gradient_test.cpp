@@ -54,7 +54,7 @@ class ParameterGradient : public testing::TestWithParam<DType>, private TapMatch
                    const std::optional<Array>& gradient) {
     listed.resize(layout.ranks());
     values.resize(layout.ranks());
-    listed[rank].push_back({{name}, weight.shape(), gradient.has_value(), false, true});
+    listed[rank].push_back({{name}, weight.shape(), gradient.has_value(), false, true, true});
     values[rank].push_back({weight.cast(GetParam())});
     if (gradient) values[rank].back().gradient = gradient->cast(GetParam());
   }
@@ -188,6 +188,8 @@ TEST_P(ParameterGradient, AnAverageOrASumMustBeTheSameThroughout) {
   EXPECT_THAT(verdict(), HasSubstr("grad:first.weight: it is too large"));
   for (auto& own : values) own.front().gradient = multiplied(own.front().gradient.value(), 0.5);
   EXPECT_EQ(verdict(), "pass");
+  for (auto& own : values) own.back().gradient = multiplied(own.back().gradient.value(), 2);
+  EXPECT_THAT(verdict(), HasSubstr("grad:second.weight: it is too large"));
 }
 
 TEST_P(ParameterGradient, AReplicaWithoutAGradientDivergesUnlessItsRankNeverUsedIt) {
@@ -201,6 +203,16 @@ TEST_P(ParameterGradient, AReplicaWithoutAGradientDivergesUnlessItsRankNeverUsed
   EXPECT_EQ(verdict(), "pass");
 }
 
+TEST_P(ParameterGradient, APipelineStageMustTrainTheLayersThatItRuns) {
+  layout = {.other_axes = {{"pp", 2}}};
+  add_replicated("embed.weight");
+  values[0].back().gradient.reset();
+  listed[0].back().has_gradient = false;
+  EXPECT_THAT(verdict(), HasSubstr("it is missing on rank 0"));
+  listed[0].back().is_in_leaf = false;
+  EXPECT_EQ(verdict(), "pass");
+}
+
 TEST_P(ParameterGradient, OneThatOnlyOneSideHasDiverges) {
   add_replicated("norm.weight");
   add_to_rank(1, "frozen.weight", random({4, 4}), Array::zeros(DType::float32, {4, 4}));
@@ -208,7 +220,7 @@ TEST_P(ParameterGradient, OneThatOnlyOneSideHasDiverges) {
   last_gradient(1) = random({4, 4});
   EXPECT_THAT(verdict(), StartsWith("grad:frozen.weight: only the variant has this gradient"));
   add_to_reference("lost.weight", random({8, 8}));
-  EXPECT_THAT(verdict(), StartsWith("grad:lost.weight: the variant has no such parameter"));
+  EXPECT_THAT(verdict(), StartsWith("grad:lost.weight: it is missing, as the variant has no such parameter"));
 }
 
 TEST_P(ParameterGradient, AFusedParameterStandsForItsParts) {

@@ -111,9 +111,9 @@ def _add_flash_kernels(note: Callable[[str], None]) -> None:
             *tensors, dropout_p, is_causal, **options
         )
 
-    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-    library.impl(_FLASH, forward, "CPU")  # type: ignore[no-untyped-call]
-    library.impl(f"{_FLASH}_backward", backward, "CPU")  # type: ignore[no-untyped-call]
+    library = torch.library.Library("aten", "IMPL")
+    library.impl(_FLASH, forward, "CPU")
+    library.impl(f"{_FLASH}_backward", backward, "CPU")
     _libraries.append(library)
 
 

@@ -128,7 +128,7 @@ def _split_parameter(model: torch.nn.Module, path: str, style: str, mesh: Device
     if style == _SUMS_GRADIENT:
         # Each backward's own gradient is summed, so that gradients can accumulate.
         if whole.requires_grad:
-            whole.register_hook(partial(summed, mesh=mesh))  # type: ignore[no-untyped-call]
+            whole.register_hook(partial(summed, mesh=mesh))
         return
     if style not in _PARAMETER_STYLES:
         known = ", ".join(_PARAMETER_STYLES)

@@ -33,7 +33,7 @@ def parallelize(model: torch.nn.Module, mesh: DeviceMesh, layout: Json) -> Paral
         options["ignored_params"] = unshardable
     for weight in unshardable:
         if weight.requires_grad:
-            weight.register_hook(partial(_averaged, ranks))  # type: ignore[no-untyped-call]
+            weight.register_hook(partial(_averaged, ranks))
     everywhere = _uses(model)
     for block in dict.fromkeys(_blocks(model) if globs is None else _named_blocks(model, globs)):
         # A weight that is also used outside the block must be gathered by the model.

@@ -25,12 +25,20 @@ from .weights import marked_names
 class _Parameter:
     tensor: torch.Tensor
     names: list[str]
-    owners: list[torch.nn.Module] = field(default_factory=list)
+    # The modules that hold it, each with the name of its attribute.
+    owners: list[tuple[torch.nn.Module, str]] = field(default_factory=list)
     # A view of an engine's own buffer of gradients, which must be zeroed and not dropped.
     buffer: torch.Tensor | None = None
     # After a backward, and as the step had it before it cleared it.
     gradient: torch.Tensor | None = None
     has_update: bool = False
+
+    def current(self) -> torch.Tensor:
+        """A step may put a new parameter in its place. FSDP does that too, but with the unsharded one."""
+        module, leaf = self.owners[0]
+        now = module._parameters.get(leaf)
+        is_alike = now is not None and (type(now), now.shape) == (type(self.tensor), self.tensor.shape)
+        return now if now is not None and is_alike else self.tensor
 
 
 class Parameters:
@@ -45,7 +53,7 @@ class Parameters:
                 names = [parameter_name(name) for name in marked_names(tensor)]
                 entry = self._by_id.setdefault(id(tensor), _Parameter(tensor, names, buffer=tensor.grad))
                 entry.names.append(parameter_name(without_wrappers(f"{path}.{leaf}".removeprefix("."))))
-                entry.owners.append(module)
+                entry.owners.append((module, leaf))
         self._all = list(self._by_id.values())
         self._modules = list(paths)
         self._snapshot: Snapshot | None = None
@@ -55,7 +63,7 @@ class Parameters:
         for each in self._all:
             if each.tensor.requires_grad and each.tensor.is_leaf:
                 name = gradient_name(each.names[0])
-                each.tensor.register_post_accumulate_grad_hook(functools.partial(_noted, note, name))  # type: ignore[no-untyped-call]
+                each.tensor.register_post_accumulate_grad_hook(functools.partial(_noted, note, name))
 
     def clear_gradients(self) -> None:
         for each in self._all:
@@ -67,6 +75,10 @@ class Parameters:
         """Starts the step from the case's weights, and keeps the gradients that it clears."""
         if self._snapshot is None:
             self._snapshot = Snapshot()
+        for each in self._all:
+            if each.current() is not each.tensor:
+                for module, leaf in each.owners:
+                    module._parameters[leaf] = each.tensor  # type: ignore[assignment]
         buffers = [
             ((index, name), tensor)
             for index, module in enumerate(self._modules)
@@ -95,7 +107,9 @@ class Parameters:
                 each.gradient = now
             if each.gradient is not None:
                 each.gradient = _placed_like(each.gradient, each.tensor)
-            each.has_update = _differ(self._local(each.tensor), self._before(index))
+            each.has_update = self._snapshot is not None and _differ(
+                self._local(each.current()), self._before(index)
+            )
         has_stepped = any(each.has_update for each in self._all)
         described = []
         for each in self._all:
@@ -109,7 +123,8 @@ class Parameters:
                     "shape": list(self._local(each.tensor).shape),
                     "has_gradient": each.gradient is not None,
                     "has_update": each.has_update,
-                    "was_called": not called.isdisjoint(each.owners),
+                    "was_called": any(module in called for module, _ in each.owners),
+                    "is_in_leaf": any(not module._modules for module, _ in each.owners),
                     **self._reductions.of(each.tensor, partial),
                 }
             )
@@ -121,7 +136,7 @@ class Parameters:
         if each.gradient is not None:
             sender.send({"kind": "gradient"}, self._local(each.gradient))
         if each.has_update:
-            sender.send({"kind": "update"}, self._local(each.tensor).cpu() - before)
+            sender.send({"kind": "update"}, self._local(each.current()).cpu() - before)
 
     def _local(self, tensor: torch.Tensor) -> torch.Tensor:
         return local_part(tensor.detach(), self._mesh)[0]
@@ -156,8 +171,6 @@ def _held_by(owner: torch.nn.Module | torch.optim.Optimizer) -> Iterable[torch.T
 
 def _differ(now: torch.Tensor, before: torch.Tensor) -> bool:
     """Compares bytes, so that a NaN equals itself."""
-    if now.data_ptr() == before.data_ptr():
-        return False
     now, before = (each.cpu().contiguous().view(-1).view(torch.uint8) for each in (now, before))
     return not torch.equal(now, before)
 

@@ -22,7 +22,7 @@ class _Substitute(torch.autograd.Function):
 
 def with_local_values(tensor: torch.Tensor, local: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """Returns a tensor or DTensor like `tensor`, with `values` in place of its local part `local`."""
-    substitute: torch.Tensor = _Substitute.apply(tensor, lambda: _rebuilt(tensor, local, values))  # type: ignore[no-untyped-call]
+    substitute: torch.Tensor = _Substitute.apply(tensor, lambda: _rebuilt(tensor, local, values))
     return substitute
 
 

@@ -205,7 +205,7 @@ class Taps:
             hook = partial(
                 _outside_compiler(self._on_gradient), gradient_name(part.name), part.row, is_stage_result
             )
-            self._gradient_hooks.append(part.tensor.register_hook(hook))  # type: ignore[no-untyped-call]
+            self._gradient_hooks.append(part.tensor.register_hook(hook))
 
     def _on_gradient(
         self, name: str, row: int | None, is_stage_result: bool, gradient: torch.Tensor | None

@@ -127,12 +127,6 @@ bool has_varied_rows(const Array& values) {
   return 2 * varied > kPairs;
 }
 
-double epsilon_for(const Comparison& comparison, DType tap) {
-  const Comparison::Options& options = comparison.options();
-  return std::max({epsilon_of(options.dtype), epsilon_of(options.variant_dtype.value_or(options.dtype)),
-                   epsilon_of(tap)});
-}
-
 bool agrees_with(const Comparison& comparison, const ReferenceTap& reference, const JoinedTap& tap) {
   return !tap.values || comparison.fit(reference.piece, as_assembly(tap)).agrees;
 }
@@ -149,7 +143,7 @@ class ValueAligner::Search {
         references_(references),
         shapes_(shapes_of(pieces, references)),
         dtype_(pieces.front().piece.values.dtype()),
-        epsilon_(epsilon_for(owner.comparison_, dtype_)) {}
+        epsilon_(std::max(owner.comparison_.epsilon(), epsilon_of(dtype_))) {}
 
   // Calls `step` for each way to see the pieces as rows, until a map is settled.
   void for_each_view(void (Search::*step)(const TapRows&, const TapMap&)) {

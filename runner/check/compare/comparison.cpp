@@ -122,8 +122,7 @@ Comparison::Fit Comparison::fit(const TapPiece& piece, const Assembly& assembly)
 
 Comparison::Fit Comparison::fit(const std::vector<TapRow>& rows) const {
   // Even where the reference is too noisy for a verdict, an error this small identifies the right placement.
-  const double near =
-      8 * std::max(epsilon_of(options_.dtype), epsilon_of(options_.variant_dtype.value_or(options_.dtype)));
+  const double near = 8 * epsilon();
   Fit fit{true};
   for (const TapRow& row : rows) {
     const double error = std::fmin(row.figures.relative_error, std::numeric_limits<float>::max());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <set>
@@ -41,6 +42,12 @@ struct JudgedRows {
     return (doubt == Doubt::moved || doubt == Doubt::incomplete) && !rows[row].note.empty();
   }
 };
+
+// A relative error from which on little is left of a gradient.
+inline constexpr double kMostlyNoise = 0.5;
+inline bool is_mostly_noise(const Figures& figures) {
+  return figures.reference.mean_abs == 0 || figures.reference_error > kMostlyNoise;
+}
 
 // Compares a variant's assembled taps with the reference as they arrive, in any order. It keeps only the
 // metrics.
@@ -103,6 +110,16 @@ class Comparison {
   // Records that padding was cut from a tap before it was assessed.
   void note_padding() { has_cut_padding_ = true; }
 
+  // Lists `tap` under `what` in Basis::left_out.
+  void note_left_out(const std::string& what, const std::string& tap) { left_out_[what].insert(tap); }
+
+  // The tap in the oracle and in the jitter run, as far as they have it in this shape.
+  std::vector<Array> noisy_copies(const TapPiece& tap) const;
+  // The epsilon of the coarser of the dtypes that the two sides compute in.
+  double epsilon() const {
+    return std::max(epsilon_of(options_.dtype), epsilon_of(options_.variant_dtype.value_or(options_.dtype)));
+  }
+  bool is_coarse() const { return epsilon() > epsilon_of(DType::float32); }
   const Options& options() const { return options_; }
 
   // Call once, after the last tap.
@@ -171,6 +188,7 @@ class Comparison {
   // By sample: whether the variant has shared each large rounding error of the reference so far.
   std::map<int64_t, bool> shares_rounding_;
   bool has_cut_padding_ = false;
+  std::map<std::string, std::set<std::string>> left_out_;
   // The rows that diverge, with their ranks.
   std::map<Key, std::vector<int>> diverged_;
   // The same for those that have moved or lack rows.

@@ -16,6 +16,15 @@ bool Comparison::decides(const Key& key) const {
   return !is_forward(order_[key.first]) && traits != traits_.end() && traits->second.doubt == Doubt::none;
 }
 
+std::vector<Array> Comparison::noisy_copies(const TapPiece& tap) const {
+  std::vector<Array> copies;
+  for (StoredTaps* run : {oracle_, jitter_}) {
+    const std::optional<Array> values = run == nullptr ? std::nullopt : run->tap(tap.samples.begin, tap.name);
+    if (values && values->shape() == tap.values.shape()) copies.push_back(*values);
+  }
+  return copies;
+}
+
 // Two kinds of gradient say too little about their own noise. One whose true value is zero, such as a key
 // bias's, is all rounding. One of a few numbers is a long sum that may be small, or exact, by chance. Their
 // terms are about as large and as noisy as the gradients around them. Returns nothing for any other tap.
@@ -24,8 +33,7 @@ std::optional<double> Comparison::ratio_to_neighbours(const std::string& tap, in
                                                       const Tolerance& tolerance) const {
   constexpr size_t kNeighbours = 8;
   constexpr int64_t kFewElements = 16;
-  constexpr double kMostlyNoise = 0.5;
-  const bool is_noise = figures.reference.mean_abs == 0 || figures.reference_error > kMostlyNoise;
+  const bool is_noise = is_mostly_noise(figures);
   if (phase_of(tap) != Phase::gradient || tolerance.rule != Rule::calibrated || figures.new_not_finite > 0 ||
       !places_.contains(tap) || (!is_noise && figures.elements > kFewElements))
     return std::nullopt;

@@ -206,6 +206,8 @@ std::vector<std::string> Comparison::left_out() const {
   if (!guessed.empty()) parts.push_back("the sharding of " + first_few(guessed));
   if (!incomplete.empty())
     parts.push_back("the rows that only the reference has in " + first_few(incomplete));
+  for (const auto& [what, taps] : left_out_)
+    parts.push_back(fmt::format("{} ({})", what, first_few({taps.begin(), taps.end()})));
   if (!recast.empty()) parts.push_back("the dtype of " + first_few(recast));
   if (!ignored.empty())
     parts.push_back(fmt::format("{} ignored or inside compiled code ({})",

@@ -215,6 +215,11 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
     worst = {TapState::pass, worst.figures};
     worst.figures.noise_ratio = kNoFigure;
   }
+  // The limit for a gradient of a few numbers may be so wide that it allows the opposite sign.
+  if (const Figures& figures = worst.figures;
+      phase_of(piece.name) == Phase::gradient && worst.state == TapState::pass &&
+      figures.relative_error > kMostlyNoise && !is_mostly_noise(figures))
+    worst = {TapState::inconclusive, figures, "its noise allows an error of over half its size"};
   row.state = worst.state;
   row.figures = worst.figures;
   row.note = worst.note;

@@ -1,14 +1,55 @@
 #include "gradients/gradient_cause.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "compare/array_math.h"
 #include "compare/candidates.h"
+#include "core/format.h"
 
 namespace lockstep {
+namespace {
+
+// Returns which further sum or average would make the gradient right, or "".
+std::string unreduced_cause(const TapPiece& expected, const JoinedShards& joined,
+                            const Comparison& comparison, const Layout& layout) {
+  const auto agrees = [&](const ParameterShards::Sum& sum, double factor) {
+    return comparison.fit(expected, multiplied(joined.shards.join(sum), joined.scale * factor)).agrees;
+  };
+  if (phase_of(expected.name) == Phase::update) return "";
+  if (!joined.sum.axes.empty() && agrees({}, 1)) {
+    return fmt::format(
+        "it is too large by the number of ranks: the model sums it over {} itself, so leave that out of "
+        "backward.unreduced",
+        fmt::join(joined.sum.axes, " and "));
+  }
+  // A sum is also right if one rank has all of the gradient, and the others have none.
+  if (joined.assembly.versions.size() == 1 && !joined.shards.has_copies()) return "";
+  if (agrees({joined.sum.axes, false, true}, 1)) return "";
+  if (joined.shards.has_copies() && agrees({joined.sum.axes, true}, 1))
+    return "it is tied in the reference, but the variant has copies of it whose gradients are not summed";
+  for (const std::vector<NamedAxis>& axes : subsets_of(layout.axes())) {
+    ParameterShards::Sum sum = joined.sum;
+    std::vector<std::string> names;
+    double ranks = 1;
+    for (const NamedAxis& axis : axes) {
+      if (!sum.axes.insert(axis.name).second) continue;
+      names.push_back(axis.name);
+      ranks *= axis.degree;
+    }
+    if (names.empty()) continue;
+    if (agrees(sum, 1)) return fmt::format("it is not summed over {}", fmt::join(names, " and "));
+    if (agrees(sum, 1 / ranks))
+      return fmt::format("it is different between replicas, as it is not averaged over {}",
+                         fmt::join(names, " and "));
+  }
+  return "";
+}
+
+}  // namespace
 
 double nearest_fraction(double factor, double tolerance) {
   constexpr int kLargestDenominator = 4;
@@ -33,10 +74,8 @@ std::string scale_cause(const TapPiece& piece, const Assembly& assembly, const J
   if (std::ranges::all_of(assembly.versions, is_all_zero, &Version::whole)) return "it is zero";
   // Any number is a multiple of another.
   if (figures.elements < 2 || !(figures.reference.mean_abs > 0) || !(figures.variant.mean_abs > 0)) return "";
-  const Comparison::Options& options = comparison.options();
-  const bool is_coarse = is_half(options.variant_dtype.value_or(options.dtype)) || is_half(options.dtype);
-  const double size =
-      nearest_fraction(figures.variant.mean_abs / figures.reference.mean_abs, is_coarse ? 0.02 : 1e-5);
+  const double size = nearest_fraction(figures.variant.mean_abs / figures.reference.mean_abs,
+                                       comparison.is_coarse() ? 0.02 : 1e-5);
   const auto agrees = [&](double factor) {
     return comparison.fit(piece, multiplied(assembly, 1 / factor)).agrees;
   };
@@ -51,6 +90,27 @@ std::string scale_cause(const TapPiece& piece, const Assembly& assembly, const J
       return fmt::format("it is {} by the number of ranks, {}", how, ranks);
   }
   return fmt::format("it is {} by a factor of {:.4g}", how, factor);
+}
+
+void add_parameter_cause(const TapPiece& expected, const JoinedShards& joined, const Comparison& comparison,
+                         const Layout& layout, JudgedRows& judged) {
+  const Assembly& assembly = joined.assembly;
+  std::string cause = unreduced_cause(expected, joined, comparison, layout);
+  // Any other cause may come from a wrong gradient of a module.
+  judged.is_own_fault = !cause.empty();
+  if (cause.empty()) cause = scale_cause(expected, assembly, judged, comparison, layout);
+  const std::vector<int> absent = joined.shards.ranks_without_values();
+  const std::vector<int> zeros = joined.shards.ranks_with_zeros();
+  if (joined.pieces.empty()) {
+    cause = "it is missing, as the variant has no such parameter";
+  } else if (!zeros.empty() && (cause.empty() || is_all_zero(assembly.versions.front().whole))) {
+    const bool is_missing = phase_of(expected.name) == Phase::gradient && !absent.empty();
+    judged.ranks.front() = is_missing ? absent : zeros;
+    cause = fmt::format("it is {} on {}", is_missing ? "missing" : "zero", rank_list(judged.ranks.front()));
+  } else if (cause.empty() && assembly.versions.size() > 1) {
+    cause = "it is different between replicas";
+  }
+  add_cause(cause, judged);
 }
 
 void add_cause(const std::string& cause, JudgedRows& judged) {

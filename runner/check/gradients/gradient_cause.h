@@ -4,6 +4,7 @@
 
 #include "compare/comparison.h"
 #include "core/layout.h"
+#include "gradients/parameter_shards.h"
 
 // Says in plain words how a gradient or an update is wrong. A cause is named only if undoing it gives the
 // reference's values.
@@ -18,6 +19,10 @@ Assembly multiplied(Assembly assembly, double factor);
 // reference.
 std::string scale_cause(const TapPiece& piece, const Assembly& assembly, const JudgedRows& judged,
                         const Comparison& comparison, const Layout& layout);
+
+// For a parameter whose gradient or update diverges. `expected` has the reference's values.
+void add_parameter_cause(const TapPiece& expected, const JoinedShards& joined, const Comparison& comparison,
+                         const Layout& layout, JudgedRows& judged);
 
 // Puts `cause`, unless it is empty, before the note of each row that diverges.
 void add_cause(const std::string& cause, JudgedRows& judged);

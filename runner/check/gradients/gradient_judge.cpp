@@ -28,7 +28,7 @@ void GradientJudge::add(std::vector<RankPiece> pieces) {
   }
   for (RankPiece& each : pieces) {
     const double scale = scales_.of(each, calls_.names(name));
-    scales_by_tap_[first_call_of(name)].insert(scale);
+    scales_by_tap_[first_call_of(name)][each.rank / layout_.ranks_per_forward()].insert(scale);
     each.piece.values = multiplied(each.piece.values, 1 / scale);
   }
   modules_.add(pieces);
@@ -37,29 +37,52 @@ void GradientJudge::add(std::vector<RankPiece> pieces) {
 void GradientJudge::flush(Range batch, TapMatcher& forward) {
   modules_.adopt_maps(forward);
   modules_.flush();
-  // The inputs get the loss's scale. Only the gradients of parameters can show that it is a harmless one.
-  std::set<double> scales =
-      reference_.notes().backward.trained.empty() ? std::set<double>() : scales_.of_losses();
-  scales.insert(1);
-  for (int shard = 0; has_step_ && shard < layout_.batch_shards(); ++shard) {
-    const int64_t own = split_range(batch.size(), layout_.batch_shards(), shard).size();
-    scales.insert({static_cast<double>(layout_.batch_shards()),
-                   static_cast<double>(batch.size()) / static_cast<double>(own)});
-  }
+  std::vector<std::set<double>> scales;
+  scales.reserve(layout_.batch_shards());
+  for (int shard = 0; shard < layout_.batch_shards(); ++shard) scales.push_back(loss_scales(shard, batch));
   inputs_.flush(batch, scales);
   scales_.clear();
   scales_by_tap_.clear();
+  not_agreeing_.clear();
+}
+
+// Returns the factors by which one forward's loss may be scaled, and with it the gradients of its inputs.
+// They are those under which the backward's first gradient agrees. Without parameters to show that a factor
+// is undone, or without such a gradient, only a mean over the forward's own samples is allowed.
+std::set<double> GradientJudge::loss_scales(int forward, Range batch) const {
+  const Range own = split_range(batch.size(), layout_.batch_shards(), forward);
+  std::set<double> of_means{1};
+  if (has_step_) {
+    of_means.insert({static_cast<double>(layout_.batch_shards()),
+                     static_cast<double>(batch.size()) / static_cast<double>(own.size())});
+  }
+  for (const std::string& tap : reference_.order()) {
+    const auto found = scales_by_tap_.find(first_call_of(tap));
+    if (found == scales_by_tap_.end() || !found->second.contains(forward)) continue;
+    // Its scale may be too hard to find, as that of a single column is.
+    if (not_agreeing_.contains(found->first) && found->second.at(forward) == std::set{1.0}) continue;
+    std::set<double> scales = found->second.at(forward);
+    if (reference_.notes().backward.trained.empty())
+      std::erase_if(scales, [&](double scale) { return !of_means.contains(scale); });
+    return scales;
+  }
+  return of_means;
 }
 
 // Whatever the matcher was sure of, a module's gradient must not decide the verdict.
-void GradientJudge::mark_as_guessed(JudgedRows& judged) const {
+void GradientJudge::mark_as_guessed(JudgedRows& judged) {
   judged.doubt = Doubt::guessed;
-  const auto found = scales_by_tap_.find(first_call_of(judged.rows.front().tap));
-  const std::set<double> scales = found == scales_by_tap_.end() ? std::set{1.0} : found->second;
+  std::set<double> scales;
+  for (const auto& [forward, own] : scales_by_tap_[first_call_of(judged.rows.front().tap)])
+    scales.insert(own.begin(), own.end());
   judged.scale = scales.size() == 1 ? *scales.begin() : 0;
   judged.is_inferred |= judged.scale != 1;
   for (TapRow& row : judged.rows) {
-    if (row.state == TapState::pass) row.note.clear();
+    if (row.state == TapState::pass) {
+      row.note.clear();
+    } else {
+      not_agreeing_.insert(first_call_of(row.tap));
+    }
     if (judged.scale != 1)
       row.inferred +=
           fmt::format("{}scaled by {:.4g}", row.inferred.empty() ? "" : "; ", fmt::join(scales, " or "));

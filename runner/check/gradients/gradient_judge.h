@@ -30,7 +30,8 @@ class GradientJudge final : private TapMatcher::Sink {
   void add_by_position(const std::vector<RankPiece>& pieces, const Aligned& aligned,
                        JudgedRows rows) override;
   void add_by_value(MatchedTap tap) override;
-  void mark_as_guessed(JudgedRows& judged) const;
+  std::set<double> loss_scales(int forward, Range batch) const;
+  void mark_as_guessed(JudgedRows& judged);
 
   const Layout& layout_;
   StoredTaps& reference_;
@@ -38,8 +39,9 @@ class GradientJudge final : private TapMatcher::Sink {
   bool has_step_;
   ReferenceCalls calls_;
   GradientScales scales_;
-  // By first_call_of(): the scales of a tap's pieces in this batch.
-  std::map<std::string, std::set<double>> scales_by_tap_;
+  // By first_call_of(), and then by forward: the scales of a tap's pieces in this batch.
+  std::map<std::string, std::map<int, std::set<double>>> scales_by_tap_;
+  std::set<std::string> not_agreeing_;
   TapMatcher modules_;
   InputGradients inputs_;
   ParameterJudge parameters_;

@@ -61,9 +61,7 @@ double GradientScales::of(const RankPiece& piece, const std::vector<std::string>
   if (is_settled || width < kMinColumns || calls.empty() || comparison_.options().check.rule == Rule::bitwise)
     return latest;
 
-  const Comparison::Options& options = comparison_.options();
-  const bool is_coarse = is_half(options.variant_dtype.value_or(options.dtype)) || is_half(options.dtype);
-  const double tolerance = is_coarse ? 0.05 : 1e-4;
+  const double tolerance = comparison_.is_coarse() ? 0.05 : 1e-4;
   const std::vector<double> row = largest_row(values, width, std::min(width, kMaxColumns));
   const std::string& call = std::ranges::count(calls, name) > 0 ? name : calls.front();
   std::vector<double> factors;
@@ -87,12 +85,6 @@ double GradientScales::of(const RankPiece& piece, const std::vector<std::string>
     }
   }
   return latest;
-}
-
-std::set<double> GradientScales::of_losses() const {
-  std::set<double> factors;
-  for (const auto& [key, scales] : scales_) factors.insert(scales.first);
-  return factors;
 }
 
 }  // namespace lockstep

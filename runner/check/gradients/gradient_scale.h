@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 
 #include "compare/comparison.h"
 #include "core/layout.h"
@@ -22,8 +21,6 @@ class GradientScales {
 
   // `calls` are the names of the reference's calls of the piece's module.
   double of(const RankPiece& piece, const std::vector<std::string>& calls);
-  // The factors that the backward started with.
-  std::set<double> of_losses() const;
   void clear() { scales_.clear(); }
 
  private:

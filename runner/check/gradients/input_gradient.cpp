@@ -34,18 +34,24 @@ void InputGradients::add(const std::vector<RankPiece>& pieces) {
   std::ranges::copy(pieces, std::back_inserter(pieces_[pieces.front().piece.name]));
 }
 
-void InputGradients::flush(Range batch, const std::set<double>& scales) {
+void InputGradients::flush(Range batch, const std::vector<std::set<double>>& scales) {
   const int ranks = layout_.ranks_per_forward();
   for (auto& [name, pieces] : std::exchange(pieces_, {})) {
     if (!pieces.front().piece.placement.sample_axis) {
       for (RankPiece& each : pieces) each.piece.samples = {batch.begin, batch.begin + 1};
-      compare(pieces, {0, layout_.ranks()}, scales);
+      // Each forward's term has the scale of its own loss.
+      const bool differ = std::ranges::any_of(scales, [&](const auto& own) { return own != scales.front(); });
+      for (RankPiece& each : pieces) {
+        const std::set<double>& own = scales.at(each.rank / ranks);
+        if (differ && own.size() == 1) each.piece.values = multiplied(each.piece.values, 1 / *own.begin());
+      }
+      compare(pieces, {0, layout_.ranks()}, differ ? std::set<double>() : scales.front());
       continue;
     }
     for (int first = 0; first < layout_.ranks(); first += ranks) {
       std::vector<RankPiece> own = pieces;
       std::erase_if(own, [&](const RankPiece& each) { return each.rank / ranks != first / ranks; });
-      if (!own.empty()) compare(own, {first, first + ranks}, scales);
+      if (!own.empty()) compare(own, {first, first + ranks}, scales.at(first / ranks));
     }
   }
   for (const std::string& name : reference_.order()) {
@@ -70,6 +76,8 @@ void InputGradients::compare(const std::vector<RankPiece>& given, Range ranks,
   Candidate candidate{grid_of(pieces, layout_, layout_.axes()).value(), piece.placement.sample_axis,
                       piece.placement.padded};
   std::vector<std::pair<Aligned, JudgedRows>> tried;
+  std::vector<double> factors(scales.begin(), scales.end());
+  if (!scales.contains(1)) factors.push_back(1);
   const auto error_of = [&](const auto& each) {
     const Comparison::Fit fit = comparison_.fit(each.second.rows);
     return fit.agrees ? -1 : fit.error;
@@ -83,7 +91,7 @@ void InputGradients::compare(const std::vector<RankPiece>& given, Range ranks,
     Assembly joined = candidate.assemble(pieces);
     joined.is_inferred = !candidate.mesh.empty();
     joined.inferred = candidate.describe_mesh();
-    for (const double scale : scales) {
+    for (const double scale : factors) {
       if (!tried.empty() && error_of(tried.back()) < 0) break;
       Aligned aligned{piece, multiplied(joined, 1 / scale)};
       JudgedRows judged = comparison_.assess(piece, aligned.assembly);
@@ -92,7 +100,9 @@ void InputGradients::compare(const std::vector<RankPiece>& given, Range ranks,
     }
   }
   auto [aligned, judged] = std::ranges::min(tried, {}, error_of);
-  for (const auto& other : tried) take_passing_rows(other.second, judged);
+  for (const auto& [unused, other] : tried) {
+    if (scales.contains(judged.scale) && scales.contains(other.scale)) take_passing_rows(other, judged);
+  }
   add_cause(scale_cause(piece, aligned.assembly, judged, comparison_, layout_), judged);
   for (size_t i = 0; i < judged.rows.size(); ++i) {
     TapRow& row = judged.rows[i];

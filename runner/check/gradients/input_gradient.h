@@ -16,8 +16,9 @@ class InputGradients {
       : layout_(layout), reference_(reference), comparison_(comparison), sink_(sink) {}
 
   void add(const std::vector<RankPiece>& pieces);
-  // Compares those of one batch. Each may be any of `scales` times the reference's.
-  void flush(Range batch, const std::set<double>& scales);
+  // Compares those of one batch. Each may equal the reference's, or be any of its forward's `scales` times
+  // that.
+  void flush(Range batch, const std::vector<std::set<double>>& scales);
 
  private:
   void compare(const std::vector<RankPiece>& given, Range ranks, const std::set<double>& scales);

@@ -1,12 +1,10 @@
 #include "gradients/parameter_judge.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "compare/array_math.h"
-#include "core/format.h"
 #include "gradients/gradient_cause.h"
 #include "gradients/update_noise.h"
 
@@ -17,19 +15,18 @@ using Member = ParameterGroup::Member;
 
 // A pipeline stage or an expert's rank may keep a copy of a parameter that only another rank trains.
 std::vector<Member> without_unused_copies(const std::vector<Member>& members, const Layout& layout) {
-  const auto is_trained = [](const Member& each) {
-    return each.listed.has_gradient || each.listed.has_update;
+  const int ranks = layout.ranks_per_forward();
+  const auto is_trained_by = [&](const Member& own, const Member& other) {
+    if (other.is_fused || own.rank / ranks != other.rank / ranks) return false;
+    if (other.listed.was_called && !own.listed.was_called) return true;
+    // Every stage calls the modules that contain the others, but may use only some of their parameters.
+    return other.listed.has_gradient && !(own.listed.was_called && own.listed.is_in_leaf) &&
+           layout.index_along("pp", own.rank) != layout.index_along("pp", other.rank);
   };
   std::vector<Member> used;
   std::ranges::copy_if(members, std::back_inserter(used), [&](const Member& own) {
-    return own.listed.has_gradient || std::ranges::none_of(members, [&](const Member& other) {
-             const int ranks = layout.ranks_per_forward();
-             const bool is_other_stage =
-                 layout.index_along("pp", own.rank) != layout.index_along("pp", other.rank);
-             const bool is_better = other.listed.has_gradient || (is_trained(other) && !is_trained(own));
-             return is_better && !other.is_fused && own.rank / ranks == other.rank / ranks &&
-                    (is_other_stage || (other.listed.was_called && !own.listed.was_called));
-           });
+    return own.listed.has_gradient ||
+           std::ranges::none_of(members, [&](const Member& other) { return is_trained_by(own, other); });
   });
   return used;
 }
@@ -63,6 +60,8 @@ std::vector<WeightMap> ParameterJudge::locate(Members& members, const Array& wei
 
 void ParameterJudge::add(const ParameterGroup& group, Range batch) {
   Members members = without_unused_copies(group.members, layout_);
+  if (members.size() < group.members.size())
+    comparison_.note_left_out("copies of parameters on ranks that never ran them", group.name);
   const std::optional<Array> weight = reference_.weight(group.name);
   std::vector<WeightMap> maps = weight ? locate(members, *weight) : std::vector<WeightMap>();
   if (!weight)
@@ -94,136 +93,106 @@ std::optional<Array> ParameterJudge::compare_gradient(const TapPiece& expected, 
     sum.axes.insert(each.listed.summed_axes.begin(), each.listed.summed_axes.end());
     averaged_over = std::max(averaged_over, each.listed.averaged_over);
   }
-  std::vector<double> scales;
-  if (averages_.value_or(true) && averaged_over > 1) scales.push_back(averaged_over);
-  if (!averages_.value_or(false) || averaged_over == 1) scales.push_back(1);
+  std::vector<int> scales{averaged_over};
+  if (averaged_over > 1 && averaged_.empty()) scales.push_back(1);
 
-  std::optional<Reading> best;
+  std::optional<JoinedShards> best;
   Comparison::Fit best_fit;
   for (const WeightMap& map : std::vector(maps)) {
-    for (const double scale : scales) {
+    for (const int scale : scales) {
       if (best_fit.agrees) break;
-      Reading reading{{expected, members, map, layout_}, sum, scale};
-      reading.assembly = multiplied(reading.shards.join(sum, &reading.pieces), scale);
-      const bool is_only_choice = !best && maps.size() == 1 && scales.size() == 1;
-      const Comparison::Fit fit =
-          is_only_choice ? Comparison::Fit() : comparison_.fit(expected, reading.assembly);
+      JoinedShards joined{{expected, members, map, layout_}, sum, static_cast<double>(scale)};
+      joined.assembly = multiplied(joined.shards.join(sum, &joined.pieces), scale);
+      const Comparison::Fit fit = comparison_.fit(expected, joined.assembly);
       if (best && !fit.agrees && fit.error >= best_fit.error / 2) continue;
-      best.emplace(std::move(reading));
+      best.emplace(std::move(joined));
       best_fit = fit;
       maps = {map};
     }
   }
-  // A gradient that is all rounding agrees at either scale.
-  constexpr double kClearlyAgrees = 0.2;
-  if (scales.size() > 1 && best_fit.agrees && best_fit.error < kClearlyAgrees &&
-      !is_all_zero(expected.values))
-    averages_ = best->scale > 1;
-  if (best->scale > 1) {
-    std::string& text = best->assembly.inferred;
-    text += fmt::format("{}averaged over {} ranks", text.empty() ? "" : "; ", best->scale);
-    best->assembly.is_inferred = true;
+  JoinedShards& joined = best.value();
+  if (joined.scale > 1) {
+    std::string& text = joined.assembly.inferred;
+    text += fmt::format("{}averaged over {} ranks", text.empty() ? "" : "; ", joined.scale);
+    joined.assembly.is_inferred = true;
   }
-  report(expected, *best);
-  if (comparison_.has_diverged(expected.name, expected.samples)) return std::nullopt;
-  return best->assembly.versions.front().whole;
+  report(expected, joined, joined.assembly);
+  // A gradient that is zero or all rounding agrees at either scale.
+  constexpr double kClearlyAgrees = 0.2;
+  if (is_all_zero(expected.values)) {
+    comparison_.note_left_out("the reductions of gradients that are zero", expected.name);
+  } else if (scales.size() > 1 && best_fit.agrees && best_fit.error < kClearlyAgrees) {
+    note_scale(expected, joined, averaged_over);
+  }
+  return best_fit.agrees ? std::optional(joined.assembly.versions.front().whole) : std::nullopt;
+}
+
+// DDP and FSDP average, so if some gradients are averages, the sums are wrong.
+void ParameterJudge::note_scale(const TapPiece& expected, const JoinedShards& joined, int averaged_over) {
+  if (joined.scale == 1) {
+    summed_.push_back({expected.name, expected.samples});
+    return;
+  }
+  averaged_ = expected.name;
+  for (const TapPiece& tap : std::exchange(summed_, {})) {
+    comparison_.fail(
+        tap.name, tap.samples.begin,
+        fmt::format("it is too large by the number of ranks, {}: it is their sum, but {} is their average",
+                    averaged_over, averaged_));
+  }
 }
 
 void ParameterJudge::compare_update(const TapPiece& expected, const Members& members,
                                     const std::vector<WeightMap>& maps,
                                     const std::optional<Array>& gradient) {
-  const Comparison::Options& options = comparison_.options();
   const std::string name = in_phase(Phase::forward, expected.name);
-  const std::optional<Array> their_gradient =
-      reference_.tap(expected.samples.begin, in_phase(Phase::gradient, name));
-  std::optional<Reading> best;
+  const Summary steps = summarise(expected.values);
+  largest_step_ = std::max({largest_step_, -steps.min, steps.max});
+  const auto without_noise = [&](Assembly assembly) {
+    if (comparison_.options().check.rule != Rule::calibrated) return assembly;
+    for (Version& version : assembly.versions)
+      version.whole = without_rounding_flips(version.whole, expected.values, reference_.weight(name).value());
+    TapPiece theirs{in_phase(Phase::gradient, name), expected.samples};
+    const std::optional<Array> values = reference_.tap(theirs.samples.begin, theirs.name);
+    if (!values) return assembly;
+    theirs.values = *values;
+    Array marks =
+        uncertain_elements(*values, comparison_.noisy_copies(theirs), gradient, comparison_.epsilon());
+    for (const Version& version : assembly.versions)
+      unmark_impossible_steps(version.whole, largest_step_, marks);
+    assembly.left_out = marks;
+    return assembly;
+  };
   for (const WeightMap& map : maps) {
-    Reading reading{{expected, members, map, layout_}};
-    Assembly& assembly = reading.assembly = reading.shards.join({}, &reading.pieces);
-    if (options.check.rule == Rule::calibrated && assembly.versions.size() == 1) {
-      Array& whole = assembly.versions.front().whole;
-      whole = without_rounding_flips(whole, expected.values, reference_.weight(name).value());
-      const double epsilon =
-          std::max(epsilon_of(options.dtype), epsilon_of(options.variant_dtype.value_or(options.dtype)));
-      if (their_gradient) assembly.left_out = elements_near_zero(*their_gradient, gradient, epsilon);
-    }
-    if (!best || comparison_.fit(expected, assembly).agrees) best.emplace(std::move(reading));
+    JoinedShards joined{{expected, members, map, layout_}};
+    joined.assembly = joined.shards.join({}, &joined.pieces);
+    const Assembly compared = without_noise(joined.assembly);
+    if (&map != &maps.back() && !comparison_.fit(expected, compared).agrees) continue;
+    report(expected, joined, compared);
+    return;
   }
-  report(expected, best.value());
 }
 
-void ParameterJudge::report(const TapPiece& expected, const Reading& reading) {
-  const Assembly& assembly = reading.assembly;
-  const bool is_update = phase_of(expected.name) == Phase::update;
-  JudgedRows judged = comparison_.assess(expected, assembly);
+void ParameterJudge::report(const TapPiece& expected, const JoinedShards& joined, const Assembly& compared) {
+  JudgedRows judged = comparison_.assess(expected, compared);
   TapRow& row = judged.rows.front();
-  const bool replicas_differ = assembly.versions.size() > 1;
-  if (is_update && replicas_differ && row.state != TapState::ignored && row.state != TapState::diverged) {
+  const bool has_drifted = phase_of(expected.name) == Phase::update && compared.versions.size() > 1;
+  if (has_drifted && row.state != TapState::ignored && row.state != TapState::diverged) {
     row.state = TapState::diverged;
     row.note = "within rounding, but they drift further apart with each step";
-    for (const RankPiece& each : reading.pieces) judged.ranks.front().push_back(each.rank);
+    for (const RankPiece& each : joined.pieces) judged.ranks.front().push_back(each.rank);
   }
-  if (assembly.left_out && row.state == TapState::pass &&
-      std::ranges::count(assembly.left_out->as<uint8_t>(), 0) == 0) {
+  const int64_t left_out = compared.left_out ? std::ranges::count(compared.left_out->as<uint8_t>(), 1) : 0;
+  if (row.state == TapState::pass && 2 * left_out > expected.values.size()) {
     row.state = TapState::inconclusive;
-    row.note = "its gradient is all rounding";
+    row.note = "most of its gradient is rounding";
   }
-  if (row.state == TapState::diverged) {
-    std::string cause = unreduced_cause(expected, reading);
-    // Any other cause may come from a wrong gradient of a module.
-    judged.is_own_fault = !cause.empty();
-    if (cause.empty()) cause = scale_cause(expected, assembly, judged, comparison_, layout_);
-    const std::vector<int> absent = reading.shards.ranks_without_values();
-    const std::vector<int> zeros = reading.shards.ranks_with_zeros();
-    if (reading.pieces.empty()) {
-      cause = "the variant has no such parameter";
-    } else if (!zeros.empty() && (cause.empty() || is_all_zero(assembly.versions.front().whole))) {
-      const bool is_missing = !is_update && !absent.empty();
-      judged.ranks.front() = is_missing ? absent : zeros;
-      cause = fmt::format("it is {} on {}", is_missing ? "missing" : "zero", rank_list(judged.ranks.front()));
-    } else if (cause.empty() && replicas_differ) {
-      cause = "it is different between replicas";
-    }
-    add_cause(cause, judged);
-  }
+  if (row.state == TapState::pass && left_out > 0)
+    comparison_.note_left_out("the updates of elements whose gradient is near zero", expected.name);
+  if (row.state == TapState::diverged) add_parameter_cause(expected, joined, comparison_, layout_, judged);
   const std::vector<RankPiece> pieces =
-      reading.pieces.empty() ? std::vector{RankPiece{0, expected}} : reading.pieces;
-  sink_.add_by_position(pieces, {expected, assembly}, std::move(judged));
-}
-
-// Returns which further sum or average would make the gradient right, or "".
-std::string ParameterJudge::unreduced_cause(const TapPiece& expected, const Reading& reading) const {
-  const auto agrees = [&](const ParameterShards::Sum& sum, double factor) {
-    return comparison_.fit(expected, multiplied(reading.shards.join(sum), reading.scale * factor)).agrees;
-  };
-  if (phase_of(expected.name) == Phase::update) return "";
-  if (!reading.sum.axes.empty() && agrees({}, 1)) {
-    return fmt::format(
-        "it is too large by the number of ranks: the model sums it over {} itself, so leave that out of "
-        "backward.unreduced",
-        fmt::join(reading.sum.axes, " and "));
-  }
-  // A sum is also right if one rank has all of the gradient, and the others have none.
-  if (reading.assembly.versions.size() == 1 && !reading.shards.has_copies()) return "";
-  if (agrees({reading.sum.axes, false, true}, 1)) return "";
-  if (reading.shards.has_copies() && agrees({reading.sum.axes, true}, 1))
-    return "it is tied in the reference, but the variant has copies of it whose gradients are not summed";
-  for (const std::vector<NamedAxis>& axes : subsets_of(layout_.axes())) {
-    ParameterShards::Sum sum = reading.sum;
-    std::vector<std::string> names;
-    double ranks = 1;
-    for (const NamedAxis& axis : axes) {
-      if (!sum.axes.insert(axis.name).second) continue;
-      names.push_back(axis.name);
-      ranks *= axis.degree;
-    }
-    if (names.empty()) continue;
-    if (agrees(sum, 1)) return fmt::format("it is not summed over {}", fmt::join(names, " and "));
-    if (agrees(sum, 1 / ranks))
-      return fmt::format("it is different between replicas, as it is not averaged over {}",
-                         fmt::join(names, " and "));
-  }
-  return "";
+      joined.pieces.empty() ? std::vector{RankPiece{0, expected}} : joined.pieces;
+  sink_.add_by_position(pieces, {expected, joined.assembly}, std::move(judged));
 }
 
 void ParameterJudge::fail_if_only_in_variant(const TapPiece& tap, const Members& members) {

@@ -25,14 +25,6 @@ class ParameterJudge {
 
  private:
   using Members = std::vector<ParameterGroup::Member>;
-  // One parameter under one map and scale.
-  struct Reading {
-    ParameterShards shards;
-    ParameterShards::Sum sum;
-    double scale = 1;
-    Assembly assembly;
-    std::vector<RankPiece> pieces;
-  };
 
   std::vector<WeightMap> locate(Members& members, const Array& weight);
   std::optional<Array> compare_gradient(const TapPiece& expected, const Members& members,
@@ -41,16 +33,21 @@ class ParameterJudge {
                       const std::optional<Array>& gradient);
   void fail_if_only_in_variant(const TapPiece& tap, const Members& members);
   void report_unmapped(const TapPiece& expected, const Members& members);
-  void report(const TapPiece& expected, const Reading& reading);
-  std::string unreduced_cause(const TapPiece& expected, const Reading& reading) const;
+  void note_scale(const TapPiece& expected, const JoinedShards& joined, int averaged_over);
+  // Judges `compared`, which may have less noise than the assembly of `joined`, and stores the latter.
+  void report(const TapPiece& expected, const JoinedShards& joined, const Assembly& compared);
 
   const Layout& layout_;
   StoredTaps& reference_;
   Comparison& comparison_;
   TapMatcher::Sink& sink_;
   std::optional<WeightMap> previous_;
-  // Whether the variant averages or sums over the ranks that may do either. It must be the same throughout.
-  std::optional<bool> averages_;
+  // Where the ranks may average or sum, they must do the same for all parameters. These are the first
+  // gradient that was an average, and until then those that were sums.
+  std::string averaged_;
+  std::vector<TapPiece> summed_;
+  // Of any element of the reference's updates so far.
+  double largest_step_ = 0;
   // The rank and index of each fused parameter that holds one of the reference's.
   std::set<std::pair<int, size_t>> fused_;
 };

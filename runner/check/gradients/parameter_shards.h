@@ -47,4 +47,14 @@ class ParameterShards {
   std::vector<Holding> holdings_;
 };
 
+// The shards of one parameter, joined.
+struct JoinedShards {
+  ParameterShards shards;
+  ParameterShards::Sum sum;
+  // What `assembly` was multiplied by, to undo an average.
+  double scale = 1;
+  Assembly assembly;
+  std::vector<RankPiece> pieces;
+};
+
 }  // namespace lockstep

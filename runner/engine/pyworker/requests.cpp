@@ -109,7 +109,8 @@ std::vector<ListedParameter> parameters_from(const Json& parameters) {
   for (const Json& each : parameters) {
     all.push_back({each.at("names").get<std::vector<std::string>>(), integers_in<int64_t>(each.at("shape")),
                    each.at("has_gradient").get<bool>(), each.at("has_update").get<bool>(),
-                   each.at("was_called").get<bool>(), each.at("summed_axes").get<std::vector<std::string>>(),
+                   each.at("was_called").get<bool>(), each.at("is_in_leaf").get<bool>(),
+                   each.at("summed_axes").get<std::vector<std::string>>(),
                    integer_in<int>(each.at("averaged_over"))});
   }
   return all;

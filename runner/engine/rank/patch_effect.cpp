@@ -6,6 +6,7 @@
 
 #include "cases/fault_list.h"
 #include "cases/patch_precision.h"
+#include "inputs/random.h"
 #include "pyworker/heartbeat.h"
 
 namespace lockstep {
@@ -17,6 +18,12 @@ ForwardReport record_batch(Subject& subject, const Model& model, int64_t index, 
   ForwardOptions options{&heartbeat, true};
   // A patch may change nothing but the backward.
   options.backward.runs = true;
+  options.backward.output_gradient = [](const TapPiece& output) {
+    const Array noise(is_complex(output.values.dtype()) ? DType::complex64 : DType::float32,
+                      output.values.shape());
+    RandomStream(0, output.name, 0).normal(0, 0, 1, noise.as<float>());
+    return noise;
+  };
   const ForwardReport report = model.forward(subject, group.rank(), model.batch(index), options);
   heartbeat.finish();
   return report;

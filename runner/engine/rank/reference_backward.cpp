@@ -1,12 +1,13 @@
 #include "rank/reference_backward.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <list>
 #include <numeric>
 #include <stdexcept>
 
 #include "cases/tap_name.h"
-#include "compare/array_math.h"
 #include "pyworker/heartbeat.h"
 #include "taps/jitter_sink.h"
 #include "taps/tap_exchange.h"
@@ -83,11 +84,8 @@ class BackwardPass {
     const std::map<std::string, std::string> keys = notes_.keys();
     // An ignored output may differ by design, and its gradient would carry that into every parameter.
     std::erase_if(notes.outputs, [&](const auto& output) {
-      const std::string key = keys.contains(output.first) ? keys.at(output.first) : "";
       return !test_case_.has_step() &&
-             std::ranges::any_of(test_case_.patches.at(kNoPatch).check.ignore, [&](const std::string& glob) {
-               return glob_matches_tap(glob, output.first, key);
-             });
+             is_ignored(output.first, keys.contains(output.first) ? keys.at(output.first) : "");
     });
     const Range first =
         split_range(std::min(options_.batch.size, test_case_.samples), options_.batch.shards, 0);
@@ -106,6 +104,21 @@ class BackwardPass {
     subject_.reset();
   }
 
+  bool is_ignored(const std::string& tap, const std::string& key = "") const {
+    return std::ranges::any_of(test_case_.patches.at(kNoPatch).check.ignore,
+                               [&](const std::string& glob) { return glob_matches_tap(glob, tap, key); });
+  }
+
+  // Anything would agree with a gradient that is NaN.
+  void check_usable(const TapPiece& tap) {
+    if (!options_.keep_weight || tap.values.size() == 0) return;
+    const Summary summary = summarise(tap.values);
+    has_signal_ |= summary.mean_abs > 0;
+    if (summary.not_finite > 0 && !is_ignored(tap.name))
+      throw std::runtime_error(
+          fmt::format("'{}' has {} values that are NaN or infinite", tap.name, summary.not_finite));
+  }
+
   void keep(const TapPiece& tap) {
     order_.note_kept(tap.name);
     options_.keep(tap);
@@ -113,7 +126,7 @@ class BackwardPass {
 
   void take(const TapPiece& tap) {
     if (is_forward(tap.name)) return;
-    if (is_input_gradient(tap.name)) has_signal_ |= !is_all_zero(tap.values);
+    if (is_input_gradient(tap.name)) check_usable(tap);
     if (is_input_gradient(tap.name) && !tap.placement.sample_axis) {
       shared_inputs_[tap.name].push_back({0, tap});
     } else {
@@ -174,8 +187,9 @@ class BackwardPass {
     for (const auto& [phase, values] :
          {std::pair{Phase::gradient, gradient}, std::pair{Phase::update, update}}) {
       if (!values) continue;
-      has_signal_ = has_signal_ || !is_all_zero(*values);
-      keep({in_phase(phase, name), first, {}, *values});
+      const TapPiece tap{in_phase(phase, name), first, {}, *values};
+      check_usable(tap);
+      keep(tap);
     }
   }
 

@@ -37,8 +37,8 @@ void fields(auto& pass, ShardMap& value) {
   pass.all(samples, shape, placement, holders, later_terms, scale);
 }
 void fields(auto& pass, ListedParameter& value) {
-  auto& [names, shape, has_gradient, has_update, was_called, summed_axes, averaged_over] = value;
-  pass.all(names, shape, has_gradient, has_update, was_called, summed_axes, averaged_over);
+  auto& [names, shape, has_gradient, has_update, was_called, is_in_leaf, summed_axes, averaged_over] = value;
+  pass.all(names, shape, has_gradient, has_update, was_called, is_in_leaf, summed_axes, averaged_over);
 }
 void fields(auto& pass, RankRegion& value) { pass.all(value.rank, value.region); }
 

@@ -59,8 +59,9 @@ struct ListedParameter {
   Shape shape;
   bool has_gradient = false;
   bool has_update = false;
-  // True if the rank called a module that holds it.
+  // True if the rank called a module that holds it, and if such a module has no submodules.
   bool was_called = false;
+  bool is_in_leaf = false;
   // The layout axes over which its gradient is declared to be a partial sum.
   std::vector<std::string> summed_axes;
   // The number of ranks over which its gradient may have been averaged.
