@@ -99,6 +99,18 @@ class Parameters:
                 watches.enter_context(mock.patch.object(owner, "zero_grad", self._watched(owner.zero_grad)))
             yield
 
+    def have_changed(self) -> bool:
+        """Looks at the first values of each trained parameter, within a step."""
+        pairs = (
+            (self._local(each.current()), self._before(index))
+            for index, each in enumerate(self._all)
+            if each.tensor.requires_grad
+        )
+        return any(
+            now.shape == before.shape and _differ(now.flatten()[:1024], before.flatten()[:1024])
+            for now, before in pairs
+        )
+
     def describe(self, called: set[torch.nn.Module]) -> list[Json]:
         """Call after the backward. `called` has the modules that this rank ran."""
         for index, each in enumerate(self._all):

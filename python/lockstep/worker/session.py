@@ -149,7 +149,12 @@ class Session:
     def _on_forward(self, request: Json) -> Json:
         inputs = self._inputs_of(request)
         if request["taps"] != "none" and self._taps is None:
-            self._taps = Taps(self._channel, self._mesh, self._stages)
+            has_updated = (
+                self._backward.parameters.have_changed
+                if self._backward and "step" in self._functions
+                else None
+            )
+            self._taps = Taps(self._channel, self._mesh, self._stages, has_updated)
             self._taps.hook(
                 self._paths.modules_of(self._tapped_model()), self._parallelized.rules, self._compiled
             )

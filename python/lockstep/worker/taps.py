@@ -24,7 +24,12 @@ from .tensors import TensorSender, tensors_in
 
 
 class Taps:
-    def __init__(self, channel: Channel, mesh: DeviceMesh, stages: Stages) -> None:
+    def __init__(
+        self, channel: Channel, mesh: DeviceMesh, stages: Stages, has_updated: Callable[[], bool] | None
+    ) -> None:
+        """`has_updated` is given for a training step, and tells whether it has changed the weights so far."""
+        self._has_updated = has_updated
+        self._is_after_update = False
         self._channel = channel
         self._sender = TensorSender(channel)
         self._mesh = mesh
@@ -87,6 +92,7 @@ class Taps:
         self._structure, self._left_out, self.latest = {}, [], ""
         self._calls.clear()
         self._wanted.clear()
+        self._is_after_update = False
         self.called.clear()
         self.backward_order.clear()
         self._without_gradient.clear()
@@ -154,7 +160,7 @@ class Taps:
     ) -> object:
         self.called.add(module)
         if not _is_recomputing():
-            return self._take(name, rule, value)
+            return None if self._follows_update(name) else self._take(name, rule, value)
         if self._without_gradient[name] and torch.is_grad_enabled():
             with self._lock:
                 call = self._without_gradient[name].pop()
@@ -162,6 +168,14 @@ class Taps:
                     if self._is_tapped(call, part):
                         self._hook_gradient(name, part)
         return None
+
+    def _follows_update(self, module: str) -> bool:
+        """Later forwards have weights that depend on the batch, so no single sample is their reference."""
+        starts_again = module == next(iter(self._calls), None)
+        if self._has_updated and starts_again and not self._is_after_update and self._has_updated():
+            self._is_after_update = True
+            self._left_out.append("the modules' calls after the step changed the weights")
+        return self._is_after_update
 
     def _take(self, module: str, rule: PlacementRule | None, value: object) -> object:
         if self._request["taps"] == "none":
@@ -195,6 +209,15 @@ class Taps:
         return result
 
     def _is_tapped(self, call: TapKey, part: Part) -> bool:
+        # How a loss is divided among micro-batches and ranks is up to the step. Its gradients check that.
+        if (
+            self._has_updated
+            and call.module != OUTPUT
+            and part.tensor.ndim == 0
+            and part.tensor.is_floating_point()
+        ):
+            self._left_out.append("losses inside the model")
+            return False
         if self._request["taps"] == "all" or call.module == OUTPUT:
             return True
         return self._is_wanted("wants", part.name, call.with_path(part.path).name())

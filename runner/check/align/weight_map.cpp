@@ -48,8 +48,10 @@ std::optional<Part> find_slices(const Array& piece, const Array& reference, int 
   const std::vector<uint64_t> theirs = slice_hashes(reference, axis);
   std::unordered_map<uint64_t, std::vector<int64_t>> places;
   for (int64_t i = 0; i < std::ssize(theirs); ++i) places[theirs[i]].push_back(i);
-  // A single number in half precision is found somewhere by chance.
-  const int64_t shortest = reference.size() == std::ssize(theirs) && is_half(reference.dtype()) ? 2 : 1;
+  // A single number may be found by chance, above all among those of other parameters.
+  const bool is_vector = reference.size() == std::ssize(theirs);
+  const int64_t shortest =
+      is_vector && (is_half(reference.dtype()) || piece.size() > reference.size()) ? 2 : 1;
   std::vector<bool> is_taken(theirs.size());
   Part part{whole_region(piece.shape()), whole_region(reference.shape())};
   part.kept[axis].clear();
@@ -126,7 +128,10 @@ class WeightFinder {
     std::vector<WeightMap> maps = by_shape;
     if (std::optional<WeightMap> like = like_previous()) maps.push_back(std::move(*like));
     std::erase_if(maps, [&](const WeightMap& map) { return !is_exact(map); });
-    for (const View view : {View::same, View::transposed, View::flat}) {
+    // Of a vector, one unbroken run is the surest find.
+    const bool is_vector = reference_.shape().size() == 1;
+    for (const View view : is_vector ? std::vector{View::flat, View::same}
+                                     : std::vector{View::same, View::transposed, View::flat}) {
       if (!maps.empty()) break;
       if (WeightMap map = by_value(view); is_exact(map)) maps.push_back(std::move(map));
     }

@@ -140,6 +140,7 @@ class Comparison {
                               const Tolerance& tolerance) const;
   std::optional<double> ratio_to_neighbours(const std::string& tap, int64_t sample, const Figures& figures,
                                             const Tolerance& tolerance) const;
+  double noise_of_sum(const std::string& tap, const Shape& shape) const;
   bool decides(const Key& key) const;
   void resolve_gradients();
   std::string context_of_gradient(const Key& first) const;

@@ -25,6 +25,24 @@ std::vector<Array> Comparison::noisy_copies(const TapPiece& tap) const {
   return copies;
 }
 
+// A parameter's gradient is a sum over all positions of a batch. One kernel adds them in pairs, with hardly
+// any error, and another one by one. Returns the relative error of the latter, or 0 for any other tap.
+double Comparison::noise_of_sum(const std::string& tap, const Shape& shape) const {
+  constexpr double kMostNoise = 1e-4;
+  const std::string name = in_phase(Phase::forward, tap);
+  if (is_forward(tap) || !reference_.notes().backward.trained.contains(name)) return 0;
+  // Without a tap of its own module, the largest result of any stands in for it.
+  const auto module = places_.find(name.substr(0, name.rfind('.')));
+  const bool is_tapped = module != places_.end();
+  int64_t elements = 0;
+  for (auto row = rows_.lower_bound({is_tapped ? module->second : 0, 0});
+       row != rows_.end() && (is_tapped ? row->first.first == module->second : is_forward(row->second.tap));
+       ++row)
+    elements = std::max(elements, element_count(row->second.reference_shape.value_or(Shape())));
+  const int64_t terms = options_.samples * elements / std::max<int64_t>(shape.empty() ? 1 : shape.front(), 1);
+  return std::min(kMostNoise, epsilon_of(DType::float32) * std::sqrt(static_cast<double>(terms)) / 2);
+}
+
 // Two kinds of gradient say too little about their own noise. One whose true value is zero, such as a key
 // bias's, is all rounding. One of a few numbers is a long sum that may be small, or exact, by chance. Their
 // terms are about as large and as noisy as the gradients around them. Returns nothing for any other tap.
@@ -83,9 +101,7 @@ void Comparison::resolve_gradients() {
     if (is_forward(row.tap) || decides(entry.first) || (has_wrong_gradient && entry.first.first >= start))
       return false;
     row.state = TapState::unaligned;
-    row.note =
-        "it differs under the inferred placement, but no wrong gradient of a parameter or input follows from "
-        "it";
+    row.note = "it differs under the inferred placement, but most gradients after it agree";
     return true;
   });
 }

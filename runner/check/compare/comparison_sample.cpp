@@ -193,6 +193,9 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   check.reference = check.masked(view.real_part(*reference));
   check.tolerance = tolerance_for(options_.check, options_.dtype,
                                   options_.variant_dtype.value_or(options_.dtype), reference->dtype());
+  const double of_sum = noise_of_sum(piece.name, reference->shape());
+  check.tolerance.epsilon = std::max(check.tolerance.epsilon, of_sum);
+  check.tolerance.jitter_epsilon = std::max(check.tolerance.jitter_epsilon, of_sum);
   const auto read_from = [&](StoredTaps* run) -> std::optional<Array> {
     const std::optional<Array> values = run == nullptr ? std::nullopt : run->tap(sample, piece.name);
     return values && have_same_shape(*reference, *values)

@@ -48,6 +48,7 @@ Judge::Judge(Options options, Sources sources, TapWriter& writer, BatchReference
       writer_(writer),
       comparison_(options.comparison, *sources_.reference, sources_.oracle.get(), sources_.jitter.get()),
       may_change_layout_(options.may_change_layout),
+      has_step_(options.has_step),
       no_file_({.layout = options.layout}) {
   if (aligner_) {
     aligner_->use_keys(sources_.reference->notes().keys());
@@ -183,6 +184,8 @@ void Judge::compare_batch_taps(std::vector<BatchTap> taps) {
     const Sources batch = batch_reference_(request);
     for (BatchTap& tap : taps) {
       std::optional<JudgedRows> judged = compare_with_batch(tap, batch, samples);
+      if (samples != own && judged && judged->rows.front().state != TapState::pass && !tap.summed.empty())
+        judged = compare_with_batch({tap.summed, tap.aligned, tap.rows}, batch, samples);
       if (!judged || (samples != own && judged->rows.front().state != TapState::pass)) continue;
       if (is_constant(tap.aligned.piece.name, samples, *sources_.reference, *batch.reference)) continue;
       tap.rows = std::move(*judged);
@@ -190,6 +193,30 @@ void Judge::compare_batch_taps(std::vector<BatchTap> taps) {
     }
   }
   for (BatchTap& tap : taps) record_and_store(tap.pieces, tap.aligned, std::move(tap.rows));
+}
+
+// A step that divides by the tokens of all ranks may return just its share of the loss.
+void Judge::sum_step_results() {
+  std::map<std::pair<int64_t, std::string>, std::vector<BatchTap*>> by_batch;
+  for (auto& [sample, taps] : batch_taps_) {
+    for (BatchTap& tap : taps) {
+      const TapPiece& piece = tap.aligned.piece;
+      if (is_output(piece.name) && piece.values.size() == 1 && tap.aligned.assembly.versions.size() == 1)
+        by_batch[{aligner_->batch_of(piece.samples).begin, piece.name}].push_back(&tap);
+    }
+  }
+  for (const auto& [key, taps] : by_batch) {
+    std::vector<RankPiece> terms;
+    std::vector<size_t> all;
+    for (const BatchTap* tap : taps) {
+      all.push_back(terms.size());
+      terms.push_back({0, {.values = tap->aligned.assembly.versions.front().whole}});
+    }
+    for (BatchTap* tap : taps) {
+      tap->summed = {tap->pieces.front()};
+      tap->summed.front().piece.values = sum_of(terms, all);
+    }
+  }
 }
 
 void Judge::check_batch_layouts() {
@@ -297,6 +324,7 @@ void Judge::merge_warm_up(Outcome& outcome) {
 
 Outcome Judge::finish(const RunNotes& /*notes*/) {
   if (matcher_) matcher_->flush();
+  if (has_step_) sum_step_results();
   for (auto& [sample, taps] : std::exchange(batch_taps_, {})) compare_batch_taps(std::move(taps));
   check_batch_layouts();
   Outcome outcome = comparison_.finish();

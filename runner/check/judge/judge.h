@@ -93,6 +93,8 @@ class Judge final : public PieceSink, private TapMatcher::Sink {
     std::vector<RankPiece> pieces;
     Aligned aligned;
     JudgedRows rows;
+    // For the result of a step under dp: its pieces with the sum over all forwards of the batch.
+    std::vector<RankPiece> summed;
   };
 
   void add_by_position(const std::vector<RankPiece>& pieces, const Aligned& aligned,
@@ -103,6 +105,7 @@ class Judge final : public PieceSink, private TapMatcher::Sink {
   void record_and_store(const std::vector<RankPiece>& pieces, const Aligned& aligned, JudgedRows rows);
   std::optional<JudgedRows> compare_with_batch(const BatchTap& tap, const Sources& batch, Range samples);
   void compare_batch_taps(std::vector<BatchTap> taps);
+  void sum_step_results();
   void check_batch_layouts();
   void merge_warm_up(Outcome& outcome);
   std::function<void()> storing(const std::vector<RankPiece>& pieces, const Aligned& aligned, bool is_mapped);
@@ -123,6 +126,7 @@ class Judge final : public PieceSink, private TapMatcher::Sink {
   std::map<int64_t, std::vector<BatchTap>> batch_taps_;
   std::set<std::string> whole_batch_taps_;
   bool may_change_layout_;
+  bool has_step_;
   // The outputs of one forward whose samples agree, but in an arrangement that the stored reference cannot
   // confirm.
   std::vector<TapPiece> unconfirmed_layouts_;

@@ -142,6 +142,11 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
     std::ranges::copy_if(report.left_out, std::back_inserter(left_out),
                          [&](const std::string& part) { return std::ranges::count(left_out, part) == 0; });
   }
+  const bool is_plain = run.cell.patch == test_case.reference.patch && run.cell.layout == Layout();
+  if (test_case.has_step() && is_plain && run.cell.batch > 1 && outcome.divergence &&
+      is_forward(outcome.divergence->tap))
+    outcome.divergence->detail +=
+        "; the reference ran this step on each sample alone, so its forward must not depend on the batch";
   if (samples_run(test_case, run.cell) < test_case.samples)
     left_out.emplace_back("the last batch, which has too few samples for a step on every rank");
   if (gradients) excuse_unlike_gradients(group, gradients->problem(), outcome);

@@ -106,6 +106,10 @@ std::optional<BackwardSpec> read_backward(Reader& reader, const Node* node, cons
     reader.fail(node->at, fmt::format("write a training step as 'backward: {{step: {}}}'", node->text));
     return std::nullopt;
   }
+  if (node->is_list()) {
+    reader.reject(*node, "true, false or a mapping");
+    return std::nullopt;
+  }
   if (!node->is_mapping())
     return reader.boolean(node).value_or(false) ? std::optional(backward) : std::nullopt;
   const Fields fields(reader, node, "'backward'", {"step", "unreduced", "inputs"});
@@ -116,7 +120,11 @@ std::optional<BackwardSpec> read_backward(Reader& reader, const Node* node, cons
       if (const auto axis = reader.choice(&item, "axis", layout_axes)) backward.unreduced->push_back(*axis);
     }
   }
-  if (const Node* inputs = fields.get("inputs")) backward.inputs = reader.texts(inputs);
+  if (const Node* inputs = fields.get("inputs")) {
+    if (inputs->text == "true" || inputs->text == "false")
+      reader.reject(*inputs, "globs of inputs, or [] for none");
+    backward.inputs = reader.texts(inputs);
+  }
   return backward;
 }
 
