@@ -17,9 +17,11 @@ import backwards
 
 FILE = MODELS / "backwards.py"
 PATCHES = ("skew", "skew_in_half", "skew_input", "unfreeze", "keep_stale_gradient", "add_nothing", "flip")
+PATCHES += ("channels_last", "shift_weight", "replace_weight", "nan_in_weight")
 X = {"x": {"shape": ["batch", "text", 16]}}
 BOTH = ["float32", "bfloat16"]
 STEP = {"step": f"{FILE}:sgd_step"}
+SPOILED = {"step": f"{FILE}:spoiled_step"}
 
 
 def case(backward=True, parallelize=None, config=None, keys=None, **matrix):
@@ -47,7 +49,24 @@ CORRECT = {
     "function": case(layout=[{}, {"dp": 2}], keys={"inputs": f"{FILE}:inputs"}),
     "backward-only-patch": case(patch="add_nothing", keys={"taps": "blocks"}),
     "relu": case(patch="flip", keys={"model": {"python": f"{FILE}:NearZero"}, "inputs": X}),
+    "two-steps": case({"step": f"{FILE}:two_steps"}, "ddp", layout={"dp": 2}),
+    "long-sums": case(
+        patch="channels_last",
+        keys={
+            "model": {"python": f"{FILE}:convolutions"},
+            "inputs": {"input": {"shape": ["batch", 3, 64, 64]}},
+        },
+    ),
 }
+WITH_LOSS = case(
+    {"step": f"{FILE}:accumulate"},
+    batch=4,
+    layout={"dp": 2},
+    keys={
+        "model": {"python": f"{FILE}:WithLoss", "parallelize": f"{FILE}:ddp"},
+        "inputs": X | {"target": X["x"]},
+    },
+)
 # By name: the case, its first divergence, and words of its reason.
 FAULTY = {
     "skew": (case(patch="skew", dtype="bfloat16"), "grad:blocks.0.up", "the forward agreed"),
@@ -64,18 +83,27 @@ FAULTY = {
         "over dp",
     ),
     "no-reduction": (case(STEP, layout={"dp": 2}), "grad:gain", "not averaged over dp"),
+    "input-under-dp": (case(STEP, "ddp", layout={"dp": 2}, patch="skew_input"), "grad:inputs.x", "too large"),
+    "replaced": (case(SPOILED, patch="replace_weight"), "update:blocks.1.up.weight", "the gradients agreed"),
+    "nan-update": (case(SPOILED, patch="nan_in_weight"), "update:blocks.1.up.weight", "the gradients agreed"),
+    "gradients-ignored": (
+        case(SPOILED, patch="shift_weight", keys={"check": {"ignore": "grad:*"}}),
+        "update:blocks.1.up.weight",
+        "the forward agreed",
+    ),
 }
 ERRORS = {
     "backward.step must call backward()": case({"step": f"{FILE}:forward_only"}),
     "no output depends on a parameter or input": case({"inputs": []}, config={"frozen": "all"}),
     "'y' in backward.inputs matches none": case({"inputs": "y"}),
     "check.ignore leaves no gradient": case(keys={"check": {"ignore": "grad:*"}}),
+    "NaN": case(config={"change": "nan"}),
 }
 
 
 @pytest.fixture(scope="module")
 def run(run_case, tmp_path_factory):
-    cases = CORRECT | {name: each[0] for name, each in FAULTY.items()}
+    cases = CORRECT | {"with-loss": WITH_LOSS} | {name: each[0] for name, each in FAULTY.items()}
     cases |= {f"error-{index}": each for index, each in enumerate(ERRORS.values())}
     return run_together(run_case, tmp_path_factory, cases)
 
@@ -84,6 +112,11 @@ def run(run_case, tmp_path_factory):
 def test_a_correct_backward_passes(run, name):
     for combination in run.select(case=name):
         assert share_compared(combination) == 1, combination["uncompared"]
+
+
+def test_a_step_may_return_its_share_of_a_loss_that_the_model_computes(run):
+    combination = run.one(case="with-loss")
+    assert combination["status"] == "pass", combination["reason"]
 
 
 @pytest.mark.parametrize("name", FAULTY)
@@ -150,7 +183,7 @@ def test_explain_replays_the_backward(lockstep, run):
     found = json.loads(result.stdout)
     assert [each["taps"] for each in found["replay"]["sources"]] == [["grad:blocks.0.up"]]
     assert {"grad:blocks.0.up.weight", "grad:inputs.x"} <= set(found["replay"]["inheritors"])
-    assert [each["name"] for each in found["patterns"]] == ["scale"]
+    assert [each["name"] for each in found["patterns"]] == ["scaled"]
 
 
 def test_diff_compares_gradients(lockstep, run):

@@ -137,8 +137,10 @@ std::string Comparison::why_gradients_are_untested() const {
   if (all == 0) return "check.ignore leaves no gradient of a parameter or input to compare";
   if (compared > 0 && static_cast<double>(compared) >= options_.check.min_compared * static_cast<double>(all))
     return "";
-  return fmt::format("only {} of {} gradients and updates were compared, as the rest are too noisy", compared,
-                     all);
+  return fmt::format(
+      "only {} of {} gradients and updates were compared, as the rest are too noisy; if the case uses "
+      "autocast, name an autocast patch as reference.patch",
+      compared, all);
 }
 
 }  // namespace lockstep

@@ -27,8 +27,11 @@ void GradientJudge::add(std::vector<RankPiece> pieces) {
     return;
   }
   for (RankPiece& each : pieces) {
-    const double scale = scales_.of(each, calls_.names(name));
-    scales_by_tap_[first_call_of(name)][each.rank / layout_.ranks_per_forward()].insert(scale);
+    const std::optional<double> found = scales_.of(each, calls_.names(name));
+    const double scale = found.value_or(1);
+    const int forward = each.rank / layout_.ranks_per_forward();
+    scales_by_tap_[first_call_of(name)][forward].insert(scale);
+    if (!found) assumed_.emplace(first_call_of(name), forward);
     each.piece.values = multiplied(each.piece.values, 1 / scale);
   }
   modules_.add(pieces);
@@ -43,11 +46,11 @@ void GradientJudge::flush(Range batch, TapMatcher& forward) {
   inputs_.flush(batch, scales);
   scales_.clear();
   scales_by_tap_.clear();
-  not_agreeing_.clear();
+  assumed_.clear();
 }
 
 // Returns the factors by which one forward's loss may be scaled, and with it the gradients of its inputs.
-// They are those under which the backward's first gradient agrees. Without parameters to show that a factor
+// They are those of the backward's first gradient that has any. Without parameters to show that a factor
 // is undone, or without such a gradient, only a mean over the forward's own samples is allowed.
 std::set<double> GradientJudge::loss_scales(int forward, Range batch) const {
   const Range own = split_range(batch.size(), layout_.batch_shards(), forward);
@@ -59,8 +62,7 @@ std::set<double> GradientJudge::loss_scales(int forward, Range batch) const {
   for (const std::string& tap : reference_.order()) {
     const auto found = scales_by_tap_.find(first_call_of(tap));
     if (found == scales_by_tap_.end() || !found->second.contains(forward)) continue;
-    // Its scale may be too hard to find, as that of a single column is.
-    if (not_agreeing_.contains(found->first) && found->second.at(forward) == std::set{1.0}) continue;
+    if (assumed_.contains({found->first, forward})) continue;
     std::set<double> scales = found->second.at(forward);
     if (reference_.notes().backward.trained.empty())
       std::erase_if(scales, [&](double scale) { return !of_means.contains(scale); });
@@ -78,11 +80,7 @@ void GradientJudge::mark_as_guessed(JudgedRows& judged) {
   judged.scale = scales.size() == 1 ? *scales.begin() : 0;
   judged.is_inferred |= judged.scale != 1;
   for (TapRow& row : judged.rows) {
-    if (row.state == TapState::pass) {
-      row.note.clear();
-    } else {
-      not_agreeing_.insert(first_call_of(row.tap));
-    }
+    if (row.state == TapState::pass) row.note.clear();
     if (judged.scale != 1)
       row.inferred +=
           fmt::format("{}scaled by {:.4g}", row.inferred.empty() ? "" : "; ", fmt::join(scales, " or "));

@@ -41,7 +41,8 @@ class GradientJudge final : private TapMatcher::Sink {
   GradientScales scales_;
   // By first_call_of(), and then by forward: the scales of a tap's pieces in this batch.
   std::map<std::string, std::map<int, std::set<double>>> scales_by_tap_;
-  std::set<std::string> not_agreeing_;
+  // The taps and forwards among those for which no scale was found, so that 1 was assumed.
+  std::set<std::pair<std::string, int>> assumed_;
   TapMatcher modules_;
   InputGradients inputs_;
   ParameterJudge parameters_;

@@ -51,11 +51,11 @@ void add_factors(const std::vector<double>& row, const Array& reference, int64_t
 
 }  // namespace
 
-double GradientScales::of(const RankPiece& piece, const std::vector<std::string>& calls) {
+std::optional<double> GradientScales::of(const RankPiece& piece, const std::vector<std::string>& calls) {
   const auto& [name, samples, placement, values] = piece.piece;
   const std::pair key(piece.rank, TapKey::parse(name).call);
   const auto known = scales_.find(key);
-  const double latest = known == scales_.end() ? 1 : known->second.latest;
+  const auto latest = known == scales_.end() ? std::nullopt : std::optional(known->second.latest);
   const int64_t width = values.shape().empty() ? 1 : values.shape().back();
   const bool is_settled = known != scales_.end() && layout_.ranks() == 1;
   if (is_settled || width < kMinColumns || calls.empty() || comparison_.options().check.rule == Rule::bitwise)
@@ -71,8 +71,8 @@ double GradientScales::of(const RankPiece& piece, const std::vector<std::string>
   }
   if (factors.empty()) return latest;
   // The rows of a gradient may all be parallel, as they are before a head with one output.
-  const double found =
-      std::ranges::min(factors, {}, [&](double factor) { return std::fabs(std::log(factor / latest)); });
+  const double found = std::ranges::min(
+      factors, {}, [&](double factor) { return std::fabs(std::log(factor / latest.value_or(1))); });
   if (known == scales_.end()) {
     const double first = nearest_fraction(found, tolerance / 2);
     return (scales_[key] = {first, first}).latest;

@@ -19,8 +19,9 @@ class GradientScales {
   GradientScales(const Layout& layout, StoredTaps& reference, const Comparison& comparison)
       : layout_(layout), reference_(reference), comparison_(comparison) {}
 
-  // `calls` are the names of the reference's calls of the piece's module.
-  double of(const RankPiece& piece, const std::vector<std::string>& calls);
+  // `calls` are the names of the reference's calls of the piece's module. Returns nothing until a factor of
+  // that rank and call is found.
+  std::optional<double> of(const RankPiece& piece, const std::vector<std::string>& calls);
   void clear() { scales_.clear(); }
 
  private:

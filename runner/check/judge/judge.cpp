@@ -6,6 +6,7 @@
 #include <utility>
 #include "cases/patch_precision.h"
 #include "cases/tap_name.h"
+#include "compare/array_math.h"
 #include "compare/batch_shapes.h"
 #include "core/suggestions.h"
 #include "inputs/warm_up.h"
@@ -184,8 +185,10 @@ void Judge::compare_batch_taps(std::vector<BatchTap> taps) {
     const Sources batch = batch_reference_(request);
     for (BatchTap& tap : taps) {
       std::optional<JudgedRows> judged = compare_with_batch(tap, batch, samples);
-      if (samples != own && judged && judged->rows.front().state != TapState::pass && !tap.summed.empty())
-        judged = compare_with_batch({tap.summed, tap.aligned, tap.rows}, batch, samples);
+      for (const RankPiece& reduced : tap.reduced) {
+        if (samples != own && judged && judged->rows.front().state != TapState::pass)
+          judged = compare_with_batch({{reduced}, tap.aligned, tap.rows}, batch, samples);
+      }
       if (!judged || (samples != own && judged->rows.front().state != TapState::pass)) continue;
       if (is_constant(tap.aligned.piece.name, samples, *sources_.reference, *batch.reference)) continue;
       tap.rows = std::move(*judged);
@@ -195,8 +198,8 @@ void Judge::compare_batch_taps(std::vector<BatchTap> taps) {
   for (BatchTap& tap : taps) record_and_store(tap.pieces, tap.aligned, std::move(tap.rows));
 }
 
-// A step that divides by the tokens of all ranks may return just its share of the loss.
-void Judge::sum_step_results() {
+// A step may return just its rank's share of the loss, or its rank's mean.
+void Judge::reduce_step_results() {
   std::map<std::pair<int64_t, std::string>, std::vector<BatchTap*>> by_batch;
   for (auto& [sample, taps] : batch_taps_) {
     for (BatchTap& tap : taps) {
@@ -212,9 +215,10 @@ void Judge::sum_step_results() {
       all.push_back(terms.size());
       terms.push_back({0, {.values = tap->aligned.assembly.versions.front().whole}});
     }
+    const Array sum = sum_of(terms, all);
     for (BatchTap* tap : taps) {
-      tap->summed = {tap->pieces.front()};
-      tap->summed.front().piece.values = sum_of(terms, all);
+      for (const double factor : {1.0, 1 / static_cast<double>(taps.size())})
+        tap->reduced.emplace_back(tap->pieces.front()).piece.values = multiplied(sum, factor);
     }
   }
 }
@@ -324,7 +328,7 @@ void Judge::merge_warm_up(Outcome& outcome) {
 
 Outcome Judge::finish(const RunNotes& /*notes*/) {
   if (matcher_) matcher_->flush();
-  if (has_step_) sum_step_results();
+  if (has_step_) reduce_step_results();
   for (auto& [sample, taps] : std::exchange(batch_taps_, {})) compare_batch_taps(std::move(taps));
   check_batch_layouts();
   Outcome outcome = comparison_.finish();

@@ -93,8 +93,8 @@ class Judge final : public PieceSink, private TapMatcher::Sink {
     std::vector<RankPiece> pieces;
     Aligned aligned;
     JudgedRows rows;
-    // For the result of a step under dp: its pieces with the sum over all forwards of the batch.
-    std::vector<RankPiece> summed;
+    // For the result of a step under dp: the sum and the mean over all forwards of the batch.
+    std::vector<RankPiece> reduced;
   };
 
   void add_by_position(const std::vector<RankPiece>& pieces, const Aligned& aligned,
@@ -105,7 +105,7 @@ class Judge final : public PieceSink, private TapMatcher::Sink {
   void record_and_store(const std::vector<RankPiece>& pieces, const Aligned& aligned, JudgedRows rows);
   std::optional<JudgedRows> compare_with_batch(const BatchTap& tap, const Sources& batch, Range samples);
   void compare_batch_taps(std::vector<BatchTap> taps);
-  void sum_step_results();
+  void reduce_step_results();
   void check_batch_layouts();
   void merge_warm_up(Outcome& outcome);
   std::function<void()> storing(const std::vector<RankPiece>& pieces, const Aligned& aligned, bool is_mapped);

@@ -5,6 +5,12 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn import functional
 
+CHANGES = {
+    "clone": torch.clone,
+    "mean": lambda gradient: gradient.mean(0).expand_as(gradient),
+    "nan": lambda gradient: gradient * torch.nan,
+}
+
 
 class Changed(torch.autograd.Function):
     @staticmethod
@@ -33,9 +39,7 @@ class Net(nn.Module):
         self.blocks = nn.Sequential(Block(), Block())
         self.gain = nn.Parameter(torch.ones(()))
         self.change = torch.clone
-        self.blocks[0].change = {"clone": torch.clone, "mean": lambda each: each.mean(0).expand_as(each)}[
-            change
-        ]
+        self.blocks[0].change = CHANGES[change]
         for name, weight in self.named_parameters():
             weight.requires_grad_(frozen != "all" and not name.startswith(frozen))
 
@@ -107,6 +111,63 @@ def sgd_step(model, given):
     optimizer.step()
     optimizer.zero_grad(set_to_none=False)
     return loss
+
+
+def two_steps(model, given):
+    sgd_step(model, given)
+    return sgd_step(model, given)
+
+
+def spoiled_step(model, given):
+    """An Adam step, after which the variant's `spoil` changes a layer."""
+    loss = model(**given).square().mean()
+    loss.backward()
+    torch.optim.Adam(model.parameters(), lr=0.01).step()
+    with torch.no_grad():
+        getattr(model, "spoil", id)(model.blocks[1].up)
+    return loss
+
+
+def shift_weight(model):
+    model.spoil = lambda layer: layer.weight.add_(0.001)
+
+
+def replace_weight(model):
+    model.spoil = lambda layer: setattr(layer, "weight", nn.Parameter(2 * layer.weight))
+
+
+def nan_in_weight(model):
+    model.spoil = lambda layer: layer.weight[0, 0].fill_(torch.nan)
+
+
+class WithLoss(Net):
+    def __init__(self):
+        super().__init__()
+        self.loss = nn.MSELoss()
+
+    def forward(self, x, target):
+        return self.loss(super().forward(x), target)
+
+
+def accumulate(model, given):
+    """Runs micro-batches of two, and returns this rank's share of the loss."""
+    chunks = list(zip(given["x"].split(2), given["target"].split(2), strict=True))
+    total = 0
+    for x, target in chunks:
+        loss = model(x, target) / len(chunks)
+        loss.backward()
+        total += loss.detach()
+    return total / dist.get_world_size()
+
+
+def convolutions():
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 3, padding=1), nn.SiLU(), nn.Conv2d(8, 8, 3, padding=1), nn.AdaptiveAvgPool2d(1)
+    )
+
+
+def channels_last(model):
+    model.to(memory_format=torch.channels_last)
 
 
 def forward_only(model, given):
