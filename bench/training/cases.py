@@ -69,6 +69,7 @@ _ENGINE: dict[str, tuple[dict[str, bool], str, list[Layout]]] = {
         "gradients",
         [
             *({"tp": 2}, {"tp": 4}, _SEQUENCE, {"ring": 2}, {"dp": 2}, {"pp": 2}, _with(_MICRO)),
+            *({"dp": 2, "tp": 2}, {"dp": 2, "pp": 2}, {"ring": 4}),
             *(_with({"checkpoint": "reentrant"}, tp=2), _with({"checkpoint": "plain"}, ring=2)),
             *(
                 _with({"sequence": True}, ring=2, tp=2),
@@ -83,7 +84,11 @@ _ENGINE: dict[str, tuple[dict[str, bool], str, list[Layout]]] = {
         "gradients",
         [{"tp": 2}, {"pp": 2}, _with({"checkpoint": "reentrant"}), {"dp": 2}],
     ),
-    "adam": ({}, "with_optimizer", [{"tp": 2}, {"dp": 2}, _ZERO, _with(_MICRO | {"sequence": True}, tp=2)]),
+    "adam": (
+        {},
+        "with_optimizer",
+        [{"tp": 2}, {"dp": 2}, {"pp": 2}, _ZERO, _with(_MICRO | {"sequence": True}, tp=2)],
+    ),
 }
 
 

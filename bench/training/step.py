@@ -107,11 +107,13 @@ def gradients(model: Any, inputs: dict[str, Tensor]) -> Tensor:
 
 
 def _clip(model: Any) -> None:
-    """Under `tp` and `dp` only."""
-    squares = [(name, weight.grad.double().square().sum()) for name, weight in model.named_parameters()]
+    """Not under `ep`. The last pipeline stage's copy of the tied embedding does not count."""
+    weights = [(name, weight) for name, weight in model.named_parameters() if name != "head.weight"]
+    squares = [(name, weight.grad.double().square().sum()) for name, weight in weights]
     sharded = torch.stack([each for name, each in squares if _is_sharded(name)]).sum()
     whole = torch.stack([each for name, each in squares if not _is_sharded(name)]).sum()
-    norm = (whole + (sharded if ENGINE.fault == "clipped_by_own_norm" else ENGINE.tp.sum(sharded))).sqrt()
+    of_stage = whole + (sharded if ENGINE.fault == "clipped_by_own_norm" else ENGINE.tp.sum(sharded))
+    norm = ENGINE.pp.sum(of_stage).sqrt()
     for weight in model.parameters():
         weight.grad *= (0.1 / norm).clamp(max=1)
 
