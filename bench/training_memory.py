@@ -82,8 +82,8 @@ def measure(depth: int, folder: Path) -> str:
     done.set()
     watcher.join()
     return (
-        f"{depth} blocks, {depth * WIDTH * WIDTH * 4 / 1e6:.0f} MB of weights: a plain step takes {float(plain):.0f} MB, "
-        f"the worker {max(peaks.values()):.0f} MB, and its rank {rank:.0f} MB"
+        f"{depth} blocks, {depth * WIDTH * WIDTH * 4 / 1e6:.0f} MB of weights: a plain step takes "
+        f"{float(plain):.0f} MB, the worker {max(peaks.values()):.0f} MB, and its rank {rank:.0f} MB"
     )
 
 

@@ -1,8 +1,8 @@
 """Counts the planted faults that lockstep and the usual rules catch and locate, and their false alarms.
 
 It exits 1 unless, on the built-in families, lockstep catches and locates every logic fault and passes every
-correct combination, and does the same on the training steps. The figures with jitter alone and on stock models
-are reported, and have no target.
+correct combination, and does the same on the training steps. The figures with jitter alone and on stock
+models are reported, and have no target.
 """
 
 import argparse

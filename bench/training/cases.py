@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from bench.small_models import Case
-from bench.stock.zoo_models import ZOO
 from bench.zoo import cases_of
 
 FOLDER = Path(__file__).resolve().parent

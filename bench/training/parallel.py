@@ -82,7 +82,7 @@ class _Collective(torch.autograd.Function):
 def collective(
     tensor: Tensor, forward: Callable[[Tensor], Tensor], backward: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    result: Tensor = _Collective.apply(tensor, forward, backward)
+    result: Tensor = _Collective.apply(tensor, forward, backward)  # type: ignore[no-untyped-call]
     return result
 
 

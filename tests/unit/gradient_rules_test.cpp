@@ -75,27 +75,33 @@ TEST(UpdateNoise, ForgivesAFewFlipsButNoSkippedStep) {
   EXPECT_TRUE(same_bits(without_rounding_flips(all(0), all(kSpacing), all(1)), all(0)));
 }
 
-// Each letter is a gradient in backward order: of a module (m), or of a parameter (p). Capitals are wrong.
-class GradientLocation : public testing::Test, public StoredTaps {
- protected:
-  const std::vector<std::string>& order() const override { return order_; }
+struct RandomTaps : StoredTaps {
+  const std::vector<std::string>& order() const override { return names; }
   std::optional<Array> tap(int64_t /*sample*/, const std::string& name) override {
-    const Array values(DType::float32, {8, 8});
+    Array values(DType::float32, {8, 8});
     RandomStream(0, name, 0).normal(0, 0, name == zero_tap ? 1e-8 : 1, values.as<float>());
     return values;
   }
 
+  std::vector<std::string> names;
+  std::string zero_tap;
+};
+
+// Each letter is a gradient in backward order: of a module (m), or of a parameter (p). Capitals are wrong.
+class GradientLocation : public testing::Test {
+ protected:
   Outcome outcome_of(std::string_view letters, bool is_own_fault = false) {
-    order_ = {"output"};
-    for (size_t i = 0; i < letters.size(); ++i) order_.push_back("grad:" + std::to_string(i));
-    MemoryTaps oracle(*this);
-    for (const std::string& name : order_)
-      oracle.put(0, name, multiplied(tap(0, name).value(), name == zero_tap ? 0 : 1));
-    Comparison comparison({}, *this, &oracle);
-    for (size_t i = 0; i < order_.size(); ++i) {
+    reference.names = {"output"};
+    for (size_t i = 0; i < letters.size(); ++i) reference.names.push_back("grad:" + std::to_string(i));
+    MemoryTaps oracle(reference);
+    for (const std::string& name : reference.names)
+      oracle.put(0, name, multiplied(reference.tap(0, name).value(), name == reference.zero_tap ? 0 : 1));
+    Comparison comparison({}, reference, &oracle);
+    for (size_t i = 0; i < reference.names.size(); ++i) {
       const char letter = i == 0 ? 'p' : letters[i - 1];
       const double factor = letter < 'a' ? wrong_by : 1;
-      const TapPiece piece{order_[i], {0, 1}, {}, multiplied(tap(0, order_[i]).value(), factor)};
+      const TapPiece piece{
+          reference.names[i], {0, 1}, {}, multiplied(reference.tap(0, reference.names[i]).value(), factor)};
       JudgedRows judged = comparison.assess(piece, assemble({{0, piece}}));
       if (letter == 'm' || letter == 'M') judged.doubt = Doubt::guessed;
       judged.is_own_fault = is_own_fault;
@@ -107,11 +113,8 @@ class GradientLocation : public testing::Test, public StoredTaps {
     return outcome_of(letters, is_own_fault).divergence.value_or(Divergence{"none"}).tap;
   }
 
-  std::string zero_tap;
+  RandomTaps reference;
   double wrong_by = -3;
-
- private:
-  std::vector<std::string> order_;
 };
 
 TEST_F(GradientLocation, ModulesAloneDecideNothing) {
@@ -131,7 +134,7 @@ TEST_F(GradientLocation, AWrongParameterIsTracedBackToWhereTheErrorsStart) {
 }
 
 TEST_F(GradientLocation, AGradientOfZeroIsComparedWithTheNoiseOfItsNeighbours) {
-  zero_tap = "grad:1";
+  reference.zero_tap = "grad:1";
   const Outcome other_rounding = outcome_of("pPp");
   EXPECT_FALSE(other_rounding.divergence);
   EXPECT_EQ(other_rounding.compared, 4);

@@ -26,11 +26,13 @@ class _Sum(torch.autograd.Function):
 
 def sum_in_forward(part: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:
     """For the result of a sharded layer. Each term gets the gradient of the sum."""
-    total: torch.Tensor = _Sum.apply(part, mesh, True)
+    total: torch.Tensor = _Sum.apply(part, mesh, True)  # type: ignore[no-untyped-call]
     return total
 
 
 def sum_in_backward(whole: torch.Tensor, mesh: DeviceMesh) -> torch.Tensor:
     """For a replicated input of a sharded layer, to which each rank adds a part of the gradient."""
-    same: torch.Tensor = _Sum.apply(whole, mesh, False) if whole.requires_grad else whole
+    if not whole.requires_grad:
+        return whole
+    same: torch.Tensor = _Sum.apply(whole, mesh, False)  # type: ignore[no-untyped-call]
     return same

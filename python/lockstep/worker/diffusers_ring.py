@@ -89,7 +89,7 @@ def _patch_native_backward(dispatch: Any, note: Callable[[str], None]) -> None:
 
 
 def _add_flash_kernels(note: Callable[[str], None]) -> None:
-    """The `_native_flash` back end calls two CUDA operators. torch has both for the CPU, under other names."""
+    """The `_native_flash` back end calls two CUDA operators. torch has their CPU forms under other names."""
 
     def forward(
         query: Any,

@@ -58,7 +58,7 @@ class InputFunction:
         return widened
 
     def sample_axes(self, sample: int) -> dict[str, int | None]:
-        """By name: the axis on which a tensor stacks its samples, or None if they share it. Others are absent."""
+        """By name: the axis of a tensor's samples, or None if they share it. Other tensors are absent."""
         one, two = (dict(named_tensors(self._call([sample] * count, self._seed))) for count in (1, 2))
         axes: dict[str, int | None] = {}
         for name in one.keys() & two.keys():

@@ -26,7 +26,7 @@ def hash_operators(forward: Callable[[], object]) -> tuple[int, object]:
 
 
 def hash_values(model: torch.nn.Module, result: object, mesh: DeviceMesh) -> int:
-    """Hashes sums of the weights, their gradients and the result, which are cheaper to fetch than their bytes."""
+    """Hashes sums of the weights, gradients and result, which are cheaper to fetch than their bytes."""
     sums = []
     parts = (part.tensor for part in Result(TapKey(OUTPUT), result).parts())
     gradients = (each.grad for each in model.parameters() if each.grad is not None)

@@ -22,7 +22,9 @@ class _Substitute(torch.autograd.Function):
 
 def with_local_values(tensor: torch.Tensor, local: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     """Returns a tensor or DTensor like `tensor`, with `values` in place of its local part `local`."""
-    substitute: torch.Tensor = _Substitute.apply(tensor, lambda: _rebuilt(tensor, local, values))
+    substitute: torch.Tensor = _Substitute.apply(  # type: ignore[no-untyped-call]
+        tensor, lambda: _rebuilt(tensor, local, values)
+    )
     return substitute
 
 

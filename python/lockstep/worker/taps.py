@@ -266,8 +266,14 @@ class Taps:
             placements |= rule(part.position or 0, local)
         self.latest = part.name
         stage = self._stages.number if is_stage_result else None
-        message = {"kind": "tap", "name": part.name, "row": part.row, "spreads": placements, "stage": stage}
-        message |= details
+        message = {
+            "kind": "tap",
+            "name": part.name,
+            "row": part.row,
+            "spreads": placements,
+            "stage": stage,
+            **details,
+        }
         if not self._intervenes:
             self._sender.send(message, local)
             return tensor
@@ -285,7 +291,7 @@ class Taps:
 
 def _is_recomputing() -> bool:
     """True while activation checkpointing runs a part of the forward again, inside the backward."""
-    return torch._C._current_graph_task_id() != -1  # type: ignore[attr-defined,no-any-return]
+    return torch._C._current_graph_task_id() != -1
 
 
 def _outside_compiler(hook: Callable[..., Any]) -> Callable[..., Any]:

@@ -179,12 +179,8 @@ class WeightFinder {
 
   WeightMap by_value(View view) const {
     const Array reference = view == View::flat ? seen_as(view, reference_) : reference_;
-    WeightMap map{view,
-                  reference.shape(),
-                  {},
-                  view == View::same   ? "found by its values"
-                  : view == View::flat ? "flattened"
-                                       : "transposed"};
+    WeightMap map{view, reference.shape(), {}, view == View::flat ? "flattened" : "found by its values"};
+    if (view == View::transposed) map.description = "transposed";
     for (const RankPiece& each : pieces_) {
       const Array piece = seen_as(view, each.piece.values);
       const auto find = view == View::flat ? find_flat_overlap : find_along_one_axis;

@@ -169,8 +169,10 @@ std::optional<std::vector<MeshAxis>> grid_of(const std::vector<RankPiece>& piece
 std::vector<std::vector<NamedAxis>> subsets_of(const std::vector<NamedAxis>& axes) {
   std::vector<std::vector<NamedAxis>> subsets(1);
   for (const NamedAxis& axis : axes) {
-    for (size_t i = 0, count = subsets.size(); axis.degree > 1 && i < count; ++i)
-      subsets.emplace_back(std::vector(subsets[i])).push_back(axis);
+    for (size_t i = 0, count = subsets.size(); axis.degree > 1 && i < count; ++i) {
+      subsets.push_back(subsets[i]);
+      subsets.back().push_back(axis);
+    }
   }
   std::ranges::stable_sort(subsets, {}, &std::vector<NamedAxis>::size);
   return subsets;

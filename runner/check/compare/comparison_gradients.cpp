@@ -85,7 +85,8 @@ void Comparison::resolve_gradients() {
   const Range samples{0, options_.samples};
   int64_t balance = 0;
   int64_t best = 0;
-  for (size_t place = start; looks_back && place-- > 0 && !is_forward(order_[place]);) {
+  for (size_t end = start; looks_back && end > 0 && !is_forward(order_[end - 1]); --end) {
+    const size_t place = end - 1;
     const auto row = rows_.lower_bound({place, 0});
     if (has_diverged(order_[place], samples)) {
       ++balance;

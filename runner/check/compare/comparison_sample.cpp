@@ -158,6 +158,12 @@ std::vector<int> ranks_at_fault(const SampleCheck& check, const Assembly& assemb
   return {ranks.begin(), ranks.end()};
 }
 
+// The limit for a gradient of a few numbers may be so wide that it allows the opposite sign.
+bool passes_by_a_wide_limit(const std::string& tap, const Finding& finding) {
+  return phase_of(tap) == Phase::gradient && finding.state == TapState::pass &&
+         finding.figures.relative_error > kMostlyNoise && !is_mostly_noise(finding.figures);
+}
+
 }  // namespace
 
 TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembly, int64_t sample,
@@ -178,10 +184,8 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   row.variant_shape = view.values().shape();
   if (!reference || !have_same_shape(*reference, view.values())) {
     row.figures.variant = summarise(view.real_part(view.values()));
-    if (!reference) {
-      row.note = "the reference has no such tap";
-      return row;
-    }
+    row.note = "the reference has no such tap";
+    if (!reference) return row;
     row.figures.reference = summarise(*reference);
     row.note =
         fmt::format("it is {} where the reference is {}", describe(view.values()), describe(*reference));
@@ -218,11 +222,8 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
     worst = {TapState::pass, worst.figures};
     worst.figures.noise_ratio = kNoFigure;
   }
-  // The limit for a gradient of a few numbers may be so wide that it allows the opposite sign.
-  if (const Figures& figures = worst.figures;
-      phase_of(piece.name) == Phase::gradient && worst.state == TapState::pass &&
-      figures.relative_error > kMostlyNoise && !is_mostly_noise(figures))
-    worst = {TapState::inconclusive, figures, "its noise allows an error of over half its size"};
+  if (passes_by_a_wide_limit(piece.name, worst))
+    worst = {TapState::inconclusive, worst.figures, "its noise allows an error of over half its size"};
   row.state = worst.state;
   row.figures = worst.figures;
   row.note = worst.note;

@@ -54,6 +54,10 @@ void InputGradients::flush(Range batch, const std::vector<std::set<double>>& sca
       if (!own.empty()) compare(own, {first, first + ranks}, scales.at(first / ranks));
     }
   }
+  report_missing(batch);
+}
+
+void InputGradients::report_missing(Range batch) {
   for (const std::string& name : reference_.order()) {
     for (int64_t sample = batch.begin; is_input_gradient(name) && sample < batch.end; ++sample) {
       const Range one{sample, sample + 1};

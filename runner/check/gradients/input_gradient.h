@@ -21,6 +21,7 @@ class InputGradients {
   void flush(Range batch, const std::vector<std::set<double>>& scales);
 
  private:
+  void report_missing(Range batch);
   void compare(const std::vector<RankPiece>& given, Range ranks, const std::set<double>& scales);
 
   const Layout& layout_;

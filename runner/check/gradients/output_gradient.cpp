@@ -53,6 +53,7 @@ std::optional<Array> OutputGradients::of(const TapPiece& output) {
   const int ranks = aligner_.layout().ranks_per_forward();
   const TapPiece blank{output.name, output.samples, {}, Array::zeros(dtype, output.values.shape())};
   std::vector<RankPiece> pieces;
+  pieces.reserve(ranks);
   for (int i = 0; i < ranks; ++i) pieces.push_back({(rank_ / ranks * ranks) + i, blank});
   const std::optional<Aligned> aligned =
       shape == Shape{-1} ? std::nullopt : aligner_.by_shape(pieces, shape, padding);

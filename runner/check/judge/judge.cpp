@@ -171,6 +171,18 @@ std::optional<JudgedRows> Judge::compare_with_batch(const BatchTap& tap, const S
   return judged;
 }
 
+// Returns rows only if the tap, or one of its reductions, agrees with the reference on the samples of all
+// ranks.
+std::optional<JudgedRows> Judge::match_all_ranks(const BatchTap& tap, const Sources& batch, Range samples) {
+  std::vector<BatchTap> forms{tap};
+  for (const RankPiece& reduced : tap.reduced) forms.push_back({{reduced}, tap.aligned, tap.rows});
+  for (const BatchTap& form : forms) {
+    std::optional<JudgedRows> judged = compare_with_batch(form, batch, samples);
+    if (judged && judged->rows.front().state == TapState::pass) return judged;
+  }
+  return std::nullopt;
+}
+
 // The taps are all from one forward. Under dp they may belong to its own samples or to those of all ranks.
 void Judge::compare_batch_taps(std::vector<BatchTap> taps) {
   const Range own = taps.front().aligned.piece.samples;
@@ -184,12 +196,9 @@ void Judge::compare_batch_taps(std::vector<BatchTap> taps) {
     if (samples.size() == 1 || request.taps.empty()) continue;
     const Sources batch = batch_reference_(request);
     for (BatchTap& tap : taps) {
-      std::optional<JudgedRows> judged = compare_with_batch(tap, batch, samples);
-      for (const RankPiece& reduced : tap.reduced) {
-        if (samples != own && judged && judged->rows.front().state != TapState::pass)
-          judged = compare_with_batch({{reduced}, tap.aligned, tap.rows}, batch, samples);
-      }
-      if (!judged || (samples != own && judged->rows.front().state != TapState::pass)) continue;
+      std::optional<JudgedRows> judged =
+          samples == own ? compare_with_batch(tap, batch, samples) : match_all_ranks(tap, batch, samples);
+      if (!judged) continue;
       if (is_constant(tap.aligned.piece.name, samples, *sources_.reference, *batch.reference)) continue;
       tap.rows = std::move(*judged);
       whole_batch_taps_.insert(tap.aligned.piece.name);

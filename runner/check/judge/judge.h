@@ -104,6 +104,7 @@ class Judge final : public PieceSink, private TapMatcher::Sink {
   TapResult record(const Aligned& aligned, JudgedRows rows);
   void record_and_store(const std::vector<RankPiece>& pieces, const Aligned& aligned, JudgedRows rows);
   std::optional<JudgedRows> compare_with_batch(const BatchTap& tap, const Sources& batch, Range samples);
+  std::optional<JudgedRows> match_all_ranks(const BatchTap& tap, const Sources& batch, Range samples);
   void compare_batch_taps(std::vector<BatchTap> taps);
   void reduce_step_results();
   void check_batch_layouts();

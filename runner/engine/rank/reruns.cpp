@@ -56,8 +56,8 @@ void keep_gradients(const Execution& execution, RunNotes notes, MemoryTaps& kept
   const auto keep = [&](const TapPiece& tap) {
     if (!is_input_gradient(tap.name) && !notes.backward.trained.contains(in_phase(Phase::forward, tap.name)))
       return;
-    if ((bytes += tap.values.bytes().size()) > kMaxBytes)
-      throw SubjectFailed("its gradients in float64 are too large to keep", false);
+    bytes += tap.values.bytes().size();
+    if (bytes > kMaxBytes) throw SubjectFailed("its gradients in float64 are too large to keep", false);
     for (int64_t i = 0; i < tap.samples.size(); ++i)
       kept.put(tap.samples.begin + i, tap.name,
                SampleView(tap.values, tap.placement, tap.samples.size(), i).values());
@@ -66,6 +66,35 @@ void keep_gradients(const Execution& execution, RunNotes notes, MemoryTaps& kept
   ReferenceBackward{model, execution.alone(),    execution.run().backward.value(), keep,
                     {},    execution.start_clock}
       .run(notes);
+}
+
+// Runs the reference in float64, with its backward if `tap` is from that.
+void keep_reference(const Execution& execution, const std::string& tap, const RunNotes& notes,
+                    MemoryTaps& kept) {
+  // Beyond this, only the outputs and `tap` are kept.
+  constexpr size_t kMaxBytesKept = size_t{1} << 30U;
+  size_t bytes = 0;
+  const auto keep = [&](const TapPiece& piece) {
+    bytes += piece.values.bytes().size();
+    if (bytes < kMaxBytesKept || piece.name == tap || is_output(piece.name))
+      kept.put(piece.samples.begin, piece.name, piece.values);
+  };
+  ForwardOptions options;
+  options.structure = notes.structure;
+  {
+    ReferenceAlone reference(execution, in_float64(execution.reference));
+    for (int64_t sample = 0; sample < execution.model.test_case->samples; ++sample)
+      reference.forward({sample, sample + 1}, false, options, keep);
+  }
+  if (!is_forward(tap)) keep_gradients(execution, notes, kept);
+}
+
+// Collective. State that leaks between requests is no rounding, so the requests must be the same as before.
+void warm_up_as_before(const Model& variant, Subject& subject, RunGroup& group) {
+  if (!variant.test_case->patches.at(variant.cell.patch).check.warm_up) return;
+  Heartbeat heartbeat(group);
+  variant.forward(subject, group.rank(), variant.batch(0), {&heartbeat}, true);
+  heartbeat.finish();
 }
 
 }  // namespace
@@ -136,32 +165,19 @@ RecordedChoices record_choices(const Execution& execution, const std::filesystem
 
 std::optional<bool> agrees_in_float64(const Execution& execution, const std::string& tap,
                                       const RunNotes& notes) {
-  // Beyond this, only the outputs and `tap` are kept.
-  constexpr size_t kMaxBytesKept = size_t{1} << 30U;
   RunGroup& group = execution.group();
   const Model variant = in_float64(execution.model);
   const Case& test_case = *variant.test_case;
   const std::shared_ptr<StoredTaps> stored =
       group.rank() == 0 ? execution.recording.open(execution.run().reference) : nullptr;
   const auto exact = stored ? std::make_shared<MemoryTaps>(*stored) : nullptr;
-  size_t bytes = 0;
-  const auto keep = [&](const TapPiece& piece) {
-    bytes += piece.values.bytes().size();
-    if (bytes < kMaxBytesKept || piece.name == tap || is_output(piece.name))
-      exact->put(piece.samples.begin, piece.name, piece.values);
-  };
   ForwardOptions options;
   options.structure = notes.structure;
   const bool has_backward = !is_forward(tap);
 
   Outcome outcome;
   const auto run = [&] {
-    if (exact) {
-      ReferenceAlone reference(execution, in_float64(execution.reference));
-      for (int64_t sample = 0; sample < test_case.samples; ++sample)
-        reference.forward({sample, sample + 1}, false, options, keep);
-    }
-    if (exact && has_backward) keep_gradients(execution, notes, *exact);
+    if (exact) keep_reference(execution, tap, notes, *exact);
     group.share("");
     execution.start_clock();
     // With the reference as its own jitter, the limit is about one rounding in float32.
@@ -186,12 +202,7 @@ std::optional<bool> agrees_in_float64(const Execution& execution, const std::str
     taps.pass_on_incomplete();
     options.taps = &taps;
     std::unique_ptr<Subject> subject = variant.load(group);
-    // State that leaks between requests is no rounding, so the requests must be the same as before.
-    if (test_case.patches.at(variant.cell.patch).check.warm_up) {
-      Heartbeat heartbeat(group);
-      variant.forward(*subject, group.rank(), variant.batch(0), {&heartbeat}, true);
-      heartbeat.finish();
-    }
+    warm_up_as_before(variant, *subject, group);
     std::optional<OutputGradients> gradients;
     if (has_backward)
       options.backward =
@@ -208,10 +219,10 @@ std::optional<bool> agrees_in_float64(const Execution& execution, const std::str
   };
   if (try_on_all_ranks(group, run)) return std::nullopt;
   if (outcome.divergence) return outcome.divergence->is_rounding;
-  const auto lacks = [&](const std::vector<std::string>& taps) { return std::ranges::count(taps, tap) == 0; };
   // The gradients of modules were not kept, but the ones that decide all agree.
   if (has_backward) return outcome.untested.empty();
-  return lacks(outcome.unaligned) && lacks(outcome.missing) && lacks(outcome.inconclusive);
+  return std::ranges::none_of(std::array{outcome.unaligned, outcome.missing, outcome.inconclusive},
+                              [&](const auto& taps) { return std::ranges::count(taps, tap) > 0; });
 }
 
 }  // namespace lockstep

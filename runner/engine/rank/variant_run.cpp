@@ -55,6 +55,16 @@ void excuse_unlike_gradients(RunGroup& group, const std::string& own_problem, Ou
   outcome.untested = problem;
 }
 
+void add_notes_on_step(const Case& test_case, const Cell& cell, Outcome& outcome) {
+  const bool is_plain = cell.patch == test_case.reference.patch && cell.layout == Layout();
+  if (test_case.has_step() && is_plain && cell.batch > 1 && outcome.divergence &&
+      is_forward(outcome.divergence->tap))
+    outcome.divergence->detail +=
+        "; the reference ran this step on each sample alone, so its forward must not depend on the batch";
+  if (samples_run(test_case, cell) < test_case.samples)
+    outcome.basis.left_out.emplace_back("the last batch, which has too few samples for a step on every rank");
+}
+
 // Collective. `notes` are the reference's.
 VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Json& choices) {
   const Recording& recording = execution.recording;
@@ -142,13 +152,7 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
     std::ranges::copy_if(report.left_out, std::back_inserter(left_out),
                          [&](const std::string& part) { return std::ranges::count(left_out, part) == 0; });
   }
-  const bool is_plain = run.cell.patch == test_case.reference.patch && run.cell.layout == Layout();
-  if (test_case.has_step() && is_plain && run.cell.batch > 1 && outcome.divergence &&
-      is_forward(outcome.divergence->tap))
-    outcome.divergence->detail +=
-        "; the reference ran this step on each sample alone, so its forward must not depend on the batch";
-  if (samples_run(test_case, run.cell) < test_case.samples)
-    left_out.emplace_back("the last batch, which has too few samples for a step on every rank");
+  add_notes_on_step(test_case, run.cell, outcome);
   if (gradients) excuse_unlike_gradients(group, gradients->problem(), outcome);
   if (check_for(model).warm_up && !notes.has_warm_up)
     left_out.emplace_back("the warm-up request, which the reference failed to run");

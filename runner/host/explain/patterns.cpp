@@ -117,12 +117,11 @@ std::optional<Pattern> only_rounding(const DivergedTap& diverged, const ErrorReg
   if (!(size <= (diverged.run.twin_agreed ? kMaxRatioWithTwin : 4)) ||
       std::ranges::any_of(fits, explains_much))
     return std::nullopt;
+  const std::string wider = diverged.tolerance.epsilon < 1e-4 ? "float64" : "float32";
   return Pattern{"rounding",
                  fmt::format("the error is {:.2g} times the rounding of {}, has no known structure{}", size,
                              name_of(diverged.front().dtype),
-                             !diverged.run.twin_agreed           ? ""
-                             : diverged.tolerance.epsilon < 1e-4 ? ", and is gone in float64"
-                                                                 : ", and is gone in float32")};
+                             diverged.run.twin_agreed ? ", and is gone in " + wider : "")};
 }
 
 }  // namespace
