@@ -84,6 +84,7 @@ FAULTY = {
     ),
     "no-reduction": (case(STEP, layout={"dp": 2}), "grad:gain", "not averaged over dp"),
     "input-under-dp": (case(STEP, "ddp", layout={"dp": 2}, patch="skew_input"), "grad:inputs.x", "too large"),
+    "loss": (case({"step": f"{FILE}:average_twice"}, "ddp", layout={"dp": 2}), "output", "noise ratio"),
     "replaced": (case(SPOILED, patch="replace_weight"), "update:blocks.1.up.weight", "the gradients agreed"),
     "nan-update": (case(SPOILED, patch="nan_in_weight"), "update:blocks.1.up.weight", "the gradients agreed"),
     "gradients-ignored": (

@@ -78,13 +78,14 @@ TEST(UpdateNoise, ForgivesAFewFlipsButNoSkippedStep) {
 struct RandomTaps : StoredTaps {
   const std::vector<std::string>& order() const override { return names; }
   std::optional<Array> tap(int64_t /*sample*/, const std::string& name) override {
-    Array values(DType::float32, {8, 8});
+    const Array values(DType::float32, {name == small_tap ? 1 : 8, 8});
     RandomStream(0, name, 0).normal(0, 0, name == zero_tap ? 1e-8 : 1, values.as<float>());
-    return values;
+    return multiplied(values, name == small_tap ? 1e-4 : 1);
   }
 
   std::vector<std::string> names;
   std::string zero_tap;
+  std::string small_tap;
 };
 
 // Each letter is a gradient in backward order: of a module (m), or of a parameter (p). Capitals are wrong.
@@ -131,6 +132,12 @@ TEST_F(GradientLocation, AWrongParameterIsTracedBackToWhereTheErrorsStart) {
   EXPECT_EQ(first_of("mMP", true), "grad:2");
   EXPECT_THAT(outcome_of("MP").divergence.value().detail, HasSubstr("then grad:1 differs"));
   EXPECT_THAT(outcome_of("mP").divergence.value().detail, HasSubstr("the forward agreed"));
+}
+
+TEST_F(GradientLocation, LargeNeighboursDoNotHideAnErrorInEightSmallNumbers) {
+  reference.small_tap = "grad:1";
+  wrong_by = 1.001;
+  EXPECT_EQ(first_of("pPp"), "grad:1");
 }
 
 TEST_F(GradientLocation, AGradientOfZeroIsComparedWithTheNoiseOfItsNeighbours) {

@@ -68,6 +68,11 @@ std::optional<double> Comparison::ratio_to_neighbours(const std::string& tap, in
         row->second.figures.relative_error < tolerance.inconclusive_above * tolerance.coarsening)
       errors.push_back(row->second.figures.relative_error);
   }
+  // The more numbers there are, the less they can all be small by chance.
+  constexpr double kOdds = 1e4;
+  if (!is_noise)
+    size = std::min(size,
+                    figures.reference.mean_abs * std::pow(kOdds, 1 / static_cast<double>(figures.elements)));
   const double noise = size * std::max(tolerance.epsilon, errors.empty() ? 0 : median_of(errors));
   const double largest = std::max(-figures.reference.min, figures.reference.max);
   // A large gradient that is mostly noise stays inconclusive.

@@ -224,6 +224,12 @@ void Judge::reduce_step_results() {
       all.push_back(terms.size());
       terms.push_back({0, {.values = tap->aligned.assembly.versions.front().whole}});
     }
+    // Equal values are already reduced. In half precision they may be equal by chance.
+    const Array& first = terms.front().piece.values;
+    const auto is_same = [&](const RankPiece& each) {
+      return std::ranges::equal(each.piece.values.bytes(), first.bytes());
+    };
+    if (!is_half(first.dtype()) && std::ranges::all_of(terms, is_same)) continue;
     const Array sum = sum_of(terms, all);
     for (BatchTap* tap : taps) {
       for (const double factor : {1.0, 1 / static_cast<double>(taps.size())})

@@ -160,6 +160,12 @@ def accumulate(model, given):
     return total / dist.get_world_size()
 
 
+def average_twice(model, given):
+    loss = sgd_step(model, given).detach()
+    dist.all_reduce(loss)
+    return loss / dist.get_world_size() ** 2
+
+
 def convolutions():
     return nn.Sequential(
         nn.Conv2d(3, 8, 3, padding=1), nn.SiLU(), nn.Conv2d(8, 8, 3, padding=1), nn.AdaptiveAvgPool2d(1)
