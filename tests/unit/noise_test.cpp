@@ -162,15 +162,6 @@ TEST(Jitter, JudgesATapWhoseOracleIsFarAway) {
   EXPECT_EQ(judged(noisy_tap(shape, DType::bfloat16, 100, 4), 0.5).state, TapState::diverged);
 }
 
-class NoTaps final : public StoredTaps {
- public:
-  const std::vector<std::string>& order() const override { return order_; }
-  std::optional<Array> tap(int64_t /*sample*/, const std::string& /*name*/) override { return std::nullopt; }
-
- private:
-  std::vector<std::string> order_;
-};
-
 TEST(Jitter, RunsOnlyWhereTheOracleFallsShort) {
   const NoTaps none;
   const auto need = [&](double noise, double expert) {

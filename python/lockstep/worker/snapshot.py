@@ -18,12 +18,11 @@ class Snapshot:
         return key in self._saved
 
     def save(self, key: Hashable, tensor: torch.Tensor) -> None:
-        if key not in self._saved or self._saved[key][1:] != (tensor.dtype, tensor.shape):
-            pages = 1 + tensor.numel() * tensor.dtype.itemsize // mmap.ALLOCATIONGRANULARITY
-            # A full disk is an error here. A write to mapped memory would only get a signal.
-            os.posix_fallocate(self._file.fileno(), self._size, pages * mmap.ALLOCATIONGRANULARITY)
-            self._saved[key] = (self._size, tensor.dtype, tensor.shape)
-            self._size += pages * mmap.ALLOCATIONGRANULARITY
+        pages = 1 + tensor.numel() * tensor.dtype.itemsize // mmap.ALLOCATIONGRANULARITY
+        # A full disk is an error here. A write to mapped memory would only get a signal.
+        os.posix_fallocate(self._file.fileno(), self._size, pages * mmap.ALLOCATIONGRANULARITY)
+        self._saved[key] = (self._size, tensor.dtype, tensor.shape)
+        self._size += pages * mmap.ALLOCATIONGRANULARITY
         self.read(key).copy_(tensor)
 
     def read(self, key: Hashable) -> torch.Tensor:

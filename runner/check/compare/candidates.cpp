@@ -178,6 +178,12 @@ std::vector<std::vector<NamedAxis>> subsets_of(const std::vector<NamedAxis>& axe
   return subsets;
 }
 
+double ranks_along(const std::vector<NamedAxis>& axes) {
+  double ranks = 1;
+  for (const NamedAxis& axis : axes) ranks *= axis.degree;
+  return ranks;
+}
+
 Array sum_of(const std::vector<RankPiece>& pieces, const std::vector<size_t>& indices) {
   const Array& first = pieces[indices.front()].piece.values;
   const DType wide = is_complex(first.dtype()) ? DType::complex128 : DType::float64;

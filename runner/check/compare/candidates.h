@@ -31,6 +31,8 @@ std::optional<std::vector<MeshAxis>> grid_of(const std::vector<RankPiece>& piece
                                              const std::vector<NamedAxis>& axes);
 // Each subset of `axes`, the smaller ones first.
 std::vector<std::vector<NamedAxis>> subsets_of(const std::vector<NamedAxis>& axes);
+// The product of their degrees.
+double ranks_along(const std::vector<NamedAxis>& axes);
 
 // The Shards of all ranks for one tensor axis.
 struct AxisSplit {

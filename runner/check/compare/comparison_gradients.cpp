@@ -29,8 +29,9 @@ std::vector<Array> Comparison::noisy_copies(const TapPiece& tap) const {
 // any error, and another one by one. Returns the relative error of the latter, or 0 for any other tap.
 double Comparison::noise_of_sum(const std::string& tap, const Shape& shape) const {
   constexpr double kMostNoise = 1e-4;
+  if (is_forward(tap)) return 0;
   const std::string name = in_phase(Phase::forward, tap);
-  if (is_forward(tap) || !reference_.notes().backward.trained.contains(name)) return 0;
+  if (!reference_.notes().backward.trained.contains(name)) return 0;
   // Without a tap of its own module, the largest result of any stands in for it.
   const auto module = places_.find(name.substr(0, name.rfind('.')));
   const bool is_tapped = module != places_.end();

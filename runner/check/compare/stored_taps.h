@@ -68,6 +68,16 @@ class StoredTaps {
   virtual const RunNotes& notes() const;
 };
 
+// A run without taps, padding or notes.
+class NoTaps final : public StoredTaps {
+ public:
+  const std::vector<std::string>& order() const override { return order_; }
+  std::optional<Array> tap(int64_t /*sample*/, const std::string& /*name*/) override { return std::nullopt; }
+
+ private:
+  std::vector<std::string> order_;
+};
+
 // Taps that are held in memory, with the weights, padding and notes of `like`, which must outlive them.
 class MemoryTaps final : public StoredTaps {
  public:

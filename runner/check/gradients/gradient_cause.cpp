@@ -84,8 +84,7 @@ std::string scale_cause(const TapPiece& piece, const Assembly& assembly, const J
   const char* how = size > 1 ? "too large" : "too small";
   const double factor = std::max(size, 1 / size);
   for (const std::vector<NamedAxis>& axes : subsets_of(layout.axes())) {
-    double ranks = 1;
-    for (const NamedAxis& axis : axes) ranks *= axis.degree;
+    const double ranks = ranks_along(axes);
     if (std::fabs(ranks - factor) < 1e-9)
       return fmt::format("it is {} by the number of ranks, {}", how, ranks);
   }

@@ -78,8 +78,7 @@ std::optional<double> GradientScales::of(const RankPiece& piece, const std::vect
     return (scales_[key] = {first, first}).latest;
   }
   for (const std::vector<NamedAxis>& axes : subsets_of(layout_.axes())) {
-    double ranks = 1;
-    for (const NamedAxis& axis : axes) ranks *= axis.degree;
+    const double ranks = ranks_along(axes);
     for (const double allowed : {known->second.first * ranks, known->second.first / ranks}) {
       if (std::fabs(found - allowed) <= tolerance * allowed) return known->second.latest = allowed;
     }

@@ -12,15 +12,6 @@
 namespace lockstep {
 namespace {
 
-class NoTaps final : public StoredTaps {
- public:
-  const std::vector<std::string>& order() const override { return order_; }
-  std::optional<Array> tap(int64_t /*sample*/, const std::string& /*name*/) override { return std::nullopt; }
-
- private:
-  std::vector<std::string> order_;
-};
-
 Array with_zero_padding(const Array& values, const std::vector<PaddedAxis>& padded) {
   if (padded.empty()) return values;
   const Array positions(DType::int64, values.shape());
@@ -79,8 +70,7 @@ std::optional<Array> OutputGradients::of(const TapPiece& output) {
       std::ranges::any_of(aligner_.padded_axes_of(output, shape, padding), is_trimmed)) {
     problem_ = fmt::format(
         "'backward: true' cannot give '{}' the reference's gradient, as it is sharded unevenly, or is "
-        "sharded or trimmed "
-        "and no plain stack of samples; compute a loss in backward.step",
+        "sharded or trimmed and no plain stack of samples; compute a loss in backward.step",
         output.name);
   }
   return random(output.name, output.samples.begin, output.values.shape(), dtype);

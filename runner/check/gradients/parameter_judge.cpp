@@ -78,7 +78,7 @@ void ParameterJudge::add(const ParameterGroup& group, Range batch) {
     } else if (phase == Phase::gradient) {
       gradient = compare_gradient(tap, members, maps);
     } else {
-      compare_update(tap, members, maps, gradient);
+      compare_update(tap, members, maps, weight.value(), gradient);
     }
   }
   if (!maps.empty()) previous_ = maps.front();
@@ -143,16 +143,15 @@ void ParameterJudge::note_scale(const TapPiece& expected, const JoinedShards& jo
 }
 
 void ParameterJudge::compare_update(const TapPiece& expected, const Members& members,
-                                    const std::vector<WeightMap>& maps,
+                                    const std::vector<WeightMap>& maps, const Array& weight,
                                     const std::optional<Array>& gradient) {
-  const std::string name = in_phase(Phase::forward, expected.name);
   const Summary steps = summarise(expected.values);
   largest_step_ = std::max({largest_step_, -steps.min, steps.max});
   const auto without_noise = [&](Assembly assembly) {
     if (comparison_.options().check.rule != Rule::calibrated) return assembly;
     for (Version& version : assembly.versions)
-      version.whole = without_rounding_flips(version.whole, expected.values, reference_.weight(name).value());
-    TapPiece theirs{in_phase(Phase::gradient, name), expected.samples};
+      version.whole = without_rounding_flips(version.whole, expected.values, weight);
+    TapPiece theirs{in_phase(Phase::gradient, expected.name), expected.samples};
     const std::optional<Array> values = reference_.tap(theirs.samples.begin, theirs.name);
     if (!values) return assembly;
     theirs.values = *values;

@@ -30,7 +30,7 @@ class ParameterJudge {
   std::optional<Array> compare_gradient(const TapPiece& expected, const Members& members,
                                         std::vector<WeightMap>& maps);
   void compare_update(const TapPiece& expected, const Members& members, const std::vector<WeightMap>& maps,
-                      const std::optional<Array>& gradient);
+                      const Array& weight, const std::optional<Array>& gradient);
   void fail_if_only_in_variant(const TapPiece& tap, const Members& members);
   void report_unmapped(const TapPiece& expected, const Members& members);
   void note_scale(const TapPiece& expected, const JoinedShards& joined, int averaged_over);

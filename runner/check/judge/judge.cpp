@@ -226,9 +226,7 @@ void Judge::reduce_step_results() {
     }
     // Equal values are already reduced. In half precision they may be equal by chance.
     const Array& first = terms.front().piece.values;
-    const auto is_same = [&](const RankPiece& each) {
-      return std::ranges::equal(each.piece.values.bytes(), first.bytes());
-    };
+    const auto is_same = [&](const RankPiece& each) { return same_bits(each.piece.values, first); };
     if (!is_half(first.dtype()) && std::ranges::all_of(terms, is_same)) continue;
     const Array sum = sum_of(terms, all);
     for (BatchTap* tap : taps) {
