@@ -9,6 +9,7 @@ if(LibTorch_CPU_LIBRARY)
   # Everything else comes from the same installation.
   get_filename_component(torch_lib_dir "${LibTorch_CPU_LIBRARY}" DIRECTORY)
   find_library(LibTorch_C10_LIBRARY c10 PATHS "${torch_lib_dir}" NO_DEFAULT_PATH)
+  find_library(LibTorch_LIBRARY torch PATHS "${torch_lib_dir}" NO_DEFAULT_PATH)
   find_library(LibTorch_CUDA_LIBRARY torch_cuda PATHS "${torch_lib_dir}" NO_DEFAULT_PATH)
   find_path(LibTorch_INCLUDE_DIR ATen/ATen.h
             PATHS "${torch_lib_dir}/../include" "${torch_lib_dir}/../../include" NO_DEFAULT_PATH)
@@ -24,7 +25,7 @@ endforeach()
 
 include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(LibTorch
-  REQUIRED_VARS LibTorch_CPU_LIBRARY LibTorch_C10_LIBRARY LibTorch_INCLUDE_DIR
+  REQUIRED_VARS LibTorch_CPU_LIBRARY LibTorch_LIBRARY LibTorch_C10_LIBRARY LibTorch_INCLUDE_DIR
   VERSION_VAR LibTorch_VERSION
   REASON_FAILURE_MESSAGE "Add a conda environment, a libtorch folder or site-packages/torch to CMAKE_PREFIX_PATH.")
 if(NOT LibTorch_FOUND OR TARGET LibTorch::LibTorch)
@@ -49,10 +50,11 @@ target_include_directories(LibTorch::LibTorch INTERFACE
 target_link_libraries(LibTorch::LibTorch INTERFACE "${LibTorch_CPU_LIBRARY}" "${LibTorch_C10_LIBRARY}")
 # LibTorch is built with NDEBUG, and some of its classes have another layout without it.
 target_compile_definitions(LibTorch::LibTorch INTERFACE NDEBUG)
+# No symbol of this library is referenced. In a CUDA build it loads torch_cuda, which registers the CUDA kernels.
+# Naming only this one lets a program run with either build of a release.
+target_link_libraries(LibTorch::LibTorch INTERFACE
+  -Wl,--push-state,--no-as-needed "${LibTorch_LIBRARY}" -Wl,--pop-state)
 if(LibTorch_CUDA_LIBRARY)
-  # No symbol of torch_cuda is referenced: loading it is what registers the CUDA kernels.
-  target_link_libraries(LibTorch::LibTorch INTERFACE
-    -Wl,--push-state,--no-as-needed "${LibTorch_CUDA_LIBRARY}" -Wl,--pop-state)
   # A login node has no driver library.
   target_link_options(LibTorch::LibTorch INTERFACE LINKER:--allow-shlib-undefined)
 endif()

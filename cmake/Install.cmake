@@ -47,12 +47,7 @@ if(TARGET lockstep-builtin)
   install(TARGETS lockstep-builtin LIBRARY DESTINATION lib/lockstep)
 endif()
 install(PROGRAMS scripts/lockstep-setup DESTINATION bin)
-install(DIRECTORY schemas cases examples python DESTINATION share/lockstep
-        PATTERN __pycache__ EXCLUDE PATTERN build EXCLUDE PATTERN results EXCLUDE)
-install(FILES README.md CONTRIBUTING.md DESTINATION share/lockstep)
-install(DIRECTORY docs DESTINATION share/lockstep)
-configure_file(cmake/InstallGenerated.cmake.in InstallGenerated.cmake @ONLY)
-install(SCRIPT ${PROJECT_BINARY_DIR}/InstallGenerated.cmake)
+install(DIRECTORY python/lockstep DESTINATION share/lockstep/python PATTERN __pycache__ EXCLUDE)
 
 # The CMake package, for programs and families of the user's own.
 foreach(program lockstep lockstep-rank)

@@ -54,4 +54,12 @@ set_up_lint() {
   pip_install venv-lint lint
 }
 
+set_up_wheel() {
+  install_packages
+  make_folder venv-wheel "$(/usr/bin/python3 --version)" create_venv venv-wheel
+  pip_install venv-wheel wheel
+  wheel_env=$deps/venv-wheel
+  wheel_settings=(CMAKE_PREFIX_PATH=/usr CMAKE_C_COMPILER=/usr/bin/gcc CMAKE_CXX_COMPILER=/usr/bin/g++)
+}
+
 set_up_fuzz() { die "fuzzing takes its clang from conda-forge; run LOCKSTEP_SETUP=conda ./dev fuzz"; }

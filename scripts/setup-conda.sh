@@ -49,6 +49,17 @@ set_up_lint() {
   make_folder conda-lint "$packages" create_environment conda-lint "$packages"
 }
 
+set_up_wheel() {
+  local packages
+  packages=$(packages_in "$root/requirements/wheel.yml" | sed "s/linux-64/linux-$(uname -m | sed s/x86_64/64/)/")
+  make_folder conda-wheel "$packages" create_environment conda-wheel "$packages"
+  pip_install conda-wheel wheel
+  wheel_env=$deps/conda-wheel
+  wheel_settings=(
+    "CMAKE_PREFIX_PATH=$wheel_env" "CMAKE_C_COMPILER=$wheel_env/bin/gcc" "CMAKE_CXX_COMPILER=$wheel_env/bin/g++"
+  )
+}
+
 set_up_fuzz() {
   local packages
   packages=$(packages_in "$root/requirements/fuzz.yml")

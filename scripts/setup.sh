@@ -1,13 +1,14 @@
 # shellcheck shell=bash
 # Installs dependencies, by conda or by apt and pip. Each step is skipped while its stamp matches what was asked for.
 
-# set_up PART…, of build, test and lint. Sets:
+# set_up PART…, of build, test, lint, fuzz and wheel. Sets:
 #   deps     the folder that holds everything installed
 #   python   the interpreter that has torch
 #   tools    the folder of cmake, ctest and ninja
 #   linters  the folder of clang-format, clang-tidy, ruff, mypy and shellcheck
 #   mpiexec  the MPI launcher
 #   cmake_settings  what tells CMake where the rest is
+#   wheel_env, wheel_settings  the environment that builds wheels, and CMake's settings for it
 set_up() {
   [[ $(uname -s) == Linux ]] || die "set-up supports Linux only"
   deps=$(realpath -m "${LOCKSTEP_DEPS:-$root/.deps}")

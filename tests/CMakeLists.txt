@@ -62,10 +62,24 @@ add_parallel_test(parallel *)
 # What a build without the toolkit compiles. These sources take the place of the library's own.
 add_parallel_test(no-toolkit Devices.* ../runner/engine/comm/no_cuda.cpp ../runner/engine/comm/no_nccl.cpp)
 
+# Builds lib/stand-ins/libNAME.so, which a system test makes the ranks load.
+function(add_stand_in_library name source)
+  add_library(stand-in-${name} SHARED stand_in/libraries/${source})
+  target_link_libraries(stand-in-${name} PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(stand-in-${name} PROPERTIES
+                        OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/stand-ins)
+  add_dependencies(lockstep-rank stand-in-${name})
+endfunction()
+add_stand_in_library(failing-linear failing_linear.cpp)
+
 if(TARGET Cuda::nccl)
+  add_stand_in_library(cuda driver.cpp)
+  target_include_directories(stand-in-cuda SYSTEM PRIVATE ${CUDART_INCLUDE_DIR})
+  set_target_properties(stand-in-cuda PROPERTIES SOVERSION 1)
+
   file(GLOB stand_in_sources CONFIGURE_DEPENDS stand_in/*.cpp)
   add_parallel_test(stand-in StandIn.*:*/staged:*/nccl ${stand_in_sources})
-  target_link_libraries(stand-in-tests PRIVATE Cuda::nccl Cuda::runtime)
+  target_link_libraries(stand-in-tests PRIVATE Cuda::nccl Cuda::runtime stand-in-cuda)
   target_precompile_headers(stand-in-tests REUSE_FROM parallel_objects)
   # A CUDA LibTorch in the same process must go on calling the real libraries.
   target_link_options(stand-in-tests PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/stand_in/hidden.map)

@@ -45,21 +45,8 @@ using lockstep::stand_in::machine;
 using lockstep::stand_in::resolve;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
-cudaError_t cudaDriverGetVersion(int* version) {
-  *version = CUDART_VERSION;
-  return cudaSuccess;
-}
-
-cudaError_t cudaGetDeviceCount(int* count) {
-  *count = lockstep::stand_in::kGpus;
-  return cudaSuccess;
-}
-
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int index) {
-  std::strncpy(properties->name, "Stand-in", sizeof(properties->name));
-  properties->uuid.bytes[15] = static_cast<char>(0xa0 + index);
-  properties->pciBusID = index;
-  properties->totalGlobalMem = 1'000'000;
+cudaError_t cudaGetDevice(int* index) {
+  *index = machine().current_gpu;
   return cudaSuccess;
 }
 

@@ -65,6 +65,21 @@ TEST_F(StandIn, OnlyCommunicatorsThatShareAGpuAreStaged) {
   EXPECT_EQ(machine().communicators, communicators_ + 1);
 }
 
+TEST_F(StandIn, AGroupKnowsWhetherItsRanksShareAGpu) {
+  VisibleGpus two = find_gpus();
+  two.gpus.resize(2);
+  devices_ = Devices(world(), "cuda", two);
+  EXPECT_FALSE(devices_.share_a_gpu(run_group_of(2)));
+  EXPECT_TRUE(devices_.share_a_gpu(run_group_of(4)));
+}
+
+TEST_F(StandIn, ARankThatNeedsNoContextLeavesTheGpuToItsWorker) {
+  machine().current_gpu = -1;
+  const Devices devices(world(), "cuda", find_gpus(), /*needs_context=*/false);
+  EXPECT_EQ(devices.gpu()->index, rank_);
+  EXPECT_EQ(machine().current_gpu, -1);
+}
+
 TEST_F(StandIn, OneBusyGpuStopsEveryRank) {
   if (rank_ == 2) machine().fault = Fault::gpu_is_busy;
   EXPECT_THAT([] { Devices(world(), "auto", find_gpus()); },
@@ -113,6 +128,18 @@ TEST_F(StandIn, AnAbandonedTransferThatHangsAbortsItsCommunicator) {
   hang(Fault::kernel_hangs);
   transfer.reset();
   EXPECT_THAT([&] { ranks->all_reduce(first_); }, fails_with("aborted after an earlier failure"));
+}
+
+TEST_F(StandIn, ATimeoutIsReportedEvenIfTheAbortBlocks) {
+  const auto ranks = connect();
+  hang(Fault::kernel_hangs);
+  machine().abort_blocks = true;
+  EXPECT_FALSE(nccl_is_stuck());
+  EXPECT_THAT([&] { ranks->all_reduce(first_); }, fails_with("NCCL all_reduce failed: no answer"));
+  EXPECT_TRUE(nccl_is_stuck());
+  machine().abort_blocks = false;
+  machine().abort_blocks.notify_all();
+  EXPECT_TRUE(poll_sleeping([] { return !nccl_is_stuck(); }, 10min));
 }
 
 TEST_F(StandIn, AGroupReconnectsAfterAnAsynchronousError) {

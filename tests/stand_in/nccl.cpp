@@ -139,7 +139,8 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   if (comm->stream != nullptr) comm->stream->queue.clear();
-  MPI_Comm_free(&comm->ranks);
+  machine().abort_blocks.wait(true);
+  // This is not the main thread, so it may not free the MPI communicator.
   delete comm;
   --machine().communicators;
   return ncclSuccess;

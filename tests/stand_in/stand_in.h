@@ -4,14 +4,13 @@
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <vector>
 
 namespace lockstep::stand_in {
-
-inline constexpr int kGpus = 4;
 
 enum class Fault : uint8_t {
   none,
@@ -29,6 +28,8 @@ struct Machine {
   int writes = 0;
   int communicators = 0;
   int groups_run = 0;
+  // While this is set, ncclCommAbort waits, as it may for a rank that does not call it.
+  std::atomic<bool> abort_blocks = false;
 };
 
 Machine& machine();

@@ -4,13 +4,24 @@ import json
 import resource
 import socket
 import subprocess
+import sys
 
 import pytest
-from conftest import BINARY, TIMEOUT_SECONDS, environment, example_case, write_case
+from conftest import BINARY, ROOT, TIMEOUT_SECONDS, environment, example_case, write_case
 from live_run import AS_ROOT, mpirun
+from namespaces import require
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 COLLECTIVES = ["all_reduce", "reduce_scatter", "all_gather", "all_to_all", "rotate"]
+STAND_INS = BINARY.parents[1] / "lib/stand-ins"
+OWN_MODEL = ROOT / "examples/own-model/case.yaml"
+
+
+@pytest.fixture
+def four_gpus():
+    """Variables that load a driver which only lists its GPUs."""
+    require("ls", STAND_INS / "libcuda.so.1")
+    return {"LD_LIBRARY_PATH": str(STAND_INS)}
 
 
 def failures(diagnosis):
@@ -112,3 +123,42 @@ def test_a_run_that_began_on_gpus_does_not_go_on_without_them(lockstep, run_case
     assert resumed.code == 3
     assert "cannot run on CUDA" in resumed.stderr
     assert sorted(run.statuses.values()) == ["not_run", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("case", "whose"), [(OWN_MODEL, f"the torch of {sys.executable}"), (ROOT / "cases/demo.yaml", "LibTorch")]
+)
+def test_a_gpu_that_torch_cannot_use_is_not_chosen(run_case, four_gpus, case, whose):
+    run = run_case(case, "--only", "*float32,batch=2,tp=2", env=four_gpus)
+    environment = run.report["environment"]
+    assert (run.code, environment["devices"]) == (0, ["cpu", "cpu"])
+    assert f"{whose} is a CPU-only build, or needs a newer NVIDIA driver" in environment["why_cpu"]
+
+
+def test_the_ranks_of_a_python_model_choose_gpus_without_using_them(run_case, four_gpus, tmp_path):
+    # It says that its torch has CUDA, and then starts no worker.
+    python = tmp_path / "python"
+    python.write_text("#!/bin/sh\n")
+    python.chmod(0o755)
+    run = run_case(OWN_MODEL, "--device", "cuda", env=four_gpus | {"LOCKSTEP_PYTHON": str(python)})
+    environment = run.report["environment"]
+    assert (environment["devices"], environment["backend"]) == (["cuda:0", "cuda:1"], "nccl")
+    uuid = "GPU-00000000-0000-0000-0000-0000000000a1"
+    assert environment["gpus"][1] == {"name": "Stand-in", "uuid": uuid, "memory": 80_000_000_000}
+
+
+@pytest.mark.parametrize("layout", [{}, {"tp": 2}])
+def test_an_error_that_breaks_the_device_costs_only_its_own_run(run_case, tmp_path, layout):
+    (tmp_path / "fail").touch()
+    case = example_case(
+        matrix={"seed": [0, 1, 2, 3], "batch": 2, "layout": layout}, reference={"layout": layout}
+    )
+    env = {
+        "LD_PRELOAD": str(STAND_INS / "libfailing-linear.so"),
+        "LOCKSTEP_TEST_FAILURE": str(tmp_path / "fail"),
+    }
+    run = run_case(case, "--device", "cpu", "--ranks", layout.get("tp", 1), env=env)
+    assert sorted(run.statuses.values()) == ["error", "pass", "pass", "pass"], run.output
+    assert "an illegal memory access" in run.one(status="error")["reason"]
+    assert "could no longer use its device after an error" in run.output
+    assert run.report["environment"]["launches"] == 2

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
 #include <fstream>
 #include <system_error>
 
@@ -23,6 +24,24 @@ bool can_execute(const std::filesystem::path& program) { return access(program.c
 
 std::filesystem::path installation_root() {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
+
+std::filesystem::path python_package() { return (installation_root() / kPythonPackage).lexically_normal(); }
+
+void restore_library_path() {
+  const char* original = std::getenv(kWheelLibraryPath);
+  if (original == nullptr) return;
+  if (*original == '\0') {
+    unsetenv("LD_LIBRARY_PATH");
+  } else {
+    setenv("LD_LIBRARY_PATH", original, 1);
+  }
+  unsetenv(kWheelLibraryPath);
+}
+
+std::string mpi_launcher() {
+  const std::string found = environment_variable(kWheelMpirun);
+  return found.empty() ? installed_program("mpirun", kMpiexec) : found;
 }
 
 std::string installed_program(const std::string& name, const std::string& configured) {

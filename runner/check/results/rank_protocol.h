@@ -35,6 +35,8 @@ struct RankCommand {
 
 // The exit code of a rank that cannot write to its journal.
 inline constexpr int kJournalUnwritable = 74;
+// The exit code of a rank whose device fails every call since an earlier run's error.
+inline constexpr int kDeviceUnusable = 69;
 
 // A rank writes this prefix and a run's id to its log when it starts the run.
 inline constexpr std::string_view kLogHeading = "== ";

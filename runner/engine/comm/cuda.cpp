@@ -4,43 +4,6 @@
 #include "comm/gpu.h"
 
 namespace lockstep {
-namespace {
-
-// Formats the UUID as nvidia-smi does.
-std::string uuid_text(const cudaUUID_t& uuid) {
-  std::string text = "GPU";
-  for (size_t i = 0; i < sizeof(uuid.bytes); ++i) {
-    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
-    text += fmt::format("{:02x}", static_cast<unsigned char>(uuid.bytes[i]));
-  }
-  return text;
-}
-
-Gpu describe(int index) {
-  cudaDeviceProp properties{};
-  check_cuda(cudaGetDeviceProperties(&properties, index));
-  return {index, properties.name, uuid_text(properties.uuid),
-          fmt::format("{:04x}:{:02x}:{:02x}", properties.pciDomainID, properties.pciBusID,
-                      properties.pciDeviceID),
-          static_cast<int64_t>(properties.totalGlobalMem)};
-}
-
-}  // namespace
-
-VisibleGpus find_gpus() {
-  try {
-    int driver = 0;
-    check_cuda(cudaDriverGetVersion(&driver));
-    if (driver == 0) return {{}, "no NVIDIA driver is installed"};
-    int count = 0;
-    check_cuda(cudaGetDeviceCount(&count));
-    VisibleGpus visible{{}, count == 0 ? "no GPU is visible" : ""};
-    for (int index = 0; index < count; ++index) visible.gpus.push_back(describe(index));
-    return visible;
-  } catch (const std::runtime_error& error) {
-    return {{}, error.what()};
-  }
-}
 
 std::string cuda_version() { return fmt::format("{}.{}", CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10); }
 

@@ -40,7 +40,8 @@ Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json
 
 }  // namespace
 
-Devices::Devices(World& world, const std::string& device, const VisibleGpus& visible) : rank_(world.rank()) {
+Devices::Devices(World& world, const std::string& device, const VisibleGpus& visible, bool needs_context)
+    : rank_(world.rank()), has_context_(needs_context) {
   RunGroup& everyone = world.group(0, world.size());
   binding_ = bind_ranks(device, views_of_all(everyone, visible));
   if (binding_.seats.empty()) return;
@@ -50,9 +51,17 @@ Devices::Devices(World& world, const std::string& device, const VisibleGpus& vis
     // Python workers inherit it.
     setenv("NCCL_HOSTID", fmt::format("{}-rank-{}", World::host(), rank_).c_str(), 1);
   }
+  if (!needs_context) return;
   for (const std::string& failure : everyone.share(failure_to_use(binding_.seats[rank_], rank_))) {
     if (!failure.empty()) throw std::runtime_error(failure);
   }
+}
+
+bool Devices::share_a_gpu(RunGroup& group) const {
+  std::vector<GpuAssignment> assignments;
+  for (const std::string& rank : group.share(std::to_string(rank_)))
+    assignments.push_back(binding_.seats.at(std::stoi(rank)));
+  return any_share_a_gpu(assignments);
 }
 
 std::unique_ptr<Communicator> Devices::connect(std::unique_ptr<MpiComm> comm) const {
@@ -64,10 +73,12 @@ std::unique_ptr<Communicator> Devices::connect(std::unique_ptr<MpiComm> comm) co
 
 Json Devices::environment() const {
   const Gpu* own = gpu();
+  // Without a context only Python workers communicate, and they use their torch's NCCL.
+  const bool has_nccl = !has_context_ || !nccl_version().empty();
   return {{"mpi", World::library_version()},
           {"cuda", text_or_null(cuda_version())},
           {"nccl", text_or_null(nccl_version())},
-          {"backend", backend_name(binding_.seats, !nccl_version().empty())},
+          {"backend", backend_name(binding_.seats, has_nccl)},
           {"device", own != nullptr ? fmt::format("cuda:{}", own->index) : "cpu"},
           {"gpu",
            own != nullptr ? Json{{"name", own->name}, {"uuid", own->uuid}, {"memory", own->memory}} : Json()},

@@ -11,16 +11,21 @@
 namespace lockstep {
 
 class MpiComm;
+class RunGroup;
 class World;
 
 class Devices {
  public:
   // Collective over all ranks. Resolves `device` ("auto", "cpu" or "cuda") and makes this rank's GPU current.
-  // If that fails on any rank, every rank throws the same error.
-  Devices(World& world, const std::string& device, const VisibleGpus& visible);
+  // If that fails on any rank, every rank throws the same error. Without `needs_context`, the GPU is only
+  // chosen, for another process to use: in exclusive mode a GPU allows one process a CUDA context.
+  Devices(World& world, const std::string& device, const VisibleGpus& visible, bool needs_context = true);
 
   // This rank's GPU, or null on the CPU.
   const Gpu* gpu() const { return binding_.seats.empty() ? nullptr : &binding_.seats[rank_].gpu; }
+
+  // True if two ranks of `group` are on one GPU, which NCCL refuses. Collective over `group`.
+  bool share_a_gpu(RunGroup& group) const;
 
   // Creates a communicator for GPU memory. It uses NCCL, unless NCCL is missing or two ranks share a GPU:
   // then it copies through the host. Collective over `comm`.
@@ -31,6 +36,7 @@ class Devices {
 
  private:
   int rank_;
+  bool has_context_;
   Binding binding_;
 };
 

@@ -1,4 +1,4 @@
-// The CUDA runtime calls that lockstep needs. CMake picks cuda.cpp or no_cuda.cpp. Failures throw.
+// The CUDA calls that lockstep needs. Failures throw.
 #pragma once
 
 #include <cstddef>
@@ -25,8 +25,10 @@ struct VisibleGpus {
   std::string problem;
 };
 
-// Safe to call on a machine without a driver.
+// Safe to call on a machine without a driver. It creates no CUDA context.
 VisibleGpus find_gpus();
+
+// The rest uses the CUDA runtime, from cuda.cpp or no_cuda.cpp.
 // "13.0", or "" in a build without the toolkit.
 std::string cuda_version();
 void use_gpu(int index);

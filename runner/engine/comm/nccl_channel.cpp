@@ -2,8 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <stdexcept>
+#include <thread>
 
 #include "comm/cuda_check.h"
 #include "comm/mpi_comm.h"
@@ -13,10 +16,15 @@ namespace lockstep {
 namespace {
 
 std::chrono::duration<double> nccl_timeout{600};
+constexpr std::chrono::duration<double> kMinAbortTimeout{2};
+constexpr std::chrono::duration<double> kMaxAbortTimeout{20};
+std::atomic<int> unfinished_aborts = 0;
 
 }  // namespace
 
 void set_nccl_timeout(std::chrono::duration<double> timeout) { nccl_timeout = timeout; }
+
+bool nccl_is_stuck() { return unfinished_aborts > 0; }
 
 void check_nccl(ncclResult_t result) {
   if (result != ncclSuccess && result != ncclInProgress) throw std::runtime_error(ncclGetErrorString(result));
@@ -73,6 +81,20 @@ void NcclChannel::finish(std::string_view what) {
       return state == cudaSuccess;
     });
   });
+}
+
+void NcclChannel::abort(ncclComm_t comm) {
+  int gpu = 0;
+  cudaGetDevice(&gpu);
+  const int earlier = unfinished_aborts++;
+  std::thread([comm, gpu] {
+    // A new thread starts on GPU 0, where NCCL would create a context.
+    cudaSetDevice(gpu);
+    ncclCommAbort(comm);
+    --unfinished_aborts;
+  }).detach();
+  poll_sleeping([&] { return unfinished_aborts <= earlier; },
+                std::clamp(nccl_timeout, kMinAbortTimeout, kMaxAbortTimeout));
 }
 
 void NcclChannel::guarded(std::string_view what, const std::function<void()>& steps) {

@@ -38,13 +38,17 @@ class NcclChannel {
   template <typename Handle, auto kRelease>
   using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<Handle, kRelease>>;
 
+  // ncclCommDestroy waits for unfinished collectives. ncclCommAbort can block too, until every live rank has
+  // called it, so it runs in a thread that is abandoned after a timeout. See nccl_is_stuck().
+  static void abort(ncclComm_t comm);
+
   void guarded(std::string_view what, const std::function<void()>& steps);
   void await(const std::function<bool()>& is_done) const;
 
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   Owned<cudaEvent_t, cudaEventDestroy> inputs_ready_;
-  // Released with ncclCommAbort, because ncclCommDestroy can wait for a peer. Null after a failure.
-  Owned<ncclComm_t, ncclCommAbort> comm_;
+  // Null after a failure.
+  Owned<ncclComm_t, abort> comm_;
 };
 
 }  // namespace lockstep

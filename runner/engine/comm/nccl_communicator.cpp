@@ -162,7 +162,7 @@ class NcclCommunicator final : public Communicator {
 
 std::string nccl_version() {
   int code = 0;
-  check_nccl(ncclGetVersion(&code));
+  if (ncclGetVersion(&code) != ncclSuccess) return "";
   return fmt::format("{}.{}.{}", code / 10000, code / 100 % 100, code % 100);
 }
 

@@ -9,7 +9,6 @@ constexpr const char* kProblem = "lockstep was built without the CUDA toolkit";
 
 }  // namespace
 
-VisibleGpus find_gpus() { return {{}, kProblem}; }
 std::string cuda_version() { return ""; }
 void use_gpu(int /*index*/) { throw std::logic_error(kProblem); }
 std::shared_ptr<std::byte> allocate_on_gpu(size_t /*bytes*/) { throw std::logic_error(kProblem); }

@@ -18,7 +18,7 @@ using namespace std::chrono_literals;
 constexpr size_t kMaxForkServers = 3;
 
 fs::path worker_script() {
-  fs::path script = installation_root() / "share/lockstep/python/serve.py";
+  fs::path script = python_package() / "serve.py";
   if (!fs::exists(script)) throw std::runtime_error(script.string() + " is missing; Python models need it");
   return script;
 }

@@ -43,14 +43,15 @@ class ModelBackend {
 // which runs only Python models never loads LibTorch.
 class BuiltInBackend : public ModelBackend {
  public:
-  // Frees the weights that are cached for the next run.
+  // Frees the weights that are cached for the next run, and calls release_unused_memory().
   virtual void drop_weights() = 0;
-  // Frees them too, and returns LibTorch's cached memory to the GPU, for NCCL and other ranks to use.
-  virtual void release_memory() = 0;
+  // Returns what LibTorch's allocator has cached to the GPU, for NCCL, Python workers and other ranks to use.
+  virtual void release_unused_memory() = 0;
+  virtual bool has_used_gpu() const = 0;
   // False if LibTorch's CUDA runtime cannot use this machine's driver.
   virtual bool has_cuda() const = 0;
   virtual FailureCause cause_of(const std::exception& error) const = 0;
-  // For `lockstep doctor`: tests a matmul on the device. Returns the problem, or "".
+  // Tests a matmul on the device. Returns what was wrong with its result, or "".
   virtual std::string check_matmul(const Devices* gpus) = 0;
 };
 

@@ -3,9 +3,8 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "os/installation.h"
+#include "os/process.h"
 #include "pyworker/python_subject.h"
 #include "rank/device.h"
 #include "rank/python_target.h"
@@ -48,17 +47,20 @@ BuiltInBackend* the_built_in_backend = nullptr;
 
 std::filesystem::path plugin_path() { return installation_root() / "lib/lockstep/lockstep-builtin.so"; }
 
-void require_built_in_backend() {
-  if (has_built_in_backend()) return;
-  throw InputError({},
-                   fmt::format("this lockstep runs only Python models: built-in families need a build with "
-                               "LibTorch, which provides {}",
-                               plugin_path().string()));
-}
-
 }  // namespace
 
-bool has_built_in_backend() { return lockstep_new_built_in_backend != nullptr || exists(plugin_path()); }
+std::string why_no_built_in_backend() {
+  if (lockstep_new_built_in_backend != nullptr) return "";
+  if (exists(plugin_path())) return environment_variable(kWheelTorchProblem);
+  return fmt::format(
+      "this lockstep runs only Python models: built-in families need a build with LibTorch, which provides "
+      "{}",
+      plugin_path().string());
+}
+
+void require_built_in_backend() {
+  if (!has_built_in_backend()) throw InputError({}, why_no_built_in_backend());
+}
 
 BuiltInBackend& built_in_backend() {
   if (the_built_in_backend != nullptr) return *the_built_in_backend;
@@ -92,15 +94,6 @@ Backends::Backends() : python_(std::make_unique<PythonBackend>()) {}
 ModelBackend& Backends::of(const Case& test_case) {
   if (test_case.model.is_python()) return *python_;
   return built_in_backend();
-}
-
-void Backends::prepare(const std::vector<Case>& cases) {
-  const auto needs_libtorch = [](const Case& each) {
-    return !each.model.is_python() || (each.reference.model && !each.reference.model->is_python());
-  };
-  if (std::ranges::any_of(cases, needs_libtorch)) require_built_in_backend();
-  if (std::ranges::none_of(cases, [](const Case& each) { return each.model.is_python(); }))
-    built_in_backend();
 }
 
 }  // namespace lockstep

@@ -6,8 +6,11 @@
 
 namespace lockstep {
 
-// Whether this installation can run built-in families.
-bool has_built_in_backend();
+// Why this installation cannot run built-in families, or "" if it can.
+std::string why_no_built_in_backend();
+inline bool has_built_in_backend() { return why_no_built_in_backend().empty(); }
+// Throws that reason as an InputError.
+void require_built_in_backend();
 // Loads LibTorch on the first call. Throws InputError if there is no such back end, or it cannot be loaded.
 BuiltInBackend& built_in_backend();
 // Null until built_in_backend() has been called.
@@ -22,10 +25,6 @@ class Backends {
  public:
   Backends();
   ModelBackend& of(const Case& test_case);
-
-  // Throws InputError unless all of `cases` can be run here. If they all need LibTorch, it is loaded now, so
-  // that all ranks load it in parallel.
-  static void prepare(const std::vector<Case>& cases);
 
  private:
   std::unique_ptr<ModelBackend> python_;

@@ -213,8 +213,7 @@ void run_benchmark(World& world, const BenchmarkPaths& paths) {
       throw InputError(
           {}, fmt::format("the layout needs {} ranks in one MPI job, and it has {}", ranks, world.size()));
     }
-    Backends::prepare({load_case(paths.resolved_case())});
-    const Devices devices = open_devices(world, request.device);
+    const Devices devices = open_devices(world, request.device, {load_case(paths.resolved_case())});
     if (world.rank() >= ranks) return;
     group = &world.group(0, ranks);
     const Json result = Benchmark(paths, request, devices, *group).measure();

@@ -5,21 +5,59 @@
 
 #include <array>
 #include <cstdlib>
+#include <set>
+#include <system_error>
 
 #include "core/build_info.h"
+#include "os/installation.h"
 #include "os/process.h"
 #include "rank/backends.h"
 
 namespace lockstep {
 namespace {
 
-VisibleGpus usable_gpus() {
+// What runs a sweep's models.
+struct Runtimes {
+  bool has_built_in = false;
+  // Of these two, only what uses the GPU counts.
+  bool has_built_in_on_gpu = false;
+  std::set<std::pair<std::string, Variables>> interpreters;
+
+  void add(const ModelSpec& model, bool is_on_cpu) {
+    has_built_in = has_built_in || !model.python;
+    if (is_on_cpu) return;
+    if (model.python) {
+      interpreters.emplace(python_interpreter(model.python->interpreter), model.python->env);
+    } else {
+      has_built_in_on_gpu = true;
+    }
+  }
+};
+
+// An interpreter that fails in any other way counts as usable here. Its runs then report the error.
+bool lacks_cuda(const std::string& interpreter, const Variables& env) {
+  constexpr int kNoCuda = 75;
+  const std::string script =
+      fmt::format("import os, torch; os._exit(0 if torch.cuda.is_available() else {})", kNoCuda);
+  try {
+    return Process({{interpreter, "-c", script}, env}, "/dev/null").exit_code(std::chrono::minutes(5)) ==
+           kNoCuda;
+  } catch (const std::system_error&) {
+    return false;
+  }
+}
+
+VisibleGpus usable_gpus(const Runtimes& runtimes) {
   VisibleGpus visible = find_gpus();
   if (visible.gpus.empty()) return visible;
-  if (kLibTorchIsCpuOnly) return {{}, "lockstep was built with a CPU-only LibTorch"};
-  const BuiltInBackend* built_in = loaded_built_in_backend();
-  if (built_in != nullptr && !built_in->has_cuda())
-    return {{}, "LibTorch's CUDA runtime cannot use this driver"};
+  constexpr std::string_view kWhy = "is a CPU-only build, or needs a newer NVIDIA driver";
+  if (runtimes.has_built_in_on_gpu) {
+    if (!built_in_backend().has_cuda()) return {{}, fmt::format("LibTorch {}", kWhy)};
+    if (cuda_version().empty()) return {{}, "lockstep was built without the CUDA toolkit"};
+  }
+  for (const auto& [interpreter, env] : runtimes.interpreters) {
+    if (lacks_cuda(interpreter, env)) return {{}, fmt::format("the torch of {} {}", interpreter, kWhy)};
+  }
   return visible;
 }
 
@@ -56,8 +94,17 @@ Json gpu_driver_version() {
 
 }  // namespace
 
-Devices open_devices(World& world, const std::string& device) {
-  Devices devices(world, device, device == "cpu" ? VisibleGpus{} : usable_gpus());
+Devices open_devices(World& world, const std::string& device, const std::vector<Case>& cases) {
+  Runtimes runtimes;
+  for (const Case& each : cases) {
+    runtimes.add(each.model, false);
+    if (each.reference.model) runtimes.add(*each.reference.model, each.reference.on_cpu);
+  }
+  if (runtimes.has_built_in) require_built_in_backend();
+  // If every run needs LibTorch, all ranks load it now, in parallel.
+  if (runtimes.has_built_in && runtimes.interpreters.empty()) built_in_backend();
+  Devices devices(world, device, device == "cpu" ? VisibleGpus{} : usable_gpus(runtimes),
+                  runtimes.has_built_in_on_gpu);
   // cuBLAS needs this to be deterministic and reads it once, so it is set before any case needs it.
   if (devices.gpu() != nullptr) setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
   return devices;
@@ -69,7 +116,7 @@ std::string device_name(const Devices* gpus) {
 
 Json environment_of(const Devices& devices) {
   Json environment = Json::object();
-  if (!std::string_view(kLibTorchVersion).empty()) environment["torch"] = kLibTorchVersion;
+  if (has_built_in_backend()) environment["torch"] = kLibTorchVersion;
   environment["cpu_capability"] = cpu_capability();
   environment.update(devices.environment());
   if (devices.gpu() != nullptr) environment["driver"] = gpu_driver_version();

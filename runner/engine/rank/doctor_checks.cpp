@@ -28,7 +28,8 @@ void publish(const RunGroup& everyone, const Event& event) {
 }
 
 void publish_ranks(RunGroup& everyone, const Devices& devices) {
-  const event::Joined own{everyone.rank(), host_name(), getpid(), environment_of(devices)};
+  event::Joined own{everyone.rank(), host_name(), getpid(), environment_of(devices)};
+  if (!has_built_in_backend()) own.environment["why_no_libtorch"] = why_no_built_in_backend();
   for (const std::string& line : everyone.share(encode_event(own)))
     publish(everyone, decode_event(line).value());
 }
@@ -53,7 +54,8 @@ void check(RunGroup& everyone, const std::string& name, const std::function<std:
 }
 
 void check_all(RunGroup& everyone, const Devices& devices) {
-  const Devices* gpus = gpus_of(devices);
+  // Only the built-in families use the ranks' own collectives on a GPU.
+  const Devices* gpus = has_built_in_backend() ? gpus_of(devices) : nullptr;
   if (has_built_in_backend())
     check(everyone, "matmul", [&] { return built_in_backend().check_matmul(gpus); });
 
@@ -78,14 +80,17 @@ void run_doctor_checks(World& world, const std::string& device) {
   std::optional<Devices> devices;
   check(everyone, "device", [&]() -> std::string {
     try {
-      if (has_built_in_backend()) built_in_backend();
-      devices = open_devices(world, device);
+      // A case of a built-in family if those can run, and otherwise one of a Python model.
+      Case typical;
+      if (!has_built_in_backend()) typical.model.python.emplace();
+      devices = open_devices(world, device, {typical});
       return "";
     } catch (const InputError& error) {
       return error.diagnostics().front().message;
     }
   });
-  if (std::ranges::count(everyone.share(devices ? "1" : ""), "") > 0) devices = open_devices(world, "cpu");
+  if (std::ranges::count(everyone.share(devices ? "1" : ""), "") > 0)
+    devices = open_devices(world, "cpu", {});
   publish_ranks(everyone, *devices);
   check_all(everyone, *devices);
   publish(everyone, event::Result{});

@@ -27,19 +27,13 @@ void check_weights_match(Backends& backends, const Case& subject, const ModelReq
                                                                    reference.group, reference.gpus}));
 }
 
-// The back ends come first, so that a GPU that LibTorch cannot use is not chosen.
-Devices devices_for(const Plan& plan, World& world, const std::string& device) {
-  Backends::prepare(plan.cases);
-  return open_devices(world, device);
-}
-
 }  // namespace
 
 Executor::Executor(World& world, const Plan& plan, const std::string& device,
                    std::filesystem::path run_folder)
     : world_(world),
       run_folder_(std::move(run_folder)),
-      devices_(devices_for(plan, world, device)),
+      devices_(open_devices(world, device, plan.cases)),
       interventions_(read_interventions(run_folder_)) {}
 
 Json Executor::environment() const { return environment_of(devices_); }
@@ -47,13 +41,28 @@ Json Executor::environment() const { return environment_of(devices_); }
 Executed Executor::execute(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                            const std::function<void()>& on_loaded) {
   try {
-    return attempt(plan, run, quota, group, on_loaded);
+    Executed executed = attempt(plan, run, quota, group, on_loaded);
+    if (BuiltInBackend* built_in = loaded_built_in_backend()) built_in->release_unused_memory();
+    return executed;
   } catch (const std::exception& error) {
     // Free memory even if it was another rank that ran out: the two may share a host or a GPU.
-    if (BuiltInBackend* built_in = loaded_built_in_backend()) built_in->release_memory();
+    drop_built_in_weights();
     const std::optional<std::string> advice = out_of_memory_advice(failure_cause_of(error), run);
     if (!advice || dynamic_cast<const PeerFailed*>(&error) != nullptr) throw;
     throw std::runtime_error(*advice + "\n" + error.what());
+  }
+}
+
+std::string Executor::device_problem() const {
+  if (nccl_is_stuck()) return "NCCL did not abort its communicator in time";
+  // A Python worker's errors end with its process.
+  BuiltInBackend* built_in = loaded_built_in_backend();
+  try {
+    return built_in == nullptr
+               ? ""
+               : built_in->check_matmul(built_in->has_used_gpu() ? gpus_of(devices_) : nullptr);
+  } catch (const std::exception& error) {
+    return error.what();
   }
 }
 

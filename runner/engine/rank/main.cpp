@@ -9,6 +9,7 @@
 
 #include "comm/world.h"
 #include "core/error.h"
+#include "os/installation.h"
 #include "os/process.h"
 #include "pyworker/session.h"
 #include "rank/benchmark.h"
@@ -93,6 +94,7 @@ int main(int argc, char** argv) {
   // HDF5 frees thousands of small blocks, and glibc's fast bins would only delay merging them.
   mallopt(M_MXFAST, 0);
 #endif
+  lockstep::restore_library_path();
   try {
     lockstep::rank_main(lockstep::RankCommand::decode(argc == 2 ? argv[1] : ""));
     return EXIT_SUCCESS;

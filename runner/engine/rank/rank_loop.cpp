@@ -79,6 +79,8 @@ class RankLoop {
     for (Slot slot : job_.slots) {
       if (claim(slot)) run_slot(slot, plan_.runs[index_of(slot)]);
     }
+    // Other ranks may still need the memory.
+    drop_built_in_weights();
     const double seconds = seconds_since(began);
     log_line(
         fmt::format("this rank was done after {:.3f} s, with at most {} MB of memory; "
@@ -115,19 +117,29 @@ class RankLoop {
     log_line(std::string(kLogHeading) + run.id);
     const Clock::time_point began = Clock::now();
     const double waited = Waiting::seconds();
-    try_execute(slot, run, quota, group);
+    if (!try_execute(slot, run, quota, group)) exit_if_device_is_unusable();
     watchdog_.disarm();
     seconds_in_runs_ += seconds_since(began);
     seconds_waited_in_runs_ += Waiting::seconds() - waited;
   }
 
-  void try_execute(const Slot& slot, const Run& run, const StorageQuota& quota, RunGroup& group) {
+  // Otherwise every later run on this rank would end as an error. The supervisor launches new ranks.
+  void exit_if_device_is_unusable() const {
+    const std::string problem = executor_.device_problem();
+    if (problem.empty()) return;
+    log_line("this rank can no longer use its device: " + problem);
+    std::_Exit(kDeviceUnusable);
+  }
+
+  // Returns false if the run failed on any rank.
+  bool try_execute(const Slot& slot, const Run& run, const StorageQuota& quota, RunGroup& group) {
     // Null once the other ranks have left this run.
     RunGroup* peers = &group;
     try {
       Executed executed = execute(slot, run, quota, group);
       peers = nullptr;
       if (group.rank() == 0) append_event(journal_, event::Ended{run.id, commit(slot, std::move(executed))});
+      return true;
     } catch (const PeerFailed& error) {
       log_line(fmt::format("another rank failed: {}", error.what()));
     } catch (const SubjectFailed& error) {
@@ -138,6 +150,7 @@ class RankLoop {
     } catch (const std::exception& error) {
       fail(run, peers, error, {.end = Outcome::End::error}, 2s);
     }
+    return false;
   }
 
   // Waits until the runs that this one depends on have ended.

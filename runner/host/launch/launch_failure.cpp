@@ -68,6 +68,8 @@ std::string describe_death(const LaunchState& state) {
   const std::optional<event::Died>& death = state.first_death();
   if (!death) return "";
   const std::string who = fmt::format("rank {} on {}", state.job().first_rank + death->rank, death->host);
+  if (death->signal == 0 && death->exit_code == kDeviceUnusable)
+    return who + " could no longer use its device after an error";
   if (death->signal == 0) return fmt::format("{} exited with status {}", who, death->exit_code);
   return fmt::format("{} was killed by signal {} ({})", who, death->signal, signal_name(death->signal));
 }

@@ -7,7 +7,6 @@
 #include <charconv>
 #include <initializer_list>
 
-#include "core/build_info.h"
 #include "core/error.h"
 #include "core/format.h"
 #include "os/installation.h"
@@ -70,8 +69,7 @@ Environment open_mpi_defaults(Launcher launcher, const Environment& environment)
 
 std::vector<std::string> mpirun_words(int ranks, const Environment& environment,
                                       const std::vector<SlurmNode>& nodes) {
-  std::vector<std::string> words{installed_program("mpirun", kMpiexec), "-n", std::to_string(ranks),
-                                 "--oversubscribe"};
+  std::vector<std::string> words{mpi_launcher(), "-n", std::to_string(ranks), "--oversubscribe"};
   // With binding, concurrent launches on one machine would all use its first cores.
   if (!has_any(environment,
                {"OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"})) {
@@ -145,7 +143,8 @@ Command launch_command(Launcher launcher, int ranks, const std::vector<std::stri
 }
 
 fs::path rank_program() {
-  fs::path program = fs::read_symlink("/proc/self/exe").replace_filename("lockstep-rank");
+  fs::path program = environment_variable(kWheelRankProgram);
+  if (program.empty()) program = fs::read_symlink("/proc/self/exe").replace_filename("lockstep-rank");
   if (access(program.c_str(), X_OK) != 0) {
     throw InputError({}, program.string() + " is missing; it must be in the same folder as lockstep");
   }

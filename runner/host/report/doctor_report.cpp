@@ -47,6 +47,7 @@ std::string versions_text(const Json& diagnosis) {
   const Json& first = diagnosis["ranks"][0];
   table.add_row({"LibTorch", fmt::format("{} ({})", text_of(first.value("torch", Json())),
                                          text_of(first["cpu_capability"]))});
+  if (first.contains("why_no_libtorch")) table.add_row({"", text_of(first["why_no_libtorch"])});
   table.add_row({"MPI", text_of(first["mpi"])});
   table.add_row({"CUDA", text_of(first["cuda"])});
   table.add_row({"NCCL", text_of(first["nccl"])});

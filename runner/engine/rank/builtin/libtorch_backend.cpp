@@ -6,6 +6,8 @@
 #include <fmt/ranges.h>
 #include <torch/version.h>
 
+#include <cstdio>
+
 #include "layers/autocast.h"
 #include "layers/forwards.h"
 #include "layers/tensors.h"
@@ -102,15 +104,24 @@ class LibTorchBackend final : public BuiltInBackend {
 
   bool taps_run_operators() const override { return false; }
 
-  void drop_weights() override { weights_.reset(); }
+  void drop_weights() override {
+    weights_.reset();
+    release_unused_memory();
+  }
 
-  void release_memory() override {
-    drop_weights();
+  void release_unused_memory() override {
     // Before LibTorch 2.10, this call links only in a CUDA build. A full allocator still frees its cache.
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 10
-    if (has_used_gpu_) at::accelerator::emptyCache();
+    try {
+      if (has_used_gpu_) at::accelerator::emptyCache();
+    } catch (const c10::Error& error) {
+      // It repeats an earlier kernel's error, which must not replace the run's own.
+      std::fprintf(stderr, "cannot free GPU memory: %s\n", error.what_without_backtrace());
+    }
 #endif
   }
+
+  bool has_used_gpu() const override { return has_used_gpu_; }
 
   bool has_cuda() const override { return at::hasCUDA(); }
 
@@ -127,7 +138,7 @@ class LibTorchBackend final : public BuiltInBackend {
   std::string check_matmul(const Devices* gpus) override {
     const at::Tensor whole = (at::arange(int64_t{64} * 64) % 5).view({64, 64});
     const at::Tensor real = whole.to(use_device(gpus), at::kFloat);
-    const bool is_right = at::mm(real, real).to(at::kCPU, at::kLong).equal(at::mm(whole, whole));
+    const bool is_right = at::linear(real, real).to(at::kCPU, at::kLong).equal(at::mm(whole, whole.t()));
     return is_right ? "" : "wrong values in float32";
   }
 

@@ -1,9 +1,8 @@
 """Entry point of the Python worker. lockstep-rank passes the control socket's descriptor as the one argument.
 
-The worker shares its process with the user's model, so neither may affect the other's imports. The package
-next to this file is therefore loaded by its path and under a private name. A `lockstep` of the user's (PyPI
-has an unrelated one) cannot replace it, and stays importable. For this to work, the package uses only
-relative imports.
+The worker shares its process with the user's model, so neither may affect the other's imports. This package
+is therefore loaded by its path and under a private name. A `lockstep` of the user's (PyPI has an unrelated
+one) cannot replace it, and stays importable. For this to work, the package uses only relative imports.
 """
 
 import importlib
@@ -18,7 +17,7 @@ def main() -> None:
     # Python puts a script's folder first on the path, where it would shadow the user's modules.
     if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
         del sys.path[0]
-    spec = importlib.util.spec_from_file_location(_PACKAGE, Path(__file__).parent / "lockstep/__init__.py")
+    spec = importlib.util.spec_from_file_location(_PACKAGE, Path(__file__).with_name("__init__.py"))
     assert spec is not None
     assert spec.loader is not None
     sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)

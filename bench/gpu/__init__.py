@@ -1,0 +1,1 @@
+"""Checks lockstep on a GPU. `./dev bundle` packs this for a host with no network."""

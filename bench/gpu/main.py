@@ -1,0 +1,128 @@
+"""Runs the checks, most valuable first, and logs each result as it comes.
+
+It exits 1 if a check failed or ran out of time. A check that needs a missing package is skipped.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+import traceback
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from bench.gpu.checks import CHECKS, Check
+from bench.gpu.install import install
+from bench.gpu.runner import Installation, OutOfTime, Runner, Skipped
+
+# The share of the time that is kept for the checks that need the GPU to themselves.
+_SHARE_ALONE = 0.3
+# For lockstep to end its ranks after the last deadline.
+_SECONDS_TO_STOP = 25
+
+
+def parse_options(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="run.sh", description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu is for a rehearsal")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("lockstep-checks"),
+        help="the folder of the logs (default: %(default)s)",
+    )
+    names = [each.name for each in CHECKS]
+    parser.add_argument(
+        "--only", nargs="+", choices=names, default=names, metavar="CHECK", help="of " + ", ".join(names)
+    )
+    parser.add_argument("--minutes", type=float, default=8, help="the time limit (default: %(default)s)")
+    cores = len(os.sched_getaffinity(0))
+    parser.add_argument(
+        "--jobs",
+        type=int,
+        default=min(max(cores // 3, 2), 6),
+        help="checks run at once (default: %(default)s)",
+    )
+    parser.add_argument("--wheels", type=Path, help="install from this folder, instead of using LOCKSTEP_BIN")
+    options = parser.parse_args(argv)
+    if options.jobs < 1 or options.minutes <= 0:
+        parser.error("--jobs and --minutes must be positive")
+    return options
+
+
+class Log:
+    def __init__(self, folder: Path) -> None:
+        self.began = time.monotonic()
+        # A folder for each run, so that no earlier result is lost or taken for a new one.
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=folder)).resolve()
+        self.folder.chmod(0o755)
+        self.file = self.folder / "results.log"
+
+    def write(self, heading: str, lines: list[str]) -> None:
+        text = f"{time.monotonic() - self.began:4.0f} s  {heading}\n"
+        text += "".join(f"          {line}\n" for line in lines)
+        with self.file.open("a") as file:
+            file.write(text)
+        print(text, end="", flush=True)
+
+
+def run_check(check: Check, runner: Runner, log: Log) -> str:
+    began = time.monotonic()
+    status = "pass"
+    try:
+        check.function(runner)
+    except Skipped as reason:
+        status = "skipped"
+        runner.note(str(reason))
+    except OutOfTime:
+        status = "out of time"
+    except Exception:
+        runner.fail(traceback.format_exc(limit=-2).strip())
+    status = "FAILED" if runner.failures else status
+    lines = runner.notes + runner.failures[:20]
+    if len(runner.failures) > 20:
+        lines.append(f"and {len(runner.failures) - 20} more")
+    log.write(f"{status}: {check.name} ({time.monotonic() - began:.0f} s)", "\n".join(lines).splitlines())
+    return status
+
+
+def run_checks(options: argparse.Namespace, installation: Installation, scratch: Path, log: Log) -> list[str]:
+    chosen = [each for each in CHECKS if each.name in options.only]
+    alone = [each for each in chosen if each.runs_alone]
+    seconds = max(60 * options.minutes - _SECONDS_TO_STOP, 0)
+    template = Runner(installation, options.device, log.folder, scratch, log.began + seconds)
+
+    def run(check: Check, deadline: float) -> str:
+        own = replace(template, logs=log.folder / check.name, scratch=scratch / check.name)
+        own.deadline, own.env = min(deadline, time.monotonic() + check.share * seconds), check.env
+        return run_check(check, own, log)
+
+    shared_deadline = template.deadline - (_SHARE_ALONE * seconds if alone else 0)
+    with ThreadPoolExecutor(options.jobs) as pool:
+        statuses = list(
+            pool.map(lambda each: run(each, shared_deadline), [c for c in chosen if c not in alone])
+        )
+    return statuses + [run(each, template.deadline) for each in alone]
+
+
+def main(argv: list[str] | None = None) -> int:
+    options = parse_options(argv)
+    try:
+        log = Log(options.out)
+    except OSError as error:
+        sys.exit(f"cannot write the logs: {error}")
+    with tempfile.TemporaryDirectory(prefix="lockstep-checks-") as scratch:
+        if options.wheels:
+            installation, notes = install(options.wheels, Path(scratch), log.folder / "install.log")
+            log.write(f"{'pass' if installation else 'FAILED'}: install", notes)
+            if installation is None:
+                return 1
+        else:
+            program = Path(os.environ.get("LOCKSTEP_BIN", "build/bin/lockstep")).resolve()
+            installation = Installation(program, Path(sys.executable))
+        counts = Counter(run_checks(options, installation, Path(scratch), log))
+    log.write(", ".join(f"{count} {status}" for status, count in counts.items()) + f"; see {log.file}", [])
+    return 0 if set(counts) <= {"pass", "skipped"} else 1
