@@ -1,5 +1,4 @@
 # The programs in a wheel. python/lockstep_runner starts them, and finds MPI and torch for them.
-option(LOCKSTEP_PORTABLE "Keep no path of this machine in the wheel; auditwheel must then add the libraries" OFF)
 
 set(targets lockstep lockstep-rank)
 install(TARGETS ${targets} RUNTIME DESTINATION lockstep_runner/bin)
@@ -8,10 +7,8 @@ if(TARGET lockstep-builtin)
   install(TARGETS lockstep-builtin LIBRARY DESTINATION lockstep_runner/lib/lockstep)
 endif()
 
-set(wheel_mpirun "")
 if(NOT LOCKSTEP_PORTABLE)
-  set(wheel_mpirun "${LOCKSTEP_MPIEXEC}")
   set_target_properties(${targets} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endif()
-file(WRITE ${PROJECT_BINARY_DIR}/built-with.txt "${wheel_torch_version}\n${wheel_mpirun}\n")
+file(WRITE ${PROJECT_BINARY_DIR}/built-with.txt "${wheel_torch_version}\n${LOCKSTEP_MPIEXEC}\n")
 install(FILES ${PROJECT_BINARY_DIR}/built-with.txt DESTINATION lockstep_runner)

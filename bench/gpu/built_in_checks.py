@@ -16,7 +16,7 @@ _FEW_ROUNDS = ["--warmup", 1, "--rounds", 6]
 
 def expect_backend(runner: Runner, backend: str) -> None:
     runner.note(f"collectives: {backend}")
-    if "LOCKSTEP_NCCL_ON_SHARED_GPU" in runner.env and runner.on_gpu:
+    if "LOCKSTEP_NCCL_ON_SHARED_GPU" in runner.env:
         runner.expect("the collectives", backend, "nccl")
 
 

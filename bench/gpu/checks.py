@@ -17,6 +17,7 @@ class Check:
     env: Mapping[str, str] = field(default_factory=dict)
     # The most of the whole time limit that it may take, so that a hang leaves time for the others.
     share: float = 0.45
+    needs_gpu: bool = False
     # These come last, one at a time: they measure time, or fill the GPU's memory.
     runs_alone: bool = False
 
@@ -27,11 +28,11 @@ CHECKS = [
     Check("doctor", built_in.doctor, share=0.15),
     Check("python-models", python.python_models),
     Check("families", built_in.families),
-    Check("doctor-nccl", built_in.doctor, _NCCL, share=0.15),
+    Check("doctor-nccl", built_in.doctor, _NCCL, needs_gpu=True, share=0.15),
     Check("planted-faults", built_in.planted_faults),
     Check("readme-example", python.readme_example),
-    Check("families-nccl", built_in.families, _NCCL),
-    Check("python-models-nccl", python.python_models, _NCCL),
+    Check("families-nccl", built_in.families, _NCCL, needs_gpu=True),
+    Check("python-models-nccl", python.python_models, _NCCL, needs_gpu=True),
     Check("against-the-cpu", built_in.against_the_cpu),
     Check("known-bugs", python.known_bugs),
     Check("known-gradient-bugs", python.known_gradient_bugs),
@@ -41,8 +42,8 @@ CHECKS = [
     Check("forward-noise", measurements.forward_noise),
     Check("backward-noise", measurements.backward_noise),
     Check("built-in-noise", measurements.built_in_noise),
-    Check("gate-tests", partial(python.gpu_tests, "test_gpu_gate.py")),
-    Check("patch-tests", partial(python.gpu_tests, "test_gpu_patches.py")),
+    Check("gate-tests", partial(python.gpu_tests, "test_gpu_gate.py"), needs_gpu=True),
+    Check("patch-tests", partial(python.gpu_tests, "test_gpu_patches.py"), needs_gpu=True),
     Check("out-of-memory", measurements.out_of_memory, share=0.15, runs_alone=True),
     Check("cost", measurements.cost, runs_alone=True),
 ]

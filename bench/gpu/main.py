@@ -73,6 +73,8 @@ def run_check(check: Check, runner: Runner, log: Log) -> str:
     began = time.monotonic()
     status = "pass"
     try:
+        if check.needs_gpu and not runner.on_gpu:
+            raise Skipped("it needs a GPU")
         check.function(runner)
     except Skipped as reason:
         status = "skipped"

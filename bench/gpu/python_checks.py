@@ -46,7 +46,7 @@ def python_models(runner: Runner) -> None:
         each["python"]["backend"] for each in report["combinations"] if each.get("python") and each["layout"]
     }
     runner.note(f"collectives: {', '.join(sorted(backends))}")
-    if "LOCKSTEP_NCCL_ON_SHARED_GPU" in runner.env and runner.on_gpu:
+    if "LOCKSTEP_NCCL_ON_SHARED_GPU" in runner.env:
         runner.expect("the collectives", backends, {"nccl"})
 
 
@@ -91,8 +91,6 @@ def training(runner: Runner) -> None:
 
 def gpu_tests(file: str, runner: Runner) -> None:
     """Runs system tests of what only a GPU has, such as kernel counts and its allocator's figures."""
-    if not runner.on_gpu:
-        raise Skipped("it needs a GPU")
     runner.require("pytest", "yaml", "h5py", "jsonschema")
     flags = ["-v", "--tb=short", "-p", "no:cacheprovider", "--basetemp", runner.scratch / "pytest"]
     code, text = runner.execute(

@@ -106,6 +106,8 @@ def oldest(tmp_path_factory, bundle):
 def test_sizes_and_names(wheel, bundle, lockstep):
     version = lockstep("--version").stdout.split()[-1]
     assert re.fullmatch(rf"lockstep_runner-{version}-py3-none-manylinux_[\w.]+\.whl", wheel.name)
+    # RHEL 9 and Ubuntu 22.04 can install it. On the apt route, the system decides.
+    assert "manylinux_2_34" in wheel.name or not Path(sys.prefix, "conda-meta").exists()
     assert wheel.stat().st_size < 25_000_000
     assert sum(each.stat().st_size for each in bundle.rglob("*")) <= 48 << 20
 
@@ -214,7 +216,7 @@ def test_the_bundle_passes_its_rehearsal(matching, bundle, tmp_path):
     # The time limit is generous, as in every test.
     flags = ["--device", "cpu", "--out", tmp_path / "logs", "--minutes", 60]
     done = matching.call(bundle / "run.sh", *flags, **variables)
-    expected = {each.name: "skipped" if each.name.endswith("-tests") else "pass" for each in CHECKS}
+    expected = {each.name: "skipped" if each.needs_gpu else "pass" for each in CHECKS}
     assert (done.code, statuses_in(tmp_path / "logs")) == (0, {"install": "pass"} | expected), done.output
 
 

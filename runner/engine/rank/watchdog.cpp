@@ -32,10 +32,12 @@ void Watchdog::disarm() {
 
 void Watchdog::watch(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (changed_.wait(lock, stop, [&] { return deadline_.has_value(); })) {
-    const Clock::time_point deadline = deadline_.value_or(Clock::time_point{});
-    if (changed_.wait_until(lock, stop, deadline, [&] { return deadline_ != deadline; })) continue;
-    if (stop.stop_requested()) return;
+  while (!stop.stop_requested()) {
+    const std::optional<Clock::time_point> deadline = deadline_;
+    // A wait without a limit would need a newer libstdc++ than RHEL 9 has.
+    const Clock::time_point limit = deadline.value_or(Clock::now() + std::chrono::hours(1));
+    const bool has_changed = changed_.wait_until(lock, stop, limit, [&] { return deadline_ != deadline; });
+    if (has_changed || !deadline || stop.stop_requested()) continue;
     deadline_.reset();
     try {
       append_event(journal_, event::Overdue{rank_, run_, progress_marker()});
