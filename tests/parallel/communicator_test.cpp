@@ -5,6 +5,7 @@
 
 #include "comm/devices.h"
 #include "layers/tensors.h"
+#include "parallel/mpi_call_sizes.h"
 #include "parallel/ranks.h"
 
 namespace lockstep {
@@ -29,13 +30,22 @@ Backend connect_gpus(const std::string& name) {
 class Collective : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
+    if (GetParam() == "mpi_in_pieces") small_calls_.emplace(duplicate_world(kSmallCall));
+    take_largest_mpi_call();
     if (on_gpu_) gpus_ = connect_gpus(GetParam());
     if (!gpus_.why_not.empty()) GTEST_SKIP() << gpus_.why_not;
   }
-  // No rank may drop its communicator while another still uses it.
-  void TearDown() override { run_group_of(kRanks); }
+  void TearDown() override {
+    if (small_calls_) {
+      EXPECT_LE(take_largest_mpi_call(), kSmallCall);
+    }
+    // No rank may drop its communicator while another still uses it.
+    run_group_of(kRanks);
+  }
 
-  Communicator& ranks() const { return on_gpu_ ? *gpus_.ranks : communicator_of(run_group_of(kRanks)); }
+  Communicator& ranks() {
+    return on_gpu_ ? *gpus_.ranks : communicator_of(small_calls_ ? *small_calls_ : run_group_of(kRanks));
+  }
 
   void for_each_kind_of_part(const std::function<void()>& check) {
     for (const DType dtype : {DType::float16, DType::bfloat16, DType::float32, DType::float64,
@@ -81,7 +91,11 @@ class Collective : public testing::TestWithParam<std::string> {
     return values;
   }
 
-  const bool on_gpu_ = GetParam() != "mpi";
+  // Odd, so that it holds no whole number of wider elements.
+  static constexpr size_t kSmallCall = 30001;
+
+  const bool on_gpu_ = !GetParam().starts_with("mpi");
+  std::optional<RunGroup> small_calls_;
   const int rank_ = world().rank();
   Backend gpus_;
   at::ScalarType type_ = at::kFloat;
@@ -143,7 +157,7 @@ TEST_P(Collective, RotatePassesToTheNextRank) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Backends, Collective, testing::Values("mpi", "staged", "nccl"),
+INSTANTIATE_TEST_SUITE_P(Backends, Collective, testing::Values("mpi", "mpi_in_pieces", "staged", "nccl"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

@@ -16,10 +16,10 @@ inline constexpr int kRanks = 4;
 
 World& world();
 
-inline std::unique_ptr<MpiComm> duplicate_world() {
+inline std::unique_ptr<MpiComm> duplicate_world(size_t largest_call = MpiComm::kLargestCall) {
   MPI_Comm copy = MPI_COMM_NULL;
   MPI_Comm_dup(MPI_COMM_WORLD, &copy);
-  return std::make_unique<MpiComm>(copy);
+  return std::make_unique<MpiComm>(copy, largest_call);
 }
 
 // Splits the ranks into groups of `size`, which must divide kRanks, and returns this rank's group.

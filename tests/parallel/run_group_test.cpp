@@ -4,6 +4,7 @@
 
 #include <chrono>
 
+#include "parallel/mpi_call_sizes.h"
 #include "parallel/ranks.h"
 #include "taps/tap_exchange.h"
 
@@ -15,6 +16,21 @@ using testing::ElementsAre;
 TEST(RunGroup, SharesMessagesOfAnyLength) {
   RunGroup& group = run_group_of(kRanks);
   EXPECT_THAT(group.share(std::string(group.rank(), 'x')), ElementsAre("", "x", "xx", "xxx"));
+}
+
+TEST(RunGroup, SplitsMessagesThatAreTooLargeForOneCall) {
+  RunGroup group(duplicate_world(4));
+  const std::vector<std::string> texts{"first rank", "", "two", "the last rank"};
+  take_largest_mpi_call();
+  EXPECT_EQ(group.share(texts[group.rank()]), texts);
+
+  const int peer = kRanks - 1 - group.rank();
+  std::string sent = texts[group.rank()];
+  std::string received(texts[peer].size(), '?');
+  group.exchange({{peer, std::as_writable_bytes(std::span(sent))}},
+                 {{peer, std::as_writable_bytes(std::span(received))}});
+  EXPECT_EQ(received, texts[peer]);
+  EXPECT_LE(take_largest_mpi_call(), 4U);
 }
 
 TEST(RunGroup, TellsTheOthersWhyOneGaveUpAndCanBeUsedAgain) {

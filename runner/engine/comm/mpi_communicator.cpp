@@ -1,10 +1,8 @@
 #include "comm/mpi_communicator.h"
 
-#include <fmt/format.h>
-
 #include <array>
-#include <limits>
-#include <stdexcept>
+#include <numeric>
+#include <span>
 
 #include "comm/mpi_comm.h"
 #include "core/half.h"
@@ -12,26 +10,13 @@
 namespace lockstep {
 namespace {
 
-int to_count(int64_t count) {
-  if (count > std::numeric_limits<int>::max()) {
-    throw std::length_error(fmt::format("a collective of {} elements is more than MPI can count", count));
-  }
-  return static_cast<int>(count);
+std::span<std::byte> bytes_in(Buffer buffer) {
+  return {static_cast<std::byte*>(buffer.data), buffer.count * size_of(buffer.dtype)};
 }
 
-struct Parts {
-  std::vector<int> counts;
-  std::vector<int> offsets;
-
-  explicit Parts(const Counts& sizes) {
-    int64_t offset = 0;
-    for (const int64_t size : sizes) {
-      counts.push_back(to_count(size));
-      offsets.push_back(to_count(offset));
-      offset += size;
-    }
-  }
-};
+std::vector<std::span<std::byte>> parts_in(Buffer buffer, const Counts& counts) {
+  return split_bytes(buffer.data, counts, size_of(buffer.dtype));
+}
 
 // MPI has no half-precision types, so they are sent as 16-bit integers.
 MPI_Datatype type_of(DType dtype) {
@@ -67,26 +52,15 @@ class HalfSum {
 
 class MpiTransfer final : public Transfer {
  public:
-  MpiTransfer(const MpiComm& comm, Buffer outgoing, Buffer incoming) {
-    const int sent = to_count(outgoing.count);
-    const int received = to_count(incoming.count);
-    const int next = (comm.rank() + 1) % comm.size();
-    const int previous = (comm.rank() + comm.size() - 1) % comm.size();
-    MPI_Irecv(incoming.data, received, type_of(incoming.dtype), previous, 0, comm.get(), &receiving_);
-    MPI_Isend(outgoing.data, sent, type_of(outgoing.dtype), next, 0, comm.get(), &sending_);
+  MpiTransfer(const MpiComm& comm, Buffer outgoing, Buffer incoming) : messages_(comm) {
+    messages_.receive((comm.rank() + comm.size() - 1) % comm.size(), bytes_in(incoming));
+    messages_.send((comm.rank() + 1) % comm.size(), bytes_in(outgoing));
   }
-  ~MpiTransfer() override { wait(); }
-  MpiTransfer(const MpiTransfer&) = delete;
-  MpiTransfer& operator=(const MpiTransfer&) = delete;
 
-  void wait() override {
-    MPI_Wait(&receiving_, MPI_STATUS_IGNORE);
-    MPI_Wait(&sending_, MPI_STATUS_IGNORE);
-  }
+  void wait() override { messages_.wait(); }
 
  private:
-  MPI_Request receiving_ = MPI_REQUEST_NULL;
-  MPI_Request sending_ = MPI_REQUEST_NULL;
+  MpiMessages messages_;
 };
 
 class MpiCommunicator final : public Communicator {
@@ -97,26 +71,47 @@ class MpiCommunicator final : public Communicator {
   int size() const override { return comm_->size(); }
 
   void all_reduce(Buffer values) override {
-    MPI_Allreduce(MPI_IN_PLACE, values.data, to_count(values.count), type_of(values.dtype), sum(values.dtype),
-                  comm_->get());
+    const size_t element = size_of(values.dtype);
+    for (const std::span<std::byte> piece : comm_->pieces(bytes_in(values), element)) {
+      MPI_Allreduce(MPI_IN_PLACE, piece.data(), static_cast<int>(piece.size() / element),
+                    type_of(values.dtype), sum(values.dtype), comm_->get());
+    }
   }
 
   void reduce_scatter(Buffer all, const Counts& counts, Buffer mine) override {
-    MPI_Reduce_scatter(all.data, mine.data, Parts(counts).counts.data(), type_of(all.dtype), sum(all.dtype),
-                       comm_->get());
+    const size_t element = size_of(all.dtype);
+    if (comm_->fits_one_call(std::reduce(counts.begin(), counts.end()) * element)) {
+      const std::vector<int> narrow(counts.begin(), counts.end());
+      MPI_Reduce_scatter(all.data, mine.data, narrow.data(), type_of(all.dtype), sum(all.dtype),
+                         comm_->get());
+      return;
+    }
+    const std::vector<std::span<std::byte>> parts = parts_in(all, counts);
+    for (int root = 0; root < size(); ++root) {
+      for (const std::span<std::byte> piece : comm_->pieces(parts[root], element)) {
+        void* result = root == rank() ? &bytes_in(mine)[piece.data() - parts[root].data()] : nullptr;
+        MPI_Reduce(piece.data(), result, static_cast<int>(piece.size() / element), type_of(all.dtype),
+                   sum(all.dtype), root, comm_->get());
+      }
+    }
   }
 
   void all_gather(Buffer mine, Buffer all, const Counts& counts) override {
-    const Parts parts(counts);
-    MPI_Allgatherv(mine.data, to_count(mine.count), type_of(mine.dtype), all.data, parts.counts.data(),
-                   parts.offsets.data(), type_of(all.dtype), comm_->get());
+    comm_->all_gather(bytes_in(mine), parts_in(all, counts));
   }
 
+  // Not MPI_Alltoallv: a rank cannot tell whether the other ranks' buffers fit one call.
   void all_to_all(Buffer outgoing, const Counts& sent, Buffer incoming, const Counts& received) override {
-    const Parts out(sent);
-    const Parts in(received);
-    MPI_Alltoallv(outgoing.data, out.counts.data(), out.offsets.data(), type_of(outgoing.dtype),
-                  incoming.data, in.counts.data(), in.offsets.data(), type_of(incoming.dtype), comm_->get());
+    const std::vector<std::span<std::byte>> out = parts_in(outgoing, sent);
+    const std::vector<std::span<std::byte>> in = parts_in(incoming, received);
+    MpiMessages messages(*comm_);
+    for (int peer = 0; peer < size(); ++peer) messages.receive(peer, in[peer]);
+    // Each rank starts with the next one, so that they do not all send to rank 0 at once.
+    for (int step = 1; step <= size(); ++step) {
+      const int peer = (rank() + step) % size();
+      messages.send(peer, out[peer]);
+    }
+    messages.wait();
   }
 
   std::unique_ptr<Transfer> rotate(Buffer outgoing, Buffer incoming) override {

@@ -1,7 +1,7 @@
 #include "comm/run_group.h"
 
-#include <algorithm>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -14,13 +14,9 @@
 namespace lockstep {
 namespace {
 
-// MPI counts are ints.
-constexpr size_t kLargestMessage = size_t{1} << 30U;
-constexpr int kBytesTag = 1;
-
 struct Header {
-  int length = 0;
-  int gave_up = 0;
+  int64_t length = 0;
+  int64_t gave_up = 0;
 };
 
 }  // namespace
@@ -37,29 +33,24 @@ struct RunGroup::State {
 
   std::optional<std::vector<std::string>> all_gather(const std::string& message, bool gave_up,
                                                      std::optional<std::chrono::milliseconds> timeout) {
-    mine = {static_cast<int>(message.size()), static_cast<int>(gave_up)};
+    mine = {std::ssize(message), static_cast<int64_t>(gave_up)};
     headers.resize(comm->size());
     MPI_Request request = MPI_REQUEST_NULL;
-    MPI_Iallgather(&mine, 2, MPI_INT, headers.data(), 2, MPI_INT, comm->get(), &request);
+    MPI_Iallgather(&mine, 2, MPI_INT64_T, headers.data(), 2, MPI_INT64_T, comm->get(), &request);
     if (!wait_sleeping(request, timeout)) return std::nullopt;
 
-    std::vector<int> lengths;
-    std::vector<int> offsets;
-    int total = 0;
+    Counts lengths;
     for (const Header& header : headers) {
       lengths.push_back(header.length);
-      offsets.push_back(total);
-      total += header.length;
       must_reconnect = must_reconnect || header.gave_up != 0;
     }
-    std::string all(total, '\0');
-    if (total > 0) {
-      MPI_Allgatherv(message.data(), mine.length, MPI_CHAR, all.data(), lengths.data(), offsets.data(),
-                     MPI_CHAR, comm->get());
-    }
+    std::vector<std::byte> all(std::reduce(lengths.begin(), lengths.end()));
+    const std::vector<std::span<std::byte>> parts = split_bytes(all.data(), lengths);
+    comm->all_gather(std::as_bytes(std::span(message)), parts);
     std::vector<std::string> messages;
-    messages.reserve(headers.size());
-    for (size_t i = 0; i < headers.size(); ++i) messages.push_back(all.substr(offsets[i], lengths[i]));
+    messages.reserve(parts.size());
+    for (const std::span<std::byte> part : parts)
+      messages.emplace_back(reinterpret_cast<const char*>(part.data()), part.size());
     return messages;
   }
 };
@@ -88,20 +79,11 @@ bool RunGroup::give_up(const std::string& reason, std::chrono::milliseconds time
 void RunGroup::exchange(const std::vector<Parcel>& outgoing, const std::vector<Parcel>& incoming) {
   // Check for failed ranks first. A message to one would stay queued, and a later run would receive it.
   share("");
-  std::vector<MPI_Request> requests;
-  const auto post = [&](const std::vector<Parcel>& parcels, const auto& start) {
-    for (const auto& [peer, bytes] : parcels) {
-      for (size_t done = 0; done < bytes.size(); done += kLargestMessage) {
-        const auto count = static_cast<int>(std::min(kLargestMessage, bytes.size() - done));
-        start(&bytes[done], count, MPI_BYTE, peer, kBytesTag, state_->comm->get(), &requests.emplace_back());
-      }
-    }
-  };
-  post(incoming, MPI_Irecv);
-  post(outgoing, MPI_Isend);
-  // A large message makes progress only while both ranks are inside MPI, so this wait must not sleep.
+  MpiMessages messages(*state_->comm);
+  for (const auto& [peer, bytes] : incoming) messages.receive(peer, bytes);
+  for (const auto& [peer, bytes] : outgoing) messages.send(peer, bytes);
   const Waiting waiting;
-  MPI_Waitall(static_cast<int>(requests.size()), requests.data(), MPI_STATUSES_IGNORE);
+  messages.wait();
 }
 
 Communicator& RunGroup::communicator(const std::vector<int>& members, const Devices* gpus) {
