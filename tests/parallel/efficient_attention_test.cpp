@@ -3,15 +3,16 @@
 #include <torch/library.h>
 
 #include "layers/attention_kernels.h"
+#include "rank/builtin/numerics.h"
 
 namespace lockstep {
 namespace {
 
 void require_aligned(const at::Tensor& tensor) {
   TORCH_CHECK(tensor.stride(3) == 1 && tensor.storage_offset() % 8 == 0, "a row is not dense and aligned");
-  for (int64_t axis = 0; axis < 3; ++axis) {
-    TORCH_CHECK(tensor.size(axis) == 1 || tensor.stride(axis) % 8 == 0, "a stride is not aligned");
-  }
+  // The kernel checks the strides of tokens and heads even where there is only one.
+  for (int64_t axis = 0; axis < 3; ++axis)
+    TORCH_CHECK(tensor.stride(axis) % 8 == 0, "a stride is not aligned");
 }
 
 // A CPU stand-in with the CUDA kernel's alignment requirements and output shapes.
@@ -36,12 +37,18 @@ TEST(EfficientAttention, MeetsTheKernelsRequirementsAndMatchesTheCpuKernel) {
   library.impl("_scaled_dot_product_efficient_attention", &stand_in_kernel);
 
   at::manual_seed(0);
-  for (const int64_t keys : {1, 11, 16}) {
-    // Slices of wider tensors, as a fused projection gives.
-    const auto heads = [](int64_t tokens) { return at::randn({2, tokens, 3, 9}).narrow(3, 1, 8); };
-    const at::Tensor mask = at::arange(keys) % at::tensor({1, 3}).unsqueeze(1) == 0;
+  struct Sizes {
+    int64_t samples, queries, keys, heads, start;
+  };
+  // Slices of wider tensors, as a fused projection gives. Those of a single row count as contiguous.
+  for (const auto& [samples, queries, keys, heads, start] :
+       {Sizes{2, 5, 1, 3, 1}, {2, 5, 11, 3, 1}, {2, 5, 16, 3, 1}, {1, 1, 1, 1, 0}, {1, 1, 1, 1, 1}}) {
+    const auto slice = [&](int64_t tokens) {
+      return at::randn({samples, tokens, heads, 9}).narrow(3, start, 8);
+    };
+    const at::Tensor mask = at::arange(keys) % ((2 * at::arange(samples)) + 1).unsqueeze(1) == 0;
     for (const at::Tensor& key_mask : {at::Tensor(), mask}) {
-      const AttentionProblem problem{heads(5), heads(keys), heads(keys), key_mask, true};
+      const AttentionProblem problem{slice(queries), slice(keys), slice(keys), key_mask, true};
       const AttentionResult expected = fused_attention(problem);
       const AttentionResult found = efficient_attention(problem);
       EXPECT_TRUE(found.output.allclose(expected.output, 1e-5, 1e-5));
@@ -49,6 +56,26 @@ TEST(EfficientAttention, MeetsTheKernelsRequirementsAndMatchesTheCpuKernel) {
       EXPECT_TRUE(found.log_sum_exp.allclose(expected.log_sum_exp, 1e-5, 1e-5));
     }
   }
+}
+
+// The meta device takes a GPU's path, and this stand-in sees what LibTorch would be given there.
+at::Tensor stand_in_chooser(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
+                            const std::optional<at::Tensor>& mask, double /*dropout*/, bool /*is_causal*/,
+                            std::optional<double> /*scale*/, bool /*shares_keys*/) {
+  for (const at::Tensor& tensor : {queries, keys, values}) require_aligned(tensor);
+  TORCH_CHECK(mask && mask->scalar_type() == at::kBool, "cuDNN would be given minus infinity");
+  return at::empty({0, 0, 0, 0}, queries.options());
+}
+
+TEST(FusedAttention, GivesAnyGpuKernelAlignedRowsAndABooleanMask) {
+  torch::Library library(torch::Library::IMPL, "aten", c10::DispatchKey::Meta, __FILE__, __LINE__);
+  library.impl("scaled_dot_product_attention", &stand_in_chooser);
+  apply_numerics({.deterministic = false});
+  const c10::InferenceMode inference;
+  const at::Tensor heads = at::empty({2, 5, 28}, at::kMeta).narrow(2, 8, 16).unflatten(2, {2, 8});
+  const at::Tensor mask = at::empty({2, 5}, at::device(at::kMeta).dtype(at::kBool));
+  EXPECT_EQ(fused_attention({heads, heads, heads, mask}).output.numel(), 0);
+  apply_numerics({});
 }
 
 }  // namespace

@@ -12,10 +12,33 @@ namespace {
 constexpr int64_t kScoresAtOnce = int64_t{1} << 24;
 // A GPU needs larger chunks to stay busy. This is 1 GiB of float64.
 constexpr int64_t kScoresAtOnceOnGpu = int64_t{1} << 27;
-// The efficient kernel loads 128 bits at a time, so every row must start at a multiple of this many elements.
+// CUDA's kernels load 128 bits at a time, so every row must start at a multiple of this many elements.
 constexpr int64_t kAlignment = 8;
 
 at::Tensor heads_first(const at::Tensor& tensor) { return tensor.transpose(1, 2); }
+
+// Copies `tensor` unless its rows are dense and aligned. contiguous() is not enough: it keeps an odd start,
+// and any stride on an axis of extent 1. LibTorch leaves this to the caller, and does not check it for the
+// values.
+at::Tensor with_aligned_rows(const at::Tensor& tensor) {
+  const bool is_aligned =
+      tensor.stride(3) == 1 && tensor.storage_offset() % kAlignment == 0 &&
+      std::ranges::all_of(tensor.strides().slice(0, 3), [](int64_t step) { return step % kAlignment == 0; });
+  return is_aligned ? tensor : tensor.clone(at::MemoryFormat::Contiguous);
+}
+
+// Lets LibTorch pick the kernel. The mask stays boolean, so that LibTorch also picks the value for a masked
+// score: it avoids minus infinity for cuDNN.
+at::Tensor any_attention(const AttentionProblem& problem) {
+  const auto given = [](const at::Tensor& heads) {
+    return heads_first(heads.is_cpu() ? heads : with_aligned_rows(heads));
+  };
+  std::optional<at::Tensor> mask;
+  if (problem.key_mask.defined())
+    mask = problem.key_mask.to(at::kBool).contiguous().unsqueeze(1).unsqueeze(1);
+  return heads_first(at::scaled_dot_product_attention(given(problem.queries), given(problem.keys),
+                                                      given(problem.values), mask));
+}
 
 // The mask must have the dtype of the scores: the CPU kernel misreads any other.
 std::optional<at::Tensor> additive_mask(const at::Tensor& key_mask, const at::TensorOptions& options) {
@@ -28,9 +51,7 @@ std::optional<at::Tensor> additive_mask(const at::Tensor& key_mask, const at::Te
 }  // namespace
 
 AttentionResult fused_attention(const AttentionProblem& problem) {
-  const at::Tensor queries = heads_first(problem.queries);
-  const at::Tensor keys = heads_first(problem.keys);
-  const at::Tensor values = heads_first(problem.values);
+  const at::Tensor& queries = problem.queries;
   if (!queries.is_cpu()) {
     if (queries.scalar_type() == at::kDouble || queries.size(3) % kAlignment != 0)
       return math_attention(problem);
@@ -38,16 +59,19 @@ AttentionResult fused_attention(const AttentionProblem& problem) {
     if (problem.wants_log_sum_exp || at::globalContext().deterministicAlgorithms())
       return efficient_attention(problem);
   }
-  const std::optional<at::Tensor> mask = additive_mask(problem.key_mask, queries.options());
-  if (!problem.wants_log_sum_exp)
-    return {heads_first(at::scaled_dot_product_attention(queries, keys, values, mask))};
-  const auto [output, log_sum_exp] =
-      at::_scaled_dot_product_flash_attention_for_cpu(queries, keys, values, 0, false, mask);
+  if (!problem.wants_log_sum_exp) return {any_attention(problem)};
+  const auto [output, log_sum_exp] = at::_scaled_dot_product_flash_attention_for_cpu(
+      heads_first(queries), heads_first(problem.keys), heads_first(problem.values), 0, false,
+      additive_mask(problem.key_mask, queries.options()));
   return {heads_first(output), heads_first(log_sum_exp)};
 }
 
 AttentionResult efficient_attention(const AttentionProblem& problem) {
-  const at::Tensor queries = heads_first(problem.queries.contiguous());
+  // Without gaps between tokens, because the kernel computes a key's offset in 32 bits.
+  const auto dense = [](const at::Tensor& heads) {
+    return heads_first(with_aligned_rows(heads.contiguous()));
+  };
+  const at::Tensor queries = dense(problem.queries);
   std::optional<at::Tensor> mask = additive_mask(problem.key_mask, queries.options());
   if (mask) {
     // The kernel needs aligned rows and does not broadcast.
@@ -57,8 +81,7 @@ AttentionResult efficient_attention(const AttentionProblem& problem) {
                .expand({-1, queries.size(1), queries.size(2), -1});
   }
   const auto result = at::_scaled_dot_product_efficient_attention(
-      queries, heads_first(problem.keys.contiguous()), heads_first(problem.values.contiguous()), mask,
-      problem.wants_log_sum_exp);
+      queries, dense(problem.keys), dense(problem.values), mask, problem.wants_log_sum_exp);
   const at::Tensor output = heads_first(std::get<0>(result));
   if (!problem.wants_log_sum_exp) return {output};
   // The kernel pads the log-sum-exp to a multiple of 32 queries.
