@@ -123,6 +123,8 @@ class BuiltInTarget final : public BenchmarkTarget {
   double seconds() override {
     double seconds = 0;
     with_work([&](const Work& work) {
+      // A GPU may still be copying the inputs, and the ranks must start together.
+      synchronise(device_);
       barrier_();
       seconds = seconds_of(work, device_);
     });
