@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "layers/tensors.h"
@@ -146,6 +147,15 @@ TEST(FusedQkNormRope, NvrtcCompilesTheGpuKernel) {
   // Before 8.0 there is no instruction that rounds to bfloat16.
   for (const int capability : {75, 90})
     EXPECT_TRUE(qk_norm_rope::compile_for_gpu(forms.at(world().rank()), capability).starts_with("\177ELF"));
+}
+
+TEST(FusedQkNormRope, AGpuThatNvrtcDoesNotKnowGetsPtxWithoutFusedProducts) {
+  if (!has_nvrtc()) GTEST_SKIP() << "libnvrtc was not found";
+  const std::string code = qk_norm_rope::compile_for_gpu({.channels = 8, .angles = 4}, 990);
+  EXPECT_THAT(code, testing::HasSubstr(".entry lockstep_attention_entry"));
+  // The driver may fuse a product only if it has no rounding mode.
+  EXPECT_THAT(code, testing::HasSubstr("mul.rn.f32"));
+  EXPECT_THAT(code, testing::Not(testing::ContainsRegex("mul\\.f32|fma\\.")));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <link.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <filesystem>
@@ -14,30 +15,28 @@
 namespace lockstep {
 namespace {
 
-// Search first next to the CUDA libraries that are already loaded, because that NVRTC matches the driver.
-std::vector<std::filesystem::path> nvrtc_folders() {
-  std::vector<std::filesystem::path> folders;
-  dl_iterate_phdr(
-      [](dl_phdr_info* library, size_t /*size*/, void* found) {
-        const std::filesystem::path file = library->dlpi_name;
-        const std::string name = file.filename().string();
-        if (name.starts_with("libcudart") || name.starts_with("libnvrtc")) {
-          auto& all = *static_cast<std::vector<std::filesystem::path>*>(found);
-          all.push_back(file.parent_path());
-          // CUDA 12's wheels have a folder for each library.
-          all.push_back(file.parent_path() / "../../cuda_nvrtc/lib");
-        }
-        return 0;
-      },
-      &folders);
+// The libraries that may provide NVRTC, best first.
+std::vector<std::filesystem::path> nvrtc_candidates() {
+  std::vector<std::filesystem::path> files;
+  // LibTorch's own NVRTC suits the driver and the GPU, whichever toolkit lockstep was built with. Its name
+  // and folder differ between wheels, zips and conda, but this library of LibTorch's always links to it.
+  if (void* torch = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD)) {
+    const link_map* loaded = nullptr;
+    if (dlinfo(torch, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0)
+      files.push_back(std::filesystem::path(loaded->l_name).replace_filename("libcaffe2_nvrtc.so"));
+  }
   // An empty path uses the loader's default search.
-  folders.emplace_back();
+  std::vector<std::filesystem::path> folders(1);
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
     if (const char* toolkit = std::getenv(variable))
       folders.push_back(std::filesystem::path(toolkit) / "lib64");
   }
   folders.emplace_back("/usr/local/cuda/lib64");
-  return folders;
+  for (const std::filesystem::path& folder : folders) {
+    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2", "libnvrtc.so"})
+      files.push_back(folder / name);
+  }
+  return files;
 }
 
 // NVRTC opens its builtins by bare name, which fails inside a wheel's folder, so load them in advance.
@@ -52,13 +51,11 @@ void load_nvrtc_builtins(void* nvrtc) {
 }
 
 void* open_nvrtc() {
-  for (const std::filesystem::path& folder : nvrtc_folders()) {
-    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2", "libnvrtc.so"}) {
-      if (void* library = dlopen((folder / name).c_str(), RTLD_NOW)) {
-        load_nvrtc_builtins(library);
-        return library;
-      }
-    }
+  for (const std::filesystem::path& file : nvrtc_candidates()) {
+    void* library = dlopen(file.c_str(), RTLD_LAZY);
+    if (library == nullptr || dlsym(library, "nvrtcVersion") == nullptr) continue;
+    load_nvrtc_builtins(library);
+    return library;
   }
   return nullptr;
 }
@@ -83,6 +80,16 @@ std::string nvrtc_result(void* program, const std::string& getter) {
   return bytes;
 }
 
+// The newest architecture that NVRTC knows and the GPU can run. If there is none, NVRTC's error will say so.
+int newest_architecture_for(int capability) {
+  int count = 0;
+  call_nvrtc("nvrtcGetNumSupportedArchs", &count);
+  std::vector<int> known(count);
+  call_nvrtc("nvrtcGetSupportedArchs", known.data());
+  std::erase_if(known, [&](int architecture) { return architecture > capability; });
+  return known.empty() ? capability : std::ranges::max(known);
+}
+
 }  // namespace
 
 bool has_nvrtc() { return nvrtc_library() != nullptr; }
@@ -90,7 +97,7 @@ bool has_nvrtc() { return nvrtc_library() != nullptr; }
 std::string compile_cuda(const CudaSource& source, const CudaSource& header, int capability) {
   if (!has_nvrtc()) {
     throw std::runtime_error(
-        "libnvrtc was not found beside the CUDA runtime, in LD_LIBRARY_PATH or in $CUDA_HOME/lib64");
+        "libnvrtc was not found through LibTorch, in LD_LIBRARY_PATH or in $CUDA_HOME/lib64");
   }
   const char* header_text = header.text.c_str();
   const char* header_name = header.name.c_str();
@@ -100,7 +107,10 @@ std::string compile_cuda(const CudaSource& source, const CudaSource& header, int
   const auto destroy = [](void* made) { call_in(nvrtc_library(), "nvrtcDestroyProgram", &made); };
   const std::unique_ptr<void, decltype(destroy)> owner(program, destroy);
 
-  const std::string architecture = fmt::format("--gpu-architecture=sm_{}", capability);
+  const int newest = newest_architecture_for(capability);
+  const bool knows_gpu = newest == capability;
+  const std::string architecture =
+      fmt::format("--gpu-architecture={}_{}", knows_gpu ? "sm" : "compute", newest);
   // A fused multiply-add would round differently from the separate operators that a kernel replaces.
   const std::array options{architecture.c_str(), "--std=c++17", "--fmad=false"};
   if (call_in(nvrtc_library(), "nvrtcCompileProgram", program, static_cast<int>(options.size()),
@@ -108,7 +118,7 @@ std::string compile_cuda(const CudaSource& source, const CudaSource& header, int
     throw std::runtime_error(fmt::format("NVRTC could not compile {} for sm_{}: {}", source.name, capability,
                                          nvrtc_result(program, "nvrtcGetProgramLog").c_str()));
   }
-  return nvrtc_result(program, "nvrtcGetCUBIN");
+  return nvrtc_result(program, knows_gpu ? "nvrtcGetCUBIN" : "nvrtcGetPTX");
 }
 
 }  // namespace lockstep

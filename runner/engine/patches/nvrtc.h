@@ -12,7 +12,8 @@ struct CudaSource {
 
 bool has_nvrtc();
 
-// Returns machine code for a compute capability such as 90. `source` may include `header` by its name.
+// Returns machine code for a compute capability such as 90, or PTX for the driver to finish if the GPU is
+// newer than NVRTC. `source` may include `header` by its name.
 std::string compile_cuda(const CudaSource& source, const CudaSource& header, int capability);
 
 }  // namespace lockstep
