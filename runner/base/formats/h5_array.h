@@ -22,7 +22,8 @@ struct ArrayHeader {
 
 ArrayHeader read_header(hid_t dataset);
 
-// Reads any numeric dataset into a DType that can represent its values. Does not verify the checksum.
+// Reads a numeric dataset into a DType that holds its values exactly, or throws. Does not verify the
+// checksum.
 Array read_array(hid_t dataset);
 
 }  // namespace lockstep::h5
