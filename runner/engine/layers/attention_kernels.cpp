@@ -53,7 +53,9 @@ std::optional<at::Tensor> additive_mask(const at::Tensor& key_mask, const at::Te
 AttentionResult fused_attention(const AttentionProblem& problem) {
   const at::Tensor& queries = problem.queries;
   if (!queries.is_cpu()) {
-    if (queries.scalar_type() == at::kDouble || queries.size(3) % kAlignment != 0)
+    // The efficient kernel computes a key's offset within its sample in 32 bits.
+    const bool is_too_long = c10::multiply_integers(problem.keys.sizes().slice(1)) > INT32_MAX;
+    if (queries.scalar_type() == at::kDouble || queries.size(3) % kAlignment != 0 || is_too_long)
       return math_attention(problem);
     // Pick the kernel here, because LibTorch's choice depends on the mask, the shapes and its version.
     if (problem.wants_log_sum_exp || at::globalContext().deterministicAlgorithms())

@@ -11,6 +11,7 @@
 #include "layers/autocast.h"
 #include "layers/forwards.h"
 #include "layers/tensors.h"
+#include "patches/nvrtc.h"
 #include "patches/patches.h"
 #include "plan/check_case.h"
 #include "rank/backend.h"
@@ -149,6 +150,8 @@ class LibTorchBackend final : public BuiltInBackend {
     if (has_used_gpu_) return device;
     if (!at::hasCUDA())
       throw std::runtime_error("LibTorch's CUDA runtime cannot use this driver; try --device cpu");
+    // Loads NVRTC and its builtins, which cuDNN and LibTorch open by bare name. `import torch` does the same.
+    has_nvrtc();
     at::globalContext().lazyInitDevice(at::kCUDA);
     at::accelerator::setDeviceIndex(device.index());
     // The communicators order their work against this stream.
