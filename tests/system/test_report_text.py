@@ -1,5 +1,8 @@
 """junit.xml and Markdown, read by independent parsers."""
 
+import re
+from xml.etree import ElementTree
+
 import junitparser
 import pytest
 from conftest import example_case, write_case
@@ -13,8 +16,23 @@ OUTCOMES = {
     **dict.fromkeys(("error", "crashed", "timeout", "not_run"), junitparser.Error),
 }
 
+# What Jenkins' junit-10.xsd allows of the elements that we write: required and optional attributes, children.
+RESULT = (set(), {"type", "message"}, set())
+JENKINS = {
+    "testsuites": (set(), {"name", "time", "tests", "failures", "errors"}, {"testsuite"}),
+    "testsuite": ({"name", "tests", "failures", "errors"}, {"time", "skipped"}, {"testcase"}),
+    "testcase": ({"name"}, {"time", "classname"}, {"skipped", "error", "failure", "system-out"}),
+    **dict.fromkeys(("skipped", "error", "failure"), RESULT),
+    "system-out": (set(), set(), set()),
+}
+
 
 def junit(folder):
+    for element in ElementTree.parse(folder / "junit.xml").iter():
+        required, optional, children = JENKINS[element.tag]
+        assert set(element.attrib) - optional == required, element.tag
+        assert {child.tag for child in element} <= children
+        assert re.fullmatch(r"\d+\.\d{3}", element.get("time", "0.000"))
     return junitparser.JUnitXml.fromfile(str(folder / "junit.xml"))
 
 

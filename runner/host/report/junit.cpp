@@ -43,8 +43,8 @@ struct JunitTotals {
     seconds += each.seconds;
   }
   std::string attributes() {
-    return fmt::format(R"(tests="{}" failures="{}" errors="{}" skipped="{}" time="{:.3f}")", tests,
-                       outcomes[kFailure], outcomes[kError], outcomes[kSkipped], seconds);
+    return fmt::format(R"(tests="{}" failures="{}" errors="{}" time="{:.3f}")", tests, outcomes[kFailure],
+                       outcomes[kError], seconds);
   }
 };
 
@@ -154,8 +154,10 @@ std::string junit_xml(const Report& report) {
       suite_totals.add(each);
       cases += case_xml(suite.name, each);
     }
-    body += fmt::format("  <testsuite name=\"{}\" {}>\n{}  </testsuite>\n", xml_attribute(suite.name),
-                        suite_totals.attributes(), cases);
+    // Jenkins' schema allows `skipped` here, but not on <testsuites>.
+    body += fmt::format("  <testsuite name=\"{}\" {} skipped=\"{}\">\n{}  </testsuite>\n",
+                        xml_attribute(suite.name), suite_totals.attributes(), suite_totals.outcomes[kSkipped],
+                        cases);
   }
   return fmt::format(
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"lockstep\" {}>\n{}</testsuites>\n",
