@@ -17,18 +17,23 @@ CLUSTER_SCRIPT = ROOT / "tests/slurm/cluster.sh"
 
 class Cluster(Namespaces):
     def __init__(self, folder: Path):
+        self.folder = folder / "cluster"
         self.temporary = folder / "tmp"
         self.temporary.mkdir()
         variables = {"LOCKSTEP_BIN": str(BINARY), "TMPDIR": str(self.temporary)}
-        super().__init__(CLUSTER_SCRIPT, folder / "cluster", env=variables)
+        super().__init__(CLUSTER_SCRIPT, self.folder, env=variables)
         (self._init,) = children_of(self.pid)
-        (shell,) = (each for each in children_of(self._init) if name_of(each) in ("sh", "cat"))
-        entries = wait_until(lambda: Path(f"/proc/{shell}/environ").read_text()).split("\0")
+        (self._shell,) = (
+            each
+            for each in descendants_of(self._init)
+            if name_of(each) in ("sh", "cat") and not children_of(each)
+        )
+        entries = wait_until(lambda: Path(f"/proc/{self._shell}/environ").read_text()).split("\0")
         self._variables = dict(entry.split("=", 1) for entry in entries if entry)
 
     def call(self, *command: object, cwd: Path = ROOT, **variables: object) -> Result:
         """Runs a command on the login node."""
-        enter = ["nsenter", f"--target={self._init}", "--net", "--mount", "--uts", "--ipc", "--pid"]
+        enter = ["nsenter", f"--target={self._shell}", "--net", "--mount", "--uts", "--ipc", "--pid"]
         done = subprocess.run(
             [*enter, "env", f"--chdir={cwd}", *map(str, command)],
             env={**self._variables, **{name: str(value) for name, value in variables.items()}},
@@ -59,7 +64,7 @@ class Cluster(Namespaces):
     def leftovers(self) -> set[str]:
         """Processes, shared memory and temporary files of jobs. Open MPI keeps an empty folder for a user."""
         names = {name_of(each) for each in descendants_of(self._init)}
-        files = [*self.seen("/dev/shm").iterdir(), *self.temporary.rglob("*")]
+        files = [*self.seen(self.folder).glob("shm-*/*"), *self.temporary.rglob("*")]
         return {name for name in names if re.match("lockstep|python|srun|prte|orte|mpirun", name)} | {
             str(file) for file in files if not file.is_dir()
         }
