@@ -65,6 +65,66 @@ def test_a_built_in_and_a_python_model_run_across_two_nodes(cluster, tmp_path):
     assert hosts_of(run.folder, 1) == ["n1", "n2"]
 
 
+NOTE_NETWORKS = """
+import json, os, pathlib
+import torch.distributed as dist
+
+def note(model, mesh, options):
+    networks = [None] * dist.get_world_size()
+    dist.all_gather_object(networks, os.stat("/proc/self/ns/net").st_ino)
+    pathlib.Path(__file__).with_name(f"rank-{dist.get_rank()}-of-{len(networks)}").write_text(json.dumps(networks))
+"""
+
+
+@pytest.mark.parametrize("launcher", ["srun", "mpirun"])
+def test_gradients_are_summed_across_the_networks_of_two_nodes(cluster, tmp_path, launcher):
+    (tmp_path / "networks.py").write_text(NOTE_NETWORKS)
+    case = (
+        ROOT / "examples/own-training/case.yaml",
+        f"--set=model.parallelize={tmp_path}/networks.py:note",
+        "--set=matrix={dtype: float32, batch: 4, layout: {dp: 2}}",
+    )
+    run = start(cluster, tmp_path, "--nodes=2 --ntasks=2", *case, "--launcher", launcher).finish()
+    assert (run.code, list(run.statuses.values())) == (0, ["pass"]), run.output
+    networks = [cluster.seen(f"/run/netns/{node}").stat().st_ino for node in ("n1", "n2")]
+    assert networks[0] != networks[1]
+    assert [json.loads((tmp_path / f"rank-{rank}-of-2").read_text()) for rank in (0, 1)] == [networks] * 2
+
+
+def places_of(cluster, folder, options, *arguments):
+    """Runs lockstep in a job, and returns the node and the visible GPUs that Slurm gave each rank."""
+    prolog = folder / "prolog"
+    prolog.write_text(
+        f'#!/bin/sh\necho "$SLURMD_NODENAME:$CUDA_VISIBLE_DEVICES" >"{folder}/place-$SLURM_PROCID"\n'
+    )
+    prolog.chmod(0o755)
+    command = "salloc", *options.split(), BINARY, *arguments, "--device=cpu"
+    cluster.output_of(*command, cwd=folder, SLURM_TASK_PROLOG=prolog)
+    return " ".join(file.read_text().strip() for file in sorted(folder.glob("place-*")))
+
+
+# Left to itself, this cluster packs four ranks as three and one.
+@pytest.mark.parametrize(
+    ("options", "places"),
+    [
+        ("--nodes=2 --gpus-per-node=2 --cpus-per-task=4", "n1:0,1 n1:0,1 n2:0,1 n2:0,1"),
+        ("--nodes=2 --gpus-per-node=2 --ntasks=4", "n1:0,1 n1:0,1 n2:0,1 n2:0,1"),
+        ("--nodes=2 --gpus=fake:4 --cpus-per-gpu=2", "n1:0,1 n1:0,1 n2:0,1 n2:0,1"),
+        ("--nodes=2 --gpus=3", "n1:0,1 n1:0,1 n2:0"),
+        ("--nodes=2 --ntasks=3 --gpus-per-task=1", "n1:0,1 n1:0,1 n2:0"),
+        ("--ntasks=2 --ntasks-per-gpu=1", "n1:0,1 n1:0,1"),
+        ("--ntasks=2 --gpus-per-task=1 --gpu-bind=per_task:1", "n1:0 n1:1"),
+    ],
+)
+def test_each_rank_is_placed_at_a_gpu_and_sees_its_neighbours(cluster, tmp_path, options, places):
+    assert places_of(cluster, tmp_path, options, "doctor") == places
+
+
+def test_a_profile_takes_only_the_nodes_that_it_needs(cluster, tmp_path):
+    profile = "profile", small_case(tmp_path), "--rounds=1", "--warmup=0"
+    assert places_of(cluster, tmp_path, "--nodes=2 --gpus=4", *profile) == "n1:0,1 n1:0,1"
+
+
 def test_a_crash_and_a_hang_stay_in_their_own_launches(cluster, tmp_path):
     case = slow_case(tmp_path, [{"tp": 2}]), "--set=matrix.seed=[0,1,2,3,4,5]"
     live = start(cluster, tmp_path, "--nodes=2 --gpus-per-node=2", *case)
@@ -116,6 +176,17 @@ def test_a_sweep_goes_on_without_a_node_that_cannot_launch(cluster, tmp_path):
     assert (run.code, not_passed(run), run.report["environment"]["hosts"]) == (0, {}, ["n1"]), run.output
     assert "3 attempts in a row got nothing done" in run.output
     assert "logs/launcher-1.log ends: n2 is ill" in run.output
+
+
+def test_a_total_of_gpus_is_split_into_lanes(cluster, tmp_path):
+    case = slow_case(tmp_path, [{"tp": 2}]), "--set=matrix.seed=[0,1]"
+    live = start(cluster, tmp_path, "--nodes=2 --gpus=4", *case)
+    live.stop_in("", launch=1)
+    live.wait_for(lambda: events(live.folder, "ended", 2))
+    os.kill(live.pid_of(0, launch=1), signal.SIGCONT)
+    run = live.finish()
+    assert (run.code, not_passed(run)) == (0, {}), run.output
+    assert [hosts_of(run.folder, launch) for launch in (1, 2)] == [["n1"] * 2, ["n2"] * 2]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "unit/scratch_folder.h"
 
 namespace lockstep {
@@ -64,8 +66,30 @@ TEST(Launcher, KeepsALaunchToItsNodes) {
   const auto words = [](Launcher launcher) {
     return launch_command(launcher, 6, {"rank"}, batch_shell(), {{"n3", 4}, {"n4", 2}}).words;
   };
-  EXPECT_THAT(words(Launcher::srun), AllOf(Contains("--nodes=2"), Contains("--nodelist=n3,n4")));
+  EXPECT_THAT(words(Launcher::srun), AllOf(Contains("--nodes=2"), Contains("--distribution=arbitrary"),
+                                           Contains("--nodelist=n3,n3,n3,n3,n4,n4")));
   EXPECT_THAT(words(Launcher::mpirun), AllOf(Contains("--host"), Contains("n3:4,n4:2")));
+}
+
+// The variables are those that sbatch exports: the first two jobs' in 25.05, and the third's in 22.05.
+TEST(Launcher, UndoesOnlyAGpuBindingThatSlurmImplied) {
+  const auto start = [](const Environment& job) {
+    std::vector<std::string> words = launch_command(Launcher::srun, 8, {"rank"}, batch_shell(job)).words;
+    words.erase(std::ranges::find(words, "--ntasks=8"), words.end());
+    return words;
+  };
+  EXPECT_THAT(start({{"SLURM_GPUS_PER_TASK", "1"}, {"SLURM_TRES_BIND", "gres/gpu:per_task:1"}}),
+              ElementsAre("srun", "--gpu-bind=none"));
+  EXPECT_THAT(start({{"SLURM_TRES_PER_TASK", "gres/gpu=1"}, {"SLURM_TRES_BIND", "gres/gpu:per_task:1"}}),
+              ElementsAre("srun", "--gpu-bind=none"));
+  EXPECT_THAT(start({{"SLURM_GPUS_PER_TASK", "1"}}),
+              AllOf(Contains("--unset=SLURM_GPUS_PER_TASK"), Not(Contains("--gpu-bind=none"))));
+  for (const Environment& job :
+       {Environment{{"SLURM_GPUS_PER_NODE", "4"}},
+        Environment{{"SLURM_GPUS_PER_TASK", "1"}, {"SLURM_TRES_BIND", "gres/gpu:closest"}},
+        Environment{{"SLURM_GPU_BIND", "per_task:1"}, {"SLURM_TRES_BIND", "gres/gpu:per_task:1"}}}) {
+    EXPECT_THAT(start(job), ElementsAre("srun"));
+  }
 }
 
 TEST(Launcher, TellsAStepFromAShell) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <numeric>
 #include <utility>
 
 namespace lockstep {
@@ -80,16 +81,58 @@ int gpus_on_each_node(const Environment& environment) {
       .value_or(job_count(environment, "SLURM_GPUS_PER_NODE").value_or(0));
 }
 
+std::vector<std::string> node_names(const Environment& environment) {
+  return expand_hosts(job_variable(environment, "SLURM_JOB_NODELIST"));
+}
+
+std::vector<int> tasks_on_nodes(const Environment& environment) {
+  return expand_counts(job_variable(environment, "SLURM_TASKS_PER_NODE"));
+}
+
+bool has_gpu_total(const Environment& environment) {
+  return job_count(environment, "SLURM_GPUS") && job_count(environment, "SLURM_JOB_NUM_NODES") > 1;
+}
+
+bool ties_gpus_to_tasks(const Environment& environment) {
+  return environment.contains("SLURM_GPUS_PER_TASK") || environment.contains("SLURM_NTASKS_PER_GPU") ||
+         job_variable(environment, "SLURM_TRES_PER_TASK").find("gpu") != std::string_view::npos;
+}
+
 // One rank for each task, or for each GPU if the job requested no tasks. Empty if the variables are missing.
-std::vector<SlurmNode> allocated_nodes(const Environment& environment) {
-  const std::vector<std::string> names = expand_hosts(job_variable(environment, "SLURM_JOB_NODELIST"));
-  const std::vector<int> counts = allocated_ranks(environment)
-                                      ? expand_counts(job_variable(environment, "SLURM_TASKS_PER_NODE"))
-                                      : std::vector<int>(names.size(), gpus_on_each_node(environment));
+std::vector<SlurmNode> allocated_nodes(const Environment& environment, const std::vector<int>& counted_gpus) {
+  const std::vector<std::string> names = node_names(environment);
+  std::vector<int> counts = counted_gpus;
+  if (!has_gpu_total(environment)) counts.assign(names.size(), gpus_on_each_node(environment));
+  if (const std::optional<int> tasks = allocated_ranks(environment)) {
+    const std::vector<int> spread = tasks_on_nodes(environment);
+    // Slurm spreads tasks without regard to GPUs: 16 tasks on two nodes of 8 GPUs can be 15 and 1.
+    const bool has_gpu_each = *tasks == std::reduce(counts.begin(), counts.end());
+    // In a step, such as an interactive shell, the tasks are the step's own.
+    const bool is_whole_job = spread.size() == names.size();
+    if (ties_gpus_to_tasks(environment) || (is_whole_job && !has_gpu_each)) counts = spread;
+  }
   if (counts.size() != names.size() || std::ranges::count(counts, 0) > 0) return {};
   std::vector<SlurmNode> nodes;
   nodes.reserve(names.size());
-  for (size_t i = 0; i < names.size(); ++i) nodes.push_back({names[i], counts[i]});
+  for (size_t i = 0; i < names.size(); ++i)
+    nodes.push_back({names[i], counts[i], counted_gpus.empty() ? 0 : counted_gpus.at(i)});
+  return nodes;
+}
+
+int total_ranks(const std::vector<SlurmNode>& nodes) {
+  int total = 0;
+  for (const SlurmNode& node : nodes) total += node.ranks;
+  return total;
+}
+
+// Spreads `ranks`, which is at least the nodes' total, in proportion to each node's own.
+std::vector<SlurmNode> scaled_to(std::vector<SlurmNode> nodes, int ranks) {
+  int total = total_ranks(nodes);
+  for (SlurmNode& node : nodes) {
+    const auto share = static_cast<int>(int64_t{ranks} * node.ranks / total);
+    total -= std::exchange(node.ranks, share);
+    ranks -= share;
+  }
   return nodes;
 }
 
@@ -105,6 +148,21 @@ std::optional<int> allocated_ranks(const Environment& environment) {
 int allocated_gpus(const Environment& environment) {
   return job_count(environment, "SLURM_GPUS")
       .value_or(gpus_on_each_node(environment) * job_count(environment, "SLURM_JOB_NUM_NODES").value_or(1));
+}
+
+std::vector<std::string> nodes_with_uncounted_gpus(const Environment& environment) {
+  if (!has_gpu_total(environment) || ties_gpus_to_tasks(environment)) return {};
+  return node_names(environment);
+}
+
+bool has_tasks_for(int ranks, const std::vector<SlurmNode>& nodes, const Environment& environment) {
+  const std::vector<std::string> names = node_names(environment);
+  const std::vector<int> tasks = tasks_on_nodes(environment);
+  return ranks <= allocated_ranks(environment).value_or(0) &&
+         std::ranges::none_of(nodes, [&](const SlurmNode& node) {
+           const size_t index = std::ranges::find(names, node.name) - names.begin();
+           return index < tasks.size() && node.ranks > tasks[index];
+         });
 }
 
 std::vector<std::string> expand_hosts(std::string_view list) {
@@ -140,21 +198,25 @@ std::vector<SlurmNode> first_nodes(std::vector<SlurmNode> nodes, int ranks) {
   return nodes;
 }
 
-std::vector<Lane> lanes_of(int ranks, int widest, const Environment& environment) {
-  // Every step inherits the job's --gpus total, and Slurm rejects a step whose nodes have fewer GPUs.
-  if (job_count(environment, "SLURM_GPUS") && job_count(environment, "SLURM_JOB_NUM_NODES") > 1)
-    return {{.ranks = ranks, .is_indivisible = true}};
+std::vector<Lane> lanes_of(int ranks, int widest, const Environment& environment,
+                           const std::vector<int>& counted_gpus) {
+  const std::vector<SlurmNode> nodes = allocated_nodes(environment, counted_gpus);
+  const int total = total_ranks(nodes);
+  // A step that asks for no GPUs inherits the job's total, and Slurm rejects it if its nodes have fewer.
+  const bool is_indivisible = has_gpu_total(environment) && counted_gpus.empty();
+  if (is_indivisible && ranks < total) return {{.ranks = ranks, .is_indivisible = true}};
+  if (is_indivisible || ranks > total)
+    return {{.ranks = ranks, .nodes = scaled_to(nodes, ranks), .is_indivisible = is_indivisible}};
 
   std::vector<Lane> lanes;
   int placed = 0;
-  for (const SlurmNode& node : first_nodes(allocated_nodes(environment), ranks)) {
+  for (const SlurmNode& node : first_nodes(nodes, ranks)) {
     if (lanes.empty() || (lanes.back().ranks >= widest && ranks - placed >= widest))
       lanes.push_back({.first_rank = placed, .ranks = 0});
     lanes.back().nodes.push_back(node);
     lanes.back().ranks += node.ranks;
     placed += node.ranks;
   }
-  if (placed < ranks) return {{.ranks = ranks}};
   return lanes;
 }
 

@@ -1,14 +1,17 @@
 #include "launch/launcher.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
 #include <initializer_list>
+#include <system_error>
 
 #include "core/error.h"
 #include "core/format.h"
+#include "launch/memory_log.h"
 #include "os/installation.h"
 
 namespace lockstep {
@@ -16,13 +19,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::optional<int> number_in(const Environment& environment, const char* name) {
-  const auto found = environment.find(name);
-  if (found == environment.end()) return std::nullopt;
-  const std::string& text = found->second;
+std::optional<int> number_at(const std::string& text) {
   int value = 0;
   if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc()) return std::nullopt;
   return value;
+}
+
+std::optional<int> number_in(const Environment& environment, const char* name) {
+  const auto found = environment.find(name);
+  return found == environment.end() ? std::nullopt : number_at(found->second);
 }
 
 bool has_any(const Environment& environment, std::initializer_list<const char*> names) {
@@ -82,19 +87,80 @@ std::vector<std::string> mpirun_words(int ranks, const Environment& environment,
   return words;
 }
 
+// From inside a step, a new step would wait for this one's CPUs unless it may overlap.
+bool is_in_step(const Environment& environment) { return environment.contains("SLURM_STEP_ID"); }
+
+// `srun`, without the binding that --gpus-per-task and --ntasks-per-gpu imply. That binding hides the other
+// ranks' GPUs from each rank, and NCCL needs them for its transfers within a node.
+std::vector<std::string> unbound_srun(int tasks, const Environment& environment) {
+  if (environment.contains("SLURM_GPU_BIND")) return {"srun"};
+  // From 23.11, Slurm exports an implied binding just like one that the user chose with --tres-bind.
+  if (const auto bind = environment.find("SLURM_TRES_BIND"); bind != environment.end()) {
+    if (bind->second.find("gpu:per_task:") != std::string::npos) return {"srun", "--gpu-bind=none"};
+    if (bind->second.find("gpu:") != std::string::npos) return {"srun"};
+  }
+  // In older releases --gpu-bind=none unsets CUDA_VISIBLE_DEVICES, which can expose the GPUs of other jobs.
+  // Without its variable, the step still gets the job's --gpus-per-task or --gpus.
+  if (environment.contains("SLURM_GPUS_PER_TASK")) return {"env", "--unset=SLURM_GPUS_PER_TASK", "srun"};
+  const int sharing = number_in(environment, "SLURM_NTASKS_PER_GPU").value_or(0);
+  if (sharing < 1) return {"srun"};
+  std::vector<std::string> words{"env", "--unset=SLURM_NTASKS_PER_GPU", "--unset=SLURM_NTASKS_PER_TRES",
+                                 "srun"};
+  if (!environment.contains("SLURM_GPUS"))
+    words.push_back(fmt::format("--gpus={}", (tasks + sharing - 1) / sharing));
+  return words;
+}
+
 std::vector<std::string> srun_words(int ranks, const Environment& environment,
                                     const std::vector<SlurmNode>& nodes) {
-  std::vector<std::string> words{"srun", "--ntasks=" + std::to_string(ranks), "--kill-on-bad-exit=1",
-                                 "--export=ALL"};
+  std::vector<std::string> words = unbound_srun(ranks, environment);
+  words.insert(words.end(), {"--ntasks=" + std::to_string(ranks), "--kill-on-bad-exit=1", "--export=ALL"});
   if (!environment.contains("SLURM_MPI_TYPE")) words.emplace_back("--mpi=pmix");
-  if (!nodes.empty())
-    words.insert(words.end(), {fmt::format("--nodes={}", nodes.size()), "--nodelist=" + names_of(nodes)});
-  // From inside a step, a new step would wait for this one's CPUs.
-  if (environment.contains("SLURM_STEP_ID")) words.emplace_back("--overlap");
-  if (environment.contains("SLURM_JOB_ID") && ranks > allocated_ranks(environment).value_or(0)) {
-    words.emplace_back("--overcommit");
+  std::vector<std::string> node_of_rank;
+  int gpus = 0;
+  for (const SlurmNode& node : nodes) {
+    node_of_rank.insert(node_of_rank.end(), node.ranks, node.name);
+    gpus += node.gpus;
   }
+  // Unlike --ntasks-per-node, this is exact when the nodes' counts differ.
+  if (!nodes.empty()) {
+    words.insert(words.end(), {fmt::format("--nodes={}", nodes.size()), "--distribution=arbitrary",
+                               fmt::format("--nodelist={}", fmt::join(node_of_rank, ","))});
+  }
+  if (gpus > 0) words.push_back(fmt::format("--gpus={}", gpus));
+  if (is_in_step(environment)) words.emplace_back("--overlap");
+  if (environment.contains("SLURM_JOB_ID") && !has_tasks_for(ranks, nodes, environment))
+    words.emplace_back("--overcommit");
   return words;
+}
+
+// Asks a step with one task on each of `nodes` for its GPUs there. Empty if a node gives no answer.
+std::vector<int> count_gpus(const std::vector<std::string>& nodes, const Environment& environment) {
+  if (nodes.empty()) return {};
+  Command command{{"srun", fmt::format("--nodes={}", nodes.size()), fmt::format("--ntasks={}", nodes.size()),
+                   "--mpi=none"},
+                  {}};
+  if (is_in_step(environment)) command.words.emplace_back("--overlap");
+  command.words.insert(command.words.end(),
+                       {"/bin/sh", "-c", R"(echo "GPUs on $SLURMD_NODENAME: $SLURM_GPUS_ON_NODE")"});
+  std::string output;
+  try {
+    const MemoryLog log;
+    Process(command, log.path()).exit_code(std::chrono::minutes(1));
+    output = read_file(log.path());
+  } catch (const std::system_error&) {
+    // The launch itself reports an srun that does not work.
+    return {};
+  }
+  std::vector<int> counts;
+  for (const std::string& node : nodes) {
+    const std::string label = fmt::format("GPUs on {}: ", node);
+    const size_t at = output.find(label);
+    const auto count = at == std::string::npos ? std::nullopt : number_at(output.substr(at + label.size()));
+    if (!count) return {};
+    counts.push_back(*count);
+  }
+  return counts;
 }
 
 }  // namespace
@@ -131,6 +197,14 @@ Launcher choose_launcher(const std::string& name, std::optional<int> ranks, cons
   if (outer) return Launcher::outer;
   return name == "srun" || (name.empty() && environment.contains("SLURM_JOB_ID")) ? Launcher::srun
                                                                                   : Launcher::mpirun;
+}
+
+std::vector<Lane> find_lanes(Launcher launcher, int ranks, int widest, const Environment& environment) {
+  if (launcher == Launcher::outer) return {{.ranks = ranks, .is_indivisible = true}};
+  // mpirun makes its own step, which cannot be told to ask for a part of the GPUs.
+  if (launcher == Launcher::mpirun) return lanes_of(ranks, widest, environment);
+  return lanes_of(ranks, widest, environment,
+                  count_gpus(nodes_with_uncounted_gpus(environment), environment));
 }
 
 Command launch_command(Launcher launcher, int ranks, const std::vector<std::string>& program,

@@ -33,6 +33,10 @@ std::optional<OuterLaunch> outer_launch(const Environment& environment);
 // Takes --launcher (or "") and --ranks. Throws InputError if they conflict with an outer launcher.
 Launcher choose_launcher(const std::string& name, std::optional<int> ranks, const Environment& environment);
 
+// Splits the ranks into lanes that each fit `widest`. It may run a short Slurm step to count each node's
+// GPUs.
+std::vector<Lane> find_lanes(Launcher launcher, int ranks, int widest, const Environment& environment);
+
 // Returns the command that starts `ranks` copies of `program`, on `nodes` if given. Under an outer launcher
 // it starts only this process's copy. It never overrides the user's MPI settings, and the only file that it
 // checks is Open MPI's settings file.

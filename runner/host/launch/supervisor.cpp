@@ -46,9 +46,7 @@ std::vector<LaneState> make_lanes(const Plan& plan, Launcher launcher, int ranks
   for (const Run& run : plan.runs) {
     if (run.cell.layout.ranks() <= ranks) widest = std::max(widest, run.cell.layout.ranks());
   }
-  const std::vector<Lane> lanes = launcher == Launcher::outer
-                                      ? std::vector<Lane>{{.ranks = ranks, .is_indivisible = true}}
-                                      : lanes_of(ranks, widest, current_environment());
+  const std::vector<Lane> lanes = find_lanes(launcher, ranks, widest, current_environment());
   std::vector<LaneState> states;
   states.reserve(lanes.size());
   for (const Lane& lane : lanes) states.push_back({lane});

@@ -1,15 +1,12 @@
 #include "launch/task.h"
 
-#include <fmt/format.h>
-#include <sys/mman.h>
-
-#include <cerrno>
 #include <chrono>
 #include <system_error>
 #include <thread>
 
 #include "core/format.h"
 #include "launch/launch_failure.h"
+#include "launch/memory_log.h"
 #include "os/file_io.h"
 #include "os/log_limit.h"
 #include "os/stop_request.h"
@@ -57,13 +54,12 @@ std::string follow_task(const Task& task, Launch& launch, const StopRequest& sto
 
 TaskOutcome run_task(const Task& task, OuterRanks& outer_ranks) {
   const StopRequest stop(std::nullopt);
-  // The log is kept in memory, so that `doctor` needs no writable folder.
-  const FileDescriptor log_file(memfd_create("lockstep-output", MFD_CLOEXEC));
-  if (log_file.get() < 0)
-    throw std::system_error(errno, std::generic_category(), "cannot store the ranks' output");
-  const std::filesystem::path log = fmt::format("/proc/self/fd/{}", log_file.get());
+  const MemoryLog memory_log;
+  const std::filesystem::path log = memory_log.path();
+  const Environment environment = current_environment();
+  const Lane lane = find_lanes(task.launcher, task.ranks, task.ranks, environment).front();
   const Command command = launch_command(task.launcher, task.ranks, {rank_program(), task.command.encode()},
-                                         current_environment());
+                                         environment, lane.nodes);
 
   TaskOutcome outcome;
   try {
