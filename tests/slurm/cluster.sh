@@ -73,6 +73,9 @@ connect() {
     ip -n "$host" address add "${addresses[$host]}/24" dev eth0
     ip -n "$host" link set eth0 up
     ip -n "$host" link set lo up
+    # Docker gives every host this address.
+    ip -n "$host" link add docker0 up type bridge
+    ip -n "$host" address add 172.17.0.1/16 dev docker0
     mkdir "$folder/shm-$host"
     mount -t tmpfs tmpfs "$folder/shm-$host"
     {

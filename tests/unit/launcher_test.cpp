@@ -43,6 +43,8 @@ TEST(Launcher, LeavesTheUsersSettingsAlone) {
   for (const auto& [name, value] : variables(Launcher::mpirun, own)) {
     EXPECT_THAT(name, testing::StartsWith("OMPI_ALLOW_RUN_AS_ROOT"));
   }
+  EXPECT_THAT(variables(Launcher::srun, batch_shell({{"OMPI_MCA_btl_tcp_if_include", "ib0"}})),
+              Not(Contains(Key("OMPI_MCA_btl_tcp_if_exclude"))));
   const ScratchFolder home;
   home.write(".openmpi/mca-params.conf", "pml = ucx\n");
   EXPECT_THAT(variables(Launcher::mpirun, {{"HOME", home.path()}}), Not(Contains(Key("OMPI_MCA_pml"))));

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <fstream>
 #include <initializer_list>
 #include <system_error>
 
@@ -52,7 +53,18 @@ bool user_tunes_open_mpi(const Environment& environment) {
          (home != environment.end() && fs::exists(home->second + "/.openmpi/mca-params.conf", ignored));
 }
 
-Environment open_mpi_defaults(Launcher launcher, const Environment& environment) {
+// Open MPI refuses a list of interfaces to exclude beside one to include. So this is false unless the
+// installation's settings file is found, and has neither.
+bool site_leaves_interfaces_open(const fs::path& mpirun) {
+  if (!mpirun.is_absolute()) return false;
+  std::ifstream settings(mpirun.parent_path().parent_path() / "etc/openmpi-mca-params.conf");
+  for (std::string line; std::getline(settings, line);) {
+    if (line.find("btl_tcp_if_") < line.find('#')) return false;
+  }
+  return settings.is_open();
+}
+
+Environment open_mpi_defaults(Launcher launcher, const fs::path& mpirun, const Environment& environment) {
   // MPI_Init aborts without a HOME, as under cron.
   Environment defaults{{"HOME", "/tmp"}};
   defaults.merge(relocated_mpi_variables());
@@ -67,6 +79,12 @@ Environment open_mpi_defaults(Launcher launcher, const Environment& environment)
       defaults["OMPI_MCA_pml"] = "ob1";
       defaults["OMPI_MCA_btl"] = "self,vader";
     }
+  }
+  // Docker's and libvirt's bridges have the same address on every host, and Open MPI would connect to a peer
+  // through them. Names match by prefix, and the first two entries are Open MPI's own default.
+  if (!on_one_host(launcher, environment) && !user_tunes_open_mpi(environment) &&
+      !environment.contains("OMPI_MCA_btl_tcp_if_include") && site_leaves_interfaces_open(mpirun)) {
+    defaults["OMPI_MCA_btl_tcp_if_exclude"] = "127.0.0.1/8,sppp,docker,virbr";
   }
   std::erase_if(defaults, [&](const auto& entry) { return environment.contains(entry.first); });
   return defaults;
@@ -209,8 +227,9 @@ std::vector<Lane> find_lanes(Launcher launcher, int ranks, int widest, const Env
 
 Command launch_command(Launcher launcher, int ranks, const std::vector<std::string>& program,
                        const Environment& environment, const std::vector<SlurmNode>& nodes) {
-  Command command{{}, open_mpi_defaults(launcher, environment)};
-  if (launcher == Launcher::mpirun) command.words = mpirun_words(ranks, environment, nodes);
+  const std::vector<std::string> mpirun = mpirun_words(ranks, environment, nodes);
+  Command command{{}, open_mpi_defaults(launcher, mpirun.front(), environment)};
+  if (launcher == Launcher::mpirun) command.words = mpirun;
   if (launcher == Launcher::srun) command.words = srun_words(ranks, environment, nodes);
   command.words.insert(command.words.end(), program.begin(), program.end());
   return command;

@@ -38,8 +38,8 @@ Launcher choose_launcher(const std::string& name, std::optional<int> ranks, cons
 std::vector<Lane> find_lanes(Launcher launcher, int ranks, int widest, const Environment& environment);
 
 // Returns the command that starts `ranks` copies of `program`, on `nodes` if given. Under an outer launcher
-// it starts only this process's copy. It never overrides the user's MPI settings, and the only file that it
-// checks is Open MPI's settings file.
+// it starts only this process's copy. It never overrides the user's MPI settings, and the only files that it
+// checks are Open MPI's settings files.
 Command launch_command(Launcher launcher, int ranks, const std::vector<std::string>& program,
                        const Environment& environment, const std::vector<SlurmNode>& nodes = {});
 
