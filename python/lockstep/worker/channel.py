@@ -37,6 +37,11 @@ class Channel:
     def close(self) -> None:
         self._socket.close()
 
+    def keep_across_exec(self) -> int:
+        """Returns the descriptor."""
+        self._socket.set_inheritable(True)
+        return self._socket.fileno()
+
     def send(self, body: Json, descriptor: int | None = None, enclosed: bytes | bytearray = b"") -> None:
         text = _ENCODER.encode(body).encode(errors="replace")
         frame = _LENGTH.pack(len(text)) + text + enclosed

@@ -15,6 +15,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .channel import Json
+from .tensors import weighted_sum
 
 _RANKING = {"argmax", "argmin", "argsort", "max", "min", "median", "kthvalue", "sort", "topk"}
 _ROUNDING = {
@@ -147,14 +148,8 @@ class Choices(TorchFunctionMode):
         if self._request["action"] in ("list", "record"):
             self._overflows |= kind == "cast" and _has_overflowed(result.detach(), before)
             choice = result[1] if isinstance(result, tuple) else result
-            # Weighted by position, and the same in every dtype.
-            self._made.append(
-                (
-                    self._latest_tap(),
-                    hash(float(choice.detach().double().nan_to_num(1, 2, 3).flatten().cumsum(0).sum()))
-                    % 2**63,
-                )
-            )
+            # The same in every dtype.
+            self._made.append((self._latest_tap(), hash(weighted_sum(choice)) % 2**63))
         if self._request["action"] == "list":
             return result
         theirs = self._reference_rows(kind, self._calls[kind] - 1, own)

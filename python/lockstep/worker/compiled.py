@@ -125,6 +125,8 @@ def _set_up_compiler() -> None:
     from torch._inductor import config as inductor
 
     dynamo.suppress_errors = False
-    dynamo.recompile_limit = dynamo.accumulated_recompile_limit = _MAX_GRAPHS
+    limit = "recompile_limit" if hasattr(dynamo, "recompile_limit") else "cache_size_limit"  # Before 2.7.
+    for name in (limit, f"accumulated_{limit}"):
+        setattr(dynamo, name, _MAX_GRAPHS)
     # A pool of compiling processes could outlive the worker.
     inductor.compile_threads = 1

@@ -20,14 +20,21 @@ _PACKAGE_FOLDER = Path(__file__).parents[1]
 # Subclasses do not count: they mean something else, such as a device or network error.
 _INPUT_ERRORS = (ValueError, AssertionError, IndexError, NotImplementedError, RuntimeError)
 
+_NOT_DETERMINISTIC = "does not have a deterministic implementation"
+
 # torch has no exception types for these errors, so their fixed texts are translated here, and nowhere else.
 # The first match wins. No text gives rejected_inputs, so a match can only turn a skip into an error.
 _CAUSE_BY_TEXT: dict[Cause, tuple[str, ...]] = {
     "host_memory": ("DefaultCPUAllocator: ", "std::bad_alloc"),
-    "gpu_memory": ("CUDA out of memory", "CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED"),
+    "gpu_memory": (
+        *("CUDA out of memory", "CUDA error: out of memory", "CUDA driver error: out of memory"),
+        # Those of Triton, NCCL, and cuBLAS and its siblings.
+        *("[CUDA]: out of memory", "'out of memory'", "_ALLOC_FAILED"),
+    ),
     "other": (
         *("CUDA", "CUBLAS", "cuDNN", "CUDNN", "cuFFT", "CUSOLVER", "cusolver", "Triton", "HIP error"),
         *("NCCL", "/gloo/", "INTERNAL ASSERT FAILED", "[enforce fail at", "No space left on device"),
+        *("to be on the same device", _NOT_DETERMINISTIC),
     ),
 }
 
@@ -84,6 +91,9 @@ def _reason(error: BaseException) -> str:
     message = f"{type(error).__name__}: {str(error)[:_MAX_MESSAGE_LENGTH]}"
     if isinstance(error, ModuleNotFoundError):
         message += f" in {sys.executable}"
+    if _NOT_DETERMINISTIC in message:
+        # torch's own advice names a switch that the user did not set.
+        message = f"{message.partition(', but')[0]}; try `numerics: {{deterministic: false}}`"
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_user_code(frame.filename)]
     places = [f"{Path(each.filename).name}:{each.lineno} in {each.name}: {each.line}" for each in frames[-2:]]
     return " | ".join([message, *reversed(places)])

@@ -8,21 +8,27 @@ import contextlib
 import faulthandler
 import gc
 import importlib
+import json
 import os
 import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 from .channel import Channel, ChannelClosed, Json
 from .failure import report
 from .imports import ImportWatcher
 from .linux import anonymous_file, die_with_parent, remove_openmp_registration
+from .rank_variables import on_reading_rank
 from .targets import resolve
 
 # These libraries import many submodules lazily. The server preloads those that a session needed.
 _LAZY_LIBRARIES = {"torch", "sympy", "diffusers", "transformers"}
+# A server that restarts itself passes on the request that it was serving in this variable.
+_PENDING_REQUEST = "LOCKSTEP_PENDING_REQUEST"
 
 
 def serve(descriptor: int) -> NoReturn:
@@ -54,8 +60,14 @@ class ForkServer:
         self._imports_file = anonymous_file("lockstep-imports")
         self._checked_modules = 0
         self._imports = ImportWatcher()
+        self._environment, self._folder = dict(os.environ), Path.cwd()
+        self._preloads_model = True
 
     def run(self) -> None:
+        if pending := os.environ.pop(_PENDING_REQUEST, None):
+            self._preloads_model = False
+            request, descriptor = json.loads(pending)
+            self._begin_session(request, Channel(descriptor))
         while True:
             message = self._control.receive()
             if message.descriptor is None:
@@ -78,7 +90,7 @@ class ForkServer:
         try:
             # Imports create many objects and little garbage, so collecting only slows them down.
             gc.disable()
-            self._preload(request["model"])
+            self._preload(request["model"], lambda: self._restart(request, channel))
         except BaseException as error:
             channel.send(report(error) | {"imports": self._imports.take_new()})
             raise ChannelClosed from error
@@ -99,12 +111,14 @@ class ForkServer:
         # The kernel sends this when the rank dies.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
 
-    def _preload(self, model: str) -> None:
+    def _preload(self, model: str, restart: Callable[[], None]) -> None:
         # OpenMP's threads do not survive a fork.
         importlib.import_module("torch").set_num_threads(1)
         remove_openmp_registration(os.getpid())
         importlib.import_module(".session", __package__)
-        resolve(model)
+        if self._preloads_model:
+            with on_reading_rank(restart):
+                resolve(model)
         requested = os.pread(self._imports_file, os.fstat(self._imports_file).st_size, 0).decode().split()
         os.ftruncate(self._imports_file, 0)
         for name in requested:
@@ -112,9 +126,21 @@ class ForkServer:
             with contextlib.suppress(Exception):
                 importlib.import_module(name)
 
+    def _restart(self, request: Json, channel: Channel) -> NoReturn:
+        """Becomes a server whose sessions import the model, as its import depends on the rank."""
+        self._control.keep_across_exec()
+        pending = json.dumps([request, channel.keep_across_exec()])
+        remove_openmp_registration(os.getpid())
+        os.chdir(self._folder)
+        os.execve(
+            sys.executable,
+            [sys.executable, *sys.orig_argv[1:]],
+            self._environment | {_PENDING_REQUEST: pending},
+        )
+
     def _can_fork(self, device: str) -> bool:
         """False if an import started a thread or CUDA. The server then runs one session itself."""
-        if threading.active_count() > 1:
+        if threading.active_count() > 1 or sys.modules["torch"].cuda.is_initialized():
             return False
         if device == "cpu" or self._checked_modules == len(sys.modules):
             return True

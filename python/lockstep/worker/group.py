@@ -3,12 +3,17 @@
 import os
 import socket
 from datetime import timedelta
+from typing import Any
+from unittest import mock
 
 import torch
 import torch.distributed as dist
+from torch.distributed import distributed_c10d
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 from .channel import Json
+from .rank_variables import rank_variables
+from .staging import stage_through_host
 
 # Long enough that lockstep's own timeouts always expire first.
 _TIMEOUT = timedelta(days=1)
@@ -25,21 +30,51 @@ class Group:
         return port
 
     def join(self, request: Json, device: torch.device) -> DeviceMesh:
-        rank, size, host, port = (request[key] for key in ("rank", "size", "host", "port"))
-        os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_RANK=str(device.index or 0))
-        if request["one_host"]:
+        rank, size, backend = request["rank"], len(request["hosts"]), request["backend"]
+        os.environ.update(rank_variables(request, device.index))
+        if len(set(request["hosts"])) == 1:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
             os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-        store: dist.Store
-        if size == 1:
-            store = dist.HashStore()
-        elif self._listener is None:
-            store = dist.TCPStore(host, port, size, timeout=_TIMEOUT, use_libuv=False)
-        else:
-            listener = self._listener.detach()
-            store = dist.TCPStore(
-                host, port, size, True, _TIMEOUT, master_listen_fd=listener, use_libuv=False
-            )
-        dist.init_process_group(request["backend"], store=store, rank=rank, world_size=size, timeout=_TIMEOUT)
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+            if backend == "gloo":
+                stage_through_host()
+        store = self._store(request["address"], request["port"], size)
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT)
+        if backend == "nccl" and size > 1:
+            # NCCL connects in a group's first collective. Until then, a barrier may guess the wrong GPU, and
+            # a batch of sends among only some ranks hangs.
+            dist.all_reduce(torch.zeros(1, device=device))
+        _adapt_later_groups(backend)
         names, degrees = zip(*request["mesh"], strict=True)
         return init_device_mesh(device.type, degrees, mesh_dim_names=names)
+
+    def _store(self, address: str, port: int, size: int) -> dist.Store:
+        if size == 1:
+            return dist.HashStore()
+        if self._listener is None:
+            return dist.TCPStore(address, port, size, timeout=_TIMEOUT, use_libuv=False)
+        listener = self._listener.detach()
+        return dist.TCPStore(address, port, size, True, _TIMEOUT, master_listen_fd=listener, use_libuv=False)
+
+
+def _adapt_later_groups(run_backend: str) -> None:
+    """Covers the groups of every mesh, and those that the user's code or a library makes."""
+    make, initialize = distributed_c10d._new_group_with_tag, dist.init_process_group
+
+    def new_group(
+        ranks: Any = None, timeout: Any = None, backend: Any = None, *rest: Any, **named: Any
+    ) -> Any:
+        # Where the run cannot use NCCL, no group can. Some releases ask for it in a mesh on any GPU host.
+        if run_backend == "gloo" and "nccl" in str(backend).lower():
+            backend, rest = run_backend, (None, *rest[1:])  # Without NCCL's options.
+        return make(ranks, timeout, backend, *rest, **named)
+
+    def init_process_group(*arguments: Any, **named: Any) -> None:
+        """Code that finds torchrun's variables may go on to this."""
+        if not dist.is_initialized():
+            initialize(*arguments, **named)
+
+    mock.patch.object(distributed_c10d, "_get_default_timeout", lambda _backend: _TIMEOUT).start()
+    mock.patch.object(distributed_c10d, "_new_group_with_tag", new_group).start()
+    mock.patch.object(dist, "init_process_group", init_process_group).start()

@@ -9,6 +9,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from ..tap_key import OUTPUT, TapKey
 from .placements import local_part
 from .results import Result
+from .tensors import weighted_sum
 
 
 def hash_operators(forward: Callable[[], object]) -> tuple[int, object]:
@@ -35,9 +36,7 @@ def hash_values(model: torch.nn.Module, result: object, mesh: DeviceMesh) -> int
             continue
         values = local_part(tensor.detach(), mesh)[0]
         values = values.abs() if values.is_complex() else values
-        chunks = (chunk.double() for chunk in values.flatten().split(1 << 20))
-        # Weighted by position, so that a permutation counts too.
-        sums.append(repr(sum(float(chunk.nan_to_num(1, 2, 3).cumsum(0).sum()) for chunk in chunks)))
+        sums.append(repr(sum(map(weighted_sum, values.flatten().split(1 << 20)))))
     return _hash_of(sums)
 
 

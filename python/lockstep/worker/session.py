@@ -22,7 +22,9 @@ from .compiled import CompiledRegions
 from .failure import UsageError, call_forward, report
 from .group import Group
 from .inputs import InputFunction, named_tensors, unpack_inputs
+from .math_attention import chunk_math_attention
 from .module_paths import ModulePaths
+from .numerics import apply_numerics
 from .operators import hash_operators, hash_values
 from .oracle import AllFloat64, WidenMixedOperands
 from .parameters import Parameters
@@ -81,7 +83,15 @@ class Session:
         self._device = torch.device(request["device"])
         wide = request["wide"] and dtype_named(request["wide"])
         self._precision = Precision(dtype_named(request["dtype"]), wide)
-        _apply_numerics(request["numerics"], self._device)
+        # First, because the user's modules may read their rank when they are imported.
+        self._mesh = self._group.join(request["group"], self._device)
+        self._traffic = Traffic(self._mesh)
+        # The fork server has usually imported it. What it sets must be overridden either way.
+        resolve(request["functions"]["model"])
+        apply_numerics(request["numerics"])
+        # Not in other runs, which must need the memory and time that they need without lockstep.
+        if wide or request["widen_casts"] or request["numerics"]["math_attention"]:
+            chunk_math_attention()
         if request["widen_casts"]:
             torch.set_default_dtype(torch.float64)
             self._float64 = AllFloat64()
@@ -97,8 +107,6 @@ class Session:
         self._package = request["functions"]["model"].rpartition(":")[0].partition(".")[0]
         if make_inputs := self._functions.get("inputs"):
             self._input_function = InputFunction(make_inputs, request["seed"], self._precision, self._device)
-        self._mesh = self._group.join(request["group"], self._device)
-        self._traffic = Traffic(self._mesh)
 
         # Buffers and a model's own weights must be the same on every rank and in every run.
         _seed(request["seed"])
@@ -262,23 +270,6 @@ class Session:
 
     def _about(self) -> Json:
         return describe_process(self._package, self._parallelized.stand_ins)
-
-
-def _apply_numerics(numerics: Json, device: torch.device) -> None:
-    torch.set_num_threads(numerics["threads"])
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = numerics["tf32"]
-    # The public switch also imports the compiler, which takes seconds.
-    torch._C._set_deterministic_algorithms(numerics["deterministic"])
-    torch._C._set_deterministic_fill_uninitialized_memory(False)
-    if numerics["math_attention"]:
-        torch.backends.cuda.enable_flash_sdp(False)
-        torch.backends.cuda.enable_mem_efficient_sdp(False)
-        torch.backends.cuda.enable_cudnn_sdp(False)
-    if device.type == "cuda":
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
-        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-        torch.cuda.set_device(device)
 
 
 def _seed(seed: int) -> None:

@@ -1,5 +1,6 @@
 """Finds the modules that differ between the ranks, as they do between the stages of a pipeline."""
 
+import json
 from dataclasses import dataclass, field
 
 import torch
@@ -26,9 +27,11 @@ def find_stages(paths: dict[torch.nn.Module, str], original: list[str]) -> Stage
     if dist.get_world_size() == 1:
         return stages
     mine = _real_parts(paths)
-    gathered: list[tuple[set[str], list[str]]] = [(set(), [])] * dist.get_world_size()
-    dist.all_gather_object(gathered, (mine, original))
-    by_rank = [parts for parts, _ in gathered]
+    # Through the store, because torch's collectives of objects need NumPy.
+    store = dist.PrefixStore("lockstep-stages", dist.distributed_c10d._get_default_store())
+    store.set(str(dist.get_rank()), json.dumps([list(mine), original]))
+    gathered = [json.loads(store.get(str(rank))) for rank in range(dist.get_world_size())]
+    by_rank = [set(parts) for parts, _ in gathered]
     everywhere = mine.intersection(*by_rank)
     anywhere = mine.union(*by_rank)
     stages.number = by_rank.index(mine)

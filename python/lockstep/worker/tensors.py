@@ -44,6 +44,13 @@ def tensors_in(value: object) -> Iterator[torch.Tensor]:
         yield from tensors_in([getattr(value, field.name, None) for field in dataclasses.fields(value)])
 
 
+def weighted_sum(tensor: torch.Tensor) -> float:
+    """Weighted by position, so that a permutation changes it."""
+    values = tensor.detach().double().nan_to_num(1, 2, 3).flatten()
+    # Not a cumulative sum, which older releases refuse on a GPU as not deterministic.
+    return float((values * torch.arange(len(values), 0, -1, device=values.device)).sum())
+
+
 def received_tensor(message: Message) -> torch.Tensor:
     """Returns a view of the message's shared memory, or a copy of its enclosed bytes."""
     dtype, shape = dtype_named(message.body["dtype"]), message.body["shape"]

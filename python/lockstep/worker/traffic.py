@@ -24,7 +24,8 @@ class Traffic:
         # By group: the part of its sequence number that is not due to this forward's collectives.
         self._explained: Counter[Any] = Counter()
         self._sends: Counter[tuple[int, ...]] = Counter()
-        for name in ("send", "recv", "recv_anysource"):
+        # In torch 2.4, NCCL counts the start of a batch of sends as a collective.
+        for name in ("send", "recv", "recv_anysource", "_start_coalescing"):
             setattr(dist.ProcessGroup, name, self._watched(getattr(dist.ProcessGroup, name), name == "send"))
 
     def begin(self) -> None:

@@ -2,8 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <cstdlib>
-#include <set>
+#include <algorithm>
 
 #include "core/progress_marker.h"
 #include "core/tap_key.h"
@@ -84,18 +83,18 @@ void serve_tap(const Message& message, Channel& channel, const Batch& batch, con
 class PythonSubject final : public RemoteSubject {
  public:
   PythonSubject(ForkServers& servers, const Case& test_case, const Cell& cell, RunGroup& group,
-                const std::string& device)
+                const WorkerDevice& device)
       : python_(test_case.model.python.value_or(PythonSpec())),
         layout_(cell.layout),
         is_other_model_(test_case.reference.model.has_value()),
         group_(group),
         heartbeat_(group),
-        session_(servers.find(python_, test_case.patches.at(cell.patch).env), python_.model, device,
+        session_(servers.find(python_, test_case.patches.at(cell.patch).env), python_.model, device.name,
                  group.size() == 1 ? "" : fmt::format("rank {}", group.rank())) {}
 
   PythonWeights build(const Case& test_case, const Cell& cell, Precision precision,
-                      const std::string& device) {
-    Json request = build_request(test_case, cell, precision, device);
+                      const WorkerDevice& device) {
+    Json request = build_request(test_case, cell, precision, device.name);
     request["group"] = agree_on_group(device);
     request["group"]["mesh"] = mesh_json(test_case, cell.layout);
     return {test_case.model, cell.seed, ask(request, {}).at("weights")};
@@ -189,28 +188,18 @@ class PythonSubject final : public RemoteSubject {
 
  private:
   // Agrees on the rendezvous address and the backend of the workers' process group.
-  Json agree_on_group(const std::string& device) {
-    const std::string host = host_name();
-    const std::vector<std::string> hosts = group_.share(host);
+  Json agree_on_group(const WorkerDevice& device) {
+    const std::vector<std::string> hosts = group_.share(host_name());
     const bool one_host = std::ranges::count(hosts, hosts.front()) == group_.size();
-    const char* nccl_host = std::getenv("NCCL_HOSTID");
-    const std::vector<std::string> devices =
-        group_.share(fmt::format("{} {} {}", nccl_host == nullptr ? host : nccl_host,
-                                 environment_variable("CUDA_VISIBLE_DEVICES"), device));
-    // NCCL does not allow two ranks on one GPU.
-    const bool own_gpus =
-        device != "cpu" && std::set(devices.begin(), devices.end()).size() == devices.size();
-
     int port = 0;
     if (group_.rank() == 0 && group_.size() > 1)
       port = session_.call({{"kind", "listen"}, {"one_host", one_host}}, &heartbeat_).at("port").get<int>();
     heartbeat_.finish();
     return {{"rank", group_.rank()},
-            {"size", group_.size()},
-            {"one_host", one_host},
-            {"host", one_host ? "127.0.0.1" : hosts.front()},
+            {"hosts", hosts},
+            {"address", one_host ? "127.0.0.1" : hosts.front()},
             {"port", std::stoi(group_.share(std::to_string(port)).front())},
-            {"backend", own_gpus ? "nccl" : "gloo"}};
+            {"backend", device.name == "cpu" || device.is_shared ? "gloo" : "nccl"}};
   }
 
   PythonSpec python_;
@@ -226,14 +215,14 @@ class PythonSubject final : public RemoteSubject {
 
 std::unique_ptr<RemoteSubject> PythonModels::load(const Case& test_case, const Cell& cell,
                                                   Precision precision, RunGroup& group,
-                                                  const std::string& device) {
+                                                  const WorkerDevice& device) {
   auto subject = std::make_unique<PythonSubject>(servers_, test_case, cell, group, device);
   subject->prepare(subject->build(test_case, cell, precision, device), cell.layout);
   return subject;
 }
 
 WeightShapes PythonModels::weight_shapes(const Case& test_case, const Cell& cell, RunGroup& group,
-                                         const std::string& device) {
+                                         const WorkerDevice& device) {
   PythonSubject subject(servers_, test_case, cell, group, device);
   return subject.build(test_case, cell, {cell.dtype}, device).shapes();
 }

@@ -19,14 +19,21 @@ class RemoteSubject : public Subject {
   virtual Json ask(const Json& request, const Session::Handler& handler) = 0;
 };
 
+struct WorkerDevice {
+  // In PyTorch's spelling: "cpu", "cuda:1".
+  std::string name;
+  // True if any two ranks of the run share a GPU, which NCCL does not allow. The same on all of them.
+  bool is_shared = false;
+};
+
 // Builds a rank's Python models, each in its own process. Both methods are collective over `group`, and the
-// previous subject must be destroyed first. `device` uses PyTorch's spelling: "cpu", "cuda:1".
+// previous subject must be destroyed first.
 class PythonModels {
  public:
   std::unique_ptr<RemoteSubject> load(const Case& test_case, const Cell& cell, Precision precision,
-                                      RunGroup& group, const std::string& device);
+                                      RunGroup& group, const WorkerDevice& device);
   WeightShapes weight_shapes(const Case& test_case, const Cell& cell, RunGroup& group,
-                             const std::string& device);
+                             const WorkerDevice& device);
 
  private:
   ForkServers servers_;

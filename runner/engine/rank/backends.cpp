@@ -27,16 +27,20 @@ class PythonBackend final : public ModelBackend {
   }
 
   WeightShapes weight_shapes(const ModelRequest& request) override {
-    return models_.weight_shapes(request.test_case, request.cell, request.group, device_name(request.gpus));
+    return models_.weight_shapes(request.test_case, request.cell, request.group, device_of(request));
   }
 
   bool taps_run_operators() const override { return true; }
 
  private:
+  static WorkerDevice device_of(const ModelRequest& request) {
+    return {.name = device_name(request.gpus), .is_shared = false};
+  }
+
   std::unique_ptr<RemoteSubject> start(const ModelRequest& request) {
     drop_built_in_weights();
     return models_.load(request.test_case, request.cell, request.precision, request.group,
-                        device_name(request.gpus));
+                        device_of(request));
   }
 
   PythonModels models_;

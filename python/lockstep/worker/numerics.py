@@ -1,0 +1,40 @@
+"""Applies a case's `numerics` to this process, in place of what the model's imports have set."""
+
+import os
+import sys
+
+import torch
+
+from .channel import Json
+
+
+def apply_numerics(numerics: Json) -> None:
+    torch.set_num_threads(numerics["threads"])
+    _allow_reduced_precision(numerics["tf32"])
+    _set_deterministic(numerics["deterministic"])
+    if numerics["math_attention"]:
+        torch.backends.cuda.enable_flash_sdp(False)
+        torch.backends.cuda.enable_mem_efficient_sdp(False)
+        torch.backends.cuda.enable_cudnn_sdp(False)
+
+
+def _allow_reduced_precision(allows: bool) -> None:
+    # From torch 2.9 on, an operator without a setting of its own inherits these.
+    for parent in (torch.backends, torch.backends.cudnn):
+        if hasattr(parent, "fp32_precision"):
+            parent.fp32_precision = "none"
+    torch.set_float32_matmul_precision("highest")
+    # The older switches set the newer ones too. After only the newer ones, reading the older ones raises.
+    matmul = torch.backends.cuda.matmul
+    matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allows
+    matmul.allow_bf16_reduced_precision_reduction = matmul.allow_fp16_reduced_precision_reduction = allows
+
+
+def _set_deterministic(is_deterministic: bool) -> None:
+    # The public switch sets Inductor's too, but importing that takes seconds. It reads this when imported.
+    os.environ["TORCHINDUCTOR_DETERMINISTIC"] = str(int(is_deterministic))
+    if "torch._inductor.config" in sys.modules:
+        torch.use_deterministic_algorithms(is_deterministic)
+    else:
+        torch._C._set_deterministic_algorithms(is_deterministic)
+    torch._C._set_deterministic_fill_uninitialized_memory(False)
