@@ -47,10 +47,30 @@ def test_the_local_rank_counts_on_its_host_unless_it_names_a_gpu(worker):
     group = {"rank": 3, "hosts": ["a", "b", "a", "b", "b"], "address": "a", "port": 5}
     variables = worker("rank_variables").rank_variables
     assert variables(group, None) == {
-        **{"RANK": "3", "WORLD_SIZE": "5", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "3"},
-        **{"GROUP_RANK": "1", "GROUP_WORLD_SIZE": "2", "MASTER_ADDR": "a", "MASTER_PORT": "5"},
+        "RANK": "3",
+        "WORLD_SIZE": "5",
+        "LOCAL_RANK": "1",
+        "LOCAL_WORLD_SIZE": "3",
+        "GROUP_RANK": "1",
+        "GROUP_WORLD_SIZE": "2",
+        "MASTER_ADDR": "a",
+        "MASTER_PORT": "5",
     }
     assert [variables(group, gpu)["LOCAL_RANK"] for gpu in (0, 6)] == ["0", "6"]
+
+
+def test_an_inputs_function_gives_a_gpu_the_values_that_the_reference_on_the_cpu_got(worker):
+    def make(_samples, _seed, _dtype, device):
+        return {"x": [torch.ones(2, device=device)], "kept_on_cpu": torch.tensor(device.type == "cpu")}
+
+    precision = worker("weights").Precision(torch.float32, None)
+    for is_reference_on_cpu in (True, False):
+        function = worker("inputs").InputFunction(
+            make, 0, precision, torch.device("meta"), is_reference_on_cpu
+        )
+        inputs = function.make([0])
+        assert inputs["x"][0].is_meta
+        assert inputs["kept_on_cpu"].item() == is_reference_on_cpu
 
 
 class LargestTensor(TorchDispatchMode):
@@ -65,7 +85,7 @@ class LargestTensor(TorchDispatchMode):
 
 QUERIES, KEYS = 50, 40
 ATTENTION = {
-    "plain": lambda: {},
+    "plain": dict,
     "causal": lambda: {"is_causal": True, "scale": 0.3},
     "grouped": lambda: {"enable_gqa": True},
     "padding": lambda: {"attn_mask": torch.rand(2, 1, 1, KEYS) > 0.3},
@@ -118,7 +138,8 @@ for on in (True, False, True):
     for each in (matmul, backends.cudnn.conv, backends.cudnn.rnn):
         assert (each.fp32_precision == "tf32") == on
     assert matmul.allow_tf32 == backends.cudnn.allow_tf32 == on
-    assert matmul.allow_bf16_reduced_precision_reduction == matmul.allow_fp16_reduced_precision_reduction == on
+    assert matmul.allow_bf16_reduced_precision_reduction == on
+    assert matmul.allow_fp16_reduced_precision_reduction == on
     assert backends.mkldnn.matmul.fp32_precision == "ieee"
     import torch._inductor.config
     assert torch._inductor.config.deterministic == torch.are_deterministic_algorithms_enabled() == on

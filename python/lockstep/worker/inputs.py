@@ -8,6 +8,8 @@ from torch.utils._pytree import tree_map_only
 
 from .channel import Json
 from .failure import UsageError
+from .replace import with_tensors
+from .tensors import tensors_in
 from .weights import Precision
 
 
@@ -41,12 +43,18 @@ def named_tensors(value: object, name: str = "") -> Iterator[tuple[str, torch.Te
 
 class InputFunction:
     def __init__(
-        self, function: Callable[..., Any], seed: int, precision: Precision, device: torch.device
+        self,
+        function: Callable[..., Any],
+        seed: int,
+        precision: Precision,
+        device: torch.device,
+        is_reference_on_cpu: bool,
     ) -> None:
         self._function = function
         self._seed = seed
         self._precision = precision
         self._device = device
+        self._takes_cpu_values = is_reference_on_cpu and device.type != "cpu"
 
     def make(self, samples: list[int], seed: int | None = None) -> dict[str, Any]:
         """`seed` replaces the combination's, for a warm-up request."""
@@ -71,9 +79,18 @@ class InputFunction:
         return axes
 
     def _call(self, samples: list[int], seed: int) -> dict[str, Any]:
+        inputs = self._call_on(self._device, samples, seed)
+        if not self._takes_cpu_values:
+            return inputs
+        # A GPU draws other random numbers from the same seed. The first call says where each tensor goes.
+        devices = (each.device for each in tensors_in(inputs))
+        on_cpu = self._call_on(torch.device("cpu"), samples, seed)
+        return dict(with_tensors(on_cpu, (each.to(next(devices)) for each in tensors_in(on_cpu))))
+
+    def _call_on(self, device: torch.device, samples: list[int], seed: int) -> dict[str, Any]:
         with torch.random.fork_rng([self._device] if self._device.type == "cuda" else []):
             torch.manual_seed(seed)
-            inputs = self._function(list(samples), seed, self._precision.rounded, self._device)
+            inputs = self._function(list(samples), seed, self._precision.rounded, device)
         if not isinstance(inputs, Mapping):
             raise UsageError(
                 f"the inputs function returned a {type(inputs).__name__}, not a mapping of arguments"

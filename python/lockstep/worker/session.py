@@ -106,7 +106,9 @@ class Session:
         self._choices.follows_relu = bool(request["backward"]) and self._precision.rounded == torch.float32
         self._package = request["functions"]["model"].rpartition(":")[0].partition(".")[0]
         if make_inputs := self._functions.get("inputs"):
-            self._input_function = InputFunction(make_inputs, request["seed"], self._precision, self._device)
+            self._input_function = InputFunction(
+                make_inputs, request["seed"], self._precision, self._device, request["reference_on_cpu"]
+            )
 
         # Buffers and a model's own weights must be the same on every rank and in every run.
         _seed(request["seed"])

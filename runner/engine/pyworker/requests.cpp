@@ -38,6 +38,7 @@ Json build_request(const Case& test_case, const Cell& cell, Precision precision,
                               std::ranges::count(patch.built_in, "math_attention") > 0;
   Json request{{"kind", "build"},
                {"device", device},
+               {"reference_on_cpu", test_case.reference.on_cpu},
                {"seed", cell.seed},
                {"dtype", name_of(precision.rounded)},
                {"wide", precision.widen ? Json(name_of(widened(precision.rounded))) : Json()},
