@@ -27,9 +27,16 @@ def parallelize(model: torch.nn.Module, mesh: DeviceMesh, layout: Json) -> Paral
         if options:
             raise UsageError(f"the options {sorted(options)} need 'fsdp'")
         return Parallelized(model)
+    if mesh.device_type == "cpu" and torch.__version__ < "2.6":
+        raise UsageError(f"FSDP on the CPU needs torch 2.6 or later, not {torch.__version__}")
     ranks = mesh["dp", "fsdp"] if "dp" in layout else mesh["fsdp"]
     globs = options.pop("blocks", None)
     if unshardable := _unshardable(model):
+        if torch.__version__ < "2.7":
+            raise UsageError(
+                "for a model with scalar weights or several dtypes, FSDP needs torch 2.7 or later, "
+                f"not {torch.__version__}"
+            )
         options["ignored_params"] = unshardable
     for weight in unshardable:
         if weight.requires_grad:

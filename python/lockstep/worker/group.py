@@ -75,6 +75,6 @@ def _adapt_later_groups(run_backend: str) -> None:
         if not dist.is_initialized():
             initialize(*arguments, **named)
 
-    mock.patch.object(distributed_c10d, "_get_default_timeout", lambda _backend: _TIMEOUT).start()
+    mock.patch.object(distributed_c10d, "_get_default_timeout", return_value=_TIMEOUT).start()
     mock.patch.object(distributed_c10d, "_new_group_with_tag", new_group).start()
     mock.patch.object(dist, "init_process_group", init_process_group).start()

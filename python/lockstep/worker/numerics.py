@@ -2,6 +2,7 @@
 
 import os
 import sys
+from typing import Any
 
 import torch
 
@@ -20,7 +21,8 @@ def apply_numerics(numerics: Json) -> None:
 
 def _allow_reduced_precision(allows: bool) -> None:
     # From torch 2.9 on, an operator without a setting of its own inherits these.
-    for parent in (torch.backends, torch.backends.cudnn):
+    parents: list[Any] = [torch.backends, torch.backends.cudnn]
+    for parent in parents:
         if hasattr(parent, "fp32_precision"):
             parent.fp32_precision = "none"
     torch.set_float32_matmul_precision("highest")

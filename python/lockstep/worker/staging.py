@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -35,8 +34,9 @@ def stage_through_host(dispatch_key: str = "CUDA") -> None:
             library.impl(name, partial(_kernel, function, getattr(torch.ops.c10d, name)), dispatch_key)
     # Older releases batch the sends of GPU tensors with these, whatever the back end. Gloo has neither.
     earlier: set[_Transfer] = set()
-    mock.patch.object(dist.ProcessGroup, "_start_coalescing", lambda *_: earlier.update(_pending)).start()
-    mock.patch.object(dist.ProcessGroup, "_end_coalescing", lambda *_: _batch_since(earlier)).start()
+    groups: Any = dist.ProcessGroup
+    groups._start_coalescing = lambda *_: earlier.update(_pending)
+    groups._end_coalescing = lambda *_: _batch_since(earlier)
 
 
 class _Ranks:
@@ -128,7 +128,7 @@ def _kernel(function: Callable[..., _Transfer | None], operator: Any, *arguments
     if work is None:
         future: torch.futures.Future[Tensors] = torch.futures.Future()
         future.set_result(list(tensors_in(arguments[0])))
-        work = torch._C._distributed_c10d._create_work_from_future(future)
+        work = torch._C._distributed_c10d._create_work_from_future(future)  # type: ignore[attr-defined]
     return (arguments[0], work.boxed()) if len(operator.default._schema.returns) == 2 else work.boxed()
 
 

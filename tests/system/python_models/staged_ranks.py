@@ -139,7 +139,8 @@ def check_any_source():
     if rank == 2:
         dist.send(of(rank), 0, tag=7)
     if rank == 0:
-        assert dist.recv(received := blank(), tag=7) == 2
+        source = dist.recv(received := blank(), tag=7)
+        assert source == 2
         same(received, of(2))
     dist.barrier()
 
@@ -220,4 +221,5 @@ if __name__ == "__main__":
                 os._exit(1)
             os._exit(0)
         children.append(child)
-    sys.exit(any([os.waitpid(child, 0)[1] for child in children]))
+    statuses = [os.waitpid(child, 0)[1] for child in children]
+    sys.exit(any(statuses))
