@@ -50,6 +50,15 @@ def python_models(runner: Runner) -> None:
         runner.expect("the collectives", backends, {"nccl"})
 
 
+def staged_collectives(runner: Runner) -> None:
+    """Every operator of torch.distributed, on three ranks that share the device."""
+    script = SOURCE / "tests/system/python_models/staged_ranks.py"
+    code, _ = runner.execute(runner.installation.python, script, "cuda:0" if runner.on_gpu else "cpu")
+    if code is None:
+        raise OutOfTime
+    runner.expect(f"the exit code of {script.name}", code, 0)
+
+
 def _is_located(entry: Entry) -> bool:
     part_of_id, tap = _KNOWN_BUGS[entry["case"]]
     return fnmatchcase(first_tap(entry) or "", tap) if part_of_id in entry["id"] else passes(entry)

@@ -31,7 +31,7 @@ check() {
 configure() {
   cat >"$SLURM_CONF" <<CONF
 ClusterName=test
-SlurmctldHost=login
+SlurmctldHost=login(${addresses[login]})
 SlurmUser=root
 AuthInfo=socket=/run/munge.socket
 StateSaveLocation=$folder/state
@@ -78,10 +78,11 @@ connect() {
     ip -n "$host" address add 172.17.0.1/16 dev docker0
     mkdir "$folder/shm-$host"
     mount -t tmpfs tmpfs "$folder/shm-$host"
-    {
-      echo "127.0.0.1 localhost"
-      for each in "${!addresses[@]}"; do echo "${addresses[$each]} $each"; done
-    } >"$folder/hosts-$host"
+    # Debian gives a host's own name an address that its peers cannot use.
+    printf '127.0.0.1 localhost\n127.0.1.1 %s\n' "$host" >"$folder/hosts-$host"
+    for peer in "${!addresses[@]}"; do
+      [[ $peer == "$host" ]] || echo "${addresses[$peer]} $peer"
+    done >>"$folder/hosts-$host"
   done
 }
 

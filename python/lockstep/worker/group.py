@@ -12,6 +12,7 @@ from torch.distributed import distributed_c10d
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 from .channel import Json
+from .network import choose_gloo_interface
 from .rank_variables import rank_variables
 from .staging import stage_through_host
 
@@ -35,6 +36,7 @@ class Group:
         if len(set(request["hosts"])) == 1:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
             os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+        choose_gloo_interface(request["hosts"], rank)
         if device.type == "cuda":
             torch.cuda.set_device(device)
             if backend == "gloo":

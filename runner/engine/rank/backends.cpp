@@ -34,7 +34,8 @@ class PythonBackend final : public ModelBackend {
 
  private:
   static WorkerDevice device_of(const ModelRequest& request) {
-    return {.name = device_name(request.gpus), .is_shared = false};
+    return {.name = device_name(request.gpus),
+            .is_shared = request.gpus != nullptr && request.gpus->share_a_gpu(request.group)};
   }
 
   std::unique_ptr<RemoteSubject> start(const ModelRequest& request) {
