@@ -58,13 +58,13 @@ command_wheel() {
 command_bundle() {
   read_torch_option "$@"
   build_wheel
-  local bundle=$build_dir/bundle release
+  local bundle=$build_dir/bundle
   say "Collecting the bundle"
   rm -rf "$bundle"
   mkdir -p "$bundle/wheels" "$bundle/source"
   local download=(download --quiet --dest "$bundle/wheels" --only-binary :all: --python-version 3.12)
-  release=$(requirements_in "$root/requirements/test.txt" | grep '^diffusers==')
-  run_pip "${download[@]}" "$wheel" "$release" jsonschema pip || die "pip could not download the bundle's wheels"
+  # bench/gpu/install.py names the same releases of diffusers.
+  run_pip "${download[@]}" "$wheel" diffusers==0.40.0 jsonschema pip || die "pip could not download the bundle's wheels"
   run_pip "${download[@]}" --no-deps diffusers==0.38.0 || die "pip could not download the bundle's wheels"
   # These are large, and a host that has transformers has them.
   rm -f "$bundle"/wheels/{numpy,hf_xet}-*

@@ -59,9 +59,9 @@ def planted_faults(runner: Runner) -> None:
         fault = FAULTS.get(entry["patch"].removeprefix("fault."))
         if fault is None:
             return passes(entry)
-        # A precision fault does nothing in float32.
-        acts = entry["dtype"] in fault.dtypes
-        return first_tap(entry) == (fault.modules[sweeps[entry["case"]].family] if acts else None)
+        if entry["dtype"] not in fault.dtypes:
+            return bool(entry["status"] == "skipped")
+        return first_tap(entry) == fault.modules[sweeps[entry["case"]].family]
 
     runner.sweep({name: each.case for name, each in sweeps.items()}, is_right=is_right)
 

@@ -78,9 +78,10 @@ def cost(runner: Runner) -> None:
 def out_of_memory(runner: Runner) -> None:
     """It must be an error with advice, and the next combination must pass."""
     order = {"preset": ["huge", "default"], "batch": 2}
-    # 275 GB after the first linear, from inputs of 2 GB.
+    # 275 GB after the first linear, from an input of 0.5 GB.
     huge = qwen_image(Size(1, 128), Tokens(4096, 8192, 8, (3, 8)))
-    huge["inputs"]["hidden_states"]["fill"] = 1
+    huge["model"]["config"] |= {"in_channels": 4, "out_channels": 1}
+    huge["inputs"]["hidden_states"] = {"shape": ["batch", "image", 4], "fill": 1}
     built_in = model_case("qwen_image") | {
         "presets": {
             "huge": {"config": huge["model"]["config"], "dims": huge["dims"], "inputs": huge["inputs"]}

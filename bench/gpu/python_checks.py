@@ -65,7 +65,7 @@ def _is_located(entry: Entry) -> bool:
 
 
 def _run_known_bugs(runner: Runner, names: list[str], *flags: object) -> None:
-    runner.require("diffusers")
+    runner.require("diffusers", "numpy")
     runner.sweep(
         {name: SOURCE / f"cases/known-bugs/{name}.yaml" for name in names}, *flags, is_right=_is_located
     )

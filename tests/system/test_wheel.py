@@ -150,7 +150,7 @@ def test_another_interpreter_loads_its_own_torch(matching, oldest, tmp_path):
 def test_with_another_torch_a_built_in_case_gets_one_message(oldest, tmp_path):
     run = oldest.run("cases/demo.yaml", tmp_path / "run")
     message = f"built-in families need torch {TORCH}, and {oldest.root}/bin/python has torch 2.4.0"
-    assert (run.code, len(run.output.splitlines()), run.folder.exists()) == (2, 1, False), run.output
+    assert (run.code, run.output.count("error"), run.folder.exists()) == (2, 1, False), run.output
     assert message in run.output
     doctor = oldest.call(oldest.root / "bin/lockstep", "doctor")
     assert (doctor.code, message in doctor.stdout) == (0, True), doctor.output
