@@ -70,8 +70,9 @@ def cost(runner: Runner) -> None:
         report = runner.sweep({name: case})
         checked = report["combinations"][0]["seconds"]
         runner.note(
-            f"{name}, {dtype}, 2 x {side * side} tokens: a forward takes {bare:.3g} s, its check {checked:.3g} s "
-            f"({checked / bare:.3g} times), and the whole command {report['seconds']:.3g} s"
+            f"{name}, {dtype}, 2 x {side * side} tokens: a forward takes {bare:.3g} s, "
+            f"its check {checked:.3g} s ({checked / bare:.3g} times), "
+            f"and the whole command {report['seconds']:.3g} s"
         )
 
 

@@ -35,7 +35,8 @@ class Installation:
 
 def passes(entry: Entry) -> bool:
     """A pass that compared few of the taps would show little."""
-    return entry["status"] == "pass" and entry["taps"]["compared"] >= 0.9 * sum(entry["taps"].values())
+    taps: dict[str, int] = entry["taps"]
+    return bool(entry["status"] == "pass") and taps["compared"] >= 0.9 * sum(taps.values())
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The wheel and the bundle, in fresh virtual environments, with no network and with the build out of reach."""
+"""The wheel and the bundle, in fresh virtual environments, with no network and the build out of reach."""
 
 import json
 import os
@@ -140,9 +140,12 @@ def test_python_cases_run_with_the_environments_own_torch(request, tmp_path, nam
     assert set(training.statuses.values()) == {"pass"}, training.output
 
 
-def test_another_interpreter_loads_its_own_torch(matching, oldest, tmp_path):
-    python = str(oldest.root / "bin/python")
-    run = matching.run("examples/own-model/case.yaml", tmp_path / "run", *ONE_CELL, LOCKSTEP_PYTHON=python)
+def test_another_interpreter_gets_the_users_library_path_and_its_own_torch(matching, oldest, tmp_path):
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\n[ "$LD_LIBRARY_PATH" = /mine ] && exec "{oldest.root}/bin/python" "$@"\n')
+    python.chmod(0o755)
+    variables = {"LOCKSTEP_PYTHON": str(python), "LD_LIBRARY_PATH": "/mine"}
+    run = matching.run("examples/own-model/case.yaml", tmp_path / "run", *ONE_CELL, **variables)
     assert_tp_was_compared(run.combinations)
     assert run.one()["python"]["packages"]["torch"].startswith("2.4.0")
 

@@ -13,6 +13,7 @@ using Tensor = std::unique_ptr<int>;
 
 #define LINEAR "_ZN2at4_ops6linear4callERKNS_6TensorES4_RKSt8optionalIS2_E"
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): the loader must find it.
 Tensor linear(const void* input, const void* weight, const void* bias) asm(LINEAR);
 
 Tensor linear(const void* input, const void* weight, const void* bias) {
