@@ -46,4 +46,6 @@ def install(wheels: Path, scratch: Path, log: Path) -> tuple[Installation | None
     has_old = pip_install("--no-deps", *others, f"diffusers=={DIFFUSERS}") and pip_install(
         "--no-deps", "--no-compile", "--target", str(old), f"diffusers=={OLD_DIFFUSERS}"
     )
+    if not has_old and sys.version_info[:2] != (3, 12):
+        notes.append("the wheels that diffusers needs are for Python 3.12")
     return Installation(folder / "bin/lockstep", python, old if has_old else None), notes

@@ -1,10 +1,13 @@
 """Runs the checks, most valuable first, and logs each result as it comes.
 
-It exits 1 if a check failed or ran out of time. A check that needs a missing package is skipped.
+It exits 1 if a check failed or did not finish, or none passed. A check that needs a missing package is skipped.
 """
 
 import argparse
+import importlib.util
 import os
+import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -16,12 +19,27 @@ from pathlib import Path
 
 from bench.gpu.checks import CHECKS, Check
 from bench.gpu.install import install
-from bench.gpu.runner import Installation, OutOfTime, Runner, Skipped
+from bench.gpu.runner import STOP, Installation, NoResult, OutOfTime, Runner, Skipped
 
 # The share of the time that is kept for the checks that need the GPU to themselves.
 _SHARE_ALONE = 0.3
 # For lockstep to end its ranks after the last deadline.
 _SECONDS_TO_STOP = 25
+
+
+def torch_problem(device: str) -> str:
+    if importlib.util.find_spec("torch") is None:
+        return "it has no torch"
+    probe = [
+        sys.executable,
+        "-W",
+        "ignore",
+        "-c",
+        "import sys, torch; sys.exit(not torch.cuda.is_available())",
+    ]
+    if device == "cuda" and subprocess.run(probe, check=False).returncode != 0:
+        return "its torch finds no GPU, so only `--device cpu` can run"
+    return ""
 
 
 def parse_options(argv: list[str] | None) -> argparse.Namespace:
@@ -47,8 +65,11 @@ def parse_options(argv: list[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--wheels", type=Path, help="install from this folder, instead of using LOCKSTEP_BIN")
     options = parser.parse_args(argv)
-    if options.jobs < 1 or options.minutes <= 0:
-        parser.error("--jobs and --minutes must be positive")
+    for name in ("jobs", "minutes"):
+        if not getattr(options, name) >= 1:
+            parser.error(f"--{name} must be at least 1")
+    if problem := torch_problem(options.device):
+        parser.exit(2, f"cannot check with {sys.executable}: {problem}. PYTHON names another interpreter\n")
     return options
 
 
@@ -80,7 +101,9 @@ def run_check(check: Check, runner: Runner, log: Log) -> str:
         status = "skipped"
         runner.note(str(reason))
     except OutOfTime:
-        status = "out of time"
+        status = "stopped" if STOP.is_set() else "out of time"
+    except NoResult as error:
+        runner.fail(str(error))
     except Exception:
         runner.fail(traceback.format_exc(limit=-2).strip())
     status = "FAILED" if runner.failures else status
@@ -94,7 +117,7 @@ def run_check(check: Check, runner: Runner, log: Log) -> str:
 def run_checks(options: argparse.Namespace, installation: Installation, scratch: Path, log: Log) -> list[str]:
     chosen = [each for each in CHECKS if each.name in options.only]
     alone = [each for each in chosen if each.runs_alone]
-    seconds = max(60 * options.minutes - _SECONDS_TO_STOP, 0)
+    seconds = 60 * options.minutes - _SECONDS_TO_STOP
     template = Runner(installation, options.device, log.folder, scratch, log.began + seconds)
 
     def run(check: Check, deadline: float) -> str:
@@ -115,7 +138,8 @@ def main(argv: list[str] | None = None) -> int:
     try:
         log = Log(options.out)
     except OSError as error:
-        sys.exit(f"cannot write the logs: {error}")
+        print(f"cannot write the logs: {error}", file=sys.stderr)
+        return 2
     with tempfile.TemporaryDirectory(prefix="lockstep-checks-") as scratch:
         if options.wheels:
             installation, notes = install(options.wheels, Path(scratch), log.folder / "install.log")
@@ -125,6 +149,8 @@ def main(argv: list[str] | None = None) -> int:
         else:
             program = Path(os.environ.get("LOCKSTEP_BIN", "build/bin/lockstep")).resolve()
             installation = Installation(program, Path(sys.executable))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: STOP.set())
         counts = Counter(run_checks(options, installation, Path(scratch), log))
     log.write(", ".join(f"{count} {status}" for status, count in counts.items()) + f"; see {log.file}", [])
-    return 0 if set(counts) <= {"pass", "skipped"} else 1
+    return 0 if "pass" in counts and set(counts) <= {"pass", "skipped"} else 1

@@ -56,7 +56,8 @@ def staged_collectives(runner: Runner) -> None:
     code, _ = runner.execute(runner.installation.python, script, "cuda:0" if runner.on_gpu else "cpu")
     if code is None:
         raise OutOfTime
-    runner.expect(f"the exit code of {script.name}", code, 0)
+    if code != 0:
+        runner.fail(f"{script.name} exited {code}: {runner.last_errors()}")
 
 
 def _is_located(entry: Entry) -> bool:
@@ -106,10 +107,11 @@ def gpu_tests(file: str, runner: Runner) -> None:
         runner.installation.python, "-m", "pytest", *flags, SOURCE / "tests/system" / file
     )
     lines = text.splitlines()
-    runner.note(f"{sum(' PASSED' in line for line in lines)} tests passed")
+    passed = sum(" PASSED" in line for line in lines)
+    runner.note(f"{passed} tests passed")
     for line in lines:
         if " FAILED" in line or " ERROR" in line:
             runner.fail(line)
     if code is None:
         raise OutOfTime
-    runner.expect("pytest's exit code", code, 0)
+    runner.expect("pytest's exit code, and whether any test ran", (code, passed > 0), (0, True))

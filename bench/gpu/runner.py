@@ -1,9 +1,12 @@
 """What a check uses to run lockstep within its time limit, and to record what it finds."""
 
+import contextlib
 import json
 import os
 import shutil
+import signal
 import subprocess
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -15,6 +18,8 @@ from bench.small_models import Case
 from bench.verdict_run import Entry, first_tap
 
 SOURCE = Path(__file__).resolve().parents[2]
+# Set by Ctrl-C. It acts as a deadline that has passed.
+STOP = threading.Event()
 
 
 class Skipped(Exception):
@@ -22,6 +27,10 @@ class Skipped(Exception):
 
 
 class OutOfTime(Exception):
+    pass
+
+
+class NoResult(Exception):
     pass
 
 
@@ -75,7 +84,7 @@ class Runner:
 
     def execute(self, *command: object) -> tuple[int | None, str]:
         """Returns the exit code, or None if the deadline stopped the command, and its standard output."""
-        if time.monotonic() >= self.deadline:
+        if _is_over(self.deadline):
             raise OutOfTime
         for folder in (self.logs, self.scratch):
             folder.mkdir(exist_ok=True)
@@ -92,8 +101,14 @@ class Runner:
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
+                start_new_session=True,
             )
             return _wait(process, self.deadline), output.read_text(errors="replace")
+
+    def last_errors(self) -> str:
+        """The end of the latest command's standard error."""
+        lines = (self.logs / f"{self._commands}.err").read_text(errors="replace").splitlines()
+        return " | ".join(lines[1:][-5:])
 
     def lockstep(self, command: str, *arguments: object) -> dict[str, Any]:
         """Returns the command's JSON output."""
@@ -103,8 +118,7 @@ class Runner:
         if code is None and not (command == "run" and text):
             raise OutOfTime
         if not text:
-            errors = (self.logs / f"{self._commands}.err").read_text(errors="replace").splitlines()
-            raise RuntimeError(f"lockstep {command} exited {code}: {' | '.join(errors[1:][-5:])}")
+            raise NoResult(f"lockstep {command} exited {code}: {self.last_errors()}")
         document: dict[str, Any] = json.loads(text)
         return document
 
@@ -126,7 +140,7 @@ class Runner:
             if (out / "logs").exists():
                 shutil.copytree(out / "logs", self.logs / f"{self._commands}-ranks")
             shutil.rmtree(out, ignore_errors=True)
-        is_cut_short = bool(report["stopped"]) and time.monotonic() >= self.deadline
+        is_cut_short = bool(report["stopped"]) and _is_over(self.deadline)
         entries = [each for each in report["combinations"] if not is_cut_short or each["status"] != "not_run"]
         for entry in entries:
             if not is_right(entry):
@@ -141,12 +155,16 @@ class Runner:
         return report
 
 
+def _is_over(deadline: float) -> bool:
+    return STOP.is_set() or time.monotonic() >= deadline
+
+
 def _wait(process: subprocess.Popen[bytes], deadline: float) -> int | None:
-    try:
-        return process.wait(deadline - time.monotonic())
-    except subprocess.TimeoutExpired:
-        # lockstep then ends its ranks, and reports what it has.
-        process.terminate()
+    while not _is_over(deadline):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.wait(0.2)
+    # lockstep then ends its ranks, and reports what it has.
+    os.killpg(process.pid, signal.SIGTERM)
     try:
         process.wait(15)
     except subprocess.TimeoutExpired:

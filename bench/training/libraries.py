@@ -37,7 +37,7 @@ class _Stage(nn.Module):
     def forward(self, x: Tensor) -> Any:
         inner = self.model.model
         x = inner.embed_tokens(x) if self.index == 0 else x
-        angles = inner.rotary_emb(x, torch.arange(x.shape[1])[None])
+        angles = inner.rotary_emb(x, torch.arange(x.shape[1], device=x.device)[None])
         x = inner.layers[self.index](x, position_embeddings=angles)
         return x if self.index == 0 else self.model.lm_head(inner.norm(x))
 

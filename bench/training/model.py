@@ -15,7 +15,9 @@ VOCABULARY, WIDTH, HEADS, KEY_HEADS, HEAD_WIDTH, EXPERTS, LORA_RANK = 48, 32, 4,
 
 def keep(module: nn.Module, name: str, dim: int, indices: Tensor) -> None:
     whole = getattr(module, name)
-    setattr(module, name, nn.Parameter(whole.index_select(dim, indices), whole.requires_grad))
+    setattr(
+        module, name, nn.Parameter(whole.index_select(dim, indices.to(whole.device)), whole.requires_grad)
+    )
 
 
 def own_indices(count: int) -> Tensor:
@@ -64,7 +66,7 @@ class Attention(nn.Module):
         backward = ring.own if ENGINE.fault == "keys_from_own_queries" else ring.scatter_sum
         key, value = collective(others, ring.gather, backward).chunk(2, 2)
         places = [ENGINE.positions(key.shape[1], rank) for rank in range(ring.size)]
-        is_visible = places[ring.rank][:, None] >= torch.cat(places)
+        is_visible = (places[ring.rank][:, None] >= torch.cat(places)).to(x.device)
         query, key, value = (each.transpose(1, 2) for each in (self.q_norm(query), key, value))
         attended = functional.scaled_dot_product_attention(query, key, value, is_visible, enable_gqa=True)
         result: Tensor = self.proj(attended.transpose(1, 2).flatten(2))

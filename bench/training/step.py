@@ -32,7 +32,7 @@ def _run_micro_batch(model: Any, tokens: Tensor, labels: Tensor, weights: Tensor
         gradient = torch.empty_like(result)
         dist.recv(gradient, pp.global_rank(1))
         result.backward(gradient)
-        return torch.zeros(tokens.shape)
+        return torch.zeros(tokens.shape, device=tokens.device)
     wide = result.to(torch.promote_types(result.dtype, torch.float32))
     losses = functional.cross_entropy(wide.transpose(1, 2), labels, reduction="none")
     if losses.requires_grad:
@@ -75,7 +75,7 @@ def _reduce(model: Any) -> None:
             and (".qkv." in name or ".lora_b." in name)
             and ENGINE.fault != "shared_keys_not_summed"
         ):
-            rows = model.get_submodule(name.rsplit(".", 2)[0]).own_rows()
+            rows = model.get_submodule(name.rsplit(".", 2)[0]).own_rows().to(gradient.device)
             whole = gradient.new_zeros((HEADS + 2 * KEY_HEADS) * HEAD_WIDTH, *gradient.shape[1:])
             gradient = tp.sum(whole.index_copy(0, rows, gradient))[rows]
         if name in ("embed.weight", "head.weight") and ENGINE.fault != "tied_stages_not_summed":
@@ -90,7 +90,7 @@ def _backward(model: Any, inputs: dict[str, Tensor]) -> Tensor:
     places = ENGINE.positions(inputs["tokens"].shape[1], ENGINE.ring.rank)
     tokens, labels, real = (inputs[name][:, places] for name in ("tokens", "labels", "mask"))
     count = ENGINE.dp.sum(ENGINE.ring.sum(real.sum()))
-    total = torch.zeros((), dtype=torch.float64)
+    total = tokens.new_zeros((), dtype=torch.float64)
     for own_tokens, own_labels, own_real in zip(
         *(each.chunk(ENGINE.micro_batches) for each in (tokens, labels, real)), strict=True
     ):

@@ -17,8 +17,10 @@ std::filesystem::path python_package();
 // In a wheel, Python scripts start the two programs (python/lockstep_runner/__init__.py). They pass on what
 // they found in these environment variables. The script that starts lockstep-rank.
 inline constexpr const char* kWheelRankProgram = "LOCKSTEP_WHEEL_RANK";
-// The launcher of the MPI library that the ranks will load.
+// The launcher of the MPI library that the ranks will load, or "" if there is none.
 inline constexpr const char* kWheelMpirun = "LOCKSTEP_WHEEL_MPIRUN";
+// The LD_LIBRARY_PATH for that launcher, with its own libraries first.
+inline constexpr const char* kWheelMpirunLibraryPath = "LOCKSTEP_WHEEL_MPIRUN_LD_LIBRARY_PATH";
 // Why the built-in families cannot run with the environment's torch.
 inline constexpr const char* kWheelTorchProblem = "LOCKSTEP_WHEEL_TORCH_PROBLEM";
 // The user's own LD_LIBRARY_PATH.
@@ -30,6 +32,8 @@ void restore_library_path();
 
 // The mpirun of the MPI library that lockstep-rank loads.
 std::string mpi_launcher();
+// The variables that a wheel's mpirun needs. Throws InputError if the wheel found no MPI.
+std::map<std::string, std::string> wheel_mpirun_variables();
 
 // Finds the program `name`. Tries the environment that lockstep-setup created inside the installation, then
 // `configured` (the path found at build time). Falls back to the bare name, for a PATH search.

@@ -228,7 +228,10 @@ std::vector<Lane> find_lanes(Launcher launcher, int ranks, int widest, const Env
 Command launch_command(Launcher launcher, int ranks, const std::vector<std::string>& program,
                        const Environment& environment, const std::vector<SlurmNode>& nodes) {
   Command command{{}, open_mpi_defaults(launcher, mpi_launcher(), environment)};
-  if (launcher == Launcher::mpirun) command.words = mpirun_words(ranks, environment, nodes);
+  if (launcher == Launcher::mpirun) {
+    command.words = mpirun_words(ranks, environment, nodes);
+    command.variables.merge(wheel_mpirun_variables());
+  }
   if (launcher == Launcher::srun) command.words = srun_words(ranks, environment, nodes);
   command.words.insert(command.words.end(), program.begin(), program.end());
   return command;
