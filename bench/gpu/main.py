@@ -1,6 +1,6 @@
 """Runs the checks, most valuable first, and logs each result as it comes.
 
-It exits 1 if a check failed or did not finish, or none passed. A check that needs a missing package is skipped.
+It exits 1 if a check failed or did not finish, or none passed. One that lacks a package is skipped.
 """
 
 import argparse
