@@ -14,12 +14,6 @@ _QWEN = SOURCE / "cases/qwen-image.yaml"
 _FEW_ROUNDS = ["--warmup", 1, "--rounds", 6]
 
 
-def expect_backend(runner: Runner, backend: str) -> None:
-    runner.note(f"collectives: {backend}")
-    if "LOCKSTEP_NCCL_ON_SHARED_GPU" in runner.env:
-        runner.expect("the collectives", backend, "nccl")
-
-
 def doctor(runner: Runner) -> None:
     diagnosis = runner.lockstep("doctor", "--ranks", 3)
     for check in diagnosis["checks"]:
@@ -34,13 +28,13 @@ def doctor(runner: Runner) -> None:
     runner.note(first["gpu"]["name"] if first["gpu"] else "no GPU")
     if "why_no_libtorch" in first:
         runner.fail(first["why_no_libtorch"])
-    expect_backend(runner, first["backend"])
+    runner.expect_backends({first["backend"]})
 
 
 def families(runner: Runner) -> None:
     matrix = {"dtype": DTYPES, "batch": 2, "layout": _LAYOUTS}
     cases = {name: model_case(name, tokens="uneven") | {"matrix": matrix} for name in FAMILIES}
-    expect_backend(runner, runner.sweep(cases)["environment"]["backend"])
+    runner.expect_backends({runner.sweep(cases)["environment"]["backend"]})
 
 
 def against_the_cpu(runner: Runner) -> None:

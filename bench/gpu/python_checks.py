@@ -45,9 +45,7 @@ def python_models(runner: Runner) -> None:
     backends = {
         each["python"]["backend"] for each in report["combinations"] if each.get("python") and each["layout"]
     }
-    runner.note(f"collectives: {', '.join(sorted(backends))}")
-    if "LOCKSTEP_NCCL_ON_SHARED_GPU" in runner.env:
-        runner.expect("the collectives", backends, {"nccl"})
+    runner.expect_backends(backends)
 
 
 def staged_collectives(runner: Runner) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 
 from bench.small_models import Case
 from bench.verdict_run import Entry, first_tap
+from bench.zoo import share_of
 
 SOURCE = Path(__file__).resolve().parents[2]
 # Set by Ctrl-C. It acts as a deadline that has passed.
@@ -44,8 +45,7 @@ class Installation:
 
 def passes(entry: Entry) -> bool:
     """A pass that compared few of the taps would show little."""
-    taps: dict[str, int] = entry["taps"]
-    return bool(entry["status"] == "pass") and taps["compared"] >= 0.9 * sum(taps.values())
+    return bool(entry["status"] == "pass") and share_of(entry) >= 0.9
 
 
 @dataclass
@@ -76,6 +76,12 @@ class Runner:
     def expect(self, what: str, found: object, wanted: object) -> None:
         if found != wanted:
             self.fail(f"{what}: expected {wanted}, found {found}")
+
+    def expect_backends(self, backends: set[str]) -> None:
+        """Logs what carried the collectives. If the check asked for NCCL, that must be all."""
+        self.note(f"collectives: {', '.join(sorted(backends))}")
+        if "LOCKSTEP_NCCL_ON_SHARED_GPU" in self.env:
+            self.expect("the collectives", backends, {"nccl"})
 
     def require(self, *modules: str) -> None:
         script = "import importlib.util as u, sys; print(*(m for m in sys.argv[1:] if not u.find_spec(m)))"

@@ -5,12 +5,8 @@ target_link_libraries(lockstep_base
   PRIVATE HDF5::HDF5 xxHash::xxhash LibZip::zip Utf8proc::utf8proc)
 target_compile_features(lockstep_base INTERFACE cxx_std_20)
 
-set(libtorch_is_cpu_only false)
 if(TARGET LibTorch::LibTorch)
   set(libtorch_version ${LibTorch_VERSION})
-  if(NOT LibTorch_CUDA_LIBRARY)
-    set(libtorch_is_cpu_only true)
-  endif()
 endif()
 # A header instead of compile definitions, so that a change rebuilds only the files that read these values.
 configure_file(${PROJECT_SOURCE_DIR}/cmake/build_info.h.in generated/core/build_info.h @ONLY)

@@ -15,7 +15,9 @@ std::filesystem::path installation_root();
 std::filesystem::path python_package();
 
 // In a wheel, Python scripts start the two programs (python/lockstep_runner/__init__.py). They pass on what
-// they found in these environment variables. The script that starts lockstep-rank.
+// they found in these environment variables.
+
+// The script that starts lockstep-rank.
 inline constexpr const char* kWheelRankProgram = "LOCKSTEP_WHEEL_RANK";
 // The launcher of the MPI library that the ranks will load, or "" if there is none.
 inline constexpr const char* kWheelMpirun = "LOCKSTEP_WHEEL_MPIRUN";
