@@ -8,9 +8,18 @@ _GRADIENT = "grad:"
 _INPUTS = "inputs."
 
 
+def output_name(model: str) -> str:
+    """Returns the name for the result of one of a script's models. `model` is "" if it has only one."""
+    return f"{OUTPUT}:{model}" if model else OUTPUT
+
+
+def is_output(module: str) -> bool:
+    return module.partition(":")[0] == OUTPUT
+
+
 def module_name(path: str) -> str:
     """Returns the name that taps use for the submodule at `path`, which must not collide with OUTPUT."""
-    return f"self.{path}" if path == OUTPUT or path.startswith((_GRADIENT, "update:")) else path
+    return f"self.{path}" if is_output(path) or path.startswith((_GRADIENT, "update:")) else path
 
 
 def parameter_name(path: str) -> str:

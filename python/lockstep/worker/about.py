@@ -16,6 +16,6 @@ def describe_process(package: str, stand_ins: list[str]) -> Json:
         "interpreter": sys.executable,
         "version": platform.python_version(),
         "packages": {name: str(version) for name, version in versions.items() if version},
-        "backend": str(torch.distributed.get_backend()),
+        "backend": str(torch.distributed.get_backend()) if torch.distributed.is_initialized() else "",
         "stand_ins": stand_ins,
     }

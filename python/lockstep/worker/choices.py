@@ -91,6 +91,13 @@ class Choices(TorchFunctionMode):
             ]
         return self if action and (action != "repeat" or self._record) else contextlib.nullcontext()
 
+    def save_record(self, file: Path) -> None:
+        """A script needs a new process for each forward."""
+        torch.save(dict(self._record), file)
+
+    def load_record(self, file: Path) -> None:
+        self._record.update(torch.load(file, weights_only=True))
+
     def finish(self) -> Json:
         if self._files and self._request["action"] == "repeat":
             self._files[0].parent.mkdir(exist_ok=True)

@@ -33,9 +33,6 @@ class Group:
     def join(self, request: Json, device: torch.device) -> DeviceMesh:
         rank, size, backend = request["rank"], len(request["hosts"]), request["backend"]
         os.environ.update(rank_variables(request, device.index))
-        if len(set(request["hosts"])) == 1:
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
         choose_gloo_interface(request["hosts"], rank)
         if device.type == "cuda":
             torch.cuda.set_device(device)
@@ -62,21 +59,35 @@ class Group:
 
 def _adapt_later_groups(run_backend: str) -> None:
     """Covers the groups of every mesh, and those that the user's code or a library makes."""
-    make, initialize = distributed_c10d._new_group_with_tag, dist.init_process_group
-
-    def new_group(
-        ranks: Any = None, timeout: Any = None, backend: Any = None, *rest: Any, **named: Any
-    ) -> Any:
-        # Where the run cannot use NCCL, no group can. Some releases ask for it in a mesh on any GPU host.
-        if run_backend == "gloo" and "nccl" in str(backend).lower():
-            backend, rest = run_backend, (None, *rest[1:])  # Without NCCL's options.
-        return make(ranks, timeout, backend, *rest, **named)
+    initialize = dist.init_process_group
 
     def init_process_group(*arguments: Any, **named: Any) -> None:
         """Code that finds torchrun's variables may go on to this."""
         if not dist.is_initialized():
             initialize(*arguments, **named)
 
+    if run_backend == "gloo":
+        use_gloo_for_nccl()
     mock.patch.object(distributed_c10d, "_get_default_timeout", return_value=_TIMEOUT).start()
+    mock.patch.object(dist, "init_process_group", init_process_group).start()
+
+
+def use_gloo_for_nccl() -> None:
+    """Where the run cannot use NCCL, no group can. Some releases ask for it in a mesh on any GPU host."""
+    make, initialize = distributed_c10d._new_group_with_tag, dist.init_process_group
+
+    def new_group(
+        ranks: Any = None, timeout: Any = None, backend: Any = None, *rest: Any, **named: Any
+    ) -> Any:
+        if "nccl" in str(backend).lower():
+            backend, rest = "gloo", (None, *rest[1:])  # Without NCCL's options.
+        return make(ranks, timeout, backend, *rest, **named)
+
+    def init_process_group(backend: Any = None, *rest: Any, **named: Any) -> None:
+        if "nccl" in str(backend).lower() or (backend is None and torch.cuda.is_available()):
+            backend = "gloo"
+            named = {key: named[key] for key in named if key not in ("pg_options", "device_id")}
+        initialize(backend, *rest, **named)
+
     mock.patch.object(distributed_c10d, "_new_group_with_tag", new_group).start()
     mock.patch.object(dist, "init_process_group", init_process_group).start()

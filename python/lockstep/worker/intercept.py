@@ -27,12 +27,12 @@ def reachable_modules(model: torch.nn.Module) -> dict[str, torch.nn.Module]:
             continue
         if path:
             found[module_name(path)] = module
-        if _is_compiled(module):
+        if is_compiled(module):
             compiled.append(f"{path}." if path else "")
     return found
 
 
-def _is_compiled(module: torch.nn.Module) -> bool:
+def is_compiled(module: torch.nn.Module) -> bool:
     is_wrapper = isinstance(module, torch.jit.ScriptModule) or "_orig_mod" in module._modules
     return is_wrapper or any(hasattr(each, "_torchdynamo_orig_callable") for each in vars(module).values())
 

@@ -5,15 +5,15 @@ import torch
 Module = torch.nn.Module
 
 # torch.compile, checkpoint_wrapper and FSDP1 each wrap a module in one that has it under this name.
-_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
 
 def without_wrappers(path: str) -> str:
-    return ".".join(part for part in path.split(".") if part not in _WRAPPED)
+    return ".".join(part for part in path.split(".") if part not in WRAPPED)
 
 
 def is_wrapper(module: Module) -> bool:
-    return any(name in module._modules for name in _WRAPPED)
+    return any(name in module._modules for name in WRAPPED)
 
 
 class ModulePaths:

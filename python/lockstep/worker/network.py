@@ -1,4 +1,4 @@
-"""Chooses the network interface for Gloo in a run on several hosts."""
+"""Chooses the network interface for Gloo."""
 
 import fcntl
 import os
@@ -17,6 +17,9 @@ def choose_gloo_interface(hosts: Sequence[str], rank: int) -> None:
 
     Gloo tells its peers the address of this host's own name, which Debian sets to 127.0.1.1.
     """
+    if len(set(hosts)) == 1:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     if "GLOO_SOCKET_IFNAME" in os.environ:
         return
     own = hosts[rank]

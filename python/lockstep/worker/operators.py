@@ -12,18 +12,28 @@ from .results import Result
 from .tensors import weighted_sum
 
 
-def hash_operators(forward: Callable[[], object]) -> tuple[int, object]:
-    """Hashes the operators' names, and their inputs' shapes and dtypes. Also returns the result.
+class OperatorProfile(torch.autograd.profiler.profile):
+    """The profiler, because a dispatch mode would disable compilation and fast paths."""
 
-    It uses the profiler, because a dispatch mode would disable compilation and fast paths. The order is
-    ignored, because collectives run on their own threads.
-    """
-    with torch.autograd.profiler.profile(record_shapes=True, use_kineto=True) as profile:
+    def __init__(self) -> None:
+        super().__init__(record_shapes=True, use_kineto=True)
+
+    def hash(self) -> int:
+        """Hashes the operators' names, and their inputs' shapes and dtypes.
+
+        The order is ignored, because collectives run on their own threads.
+        """
+        assert self.kineto_results is not None
+        events = (each for each in self.kineto_results.events() if "::" in each.name())
+        return _hash_of(sorted(f"{each.name()} {each.shapes()} {each.dtypes()}" for each in events))
+
+
+def hash_operators(forward: Callable[[], object]) -> tuple[int, object]:
+    """Also returns the result."""
+    profile = OperatorProfile()
+    with profile:
         result = forward()
-    assert profile.kineto_results is not None
-    events = profile.kineto_results.events()
-    calls = sorted(f"{each.name()} {each.shapes()} {each.dtypes()}" for each in events if "::" in each.name())
-    return _hash_of(calls), result
+    return profile.hash(), result
 
 
 def hash_values(model: torch.nn.Module, result: object, mesh: DeviceMesh) -> int:

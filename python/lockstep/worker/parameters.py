@@ -8,16 +8,15 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch.distributed.device_mesh import DeviceMesh
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ..tap_key import gradient_name, parameter_name
 from .channel import Json
 from .module_paths import without_wrappers
-from .placements import local_part
+from .placements import RankGrid, local_part
 from .reductions import Reductions
 from .snapshot import Snapshot
-from .tensors import TensorSender
+from .tensors import TensorSink
 from .weights import marked_names
 
 
@@ -42,7 +41,7 @@ class _Parameter:
 
 
 class Parameters:
-    def __init__(self, paths: dict[torch.nn.Module, str], mesh: DeviceMesh, reductions: Reductions) -> None:
+    def __init__(self, paths: dict[torch.nn.Module, str], mesh: RankGrid, reductions: Reductions) -> None:
         self._mesh = mesh
         self._reductions = reductions
         self._by_id: dict[int, _Parameter] = {}
@@ -142,7 +141,7 @@ class Parameters:
             )
         return described
 
-    def send(self, index: int, sender: TensorSender) -> None:
+    def send(self, index: int, sender: TensorSink) -> None:
         each, before = self._all[index], self._before(index)
         sender.send({"kind": "weight"}, before)
         if each.gradient is not None:

@@ -3,10 +3,9 @@
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import torch
-from torch.distributed.device_mesh import DeviceMesh
 
 from .channel import Json
 
@@ -17,6 +16,16 @@ PlacementRule = Callable[[int, torch.Tensor], Placements]
 
 REPLICATED: Json = {"kind": "replicated"}
 _PARTIAL: Json = {"kind": "partial"}
+
+
+class RankGrid(Protocol):
+    """The ranks along each axis. A DeviceMesh is one, but a script's ranks may have no process group."""
+
+    @property
+    def mesh(self) -> torch.Tensor: ...
+
+    @property
+    def mesh_dim_names(self) -> tuple[str, ...] | None: ...
 
 
 def shard(axis: int, segments: Sequence[int] = ()) -> Json:
@@ -39,7 +48,7 @@ class Parallelized:
     unreduced: list[str] = field(default_factory=list)
 
 
-def local_part(tensor: torch.Tensor, mesh: DeviceMesh) -> tuple[torch.Tensor, Placements]:
+def local_part(tensor: torch.Tensor, mesh: RankGrid) -> tuple[torch.Tensor, Placements]:
     """Returns this rank's plain tensor and, for a DTensor, its placements."""
     placements: Placements = {}
     whole: Any = tensor
@@ -64,12 +73,13 @@ def local_part(tensor: torch.Tensor, mesh: DeviceMesh) -> tuple[torch.Tensor, Pl
     return tensor if tensor.layout == torch.strided else tensor.to_dense(), placements
 
 
-def _axes_along(theirs: DeviceMesh, dim: int, ours: DeviceMesh) -> list[str]:
+def _axes_along(theirs: RankGrid, dim: int, ours: RankGrid) -> list[str]:
     """Returns the layout axes that dimension `dim` of `theirs` spans; none unless it is in rank order."""
-    ranks = theirs.mesh.movedim(dim, 0).reshape(theirs.size(dim), -1)[:, 0].tolist()
+    ranks = theirs.mesh.movedim(dim, 0).reshape(theirs.mesh.shape[dim], -1)[:, 0].tolist()
     if ranks != sorted(ranks):
         return []
     places = torch.stack([(ours.mesh == rank).nonzero()[0] for rank in ranks])
     spans = {name: len(set(places[:, i].tolist())) for i, name in enumerate(ours.mesh_dim_names or ())}
     axes = [name for name, span in spans.items() if span > 1]
-    return axes if all(spans[name] == ours[name].size() for name in axes) else []
+    is_whole = all(span in (1, size) for span, size in zip(spans.values(), ours.mesh.shape, strict=True))
+    return axes if is_whole else []

@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.distributed.device_mesh import DeviceMesh
 
 from .channel import Json
-from .placements import Parallelized
+from .placements import Parallelized, RankGrid
 
 _BATCH_AXES = ("dp", "fsdp")
 
@@ -18,7 +17,7 @@ class Reductions:
     """A step does all its reductions itself. Without one, lockstep stands in for the trainer."""
 
     def __init__(
-        self, parallelized: Parallelized, mesh: DeviceMesh, unreduced: list[str] | None, has_step: bool
+        self, parallelized: Parallelized, mesh: RankGrid, unreduced: list[str] | None, has_step: bool
     ) -> None:
         self._mesh = mesh
         self._sizes = dict(zip(mesh.mesh_dim_names or (), mesh.mesh.shape, strict=True))

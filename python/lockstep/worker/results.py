@@ -37,9 +37,9 @@ Tree = Part | list["Tree"] | dict[str, "Tree"] | None
 class Result:
     """The tensors of one call's result. For the model's own result, also its arrays, images and numbers."""
 
-    def __init__(self, call: TapKey, value: object) -> None:
+    def __init__(self, call: TapKey, value: object, is_output: bool | None = None) -> None:
         self._call = call
-        self._is_output = call.module == OUTPUT
+        self._is_output = call.module == OUTPUT if is_output is None else is_output
         self._may_rename_keys = True
         self._numbered = 0
         self._expects_numbered = False

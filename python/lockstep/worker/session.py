@@ -164,7 +164,7 @@ class Session:
                 if self._backward and "step" in self._functions
                 else None
             )
-            self._taps = Taps(self._channel, self._mesh, self._stages, has_updated)
+            self._taps = Taps(TensorSender(self._channel), self._mesh, self._stages, has_updated)
             self._taps.hook(
                 self._paths.modules_of(self._tapped_model()), self._parallelized.rules, self._compiled
             )

@@ -9,29 +9,27 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.distributed.device_mesh import DeviceMesh
 
 from ..tap_key import OUTPUT, TapKey, gradient_name, module_name
 from .attention import AttentionProbe
-from .channel import Channel, Json
+from .channel import Json
 from .compiled import CompiledRegions
 from .module_paths import is_wrapper, without_wrappers
-from .placements import REPLICATED, PlacementRule, always, local_part
+from .placements import REPLICATED, PlacementRule, RankGrid, always, local_part
 from .replace import with_local_values, with_tensors
 from .results import Part, Result
 from .stages import Stages
-from .tensors import TensorSender, tensors_in
+from .tensors import TapReceiver, tensors_in
 
 
 class Taps:
     def __init__(
-        self, channel: Channel, mesh: DeviceMesh, stages: Stages, has_updated: Callable[[], bool] | None
+        self, receiver: TapReceiver, mesh: RankGrid, stages: Stages, has_updated: Callable[[], bool] | None
     ) -> None:
         """`has_updated` is given for a training step, and tells whether it has changed the weights so far."""
         self._has_updated = has_updated
         self._is_after_update = False
-        self._channel = channel
-        self._sender = TensorSender(channel)
+        self._receiver = receiver
         self._mesh = mesh
         self._stages = stages
         # By tap name: the modules of which this rank has only its stage.
@@ -65,7 +63,7 @@ class Taps:
         compiled: CompiledRegions,
     ) -> None:
         """Registers the hooks. Call it last, so that a tap sees the result of the module's own hooks."""
-        take = _outside_compiler(self._on_result)
+        take = outside_compiler(self._on_result)
         for module, path in paths.items():
             name = without_wrappers(path)
             if not name or is_wrapper(module) or isinstance(module, torch.jit.ScriptModule):
@@ -73,7 +71,7 @@ class Taps:
             if module in compiled.inside:
                 continue
             if module in self._stages.own:
-                module.register_forward_hook(_outside_compiler(self._note_stage_result))
+                module.register_forward_hook(outside_compiler(self._note_stage_result))
             if module in self._stages.stand_ins:
                 continue
             name = module_name(name)
@@ -124,7 +122,7 @@ class Taps:
         return has_sent and not self._stages.is_last
 
     def _note_stage_result(self, _module: object, _inputs: object, result: object) -> None:
-        if _is_recomputing():
+        if is_recomputing():
             return
         self._stage_result = [
             (tensor, self._some_values(tensor))
@@ -147,7 +145,7 @@ class Taps:
         )
 
     def _hook_probes(self) -> None:
-        probe = _outside_compiler(self._probe)
+        probe = outside_compiler(self._probe)
         for module, name in list(self._unprobed.items()):
             if self._is_wanted("probes", TapKey(name, probe="in").name()):
                 del self._unprobed[module]
@@ -159,7 +157,10 @@ class Taps:
         self, module: torch.nn.Module, name: str, rule: PlacementRule | None, value: object
     ) -> object:
         self.called.add(module)
-        if not _is_recomputing():
+        return self._on_module_result(name, rule, value)
+
+    def _on_module_result(self, name: str, rule: PlacementRule | None, value: object) -> object:
+        if not is_recomputing():
             return None if self._follows_update(name) else self._take(name, rule, value)
         if self._without_gradient[name] and torch.is_grad_enabled():
             with self._lock:
@@ -190,18 +191,29 @@ class Taps:
             tensors = []
             for part in result.parts():
                 if self._is_tapped(call, part):
-                    if module != OUTPUT:
+                    if not self._is_result(module):
                         self._hook_gradient(module, part)
                     whole = always(self._mesh.mesh_dim_names or (), REPLICATED)
                     is_stage_result = self._is_stage_result(module, part.tensor)
                     part.tensor = self._tap(
-                        part, rule if result.may_be_sharded(part) else whole, is_stage_result
+                        part, rule if self._may_be_sharded(result, part) else whole, is_stage_result
                     )
                 tensors.append(part.tensor)
-            return with_tensors(value, iter(tensors)) if self._intervenes and module != OUTPUT else None
+            is_replaced = self._intervenes and not self._is_result(module)
+            return with_tensors(value, iter(tensors)) if is_replaced else None
+
+    def _is_result(self, module: str) -> bool:
+        """A result is always tapped, and never replaced."""
+        return module == OUTPUT
+
+    def _may_be_sharded(self, result: Result, part: Part) -> bool:
+        return result.may_be_sharded(part)
+
+    def _parsed(self, call: TapKey, value: object) -> Result:
+        return Result(call, value)
 
     def _named(self, call: TapKey, value: object) -> Result:
-        result = Result(call, value)
+        result = self._parsed(call, value)
         if (expected := (self._request["structure"] or {}).get(call.name())) is not None:
             result.name_like(expected, len(self._request["samples"]), self._request["is_other_model"])
         elif (structure := result.structure()) is not None:
@@ -218,7 +230,7 @@ class Taps:
         ):
             self._left_out.append("losses inside the model")
             return False
-        if self._request["taps"] == "all" or call.module == OUTPUT:
+        if self._request["taps"] == "all" or self._is_result(call.module):
             return True
         return self._is_wanted("wants", part.name, call.with_path(part.path).name())
 
@@ -226,7 +238,7 @@ class Taps:
         if self._request["backward"]["is_tapped"] and part.tensor.requires_grad:
             is_stage_result = module in self._incomplete
             hook = partial(
-                _outside_compiler(self._on_gradient), gradient_name(part.name), part.row, is_stage_result
+                outside_compiler(self._on_gradient), gradient_name(part.name), part.row, is_stage_result
             )
             self._gradient_hooks.append(part.tensor.register_hook(hook))
 
@@ -243,7 +255,7 @@ class Taps:
 
     def _probe(self, module: str, inputs: tuple[object, ...]) -> tuple[object, ...]:
         """Taps a module's first argument, and the latest attention call, which may have produced it."""
-        if not self._intervenes or _is_recomputing() or not inputs or not isinstance(inputs[0], torch.Tensor):
+        if not self._intervenes or is_recomputing() or not inputs or not isinstance(inputs[0], torch.Tensor):
             return inputs
         with self._lock:
             call = self._next_call(module)
@@ -275,9 +287,9 @@ class Taps:
             **details,
         }
         if not self._intervenes:
-            self._sender.send(message, local)
+            self._receiver.send(message, local)
             return tensor
-        values = self._sender.exchange(message, local)
+        values = self._receiver.exchange(message, local)
         if values is None or tensor.layout != torch.strided:
             return tensor
         return with_local_values(tensor, local, values)
@@ -285,16 +297,16 @@ class Taps:
     def _is_wanted(self, question: str, name: str, alias: str = "") -> bool:
         if name not in self._wanted:
             message = {"kind": question, "name": name, "alias": alias or name}
-            self._wanted[name] = self._channel.ask(message).body["wanted"]
+            self._wanted[name] = self._receiver.ask(message)["wanted"]
         return self._wanted[name]
 
 
-def _is_recomputing() -> bool:
+def is_recomputing() -> bool:
     """True while activation checkpointing runs a part of the forward again, inside the backward."""
     return torch._C._current_graph_task_id() != -1
 
 
-def _outside_compiler(hook: Callable[..., Any]) -> Callable[..., Any]:
+def outside_compiler(hook: Callable[..., Any]) -> Callable[..., Any]:
     """Compiled code must call a hook, not trace it. `disable` imports the compiler, which is slow."""
     return torch.compiler.disable(hook) if "torch._dynamo" in sys.modules else hook
 

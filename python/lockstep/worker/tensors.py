@@ -6,6 +6,7 @@ import math
 import mmap
 import os
 from collections.abc import Iterator, Mapping
+from typing import Protocol
 
 import torch
 
@@ -65,13 +66,25 @@ def received_tensor(message: Message) -> torch.Tensor:
         os.close(message.descriptor)
 
 
+class TensorSink(Protocol):
+    def send(self, body: Json, tensor: torch.Tensor) -> None: ...
+
+
+class TapReceiver(TensorSink, Protocol):
+    """A rank, or a recording."""
+
+    def exchange(self, body: Json, tensor: torch.Tensor) -> torch.Tensor | None: ...
+
+    def ask(self, body: Json) -> Json: ...
+
+
 class TensorSender:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._unconfirmed: list[int] = []
 
     def send(self, body: Json, tensor: torch.Tensor) -> None:
-        size = tensor.numel() * _wire_dtype(tensor.dtype).itemsize
+        size = tensor.numel() * wire_dtype(tensor.dtype).itemsize
         # For enclosed bytes, the socket's buffer provides the backpressure.
         if size > _MAX_ENCLOSED_BYTES:
             self._unconfirmed.append(size)
@@ -87,8 +100,11 @@ class TensorSender:
         answer = self._channel.receive()
         return received_tensor(answer) if answer.body else None
 
+    def ask(self, body: Json) -> Json:
+        return self._channel.ask(body).body
+
     def _post(self, body: Json, tensor: torch.Tensor) -> None:
-        dtype = _wire_dtype(tensor.dtype)
+        dtype = wire_dtype(tensor.dtype)
         body = {**body, "dtype": dtype_name(dtype), "shape": list(tensor.shape)}
         size = math.prod(body["shape"]) * dtype.itemsize
         if size == 0:
@@ -109,7 +125,7 @@ class TensorSender:
 
 
 @functools.cache
-def _wire_dtype(dtype: torch.dtype) -> torch.dtype:
+def wire_dtype(dtype: torch.dtype) -> torch.dtype:
     if dtype_name(dtype) in _WIRE_DTYPES:
         return dtype
     if dtype.is_complex:

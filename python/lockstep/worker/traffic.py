@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch.distributed as dist
-from torch.distributed.device_mesh import DeviceMesh
 
 from .channel import Json
+from .placements import RankGrid
 
 
 class Traffic:
@@ -18,9 +18,9 @@ class Traffic:
     intercepted, because those numbers do not name the peer, and only some back ends count sends in them.
     """
 
-    def __init__(self, mesh: DeviceMesh) -> None:
+    def __init__(self, mesh: RankGrid) -> None:
         self._names = mesh.mesh_dim_names or ()
-        self._places = {rank: (mesh.mesh == rank).nonzero()[0].tolist() for rank in range(mesh.size())}
+        self._places = {rank: (mesh.mesh == rank).nonzero()[0].tolist() for rank in range(mesh.mesh.numel())}
         # By group: the part of its sequence number that is not due to this forward's collectives.
         self._explained: Counter[Any] = Counter()
         self._sends: Counter[tuple[int, ...]] = Counter()

@@ -1,0 +1,171 @@
+"""Writes one rank's file of a recording. runner/check/script/recording.h reads the files of all ranks."""
+
+import hashlib
+import os
+import re
+import socket
+import sys
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ..tap_key import is_output
+from ..worker.about import describe_process
+from ..worker.channel import Json
+from ..worker.taps import is_recomputing
+from ..worker.tensors import wire_dtype
+from .calls import Interception
+from .message_file import MessageFile
+from .names import Module, ModuleNames, class_name, labels_for, unwrapped
+from .parents import Parents
+from .taps import Call, Grid, ScriptTaps
+
+_FORMAT_VERSION = 1
+
+
+class Recorder:
+    """Listens to the calls of the models' modules, and takes the place of a rank for their taps."""
+
+    def __init__(
+        self, model: object, folder: Path, modules: Sequence[str] | None, calls: Container[int] | None, jitter: bool
+    ) -> None:
+        self._models = _models_in(model)
+        self._globs = None if modules is None else {each: _pattern(each) for each in modules}
+        self._matched: set[str] = set()
+        self._calls = calls
+        self._call_counts: Counter[str] = Counter()
+        self._is_in_chosen_call = calls is None
+        self._process = os.getpid()
+        self._count = 0
+        self._is_stored = False
+        # A container or a dropout that only passes a tensor on does not round it again.
+        self._latest = torch.empty(0)
+
+        rank, ranks = _rank_and_world_size()
+        self._file = _create(folder / f"rank-{rank}.taps")
+        header = {"rank": rank, "ranks": ranks, "jitter": jitter, "host": socket.gethostname()}
+        header |= {"command": sys.orig_argv, "folder": str(Path.cwd()), "about": describe_process("", [])}
+        self._file.write({"format": "lockstep recording", "version": _FORMAT_VERSION, **header})
+        self._file.flush()
+        self._names = ModuleNames([], Parents(), lambda _label, each: self._taps.send_weights(each))
+        request = {"taps": "ask", "intervenes": jitter, "structure": None, "trains": False}
+        request["backward"] = {"is_tapped": False}
+        self._taps = ScriptTaps(self, Grid.of({"ranks": ranks}), request, self._names)
+        self._is_jittered = jitter
+        self._interception = Interception(self)
+
+    def start(self) -> None:
+        labels = labels_for([class_name(unwrapped(each)) for each in self._models])
+        for model, label in zip(self._models, labels, strict=True):
+            self._names.add_model(model, label)
+        self._interception.start()
+        for model in self._models:
+            self._interception.include_forward(type(unwrapped(model)))
+
+    def finish(self, error: BaseException | None) -> None:
+        self._interception.stop()
+        if os.getpid() != self._process:
+            return
+        unmatched = [glob for glob in self._globs or () if glob not in self._matched]
+        end = {"kind": "end", "taps": self._count, "unmatched": unmatched, **self._taps.summary()}
+        try:
+            self._file.write(end | {"error": error and f"{type(error).__name__}: {error}"})
+        finally:
+            self._file.close()
+
+    def before(
+        self, module: Module, callers: list[Call], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Call | None:
+        if os.getpid() != self._process or is_recomputing():
+            return None
+        place = self._names.known(module)
+        if place is None and callers:
+            place = self._names.add_inner(module, callers[-1].module, callers[-1].place)
+        # A wrapper, which the model may have been given without.
+        place = place or self._names.known(unwrapped(module))
+        call = place and Call.of(module, place, callers)
+        if call and call.is_outermost:
+            self._call_counts[call.place.name] += 1
+            self._is_in_chosen_call = self._calls is None or self._call_counts[call.place.name] in self._calls
+        if call and self._is_in_chosen_call:
+            self._taps.send_first_inputs(call, args, kwargs)
+        return call
+
+    def after(self, call: Call, result: object) -> object:
+        self._is_stored = self._is_in_chosen_call and self._is_chosen(call.place.name)
+        return self._taps.on_result(call, result)
+
+    def tap(self, name: str, value: object) -> None:
+        if os.getpid() == self._process:
+            self._is_stored = True
+            self._taps.on_own_tap(name, value)
+
+    def ask(self, body: Json) -> Json:
+        if body["kind"] != "wants":
+            self._file.write(body)
+        return {"wanted": self._is_stored or self._is_jittered}
+
+    def send(self, body: Json, tensor: torch.Tensor) -> None:
+        if self._is_stored:
+            self._file.send(body, tensor)
+            self._count += 1
+
+    def exchange(self, body: Json, tensor: torch.Tensor) -> torch.Tensor | None:
+        """Returns the tap with the noise of one more rounding, as runner/engine/taps/jitter_sink.cpp does."""
+        self.send(body, tensor)
+        if not tensor.is_floating_point() or _are_same(tensor, self._latest):
+            return None
+        # A generator of its own leaves the engine's alone, and its seed keeps the ranks' replicas equal.
+        seed = int.from_bytes(hashlib.blake2b(body["name"].encode(), digest_size=7).digest(), "little")
+        generator = torch.Generator(tensor.device).manual_seed(seed)
+        noise = torch.randn(tensor.shape, generator=generator, dtype=torch.float32, device=tensor.device)
+        exact = tensor.double()
+        moved = (exact + exact * noise * (torch.finfo(wire_dtype(tensor.dtype)).eps / 2)).to(tensor.dtype)
+        # A mask constant at the end of the range must stay finite.
+        self._latest = torch.where(moved.float().isfinite(), moved, tensor)
+        return self._latest
+
+    def _is_chosen(self, module: str) -> bool:
+        if self._globs is None:
+            return True
+        matching = [glob for glob, pattern in self._globs.items() if pattern.fullmatch(module)]
+        self._matched.update(matching)
+        return bool(matching) or is_output(module)
+
+
+def _models_in(value: object) -> list[Module]:
+    """Takes a module, a list or dict of them, or an object that has some as attributes, such as a pipeline."""
+    if isinstance(value, Module):
+        return [value]
+    parts = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else None
+    parts = getattr(value, "__dict__", {}).values() if parts is None else parts
+    if not (models := list({id(each): each for each in parts if isinstance(each, Module)}.values())):
+        raise TypeError(f"lockstep.record takes a torch.nn.Module, and this {type(value).__name__} holds none")
+    return models
+
+
+def _rank_and_world_size() -> tuple[int, int]:
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+
+def _create(path: Path) -> MessageFile:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        return MessageFile(path)
+    except FileExistsError:
+        # If a rank failed to replace its file, the ranks of two runs would look like one recording.
+        raise FileExistsError(f"{path.parent} already holds a recording; remove it, or choose another folder") from None
+
+
+def _pattern(glob: str) -> re.Pattern[str]:
+    return re.compile(".*".join(map(re.escape, glob.split("*"))))
+
+
+def _are_same(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return (a.shape, a.dtype, a.device) == (b.shape, b.dtype, b.device) and torch.equal(a, b)

@@ -1,0 +1,127 @@
+"""The taps of a script or an engine: all calls of its modules, as one long forward."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ..tap_key import TapKey, is_output, module_name
+from ..worker.channel import Json
+from ..worker.digests import digest_tensors, weights_of
+from ..worker.inputs import named_tensors
+from ..worker.results import Part, Result
+from ..worker.stages import Stages
+from ..worker.taps import Taps, is_recomputing
+from ..worker.tensors import TapReceiver, dtype_name, tensors_in
+from .names import Module, ModuleNames, Place, unwrapped
+
+
+@dataclass(frozen=True)
+class Grid:
+    mesh: torch.Tensor
+    mesh_dim_names: tuple[str, ...]
+
+    @staticmethod
+    def of(degrees: dict[str, int]) -> "Grid":
+        ranks = torch.arange(int(torch.tensor([1, *degrees.values()], device="cpu").prod()), device="cpu")
+        return Grid(ranks.view(*degrees.values()), tuple(degrees))
+
+
+@dataclass(frozen=True)
+class Call:
+    module: Module
+    place: Place
+    is_outermost: bool
+
+    @staticmethod
+    def of(module: Module, place: Place, callers: list["Call"]) -> "Call | None":
+        """Returns None for a module inside its wrapper, and for a `forward` inside the module's call."""
+        is_repeated = bool(callers) and callers[-1].place == place and unwrapped(callers[-1].module) is unwrapped(module)
+        return None if is_repeated else Call(module, place, not callers)
+
+
+class ScriptTaps(Taps):
+    def __init__(self, receiver: TapReceiver, grid: Grid, request: Json, names: ModuleNames) -> None:
+        super().__init__(receiver, grid, Stages(), None)
+        self._names = names
+        self._has_backward = request["backward"]["is_tapped"]
+        # The user's own taps: by the name that they were given, the name that they have.
+        self._own: dict[str, str] = {}
+        self._dtypes: Counter[str] = Counter()
+        self._has_inputs = False
+        self.begin_forward(request)
+
+    def send_weights(self, model: Module) -> None:
+        with torch.no_grad():
+            weights = digest_tensors(weights_of(self._names.paths_in(model)))
+        self._receiver.ask({"kind": "weights", "digests": weights})
+
+    def send_first_inputs(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._has_inputs or not is_output(call.place.name):
+            return
+        self._has_inputs = True
+        inputs = named_tensors({**{f"argument {index}": each for index, each in enumerate(args)}, **kwargs})
+        with torch.no_grad():
+            digests = digest_tensors((name, each) for name, each in inputs if _has_values(each))
+        self._receiver.ask({"kind": "inputs", "digests": digests})
+
+    def on_result(self, call: Call, value: object) -> object:
+        # Otherwise this would keep alive a model that the script has dropped.
+        if self._has_backward:
+            self.called.add(unwrapped(call.module))
+        name = call.place.name
+        name = f"self.{name}" if name in self._own.values() else name
+        return self._on_module_result(name, None, value)
+
+    def on_own_tap(self, name: str, value: object) -> None:
+        if is_recomputing():
+            return
+        is_taken = module_name(name) != name or name in self._calls or name in self._names.taken
+        self._take(self._own.setdefault(name, f"tap.{name}" if is_taken else name), None, value)
+
+    def summary(self) -> Json:
+        left_out = set(self._left_out)
+        if self._names.compiled:
+            left_out.add("the modules inside compiled code")
+        return {
+            "structure": self._structure,
+            "left_out": sorted(left_out),
+            "own_taps": sorted(self._own.values()),
+            "compiled": sorted(self._names.compiled),
+            "dtypes": self._dtypes,
+        }
+
+    def _is_result(self, module: str) -> bool:
+        return is_output(module) or module in self._own.values()
+
+    def _may_be_sharded(self, result: Result, part: Part) -> bool:
+        return True
+
+    def _is_stage_result(self, module: str, tensor: torch.Tensor) -> bool:
+        return False
+
+    def _parsed(self, call: TapKey, value: object) -> Result:
+        # What a model returns beside its tensors, such as a cache, shows in its later calls.
+        is_searched = call.module in self._own.values() or (
+            is_output(call.module) and next(tensors_in(value), None) is None
+        )
+        return Result(call, value, is_searched)
+
+    def _is_tapped(self, call: TapKey, part: Part) -> bool:
+        if not _has_values(part.tensor):
+            return False
+        # How a loss is divided among micro-batches and ranks is up to the script. Its gradients check that.
+        is_loss = part.tensor.ndim == 0 and part.tensor.is_floating_point()
+        if is_loss and self._request["trains"] and call.module not in self._own.values():
+            self._left_out.append("losses")
+            return False
+        if part.tensor.is_floating_point():
+            self._dtypes[dtype_name(part.tensor.dtype)] += 1
+        return super()._is_tapped(call, part)
+
+
+def _has_values(tensor: torch.Tensor) -> bool:
+    """False while a model is traced, or inside `vmap`."""
+    is_traced = isinstance(tensor, torch._subclasses.FakeTensor) or torch._is_functional_tensor(tensor)
+    return not is_traced and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
