@@ -75,6 +75,18 @@ TEST(Verdict, APatchThatAlwaysRoundsPassesWithANote) {
     EXPECT_EQ(verdict(patches + matrix, agreed(), agreed()).reason, "");
 }
 
+TEST(Verdict, WeightsThatDifferComeFirstAndChangeNoStatus) {
+  Outcome passed = agreed();
+  Outcome failed = diverged("a");
+  passed.weights = failed.weights = "w differs";
+  failed = outcome_from_json(to_json(failed));
+  EXPECT_EQ(brief(verdict(kFloatCase, passed)), "pass");
+  EXPECT_EQ(verdict(kFloatCase, passed).reason, "w differs");
+  EXPECT_EQ(brief(verdict(kFloatCase, failed)), "diverged logic a");
+  EXPECT_EQ(verdict(kFloatCase, failed).reason, "w differs; a diverges: far off");
+  EXPECT_EQ(verdict(kHalfCase, agreed(), failed).reason, "w differs; a diverges in float32: far off");
+}
+
 TEST(Verdict, AnUnfinishedTwinIsNoPass) {
   EXPECT_EQ(brief(verdict(kHalfCase, agreed(), {})), "not_run");
   EXPECT_EQ(brief(verdict(kHalfCase, agreed(), Outcome::ended(End::crashed, "signal 11"))), "crashed");

@@ -74,7 +74,8 @@ Json to_json(const Outcome& outcome) {
           {"inferred", outcome.inferred},
           {"python", outcome.python},
           {"cause", name_of(outcome.cause)},
-          {"basis", to_json(outcome.basis)}};
+          {"basis", to_json(outcome.basis)},
+          {"weights", outcome.weights}};
 }
 
 Outcome outcome_from_json(const Json& json) {
@@ -108,6 +109,7 @@ Outcome outcome_from_json(const Json& json) {
     outcome.divergence->is_of_parameter = found.value("of_parameter", false);
   }
   outcome.basis = basis_from_json(json.value("basis", Json()));
+  outcome.weights = json.value("weights", "");
   // 0.1.0 had only the oracle.
   if (!json.contains("basis") && outcome.noise_ratio) outcome.basis.by_oracle = outcome.compared;
   return outcome;

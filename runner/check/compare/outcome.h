@@ -93,6 +93,8 @@ struct Outcome {
   // Set if the run ended in an error.
   FailureCause cause = FailureCause::other;
   Basis basis;
+  // Which weights differ from the reference's, for display, or "".
+  std::string weights;
 
   static Outcome ended(End end, std::string reason);
 };

@@ -37,7 +37,8 @@ Json RunNotes::to_json() const {
             {"output_padding", lockstep::to_json(backward.output_padding)},
             {"sums_samples", backward.sums_samples},
             {"parameters", backward.parameters},
-            {"trained", backward.trained}}}};
+            {"trained", backward.trained}}},
+          {"weights", weights}};
 }
 
 RunNotes RunNotes::from_json(const Json& json) {
@@ -47,6 +48,7 @@ RunNotes RunNotes::from_json(const Json& json) {
   json.at("oracle_departs").get_to(notes.oracle_departs);
   json.at("choices").get_to(notes.choices);
   notes.constant_output = json.value("constant_output", "");
+  notes.weights = json.value("weights", Json());
   if (const Json backward = json.value("backward", Json()); !backward.is_null()) {
     backward.at("outputs").get_to(notes.backward.outputs);
     notes.backward.output_padding = padding_from_json(backward.at("output_padding"));

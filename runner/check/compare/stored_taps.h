@@ -43,6 +43,8 @@ struct RunNotes {
   // pairs of samples is. Only a value of the whole batch can then test a variant.
   std::string constant_output;
   BackwardNotes backward;
+  // For a reference on one rank: as ForwardReport::weights, with the names of the model under test.
+  Json weights;
 
   // By tap: its path in its module's result, such as "logvar", if that has a key.
   std::map<std::string, std::string> keys() const;

@@ -51,6 +51,7 @@ Json to_json(const CombinationRecord& record) {
   Json json = combination_json(record.id, record.case_name, record.cell);
   json["status"] = name_of(record.verdict.status);
   json["reason"] = text_or_null(record.verdict.reason);
+  json["weights"] = text_or_null(record.verdict.weights);
   json["seconds"] = or_null(record.seconds);
   add_taps(record.verdict, json);
   json["basis"] = record.verdict.basis ? to_json(*record.verdict.basis) : Json();
@@ -96,6 +97,7 @@ Verdict verdict_from(const Json& json) {
   Verdict verdict;
   verdict.status = known(parse_status(json.at("status").get<std::string>()), json.at("status"));
   verdict.reason = optional_at<std::string>(json, "reason").value_or("");
+  if (json.contains("weights")) verdict.weights = optional_at<std::string>(json, "weights").value_or("");
   verdict.measured = !json.at("taps").is_null();
   if (verdict.measured) {
     json.at("taps").at("compared").get_to(verdict.compared);

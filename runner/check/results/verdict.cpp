@@ -143,6 +143,9 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
     if (twin != nullptr && !caveat.empty() && twin->end != End::error) verdict.status = status_of(twin->end);
     verdict.reason = pass_caveat(plan, combination, run, caveat);
   }
+  verdict.weights = twin_diverged && own.weights.empty() ? twin->weights : own.weights;
+  if (!verdict.weights.empty())
+    verdict.reason = verdict.weights + (verdict.reason.empty() ? "" : "; " + verdict.reason);
   return verdict;
 }
 

@@ -41,6 +41,8 @@ struct Verdict {
   DivergenceKind divergence_kind = DivergenceKind::unknown;
   // Absent unless the combination's run finished, and in a run.json of 0.1.0.
   std::optional<Basis> basis;
+  // Which weights differ from the reference's, or "". `reason` starts with it, unless `expect` gave that.
+  std::string weights;
 
   void set_kind(DivergenceKind value) {
     divergence_kind = value;

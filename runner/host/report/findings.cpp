@@ -36,8 +36,8 @@ int64_t percent_compared(const Verdict& verdict) {
 std::string group_key(const CombinationRecord& each) {
   const Verdict& verdict = each.verdict;
   if (const auto& divergence = verdict.first_divergence) {
-    return fmt::format("{}\n{}\n{}\n{}", divergence->tap, verdict.kind, each.cell.patch,
-                       layout_label(each.cell.layout));
+    return fmt::format("{}\n{}\n{}\n{}\n{}", divergence->tap, verdict.kind, each.cell.patch,
+                       layout_label(each.cell.layout), verdict.weights);
   }
   std::string cause = verdict.reason + uncompared_taps(verdict);
   if (verdict.status != Status::pass) return cause;
@@ -124,7 +124,9 @@ std::string divergence_kind_text(const Verdict& verdict) {
 
 std::string extra_reason(const Verdict& verdict) {
   const auto& first = verdict.first_divergence;
-  return first && verdict.reason.ends_with(first->detail) ? "" : verdict.reason;
+  if (verdict.reason == verdict.weights || (first && verdict.reason.ends_with(first->detail))) return "";
+  const std::string lead = verdict.weights + "; ";
+  return verdict.reason.substr(verdict.reason.starts_with(lead) ? lead.size() : 0);
 }
 
 std::string status_counts(const RunRecord& record, const Style& style) {

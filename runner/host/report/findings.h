@@ -36,7 +36,7 @@ std::string divergence_place(const Divergence& divergence);
 std::string divergence_size(const Divergence& divergence);
 // "logic, found in the float32 twin"
 std::string divergence_kind_text(const Verdict& verdict);
-// The verdict's reason, or "" if it only repeats the divergence.
+// The verdict's reason without its weights, or "" if it only repeats the divergence.
 std::string extra_reason(const Verdict& verdict);
 // "3 pass, 2 diverged", or "No combinations".
 std::string status_counts(const RunRecord& record, const Style& style = {});

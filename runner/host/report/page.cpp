@@ -22,10 +22,10 @@ namespace {
 
 constexpr size_t kRunsShown = 60;
 
-constexpr std::array kPageFields{"id",    "quotedId", "case",       "preset", "seed",       "dtype",
-                                 "batch", "padding",  "patch",      "layout", "status",     "reason",
-                                 "tap",   "place",    "errorSize",  "kind",   "uncompared", "compared",
-                                 "ratio", "seconds",  "rerunStart", "rerun",  "history",    "basis"};
+constexpr std::array kPageFields{
+    "id",     "quotedId", "case",       "preset", "seed",    "dtype",     "batch",  "padding",    "patch",
+    "layout", "status",   "reason",     "tap",    "place",   "errorSize", "kind",   "uncompared", "compared",
+    "ratio",  "seconds",  "rerunStart", "rerun",  "history", "basis",     "weights"};
 
 using Histories = std::unordered_map<std::string_view, std::string>;
 
@@ -79,7 +79,8 @@ Json combination_row(const CombinationRecord& each, const Histories& histories, 
       ends_with_id ? each.rerun.substr(0, each.rerun.size() - quoted_id.size()) : "",
       ends_with_id ? "" : each.rerun,
       history == histories.end() ? "" : history->second,
-      verdict.status == Status::pass ? basis_text({{&each}}) : ""};
+      verdict.status == Status::pass ? basis_text({{&each}}) : "",
+      verdict.weights};
   Json row = Json::array();
   for (const std::string& text : texts) row.push_back(pool.intern(text));
   return row;

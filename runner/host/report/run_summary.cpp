@@ -142,6 +142,7 @@ std::string finding_text(const ResultGroup& finding, const std::filesystem::path
   const auto add = [&](const char* label, const std::string& text) {
     if (!text.empty()) table.add_row({style.dim(fmt::format("{:6}", label)), text});
   };
+  add("weight", printable_line(verdict.weights));
   if (divergence) {
     Divergence shown = *divergence;
     shown.tap = style.bold(printable_line(shown.tap));

@@ -28,7 +28,9 @@ function matcher(form) {
     (statuses.length === 0 || statuses.includes(each.status)) &&
     (!onlyNew || each.isNew) &&
     axes.every(([axis, value]) => each[axis] === value) &&
-    words.every((word) => `${each.id} ${each.tap} ${each.reason}`.toLowerCase().includes(word));
+    words.every((word) =>
+      `${each.id} ${each.tap} ${each.weights} ${each.reason}`.toLowerCase().includes(word),
+    );
 }
 
 // Calls `show` with the matching combinations whenever a filter changes.

@@ -17,6 +17,7 @@ function findingItem(members) {
     el(
       "div",
       el("div", idLink(first.id)),
+      first.weights && el("p.reason", first.weights),
       first.tap && el("p", "First at ", el("strong.name", first.tap), `: ${first.errorSize}; ${first.kind}`),
       first.basis && el("p", first.basis),
       first.reason && el("p.reason", first.reason),

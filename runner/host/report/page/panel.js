@@ -13,6 +13,7 @@ const commandFor = (name, each, flag = "") => command(`${data.commands[name]} ${
 
 function verdictFacts(each) {
   return facts([
+    ["weights", each.weights],
     ["first divergence", each.place && el("span.name", each.place)],
     ["off by", each.errorSize],
     ["kind", each.kind],
