@@ -121,6 +121,7 @@ class PythonSubject final : public RemoteSubject {
                        {"taps", sink != nullptr && sink->wants(kOutput) ? some_taps : "none"},
                        {"intervenes", sink != nullptr && sink->intervenes()},
                        {"record_operators", options.record_operators},
+                       {"digests_weights", options.digests_weights},
                        {"input_seed", or_null(options.input_seed)},
                        {"input_samples", options.input_samples},
                        {"structure", options.structure},
@@ -153,6 +154,7 @@ class PythonSubject final : public RemoteSubject {
     reply.at("axes_used").get_to(report.axes_used);
     report.parameters = parameters_from(reply.at("parameters"));
     reply.at("backward_order").get_to(report.backward_order);
+    report.weights = reply.at("weights");
     return report;
   }
 

@@ -75,7 +75,9 @@ ForwardReport Model::forward(Subject& subject, int rank, Range samples, ForwardO
   options.taps = &muted;
   options.backward.output_gradient = nullptr;
   ForwardReport report = subject.forward(inputs, options);
-  return {.axes_used = std::move(report.axes_used), .parameters = std::move(report.parameters)};
+  return {.axes_used = std::move(report.axes_used),
+          .parameters = std::move(report.parameters),
+          .weights = std::move(report.weights)};
 }
 
 bool on_any_rank(RunGroup& group, bool condition) {

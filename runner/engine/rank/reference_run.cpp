@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "cases/patch_precision.h"
+#include "compare/weight_digests.h"
 #include "inputs/warm_up.h"
 #include "judge/jitter_need.h"
 #include "pyworker/heartbeat.h"
@@ -34,6 +35,8 @@ void run_samples(const Execution& execution, Subject& subject, TapExchange& taps
   JitterSink jitter(plain, model.cell.seed);
   for (int64_t sample = 0; sample < samples; ++sample) {
     ForwardOptions options{jitters ? static_cast<TapSink*>(&jitter) : &plain};
+    options.digests_weights =
+        execution.run().role == Role::reference && group.size() == 1 && sample == 0 && !is_warm_up;
     const auto note_choices = [&](const ForwardReport& report) {
       if (!is_warm_up && !report.choices.empty()) notes.choices[sample] = report.choices;
     };
@@ -51,6 +54,8 @@ void run_samples(const Execution& execution, Subject& subject, TapExchange& taps
         model.forward(subject, group.rank(), {sample, sample + 1}, options, is_warm_up);
     taps.finish_batch();
     if (!jitters) note_choices(report);
+    if (options.digests_weights)
+      notes.weights = renamed_digests(model.test_case->model.rename_taps, report.weights);
     merge_structure(report.structure, model.test_case->model.rename_taps, notes.structure);
   }
 }

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "cases/patch_precision.h"
+#include "compare/weight_digests.h"
 #include "rank/patch_effect.h"
 #include "rank/reruns.h"
 #include "taps/intervening_sink.h"
@@ -32,6 +33,8 @@ struct VariantPass {
   bool overflows = false;
   // On this rank, also in the warm-up request: a model may gather its weights only once.
   std::set<std::string> axes_used;
+  // This rank's, before its first forward.
+  Json weights;
 };
 
 const Check& check_for(const Model& model) { return model.test_case->patches.at(model.cell.patch).check; }
@@ -95,8 +98,11 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
   int64_t flipped = 0;
   bool overflows = false;
   std::set<std::string> axes_used;
+  Json weights;
   const auto forward = [&](Range samples, bool is_warm_up) {
+    options.digests_weights = weights.is_null() && !notes.weights.empty();
     ForwardReport report = model.forward(*subject, group.rank(), samples, options, is_warm_up);
+    if (options.digests_weights) weights = std::move(report.weights);
     flipped += report.flipped;
     overflows |= report.overflows;
     axes_used.insert(report.axes_used.begin(), report.axes_used.end());
@@ -160,7 +166,8 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
           std::move(reports),
           flips_of_all_ranks(group, ranks, flipped),
           overflows,
-          std::move(axes_used)};
+          std::move(axes_used),
+          std::move(weights)};
 }
 
 // Collective. True if `second` flipped a choice before the tap at which the first pass diverged. Otherwise
@@ -273,6 +280,18 @@ std::string why_layout_is_untested(RunGroup& group, const Layout& layout, const 
   return used.empty() ? reason : fmt::format("{} along '{}'", reason, fmt::join(idle, "' or '"));
 }
 
+// Collective. Only rank 0 gets the result.
+std::string differing_weights(RunGroup& group, const Json& reference, const Json& own,
+                              const std::optional<Divergence>& first) {
+  if (reference.empty()) return "";
+  const std::vector<std::string> texts = group.share(own.dump());
+  if (group.rank() != 0) return "";
+  std::vector<Json> by_rank;
+  by_rank.reserve(texts.size());
+  for (const std::string& text : texts) by_rank.push_back(Json::parse(text));
+  return describe(compare_digests(reference, by_rank), first ? std::optional(first->tap) : std::nullopt);
+}
+
 }  // namespace
 
 Executed run_variant(const Execution& execution) {
@@ -293,6 +312,7 @@ Executed run_variant(const Execution& execution) {
       check_in_float64(execution, notes, outcome.divergence);
   }
 
+  outcome.weights = differing_weights(group, notes.weights, pass.weights, outcome.divergence);
   if (std::string why = why_layout_is_untested(group, model.cell.layout, pass.axes_used); !why.empty())
     outcome.untested = std::move(why);
   if (must_show_effect(model) && !on_any_rank(group, outcome.divergence.has_value())) {

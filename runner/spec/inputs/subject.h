@@ -89,6 +89,7 @@ struct ForwardOptions {
   // How near ties are handled (see python/lockstep/worker/choices.py), or null to leave them alone.
   Json choices;
   BackwardOptions backward;
+  bool digests_weights = false;
 };
 
 struct ForwardReport {
@@ -119,6 +120,8 @@ struct ForwardReport {
   // After a tapped backward: the parameters, and the names of all gradients in the order of the backward.
   std::vector<ListedParameter> parameters;
   std::vector<std::string> backward_order;
+  // With `digests_weights`: this rank's weights before the forward (see compare/weight_digests.h).
+  Json weights;
 };
 
 // Thrown when a model in another process raises an exception, or that process dies. The other ranks are still
