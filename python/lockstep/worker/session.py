@@ -19,6 +19,7 @@ from .benchmark import Benchmark
 from .channel import Channel, ChannelClosed, Json
 from .choices import Choices
 from .compiled import CompiledRegions
+from .digests import digest_tensors, weights_of
 from .failure import UsageError, call_forward, report
 from .group import Group
 from .inputs import InputFunction, named_tensors, unpack_inputs
@@ -169,9 +170,11 @@ class Session:
                 self._paths.modules_of(self._tapped_model()), self._parallelized.rules, self._compiled
             )
 
+        paths = self._paths.modules_of(self._tapped_model()) if request["digests_weights"] else {}
+        weights = digest_tensors(weights_of(paths))
         self._traffic.begin()
         reply: Json = {"operators": 0, "values": 0, "structure": None, "left_out": []}
-        reply |= {"parameters": [], "backward_order": []}
+        reply |= {"parameters": [], "backward_order": [], "weights": weights}
         probes = self._taps.begin_forward(request) if self._taps else contextlib.nullcontext()
         with probes, self._choices.begin(request):
             if request["record_operators"]:
