@@ -36,7 +36,8 @@ def attach() -> None:
     imports = ImportWatcher()
     sys.meta_path.append(_OwnPackage())
     sys.meta_path.insert(
-        0, _AfterTorch(lambda: importlib.import_module(request["module"], __package__).start(request, imports))
+        0,
+        _AfterTorch(lambda: importlib.import_module(request["module"], __package__).start(request, imports)),
     )
     _report_uncaught_errors(request)
 

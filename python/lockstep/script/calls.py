@@ -18,7 +18,9 @@ _LISTENERS = "lockstep_listeners"
 
 
 class Listener(Protocol):
-    def before(self, module: Module, callers: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def before(
+        self, module: Module, callers: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         """`callers` has what this method returned for the enclosing calls, except where that was None."""
 
     def after(self, call: Any, result: object) -> object:
@@ -88,7 +90,9 @@ class Interception:
         self._steps = (torch.compiler.disable(self._before), torch.compiler.disable(self._after))
 
     def _before(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if torch.jit.is_tracing() or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+        if torch.jit.is_tracing() or (
+            torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+        ):
             return None
         entered = self._listener.before(module, self._stack.calls, args, kwargs)
         if entered is not None:

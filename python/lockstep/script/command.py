@@ -85,7 +85,9 @@ class Command:
             torch.nn.modules.module.register_module_module_registration_hook(self._include_forward)
         # These modes are never left. They are entered first, so that the script's own can nest inside.
         if request["wide"]:
-            WidenMixedOperands(Precision(dtype_named(request["dtype"]), dtype_named(request["wide"]))).__enter__()
+            WidenMixedOperands(
+                Precision(dtype_named(request["dtype"]), dtype_named(request["wide"]))
+            ).__enter__()
         self._begin_choices()
         if request["trains"]:
             register_optimizer_step_pre_hook(lambda *_: self._stop())

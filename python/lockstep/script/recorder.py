@@ -31,7 +31,12 @@ class Recorder:
     """Listens to the calls of the models' modules, and takes the place of a rank for their taps."""
 
     def __init__(
-        self, model: object, folder: Path, modules: Sequence[str] | None, calls: Container[int] | None, jitter: bool
+        self,
+        model: object,
+        folder: Path,
+        modules: Sequence[str] | None,
+        calls: Container[int] | None,
+        jitter: bool,
     ) -> None:
         self._models = _models_in(model)
         self._globs = None if modules is None else {each: _pattern(each) for each in modules}
@@ -141,10 +146,14 @@ def _models_in(value: object) -> list[Module]:
     """Takes a module, a list or dict of them, or an object that has some as attributes, such as a pipeline."""
     if isinstance(value, Module):
         return [value]
-    parts = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else None
+    parts = (
+        value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else None
+    )
     parts = getattr(value, "__dict__", {}).values() if parts is None else parts
     if not (models := list({id(each): each for each in parts if isinstance(each, Module)}.values())):
-        raise TypeError(f"lockstep.record takes a torch.nn.Module, and this {type(value).__name__} holds none")
+        raise TypeError(
+            f"lockstep.record takes a torch.nn.Module, and this {type(value).__name__} holds none"
+        )
     return models
 
 
@@ -160,7 +169,9 @@ def _create(path: Path) -> MessageFile:
         return MessageFile(path)
     except FileExistsError:
         # If a rank failed to replace its file, the ranks of two runs would look like one recording.
-        raise FileExistsError(f"{path.parent} already holds a recording; remove it, or choose another folder") from None
+        raise FileExistsError(
+            f"{path.parent} already holds a recording; remove it, or choose another folder"
+        ) from None
 
 
 def _pattern(glob: str) -> re.Pattern[str]:

@@ -37,7 +37,11 @@ class Call:
     @staticmethod
     def of(module: Module, place: Place, callers: list["Call"]) -> "Call | None":
         """Returns None for a module inside its wrapper, and for a `forward` inside the module's call."""
-        is_repeated = bool(callers) and callers[-1].place == place and unwrapped(callers[-1].module) is unwrapped(module)
+        is_repeated = (
+            bool(callers)
+            and callers[-1].place == place
+            and unwrapped(callers[-1].module) is unwrapped(module)
+        )
         return None if is_repeated else Call(module, place, not callers)
 
 

@@ -31,6 +31,8 @@ struct Layout {
   Json options;
   // Axes of other names, each with a degree above 1, in the order of axes(). set_degree() changes them.
   std::vector<NamedAxis> other_axes;
+  // True for a script that has `dp` or `fsdp`. It shares out its own data, so those are axes like any other.
+  bool is_one_forward = false;
 
   // Outermost first: dp, fsdp, any other axes by name, ring, ulysses, sp and tp. Neighbouring ranks differ in
   // the last. The built-in five are listed even where their degree is 1.
@@ -44,7 +46,7 @@ struct Layout {
 
   int ranks() const;
   // How many forwards run at once, each on its own part of the batch.
-  int batch_shards() const { return dp * degree("fsdp"); }
+  int batch_shards() const { return is_one_forward ? 1 : dp * degree("fsdp"); }
   int ranks_per_forward() const { return ranks() / batch_shards(); }
   // Into how many parts ring, ulysses and sp together cut a sample's tokens.
   int token_shards() const { return ring * ulysses * sp; }

@@ -76,7 +76,10 @@ Phase phase_of(std::string_view tap) {
   return tap.starts_with(prefix_of(Phase::update)) ? Phase::update : Phase::forward;
 }
 
-bool is_output(std::string_view tap) { return is_forward(tap) && module_of(tap) == kOutput; }
+bool is_output(std::string_view tap) {
+  const std::string_view module = module_of(tap);
+  return is_forward(tap) && module.substr(0, module.find(':')) == kOutput;
+}
 
 bool is_probe(std::string_view tap) { return !split_tap_name(tap).probe.empty(); }
 

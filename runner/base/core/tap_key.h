@@ -44,6 +44,7 @@ struct TapKey {
 std::string_view module_of(std::string_view tap);
 Phase phase_of(std::string_view tap);
 inline bool is_forward(std::string_view tap) { return phase_of(tap) == Phase::forward; }
+// Also true for the result of one of a script's several models, such as "output:Decoder".
 bool is_output(std::string_view tap);
 bool is_probe(std::string_view tap);
 // True for a part of the model's result that is named by its path, such as "output[frames]".

@@ -160,6 +160,11 @@ void Process::end() {
   while (!try_to_end()) exit_code(10ms);
 }
 
+void Process::kill_group() {
+  kill(-pid_, SIGKILL);
+  end();
+}
+
 bool Process::try_to_end() {
   if (exit_code()) return true;
   const auto now = std::chrono::steady_clock::now();

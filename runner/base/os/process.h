@@ -57,6 +57,8 @@ class Process {
   void end();
   // A non-blocking end(). Call it until it returns true: the child has exited, or has also survived SIGKILL.
   bool try_to_end();
+  // Kills the child and the rest of its process group, and waits.
+  void kill_group();
 
  private:
   pid_t pid_ = 0;

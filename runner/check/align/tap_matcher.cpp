@@ -115,7 +115,7 @@ bool TapMatcher::settle(PendingTaps::Tap& tap, bool is_final) {
   PendingTaps::Module& module = pending_.module_of(tap);
   const bool is_whole = std::ssize(pieces) == aligner_.layout().ranks_per_forward();
   // More copies of a tap that has been compared, or a call that is not the reference's of that number.
-  if (!is_output(first.name) && comparison_.has_row(first.name, first.samples))
+  if (!aligner_.is_result(first.name) && comparison_.has_row(first.name, first.samples))
     return settle_module(module, nullptr, is_final) || is_final;
 
   Regular regular = as_regular(pieces);
@@ -191,7 +191,8 @@ void TapMatcher::settle_equal_calls(const PendingTaps::Tap& tap) {
   const auto is_compared = [&](const std::string& call) {
     return comparison_.has_row(call, tap.first().samples);
   };
-  if (&tap != module.calls.begin()->second || module.bytes_tried > 0 || is_output(tap.first().name) ||
+  if (&tap != module.calls.begin()->second || module.bytes_tried > 0 ||
+      aligner_.is_result(tap.first().name) ||
       std::ranges::all_of(calls_.names(tap.first().name), is_compared))
     return;
   const std::optional<ByValue> found = all_calls_by_value(module, true);
@@ -211,9 +212,11 @@ bool TapMatcher::settle_by_position(Regular& regular) {
   const TapPiece& first = regular.pieces.front().piece;
   const bool is_known = !calls_.names(first.name).empty();
   if (is_known && !regular.fit.agrees && !aligner_.is_by_position(regular.pieces)) return false;
-  if (!regular.fit.agrees && is_result_part(first.name) && settle_sharded_result(regular)) return true;
+  if (!regular.fit.agrees && is_result_part(first.name) && aligner_.is_result(first.name) &&
+      settle_sharded_result(regular))
+    return true;
   if (regular.fit.agrees && !regular.aligned.assembly.is_partial_sum &&
-      !aligner_.is_by_position(regular.pieces)) {
+      !aligner_.is_by_position(regular.pieces) && !is_output(first.name)) {
     JudgedRows& judged = regular.rows.value();
     const Move move = value_aligner(first.samples).accept_regular(regular.pieces, judged.rows, [&] {
       return calls_.read(first.name, first.samples);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -57,11 +58,15 @@ class Aligner {
                                   const PaddingMap& padding) const;
   // The layout axes along which the pieces' ranks differ, with the spreads that are known.
   std::vector<MeshAxis> known_mesh(const std::vector<RankPiece>& pieces) const;
-  // True for an output, and for a tap whose placement the case states in full.
+  // True for a result, and for a tap whose placement the case states in full.
   bool is_by_position(const std::vector<RankPiece>& pieces) const;
 
   // Lets the globs of `placements` name a tap by its key.
   void use_keys(std::map<std::string, std::string> keys) { keys_ = std::move(keys); }
+  // A script's outputs may be sharded in any way, so only its own taps are results.
+  void use_own_taps(std::set<std::string> taps) { own_taps_ = std::move(taps); }
+  // True for a tap that must be whole, unless its placement is declared.
+  bool is_result(const std::string& tap) const;
   // For taps that are already assembled.
   Aligner for_one_rank() const;
   // Returns the problem if a stated `padded_axis` fits none of the taps that it is stated for, or else "".
@@ -88,6 +93,7 @@ class Aligner {
 
   Options options_;
   std::map<std::string, std::string> keys_;
+  std::optional<std::set<std::string>> own_taps_;
 };
 
 // Trims and batches the reference's samples to match `piece`, whose assembled shape is `whole`. Fails unless

@@ -146,7 +146,9 @@ std::vector<RankPiece> with_replicated_apart(const std::vector<RankPiece>& piece
 
 std::vector<NamedAxis> forward_axes(const Layout& layout) {
   std::vector<NamedAxis> axes = layout.axes();
-  std::erase_if(axes, [](const NamedAxis& axis) { return axis.degree == 1 || splits_batch(axis.name); });
+  std::erase_if(axes, [&](const NamedAxis& axis) {
+    return axis.degree == 1 || (splits_batch(axis.name) && !layout.is_one_forward);
+  });
   return axes;
 }
 

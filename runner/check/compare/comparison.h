@@ -74,6 +74,8 @@ class Comparison {
     std::vector<Dim> trimmed;
     // True if the variant's calls are matched with the reference's by value.
     bool matches_calls = false;
+    // True for recordings, which may come without a measure of their noise.
+    bool may_lack_noise = false;
   };
 
   // How well an assembly matches the reference.
@@ -109,6 +111,11 @@ class Comparison {
 
   // Records that padding was cut from a tap before it was assessed.
   void note_padding() { has_cut_padding_ = true; }
+
+  // For a script, whose compiled modules are known only once it has run.
+  void add_compiled(const std::vector<std::string>& modules) {
+    std::ranges::copy(modules, std::back_inserter(options_.compiled));
+  }
 
   // Lists `tap` under `what` in Basis::left_out.
   void note_left_out(const std::string& what, const std::string& tap) { left_out_[what].insert(tap); }
@@ -148,6 +155,9 @@ class Comparison {
   void note_shared_rounding(const TapRow& row, DType dtype);
   void fail_missing_result_parts();
   void fail_many_flips();
+  bool is_own_tap(const std::string& tap) const;
+  void fail_misplaced_outputs();
+  std::string why_script_is_untested() const;
   bool has_oracle_departed(const std::string& tap, int64_t sample) const;
   bool differs_by_ties(const std::string& tap, int64_t sample, const SampleView& view, const Array& reference,
                        const Array& variant) const;

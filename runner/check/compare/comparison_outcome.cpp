@@ -194,7 +194,7 @@ std::vector<std::string> Comparison::left_out() const {
     };
     list_if(row.state == TapState::ignored, ignored);
     if (row.state != TapState::pass && row.state != TapState::diverged) continue;
-    list_if(is_output(row.tap) && traits_.at(key).is_inferred, guessed);
+    list_if(is_output(row.tap) && traits_.at(key).is_inferred && !reference_.notes().script, guessed);
     list_if(row.state == TapState::pass && traits_.at(key).doubt == Doubt::incomplete, incomplete);
     list_if(has_other_dtype(row, traits_.at(key).dtype), recast);
     has_padding |= row.reference_shape && row.figures.elements > 0 &&
@@ -240,7 +240,9 @@ std::string Comparison::why_output_is_untested() const {
 }
 
 Outcome Comparison::finish() {
+  const bool is_script = reference_.notes().script.has_value();
   add_missing_rows();
+  if (is_script) fail_misplaced_outputs();
   resolve_doubts();
   resolve_gradients();
   fail_missing_result_parts();
@@ -250,7 +252,7 @@ Outcome Comparison::finish() {
   outcome.divergence = first_divergence();
   count_taps(outcome);
   outcome.basis.left_out = left_out();
-  outcome.untested = why_output_is_untested();
+  outcome.untested = is_script ? why_script_is_untested() : why_output_is_untested();
   if (outcome.untested.empty()) outcome.untested = why_gradients_are_untested();
   for (const auto* globs : {&options_.tap_globs, &options_.check.ignore}) {
     for (const std::string& glob : *globs) {

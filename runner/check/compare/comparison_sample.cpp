@@ -54,6 +54,7 @@ struct SampleCheck {
   // Reads the tap of the jitter run, which is seldom needed.
   std::function<std::optional<Array>()> jittered;
   bool prefers_jitter = false;
+  bool may_lack_noise = false;
   // True if the variant shares a large rounding error of the reference.
   bool shares_rounding = false;
   std::function<bool(const Array&)> differs_by_ties;
@@ -92,6 +93,7 @@ struct SampleCheck {
                                  (figures.reference.not_finite < figures.elements || !oracle);
     const bool needs_jitter = (prefers_jitter || finding.state == TapState::inconclusive) && overflows_alike;
     const std::optional<Array> noisy = needs_jitter ? jittered() : std::nullopt;
+    if (needs_jitter && !noisy && may_lack_noise) return apply_bounds(reference, variant, tolerance);
     return noisy ? apply_jitter(reference, variant, oracle, *noisy, tolerance) : finding;
   }
   Finding with_ties(Finding finding, const Array& variant) const {
@@ -189,7 +191,7 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
     row.figures.reference = summarise(*reference);
     row.note =
         fmt::format("it is {} where the reference is {}", describe(view.values()), describe(*reference));
-    if (is_output(piece.name)) row.state = TapState::diverged;
+    if (is_output(piece.name) || is_own_tap(piece.name)) row.state = TapState::diverged;
     return row;
   }
 
@@ -208,6 +210,7 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   };
   check.oracle = read_from(oracle_);
   check.jittered = [&] { return read_from(jitter_); };
+  check.may_lack_noise = options_.may_lack_noise;
   check.shares_rounding = shares_rounding_.contains(sample) && shares_rounding_.at(sample);
   check.prefers_jitter = check.shares_rounding || has_oracle_departed(piece.name, sample);
   check.differs_by_ties = [&](const Array& variant) {

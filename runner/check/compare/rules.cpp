@@ -84,4 +84,13 @@ Finding apply_jitter(const Array& reference, const Array& variant, const std::op
   return by_noise_ratio(figures, tolerance);
 }
 
+Finding apply_bounds(const Array& reference, const Array& variant, const Tolerance& tolerance) {
+  Finding finding = apply_jitter(reference, variant, std::nullopt, reference, tolerance);
+  Figures& figures = finding.figures;
+  figures.noise = NoiseMeasure::none;
+  const double error = figures.noise_ratio * tolerance.jitter_epsilon / tolerance.chance(figures.elements);
+  if (finding.state != TapState::diverged || !(error <= tolerance.inconclusive_above)) return finding;
+  return {TapState::inconclusive, figures, "its error may be rounding, but its noise was not measured"};
+}
+
 }  // namespace lockstep

@@ -29,4 +29,8 @@ inline double large_rounding_error(const Tolerance& tolerance) { return 8 * tole
 Finding apply_jitter(const Array& reference, const Array& variant, const std::optional<Array>& oracle,
                      const Array& jittered, Tolerance tolerance);
 
+// Judges a floating tensor whose noise was not measured. It passes within the limit for the least possible
+// noise, diverges beyond any error that counts as rounding, and is otherwise inconclusive.
+Finding apply_bounds(const Array& reference, const Array& variant, const Tolerance& tolerance);
+
 }  // namespace lockstep

@@ -26,8 +26,22 @@ std::map<std::string, std::string> RunNotes::keys() const {
   return keys;
 }
 
+Json ScriptNotes::to_json() const {
+  return {{"models", models}, {"own_taps", own_taps}, {"compiled", compiled}, {"inputs", inputs}};
+}
+
+ScriptNotes ScriptNotes::from_json(const Json& json) {
+  ScriptNotes notes;
+  notes.models = json.value("models", Json());
+  json.at("own_taps").get_to(notes.own_taps);
+  json.at("compiled").get_to(notes.compiled);
+  notes.inputs = json.value("inputs", Json());
+  return notes;
+}
+
 Json RunNotes::to_json() const {
-  return {{"structure", structure},
+  return {{"script", script ? script->to_json() : Json()},
+          {"structure", structure},
           {"warm_up", has_warm_up},
           {"oracle_departs", oracle_departs},
           {"choices", choices},
@@ -47,6 +61,8 @@ RunNotes RunNotes::from_json(const Json& json) {
   notes.structure = json.at("structure");
   json.at("oracle_departs").get_to(notes.oracle_departs);
   json.at("choices").get_to(notes.choices);
+  if (const Json script = json.value("script", Json()); !script.is_null())
+    notes.script = ScriptNotes::from_json(script);
   notes.constant_output = json.value("constant_output", "");
   notes.weights = json.value("weights", Json());
   if (const Json backward = json.value("backward", Json()); !backward.is_null()) {

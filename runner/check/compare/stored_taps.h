@@ -27,6 +27,21 @@ struct BackwardNotes {
   std::vector<std::string> order;
 };
 
+// What a run of a script or a recording has found out about it.
+struct ScriptNotes {
+  // Its models, by which its taps are named (see python/lockstep/script/names.py).
+  Json models;
+  // The names of its lockstep.tap() calls.
+  std::set<std::string> own_taps;
+  // The modules that it compiled, inside which nothing is tapped.
+  std::vector<std::string> compiled;
+  // The digests of the arguments of its first call of a model.
+  Json inputs;
+
+  Json to_json() const;
+  static ScriptNotes from_json(const Json& json);
+};
+
 // What the variants of a reference, an oracle or a jitter run need to know about it, besides its taps.
 struct RunNotes {
   // As ForwardReport::structure, with the call names that taps use.
@@ -45,6 +60,7 @@ struct RunNotes {
   BackwardNotes backward;
   // For a reference on one rank: as ForwardReport::weights, with the names of the model under test.
   Json weights;
+  std::optional<ScriptNotes> script;
 
   // By tap: its path in its module's result, such as "logvar", if that has a key.
   std::map<std::string, std::string> keys() const;

@@ -1,6 +1,7 @@
 #include "judge/judge.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include <fmt/format.h>
 #include <utility>
@@ -53,6 +54,7 @@ Judge::Judge(Options options, Sources sources, TapWriter& writer, BatchReference
       no_file_({.layout = options.layout}) {
   if (aligner_) {
     aligner_->use_keys(sources_.reference->notes().keys());
+    if (const auto& script = sources_.reference->notes().script) aligner_->use_own_taps(script->own_taps);
     matcher_.emplace(*aligner_, *sources_.reference, comparison_, static_cast<TapMatcher::Sink&>(*this),
                      writer.folder());
     if (!sources_.reference->notes().backward.outputs.empty()) {
@@ -80,11 +82,45 @@ void Judge::add(const std::vector<RankPiece>& pieces) {
     return;
   }
   if (matcher_) {
-    matcher_->add(pieces);
+    if (!sources_.reference->notes().script || !add_loss_of_ranks(pieces)) matcher_->add(pieces);
     return;
   }
   const Aligned aligned = assemble_declared(pieces, ranks_per_forward_);
   record_and_store(pieces, aligned, comparison_.assess(aligned.piece, aligned.assembly));
+}
+
+// Each rank of a script may have the loss of its own data. Returns false if the pieces are nothing like that.
+bool Judge::add_loss_of_ranks(const std::vector<RankPiece>& pieces) {
+  const TapPiece& first = pieces.front().piece;
+  const auto is_number = [](const Array& values) {
+    return values.size() == 1 && is_floating(values.dtype());
+  };
+  if (pieces.size() == 1 || !is_number(first.values) || aligner_->is_by_position(pieces)) return false;
+  const std::optional<Array> expected = sources_.reference->tap(0, first.name);
+  if (!expected || !is_number(*expected)) return false;
+  const auto alone = [&](const Array& values) {
+    return aligner_->as_declared({{0, {first.name, first.samples, {}, values.reshaped(expected->shape())}}});
+  };
+  const auto agrees = [&](const Aligned& each) { return comparison_.fit(each.piece, each.assembly).agrees; };
+  std::vector<double> losses;
+  for (const auto& [rank, piece] : pieces) {
+    // If one rank has the reference's value, they are replicas.
+    if (!is_number(piece.values) || agrees(alone(piece.values))) return false;
+    losses.push_back(summarise(piece.values).sum);
+  }
+  const auto [least, most] = std::ranges::minmax(losses);
+  if (const double whole = summarise(*expected).sum; !(least < whole && whole < most)) return false;
+  const Array mean(DType::float64, {});
+  mean.as<double>()[0] = std::reduce(losses.begin(), losses.end()) / static_cast<double>(losses.size());
+  const Aligned aligned = alone(mean.cast(first.values.dtype()));
+  JudgedRows judged = comparison_.assess(aligned.piece, aligned.assembly);
+  if (!agrees(aligned)) {
+    judged.rows.front().state = TapState::ignored;
+    judged.rows.front().note =
+        "the ranks have losses of their own, and their weights in the mean are unknown";
+  }
+  record_and_store(pieces, aligned, std::move(judged));
+  return true;
 }
 
 void Judge::finish_backward(Range batch) {
@@ -339,7 +375,8 @@ void Judge::merge_warm_up(Outcome& outcome) {
     outcome.untested = fmt::format("'{}' of the warm-up request is missing on one side", *lost);
 }
 
-Outcome Judge::finish(const RunNotes& /*notes*/) {
+Outcome Judge::finish(const RunNotes& notes) {
+  if (notes.script) comparison_.add_compiled(notes.script->compiled);
   if (matcher_) matcher_->flush();
   if (has_step_) reduce_step_results();
   for (auto& [sample, taps] : std::exchange(batch_taps_, {})) compare_batch_taps(std::move(taps));

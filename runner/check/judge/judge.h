@@ -100,6 +100,7 @@ class Judge final : public PieceSink, private TapMatcher::Sink {
   void add_by_position(const std::vector<RankPiece>& pieces, const Aligned& aligned,
                        JudgedRows judged) override;
   void add_by_value(MatchedTap tap) override;
+  bool add_loss_of_ranks(const std::vector<RankPiece>& pieces);
   bool add_by_sample(const std::vector<RankPiece>& pieces, const Aligned& aligned, bool differs);
   TapResult record(const Aligned& aligned, JudgedRows rows);
   void record_and_store(const std::vector<RankPiece>& pieces, const Aligned& aligned, JudgedRows rows);

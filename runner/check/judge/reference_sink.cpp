@@ -26,6 +26,7 @@ class ReferenceSink final : public PieceSink {
  public:
   ReferenceSink(const Case& test_case, const Cell& cell, Role role, PaddingFinder padding, TapWriter& writer)
       : is_reference_(role == Role::reference),
+        is_script_(test_case.model.is_script()),
         ranks_per_forward_(cell.layout.ranks_per_forward()),
         aligner_(aligner_for(test_case, cell)),
         writer_(writer),
@@ -42,6 +43,7 @@ class ReferenceSink final : public PieceSink {
     if (shapes_.try_emplace(tap.name, tap.values.shape()).second) order_.push_back(tap.name);
     if (shapes_.at(tap.name) != tap.values.shape()) ragged_.insert(tap.name);
     padding_.add_untrimmed(tap.samples.begin, tap.name, writer_.add_tap(tap).front().values());
+    if (is_script_ && tap.values.size() > 1) last_tap_ = tap;
     if (!is_reference_ || !is_output(tap.name)) return;
     unchecked_outputs_.push_back(tap);
     // Only a later sample may show where its padding is.
@@ -59,6 +61,7 @@ class ReferenceSink final : public PieceSink {
       notes.outputs[name] = ragged_.contains(name) ? Shape{-1} : shape;
       if (padding_.found().contains(name)) notes.output_padding[name] = padding_.found().at(name);
     }
+    if (notes.outputs.empty() && last_tap_) notes.outputs[last_tap_->name] = last_tap_->values.shape();
     return notes;
   }
 
@@ -68,6 +71,7 @@ class ReferenceSink final : public PieceSink {
         !problem.empty())
       throw std::runtime_error(problem);
     while (!unchecked_outputs_.empty()) check_outputs(std::string(unchecked_outputs_.front().name));
+    if (is_reference_ && outputs_.empty() && last_tap_) check_output(last_tap_->name, last_tap_->values);
     if (is_reference_ && outputs_.empty()) throw std::runtime_error("it returned no tensor");
     const bool any_varies =
         std::ranges::any_of(outputs_, [](const auto& each) { return each.second.varies; });
@@ -160,6 +164,9 @@ class ReferenceSink final : public PieceSink {
   }
 
   bool is_reference_;
+  bool is_script_;
+  // A script may have no output. Its last tap then stands in for one.
+  std::optional<TapPiece> last_tap_;
   int ranks_per_forward_;
   std::optional<Aligner> aligner_;
   TapWriter& writer_;

@@ -30,6 +30,7 @@ struct Message {
 // `enclosed` says, and at most one file descriptor. python/lockstep/worker/channel.py is the other end.
 class Channel {
  public:
+  explicit Channel(FileDescriptor socket) : socket_(std::move(socket)) {}
   // Returns a channel and the descriptor of its other end.
   static std::pair<Channel, FileDescriptor> make_pair();
 
@@ -40,7 +41,6 @@ class Channel {
   std::optional<Message> receive(std::chrono::milliseconds timeout);
 
  private:
-  explicit Channel(FileDescriptor socket) : socket_(std::move(socket)) {}
   void read(std::span<char> bytes, FileDescriptor& descriptor);
 
   FileDescriptor socket_;

@@ -17,13 +17,13 @@ using namespace std::chrono_literals;
 // Enough for a subject, a reference in another environment, and an `env` patch.
 constexpr size_t kMaxForkServers = 3;
 
+}  // namespace
+
 fs::path worker_script() {
   fs::path script = python_package() / "serve.py";
   if (!fs::exists(script)) throw std::runtime_error(script.string() + " is missing; Python models need it");
   return script;
 }
-
-}  // namespace
 
 ForkServer::ForkServer(Options options) : ForkServer(std::move(options), Channel::make_pair()) {}
 

@@ -11,6 +11,9 @@
 
 namespace lockstep {
 
+// The entry point of the Python package. Throws std::runtime_error if it is missing.
+std::filesystem::path worker_script();
+
 // A Python process that has imported torch and a model's code, and forks a session process for each run.
 class ForkServer {
  public:

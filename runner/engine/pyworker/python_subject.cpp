@@ -8,9 +8,9 @@
 #include "core/tap_key.h"
 #include "core/untrusted_json.h"
 #include "os/document.h"
-#include "os/process.h"
 #include "pyworker/heartbeat.h"
 #include "pyworker/requests.h"
+#include "script/script_rank.h"
 
 namespace lockstep {
 namespace {
@@ -50,7 +50,7 @@ void serve_output_gradient(const Json& body, Channel& channel, Range samples,
   }
 }
 
-// Receives a tap, or says whether one is wanted. If the sink intervenes, the reply is the tap's substitute.
+// Receives a tap, or says whether one is wanted.
 void serve_tap(const Message& message, Channel& channel, const Batch& batch, const Layout& layout,
                TapSink& sink) {
   const Json& body = message.body;
@@ -71,13 +71,7 @@ void serve_tap(const Message& message, Channel& channel, const Batch& batch, con
     piece.placement.sample_axis = optional_at<int>(body, "sample_axis");
     place_like_input(batch.inputs, piece);
   }
-  const std::optional<Array> other = sink.intervenes() ? sink.substitute(piece) : std::nullopt;
-  sink.add(std::move(piece));
-  if (other) {
-    channel.send_tensor(*other);
-  } else if (sink.intervenes()) {
-    channel.send(Json::object());
-  }
+  pass_on_tap(std::move(piece), channel, sink);
 }
 
 class PythonSubject final : public RemoteSubject {
@@ -95,7 +89,10 @@ class PythonSubject final : public RemoteSubject {
   PythonWeights build(const Case& test_case, const Cell& cell, Precision precision,
                       const WorkerDevice& device) {
     Json request = build_request(test_case, cell, precision, device.name);
-    request["group"] = agree_on_group(device);
+    request["group"] = agree_on_group(group_, device, [&](bool one_host) {
+      if (group_.size() == 1) return 0;
+      return session_.call({{"kind", "listen"}, {"one_host", one_host}}, &heartbeat_).at("port").get<int>();
+    });
     request["group"]["mesh"] = mesh_json(test_case, cell.layout);
     return {test_case.model, cell.seed, ask(request, {}).at("weights")};
   }
@@ -146,11 +143,7 @@ class PythonSubject final : public RemoteSubject {
                          reply.at("values").get<uint64_t>()};
     report.structure = reply.at("structure");
     reply.at("left_out").get_to(report.left_out);
-    reply.at("choices").get_to(report.choices);
-    reply.at("flipped").get_to(report.flipped);
-    reply.at("tap_before_flip").get_to(report.tap_before_flip);
-    reply.at("overflows").get_to(report.overflows);
-    reply.at("has_few_scores").get_to(report.has_few_scores);
+    read_choices(reply, report);
     reply.at("axes_used").get_to(report.axes_used);
     report.parameters = parameters_from(reply.at("parameters"));
     reply.at("backward_order").get_to(report.backward_order);
@@ -189,21 +182,6 @@ class PythonSubject final : public RemoteSubject {
   Json about() const override { return about_; }
 
  private:
-  // Agrees on the rendezvous address and the backend of the workers' process group.
-  Json agree_on_group(const WorkerDevice& device) {
-    const std::vector<std::string> hosts = group_.share(host_name());
-    const bool one_host = std::ranges::count(hosts, hosts.front()) == group_.size();
-    int port = 0;
-    if (group_.rank() == 0 && group_.size() > 1)
-      port = session_.call({{"kind", "listen"}, {"one_host", one_host}}, &heartbeat_).at("port").get<int>();
-    heartbeat_.finish();
-    return {{"rank", group_.rank()},
-            {"hosts", hosts},
-            {"address", one_host ? "127.0.0.1" : hosts.front()},
-            {"port", std::stoi(group_.share(std::to_string(port)).front())},
-            {"backend", device.name == "cpu" || device.is_shared ? "gloo" : "nccl"}};
-  }
-
   PythonSpec python_;
   Layout layout_;
   bool is_other_model_;

@@ -8,6 +8,7 @@
 #include "inputs/subject.h"
 #include "pyworker/fork_server.h"
 #include "pyworker/python_weights.h"
+#include "pyworker/requests.h"
 #include "pyworker/session.h"
 
 namespace lockstep {
@@ -17,13 +18,6 @@ class RemoteSubject : public Subject {
  public:
   // Collective over the subject's ranks.
   virtual Json ask(const Json& request, const Session::Handler& handler) = 0;
-};
-
-struct WorkerDevice {
-  // In PyTorch's spelling: "cpu", "cuda:1".
-  std::string name;
-  // True if any two ranks of the run share a GPU, which NCCL does not allow. The same on all of them.
-  bool is_shared = false;
 };
 
 // Builds a rank's Python models, each in its own process. Both methods are collective over `group`, and the

@@ -6,6 +6,8 @@
 #include "inputs/tensor_maker.h"
 #include "inputs/weights.h"
 #include "os/document.h"
+#include "os/process.h"
+#include "pyworker/heartbeat.h"
 
 namespace lockstep {
 namespace {
@@ -82,6 +84,36 @@ Json mesh_json(const Case& test_case, const Layout& layout) {
   return mesh;
 }
 
+Json agree_on_group(RunGroup& group, const WorkerDevice& device, const std::function<int(bool)>& listen) {
+  const std::vector<std::string> hosts = group.share(host_name());
+  const bool one_host = std::ranges::count(hosts, hosts.front()) == group.size();
+  const int port = group.rank() == 0 ? listen(one_host) : 0;
+  Heartbeat(group).finish();
+  return {{"rank", group.rank()},
+          {"hosts", hosts},
+          {"address", one_host ? "127.0.0.1" : hosts.front()},
+          {"port", std::stoi(group.share(std::to_string(port)).front())},
+          {"backend", device.name == "cpu" || device.is_shared ? "gloo" : "nccl"}};
+}
+
+void pass_on_tap(TapPiece piece, Channel& channel, TapSink& sink) {
+  const std::optional<Array> other = sink.intervenes() ? sink.substitute(piece) : std::nullopt;
+  sink.add(std::move(piece));
+  if (other) {
+    channel.send_tensor(*other);
+  } else if (sink.intervenes()) {
+    channel.send(Json::object());
+  }
+}
+
+void read_choices(const Json& reply, ForwardReport& report) {
+  reply.at("choices").get_to(report.choices);
+  reply.at("flipped").get_to(report.flipped);
+  reply.at("tap_before_flip").get_to(report.tap_before_flip);
+  reply.at("overflows").get_to(report.overflows);
+  reply.at("has_few_scores").get_to(report.has_few_scores);
+}
+
 Json samples_json(Range samples) {
   Json indices = Json::array();
   for (int64_t sample = samples.begin; sample < samples.end; ++sample) indices.push_back(sample);
@@ -113,22 +145,6 @@ std::vector<ListedParameter> parameters_from(const Json& parameters) {
                    each.at("was_called").get<bool>(), each.at("is_in_leaf").get<bool>(),
                    each.at("summed_axes").get<std::vector<std::string>>(),
                    integer_in<int>(each.at("averaged_over"))});
-  }
-  return all;
-}
-
-std::vector<Spread> spreads_from(const Json& spreads, const Layout& layout) {
-  if (spreads.empty()) return {};
-  std::vector<Spread> all;
-  for (const NamedAxis& axis : layout.axes()) {
-    const Json given = spreads.value(axis.name, Json::object());
-    const std::string kind = given.value("kind", "");
-    Spread& spread = all.emplace_back();
-    if (kind == "replicated") spread.kind = Spread::Kind::replicated;
-    if (kind == "partial") spread.kind = Spread::Kind::partial;
-    if (kind == "shard")
-      spread = {Spread::Kind::shard, integer_in<int>(given.at("axis")),
-                integers_in<int64_t>(given.at("segments"))};
   }
   return all;
 }

@@ -17,12 +17,12 @@ constexpr std::chrono::milliseconds kPollInterval{25};
 
 std::optional<ImportRecorder> import_recorder;
 
-void take_imports(Json& reply) {
+}  // namespace
+
+void Session::take_imports(Json& reply) {
   if (import_recorder && reply.contains("imports")) import_recorder->add(reply["imports"]);
   reply.erase("imports");
 }
-
-}  // namespace
 
 void Session::record_imports_in(const std::filesystem::path& file) { import_recorder.emplace(file); }
 

@@ -7,6 +7,7 @@
 #include "cases/case.h"
 #include "comm/devices.h"
 #include "comm/run_group.h"
+#include "compare/stored_taps.h"
 #include "core/failure_cause.h"
 #include "inputs/subject.h"
 #include "perf/benchmark_target.h"
@@ -22,6 +23,8 @@ struct ModelRequest {
   RunGroup& group;
   // Null to run on the CPU.
   const Devices* gpus = nullptr;
+  // For a script; see make_script_subject().
+  const RunNotes* reference = nullptr;
 };
 
 // Runs one kind of model: Python models, or the built-in families. A method that takes a request is

@@ -6,6 +6,7 @@
 #include "os/installation.h"
 #include "os/process.h"
 #include "pyworker/python_subject.h"
+#include "pyworker/script_subject.h"
 #include "rank/device.h"
 #include "rank/python_target.h"
 
@@ -19,7 +20,12 @@ namespace {
 
 class PythonBackend final : public ModelBackend {
  public:
-  std::unique_ptr<Subject> load(const ModelRequest& request) override { return start(request); }
+  std::unique_ptr<Subject> load(const ModelRequest& request) override {
+    if (!request.test_case.model.is_script()) return start(request);
+    drop_built_in_weights();
+    return make_script_subject(request.test_case, request.cell, request.precision, request.group,
+                               device_of(request), *request.reference);
+  }
 
   std::unique_ptr<BenchmarkTarget> load_benchmark(const ModelRequest& request, Batch batch,
                                                   std::function<void()> /*barrier*/) override {

@@ -36,7 +36,7 @@ BatchShare share_of_batch(const Layout& layout, int rank, Range samples, bool ha
 
 std::unique_ptr<Subject> Model::load(RunGroup& group) const {
   note_module("loading");
-  return backend->load({*test_case, cell, precision, group, gpus});
+  return backend->load({*test_case, cell, precision, group, gpus, reference_notes.get()});
 }
 
 Range Model::batch(int64_t index) const {

@@ -35,6 +35,8 @@ struct Model {
   ModelBackend* backend = nullptr;
   // Null to run on the CPU.
   const Devices* gpus = nullptr;
+  // For a script: the notes of its reference, as far as they are known.
+  std::shared_ptr<RunNotes> reference_notes;
 
   // Collective. The previous subject must be destroyed first.
   std::unique_ptr<Subject> load(RunGroup& group) const;

@@ -71,6 +71,12 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
   const Case& own_case = plan.case_of(run);
   std::optional<Case> other_implementation;
   if (own_case.reference.model) other_implementation = reference_case(own_case);
+  const auto reference_notes = std::make_shared<RunNotes>();
+  if (own_case.model.is_script() && run.reference) {
+    const Recording recording{plan, own_case, run, quota, run_folder_, stored_, group};
+    *reference_notes = RunNotes::from_json(
+        from_first_rank(group, [&] { return recording.open(run.reference)->notes().to_json(); }));
+  }
   const auto model_of = [&](const Run& each) {
     const bool is_variant = each.role == Role::variant;
     const Case& test_case = !is_variant && other_implementation ? *other_implementation : own_case;
@@ -78,7 +84,8 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
                  each.cell,
                  {each.cell.dtype, each.role == Role::oracle},
                  &backends_.of(test_case),
-                 !is_variant && test_case.reference.on_cpu ? nullptr : gpus_of(devices_)};
+                 !is_variant && test_case.reference.on_cpu ? nullptr : gpus_of(devices_),
+                 reference_notes};
   };
   note_module("loading");
   const Model model = model_of(run);

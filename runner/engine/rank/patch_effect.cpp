@@ -65,7 +65,7 @@ std::string why_patch_has_no_effect(const Model& model, std::vector<ForwardRepor
     if (differ(record_batch(*subject, control, i, group), patched[i], group)) return "";
   }
   subject.reset();
-  if (model.test_case->model.is_python()) {
+  if (model.test_case->model.is_python() && !model.test_case->model.is_script()) {
     const ForwardReport plain = record_second_request(control, group);
     if (differ(plain, record_second_request(model, group), group)) return "";
   }

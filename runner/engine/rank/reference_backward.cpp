@@ -57,6 +57,11 @@ class BackwardPass {
       run_batch({first, std::min(test_case_.samples, first + options_.batch.size)});
     notes_.backward.order = order_.of_kept_taps();
     if (!options_.keep_weight || has_signal_) return;
+    if (test_case_.model.is_script()) {
+      throw std::runtime_error(
+          "the script has no gradient other than zero before its first optimiser step, or at its end; it "
+          "must call backward()");
+    }
     throw std::runtime_error(
         std::string("it has no gradient or update other than zero: ") +
         (test_case_.has_step()

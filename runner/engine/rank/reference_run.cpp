@@ -9,6 +9,7 @@
 #include "judge/jitter_need.h"
 #include "pyworker/heartbeat.h"
 #include "rank/reference_backward.h"
+#include "rank/script_checks.h"
 #include "taps/intervening_sink.h"
 #include "taps/jitter_sink.h"
 #include "taps/tap_exchange.h"
@@ -24,21 +25,22 @@ void merge_structure(const Json& found, const Renames& renames, Json& structure)
   }
 }
 
-// Collective. Runs the first `samples` samples, one at a time.
-void run_samples(const Execution& execution, Subject& subject, TapExchange& taps, int64_t samples,
-                 bool is_warm_up, RunNotes& notes) {
+// Collective. Runs the first `samples` samples, one at a time, and returns the last report.
+ForwardReport run_samples(const Execution& execution, Subject& subject, TapExchange& taps, int64_t samples,
+                          bool is_warm_up, RunNotes& notes) {
   const Model& model = execution.model;
   RunGroup& group = execution.group();
   const bool jitters = execution.run().role == Role::jitter;
   taps.rename(model.test_case->model.rename_taps);
   InterveningSink plain(taps, execution.interventions, execution.run().role);
   JitterSink jitter(plain, model.cell.seed);
+  ForwardReport report;
   for (int64_t sample = 0; sample < samples; ++sample) {
     ForwardOptions options{jitters ? static_cast<TapSink*>(&jitter) : &plain};
     options.digests_weights =
         execution.run().role == Role::reference && group.size() == 1 && sample == 0 && !is_warm_up;
-    const auto note_choices = [&](const ForwardReport& report) {
-      if (!is_warm_up && !report.choices.empty()) notes.choices[sample] = report.choices;
+    const auto note_choices = [&](const ForwardReport& each) {
+      if (!is_warm_up && !each.choices.empty()) notes.choices[sample] = each.choices;
     };
     if (execution.run().role == Role::oracle) options.choices = {{"action", "list"}};
     if (jitters && model.test_case->model.is_python()) {
@@ -48,16 +50,38 @@ void run_samples(const Execution& execution, Subject& subject, TapExchange& taps
       recording.choices = {{"action", "record"}};
       note_choices(model.forward(subject, group.rank(), {sample, sample + 1}, recording, is_warm_up));
       heartbeat.finish();
+      if (model.test_case->model.is_script()) execution.start_clock();
       options.choices = {{"action", "repeat"}};
     }
-    const ForwardReport report =
-        model.forward(subject, group.rank(), {sample, sample + 1}, options, is_warm_up);
+    report = model.forward(subject, group.rank(), {sample, sample + 1}, options, is_warm_up);
     taps.finish_batch();
     if (!jitters) note_choices(report);
     if (options.digests_weights)
       notes.weights = renamed_digests(model.test_case->model.rename_taps, report.weights);
     merge_structure(report.structure, model.test_case->model.rename_taps, notes.structure);
   }
+  return report;
+}
+
+// A script's own taps are recorded whatever `taps` says.
+TapSelection selection_for(const Model& model) {
+  TapSelection selection = model.test_case->taps;
+  if (const auto& script = model.reference_notes->script)
+    std::ranges::copy(script->own_taps, std::back_inserter(selection.globs));
+  return selection;
+}
+
+// Collective. Returns false if the script's taps were named wrongly, so that it must run again.
+bool note_script(const Execution& execution, const ForwardReport& report, RunNotes& notes) {
+  const Json first = from_first_rank(execution.group(), [&] { return report.script; });
+  notes.script = ScriptNotes::from_json(first);
+  RunNotes& known = *execution.model.reference_notes;
+  const bool is_first_run = !known.script;
+  if (is_first_run) known.script = notes.script;
+  notes.script->models = known.script.value().models;
+  if (is_first_run && !first.at("has_one_model").get<bool>()) return false;
+  if (execution.group().rank() == 0) check_script_dtype(execution, report);
+  return true;
 }
 
 void run_backward(const Execution& execution, Recorder& recorder, bool has_choices, RunNotes& notes) {
@@ -113,7 +137,7 @@ Executed run_reference(const Execution& execution, PaddingFinder padding) {
   }
 
   std::unique_ptr<Subject> subject = model.load(group);
-  const std::shared_ptr<Recorder> recorder = make_recorder(recording, std::move(padding));
+  std::shared_ptr<Recorder> recorder = make_recorder(recording, std::move(padding));
   for (int64_t sample = 0; group.rank() == 0 && run.role != Role::jitter && sample < test_case.samples;
        ++sample)
     recorder->add_inputs(model.single_sample(*subject, sample));
@@ -123,9 +147,16 @@ Executed run_reference(const Execution& execution, PaddingFinder padding) {
 
   const auto start = std::chrono::steady_clock::now();
   const int ranks = run.cell.layout.ranks_per_forward();
-  TapExchange taps(group, ranks, test_case.taps,
+  TapExchange taps(group, ranks, selection_for(model),
                    [&](std::vector<AnnouncedTap> all) { recorder->add_taps(std::move(all)); });
-  run_samples(execution, *subject, taps, test_case.samples, false, notes);
+  ForwardReport report = run_samples(execution, *subject, taps, test_case.samples, false, notes);
+  while (test_case.model.is_script() && !note_script(execution, report, notes)) {
+    recorder.reset();
+    recorder = make_recorder(recording, PaddingFinder());
+    execution.start_clock();
+    notes.structure = nullptr;
+    report = run_samples(execution, *subject, taps, test_case.samples, false, notes);
+  }
   const Json about = subject->about();
   const bool has_choices = !notes.choices.empty();
   if (const auto oracle = group.rank() == 0 ? recording.open(run.oracle) : nullptr)

@@ -13,6 +13,8 @@
 #include "compare/weight_digests.h"
 #include "rank/patch_effect.h"
 #include "rank/reruns.h"
+#include "rank/script_checks.h"
+#include "script/script_rank.h"
 #include "taps/intervening_sink.h"
 #include "taps/parameter_exchange.h"
 #include "taps/tap_exchange.h"
@@ -150,7 +152,9 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
   const Json about = subject->about();
   subject.reset();
 
-  Outcome outcome = recorder->finish({});
+  RunNotes own;
+  if (test_case.model.is_script()) own.script = ScriptNotes::from_json(reports.front().script);
+  Outcome outcome = recorder->finish(own);
   outcome.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   outcome.python = about;
   std::vector<std::string>& left_out = outcome.basis.left_out;
@@ -281,15 +285,52 @@ std::string why_layout_is_untested(RunGroup& group, const Layout& layout, const 
 }
 
 // Collective. Only rank 0 gets the result.
-std::string differing_weights(RunGroup& group, const Json& reference, const Json& own,
-                              const std::optional<Divergence>& first) {
-  if (reference.empty()) return "";
+std::vector<Json> gather(RunGroup& group, const Json& own) {
   const std::vector<std::string> texts = group.share(own.dump());
-  if (group.rank() != 0) return "";
   std::vector<Json> by_rank;
-  by_rank.reserve(texts.size());
-  for (const std::string& text : texts) by_rank.push_back(Json::parse(text));
-  return describe(compare_digests(reference, by_rank), first ? std::optional(first->tap) : std::nullopt);
+  for (size_t rank = 0; group.rank() == 0 && rank < texts.size(); ++rank)
+    by_rank.push_back(Json::parse(texts[rank]));
+  return by_rank;
+}
+
+// Collective. Only rank 0 gets the result.
+std::string differing_weights(RunGroup& group, const RunNotes& reference, const VariantPass& pass) {
+  if (reference.weights.empty() && !reference.script) return "";
+  const std::optional<Divergence>& first = pass.executed.outcome.divergence;
+  const std::vector<Json> weights = gather(group, pass.weights);
+  const std::vector<Json> inputs =
+      reference.script ? gather(group, pass.reports.front().script.at("inputs")) : std::vector<Json>();
+  if (group.rank() != 0) return "";
+  if (reference.script) return describe_other_start(reference, weights, inputs, first);
+  return describe(compare_digests(reference.weights, weights),
+                  first ? std::optional(first->tap) : std::nullopt);
+}
+
+// Collective. Runs the reference again where that may show that a difference is no fault of the variant's.
+// Returns false if the two cannot be compared at all.
+bool settle_doubts(const Execution& execution, const RunNotes& notes, VariantPass& pass) {
+  RunGroup& group = execution.group();
+  const Model& model = execution.model;
+  Outcome& outcome = pass.executed.outcome;
+  bool may_have_ties = on_any_rank(group, outcome.divergence || !outcome.untested.empty() ||
+                                              std::ranges::any_of(outcome.inconclusive, is_output));
+  if (may_have_ties && notes.script) {
+    execution.start_clock();
+    const Repetition repetition =
+        group.rank() == 0 ? repeat_reference(execution, outcome.divergence) : Repetition{"", false};
+    if (on_any_rank(group, !repetition.problem.empty())) {
+      outcome.divergence.reset();
+      outcome.untested = repetition.problem;
+      return false;
+    }
+    may_have_ties = on_any_rank(group, repetition.has_choices);
+  }
+  if (!can_rerun_reference(execution) || check_for(model).rule != Rule::calibrated) return true;
+  if (may_have_ties) follow_reference_choices(execution, notes, pass);
+  if (precisions_of(*model.test_case, model.cell).coarser() == DType::float32 &&
+      execution.interventions.empty() && !notes.script)
+    check_in_float64(execution, notes, outcome.divergence);
+  return true;
 }
 
 }  // namespace
@@ -301,20 +342,15 @@ Executed run_variant(const Execution& execution) {
       group, [&] { return execution.recording.open(execution.run().reference)->notes().to_json(); }));
   VariantPass pass = run_pass(execution, notes, {});
   Outcome& outcome = pass.executed.outcome;
+  if (!settle_doubts(execution, notes, pass)) return std::move(pass.executed);
 
-  if (can_rerun_reference(execution) && check_for(model).rule == Rule::calibrated) {
-    const auto is_unsettled = [](const Outcome& each) {
-      return each.divergence || !each.untested.empty() || std::ranges::any_of(each.inconclusive, is_output);
-    };
-    if (on_any_rank(group, is_unsettled(outcome))) follow_reference_choices(execution, notes, pass);
-    if (precisions_of(*model.test_case, model.cell).coarser() == DType::float32 &&
-        execution.interventions.empty())
-      check_in_float64(execution, notes, outcome.divergence);
-  }
-
-  outcome.weights = differing_weights(group, notes.weights, pass.weights, outcome.divergence);
-  if (std::string why = why_layout_is_untested(group, model.cell.layout, pass.axes_used); !why.empty())
+  outcome.weights = differing_weights(group, notes, pass);
+  if (notes.script)
+    pass.axes_used.merge(axes_with_other_work(group, model.cell.layout, pass.reports.front()));
+  if (std::string why = why_layout_is_untested(group, model.cell.layout, pass.axes_used); !why.empty()) {
     outcome.untested = std::move(why);
+    if (notes.script) outcome.untested += " inside the model, and those ranks all computed the same";
+  }
   if (must_show_effect(model) && !on_any_rank(group, outcome.divergence.has_value())) {
     if (std::string why = why_patch_has_no_effect(model, std::move(pass.reports), group); !why.empty())
       outcome.untested = std::move(why);

@@ -104,9 +104,9 @@ int parse_and_run(int argc, const char* const* argv) {
 
 std::vector<Subcommand> subcommands() {
   return {
-      run_subcommand(),     plan_subcommand(),   init_subcommand(),       trace_subcommand(),
-      explain_subcommand(), diff_subcommand(),   report_subcommand(),     gate_subcommand(),
-      profile_subcommand(), doctor_subcommand(), completion_subcommand(),
+      run_subcommand(),   plan_subcommand(),    init_subcommand(),   compare_subcommand(),
+      trace_subcommand(), explain_subcommand(), diff_subcommand(),   report_subcommand(),
+      gate_subcommand(),  profile_subcommand(), doctor_subcommand(), completion_subcommand(),
   };
 }
 

@@ -58,6 +58,7 @@ struct Subcommand {
 };
 
 // Each is defined in cli/NAME.cpp.
+Subcommand compare_subcommand();
 Subcommand completion_subcommand();
 Subcommand diff_subcommand();
 Subcommand doctor_subcommand();

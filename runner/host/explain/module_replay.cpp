@@ -127,7 +127,7 @@ class FaultFinder {
 
 Interventions probes_for(const Case& test_case, const std::string& tap) {
   // A separate reference model may have different internals.
-  if (test_case.reference.model) return {};
+  if (test_case.reference.model || test_case.model.is_script()) return {};
   if (!test_case.model.python) return {{"*"}};
   if (is_output(tap) || !is_forward(tap)) return {};
   const TapKey modules{in_any_block(module_of(tap))};

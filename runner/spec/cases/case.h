@@ -41,6 +41,7 @@ struct ModelSpec {
   Renames rename_taps;
 
   bool is_python() const { return python.has_value(); }
+  bool is_script() const { return python && !python->command.empty(); }
 };
 
 // A case's config and inputs with one preset's overrides applied.
@@ -79,6 +80,8 @@ struct Patch {
   // for a float32 twin and have autocast removed.
   bool is_derived = false;
   bool autocast_off = false;
+  // For a script: further words for its command.
+  std::vector<std::string> args;
 };
 
 // Selects cells for `exclude` and `expect`. An empty list matches any value of its axis.
@@ -188,7 +191,8 @@ struct Case {
   std::string resolved;
   std::optional<BackwardSpec> backward;
 
-  bool has_step() const { return backward && !backward->step.empty(); }
+  // True if the user's code runs the backward.
+  bool has_step() const { return backward && (!backward->step.empty() || model.is_script()); }
   // The built-in axes and `other_axes`, outermost first, with their degrees in `layout`.
   std::vector<NamedAxis> axes_of(const Layout& layout) const {
     Layout all;

@@ -38,6 +38,9 @@ struct PythonSpec {
   std::string parallelize;
   std::string call;
   std::vector<StatedPlacement> placements;
+  // For a script, which has no `model`: its words with their placeholders, and the folder that it runs in.
+  std::vector<std::string> command;
+  std::string folder;
 };
 
 // Returns a target's module or file: "package.module" or "/absolute/file.py".

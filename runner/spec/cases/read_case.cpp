@@ -191,7 +191,7 @@ Case read_case(Reader& reader, const Node& root, const Node& as_written, const s
   result.samples = read_samples(reader, top.get("samples"), result.matrix, written_matrix);
 
   read_model_and_presets(reader, top, names.layout_axes, result);
-  std::map<std::string, Patch> patches = read_patches(reader, top, names.patches);
+  std::map<std::string, Patch> patches = read_patches(reader, top, names.patches, names.layout_axes);
   result.reference = read_reference(reader, top.get("reference"), result.model, names, patches);
   result.other_axes = other_axes_of(result, own_axes.names);
   keep_used_patches(top.get("matrix"), patches, result);
@@ -210,6 +210,7 @@ Case read_case(Reader& reader, const Node& root, const Node& as_written, const s
           .number(top.get("timeout"), fmt::format("seconds, above 0 and up to {}", limits::kTimeoutSeconds),
                   [](double seconds) { return seconds > 0 && seconds <= limits::kTimeoutSeconds; })
           .value_or(result.timeout_seconds);
+  if (result.model.is_script()) finish_script_case(reader, root, result);
   result.resolved = resolved_text(root, reader.edits(), result);
   return result;
 }

@@ -64,20 +64,37 @@ Fields model_fields(Reader& reader, const Node* node, const std::string& section
   return {reader, node, section, joined({"family", "config", "weights"}, python_keys())};
 }
 
-// Overrides `model` with every key of `fields` except `config`.
-void overlay_model(Reader& reader, const Fields& fields, const Scope& layout_axes, ModelSpec& model) {
+// Reads the keys that say what the model is: a family, a Python class or a script.
+void overlay_kind(Reader& reader, const Node* node, const Fields& fields, const Scope& layout_axes,
+                  ModelSpec& model) {
   const Node* family = fields.get("family");
-  if (const Node* python = fields.get("python"); python != nullptr && family != nullptr) {
-    reader.fail(python->key_at, "'python' can't go with 'family'");
-    return;
-  }
   if (family != nullptr) {
     model.family = {reader.text(family).value_or(""), family->at.location()};
     model.python.reset();
-  } else if (fields.get("python") != nullptr) {
+  } else if (fields.get("python") != nullptr || (fields.get("command") != nullptr && !model.is_script())) {
     model.python.emplace();
   }
-  if (model.python) read_python(reader, fields, layout_axes, *model.python);
+  if (!model.python) return;
+  read_python(reader, fields, layout_axes, *model.python);
+  if (node != nullptr && node->is_mapping() && (model.is_script() || fields.get("command") != nullptr)) {
+    read_command(reader, *node, layout_axes, *model.python);
+    model.own_weights = true;
+  } else if (const Node* folder = fields.get("folder")) {
+    reader.fail(folder->key_at, "'folder' needs 'command'");
+  }
+}
+
+// Overrides `model` with every key of `node` except `config`.
+void overlay_model(Reader& reader, const Node* node, const Fields& fields, const Scope& layout_axes,
+                   ModelSpec& model) {
+  Names kinds{"family", "python", "command"};
+  std::erase_if(kinds, [&](const std::string& key) { return fields.get(key) == nullptr; });
+  if (kinds.size() > 1) {
+    reader.fail(fields.get(kinds[1])->key_at, fmt::format("'{}' can't go with '{}'", kinds[1], kinds[0]));
+    return;
+  }
+  overlay_kind(reader, node, fields, layout_axes, model);
+  if (model.is_script()) return;
   const bool is_built_in = !model.is_python() && !model.family.value.empty();
   for (const std::string& key : python_keys()) {
     if (const Node* node = fields.get(key); node != nullptr && is_built_in)
@@ -101,8 +118,11 @@ ModelSpec read_model(Reader& reader, const Node* node, const Scope& layout_axes,
   const Fields fields = model_fields(reader, node, "'model'");
   ModelSpec model;
   if (node != nullptr) model.where = node->key_at.location();
-  if (fields.get("python") == nullptr && !fields.may_be_misspelled("python")) fields.require("family");
-  overlay_model(reader, fields, layout_axes, model);
+  const auto is_absent = [&](const char* key) {
+    return fields.get(key) == nullptr && !fields.may_be_misspelled(key);
+  };
+  if (is_absent("python") && is_absent("command")) fields.require("family");
+  overlay_model(reader, node, fields, layout_axes, model);
   overlay(reader, fields.get("config"), sections.config);
   return model;
 }
@@ -151,7 +171,9 @@ void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec&
   const Fields own = model_fields(reader, node, "the reference's model");
   ModelSpec& model = reference.model.emplace(tested_model);
   model.where = node->key_at.location();
-  overlay_model(reader, own, layout_axes, model);
+  overlay_model(reader, node, own, layout_axes, model);
+  if (model.is_script() != tested_model.is_script())
+    reader.fail(node->key_at, "the model and its reference must both have a 'command', or neither");
   std::vector<const Node*> entries;
   overlay(reader, own.get("config"), entries);
   reference.config = read_config(reader, entries, model);
@@ -163,6 +185,10 @@ void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec&
 void read_model_and_presets(Reader& reader, const Fields& top, const Scope& layout_axes, Case& result) {
   SectionEntries base;
   result.model = read_model(reader, top.require("model"), layout_axes, base);
+  if (result.model.is_script()) {
+    result.presets[kDefaultPreset] = {};
+    return;
+  }
   const Node* inputs = top.require("inputs");
   overlay_dims_and_inputs(reader, top, base);
 

@@ -85,6 +85,7 @@ void merge_patch(Patch& patch, const Patch& used) {
   append_missing(patch.dense, used.dense, &Located<std::string>::value);
   append_missing(patch.python, used.python);
   append_missing(patch.compile, used.compile, &Located<std::string>::value);
+  std::ranges::copy(used.args, std::back_inserter(patch.args));
   for (const auto& [name, value] : used.env) patch.env[name] = value;
   if (used.autocast) patch.autocast = used.autocast;
   if (used.precision) patch.precision = computes_in({.precision = patch.precision}, *used.precision);
@@ -109,9 +110,10 @@ std::vector<Located<std::string>> read_compile(Reader& reader, const Node* node)
 
 class PatchReader {
  public:
-  PatchReader(Reader& reader, const Fields& top, const Scope& names)
+  PatchReader(Reader& reader, const Fields& top, const Scope& names, const Scope& layout_axes)
       : reader_(reader),
         names_(names),
+        layout_axes_(layout_axes),
         section_(top.get("patches")),
         check_(read_check(reader, top.get("check"), {{}, !top.may_be_misspelled("check")})) {}
 
@@ -135,9 +137,9 @@ class PatchReader {
  private:
   const Patch& patch(const std::string& name) {
     if (const auto found = done_.find(name); found != done_.end()) return found->second;
-    const Fields fields(
-        reader_, section_->find(name), "patch " + in_quotes(name),
-        {"dense", "python", "env", "compile", "autocast", "precision", "use", "check", "unverifiable"});
+    const Fields fields(reader_, section_->find(name), "patch " + in_quotes(name),
+                        {"dense", "python", "env", "compile", "autocast", "precision", "use", "check",
+                         "unverifiable", "args"});
     Patch result{.check = read_check(reader_, fields.get("check"), check_).check,
                  .unverifiable = reader_.boolean(fields.get("unverifiable")).value_or(false)};
     for (const Node& item : reader_.one_or_more(fields.get("dense"))) {
@@ -162,6 +164,7 @@ class PatchReader {
     // These come after the patches in `use`, so that they can build on those and override their variables.
     if (const Node* function = fields.get("python")) result.python.push_back(read_target(reader_, function));
     for (auto& [key, value] : read_variables(reader_, fields.get("env"))) result.env[key] = std::move(value);
+    result.args = joined(result.args, read_words(reader_, fields.get("args"), layout_axes_));
     return done_[name] = std::move(result);
   }
 
@@ -175,6 +178,7 @@ class PatchReader {
 
   Reader& reader_;
   const Scope& names_;
+  const Scope& layout_axes_;
   const Node* section_;
   ParsedCheck check_;
   std::map<std::string, Patch> done_;
@@ -193,8 +197,9 @@ Scope patch_names(const Fields& top) {
   return scope;
 }
 
-std::map<std::string, Patch> read_patches(Reader& reader, const Fields& top, const Scope& names) {
-  return PatchReader(reader, top, names).read_all();
+std::map<std::string, Patch> read_patches(Reader& reader, const Fields& top, const Scope& names,
+                                          const Scope& layout_axes) {
+  return PatchReader(reader, top, names, layout_axes).read_all();
 }
 
 }  // namespace lockstep

@@ -82,11 +82,11 @@ Spread read_spread(Reader& reader, const Node& node) {
   return {partial ? Spread::Kind::partial : Spread::Kind::replicated};
 }
 
-StatedPlacement read_placement(Reader& reader, const Node& entry, const Scope& layout_axes) {
+StatedPlacement read_placement(Reader& reader, const Node& entry, const Scope& layout_axes, bool is_script) {
   StatedPlacement placement{entry.key};
   const Names other_keys = joined(shard_keys(), {"sample_axis", "padded_axis", "padded_dims"});
   Names axes = axis_keys_in(entry, layout_axes, other_keys);
-  std::erase_if(axes, splits_batch);
+  if (!is_script) std::erase_if(axes, splits_batch);
   const auto on_every_axis = [&](const Spread& spread) {
     for (const std::string& axis : axes) placement.spreads[axis] = spread;
   };
@@ -148,7 +148,8 @@ Variables read_variables(Reader& reader, const Node* node) {
 }
 
 const Names& python_keys() {
-  static const Names keys{"python", "interpreter", "env", "setup", "parallelize", "call", "placements"};
+  static const Names keys{"python", "interpreter", "env",     "setup", "parallelize",
+                          "call",   "placements",  "command", "folder"};
   return keys;
 }
 
@@ -176,8 +177,9 @@ void read_python(Reader& reader, const Fields& fields, const Scope& layout_axes,
   if (const Node* node = fields.get("env")) python.env = read_variables(reader, node);
   if (const Node* node = fields.get("placements")) {
     python.placements.clear();
+    const bool is_script = !python.command.empty() || fields.get("command") != nullptr;
     for (const Node& entry : reader.entries(node))
-      python.placements.push_back(read_placement(reader, entry, layout_axes));
+      python.placements.push_back(read_placement(reader, entry, layout_axes, is_script));
   }
 }
 

@@ -34,6 +34,14 @@ std::string read_target(Reader& reader, const Node* node);
 Variables read_variables(Reader& reader, const Node* node);
 Renames read_renames(Reader& reader, const Node* node);
 
+// read_script.cpp
+// Reads a command, or a patch's `args`.
+Names read_words(Reader& reader, const Node* node, const Scope& layout_axes);
+// Overrides `python` with the keys `command` and `folder` of `model`.
+void read_command(Reader& reader, const Node& model, const Scope& layout_axes, PythonSpec& python);
+// Call it last, for a case whose model is a script. It refuses the keys that do not apply.
+void finish_script_case(Reader& reader, const Node& root, Case& result);
+
 // read_layout_axes.cpp
 // The names in the top-level `axes`.
 Scope read_own_axes(Reader& reader, const Fields& top);
@@ -70,7 +78,8 @@ Generator read_generator(Reader& reader, const Fields& fields, const Node* chose
 // The names of the built-in patches and of those that the case defines.
 Scope patch_names(const Fields& top);
 // Reads all of those patches, and applies the case's `check` to each.
-std::map<std::string, Patch> read_patches(Reader& reader, const Fields& top, const Scope& names);
+std::map<std::string, Patch> read_patches(Reader& reader, const Fields& top, const Scope& names,
+                                          const Scope& layout_axes);
 
 // read_matrix.cpp
 struct AxisNames {

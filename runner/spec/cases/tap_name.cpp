@@ -54,10 +54,9 @@ std::vector<std::string> tap_globs_of(const Case& test_case) {
 bool is_selected(const TapSelection& selection, std::string_view tap) {
   // A module's gradient is tapped wherever its result is.
   if (selection.kind == TapSelection::Kind::all || is_output(tap) || !is_forward(tap)) return true;
-  if (selection.kind == TapSelection::Kind::globs) {
-    return std::ranges::any_of(selection.globs,
-                               [&](const auto& glob) { return glob_matches_tap(glob, tap); });
-  }
+  if (std::ranges::any_of(selection.globs, [&](const auto& glob) { return glob_matches_tap(glob, tap); }))
+    return true;
+  if (selection.kind == TapSelection::Kind::globs) return false;
   // A block is an entry of the outermost list on its path: "blocks.3" or "refiner.blocks.3", but not
   // "blocks.3.mlp.0".
   const std::string_view module = module_of(tap);

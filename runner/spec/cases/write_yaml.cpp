@@ -29,6 +29,7 @@ std::string flow(const Node& node, const Edits& edits) {
     if (edits.dropped.contains(&child)) continue;
     parts.push_back((node.is_mapping() ? word(child.key) + ": " : "") + flow(child, edits));
   }
+  if (edits.added.contains(&node)) parts.push_back(edits.added.at(&node));
   const std::string inside = fmt::format("{}", fmt::join(parts, ", "));
   return node.is_mapping() ? "{" + inside + "}" : "[" + inside + "]";
 }
@@ -61,6 +62,7 @@ std::string write_yaml(const Node& mapping, const Edits& edits) {
       if (!edits.dropped.contains(&entry))
         text += fmt::format("  {}: {}\n", word(entry.key), flow(entry, edits));
     }
+    if (edits.added.contains(&section)) text += fmt::format("  {}\n", edits.added.at(&section));
   }
   return text;
 }

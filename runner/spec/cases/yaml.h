@@ -44,6 +44,8 @@ Node parse_yaml(const Source& source, size_t offset, Diagnostics& errors);
 struct Edits {
   std::map<const Node*, std::string> texts;
   std::set<const Node*> dropped;
+  // By mapping: a further entry, as "key: value".
+  std::map<const Node*, std::string> added;
 };
 
 // Serializes a mapping as YAML that parses back to the same values.

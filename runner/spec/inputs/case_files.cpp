@@ -50,6 +50,13 @@ void add_model(const ModelSpec& model, Paths& paths) {
   if (const auto& python = model.python) {
     for (const std::string& target : {python->model, python->setup, python->parallelize, python->call})
       add_target(target, paths);
+    for (const std::string& word : python->command) {
+      const std::filesystem::path file = std::filesystem::path(python->folder) / word;
+      std::error_code ignored;
+      // Any other file may be one that the script writes.
+      if (word.ends_with(".py")) add_script(file, file.parent_path(), paths);
+      if (word.ends_with(".sh") && is_regular_file(file, ignored)) paths.insert(file);
+    }
   }
 }
 

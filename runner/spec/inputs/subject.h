@@ -122,6 +122,8 @@ struct ForwardReport {
   std::vector<std::string> backward_order;
   // With `digests_weights`: this rank's weights before the forward (see compare/weight_digests.h).
   Json weights;
+  // For a script: its last message (see python/lockstep/script/command.py), with the digests of its `inputs`.
+  Json script;
 };
 
 // Thrown when a model in another process raises an exception, or that process dies. The other ranks are still

@@ -7,9 +7,18 @@
 namespace lockstep {
 namespace {
 
-void check_patch(const std::string& name, const Patch& patch, bool is_python, Diagnostics& errors) {
+void check_patch(const std::string& name, const Patch& patch, const ModelSpec& model, Diagnostics& errors) {
+  const bool is_python = model.is_python();
   const auto suits_python = [](const std::string& built_in) { return built_in == "math_attention"; };
-  if (is_python && (!std::ranges::all_of(patch.built_in, suits_python) || !patch.dense.empty())) {
+  const bool is_for_built_in = !std::ranges::all_of(patch.built_in, suits_python) || !patch.dense.empty();
+  if (model.is_script() &&
+      (is_for_built_in || !patch.python.empty() || !patch.compile.empty() || patch.autocast)) {
+    errors.add(
+        patch.where,
+        fmt::format("patch '{}' changes the model; a command takes math_attention, 'args' and 'env'", name));
+  } else if (!model.is_script() && !patch.args.empty()) {
+    errors.add(patch.where, fmt::format("patch '{}' has 'args', which needs a model with a 'command'", name));
+  } else if (is_python && is_for_built_in) {
     errors.add(patch.where, fmt::format("patch '{}' is for built-in families; a Python model takes "
                                         "math_attention, 'python', 'env', 'autocast' and 'compile'",
                                         name));
@@ -52,7 +61,9 @@ void check_adapter(const Located<Layout>& located, const std::string& adapter, D
 
 void check_layout(const Located<Layout>& located, const ModelSpec& model, Diagnostics& errors) {
   const auto& [layout, where] = located;
-  if (model.python) {
+  if (model.is_script() && (!layout.options.is_null() || layout.tp_sequence)) {
+    errors.add(where, "a command's layout has only axes; pass anything else in a patch's 'args'");
+  } else if (model.python) {
     check_adapter(located, model.python->parallelize, errors);
   } else if (!layout.other_axes.empty()) {
     errors.add(where, fmt::format("the axis '{}' needs a Python model", layout.other_axes.front().name));
@@ -100,8 +111,7 @@ void check_model_kind(const Case& test_case) {
     patches.push_back(test_case.reference.patch);
     layouts.push_back(test_case.reference.layout);
   }
-  for (const std::string& name : patches)
-    check_patch(name, test_case.patches.at(name), model.is_python(), errors);
+  for (const std::string& name : patches) check_patch(name, test_case.patches.at(name), model, errors);
   for (const Located<Layout>& layout : layouts) check_layout(layout, model, errors);
 
   if (test_case.backward) check_backward(test_case, test_case.backward->where, errors);

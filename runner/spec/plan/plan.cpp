@@ -16,7 +16,7 @@ namespace {
 
 // Returns why the cell is skipped, or "" if it runs.
 std::string skip_reason(const Case& test_case, const Cell& cell, std::optional<int> max_ranks) {
-  if (cell.layout.degree("dp") > cell.batch)
+  if (cell.layout.degree("dp") > cell.batch && !test_case.model.is_script())
     return fmt::format("dp={} is above the batch of {}", cell.layout.degree("dp"), cell.batch);
   if (test_case.has_step() && cell.layout.batch_shards() > cell.batch)
     return fmt::format("a step needs a sample for each of {} ranks, but the batch is {}",
@@ -86,7 +86,7 @@ class RunList {
       run.oracle = reference_run(Role::oracle, case_index, cell);
     run.backward = backward_batch(test_case, cell);
     // An oracle may serve two references, with and without autocast. It must not wait for a later one.
-    if (run.backward && run.oracle && !plan_.runs[*run.oracle].reference)
+    if ((run.backward || test_case.model.is_script()) && run.oracle && !plan_.runs[*run.oracle].reference)
       plan_.runs[*run.oracle].reference = run.reference;
     run.repeats_reference = repeats_reference(test_case, cell);
     return add(std::move(run));

@@ -37,7 +37,8 @@ struct Run {
   // An oracle has its reference's cell. There, the dtype is the one that weights and inputs are rounded to.
   Cell cell;
   // For a variant: indices into Plan::runs. Only the `calibrated` rule has an oracle. A jitter run has
-  // these two as well, because it first checks whether the oracle makes it unnecessary.
+  // these two as well, because it first checks whether the oracle makes it unnecessary. A script's oracle has
+  // a reference, which tells it how to name its taps.
   std::optional<size_t> reference;
   std::optional<size_t> oracle;
   // True if the run is the same computation as its reference and `check.repeatable` is on. The two must then

@@ -1,0 +1,49 @@
+// The part of Comparison that concerns a script or a recording. Its outputs are aligned like any other tap,
+// so it needs other rules to make sure that a wrong result cannot pass.
+
+#include <fmt/format.h>
+
+#include <ranges>
+
+#include "compare/comparison.h"
+
+namespace lockstep {
+
+bool Comparison::is_own_tap(const std::string& tap) const {
+  const std::optional<ScriptNotes>& script = reference_.notes().script;
+  return script && is_forward(tap) && script->own_taps.contains(std::string(module_of(tap)));
+}
+
+// No later tap would show what was wrong with an output.
+void Comparison::fail_misplaced_outputs() {
+  for (auto& [key, row] : rows_) {
+    if (row.state != TapState::pass || !is_output(row.tap)) continue;
+    const Traits& traits = traits_.at(key);
+    if (traits.doubt == Doubt::moved || suspects_.contains(key)) {
+      fail(row.tap, row.sample, row.note.empty() ? "its rows are right, but not in their places" : row.note);
+      suspects_.erase(key);
+    } else if (traits.is_partial_sum && traits.is_inferred && row.figures.elements > 1) {
+      fail(row.tap, row.sample, "it agrees only when summed over the ranks; `placements` can allow that");
+    }
+  }
+}
+
+std::string Comparison::why_script_is_untested() const {
+  bool has_result = false;
+  const TapRow* last = nullptr;
+  for (const auto& [key, row] : rows_) {
+    if (!is_forward(row.tap) || row.state == TapState::ignored) continue;
+    if (is_own_tap(row.tap) && row.state != TapState::pass && row.state != TapState::diverged)
+      return fmt::format("'{}' was not compared: it is {}", row.tap, name_of(row.state));
+    has_result |= is_output(row.tap);
+    if (row.reference_shape) last = &row;
+  }
+  if (has_result) return why_output_is_untested();
+  // The script may call only the parts of its model, or get only a loss from it.
+  if (last == nullptr) return "no tap is left to compare";
+  if (last->state == TapState::pass) return "";
+  return fmt::format("there is no output to compare, and the last tap, '{}', is {}", last->tap,
+                     name_of(last->state));
+}
+
+}  // namespace lockstep

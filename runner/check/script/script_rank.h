@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "compare/outcome.h"
+#include "compare/stored_taps.h"
+#include "core/layout.h"
+#include "core/placement.h"
+
+namespace lockstep {
+
+// Reads the placements in a tap's message, in the order of layout.axes().
+std::vector<Spread> spreads_from(const Json& spreads, const Layout& layout);
+
+// Reads what one rank of a script or a recording says about itself, and makes pieces of its taps.
+class ScriptRank {
+ public:
+  // `reference_weights` has the digests of the reference's weights, or is null for the reference itself.
+  ScriptRank(Layout layout, const Json& reference_weights);
+
+  // Takes a message with the digests of a model's weights or of the first inputs. False for any other.
+  bool take_digests(const Json& message);
+  TapPiece piece_of(const Json& message, Array values) const;
+
+  const Json& weights() const { return weights_; }
+  const Json& inputs() const { return inputs_; }
+
+ private:
+  Layout layout_;
+  Json weights_ = Json::object();
+  Json inputs_;
+  // The reference's modules whose weights this rank lacks, as a pipeline stage does.
+  std::set<std::string> lacking_;
+  // The modules that contain those, and a number for that set.
+  std::set<std::string> incomplete_;
+  int stage_ = 0;
+};
+
+// Says which weights and first inputs of a script differ from the reference's, or returns "".
+std::string describe_other_start(const RunNotes& reference, const std::vector<Json>& weights,
+                                 const std::vector<Json>& inputs, const std::optional<Divergence>& first);
+
+// `counts` has the number of a script's floating taps in each dtype. Returns the half-precision dtype if
+// there is one, and else the most common.
+DType dtype_of_taps(const Json& counts);
+
+}  // namespace lockstep
