@@ -14,6 +14,10 @@ std::vector<NamedAxis> Layout::axes() const {
   return all;
 }
 
+bool Layout::operator==(const Layout& other) const {
+  return axes() == other.axes() && tp_sequence == other.tp_sequence && options == other.options;
+}
+
 int Layout::degree(std::string_view axis) const {
   const std::vector<NamedAxis> all = axes();
   const auto found = std::ranges::find(all, axis, &NamedAxis::name);

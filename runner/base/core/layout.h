@@ -51,7 +51,8 @@ struct Layout {
   // Into how many parts ring, ulysses and sp together cut a sample's tokens.
   int token_shards() const { return ring * ulysses * sp; }
 
-  bool operator==(const Layout&) const = default;
+  // `is_one_forward` does not count: it follows from the case, and selectors and files do not have it.
+  bool operator==(const Layout& other) const;
 };
 
 // True of the axes whose ranks run different samples. Ranks along any other axis share one forward.
