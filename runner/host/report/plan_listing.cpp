@@ -78,6 +78,7 @@ Json plan_json(const Plan& plan) {
   for (const Combination& each : plan.combinations) {
     Json& entry =
         combinations.emplace_back(combination_json(each.id, plan.cases[each.case_index].name, each.cell));
+    entry["tags"] = plan.cases[each.case_index].tags;
     entry["ranks"] = each.cell.layout.ranks();
     entry["bytes"] = each.run ? bytes[*each.run] : 0;
     if (each.run && !has_known_size(plan.cases[each.case_index])) entry["bytes"] = nullptr;
