@@ -93,7 +93,7 @@ int run(RunOptions options, const std::string& program) {
   const RunFolder folder(shard ? out / shard_name(*shard) : out, plan, fingerprints_of(plan, options.device),
                          options.resume);
   const fs::path& root = folder.paths().root;
-  const RunRecord::Origin origin = origin_of(plan, options.cases, options.device);
+  const RunRecord::Origin origin = origin_of(plan, options.cases, options.device, folder.paths());
   if (shard) write_whole_sweep(root, *shard, plan, options.cases, origin, program);
   const Json commits = commits_of(plan, folder.paths().journal() / "git.log");
 

@@ -7,6 +7,7 @@
 
 #include "cases/load.h"
 #include "cases/preset_name.h"
+#include "cases/source.h"
 #include "core/format.h"
 #include "history/baseline.h"
 #include "plan/select.h"
@@ -109,8 +110,16 @@ std::optional<SavedRun> load_baseline(const std::string& folder, const std::file
   return load_run(folder);
 }
 
-RunRecord::Origin origin_of(const Plan& plan, const CaseOptions& options, const std::string& device) {
+RunRecord::Origin origin_of(const Plan& plan, const CaseOptions& options, const std::string& device,
+                            const RunPaths& run) {
   RunRecord::Origin origin{.overrides = options.overrides, .device = device};
+  // Standard input cannot be read again, so reruns use the run's copy, which includes the --set values.
+  if (plan.cases.size() == 1 && plan.cases[0].file == kStandardInput) {
+    const std::string& name = plan.cases[0].name;
+    origin.case_files[name] = std::filesystem::weakly_canonical(run.resolved_case(name)).string();
+    origin.overrides.clear();
+    return origin;
+  }
   for (const Case& each : plan.cases) {
     // Do not resolve a link to the file itself: the case's relative paths start from the link's folder.
     const std::filesystem::path file = std::filesystem::absolute(each.file);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "cli/case_options.h"
+#include "results/run_paths.h"
 #include "results/saved_run.h"
 
 // The parts of `lockstep run` that read earlier runs (--rerun-failed, --baseline) or write data for later
@@ -19,7 +20,8 @@ bool select_failed(const std::string& folder, CaseOptions& options, std::string&
 std::optional<SavedRun> load_baseline(const std::string& folder, const std::filesystem::path& out);
 
 // Records the case files and options that are needed to repeat the run, including unselected cases.
-RunRecord::Origin origin_of(const Plan& plan, const CaseOptions& options, const std::string& device);
+RunRecord::Origin origin_of(const Plan& plan, const CaseOptions& options, const std::string& device,
+                            const RunPaths& run);
 
 // A shell command that runs one combination alone, from any folder.
 std::string rerun_command(const std::string& program, const RunRecord::Origin& origin,

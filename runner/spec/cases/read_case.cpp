@@ -26,7 +26,7 @@ void check_version(const Node& root) {
 
 std::string read_name(Reader& reader, const Node* node, const std::filesystem::path& file) {
   if (node == nullptr) {
-    std::string name = file.stem().string();
+    std::string name = file == kStandardInput ? "case" : file.stem().string();
     reader.check_name({file.string()}, "a case (give it a 'name')", name, "");
     return name;
   }

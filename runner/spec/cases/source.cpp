@@ -91,7 +91,7 @@ Location Source::locate(size_t offset) const {
 }
 
 std::string read_case_bytes(const std::filesystem::path& file) {
-  std::ifstream stream(file, std::ios::binary);
+  std::ifstream stream(file == kStandardInput ? "/dev/stdin" : file, std::ios::binary);
   std::string bytes(limits::kFileBytes + 1, '\0');
   if (stream) stream.read(bytes.data(), static_cast<std::streamsize>(bytes.size()));
   if (!stream.is_open() || stream.bad()) {

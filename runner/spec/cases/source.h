@@ -36,6 +36,9 @@ struct Mark {
   Location location() const { return source->locate(offset); }
 };
 
+// The file name of a case that is read from standard input. Its relative paths start from the current folder.
+inline constexpr std::string_view kStandardInput = "-";
+
 // Throws InputError if the file can't be read or is over the size limit.
 std::string read_case_bytes(const std::filesystem::path& file);
 
