@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <fstream>
 #include <map>
 #include <set>
 
 #include "cases/load.h"
+#include "cases/source.h"
 #include "launch/launcher.h"
 #include "plan/check_case.h"
 #include "plan/selected_cases.h"
@@ -93,12 +95,26 @@ Plan plan_and_check(const std::vector<CaseFile>& files, const Selection& selecti
   return plan;
 }
 
+// A command line is too short for the ids of a large sweep.
+void add_globs_from(const std::string& file, std::vector<std::string>& globs) {
+  const size_t before = globs.size();
+  std::ifstream lines(file);
+  for (std::string line; std::getline(lines, line);) {
+    if (!line.empty()) globs.push_back(line);
+  }
+  if (!lines.eof()) throw BadValue(fmt::format("cannot read '{}'", file));
+  // No globs would select everything.
+  if (globs.size() == before) throw BadValue(fmt::format("found no id in '{}'", file));
+}
+
 }  // namespace
 
 std::vector<Argument> case_arguments(CaseOptions& options) {
   return {
-      argument::many("cases", "PATH", options.paths, "Case files, or folders of them"),
+      argument::many("cases", "PATH", options.paths, "Case files, folders of them, or - for standard input"),
       argument::repeated("--only", "GLOB", options.only, "Select the combinations whose id matches GLOB"),
+      {"--only-from", "FILE", "The same as --only for each line of FILE", Argument::Count::one,
+       [&options](const std::string& file) { add_globs_from(file, options.only); }},
       argument::repeated("--tag", "TAG", options.tags, "Select the cases that have this tag"),
       argument::repeated("--set", "KEY=YAML", options.overrides, "Override a key of every case"),
       argument::integer("--stress", "N", options.stress, 1,
@@ -128,6 +144,8 @@ std::optional<int> available_ranks(const CaseOptions& options) {
 }
 
 Plan load_plan(const CaseOptions& options) {
+  if (options.paths.size() > 1 && std::ranges::count(options.paths, kStandardInput) > 0)
+    throw InputError({}, "a case from standard input must be the only one");
   const Selection selection{options.only, options.tags, parse_shard(options.shard),
                             options.skip_wide ? available_ranks(options) : std::nullopt};
   const std::set<int> variations = wanted_variations(options.stress.value_or(0), options.only);

@@ -4,6 +4,7 @@
 #include "cli/subcommand.h"
 #include "core/error.h"
 #include "os/document.h"
+#include "report/tap_export.h"
 #include "report/trace.h"
 #include "results/find_combination.h"
 #include "results/run_paths.h"
@@ -18,7 +19,24 @@ struct TraceOptions {
   TraceSelection selection;
   std::optional<int> sample;
   bool json = false;
+  // Each is empty if its flag was not given.
+  std::string exported_tap;
+  std::string side;
+  std::optional<int> rank;
 };
+
+void export_tap(const TraceOptions& options, const CombinationRecord& combination) {
+  if (options.json || !options.selection.taps.empty())
+    throw InputError({}, "--export writes one tensor, so leave out --json and --taps");
+  const Array values = load_exported_tap(options.run_folder, combination,
+                                         {.tap = options.exported_tap,
+                                          .side = options.side.empty() ? "variant" : options.side,
+                                          .sample = options.sample.value_or(0),
+                                          .rank = options.rank,
+                                          .twin = options.selection.twin});
+  print_output(json_text({{"dtype", name_of(values.dtype())}, {"shape", values.shape()}}) + "\n");
+  print_output({reinterpret_cast<const char*>(values.bytes().data()), values.bytes().size()});
+}
 
 int trace(const TraceOptions& options) {
   std::error_code error;
@@ -26,7 +44,13 @@ int trace(const TraceOptions& options) {
     throw InputError({options.run_folder}, "it is not the folder of a finished run: it has no run.json");
   }
   const RunRecord run = read_run_record(options.run_folder);
-  const Trace found = load_trace(options.run_folder, find_combination(run, options.id), options.selection);
+  const CombinationRecord& combination = find_combination(run, options.id);
+  if (!options.exported_tap.empty()) {
+    export_tap(options, combination);
+    return 0;
+  }
+  if (!options.side.empty() || options.rank) throw InputError({}, "--side and --rank belong to --export");
+  const Trace found = load_trace(options.run_folder, combination, options.selection);
   print_output(options.json ? json_text(to_json(found), 2) + "\n" : to_text(found, Style::of(stdout)));
   return 0;
 }
@@ -51,6 +75,12 @@ Subcommand trace_subcommand() {
                                 "Show this sample (default: each tap's worst)"),
               argument::flag("--twin", options->selection.twin, "Show the float32 twin's figures"),
               argument::flag("--json", options->json, "Print JSON instead of a table"),
+              argument::text(
+                  "--export", "TAP", options->exported_tap,
+                  "Write one sample of this tap: a line of JSON with dtype and shape, then the bytes"),
+              argument::choice("--side", {"variant", "reference", "oracle"}, options->side,
+                               "For --export: whose tensor (default: variant)"),
+              argument::integer("--rank", "R", options->rank, 0, "For --export: only this rank's piece"),
           },
       .run = [options](const std::string&) {
         options->selection.sample = options->sample;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -25,15 +26,25 @@ void check_tags(const std::vector<Case>& cases, const std::vector<std::string>& 
 }
 
 void keep_only(std::vector<Combination>& combinations, const std::vector<std::string>& globs) {
+  // A selection may list thousands of whole ids, so those are looked up instead of matched.
+  std::map<std::string, bool> is_selected;
+  for (const Combination& one : combinations) is_selected[one.id] = false;
+  const auto select = [&](const std::string& glob) {
+    if (const auto whole = is_selected.find(glob); whole != is_selected.end()) return whole->second = true;
+    bool has_match = false;
+    for (auto& [id, selected] : is_selected) {
+      if (glob_matches(glob, id)) selected = has_match = true;
+    }
+    return has_match;
+  };
   Diagnostics diagnostics;
   for (const std::string& glob : globs) {
-    if (std::ranges::any_of(combinations, [&](const Combination& one) { return glob_matches(glob, one.id); }))
-      continue;
+    if (select(glob)) continue;
     const std::string example = combinations.empty() ? "" : "; an id looks like " + combinations.front().id;
     diagnostics.add({}, fmt::format("--only '{}' matches no combination{}", glob, example));
   }
   diagnostics.throw_if_any();
-  std::erase_if(combinations, [&](const Combination& one) { return !any_glob_matches(globs, one.id); });
+  std::erase_if(combinations, [&](const Combination& one) { return !is_selected.at(one.id); });
 }
 
 // Consecutive combinations with the same case, preset and seed. They share references and twins.
