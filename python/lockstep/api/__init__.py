@@ -1,0 +1,1 @@
+"""Runs cases and reads their results from Python, through the `lockstep` program."""
