@@ -140,6 +140,16 @@ def test_python_cases_run_with_the_environments_own_torch(request, tmp_path, nam
     assert set(training.statuses.values()) == {"pass"}, training.output
 
 
+def test_pytest_finds_the_plugin_and_tensors_load_without_numpy(oldest, tmp_path):
+    oldest.pip("--target", tmp_path / "pytest", "pytest")
+    python, case = oldest.root / "bin/python", oldest.share / "examples/own-model/case.yaml"
+    flags = ["--lockstep", case, "-k", "bfloat16 and tp=2", f"--lockstep-out={tmp_path / 'run'}"]
+    done = oldest.call(python, "-m", "pytest", *flags, PYTHONPATH=str(tmp_path / "pytest"))
+    assert (done.code, "1 passed" in done.stdout) == (0, True), done.output
+    code = "import sys, lockstep; (one,) = lockstep.open_run(sys.argv[1]); print(one.variant('output').dtype)"
+    assert oldest.call(python, "-c", code, tmp_path / "run").stdout == "torch.bfloat16\n"
+
+
 def test_another_interpreter_gets_the_users_library_path_and_its_own_torch(matching, oldest, tmp_path):
     python = tmp_path / "python"
     python.write_text(f'#!/bin/sh\n[ "$LD_LIBRARY_PATH" = /mine ] && exec "{oldest.root}/bin/python" "$@"\n')
