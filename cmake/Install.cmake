@@ -47,7 +47,8 @@ if(TARGET lockstep-builtin)
   install(TARGETS lockstep-builtin LIBRARY DESTINATION lib/lockstep)
 endif()
 install(PROGRAMS scripts/lockstep-setup DESTINATION bin)
-install(DIRECTORY python/lockstep DESTINATION share/lockstep/python PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY python/lockstep python/lockstep_pytest_plugin.dist-info DESTINATION share/lockstep/python
+        PATTERN __pycache__ EXCLUDE)
 
 # The CMake package, for programs and families of the user's own.
 foreach(program lockstep lockstep-rank)

@@ -30,7 +30,17 @@ set_up() {
     flock "$lock" || true # Some cluster file systems have no locks.
   fi
   for part in "$@"; do "set_up_$part"; done
+  # Dependencies in another folder may serve several checkouts.
+  [[ $deps != "$root/.deps" ]] || add_package_to_environment
   exec {lock}>&-
+}
+
+# Makes `import lockstep` and `pytest --lockstep` work with $python.
+add_package_to_environment() {
+  local folder
+  for folder in "${python%/bin/python}"/lib/python3*/site-packages; do
+    [[ ! -d $folder || -f $folder/lockstep.pth ]] || echo "$root/python" >"$folder/lockstep.pth"
+  done
 }
 
 # An installation keeps its route, even if a conda has appeared on PATH or left it since.

@@ -14,7 +14,7 @@ PLUGIN = "lib/lockstep/lockstep-builtin.so"
 MICROMAMBA = """#!/bin/sh
 echo "$*" >> "$CALLS"
 while [ "$1" != --prefix ]; do shift; done
-mkdir -p "$2/bin"
+mkdir -p "$2/bin" "$2/lib/python3.12/site-packages"
 [ -z "$DIE" ] || { touch "$2/half-written"; exit 1; }
 for name in cmake ninja python; do printf '#!/bin/sh\\n' > "$2/bin/$name"; chmod +x "$2/bin/$name"; done
 """
@@ -64,6 +64,13 @@ def test_installs_once_and_again_when_the_packages_change(checkout: Checkout) ->
     packages.write_text(packages.read_text() + "  - zlib>=1.2\n")
     assert checkout.dev("build").returncode == 0
     assert checkout.installs[1] == checkout.installs[0] + " zlib>=1.2"
+
+
+def test_only_the_checkouts_own_environment_gets_its_python_package(checkout: Checkout) -> None:
+    assert checkout.dev("build").returncode == 0
+    assert checkout.dev("build", LOCKSTEP_DEPS=str(checkout.root / "shared")).returncode == 0
+    (file,) = checkout.root.glob("*/conda/lib/python3.12/site-packages/*.pth")
+    assert (file.parents[4].name, file.read_text()) == (".deps", f"{checkout.root}/python\n")
 
 
 def test_an_interrupted_installation_starts_over(checkout: Checkout) -> None:

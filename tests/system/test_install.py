@@ -138,6 +138,14 @@ def test_a_python_case_runs_after_a_move(moved, tmp_path):
     assert str(moved.env) in (tmp_path / "run/run.json").read_text()
 
 
+def test_its_python_has_the_package_and_the_plugin_after_a_move(moved):
+    code = (
+        "import importlib.metadata, lockstep.api.program as program;"
+        "print(program.program_path(), *importlib.metadata.entry_points(group='pytest11').names)"
+    )
+    assert moved.alone(moved.env / "bin/python", "-c", code) == f"{moved.root}/bin/lockstep lockstep\n"
+
+
 def configure_project(tree: Tree, source: Path, copy: Path) -> Path:
     project = shutil.copytree(source, copy)
     warnings = "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Wno-missing-field-initializers -Werror"

@@ -11,7 +11,7 @@ from conftest import ROOT
 
 MICROMAMBA = """#!/bin/sh
 while [ "$1" != --prefix ]; do shift; done
-mkdir "$2" && cp "$4" "$2/installed" && [ -z "$DIE" ]
+mkdir -p "$2/lib/python3.12/site-packages" && cp "$4" "$2/installed" && [ -z "$DIE" ]
 """
 
 
@@ -42,6 +42,12 @@ def test_it_starts_over_after_a_failure_and_when_the_packages_change(tree):
     (tree / "share/lockstep/packages/conda.txt").write_text("second\n")
     assert set_up(tree).returncode == 0
     assert (tree / "lib/lockstep/env/installed").read_text() == "second\n"
+
+
+def test_the_environment_gets_the_installations_python_package(tree):
+    assert set_up(tree).returncode == 0
+    (file,) = tree.glob("lib/lockstep/env/lib/python3.12/site-packages/*.pth")
+    assert (file.parent / file.read_text().strip()).resolve() == tree / "share/lockstep/python"
 
 
 def test_a_working_environment_outlasts_a_failure_to_replace_it(tree):
