@@ -18,6 +18,15 @@ TEST(Rename, SubstitutesStarsAndContinuesAfterAMatch) {
   EXPECT_EQ(renamed(rules, "layer_12.q_proj.bias"), "blocks.12.to_q.bias");
 }
 
+TEST(Rename, FindsTheOtherPartsOfAFusedName) {
+  const FuseRules rules{{"e.*.w1", {"e.*.w1", "e.*.w3"}}};
+  const FusedName found = fused_name(rules, "moe.e.12.w1#2").value_or(FusedName());
+  EXPECT_EQ(found.fused, "moe.e.12.w1#2");
+  EXPECT_EQ(found.parts, (std::vector<std::string>{"moe.e.12.w1#2", "moe.e.12.w3#2"}));
+  EXPECT_EQ(fused_name(rules, "e.0.w3.bias").value_or(FusedName()).index, 1);
+  EXPECT_FALSE(fused_name(rules, "e.0.w13.bias"));
+}
+
 TEST(Rename, DoesNotRenameItsOwnResult) { EXPECT_EQ(renamed({{"a", "b"}, {"b", "a"}}, "a.b.a"), "b.a.b"); }
 
 TEST(Rename, CanDropAComponent) {

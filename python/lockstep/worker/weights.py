@@ -33,7 +33,8 @@ class Weight:
     # False for a non-persistent buffer, which checkpoints leave out.
     is_saved: bool
     dtype: torch.dtype
-    in_convolution: bool
+    # The module whose result it shapes.
+    owner: object
 
     def describe(self) -> Json:
         shape, dtype = list(self.tensor.shape), dtype_name(self.dtype)
@@ -43,7 +44,9 @@ class Weight:
             "dtype": dtype,
             "buffer": self.is_buffer,
             "saved": self.is_saved,
-            "convolution": self.in_convolution,
+            "convolution": _is_convolution(self.owner),
+            "output_axis": _output_axis(self.owner, len(shape)),
+            "channel_axis": _channel_axis(self.owner),
         }
 
 
@@ -77,7 +80,7 @@ def list_weights(model: torch.nn.Module, dtype: torch.dtype) -> list[Weight]:
             # A quantised model's 8-bit floats are never cast.
             if tensor.is_floating_point() and tensor.dtype.itemsize > 1 and (is_saved or casts_unsaved):
                 wanted = torch.float32 if any(f".{part}." in f".{name}." for part in kept) else dtype
-            weight = Weight(tensor, [], leaf in module._buffers, is_saved, wanted, _is_convolution(owner))
+            weight = Weight(tensor, [], leaf in module._buffers, is_saved, wanted, owner)
             weights.setdefault(id(tensor), weight).names.append(name)
     return list(weights.values())
 
@@ -121,6 +124,21 @@ def assign_weights(
 def _is_convolution(module: object) -> bool:
     """True if the module sums over all axes of its weight but the first, as a bilinear layer also does."""
     return hasattr(module, "kernel_size") or isinstance(module, torch.nn.Bilinear)
+
+
+def _output_axis(module: object, axes: int) -> int:
+    """The axis of the output channels in a weight with that many axes."""
+    # GPT-2's linears, which have `nf`, keep their weight as [in, out].
+    is_transposed = getattr(module, "transposed", False) is True or hasattr(module, "nf")
+    is_stack = axes == 3 and not _is_convolution(module)
+    return int(axes > 1 and (is_transposed or is_stack or isinstance(module, torch.nn.Embedding)))
+
+
+def _channel_axis(module: object) -> int:
+    """The axis of the output channels in a module's result."""
+    if isinstance(kernel := getattr(module, "kernel_size", None), tuple):
+        return -1 - len(kernel)
+    return 1 if hasattr(module, "num_features") or isinstance(module, torch.nn.GroupNorm) else -1
 
 
 def _kept_in_float32(model: torch.nn.Module, dtype: torch.dtype) -> list[str]:

@@ -63,6 +63,19 @@ std::string renamed(const Renames& rules, std::string_view name) {
   return result;
 }
 
+std::optional<FusedName> fused_name(const FuseRules& rules, std::string_view name) {
+  for (const FuseRule& rule : rules) {
+    for (size_t index = 0; index < rule.parts.size(); ++index) {
+      const auto as = [&](const std::string& other) { return renamed({{rule.parts[index], other}}, name); };
+      if (as("") == name) continue;
+      FusedName found{&rule, as(rule.fused), {}, index};
+      std::ranges::transform(rule.parts, std::back_inserter(found.parts), as);
+      return found;
+    }
+  }
+  return std::nullopt;
+}
+
 std::string renamed_tap(const Renames& rules, std::string_view tap) {
   if (rules.empty() || is_output(tap) || is_input_gradient(tap)) return std::string(tap);
   return in_phase(phase_of(tap), renamed(rules, in_phase(Phase::forward, tap)));

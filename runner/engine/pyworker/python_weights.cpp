@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <set>
 #include <stdexcept>
 
@@ -29,51 +30,104 @@ std::string shape_mismatch(const std::string& name, const Shape& found, const Sh
   return fmt::format("{} is {} instead of {}", name, to_string(found), to_string(wanted));
 }
 
+// The checkpoint's names, by the name that each has after `model`'s `fuse` and `rename`.
+std::map<std::string, Names> mapped_names(const Checkpoint& checkpoint, const ModelSpec& model) {
+  const auto is_stored = [&](const std::string& name) { return checkpoint.tensors.contains(name); };
+  std::map<std::string, Names> names;
+  for (const auto& entry : checkpoint.tensors) {
+    const std::optional<FusedName> found = fused_name(model.fuse, entry.first);
+    if (found && std::ranges::all_of(found->parts, is_stored)) {
+      names[renamed(model.rename_taps, found->fused)] = found->parts;
+    } else {
+      names[renamed(model.rename_taps, entry.first)] = {entry.first};
+    }
+  }
+  return names;
+}
+
 }  // namespace
 
-PythonWeights::PythonWeights(const ModelSpec& model, int64_t seed, const Json& listed) : seed_(seed) {
+struct PythonWeights::Match {
+  std::map<size_t, Source> sources;
+  Names missing;
+  std::set<std::string> unused;
+  Names wrong_shape;
+
+  size_t problems() const { return missing.size() + unused.size() + wrong_shape.size(); }
+};
+
+PythonWeights::PythonWeights(const Case& test_case, int64_t seed, const Json& listed)
+    : seed_(seed), fusion_(test_case.model.fuse, listed) {
+  const ModelSpec& model = test_case.model;
   if (model.own_weights) return;
   if (model.checkpoint) {
-    match_checkpoint(checkpoint_.emplace(open_checkpoint(*model.checkpoint)), model.rename, listed);
+    // It has the names of the model under test, or else those of the reference.
+    const Checkpoint& checkpoint = checkpoint_.emplace(open_checkpoint(*model.checkpoint));
+    Match best = match(checkpoint, {}, listed, model, fusion_);
+    if (best.problems() > 0) {
+      Match other = match(checkpoint, test_case.reference.model.value_or(ModelSpec()), listed, {}, {});
+      if (other.problems() < best.problems()) best = std::move(other);
+    }
+    throw_if_any(fmt::format("the checkpoint {} does not fit the model", checkpoint.root.string()),
+                 {{best.missing, "missing"},
+                  {Names(best.unused.begin(), best.unused.end()), "that the model does not have"},
+                  {best.wrong_shape, "of the wrong shape"}});
+    sources_ = std::move(best.sources);
     return;
   }
   for (size_t i = 0; i < listed.size(); ++i) {
     const Json& weight = listed[i];
     const std::optional<DType> dtype = parse_dtype(weight.at("dtype").get<std::string>());
     if (!dtype || !is_floating(*dtype)) continue;
-    const std::string name = renamed(model.rename, weight.at("names").at(0).get<std::string>());
-    const auto shape = weight.at("shape").get<Shape>();
+    Source source = source_of(weight.at("names").at(0).get<std::string>(), weight, model, fusion_);
     const std::optional<WeightRole> role =
-        weight.at("buffer").get<bool>() ? buffer_role(name)
-                                        : parameter_role(name, shape, weight.at("convolution").get<bool>());
-    if (role) sources_[i] = {name, shape, *dtype, *role};
+        weight.at("buffer").get<bool>()
+            ? buffer_role(source.name)
+            : parameter_role(source.name, source.shape, weight.at("convolution").get<bool>());
+    if (!role) continue;
+    source.dtype = *dtype;
+    source.role = *role;
+    sources_[i] = std::move(source);
   }
 }
 
-void PythonWeights::match_checkpoint(const Checkpoint& checkpoint, const Renames& rename,
-                                     const Json& listed) {
-  Names missing;
-  Names wrong_shape;
-  std::set<std::string> unused;
-  for (const auto& entry : checkpoint.tensors) unused.insert(entry.first);
+PythonWeights::Source PythonWeights::source_of(const std::string& name, const Json& weight,
+                                               const ModelSpec& model, const Fusion& fusion) {
+  if (const std::optional<Fusion::Slice> slice = fusion.slice(name))
+    return {.name = renamed(model.rename, slice->fused), .shape = slice->whole, .shard = slice->shard};
+  return {.name = renamed(model.rename, name),
+          .shape = weight.at("shape").get<Shape>(),
+          .axis = weight.at("output_axis").get<int>()};
+}
+
+// The rules of `stored_as` apply to the checkpoint's names, and those of `model` and `fusion` to `listed`.
+PythonWeights::Match PythonWeights::match(const Checkpoint& checkpoint, const ModelSpec& stored_as,
+                                          const Json& listed, const ModelSpec& model, const Fusion& fusion) {
+  const std::map<std::string, Names> names = mapped_names(checkpoint, stored_as);
+  Match result;
+  for (const auto& entry : checkpoint.tensors) result.unused.insert(entry.first);
   for (size_t i = 0; i < listed.size(); ++i) {
     const Json& weight = listed[i];
-    const auto shape = weight.at("shape").get<Shape>();
     // A tied weight is saved under any of its names.
     for (const Json& alias : weight.at("names")) {
-      const std::string name = renamed(rename, alias.get<std::string>());
-      if (unused.erase(name) == 0) continue;
-      const StoredTensor& stored = checkpoint.tensors.at(name);
-      if (stored.shape() != shape) wrong_shape.push_back(shape_mismatch(name, stored.shape(), shape));
-      sources_.try_emplace(i, Source{name, shape, stored.dtype()});
+      Source source = source_of(alias.get<std::string>(), weight, model, fusion);
+      if (!names.contains(source.name)) continue;
+      source.stored = names.at(source.name);
+      std::vector<Shape> shapes;
+      for (const std::string& name : source.stored) {
+        result.unused.erase(name);
+        shapes.push_back(checkpoint.tensors.at(name).shape());
+      }
+      const Shape found = shapes.size() == 1 ? shapes.front() : fused_shape(source.name, shapes, source.axis);
+      if (found != source.shape)
+        result.wrong_shape.push_back(shape_mismatch(source.name, found, source.shape));
+      result.sources.try_emplace(i, std::move(source));
     }
-    if (!sources_.contains(i) && weight.at("saved").get<bool>())
-      missing.push_back(renamed(rename, weight.at("names").at(0).get<std::string>()));
+    if (!result.sources.contains(i) && weight.at("saved").get<bool>())
+      result.missing.push_back(
+          source_of(weight.at("names").at(0).get<std::string>(), weight, model, fusion).name);
   }
-  throw_if_any(fmt::format("the checkpoint {} does not fit the model", checkpoint.root.string()),
-               {{missing, "missing"},
-                {Names(unused.begin(), unused.end()), "that the model does not have"},
-                {wrong_shape, "of the wrong shape"}});
+  return result;
 }
 
 std::vector<size_t> PythonWeights::supplied() const {
@@ -84,9 +138,12 @@ std::vector<size_t> PythonWeights::supplied() const {
 }
 
 Array PythonWeights::read(size_t index) const {
-  const auto& [name, shape, dtype, role] = sources_.at(index);
-  return checkpoint_ ? checkpoint_->tensors.at(name).read()
-                     : random_weight_as(role, seed_, name, shape, dtype);
+  const auto& [name, shape, dtype, role, shard, stored, axis] = sources_.at(index);
+  if (!checkpoint_) return random_weight_as(role, seed_, name, shape, dtype, shard);
+  std::vector<Array> parts;
+  parts.reserve(stored.size());
+  for (const std::string& each : stored) parts.push_back(checkpoint_->tensors.at(each).read(shard));
+  return parts.size() == 1 ? parts.front() : fused_array(name, parts, axis);
 }
 
 WeightShapes PythonWeights::shapes() const {
@@ -109,7 +166,7 @@ void check_same_weights(const WeightShapes& reference, const WeightShapes& subje
   for (const auto& entry : subject) {
     if (!reference.contains(entry.first)) only_subject.push_back(entry.first);
   }
-  throw_if_any("its weights do not match the subject's (see reference.rename)",
+  throw_if_any("its weights do not match the subject's (see reference.rename and reference.fuse)",
                {{only_reference, "only in the reference"},
                 {only_subject, "only in the subject"},
                 {wrong_shape, "of another shape"}});
