@@ -25,6 +25,8 @@ INVALID_CASES = {
     "the axis 'pp' needs a Python model": FAMILY | {"matrix": {"layout": {"pp": 2, "tp": 2}}},
     "the axis 'rows' needs a Python model": FAMILY | {"axes": ["rows"], "matrix": {"layout": {"rows": 2}}},
     "needs a dim with 'lengths'": PYTHON | {"model": NET | {"placements": {"output": {"padded_axis": 1}}}},
+    "is fused twice": PYTHON | {"reference": {"model": NET, "fuse": {"qk": ["q", "k"], "kv": ["k", "v"]}}},
+    "must have as many '*'": PYTHON | {"reference": {"model": NET, "fuse": {"*.w": ["*.w1", "w3"]}}},
     "has more '*' than": PYTHON | {"reference": {"model": NET, "rename": {"a": "b.*"}}},
     "unknown family 'qwen'": PYTHON | {"reference": {"model": {"family": "qwen"}}},
     "'options' need a Python model": FAMILY | {"matrix": {"layout": {"tp": 2, "options": {"fast": True}}}},

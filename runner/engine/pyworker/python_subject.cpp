@@ -8,6 +8,7 @@
 #include "core/tap_key.h"
 #include "core/untrusted_json.h"
 #include "os/document.h"
+#include "pyworker/fused_subject.h"
 #include "pyworker/heartbeat.h"
 #include "pyworker/requests.h"
 #include "script/script_rank.h"
@@ -94,7 +95,7 @@ class PythonSubject final : public RemoteSubject {
       return session_.call({{"kind", "listen"}, {"one_host", one_host}}, &heartbeat_).at("port").get<int>();
     });
     request["group"]["mesh"] = mesh_json(test_case, cell.layout);
-    return {test_case.model, cell.seed, ask(request, {}).at("weights")};
+    return {test_case, cell.seed, ask(request, {}).at("weights")};
   }
 
   void prepare(const PythonWeights& weights, const Layout& layout) {
@@ -197,8 +198,9 @@ std::unique_ptr<RemoteSubject> PythonModels::load(const Case& test_case, const C
                                                   Precision precision, RunGroup& group,
                                                   const WorkerDevice& device) {
   auto subject = std::make_unique<PythonSubject>(servers_, test_case, cell, group, device);
-  subject->prepare(subject->build(test_case, cell, precision, device), cell.layout);
-  return subject;
+  const PythonWeights weights = subject->build(test_case, cell, precision, device);
+  subject->prepare(weights, cell.layout);
+  return with_fused_modules(std::move(subject), weights.fusion());
 }
 
 WeightShapes PythonModels::weight_shapes(const Case& test_case, const Cell& cell, RunGroup& group,

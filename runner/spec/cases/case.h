@@ -39,6 +39,8 @@ struct ModelSpec {
   // stored or generated. `rename_taps` maps its tap names to those of the model under test.
   Renames rename;
   Renames rename_taps;
+  // Joins its modules as the model under test has them, before any renaming.
+  FuseRules fuse;
 
   bool is_python() const { return python.has_value(); }
   bool is_script() const { return python && !python->command.empty(); }

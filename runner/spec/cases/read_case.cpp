@@ -75,7 +75,7 @@ Numerics read_numerics(Reader& reader, const Node* node) {
 ReferenceSpec read_reference(Reader& reader, const Node* node, const ModelSpec& tested_model,
                              const AxisNames& names, std::map<std::string, Patch>& patches) {
   const size_t before = reader.failures();
-  const Fields fields(reader, node, "'reference'", {"model", "rename", "patch", "layout", "device"});
+  const Fields fields(reader, node, "'reference'", {"model", "rename", "fuse", "patch", "layout", "device"});
   ReferenceSpec reference;
   if (const Node* layout = fields.get("layout")) {
     reference.layout = {read_layout(reader, *layout, names.layout_axes).value_or(Layout()),

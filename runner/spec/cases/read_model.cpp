@@ -146,6 +146,27 @@ Preset read_preset(Reader& reader, const ModelSpec& model, const SectionEntries&
   return preset;
 }
 
+FuseRules read_fuse_rules(Reader& reader, const Node* node) {
+  FuseRules rules;
+  Names seen;
+  for (const Node& entry : reader.entries(node)) {
+    if (items_of(&entry).size() < 2 || entry.key.empty()) {
+      reader.reject(entry, "a list of two or more of the reference's modules");
+      continue;
+    }
+    for (const std::string& part : rules.emplace_back(FuseRule{entry.key, reader.texts(&entry)}).parts) {
+      if (std::ranges::count(part, '*') != std::ranges::count(entry.key, '*'))
+        reader.fail(entry.at,
+                    fmt::format("{} must have as many '*' as {}", in_quotes(part), in_quotes(entry.key)));
+      if (std::ranges::count(seen, part) > 0)
+        reader.fail(entry.at, fmt::format("{} is fused twice; add its parent's name to tell them apart",
+                                          in_quotes(part)));
+      seen.push_back(part);
+    }
+  }
+  return rules;
+}
+
 }  // namespace
 
 Scope preset_names(const Fields& top) {
@@ -163,9 +184,12 @@ void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec&
                           const Scope& layout_axes, ReferenceSpec& reference) {
   const Node* node = fields.get("model");
   const Node* rename = fields.get("rename");
+  const Node* fuse = fields.get("fuse");
   if (node == nullptr) {
-    if (rename != nullptr && !fields.may_be_misspelled("model"))
-      reader.fail(rename->key_at, "'rename' needs 'model'");
+    for (const Node* each : {rename, fuse}) {
+      if (each != nullptr && !fields.may_be_misspelled("model"))
+        reader.fail(each->key_at, fmt::format("'{}' needs 'model'", each->key));
+    }
     return;
   }
   const Fields own = model_fields(reader, node, "the reference's model");
@@ -178,6 +202,9 @@ void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec&
   overlay(reader, own.get("config"), entries);
   reference.config = read_config(reader, entries, model);
   model.rename_taps = read_renames(reader, rename);
+  model.fuse = read_fuse_rules(reader, fuse);
+  if (!model.fuse.empty() && !(model.is_python() && tested_model.is_python()))
+    reader.fail(fuse->key_at, "'fuse' needs a Python model on both sides");
   // If the reference has its own checkpoint, that already uses the reference's weight names.
   if (own.get("weights") == nullptr || !model.checkpoint) model.rename = model.rename_taps;
 }

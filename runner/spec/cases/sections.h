@@ -21,7 +21,7 @@ Scope preset_names(const Fields& top);
 // Fills in `model` and `presets`. `result.matrix` must already be set.
 void read_model_and_presets(Reader& reader, const Fields& top, const Scope& layout_axes, Case& result);
 
-// Fills in `model` and `config` from the keys `model` and `rename` of `reference`.
+// Fills in `model` and `config` from the keys `model`, `rename` and `fuse` of `reference`.
 void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec& tested_model,
                           const Scope& layout_axes, ReferenceSpec& reference);
 

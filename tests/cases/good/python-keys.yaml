@@ -18,6 +18,7 @@ patches:
 reference:
   model: {python: "plain:Net", config: {eager: true}}
   rename: {layers.*: blocks.*}
+  fuse: {qkv: [to_q, to_k, to_v]}
 matrix:
   patch: [none, fused]
   layout: [{tp: 2}, {tp: 2, options: {overlap: true}}, {tp: 2, sp: 2, options: {plan: {up: colwise}}}]
