@@ -64,7 +64,7 @@ Json build_request(const Case& test_case, const Cell& cell, Precision precision,
     if (target.find(':') != std::string::npos) request["functions"][key] = target;
   }
   for (const auto& entry : patch.compile) request["compile"].push_back(entry.value);
-  for (const auto& [key, entry] : effective_config(test_case.model, preset))
+  for (const auto& [key, entry] : effective_config(test_case.model, Preset()))
     request["stored_config"][key] = entry.value;
   for (const auto& [key, entry] : preset.config) request["config"][key] = entry.value;
   return request;
