@@ -6,6 +6,15 @@ from python_cases import MODELS, first_tap, run_together, share_compared
 LIBRARIES = MODELS / "libraries.py"
 TOKENS = {"input_ids": {"shape": ["batch", "text"], "integers": [0, 96]}}
 PADDED = TOKENS | {"attention_mask": {"shape": ["batch", "text"], "mask": "text", "dtype": "int64"}}
+SMALL = {
+    "vocab_size": 96,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "use_cache": False,
+}
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
 PATCHES = ("decode", "decode_with_short_cache", "pack", "pack_without_boundaries")
 
@@ -13,8 +22,8 @@ PATCHES = ("decode", "decode_with_short_cache", "pack", "pack_without_boundaries
 def library_case(name, parallelize=None, inputs=TOKENS, settings=None, **matrix):
     return {
         "model": {
-            "python": f"{LIBRARIES}:build",
-            "config": {"name": name, **(settings or {})},
+            "python": "transformers:AutoModelForCausalLM",
+            "config": {"model_type": name, **SMALL, **(settings or {})},
             "call": f"{LIBRARIES}:call",
             "parallelize": parallelize,
         },
@@ -61,7 +70,10 @@ FAULTY = {
         "model.layers.1.input_layernorm",
     ),
 }
+MISNAMED = {"ids": TOKENS["input_ids"]}
 REFUSED = {
+    "LlamaForCausalLM.forward takes (input_ids=None, ": faulty(CORRECT["decode"], patch="none")
+    | {"model": CORRECT["decode"]["model"] | {"call": None}, "inputs": MISNAMED},
     "takes the options": faulty(CORRECT["tp"], layout={"tp": 2, "options": {"plan": {}}}),
     "3 ranks cannot split axis 1 of 'model.layers.0.mlp.experts.gate_up_proj'": faulty(
         CORRECT["dtensor-experts"],

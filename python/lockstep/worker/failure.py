@@ -14,6 +14,7 @@ from .channel import Json
 Cause = Literal["other", "rejected_inputs", "host_memory", "gpu_memory", "disk_full"]
 
 _MAX_MESSAGE_LENGTH = 600
+_HINT = "_lockstep_hint"
 _PACKAGE_FOLDER = Path(__file__).parents[1]
 
 # The types with which a forward rejects its inputs. torch raises a plain RuntimeError for a shape mismatch.
@@ -46,6 +47,11 @@ class UsageError(Exception):
 def call_forward(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls the model's forward. This frame marks the place in a traceback where the forward begins."""
     return forward(*args, **kwargs)
+
+
+def add_hint(error: BaseException, hint: str) -> None:
+    """Adds advice to the error's reason, and leaves its type and cause."""
+    vars(error)[_HINT] = hint
 
 
 def report(error: BaseException) -> Json:
@@ -94,6 +100,8 @@ def _reason(error: BaseException) -> str:
     if _NOT_DETERMINISTIC in message:
         # torch's own advice names a switch that the user did not set.
         message = f"{message.partition(', but')[0]}; try `numerics: {{deterministic: false}}`"
+    if hint := vars(error).get(_HINT):
+        message += f"; {hint}"
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_user_code(frame.filename)]
     places = [f"{Path(each.filename).name}:{each.lineno} in {each.name}: {each.line}" for each in frames[-2:]]
     return " | ".join([message, *reversed(places)])

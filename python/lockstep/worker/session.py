@@ -20,7 +20,8 @@ from .channel import Channel, ChannelClosed, Json
 from .choices import Choices
 from .compiled import CompiledRegions
 from .digests import digest_tensors, weights_of
-from .failure import UsageError, call_forward, report
+from .failure import UsageError, add_hint, call_forward, report
+from .forward_signature import signature_hint
 from .group import Group
 from .inputs import InputFunction, named_tensors, unpack_inputs
 from .math_attention import chunk_math_attention
@@ -36,6 +37,7 @@ from .taps import Taps
 from .targets import resolve
 from .tensors import TensorSender, dtype_named, received_tensor
 from .traffic import Traffic
+from .transformers_config import build_from_settings, takes_config_object
 from .weights import Precision, Weight, assign_weights, fetch_weights, list_weights, mark_names
 
 
@@ -115,9 +117,8 @@ class Session:
         _seed(request["seed"])
         if setup := self._functions.get("setup"):
             setup(self._mesh)
-        build = self._functions["model"]
         with self._float64:
-            self._model = build(**{**_accepted_by(build, request["stored_config"]), **request["config"]})
+            self._model = _build(self._functions["model"], request["stored_config"], request["config"])
         if not isinstance(self._model, torch.nn.Module):
             target = request["functions"]["model"]
             raise UsageError(f"{target} gave a {type(self._model).__name__}, not a torch.nn.Module")
@@ -269,9 +270,16 @@ class Session:
             if call := step or self._functions.get("call"):
                 result = call_forward(call, model, inputs)
             else:
-                result = call_forward(model, **{**diffusers_adapter.default_inputs(self._model), **inputs})
+                result = self._call_with_keywords(model, inputs)
         self._compiled.check_used()
         return result
+
+    def _call_with_keywords(self, model: Callable[..., Any], inputs: Json) -> object:
+        try:
+            return call_forward(model, **{**diffusers_adapter.default_inputs(self._model), **inputs})
+        except Exception as error:
+            add_hint(error, signature_hint(self._tapped_model(), inputs))
+            raise
 
     def _about(self) -> Json:
         return describe_process(self._package, self._parallelized.stand_ins)
@@ -282,6 +290,12 @@ def _seed(seed: int) -> None:
     torch.manual_seed(seed)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(seed % 2**32)
+
+
+def _build(build: Callable[..., Any], stored: Json, given: Json) -> Any:
+    if takes_config_object(build, given):
+        return build_from_settings(build, stored, given)
+    return build(**{**_accepted_by(build, stored), **given})
 
 
 def _accepted_by(build: Callable[..., Any], stored: Json) -> Json:

@@ -6,26 +6,6 @@ from torch.distributed import pipelining
 from torch.distributed.tensor.experimental._context_parallel import _attention as context
 from torch.distributed.tensor.experimental._context_parallel import _HeadTailLoadBalancer
 
-# transformers imports a class on first use. Naming it here does that once, and not in every execution.
-CLASSES = {
-    "llama": transformers.LlamaForCausalLM,
-    "mixtral": transformers.MixtralForCausalLM,
-    "qwen3_moe": transformers.Qwen3MoeForCausalLM,
-}
-SMALL = {
-    "vocab_size": 96,
-    "hidden_size": 32,
-    "intermediate_size": 48,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "use_cache": False,
-}
-
-
-def build(name, **settings):
-    return CLASSES[name](CLASSES[name].config_class(**SMALL | settings))
-
 
 def call(model, inputs):
     """A patch or a layout sets `serve`, to compute the same logits in another way."""
