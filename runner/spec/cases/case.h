@@ -28,7 +28,7 @@ using Config = std::map<std::string, Located<Json>>;
 
 struct ModelSpec {
   Located<std::string> family;
-  // The absolute path of a safetensors file or a checkpoint folder. Unset for random weights.
+  // The absolute path of a checkpoint file or folder. Unset for random weights.
   std::optional<Located<std::filesystem::path>> checkpoint;
   // The location of the `model` key.
   Location where;
@@ -41,6 +41,8 @@ struct ModelSpec {
   Renames rename_taps;
   // Joins its modules as the model under test has them, before any renaming.
   FuseRules fuse;
+  // Where the checkpoint has the model's weights. Empty if the case does not say.
+  Located<std::string> weights_prefix;
 
   bool is_python() const { return python.has_value(); }
   bool is_script() const { return python && !python->command.empty(); }

@@ -61,7 +61,13 @@ SectionEntries with_preset(Reader& reader, SectionEntries sections, const Node& 
 }
 
 Fields model_fields(Reader& reader, const Node* node, const std::string& section) {
-  return {reader, node, section, joined({"family", "config", "weights"}, python_keys())};
+  return {reader, node, section, joined({"family", "config", "weights", "weights_prefix"}, python_keys())};
+}
+
+void read_weights_prefix(Reader& reader, const Fields& fields, ModelSpec& model) {
+  const Node* node = fields.get("weights_prefix");
+  // It is ignored without a checkpoint, so that `--set model.weights=random` works.
+  if (const auto text = reader.text(node)) model.weights_prefix = {*text, node->at.location()};
 }
 
 // Reads the keys that say what the model is: a family, a Python class or a script.
@@ -104,11 +110,13 @@ void overlay_model(Reader& reader, const Node* node, const Fields& fields, const
   const Node* weights = fields.get("weights");
   if (weights != nullptr) {
     model.checkpoint.reset();
+    model.weights_prefix = {};
     model.own_weights = weights->text == "own";
   }
   if (weights != nullptr && weights->text != "random" && !model.own_weights) {
     if (const auto path = reader.path(weights)) model.checkpoint = {*path, weights->at.location()};
   }
+  read_weights_prefix(reader, fields, model);
   if (model.own_weights && is_built_in)
     reader.fail(weights == nullptr ? model.where : weights->at.location(),
                 "'weights: own' needs a Python model");
