@@ -65,7 +65,8 @@ size_t read_all_of(const StoredTensor& tensor) {
 bool read_safetensors(std::string_view bytes) try {
   const StoredTensors tensors = open_safetensors(MemoryFile(bytes).path());
   size_t size = 8 + little_endian(bytes.substr(0, 8));
-  for (const auto& entry : tensors) size += read_all_of(entry.second);
+  for (const auto& entry : tensors)
+    size += read_all_of(entry.second) / (entry.second.is_float8() ? sizeof(float) : 1);
   require(size == bytes.size(), "the header and the tensors make up the file");
   return true;
 } catch (const InputError&) {
@@ -193,6 +194,7 @@ Target safetensors_target() {
   return {"safetensors",
           read_safetensors,
           {one("[]", "[0,4]"),
+           with_length(R"({"a":{"dtype":"F8_E5M2","shape":[2,2],"data_offsets":[0,4]}})") + "1234",
            with_length(R"({"__metadata__":{"format":"p\"t"},"w\u00e9":{"dtype":"BF16","shape":[2,3],)"
                        R"("data_offsets":[2,14]},"m":{"dtype":"BOOL","shape":[2],"data_offsets":[0,2]},)"
                        R"("none":{"dtype":"I64","shape":[0,5],"data_offsets":[14,14]}}  )") +
@@ -213,7 +215,7 @@ Target npy_target() {
   return {"npy",
           read_npy,
           {npy(1, "<f4", "(2, 3)", 24), npy(2, "|b1", "(5,)", 5), npy(3, "<c16", "()", 16),
-           npy(1, "<i2", "(0, 7)", 0)},
+           npy(1, "<i2", "(0, 7)", 0), npy(1, ">c8", "(2, 3)", 48, "True")},
           {npy(1, "<f4", "(-1, -1)", 4), npy(1, "<f4", "(4294967296, 4294967296)", 0)}};
 }
 

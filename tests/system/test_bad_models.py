@@ -160,8 +160,6 @@ def with_latents(file: Path, **more):
 @pytest.mark.parametrize(
     ("array", "cause"),
     [
-        (np.zeros((2, 16, 16), "f4", order="F"), "is in Fortran order"),
-        (np.zeros((2, 16, 16), ">f4"), "is big-endian"),
         (np.zeros((2, 16, 16), object), "holds pickled Python objects"),
         (np.zeros((2, 16, 8), "f4"), "holds a tensor of shape [2, 16, 8]"),
     ],

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "inputs/case_files.h"
+#include "inputs/checkpoint_files.h"
 #include "inputs/weights.h"
 #include "tensor_files.h"
 
@@ -112,8 +113,10 @@ TEST_F(CheckpointFolder, FindsTheTransformerOfAPipelineOfSymlinks) {
 
 TEST_F(CheckpointFolder, ReportsMissingFiles) {
   EXPECT_EQ(open_error(), "case.yaml:4: error: there is no checkpoint at m");
-  folder_.write("m/model.bin", "pickle");
-  EXPECT_EQ(open_error(), "case.yaml:4: error: m holds no .safetensors file; pickled weights are not read");
+  folder_.write("m/README.md", "text");
+  EXPECT_EQ(open_error(), "case.yaml:4: error: m holds no safetensors or PyTorch file");
+  folder_.write("m/model.bin", "text");
+  EXPECT_EQ(open_error(), "m/model.bin: error: neither a safetensors nor a PyTorch file");
   shard("m/x-00002-of-00003.safetensors", "b");
   EXPECT_EQ(
       open_error(),
@@ -123,6 +126,24 @@ TEST_F(CheckpointFolder, ReportsMissingFiles) {
   shard("m/first.safetensors", "c");
   EXPECT_EQ(open_error(),
             "m/first.safetensors: error: has no tensor 'a', although the index maps it to this file");
+}
+
+TEST_F(CheckpointFolder, ChoosesAmongPyTorchFilesByName) {
+  const auto shards_after = [&](const std::vector<std::string>& added) {
+    for (const std::string& name : added) folder_.write("m/" + name, "x");
+    std::vector<std::string> names;
+    for (const fs::path& file : find_checkpoint(*model().checkpoint).shards) names.push_back(file.filename());
+    return names;
+  };
+  EXPECT_THAT(shards_after({"last.ckpt"}), ElementsAre("last.ckpt"));
+  EXPECT_EQ(input_error_of(folder_, [&] { shards_after({"optimizer.pt", "training_args.bin"}); }),
+            "case.yaml:4: error: m holds several PyTorch files (last.ckpt, optimizer.pt, training_args.bin); "
+            "name one of them");
+  index("m/model.safetensors.index.json", {{"a", "never-downloaded.safetensors"}});
+  EXPECT_THAT(shards_after({"pytorch_model.fp16.bin"}), ElementsAre("pytorch_model.fp16.bin"));
+  EXPECT_THAT(shards_after({"pytorch_model.bin", "pytorch_model_fsdp.bin"}),
+              ElementsAre("pytorch_model.bin"));
+  EXPECT_THAT(shards_after({"model.fp16.safetensors"}), ElementsAre("model.fp16.safetensors"));
 }
 
 TEST_F(CheckpointFolder, ReportsADuplicateTensor) {

@@ -206,8 +206,7 @@ TEST_F(Inputs, ReportsAnInvalidFileAtItsLine) {
   folder_.write("x.pt", "PK");
   const std::string at = "case.yaml:3: error: ";
   EXPECT_EQ(error_of("{file: y.npy}"), at + "y.npy: no such file");
-  EXPECT_EQ(error_of("{file: x.pt}"),
-            at + "x.pt: inputs are read from .safetensors, .npy and HDF5 files only");
+  EXPECT_EQ(error_of("{file: x.pt}"), at + "x.pt: not a safetensors, PyTorch, .npy, .npz or HDF5 file");
   EXPECT_EQ(error_of("{file: x.npy, key: a}"),
             at + "x.npy: a .npy file holds one array, so it takes no `key`");
   EXPECT_EQ(error_of("{file: x.npy, dtype: float32}"),

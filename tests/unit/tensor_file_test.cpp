@@ -118,8 +118,8 @@ TEST_F(TensorFile, SafetensorsReportsAnInvalidHeader) {
     EXPECT_EQ(header_error("{" + entry("a", "[2]", offsets) + "}", 8),
               "x: error: tensor 'a' has no valid `data_offsets`");
   }
-  EXPECT_EQ(header_error("{" + entry("a", "[8]", "[0,8]", "F8_E4M3") + "}", 8),
-            "x: error: tensor 'a' has dtype F8_E4M3, which is not supported");
+  EXPECT_EQ(header_error("{" + entry("a", "[8]", "[0,4]", "F4") + "}", 4),
+            "x: error: tensor 'a' has dtype F4, which is not supported");
   EXPECT_EQ(header_error(R"({"a":3})", 0), "x: error: tensor 'a' has no valid `dtype`");
   EXPECT_EQ(header_error(R"({"a":tru})", 0),
             "x: error: the header is not valid JSON: invalid literal (at byte 16)");
@@ -153,11 +153,18 @@ TEST_F(TensorFile, NpyAcceptsAnyRankAndVersion) {
   EXPECT_TRUE(same_bits(open_npy(folder_.write("x", npy_)).read(), counting({2, 3})));
 }
 
+TEST_F(TensorFile, ReadsAShardOfAnEncodedTensor) {
+  const Shard columns{1, 3, {{0, 1}, {2, 3}}};
+  const std::string big_endian("\0\1\0\4\0\2\0\5\0\3\1\0", 12);
+  EXPECT_THAT(numbers_in(open_npy(write_new(npy("'>i2'", "(2, 3)", big_endian, "True"))).read(columns)),
+              ElementsAre(1, 3, 4, 256));
+  const std::string float8 =
+      raw_safetensors("{" + entry("a", "[2,3]", "[0,6]", "F8_E4M3") + "}", "\x38\x7F\xC0\x7E\x7F\x01");
+  EXPECT_THAT(numbers_in(open_safetensors(write_new(float8)).at("a").read(columns)),
+              ElementsAre(1, -2, 448, 0x1p-9));
+}
+
 TEST_F(TensorFile, NpyReportsUnsupportedArrays) {
-  EXPECT_EQ(npy_error(npy("'<f4'", "(0, 2)", "", "True")),
-            "x: error: is in Fortran order; save `numpy.ascontiguousarray(array)` instead");
-  EXPECT_EQ(npy_error(npy("'>f4'", "(0,)", "")),
-            "x: error: is big-endian; save `array.astype('<f4')` instead");
   EXPECT_EQ(npy_error(npy("'|O'", "(0,)", "")), "x: error: holds pickled Python objects, not numbers");
   EXPECT_EQ(npy_error(npy("[('a', '<f4')]", "(0,)", "")), "x: error: holds a structured array, not numbers");
   EXPECT_EQ(npy_error(npy("'<U5'", "(0,)", "")), "x: error: has dtype '<U5', which is not supported");

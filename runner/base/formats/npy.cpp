@@ -74,9 +74,6 @@ DType dtype_of(const NpyText& file, std::string_view header) {
   const auto* known =
       std::ranges::find(kNpyTypes, descr.substr(1), &std::pair<std::string_view, DType>::first);
   if (known == kNpyTypes.end()) file.fail(fmt::format("has dtype '{}', which is not supported", descr));
-  if (descr[0] == '>') {
-    file.fail(fmt::format("is big-endian; save `array.astype('<{}')` instead", known->first));
-  }
   return known->second;
 }
 
@@ -95,6 +92,13 @@ Shape shape_of(const NpyText& file, std::string_view header) {
 
 }  // namespace
 
+Encoding NpyHeader::encoding() const {
+  // In Fortran order, the first axis is the fastest.
+  Shape strides(is_fortran ? shape.size() : 0, 1);
+  for (size_t axis = 1; axis < strides.size(); ++axis) strides[axis] = strides[axis - 1] * shape[axis - 1];
+  return {strides, is_big_endian};
+}
+
 NpyHeader read_npy_header(std::string_view contents, const Location& where) {
   const NpyText file{contents, where};
   const std::string_view header = npy_header_of(file);
@@ -106,15 +110,15 @@ NpyHeader read_npy_header(std::string_view contents, const Location& where) {
   const auto bytes = checked_byte_size(dtype, shape);
   if (!bytes) file.fail("has the impossible shape " + to_string(shape));
   const uint64_t data_start = header.data() + header.size() - contents.data();
-  return {dtype, shape, fortran.starts_with("True"), data_start, *bytes};
+  return {dtype,      shape,  fortran.starts_with("True"),
+          data_start, *bytes, value_of(header, "descr").starts_with('>')};
 }
 
 StoredTensor open_npy(const std::filesystem::path& path) {
   const MappedFile file(path);
   const NpyHeader header = read_npy_header(file.contents(), {path.string()});
-  if (header.is_fortran) file.fail("is in Fortran order; save `numpy.ascontiguousarray(array)` instead");
   file.require_size(header.data_start + header.bytes);
-  return {path, Array(header.dtype, header.shape, file.from(header.data_start))};
+  return {path, header.dtype, header.shape, file.from(header.data_start), header.encoding()};
 }
 
 }  // namespace lockstep

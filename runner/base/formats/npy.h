@@ -1,6 +1,6 @@
 #pragma once
 
-// Reads NumPy's .npy format. Both functions throw InputError.
+// Reads NumPy's .npy format. The readers throw InputError.
 
 #include <filesystem>
 
@@ -16,6 +16,9 @@ struct NpyHeader {
   uint64_t data_start = 0;
   // The size of the data according to the header. The caller checks it against the actual size.
   uint64_t bytes = 0;
+  bool is_big_endian = false;
+
+  Encoding encoding() const;
 };
 
 NpyHeader read_npy_header(std::string_view contents, const Location& where);

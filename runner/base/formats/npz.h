@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/stored_tensor.h"
 #include "formats/zip.h"
 
 namespace lockstep {
@@ -16,8 +17,9 @@ class NpzFile {
 
   // The array names, in the order in which they were saved.
   const std::vector<std::string>& names() const { return names_; }
-  // Returns the array in row-major order. Thread-safe.
-  Array read(const std::string& name) const;
+  // Both read the whole array into memory, and are thread-safe.
+  StoredTensor open(const std::string& name) const;
+  Array read(const std::string& name) const { return open(name).view(); }
 
  private:
   ZipArchive archive_;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/untrusted_json.h"
+#include "formats/float8.h"
 #include "os/mapped_file.h"
 
 namespace lockstep {
@@ -35,6 +36,7 @@ struct Entry {
   Shape shape;
   // Relative to the end of the header.
   Range bytes;
+  const Float8* float8;
 };
 
 std::string_view header_of(const MappedFile& file) {
@@ -74,7 +76,10 @@ Entry read_entry(const MappedFile& file, const JsonMember& member) {
   if (!entry.contains("dtype") || !entry["dtype"].is_string()) fail("has no valid `dtype`");
   const auto code = entry["dtype"].get<std::string>();
   const auto* known = std::ranges::find(kDTypes, code, &std::pair<std::string_view, DType>::first);
-  if (known == kDTypes.end()) fail(fmt::format("has dtype {}, which is not supported", code));
+  const Float8* float8 = find_float8(code);
+  if (known == kDTypes.end() && float8 == nullptr)
+    fail(fmt::format("has dtype {}, which is not supported", code));
+  const DType stored = float8 == nullptr ? known->second : DType::uint8;
 
   const auto shape = counts_at(entry, "shape");
   if (!shape) fail("has no valid `shape`");
@@ -83,13 +88,14 @@ Entry read_entry(const MappedFile& file, const JsonMember& member) {
     fail("has no valid `data_offsets`");
   }
   const Range bytes{offsets->front(), offsets->back()};
-  const auto needed = checked_byte_size(known->second, *shape);
+  const auto needed = checked_byte_size(stored, *shape);
   if (!needed) fail("has the impossible shape " + to_string(*shape));
   if (std::cmp_not_equal(*needed, bytes.size())) {
-    fail(fmt::format("is {} {}, which takes {} bytes, but the header gives it {}", name_of(known->second),
-                     to_string(*shape), *needed, bytes.size()));
+    fail(fmt::format("is {} {}, which takes {} bytes, but the header gives it {}",
+                     float8 == nullptr ? name_of(stored) : float8->torch_name, to_string(*shape), *needed,
+                     bytes.size()));
   }
-  return {member.key, known->second, *shape, bytes};
+  return {member.key, float8 == nullptr ? stored : DType::float32, *shape, bytes, float8};
 }
 
 std::vector<Entry> read_entries(const MappedFile& file, std::string_view header) {
@@ -139,8 +145,8 @@ StoredTensors open_safetensors(const std::filesystem::path& path) {
 
   StoredTensors tensors;
   for (const Entry& entry : entries) {
-    tensors.try_emplace(entry.name, path,
-                        Array(entry.dtype, entry.shape, file.from(data_start + entry.bytes.begin)));
+    tensors.try_emplace(entry.name, path, entry.dtype, entry.shape, file.from(data_start + entry.bytes.begin),
+                        Encoding{.float8 = entry.float8});
   }
   return tensors;
 }

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "core/error.h"
-#include "formats/npz.h"
-#include "formats/safetensors.h"
+#include "formats/file_format.h"
+#include "formats/tensor_file.h"
 #include "store/activation_file.h"
 
 namespace lockstep {
@@ -47,18 +47,12 @@ TensorSet activation_set(const fs::path& file) {
   return set;
 }
 
-TensorSet npz_set(const fs::path& file) {
-  const auto archive = std::make_shared<const NpzFile>(file);
+TensorSet dump_set(const MappedFile& file) {
   TensorSet set;
-  for (const std::string& name : archive->names())
-    set.items.push_back({{.name = name}, [archive, name] { return archive->read(name); }});
-  return set;
-}
-
-TensorSet safetensors_set(const fs::path& file) {
-  TensorSet set;
-  for (const auto& [name, tensor] : open_safetensors(file))
-    set.items.push_back({{.name = name}, [stored = tensor] { return stored.view(); }});
+  for (const NamedTensor& tensor : list_tensors(file, {}))
+    set.items.push_back({{.name = tensor.name}, [open = tensor.open] { return open().view(); }});
+  // An archive lists its arrays in the order in which they were saved.
+  if (format_of(file) == FileFormat::npz) return set;
   std::ranges::stable_sort(set.items, {},
                            [](const TensorSet::Item& item) { return with_padded_numbers(item.key.name); });
   return set;
@@ -76,9 +70,7 @@ Array part_of_batch(const Array& whole, const Shape& sample_shape, int64_t posit
 }  // namespace
 
 TensorSet open_tensor_set(const fs::path& file) {
-  const std::string start(MappedFile(file).contents().substr(0, 4));
-  if (start == "PK\x03\x04" || start == "PK\x05\x06") return npz_set(file);
-  if (start != "\x89HDF" && file.extension() != ".h5") return safetensors_set(file);
+  if (const MappedFile mapped(file); format_of(mapped) != FileFormat::hdf5) return dump_set(mapped);
   try {
     return activation_set(file);
   } catch (const std::runtime_error& error) {

@@ -1,6 +1,7 @@
 #pragma once
 
-// Gives `lockstep diff` one interface to activation files and to dumps (safetensors or .npz files).
+// Gives `lockstep diff` one interface to activation files and to dumps (safetensors, PyTorch and NumPy
+// files).
 
 #include <filesystem>
 #include <functional>

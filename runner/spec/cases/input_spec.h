@@ -3,6 +3,7 @@
 // A case's `dims` and `inputs`: the shape of each input and how its values are generated.
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -69,6 +70,9 @@ struct File {
   std::string key;
   // Whether floating values take the combination's dtype, as generated ones do, if the input has no `dtype`.
   bool follows_combination = false;
+  // The Python that reads a PyTorch file: the case's `interpreter` and `env`.
+  std::string interpreter;
+  std::map<std::string, std::string> env;
 };
 }  // namespace generator
 

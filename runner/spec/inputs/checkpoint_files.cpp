@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <cctype>
+#include <iterator>
 #include <set>
 
 #include "core/suggestions.h"
 #include "core/untrusted_json.h"
+#include "formats/file_format.h"
 #include "os/mapped_file.h"
 
 namespace lockstep {
@@ -71,10 +73,10 @@ std::optional<ShardNumbering> numbering_of(const std::string& name) {
 // Returns "fp16" for model.fp16.safetensors, its shards and its index. Releases differ in where they put it.
 std::string variant_of(std::string name) {
   if (const auto numbering = numbering_of(name)) name.erase(numbering->at, ShardNumbering::kPattern.size());
-  for (const std::string_view part : {".safetensors", ".safetensors", ".index", ".json"}) {
+  for (const std::string_view part : {".safetensors", ".safetensors", ".bin", ".index", ".json"}) {
     if (const size_t at = name.rfind(part); at != std::string::npos) name.erase(at, part.size());
   }
-  for (const std::string_view stem : {"diffusion_pytorch_model.", "model."}) {
+  for (const std::string_view stem : {"diffusion_pytorch_model.", "pytorch_model.", "model."}) {
     if (name.starts_with(stem) && std::isalpha(static_cast<unsigned char>(name[stem.size()])) != 0) {
       return name.substr(stem.size());
     }
@@ -87,29 +89,62 @@ struct WeightVariant {
   std::set<std::string> indices;
 };
 
-// Like `from_pretrained`, prefers the weights without a variant. Otherwise there must be exactly one variant.
-WeightVariant choose_variant(const fs::path& folder, const Location& where) {
-  std::map<std::string, WeightVariant> variants;
-  bool has_pickles = false;
-  std::error_code error;
-  for (const auto& entry : fs::directory_iterator(folder, error)) {
-    const std::string name = entry.path().filename().string();
-    if (name.starts_with('.')) continue;
-    has_pickles = has_pickles || name.ends_with(".bin") || name.ends_with(".pt") || name.ends_with(".ckpt");
-    if (name.ends_with(".safetensors")) {
+using WeightVariants = std::map<std::string, WeightVariant>;
+
+// Groups the files with this extension, and their indices.
+WeightVariants variants_in(const std::vector<std::string>& names, const std::string& extension) {
+  WeightVariants variants;
+  for (const std::string& name : names) {
+    if (name.ends_with(extension)) {
       variants[variant_of(name)].shards.insert(name);
-    } else if (name.ends_with(".json") && name.find(".safetensors.") != std::string::npos &&
+    } else if (name.ends_with(".json") && name.find(extension + ".") != std::string::npos &&
                name.find(".index.") != std::string::npos) {
       variants[variant_of(name)].indices.insert(name);
     }
   }
-  if (error) throw InputError(where, fmt::format("{} cannot be read: {}", folder.string(), error.message()));
-  if (variants.empty()) {
-    throw InputError(where, fmt::format("{} holds no .safetensors file{}", folder.string(),
-                                        has_pickles ? "; pickled weights are not read" : ""));
+  return variants;
+}
+
+bool has_no_shard(const WeightVariants::value_type& variant) { return variant.second.shards.empty(); }
+
+// A trainer's folder has other .bin files too, such as training_args.bin.
+bool is_named_as_weights(std::string_view name) {
+  if (name.starts_with("diffusion_")) name.remove_prefix(name.find('_') + 1);
+  return name.starts_with("pytorch_model.") || name.starts_with("pytorch_model-");
+}
+
+// Prefers safetensors, then the .bin files of Hugging Face's libraries, then any one PyTorch file.
+WeightVariants find_variants(const fs::path& folder, const Location& where) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (const auto& entry : fs::directory_iterator(folder, error)) {
+    if (std::string name = entry.path().filename(); !name.starts_with('.')) names.push_back(std::move(name));
   }
+  if (error) throw InputError(where, fmt::format("{} cannot be read: {}", folder.string(), error.message()));
+  std::ranges::sort(names);
+
+  WeightVariants safetensors = variants_in(names, ".safetensors");
+  if (!std::ranges::all_of(safetensors, has_no_shard)) return safetensors;
+  std::vector<std::string> bin_names;
+  std::ranges::copy_if(names, std::back_inserter(bin_names), is_named_as_weights);
+  WeightVariants bins = variants_in(bin_names, ".bin");
+  if (!std::ranges::all_of(bins, has_no_shard)) return bins;
+  // An index alone still says which shards are missing.
+  if (!safetensors.empty()) return safetensors;
+  if (!bins.empty()) return bins;
+
+  std::erase_if(names, [](const std::string& name) { return !has_torch_extension(name); });
+  if (names.size() == 1) return {{"", WeightVariant{.shards = {names.front()}}}};
+  throw InputError(where, names.empty()
+                              ? fmt::format("{} holds no safetensors or PyTorch file", folder.string())
+                              : fmt::format("{} holds several PyTorch files ({}); name one of them",
+                                            folder.string(), first_few(names)));
+}
+
+// Like `from_pretrained`, prefers the weights without a variant. Otherwise there must be exactly one variant.
+WeightVariant choose_variant(const fs::path& folder, const Location& where) {
+  WeightVariants variants = find_variants(folder, where);
   // A download of one variant often includes the index files of all variants.
-  const auto has_no_shard = [](const auto& entry) { return entry.second.shards.empty(); };
   if (!std::ranges::all_of(variants, has_no_shard)) std::erase_if(variants, has_no_shard);
   if (variants.size() == 1 || variants.contains("")) return variants.begin()->second;
 

@@ -17,7 +17,7 @@ struct CheckpointFiles {
   std::filesystem::path root;
   std::optional<std::filesystem::path> config;
   std::optional<std::filesystem::path> index;
-  // The safetensors files, sorted.
+  // The safetensors or PyTorch files, sorted.
   std::vector<std::filesystem::path> shards;
   // The shard of each tensor, according to the index.
   std::map<std::string, std::filesystem::path> indexed;

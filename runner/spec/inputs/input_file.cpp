@@ -2,22 +2,25 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "core/suggestions.h"
+#include "formats/file_format.h"
 #include "formats/hdf5_dataset.h"
-#include "formats/npy.h"
-#include "formats/safetensors.h"
-#include "os/mapped_file.h"
+#include "formats/tensor_file.h"
 
 namespace lockstep {
 namespace {
 
-StoredTensor from_safetensors(const MappedFile& file, const std::string& key) {
-  const StoredTensors tensors = open_safetensors(file.path());
-  if (key.empty() && tensors.size() == 1) return tensors.begin()->second;
-  if (const auto found = tensors.find(key); found != tensors.end()) return found->second;
+StoredTensor choose_tensor(const MappedFile& file, const std::vector<NamedTensor>& tensors,
+                           const std::string& key) {
+  if (key.empty() && tensors.size() == 1) return tensors.front().open();
+  if (const auto found = std::ranges::find(tensors, key, &NamedTensor::name); found != tensors.end())
+    return found->open();
   if (tensors.empty()) file.fail("holds no tensor");
   std::vector<std::string> names;
-  for (const auto& entry : tensors) names.push_back(entry.first);
+  names.reserve(tensors.size());
+  for (const NamedTensor& tensor : tensors) names.push_back(tensor.name);
   if (key.empty())
     file.fail(fmt::format("holds several tensors ({}); choose one with `key`", first_few(names)));
   file.fail(fmt::format("has no tensor '{}'{}", key, short_suggestion(key, names, "it holds")));
@@ -25,17 +28,14 @@ StoredTensor from_safetensors(const MappedFile& file, const std::string& key) {
 
 StoredTensor open_by_format(const generator::File& source) {
   const MappedFile file(source.path);
-  const std::filesystem::path extension = source.path.extension();
-  if (extension == ".safetensors") return from_safetensors(file, source.key);
-  if (extension == ".npy") {
-    if (!source.key.empty()) file.fail("a .npy file holds one array, so it takes no `key`");
-    return open_npy(source.path);
-  }
-  if (extension == ".h5" || extension == ".hdf5" || file.contents().starts_with("\x89HDF")) {
+  const FileFormat format = format_of(file);
+  if (format == FileFormat::hdf5) {
     if (source.key.empty()) file.fail("an HDF5 file needs a `key`, the path of a dataset");
     return {source.path, read_hdf5_dataset(source.path, source.key)};
   }
-  file.fail("inputs are read from .safetensors, .npy and HDF5 files only");
+  if (format == FileFormat::npy && !source.key.empty())
+    file.fail("a .npy file holds one array, so it takes no `key`");
+  return choose_tensor(file, list_tensors(file, {source.interpreter, source.env}), source.key);
 }
 
 }  // namespace

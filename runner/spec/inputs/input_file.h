@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-// Opens the tensor of a `file` input, in a safetensors, .npy or HDF5 file. Throws InputError at `where`.
+// Opens the tensor of a `file` input, in any format. Throws InputError at `where`.
 StoredTensor open_input_file(const generator::File& file, const Location& where);
 
 }  // namespace lockstep

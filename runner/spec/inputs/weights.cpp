@@ -2,17 +2,24 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 #include "inputs/checkpoint.h"
 #include "inputs/checkpoint_files.h"
 #include "inputs/random.h"
+#include "inputs/weight_prefix.h"
 
 namespace lockstep {
 namespace {
 
 class ModelWeights : public WeightSource {
  public:
-  ModelWeights(const ModelSpec& model, int64_t seed) : renames_(model.rename), seed_(seed) {
-    if (model.checkpoint) checkpoint_ = open_checkpoint(*model.checkpoint);
+  ModelWeights(const ModelSpec& model, int64_t seed, const std::vector<std::string>& names)
+      : renames_(model.rename), seed_(seed) {
+    if (!model.checkpoint) return;
+    std::set<std::string> stored_names;
+    for (const std::string& name : names) stored_names.insert(renamed(renames_, name));
+    checkpoint_ = select_weights(open_checkpoint_of(model), stored_names);
   }
 
   Array read(const std::string& name, const Shape& shape, DType dtype,
@@ -42,8 +49,9 @@ class ModelWeights : public WeightSource {
 
 }  // namespace
 
-std::unique_ptr<WeightSource> open_weights(const ModelSpec& model, int64_t seed) {
-  return std::make_unique<ModelWeights>(model, seed);
+std::unique_ptr<WeightSource> open_weights(const ModelSpec& model, int64_t seed,
+                                           const std::vector<std::string>& names) {
+  return std::make_unique<ModelWeights>(model, seed, names);
 }
 
 Config effective_config(const ModelSpec& model, const Preset& preset) {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cases/case.h"
 #include "core/placement.h"
@@ -20,7 +21,9 @@ class WeightSource {
                      const std::optional<Shard>& shard) const = 0;
 };
 
-std::unique_ptr<WeightSource> open_weights(const ModelSpec& model, int64_t seed);
+// `names` are those of the model's weights. They find the weights in a checkpoint that has a prefix.
+std::unique_ptr<WeightSource> open_weights(const ModelSpec& model, int64_t seed,
+                                           const std::vector<std::string>& names = {});
 
 // Returns the checkpoint's config.json overridden by the preset's config, without private keys such as
 // `_class_name`.
