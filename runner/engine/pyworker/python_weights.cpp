@@ -9,6 +9,7 @@
 
 #include "core/format.h"
 #include "core/suggestions.h"
+#include "inputs/weight_prefix.h"
 #include "inputs/weight_role.h"
 
 namespace lockstep {
@@ -61,14 +62,19 @@ PythonWeights::PythonWeights(const Case& test_case, int64_t seed, const Json& li
   const ModelSpec& model = test_case.model;
   if (model.own_weights) return;
   if (model.checkpoint) {
+    std::set<std::string> names;
+    for (const Json& weight : listed) {
+      for (const std::string& alias : weight.at("names").get<Names>())
+        names.insert({alias, source_of(alias, weight, model, fusion_).name});
+    }
     // It has the names of the model under test, or else those of the reference.
-    const Checkpoint& checkpoint = checkpoint_.emplace(open_checkpoint(*model.checkpoint));
+    const Checkpoint& checkpoint = checkpoint_.emplace(select_weights(open_checkpoint_of(model), names));
     Match best = match(checkpoint, {}, listed, model, fusion_);
     if (best.problems() > 0) {
       Match other = match(checkpoint, test_case.reference.model.value_or(ModelSpec()), listed, {}, {});
       if (other.problems() < best.problems()) best = std::move(other);
     }
-    throw_if_any(fmt::format("the checkpoint {} does not fit the model", checkpoint.root.string()),
+    throw_if_any(fmt::format("the checkpoint {} does not fit the model", checkpoint.label()),
                  {{best.missing, "missing"},
                   {Names(best.unused.begin(), best.unused.end()), "that the model does not have"},
                   {best.wrong_shape, "of the wrong shape"}});

@@ -110,7 +110,7 @@ Subcommand diff_subcommand() {
   Check& check = flags->options.check;
   return {
       .name = "diff",
-      .summary = "Compare two runs, or two activation, safetensors or .npz files",
+      .summary = "Compare two runs, or two activation, safetensors, PyTorch or NumPy files",
       .footer =
           "Example:\n  lockstep diff results/monday results/tuesday --rule bitwise\n\n"
           "Exits 0 if all agreed, 1 if a tensor differs, 2 on bad input, 3 if something was not compared.",

@@ -128,14 +128,19 @@ std::optional<BackwardSpec> read_backward(Reader& reader, const Node* node, cons
   return backward;
 }
 
-// A built-in family knows which inputs to cast. A Python model must be given them in its own dtype.
-void cast_input_files(std::vector<InputSpec>& inputs) {
+// A built-in family knows which inputs to cast. A Python model must be given them in its own dtype. Its
+// interpreter also reads the PyTorch files.
+void adapt_input_files(std::vector<InputSpec>& inputs, const PythonSpec& python) {
   for (InputSpec& input : inputs) {
-    if (auto* list = std::get_if<ListSpec>(&input.kind)) cast_input_files(list->items);
+    if (auto* list = std::get_if<ListSpec>(&input.kind)) adapt_input_files(list->items, python);
     auto* tensor = std::get_if<TensorSpec>(&input.kind);
     if (tensor == nullptr) continue;
     for (Generator& each : tensor->generators) {
-      if (auto* file = std::get_if<generator::File>(&each.source)) file->follows_combination = true;
+      auto* file = std::get_if<generator::File>(&each.source);
+      if (file == nullptr) continue;
+      file->follows_combination = true;
+      file->interpreter = python.interpreter;
+      file->env = python.env;
     }
   }
 }
@@ -195,8 +200,9 @@ Case read_case(Reader& reader, const Node& root, const Node& as_written, const s
   result.reference = read_reference(reader, top.get("reference"), result.model, names, patches);
   result.other_axes = other_axes_of(result, own_axes.names);
   keep_used_patches(top.get("matrix"), patches, result);
-  if (result.model.python || (result.reference.model && result.reference.model->python)) {
-    for (auto& [name, preset] : result.presets) cast_input_files(preset.inputs);
+  if (const auto& python = result.model.python || !result.reference.model ? result.model.python
+                                                                          : result.reference.model->python) {
+    for (auto& [name, preset] : result.presets) adapt_input_files(preset.inputs, *python);
   }
 
   result.backward = read_backward(reader, top.get("backward"), names.layout_axes);

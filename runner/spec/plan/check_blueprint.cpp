@@ -9,6 +9,7 @@
 #include "core/format.h"
 #include "core/glob.h"
 #include "core/suggestions.h"
+#include "inputs/weight_prefix.h"
 
 namespace lockstep {
 
@@ -24,15 +25,17 @@ void check_heads(const Located<Layout>& located, int64_t heads) {
                                               counted(heads, "attention head")));
 }
 
-void check_weights(const Checkpoint& checkpoint, const Blueprint& blueprint, const Renames& rename,
+void check_weights(const Checkpoint& whole, const Blueprint& blueprint, const Renames& rename,
                    const Location& where) {
   std::vector<std::string> missing;
   std::vector<std::string> extra;
   std::vector<std::string> wrong_shape;
   std::vector<std::string> not_floating;
   std::set<std::string> known;
+  for (const auto& entry : blueprint.weights) known.insert(renamed(rename, entry.first));
+  const Checkpoint checkpoint = select_weights(whole, known);
   for (const auto& [own_name, weight] : blueprint.weights) {
-    const std::string& name = *known.insert(renamed(rename, own_name)).first;
+    const std::string name = renamed(rename, own_name);
     const auto found = checkpoint.tensors.find(name);
     if (found == checkpoint.tensors.end()) {
       missing.push_back(name);
@@ -58,8 +61,8 @@ void check_weights(const Checkpoint& checkpoint, const Blueprint& blueprint, con
   list(wrong_shape, "of the wrong shape");
   list(not_floating, "not floating");
   if (problems.empty()) return;
-  throw InputError(where, fmt::format("the checkpoint {} does not fit the model: {}",
-                                      checkpoint.root.string(), fmt::join(problems, "; ")));
+  throw InputError(where, fmt::format("the checkpoint {} does not fit the model: {}", checkpoint.label(),
+                                      fmt::join(problems, "; ")));
 }
 
 void check_dense(const Located<std::string>& glob, const std::vector<Blueprint>& blueprints) {

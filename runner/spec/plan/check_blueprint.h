@@ -13,7 +13,7 @@ namespace lockstep {
 
 void check_heads(const Located<Layout>& located, int64_t heads);
 // The checkpoint must have exactly the blueprint's weights. `where` is the location of the `weights` key.
-void check_weights(const Checkpoint& checkpoint, const Blueprint& blueprint, const Renames& rename,
+void check_weights(const Checkpoint& whole, const Blueprint& blueprint, const Renames& rename,
                    const Location& where);
 // The glob must match a linear that `tp` splits, in the blueprint of some preset.
 void check_dense(const Located<std::string>& glob, const std::vector<Blueprint>& blueprints);

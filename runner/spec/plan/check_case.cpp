@@ -114,7 +114,7 @@ class ModelChecker {
     attempt(case_errors_, [&] { check_model_kind(test_case); });
     if (test_case.reference.model) check(reference_case(test_case));
     std::optional<Checkpoint> checkpoint;
-    if (model.checkpoint) attempt(case_errors_, [&] { checkpoint = open_checkpoint(*model.checkpoint); });
+    if (model.checkpoint) attempt(case_errors_, [&] { checkpoint = open_checkpoint_of(model); });
 
     std::vector<Blueprint> blueprints;
     for (const auto& entry : test_case.presets) {

@@ -173,8 +173,12 @@ class LibTorchBackend final : public BuiltInBackend {
     if (weights_ && key == weights_key_) return;
     // Free the old weights first, so that two sets are never in memory together.
     weights_.reset();
-    weights_ = std::make_shared<const Parameters>(blueprint_of(test_case, test_case.presets.at(cell.preset)),
-                                                  *open_weights(test_case.model, cell.seed), mesh, options);
+    const Blueprint blueprint = blueprint_of(test_case, test_case.presets.at(cell.preset));
+    std::vector<std::string> names;
+    names.reserve(blueprint.weights.size());
+    for (const auto& entry : blueprint.weights) names.push_back(entry.first);
+    weights_ = std::make_shared<const Parameters>(blueprint, *open_weights(test_case.model, cell.seed, names),
+                                                  mesh, options);
     weights_key_ = key;
   }
 
