@@ -1,4 +1,4 @@
-"""`lockstep.record` and `lockstep.tap`, for engines that lockstep cannot start. See docs/scripts.md."""
+"""`lockstep.record` and `lockstep.tap`, for engines that lockstep cannot start. See docs/recordings.md."""
 
 import contextlib
 import os

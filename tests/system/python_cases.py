@@ -8,6 +8,7 @@ from pathlib import Path
 from conftest import ROOT, write_case
 
 MODELS = Path(__file__).parent / "python_models"
+SCRIPTS = Path(__file__).parent / "scripts"
 RELEASES = ROOT / "build/releases"
 
 
@@ -23,16 +24,20 @@ def run_together(run_case, tmp_path_factory, cases, *flags, **env):
     return run_case(folder, *flags, env=env)
 
 
-def diffusers_release(version):
+def release(package, version):
     """A folder for PYTHONPATH. The release is installed from PyPI on first use."""
-    folder = RELEASES / f"diffusers-{version}"
+    folder = RELEASES / f"{package}-{version}"
     if not folder.exists():
         RELEASES.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=RELEASES) as scratch:
             install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
-            subprocess.run([*install, "--target", f"{scratch}/release", f"diffusers=={version}"], check=True)
+            subprocess.run([*install, "--target", f"{scratch}/release", f"{package}=={version}"], check=True)
             Path(scratch, "release").rename(folder)
     return str(folder)
+
+
+def diffusers_release(version):
+    return release("diffusers", version)
 
 
 def first_tap(combination):

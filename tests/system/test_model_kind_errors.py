@@ -6,8 +6,29 @@ from conftest import example_case, write_case
 NET = {"python": "nets:Net"}
 PYTHON = {"model": NET, "inputs": {"x": {"shape": ["batch"]}}}
 FAMILY = example_case(matrix=None)
+SCRIPT = {"model": {"command": ["python", "infer.py"]}}
 
 INVALID_CASES = {
+    "because no shell splits them": {"model": {"command": "python infer.py"}},
+    'put "{seed}" in quotes': "model: {command: [python, infer.py, {seed}]}",
+    "unknown placeholder '{sed}', whose text is written '{{sed}}'; did you mean 'seed'?": {
+        "model": {"command": ["python", "infer.py", "{sed}"]}
+    },
+    "lockstep starts the ranks itself": {"model": {"command": ["torchrun", "--standalone", "infer.py"]}},
+    "'command' can't go with 'python'": PYTHON | {"model": NET | SCRIPT["model"]},
+    "'folder' needs 'command'": PYTHON | {"model": NET | {"folder": "."}},
+    "there is no folder": {"model": SCRIPT["model"] | {"folder": "nowhere"}},
+    "'weights' does not apply to a command": {"model": SCRIPT["model"] | {"weights": "random"}},
+    "'inputs' does not apply to a command": PYTHON | SCRIPT,
+    "'batch' does not apply to a command": SCRIPT | {"matrix": {"batch": 2}},
+    "'step' does not apply to a command": SCRIPT | {"backward": {"step": "nets:step"}},
+    "several values of 'seed', but the command has no": SCRIPT | {"matrix": {"seed": [0, 1]}},
+    "several values of 'dtype', but": SCRIPT | {"matrix": {"dtype": ["float32", "bfloat16"]}},
+    "must both have a 'command', or neither": SCRIPT | {"reference": {"model": NET}},
+    "a command takes math_attention, 'args' and 'env'": SCRIPT
+    | {"patches": {"mine": {"autocast": "bfloat16"}}, "matrix": {"patch": "mine"}},
+    "has 'args', which needs a model with a 'command'": PYTHON
+    | {"patches": {"mine": {"args": ["-x"]}}, "matrix": {"patch": "mine"}},
     "there is no file": PYTHON | {"model": {"python": "nowhere.py:Net"}},
     "patch 'fused_qkv' is for built-in families": PYTHON | {"matrix": {"patch": "fused_qkv"}},
     "can't cut inputs that come from a function": PYTHON

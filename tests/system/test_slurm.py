@@ -11,6 +11,7 @@ import pytest
 from conftest import BINARY, ROOT, example_case, write_case
 from live_run import events, wait_until
 from namespaces import require
+from python_cases import SCRIPTS
 from slurm_cluster import CLUSTER_SCRIPT, Cluster, Job, LiveJob
 from test_recovery import assert_nothing_redone, not_passed, slow_case
 
@@ -62,6 +63,19 @@ def test_a_built_in_and_a_python_model_run_across_two_nodes(cluster, tmp_path):
     }, run.output
     environment = run.report["environment"]
     assert (run.code, environment["launcher"], environment["launches"]) == (1, "srun", 1)
+    assert hosts_of(run.folder, 1) == ["n1", "n2"]
+
+
+def test_a_script_trains_with_ddp_across_two_nodes(cluster, tmp_path):
+    command = ["python", "train.py", "--dtype", "{dtype}", "--fsdp", "1"]
+    case = {
+        "model": {"command": command, "folder": str(SCRIPTS)},
+        "backward": True,
+        "patches": {"no_sync": {"args": ["--no-sync"]}},
+        "matrix": {"patch": ["none", "no_sync"], "layout": {"dp": 2}},
+    }
+    run = start(cluster, tmp_path, "--nodes=2 --ntasks=2", write_case(tmp_path, case)).finish()
+    assert list(run.statuses.values()) == ["pass", "diverged"], run.output
     assert hosts_of(run.folder, 1) == ["n1", "n2"]
 
 

@@ -10,7 +10,7 @@ from conftest import ROOT
 TIERS = {
     "base": ("", "core os terminal formats"),
     "spec": ("base", "cases inputs family plan stress"),
-    "check": ("base spec", "compare align store results gradients judge perf"),
+    "check": ("base spec", "compare align store results gradients judge script perf"),
     "host": ("base spec check", "launch history explain report cli"),
     "engine": ("base spec check", "comm layers patches pyworker taps rank"),
 }

@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 import socket
-import sys
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
@@ -53,7 +52,7 @@ class Recorder:
         rank, ranks = _rank_and_world_size()
         self._file = _create(folder / f"rank-{rank}.taps")
         header = {"rank": rank, "ranks": ranks, "jitter": jitter, "host": socket.gethostname()}
-        header |= {"command": sys.orig_argv, "folder": str(Path.cwd()), "about": describe_process("", [])}
+        header |= {"about": describe_process("", [])}
         self._file.write({"format": "lockstep recording", "version": _FORMAT_VERSION, **header})
         self._file.flush()
         self._names = ModuleNames([], Parents(), lambda _label, each: self._taps.send_weights(each))

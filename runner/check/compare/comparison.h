@@ -157,6 +157,8 @@ class Comparison {
   void fail_many_flips();
   bool is_own_tap(const std::string& tap) const;
   void fail_misplaced_outputs();
+  bool may_hide_faults() const;
+  void fail_short_moves();
   std::string why_script_is_untested() const;
   bool has_oracle_departed(const std::string& tap, int64_t sample) const;
   bool differs_by_ties(const std::string& tap, int64_t sample, const SampleView& view, const Array& reference,

@@ -243,6 +243,7 @@ Outcome Comparison::finish() {
   const bool is_script = reference_.notes().script.has_value();
   add_missing_rows();
   if (is_script) fail_misplaced_outputs();
+  if (may_hide_faults()) fail_short_moves();
   resolve_doubts();
   resolve_gradients();
   fail_missing_result_parts();

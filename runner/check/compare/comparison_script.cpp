@@ -28,6 +28,28 @@ void Comparison::fail_misplaced_outputs() {
   }
 }
 
+// In half precision, a residual connection can hide even a grossly wrong tap from all later ones. So unless a
+// float32 twin decides, their agreement excuses nothing.
+bool Comparison::may_hide_faults() const {
+  return reference_.notes().script && is_coarse() &&
+         !(options_.check.float32_twin && is_half(options_.dtype));
+}
+
+// A layout that reorders rows keeps them so for many taps, and a wrong exchange only until the next residual.
+void Comparison::fail_short_moves() {
+  const auto forward_taps = std::ranges::count_if(order_, is_forward);
+  const auto moved = std::ranges::count_if(traits_, [&](const auto& entry) {
+    return entry.second.doubt == Doubt::moved && is_forward(order_[entry.first.first]);
+  });
+  if (2 * moved > forward_taps) return;
+  std::erase_if(suspects_, [&](const auto& entry) {
+    const TapRow& row = rows_.at(entry.first);
+    if (row.state != TapState::pass || traits_.at(entry.first).doubt != Doubt::moved) return false;
+    fail(row.tap, row.sample, row.note + ", which later taps might not show in half precision");
+    return true;
+  });
+}
+
 std::string Comparison::why_script_is_untested() const {
   bool has_result = false;
   const TapRow* last = nullptr;

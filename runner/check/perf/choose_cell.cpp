@@ -27,6 +27,9 @@ Case load_with_patches(const CellChoice& choice) {
   try {
     Case loaded =
         patches == as_written.matrix.patches ? std::move(as_written) : load_case(choice.file, overrides);
+    if (loaded.model.is_script())
+      throw InputError(loaded.model.where,
+                       "only `lockstep run` takes a 'command'; to time a model, give its class as 'python'");
     check_case(loaded);
     return loaded;
   } catch (const InputError& error) {

@@ -123,7 +123,8 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
     verdict.basis->left_out.push_back("the oracle, which did not finish: " + outcomes[*oracle].reason);
   std::string caveat = twin == nullptr ? "" : twin_caveat(*twin, check);
   if (rounds_in_half(plan, run) && check.rule == Rule::calibrated && !check.float32_twin) {
-    caveat = "check.float32_twin is off";
+    caveat = plan.cases[combination.case_index].model.is_script() ? "not checked in float32"
+                                                                  : "check.float32_twin is off";
   }
   const bool twin_diverged = twin_finished && twin->divergence;
   if (twin_diverged) add_twin_divergence(*twin->divergence, verdict);

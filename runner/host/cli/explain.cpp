@@ -83,10 +83,13 @@ bool save_or_warn(const fs::path& file, const std::string& text) {
   }
 }
 
-int explain_run(const ExplainOptions& options) {
-  const std::set<std::string> steps = chosen_steps(options);
+int explain_run(ExplainOptions options) {
+  std::set<std::string> steps = chosen_steps(options);
   const StopRequest stop(parse_time_limit(options.time_limit));
   const SavedRun saved = load_run(options.run_folder);
+  // Nothing can run a recorded engine again.
+  options.stored |= saved.record.environment.contains("recordings");
+  steps = chosen_steps(options);
   const CombinationRecord& combination = find_combination(saved.record, options.id);
   const fs::path resolved =
       RunPaths{run_folder_of(saved, combination.activations.value_or(""))}.resolved_case(

@@ -136,7 +136,7 @@ RunRecord compare_recordings(const RecordingPaths& paths, const std::vector<std:
     }
   }
   RunRecord record = make_record(plan, sweep, Launcher::mpirun);
-  record.environment["launcher"] = nullptr;
+  record.environment["launcher"] = "none";
   for (const auto& [role, recording] : recordings)
     record.environment["recordings"][std::string(name_of(role))] = fs::absolute(recording.folder()).string();
   Verdict& verdict = record.combinations.front().verdict;

@@ -211,7 +211,7 @@ void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec&
   reference.config = read_config(reader, entries, model);
   model.rename_taps = read_renames(reader, rename);
   model.fuse = read_fuse_rules(reader, fuse);
-  if (!model.fuse.empty() && !(model.is_python() && tested_model.is_python()))
+  if (!model.fuse.empty() && (!model.is_python() || !tested_model.is_python() || model.is_script()))
     reader.fail(fuse->key_at, "'fuse' needs a Python model on both sides");
   // If the reference has its own checkpoint, that already uses the reference's weight names.
   if (own.get("weights") == nullptr || !model.checkpoint) model.rename = model.rename_taps;

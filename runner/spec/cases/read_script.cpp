@@ -99,7 +99,7 @@ void read_command(Reader& reader, const Node& model, const Scope& layout_axes, P
     python.folder = resolve_path(".", reader.folder()).lexically_normal().parent_path();
     reader.edits().added[&model] = "folder: " + yaml_string(escape_variables(python.folder));
   }
-  refuse(reader, &model, {"config", "weights", "setup", "parallelize", "call"},
+  refuse(reader, &model, {"config", "weights", "weights_prefix", "setup", "parallelize", "call"},
          "the script builds its own model");
 }
 

@@ -1,5 +1,7 @@
 """Runs one forward in the way that its argument names. On one rank, every way gives the same result."""
 
+import os
+import signal
 import sys
 
 import lockstep
@@ -34,6 +36,11 @@ with torch.no_grad():
         model.finish = lambda whole: whole * (0.25, 0.75)[rank]
         result = model(x)
         dist.all_reduce(result)
+    elif way == "raises" and rank == 1:
+        model(own)
+        raise ValueError("no such prompt")
+    elif way == "segfault" and rank == 1:
+        os.kill(os.getpid(), signal.SIGSEGV)
     elif way == "idle":
         result = model(x)
         dist.barrier()

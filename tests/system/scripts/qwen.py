@@ -8,6 +8,7 @@ import torch.distributed as dist
 from diffusers import ContextParallelConfig, QwenImageTransformer2DModel
 
 parser = argparse.ArgumentParser()
+parser.add_argument("--cache-dit", action="store_true")
 parser.add_argument("--record")
 parser.add_argument("--jitter", action="store_true")
 arguments = parser.parse_args()
@@ -23,7 +24,13 @@ model = QwenImageTransformer2DModel(
     joint_attention_dim=16,
     axes_dims_rope=(8, 4, 4),
 ).to(torch.bfloat16)
-if dist.get_world_size() > 1:
+if arguments.cache_dit:
+    import cache_dit
+
+    cache_dit.enable_cache(
+        model, parallelism_config=cache_dit.ParallelismConfig(ulysses_size=dist.get_world_size())
+    )
+elif dist.get_world_size() > 1:
     model.enable_parallelism(config=ContextParallelConfig(ulysses_degree=dist.get_world_size()))
 latents, prompt = torch.randn(2, 16, 16).bfloat16(), torch.randn(2, 8, 16).bfloat16()
 mask = torch.arange(8) < torch.tensor([[2], [6]])
