@@ -8,6 +8,7 @@
 #include <cmath>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "cases/patch_precision.h"
 #include "compare/weight_digests.h"
@@ -101,10 +102,10 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
   bool overflows = false;
   std::set<std::string> axes_used;
   Json weights;
+  options.digests_weights = !notes.weights.empty();
   const auto forward = [&](Range samples, bool is_warm_up) {
-    options.digests_weights = weights.is_null() && !notes.weights.empty();
     ForwardReport report = model.forward(*subject, group.rank(), samples, options, is_warm_up);
-    if (options.digests_weights) weights = std::move(report.weights);
+    if (std::exchange(options.digests_weights, false)) weights = std::move(report.weights);
     flipped += report.flipped;
     overflows |= report.overflows;
     axes_used.insert(report.axes_used.begin(), report.axes_used.end());
