@@ -41,7 +41,7 @@ def _plain(tensor: Any) -> torch.Tensor | None:
             return None
         tensor = tensor.to_local()
     is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    if is_wrapper or isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
+    if is_wrapper or isinstance(tensor, torch.nn.UninitializedParameter | torch.nn.UninitializedBuffer):
         return None
     if tensor.is_meta or tensor.is_nested or tensor.is_quantized or tensor.layout != torch.strided:
         return None
@@ -54,7 +54,7 @@ def _plain(tensor: Any) -> torch.Tensor | None:
 
 def _digest(values: torch.Tensor) -> Json:
     nonzero, total, *moments = (each % 2**64 for each in _sums(values))
-    digest = {"dtype": dtype_name(values.dtype), "shape": list(values.shape)}
+    digest: Json = {"dtype": dtype_name(values.dtype), "shape": list(values.shape)}
     digest |= {"nonzero": nonzero, "sum": total, "moments": moments}
     if values.ndim <= 1 and _is_wide_float(values):
         chunks = values.reshape(-1).split(_CHUNK_ELEMENTS)

@@ -82,7 +82,7 @@ def _with_special_floats(value: Any) -> Any:
 
 def _check_spelling(config: Any, given: Json, stored: Json, section: str) -> None:
     """The library keeps any unknown key, and some models read such keys, so only a near miss is refused."""
-    config_class = type(config)
+    config_class: Any = type(config)
     known = {name for each in config_class.__mro__ for name in inspect.signature(each.__init__).parameters}
     known |= {*config_class.attribute_map, *config_class.attribute_map.values(), *stored}
     known |= {"attn_implementation", "num_labels", "rope_theta"}

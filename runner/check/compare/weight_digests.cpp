@@ -193,7 +193,7 @@ class HeldTensor {
   // from a mesh of several axes, or from sharding each part of a fused weight.
   bool are_shards_rotated() const {
     std::vector<WeightDigest> shards;
-    for (const EqualCopies& each : held_) shards.push_back(each.digest);
+    std::ranges::transform(held_, std::back_inserter(shards), &EqualCopies::digest);
     const Shape& first = shards.front().shape;
     const size_t axis = std::ranges::mismatch(first, whole_.shape).in1 - first.begin();
     const auto is_right = [&](const std::vector<WeightDigest>& order) {

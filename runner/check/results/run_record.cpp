@@ -4,6 +4,7 @@
 
 #include "cases/patch_precision.h"
 #include "core/error.h"
+#include "core/untrusted_json.h"
 #include "os/document.h"
 #include "results/run_paths.h"
 

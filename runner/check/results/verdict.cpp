@@ -109,6 +109,13 @@ std::string reason_for(const Divergence& first, const Verdict& verdict, const st
   return reason;
 }
 
+// Weights that differ come first, because they are the likely cause of whatever follows.
+void add_weights(const Outcome& own, const Outcome* twin, Verdict& verdict) {
+  verdict.weights = own.weights.empty() && twin != nullptr && twin->divergence ? twin->weights : own.weights;
+  if (!verdict.weights.empty())
+    verdict.reason = verdict.weights + (verdict.reason.empty() ? "" : "; " + verdict.reason);
+}
+
 Verdict judge_measurements(const Plan& plan, const Combination& combination, size_t run,
                            const std::vector<Outcome>& outcomes) {
   const Check& check = check_of(plan, combination);
@@ -144,9 +151,7 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
     if (twin != nullptr && !caveat.empty() && twin->end != End::error) verdict.status = status_of(twin->end);
     verdict.reason = pass_caveat(plan, combination, run, caveat);
   }
-  verdict.weights = twin_diverged && own.weights.empty() ? twin->weights : own.weights;
-  if (!verdict.weights.empty())
-    verdict.reason = verdict.weights + (verdict.reason.empty() ? "" : "; " + verdict.reason);
+  add_weights(own, twin, verdict);
   return verdict;
 }
 

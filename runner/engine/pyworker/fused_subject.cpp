@@ -59,6 +59,7 @@ class FusingSink final : public TapSink {
     if (parts.size() < part.count) return;
     TapPiece whole = parts.at(0);
     std::vector<Array> values;
+    values.reserve(parts.size());
     for (const auto& each : parts) values.push_back(each.second.values);
     waiting_.erase(key);
     whole.name = part.fused;
@@ -103,6 +104,7 @@ class FusedSubject final : public RemoteSubject {
     if (joined.indices.size() == 1) return subject_->parameter(joined.indices.front());
     std::vector<ParameterValues> parts;
     std::vector<Array> weights;
+    weights.reserve(joined.indices.size());
     for (const size_t each : joined.indices)
       weights.push_back(parts.emplace_back(subject_->parameter(each)).weight);
     ParameterValues whole{fused_array(joined.name, weights, joined.axis)};
