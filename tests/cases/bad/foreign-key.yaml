@@ -1,3 +1,3 @@
-# 2:9: error: unknown key 'architecture' in 'model'; expected one of family, config, weights, weights_prefix, python, interpreter, env, setup, parallelize, call, placements
+# 2:9: error: unknown key 'architecture' in 'model'; expected one of family, config, weights, weights_prefix, python, interpreter, env, setup, parallelize, call, placements, command, folder
 model: {architecture: qwen_image}
 inputs: {x: {shape: [batch]}}
