@@ -125,9 +125,7 @@ def test_each_unreadable_file_gets_one_message(lockstep, tmp_path):
     torch.save(torch.nn.Linear(1, 1), file("module.pt", "it needs torch.nn.modules.linear.Linear, which"))
     torch.save(MakesFolder(tmp_path / "made"), file("code.pt", "it needs posix.mkdir, which"))
     save_legacy(MakesFolder(tmp_path / "made"), file("code-old.pt", "it needs posix.mkdir, which"))
-    torch.save(
-        X, file("protocol.pt", "refuses it with weights_only=True (Unsupported operand"), pickle_protocol=4
-    )
+    torch.save(X, file("protocol.pt", "has a pickle protocol"), pickle_protocol=4)
     torch.save({"epoch": 1}, file("nothing.pt", "holds no tensor"))
     torch.save({"a": X, "b": [X]}, file("two.pt", "several tensors (a, b.0); choose one with `key`"))
     torch.save({"a.b": X, "a": {"b": X}}, file("twice.pt", "holds 'a.b' twice"))

@@ -156,12 +156,16 @@ def _tensors_in(path: Path) -> list[dict[str, object]]:
     return listed
 
 
-def _refusal(error: pickle.UnpicklingError) -> str:
-    if found := re.search(r"(?:GLOBAL|Unsupported class) (\S+)", str(error)):
+def _explain(error: BaseException) -> str:
+    # torch wraps the cause in advice to turn the check off.
+    if isinstance(error, pickle.UnpicklingError):
+        error = error.__context__ or error
+    cause = str(error).strip().partition("\n")[0] or type(error).__name__
+    if found := re.search(r"(?:GLOBAL|Unsupported class) (\S+)", cause):
         return f"it needs {found[1]}, which torch.load refuses with weights_only=True; {_SAVE_AGAIN}"
-    # torch surrounds the cause with advice to turn the check off.
-    cause = str(error.__context__ or error).strip().partition("\n")[0]
-    return f"torch.load refuses it with weights_only=True ({cause}); {_SAVE_AGAIN}"
+    if "Unsupported operand" in cause:
+        return f"is damaged, or has a pickle protocol that weights_only=True does not read ({cause})"
+    return f"torch.load fails with weights_only=True; the file may be damaged or truncated ({cause})"
 
 
 def _entry(path: Path) -> dict[str, object]:
@@ -169,11 +173,8 @@ def _entry(path: Path) -> dict[str, object]:
         return {"tensors": _tensors_in(path)}
     except UnreadableError as error:
         return {"error": str(error)}
-    except pickle.UnpicklingError as error:
-        return {"error": _refusal(error)}
     except Exception as error:
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        return {"error": f"cannot be loaded, and may be damaged or truncated ({cause})"}
+        return {"error": _explain(error)}
 
 
 def serve(connection: socket.socket) -> None:
