@@ -1,8 +1,8 @@
 """`model.command`: unedited scripts that make their own process groups, weights and inputs."""
 
 import json
-import os
 import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -37,7 +37,7 @@ def test_the_example_passes_and_its_planted_bug_is_found(run_case, lockstep):
     run = run_case(ROOT / "examples/own-script/case.yaml")
     assert run.code == 0, run.output
     right, wrong = run.one(patch="none"), run.one(patch="no_gather")
-    assert (share_compared(right), right["basis"]["by_oracle"]) == (1, 3 * 13)
+    assert (share_compared(right), right["basis"]["noise"]) == (1, {"oracle": 3 * 13, "jitter": 0})
     assert (wrong["status"], wrong["first_divergence"]["kind"]) == ("xfail", "logic")
     assert "blocks.1.1.to_qkv#3" in lockstep("trace", run.folder, wrong["id"]).stdout
     assert (run.folder / "report.html").exists()
@@ -134,25 +134,23 @@ def test_several_models_are_named_by_their_classes(run_case, lockstep):
 
 
 @pytest.mark.skipif(torch.version.cuda is not None, reason="with a CUDA build, diffusers asks for a GPU")
-def test_the_ulysses_of_diffusers_and_cache_dit_in_bfloat16(run_case):
-    patches = {
-        "fixed": {"env": {"PYTHONPATH": ""}, "unverifiable": True},
-        "cache_dit": {
-            "args": ["--cache-dit"],
-            "env": {"PYTHONPATH": release("cache-dit", "1.5.3")},
-            "unverifiable": True,
+def test_the_ulysses_of_diffusers_and_cache_dit_in_bfloat16(run_case, tmp_path_factory):
+    matrix = {"dtype": "bfloat16", "layout": {"ulysses": 2}}
+    cases = {
+        "mask-bug": {
+            "model": script("qwen.py", env={"PYTHONPATH": diffusers_release("0.38.0")}),
+            "matrix": matrix,
+        },
+        "right": {
+            "model": script("qwen.py", "--no-mask", env={"PYTHONPATH": release("cache-dit", "1.5.3")}),
+            "patches": flags("--cache-dit"),
+            "matrix": matrix | {"patch": ["none", "--cache-dit"]},
         },
     }
-    run = run_case(
-        {
-            "model": script("qwen.py", env={"PYTHONPATH": diffusers_release("0.38.0")}),
-            "patches": patches,
-            "matrix": {"dtype": "bfloat16", "patch": ["none", *patches], "layout": {"ulysses": 2}},
-        }
-    )
-    assert first_tap(run.one(patch="none")) == MASK_BUG
-    assert run.one(patch="none")["python"]["packages"]["diffusers"] == "0.38.0"
-    assert all(share_compared(run.one(patch=name)) == 1 for name in patches)
+    run = run_together(run_case, tmp_path_factory, cases)
+    assert first_tap(run.one(case="mask-bug")) == MASK_BUG
+    assert run.one(case="mask-bug")["python"]["packages"]["diffusers"] == "0.38.0"
+    assert [share_compared(each) for each in run.select(case="right")] == [1, 1]
 
 
 PLAIN = "import sys, torch; torch.manual_seed(0); torch.nn.Linear(8, 8)(torch.randn(9, 8))"
@@ -217,10 +215,11 @@ def test_a_script_that_tests_nothing_is_an_error_that_says_why(odd, name, reason
 def test_a_script_that_hangs_times_out_and_is_ended(run_case, tmp_path):
     hangs = f"import os, signal, time; open('{tmp_path}/pid', 'w').write(str(os.getpid())); "
     hangs += "signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(1000)"
-    run = run_case(inline(hangs, timeout=3, **EXACT))
-    assert run.one()["status"] == "timeout"
-    status = f"/proc/{(tmp_path / 'pid').read_text()}/status"
-    assert not os.access(status, os.F_OK) or "zombie" in ROOT.joinpath(status).read_text()
+    run = run_case({"model": {"command": ["sh", "-c", 'python -c "$0"; true', hangs]}, "timeout": 3, **EXACT})
+    assert run.code == 3
+    assert "timed out: it was still running after 3 s" in run.one()["reason"]
+    status = Path("/proc", (tmp_path / "pid").read_text(), "status")
+    assert not status.exists() or "zombie" in status.read_text()
 
 
 @pytest.mark.parametrize("command", ["gate", "profile"])

@@ -1,5 +1,6 @@
 #include "pyworker/script_process.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <netinet/in.h>
 #include <poll.h>
@@ -42,12 +43,6 @@ FileDescriptor listen_at(const std::string& name) {
   return listener;
 }
 
-// -1 unless this rank's errors go to a file.
-int64_t log_size() {
-  struct stat log{};
-  return fstat(STDERR_FILENO, &log) == 0 && S_ISREG(log.st_mode) ? log.st_size : -1;
-}
-
 }  // namespace
 
 ReservedPort::ReservedPort() : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
@@ -64,18 +59,26 @@ ReservedPort::ReservedPort() : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXE
 
 ScriptProcess::ScriptProcess(const std::string& interpreter, const Variables& env, Json request,
                              std::filesystem::path folder, std::string label)
-    : folder_(std::move(folder)), label_(std::move(label)), log_start_(log_size()) {
+    : folder_(std::move(folder)), label_(std::move(label)) {
   const std::string name = fmt::format("{}-{}", folder_.filename().string(), getpid());
   listener_ = listen_at(name);
   request["socket"] = name;
   request["folder"] = folder_.string();
-  for (const char* file : {"error.json", "parameters"}) std::filesystem::remove(folder_ / file);
+  for (const char* file : {"error.json", "output"}) std::filesystem::remove(folder_ / file);
+  check_call(mkfifo((folder_ / "output").c_str(), S_IRUSR | S_IWUSR), "cannot make a pipe for the script");
+  output_ = open_file(folder_ / "output", O_RDWR | O_NONBLOCK);
   write_document(folder_ / "request.json", request);
   try {
-    process_.emplace(Command{{interpreter, worker_script(), "--launch", folder_ / "request.json"}, env}, "");
+    process_.emplace(Command{{interpreter, worker_script(), "--launch", folder_ / "request.json"}, env},
+                     folder_ / "output");
   } catch (const std::system_error& error) {
     throw failure(fmt::format("cannot start the interpreter {}: {}", interpreter, error.code().message()));
   }
+}
+
+ScriptProcess::~ScriptProcess() {
+  process_->kill_group();
+  log_output();
 }
 
 Json ScriptProcess::run(TapSink* peers, const Handler& handler) {
@@ -94,6 +97,7 @@ Json ScriptProcess::run(TapSink* peers, const Handler& handler) {
     // A child that it left behind may keep the socket open.
     if (exit_code && !reply_.is_null()) channel_.reset();
     exit_code = process_->exit_code();
+    log_output();
     // After an exception, a script may hang as it exits.
     if (!exit_code && connected_ != 0 && uncaught_error().value("process", 0) == connected_)
       throw failure(std::nullopt);
@@ -143,10 +147,19 @@ Json ScriptProcess::uncaught_error() const {
   return error.is_object() ? error : Json::object();
 }
 
+void ScriptProcess::log_output() {
+  constexpr size_t kTailBytes = 400;
+  // All that a pipe holds.
+  std::string buffer(size_t{1} << 16U, '\0');
+  const ssize_t size = read(output_.get(), buffer.data(), buffer.size());
+  if (size <= 0) return;
+  std::fwrite(buffer.data(), 1, size, stderr);
+  tail_.append(buffer, 0, size);
+  tail_.erase(0, tail_.size() - std::min(tail_.size(), kTailBytes));
+}
+
 std::string ScriptProcess::last_output() const {
-  constexpr int64_t kMaxBytes = 400;
-  if (log_start_ < 0) return "";
-  std::string text = read_file("/proc/self/fd/2", std::max(log_start_, log_size() - kMaxBytes));
+  std::string text = tail_;
   text.erase(text.find_last_not_of(" \r\n") + 1);
   text.erase(0, text.find_last_of("\r\n") + 1);
   return text.empty() ? "" : "; its last output was: " + text;

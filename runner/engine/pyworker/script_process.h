@@ -35,7 +35,7 @@ class ScriptProcess {
   // `request` is for python/lockstep/script/launch.py. `label` is as for a Session.
   ScriptProcess(const std::string& interpreter, const Variables& env, Json request,
                 std::filesystem::path folder, std::string label);
-  ~ScriptProcess() { process_->kill_group(); }
+  ~ScriptProcess();
   ScriptProcess(const ScriptProcess&) = delete;
   ScriptProcess& operator=(const ScriptProcess&) = delete;
 
@@ -46,6 +46,7 @@ class ScriptProcess {
  private:
   void accept_connection(std::chrono::milliseconds timeout);
   void serve(const Handler& handler);
+  void log_output();
   Json uncaught_error() const;
   std::string last_output() const;
   SubjectFailed failure(std::optional<int> exit_code) const;
@@ -55,8 +56,9 @@ class ScriptProcess {
   std::filesystem::path folder_;
   std::string label_;
   FileDescriptor listener_;
-  // Where the script's output starts in this rank's log.
-  int64_t log_start_;
+  // The script's output goes through this pipe to the rank's log, and its end into error messages.
+  FileDescriptor output_;
+  std::string tail_;
   std::optional<Process> process_;
   // The process that connected, or 0.
   pid_t connected_ = 0;

@@ -131,6 +131,8 @@ class ScriptSubject final : public Subject {
     parameters_.clear();
     if (report.parameters.empty()) return;
     MessageFile file(folder_.path() / "parameters");
+    // It is large, and would be left behind if this rank were killed.
+    std::filesystem::remove(folder_.path() / "parameters");
     while (const std::optional<MessageFile::Message> message = file.next()) {
       if (message->body.at("kind") == "weight") {
         parameters_.push_back({message->tensor});

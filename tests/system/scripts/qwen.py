@@ -9,6 +9,7 @@ from diffusers import ContextParallelConfig, QwenImageTransformer2DModel
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--cache-dit", action="store_true")
+parser.add_argument("--no-mask", action="store_true")
 parser.add_argument("--record")
 parser.add_argument("--jitter", action="store_true")
 arguments = parser.parse_args()
@@ -33,7 +34,7 @@ if arguments.cache_dit:
 elif dist.get_world_size() > 1:
     model.enable_parallelism(config=ContextParallelConfig(ulysses_degree=dist.get_world_size()))
 latents, prompt = torch.randn(2, 16, 16).bfloat16(), torch.randn(2, 8, 16).bfloat16()
-mask = torch.arange(8) < torch.tensor([[2], [6]])
+mask = None if arguments.no_mask else torch.arange(8) < torch.tensor([[2], [6]])
 
 recording = contextlib.nullcontext()
 if arguments.record:
