@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdio>
 #include <optional>
 #include <sstream>
@@ -69,6 +70,17 @@ std::string usage_error(const CLI::App& app, const CLI::ParseError& error) {
   return fmt::format("unknown command '{}'{}", extra.front(), suggestion(extra.front(), known));
 }
 
+// Returns how many words are left to parse. CLI11 would split a word such as "[a,b]".
+int take_words_after_dashes(const std::vector<Subcommand>& commands, int argc, const char* const* argv) {
+  const char* const* dashes = std::find(argv, argv + argc, std::string_view("--"));
+  for (const Subcommand& command : commands) {
+    if (command.after_dashes == nullptr || dashes == argv + argc || command.name != argv[1]) continue;
+    command.after_dashes->assign(dashes + 1, argv + argc);
+    return static_cast<int>(dashes - argv);
+  }
+  return argc;
+}
+
 int parse_and_run(int argc, const char* const* argv) {
   // Under mpirun or srun every rank gets here with the same arguments, and only rank 0 prints.
   const std::optional<OuterLaunch> outer = outer_launch(current_environment());
@@ -80,7 +92,7 @@ int parse_and_run(int argc, const char* const* argv) {
   const std::vector<Subcommand> commands = subcommands();
   add_commands(app, commands);
   try {
-    app.parse(argc, argv);
+    app.parse(take_words_after_dashes(commands, argc, argv), argv);
   } catch (const CLI::Success& request) {
     std::ostringstream text;
     app.exit(request, text);

@@ -1,7 +1,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <system_error>
+#include <utility>
 
 #include "cases/paths.h"
 #include "cli/output.h"
@@ -11,6 +14,9 @@
 #include "inputs/checkpoint_files.h"
 #include "inputs/weights.h"
 #include "os/document.h"
+#include "os/file_io.h"
+#include "os/installation.h"
+#include "os/process.h"
 
 namespace lockstep {
 namespace {
@@ -111,32 +117,88 @@ std::string case_for_checkpoint(const std::string& path) {
   return case_text(family, lines, effective_config({.checkpoint = weights}, {}), weights.where);
 }
 
-int init(const std::string& model) {
+struct InitOptions {
+  std::string source;
+  std::vector<std::string> command;
+  std::string out;
+  std::string model;
+  bool as_command = false;
+};
+
+bool is_family_or_folder(const std::string& word) {
+  std::error_code ignored;
+  return std::ranges::count(families(), word, &Family::name) > 0 || fs::is_directory(word, ignored);
+}
+
+std::string case_for_source(const std::string& source) {
   std::vector<std::string> names;
   for (const Family& family : families()) {
+    if (family.name == source) return case_for(family);
     names.push_back(family.name);
-    if (family.name != model) continue;
-    print_output(case_for(family));
-    return 0;
   }
-  if (std::error_code ignored; !fs::is_directory(model, ignored)) {
-    throw InputError({}, fmt::format("'{}' is neither a family nor a checkpoint folder{}", model,
-                                     suggestion(model, names)));
+  if (is_family_or_folder(source)) return case_for_checkpoint(source);
+  throw InputError({}, fmt::format("'{}' is neither a family nor a checkpoint folder{}", source,
+                                   suggestion(source, names)));
+}
+
+// python/lockstep/init/main.py does the rest, and its exit code becomes this program's.
+[[noreturn]] void init_from_script(const InitOptions& options) {
+  Command python{{python_interpreter(""), python_package() / "serve.py", "--init", options.out, options.model,
+                  options.as_command ? "command" : "auto"}};
+  std::ranges::copy(options.command, std::back_inserter(python.words));
+  restore_library_path();
+  exec_command(python);
+}
+
+int init(InitOptions options) {
+  // As for any command, "--" may also stand before a positional argument.
+  if (options.source.empty() && options.command.size() == 1 && is_family_or_folder(options.command[0]))
+    options.source = std::exchange(options.command, {})[0];
+  if (options.source.empty() == options.command.empty())
+    throw InputError({},
+                     "give a family, a checkpoint folder, or `--` and a command; see `lockstep init --help`");
+  if (options.command.empty() && (options.as_command || !options.model.empty()))
+    throw InputError({}, "--model and --command apply only to a script");
+  if (std::error_code ignored; fs::exists(fs::symlink_status(options.out, ignored)))
+    throw InputError({}, fmt::format("{} exists already, and init overwrites no file", options.out));
+  try {
+    if (!options.command.empty()) init_from_script(options);
+    const std::string text = case_for_source(options.source);
+    if (options.out.empty()) {
+      print_output(text);
+    } else {
+      replace_file(options.out, text);
+    }
+  } catch (const std::system_error& error) {
+    throw InputError({}, error.what());
   }
-  print_output(case_for_checkpoint(model));
   return 0;
 }
 
 }  // namespace
 
 Subcommand init_subcommand() {
-  const auto model = std::make_shared<std::string>();
+  const auto options = std::make_shared<InitOptions>();
+  Argument source = argument::text("source", "FAMILY|CHECKPOINT", options->source,
+                                   "A built-in family's name, or a diffusers checkpoint folder");
+  source.may_be_left_out = true;
   return {.name = "init",
-          .summary = "Print a starter case for a model family or a checkpoint",
-          .footer = "Example:\n  lockstep init qwen_image > my-case.yaml",
-          .arguments = {argument::text("model", "FAMILY|CHECKPOINT", *model,
-                                       "A built-in family's name, or a diffusers checkpoint folder")},
-          .run = [model](const std::string&) { return init(*model); }};
+          .summary = "Print a first case for a script, a model family or a checkpoint",
+          .footer =
+              "The words after -- are a script's command, which init runs once.\n\n"
+              "Example:\n  lockstep init -- python infer.py > my-case.yaml\n"
+              "  lockstep init qwen_image > my-case.yaml",
+          .arguments =
+              {
+                  source,
+                  argument::text("--out", "FILE", options->out, "Write the case to this new file"),
+                  argument::text("--model", "CLASS", options->model,
+                                 "The script's model to check (default: the one that does most of the work)"),
+                  argument::flag("--command", options->as_command,
+                                 "Write a case that runs the whole script, not only its model's class"),
+              },
+          .run = [options](const std::string&) { return init(*options); },
+          .after_dashes = &options->command};
 }
 
 }  // namespace lockstep

@@ -55,6 +55,8 @@ struct Subcommand {
   std::function<int(const std::string& program)> run;
   // If true, the other processes of an outer mpirun or srun become ranks for this command.
   bool launches_ranks = false;
+  // If set, it gets the words after "--", which are then not parsed.
+  std::vector<std::string>* after_dashes = nullptr;
 };
 
 // Each is defined in cli/NAME.cpp.

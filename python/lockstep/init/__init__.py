@@ -1,0 +1,1 @@
+"""`lockstep init -- COMMAND`: runs a script once, and writes a case from what it did. See docs/init.md."""
