@@ -30,6 +30,7 @@ CHECKS = [
     Check("families", built_in.families),
     Check("doctor-nccl", built_in.doctor, _NCCL, needs_gpu=True, share=0.15),
     Check("staged-collectives", python.staged_collectives, share=0.15),
+    Check("own-script", python.own_script),
     Check("planted-faults", built_in.planted_faults),
     Check("readme-example", python.readme_example),
     Check("families-nccl", built_in.families, _NCCL, needs_gpu=True),

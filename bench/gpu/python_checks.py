@@ -48,6 +48,11 @@ def python_models(runner: Runner) -> None:
     runner.expect_backends(backends)
 
 
+def own_script(runner: Runner) -> None:
+    """The script asks for NCCL, which ranks that share the GPU cannot have."""
+    runner.sweep({"own-script": SOURCE / "examples/own-script/case.yaml"}, "--only", "*,batch=1,sp=2")
+
+
 def staged_collectives(runner: Runner) -> None:
     """Every operator of torch.distributed, on three ranks that share the device."""
     script = SOURCE / "tests/system/python_models/staged_ranks.py"

@@ -4,6 +4,7 @@ Each rank denoises its share of the tokens, and gathers the keys and values for 
 """
 
 import argparse
+import os
 
 import torch
 import torch.distributed as dist
@@ -54,10 +55,11 @@ def main() -> None:
     arguments = parser.parse_args()
     dtype = getattr(torch, arguments.dtype)
 
-    dist.init_process_group("gloo")
+    device = torch.device(f"cuda:{os.environ['LOCAL_RANK']}" if torch.cuda.is_available() else "cpu")
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     torch.manual_seed(0)
-    model = Denoiser(gathers=not arguments.no_gather).to(dtype)
-    latents = torch.randn(1, 24, 16).to(dtype)
+    model = Denoiser(gathers=not arguments.no_gather).to(device, dtype)
+    latents = torch.randn(1, 24, 16).to(device, dtype)
     with torch.no_grad():
         for _ in range(STEPS):
             own = latents.chunk(dist.get_world_size(), dim=1)[dist.get_rank()]

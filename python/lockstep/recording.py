@@ -23,11 +23,11 @@ def record(
     calls: int | Iterable[int] | None = None,
     jitter: bool = False,
 ) -> Iterator[None]:
-    """Writes the results of `model` and its modules to `folder`, for `lockstep compare`. Use it on every rank.
+    """Writes the results of `model` and its modules to `folder`, for `lockstep compare`.
 
-    `model` may also be a list, a dict or a pipeline of models. `modules` are globs of the modules to record,
-    and `calls` are the model's calls to record, counted from 1. With `jitter`, a rounding error is added to
-    every module's result: that recording measures the noise of the reference.
+    Use it on every rank. `model` may also be a list, a dict or a pipeline of models. `modules` are globs of
+    the modules to record, and `calls` are the model's calls to record, counted from 1. With `jitter`, a
+    rounding error is added to every module's result: that recording measures the noise of the reference.
     """
     globs = None if modules is None else [modules] if isinstance(modules, str) else list(modules)
     chosen = None if calls is None else {calls} if isinstance(calls, int) else set(calls)

@@ -150,6 +150,16 @@ def test_pytest_finds_the_plugin_and_tensors_load_without_numpy(oldest, tmp_path
     assert oldest.call(python, "-c", code, tmp_path / "run").stdout == "torch.bfloat16\n"
 
 
+def test_a_script_goes_from_init_to_a_verdict_with_only_the_oldest_torch(oldest, tmp_path):
+    script, program = oldest.share / "examples/own-script/infer.py", oldest.root / "bin/lockstep"
+    written = oldest.call(program, "init", "--out", tmp_path / "case.yaml", "--", "python", script)
+    assert written.code == 0, written.output
+    done = oldest.call(
+        program, "run", tmp_path / "case.yaml", "--only=*float32*=2", "--out", tmp_path / "run"
+    )
+    assert (done.code, "100% of 39 taps compared" in done.stdout) == (0, True), done.output
+
+
 def test_another_interpreter_gets_the_users_library_path_and_its_own_torch(matching, oldest, tmp_path):
     python = tmp_path / "python"
     python.write_text(f'#!/bin/sh\n[ "$LD_LIBRARY_PATH" = /mine ] && exec "{oldest.root}/bin/python" "$@"\n')

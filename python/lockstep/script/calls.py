@@ -90,7 +90,7 @@ class Interception:
         self._steps = (torch.compiler.disable(self._before), torch.compiler.disable(self._after))
 
     def _before(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if torch.jit.is_tracing() or (
+        if torch._C._get_tracing_state() or (
             torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
         ):
             return None

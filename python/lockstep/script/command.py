@@ -1,4 +1,4 @@
-"""Taps the process of a `command` for its rank. runner/engine/pyworker/script_subject.cpp is the other end."""
+"""Taps the process of a `command` for its rank. The other end is engine/pyworker/script_subject.cpp."""
 
 import atexit
 import contextlib
@@ -72,6 +72,7 @@ class Command:
         self._taps: ScriptTaps | None = None
         self._choices = Choices(lambda: self._taps.latest if self._taps else "")
         self._profile = OperatorProfile() if request["record_operators"] else None
+        self._profiling, self._modes = contextlib.ExitStack(), contextlib.ExitStack()
         # Only with gradients to read, because the script may drop a model to free its memory.
         self._models: list[Module] = []
         self._axes_used: set[str] = set()
@@ -85,9 +86,8 @@ class Command:
             torch.nn.modules.module.register_module_module_registration_hook(self._include_forward)
         # These modes are never left. They are entered first, so that the script's own can nest inside.
         if request["wide"]:
-            WidenMixedOperands(
-                Precision(dtype_named(request["dtype"]), dtype_named(request["wide"]))
-            ).__enter__()
+            precision = Precision(dtype_named(request["dtype"]), dtype_named(request["wide"]))
+            self._modes.enter_context(WidenMixedOperands(precision))
         self._begin_choices()
         if request["trains"]:
             register_optimizer_step_pre_hook(lambda *_: self._stop())
@@ -114,7 +114,7 @@ class Command:
             place = place or self._names.add_outermost(module)
         elif place is None:
             place = self._names.add_inner(module, callers[-1].module, callers[-1].place)
-        call = place and Call.of(module, place, callers)
+        call = Call.of(module, place, callers)
         if call:
             taps.send_first_inputs(call, args, kwargs)
         return call
@@ -148,7 +148,7 @@ class Command:
             self._imported = self._imports.take_new()
             remove_openmp_registration(self._process)
             if self._profile:
-                self._profile.__enter__()
+                self._profiling.enter_context(self._profile)
         return self._taps
 
     def _include_forward(self, parent: Module, _name: str, _child: Module | None) -> None:
@@ -180,7 +180,7 @@ class Command:
         self._choices.follows_relu = request["trains"] and is_float32
         if (request["choices"] or {}).get("action") == "repeat":
             self._choices.load_record(Path(request["folder"], "choices.pt"))
-        self._choices.begin(request).__enter__()
+        self._modes.enter_context(self._choices.begin(request))
 
     def _stop(self) -> None:
         """Waits for the rank to end this process. Exiting might break a peer's last collective."""
@@ -196,7 +196,7 @@ class Command:
         self._has_finished = True
         reply: Json = {"kind": "done", "is_stopped": is_stopped, "operators": 0, **self._taps.summary()}
         if self._profile:
-            self._profile.__exit__(None, None, None)
+            self._profiling.close()
             reply["operators"] = self._profile.hash()
         with torch.no_grad():
             reply["parameters"] = self._write_parameters()

@@ -200,7 +200,8 @@ class ModelFinder:
         return [{"class": self._classes[each], "is_called": each in self._chains} for each in models]
 
     def has_one_model_called_whole(self) -> bool:
-        return len(self._with_weights) == 1 and [each["is_called"] for each in self.models()] == [True]
+        tops = {self._chains[number][-1] for number in self._with_weights}
+        return sum(chain[-1] in tops for chain in self._chains.values()) == 1
 
     def _number(self, module: Module) -> int:
         if module not in self._numbers:

@@ -37,7 +37,7 @@ class Parents:
         if child is None or torch.compiler.is_compiling():
             return
         if id(child) not in self._places:
-            weakref.finalize(child, self._places.pop, id(child), None).atexit = False
+            weakref.finalize(child, self._places.pop, id(child), None)
         # A forward may slice a list of layers every time.
         first, *later = self._places.setdefault(id(child), []) or [(weakref.ref(parent), name)]
         alive = [place for place in later if place[0]() is not None]

@@ -91,7 +91,7 @@ class Recorder:
             place = self._names.add_inner(module, callers[-1].module, callers[-1].place)
         # A wrapper, which the model may have been given without.
         place = place or self._names.known(unwrapped(module))
-        call = place and Call.of(module, place, callers)
+        call = Call.of(module, place, callers)
         if call and call.is_outermost:
             self._call_counts[call.place.name] += 1
             self._is_in_chosen_call = self._calls is None or self._call_counts[call.place.name] in self._calls
@@ -142,7 +142,7 @@ class Recorder:
 
 
 def _models_in(value: object) -> list[Module]:
-    """Takes a module, a list or dict of them, or an object that has some as attributes, such as a pipeline."""
+    """Takes a module, a list or dict of them, or an object such as a pipeline that holds some."""
     if isinstance(value, Module):
         return [value]
     parts = (

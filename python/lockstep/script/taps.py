@@ -35,8 +35,10 @@ class Call:
     is_outermost: bool
 
     @staticmethod
-    def of(module: Module, place: Place, callers: list["Call"]) -> "Call | None":
+    def of(module: Module, place: Place | None, callers: list["Call"]) -> "Call | None":
         """Returns None for a module inside its wrapper, and for a `forward` inside the module's call."""
+        if place is None:
+            return None
         is_repeated = (
             bool(callers)
             and callers[-1].place == place
