@@ -47,7 +47,13 @@ def tap(name: str, value: Value) -> Value:
     """Adds a tap that is compared by position, and returns `value`. It does nothing outside lockstep."""
     if not name or not isinstance(name, str) or any(sign in name for sign in "#[]"):
         raise ValueError(f"the name of a tap must be text without '#', '[' or ']', not {name!r}")
-    if not torch.compiler.is_compiling():
-        for listener in listeners():
-            listener.tap(name, value)
+    if listeners():
+        # Compiled code must leave its graph here, or the tap would be lost.
+        send = torch.compiler.disable(_send_tap) if torch.compiler.is_compiling() else _send_tap
+        send(name, value)
     return value
+
+
+def _send_tap(name: str, value: object) -> None:
+    for listener in listeners():
+        listener.tap(name, value)

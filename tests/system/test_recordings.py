@@ -2,9 +2,9 @@
 
 import copy
 import json
-import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import jsonschema
@@ -200,6 +200,91 @@ def test_taps_are_on_disk_before_the_block_ends(tmp_path):
         assert (tmp_path / "rank-0.taps").stat().st_size >= 4 * 2048 * 1024
 
 
+def on_ranks(monkeypatch, folder, model, *functions):
+    """Records one function for each rank, without a process group."""
+    for rank, function in enumerate(functions):
+        monkeypatch.setenv("WORLD_SIZE", str(len(functions)))
+        monkeypatch.setenv("RANK", str(rank))
+        with torch.no_grad(), record(model[rank] if isinstance(model, list) else model, folder):
+            function()
+    return folder
+
+
+X = torch.linspace(-9, 9, 12 * 8).sin().view(1, 12, 8)
+
+
+def test_rows_that_match_nothing_are_padding_only_where_padding_can_be(compare, monkeypatch, tmp_path):
+    model = build()
+
+    def verdict(name, *functions):
+        return compare(tmp_path / "whole", on_ranks(monkeypatch, tmp_path / name, model, *functions)).one()
+
+    on_ranks(monkeypatch, tmp_path / "whole", model, lambda: model(X))
+    padded = torch.cat([X[:, 8:], torch.full((1, 4, 8), 5.0)], 1)
+    assert verdict("padded", lambda: model(X[:, :8]), lambda: model(padded))["status"] == "pass"
+    assert verdict("warm-up", lambda: [model(X + 1), model(X)])["status"] == "pass"
+    stale = verdict("stale", lambda: model(X), lambda: model(X[:, :5] + 1))
+    assert (first_tap(stale), stale["first_divergence"]["ranks"]) == ("output[0]", [1])
+    assert verdict("extra", lambda: [model(X), model(X + 1)])["status"] != "pass"
+
+
+def test_stages_may_number_their_layers_from_zero(compare, monkeypatch, tmp_path):
+    torch.manual_seed(0)
+    layers, x = [Layer() for _ in range(4)], torch.randn(1, 9, 64)
+    whole, stages = nn.Sequential(*layers), [nn.Sequential(*layers[:2]), nn.Sequential(*layers[2:])]
+    between = stages[0](x)
+    on_ranks(monkeypatch, tmp_path / "whole", whole, lambda: whole(x))
+    on_ranks(monkeypatch, tmp_path / "stages", stages, lambda: stages[0](x), lambda: stages[1](between))
+    assert share_compared(compare(tmp_path / "whole", tmp_path / "stages").one()) == 1
+
+
+def test_calls_from_two_threads_may_overtake_each_other(compare, tmp_path):
+    model = build()
+    with record(model, tmp_path / "serial"):
+        model(X), model(X + 1)
+
+    def overtake(*_):
+        hook.remove()
+        with ThreadPoolExecutor() as other:
+            other.submit(model, X + 1).result()
+
+    hook = model.layers[1].register_forward_pre_hook(overtake)
+    with record(model, tmp_path / "threads"):
+        model(X)
+    assert share_compared(compare(tmp_path / "serial", tmp_path / "threads").one()) == 1
+
+
+def test_blocks_may_overlap_and_a_dict_names_its_models(compare, tmp_path):
+    first, second, call = build(), build(seed=1), nn.Module.__call__
+    blocks = [
+        record({"a": first, "b": second}, tmp_path / "ab"),
+        record({"b": second, "a": first}, tmp_path / "ba"),
+    ]
+    for block in blocks:
+        block.__enter__()
+    first(X), second(X)
+    for block in blocks:
+        block.__exit__(None, None, None)
+    assert nn.Module.__call__ is call
+    assert {"a.embed", "output:b[0]"} <= set(taps_of(run := compare(tmp_path / "ab", tmp_path / "ba")))
+    assert share_compared(run.one()) == 1
+
+
+def test_own_taps_may_be_text_half_precision_or_inside_compiled_code(compare, tmp_path):
+    def recording(name, text="cat", factor=1.0, scale=1.0):
+        model = with_changed(build(), lambda each: setattr(each.layers[1], "scale", scale))
+        finish = torch.compile(lambda x: tap("compiled", x * factor) + 1, backend="eager")
+        with record(model, tmp_path / name):
+            tap("half", finish(model(X)["logits"]).bfloat16())
+            tap("text", text)
+        return tmp_path / name
+
+    reference = recording("reference")
+    assert first_tap(compare(reference, recording("text", text="cot")).one()) == "text"
+    assert first_tap(compare(reference, recording("compiled", factor=2.0)).one()) == "compiled"
+    assert first_tap(compare(reference, recording("scale", scale=1.01)).one()) == "layers.1"
+
+
 def refusal(compare, *arguments):
     run = compare(*arguments)
     assert (run.code, run.folder.exists(), run.stderr.count("error: ")) == (2, False, 1), run.output
@@ -223,7 +308,10 @@ def test_a_recording_that_lacks_a_rank_is_refused(recorded, compare, monkeypatch
     monkeypatch.setenv("RANK", "1")
     variant = recorded("variant", build())
     assert "lacks ranks 0, 2 of 3" in refusal(compare, reference, variant)
-    shutil.copy(reference / "rank-0.taps", variant)
+    for rank in "02":
+        monkeypatch.setenv("RANK", rank)
+        monkeypatch.setenv("TORCHELASTIC_RUN_ID", "later")
+        recorded("variant", build())
     assert "are from different runs" in refusal(compare, reference, variant)
 
 
@@ -233,6 +321,8 @@ def test_other_recordings_that_would_prove_nothing_are_refused(recorded, compare
     assert "is the reference itself" in refusal(compare, reference, reference)
     assert "can only follow --jitter" in refusal(compare, jitter, variant)
     assert "made with jitter=True" in refusal(compare, reference, variant, "--jitter", variant)
+    other = recorded("other", build(seed=1), jitter=True)
+    assert "the weight embed.weight differs" in refusal(compare, reference, variant, "--jitter", other)
     assert "must be more precise" in refusal(compare, reference, variant, "--oracle", variant)
     assert "'layer.*' in its `modules`" in refusal(
         compare, reference, recorded("typo", model, modules="layer.*")

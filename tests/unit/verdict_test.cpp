@@ -64,6 +64,16 @@ TEST(Verdict, WithoutATwinTheHalfVerdictStandsAndSaysSo) {
   EXPECT_THAT(off.reason, HasSubstr("check.float32_twin"));
 }
 
+TEST(Verdict, ATapThatDiffersInHalfPrecisionIsExcusedOnlyIfTheTwinHasThatToo) {
+  Outcome excused = agreed();
+  excused.excused = {"attn"};
+  EXPECT_EQ(brief(verdict(kHalfCase, excused, excused)), "pass");
+  EXPECT_EQ(brief(verdict(kFloatCase, excused)), "pass");
+  EXPECT_EQ(brief(verdict(kHalfCase, excused, agreed())), "diverged precision attn");
+  EXPECT_EQ(brief(verdict(kHalfCase, excused, Outcome::ended(End::error, "half only"))),
+            "diverged unknown attn");
+}
+
 TEST(Verdict, APatchThatAlwaysRoundsPassesWithANote) {
   const std::string patches = "patches: {own: {precision: bfloat16}, half: {autocast: bfloat16}}\n";
   for (const char* matrix : {"matrix: {patch: own}", "matrix: {patch: own, dtype: bfloat16}"}) {

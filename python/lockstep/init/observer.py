@@ -2,7 +2,6 @@
 
 import argparse
 import ast
-import atexit
 
 # torch imports these lazily, and they cannot be imported while Python exits.
 import concurrent.futures.process
@@ -17,7 +16,7 @@ import sys
 import traceback
 import warnings
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 from unittest import mock
 
 import torch
@@ -25,6 +24,7 @@ import torch.distributed as dist
 from torch.nn.attention import SDPBackend
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from ..script.attach import on_exit
 from ..script.calls import Interception
 from ..script.names import Module
 from ..worker.channel import Json
@@ -71,14 +71,7 @@ class Observer:
         self._models.watch()
         self._watch_flags()
         register_optimizer_step_pre_hook(lambda *_: self._stop())
-        atexit.register(self._finish)
-        exit_at_once = os._exit
-
-        def finish_and_exit(status: int) -> NoReturn:
-            self._finish()
-            exit_at_once(status)
-
-        mock.patch.object(os, "_exit", finish_and_exit).start()
+        on_exit(self._finish)
 
     def before(
         self, module: Module, callers: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]

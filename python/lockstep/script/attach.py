@@ -3,6 +3,7 @@
 Importing torch here would come before the script has set its own variables and paths.
 """
 
+import atexit
 import contextlib
 import importlib
 import importlib.util
@@ -15,7 +16,7 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType, TracebackType
-from typing import Any
+from typing import Any, NoReturn
 
 from ..worker.channel import Json
 from ..worker.failure import report
@@ -40,6 +41,18 @@ def attach() -> None:
         _AfterTorch(lambda: importlib.import_module(request["module"], __package__).start(request, imports)),
     )
     _report_uncaught_errors(request)
+
+
+def on_exit(finish: Callable[[], None]) -> None:
+    """Calls `finish` after the script's own exit handlers, or when it calls `os._exit`, which runs none."""
+    atexit.register(finish)
+    exit_at_once = os._exit
+
+    def finish_and_exit(status: int) -> NoReturn:
+        finish()
+        exit_at_once(status)
+
+    vars(os)["_exit"] = finish_and_exit
 
 
 def _report_uncaught_errors(request: Json) -> None:

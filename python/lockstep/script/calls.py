@@ -13,8 +13,8 @@ from typing import Any, Protocol
 import torch
 
 Module = torch.nn.Module
-# On the replaced `__call__`, so that every copy of this package in the process finds the listeners.
-_LISTENERS = "lockstep_listeners"
+# On each replaced method, so that every copy of this package in the process finds the listeners.
+_OWNER = "lockstep_interception"
 
 
 class Listener(Protocol):
@@ -29,8 +29,13 @@ class Listener(Protocol):
     def tap(self, name: str, value: object) -> None: ...
 
 
-def listeners() -> tuple[Listener, ...]:
-    return tuple(getattr(Module.__call__, _LISTENERS, ()))
+def listeners() -> list[Listener]:
+    found = []
+    call: Any = Module.__call__
+    while (interception := getattr(call, _OWNER, None)) is not None:
+        found += [interception.listener] if interception.is_on else []
+        call = call.__wrapped__
+    return found
 
 
 class _Stack(threading.local):
@@ -40,27 +45,30 @@ class _Stack(threading.local):
 
 class Interception:
     def __init__(self, listener: Listener) -> None:
-        self._listener = listener
+        self.listener = listener
         self._stack = _Stack()
-        self._replaced: list[tuple[type, str, Any]] = []
+        self.is_on = True
+        self._replaced: list[tuple[type, str]] = []
         self._steps: tuple[Callable[..., Any], Callable[..., Any]] = (self._before, self._after)
         self._knows_compiler = False
 
     def start(self) -> None:
-        all_listeners = (*listeners(), self._listener)
-        setattr(self._replace(Module, "__call__"), _LISTENERS, all_listeners)
+        self._replace(Module, "__call__")
 
     def include_forward(self, kind: type) -> None:
         """Engines often call `model.forward(x)`, which is no call of the module."""
         owner = next(base for base in kind.__mro__ if "forward" in vars(base))
-        if owner is not Module and all(owner is not replaced for replaced, _, _ in self._replaced):
+        if owner is not Module and (owner, "forward") not in self._replaced:
             self._replace(owner, "forward")
 
     def stop(self) -> None:
-        while self._replaced:
-            setattr(*self._replaced.pop())
+        """Another interception may have begun since. The last to stop then restores the method."""
+        self.is_on = False
+        for owner, method in self._replaced:
+            while (top := getattr(vars(owner)[method], _OWNER, None)) is not None and not top.is_on:
+                setattr(owner, method, vars(owner)[method].__wrapped__)
 
-    def _replace(self, owner: type, method: str) -> Callable[..., Any]:
+    def _replace(self, owner: type, method: str) -> None:
         original = vars(owner)[method]
 
         @functools.wraps(original)
@@ -79,9 +87,9 @@ class Interception:
                 self._stack.calls.pop()
             return after(entered, result)
 
-        self._replaced.append((owner, method, original))
+        self._replaced.append((owner, method))
+        setattr(call, _OWNER, self)
         setattr(owner, method, call)
-        return call
 
     def _hide_from_compiler(self, call: Callable[..., Any]) -> None:
         """Between two graphs, the compiler would trace these functions too. Importing it is slow."""
@@ -90,15 +98,20 @@ class Interception:
         self._steps = (torch.compiler.disable(self._before), torch.compiler.disable(self._after))
 
     def _before(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if torch._C._get_tracing_state() or (
-            torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-        ):
+        if not self.is_on or _is_tracing():
             return None
-        entered = self._listener.before(module, self._stack.calls, args, kwargs)
+        entered = self.listener.before(module, self._stack.calls, args, kwargs)
         if entered is not None:
             self._stack.calls.append(entered)
         return entered
 
     def _after(self, entered: Any, result: object) -> object:
-        substitute = self._listener.after(entered, result)
+        substitute = self.listener.after(entered, result) if self.is_on else None
         return result if substitute is None else substitute
+
+
+def _is_tracing() -> bool:
+    """A call that is being traced or captured has no values yet."""
+    if torch._C._get_tracing_state() or torch._guards.TracingContext.try_get():
+        return True
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()

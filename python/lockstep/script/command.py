@@ -1,13 +1,11 @@
 """Taps the process of a `command` for its rank. The other end is engine/pyworker/script_subject.cpp."""
 
-import atexit
 import contextlib
 import multiprocessing
 import os
 import socket
 from pathlib import Path
-from typing import Any, NoReturn
-from unittest import mock
+from typing import Any
 
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
@@ -31,6 +29,7 @@ from ..worker.taps import is_recomputing
 from ..worker.tensors import TensorSender, dtype_named
 from ..worker.traffic import Traffic
 from ..worker.weights import Precision
+from .attach import on_exit
 from .calls import Interception
 from .launch import REQUEST_VARIABLE
 from .message_file import MessageFile
@@ -91,14 +90,7 @@ class Command:
         self._begin_choices()
         if request["trains"]:
             register_optimizer_step_pre_hook(lambda *_: self._stop())
-        atexit.register(self._finish)
-        exit_at_once = os._exit
-
-        def finish_and_exit(status: int) -> NoReturn:
-            self._finish()
-            exit_at_once(status)
-
-        mock.patch.object(os, "_exit", finish_and_exit).start()
+        on_exit(self._finish)
 
     def before(
         self, module: Module, callers: list[Call], args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -32,11 +32,17 @@ class MessageFile:
     def send(self, body: Json, tensor: torch.Tensor) -> None:
         dtype = wire_dtype(tensor.dtype)
         self.write({**body, "dtype": dtype_name(dtype), "shape": list(tensor.shape)})
-        room = torch.frombuffer(self._buffer, dtype=dtype)
-        for part in tensor.detach().reshape(-1).split(len(room)):
-            room[: len(part)].copy_(part)
-            self._file.write(memoryview(self._buffer)[: len(part) * dtype.itemsize])
+        self._write_values(tensor.detach(), torch.frombuffer(self._buffer, dtype=dtype))
         self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
+
+    def _write_values(self, values: torch.Tensor, room: torch.Tensor) -> None:
+        """Splits a large tensor along its own axes, because flattening may copy it."""
+        if values.numel() <= len(room):
+            room[: values.numel()].view(values.shape).copy_(values)
+            self._file.write(memoryview(self._buffer)[: values.numel() * room.dtype.itemsize])
+            return
+        for part in values.chunk(2) if len(values) > 1 else values:
+            self._write_values(part, room)
 
     def flush(self) -> None:
         self._file.flush()

@@ -84,7 +84,11 @@ class ScriptTaps(Taps):
         if is_recomputing():
             return
         is_taken = module_name(name) != name or name in self._calls or name in self._names.taken
-        self._take(self._own.setdefault(name, f"tap.{name}" if is_taken else name), None, value)
+        self._take(
+            self._own.setdefault(name, f"tap.{name}" if is_taken else name),
+            None,
+            _with_text_as_numbers(value),
+        )
 
     def summary(self) -> Json:
         left_out = set(self._left_out)
@@ -122,12 +126,20 @@ class ScriptTaps(Taps):
         if is_loss and self._request["trains"] and call.module not in self._own.values():
             self._left_out.append("losses")
             return False
-        if part.tensor.is_floating_point():
+        if part.tensor.is_floating_point() and call.module not in self._own.values():
             self._dtypes[dtype_name(part.tensor.dtype)] += 1
         return super()._is_tapped(call, part)
 
 
+def _with_text_as_numbers(value: object) -> object:
+    if isinstance(value, str):
+        return torch.tensor([*map(ord, value), 0], device="cpu")
+    return list(map(_with_text_as_numbers, value)) if type(value) is list else value
+
+
 def _has_values(tensor: torch.Tensor) -> bool:
-    """False while a model is traced, or inside `vmap`."""
+    """False while a model is traced, inside `vmap`, and for a packed dtype, which torch cannot convert."""
+    if dtype_name(tensor.dtype).startswith(("bits", "float4")):
+        return False
     is_traced = isinstance(tensor, torch._subclasses.FakeTensor) or torch._is_functional_tensor(tensor)
     return not is_traced and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)

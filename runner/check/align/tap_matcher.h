@@ -99,6 +99,7 @@ class TapMatcher {
   void report_by_position(Regular& regular);
   void report_by_value(const ByValue& found, const Regular* regular);
   std::optional<ShardMap> shard_map_for(const ByValue& found, const std::string& tap) const;
+  void check_rows_of_output(const ByValue& found);
   Move remember_map(const ByValue& found, const Regular* regular);
   Doubt doubt_about(const ValueAlignment& alignment, const Regular* regular) const;
   void add_sample(const ByValue& found, size_t index, const Move& move, MatchedTap& tap);

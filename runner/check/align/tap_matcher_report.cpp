@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "align/tap_matcher.h"
 #include "core/format.h"
@@ -40,7 +41,52 @@ bool is_whole_but_reordered(const TapMap& map) {
   });
 }
 
+// A script's output may have padding. But beside a rank that has all of it, or in a call that has no real
+// row, rows that match nothing are wrong. Returns their pieces. Calls before the first real one are a
+// warm-up.
+std::vector<const TapShapes::Piece*> pieces_with_stray_rows(const TapMap& map) {
+  const Indices starts = map.reference_starts();
+  const auto is_whole = [&](const RowMap::Piece& piece) {
+    if (piece.rows.empty() || std::ranges::count(piece.rows, kUnmapped) > 0) return false;
+    const size_t reference = reference_at(starts, piece.rows.front());
+    return std::ssize(piece.rows) == starts[reference + 1] - starts[reference];
+  };
+  std::set<int> whole_calls;
+  for (size_t k = 0; k < map.rows.pieces.size(); ++k) {
+    if (is_whole(map.rows.pieces[k])) whole_calls.insert(map.shapes.pieces[k].call);
+  }
+  std::vector<const TapShapes::Piece*> stray;
+  bool has_begun = std::ranges::any_of(map.shapes.references, &TapShapes::Reference::is_optional);
+  for (size_t k = 0; k < map.rows.pieces.size(); ++k) {
+    const TapShapes::Piece& piece = map.shapes.pieces[k];
+    const bool is_used = map.uses_call(piece.call);
+    has_begun |= is_used;
+    if (has_begun && std::ranges::count(map.rows.pieces[k].rows, kUnmapped) > 0 &&
+        (!is_used || whole_calls.contains(piece.call)))
+      stray.push_back(&piece);
+  }
+  return stray;
+}
+
 }  // namespace
+
+void TapMatcher::check_rows_of_output(const ByValue& found) {
+  const TapMap& map = found.alignment.map;
+  const std::string& name = found.references.back().piece.name;
+  if (!is_output(name) || aligner_.is_result(name) || map.unmapped_rows() == 0 ||
+      !comparison_.has_row(name, {0, 1}))
+    return;
+  const std::vector<const TapShapes::Piece*> stray = pieces_with_stray_rows(map);
+  if (stray.empty()) {
+    comparison_.note_left_out("rows that only the variant has, as padding or a warm-up would",
+                              first_call_of(name));
+  } else {
+    comparison_.fail(
+        name, 0,
+        fmt::format("the variant's call {} has rows that match none of the reference's", stray.front()->call),
+        stray.front()->rank);
+  }
+}
 
 void TapMatcher::report_by_position(Regular& regular) {
   const Aligned& aligned = regular.aligned;
@@ -147,6 +193,7 @@ void TapMatcher::report_by_value(const ByValue& found, const Regular* regular) {
     if (!is_plain && !std::exchange(has_stored_pieces, true)) tap.pieces = pieces;
     sink_.add_by_value(std::move(tap));
   }
+  check_rows_of_output(found);
 }
 
 }  // namespace lockstep

@@ -83,7 +83,7 @@ void Comparison::enter(const JudgedRows& judged) {
   }
 }
 
-void Comparison::fail(const std::string& tap, int64_t sample, std::string note) {
+void Comparison::fail(const std::string& tap, int64_t sample, std::string note, int rank) {
   const Key key{places_.at(tap), sample};
   TapRow& row = rows_.at(key);
   if (row.state != TapState::pass) return;
@@ -91,7 +91,7 @@ void Comparison::fail(const std::string& tap, int64_t sample, std::string note) 
   row.note = std::move(note);
   row.figures.relative_error = row.figures.noise_ratio = kNoFigure;
   traits_.at(key).doubt = Doubt::none;
-  diverged_.emplace(key, std::vector{0});
+  diverged_.emplace(key, std::vector{rank});
 }
 
 bool Comparison::has_diverged(const std::string& tap, Range samples) const {

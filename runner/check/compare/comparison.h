@@ -99,7 +99,7 @@ class Comparison {
   Fit fit(const std::vector<TapRow>& rows) const;
 
   // Makes a row that was entered as a pass diverge, for a reason that its figures don't show.
-  void fail(const std::string& tap, int64_t sample, std::string note);
+  void fail(const std::string& tap, int64_t sample, std::string note, int rank = 0);
 
   // True if these samples of a tap have diverged. finish() may still dismiss that.
   bool has_diverged(const std::string& tap, Range samples) const;
@@ -156,8 +156,9 @@ class Comparison {
   void fail_missing_result_parts();
   void fail_many_flips();
   bool is_own_tap(const std::string& tap) const;
+  bool is_result(const std::string& tap) const { return is_output(tap) || is_own_tap(tap); }
   void fail_misplaced_outputs();
-  bool may_hide_faults() const;
+  bool may_excuse(const Key& key);
   void fail_short_moves();
   std::string why_script_is_untested() const;
   bool has_oracle_departed(const std::string& tap, int64_t sample) const;
@@ -201,6 +202,8 @@ class Comparison {
   // By sample: whether the variant has shared each large rounding error of the reference so far.
   std::map<int64_t, bool> shares_rounding_;
   bool has_cut_padding_ = false;
+  // As in the Outcome.
+  std::set<size_t> excused_;
   std::map<std::string, std::set<std::string>> left_out_;
   // The rows that diverge, with their ranks.
   std::map<Key, std::vector<int>> diverged_;

@@ -154,7 +154,7 @@ void Comparison::resolve_doubts() {
     const bool is_harmless = later.one_agrees() && (!has_labels || later.enclosing_module_agrees(row));
     const bool is_ruled_out =
         traits.doubt != Doubt::none && row.figures.relative_error > kGrossError && later.rule_out(row);
-    if (may_hide_faults() || !(one_diverges ? is_other_call || is_ruled_out : is_harmless)) {
+    if (!(one_diverges ? is_other_call || is_ruled_out : is_harmless) || !may_excuse(key)) {
       later.add_divergence(row);
       continue;
     }

@@ -132,7 +132,9 @@ void Comparison::fail_many_flips() {
 
 void Comparison::ignore_compiled_taps() {
   for (auto& [key, row] : rows_) {
-    if (row.state != TapState::missing || !is_inside_compiled(options_.compiled, row.tap)) continue;
+    if (row.state != TapState::missing || is_own_tap(row.tap) ||
+        !is_inside_compiled(options_.compiled, row.tap))
+      continue;
     row.state = TapState::ignored;
     row.note = "it lies inside a compiled region";
   }
@@ -242,8 +244,10 @@ std::string Comparison::why_output_is_untested() const {
 Outcome Comparison::finish() {
   const bool is_script = reference_.notes().script.has_value();
   add_missing_rows();
-  if (is_script) fail_misplaced_outputs();
-  if (may_hide_faults()) fail_short_moves();
+  if (is_script) {
+    fail_misplaced_outputs();
+    fail_short_moves();
+  }
   resolve_doubts();
   resolve_gradients();
   fail_missing_result_parts();
@@ -252,6 +256,7 @@ Outcome Comparison::finish() {
   Outcome outcome = Outcome::ended(Outcome::End::finished, "");
   outcome.divergence = first_divergence();
   count_taps(outcome);
+  for (const size_t place : excused_) outcome.excused.push_back(order_[place]);
   outcome.basis.left_out = left_out();
   outcome.untested = is_script ? why_script_is_untested() : why_output_is_untested();
   if (outcome.untested.empty()) outcome.untested = why_gradients_are_untested();

@@ -191,7 +191,7 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
     row.figures.reference = summarise(*reference);
     row.note =
         fmt::format("it is {} where the reference is {}", describe(view.values()), describe(*reference));
-    if (is_output(piece.name) || is_own_tap(piece.name)) row.state = TapState::diverged;
+    if (is_result(piece.name)) row.state = TapState::diverged;
     return row;
   }
 

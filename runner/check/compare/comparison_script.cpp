@@ -28,11 +28,13 @@ void Comparison::fail_misplaced_outputs() {
   }
 }
 
-// In half precision, a residual connection can hide even a grossly wrong tap from all later ones. So unless a
-// float32 twin decides, their agreement excuses nothing.
-bool Comparison::may_hide_faults() const {
-  return reference_.notes().script && is_coarse() &&
-         !(options_.check.float32_twin && is_half(options_.dtype));
+// In half precision, a residual connection can hide even a grossly wrong tap from all later ones. So their
+// agreement excuses a script's tap only if a float32 twin can confirm that. A wrong term of a sum still shows
+// in the module that has the sum.
+bool Comparison::may_excuse(const Key& key) {
+  if (!reference_.notes().script || traits_.at(key).is_partial_sum) return true;
+  excused_.insert(key.first);
+  return !is_coarse() || (options_.check.float32_twin && is_half(options_.dtype));
 }
 
 // A layout that reorders rows keeps them so for many taps, and a wrong exchange only until the next residual.
@@ -44,7 +46,9 @@ void Comparison::fail_short_moves() {
   if (2 * moved > forward_taps) return;
   std::erase_if(suspects_, [&](const auto& entry) {
     const TapRow& row = rows_.at(entry.first);
-    if (row.state != TapState::pass || traits_.at(entry.first).doubt != Doubt::moved) return false;
+    if (row.state != TapState::pass || traits_.at(entry.first).doubt != Doubt::moved ||
+        may_excuse(entry.first))
+      return false;
     fail(row.tap, row.sample, row.note + ", which later taps might not show in half precision");
     return true;
   });

@@ -75,7 +75,8 @@ Json to_json(const Outcome& outcome) {
           {"python", outcome.python},
           {"cause", name_of(outcome.cause)},
           {"basis", to_json(outcome.basis)},
-          {"weights", outcome.weights}};
+          {"weights", outcome.weights},
+          {"excused", outcome.excused}};
 }
 
 Outcome outcome_from_json(const Json& json) {
@@ -110,6 +111,7 @@ Outcome outcome_from_json(const Json& json) {
   }
   outcome.basis = basis_from_json(json.value("basis", Json()));
   outcome.weights = json.value("weights", "");
+  outcome.excused = json.value("excused", outcome.excused);
   // 0.1.0 had only the oracle.
   if (!json.contains("basis") && outcome.noise_ratio) outcome.basis.by_oracle = outcome.compared;
   return outcome;

@@ -95,6 +95,8 @@ struct Outcome {
   Basis basis;
   // Which weights differ from the reference's, for display, or "".
   std::string weights;
+  // For a script: the taps that differ, or whose rows have moved, but after which the later taps agree.
+  std::vector<std::string> excused;
 
   static Outcome ended(End end, std::string reason);
 };

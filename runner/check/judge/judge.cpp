@@ -109,7 +109,8 @@ bool Judge::add_loss_of_ranks(const std::vector<RankPiece>& pieces) {
     losses.push_back(summarise(piece.values).sum);
   }
   const auto [least, most] = std::ranges::minmax(losses);
-  if (const double whole = summarise(*expected).sum; !(least < whole && whole < most)) return false;
+  const double whole = summarise(*expected).sum;
+  if (const bool may_be_mean = least < whole && whole < most; !may_be_mean) return false;
   const Array mean(DType::float64, {});
   mean.as<double>()[0] = std::reduce(losses.begin(), losses.end()) / static_cast<double>(losses.size());
   const Aligned aligned = alone(mean.cast(first.values.dtype()));

@@ -89,6 +89,18 @@ std::string pass_caveat(const Plan& plan, const Combination& combination, size_t
                                              : about_twin;
 }
 
+// Later taps in half precision may not show a fault. So a tap that differs is a layout's doing only if it
+// does so in the twin too.
+std::optional<Divergence> own_divergence(const Outcome& own, const Outcome* twin) {
+  if (own.divergence || twin == nullptr || twin->divergence) return own.divergence;
+  for (const std::string& tap : own.excused) {
+    if (!has(twin->excused, tap) && !has(twin->unaligned, tap))
+      return Divergence{.tap = tap,
+                        .detail = "it differs, although the taps after it agree within their noise"};
+  }
+  return std::nullopt;
+}
+
 void add_twin_divergence(const Divergence& twin, Verdict& verdict) {
   const std::optional<Divergence> own = verdict.first_divergence;
   // Rounding can hide a fault where it starts, so the twin's first divergence is preferred.
@@ -122,8 +134,14 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
   const Outcome* twin = combination.twin ? &outcomes.at(*combination.twin) : nullptr;
   const bool twin_finished = twin != nullptr && twin->end == End::finished;
   const Outcome& own = outcomes.at(run);
-  Verdict verdict{Status::pass,  "", true, own.compared, own.unaligned, own.missing, own.inconclusive,
-                  own.divergence};
+  Verdict verdict{Status::pass,
+                  "",
+                  true,
+                  own.compared,
+                  own.unaligned,
+                  own.missing,
+                  own.inconclusive,
+                  own_divergence(own, twin)};
 
   verdict.basis = own.basis;
   if (const auto oracle = plan.runs[run].oracle; oracle && outcomes.at(*oracle).end != End::finished)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <list>
 #include <map>
+#include <set>
 
 #include "core/error.h"
 #include "core/format.h"
@@ -44,6 +45,27 @@ class KeyMatcher {
   // By module and key.
   std::map<std::string, std::map<std::string, TapKey>> theirs_;
 };
+
+// A tap, and the number of the outermost call that it belongs to.
+using CalledTap = std::pair<TapPiece, int64_t>;
+
+// Calls from several threads overtake each other. This numbers every module's in the order of the outermost.
+void renumber_calls(std::vector<CalledTap>& taps) {
+  std::map<std::string, std::set<std::pair<int64_t, int>>> calls;
+  for (const auto& [piece, outermost] : taps)
+    calls[std::string(module_of(piece.name))].emplace(outermost, TapKey::parse(piece.name).call);
+  std::map<std::pair<std::string, int>, int> numbers;
+  for (const auto& [module, in_order] : calls) {
+    std::set<int> sorted;
+    for (const auto& each : in_order) sorted.insert(each.second);
+    for (const auto& each : in_order) numbers[{module, each.second}] = sorted.extract(sorted.begin()).value();
+  }
+  for (auto& [piece, outermost] : taps) {
+    TapKey key = TapKey::parse(piece.name);
+    key.call = numbers.at({key.module, key.call});
+    piece.name = key.name();
+  }
+}
 
 }  // namespace
 
@@ -94,7 +116,8 @@ void RecordingFolder::check_ranks() const {
   const Json& first = files_.front().header;
   std::vector<int> absent;
   for (const File& each : files_) {
-    if (each.header.at("ranks") != first.at("ranks") || each.header.at("jitter") != first.at("jitter"))
+    if (each.header.at("ranks") != first.at("ranks") || each.header.at("jitter") != first.at("jitter") ||
+        each.header.at("run") != first.at("run"))
       refuse(folder_, fmt::format("{} and {} are from different runs",
                                   files_.front().path.filename().string(), each.path.filename().string()));
   }
@@ -151,11 +174,16 @@ RecordingFolder::Replayed RecordingFolder::replay(
     ScriptRank rank(layout, reference.weights);
     MessageFile messages(file.path);
     messages.next();
-    auto next = taps.end();
+    std::vector<CalledTap> own;
     while (const std::optional<MessageFile::Message> message = messages.next()) {
       if (rank.take_digests(message->body) || message->body.at("kind") != "tap") continue;
       TapPiece piece = rank.piece_of(message->body, message->tensor);
       piece.name = keys.name_for(piece.name, own_keys);
+      own.emplace_back(std::move(piece), message->body.at("outermost").get<int64_t>());
+    }
+    renumber_calls(own);
+    auto next = taps.end();
+    for (auto& [piece, outermost] : own) {
       // A tap that earlier ranks lack comes after this rank's tap before it.
       const auto [place, is_new] = places.try_emplace(piece.name);
       if (is_new) place->second = taps.emplace(next);

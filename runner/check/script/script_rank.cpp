@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cases/tap_name.h"
 #include "compare/weight_digests.h"
 #include "core/untrusted_json.h"
 #include "os/document.h"
@@ -32,17 +33,55 @@ std::vector<Spread> spreads_from(const Json& spreads, const Layout& layout) {
   return all;
 }
 
-ScriptRank::ScriptRank(Layout layout, const Json& reference_weights) : layout_(std::move(layout)) {
+ScriptRank::ScriptRank(Layout layout, const Json& reference_weights)
+    : layout_(std::move(layout)), reference_weights_(reference_weights) {
   if (layout_.ranks() == 1 || !reference_weights.is_object()) return;
   for (const auto& [name, digest] : reference_weights.items()) lacking_.insert(module_holding(name));
+}
+
+void ScriptRank::find_renumbered(const Json& digests) {
+  if (lacking_.empty()) return;
+  // The names of each weight in all layers, and their names by value.
+  std::map<std::string, std::multimap<std::string, std::string>> theirs;
+  for (const auto& [name, digest] : reference_weights_.items())
+    theirs[without_digits(name)].emplace(digest.dump(), name);
+  std::map<std::string, size_t> counts;
+  for (const auto& [name, digest] : digests.items()) ++counts[without_digits(name)];
+  for (const auto& [name, digest] : digests.items()) {
+    const auto& layers = theirs[without_digits(name)];
+    // A rank that has every layer, but in other places, has loaded them wrongly.
+    if (counts[without_digits(name)] >= layers.size() || layers.count(digest.dump()) != 1) continue;
+    const std::string& other = layers.find(digest.dump())->second;
+    const size_t shared =
+        std::mismatch(name.rbegin(), name.rend(), other.rbegin(), other.rend()).first - name.rbegin();
+    const size_t dot = name.find('.', name.size() - shared);
+    if (name != other && dot != std::string::npos)
+      renumbered_.emplace(name.substr(0, dot), other.substr(0, other.size() - (name.size() - dot)));
+  }
+}
+
+std::string ScriptRank::name_of(const std::string& own) const {
+  if (renumbered_.empty()) return own;
+  TapKey key = TapKey::parse(own);
+  for (std::string module = key.module; !module.empty(); module = module_holding(module)) {
+    if (!renumbered_.contains(module)) continue;
+    key.module.replace(0, module.size(), renumbered_.at(module));
+    break;
+  }
+  return key.name();
 }
 
 bool ScriptRank::take_digests(const Json& message) {
   const Json& kind = message.at("kind");
   if (kind == "inputs") inputs_ = message.at("digests");
   if (kind != "weights") return kind == "inputs";
-  weights_.update(message.at("digests"));
-  for (const auto& [name, digest] : message.at("digests").items()) lacking_.erase(module_holding(name));
+  const Json& digests = message.at("digests");
+  find_renumbered(digests);
+  for (const auto& [own, digest] : digests.items()) {
+    const std::string name = name_of(own);
+    weights_[name] = digest;
+    lacking_.erase(module_holding(name));
+  }
   incomplete_.clear();
   std::string all;
   for (std::string module : lacking_) {
@@ -54,7 +93,7 @@ bool ScriptRank::take_digests(const Json& message) {
 }
 
 TapPiece ScriptRank::piece_of(const Json& message, Array values) const {
-  TapPiece piece{message.at("name").get<std::string>(),
+  TapPiece piece{name_of(message.at("name").get<std::string>()),
                  {0, 1},
                  {.spreads = spreads_from(message.at("spreads"), layout_)},
                  std::move(values)};
@@ -77,22 +116,16 @@ std::string describe_other_start(const RunNotes& reference, const std::vector<Js
   const std::string of_inputs = describe(in_inputs, std::nullopt, "first call's input");
   text += (text.empty() || of_inputs.empty() ? "" : "; ") + of_inputs;
   // Norms and biases often start as constants.
-  if (!of_inputs.empty() || (!text.empty() && 3 * std::ssize(in_weights.differing) > in_weights.compared))
-    text += ", so the script probably isn't seeded, or not in the same way on every rank";
-  return text;
+  if (!text.empty() && 3 * std::ssize(in_weights.differing) > in_weights.compared)
+    return text + ", so the script probably isn't seeded, or not in the same way on every rank";
+  return of_inputs.empty() ? text : text + ", so the script prepares its inputs otherwise, or isn't seeded";
 }
 
 DType dtype_of_taps(const Json& counts) {
-  DType most = DType::float32;
-  int64_t largest = 0;
-  for (const auto& [name, count] : counts.items()) {
-    const std::optional<DType> dtype = parse_dtype(name);
-    if (!dtype || std::pair(is_half(*dtype), count.get<int64_t>()) < std::pair(is_half(most), largest))
-      continue;
-    most = *dtype;
-    largest = count.get<int64_t>();
-  }
-  return most;
+  const auto count = [&](DType dtype) { return counts.value(std::string(name_of(dtype)), int64_t{0}); };
+  const DType half = count(DType::float16) > count(DType::bfloat16) ? DType::float16 : DType::bfloat16;
+  const DType full = count(DType::float64) > count(DType::float32) ? DType::float64 : DType::float32;
+  return 2 * count(half) > count(full) ? half : full;
 }
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -18,18 +19,26 @@ std::vector<Spread> spreads_from(const Json& spreads, const Layout& layout);
 // Reads what one rank of a script or a recording says about itself, and makes pieces of its taps.
 class ScriptRank {
  public:
-  // `reference_weights` has the digests of the reference's weights, or is null for the reference itself.
+  // `reference_weights` has the digests of the reference's weights, or is null for the reference itself. It
+  // must outlive this object.
   ScriptRank(Layout layout, const Json& reference_weights);
 
   // Takes a message with the digests of a model's weights or of the first inputs. False for any other.
   bool take_digests(const Json& message);
+  // The reference's name for a tap or a parameter of this rank.
+  std::string name_of(const std::string& own) const;
   TapPiece piece_of(const Json& message, Array values) const;
 
   const Json& weights() const { return weights_; }
   const Json& inputs() const { return inputs_; }
 
  private:
+  void find_renumbered(const Json& digests);
+
   Layout layout_;
+  const Json& reference_weights_;
+  // A rank that builds only its own layers or experts numbers them from 0: "blocks.0" may be "blocks.12".
+  std::map<std::string, std::string> renumbered_;
   Json weights_ = Json::object();
   Json inputs_;
   // The reference's modules whose weights this rank lacks, as a pipeline stage does.
@@ -43,8 +52,8 @@ class ScriptRank {
 std::string describe_other_start(const RunNotes& reference, const std::vector<Json>& weights,
                                  const std::vector<Json>& inputs, const std::optional<Divergence>& first);
 
-// `counts` has the number of a script's floating taps in each dtype. Returns the half-precision dtype if
-// there is one, and else the most common.
+// The dtype that a script computes in. `counts` has the number of its modules' taps in each floating dtype. A
+// third of them in half precision is enough, because autocast leaves the norms and sums in float32.
 DType dtype_of_taps(const Json& counts);
 
 }  // namespace lockstep

@@ -57,18 +57,34 @@ struct PythonWeights::Match {
   size_t problems() const { return missing.size() + unused.size() + wrong_shape.size(); }
 };
 
+// The names of the model's weights, on either side of `rename` and `fuse`.
+std::set<std::string> PythonWeights::possible_names(const Checkpoint& checkpoint, const Case& test_case,
+                                                    const Json& listed) const {
+  std::set<std::string> names;
+  for (const Json& weight : listed) {
+    for (const std::string& alias : weight.at("names").get<Names>())
+      names.insert({alias, source_of(alias, weight, test_case.model, fusion_).name});
+  }
+  const std::optional<ModelSpec>& reference = test_case.reference.model;
+  for (const auto& entry : checkpoint.tensors) {
+    for (std::string rest = "." + entry.first; reference && rest.find('.') != std::string::npos;) {
+      rest.erase(0, rest.find('.') + 1);
+      const std::optional<FusedName> found = fused_name(reference->fuse, rest);
+      if (names.contains(renamed(reference->rename_taps, found ? found->fused : rest))) names.insert(rest);
+    }
+  }
+  return names;
+}
+
 PythonWeights::PythonWeights(const Case& test_case, int64_t seed, const Json& listed)
     : seed_(seed), fusion_(test_case.model.fuse, listed) {
   const ModelSpec& model = test_case.model;
   if (model.own_weights) return;
   if (model.checkpoint) {
-    std::set<std::string> names;
-    for (const Json& weight : listed) {
-      for (const std::string& alias : weight.at("names").get<Names>())
-        names.insert({alias, source_of(alias, weight, model, fusion_).name});
-    }
+    const Checkpoint whole = open_checkpoint_of(model);
     // It has the names of the model under test, or else those of the reference.
-    const Checkpoint& checkpoint = checkpoint_.emplace(select_weights(open_checkpoint_of(model), names));
+    const Checkpoint& checkpoint =
+        checkpoint_.emplace(select_weights(whole, possible_names(whole, test_case, listed)));
     Match best = match(checkpoint, {}, listed, model, fusion_);
     if (best.problems() > 0) {
       Match other = match(checkpoint, test_case.reference.model.value_or(ModelSpec()), listed, {}, {});

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,8 @@ class PythonWeights {
 
   static Source source_of(const std::string& name, const Json& weight, const ModelSpec& model,
                           const Fusion& fusion);
+  std::set<std::string> possible_names(const Checkpoint& checkpoint, const Case& test_case,
+                                       const Json& listed) const;
   static Match match(const Checkpoint& checkpoint, const ModelSpec& stored_as, const Json& listed,
                      const ModelSpec& model, const Fusion& fusion);
 

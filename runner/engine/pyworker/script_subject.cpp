@@ -22,10 +22,10 @@ uint64_t mixed_into(uint64_t hash, std::span<const std::byte> bytes) {
 
 class ScriptSubject final : public Subject {
  public:
-  ScriptSubject(const Case& test_case, const Cell& cell, Precision precision, RunGroup& group,
-                WorkerDevice device, const RunNotes& reference)
+  ScriptSubject(const Case& test_case, Cell cell, Precision precision, RunGroup& group, WorkerDevice device,
+                const RunNotes& reference)
       : test_case_(test_case),
-        cell_(cell),
+        cell_(std::move(cell)),
         precision_(precision),
         group_(group),
         device_(std::move(device)),
@@ -56,6 +56,9 @@ class ScriptSubject final : public Subject {
       }
     });
     read_reply(reply, report);
+    for (ListedParameter& parameter : report.parameters) {
+      for (std::string& name : parameter.names) name = rank.name_of(name);
+    }
     report.weights = rank.weights();
     // Only the outputs are hashed if there is no sink, so the weights must count too.
     const std::string weights = report.weights.dump();
@@ -105,7 +108,7 @@ class ScriptSubject final : public Subject {
   static void serve_tap(const Message& message, Channel& channel, const ScriptRank& rank,
                         const ForwardOptions& options, ForwardReport& report) {
     TapSink* sink = options.taps;
-    const auto name = message.body.at("name").get<std::string>();
+    const std::string name = rank.name_of(message.body.at("name").get<std::string>());
     note_module(in_phase(phase_of(name), module_of(name)));
     if (message.body.at("kind") != "tap") {
       channel.send({{"wanted", sink != nullptr &&

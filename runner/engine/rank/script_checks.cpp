@@ -29,16 +29,11 @@ void check_script_dtype(const Execution& execution, const ForwardReport& report)
   const DType rounded = computes_in(model.test_case->patches.at(model.cell.patch), model.cell.dtype);
   const DType expected = model.precision.widen ? widened(model.cell.dtype) : rounded;
   const Json& counts = report.script.at("dtypes");
-  int64_t in_half = 0;
-  int64_t all = 0;
-  for (const auto& [name, count] : counts.items()) {
-    all += count.get<int64_t>();
-    in_half += is_half(parse_dtype(name).value_or(DType::float32)) ? count.get<int64_t>() : 0;
-  }
-  // One of several models may be in half precision, and under autocast the norms are not.
-  if (all == 0 || (expected == DType::float32 ? 3 * in_half < all : counts.contains(name_of(expected))))
+  const DType dtype = dtype_of_taps(counts);
+  // The script may cast only one of its models.
+  if (counts.empty() || (expected == DType::float32 ? !is_half(dtype) : counts.contains(name_of(expected))))
     return;
-  const std::string_view found = name_of(dtype_of_taps(counts));
+  const std::string_view found = name_of(dtype);
   throw std::runtime_error(
       has_placeholder(model.test_case->model.python.value().command, "dtype")
           ? fmt::format("the script computes in {}, although its {{dtype}} is {}", found, name_of(expected))

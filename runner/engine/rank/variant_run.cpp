@@ -71,6 +71,12 @@ void add_notes_on_step(const Case& test_case, const Cell& cell, Outcome& outcome
     outcome.basis.left_out.emplace_back("the last batch, which has too few samples for a step on every rank");
 }
 
+RunNotes notes_of(const ForwardReport& report) {
+  RunNotes notes;
+  if (!report.script.is_null()) notes.script = ScriptNotes::from_json(report.script);
+  return notes;
+}
+
 // Collective. `notes` are the reference's.
 VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Json& choices) {
   const Recording& recording = execution.recording;
@@ -153,9 +159,7 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
   const Json about = subject->about();
   subject.reset();
 
-  RunNotes own;
-  if (test_case.model.is_script()) own.script = ScriptNotes::from_json(reports.front().script);
-  Outcome outcome = recorder->finish(own);
+  Outcome outcome = recorder->finish(notes_of(reports.front()));
   outcome.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   outcome.python = about;
   std::vector<std::string>& left_out = outcome.basis.left_out;

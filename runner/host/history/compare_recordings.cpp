@@ -7,6 +7,7 @@
 
 #include "cases/load.h"
 #include "cases/patch_precision.h"
+#include "compare/weight_digests.h"
 #include "judge/judge.h"
 #include "judge/reference_sink.h"
 #include "judge/stored_runs.h"
@@ -73,6 +74,17 @@ Plan plan_for(const Recordings& recordings, const std::vector<std::string>& over
   return recordings.contains(Role::jitter) ? with_jitter_runs(std::move(plan)) : plan;
 }
 
+// Otherwise their difference would count as noise.
+void check_same_start(const RunNotes& reference, const RecordingFolder::Replayed& jitter) {
+  for (const auto& [digests, noun] :
+       {std::pair{compare_digests(reference.weights, jitter.weights), "weight"},
+        {compare_digests(reference.script.value().inputs, {jitter.inputs.front()}), "first call's input"}}) {
+    if (!digests.differing.empty())
+      throw std::runtime_error(
+          fmt::format("the {} {} differs from the reference's", noun, digests.differing.front().name));
+  }
+}
+
 class RecordingJudge {
  public:
   RecordingJudge(const Plan& plan, fs::path root) : plan_(plan), root_(std::move(root)) {}
@@ -89,6 +101,7 @@ class RecordingJudge {
     sink->commit();
     outcome.python = recording.about();
     outcome.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+    if (run.role == Role::jitter) check_same_start(reference->notes(), replayed);
     if (run.role != Role::variant) return outcome;
     outcome.weights =
         describe_other_start(reference->notes(), replayed.weights, replayed.inputs, outcome.divergence);
@@ -121,6 +134,8 @@ RunRecord compare_recordings(const RecordingPaths& paths, const std::vector<std:
                              const fs::path& out) {
   const Recordings recordings = open_recordings(paths);
   const Plan plan = plan_for(recordings, overrides);
+  if (std::error_code ignored; fs::exists(RunPaths{out}.journal(), ignored))
+    throw InputError({}, out.string() + " already holds a run; choose another --out");
   const RunFolder folder(out, plan, case_fingerprints({&plan.cases.front()}), false);
   RecordingJudge judge(plan, folder.paths().root);
   Sweep sweep{std::vector<Outcome>(plan.runs.size())};
