@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ..worker.about import describe_process
 from ..worker.channel import Channel, Json
@@ -21,9 +20,6 @@ from ..worker.math_attention import chunk_math_attention
 from ..worker.numerics import apply_numerics
 from ..worker.operators import OperatorProfile
 from ..worker.oracle import WidenMixedOperands
-from ..worker.parameters import Parameters
-from ..worker.placements import Parallelized
-from ..worker.reductions import Reductions
 from ..worker.staging import stage_through_host
 from ..worker.taps import is_recomputing
 from ..worker.tensors import TensorSender, dtype_named
@@ -31,8 +27,8 @@ from ..worker.traffic import Traffic
 from ..worker.weights import Precision
 from .attach import on_exit
 from .calls import Interception
+from .gradients import Gradients
 from .launch import REQUEST_VARIABLE
-from .message_file import MessageFile
 from .names import ModelFinder, Module, ModuleNames
 from .parents import Parents
 from .taps import Call, Grid, ScriptTaps
@@ -72,8 +68,7 @@ class Command:
         self._choices = Choices(lambda: self._taps.latest if self._taps else "")
         self._profile = OperatorProfile() if request["record_operators"] else None
         self._profiling, self._modes = contextlib.ExitStack(), contextlib.ExitStack()
-        # Only with gradients to read, because the script may drop a model to free its memory.
-        self._models: list[Module] = []
+        self._gradients = Gradients(request, self._grid, self._names, self._stop)
         self._axes_used: set[str] = set()
         self._has_finished = False
 
@@ -83,13 +78,13 @@ class Command:
         self._interception.start()
         if any(not each["is_called"] for each in request["models"] or ()):
             torch.nn.modules.module.register_module_module_registration_hook(self._include_forward)
-        # These modes are never left. They are entered first, so that the script's own can nest inside.
+        # These modes are entered first, so that the script's own can nest inside.
         if request["wide"]:
             precision = Precision(dtype_named(request["dtype"]), dtype_named(request["wide"]))
             self._modes.enter_context(WidenMixedOperands(precision))
         self._begin_choices()
         if request["trains"]:
-            register_optimizer_step_pre_hook(lambda *_: self._stop())
+            self._gradients.watch()
         on_exit(self._finish)
 
     def before(
@@ -101,6 +96,8 @@ class Command:
         if place is None and is_recomputing() and not callers:
             return None
         if not callers and not is_recomputing():
+            if self._gradients.has_stepped:
+                self._stop()
             self._finder.note_outermost(module)
             self._traffic.begin()
             place = place or self._names.add_outermost(module)
@@ -156,14 +153,9 @@ class Command:
                 with torch.inference_mode(weight.is_inference()):
                     weight.data.copy_(weight.data.to(dtype_named(self._request["dtype"])))
         self._taps.send_weights(model)
-        if self._request["backward"]["is_tapped"]:
-            self._models.append(model)
-            if self._grid.mesh.numel() == 1:
-                self._parameters_in(paths).report_order(self._taps.backward_order.setdefault)
-
-    def _parameters_in(self, paths: dict[Module, str]) -> Parameters:
-        reductions = Reductions(Parallelized(None), self._grid, self._request["unreduced"], has_step=True)
-        return Parameters(paths, self._grid, reductions)
+        # Not otherwise, because the script may drop a model to free its memory.
+        if self._request["trains"]:
+            self._gradients.add_model(model, self._taps)
 
     def _begin_choices(self) -> None:
         request = self._request
@@ -190,9 +182,7 @@ class Command:
         if self._profile:
             self._profiling.close()
             reply["operators"] = self._profile.hash()
-        with torch.no_grad():
-            reply["parameters"] = self._write_parameters()
-        reply |= self._choices.finish()
+        reply |= self._gradients.finish() | self._choices.finish()
         if (self._request["choices"] or {}).get("action") in ("record", "repeat"):
             self._choices.save_record(Path(self._request["folder"], "choices.pt"))
         reply |= {
@@ -204,16 +194,3 @@ class Command:
             "imports": self._imported | self._imports.take_new(),
         }
         self._channel.send(reply)
-
-    def _write_parameters(self) -> list[Json]:
-        """To a file, because the rank asks for them after the script has ended."""
-        if not self._models:
-            return []
-        assert self._taps is not None
-        paths = {each: path for model in self._models for each, path in self._names.paths_in(model).items()}
-        parameters = self._parameters_in(paths)
-        described = parameters.describe(self._taps.called)
-        with contextlib.closing(MessageFile(Path(self._request["folder"], "parameters"))) as file:
-            for index in range(len(described)):
-                parameters.send(index, file)
-        return described

@@ -30,6 +30,8 @@ class Place:
     path: str
     # The name of its taps.
     name: str
+    # The name of its model's result, or "" if it is in no model.
+    output: str = ""
 
 
 def wrapped_by(module: Module) -> Module | None:
@@ -44,7 +46,7 @@ def unwrapped(module: Module) -> Module:
 
 
 def has_weights(module: Module) -> bool:
-    return any(each._parameters or each._buffers for each in module.modules())
+    return next(module.parameters(), None) is not None
 
 
 def class_name(module: Module) -> str:
@@ -92,7 +94,7 @@ class ModuleNames:
         return place
 
     def add_model(self, model: Module, label: str) -> None:
-        self._add(model, Place(label, output_name(label)))
+        self._add(model, Place(label, output_name(label), output_name(label)))
         self._on_model(label, model)
 
     def add_inner(self, module: Module, caller: Module, place: Place) -> Place:
@@ -123,7 +125,7 @@ class ModuleNames:
 
     def _is_model(self, module: Module) -> bool:
         place = self.known(module)
-        return place is not None and place.name == output_name(place.path)
+        return place is not None and place.name == place.output
 
     def _open_index(self, module: Module) -> int | None:
         name = class_name(module)
@@ -140,7 +142,9 @@ class ModuleNames:
 
     def _add(self, module: Module, place: Place) -> Place:
         for each, path in self._walk(module, place.path, set()):
-            self._places.setdefault(each, place if path == place.path else Place(path, module_name(path)))
+            self._places.setdefault(
+                each, place if path == place.path else Place(path, module_name(path), place.output)
+            )
             self.taken.add(path)
             if is_compiled(each):
                 self.compiled.add(path)

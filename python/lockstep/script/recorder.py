@@ -108,7 +108,9 @@ class Recorder:
 
     def after(self, call: Call, result: object) -> object:
         with self._lock:
-            self._is_stored = self._thread.is_chosen and self._is_chosen(call.place.name)
+            self._is_stored = self._thread.is_chosen and (
+                self._is_chosen(call.place.name) or call.is_outermost
+            )
             self._outermost = self._thread.outermost
             return self._taps.on_result(call, result)
 

@@ -56,6 +56,8 @@ class ScriptTaps(Taps):
         self._own: dict[str, str] = {}
         self._dtypes: Counter[str] = Counter()
         self._has_inputs = False
+        # By a model's output: the part of it that was called last, unless the model itself was called.
+        self._last_parts: dict[str, str] = {}
         self.begin_forward(request)
 
     def send_weights(self, model: Module) -> None:
@@ -77,6 +79,10 @@ class ScriptTaps(Taps):
         if self._has_backward:
             self.called.add(unwrapped(call.module))
         name = call.place.name
+        if (call.is_outermost or is_output(name)) and self._last_parts.get(
+            call.place.output
+        ) != call.place.output:
+            self._last_parts[call.place.output] = name
         name = f"self.{name}" if name in self._own.values() else name
         return self._on_module_result(name, None, value)
 
@@ -99,6 +105,9 @@ class ScriptTaps(Taps):
             "left_out": sorted(left_out),
             "own_taps": sorted(self._own.values()),
             "compiled": sorted(self._names.compiled),
+            "results": {
+                part: output for output, part in self._last_parts.items() if output not in ("", part)
+            },
             "dtypes": self._dtypes,
         }
 

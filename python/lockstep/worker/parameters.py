@@ -141,6 +141,9 @@ class Parameters:
             )
         return described
 
+    def tensor(self, index: int) -> torch.Tensor:
+        return self._all[index].tensor
+
     def send(self, index: int, sender: TensorSink) -> None:
         each, before = self._all[index], self._before(index)
         sender.send({"kind": "weight"}, before)

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "align/tap_matcher.h"
@@ -55,6 +56,12 @@ std::vector<const TapShapes::Piece*> pieces_with_stray_rows(const TapMap& map) {
   for (size_t k = 0; k < map.rows.pieces.size(); ++k) {
     if (is_whole(map.rows.pieces[k])) whole_calls.insert(map.shapes.pieces[k].call);
   }
+  // Shards of the channels that were joined along the rows look like this.
+  const bool is_misjoined =
+      !map.shapes.has_all_channels(map.axis) &&
+      2 * map.unmapped_rows() >=
+          std::transform_reduce(map.rows.pieces.begin(), map.rows.pieces.end(), int64_t{0}, std::plus(),
+                                [](const RowMap::Piece& each) { return std::ssize(each.rows); });
   std::vector<const TapShapes::Piece*> stray;
   bool has_begun = std::ranges::any_of(map.shapes.references, &TapShapes::Reference::is_optional);
   for (size_t k = 0; k < map.rows.pieces.size(); ++k) {
@@ -62,7 +69,7 @@ std::vector<const TapShapes::Piece*> pieces_with_stray_rows(const TapMap& map) {
     const bool is_used = map.uses_call(piece.call);
     has_begun |= is_used;
     if (has_begun && std::ranges::count(map.rows.pieces[k].rows, kUnmapped) > 0 &&
-        (!is_used || whole_calls.contains(piece.call)))
+        (is_misjoined || !is_used || whole_calls.contains(piece.call)))
       stray.push_back(&piece);
   }
   return stray;
@@ -77,6 +84,11 @@ void TapMatcher::check_rows_of_output(const ByValue& found) {
       !comparison_.has_row(name, {0, 1}))
     return;
   const std::vector<const TapShapes::Piece*> stray = pieces_with_stray_rows(map);
+  const auto is_all = [&](const RowMap::Piece& piece) {
+    return std::ssize(piece.rows) - std::ranges::count(piece.rows, kUnmapped) ==
+           map.reference_starts().back();
+  };
+  if (stray.empty() && std::ranges::all_of(map.rows.pieces, is_all)) comparison_.note_long_output(name);
   if (stray.empty()) {
     comparison_.note_left_out("rows that only the variant has, as padding or a warm-up would",
                               first_call_of(name));

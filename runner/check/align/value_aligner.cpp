@@ -336,7 +336,7 @@ Move ValueAligner::accept_regular(const std::vector<RankPiece>& pieces, const st
     shapes.references.push_back(
         {shapes.pieces.front().call, row.sample, row.reference_shape.value_or(Shape())});
   std::vector<const TapMap*> rivals = known_.row_maps(shapes, {}, true);
-  if (!rivals.empty() && shapes.has_all_channels({})) {
+  if (!rivals.empty()) {
     const std::vector<ReferenceTap> references = read();
     const std::optional<ValueAlignment> as_before = align(ordered, references, false);
     if (as_before && as_before->fit.agrees) rivals.clear();

@@ -280,7 +280,9 @@ std::vector<Candidate> Aligner::candidates(const std::vector<RankPiece>& pieces,
     const auto is_only_filler = [](const AxisSplit& split) { return split.held.size() == 1; };
     // A cache in the result may be sharded, but never a sum that is still to be reduced.
     const bool guesses_sum = has_spread(each.mesh, Kind::partial) && !has_spread(known.mesh, Kind::partial);
-    return is_result(piece.name) && (guesses_sum || std::ranges::any_of(each.splits, is_only_filler));
+    // A script's output with such filler is aligned by value, which shows whether those rows are padding.
+    const bool is_too_long = std::ranges::any_of(each.splits, is_only_filler);
+    return is_result(piece.name) ? guesses_sum || is_too_long : is_too_long && is_output(piece.name);
   });
   return all;
 }

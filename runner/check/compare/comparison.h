@@ -112,10 +112,10 @@ class Comparison {
   // Records that padding was cut from a tap before it was assessed.
   void note_padding() { has_cut_padding_ = true; }
 
-  // For a script, whose compiled modules are known only once it has run.
-  void add_compiled(const std::vector<std::string>& modules) {
-    std::ranges::copy(modules, std::back_inserter(options_.compiled));
-  }
+  // Records that every rank has all rows of a script's output, and more.
+  void note_long_output(const std::string& tap) { long_outputs_.push_back(tap); }
+  // Takes what a script's run has found out, before finish().
+  void finish_script(const ScriptNotes& own);
 
   // Lists `tap` under `what` in Basis::left_out.
   void note_left_out(const std::string& what, const std::string& tap) { left_out_[what].insert(tap); }
@@ -158,6 +158,12 @@ class Comparison {
   bool is_own_tap(const std::string& tap) const;
   bool is_result(const std::string& tap) const { return is_output(tap) || is_own_tap(tap); }
   void fail_misplaced_outputs();
+  // True if a mismatch in this row counts whatever follows. An output of a script may be followed by
+  // anything.
+  bool is_certain(const Key& key) const {
+    return traits_.at(key).doubt == Doubt::none ||
+           (reference_.notes().script && is_output(order_[key.first]));
+  }
   bool may_excuse(const Key& key);
   void fail_short_moves();
   std::string why_script_is_untested() const;
@@ -204,6 +210,7 @@ class Comparison {
   bool has_cut_padding_ = false;
   // As in the Outcome.
   std::set<size_t> excused_;
+  std::vector<std::string> long_outputs_;
   std::map<std::string, std::set<std::string>> left_out_;
   // The rows that diverge, with their ranks.
   std::map<Key, std::vector<int>> diverged_;

@@ -149,11 +149,11 @@ void Comparison::resolve_doubts() {
               !is_other_call && traits.is_mapped && would_show_a_fault(row, traits.dtype, options_.dtype));
     if (passes) continue;
 
-    one_diverges |= traits.doubt == Doubt::none && !is_other_call;
+    one_diverges |= is_certain(key) && !is_other_call;
     // A tap may feed nothing but the labels, and then later taps say nothing about it.
     const bool is_harmless = later.one_agrees() && (!has_labels || later.enclosing_module_agrees(row));
     const bool is_ruled_out =
-        traits.doubt != Doubt::none && row.figures.relative_error > kGrossError && later.rule_out(row);
+        !is_certain(key) && row.figures.relative_error > kGrossError && later.rule_out(row);
     if (!(one_diverges ? is_other_call || is_ruled_out : is_harmless) || !may_excuse(key)) {
       later.add_divergence(row);
       continue;

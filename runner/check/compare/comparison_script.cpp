@@ -14,6 +14,19 @@ bool Comparison::is_own_tap(const std::string& tap) const {
   return script && is_forward(tap) && script->own_taps.contains(std::string(module_of(tap)));
 }
 
+void Comparison::finish_script(const ScriptNotes& own) {
+  std::ranges::copy(own.compiled, std::back_inserter(options_.compiled));
+  const auto shapes_of = [](const Json& digests) {
+    std::multiset<Shape> shapes;
+    for (const Json& digest : digests) shapes.insert(digest.at("shape").get<Shape>());
+    return shapes;
+  };
+  // A script that pads its inputs may cut the padding from the output itself.
+  if (shapes_of(own.inputs) != shapes_of(reference_.notes().script.value().inputs)) return;
+  for (const std::string& tap : long_outputs_)
+    fail(tap, 0, "it has more rows than the reference's, although the model's inputs have the same shapes");
+}
+
 // No later tap would show what was wrong with an output.
 void Comparison::fail_misplaced_outputs() {
   for (auto& [key, row] : rows_) {
@@ -59,8 +72,8 @@ std::string Comparison::why_script_is_untested() const {
   const TapRow* last = nullptr;
   for (const auto& [key, row] : rows_) {
     if (!is_forward(row.tap) || row.state == TapState::ignored) continue;
-    if (is_own_tap(row.tap) && row.state != TapState::pass && row.state != TapState::diverged)
-      return fmt::format("'{}' was not compared: it is {}", row.tap, name_of(row.state));
+    if (is_result(row.tap) && row.state != TapState::pass && row.state != TapState::diverged)
+      return fmt::format("'{}' was not compared: it is {} ({})", row.tap, name_of(row.state), row.note);
     has_result |= is_output(row.tap);
     if (row.reference_shape) last = &row;
   }

@@ -27,13 +27,18 @@ std::map<std::string, std::string> RunNotes::keys() const {
 }
 
 Json ScriptNotes::to_json() const {
-  return {{"models", models}, {"own_taps", own_taps}, {"compiled", compiled}, {"inputs", inputs}};
+  return {{"models", models},
+          {"own_taps", own_taps},
+          {"results", results},
+          {"compiled", compiled},
+          {"inputs", inputs}};
 }
 
 ScriptNotes ScriptNotes::from_json(const Json& json) {
   ScriptNotes notes;
   notes.models = json.value("models", Json());
   json.at("own_taps").get_to(notes.own_taps);
+  json.at("results").get_to(notes.results);
   json.at("compiled").get_to(notes.compiled);
   notes.inputs = json.value("inputs", Json());
   return notes;

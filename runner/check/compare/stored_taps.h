@@ -33,6 +33,8 @@ struct ScriptNotes {
   Json models;
   // The names of its lockstep.tap() calls.
   std::set<std::string> own_taps;
+  // For a model of which it calls only parts: the part that comes last, and the output that it stands for.
+  std::map<std::string, std::string> results;
   // The modules that it compiled, inside which nothing is tapped.
   std::vector<std::string> compiled;
   // The digests of the arguments of its first call of a model.

@@ -63,11 +63,15 @@ std::optional<double> GradientScales::of(const RankPiece& piece, const std::vect
 
   const double tolerance = comparison_.is_coarse() ? 0.05 : 1e-4;
   const std::vector<double> row = largest_row(values, width, std::min(width, kMaxColumns));
-  const std::string& call = std::ranges::count(calls, name) > 0 ? name : calls.front();
+  // Micro-batches may be shared out otherwise than in the reference, so the row may be in any call.
+  std::vector<std::string> searched{std::ranges::count(calls, name) > 0 ? name : calls.front()};
+  if (!latest) std::ranges::copy(calls, std::back_inserter(searched));
   std::vector<double> factors;
-  for (int64_t sample = samples.begin; !row.empty() && sample < samples.end; ++sample) {
-    if (const std::optional<Array> reference = reference_.tap(sample, call))
-      add_factors(row, *reference, width, tolerance, factors);
+  for (auto call = searched.begin(); !row.empty() && factors.empty() && call != searched.end(); ++call) {
+    for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
+      if (const std::optional<Array> reference = reference_.tap(sample, *call))
+        add_factors(row, *reference, width, tolerance, factors);
+    }
   }
   if (factors.empty()) return latest;
   // The rows of a gradient may all be parallel, as they are before a head with one output.

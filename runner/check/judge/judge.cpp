@@ -115,10 +115,9 @@ bool Judge::add_loss_of_ranks(const std::vector<RankPiece>& pieces) {
   mean.as<double>()[0] = std::reduce(losses.begin(), losses.end()) / static_cast<double>(losses.size());
   const Aligned aligned = alone(mean.cast(first.values.dtype()));
   JudgedRows judged = comparison_.assess(aligned.piece, aligned.assembly);
-  if (!agrees(aligned)) {
-    judged.rows.front().state = TapState::ignored;
-    judged.rows.front().note =
-        "the ranks have losses of their own, and their weights in the mean are unknown";
+  if (TapRow& row = judged.rows.front(); row.state == TapState::diverged) {
+    row.state = TapState::unaligned;
+    row.note = "it is not the mean of the ranks' own losses, but might be a weighted one";
   }
   record_and_store(pieces, aligned, std::move(judged));
   return true;
@@ -377,7 +376,7 @@ void Judge::merge_warm_up(Outcome& outcome) {
 }
 
 Outcome Judge::finish(const RunNotes& notes) {
-  if (notes.script) comparison_.add_compiled(notes.script->compiled);
+  if (notes.script) comparison_.finish_script(*notes.script);
   if (matcher_) matcher_->flush();
   if (has_step_) reduce_step_results();
   for (auto& [sample, taps] : std::exchange(batch_taps_, {})) compare_batch_taps(std::move(taps));

@@ -156,7 +156,11 @@ DType RecordingFolder::dtype() const {
   return dtype_of_taps(counts);
 }
 
-std::vector<std::string> RecordingFolder::left_out() const { return files_.front().end.at("left_out"); }
+std::vector<std::string> RecordingFolder::left_out() const {
+  std::vector<std::string> parts = files_.front().end.at("left_out");
+  if (ranks() > 1 && files_.front().end.at("own_taps").empty()) parts.emplace_back(kAfterLastModule);
+  return parts;
+}
 
 RecordingFolder::Replayed RecordingFolder::replay(
     const Layout& layout, const RunNotes& reference,
@@ -171,7 +175,7 @@ RecordingFolder::Replayed RecordingFolder::replay(
     notes.script = ScriptNotes::from_json(file.end);
     notes.structure = file.end.at("structure");
     const std::map<std::string, std::string> own_keys = notes.keys();
-    ScriptRank rank(layout, reference.weights);
+    ScriptRank rank(layout, reference.script ? reference : notes);
     MessageFile messages(file.path);
     messages.next();
     std::vector<CalledTap> own;
@@ -179,7 +183,10 @@ RecordingFolder::Replayed RecordingFolder::replay(
       if (rank.take_digests(message->body) || message->body.at("kind") != "tap") continue;
       TapPiece piece = rank.piece_of(message->body, message->tensor);
       piece.name = keys.name_for(piece.name, own_keys);
-      own.emplace_back(std::move(piece), message->body.at("outermost").get<int64_t>());
+      const auto outermost = message->body.at("outermost").get<int64_t>();
+      own.emplace_back(piece, outermost);
+      if (const auto output = rank.output_for(piece.name))
+        own.emplace_back(piece, outermost).first.name = *output;
     }
     renumber_calls(own);
     auto next = taps.end();

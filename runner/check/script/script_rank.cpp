@@ -15,6 +15,14 @@ std::string module_holding(const std::string& name) {
   return dot == std::string::npos ? "" : name.substr(0, dot);
 }
 
+// Other inputs would show before the first block, in the model's first call.
+bool may_read_inputs(const std::string& tap) {
+  const TapKey key = TapKey::parse(tap);
+  const std::string path = "." + key.module + ".";
+  const bool is_in_list = without_digits(path).find("..") != std::string::npos;
+  return key.phase == Phase::forward && key.call == 1 && (!is_in_list || path.ends_with(".0."));
+}
+
 }  // namespace
 
 std::vector<Spread> spreads_from(const Json& spreads, const Layout& layout) {
@@ -33,17 +41,26 @@ std::vector<Spread> spreads_from(const Json& spreads, const Layout& layout) {
   return all;
 }
 
-ScriptRank::ScriptRank(Layout layout, const Json& reference_weights)
-    : layout_(std::move(layout)), reference_weights_(reference_weights) {
-  if (layout_.ranks() == 1 || !reference_weights.is_object()) return;
-  for (const auto& [name, digest] : reference_weights.items()) lacking_.insert(module_holding(name));
+ScriptRank::ScriptRank(Layout layout, const RunNotes& reference)
+    : layout_(std::move(layout)), reference_(reference) {
+  if (layout_.ranks() == 1 || !reference.weights.is_object()) return;
+  for (const auto& [name, digest] : reference.weights.items()) lacking_.insert(module_holding(name));
+}
+
+std::optional<std::string> ScriptRank::output_for(const std::string& tap) const {
+  if (!reference_.script || reference_.script->results.empty() || !is_forward(tap)) return std::nullopt;
+  TapKey key = TapKey::parse(tap);
+  const auto found = reference_.script->results.find(key.module);
+  if (found == reference_.script->results.end()) return std::nullopt;
+  key.module = found->second;
+  return key.name();
 }
 
 void ScriptRank::find_renumbered(const Json& digests) {
   if (lacking_.empty()) return;
   // The names of each weight in all layers, and their names by value.
   std::map<std::string, std::multimap<std::string, std::string>> theirs;
-  for (const auto& [name, digest] : reference_weights_.items())
+  for (const auto& [name, digest] : reference_.weights.items())
     theirs[without_digits(name)].emplace(digest.dump(), name);
   std::map<std::string, size_t> counts;
   for (const auto& [name, digest] : digests.items()) ++counts[without_digits(name)];
@@ -113,7 +130,8 @@ std::string describe_other_start(const RunNotes& reference, const std::vector<Js
   // Another rank may rightly start with another call, such as that of another prompt.
   std::erase_if(in_inputs.differing,
                 [](const DigestDifference& each) { return std::ranges::count(each.ranks, 0) == 0; });
-  const std::string of_inputs = describe(in_inputs, std::nullopt, "first call's input");
+  const std::string of_inputs =
+      may_read_inputs(first->tap) ? describe(in_inputs, std::nullopt, "first call's input") : "";
   text += (text.empty() || of_inputs.empty() ? "" : "; ") + of_inputs;
   // Norms and biases often start as constants.
   if (!text.empty() && 3 * std::ssize(in_weights.differing) > in_weights.compared)

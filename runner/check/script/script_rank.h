@@ -13,21 +13,26 @@
 
 namespace lockstep {
 
+// Listed as left out if several ranks make no tap of their own, because they often join their shards there.
+inline constexpr std::string_view kAfterLastModule =
+    "what happens after the last module, which lockstep.tap() can check";
+
 // Reads the placements in a tap's message, in the order of layout.axes().
 std::vector<Spread> spreads_from(const Json& spreads, const Layout& layout);
 
 // Reads what one rank of a script or a recording says about itself, and makes pieces of its taps.
 class ScriptRank {
  public:
-  // `reference_weights` has the digests of the reference's weights, or is null for the reference itself. It
-  // must outlive this object.
-  ScriptRank(Layout layout, const Json& reference_weights);
+  // `reference` has as much as is known of the reference, and must outlive this object.
+  ScriptRank(Layout layout, const RunNotes& reference);
 
   // Takes a message with the digests of a model's weights or of the first inputs. False for any other.
   bool take_digests(const Json& message);
   // The reference's name for a tap or a parameter of this rank.
   std::string name_of(const std::string& own) const;
   TapPiece piece_of(const Json& message, Array values) const;
+  // If a tap is the result of a model of which only parts are called, returns the name of that output.
+  std::optional<std::string> output_for(const std::string& tap) const;
 
   const Json& weights() const { return weights_; }
   const Json& inputs() const { return inputs_; }
@@ -36,7 +41,7 @@ class ScriptRank {
   void find_renumbered(const Json& digests);
 
   Layout layout_;
-  const Json& reference_weights_;
+  const RunNotes& reference_;
   // A rank that builds only its own layers or experts numbers them from 0: "blocks.0" may be "blocks.12".
   std::map<std::string, std::string> renumbered_;
   Json weights_ = Json::object();

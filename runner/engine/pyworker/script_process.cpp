@@ -101,7 +101,9 @@ Json ScriptProcess::run(TapSink* peers, const Handler& handler) {
     // After an exception, a script may hang as it exits.
     if (!exit_code && connected_ != 0 && uncaught_error().value("process", 0) == connected_)
       throw failure(std::nullopt);
-    if (exit_code.value_or(0) != 0) throw failure(exit_code);
+    // Gloo's threads may abort the interpreter as it shuts down, after the script and all its exit handlers.
+    const bool aborted_last = exit_code == kSignalBase + SIGABRT && !reply_.is_null();
+    if (exit_code.value_or(0) != 0 && !aborted_last) throw failure(exit_code);
     if (peers != nullptr) peers->meet_peers();
     met = Clock::now();
   }

@@ -6,6 +6,7 @@
 #include "core/checksum.h"
 #include "core/format.h"
 #include "core/progress_marker.h"
+#include "core/suggestions.h"
 #include "os/installation.h"
 #include "os/temp_folder.h"
 #include "pyworker/script_process.h"
@@ -46,7 +47,7 @@ class ScriptSubject final : public Subject {
     process_.emplace(python_interpreter(python.interpreter), env, request, folder_.path(),
                      group_.size() == 1 ? "" : fmt::format("rank {}", group_.rank()));
 
-    ScriptRank rank(cell_.layout, reference_.weights);
+    ScriptRank rank(cell_.layout, reference_);
     ForwardReport report;
     Json reply = process_->run(options.taps, [&](const Message& message, Channel& channel) {
       if (rank.take_digests(message.body)) {
@@ -110,14 +111,18 @@ class ScriptSubject final : public Subject {
     TapSink* sink = options.taps;
     const std::string name = rank.name_of(message.body.at("name").get<std::string>());
     note_module(in_phase(phase_of(name), module_of(name)));
+    const std::optional<std::string> output = rank.output_for(name);
     if (message.body.at("kind") != "tap") {
-      channel.send({{"wanted", sink != nullptr &&
-                                   (sink->wants(name) || sink->wants(message.body.value("alias", name)))}});
+      channel.send(
+          {{"wanted", output || (sink != nullptr &&
+                                 (sink->wants(name) || sink->wants(message.body.value("alias", name))))}});
       return;
     }
     TapPiece piece = rank.piece_of(message.body, message.tensor());
     report.values = mixed_into(report.values, piece.values.bytes());
-    if (sink != nullptr && sink->wants(kOutput)) pass_on_tap(std::move(piece), channel, *sink);
+    if (sink == nullptr || !sink->wants(kOutput)) return;
+    pass_on_tap(piece, channel, *sink);
+    if (output) sink->add({*output, piece.samples, piece.placement, piece.values});
   }
 
   void read_reply(Json& reply, ForwardReport& report) {
@@ -127,6 +132,11 @@ class ScriptSubject final : public Subject {
     reply.at("left_out").get_to(report.left_out);
     if (reply.at("is_stopped").get<bool>())
       report.left_out.emplace_back("the script's first optimiser step, and all after it");
+    if (const auto unread = reply.at("unread").get<std::vector<std::string>>(); !unread.empty())
+      report.left_out.push_back(fmt::format(
+          "the gradients that no optimiser took before the next forward ({})", first_few(unread)));
+    if (group_.size() > 1 && reply.at("own_taps").empty() && !test_case_.backward)
+      report.left_out.emplace_back(kAfterLastModule);
     read_choices(reply, report);
     reply.at("axes_used").get_to(report.axes_used);
     reply.at("backward_order").get_to(report.backward_order);

@@ -71,15 +71,24 @@ TapSelection selection_for(const Model& model) {
   return selection;
 }
 
-// Collective. Returns false if the script's taps were named wrongly, so that it must run again.
-bool note_script(const Execution& execution, const ForwardReport& report, RunNotes& notes) {
+// Collective. Returns false if the script's taps were named wrongly, so that it must run again. `runs` counts
+// those in which it knew its models.
+bool note_script(const Execution& execution, const ForwardReport& report, RunNotes& notes, int& runs) {
   const Json first = from_first_rank(execution.group(), [&] { return report.script; });
   notes.script = ScriptNotes::from_json(first);
   RunNotes& known = *execution.model.reference_notes;
-  const bool is_first_run = !known.script;
-  if (is_first_run) known.script = notes.script;
-  notes.script->models = known.script.value().models;
-  if (is_first_run && !first.at("has_one_model").get<bool>()) return false;
+  if (!known.script) {
+    known.script = notes.script;
+    if (!first.at("has_one_model").get<bool>()) return false;
+  }
+  ScriptNotes& settled = known.script.value();
+  // Only a run with the right names can tell which part of a model gives its result.
+  if (execution.run().role == Role::reference && ++runs == 1 && settled.results != notes.script->results) {
+    settled.results = notes.script->results;
+    return false;
+  }
+  notes.script->models = settled.models;
+  notes.script->results = settled.results;
   if (execution.group().rank() == 0) check_script_dtype(execution, report);
   return true;
 }
@@ -150,7 +159,7 @@ Executed run_reference(const Execution& execution, PaddingFinder padding) {
   TapExchange taps(group, ranks, selection_for(model),
                    [&](std::vector<AnnouncedTap> all) { recorder->add_taps(std::move(all)); });
   ForwardReport report = run_samples(execution, *subject, taps, test_case.samples, false, notes);
-  while (test_case.model.is_script() && !note_script(execution, report, notes)) {
+  for (int runs = 0; test_case.model.is_script() && !note_script(execution, report, notes, runs);) {
     recorder.reset();
     recorder = make_recorder(recording, PaddingFinder());
     execution.start_clock();

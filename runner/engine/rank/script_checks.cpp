@@ -45,8 +45,8 @@ Repetition repeat_reference(const Execution& execution, const std::optional<Dive
   const Model& model = execution.reference;
   if (model.cell.layout.ranks() > 1) return {};
   const std::shared_ptr<StoredTaps> stored = execution.recording.open(execution.run().reference);
-  const auto output = std::ranges::find_if(stored->order(), is_output);
-  std::string tap = output == stored->order().end() ? "" : *output;
+  std::string tap;
+  for (const std::string& each : stored->order()) tap = is_output(each) ? each : tap;
   if (first && is_forward(first->tap)) tap = first->tap;
   double error = 0;
   ForwardReport report;
