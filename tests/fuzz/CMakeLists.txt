@@ -33,7 +33,7 @@ endif()
 set(parsers core/array core/dtype core/error core/format core/layout core/printable core/shape core/tap_key
             core/untrusted_json os/document os/file_io os/mapped_file formats/npy formats/npz formats/safetensors
             formats/float8 formats/stored_tensor formats/zip compare/outcome results/journal pyworker/channel
-            pyworker/requests fuzz/targets)
+            script/spreads fuzz/targets)
 list(TRANSFORM parsers REPLACE ".+" "#include \"\\0.cpp\"\n")
 list(JOIN parsers "" includes)
 set(unity ${CMAKE_CURRENT_BINARY_DIR}/parsers.cpp)

@@ -14,8 +14,8 @@
 #include "formats/npz.h"
 #include "formats/safetensors.h"
 #include "pyworker/channel.h"
-#include "pyworker/requests.h"
 #include "results/journal.h"
+#include "script/spreads.h"
 
 // Replaces mmap in the parsers, so that ASan reports a read that a real mapping would answer with SIGBUS or
 // zeros.

@@ -228,6 +228,66 @@ def test_rows_that_match_nothing_are_padding_only_where_padding_can_be(compare, 
     assert verdict("extra", lambda: [model(X), model(X + 1)])["status"] != "pass"
 
 
+def test_an_output_may_keep_padding_only_if_the_inputs_had_it(compare, tmp_path):
+    model, pad = nn.Sequential(nn.Identity(), nn.Linear(8, 8)), nn.ConstantPad2d((0, 0, 0, 4), 5.0)
+    for name, x in (("reference", X), ("padded-outside", pad(X)), ("padded-inside", X)):
+        model[0] = pad if name == "padded-inside" else nn.Identity()
+        with record(model, tmp_path / name):
+            model(x)
+    assert compare(tmp_path / "reference", tmp_path / "padded-outside").code == 0
+    assert first_tap(compare(tmp_path / "reference", tmp_path / "padded-inside").one()) == "output"
+
+
+def test_the_last_part_of_a_model_that_is_never_called_is_its_output(compare, tmp_path):
+    parts = nn.ModuleDict({"first": nn.Linear(8, 8), "last": nn.Linear(8, 8)})
+    for name, x in (("reference", X), ("reversed", X.flip(1)), ("half", X[:, :6])):
+        with record(parts, tmp_path / name):
+            parts.last(parts.first(x))
+    for name in ("reversed", "half"):
+        assert first_tap(compare(tmp_path / "reference", tmp_path / name).one()) == "output"
+
+
+def test_the_ranks_losses_must_have_the_references_as_their_mean(compare, monkeypatch, tmp_path):
+    class Loss(Model):
+        def forward(self, x):
+            return super().forward(x)["logits"].square().mean()
+
+    torch.manual_seed(0)
+    model = Loss()
+    whole = on_ranks(monkeypatch, tmp_path / "whole", model, lambda: model(X))
+    equal = on_ranks(monkeypatch, tmp_path / "equal", model, lambda: model(X[:, :6]), lambda: model(X[:, 6:]))
+    assert share_compared(compare(whole, equal).one()) == 1
+    uneven = on_ranks(
+        monkeypatch, tmp_path / "uneven", model, lambda: model(X[:, :1]), lambda: model(X[:, 1:])
+    )
+    assert "it is not the mean of the ranks' own losses" in compare(whole, uneven).one()["reason"]
+
+
+def test_a_plain_column_shard_after_a_fused_one_has_not_moved(compare, monkeypatch, tmp_path):
+    class Columns(nn.Module):
+        def __init__(self, fused, plain):
+            super().__init__()
+            self.fused, self.plain = (
+                nn.Linear(8, len(fused), bias=False),
+                nn.Linear(8, len(plain), bias=False),
+            )
+            self.fused.weight.data, self.plain.weight.data = fused, plain
+
+        def forward(self, x):
+            self.fused(x)
+            return self.plain(x)
+
+    torch.manual_seed(0)
+    (gate, up, plain), x = torch.randn(3, 32, 8).bfloat16(), X.bfloat16()
+    whole = Columns(torch.cat([gate, up]), plain)
+    shards = [
+        Columns(torch.cat([gate[half], up[half]]), plain[half]) for half in (slice(16), slice(16, None))
+    ]
+    on_ranks(monkeypatch, tmp_path / "whole", whole, lambda: whole(x))
+    on_ranks(monkeypatch, tmp_path / "shards", shards, lambda: shards[0](x), lambda: shards[1](x))
+    assert share_compared(compare(tmp_path / "whole", tmp_path / "shards").one()) == 1
+
+
 def test_stages_may_number_their_layers_from_zero(compare, monkeypatch, tmp_path):
     torch.manual_seed(0)
     layers, x = [Layer() for _ in range(4)], torch.randn(1, 9, 64)

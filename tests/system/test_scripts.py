@@ -129,6 +129,7 @@ def test_several_models_are_named_by_their_classes(run_case, lockstep):
         "Net.blocks.1.up#2",
         "output:Net#2",
         "Codec.decoder.1",
+        "output:Codec",
         "Softmax",
     }
 

@@ -376,11 +376,11 @@ void Judge::merge_warm_up(Outcome& outcome) {
 }
 
 Outcome Judge::finish(const RunNotes& notes) {
-  if (notes.script) comparison_.finish_script(*notes.script);
   if (matcher_) matcher_->flush();
   if (has_step_) reduce_step_results();
   for (auto& [sample, taps] : std::exchange(batch_taps_, {})) compare_batch_taps(std::move(taps));
   check_batch_layouts();
+  if (notes.script) comparison_.finish_script(*notes.script);
   Outcome outcome = comparison_.finish();
   if (!whole_batch_taps_.empty()) {
     outcome.basis.left_out.push_back(

@@ -4,8 +4,7 @@
 
 #include "cases/tap_name.h"
 #include "compare/weight_digests.h"
-#include "core/untrusted_json.h"
-#include "os/document.h"
+#include "script/spreads.h"
 
 namespace lockstep {
 namespace {
@@ -24,22 +23,6 @@ bool may_read_inputs(const std::string& tap) {
 }
 
 }  // namespace
-
-std::vector<Spread> spreads_from(const Json& spreads, const Layout& layout) {
-  if (spreads.empty()) return {};
-  std::vector<Spread> all;
-  for (const NamedAxis& axis : layout.axes()) {
-    const Json given = spreads.value(axis.name, Json::object());
-    const std::string kind = given.value("kind", "");
-    Spread& spread = all.emplace_back();
-    if (kind == "replicated") spread.kind = Spread::Kind::replicated;
-    if (kind == "partial") spread.kind = Spread::Kind::partial;
-    if (kind == "shard")
-      spread = {Spread::Kind::shard, integer_in<int>(given.at("axis")),
-                integers_in<int64_t>(given.at("segments"))};
-  }
-  return all;
-}
 
 ScriptRank::ScriptRank(Layout layout, const RunNotes& reference)
     : layout_(std::move(layout)), reference_(reference) {

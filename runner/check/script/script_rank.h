@@ -17,9 +17,6 @@ namespace lockstep {
 inline constexpr std::string_view kAfterLastModule =
     "what happens after the last module, which lockstep.tap() can check";
 
-// Reads the placements in a tap's message, in the order of layout.axes().
-std::vector<Spread> spreads_from(const Json& spreads, const Layout& layout);
-
 // Reads what one rank of a script or a recording says about itself, and makes pieces of its taps.
 class ScriptRank {
  public:

@@ -11,7 +11,7 @@
 #include "pyworker/fused_subject.h"
 #include "pyworker/heartbeat.h"
 #include "pyworker/requests.h"
-#include "script/script_rank.h"
+#include "script/spreads.h"
 
 namespace lockstep {
 namespace {

@@ -60,7 +60,7 @@ class BackwardPass {
     if (test_case_.model.is_script()) {
       throw std::runtime_error(
           "the script has no gradient other than zero before its first optimiser step, or at its end; it "
-          "must call backward()");
+          "must call backward(), and keep the gradients until then");
     }
     throw std::runtime_error(
         std::string("it has no gradient or update other than zero: ") +

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <span>
 
 #include "cases/scalar.h"
 #include "explain/block_name.h"
@@ -196,6 +197,12 @@ ShrinkGroup sample_steps(const Case& loaded, int64_t batch) {
   return group;
 }
 
+// A script has none.
+std::span<const Node> inputs_of(const DerivedCase& derived) {
+  const Node* inputs = derived.find({"inputs"});
+  return inputs == nullptr ? std::span<const Node>() : inputs->children;
+}
+
 }  // namespace
 
 std::vector<ShrinkGroup> depth_steps(const Case& loaded, const std::string& tap) {
@@ -223,7 +230,7 @@ std::vector<ShrinkGroup> size_steps(const Case& loaded, const DerivedCase& deriv
   for (const Dim& dim : only_preset(loaded).dims) groups.push_back(dim_steps(dim));
   // Must follow the dims, because it selects from their lengths.
   groups.push_back(sample_steps(loaded, derived.cell().batch));
-  for (const Node& input : derived.find({"inputs"})->children) {
+  for (const Node& input : inputs_of(derived)) {
     const Node* shape = input.find("shape");
     if (shape == nullptr) continue;
     // Skip a Python model's last axis: it usually holds channels, and only a run would show that it is fixed.
@@ -244,7 +251,7 @@ Json shrinkable_settings(const Case& loaded, const DerivedCase& derived) {
                 {"samples", loaded.samples}};
   for (const auto& [key, depth] : depths_of(loaded)) settings["config." + key] = depth;
   for (const Dim& dim : only_preset(loaded).dims) settings["dims." + dim.name] = dim_json(dim);
-  for (const Node& input : derived.find({"inputs"})->children) {
+  for (const Node& input : inputs_of(derived)) {
     const Node* shape = input.find("shape");
     if (shape == nullptr) continue;
     Json& written = settings["inputs." + input.key] = Json::array();

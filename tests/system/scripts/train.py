@@ -1,4 +1,4 @@
-"""Trains with DDP or FSDP2 for more steps than anyone would wait for."""
+"""Trains with DDP or FSDP2 for ever, with micro-batches and two optimisers."""
 
 import argparse
 import contextlib
@@ -26,10 +26,13 @@ if arguments.fsdp > 1:
         fully_shard(module, mesh=init_device_mesh("cpu", (size,)))
 else:
     model = torch.nn.parallel.DistributedDataParallel(model)
-optimizer, criterion = torch.optim.SGD(model.parameters(), lr=0.1), torch.nn.MSELoss()
+optimizers = [torch.optim.SGD([p for p in model.parameters() if p.ndim == n], lr=0.1) for n in (1, 2)]
+criterion = torch.nn.CrossEntropyLoss()
 while True:
-    x, target = torch.randn(2, 4, 6, 8).to(dtype)[:, rank::size]
+    x, target = torch.randn(8, 8, 8).to(dtype)[rank::size], torch.randint(8, (8, 8))[rank::size]
     with model.no_sync() if arguments.no_sync else contextlib.nullcontext():
-        criterion(model(x), target).backward()
-    optimizer.step()
-    optimizer.zero_grad()
+        for inputs, labels in zip(x.split(2), target.split(2), strict=True):
+            (criterion(model(inputs), labels) * 2 / len(x)).backward()
+    for optimizer in optimizers:
+        optimizer.step()
+        optimizer.zero_grad()
