@@ -170,6 +170,12 @@ def odd(run_case, tmp_path_factory):
         "words": inline(PLAIN + NOTE_START, str(note), *WORDS, **EXACT),
         "shell": {"model": {"command": ["sh", "-c", shell]}, **EXACT},
         "no-effect": inline(PLAIN, patches={"x": {"args": ["-x"]}}, matrix={"patch": "x"}, **EXACT),
+        "other-seed": inline(
+            PLAIN.replace("seed(0)", "seed(len(sys.argv))"),
+            patches=flags("x"),
+            matrix={"patch": "x"},
+            **EXACT,
+        ),
         "no-module": inline("print('hello')"),
         "usage": inline("import argparse; argparse.ArgumentParser().parse_args()", "--fast"),
         "fails-last": inline(PLAIN + "; sys.exit(7)"),
@@ -189,6 +195,13 @@ def test_a_script_gets_its_words_unchanged_and_the_variables_of_torchrun(odd):
         "0101"
     )
     assert not [name for name in variables if name.startswith(("OMPI_COMM_WORLD", "PMIX_"))]
+
+
+def test_other_weights_are_named_first_and_explain_writes_a_case(odd, lockstep):
+    combination = odd[0].one(case="other-seed")
+    assert combination["reason"].startswith("the weight weight differs from the reference's, like bias; ")
+    result = lockstep("explain", odd[0].folder, combination["id"], "--steps=shrink")
+    assert (result.code, "It diverges at output" in result.stdout) == (0, True), result.output
 
 
 def test_a_shell_script_may_start_python(odd):

@@ -1,6 +1,7 @@
 #include "script/script_rank.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "cases/tap_name.h"
 #include "compare/weight_digests.h"
@@ -52,8 +53,9 @@ void ScriptRank::find_renumbered(const Json& digests) {
     // A rank that has every layer, but in other places, has loaded them wrongly.
     if (counts[without_digits(name)] >= layers.size() || layers.count(digest.dump()) != 1) continue;
     const std::string& other = layers.find(digest.dump())->second;
+    const auto backwards = std::views::reverse(name);
     const size_t shared =
-        std::mismatch(name.rbegin(), name.rend(), other.rbegin(), other.rend()).first - name.rbegin();
+        std::ranges::mismatch(backwards, std::views::reverse(other)).in1 - backwards.begin();
     const size_t dot = name.find('.', name.size() - shared);
     if (name != other && dot != std::string::npos)
       renumbered_.emplace(name.substr(0, dot), other.substr(0, other.size() - (name.size() - dot)));
