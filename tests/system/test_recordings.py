@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import ROOT, Run, environment
+from namespaces import require
 from python_cases import SCRIPTS, diffusers_release, first_tap, share_compared
 from torch import nn
 
@@ -406,17 +407,15 @@ def test_a_recording_is_never_overwritten(recorded):
 @pytest.mark.skipif(torch.version.cuda is not None, reason="with a CUDA build, diffusers asks for a GPU")
 def test_the_ulysses_mask_bug_of_diffusers_0_38_is_located_in_bfloat16(compare, tmp_path):
     path = f"{ROOT / 'python'}:{diffusers_release('0.38.0')}"
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-    ]
+    # torchrun listens on every interface, so it gets a network of its own.
+    require(*(private := ["unshare", "--map-root-user", "--net"]), "true")
+    launch = [*private, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", sys.executable]
+    launch += ["-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
     for name, ranks, *more in (("dense", 1), ("jitter", 1, "--jitter"), ("ulysses", 2)):
-        command = [*launch, "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}", SCRIPTS / "qwen.py"]
+        command = [*launch, f"--nproc-per-node={ranks}", SCRIPTS / "qwen.py"]
         variables = environment({"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"})
-        subprocess.run([*command, "--record", tmp_path / name, *more], env=variables, check=True)
+        # Gloo may abort as Python shuts down, with or without a recording. One that is not whole is refused.
+        subprocess.run([*command, "--record", tmp_path / name, *more], env=variables, check=False)
     for options in ([], ["--jitter", tmp_path / "jitter"]):
         run = compare(tmp_path / "dense", tmp_path / "ulysses", *options)
         assert first_tap(run.one()) == "transformer_blocks.0.attn.to_out.0"

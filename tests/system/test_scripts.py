@@ -159,6 +159,16 @@ WORDS = ["two words", "$(touch injected); `ls` *", "", "{{seed}}", '{"a": {ranks
 NOTE_START = (
     "; import json, os; json.dump([sys.argv[2:], os.getcwd(), dict(os.environ)], open(sys.argv[1], 'w'))"
 )
+# The store must listen (state 0A) on the loopback address, and on another port than the script's.
+FIXED_PORT = """
+import os, torch.distributed as dist
+listening = " 0100007F:%04X 00000000:0000 0A " % int(os.environ["MASTER_PORT"])
+os.environ["MASTER_PORT"] = "1"
+for _ in range(2):
+    dist.init_process_group("gloo")
+    assert listening in open("/proc/net/tcp").read()
+    dist.destroy_process_group()
+"""
 EXACT = {"check": {"rule": "bitwise"}}
 
 
@@ -176,6 +186,7 @@ def odd(run_case, tmp_path_factory):
             matrix={"patch": "x"},
             **EXACT,
         ),
+        "fixed-port": inline(PLAIN + FIXED_PORT, **EXACT),
         "no-module": inline("print('hello')"),
         "usage": inline("import argparse; argparse.ArgumentParser().parse_args()", "--fast"),
         "fails-last": inline(PLAIN + "; sys.exit(7)"),
@@ -204,8 +215,9 @@ def test_other_weights_are_named_first_and_explain_writes_a_case(odd, lockstep):
     assert (result.code, "It diverges at output" in result.stdout) == (0, True), result.output
 
 
-def test_a_shell_script_may_start_python(odd):
-    assert share_compared(odd[0].one(case="shell")) == 1
+@pytest.mark.parametrize("name", ["shell", "fixed-port"])
+def test_a_script_may_be_started_by_a_shell_or_choose_its_port(odd, name):
+    assert share_compared(odd[0].one(case=name)) == 1
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from ..script.attach import on_exit
 from ..script.calls import Interception
 from ..script.names import Module
+from ..script.rendezvous import keep_rendezvous_local
 from ..worker.channel import Json
 from ..worker.failure import UsageError
 from ..worker.group import use_gloo_for_nccl
@@ -41,6 +42,7 @@ _ATTEND = torch.nn.functional.scaled_dot_product_attention
 
 
 def start(request: Json, _imports: ImportWatcher) -> None:
+    keep_rendezvous_local(request["group"])
     if torch.cuda.device_count() == 0:
         use_gloo_for_nccl()
     if multiprocessing.parent_process() is None:

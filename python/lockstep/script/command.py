@@ -31,12 +31,14 @@ from .gradients import Gradients
 from .launch import REQUEST_VARIABLE
 from .names import ModelFinder, Module, ModuleNames
 from .parents import Parents
+from .rendezvous import keep_rendezvous_local
 from .taps import Call, Grid, ScriptTaps
 
 
 def start(request: Json, imports: ImportWatcher) -> None:
     """Call this as soon as torch is imported."""
     apply_numerics(request["numerics"])
+    keep_rendezvous_local(request["group"])
     if request["group"]["backend"] == "gloo":
         use_gloo_for_nccl()
         if request["device"] != "cpu":

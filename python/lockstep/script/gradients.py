@@ -12,7 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ..worker.channel import Json
 from ..worker.parameters import Parameters
-from ..worker.placements import Parallelized
+from ..worker.placements import Parallelized, local_part
 from ..worker.reductions import Reductions
 from .message_file import MessageFile
 from .names import Module, ModuleNames
@@ -80,7 +80,9 @@ class Gradients:
 
     def _before_clearing(self, *_: object) -> None:
         """A script without an optimiser has made its step by hand."""
-        if not self.has_stepped and self._has_gradients():
+        gradients = (local_part(each.grad, self._grid)[0] for each in self._unread() if each.grad is not None)
+        # An engine may start with gradients that are views of its own zeroed buffer.
+        if not self.has_stepped and any(each.any() for each in gradients):
             self._read_gradients(self._unread())
             self._stop()
 

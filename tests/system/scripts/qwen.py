@@ -52,4 +52,5 @@ with recording, torch.no_grad():
             return_dict=False,
         )
         latents = latents - velocity / 2
+dist.barrier()
 dist.destroy_process_group()
