@@ -146,12 +146,13 @@ class Command:
         if {"class": type(parent).__name__, "is_called": False} in self._request["models"]:
             self._interception.include_forward(type(parent))
 
-    def _on_model(self, _label: str, model: Module) -> None:
+    def _on_model(self, model: Module) -> None:
         assert self._taps is not None
         paths = self._names.paths_in(model)
         # The oracle must differ from the reference by its arithmetic alone.
-        for name, weight in weights_of(paths) if self._request["rounded_weights"] else ():
-            if name in self._request["rounded_weights"] and weight.is_floating_point():
+        rounded = set(self._request["rounded_weights"])
+        for name, weight in weights_of(paths) if rounded else ():
+            if name in rounded and weight.is_floating_point():
                 with torch.inference_mode(weight.is_inference()):
                     weight.data.copy_(weight.data.to(dtype_named(self._request["dtype"])))
         self._taps.send_weights(model)

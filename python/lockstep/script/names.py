@@ -72,7 +72,7 @@ class _Numbering:
 
 class ModuleNames:
     def __init__(
-        self, classes: list[str] | None, parents: Parents, on_model: Callable[[str, Module], None]
+        self, classes: list[str] | None, parents: Parents, on_model: Callable[[Module], None]
     ) -> None:
         """`classes` are those of the reference's models, if they are known."""
         self._parents = parents
@@ -95,7 +95,7 @@ class ModuleNames:
 
     def add_model(self, model: Module, label: str) -> None:
         self._add(model, Place(label, output_name(label), output_name(label)))
-        self._on_model(label, model)
+        self._on_model(model)
 
     def add_inner(self, module: Module, caller: Module, place: Place) -> Place:
         """Names a module that `caller` has got since it was named, or does not hold as a submodule."""
@@ -137,7 +137,7 @@ class ModuleNames:
         path = self._numbered(path) if has_weights(module) else path
         place = self._add(module, Place(path, module_name(path)))
         if has_weights(module):
-            self._on_model(path, module)
+            self._on_model(module)
         return place
 
     def _add(self, module: Module, place: Place) -> Place:

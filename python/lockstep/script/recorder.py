@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import re
 import socket
 import threading
 import uuid
@@ -18,6 +17,7 @@ import torch.distributed as dist
 from ..tap_key import is_output
 from ..worker.about import describe_process
 from ..worker.channel import Json
+from ..worker.globs import glob_pattern
 from ..worker.taps import is_recomputing
 from ..worker.tensors import wire_dtype
 from .calls import Interception
@@ -41,7 +41,7 @@ class Recorder:
         jitter: bool,
     ) -> None:
         self._models = _models_in(model)
-        self._globs = None if modules is None else {each: _pattern(each) for each in modules}
+        self._globs = None if modules is None else {each: glob_pattern(each) for each in modules}
         self._matched: set[str] = set()
         self._calls = calls
         self._call_counts: Counter[str] = Counter()
@@ -62,7 +62,7 @@ class Recorder:
         header |= {"run": _run_id(), "about": describe_process("", [])}
         self._file.write({"format": "lockstep recording", "version": _FORMAT_VERSION, **header})
         self._file.flush()
-        self._names = ModuleNames([], Parents(), lambda _label, each: self._undigested.append(each))
+        self._names = ModuleNames([], Parents(), self._undigested.append)
         request = {"taps": "ask", "intervenes": jitter, "structure": None, "trains": False}
         request["backward"] = {"is_tapped": False}
         self._taps = ScriptTaps(self, Grid.of({"ranks": ranks}), request, self._names)
@@ -201,10 +201,6 @@ def _create(path: Path) -> MessageFile:
         raise FileExistsError(
             f"{path.parent} already holds a recording; remove it, or choose another folder"
         ) from None
-
-
-def _pattern(glob: str) -> re.Pattern[str]:
-    return re.compile(".*".join(map(re.escape, glob.split("*"))))
 
 
 def _are_same(a: torch.Tensor, b: torch.Tensor) -> bool:

@@ -61,8 +61,7 @@ class ScriptTaps(Taps):
         self.begin_forward(request)
 
     def send_weights(self, model: Module) -> None:
-        with torch.no_grad():
-            weights = digest_tensors(weights_of(self._names.paths_in(model)))
+        weights = digest_tensors(weights_of(self._names.paths_in(model)))
         self._receiver.ask({"kind": "weights", "digests": weights})
 
     def send_first_inputs(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -70,8 +69,7 @@ class ScriptTaps(Taps):
             return
         self._has_inputs = True
         inputs = named_tensors({**{f"argument {index}": each for index, each in enumerate(args)}, **kwargs})
-        with torch.no_grad():
-            digests = digest_tensors((name, each) for name, each in inputs if _has_values(each))
+        digests = digest_tensors((name, each) for name, each in inputs if _has_values(each))
         self._receiver.ask({"kind": "inputs", "digests": digests})
 
     def on_result(self, call: Call, value: object) -> object:

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 from ..tap_key import OUTPUT, TapKey, input_gradient_name
 from .channel import Channel, Json
 from .failure import UsageError
+from .globs import glob_pattern
 from .inputs import InputFunction, named_tensors
 from .parameters import Parameters
 from .results import Part, Result
@@ -160,7 +161,7 @@ def _is_differentiable(tensor: torch.Tensor) -> bool:
 
 
 def _matching(glob: str, names: list[str]) -> list[str]:
-    pattern = re.compile(".*".join(map(re.escape, glob.split("*"))))
+    pattern = glob_pattern(glob)
     if not (found := [name for name in names if pattern.fullmatch(name)]):
         raise UsageError(f"'{glob}' in backward.inputs matches none of the floating inputs {names}")
     return found

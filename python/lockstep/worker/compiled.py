@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from .failure import UsageError
+from .globs import glob_pattern
 
 # The recompile limit: high enough for every block to have its own shapes at every batch size.
 _MAX_GRAPHS = 1 << 16
@@ -87,7 +88,7 @@ class CompiledRegions:
 def _methods_named(model: torch.nn.Module, entry: str) -> list[tuple[str, str]]:
     glob, _, method = entry.partition(":")
     method = method or "forward"
-    pattern = re.compile(".*".join(map(re.escape, glob.split("*"))), re.DOTALL)
+    pattern = glob_pattern(glob, re.DOTALL)
     # Only an empty glob names the model itself.
     matched = [each for each in model.named_modules() if pattern.fullmatch(each[0]) and (each[0] or not glob)]
     if not matched:

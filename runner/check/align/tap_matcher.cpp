@@ -115,7 +115,7 @@ bool TapMatcher::settle(PendingTaps::Tap& tap, bool is_final) {
   PendingTaps::Module& module = pending_.module_of(tap);
   const bool is_whole = std::ssize(pieces) == aligner_.layout().ranks_per_forward();
   // More copies of a tap that has been compared, or a call that is not the reference's of that number.
-  if (!aligner_.is_result(first.name) && comparison_.has_row(first.name, first.samples))
+  if (!aligner_.must_be_whole(first.name) && comparison_.has_row(first.name, first.samples))
     return settle_module(module, nullptr, is_final) || is_final;
 
   Regular regular = as_regular(pieces);
@@ -192,7 +192,7 @@ void TapMatcher::settle_equal_calls(const PendingTaps::Tap& tap) {
     return comparison_.has_row(call, tap.first().samples);
   };
   if (&tap != module.calls.begin()->second || module.bytes_tried > 0 ||
-      aligner_.is_result(tap.first().name) ||
+      aligner_.must_be_whole(tap.first().name) ||
       std::ranges::all_of(calls_.names(tap.first().name), is_compared))
     return;
   const std::optional<ByValue> found = all_calls_by_value(module, true);
@@ -212,7 +212,7 @@ bool TapMatcher::settle_by_position(Regular& regular) {
   const TapPiece& first = regular.pieces.front().piece;
   const bool is_known = !calls_.names(first.name).empty();
   if (is_known && !regular.fit.agrees && !aligner_.is_by_position(regular.pieces)) return false;
-  if (!regular.fit.agrees && is_result_part(first.name) && aligner_.is_result(first.name) &&
+  if (!regular.fit.agrees && is_result_part(first.name) && aligner_.must_be_whole(first.name) &&
       settle_sharded_result(regular))
     return true;
   if (regular.fit.agrees && !regular.aligned.assembly.is_partial_sum &&

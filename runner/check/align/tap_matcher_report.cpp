@@ -80,7 +80,7 @@ std::vector<const TapShapes::Piece*> pieces_with_stray_rows(const TapMap& map) {
 void TapMatcher::check_rows_of_output(const ByValue& found) {
   const TapMap& map = found.alignment.map;
   const std::string& name = found.references.back().piece.name;
-  if (!is_output(name) || aligner_.is_result(name) || map.unmapped_rows() == 0 ||
+  if (!is_output(name) || aligner_.must_be_whole(name) || map.unmapped_rows() == 0 ||
       !comparison_.has_row(name, {0, 1}))
     return;
   const std::vector<const TapShapes::Piece*> stray = pieces_with_stray_rows(map);

@@ -124,7 +124,7 @@ Range Aligner::batch_of(Range samples) const {
   return {first, std::min(options_.samples, first + options_.cell.batch)};
 }
 
-bool Aligner::is_result(const std::string& tap) const {
+bool Aligner::must_be_whole(const std::string& tap) const {
   return own_taps_ ? is_forward(tap) && own_taps_->contains(std::string(module_of(tap))) : is_output(tap);
 }
 
@@ -151,8 +151,8 @@ std::vector<MeshAxis> Aligner::known_mesh(const std::vector<RankPiece>& pieces) 
   const TapPiece& piece = pieces.front().piece;
   const StatedPlacement stated = stated_for(piece.name);
   const std::vector<NamedAxis> all = layout().axes();
-  const Spread by_default{is_result(piece.name) && !is_result_part(piece.name) ? Kind::replicated
-                                                                               : Kind::unknown};
+  const Spread by_default{must_be_whole(piece.name) && !is_result_part(piece.name) ? Kind::replicated
+                                                                                   : Kind::unknown};
   const std::vector<NamedAxis> axes = forward_axes(layout());
   std::optional<std::vector<MeshAxis>> mesh = grid_of(pieces, layout(), axes);
   if (!mesh) {
@@ -180,7 +180,7 @@ std::vector<MeshAxis> Aligner::known_mesh(const std::vector<RankPiece>& pieces) 
 
 bool Aligner::is_by_position(const std::vector<RankPiece>& pieces) const {
   const std::string& tap = pieces.front().piece.name;
-  if (is_result(tap)) return true;
+  if (must_be_whole(tap)) return true;
   if (options_.stated.empty() || !is_forward(tap)) return false;
   const StatedPlacement stated = stated_for(tap);
   const std::vector<MeshAxis> mesh = known_mesh(pieces);
@@ -282,7 +282,7 @@ std::vector<Candidate> Aligner::candidates(const std::vector<RankPiece>& pieces,
     const bool guesses_sum = has_spread(each.mesh, Kind::partial) && !has_spread(known.mesh, Kind::partial);
     // A script's output with such filler is aligned by value, which shows whether those rows are padding.
     const bool is_too_long = std::ranges::any_of(each.splits, is_only_filler);
-    return is_result(piece.name) ? guesses_sum || is_too_long : is_too_long && is_output(piece.name);
+    return must_be_whole(piece.name) ? guesses_sum || is_too_long : is_too_long && is_output(piece.name);
   });
   return all;
 }
@@ -352,13 +352,13 @@ Aligned Aligner::infer(const std::vector<RankPiece>& pieces, StoredTaps& referen
   }
   if (!shape) return {piece, {{}, "the reference has no such tap"}};
   const std::vector<Candidate> all = candidates(pieces, *shape, reference.padding());
-  if (all.empty() && is_result(piece.name)) return as_wrong_shape(as_declared(pieces), pieces, *shape);
+  if (all.empty() && must_be_whole(piece.name)) return as_wrong_shape(as_declared(pieces), pieces, *shape);
   if (all.empty()) return {piece, {{}, describe_shape_mismatch(pieces, *shape)}};
 
   auto [chosen, aligned] = choose(all, pieces, comparison);
   Assembly& assembly = aligned.assembly;
   const bool has_unknown = has_spread(known_mesh(pieces), Kind::unknown);
-  if (is_result(piece.name)) {
+  if (must_be_whole(piece.name)) {
     assembly.is_inferred = has_unknown && has_spread(chosen.mesh, Kind::shard);
     if (assembly.is_inferred) assembly.inferred = chosen.describe_mesh();
     return aligned;

@@ -66,7 +66,7 @@ class Aligner {
   // A script's outputs may be sharded in any way, so only its own taps are results.
   void use_own_taps(std::set<std::string> taps) { own_taps_ = std::move(taps); }
   // True for a tap that must be whole, unless its placement is declared.
-  bool is_result(const std::string& tap) const;
+  bool must_be_whole(const std::string& tap) const;
   // For taps that are already assembled.
   Aligner for_one_rank() const;
   // Returns the problem if a stated `padded_axis` fits none of the taps that it is stated for, or else "".

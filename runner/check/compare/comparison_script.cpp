@@ -68,16 +68,16 @@ void Comparison::fail_short_moves() {
 }
 
 std::string Comparison::why_script_is_untested() const {
-  bool has_result = false;
+  bool has_output = false;
   const TapRow* last = nullptr;
   for (const auto& [key, row] : rows_) {
     if (!is_forward(row.tap) || row.state == TapState::ignored) continue;
     if (is_result(row.tap) && row.state != TapState::pass && row.state != TapState::diverged)
       return fmt::format("'{}' was not compared: it is {} ({})", row.tap, name_of(row.state), row.note);
-    has_result |= is_output(row.tap);
+    has_output |= is_output(row.tap);
     if (row.reference_shape) last = &row;
   }
-  if (has_result) return why_output_is_untested();
+  if (has_output) return why_output_is_untested();
   // The script may call only the parts of its model, or get only a loss from it.
   if (last == nullptr) return "no tap is left to compare";
   if (last->state == TapState::pass) return "";

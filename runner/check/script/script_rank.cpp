@@ -10,11 +10,6 @@
 namespace lockstep {
 namespace {
 
-std::string module_holding(const std::string& name) {
-  const size_t dot = name.rfind('.');
-  return dot == std::string::npos ? "" : name.substr(0, dot);
-}
-
 // Other inputs would show before the first block, in the model's first call.
 bool may_read_inputs(const std::string& tap) {
   const TapKey key = TapKey::parse(tap);
@@ -28,7 +23,7 @@ bool may_read_inputs(const std::string& tap) {
 ScriptRank::ScriptRank(Layout layout, const RunNotes& reference)
     : layout_(std::move(layout)), reference_(reference) {
   if (layout_.ranks() == 1 || !reference.weights.is_object()) return;
-  for (const auto& [name, digest] : reference.weights.items()) lacking_.insert(module_holding(name));
+  for (const auto& [name, digest] : reference.weights.items()) lacking_.insert(parent_module(name));
 }
 
 std::optional<std::string> ScriptRank::output_for(const std::string& tap) const {
@@ -65,7 +60,7 @@ void ScriptRank::find_renumbered(const Json& digests) {
 std::string ScriptRank::name_of(const std::string& own) const {
   if (renumbered_.empty()) return own;
   TapKey key = TapKey::parse(own);
-  for (std::string module = key.module; !module.empty(); module = module_holding(module)) {
+  for (std::string module = key.module; !module.empty(); module = parent_module(module)) {
     if (!renumbered_.contains(module)) continue;
     key.module.replace(0, module.size(), renumbered_.at(module));
     break;
@@ -82,13 +77,13 @@ bool ScriptRank::take_digests(const Json& message) {
   for (const auto& [own, digest] : digests.items()) {
     const std::string name = name_of(own);
     weights_[name] = digest;
-    lacking_.erase(module_holding(name));
+    lacking_.erase(parent_module(name));
   }
   incomplete_.clear();
   std::string all;
   for (std::string module : lacking_) {
     all += module + "\n";
-    while (incomplete_.insert(module).second) module = module_holding(module);
+    while (incomplete_.insert(module).second) module = parent_module(module);
   }
   stage_ = static_cast<int>(std::hash<std::string>()(all) >> 33U);
   return true;

@@ -7,15 +7,11 @@
 #include <set>
 #include <stdexcept>
 
+#include "cases/tap_name.h"
 #include "core/tap_key.h"
 
 namespace lockstep {
 namespace {
-
-std::string parent_path(const std::string& path) {
-  const size_t dot = path.rfind('.');
-  return path.substr(0, dot == std::string::npos ? 0 : dot);
-}
 
 int from_start(int axis, const Shape& shape) {
   return axis < 0 ? axis + static_cast<int>(shape.size()) : axis;
@@ -62,8 +58,8 @@ void Fusion::add_weight(const std::string& fused, const std::vector<std::string>
     slices_[parts[i]] = {fused, whole, {axis, whole[axis], {held}}};
   }
   // A part may be a container of the module that holds the weight.
-  for (std::string path = parent_path(parts.front()); const auto module = fused_name(rules_, path);
-       path = parent_path(path))
+  for (std::string path = parent_module(parts.front()); const auto module = fused_name(rules_, path);
+       path = parent_module(path))
     axes_.try_emplace(module->fused, first.at("channel_axis").get<int>());
 }
 

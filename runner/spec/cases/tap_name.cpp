@@ -17,6 +17,11 @@ bool glob_matches_tap(std::string_view glob, std::string_view tap, std::string_v
          (!key.empty() && glob_matches(glob, TapKey::parse(tap).with_probe(key).name()));
 }
 
+std::string parent_module(const std::string& path) {
+  const size_t dot = path.rfind('.');
+  return dot == std::string::npos ? "" : path.substr(0, dot);
+}
+
 std::string without_digits(std::string name) {
   std::erase_if(name, [](char letter) { return letter >= '0' && letter <= '9'; });
   return name;

@@ -15,6 +15,8 @@ bool glob_matches_tap(std::string_view glob, std::string_view tap);
 // Also accepts the tap's `key` in place of its index, as in "output[logvar]". `key` may be empty.
 bool glob_matches_tap(std::string_view glob, std::string_view tap, std::string_view key);
 
+// The module that holds this module or weight, or "" for the model itself.
+std::string parent_module(const std::string& path);
 std::string without_digits(std::string name);
 // True for the same result of a module in two blocks, such as "blocks.0.attn[1]" and "blocks.3.attn[1]".
 bool is_same_in_other_block(std::string_view a, std::string_view b);
