@@ -21,7 +21,7 @@ set(LOCKSTEP_SUPPORT_HEADERS
   comm/binding.h comm/checked_communicator.h comm/collective_watch.h comm/cuda_check.h comm/devices.h comm/gpu.h
   comm/host_counter.h comm/mpi_comm.h comm/mpi_communicator.h comm/nccl_channel.h comm/nccl_communicator.h
   comm/run_group.h comm/shared_memory.h comm/staged_communicator.h comm/waiting.h comm/world.h
-  compare/figures.h compare/outcome.h compare/scan.h
+  compare/figures.h compare/loop_figures.h compare/outcome.h compare/scan.h
   core/checksum.h core/checksum_avx2.h core/element.h core/failure_cause.h core/format.h core/glob.h core/half.h
   core/printable.h core/progress_marker.h core/rename.h core/split_mix.h core/suggestions.h core/untrusted_json.h
   flux2/family.h

@@ -36,6 +36,10 @@ def input_gradient_name(name: str) -> str:
     return _GRADIENT + _INPUTS + name
 
 
+def step_input_name(module: str, argument: str) -> str:
+    return f"{module}.{_INPUTS}{argument}".replace("[", "(").replace("]", ")")
+
+
 @dataclass(frozen=True)
 class TapKey:
     """Identifies one tensor of a forward. Its name looks like "blocks.0.attn#2[1]"."""

@@ -19,7 +19,7 @@ from ..worker.about import describe_process
 from ..worker.channel import Json
 from ..worker.globs import glob_pattern
 from ..worker.taps import is_recomputing
-from ..worker.tensors import wire_dtype
+from ..worker.tensors import TapReceiver, wire_dtype
 from .calls import Interception
 from .message_file import MessageFile
 from .names import Module, ModuleNames, Place, class_name, labels_for, unwrapped
@@ -29,7 +29,7 @@ from .taps import Call, Grid, ScriptTaps
 _FORMAT_VERSION = 1
 
 
-class Recorder:
+class Recorder(TapReceiver):
     """Listens to the calls of the models' modules, and takes the place of a rank for their taps."""
 
     def __init__(

@@ -33,6 +33,8 @@ class Call:
     module: Module
     place: Place
     is_outermost: bool
+    # What the module is called with instead, if it is a step of a loop.
+    arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None
 
     @staticmethod
     def of(module: Module, place: Place | None, callers: list["Call"]) -> "Call | None":
@@ -72,6 +74,17 @@ class ScriptTaps(Taps):
         digests = digest_tensors((name, each) for name, each in inputs if _has_values(each))
         self._receiver.ask({"kind": "inputs", "digests": digests})
 
+    def enter_step(
+        self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        """Returns other arguments for the call, if it is a step of the case's loop."""
+        place, module = call.place, unwrapped(call.module)
+        if self._loop is None or not self._is_wanted("is_step", place.name, place.path):
+            return None
+        if "cache_context" not in vars(module):
+            self._note_branches(module)
+        return self._enter_step(place.name, place.path or "model", module, args, kwargs)
+
     def on_result(self, call: Call, value: object) -> object:
         # Otherwise this would keep alive a model that the script has dropped.
         if self._has_backward:
@@ -107,6 +120,7 @@ class ScriptTaps(Taps):
                 part: output for output, part in self._last_parts.items() if output not in ("", part)
             },
             "dtypes": self._dtypes,
+            **self._about_calls(),
         }
 
     def _is_result(self, module: str) -> bool:

@@ -19,6 +19,8 @@ from .placements import REPLICATED, PlacementRule, RankGrid, always, local_part
 from .replace import with_local_values, with_tensors
 from .results import Part, Result
 from .stages import Stages
+from .step_arguments import StepArguments
+from .steps import Loop, note_branches
 from .tensors import TapReceiver, tensors_in
 
 
@@ -44,8 +46,13 @@ class Taps:
         self.latest = ""
         # The modules that may get a probe, until a forward intervenes.
         self._unprobed: dict[torch.nn.Module, str] = {}
-        self._wanted: dict[str, bool] = {}
+        # The modules that may be steps, until a forward has a loop.
+        self._unasked: dict[torch.nn.Module, str] = {}
+        self._loop: Loop | None = None
+        self._wanted: dict[tuple[str, str], bool] = {}
+        # By module: the number of its latest call. A loop may skip numbers.
         self._calls: Counter[str] = Counter()
+        self._call_count = 0
         self._attention: AttentionProbe | None = None
         # The modules that ran in this forward, and the gradients that its backward has reached, in order.
         self.called: set[torch.nn.Module] = set()
@@ -82,7 +89,7 @@ class Taps:
                 module.register_forward_hook(partial(_unless_compiling, hook))
                 continue
             module.register_forward_hook(lambda _module, _inputs, result, hook=hook: hook(result))
-            self._unprobed[module] = name
+            self._unprobed[module] = self._unasked[module] = name
 
     def begin_forward(self, request: Json) -> contextlib.AbstractContextManager[object]:
         """Returns the context manager that the forward must run in."""
@@ -94,6 +101,11 @@ class Taps:
         self.called.clear()
         self.backward_order.clear()
         self._without_gradient.clear()
+        self._call_count = 0
+        self._loop = None
+        if request.get("steps") and request["taps"] != "none":
+            self._loop = Loop(request, self._receiver, self._mesh, self._calls, self._send_step_input)
+            self._hook_steps()
         if self._intervenes and self._attention is None:
             self._hook_probes()
         return (self._intervenes and self._attention) or contextlib.nullcontext()
@@ -106,7 +118,10 @@ class Taps:
         # A module may return a parameter, which would keep its hook.
         while self._gradient_hooks:
             self._gradient_hooks.pop().remove()
-        return {"structure": self._structure, "left_out": sorted(set(self._left_out))}
+        return {"structure": self._structure, "left_out": sorted(set(self._left_out)), **self._about_calls()}
+
+    def _about_calls(self) -> Json:
+        return {"module_calls": self._call_count, **(self._loop.finish() if self._loop else {})}
 
     def is_early_result(self, tensor: torch.Tensor, has_sent: bool) -> bool:
         """True for a tensor in the model's result that is only the activation of an early pipeline stage."""
@@ -143,6 +158,29 @@ class Taps:
             (each is tensor or each is tensor._base) and torch.equal(self._some_values(each), values)
             for each, values in self._stage_result
         )
+
+    def _hook_steps(self) -> None:
+        enter = outside_compiler(self._enter_step)
+        while self._unasked:
+            module, name = self._unasked.popitem()
+            if self._is_wanted("is_step", name):
+                self._note_branches(module)
+                # First, so that it sees the arguments before a parallel style has converted them.
+                module.register_forward_pre_hook(partial(enter, name, name), prepend=True, with_kwargs=True)
+
+    def _note_branches(self, module: torch.nn.Module) -> None:
+        note_branches(module, lambda branch: self._loop and setattr(self._loop, "branch", branch))
+
+    def _enter_step(
+        self, name: str, path: str, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+        if self._loop is None or is_recomputing():
+            return None
+        with self._lock:
+            return self._loop.enter(name, path, StepArguments(module, args, kwargs))
+
+    def _send_step_input(self, name: str, tensor: torch.Tensor) -> None:
+        self._tap(Part(tensor, (), name=name), None, is_step_input=True)
 
     def _hook_probes(self) -> None:
         probe = outside_compiler(self._probe)
@@ -184,6 +222,11 @@ class Taps:
         with self._lock:
             call = self._next_call(module)
             self._calls[module] += 1
+            self._call_count += module != OUTPUT
+            # Jitter rounds the taps of every step.
+            is_kept = self._loop is None or self._loop.keeps(module)
+            if not (is_kept or self._intervenes):
+                return None
             if not torch.is_grad_enabled() and self._request["backward"]["is_tapped"]:
                 self._without_gradient[module].append(call)
             result = self._named(call, value)
@@ -196,9 +239,14 @@ class Taps:
                     whole = always(self._mesh.mesh_dim_names or (), REPLICATED)
                     is_stage_result = self._is_stage_result(module, part.tensor)
                     part.tensor = self._tap(
-                        part, rule if self._may_be_sharded(result, part) else whole, is_stage_result
+                        part,
+                        rule if self._may_be_sharded(result, part) else whole,
+                        is_stage_result,
+                        is_kept=is_kept,
                     )
                 tensors.append(part.tensor)
+            if self._loop:
+                self._loop.leave(module)
             is_replaced = self._intervenes and not self._is_result(module)
             return with_tensors(value, iter(tensors)) if is_replaced else None
 
@@ -230,7 +278,8 @@ class Taps:
         ):
             self._left_out.append("losses inside the model")
             return False
-        if self._request["taps"] == "all" or self._is_result(call.module):
+        is_step_result = self._loop is not None and self._loop.is_result(call.module)
+        if self._request["taps"] == "all" or self._is_result(call.module) or is_step_result:
             return True
         return self._is_wanted("wants", part.name, call.with_path(part.path).name())
 
@@ -258,6 +307,8 @@ class Taps:
         if not self._intervenes or is_recomputing() or not inputs or not isinstance(inputs[0], torch.Tensor):
             return inputs
         with self._lock:
+            if self._loop and not self._loop.keeps(module):
+                return inputs
             call = self._next_call(module)
             for part, tensor in self._attention.take_latest().items() if self._attention else ():
                 self._tap(Part(tensor, (), name=call.with_probe(part).name()), None)
@@ -286,7 +337,7 @@ class Taps:
             "stage": stage,
             **details,
         }
-        if not self._intervenes:
+        if not self._intervenes or "is_step_input" in details:
             self._receiver.send(message, local)
             return tensor
         values = self._receiver.exchange(message, local)
@@ -295,10 +346,10 @@ class Taps:
         return with_local_values(tensor, local, values)
 
     def _is_wanted(self, question: str, name: str, alias: str = "") -> bool:
-        if name not in self._wanted:
+        if (question, name) not in self._wanted:
             message = {"kind": question, "name": name, "alias": alias or name}
-            self._wanted[name] = self._receiver.ask(message)["wanted"]
-        return self._wanted[name]
+            self._wanted[question, name] = self._receiver.ask(message)["wanted"]
+        return self._wanted[question, name]
 
 
 def is_recomputing() -> bool:

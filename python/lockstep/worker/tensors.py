@@ -77,6 +77,10 @@ class TapReceiver(TensorSink, Protocol):
 
     def ask(self, body: Json) -> Json: ...
 
+    def fetch(self, body: Json) -> tuple[Json, torch.Tensor | None]:
+        """Asks for a tensor, which follows the reply unless that is empty."""
+        return self.ask(body), None
+
 
 class TensorSender:
     def __init__(self, channel: Channel) -> None:
@@ -102,6 +106,10 @@ class TensorSender:
 
     def ask(self, body: Json) -> Json:
         return self._channel.ask(body).body
+
+    def fetch(self, body: Json) -> tuple[Json, torch.Tensor | None]:
+        reply = self.ask(body)
+        return reply, received_tensor(self._channel.receive()) if reply else None
 
     def _post(self, body: Json, tensor: torch.Tensor) -> None:
         dtype = wire_dtype(tensor.dtype)

@@ -94,9 +94,9 @@ void TapMatcher::flush() {
   for (const PendingTaps::Tap& tap : pending_.taps()) {
     // A call that the reference lacks comes with the last that it has.
     const std::vector<std::string>& calls = calls_.names(tap.first().name);
-    const size_t call = TapKey::parse(tap.first().name).call;
-    places[&tap] =
-        comparison_.place_of(calls.empty() ? tap.first().name : calls[std::min(call, calls.size()) - 1]);
+    const auto call_of = [](const std::string& name) { return TapKey::parse(name).call; };
+    const auto same = std::ranges::lower_bound(calls, call_of(tap.first().name), {}, call_of);
+    places[&tap] = comparison_.place_of(calls.empty() ? tap.first().name : *std::min(same, calls.end() - 1));
   }
   pending_.taps().sort([&](const auto& a, const auto& b) { return places.at(&a) < places.at(&b); });
   for (PendingTaps::Tap& tap : pending_.taps()) {
@@ -211,7 +211,10 @@ std::optional<TapMatcher::ByValue> TapMatcher::all_calls_by_value(const PendingT
 bool TapMatcher::settle_by_position(Regular& regular) {
   const TapPiece& first = regular.pieces.front().piece;
   const bool is_known = !calls_.names(first.name).empty();
-  if (is_known && !regular.fit.agrees && !aligner_.is_by_position(regular.pieces)) return false;
+  // The values of an approximate patch cannot be looked up.
+  const bool may_search =
+      !aligner_.is_by_position(regular.pieces) && (!comparison_.options().budget || is_output(first.name));
+  if (is_known && !regular.fit.agrees && may_search) return false;
   if (!regular.fit.agrees && is_result_part(first.name) && aligner_.must_be_whole(first.name) &&
       settle_sharded_result(regular))
     return true;

@@ -26,7 +26,8 @@ Comparison::Comparison(Options options, StoredTaps& reference, StoredTaps* oracl
       reference_(reference),
       oracle_(oracle),
       jitter_(jitter),
-      keys_(reference.notes().keys()) {
+      keys_(reference.notes().keys()),
+      steps_(reference.notes().steps, reference.order()) {
   for (const std::string& tap : reference.order()) place_of(tap);
 }
 
@@ -42,8 +43,9 @@ std::string Comparison::key_of(const std::string& tap) const {
 }
 
 bool Comparison::is_ignored(const std::string& tap) const {
-  return std::ranges::any_of(options_.check.ignore,
-                             [&](const auto& glob) { return glob_matches_tap(glob, tap, key_of(tap)); });
+  return is_only_measured(tap) || std::ranges::any_of(options_.check.ignore, [&](const auto& glob) {
+           return glob_matches_tap(glob, tap, key_of(tap));
+         });
 }
 
 JudgedRows Comparison::assess(const TapPiece& piece, const Assembly& assembly) {

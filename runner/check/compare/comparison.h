@@ -12,6 +12,7 @@
 #include "compare/assembly.h"
 #include "compare/outcome.h"
 #include "compare/rules.h"
+#include "compare/step_index.h"
 #include "compare/stored_taps.h"
 
 namespace lockstep {
@@ -76,6 +77,8 @@ class Comparison {
     bool matches_calls = false;
     // True for recordings, which may come without a measure of their noise.
     bool may_lack_noise = false;
+    // For an approximate patch. Its results are judged by this, and its other taps are only measured.
+    std::optional<ErrorBudget> budget;
   };
 
   // How well an assembly matches the reference.
@@ -158,12 +161,7 @@ class Comparison {
   bool is_own_tap(const std::string& tap) const;
   bool is_result(const std::string& tap) const { return is_output(tap) || is_own_tap(tap); }
   void fail_misplaced_outputs();
-  // True if a mismatch in this row counts whatever follows. An output of a script may be followed by
-  // anything.
-  bool is_certain(const Key& key) const {
-    return traits_.at(key).doubt == Doubt::none ||
-           (reference_.notes().script && is_output(order_[key.first]));
-  }
+  bool is_certain(const Key& key) const;
   bool may_excuse(const Key& key);
   void fail_short_moves();
   std::string why_script_is_untested() const;
@@ -185,12 +183,17 @@ class Comparison {
   void count_taps(Outcome& outcome) const;
   bool has_other_dtype(const TapRow& row, DType dtype) const;
   std::vector<std::string> left_out() const;
+  bool is_only_measured(const std::string& tap) const { return options_.budget && !is_result(tap); }
+  std::vector<StepError> step_errors() const;
+  Approximation approximation(const ErrorBudget& budget) const;
+  void describe_step(Divergence& first) const;
 
   Options options_;
   StoredTaps& reference_;
   StoredTaps* oracle_;
   StoredTaps* jitter_;
   std::map<std::string, std::string> keys_;
+  StepIndex steps_;
   std::vector<std::string> order_;
   std::unordered_map<std::string, size_t> places_;
   std::map<Key, TapRow> rows_;

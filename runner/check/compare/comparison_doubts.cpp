@@ -125,6 +125,14 @@ std::set<std::string_view> Comparison::modules_called_differently() const {
   return modules;
 }
 
+// True if a mismatch in this row counts whatever follows. An output of a script may be followed by anything,
+// and a step's input that is slightly off may have been replaced.
+bool Comparison::is_certain(const Key& key) const {
+  const TapRow& row = rows_.at(key);
+  return traits_.at(key).doubt == Doubt::none || (reference_.notes().script && is_output(row.tap)) ||
+         (steps_.is_input(row.tap) && row.figures.relative_error < kMaxReplacedError);
+}
+
 void Comparison::resolve_doubts() {
   const std::set<std::string_view> called_differently = modules_called_differently();
   const bool has_labels = std::ranges::any_of(traits_, [&](const auto& entry) {

@@ -75,6 +75,7 @@ std::optional<Divergence> Comparison::first_divergence() const {
       diverged_, [&](const auto& entry) { return traits_.at(entry.first).doubt == Doubt::none; });
   first.first_known_tap = known == diverged_.end() ? row.tap : order_[known->first.first];
   first.is_of_parameter = decides(key) && !is_input_gradient(row.tap);
+  describe_step(first);
   return first;
 }
 
@@ -194,7 +195,7 @@ std::vector<std::string> Comparison::left_out() const {
     const auto list_if = [&](bool condition, std::vector<std::string>& taps) {
       if (condition && (taps.empty() || taps.back() != row.tap)) taps.push_back(row.tap);
     };
-    list_if(row.state == TapState::ignored, ignored);
+    list_if(row.state == TapState::ignored && !is_only_measured(row.tap), ignored);
     if (row.state != TapState::pass && row.state != TapState::diverged) continue;
     list_if(is_output(row.tap) && traits_.at(key).is_inferred && !reference_.notes().script, guessed);
     list_if(row.state == TapState::pass && traits_.at(key).doubt == Doubt::incomplete, incomplete);
@@ -203,6 +204,7 @@ std::vector<std::string> Comparison::left_out() const {
                    row.figures.elements < element_count(*row.reference_shape);
   }
   std::vector<std::string> parts;
+  if (options_.budget) parts.emplace_back("the taps inside the model, which are only measured");
   // A Python model's padding is inferred, so its user may not expect this.
   if (has_padding && options_.calls_may_differ) parts.emplace_back("padded positions");
   if (!guessed.empty()) parts.push_back("the sharding of " + first_few(guessed));
@@ -258,6 +260,8 @@ Outcome Comparison::finish() {
   count_taps(outcome);
   for (const size_t place : excused_) outcome.excused.push_back(order_[place]);
   outcome.basis.left_out = left_out();
+  outcome.steps = step_errors();
+  if (options_.budget) outcome.approximation = approximation(*options_.budget);
   outcome.untested = is_script ? why_script_is_untested() : why_output_is_untested();
   if (outcome.untested.empty()) outcome.untested = why_gradients_are_untested();
   for (const auto* globs : {&options_.tap_globs, &options_.check.ignore}) {

@@ -8,6 +8,7 @@
 #include <functional>
 
 #include "compare/array_math.h"
+#include "compare/budget_rule.h"
 #include "compare/comparison.h"
 #include "compare/median.h"
 #include "compare/ties.h"
@@ -60,6 +61,7 @@ struct SampleCheck {
   std::function<bool(const Array&)> differs_by_ties;
   std::function<std::optional<double>(const Figures&)> ratio_to_neighbours;
   std::optional<Array> left_out;
+  std::optional<ErrorBudget> budget;
 
   Array masked(const Array& values) const { return left_out ? with_zeros(values, *left_out) : values; }
   SampleView view(const Array& whole) const {
@@ -70,6 +72,9 @@ struct SampleCheck {
     return masked(own.real_part(own.values()));
   }
   Finding test(const Array& variant) const {
+    if (budget)
+      return apply_budget(reference, variant, apply_rule(reference, variant, oracle, tolerance).figures,
+                          *budget);
     Finding finding = by_own_noise(variant);
     const bool is_clear =
         finding.state == TapState::pass && !(finding.figures.noise_ratio > tolerance.factor);
@@ -211,6 +216,7 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   check.oracle = read_from(oracle_);
   check.jittered = [&] { return read_from(jitter_); };
   check.may_lack_noise = options_.may_lack_noise;
+  if (is_result(piece.name)) check.budget = options_.budget;
   check.shares_rounding = shares_rounding_.contains(sample) && shares_rounding_.at(sample);
   check.prefers_jitter = check.shares_rounding || has_oracle_departed(piece.name, sample);
   check.differs_by_ties = [&](const Array& variant) {
@@ -221,7 +227,8 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   };
 
   Finding worst = worst_version(check, assembly);
-  if (worst.state != TapState::pass && is_within_pooled_noise(piece.name, worst.figures, check.tolerance)) {
+  if (worst.state != TapState::pass && !check.budget &&
+      is_within_pooled_noise(piece.name, worst.figures, check.tolerance)) {
     worst = {TapState::pass, worst.figures};
     worst.figures.noise_ratio = kNoFigure;
   }
@@ -289,6 +296,8 @@ void Comparison::note_shared_rounding(const TapRow& row, DType dtype) {
 
 // Once the oracle has chosen differently, its distance from the reference is no longer rounding.
 bool Comparison::has_oracle_departed(const std::string& tap, int64_t sample) const {
+  // The oracle left the loop's state alone, so its rounding errors have grown.
+  if (jitter_ != nullptr && jitter_->notes().overwrites_steps) return true;
   // A gradient may come from every sample of its batch.
   if (jitter_ != nullptr && !is_forward(tap)) return !jitter_->notes().oracle_departs.empty();
   if (jitter_ == nullptr || !jitter_->notes().oracle_departs.contains(sample)) return false;

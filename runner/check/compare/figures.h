@@ -58,6 +58,9 @@ struct Figures {
   NoiseMeasure noise = NoiseMeasure::none;
   // The number of integers that differ, but only by a near tie.
   int64_t flipped = 0;
+  // Only for the outputs of an approximate patch, and not stored. The second is in decibels.
+  double cosine = kNoFigure;
+  double psnr = kNoFigure;
 };
 
 // `ignored` taps match `check.ignore`: they are measured, but neither judged nor counted.

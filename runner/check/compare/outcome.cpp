@@ -31,6 +31,24 @@ FailureCause cause_in_old_journal(const std::string& reason) {
 
 Outcome Outcome::ended(End end, std::string reason) { return {.end = end, .reason = std::move(reason)}; }
 
+void add_step_and_state(const Divergence& divergence, Json& json) {
+  const std::optional<StepPlace>& place = divergence.step;
+  json["step"] = place ? Json(place->step) : Json();
+  json["branch"] = place && !place->branch.empty() ? Json(place->branch) : Json();
+  json["step_call"] = place ? Json(place->call) : Json();
+  json["changed_state"] = divergence.is_from_state ? Json(divergence.changed_state) : Json();
+}
+
+void read_step_and_state(const Json& json, Divergence& divergence) {
+  if (!json.value("step", Json()).is_null()) {
+    divergence.step = {integer_in<int64_t>(json.at("step")),
+                       optional_at<std::string>(json, "branch").value_or(""),
+                       integer_in<int>(json.at("step_call"))};
+  }
+  divergence.is_from_state = !json.value("changed_state", Json()).is_null();
+  if (divergence.is_from_state) json.at("changed_state").get_to(divergence.changed_state);
+}
+
 Json to_json(const Basis& basis) {
   return {{"noise", {{"oracle", basis.by_oracle}, {"jitter", basis.by_jitter}}},
           {"flipped", basis.flipped},
@@ -59,6 +77,7 @@ Json to_json(const Outcome& outcome) {
                   {"is_rounding", found->is_rounding},
                   {"in_warm_up", found->is_in_warm_up},
                   {"of_parameter", found->is_of_parameter}};
+    add_step_and_state(*found, divergence);
   }
   return {{"end", kEndNames.at(static_cast<size_t>(outcome.end))},
           {"reason", outcome.reason},
@@ -76,7 +95,9 @@ Json to_json(const Outcome& outcome) {
           {"cause", name_of(outcome.cause)},
           {"basis", to_json(outcome.basis)},
           {"weights", outcome.weights},
-          {"excused", outcome.excused}};
+          {"excused", outcome.excused},
+          {"steps", to_json(outcome.steps)},
+          {"approximate", to_json(outcome.approximation)}};
 }
 
 Outcome outcome_from_json(const Json& json) {
@@ -108,10 +129,13 @@ Outcome outcome_from_json(const Json& json) {
                           found.value("is_rounding", false),
                           found.value("in_warm_up", false)};
     outcome.divergence->is_of_parameter = found.value("of_parameter", false);
+    read_step_and_state(found, *outcome.divergence);
   }
   outcome.basis = basis_from_json(json.value("basis", Json()));
   outcome.weights = json.value("weights", "");
   outcome.excused = json.value("excused", outcome.excused);
+  outcome.steps = step_errors_from_json(json.value("steps", Json()));
+  outcome.approximation = approximation_from_json(json.value("approximate", Json()));
   // 0.1.0 had only the oracle.
   if (!json.contains("basis") && outcome.noise_ratio) outcome.basis.by_oracle = outcome.compared;
   return outcome;

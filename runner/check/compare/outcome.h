@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "compare/loop_figures.h"
 #include "core/failure_cause.h"
 #include "core/json.h"
 #include "core/tap_key.h"
@@ -37,14 +38,21 @@ struct Divergence {
   std::string first_known_tap;
   // True for the gradient or the update of a parameter. `sample` is then the first of its batch.
   bool is_of_parameter = false;
+  // Set for a tap inside the loop of a case with `steps`.
+  std::optional<StepPlace> step;
+  // True if the same request agrees in a fresh process. `changed_state` then has the buffers and attributes
+  // that an earlier request changes.
+  bool is_from_state = false;
+  std::vector<std::string> changed_state;
 
   void raise_largest_error(const Divergence& other) {
     largest_error =
         largest_error && other.largest_error ? std::max(largest_error, other.largest_error) : std::nullopt;
   }
-  // For messages: "output[1] (logvar)".
+  // For messages: "output[1] (logvar)", "transformer.blocks.0 (step 12)".
   std::string label() const {
-    return key.empty() || !TapKey::parse(tap).index ? tap : tap + " (" + key + ")";
+    const std::string name = step ? step->label(tap) : tap;
+    return key.empty() || !TapKey::parse(tap).index ? name : name + " (" + key + ")";
   }
 };
 
@@ -61,6 +69,10 @@ struct Basis {
   // What was not compared and is in no count of taps, each as a phrase: "output[text] (a str)".
   std::vector<std::string> left_out;
 };
+
+// These write and read a divergence's `step`, `branch`, `step_call` and `changed_state`.
+void add_step_and_state(const Divergence& divergence, Json& json);
+void read_step_and_state(const Json& json, Divergence& divergence);
 
 Json to_json(const Basis& basis);
 // Files of 0.1.0 have no basis, so null gives the default.
@@ -97,6 +109,9 @@ struct Outcome {
   std::string weights;
   // For a script: the taps that differ, or whose rows have moved, but after which the later taps agree.
   std::vector<std::string> excused;
+  // Empty for a case without `steps`.
+  std::vector<StepError> steps;
+  std::optional<Approximation> approximation;
 
   static Outcome ended(End end, std::string reason);
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "compare/step_index.h"
 #include "core/tap_key.h"
 
 namespace lockstep {
@@ -57,7 +58,9 @@ Json RunNotes::to_json() const {
             {"sums_samples", backward.sums_samples},
             {"parameters", backward.parameters},
             {"trained", backward.trained}}},
-          {"weights", weights}};
+          {"weights", weights},
+          {"steps", steps},
+          {"overwrites_steps", overwrites_steps}};
 }
 
 RunNotes RunNotes::from_json(const Json& json) {
@@ -69,6 +72,8 @@ RunNotes RunNotes::from_json(const Json& json) {
   if (const Json script = json.value("script", Json()); !script.is_null())
     notes.script = ScriptNotes::from_json(script);
   notes.constant_output = json.value("constant_output", "");
+  notes.steps = json.value("steps", Json());
+  notes.overwrites_steps = json.value("overwrites_steps", false);
   notes.weights = json.value("weights", Json());
   if (const Json backward = json.value("backward", Json()); !backward.is_null()) {
     backward.at("outputs").get_to(notes.backward.outputs);
@@ -103,7 +108,11 @@ std::optional<Array> MemoryTaps::tap(int64_t sample, const std::string& name) {
 
 WarmUpTaps::WarmUpTaps(StoredTaps& run) : run_(run) {
   notes_.structure = run.notes().structure;
-  std::ranges::copy_if(run.order(), std::back_inserter(outputs_), is_output);
+  notes_.steps = run.notes().steps;
+  notes_.overwrites_steps = run.notes().overwrites_steps;
+  const StepIndex steps(notes_.steps, run.order());
+  std::ranges::copy_if(run.order(), std::back_inserter(outputs_),
+                       [&](const std::string& tap) { return is_output(tap) || steps.is_input(tap); });
 }
 
 }  // namespace lockstep

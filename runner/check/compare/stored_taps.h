@@ -63,6 +63,10 @@ struct RunNotes {
   // For a reference on one rank: as ForwardReport::weights, with the names of the model under test.
   Json weights;
   std::optional<ScriptNotes> script;
+  // For a reference: as ForwardReport::steps, with the names of the model under test.
+  Json steps;
+  // For a jitter run: as StepOptions::overwrites, which its variants must then set too.
+  bool overwrites_steps = false;
 
   // By tap: its path in its module's result, such as "logvar", if that has a key.
   std::map<std::string, std::string> keys() const;

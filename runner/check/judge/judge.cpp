@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include <fmt/format.h>
 #include <utility>
@@ -17,6 +18,7 @@ namespace lockstep {
 
 Judge::Options judge_options(const Case& test_case, const Cell& cell, bool repeats_reference) {
   Check check = test_case.patches.at(cell.patch).check;
+  const std::optional<ErrorBudget>& budget = test_case.patches.at(cell.patch).approximate;
   if (repeats_reference) check.rule = Rule::bitwise;
   const Precisions precisions = precisions_of(test_case, cell);
   std::vector<std::string> compiled;
@@ -32,10 +34,11 @@ Judge::Options judge_options(const Case& test_case, const Cell& cell, bool repea
            .compiled = std::move(compiled),
            .is_other_model = test_case.reference.model.has_value(),
            .trimmed = cell.trim ? test_case.presets.at(cell.preset).dims : std::vector<Dim>(),
-           .matches_calls = test_case.model.is_python()},
+           .matches_calls = test_case.model.is_python(),
+           .budget = budget},
           cell.layout,
           aligner_for(test_case, cell),
-          check.warm_up ? std::min(cell.batch, test_case.samples) : 0,
+          check.warm_up && !budget ? std::min(cell.batch, test_case.samples) : 0,
           aligner_for(test_case, cell, warm_up_shift(test_case)),
           cell.patch != test_case.reference.patch || cell.layout.ranks() > 1 || test_case.reference.model,
           test_case.has_step()};
@@ -353,7 +356,7 @@ void Judge::merge_warm_up(Outcome& outcome) {
   const auto is_repeated = [&](const std::string& tap) {
     const std::optional<Array> warm = sources_.reference->warm_up_tap(0, tap);
     const std::optional<Array> sample = sources_.reference->tap(0, tap);
-    return warm && sample && same_bits(*warm, *sample);
+    return !is_output(tap) || (warm && sample && same_bits(*warm, *sample));
   };
   if (std::ranges::all_of(warm_up_->comparison_.order(), is_repeated))
     outcome.basis.left_out.emplace_back(
@@ -367,9 +370,10 @@ void Judge::merge_warm_up(Outcome& outcome) {
     outcome.divergence->detail += ", in the warm-up request only";
   }
   for (const auto* taps : {&first.unaligned, &first.missing, &first.inconclusive}) {
-    for (const std::string& tap : *taps) outcome.basis.left_out.push_back(tap + " of the warm-up request");
+    for (const std::string& tap : *taps | std::views::filter(is_output))
+      outcome.basis.left_out.push_back(tap + " of the warm-up request");
   }
-  const auto lost = first.missing.begin();
+  const auto lost = std::ranges::find_if(first.missing, is_output);
   if (outcome.untested.empty() && lost != first.missing.end() &&
       std::ranges::count(outcome.missing, *lost) == 0)
     outcome.untested = fmt::format("'{}' of the warm-up request is missing on one side", *lost);

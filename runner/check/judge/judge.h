@@ -79,6 +79,8 @@ class Judge final : public PieceSink, private TapMatcher::Sink {
     gradients_.value().add_parameter(group, batch);
   }
 
+  std::vector<TapRow> rows() const { return comparison_.rows(); }
+
   // Fixes the place of a tap that the reference lacks, so that all ranks order such taps alike.
   void announce(const std::string& tap) { comparison_.place_of(tap); }
   TapResult compare(const std::vector<RankPiece>& pieces);

@@ -11,7 +11,8 @@ namespace {
 RunFile reference_or_oracle(Role role, const RunFile& run) {
   Cell cell = run.combination->cell;
   cell.dtype = run.dtype;
-  const std::string id = reference_run_id(role, run.combination->case_name, cell, run.combination->backward);
+  const std::string id =
+      reference_run_id(role, run.combination->reference_case_name(), cell, run.combination->backward);
   const std::filesystem::path name = std::filesystem::path(activation_file_name(id)).filename();
   return {id, run.file.parent_path() / name, run.combination, run.dtype};
 }

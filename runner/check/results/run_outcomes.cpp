@@ -60,8 +60,11 @@ std::vector<size_t> RunOutcomes::pending() const {
 
 size_t RunOutcomes::combinations_done() const {
   const auto is_done = [&](const std::optional<size_t>& run) { return !run || outcomes_[*run].has_value(); };
-  return static_cast<size_t>(std::ranges::count_if(
-      plan_.combinations, [&](const Combination& each) { return is_done(each.run) && is_done(each.twin); }));
+  return static_cast<size_t>(std::ranges::count_if(plan_.combinations, [&](const Combination& each) {
+    const auto& exact = each.one_rank;
+    return is_done(each.run) && is_done(each.twin) &&
+           (!exact || (is_done(exact->run) && is_done(exact->twin)));
+  }));
 }
 
 std::vector<Outcome> RunOutcomes::close(const std::string& reason) const {

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "cases/patch_precision.h"
+#include "cases/reference_case.h"
 #include "core/error.h"
 #include "core/untrusted_json.h"
 #include "os/document.h"
@@ -31,6 +32,7 @@ Json divergence_json(const Verdict& verdict) {
   json["of_parameter"] = divergence.is_of_parameter;
   json["key"] = text_or_null(divergence.key);
   json["largest_error"] = or_null(divergence.largest_error);
+  add_step_and_state(divergence, json);
   return json;
 }
 
@@ -58,6 +60,9 @@ Json to_json(const CombinationRecord& record) {
   json["basis"] = record.verdict.basis ? to_json(*record.verdict.basis) : Json();
   json["noise_ratio"] = or_null(record.noise_ratio);
   json["first_divergence"] = divergence_json(record.verdict);
+  json["steps"] = to_json(record.steps);
+  json["approximate"] = to_json(record.approximation);
+  json["against_one_rank"] = record.verdict.against_one_rank;
   json["inferred"] = record.inferred;
   json["python"] = record.python;
   json["activations"] = or_null(record.activations);
@@ -99,6 +104,7 @@ Verdict verdict_from(const Json& json) {
   verdict.status = known(parse_status(json.at("status").get<std::string>()), json.at("status"));
   verdict.reason = optional_at<std::string>(json, "reason").value_or("");
   if (json.contains("weights")) verdict.weights = optional_at<std::string>(json, "weights").value_or("");
+  verdict.against_one_rank = json.value("against_one_rank", false);
   verdict.measured = !json.at("taps").is_null();
   if (verdict.measured) {
     json.at("taps").at("compared").get_to(verdict.compared);
@@ -123,6 +129,7 @@ Verdict verdict_from(const Json& json) {
       divergence.key = optional_at<std::string>(found, "key").value_or("");
       divergence.largest_error = optional_at<double>(found, "largest_error");
     }
+    read_step_and_state(found, divergence);
     verdict.first_divergence = std::move(divergence);
     verdict.set_kind(known(parse_divergence_kind(found.at("kind").get<std::string>()), found.at("kind")));
     found.at("in_twin").get_to(verdict.from_twin);
@@ -146,6 +153,8 @@ CombinationRecord combination_from(const Json& json) {
   }
   if (const Json backward = json.value("backward", Json()); !backward.is_null())
     record.backward = {integer_in<int64_t>(backward.at("batch")), integer_in<int>(backward.at("shards"))};
+  record.steps = step_errors_from_json(json.value("steps", Json()));
+  record.approximation = approximation_from_json(json.value("approximate", Json()));
   record.inferred = json.value("inferred", Json());
   record.python = json.value("python", Json());
   json.at("rerun").get_to(record.rerun);
@@ -153,6 +162,10 @@ CombinationRecord combination_from(const Json& json) {
 }
 
 }  // namespace
+
+std::string CombinationRecord::reference_case_name() const {
+  return verdict.against_one_rank ? one_rank_case_name(case_name, cell.patch) : case_name;
+}
 
 Json combination_json(const std::string& id, const std::string& case_name, const Cell& cell) {
   Json json;

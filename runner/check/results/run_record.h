@@ -42,6 +42,12 @@ struct CombinationRecord {
   Json python;
   // Set if it ran with `backward`.
   std::optional<BackwardBatch> backward;
+  // As in its Outcome.
+  std::vector<StepError> steps;
+  std::optional<Approximation> approximation;
+
+  // The name with which the ids of its reference and its oracle start.
+  std::string reference_case_name() const;
 };
 
 struct RunRecord {

@@ -18,7 +18,8 @@ namespace {
 using End = Outcome::End;
 
 // In the order of their enums.
-constexpr std::array<std::string_view, 4> kDivergenceKinds{"unknown", "logic", "precision", "nondeterminism"};
+constexpr std::array<std::string_view, 6> kDivergenceKinds{"unknown",        "logic", "precision",
+                                                           "nondeterminism", "state", "budget"};
 constexpr std::array<std::string_view, 9> kStatuses{"pass",  "xfail",   "skipped", "diverged", "xpass",
                                                     "error", "crashed", "timeout", "not_run"};
 
@@ -69,6 +70,12 @@ bool rounds_in_half(const Plan& plan, size_t run) {
   return is_half(precisions_of(plan.case_of(plan.runs[run]), plan.runs[run].cell).coarser());
 }
 
+// The kind that the run found out by itself.
+std::optional<DivergenceKind> known_kind(const Divergence& divergence) {
+  if (divergence.is_from_state) return DivergenceKind::state;
+  return divergence.is_rounding ? std::optional(DivergenceKind::precision) : std::nullopt;
+}
+
 DivergenceKind kind_of(const Plan& plan, const Combination& combination, size_t run, bool twin_diverged,
                        bool twin_agreed) {
   if (plan.runs[run].repeats_reference) return DivergenceKind::nondeterminism;
@@ -112,11 +119,11 @@ void add_twin_divergence(const Divergence& twin, Verdict& verdict) {
 }
 
 std::string reason_for(const Divergence& first, const Verdict& verdict, const std::string& caveat,
-                       bool has_warm_up) {
+                       bool may_keep_state) {
   std::string reason =
       fmt::format("{} diverges{}: {}{}", first.label(), verdict.from_twin ? " in float32" : "", first.detail,
                   caveat.empty() ? "" : "; " + caveat);
-  if (verdict.divergence_kind == DivergenceKind::nondeterminism && has_warm_up)
+  if (may_keep_state)
     reason += "; if the model is meant to keep state between requests, set check.warm_up: false";
   return reason;
 }
@@ -155,11 +162,11 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
   if (twin_diverged) add_twin_divergence(*twin->divergence, verdict);
   if (const auto& first = verdict.first_divergence) {
     verdict.status = Status::diverged;
-    const bool is_rounding = (twin_diverged ? twin->divergence : first)->is_rounding;
-    verdict.set_kind(is_rounding
-                         ? DivergenceKind::precision
-                         : kind_of(plan, combination, run, twin_diverged, twin_finished && caveat.empty()));
-    verdict.reason = reason_for(*first, verdict, caveat, own.basis.warm_up);
+    verdict.set_kind(
+        known_kind(twin_diverged ? *twin->divergence : *first)
+            .value_or(kind_of(plan, combination, run, twin_diverged, twin_finished && caveat.empty())));
+    verdict.reason =
+        reason_for(*first, verdict, caveat, own.basis.warm_up && plan.runs[run].repeats_reference);
   } else if (std::string untested = own.untested.empty() ? why_too_few(own, check) : own.untested;
              !untested.empty()) {
     verdict.status = Status::error;
@@ -171,6 +178,42 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
   }
   add_weights(own, twin, verdict);
   return verdict;
+}
+
+// A fault of the layout comes first, because it may be why the budget is exceeded.
+Verdict judge_approximation(const Plan& plan, const Combination& combination, const Outcome& own,
+                            const std::vector<Outcome>& outcomes) {
+  const std::optional<Divergence>& first = own.divergence;
+  std::string about_layout;
+  std::optional<Verdict> unchecked;
+  if (combination.one_rank && !(first && first->is_from_state)) {
+    Combination exact = combination;
+    exact.twin = combination.one_rank->twin;
+    const Outcome& outcome = outcomes.at(combination.one_rank->run);
+    Verdict verdict = outcome.end == End::finished
+                          ? judge_measurements(plan, exact, combination.one_rank->run, outcomes)
+                          : Verdict{status_of(outcome.end), outcome.reason};
+    about_layout = fmt::format("; {} taps agree with the same patch on one rank", verdict.compared);
+    verdict.against_one_rank = true;
+    verdict.reason = "against the same patch on one rank, " + verdict.reason;
+    if (verdict.status == Status::diverged) return verdict;
+    if (verdict.status != Status::pass) unchecked = std::move(verdict);
+  }
+  Verdict verdict{Status::pass, "", true, own.compared, own.unaligned, own.missing, own.inconclusive, first};
+  verdict.basis = own.basis;
+  const Check& check = check_of(plan, combination);
+  if (first) {
+    verdict.status = Status::diverged;
+    verdict.set_kind(first->is_from_state ? DivergenceKind::state : DivergenceKind::budget);
+    verdict.reason = reason_for(*first, verdict, "", false);
+  } else if (const std::string why = own.untested.empty() ? why_too_few(own, check) : own.untested;
+             !why.empty()) {
+    verdict.status = Status::error;
+    verdict.reason = why;
+  } else {
+    verdict.reason = "it is within its budget" + about_layout;
+  }
+  return verdict.status == Status::pass ? unchecked.value_or(verdict) : verdict;
 }
 
 // The sizes that a Python model accepts are not known in advance. If its reference rejected the inputs of a
@@ -241,7 +284,8 @@ Verdict judge(const Plan& plan, const Combination& combination, const std::vecto
   if (const auto error = variation_rejection(plan, plan.runs[*combination.run], outcomes))
     return {Status::skipped, "the reference does not take this variation: " + *error};
   if (outcome.end != End::finished) return {status_of(outcome.end), outcome.reason};
-  Verdict verdict = judge_measurements(plan, combination, *combination.run, outcomes);
+  Verdict verdict = outcome.approximation ? judge_approximation(plan, combination, outcome, outcomes)
+                                          : judge_measurements(plan, combination, *combination.run, outcomes);
   const Case& test_case = plan.cases[combination.case_index];
   apply_expectations(test_case, combination.cell, verdict);
   const std::string unseen = undetected_faults_note(test_case.patches.at(combination.cell.patch));

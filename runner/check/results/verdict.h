@@ -17,8 +17,9 @@ enum class Status : uint8_t { pass, xfail, skipped, diverged, xpass, error, cras
 std::string_view name_of(Status status);
 std::optional<Status> parse_status(std::string_view name);
 
-// The likely cause of a divergence. `logic` shows in float32 too, and `precision` vanishes in a wider dtype.
-enum class DivergenceKind : uint8_t { unknown, logic, precision, nondeterminism };
+// The likely cause of a divergence. `logic` shows in float32 too, `precision` vanishes in a wider dtype, and
+// `state` in a fresh process. `budget` is for an approximate patch that loses too much.
+enum class DivergenceKind : uint8_t { unknown, logic, precision, nondeterminism, state, budget };
 
 std::string_view name_of(DivergenceKind kind);
 std::optional<DivergenceKind> parse_divergence_kind(std::string_view name);
@@ -43,6 +44,8 @@ struct Verdict {
   std::optional<Basis> basis;
   // Which weights differ from the reference's, or "". `reason` starts with it, unless `expect` gave that.
   std::string weights;
+  // True if the verdict comes from Combination::one_rank.
+  bool against_one_rank = false;
 
   void set_kind(DivergenceKind value) {
     divergence_kind = value;

@@ -11,6 +11,7 @@
 #include "pyworker/fused_subject.h"
 #include "pyworker/heartbeat.h"
 #include "pyworker/requests.h"
+#include "pyworker/step_server.h"
 #include "script/spreads.h"
 
 namespace lockstep {
@@ -72,7 +73,7 @@ void serve_tap(const Message& message, Channel& channel, const Batch& batch, con
     piece.placement.sample_axis = optional_at<int>(body, "sample_axis");
     place_like_input(batch.inputs, piece);
   }
-  pass_on_tap(std::move(piece), channel, sink);
+  pass_on_tap(std::move(piece), body, channel, sink);
 }
 
 class PythonSubject final : public RemoteSubject {
@@ -82,6 +83,7 @@ class PythonSubject final : public RemoteSubject {
       : python_(test_case.model.python.value_or(PythonSpec())),
         layout_(cell.layout),
         is_other_model_(test_case.reference.model.has_value()),
+        steps_(test_case),
         group_(group),
         heartbeat_(group),
         session_(servers.find(python_, test_case.patches.at(cell.patch).env), python_.model, device.name,
@@ -125,6 +127,8 @@ class PythonSubject final : public RemoteSubject {
                        {"structure", options.structure},
                        {"is_other_model", is_other_model_},
                        {"choices", options.choices},
+                       {"steps", steps_.request(options.steps)},
+                       {"lists_changed_state", options.lists_changed_state},
                        {"backward",
                         {{"runs", options.backward.runs},
                          {"is_tapped", options.backward.is_tapped},
@@ -135,7 +139,7 @@ class PythonSubject final : public RemoteSubject {
         channel.send_tensor(tensors.at(body.at("index").get<size_t>()));
       } else if (body.at("kind") == "output_gradient") {
         serve_output_gradient(body, channel, batch.samples, options.backward);
-      } else {
+      } else if (!steps_.serve(body, channel, options.steps)) {
         serve_tap(message, channel, batch, layout_, *sink);
       }
     });
@@ -149,6 +153,8 @@ class PythonSubject final : public RemoteSubject {
     report.parameters = parameters_from(reply.at("parameters"));
     reply.at("backward_order").get_to(report.backward_order);
     report.weights = reply.at("weights");
+    steps_.read_reply(reply, report);
+    report.changed_state = reply.value("changed_state", report.changed_state);
     return report;
   }
 
@@ -186,6 +192,7 @@ class PythonSubject final : public RemoteSubject {
   PythonSpec python_;
   Layout layout_;
   bool is_other_model_;
+  StepServer steps_;
   RunGroup& group_;
   Heartbeat heartbeat_;
   Session session_;

@@ -96,9 +96,13 @@ Json agree_on_group(RunGroup& group, const WorkerDevice& device, const std::func
           {"backend", device.name == "cpu" || device.is_shared ? "gloo" : "nccl"}};
 }
 
-void pass_on_tap(TapPiece piece, Channel& channel, TapSink& sink) {
+void pass_on_tap(TapPiece piece, const Json& message, Channel& channel, TapSink& sink) {
+  if (message.value("is_step_input", false)) {
+    sink.add(std::move(piece));
+    return;
+  }
   const std::optional<Array> other = sink.intervenes() ? sink.substitute(piece) : std::nullopt;
-  sink.add(std::move(piece));
+  if (message.value("is_kept", true)) sink.add(std::move(piece));
   if (other) {
     channel.send_tensor(*other);
   } else if (sink.intervenes()) {

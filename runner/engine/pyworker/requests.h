@@ -35,8 +35,9 @@ Json samples_json(Range samples);
 // Appends the input tensors to `tensors`; the result refers to them by index.
 Json inputs_json(const InputList& inputs, std::vector<Array>& tensors);
 
-// Adds a worker's tap to `sink`. If that intervenes, the worker gets the tap's substitute as its reply.
-void pass_on_tap(TapPiece piece, Channel& channel, TapSink& sink);
+// Adds a worker's tap to `sink`. If that intervenes, the worker gets the tap's substitute as its reply,
+// except for a step's input. A tap in a step that the case does not keep is only substituted.
+void pass_on_tap(TapPiece piece, const Json& message, Channel& channel, TapSink& sink);
 // Reads the fields about near ties from the reply to a forward.
 void read_choices(const Json& reply, ForwardReport& report);
 std::vector<ListedParameter> parameters_from(const Json& parameters);

@@ -10,6 +10,7 @@
 #include "os/installation.h"
 #include "os/temp_folder.h"
 #include "pyworker/script_process.h"
+#include "pyworker/step_server.h"
 #include "script/message_file.h"
 #include "script/script_rank.h"
 
@@ -30,7 +31,8 @@ class ScriptSubject final : public Subject {
         precision_(precision),
         group_(group),
         device_(std::move(device)),
-        reference_(reference) {}
+        reference_(reference),
+        steps_(test_case) {}
 
   ForwardReport forward(const Batch& /*batch*/, const ForwardOptions& options) override {
     process_.reset();
@@ -52,7 +54,7 @@ class ScriptSubject final : public Subject {
     Json reply = process_->run(options.taps, [&](const Message& message, Channel& channel) {
       if (rank.take_digests(message.body)) {
         channel.send(Json::object());
-      } else {
+      } else if (!steps_.serve(message.body, channel, options.steps)) {
         serve_tap(message, channel, rank, options, report);
       }
     });
@@ -92,7 +94,8 @@ class ScriptSubject final : public Subject {
                     {"record_operators", options.record_operators},
                     {"structure", options.structure},
                     {"is_other_model", true},
-                    {"choices", options.choices}});
+                    {"choices", options.choices},
+                    {"steps", steps_.request(options.steps)}});
     return request;
   }
 
@@ -121,7 +124,7 @@ class ScriptSubject final : public Subject {
     TapPiece piece = rank.piece_of(message.body, message.tensor());
     report.values = mixed_into(report.values, piece.values.bytes());
     if (sink == nullptr || !sink->wants(kOutput)) return;
-    pass_on_tap(piece, channel, *sink);
+    pass_on_tap(piece, message.body, channel, *sink);
     if (output) sink->add({*output, piece.samples, piece.placement, piece.values});
   }
 
@@ -138,6 +141,7 @@ class ScriptSubject final : public Subject {
     if (group_.size() > 1 && reply.at("own_taps").empty() && !test_case_.backward)
       report.left_out.emplace_back(kAfterLastModule);
     read_choices(reply, report);
+    steps_.read_reply(reply, report);
     reply.at("axes_used").get_to(report.axes_used);
     reply.at("backward_order").get_to(report.backward_order);
     report.parameters = parameters_from(reply.at("parameters"));
@@ -161,6 +165,7 @@ class ScriptSubject final : public Subject {
   RunGroup& group_;
   WorkerDevice device_;
   const RunNotes& reference_;
+  StepServer steps_;
   TempFolder folder_{std::filesystem::temp_directory_path(), "lockstep-script-"};
   // A script that has stopped lives until the next forward, because its peers may still need it.
   std::optional<ScriptProcess> process_;

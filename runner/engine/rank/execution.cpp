@@ -70,6 +70,12 @@ ForwardReport Model::forward(Subject& subject, int rank, Range samples, ForwardO
     for (int64_t sample = own.begin; sample < own.end; ++sample)
       options.input_samples.push_back((sample + 1) % test_case->samples);
   }
+  if (steps) {
+    using Mode = StepOptions::Mode;
+    const Mode mode = !is_variant && samples.size() == 1 ? Mode::same_call : Mode::nearest;
+    options.steps = steps->options(patch().approximate ? Mode::free : mode, is_warm_up);
+  }
+  options.steps.is_warm_up = is_warm_up;
   if (!is_filler) return subject.forward(inputs, options);
   MutedSink muted(options.taps);
   options.taps = &muted;
@@ -82,6 +88,14 @@ ForwardReport Model::forward(Subject& subject, int rank, Range samples, ForwardO
 
 bool on_any_rank(RunGroup& group, bool condition) {
   return std::ranges::count(group.share(condition ? "1" : ""), "1") > 0;
+}
+
+std::vector<Json> gather(RunGroup& group, const Json& own) {
+  const std::vector<std::string> texts = group.share(own.dump());
+  std::vector<Json> by_rank;
+  for (size_t rank = 0; group.rank() == 0 && rank < texts.size(); ++rank)
+    by_rank.push_back(Json::parse(texts[rank]));
+  return by_rank;
 }
 
 Json from_first_rank(RunGroup& group, const std::function<Json()>& make) {

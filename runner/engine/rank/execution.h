@@ -5,6 +5,7 @@
 
 #include "gradients/output_gradient.h"
 #include "rank/backend.h"
+#include "rank/step_source.h"
 #include "results/interventions.h"
 #include "taps/recorder.h"
 
@@ -37,6 +38,11 @@ struct Model {
   const Devices* gpus = nullptr;
   // For a script: the notes of its reference, as far as they are known.
   std::shared_ptr<RunNotes> reference_notes;
+  // With `steps`. Null lets the loop run freely, as the stored reference's does.
+  std::shared_ptr<StepSource> steps;
+  bool is_variant = false;
+
+  const Patch& patch() const { return test_case->patches.at(cell.patch); }
 
   // Collective. The previous subject must be destroyed first.
   std::unique_ptr<Subject> load(RunGroup& group) const;
@@ -77,6 +83,8 @@ inline const TapSelection kOnlyOutputs{TapSelection::Kind::globs};
 
 // These are collective.
 bool on_any_rank(RunGroup& group, bool condition);
+// Only rank 0 gets the result.
+std::vector<Json> gather(RunGroup& group, const Json& own);
 // Returns what `make` returns on rank 0.
 Json from_first_rank(RunGroup& group, const std::function<Json()>& make);
 // Runs a step that the run can do without. If a model fails in it on any rank, returns the reason on all.

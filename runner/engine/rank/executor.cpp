@@ -72,11 +72,12 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
   std::optional<Case> other_implementation;
   if (own_case.reference.model) other_implementation = reference_case(own_case);
   const auto reference_notes = std::make_shared<RunNotes>();
+  const Recording recording{plan, own_case, run, quota, run_folder_, stored_, group};
   if (own_case.model.is_script() && run.reference) {
-    const Recording recording{plan, own_case, run, quota, run_folder_, stored_, group};
     *reference_notes = RunNotes::from_json(
         from_first_rank(group, [&] { return recording.open(run.reference)->notes().to_json(); }));
   }
+  const auto steps = own_case.steps && run.reference ? std::make_shared<StepSource>(recording) : nullptr;
   const auto model_of = [&](const Run& each) {
     const bool is_variant = each.role == Role::variant;
     const Case& test_case = !is_variant && other_implementation ? *other_implementation : own_case;
@@ -85,7 +86,9 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
                  {each.cell.dtype, each.role == Role::oracle},
                  &backends_.of(test_case),
                  !is_variant && test_case.reference.on_cpu ? nullptr : gpus_of(devices_),
-                 reference_notes};
+                 reference_notes,
+                 steps,
+                 is_variant};
   };
   note_module("loading");
   const Model model = model_of(run);

@@ -44,16 +44,18 @@ bool differ(const ForwardReport& plain, const ForwardReport& patched, RunGroup& 
 }  // namespace
 
 // Injected faults are exempt, because they change only values, and so is compiling, because the Python worker
-// checks that compiled code ran.
+// checks that compiled code ran. An approximate patch has a stricter check of its own.
 bool must_show_effect(const Model& model) {
   const Patch& patch = model.test_case->patches.at(model.cell.patch);
   const bool only_faults =
       !patch.built_in.empty() && patch.dense.empty() &&
       std::ranges::all_of(patch.built_in, [](const auto& name) { return name.starts_with(kFaultPrefix); });
-  return model.cell.patch != kNoPatch && !patch.unverifiable && !only_faults && patch.compile.empty();
+  return model.cell.patch != kNoPatch && !patch.unverifiable && !only_faults && patch.compile.empty() &&
+         !patch.approximate;
 }
 
-std::string why_patch_has_no_effect(const Model& model, std::vector<ForwardReport> patched, RunGroup& group) {
+std::string why_patch_has_no_effect(Model model, std::vector<ForwardReport> patched, RunGroup& group) {
+  model.steps = nullptr;
   if (model.backend->taps_run_operators()) {
     const std::unique_ptr<Subject> subject = model.load(group);
     for (int64_t i = 0; i < model.batch_count(); ++i) patched[i] = record_batch(*subject, model, i, group);

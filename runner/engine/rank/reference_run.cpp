@@ -35,6 +35,7 @@ ForwardReport run_samples(const Execution& execution, Subject& subject, TapExcha
   InterveningSink plain(taps, execution.interventions, execution.run().role);
   JitterSink jitter(plain, model.cell.seed);
   ForwardReport report;
+  double step_drift = 0;
   for (int64_t sample = 0; sample < samples; ++sample) {
     ForwardOptions options{jitters ? static_cast<TapSink*>(&jitter) : &plain};
     options.digests_weights =
@@ -59,16 +60,34 @@ ForwardReport run_samples(const Execution& execution, Subject& subject, TapExcha
     if (options.digests_weights)
       notes.weights = renamed_digests(model.test_case->model.rename_taps, report.weights);
     merge_structure(report.structure, model.test_case->model.rename_taps, notes.structure);
+    if (execution.run().role == Role::reference && !is_warm_up) merge_steps(report.steps, notes.steps);
+    step_drift = std::max(step_drift, report.step_drift);
   }
+  report.step_drift = step_drift;
   return report;
 }
 
-// A script's own taps are recorded whatever `taps` says.
-TapSelection selection_for(const Model& model) {
-  TapSelection selection = model.test_case->taps;
+// Adds the taps that a worker makes whatever `taps` says, because a JitterSink passes on only selected ones.
+TapSelection selection_for(const Model& model, bool is_warm_up) {
+  TapSelection selection = is_warm_up ? kOnlyOutputs : model.test_case->taps;
   if (const auto& script = model.reference_notes->script)
     std::ranges::copy(script->own_taps, std::back_inserter(selection.globs));
+  if (!model.steps) return selection;
+  for (const auto& [input, module] : model.steps->loop().at("inputs").items()) {
+    selection.globs.push_back(input);
+    if (!is_warm_up) selection.globs.push_back(module.get<std::string>());
+  }
   return selection;
+}
+
+// Collective. A loop may magnify rounding errors in its own state, outside the module whose inputs are
+// replaced. Returns true if that leaves the jitter run too far from the reference to measure noise.
+bool must_overwrite_steps(const Execution& execution, const ForwardReport& report) {
+  const Model& model = execution.model;
+  if (execution.run().role != Role::jitter || !model.steps) return false;
+  const DType dtype = precisions_of(*model.test_case, model.cell).reference;
+  return on_any_rank(execution.group(),
+                     report.step_drift > tolerance_for({}, dtype, dtype).inconclusive_above);
 }
 
 // Collective. Returns false if the script's taps were named wrongly, so that it must run again. `runs` counts
@@ -156,16 +175,25 @@ Executed run_reference(const Execution& execution, PaddingFinder padding) {
 
   const auto start = std::chrono::steady_clock::now();
   const int ranks = run.cell.layout.ranks_per_forward();
-  TapExchange taps(group, ranks, selection_for(model),
+  TapExchange taps(group, ranks, selection_for(model, false),
                    [&](std::vector<AnnouncedTap> all) { recorder->add_taps(std::move(all)); });
   ForwardReport report = run_samples(execution, *subject, taps, test_case.samples, false, notes);
-  for (int runs = 0; test_case.model.is_script() && !note_script(execution, report, notes, runs);) {
+  const auto run_again = [&] {
     recorder.reset();
     recorder = make_recorder(recording, PaddingFinder());
     execution.start_clock();
-    notes.structure = nullptr;
+    notes.structure = notes.steps = nullptr;
     report = run_samples(execution, *subject, taps, test_case.samples, false, notes);
+  };
+  for (int runs = 0; test_case.model.is_script() && !note_script(execution, report, notes, runs);)
+    run_again();
+  if (must_overwrite_steps(execution, report)) {
+    model.steps->overwrite();
+    notes.overwrites_steps = true;
+    run_again();
   }
+  if (test_case.steps && run.role == Role::reference && group.rank() == 0)
+    check_steps_found(*test_case.steps, notes.steps);
   const Json about = subject->about();
   const bool has_choices = !notes.choices.empty();
   if (const auto oracle = group.rank() == 0 ? recording.open(run.oracle) : nullptr)
@@ -174,7 +202,7 @@ Executed run_reference(const Execution& execution, PaddingFinder padding) {
   // It comes last here, so that the first sample shows what the model gives without any state.
   if (const int64_t samples = warm_up_samples(recording.plan.case_of(run)); samples > 0) {
     execution.start_clock();
-    TapExchange outputs(group, ranks, kOnlyOutputs,
+    TapExchange outputs(group, ranks, selection_for(model, true),
                         [&](const std::vector<AnnouncedTap>& all) { recorder->add_warm_up(all); });
     notes.has_warm_up =
         !try_on_all_ranks(group, [&] { run_samples(execution, *subject, outputs, samples, true, notes); });

@@ -12,6 +12,9 @@
 
 #include "cases/patch_precision.h"
 #include "compare/weight_digests.h"
+#include "rank/approximation.h"
+#include "rank/leaked_state.h"
+#include "rank/output_copies.h"
 #include "rank/patch_effect.h"
 #include "rank/reruns.h"
 #include "rank/script_checks.h"
@@ -38,9 +41,11 @@ struct VariantPass {
   std::set<std::string> axes_used;
   // This rank's, before its first forward.
   Json weights;
+  // Only for an approximate patch.
+  PassSummary summary;
 };
 
-const Check& check_for(const Model& model) { return model.test_case->patches.at(model.cell.patch).check; }
+const Check& check_for(const Model& model) { return model.patch().check; }
 
 // Collective. Ranks of one forward may hold replicas or shards, so the count is that of the busiest.
 int64_t flips_of_all_ranks(RunGroup& group, int ranks_per_forward, int64_t own) {
@@ -118,7 +123,9 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
     return report;
   };
   std::optional<OutputGradients> gradients;
-  if (check_for(model).warm_up && notes.has_warm_up) {
+  // A budget could hide what the warm-up request leaves, so differs_after_request() checks that.
+  const bool is_approximate = model.patch().approximate.has_value();
+  if (check_for(model).warm_up && notes.has_warm_up && !is_approximate) {
     TapExchange outputs(group, ranks, kOnlyOutputs,
                         [&](const std::vector<AnnouncedTap>& all) { recorder->add_warm_up(all); });
     options.taps = &outputs;
@@ -135,7 +142,9 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
   if (test_case.model.is_python()) taps.pass_on_incomplete();
   InterveningSink sink(taps, execution.interventions, run.role);
   sink.replay_if_requested(recording.plan, run, group.rank(), recording.run_folder, recording.stored);
-  options.taps = &sink;
+  OutputChecksums checksums(sink);
+  PassSummary summary;
+  options.taps = is_approximate ? static_cast<TapSink*>(&checksums) : &sink;
   options.record_operators = must_show_effect(model) && !model.backend->taps_run_operators();
   if (run.backward)
     options.backward =
@@ -146,6 +155,8 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
     const int64_t i = run.repeats_reference ? model.batch_count() - 1 - step : step;
     reports[i] = forward(model.batch(i), false);
     taps.finish_batch();
+    summary.output_checksums.push_back(checksums.take());
+    summary.module_calls += reports[i].module_calls;
     const bool has_changed =
         run.backward && compare_parameters(group, *subject, std::exchange(reports[i].parameters, {}),
                                            notes.backward, model.batch(i), recorder->judge());
@@ -176,7 +187,8 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
           flips_of_all_ranks(group, ranks, flipped),
           overflows,
           std::move(axes_used),
-          std::move(weights)};
+          std::move(weights),
+          std::move(summary)};
 }
 
 // Collective. True if `second` flipped a choice before the tap at which the first pass diverged. Otherwise
@@ -290,15 +302,6 @@ std::string why_layout_is_untested(RunGroup& group, const Layout& layout, const 
 }
 
 // Collective. Only rank 0 gets the result.
-std::vector<Json> gather(RunGroup& group, const Json& own) {
-  const std::vector<std::string> texts = group.share(own.dump());
-  std::vector<Json> by_rank;
-  for (size_t rank = 0; group.rank() == 0 && rank < texts.size(); ++rank)
-    by_rank.push_back(Json::parse(texts[rank]));
-  return by_rank;
-}
-
-// Collective. Only rank 0 gets the result.
 std::string differing_weights(RunGroup& group, const RunNotes& reference, const VariantPass& pass) {
   if (reference.weights.empty() && !reference.script) return "";
   const std::optional<Divergence>& first = pass.executed.outcome.divergence;
@@ -317,6 +320,11 @@ bool settle_doubts(const Execution& execution, const RunNotes& notes, VariantPas
   RunGroup& group = execution.group();
   const Model& model = execution.model;
   Outcome& outcome = pass.executed.outcome;
+  if (model.patch().approximate) {
+    complete_approximation(execution, notes, pass.summary, outcome);
+    return true;
+  }
+  if (find_leaked_state(execution, notes, outcome.divergence)) return true;
   bool may_have_ties = on_any_rank(group, outcome.divergence || !outcome.untested.empty() ||
                                               std::ranges::any_of(outcome.inconclusive, is_output));
   if (may_have_ties && notes.script) {
@@ -349,7 +357,8 @@ Executed run_variant(const Execution& execution) {
   Outcome& outcome = pass.executed.outcome;
   if (!settle_doubts(execution, notes, pass)) return std::move(pass.executed);
 
-  outcome.weights = differing_weights(group, notes, pass);
+  // An approximate patch often changes the weights.
+  if (!model.patch().approximate) outcome.weights = differing_weights(group, notes, pass);
   if (notes.script)
     pass.axes_used.merge(axes_with_other_work(group, model.cell.layout, pass.reports.front()));
   if (std::string why = why_layout_is_untested(group, model.cell.layout, pass.axes_used); !why.empty()) {

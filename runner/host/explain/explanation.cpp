@@ -6,12 +6,23 @@
 
 #include "cases/load.h"
 #include "cases/patch_precision.h"
+#include "cases/reference_case.h"
 
 namespace lockstep::explain {
 namespace {
 
+// This and the next give the case and the cell of the run that had the verdict.
+Case judged_case(const Case& test_case, const CombinationRecord& combination) {
+  return combination.verdict.against_one_rank ? one_rank_case(test_case, combination.cell.patch)
+                                              : with_derived_patches(test_case);
+}
+
+Cell judged_cell(const CombinationRecord& combination) {
+  return combination.verdict.against_one_rank ? one_rank_check_cell(combination.cell) : combination.cell;
+}
+
 Cell cell_to_explain(const Case& test_case, const Explanation& explanation) {
-  Cell cell = explanation.combination.cell;
+  Cell cell = judged_cell(explanation.combination);
   if (!explanation.uses_twin) return cell;
   cell.dtype = DType::float32;
   cell.patch = twin_patch(test_case, cell.patch);
@@ -20,9 +31,11 @@ Cell cell_to_explain(const Case& test_case, const Explanation& explanation) {
 
 // Derives a case whose only combination is the one to explain.
 DerivedCase case_to_explain(const Case& test_case, const Explanation& explanation) {
-  Cell cell = explanation.combination.cell;
+  Cell cell = judged_cell(explanation.combination);
   if (explanation.uses_twin) cell.dtype = DType::float32;
   DerivedCase derived(test_case, cell);
+  if (explanation.combination.verdict.against_one_rank)
+    derived.set({"reference"}, Json{{"patch", cell.patch}});
   const Node* patches = explanation.uses_twin ? derived.find({"patches"}) : nullptr;
   for (size_t i = 0; patches != nullptr && i < patches->children.size(); ++i)
     derived.erase({"patches", patches->children[i].key, "autocast"});
@@ -35,7 +48,7 @@ class Explainer {
       : request_(request),
         rerunner_(rerunner),
         result_(result),
-        case_(with_derived_patches(load_case(request.case_file))),
+        case_(judged_case(load_case(request.case_file), request.combination)),
         cell_(cell_to_explain(case_, result)),
         derived_(case_to_explain(case_, result)) {}
 
@@ -161,6 +174,8 @@ Explanation explain_combination(const ExplainRequest& request, Rerunner& rerunne
   if (!verdict.first_divergence) return result;
   result.uses_twin = request.combination.twin && verdict.divergence_kind == DivergenceKind::logic;
   result.tap = verdict.first_divergence->tap;
+  // Only the outputs of an approximate patch are judged, and the run has already measured the rest.
+  if (request.combination.approximation && !verdict.against_one_rank) return result;
   Explainer(request, rerunner, result).run();
   result.launches = rerunner.launches();
   result.combinations = rerunner.combinations();

@@ -7,6 +7,7 @@
 #include "core/printable.h"
 #include "core/tap_key.h"
 #include "explain/explanation.h"
+#include "results/loop_text.h"
 #include "results/status_text.h"
 #include "terminal/table.h"
 
@@ -75,6 +76,14 @@ std::string replay_text(const ReplayResult& replay) {
   return text;
 }
 
+std::string state_text(const std::vector<std::string>& changed) {
+  if (changed.empty())
+    return "  An earlier request matters, but it changes no buffer or attribute that the model can reach.\n";
+  std::string text = "  An earlier request matters. It changes these buffers and attributes:\n";
+  for (const std::string& name : changed) text += fmt::format("    {}\n", printable_line(name));
+  return text;
+}
+
 std::string bisection_text(const BisectResult& bisection) {
   if (const auto& first = bisection.persists) {
     return fmt::format(
@@ -118,6 +127,13 @@ std::string to_text(const Explanation& explanation, Style style) {
     text += fmt::format("It starts earlier, at {}{}\n", printable_line(explanation.tap),
                         description.empty() ? "" : ": " + description);
   }
+
+  Table figures;
+  for (const auto& [label, line] : approximation_lines(explanation.combination))
+    figures.add_row({label, printable_line(line)});
+  text += figures.render("  ");
+  if (verdict.first_divergence->is_from_state)
+    text += fmt::format("\n{}\n{}", style.bold("state"), state_text(verdict.first_divergence->changed_state));
 
   std::map<std::string, std::string> bodies;
   if (explanation.where) bodies["where"] = where_text(*explanation.where);

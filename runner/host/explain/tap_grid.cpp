@@ -124,7 +124,8 @@ std::optional<ComparedFiles> find_compared_files(const fs::path& run_folder,
   const fs::path variant = run_folder / *file;
   const auto beside = [&](Role role, std::string_view suffix = "") {
     const fs::path name = activation_file_name(
-        reference_run_id(role, combination.case_name, cell, combination.backward) + std::string(suffix));
+        reference_run_id(role, combination.reference_case_name(), cell, combination.backward) +
+        std::string(suffix));
     return variant.parent_path() / name.filename();
   };
   ComparedFiles files{variant, beside(Role::reference)};

@@ -34,7 +34,7 @@ Json tolerance_json(const Tolerance& tolerance) {
 Json tolerances_json(const Plan& plan) {
   Json json = Json::object();
   for (const Run& run : plan.runs) {
-    if (run.role != Role::variant) continue;
+    if (run.role != Role::variant || run.one_rank_case) continue;
     const Case& test_case = plan.case_of(run);
     const DType dtype = run.cell.dtype;
     Json& entry = json[test_case.name][run.cell.patch][std::string(name_of(dtype))];
@@ -109,22 +109,26 @@ RunRecord make_record(const Plan& plan, const Sweep& sweep, Launcher launcher) {
     each.case_name = plan.cases[combination.case_index].name;
     each.cell = combination.cell;
     each.verdict = std::move(verdicts[index]);
-    if (combination.twin) {
-      const Run& twin = plan.runs[*combination.twin];
-      each.twin = {twin.id, file_of(combination.twin),
-                   plan.case_of(twin).patches.at(twin.cell.patch).autocast_off};
-    }
     if (!combination.run) continue;
-
-    const Outcome& outcome = sweep.outcomes[*combination.run];
+    // The files are those of the runs that gave the verdict.
+    const Combination::Runs runs = each.verdict.against_one_rank
+                                       ? combination.one_rank.value()
+                                       : Combination::Runs{*combination.run, combination.twin};
+    if (runs.twin) {
+      const Run& twin = plan.runs[*runs.twin];
+      each.twin = {twin.id, file_of(runs.twin), plan.case_of(twin).patches.at(twin.cell.patch).autocast_off};
+    }
+    const Outcome& outcome = sweep.outcomes[runs.run];
     if (outcome.seconds > 0) each.seconds = outcome.seconds;
     if (!outcome.python.is_null()) each.inferred = outcome.inferred;
     each.python = outcome.python;
-    each.backward = plan.runs[*combination.run].backward;
-    each.noise_ratio = outcome.noise_ratio;
-    each.activations = file_of(combination.run);
-    each.reference = file_of(plan.runs[*combination.run].reference);
-    each.oracle = file_of(plan.runs[*combination.run].oracle);
+    each.backward = plan.runs[runs.run].backward;
+    if (!outcome.approximation) each.noise_ratio = outcome.noise_ratio;
+    each.steps = sweep.outcomes[each.verdict.from_twin ? runs.twin.value() : runs.run].steps;
+    each.approximation = sweep.outcomes[*combination.run].approximation;
+    each.activations = file_of(runs.run);
+    each.reference = file_of(plan.runs[runs.run].reference);
+    each.oracle = file_of(plan.runs[runs.run].oracle);
   }
   return record;
 }

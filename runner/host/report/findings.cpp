@@ -35,6 +35,8 @@ int64_t percent_compared(const Verdict& verdict) {
 // Equal for combinations of one case and status that belong to one group.
 std::string group_key(const CombinationRecord& each) {
   const Verdict& verdict = each.verdict;
+  // Each has figures of its own.
+  if (each.approximation) return each.id;
   if (const auto& divergence = verdict.first_divergence) {
     return fmt::format("{}\n{}\n{}\n{}\n{}", divergence->tap, verdict.kind, each.cell.patch,
                        layout_label(each.cell.layout), verdict.weights);
@@ -119,7 +121,8 @@ std::string divergence_size(const Divergence& divergence) {
 }
 
 std::string divergence_kind_text(const Verdict& verdict) {
-  return verdict.kind + (verdict.from_twin ? ", found in the float32 twin" : "");
+  return verdict.kind + (verdict.against_one_rank ? ", against the same patch on one rank" : "") +
+         (verdict.from_twin ? ", found in the float32 twin" : "");
 }
 
 std::string extra_reason(const Verdict& verdict) {

@@ -13,6 +13,7 @@
 #include "core/printable.h"
 #include "history/baseline.h"
 #include "report/findings.h"
+#include "results/loop_text.h"
 #include "results/status_text.h"
 #include "terminal/table.h"
 
@@ -145,14 +146,16 @@ std::string finding_text(const ResultGroup& finding, const std::filesystem::path
   add("weight", printable_line(verdict.weights));
   if (divergence) {
     Divergence shown = *divergence;
-    shown.tap = style.bold(printable_line(shown.tap));
-    shown.key = printable_line(shown.key);
+    shown.tap = style.bold(printable_line(shown.label()));
+    shown.key.clear();
+    shown.step.reset();
     add("first", divergence_place(shown));
     add("off by", printable(divergence_size(*divergence)));
     add("kind", divergence_kind_text(verdict));
   }
   add(divergence && verdict.status == Status::xfail ? "known" : "why", printable(extra_reason(verdict)));
-  if (verdict.status == Status::pass) add("basis", basis_text(finding));
+  for (const auto& [label, text] : approximation_lines(first)) add(label, printable_line(text));
+  if (verdict.status == Status::pass && !first.approximation) add("basis", basis_text(finding));
   add("taps", printable_line(uncompared_taps(verdict)));
   if (divergence || is_failing(verdict.status)) add("rerun", first.rerun);
   if (divergence)

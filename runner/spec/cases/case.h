@@ -15,6 +15,7 @@
 #include "core/error.h"
 #include "core/json.h"
 #include "core/rename.h"
+#include "core/shape.h"
 
 namespace lockstep {
 
@@ -86,6 +87,8 @@ struct Patch {
   bool autocast_off = false;
   // For a script: further words for its command.
   std::vector<std::string> args;
+  // Set for a patch that is lossy by design.
+  std::optional<ErrorBudget> approximate;
 };
 
 // Selects cells for `exclude` and `expect`. An empty list matches any value of its axis.
@@ -171,6 +174,15 @@ struct BackwardSpec {
   Location where;
 };
 
+// The case's `steps`.
+struct StepsSpec {
+  // A glob of the modules whose calls are the steps of a loop.
+  std::string module;
+  // The steps, from 0, in which the modules inside those are tapped too. Empty means all.
+  std::vector<Range> keep;
+  Location where;
+};
+
 struct Case {
   std::string name;
   // The path as the user gave it.
@@ -194,6 +206,7 @@ struct Case {
   // paths are absolute. Loading this text from any folder gives the same case.
   std::string resolved;
   std::optional<BackwardSpec> backward;
+  std::optional<StepsSpec> steps;
 
   // True if the user's code runs the backward.
   bool has_step() const { return backward && (!backward->step.empty() || model.is_script()); }

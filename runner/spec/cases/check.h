@@ -28,4 +28,11 @@ struct Check {
   Noise noise = Noise::automatic;
 };
 
+// A patch's `approximate`: how far each output may be from the reference's. At least one limit is set.
+struct ErrorBudget {
+  std::optional<double> relative_error;
+  std::optional<double> cosine;
+  std::optional<double> psnr;
+};
+
 }  // namespace lockstep

@@ -151,6 +151,8 @@ void keep_used_patches(const Node* matrix, std::map<std::string, Patch>& all, Ca
   }
   for (const std::string& name : result.matrix.patches) result.patches[name] = all[name];
   result.patches[result.reference.patch] = all[result.reference.patch];
+  // Nothing is lost against a reference that has the same patch.
+  result.patches[result.reference.patch].approximate.reset();
   result.patches[kNoPatch] = all[kNoPatch];
 }
 
@@ -174,10 +176,10 @@ std::string resolved_text(const Node& root, Edits& edits, const Case& result) {
 
 Case read_case(Reader& reader, const Node& root, const Node& as_written, const std::filesystem::path& file) {
   check_version(root);
-  const Fields top(
-      reader, &root, "the case",
-      {"schema", "name", "tags", "model", "dims", "inputs", "presets", "axes", "matrix", "samples", "patches",
-       "reference", "check", "expect", "taps", "store", "numerics", "timeout", "backward"});
+  const Fields top(reader, &root, "the case",
+                   {"schema", "name",   "tags",     "model",   "dims",      "inputs", "presets",
+                    "axes",   "matrix", "samples",  "patches", "reference", "check",  "expect",
+                    "taps",   "store",  "numerics", "timeout", "backward",  "steps"});
   reader.integer(top.get("schema"));
   Case result{
       .name = read_name(reader, top.get("name"), file), .file = file, .tags = reader.texts(top.get("tags"))};
@@ -208,6 +210,7 @@ Case read_case(Reader& reader, const Node& root, const Node& as_written, const s
   result.backward = read_backward(reader, top.get("backward"), names.layout_axes);
   // A step may change the model, so a request before it would change the samples' results.
   for (auto& [name, patch] : result.patches) patch.check.warm_up &= !result.has_step();
+  result.steps = read_steps(reader, top.get("steps"));
   result.taps = read_taps(reader, top.get("taps"));
   result.store = read_store(reader, top.get("store"));
   result.numerics = read_numerics(reader, top.get("numerics"));

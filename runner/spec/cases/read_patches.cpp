@@ -72,6 +72,21 @@ ParsedCheck read_check(Reader& reader, const Node* node, ParsedCheck base) {
   return base;
 }
 
+std::optional<ErrorBudget> read_budget(Reader& reader, const Node* node) {
+  if (node == nullptr) return std::nullopt;
+  if (!node->is_mapping() || node->children.empty()) {
+    reader.reject(*node, "a budget, such as {relative_error: 0.05}, {cosine: 0.99} or {psnr: 30}");
+    return std::nullopt;
+  }
+  const Fields fields(reader, node, "'approximate'", {"relative_error", "cosine", "psnr"});
+  const auto limit = [&](const std::string& key, const std::string& expected, bool (*fits)(double)) {
+    return reader.number(fields.written(key), expected, fits);
+  };
+  return ErrorBudget{limit("relative_error", "a number above 0", [](double x) { return x > 0; }),
+                     limit("cosine", "a number above 0 and below 1", [](double x) { return x > 0 && x < 1; }),
+                     limit("psnr", "decibels, above 0", [](double x) { return x > 0; })};
+}
+
 template <typename T, typename Key = std::identity>
 void append_missing(std::vector<T>& list, const std::vector<T>& added, Key key = {}) {
   for (const T& item : added) {
@@ -88,6 +103,7 @@ void merge_patch(Patch& patch, const Patch& used) {
   std::ranges::copy(used.args, std::back_inserter(patch.args));
   for (const auto& [name, value] : used.env) patch.env[name] = value;
   if (used.autocast) patch.autocast = used.autocast;
+  if (!patch.approximate) patch.approximate = used.approximate;
   if (used.precision) patch.precision = computes_in({.precision = patch.precision}, *used.precision);
 }
 
@@ -139,7 +155,7 @@ class PatchReader {
     if (const auto found = done_.find(name); found != done_.end()) return found->second;
     const Fields fields(reader_, section_->find(name), "patch " + in_quotes(name),
                         {"dense", "python", "env", "compile", "autocast", "precision", "use", "check",
-                         "unverifiable", "args"});
+                         "unverifiable", "args", "approximate"});
     Patch result{.check = read_check(reader_, fields.get("check"), check_).check,
                  .unverifiable = reader_.boolean(fields.get("unverifiable")).value_or(false)};
     for (const Node& item : reader_.one_or_more(fields.get("dense"))) {
@@ -149,6 +165,7 @@ class PatchReader {
     result.compile = read_compile(reader_, fields.get("compile"));
     result.autocast = reader_.dtype(fields.get("autocast"), half_types);
     result.precision = reader_.dtype(fields.get("precision"), half_types);
+    result.approximate = read_budget(reader_, fields.written("approximate"));
     open_.push_back(name);
     for (const Node& item : reader_.one_or_more(fields.get("use"))) {
       const auto used = reader_.choice(&item, "patch", names_);

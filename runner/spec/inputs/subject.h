@@ -75,6 +75,32 @@ struct ParameterValues {
   std::optional<Array> update;
 };
 
+// For a case with `steps`: what the calls of its loop go on with. See python/lockstep/worker/steps.py.
+struct StepOptions {
+  enum class Mode : uint8_t {
+    // Their own inputs.
+    free,
+    // The reference's inputs of the same call. For the reference's own code on one sample.
+    same_call,
+    // The nearest of the reference's inputs, if it is within rounding.
+    nearest
+  };
+  struct Input {
+    Array values;
+    // The largest relative error that may be rounding.
+    double limit = 0;
+  };
+
+  Mode mode = Mode::free;
+  // The reference's ForwardReport::steps, or null if this is the reference.
+  Json reference;
+  // Takes a sample and the name of a tap.
+  std::function<std::optional<Input>(int64_t, const std::string&)> input;
+  // True to write into the loop's own tensors, so that its state is replaced too.
+  bool overwrites = false;
+  bool is_warm_up = false;
+};
+
 struct ForwardOptions {
   // Null to record no taps.
   TapSink* taps = nullptr;
@@ -90,6 +116,8 @@ struct ForwardOptions {
   Json choices;
   BackwardOptions backward;
   bool digests_weights = false;
+  StepOptions steps;
+  bool lists_changed_state = false;
 };
 
 struct ForwardReport {
@@ -124,6 +152,14 @@ struct ForwardReport {
   Json weights;
   // For a script: its last message (see python/lockstep/script/command.py), with the digests of its `inputs`.
   Json script;
+  // With `steps`: the calls of the loop (see compare/step_index.h), and the largest relative error of an
+  // input that was replaced.
+  Json steps;
+  double step_drift = 0;
+  // The number of calls of all modules, in a forward that has taps.
+  int64_t module_calls = 0;
+  // With `lists_changed_state`: the buffers and attributes that the forward changed.
+  std::vector<std::string> changed_state;
 };
 
 // Thrown when a model in another process raises an exception, or that process dies. The other ranks are still

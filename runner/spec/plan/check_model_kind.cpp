@@ -100,6 +100,14 @@ void check_backward(const Case& test_case, const Location& where, Diagnostics& e
   }
 }
 
+void check_steps(const Case& test_case, const Location& where, Diagnostics& errors) {
+  if (!test_case.model.is_python() || !test_case.reference.model.value_or(test_case.model).is_python()) {
+    errors.add(where, "'steps' needs a Python model or a command; a built-in family has no loop");
+  } else if (test_case.backward) {
+    errors.add(where, "'steps' can't be used with 'backward', because it replaces each step's inputs");
+  }
+}
+
 }  // namespace
 
 void check_model_kind(const Case& test_case) {
@@ -115,6 +123,12 @@ void check_model_kind(const Case& test_case) {
   for (const Located<Layout>& layout : layouts) check_layout(layout, model, errors);
 
   if (test_case.backward) check_backward(test_case, test_case.backward->where, errors);
+  if (test_case.steps) check_steps(test_case, test_case.steps->where, errors);
+  for (const auto& [name, patch] : test_case.patches) {
+    if (patch.approximate && test_case.backward)
+      errors.add(patch.where,
+                 fmt::format("patch '{}' is 'approximate', and a budget does not cover 'backward'", name));
+  }
 
   for (const auto& [name, preset] : test_case.presets) {
     if (model.python) {

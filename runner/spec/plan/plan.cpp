@@ -8,6 +8,7 @@
 
 #include "cases/built_in_patches.h"
 #include "cases/patch_precision.h"
+#include "cases/reference_case.h"
 #include "plan/file_name.h"
 #include "plan/select.h"
 
@@ -64,8 +65,8 @@ bool is_calibrated(const Case& test_case, const Cell& cell) {
 bool needs_twin(const Case& test_case, const Cell& cell) {
   // A twin is useful only if it removes something: a half-precision dtype, or autocast on either side.
   const bool can_be_wider = is_half(cell.dtype) || twin_patch(test_case, cell.patch) != cell.patch;
-  return can_be_wider && is_calibrated(test_case, cell) &&
-         test_case.patches.at(cell.patch).check.float32_twin;
+  const Patch& patch = test_case.patches.at(cell.patch);
+  return can_be_wider && is_calibrated(test_case, cell) && patch.check.float32_twin && !patch.approximate;
 }
 
 std::optional<BackwardBatch> backward_batch(const Case& test_case, const Cell& cell) {
@@ -78,30 +79,63 @@ class RunList {
  public:
   explicit RunList(Plan& plan) : plan_(plan) {}
 
-  size_t variant(size_t case_index, const Cell& cell) {
-    const Case& test_case = plan_.cases[case_index];
-    Run run{combination_id(test_case.name, cell), Role::variant, case_index, cell};
-    run.reference = reference_run(Role::reference, case_index, cell);
+  void add_runs_of(Combination& combination) {
+    const Cell& cell = combination.cell;
+    Run like{.case_index = combination.case_index};
+    const auto [run, twin] = with_twin(like, cell);
+    combination.run = run;
+    combination.twin = twin;
+    const Case& test_case = plan_.case_of(like);
+    if (!test_case.patches.at(cell.patch).approximate || cell.layout.ranks() == 1) return;
+    std::vector<Case>& cases = plan_.one_rank_cases;
+    like.one_rank_case =
+        std::ranges::find(cases, one_rank_case_name(test_case.name, cell.patch), &Case::name) - cases.begin();
+    if (like.one_rank_case == cases.size()) cases.push_back(one_rank_case(test_case, cell.patch));
+    combination.one_rank = with_twin(like, one_rank_check_cell(cell));
+  }
+
+ private:
+  // In these, `like` says which case the runs belong to.
+  Combination::Runs with_twin(const Run& like, const Cell& cell) {
+    const Case& test_case = plan_.case_of(like);
+    Combination::Runs runs;
+    // The twin goes first, so that a combination has its verdict as soon as its own run ends.
+    if (needs_twin(test_case, cell)) {
+      Cell twin = cell;
+      twin.dtype = DType::float32;
+      twin.patch = twin_patch(test_case, twin.patch);
+      runs.twin = variant(like, twin);
+    }
+    runs.run = variant(like, cell);
+    return runs;
+  }
+
+  size_t variant(const Run& like, const Cell& cell) {
+    const Case& test_case = plan_.case_of(like);
+    Run run{combination_id(test_case.name, cell), Role::variant, like.case_index, cell};
+    run.one_rank_case = like.one_rank_case;
+    run.reference = reference_run(Role::reference, like, cell);
     if (is_calibrated(test_case, cell) && test_case.patches.at(cell.patch).check.noise == Noise::automatic)
-      run.oracle = reference_run(Role::oracle, case_index, cell);
+      run.oracle = reference_run(Role::oracle, like, cell);
     run.backward = backward_batch(test_case, cell);
     // An oracle may serve two references, with and without autocast. It must not wait for a later one.
-    if ((run.backward || test_case.model.is_script()) && run.oracle && !plan_.runs[*run.oracle].reference)
+    const bool reads_reference = run.backward || test_case.model.is_script() || test_case.steps;
+    if (reads_reference && run.oracle && !plan_.runs[*run.oracle].reference)
       plan_.runs[*run.oracle].reference = run.reference;
     run.repeats_reference = repeats_reference(test_case, cell);
     return add(std::move(run));
   }
 
- private:
-  size_t reference_run(Role role, size_t case_index, const Cell& cell) {
-    const Case& test_case = plan_.cases[case_index];
+  size_t reference_run(Role role, const Run& like, const Cell& cell) {
+    const Case& test_case = plan_.case_of(like);
     const std::optional<BackwardBatch> backward = backward_batch(test_case, cell);
     std::string id = reference_run_id(role, test_case.name, cell, backward);
     Cell own = reference_cell(test_case, cell);
     if (role == Role::oracle) own.patch = oracle_patch(test_case, test_case.reference.patch);
     // If the reference uses autocast, the twins get a separate reference without it.
     if (role == Role::reference && test_case.patches.at(own.patch).autocast_off) id += kAutocastOff;
-    Run run{std::move(id), role, case_index, std::move(own)};
+    Run run{std::move(id), role, like.case_index, std::move(own)};
+    run.one_rank_case = like.one_rank_case;
     run.backward = backward;
     return add(std::move(run));
   }
@@ -138,15 +172,7 @@ Plan make_plan(std::vector<Case> cases, const Selection& selection) {
   for (Combination& combination : plan.combinations) {
     const Case& test_case = plan.cases[combination.case_index];
     combination.skip_reason = skip_reason(test_case, combination.cell, selection.skip_wider_than);
-    if (!combination.skip_reason.empty()) continue;
-    // The twin goes first, so that a combination has its verdict as soon as its own run ends.
-    if (needs_twin(test_case, combination.cell)) {
-      Cell twin = combination.cell;
-      twin.dtype = DType::float32;
-      twin.patch = twin_patch(test_case, twin.patch);
-      combination.twin = runs.variant(combination.case_index, twin);
-    }
-    combination.run = runs.variant(combination.case_index, combination.cell);
+    if (combination.skip_reason.empty()) runs.add_runs_of(combination);
   }
   return plan;
 }
@@ -161,7 +187,8 @@ Plan with_jitter_runs(Plan plan) {
   for (size_t index = 0, planned = plan.runs.size(); index < planned; ++index) {
     const Run variant = plan.runs[index];
     const Case& test_case = plan.case_of(variant);
-    if (variant.role != Role::variant || !variant.reference || !is_calibrated(test_case, variant.cell))
+    if (variant.role != Role::variant || !variant.reference || !is_calibrated(test_case, variant.cell) ||
+        test_case.patches.at(variant.cell.patch).approximate)
       continue;
     const auto [entry, is_new] = by_reference.try_emplace(*variant.reference, plan.runs.size());
     if (is_new) {
@@ -169,7 +196,8 @@ Plan with_jitter_runs(Plan plan) {
       std::string id = reference_run_id(Role::jitter, test_case.name, cell, variant.backward);
       if (test_case.patches.at(cell.patch).autocast_off) id += kAutocastOff;
       plan.runs.push_back({id, Role::jitter, variant.case_index, cell, variant.reference, variant.oracle,
-                           false, activation_file_name(id), std::nullopt, variant.backward});
+                           false, activation_file_name(id), std::nullopt, variant.backward,
+                           variant.one_rank_case});
     }
     // One variant without an oracle is enough to make the jitter run necessary.
     if (!variant.oracle) plan.runs[entry->second].oracle.reset();

@@ -52,6 +52,8 @@ struct Run {
   // Set for every run of a case with `backward`. Its oracles then have a `reference` too, which tells them
   // where the outputs are padded.
   std::optional<BackwardBatch> backward;
+  // For the runs of a Combination::one_rank: an index into Plan::one_rank_cases.
+  std::optional<size_t> one_rank_case;
 
   // The runs that must end before this one starts.
   std::vector<size_t> dependencies() const;
@@ -65,6 +67,13 @@ struct Combination {
   std::optional<size_t> run;
   std::optional<size_t> twin;
   std::string skip_reason;
+
+  struct Runs {
+    size_t run = 0;
+    std::optional<size_t> twin;
+  };
+  // For an approximate patch under a layout: the runs that compare it with the same patch on one rank.
+  std::optional<Runs> one_rank;
 };
 
 struct Plan {
@@ -72,8 +81,12 @@ struct Plan {
   // Each run appears once, after its reference and oracle.
   std::vector<Run> runs;
   std::vector<Combination> combinations;
+  // See one_rank_case().
+  std::vector<Case> one_rank_cases;
 
-  const Case& case_of(const Run& run) const { return cases[run.case_index]; }
+  const Case& case_of(const Run& run) const {
+    return run.one_rank_case ? one_rank_cases[*run.one_rank_case] : cases[run.case_index];
+  }
 };
 
 struct Selection {
