@@ -219,5 +219,5 @@ def test_a_mask_constant_in_the_output_hides_no_fault(run, dtype):
     assert first_tap(run.one(case="banning", dtype=dtype, patch="leak")) == "output"
 
 
-def test_state_that_one_sample_leaves_for_the_next_is_nondeterminism(run):
-    assert run.one(case="remembering")["first_divergence"]["kind"] == "nondeterminism"
+def test_state_that_one_sample_leaves_for_the_next_is_found(run):
+    assert run.one(case="remembering")["first_divergence"]["kind"] == "state"

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from ..tap_key import TapKey, step_input_name
+from .call_numbers import CallNumbers
 from .channel import Json
 from .nearest_rows import Candidate, Match, match_rows
 from .placements import RankGrid, local_part
@@ -51,9 +52,7 @@ class Loop:
         # The first tensor and the timestep of the latest call.
         self._state = torch.empty(0)
         self._timestep: float | None = None
-        # The reference's calls that this forward has reached, and how often they called each module.
-        self._reached = 0
-        self._reference_counts: Counter[str] = Counter()
+        self._numbers = CallNumbers(self._reference, calls)
         # The step module that is running, with its arguments and the counts before it.
         self._open: tuple[str, StepArguments, Counter[str]] | None = None
         self._own: Json = {"calls": [], "inputs": {}, "counts": []}
@@ -111,6 +110,7 @@ class Loop:
         with torch._C.DisableTorchFunction(), torch.no_grad():
             arguments.restore()
         counts, known = dict(self._calls - before), self._own["counts"]
+        self._numbers.end(counts)
         if counts not in known:
             known.append(counts)
         self._own["calls"][-1]["counts"] = known.index(counts)
@@ -148,10 +148,10 @@ class Loop:
 
         def distance(call: int) -> tuple[float, bool]:
             errors = (match.error_by_call.get(call, 1.0) for match in found.values())
-            return math.fsum(errors), call < self._reached
+            return math.fsum(errors), call in self._numbers.matched
 
         if calls:
-            self._number_like(min(calls, key=distance))
+            self._numbers.begin(min(calls, key=distance))
         return {} if is_free else {tap: match.replaced for tap, match in found.items()}
 
     def _of_same_call(self, number: int, own: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -201,13 +201,6 @@ class Loop:
     def _fetch(self, name: str, sample: int, call: int) -> Candidate | None:
         reply, values = self._receiver.fetch({"kind": "step_input", "name": name, "sample": sample})
         return None if values is None else Candidate(values, reply["limit"], call)
-
-    def _number_like(self, call: int) -> None:
-        """Numbers never go back, or two taps would have one name."""
-        for earlier in self._reference["calls"][:call][max(self._reached - 1, 0) :]:
-            self._reference_counts.update(self._reference["counts"][earlier["counts"]])
-        self._reached = max(self._reached, call + 1)
-        self._calls |= self._reference_counts
 
 
 def note_branches(module: Any, on_branch: Callable[[str], object]) -> None:

@@ -145,7 +145,10 @@ bool TapMatcher::settle_by_value(PendingTaps::Module& module, const Pieces& piec
   }
   const bool can_stand_alone =
       is_same_call && (regular.exists() || (alone && alone->alignment.is_complete()));
-  if (!is_only_call && settle_module(module, can_stand_alone ? &regular : nullptr, is_final)) return true;
+  // Steps may not swap their timesteps.
+  const bool stays = can_stand_alone && comparison_.is_timestep(first.name, first.samples.begin);
+  if (!is_only_call && !stays && settle_module(module, can_stand_alone ? &regular : nullptr, is_final))
+    return true;
   // Wrong values do not become right by waiting, and after a fault most taps have them.
   const bool is_wrong = is_whole && !agrees &&
                         (is_only_call || comparison_.has_divergence_as_of(phase_of(first.name))) &&
@@ -315,12 +318,16 @@ std::optional<TapMatcher::ByValue> TapMatcher::by_value(const Pieces& pieces,
 // True if each rank that has the module has made the reference's calls, as far as they are not compared yet.
 bool TapMatcher::are_called_alike(const PendingTaps::Module& module) const {
   const PendingTaps::Tap& first = *module.calls.begin()->second;
+  // In a loop, ranks that share out the calls number them as the reference does.
+  const auto has_same_ranks = [&](const PendingTaps::Tap& tap) {
+    return !reference_.notes().steps.is_null() ||
+           std::ranges::equal(tap.pieces, first.pieces, {}, &RankPiece::rank, &RankPiece::rank);
+  };
   size_t waiting = 0;
   for (const std::string& name : calls_.names(first.first().name)) {
     const auto call = module.calls.find(TapKey::parse(name).call);
-    if (call == module.calls.end()
-            ? !comparison_.has_row(name, first.first().samples)
-            : !std::ranges::equal(call->second->pieces, first.pieces, {}, &RankPiece::rank, &RankPiece::rank))
+    if (call == module.calls.end() ? !comparison_.has_row(name, first.first().samples)
+                                   : !has_same_ranks(*call->second))
       return false;
     waiting += call == module.calls.end() ? 0 : 1;
   }

@@ -112,6 +112,9 @@ class Comparison {
   // True if a row has been entered for any of these samples.
   bool has_row(const std::string& tap, Range samples) const;
 
+  // True for an input of a step that has only one value in the reference.
+  bool is_timestep(const std::string& tap, int64_t sample) const;
+
   // Records that padding was cut from a tap before it was assessed.
   void note_padding() { has_cut_padding_ = true; }
 

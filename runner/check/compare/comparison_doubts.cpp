@@ -199,7 +199,9 @@ void Comparison::fail_suspects(const std::map<Key, const TapRow*>& causes) {
 
 // A gross error that the next tap does not show may only be a wrong guess of the layout.
 std::string Comparison::doubt_after(const Key& first) const {
-  if (traits_.at(first).doubt == Doubt::none || !(rows_.at(first).figures.relative_error > kGrossError))
+  // The tap after a step's input need not depend on it.
+  if (traits_.at(first).doubt == Doubt::none || steps_.is_input(order_[first.first]) ||
+      !(rows_.at(first).figures.relative_error > kGrossError))
     return "";
   const TapRow* last_agreeing = nullptr;
   for (size_t place = first.first + 1; place < order_.size(); ++place) {

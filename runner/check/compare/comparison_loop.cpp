@@ -6,6 +6,12 @@
 
 namespace lockstep {
 
+bool Comparison::is_timestep(const std::string& tap, int64_t sample) const {
+  const std::optional<Array> values = steps_.is_input(tap) ? reference_.tap(sample, tap) : std::nullopt;
+  const Summary summary = values ? summarise(*values) : Summary();
+  return summary.min == summary.max;
+}
+
 std::vector<StepError> Comparison::step_errors() const {
   std::vector<StepError> steps(steps_.step_count());
   for (size_t i = 0; i < steps.size(); ++i) steps[i].step = static_cast<int64_t>(i);

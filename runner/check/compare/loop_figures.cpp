@@ -30,6 +30,7 @@ std::string StepPlace::label(const std::string& tap) const {
 }
 
 std::string Approximation::figures_text() const {
+  if (relative_error == 0) return "relative error 0, cosine 1, PSNR infinite";
   return fmt::format("relative error {}, cosine {}, PSNR {}{}", figure_text(relative_error, 3),
                      figure_text(cosine, 6), figure_text(psnr, 3), std::isfinite(psnr) ? " dB" : "");
 }

@@ -22,7 +22,7 @@ std::string error_by_step(const std::vector<StepError>& steps) {
     parts.push_back(
         fmt::format("{}: {}", index, std::isnan(error) ? "not run" : fmt::format("{:.2g}", error)));
   }
-  return fmt::format("relative error of the result at step {}", fmt::join(parts, ", "));
+  return fmt::format("relative error at step {}", fmt::join(parts, ", "));
 }
 
 }  // namespace
