@@ -44,6 +44,10 @@ def parallelize(model: Any, mesh: DeviceMesh, layout: Json) -> Parallelized:
         raise UsageError("diffusers has 'ulysses', 'ring' and 'tp', but neither 'sp' nor 'tp_sequence'")
     if "tp" in layout and any(axis in layout for axis in _CONTEXT_AXES):
         raise UsageError("diffusers cannot combine 'tp' with 'ulysses' or 'ring'")
+    for axis, plan in (("tp", "_tp_plan"), *((axis, "_cp_plan") for axis in _CONTEXT_AXES)):
+        # A release without the attribute lacks the feature, which is reported below.
+        if axis in layout and getattr(model, plan, {}) is None:
+            raise UsageError(f"{type(model).__name__} has no {plan}, which diffusers needs for '{axis}'")
     options = dict(layout.get("options", {}))
     if "attention_backend" in options:
         model.set_attention_backend(options.pop("attention_backend"))

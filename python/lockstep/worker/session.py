@@ -7,6 +7,7 @@ import os
 import random
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,6 +31,9 @@ from .numerics import apply_numerics
 from .operators import hash_operators, hash_values
 from .oracle import AllFloat64, WidenMixedOperands
 from .parameters import Parameters
+from .pipeline import Pipeline, is_pipeline
+from .pipeline_loading import check_weights_are_kept, hide_progress_bars, load_pipeline, loads_pipeline
+from .pipeline_noise import SampleNoise
 from .placements import Parallelized
 from .reductions import Reductions
 from .stages import Stages, find_stages
@@ -118,10 +122,10 @@ class Session:
         if setup := self._functions.get("setup"):
             setup(self._mesh)
         with self._float64:
-            self._model = _build(self._functions["model"], request["stored_config"], request["config"])
+            self._model = _build(self._functions["model"], request, self._precision.rounded)
         if not isinstance(self._model, torch.nn.Module):
             target = request["functions"]["model"]
-            raise UsageError(f"{target} gave a {type(self._model).__name__}, not a torch.nn.Module")
+            raise UsageError(f"{target} gave a {type(self._model).__name__}, not a torch.nn.Module or a pipeline")
         self._weights = list_weights(self._model, self._precision.rounded)
         return {"weights": [weight.describe() for weight in self._weights]}
 
@@ -139,11 +143,17 @@ class Session:
         self._model.eval()
         with self._float64:
             for patch in self._patches:
-                if isinstance(patched := patch(self._model), torch.nn.Module):
+                if isinstance(self._model, Pipeline):
+                    self._model.patch(patch)
+                elif isinstance(patched := patch(self._model), torch.nn.Module):
                     self._model = patched
         self._compiled = CompiledRegions(self._model, self._to_compile)
         self._paths = ModulePaths(self._model)
-        self._parallelized = self._parallelize(request["adapter"], request["layout"])
+        parallelize = partial(self._parallelize, request["adapter"], request["layout"])
+        if isinstance(self._model, Pipeline):
+            self._parallelized = self._model.parallelize(parallelize, request["adapter"], request["layout"])
+        else:
+            self._parallelized = parallelize(self._model)
         self._stages = find_stages(self._paths.modules_of(self._tapped_model()), self._paths.original_paths())
         if self._backward_settings:
             self._backward = self._prepare_backward(self._backward_settings)
@@ -203,6 +213,8 @@ class Session:
         return {"about": self._about()}
 
     def _inputs_of(self, request: Json) -> Json:
+        if isinstance(self._model, Pipeline):
+            self._model.noise.begin(request["samples"], request.get("input_seed"))
         if self._input_function is not None:
             return self._input_function.make(
                 request.get("input_samples") or request["samples"], request.get("input_seed")
@@ -212,8 +224,7 @@ class Session:
     def _fetch(self, index: int) -> torch.Tensor:
         return received_tensor(self._channel.ask({"kind": "fetch", "index": index}))
 
-    def _parallelize(self, adapter: str, layout: Json) -> Parallelized:
-        model = self._model
+    def _parallelize(self, adapter: str, layout: Json, model: Any) -> Parallelized:
         if not layout:
             return Parallelized(model)
         if function := self._functions.get("parallelize"):
@@ -235,7 +246,7 @@ class Session:
         """Returns the model to hook. A wrapper around it must not change the tap names."""
         called = self._parallelized.model
         is_rebuilt = isinstance(called, torch.nn.Module) and self._model not in called.modules()
-        return called if is_rebuilt else self._model
+        return called if is_rebuilt and not isinstance(self._model, Pipeline) else self._model
 
     def _prepare_backward(self, settings: Json) -> Backward:
         has_step = "step" in self._functions
@@ -278,7 +289,8 @@ class Session:
         try:
             return call_forward(model, **{**diffusers_adapter.default_inputs(self._model), **inputs})
         except Exception as error:
-            add_hint(error, signature_hint(self._tapped_model(), inputs))
+            if not isinstance(self._model, Pipeline):
+                add_hint(error, signature_hint(self._tapped_model(), inputs))
             raise
 
     def _about(self) -> Json:
@@ -292,10 +304,19 @@ def _seed(seed: int) -> None:
         numpy.random.seed(seed % 2**32)
 
 
-def _build(build: Callable[..., Any], stored: Json, given: Json) -> Any:
+def _build(build: Callable[..., Any], request: Json, dtype: torch.dtype) -> Any:
+    stored, given = request["stored_config"], request["config"]
     if takes_config_object(build, given):
         return build_from_settings(build, stored, given)
-    return build(**{**_accepted_by(build, stored), **given})
+    hide_progress_bars()
+    if loads_pipeline(build):
+        model = load_pipeline(build, given, dtype)
+    else:
+        model = build(**{**_accepted_by(build, stored), **given})
+    if not is_pipeline(model):
+        return model
+    check_weights_are_kept(model, request)
+    return Pipeline(model, SampleNoise(request["seed"], dtype))
 
 
 def _accepted_by(build: Callable[..., Any], stored: Json) -> Json:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from .channel import Channel, Json
+from .pipeline import Pipeline
 from .tensors import dtype_name, received_tensor
 
 _FETCH_BATCH_ELEMENTS = 1 << 20
@@ -63,10 +64,17 @@ def marked_names(parameter: torch.Tensor) -> list[str]:
 
 def list_weights(model: torch.nn.Module, dtype: torch.dtype) -> list[Weight]:
     """Lists each parameter and buffer once, with the dtype that it has in a model of `dtype`."""
+    weights: dict[int, Weight] = {}
+    # A pipeline loads each component by that component's own rules.
+    for prefix, part in model.components().items() if isinstance(model, Pipeline) else [("", model)]:
+        _add_weights(part, prefix, dtype, weights)
+    return list(weights.values())
+
+
+def _add_weights(model: torch.nn.Module, prefix: str, dtype: torch.dtype, weights: dict[int, Weight]) -> None:
     kept = _kept_in_float32(model, dtype)
     # Hugging Face's loaders leave derived tables, such as rotary frequencies, as the model made them.
     casts_unsaved = not hasattr(model, "from_pretrained")
-    weights: dict[int, Weight] = {}
     modules = dict(model.named_modules(remove_duplicate=False))
     for path, module in modules.items():
         # A parametrization, such as weight norm, keeps its module's weight in a submodule.
@@ -81,8 +89,7 @@ def list_weights(model: torch.nn.Module, dtype: torch.dtype) -> list[Weight]:
             if tensor.is_floating_point() and tensor.dtype.itemsize > 1 and (is_saved or casts_unsaved):
                 wanted = torch.float32 if any(f".{part}." in f".{name}." for part in kept) else dtype
             weight = Weight(tensor, [], leaf in module._buffers, is_saved, wanted, owner)
-            weights.setdefault(id(tensor), weight).names.append(name)
-    return list(weights.values())
+            weights.setdefault(id(tensor), weight).names.append(f"{prefix}.{name}" if prefix else name)
 
 
 def fetch_weights(channel: Channel, weights: list[Weight], indices: list[int]) -> Iterator[torch.Tensor]:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cases/pipeline.h"
 #include "cases/sections.h"
 
 namespace lockstep {
@@ -13,6 +14,8 @@ struct SectionEntries {
   std::vector<const Node*> dims;
   std::vector<const Node*> inputs;
   std::string input_function;
+  // The settings that other keys of the model imply.
+  Config implied_config;
   // False if an error may have hidden some entries.
   bool dims_complete = true;
   bool inputs_complete = true;
@@ -77,6 +80,8 @@ void overlay_kind(Reader& reader, const Node* node, const Fields& fields, const 
   if (family != nullptr) {
     model.family = {reader.text(family).value_or(""), family->at.location()};
     model.python.reset();
+  } else if (fields.get("pipeline") != nullptr) {
+    model.python = PythonSpec{.model = kAnyPipeline};
   } else if (fields.get("python") != nullptr || (fields.get("command") != nullptr && !model.is_script())) {
     model.python.emplace();
   }
@@ -93,7 +98,7 @@ void overlay_kind(Reader& reader, const Node* node, const Fields& fields, const 
 // Overrides `model` with every key of `node` except `config`.
 void overlay_model(Reader& reader, const Node* node, const Fields& fields, const Scope& layout_axes,
                    ModelSpec& model) {
-  Names kinds{"family", "python", "command"};
+  Names kinds{"family", fields.get("python") != nullptr ? "python" : "pipeline", "command"};
   std::erase_if(kinds, [&](const std::string& key) { return fields.get(key) == nullptr; });
   if (kinds.size() > 1) {
     reader.fail(fields.get(kinds[1])->key_at, fmt::format("'{}' can't go with '{}'", kinds[1], kinds[0]));
@@ -129,8 +134,10 @@ ModelSpec read_model(Reader& reader, const Node* node, const Scope& layout_axes,
   const auto is_absent = [&](const char* key) {
     return fields.get(key) == nullptr && !fields.may_be_misspelled(key);
   };
-  if (is_absent("python") && is_absent("command")) fields.require("family");
+  if (is_absent("python") && is_absent("pipeline") && is_absent("command")) fields.require("family");
+  model.own_weights = loads_pipeline(fields);
   overlay_model(reader, node, fields, layout_axes, model);
+  sections.implied_config = read_pipeline_source(reader, fields, model);
   overlay(reader, fields.get("config"), sections.config);
   return model;
 }
@@ -147,11 +154,22 @@ Preset read_preset(Reader& reader, const ModelSpec& model, const SectionEntries&
                    int64_t largest_batch) {
   Preset preset{.config = read_config(reader, sections.config, model),
                 .input_function = sections.input_function};
+  preset.config.insert(sections.implied_config.begin(), sections.implied_config.end());
   const Dims dims = read_dims(reader, sections.dims, sections.dims_complete);
   preset.dims = dims.valid;
   preset.inputs = read_inputs(reader, sections.inputs, dims, largest_batch);
   if (inputs != nullptr) preset.inputs_where = inputs->key_at.location();
   return preset;
+}
+
+// A prompt, or a list of prompts, is passed unchanged whatever the batch.
+std::string per_sample_hint(const Preset& preset) {
+  for (const InputSpec& input : preset.inputs) {
+    const auto* plain = std::get_if<PlainSpec>(&input.kind);
+    if (plain != nullptr && input.name.ends_with("prompt"))
+      return fmt::format("; for one prompt for each sample, write '{}: {{per_sample: [...]}}'", input.name);
+  }
+  return "";
 }
 
 FuseRules read_fuse_rules(Reader& reader, const Node* node) {
@@ -209,6 +227,7 @@ void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec&
   std::vector<const Node*> entries;
   overlay(reader, own.get("config"), entries);
   reference.config = read_config(reader, entries, model);
+  reference.config.merge(read_pipeline_source(reader, own, model));
   model.rename_taps = read_renames(reader, rename);
   model.fuse = read_fuse_rules(reader, fuse);
   if (!model.fuse.empty() && (!model.is_python() || !tested_model.is_python() || model.is_script()))
@@ -250,8 +269,8 @@ void read_model_and_presets(Reader& reader, const Fields& top, const Scope& layo
         reader.fail(inputs->key_at, "'inputs' is empty");
       } else if (largest_batch > 1 && std::ranges::none_of(preset.inputs, is_batched)) {
         reader.fail(inputs->key_at,
-                    fmt::format("the matrix has batch {}, but no input{} has 'batch' in its shape",
-                                largest_batch, preset_note));
+                    fmt::format("the matrix has batch {}, but no input{} has 'batch' in its shape{}",
+                                largest_batch, preset_note, per_sample_hint(preset)));
       }
     }
     result.presets[name] = std::move(preset);

@@ -5,6 +5,7 @@
 #include <set>
 #include <sstream>
 
+#include "cases/pipeline.h"
 #include "inputs/checkpoint_files.h"
 #include "inputs/tensor_maker.h"
 
@@ -40,6 +41,22 @@ void add_target(const std::string& target, Paths& paths) {
   if (file.is_absolute()) add_script(file, file.parent_path(), paths);
 }
 
+// A pipeline's folder has model_index.json, and a folder of files for each component.
+void add_pipeline(const Config& config, Paths& paths) {
+  const auto source = config.find(kPipelineSource);
+  if (source == config.end() || !source->second.value.is_string()) return;
+  const std::filesystem::path folder = source->second.value.get<std::string>();
+  std::error_code ignored;
+  if (!folder.is_absolute() || !exists(folder / "model_index.json", ignored)) return;
+  paths.insert(folder / "model_index.json");
+  for (const auto& component : std::filesystem::directory_iterator(folder, ignored)) {
+    if (component.path().filename().string().starts_with('.')) continue;
+    for (const auto& file : std::filesystem::directory_iterator(component.path(), ignored)) {
+      if (file.is_regular_file(ignored)) paths.insert(file.path());
+    }
+  }
+}
+
 void add_model(const ModelSpec& model, Paths& paths) {
   if (model.checkpoint) {
     const CheckpointFiles files = find_checkpoint(*model.checkpoint);
@@ -67,11 +84,13 @@ std::vector<std::filesystem::path> files_read_by(const Case& test_case) {
   add_model(test_case.model, paths);
   if (test_case.backward) add_target(test_case.backward->step, paths);
   if (test_case.reference.model) add_model(*test_case.reference.model, paths);
+  add_pipeline(test_case.reference.config, paths);
   for (const auto& [name, patch] : test_case.patches) {
     for (const std::string& target : patch.python) add_target(target, paths);
   }
   for (const auto& [name, preset] : test_case.presets) {
     add_target(preset.input_function, paths);
+    add_pipeline(preset.config, paths);
     for (const InputSpec* input : tensor_inputs(preset.inputs)) {
       for (const Generator& source : std::get<TensorSpec>(input->kind).generators) {
         if (const auto* file = std::get_if<generator::File>(&source.source)) paths.insert(file->path);
