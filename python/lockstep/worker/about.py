@@ -17,5 +17,5 @@ def describe_process(package: str, stand_ins: list[str]) -> Json:
         "version": platform.python_version(),
         "packages": {name: str(version) for name, version in versions.items() if version},
         "backend": str(torch.distributed.get_backend()) if torch.distributed.is_initialized() else "",
-        "stand_ins": stand_ins,
+        "stand_ins": list(dict.fromkeys(stand_ins)),
     }

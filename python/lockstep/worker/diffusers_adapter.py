@@ -19,6 +19,8 @@ from .placements import REPLICATED, Parallelized, PlacementRule, Placements, alw
 from .plans import modules_matching
 
 _CONTEXT_AXES = ("ring", "ulysses")
+# Substitutes apply to the whole process, so the denoisers of a pipeline share this list.
+_stand_ins: list[str] = []
 
 
 def is_diffusers_model(model: object) -> bool:
@@ -52,7 +54,7 @@ def parallelize(model: Any, mesh: DeviceMesh, layout: Json) -> Parallelized:
     if "attention_backend" in options:
         model.set_attention_backend(options.pop("attention_backend"))
 
-    result = Parallelized(model)
+    result = Parallelized(model, stand_ins=_stand_ins)
     if "tp" in layout:
         _enable(result, _tensor_config(result, mesh, options), mesh.device_type)
         _read_tensor_plan(result)

@@ -26,6 +26,9 @@ def supply_ring_operators(stand_ins: list[str], device_type: str) -> None:
             stand_ins.append(text)
 
     dispatch: Any = importlib.import_module("diffusers.models.attention_dispatch")
+    # A pipeline may have two denoisers.
+    if dispatch._native_attention_forward_op.__module__ == __name__:
+        return
     _patch_native_forward(dispatch, note)
     _patch_native_backward(dispatch, note)
     if device_type == "cpu":

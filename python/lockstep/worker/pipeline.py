@@ -35,7 +35,9 @@ class Pipeline(torch.nn.Module):
 
     def components(self) -> dict[str, torch.nn.Module]:
         # Not the pipeline's own `components`, which lacks a module that was set as a plain attribute.
-        return {name: each for name, each in vars(self._pipeline).items() if isinstance(each, torch.nn.Module)}
+        return {
+            name: each for name, each in vars(self._pipeline).items() if isinstance(each, torch.nn.Module)
+        }
 
     def patch(self, patch: Callable[[Any], object]) -> None:
         returned = patch(self._pipeline)
@@ -57,8 +59,7 @@ class Pipeline(torch.nn.Module):
                 if part.model is not denoiser:
                     setattr(self._pipeline, name, part.model)
                 result.rules |= part.rules
-                result.stand_ins += [each for each in part.stand_ins if each not in result.stand_ins]
-                result.unreduced = part.unreduced
+                result.stand_ins, result.unreduced = part.stand_ins, part.unreduced
                 if adapter in ("", "diffusers") and layout.keys() & {"ulysses", "ring"}:
                     hook = partial(_with_planned_arguments, result.stand_ins)
                     denoiser.register_forward_pre_hook(hook, with_kwargs=True)
@@ -89,7 +90,7 @@ class Pipeline(torch.nn.Module):
 def _with_planned_arguments(
     stand_ins: list[str], denoiser: torch.nn.Module, args: tuple[Any, ...], kwargs: Json
 ) -> tuple[tuple[Any, ...], Json]:
-    """The context-parallel hooks raise if the pipeline leaves out an optional argument that their plan names."""
+    """The context-parallel hooks raise if a pipeline omits an optional argument that their plan names."""
     given = [*list(inspect.signature(type(denoiser).forward).parameters)[1 : 1 + len(args)], *kwargs]
     defaults = diffusers_adapter.default_inputs(denoiser)
     missing = {name: value for name, value in defaults.items() if name not in given and value is None}

@@ -1,8 +1,8 @@
 """Loads a diffusers pipeline from a folder or a hub name."""
 
 import importlib.util
-import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -38,7 +38,7 @@ def load_pipeline(build: Any, config: Json, dtype: torch.dtype) -> Any:
     try:
         return owner.from_pretrained(source, torch_dtype=dtype, **settings)
     except OSError as error:
-        if not os.path.isdir(source):
+        if not Path(source).is_dir():
             add_hint(error, f"there is no folder '{source}', so it was taken for a hub name")
         raise
     except ValueError as error:
@@ -53,12 +53,16 @@ def hide_progress_bars() -> None:
             logging.disable_progress_bar()
 
 
-def check_weights_are_kept(pipeline: Any, request: Json) -> None:
-    """Weights are random by default, which nobody expects of a function that has loaded a pipeline."""
+def check_weights(pipeline: Any, request: Json) -> None:
+    if request["stored_config"]:
+        raise UsageError(
+            "'weights' names one model's checkpoint; name a pipeline's folder in 'model.pipeline'"
+        )
+    # Weights are random by default, which nobody expects of a function that has loaded a pipeline.
     if request["random_weights"] and pipeline.name_or_path and _SOURCE not in request["config"]:
         raise UsageError(
-            f"the pipeline was loaded from {pipeline.name_or_path}, and random weights would replace its own; "
-            "add 'weights: own', or name it in 'model.pipeline' with 'weights: random'"
+            f"the pipeline was loaded from {pipeline.name_or_path}, and random weights would replace "
+            "its own; add 'weights: own', or name it in 'model.pipeline' with 'weights: random'"
         )
 
 

@@ -57,7 +57,10 @@ class SampleNoise:
                 bound.arguments["generator"] = self._generators(bound.arguments)
             self._is_running = True
             try:
-                with self._same_in_every_dtype(), _passed_to_scheduler(pipeline, bound.arguments["generator"]):
+                with (
+                    self._same_in_every_dtype(),
+                    _passed_to_scheduler(pipeline, bound.arguments["generator"]),
+                ):
                     return call_forward(call, *bound.args, **bound.kwargs)
             finally:
                 self._is_running = False
@@ -98,15 +101,15 @@ class SampleNoise:
         ):
             yield
 
-    def _in_float32(self, draw: Callable[..., torch.Tensor], is_like: bool) -> Callable[..., torch.Tensor]:
-        def drawn(*args: Any, dtype: torch.dtype | None = None, **kwargs: Any) -> torch.Tensor:
+    def _in_float32(self, draw: Callable[..., Any], is_like: bool) -> Callable[..., Any]:
+        def drawn(*args: Any, dtype: torch.dtype | None = None, **kwargs: Any) -> Any:
             wanted = dtype or ((args or [kwargs["input"]])[0].dtype if is_like else torch.get_default_dtype())
             if not wanted.is_floating_point or "out" in kwargs or torch.compiler.is_compiling():
                 return call_forward(draw, *args, dtype=dtype, **kwargs)
             # The float64 rerun would widen both dtypes. Rounded like an input, because the oracle cannot
             # know whether the reference asked for its own dtype or for float32.
             with torch._C.DisableTorchFunction():
-                noise: torch.Tensor = call_forward(draw, *args, dtype=torch.float32, **kwargs).to(self._dtype)
+                noise = call_forward(draw, *args, dtype=torch.float32, **kwargs).to(self._dtype)
             return noise.to(wanted)
 
         return drawn

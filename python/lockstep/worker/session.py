@@ -32,7 +32,7 @@ from .operators import hash_operators, hash_values
 from .oracle import AllFloat64, WidenMixedOperands
 from .parameters import Parameters
 from .pipeline import Pipeline, is_pipeline
-from .pipeline_loading import check_weights_are_kept, hide_progress_bars, load_pipeline, loads_pipeline
+from .pipeline_loading import check_weights, hide_progress_bars, load_pipeline, loads_pipeline
 from .pipeline_noise import SampleNoise
 from .placements import Parallelized
 from .reductions import Reductions
@@ -125,7 +125,9 @@ class Session:
             self._model = _build(self._functions["model"], request, self._precision.rounded)
         if not isinstance(self._model, torch.nn.Module):
             target = request["functions"]["model"]
-            raise UsageError(f"{target} gave a {type(self._model).__name__}, not a torch.nn.Module or a pipeline")
+            raise UsageError(
+                f"{target} gave a {type(self._model).__name__}, not a torch.nn.Module or a pipeline"
+            )
         self._weights = list_weights(self._model, self._precision.rounded)
         return {"weights": [weight.describe() for weight in self._weights]}
 
@@ -315,7 +317,7 @@ def _build(build: Callable[..., Any], request: Json, dtype: torch.dtype) -> Any:
         model = build(**{**_accepted_by(build, stored), **given})
     if not is_pipeline(model):
         return model
-    check_weights_are_kept(model, request)
+    check_weights(model, request)
     return Pipeline(model, SampleNoise(request["seed"], dtype))
 
 

@@ -148,7 +148,7 @@ Variables read_variables(Reader& reader, const Node* node) {
 }
 
 const Names& python_keys() {
-  static const Names keys{"python", "interpreter", "env",     "setup", "parallelize",
+  static const Names keys{"python", "interpreter", "env",     "setup",  "parallelize",
                           "call",   "placements",  "command", "folder", "pipeline"};
   return keys;
 }

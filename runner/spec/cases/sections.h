@@ -29,8 +29,8 @@ void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec&
 const Names& python_keys();
 // True if a model's keys say that it loads a diffusers pipeline.
 bool loads_pipeline(const Fields& fields);
-// Returns the config that `pipeline` implies. So does a pipeline's folder as the `weights` of a pipeline class,
-// which then is no checkpoint of `model`. Empty for other models.
+// Returns the config that `pipeline` implies. So does a pipeline's folder as the `weights` of a pipeline
+// class, which then is no checkpoint of `model`. Empty for other models.
 Config read_pipeline_source(Reader& reader, const Fields& fields, ModelSpec& model);
 // Overrides `python` with those of the keys that `fields` has.
 void read_python(Reader& reader, const Fields& fields, const Scope& layout_axes, PythonSpec& python);

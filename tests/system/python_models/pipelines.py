@@ -30,7 +30,7 @@ from transformers import (
     UMT5EncoderModel,
 )
 
-WORDS = "<pad> <unk> a the red blue fox boat runs sails in on snow water blurry dark".split()
+WORDS = ["<pad>", "<unk>", "a", "the", "red", "blue", "fox", "boat", "runs", "in", "snow", "blurry", "dark"]
 WIDTH = 16
 T5 = {"vocab_size": len(WORDS), "d_model": WIDTH, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2}
 
@@ -210,6 +210,10 @@ def results_reversed(pipe: Any) -> None:
 
 def darker_in_half_precision(pipe: Any) -> None:
     _after(pipe.image_processor, "denormalize", lambda x: x * 0.8 if x.dtype == torch.bfloat16 else x + 0)
+
+
+def rounded_inside(pipe: Any) -> None:
+    pipe.transformer.proj_out.register_forward_hook(lambda _module, _inputs, result: result.half().to(result))
 
 
 def sliced_vae(pipe: Any) -> None:
