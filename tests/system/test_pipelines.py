@@ -114,7 +114,8 @@ def run(run_case, tmp_path_factory):
         ),
         "list": case("flux", FLUX | {"prompt": PROMPTS}, batch=1) | {"check": ONLY_REFERENCE},
     }
-    cases["flux"] |= {"store": "all", "taps": ["transformer", "transformer.x_embedder", "vae.decoder"]}
+    for name in ("flux", "float64"):
+        cases[name] |= {"store": "all", "taps": ["transformer", "transformer.x_embedder", "vae.decoder"]}
     return run_together(run_case, tmp_path_factory, cases)
 
 
@@ -199,12 +200,15 @@ def test_pixels_in_half_precision(run):
     assert darker["first_divergence"]["kind"] == "precision"
 
 
-def test_the_oracle_starts_from_the_noise_of_the_reference(run):
-    combination = run.one(patch="sliced_vae")
+@pytest.mark.parametrize(
+    ("patch", "wide"), [("sliced_vae", torch.float32), ("rounded_inside", torch.float64)]
+)
+def test_the_oracle_starts_from_the_noise_of_the_reference(run, patch, wide):
+    combination = run.one(patch=patch)
     reference, oracle = (
         stored(run, combination[role], "transformer.x_embedder", 1) for role in ("reference", "oracle")
     )
-    assert (reference.dtype, oracle.dtype) == (torch.bfloat16, torch.float32)
+    assert reference.dtype != oracle.dtype == wide
     assert (reference - oracle).norm() < 0.005 * oracle.norm()
 
 
