@@ -148,8 +148,8 @@ Variables read_variables(Reader& reader, const Node* node) {
 }
 
 const Names& python_keys() {
-  static const Names keys{"python", "interpreter", "env",     "setup", "parallelize",
-                          "call",   "placements",  "command", "folder"};
+  static const Names keys{"python", "interpreter", "env",     "setup",  "parallelize",
+                          "call",   "placements",  "command", "folder", "pipeline"};
   return keys;
 }
 
