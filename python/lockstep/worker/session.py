@@ -190,23 +190,21 @@ class Session:
         reply: Json = {"operators": 0, "values": 0, "structure": None, "left_out": []}
         reply |= {"parameters": [], "backward_order": [], "weights": weights}
         probes = self._taps.begin_forward(request) if self._taps else contextlib.nullcontext()
-        state = self._state() if request["lists_changed_state"] else None
+        functions = [*self._functions.values(), *self._patches]
+        state = State(self._parallelized.model, functions) if request["lists_changed_state"] else None
         with probes, self._choices.begin(request):
             if request["record_operators"]:
                 reply["operators"], result = hash_operators(lambda: self._run(request, inputs))
             else:
                 result = self._run(request, inputs)
         reply |= self._traffic.finish()
-        reply |= {"changed_state": self._state().changes_since(state)} if state else {}
+        reply |= {"changed_state": state.changes()} if state else {}
         reply |= self._backward.finish(request, self._taps) if self._backward else {}
         if self._taps:
             reply |= self._taps.finish_forward(result, self._traffic.has_sent())
         if request["record_operators"]:
             reply["values"] = hash_values(self._model, result, self._mesh)
         return {**reply, **self._choices.finish(), "about": self._about()}
-
-    def _state(self) -> State:
-        return State(self._parallelized.model, [*self._functions.values(), *self._patches])
 
     def _on_parameter(self, request: Json) -> Json:
         assert self._backward is not None

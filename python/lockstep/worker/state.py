@@ -5,6 +5,7 @@ import sys
 import types
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -13,43 +14,65 @@ from .digests import digest_tensors
 
 _MAX_OBJECTS = 2_000_000
 _MAX_LISTED = 50
+_MAX_DEPTH = 4
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
 _OWN_PACKAGE = __name__.partition(".")[0]
 
 
+@dataclass(frozen=True)
+class _Entry:
+    path: str
+    value: object
+    summary: object
+    # By the text that each adds to the path.
+    children: dict[str, object]
+
+
 class State:
-    """A summary of every value that can be reached from a model, by its shortest path.
+    """A summary of every object that can be reached from a model, each with its shortest path.
 
     That includes the variables of closures, and the globals and classes of the user's own files.
     """
 
     def __init__(self, model: object, functions: Sequence[object]) -> None:
-        self._values: dict[str, object] = {}
-        self._parents: dict[str, str] = {}
-        # Holding the objects keeps their ids unique.
-        seen: dict[int, object] = {}
+        # By id, which stays unique because an entry holds its object.
+        self._entries: dict[int, _Entry] = {}
         queue = deque([("", model), *((getattr(each, "__name__", "?"), each) for each in functions)])
-        while queue and len(seen) < _MAX_OBJECTS:
+        while queue and len(self._entries) < _MAX_OBJECTS:
             path, value = queue.popleft()
-            if not isinstance(value, (*_PLAIN, tuple)) and id(value) in seen:
-                self._values[path] = None
-                continue
-            seen[id(value)] = value
-            self._values[path] = _summary(value)
-            for suffix, child in _children(value):
-                # A global's name does not depend on how it was reached.
-                name = suffix if suffix[0] not in ".[" else (path + suffix).removeprefix(".")
-                self._parents.setdefault(name, path)
-                queue.append((name, child))
+            if id(value) not in self._entries:
+                entry = self._entries[id(value)] = _Entry(path, value, _summary(value), dict(_children(value)))
+                queue.extend((_joined(path, key), child) for key, child in entry.children.items())
 
-    def changes_since(self, before: "State") -> list[str]:
-        """Lists no path that lies inside another one of the list."""
-        paths = self._values | before._values
-        changed = {
-            path for path in paths if path and self._values.get(path, ...) != before._values.get(path, ...)
-        }
-        parents = before._parents | self._parents
-        return [path for path in paths if path in changed and parents.get(path) not in changed][:_MAX_LISTED]
+    def changes(self) -> list[str]:
+        """Returns the paths of what has changed since. A list or a mapping counts as one."""
+        changed = []
+        for entry in self._entries.values():
+            now = dict(_children(entry.value))
+            keys = [
+                key
+                for key in entry.children | now
+                if key not in now or key not in entry.children or not self._is_same(entry.children[key], now[key])
+            ]
+            if entry.summary != _summary(entry.value) or (keys and isinstance(entry.value, dict | list | deque)):
+                changed.append(entry.path)
+            else:
+                changed += [_joined(entry.path, key) for key in keys]
+        return list(dict.fromkeys(changed))[:_MAX_LISTED]
+
+    def _is_same(self, old: object, new: object, depth: int = 0) -> bool:
+        """A reset may put an equal object in place of the old one."""
+        if old is new or id(old) not in self._entries or depth > _MAX_DEPTH:
+            return True
+        entry, children = self._entries[id(old)], dict(_children(new))
+        if type(old) is not type(new) or entry.summary != _summary(new) or entry.children.keys() != children.keys():
+            return False
+        return all(self._is_same(entry.children[key], children[key], depth + 1) for key in children)
+
+
+def _joined(path: str, key: str) -> str:
+    """A global's name does not depend on how it was reached."""
+    return (path + key).removeprefix(".") if key[0] in ".[" else key
 
 
 def _summary(value: object) -> object:
@@ -61,7 +84,7 @@ def _summary(value: object) -> object:
         return value.cache_info().currsize
     if isinstance(value, torch.Generator):
         return _summary(value.get_state())
-    if isinstance(value, dict | list | set | deque):
+    if isinstance(value, set):
         return len(value)
     numpy = sys.modules.get("numpy")
     return hash(value.tobytes()) if numpy and isinstance(value, numpy.ndarray) else None

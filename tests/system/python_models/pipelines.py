@@ -9,6 +9,7 @@ from diffusers import (
     AutoencoderKL,
     AutoencoderKLWan,
     EulerAncestralDiscreteScheduler,
+    FirstBlockCacheConfig,
     FlowMatchEulerDiscreteScheduler,
     FluxPipeline,
     FluxTransformer2DModel,
@@ -95,6 +96,13 @@ def wan(layers: int = 2, two_denoisers: bool = False, stochastic: bool = False) 
         transformer_2=denoiser() if two_denoisers else None,
         boundary_ratio=0.75 if two_denoisers else None,
     )
+
+
+def smooth_wan() -> WanPipeline:
+    """Random weights change too fast with the timestep for any cache to skip."""
+    pipe = wan()
+    pipe.transformer.condition_embedder.timesteps_proj.scale = 1e-4
+    return pipe
 
 
 def flux() -> FluxPipeline:
@@ -219,3 +227,53 @@ def rounded_inside(pipe: Any) -> None:
 def sliced_vae(pipe: Any) -> None:
     """Correct."""
     pipe.vae.enable_slicing()
+
+
+def late_rotary_fault(pipe: WanPipeline) -> None:
+    """From timestep 400 down, the second rank rotates its tokens by the first rank's positions."""
+    rope, late = pipe.transformer.rope, []
+    pipe.transformer.register_forward_pre_hook(
+        lambda _module, _args, kwargs: late.append(bool(kwargs["timestep"][0] < 400)), with_kwargs=True
+    )
+
+    def first_half_twice(table: torch.Tensor) -> torch.Tensor:
+        return table.chunk(2, 1)[0].repeat(1, 2, 1, 1) if late[-1] and dist.get_rank() == 1 else table
+
+    _after(rope, "forward", lambda tables: tuple(map(first_half_twice, tables)))
+
+
+def first_block_cache(pipe: WanPipeline) -> None:
+    pipe.transformer.enable_cache(FirstBlockCacheConfig(threshold=0.1))
+
+
+def cache_shared_by_branches(pipe: WanPipeline) -> None:
+    pipe.transformer.enable_cache(FirstBlockCacheConfig(threshold=1))
+    context = pipe.transformer.cache_context
+    pipe.transformer.cache_context = lambda *_args, **_kwargs: context("cond")
+
+
+def cache_never_reset(pipe: WanPipeline) -> None:
+    pipe.transformer.enable_cache(FirstBlockCacheConfig(threshold=2))
+    pipe.transformer._reset_stateful_cache = lambda: None
+
+
+class Int8Linear(torch.nn.Module):
+    def __init__(self, linear: torch.nn.Linear, levels: int) -> None:
+        super().__init__()
+        self.bias, self.scale = linear.bias, linear.weight.float().abs().amax(1, keepdim=True) / levels
+        self.register_buffer("codes", (linear.weight / self.scale).round().int().to(torch.int8))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.linear(x, (self.codes * self.scale).to(x.dtype), self.bias)
+
+
+def int8_weights(pipe: WanPipeline, last_levels: int = 127) -> None:
+    for block in pipe.transformer.blocks:
+        levels = last_levels if block is pipe.transformer.blocks[-1] else 127
+        block.ffn.net[0].proj = Int8Linear(block.ffn.net[0].proj, 127)
+        block.ffn.net[2] = Int8Linear(block.ffn.net[2], levels)
+
+
+def int8_overflow(pipe: WanPipeline) -> None:
+    """The largest weight of each row becomes 128, which wraps around."""
+    int8_weights(pipe, 128)
