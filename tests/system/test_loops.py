@@ -25,7 +25,7 @@ FAULTS = {
 def case(patches, config=None, model="Sampler", budget=None, matrix=None, **more):
     extra = {"approximate": budget} if budget else {}
     # A cache needs steps that resemble each other.
-    config = {"frequency": 0.1} if budget else config
+    config = {"sharpness": 0.3} if budget else config
     return {
         "model": {"python": f"{FILE}:{model}", "config": config or {}, "parallelize": f"{FILE}:parallelize"},
         "inputs": {"x": {"shape": ["batch", 8, 16]}, "prompt": {"shape": ["batch", 4, 16]}},
@@ -64,6 +64,11 @@ CASES = {
     "unused_half": case(["cache_never_used"], budget=LOOSE, matrix=HALF | {"layout": {"dp": 2}}),
     "psnr": case(["cache"], budget=LOOSE | {"psnr": 80}),
     "lossy_layout": case(["cache", "cache_by_rank"], budget=LOOSE, matrix={"layout": {"sp": 2}}),
+    "tie": case(
+        ["skip_at_a_tie", "tie_with_other_rounding", "bad_threshold"],
+        matrix={"batch": 1, "patch": ["tie_with_other_rounding", "bad_threshold"]},
+        reference={"patch": "skip_at_a_tie"},
+    ),
     "state": case(["stale_buffer", "stale_global"]),
     "script": {
         "model": {"command": ["python", str(SCRIPTS / "sample_loop.py")]},
@@ -155,6 +160,13 @@ def test_keep_stores_inner_taps_of_the_chosen_steps_only(run):
 def test_steps_that_the_model_lacks_are_an_error(run, name, message):
     assert run.one(case=name)["status"] == "error"
     assert message in run.one(case=name)["reason"]
+
+
+def test_a_threshold_in_python_may_flip_at_a_near_tie(run):
+    combination = run.one(case="tie", patch="tie_with_other_rounding")
+    assert share_compared(combination) == 1
+    assert combination["basis"]["flipped"] > 0
+    assert first_tap(run.one(case="tie", patch="bad_threshold")).startswith("denoiser.block")
 
 
 def test_a_script_has_steps_too(run):

@@ -5,7 +5,7 @@ import json
 import os
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -38,9 +38,14 @@ class Divergence:
     of_parameter: bool = False
     key: str | None = None
     largest_error: float | None = None
+    step: int | None = None
+    branch: str | None = None
+    changed_state: list[str] | None = field(default=None, hash=False)
 
     def __str__(self) -> str:
         tap = f"{self.tap} ({self.key})" if self.key else self.tap
+        if self.step is not None:
+            tap += f" (step {self.step}{f', branch {self.branch}' if self.branch else ''})"
         batch = "the batch that starts at " if self.of_parameter else ""
         ranks = f", rank{'s' * (len(self.ranks) > 1)} {', '.join(map(str, self.ranks))}" if self.ranks else ""
         return f"{tap}, {batch}sample {self.sample}{ranks}"
@@ -75,6 +80,9 @@ class Combination:
     first_divergence: Divergence | None
     rerun: str
     folder: Path
+    # As in run.json: the error of each step of a loop, and the figures of an approximate patch.
+    steps: list[dict[str, Any]] | None = None
+    approximate: dict[str, Any] | None = None
 
     @property
     def ok(self) -> bool:

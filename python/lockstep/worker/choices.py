@@ -15,6 +15,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .channel import Json
+from .score import Comparison, Score
 from .tensors import weighted_sum
 
 _RANKING = {"argmax", "argmin", "argsort", "max", "min", "median", "kthvalue", "sort", "topk"}
@@ -130,6 +131,8 @@ class Choices(TorchFunctionMode):
         scores = args[0]
         if self.follows_relu and name in ("relu", "relu_") and scores.requires_grad:
             return self._relu(scores, types, name == "relu_" or kwargs.get("inplace", False))
+        if name == "item" and scores.is_floating_point() and scores.dtype.itemsize > 1:
+            return Score.of(scores, self._compare)
         kind = _kind_of(name.strip("_"), args, kwargs)
         if (
             kind is None
@@ -173,6 +176,21 @@ class Choices(TorchFunctionMode):
         # The gradient still goes through the operator itself.
         result.data.copy_(chosen)
         return result
+
+    def _compare(self, compare: Comparison, score: Score, threshold: float) -> bool:
+        result, action = compare(float(score), threshold), self._request.get("action")
+        if action in ("list", "record"):
+            self._made.append((self._latest_tap(), int(result)))
+        if action in (None, "list"):
+            return result
+        self._calls["item"] += 1
+        with torch._C.DisableTorchFunction():
+            own = torch.tensor([[float(score)]], dtype=score.precision, device="cpu")
+            theirs = self._reference_rows("item", self._calls["item"] - 1, own)
+            chosen = result if theirs is None else compare(theirs.item(), threshold)
+        self._tap_before_flip = self._tap_before_flip if self._flipped else self._latest_tap()
+        self._flipped += chosen != result
+        return chosen
 
     def _relu(self, scores: torch.Tensor, types: object, is_in_place: bool) -> torch.Tensor:
         is_off = self.__torch_function__(torch.le, types, (scores.detach(), 0))

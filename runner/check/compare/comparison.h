@@ -186,7 +186,7 @@ class Comparison {
   void count_taps(Outcome& outcome) const;
   bool has_other_dtype(const TapRow& row, DType dtype) const;
   std::vector<std::string> left_out() const;
-  bool is_only_measured(const std::string& tap) const { return options_.budget && !is_result(tap); }
+  bool is_only_measured(const std::string& tap) const;
   std::vector<StepError> step_errors() const;
   Approximation approximation(const ErrorBudget& budget) const;
   void describe_step(Divergence& first) const;

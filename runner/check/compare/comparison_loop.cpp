@@ -12,6 +12,16 @@ bool Comparison::is_timestep(const std::string& tap, int64_t sample) const {
   return summary.min == summary.max;
 }
 
+// Each call of a script's denoiser is an output. The budget is for what comes after the loop, if anything
+// does.
+bool Comparison::is_only_measured(const std::string& tap) const {
+  if (!options_.budget) return false;
+  if (!is_result(tap)) return true;
+  if (!steps_.place_of(tap)) return false;
+  const std::string& last = reference_.order().back();
+  return is_result(last) && !steps_.place_of(last);
+}
+
 std::vector<StepError> Comparison::step_errors() const {
   std::vector<StepError> steps(steps_.step_count());
   for (size_t i = 0; i < steps.size(); ++i) steps[i].step = static_cast<int64_t>(i);

@@ -8,23 +8,24 @@ WIDTH = 16
 
 
 class Block(nn.Module):
-    def __init__(self):
+    def __init__(self, sharpness):
         super().__init__()
-        self.up, self.down, self.group = nn.Linear(WIDTH, 32), nn.Linear(32, WIDTH), None
+        self.up, self.down = nn.Linear(WIDTH, 32), nn.Linear(32, WIDTH)
+        self.sharpness, self.group = sharpness, None
 
     def forward(self, x, context):
         total, tokens = x.float().sum(1, keepdim=True), x.shape[1]
         if self.group is not None:
             dist.all_reduce(total, group=self.group)
             tokens *= self.group.size()
-        return x + self.down(torch.sin(3 * self.up(x + context + (total / tokens).to(x.dtype))))
+        return x + self.down(torch.sin(self.sharpness * self.up(x + context + (total / tokens).to(x.dtype))))
 
 
 class Denoiser(nn.Module):
-    def __init__(self, frequency):
+    def __init__(self, sharpness):
         super().__init__()
-        self.frequency = frequency
-        self.time, self.block, self.head = nn.Linear(WIDTH, WIDTH), Block(), nn.Linear(WIDTH, WIDTH)
+        self.frequency = 10 * sharpness**2
+        self.time, self.block, self.head = nn.Linear(WIDTH, WIDTH), Block(sharpness), nn.Linear(WIDTH, WIDTH)
 
     def forward(self, x, timestep, text):
         angles = timestep[:, None] * torch.linspace(0, self.frequency, WIDTH)
@@ -35,10 +36,10 @@ class Denoiser(nn.Module):
 class Sampler(nn.Module):
     """With a `gain` of over 1, the update itself magnifies every error in the latents."""
 
-    def __init__(self, steps=10, gain=0, frequency=100):
+    def __init__(self, steps=10, gain=0, sharpness=3):
         super().__init__()
         self.encoder, self.decoder = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, 8)
-        self.denoiser = Denoiser(frequency)
+        self.denoiser = Denoiser(sharpness)
         self.steps, self.gain = steps, gain
 
     def forward(self, x, prompt):
@@ -229,6 +230,28 @@ def reused_velocity(model):
         return latest["pair"]
 
     around(model, "predict", predict)
+
+
+def skip_at_a_tie(model, threshold=0):
+    """Decides in Python, by a score that is nothing but rounding."""
+
+    def forward(plain, x, context):
+        result = plain(x, context)
+        ratio = (
+            model.denoiser.time(result).square().sum() / model.denoiser.time(result.flip(1)).square().sum()
+        )
+        return result if ratio.item() > 1 + threshold else (result + x) / 2
+
+    around(model.denoiser.block, "forward", forward)
+
+
+def tie_with_other_rounding(model):
+    other_rounding(model)
+    skip_at_a_tie(model)
+
+
+def bad_threshold(model):
+    skip_at_a_tie(model, -0.01)
 
 
 def coarse_weights(model):
