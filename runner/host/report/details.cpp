@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 #include <set>
 
@@ -10,6 +11,7 @@
 #include "history/baseline.h"
 #include "os/file_io.h"
 #include "report/heat_map.h"
+#include "report/pictures.h"
 #include "report/trace.h"
 
 namespace lockstep {
@@ -26,11 +28,16 @@ struct DetailBudget {
   int64_t maps;
   // The total size of the taps that are read for heat maps.
   int64_t elements;
+  int64_t steps;
+  PictureBudget pictures;
 };
-constexpr DetailBudget kUnlimitedBudget{INT64_MAX, INT64_MAX, INT64_MAX, INT64_MAX};
-constexpr DetailBudget kFailureBudget{400, 30'000, 100, 1 << 26};
+constexpr DetailBudget kUnlimitedBudget{INT64_MAX, INT64_MAX, INT64_MAX,
+                                        INT64_MAX, INT64_MAX, {INT64_MAX, INT64_MAX}};
+constexpr DetailBudget kFailureBudget{400, 30'000, 100, 1 << 26, 20'000, {4'000'000, 1 << 30}};
+// A user judges a lossy patch by its pictures, even if it passes.
+constexpr DetailBudget kApproximateBudget{100, 8'000, 32, 1 << 19, 10'000, {4'000'000, 1 << 30}};
 // Small, because even a run with no failures spends it.
-constexpr DetailBudget kPassBudget{100, 8'000, 32, 1 << 19};
+constexpr DetailBudget kPassBudget{100, 8'000, 32, 1 << 19, 5'000, {500'000, 1 << 22}};
 
 // Returns the explanations by combination id. Damaged files are skipped; `lockstep explain` can rewrite them.
 Explanations read_explanations(const SavedRun& run) {
@@ -109,14 +116,20 @@ const TapRow* row_to_map(const Trace& trace) {
 
 class DetailReader {
  public:
-  DetailReader(const SavedRun& run, TextPool& pool) : run_(run), pool_(pool) {}
+  DetailReader(const SavedRun& run, TextPool& pool) : run_(run), pool_(pool), pictures_(run.folder, pool) {}
 
   void add(const Combinations& wanted, DetailBudget budget) {
     for (const CombinationRecord* each : wanted) {
-      if (budget.combinations <= 0 || budget.tap_rows <= 0) return;
+      if (budget.combinations <= 0) return;
       if (!each->activations || details_.contains(each)) continue;
       --budget.combinations;
-      details_[each] = read(*each, budget);
+      Json& detail = details_[each] = {{"errors", Json::array()}};
+      add_loop(*each, budget, detail);
+      noting_errors(detail, [&] {
+        if (Json pictures = pictures_.read(*each, budget.pictures); !pictures.is_null())
+          detail["pictures"] = std::move(pictures);
+      });
+      if (budget.tap_rows > 0) add_traces(*each, budget, detail);
     }
   }
 
@@ -134,28 +147,49 @@ class DetailReader {
   }
 
  private:
+  static void noting_errors(Json& detail, const std::function<void()>& read) {
+    std::string message;
+    try {
+      read();
+      return;
+    } catch (const InputError& error) {
+      message = error.diagnostics().front().message;
+    } catch (const std::exception& error) {
+      message = error.what();
+    }
+    Json& errors = detail["errors"];
+    if (std::find(errors.begin(), errors.end(), message) == errors.end()) errors.push_back(message);
+  }
+
+  static void add_loop(const CombinationRecord& each, DetailBudget& budget, Json& detail) {
+    if (is_judged_by_budget(each)) detail["approximation"] = to_json(each.approximation);
+    if (each.steps.empty() || budget.steps <= 0) return;
+    budget.steps -= std::ssize(each.steps);
+    detail["steps"] = step_rows(each.steps);
+  }
+
   // The trace with the verdict's first divergence comes first.
-  Json read(const CombinationRecord& each, DetailBudget& budget) {
-    Json detail{{"traces", Json::array()}, {"errors", Json::array()}};
+  void add_traces(const CombinationRecord& each, DetailBudget& budget, Json& detail) {
+    detail["traces"] = Json::array();
     for (const bool twin : {true, false}) {
       if (twin && !each.verdict.from_twin) continue;
-      try {
+      noting_errors(detail, [&] {
         const Trace trace = load_trace(run_.folder, each, {.twin = twin});
         budget.tap_rows -= std::ssize(trace.rows);
         if (!trace.rows.empty()) detail["traces"].push_back(tap_rows_json(run_.record, trace, pool_));
         if (twin == each.verdict.from_twin) add_map(trace, budget, detail);
-      } catch (const InputError& error) {
-        detail["errors"].push_back(error.diagnostics().front().message);
-      } catch (const std::exception& error) {
-        detail["errors"].push_back(error.what());
-      }
+      });
     }
-    return detail;
   }
 
   void add_map(const Trace& trace, DetailBudget& budget, Json& detail) const {
     const TapRow* row = row_to_map(trace);
     if (row == nullptr || !row->reference_shape) return;
+    // The pictures show this error better, unless they leave channels out.
+    if (is_output(row->tap) && json_member(json_member(detail, "pictures"), "isLatent") == false) {
+      detail["mapIsPicture"] = true;
+      return;
+    }
     const int64_t elements = element_count(*row->reference_shape);
     if (budget.maps <= 0 || elements > budget.elements) {
       detail["mapLeftOut"] = true;
@@ -170,11 +204,12 @@ class DetailReader {
     if (!grid) return;
     --budget.maps;
     budget.elements -= elements;
-    detail["map"] = heat_map_json(*grid, first ? first->label() : row->tap, twin);
+    detail["map"] = heat_map_json(*grid, first ? first->label() : trace.label(row->tap), twin);
   }
 
   const SavedRun& run_;
   TextPool& pool_;
+  PictureReader pictures_;
   std::map<const CombinationRecord*, Json> details_;
 };
 
@@ -190,7 +225,11 @@ Json details_json(const Report& report, const ReportSummary& summary, TextPool& 
   DetailReader reader(summary.run, pool);
   reader.add(requested, kUnlimitedBudget);
   reader.add(failures_by_priority(summary, explanations), kFailureBudget);
-  reader.add(passes_by_priority(summary), kPassBudget);
+  const Combinations passes = passes_by_priority(summary);
+  Combinations approximate = passes;
+  std::erase_if(approximate, [](const auto* each) { return !is_judged_by_budget(*each); });
+  reader.add(approximate, kApproximateBudget);
+  reader.add(passes, kPassBudget);
   return reader.finish(explanations);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// Collects what the page's panel shows for a combination: its taps, heat map and explanation.
+// Collects what the page's panel shows for a combination: its steps, pictures, taps, heat map and
+// explanation.
 
 #include "report/page_encoding.h"
 #include "report/summary.h"

@@ -75,6 +75,10 @@ bool is_plain_pass(const Verdict& verdict) {
          flipped_ties(verdict) == 0;
 }
 
+bool is_judged_by_budget(const CombinationRecord& combination) {
+  return combination.approximation && !combination.verdict.against_one_rank;
+}
+
 std::string basis_text(const ResultGroup& passes) {
   const auto count = [&](int64_t (*figure)(const Verdict&), std::string_view noun) {
     const std::string range = figure_range(passes, figure);

@@ -25,6 +25,9 @@ std::vector<ResultGroup> passes_of(const RunRecord& record);
 // True for a pass that has no reason, compared everything and flipped no near tie.
 bool is_plain_pass(const Verdict& verdict);
 
+// True for an approximate patch, unless its verdict comes from the comparison with itself on one rank.
+bool is_judged_by_budget(const CombinationRecord& combination);
+
 // What one of the groups of passes rests on. A figure that varies in the group is a range:
 // "93% of 30-31 taps compared; noise from the oracle; 1-2 near ties flipped".
 std::string basis_text(const ResultGroup& passes);

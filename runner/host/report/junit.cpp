@@ -9,6 +9,7 @@
 #include "report/reports.h"
 #include "report/summary.h"
 #include "report/xml_escape.h"
+#include "results/loop_text.h"
 
 namespace lockstep {
 namespace {
@@ -63,7 +64,8 @@ std::string junit_details(const CombinationRecord& each) {
     text += fmt::format("first divergence: {}\nkind: {}\n", divergence_place(*first),
                         divergence_kind_text(verdict));
   }
-  if (verdict.status == Status::pass) text += "basis: " + basis_text({{&each}}) + "\n";
+  for (const auto& [label, line] : approximation_lines(each)) text += fmt::format("{}: {}\n", label, line);
+  if (verdict.status == Status::pass && !each.approximation) text += "basis: " + basis_text({{&each}}) + "\n";
   if (const std::string taps = uncompared_taps(verdict); !taps.empty())
     text += "not compared: " + taps + "\n";
   if (verdict.status != Status::pass && verdict.status != Status::skipped)

@@ -10,6 +10,7 @@
 #include "core/printable.h"
 #include "report/reports.h"
 #include "report/summary.h"
+#include "results/loop_text.h"
 
 namespace lockstep {
 namespace {
@@ -59,8 +60,10 @@ std::string finding_item(const ResultGroup& finding) {
   std::string text = fmt::format("**{}** {}", name_of(finding.status()), code_span(first.id));
   if (finding.members.size() > 1) text += fmt::format(" and {} more like it", finding.members.size() - 1);
   if (!first.verdict.reason.empty()) text += "\n  - " + code_span(first.verdict.reason);
+  for (const auto& [label, line] : approximation_lines(first))
+    text += fmt::format("\n  - {}: {}", label, code_span(line));
   if (finding.status() == Status::pass) {
-    text += "\n  - " + code_span(basis_text(finding));
+    if (!first.approximation) text += "\n  - " + code_span(basis_text(finding));
     if (const std::string taps = uncompared_taps(first.verdict); !taps.empty())
       text += "\n  - not compared: " + code_span(taps);
   }

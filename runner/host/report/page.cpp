@@ -1,9 +1,11 @@
 // Writes report.html by filling in the page template.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 #include <span>
 #include <unordered_map>
@@ -22,10 +24,11 @@ namespace {
 
 constexpr size_t kRunsShown = 60;
 
-constexpr std::array kPageFields{
-    "id",     "quotedId", "case",       "preset", "seed",    "dtype",     "batch",  "padding",    "patch",
-    "layout", "status",   "reason",     "tap",    "place",   "errorSize", "kind",   "uncompared", "compared",
-    "ratio",  "seconds",  "rerunStart", "rerun",  "history", "basis",     "weights"};
+constexpr std::array kPageFields{"id",      "quotedId", "case",       "preset",      "seed",       "dtype",
+                                 "batch",   "padding",  "patch",      "layout",      "status",     "reason",
+                                 "tap",     "place",    "errorSize",  "kind",        "uncompared", "compared",
+                                 "ratio",   "seconds",  "rerunStart", "rerun",       "history",    "basis",
+                                 "weights", "loss",     "shortLoss",  "changedState"};
 
 using Histories = std::unordered_map<std::string_view, std::string>;
 
@@ -46,6 +49,21 @@ std::string short_duration(double seconds) {
   return seconds < 1 ? fmt::format("{:.0f} ms", seconds * 1000) : duration_text(seconds);
 }
 
+std::string loss_text(const Approximation& found) {
+  return found.figures_text() +
+         (found.module_calls == 0
+              ? ""
+              : fmt::format("; {} of {} module calls skipped", found.skipped_calls, found.module_calls));
+}
+
+// For a cell of the matrix: the first figure that has a budget.
+std::string short_loss(const Approximation& found) {
+  if (!found.budget.relative_error && found.budget.psnr && std::isfinite(found.psnr))
+    return fmt::format("{:.3g} dB", found.psnr);
+  if (!found.budget.relative_error && found.budget.cosine) return fmt::format("cos {:.5g}", found.cosine);
+  return fmt::format("error {:.2g}", found.relative_error);
+}
+
 // In the order of kPageFields. Most rerun commands end with the id, so only their shared prefix is stored.
 Json combination_row(const CombinationRecord& each, const Histories& histories, TextPool& pool) {
   const Cell& cell = each.cell;
@@ -55,6 +73,8 @@ Json combination_row(const CombinationRecord& each, const Histories& histories, 
   const bool ends_with_id = each.rerun.ends_with(" " + quoted_id);
   const std::string layout = layout_label(cell.layout);
   const auto history = histories.find(each.id);
+  const Approximation* lossy =
+      is_judged_by_budget(each) && each.approximation ? &*each.approximation : nullptr;
   const std::array<std::string, kPageFields.size()> texts{
       each.id,
       quoted_id,
@@ -74,13 +94,16 @@ Json combination_row(const CombinationRecord& each, const Histories& histories, 
       divergence_kind_text(verdict),
       uncompared_taps(verdict),
       each.activations ? std::to_string(verdict.compared) : "",
-      each.noise_ratio ? fmt::format("{:.3g}", *each.noise_ratio) : "",
+      each.noise_ratio && lossy == nullptr ? fmt::format("{:.3g}", *each.noise_ratio) : "",
       each.seconds ? short_duration(*each.seconds) : "",
       ends_with_id ? each.rerun.substr(0, each.rerun.size() - quoted_id.size()) : "",
       ends_with_id ? "" : each.rerun,
       history == histories.end() ? "" : history->second,
-      verdict.status == Status::pass ? basis_text({{&each}}) : "",
-      verdict.weights};
+      verdict.status == Status::pass && lossy == nullptr ? basis_text({{&each}}) : "",
+      verdict.weights,
+      lossy != nullptr ? loss_text(*lossy) : "",
+      lossy != nullptr ? short_loss(*lossy) : "",
+      first ? fmt::format("{}", fmt::join(first->changed_state, ", ")) : ""};
   Json row = Json::array();
   for (const std::string& text : texts) row.push_back(pool.intern(text));
   return row;

@@ -8,6 +8,7 @@
 #include "explain/block_name.h"
 #include "history/baseline.h"
 #include "os/document.h"
+#include "report/findings.h"
 
 namespace lockstep {
 namespace {
@@ -21,6 +22,22 @@ std::string both_shapes(const TapRow& row) {
 std::string row_note(const TapRow& row) {
   if (row.inferred.empty()) return row.note;
   return fmt::format("{}{}inferred: {}", row.note, row.note.empty() ? "" : "; ", row.inferred);
+}
+
+// What the plot's axis names: a tap's step, or else its block.
+std::string section_of(const Trace& trace, const std::string& tap) {
+  if (!trace.steps) return explain::block_of(tap);
+  const std::optional<StepPlace> place = trace.steps->place_of(tap);
+  return place ? fmt::format("step {}", place->step) : "";
+}
+
+// The inner taps of an approximate patch are all `ignored`, which would hide the ones that it skips.
+std::string state_label(const Trace& trace, const TapRow& row) {
+  if (row.state == TapState::ignored && is_judged_by_budget(trace.combination)) {
+    if (is_measured(row)) return "measured";
+    if (!row.variant_shape) return "skipped";
+  }
+  return std::string(name_of(row.state));
 }
 
 std::string phase_label(std::string_view tap) {
@@ -41,9 +58,9 @@ Json tap_rows_json(const RunRecord& run, const Trace& trace, TextPool& pool) {
     // In the order of TAP_TEXTS and TAP_FIGURES in page/data.js.
     fmt::format_to(std::back_inserter(rows),
                    "{}{} {} {} {} {} {} {} {:.3g} {:.3g} {:.2g} {:.2g} {:.2g} {} {} {:.3g} {:.3g}",
-                   rows.empty() ? "" : ";", pool.intern(row.tap),
-                   pool.intern(std::string(name_of(row.state))), pool.intern(both_shapes(row)),
-                   pool.intern(row_note(row)), pool.intern(explain::block_of(row.tap)),
+                   rows.empty() ? "" : ";", pool.intern(trace.label(row.tap)),
+                   pool.intern(state_label(trace, row)), pool.intern(both_shapes(row)),
+                   pool.intern(row_note(row)), pool.intern(section_of(trace, row.tap)),
                    pool.intern(phase_label(row.tap)), row.sample, figures.noise_ratio,
                    tolerance ? tolerance->limit(figures.elements) : kNoFigure, figures.relative_error,
                    figures.max_difference, figures.mean_difference, figures.mismatched, figures.elements,
@@ -52,9 +69,21 @@ Json tap_rows_json(const RunRecord& run, const Trace& trace, TextPool& pool) {
   const auto& first = shown.verdict.first_divergence;
   return {{"twin", trace.selection.twin},
           {"dtype", name_of(shown.cell.dtype)},
-          {"first", or_null(trace.first_diverged)},
+          {"isLossy", is_judged_by_budget(shown)},
+          {"first", trace.first_diverged ? Json(trace.label(*trace.first_diverged)) : Json()},
           {"firstLabel", first && first->tap == trace.first_diverged ? Json(first->label()) : Json()},
           {"rows", std::move(rows)}};
+}
+
+std::string step_rows(const std::vector<StepError>& steps) {
+  std::string rows;
+  // In the order of STEP_FIGURES in page/data.js.
+  for (const StepError& each : steps) {
+    fmt::format_to(std::back_inserter(rows), "{}{} {:.3g} {:.3g} {:.3g} {:.3g} {:d} {}",
+                   rows.empty() ? "" : ";", each.step, each.input_error, each.result_error, each.noise,
+                   each.noise_ratio, each.has_diverged, each.missing_taps);
+  }
+  return rows;
 }
 
 }  // namespace lockstep

@@ -29,4 +29,7 @@ class TextPool {
 // which the page parses only when the user opens the combination.
 Json tap_rows_json(const RunRecord& run, const Trace& trace, TextPool& pool);
 
+// Encodes a loop's steps in the same way.
+std::string step_rows(const std::vector<StepError>& steps);
+
 }  // namespace lockstep

@@ -20,7 +20,7 @@ struct Report {
   std::vector<Json> measurements;
   // The program's name in the commands that the report suggests.
   std::string program = "lockstep";
-  // Globs of ids. Matching combinations always get their taps and heat map, regardless of the page's size.
+  // Globs of ids. Matching combinations always get all their details, regardless of the page's size.
   std::vector<std::string> detailed;
 };
 

@@ -8,7 +8,9 @@
 #include <tuple>
 
 #include "cases/tap_name.h"
+#include "compare/stored_taps.h"
 #include "core/error.h"
+#include "explain/tap_grid.h"
 #include "os/document.h"
 #include "store/activation_file.h"
 
@@ -33,6 +35,20 @@ std::vector<TapRow> read_rows(const std::filesystem::path& file) {
     return ActivationReader(file).figures();
   } catch (const std::runtime_error& error) {
     throw InputError({}, error.what());
+  }
+}
+
+// The figures do not depend on the reference's file, so a trace goes on without it.
+std::optional<StepIndex> read_steps(const std::filesystem::path& run_folder,
+                                    const CombinationRecord& combination, bool twin) {
+  if (combination.steps.empty()) return std::nullopt;
+  const std::optional<ComparedFiles> files = find_compared_files(run_folder, combination, twin);
+  if (!files) return std::nullopt;
+  try {
+    const ActivationReader reference(files->reference);
+    return StepIndex(RunNotes::from_json(reference.notes()).steps, reference.tap_order());
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
   }
 }
 
@@ -150,6 +166,7 @@ Trace load_trace(const std::filesystem::path& run_folder, const CombinationRecor
   trace.rows = worst_of_each_tap(rows, selection);
   const auto first = std::ranges::find(rows, TapState::diverged, &TapRow::state);
   if (first != rows.end()) trace.first_diverged = first->tap;
+  trace.steps = read_steps(run_folder, combination, selection.twin);
   return trace;
 }
 

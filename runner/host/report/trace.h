@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "compare/figures.h"
+#include "compare/step_index.h"
 #include "core/json.h"
 #include "results/run_record.h"
 #include "terminal/style.h"
@@ -33,7 +34,14 @@ struct Trace {
   // The first tap that diverges in `file`, even if it is not selected. The verdict may name the twin's
   // instead.
   std::optional<std::string> first_diverged;
+  // Set for a case with `steps`, if the reference's file can be read.
+  std::optional<StepIndex> steps;
 
+  // For display: "blocks.0 (step 12)" inside a loop, and otherwise the tap's name.
+  std::string label(const std::string& tap) const {
+    const std::optional<StepPlace> place = steps ? steps->place_of(tap) : std::nullopt;
+    return place ? place->label(tap) : tap;
+  }
   bool is_first_divergence(const TapRow& row) const {
     return row.state == TapState::diverged && row.tap == first_diverged;
   }

@@ -55,10 +55,10 @@ std::string state_cell(TapState state, Style style) {
   return status_text(style, state == TapState::ignored ? Status::skipped : Status::xfail, name_of(state));
 }
 
-std::vector<std::string> verdict_cells(const TapRow& row, Style style) {
+std::vector<std::string> verdict_cells(const Trace& trace, const TapRow& row, Style style) {
   const Figures& figures = row.figures;
   const std::optional<Shape> worst = worst_position(row);
-  return {printable_line(row.tap),
+  return {printable_line(trace.label(row.tap)),
           difference(figures.max_difference),
           difference(figures.mean_difference),
           (has_approximate_median(row) ? "~" : "") + difference(figures.median_difference),
@@ -125,7 +125,7 @@ std::string tap_table(const Trace& trace, Style style) {
   table.add_row({"tap", "diff", "diff", "diff", "mismatched", "index", "ratio", "state"});
   auto side_line = side_lines.begin();
   for (size_t i = 0; i < trace.rows.size(); ++i) {
-    table.add_row(verdict_cells(trace.rows[i], style));
+    table.add_row(verdict_cells(trace, trace.rows[i], style));
     for (size_t side = 0; side < side_counts[i]; ++side) table.add_line(style.dim(*side_line++));
     if (const std::string& inferred = trace.rows[i].inferred; !inferred.empty())
       table.add_line(style.dim(fmt::format("{}inferred: {}", kDetailIndent, printable_line(inferred))));

@@ -32,9 +32,18 @@ const TAP_FIGURES = [
   "variantSize",
 ];
 
+const STEP_FIGURES = ["step", "inputError", "resultError", "noise", "ratio", "diverged", "missingTaps"];
+
+const numbersIn = (line) => line.split(" ").map((word) => (word === "inf" ? Infinity : Number(word)));
+
+export const stepRows = (text) =>
+  text
+    .split(";")
+    .map((line) => Object.fromEntries(numbersIn(line).map((value, i) => [STEP_FIGURES[i], value])));
+
 export function tapRows(trace) {
   return trace.rows.split(";").map((line) => {
-    const values = line.split(" ").map((word) => (word === "inf" ? Infinity : Number(word)));
+    const values = numbersIn(line);
     const row = Object.fromEntries([
       ...TAP_TEXTS.map((name, column) => [name, data.texts[values[column]]]),
       ...TAP_FIGURES.map((name, column) => [name, values[TAP_TEXTS.length + column]]),

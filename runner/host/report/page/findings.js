@@ -20,6 +20,7 @@ function findingItem(members) {
       first.weights && el("p.reason", first.weights),
       first.tap && el("p", "First at ", el("strong.name", first.tap), `: ${first.errorSize}; ${first.kind}`),
       first.basis && el("p", first.basis),
+      first.loss && el("p", first.loss),
       first.reason && el("p.reason", first.reason),
       first.uncompared && el("p.quiet", `Not compared: ${first.uncompared}`),
       others.length > 0 && foldable(`${formatCount(others.length)} more like it`, list),

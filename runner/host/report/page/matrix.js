@@ -24,7 +24,8 @@ const CASES_AT_A_TIME = 40;
 
 function matrixCell(each) {
   if (!each) return el("td.absent", el("span", { "aria-label": "no such combination" }, "·"));
-  const label = each.status === "pass" && each.ratio ? figure(Number(each.ratio), 2) : each.status;
+  const size = each.shortLoss || (each.ratio && figure(Number(each.ratio), 2));
+  const label = (each.status === "pass" && size) || each.status;
   const name = `${each.isNew ? "newly " : ""}${each.status}: ${each.id}`;
   const attributes = { ...openAttributes(each), tabindex: "-1", "aria-label": name, title: name };
   return el("td", el(`button.cell.${each.status}`, attributes, sign(each.status), label, newMark(each)));
@@ -136,10 +137,11 @@ export function matrixSection() {
   if (combinations.length === 0) return null;
   const tally = el("p.quiet", { id: "tally", role: "status" });
   const cases = el("div");
+  const loss = combinations.some((each) => each.loss) ? ", or the error of an approximate patch" : "";
   const show = (shown) => {
     const all = counted(combinations.length, "combination");
     const count = shown.length === combinations.length ? all : `${formatCount(shown.length)} of ${all}`;
-    tally.textContent = `${count}. A number in a cell is a pass's largest noise ratio.`;
+    tally.textContent = `${count}. A number in a cell is a pass's largest noise ratio${loss}.`;
     fill(cases, shown.length > 0 ? caseList(shown) : el("p", "Nothing matches these filters."));
   };
   show(combinations);

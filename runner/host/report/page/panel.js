@@ -1,12 +1,14 @@
 // The panel that shows one combination.
 
-import { combinations, combinationsById, data, detailsByIndex, tapRows } from "./data.js";
+import { combinations, combinationsById, data, detailsByIndex, stepRows, tapRows } from "./data.js";
 import { button, command, el, facts, fill } from "./dom.js";
-import { badge, figure } from "./format.js";
+import { badge, counted, figure } from "./format.js";
 import { heatMap } from "./heat_map.js";
 import { historyStrip } from "./history.js";
 import { breakable, newMark } from "./links.js";
+import { picturePart } from "./pictures.js";
 import { tapPlot } from "./plot.js";
+import { approximationPart, stepPlot } from "./step_plot.js";
 import { tapTable } from "./tap_table.js";
 
 const commandFor = (name, each, flag = "") => command(`${data.commands[name]} ${flag}${each.quotedId}`);
@@ -17,14 +19,16 @@ function verdictFacts(each) {
     ["first divergence", each.place && el("span.name", each.place)],
     ["off by", each.errorSize],
     ["kind", each.kind],
+    ["changed state", each.changedState && el("span.name", each.changedState)],
     [each.status === "xfail" ? "known" : "why", each.reason && el("div.whole-reason", each.reason)],
     [
       "compared",
       each.compared && [
-        `${each.compared} taps`,
+        counted(Number(each.compared), "tap"),
         each.ratio && `, noise ratio up to ${figure(Number(each.ratio))}`,
       ],
     ],
+    ["result", !detailsByIndex.get(each.index)?.approximation && each.loss],
     ["rests on", each.basis],
     ["not compared", each.uncompared],
     ["took", each.seconds],
@@ -32,13 +36,32 @@ function verdictFacts(each) {
   ]);
 }
 
+function leftOutNotice(each, subject, pronoun) {
+  const note = `${subject} left out, to keep this page small and quick to write. This command rewrites the page in the run folder with ${pronoun}:`;
+  return el("div.notice", el("p", note), commandFor("report", each, "--detail "));
+}
+
+function picturesOrNotice(each, pictures) {
+  if (pictures.absent === "budget") return leftOutNotice(each, "The pictures were", "them");
+  if (!pictures.absent) return picturePart(pictures);
+  return el(
+    "p.notice",
+    "There are no pictures: the run did not keep the output. See the case's store and --max-bytes.",
+  );
+}
+
+// What there is to say about the result as a whole, before its taps.
+const resultParts = (each, detail) => [
+  detail?.errors?.map((error) => el("p.problem", error)),
+  detail?.approximation && approximationPart(detail.approximation),
+  detail?.steps && stepPlot(stepRows(detail.steps)),
+  detail?.pictures && picturesOrNotice(each, detail.pictures),
+];
+
 function mapPart(each, detail) {
   if (detail.map) return heatMap(detail.map);
-  if (detail.mapLeftOut) {
-    const note =
-      "The heat map was left out, to keep this page small and quick to write. This command rewrites the page in the run folder with it:";
-    return el("div.notice", el("p", note), commandFor("report", each, "--detail "));
-  }
+  if (detail.mapIsPicture) return null;
+  if (detail.mapLeftOut) return leftOutNotice(each, "The heat map was", "it");
   const why = "There is no heat map: the run folder lacks the tensors of this tap, or their shapes differ.";
   return detail.errors.length === 0 && el("p.notice", why);
 }
@@ -61,8 +84,8 @@ function traceParts(traces) {
   const [plot, taps] = [el("div"), el("div")];
   const show = (trace) => {
     const rows = tapRows(trace);
-    fill(plot, tapPlot(rows));
-    fill(taps, tapTable(rows));
+    fill(plot, tapPlot(rows, trace.isLossy));
+    fill(taps, tapTable(rows, trace.isLossy));
   };
   const choice = (trace, place) =>
     el(
@@ -88,15 +111,14 @@ function detailParts(each) {
         "div.notice",
         el("p", "Its taps were left out, to keep this page small. This command prints them:"),
         commandFor("trace", each),
-        el("p", "This command rewrites the page in the run folder with the taps and the heat map:"),
+        el("p", "This command rewrites the page in the run folder with the taps and the plots:"),
         commandFor("report", each, "--detail "),
       ),
       nextSteps(each, detail),
     ];
   }
   const [plot, taps] = traceParts(detail.traces);
-  const errors = detail.errors.map((error) => el("p.problem", error));
-  return [errors, plot, mapPart(each, detail), nextSteps(each, detail), taps];
+  return [plot, mapPart(each, detail), nextSteps(each, detail), taps];
 }
 
 export class Panel {
@@ -129,6 +151,7 @@ export class Panel {
       ),
       el("h2.name", { id: "panel-title" }, breakable(each.id)),
       verdictFacts(each),
+      resultParts(each, detailsByIndex.get(each.index)),
       detailParts(each),
     );
     this.#syncSelection();

@@ -3,9 +3,9 @@
 import { el, svg } from "./dom.js";
 import { figure } from "./format.js";
 
-const PLOT = { width: 680, height: 220, left: 46, right: 618, top: 22, bottom: 192 };
+export const PLOT = { width: 680, height: 220, left: 46, right: 618, top: 22, bottom: 192 };
 
-function logScale(values) {
+export function logScale(values) {
   const logs = values.filter((value) => value > 0 && Number.isFinite(value)).map(Math.log10);
   const low = logs.length > 0 ? Math.floor(logs.reduce((a, b) => Math.min(a, b))) : -1;
   const high = Math.floor(logs.reduce((a, b) => Math.max(a, b), low) + 0.05) + 1;
@@ -17,7 +17,13 @@ function logScale(values) {
   return { y, ticks };
 }
 
-// A tick at the start of each block, unless its label would overlap.
+export const yAxis = ({ y, ticks }) =>
+  ticks.map((tick) => [
+    svg("path.rule", { d: `M${PLOT.left} ${y(tick)}H${PLOT.right}` }),
+    svg("text", { x: PLOT.left - 6, y: y(tick) + 4, "text-anchor": "end" }, figure(tick)),
+  ]);
+
+// A tick at the start of each block or step, unless its label would overlap.
 function blockTicks(rows, x) {
   const ticks = [];
   let free = 0;
@@ -79,7 +85,7 @@ function firstMark(rows, x) {
 // One SVG path for each kind of mark, which keeps the DOM small.
 function tapMarks(rows, x, y, value) {
   const size = rows.length > 300 ? 1.5 : 3;
-  const paths = { trend: "", dots: "", crosses: "", squares: "" };
+  const paths = { trend: "", measured: "", dots: "", crosses: "", squares: "" };
   rows.forEach((row, index) => {
     const isKnown = !Number.isNaN(value(row));
     const unknownAt = row.state === "diverged" ? PLOT.top : PLOT.bottom;
@@ -87,11 +93,12 @@ function tapMarks(rows, x, y, value) {
     const [s, d] = [size, 2 * size];
     if (isKnown) paths.trend += `${paths.trend ? "L" : "M"}${at}`;
     if (row.state === "pass") paths.dots += `M${at}h0`;
+    else if (row.state === "measured") paths.measured += `M${at}h0`;
     else if (row.state === "diverged") paths.crosses += `M${at}m${-s} ${-s}l${d} ${d}m0 ${-d}l${-d} ${d}`;
     else paths.squares += `M${at}m${-s} ${-s}h${d}v${d}h${-d}z`;
   });
   return Object.entries(paths).map(([name, d]) =>
-    svg(`path.${name}`, { d, "stroke-width": name === "dots" && size * 1.4 }),
+    svg(`path.${name}`, { d, "stroke-width": (name === "dots" || name === "measured") && size * 1.4 }),
   );
 }
 
@@ -100,13 +107,10 @@ export function pointIn(picture, event) {
   return new DOMPoint(event.clientX, event.clientY).matrixTransform(picture.getScreenCTM().inverse());
 }
 
-// The pointer or the arrow keys select a tap, and `readout` shows its value.
-function addTapCursor(picture, rows, x, readout, describe) {
+// The pointer or the arrow keys select a row, and `readout` shows its value.
+export function addCursor(picture, rows, x, readout, describe, start) {
   const cursor = picture.appendChild(svg("path.cursor"));
-  let current = Math.max(
-    0,
-    rows.findIndex((row) => row.isFirst),
-  );
+  let current = Math.max(0, start);
   const pick = (index) => {
     current = Math.min(rows.length - 1, Math.max(0, index));
     cursor.setAttribute("d", `M${x(current)} ${PLOT.top}V${PLOT.bottom}`);
@@ -124,9 +128,9 @@ function addTapCursor(picture, rows, x, readout, describe) {
   });
 }
 
-export function tapPlot(rows) {
-  // Only the calibrated rule has a noise ratio.
-  const hasRatios = rows.some((row) => !Number.isNaN(row.ratio));
+export function tapPlot(rows, isLossy) {
+  // Only the calibrated rule has a noise ratio, and an approximate patch is not judged by it.
+  const hasRatios = !isLossy && rows.some((row) => !Number.isNaN(row.ratio));
   const name = hasRatios ? "noise ratio" : "relative error";
   const value = (row) => (hasRatios ? row.ratio : row.relativeError);
   const { y, ticks } = logScale(rows.flatMap((row) => (hasRatios ? [row.ratio, row.limit] : [value(row)])));
@@ -136,17 +140,25 @@ export function tapPlot(rows) {
     "svg.plot",
     { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", tabindex: "0", "aria-label": title },
     phaseBands(rows, x),
-    ticks.map((tick) => [
-      svg("path.rule", { d: `M${PLOT.left} ${y(tick)}H${PLOT.right}` }),
-      svg("text", { x: PLOT.left - 6, y: y(tick) + 4, "text-anchor": "end" }, figure(tick)),
-    ]),
+    yAxis({ y, ticks }),
     blockTicks(rows, x),
     tapMarks(rows, x, y, value),
     hasRatios && limitLine(rows, x, y),
     firstMark(rows, x),
   );
   const floor = rows.some((row) => value(row) === 0) && "   zero is drawn on the bottom line";
-  const readout = el("p.readout", { "aria-live": "polite" }, "● passed   ✕ diverged   □ not judged", floor);
-  addTapCursor(picture, rows, x, readout, (row) => `${row.tap}: ${name} ${figure(value(row))}, ${row.state}`);
+  const key = isLossy
+    ? "● measured   ✕ over the budget   □ skipped or not measured"
+    : "● passed   ✕ diverged   □ not judged";
+  const readout = el("p.readout", { "aria-live": "polite" }, key, floor);
+  const describe = (row) => `${row.tap}: ${name} ${figure(value(row))}, ${row.state}`;
+  addCursor(
+    picture,
+    rows,
+    x,
+    readout,
+    describe,
+    rows.findIndex((row) => row.isFirst),
+  );
   return el("figure", el("h3", title), picture, readout);
 }

@@ -30,7 +30,11 @@ const TAP_COLUMNS = [
   ["shape", (row) => row.shape, "unbroken"],
 ];
 
-export function tapTable(rows) {
+// An approximate patch is not judged by these.
+const NOISE_COLUMNS = ["noise ratio", "limit", "mismatched"];
+
+export function tapTable(rows, isLossy) {
+  const columns = TAP_COLUMNS.filter(([title]) => !isLossy || !NOISE_COLUMNS.includes(title));
   const holder = el("div");
   const search = el("input", { type: "search", "aria-label": "Find a tap", placeholder: "find a tap" });
   const show = (start) => {
@@ -39,10 +43,10 @@ export function tapTable(rows) {
       show(0);
       search.focus();
     });
-    fill(holder, start > 0 && earlier, table(TAP_COLUMNS, found, TAPS_AT_A_TIME));
+    fill(holder, start > 0 && earlier, table(columns, found, TAPS_AT_A_TIME));
   };
   search.addEventListener("input", () => show(0));
   const start = rows.findIndex((row) => row.isFirst) - TAPS_BEFORE;
-  show(start > TAPS_BEFORE ? start : 0);
+  show(start > TAPS_BEFORE && !isLossy ? start : 0);
   return el("div.taps", el("div.spread", el("h3", "Taps (worst sample of each)"), search), holder);
 }
