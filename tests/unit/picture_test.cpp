@@ -79,7 +79,7 @@ TEST(PictureShards, TakesTheImageTokensAndNotTheTextOrTheChannels) {
   const ShardMap image = evenly_split({1, 4096, 3072}, 1, 2);
   EXPECT_EQ(PictureShards::of_tokens({&text, &joint, &channels, &image}, {}, {1, 1024, 1024}).value().grid(),
             (GridSize{1, 64, 64}));
-  EXPECT_FALSE(PictureShards::of_tokens({&joint, &channels}, {}, {1, 1024, 1024}));
+  EXPECT_FALSE(PictureShards::of_tokens({&text, &joint, &channels}, {}, {1, 1024, 1024}));
 }
 
 TEST(PictureShards, DrawsNothingInDoubt) {

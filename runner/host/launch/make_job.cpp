@@ -36,7 +36,8 @@ Job make_job(const Plan& plan, const std::vector<size_t>& runs, int ranks, bool 
   std::set<std::string> cases;
   for (const auto& [index, first_rank] : assignments) {
     const Run& run = plan.runs[index];
-    const Case& test_case = plan.case_of(run);
+    // A one-rank case has no file: the ranks derive it from this one.
+    const Case& test_case = plan.cases[run.case_index];
     const auto [limit, is_new] = load_limits.try_emplace({run.case_index, run.cell.preset});
     if (is_new) limit->second = load_limit(test_case, run.cell.preset);
     const int width = run.cell.layout.ranks();

@@ -158,7 +158,7 @@ class DetailReader {
       message = error.what();
     }
     Json& errors = detail["errors"];
-    if (std::find(errors.begin(), errors.end(), message) == errors.end()) errors.push_back(message);
+    if (std::ranges::count(errors.get_ref<Json::array_t&>(), Json(message)) == 0) errors.push_back(message);
   }
 
   static void add_loop(const CombinationRecord& each, DetailBudget& budget, Json& detail) {

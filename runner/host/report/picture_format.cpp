@@ -50,7 +50,8 @@ std::optional<PictureFormat> latent_format(const Shape& shape) {
 
 // True if the last axis sums to 1 on average, as in an attention map.
 bool are_probabilities(const Shape& shape, const Summary& values) {
-  const double mean_sum = values.sum / static_cast<double>(element_count(shape) / shape.back());
+  const double mean_sum =
+      values.sum * static_cast<double>(shape.back()) / static_cast<double>(element_count(shape));
   return shape.back() >= kShortestSide && values.min >= 0 && std::abs(mean_sum - 1) < 0.01;
 }
 

@@ -104,6 +104,8 @@ std::optional<PictureShards> PictureShards::of_tokens(const std::vector<const Sh
     if (std::ranges::find(known, holders) == known.end()) known.push_back(std::move(holders));
   }
   for (const auto& [tokens, ways] : splits) {
+    // Text may be joined to the picture's tokens. A much shorter axis is that text, even if it fits.
+    if (2 * tokens < splits.begin()->first) break;
     const std::vector<GridSize> grids = grids_of(tokens, picture, tap_shapes);
     if (grids.empty()) continue;
     if (grids.size() > 1 || ways.size() > 1) break;

@@ -270,7 +270,7 @@ Json pictures_json(const PictureOutput& output, const std::vector<Preview>& prev
 }  // namespace
 
 Json PictureReader::read(const CombinationRecord& combination, PictureBudget& budget) {
-  const Json over_budget{{"absent", "budget"}};
+  Json over_budget{{"absent", "budget"}};
   const std::pair key(combination.case_name, combination.cell.preset);
   if (const auto known = has_pictures_.find(key); known != has_pictures_.end()) {
     if (!known->second) return {};

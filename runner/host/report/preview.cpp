@@ -7,51 +7,72 @@
 #include "explain/tap_grid.h"
 
 namespace lockstep {
+namespace {
+
+// One frame, whose pixels are numbered row by row.
+class FramePixels {
+ public:
+  FramePixels(const Array& values, const PictureFormat& format)
+      : format_(format),
+        array_(as_doubles(values)),
+        values_(array_.as<const double>()),
+        channels_(format.channels ? values.shape()[*format.channels] : 1),
+        pixels_(values.size() / channels_) {}
+
+  void add_mean_colour(const std::vector<int64_t>& square, std::vector<uint8_t>& colours) const {
+    for (int64_t colour = 0; colour < 3; ++colour) {
+      double sum = 0;
+      // A NaN is drawn black.
+      for (const int64_t pixel : square)
+        sum += std::fmin(std::fmax(at(pixel, channels_ < 3 ? 0 : colour), format_.black), format_.white);
+      const double mean = sum / static_cast<double>(square.size());
+      colours.push_back(
+          static_cast<uint8_t>(std::lround(255 * (mean - format_.black) / (format_.white - format_.black))));
+    }
+  }
+
+  double largest_difference(const FramePixels& other, const std::vector<int64_t>& square) const {
+    double largest = 0;
+    for (int64_t channel = 0; channel < channels_; ++channel) {
+      for (const int64_t pixel : square)
+        largest = std::max(largest, abs_difference(at(pixel, channel), other.at(pixel, channel)));
+    }
+    return largest;
+  }
+
+ private:
+  double at(int64_t pixel, int64_t channel) const {
+    return values_[format_.channels > format_.rows ? (pixel * channels_) + channel
+                                                   : (channel * pixels_) + pixel];
+  }
+
+  PictureFormat format_;
+  Array array_;
+  std::span<const double> values_;
+  int64_t channels_;
+  int64_t pixels_;
+};
+
+}  // namespace
 
 Preview make_preview(const Array& reference, const Array& variant, const PictureFormat& format,
                      int64_t longest_side) {
-  const Shape& shape = reference.shape();
-  const int64_t rows = shape[format.rows];
-  const int64_t columns = shape[format.columns()];
-  const int64_t channels = format.channels ? shape[*format.channels] : 1;
-  const bool has_channels_last = format.channels > format.rows;
-  const auto index_of = [&](int64_t pixel, int64_t channel) {
-    return has_channels_last ? (pixel * channels) + channel : (channel * rows * columns) + pixel;
-  };
-  const auto divided_up = [](int64_t count, int64_t by) { return (count + by - 1) / by; };
-  const int64_t shrink = divided_up(std::max(rows, columns), longest_side);
-  Preview preview{shrink, divided_up(columns, shrink), divided_up(rows, shrink)};
-
-  const Array wide_reference = as_doubles(reference);
-  const Array wide_variant = as_doubles(variant);
-  const std::span<const double> expected = wide_reference.as<const double>();
-  const std::span<const double> actual = wide_variant.as<const double>();
+  const int64_t rows = reference.shape()[format.rows];
+  const int64_t columns = reference.shape()[format.columns()];
+  const FramePixels expected(reference, format);
+  const FramePixels actual(variant, format);
+  Preview preview{(std::max(rows, columns) + longest_side - 1) / longest_side};
   std::vector<int64_t> square;
-  const auto mean_colour = [&](std::span<const double> values, int64_t channel) {
-    double sum = 0;
-    // A NaN is drawn black.
-    for (const int64_t pixel : square)
-      sum += std::fmin(std::fmax(values[index_of(pixel, channel)], format.black), format.white);
-    const double mean = sum / static_cast<double>(square.size());
-    return static_cast<uint8_t>(std::lround(255 * (mean - format.black) / (format.white - format.black)));
-  };
-  for (int64_t top = 0; top < rows; top += shrink) {
-    for (int64_t left = 0; left < columns; left += shrink) {
+  for (int64_t top = 0; top < rows; top += preview.shrink) {
+    for (int64_t left = 0; left < columns; left += preview.shrink) {
       square.clear();
-      for (int64_t y = top; y < std::min(top + shrink, rows); ++y) {
-        for (int64_t x = left; x < std::min(left + shrink, columns); ++x) square.push_back((y * columns) + x);
+      for (int64_t y = top; y < std::min(top + preview.shrink, rows); ++y) {
+        for (int64_t x = left; x < std::min(left + preview.shrink, columns); ++x)
+          square.push_back((y * columns) + x);
       }
-      for (int64_t colour = 0; colour < 3; ++colour) {
-        preview.reference.push_back(mean_colour(expected, channels < 3 ? 0 : colour));
-        preview.variant.push_back(mean_colour(actual, channels < 3 ? 0 : colour));
-      }
-      double& largest = preview.difference.emplace_back(0);
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        for (const int64_t pixel : square) {
-          const int64_t index = index_of(pixel, channel);
-          largest = std::max(largest, abs_difference(actual[index], expected[index]));
-        }
-      }
+      expected.add_mean_colour(square, preview.reference);
+      actual.add_mean_colour(square, preview.variant);
+      preview.difference.push_back(actual.largest_difference(expected, square));
     }
   }
   return preview;

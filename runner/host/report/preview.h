@@ -13,8 +13,6 @@ namespace lockstep {
 struct Preview {
   // Each pixel of the preview covers a square of this side. The last row and column may cover less.
   int64_t shrink = 1;
-  int64_t width = 0;
-  int64_t height = 0;
   // Red, green and blue for each pixel, averaged over its square.
   std::vector<uint8_t> reference;
   std::vector<uint8_t> variant;

@@ -20,7 +20,7 @@ export const STATUSES = Object.keys(SIGNS);
 const SIMILAR_STATUS = {
   fail: "diverged",
   ignored: "skipped",
-  measured: "xfail",
+  measured: "skipped",
   unaligned: "not_run",
   missing: "not_run",
   inconclusive: "not_run",

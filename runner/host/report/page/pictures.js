@@ -94,10 +94,10 @@ function shardKey({ grid, rows, columns, frames, hasRanks }) {
 export function picturePart(pictures) {
   const { largest, black, white } = pictures;
   const levels = new Set(pictures.frames.flatMap((frame) => [...new Set(bytesOf(frame.difference))]));
-  const readout = el("p.readout");
+  const readout = el("p.readout", "Point at a picture for the difference there.");
   const what = `${pictures.tap}, sample ${pictures.sample}${pictures.twin ? ", in the float32 twin" : ""}`;
   const scale = pixelCanvas(TOP_LEVEL + 1, 1, levelColour, { "aria-hidden": "true" });
-  const gain = largest > 0 ? `, amplified ${figure((white - black) / largest, 2)}×` : "";
+  const gain = largest > 0 ? `, amplified ${figure((white - black) / largest)}×` : "";
   return el(
     "figure.pictures",
     el("h3", "Pictures of ", el("span.name", what)),
