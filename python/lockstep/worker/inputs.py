@@ -1,5 +1,6 @@
 """Builds a forward's keyword arguments, from the rank's tensors or from the case's inputs function."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch.utils._pytree import tree_map_only
 
 from .channel import Json
 from .failure import UsageError
+from .globs import glob_pattern
 from .replace import with_tensors
 from .tensors import tensors_in
 from .weights import Precision
@@ -41,6 +43,22 @@ def named_tensors(value: object, name: str = "") -> Iterator[tuple[str, torch.Te
             yield from named_tensors(item, f"{name}[{index}]")
 
 
+def _scaled(inputs: dict[str, Any], scale: Json) -> dict[str, Any]:
+    """Applies `stress.input_scale`, by the rule in runner/spec/inputs/input_scale.h."""
+
+    def is_activation(name: str, tensor: torch.Tensor) -> bool:
+        words = re.sub(r"[.\[\]]", "_", f"_{name.lower()}_")
+        is_excepted = any(glob_pattern(glob).fullmatch(words) for glob in scale["except"])
+        return tensor.is_floating_point() and tensor.dim() >= 2 and not is_excepted
+
+    products = {
+        id(tensor): (tensor.detach().double() * scale["factor"]).to(tensor.dtype).requires_grad_(tensor.requires_grad)
+        for name, tensor in named_tensors(inputs)
+        if is_activation(name, tensor)
+    }
+    return dict(with_tensors(inputs, (products.get(id(each), each) for each in tensors_in(inputs))))
+
+
 class InputFunction:
     def __init__(
         self,
@@ -49,7 +67,9 @@ class InputFunction:
         precision: Precision,
         device: torch.device,
         is_reference_on_cpu: bool,
+        scale: Json | None = None,
     ) -> None:
+        self._scale = scale
         self._function = function
         self._seed = seed
         self._precision = precision
@@ -62,6 +82,8 @@ class InputFunction:
         inputs = self._call(samples, seed)
         if len(samples) > 1:
             self._check_batch(samples, seed, dict(named_tensors(inputs)))
+        if self._scale and self._scale["factor"] != 1:
+            inputs = _scaled(inputs, self._scale)
         widened: dict[str, Any] = tree_map_only(torch.Tensor, self._precision.widen, inputs)
         return widened
 

@@ -12,7 +12,7 @@ from .channel import Json
 def apply_numerics(numerics: Json) -> None:
     torch.set_num_threads(numerics["threads"])
     _allow_reduced_precision(numerics["tf32"])
-    _set_deterministic(numerics["deterministic"])
+    _set_deterministic(numerics["deterministic"], numerics["nan_fill"])
     if numerics["math_attention"]:
         torch.backends.cuda.enable_flash_sdp(False)
         torch.backends.cuda.enable_mem_efficient_sdp(False)
@@ -32,11 +32,13 @@ def _allow_reduced_precision(allows: bool) -> None:
     matmul.allow_bf16_reduced_precision_reduction = matmul.allow_fp16_reduced_precision_reduction = allows
 
 
-def _set_deterministic(is_deterministic: bool) -> None:
+def _set_deterministic(is_required: bool, nan_fill: bool) -> None:
+    # torch fills new tensors only in deterministic mode. If that only warns, it still allows every operator.
+    is_on, warn_only = is_required or nan_fill, nan_fill and not is_required
     # The public switch sets Inductor's too, but importing that takes seconds. It reads this when imported.
-    os.environ["TORCHINDUCTOR_DETERMINISTIC"] = str(int(is_deterministic))
+    os.environ["TORCHINDUCTOR_DETERMINISTIC"] = str(int(is_on))
     if "torch._inductor.config" in sys.modules:
-        torch.use_deterministic_algorithms(is_deterministic)
+        torch.use_deterministic_algorithms(is_on, warn_only=warn_only)
     else:
-        torch._C._set_deterministic_algorithms(is_deterministic)
-    torch._C._set_deterministic_fill_uninitialized_memory(False)
+        torch._C._set_deterministic_algorithms(is_on, warn_only=warn_only)
+    torch._C._set_deterministic_fill_uninitialized_memory(nan_fill)

@@ -44,6 +44,7 @@ from .weights import Precision, Weight, assign_weights, fetch_weights, list_weig
 class Session:
     _device: torch.device
     _precision: Precision
+    _weight_scale: float
     _mesh: DeviceMesh
     _traffic: Traffic
     _model: torch.nn.Module
@@ -105,12 +106,13 @@ class Session:
             2 if self._precision.rounded == torch.float32 and not self._autocast else 1
         )
         self._to_compile = request["compile"]
+        self._weight_scale = request["weight_scale"]
         self._backward_settings = request["backward"]
         self._choices.follows_relu = bool(request["backward"]) and self._precision.rounded == torch.float32
         self._package = request["functions"]["model"].rpartition(":")[0].partition(".")[0]
         if make_inputs := self._functions.get("inputs"):
             self._input_function = InputFunction(
-                make_inputs, request["seed"], self._precision, self._device, request["reference_on_cpu"]
+                make_inputs, request["seed"], self._precision, self._device, request["reference_on_cpu"], request["input_scale"]
             )
 
         # Buffers and a model's own weights must be the same on every rank and in every run.
@@ -131,7 +133,7 @@ class Session:
         for weight in self._weights if isinstance(self._float64, AllFloat64) else ():
             weight.dtype = torch.float64 if weight.dtype == torch.float32 else weight.dtype
         assign_weights(
-            self._weights, lambda i: next(values) if i in supplied else None, self._precision, self._device
+            self._weights, lambda i: next(values) if i in supplied else None, self._precision, self._device, self._weight_scale
         )
         if self._backward_settings:
             mark_names(self._weights)

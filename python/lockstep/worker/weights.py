@@ -106,12 +106,19 @@ def assign_weights(
     fetch: Callable[[int], torch.Tensor | None],
     precision: Precision,
     device: torch.device,
+    scale: float = 1,
 ) -> None:
-    """Sets each weight's values, dtype and device. If `fetch` returns None, the weight keeps its values."""
+    """Sets each weight's values, dtype and device. If `fetch` returns None, the weight keeps its values.
+
+    `scale` multiplies the parameters. Buffers hold tables and statistics, and 8-bit floats have no range left.
+    """
     for index, weight in enumerate(weights):
         given = fetch(index)
         values = weight.tensor.detach() if given is None else given
-        values = precision.widen(values.to(device, weight.dtype, copy=given is not None))
+        values = values.to(device, weight.dtype, copy=given is not None)
+        if scale != 1 and not weight.is_buffer and values.is_floating_point() and values.dtype.itemsize > 1:
+            values = values * scale
+        values = precision.widen(values)
         # Keep the tensor object, so that tied weights stay tied.
         if weight.tensor.is_meta:
             is_trained = weight.tensor.requires_grad

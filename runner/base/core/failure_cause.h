@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <stdexcept>
+#include <string>
 #include <string_view>
 
 namespace lockstep {
@@ -16,10 +18,24 @@ enum class FailureCause : uint8_t {
   host_memory,
   gpu_memory,
   disk_full,
+  // A result of the reference that anything would agree with. Only a rank finds these.
+  not_finite,
+  constant,
 };
 
-inline constexpr std::array<std::string_view, 5> kFailureCauses{"other", "rejected_inputs", "host_memory",
-                                                                "gpu_memory", "disk_full"};
+inline constexpr std::array<std::string_view, 7> kFailureCauses{
+    "other", "rejected_inputs", "host_memory", "gpu_memory", "disk_full", "not_finite", "constant"};
+
+// Thrown for the last two causes.
+class UnusableReference : public std::runtime_error {
+ public:
+  UnusableReference(FailureCause cause, const std::string& reason)
+      : std::runtime_error(reason), cause_(cause) {}
+  FailureCause cause() const { return cause_; }
+
+ private:
+  FailureCause cause_;
+};
 
 inline std::string_view name_of(FailureCause cause) { return kFailureCauses.at(static_cast<size_t>(cause)); }
 

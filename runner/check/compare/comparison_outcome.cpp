@@ -28,6 +28,14 @@ double error_of(const TapRow& row, bool is_integer) {
                     : figures.relative_error;
 }
 
+// Any implementation in float16 may overflow near the end of its range.
+bool should_be_finite(const Figures& figures, DType dtype) {
+  constexpr double kHalfOfFloat16Range = 32768;
+  return figures.variant.not_finite > figures.reference.not_finite &&
+         (dtype != DType::float16 ||
+          std::max(-figures.reference.min, figures.reference.max) < kHalfOfFloat16Range);
+}
+
 }  // namespace
 
 // True if the variant computes in half precision without saying so, and no tap is further off than that
@@ -75,6 +83,12 @@ std::optional<Divergence> Comparison::first_divergence() const {
       diverged_, [&](const auto& entry) { return traits_.at(entry.first).doubt == Doubt::none; });
   first.first_known_tap = known == diverged_.end() ? row.tap : order_[known->first.first];
   first.is_of_parameter = decides(key) && !is_input_gradient(row.tap);
+  const auto not_finite = std::ranges::find_if(rows_, [](const auto& entry) {
+    return entry.second.state != TapState::ignored && entry.second.figures.new_not_finite > 0;
+  });
+  if (not_finite != rows_.end() &&
+      should_be_finite(not_finite->second.figures, options_.variant_dtype.value_or(options_.dtype)))
+    first.not_finite_tap = not_finite->second.tap;
   return first;
 }
 

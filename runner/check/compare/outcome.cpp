@@ -58,7 +58,8 @@ Json to_json(const Outcome& outcome) {
                   {"largest_error", or_null(found->largest_error)},
                   {"is_rounding", found->is_rounding},
                   {"in_warm_up", found->is_in_warm_up},
-                  {"of_parameter", found->is_of_parameter}};
+                  {"of_parameter", found->is_of_parameter},
+                  {"not_finite_tap", found->not_finite_tap}};
   }
   return {{"end", kEndNames.at(static_cast<size_t>(outcome.end))},
           {"reason", outcome.reason},
@@ -108,6 +109,7 @@ Outcome outcome_from_json(const Json& json) {
                           found.value("is_rounding", false),
                           found.value("in_warm_up", false)};
     outcome.divergence->is_of_parameter = found.value("of_parameter", false);
+    outcome.divergence->not_finite_tap = found.value("not_finite_tap", "");
   }
   outcome.basis = basis_from_json(json.value("basis", Json()));
   outcome.weights = json.value("weights", "");

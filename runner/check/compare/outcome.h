@@ -37,6 +37,9 @@ struct Divergence {
   std::string first_known_tap;
   // True for the gradient or the update of a parameter. `sample` is then the first of its batch.
   bool is_of_parameter = false;
+  // The first tap that overflows or is NaN only in the variant. "" if there is none, or
+  // if the reference's values there are too large for the variant's dtype.
+  std::string not_finite_tap;
 
   void raise_largest_error(const Divergence& other) {
     largest_error =

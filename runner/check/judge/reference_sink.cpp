@@ -79,7 +79,7 @@ class ReferenceSink final : public PieceSink {
       // A single number cannot vary, so it does not count as constant.
       if (any_varies || output.elements == 1) continue;
       if (!aligner_ || element_count(shapes_.at(name)) != 1)
-        throw std::runtime_error(why_constant_is_no_test(name));
+        throw UnusableReference(FailureCause::constant, why_constant_is_no_test(name));
       notes_.constant_output = name;
     }
     return Outcome::ended(Outcome::End::finished, "");
@@ -153,7 +153,8 @@ class ReferenceSink final : public PieceSink {
             ? is_result_part(name) || summary.not_finite == 0 || summary.not_finite == masked_in(values)
             : is_result_part(name) && !outputs_.empty();
     if (summary.not_finite > 0 && !is_usable) {
-      throw std::runtime_error(
+      throw UnusableReference(
+          FailureCause::not_finite,
           fmt::format("'{}' has {} values that are NaN or infinite", name, summary.not_finite));
     }
     Output& output = outputs_[name];

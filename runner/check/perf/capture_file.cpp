@@ -90,6 +90,8 @@ Json capture_identity(const Case& test_case, const BenchmarkRequest& request, co
   Json identity{{"model", model.python ? portable_target(model.python->model) : model.family.value},
                 {"weights", model.checkpoint ? "checkpoint" : drawn}};
   for (const auto& [key, entry] : effective_config(model, preset)) identity["config." + key] = entry.value;
+  if (const auto scale = preset.stress.weight_scale) identity["stress.weight_scale"] = *scale;
+  if (const auto scale = preset.stress.input_scale) identity["stress.input_scale"] = *scale;
   const std::string inputs = portable_target(preset.input_function) + describe_inputs(batch.inputs);
   identity.update({{"seed", cell.seed},
                    {"dtype", name_of(cell.dtype)},

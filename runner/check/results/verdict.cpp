@@ -11,6 +11,7 @@
 #include "cases/patch_precision.h"
 #include "cases/skip_rules.h"
 #include "cases/tap_name.h"
+#include "results/stress_verdict.h"
 
 namespace lockstep {
 namespace {
@@ -173,19 +174,6 @@ Verdict judge_measurements(const Plan& plan, const Combination& combination, siz
   return verdict;
 }
 
-// The sizes that a Python model accepts are not known in advance. If its reference rejected the inputs of a
-// stress variation, this returns the error.
-std::optional<std::string> variation_rejection(const Plan& plan, const Run& run,
-                                               const std::vector<Outcome>& outcomes) {
-  const Case& test_case = plan.case_of(run);
-  const ModelSpec& model = test_case.reference.model ? *test_case.reference.model : test_case.model;
-  if (!model.python || !is_stress_variation(test_case, run.cell.preset) || !run.reference)
-    return std::nullopt;
-  const Outcome& reference = outcomes.at(*run.reference);
-  const bool rejected = reference.end == End::error && reference.cause == FailureCause::rejected_inputs;
-  return rejected ? std::optional(reference.reason) : std::nullopt;
-}
-
 void apply_expectations(const Case& test_case, const Cell& cell, Verdict& verdict) {
   if (verdict.status != Status::pass && verdict.status != Status::diverged) return;
   const Expectation* unmet = nullptr;
@@ -193,7 +181,7 @@ void apply_expectations(const Case& test_case, const Cell& cell, Verdict& verdic
     if (!expected.match.matches(cell)) continue;
     const auto& first = verdict.first_divergence;
     if (first && glob_matches_tap(expected.tap, first->tap, first->key)) {
-      if (expected.max_error && first->largest_error.value_or(HUGE_VAL) > *expected.max_error) {
+      if (expected.max_error && !is_scaled_variation(test_case, cell.preset) && first->largest_error.value_or(HUGE_VAL) > *expected.max_error) {
         verdict.reason += fmt::format(
             "; it was expected, but its relative error {} is over the max_error of {:g}",
             first->largest_error ? fmt::format("{:.3g}", *first->largest_error) : "cannot be measured and so",
@@ -238,10 +226,11 @@ std::optional<Status> parse_status(std::string_view name) {
 Verdict judge(const Plan& plan, const Combination& combination, const std::vector<Outcome>& outcomes) {
   if (!combination.run) return {Status::skipped, combination.skip_reason};
   const Outcome& outcome = outcomes.at(*combination.run);
-  if (const auto error = variation_rejection(plan, plan.runs[*combination.run], outcomes))
-    return {Status::skipped, "the reference does not take this variation: " + *error};
+  if (const auto verdict = judge_stressed_reference(plan, plan.runs[*combination.run], outcomes))
+    return *verdict;
   if (outcome.end != End::finished) return {status_of(outcome.end), outcome.reason};
   Verdict verdict = judge_measurements(plan, combination, *combination.run, outcomes);
+  verdict = judge_under_stress(plan, combination, outcomes, std::move(verdict));
   const Case& test_case = plan.cases[combination.case_index];
   apply_expectations(test_case, combination.cell, verdict);
   const std::string unseen = undetected_faults_note(test_case.patches.at(combination.cell.patch));

@@ -18,7 +18,8 @@ Parameters::Parameters(const Blueprint& blueprint, const WeightSource& source, c
   const auto load = [&](const std::string& name, const std::optional<Shard>& shard) {
     const WeightSpec& spec = blueprint.weights.at(name);
     const DType rounded = spec.float32 ? DType::float32 : options.precision.rounded;
-    const at::Tensor weight = to_tensor(source.read(name, spec.shape, rounded, shard), options.device);
+    at::Tensor weight = to_tensor(source.read(name, spec.shape, rounded, shard), options.device);
+    if (options.scale != 1) weight = weight * options.scale;
     note_heap_turnover(weight.nbytes());
     // Copy into aligned LibTorch memory. BLAS picks its kernels by alignment, and kernels round differently.
     return weight.to(scalar_type_of(options.precision.of(rounded)), false, options.device.is_cpu());

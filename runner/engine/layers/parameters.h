@@ -34,6 +34,8 @@ class Parameters {
     at::Device device = at::kCPU;
     // Globs that match the linears to leave unsplit.
     std::vector<std::string> dense;
+    // Multiplies every weight, after it is rounded.
+    double scale = 1;
   };
 
   Parameters(const Blueprint& blueprint, const WeightSource& source, const Mesh& mesh,

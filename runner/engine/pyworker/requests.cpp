@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/untrusted_json.h"
+#include "inputs/input_scale.h"
 #include "inputs/tensor_maker.h"
 #include "inputs/weights.h"
 #include "os/document.h"
@@ -49,7 +50,11 @@ Json build_request(const Case& test_case, const Cell& cell, Precision precision,
                 {{"threads", numerics.threads},
                  {"tf32", numerics.tf32},
                  {"deterministic", numerics.deterministic},
+                 {"nan_fill", preset.stress.nan_fill.value_or(false)},
                  {"math_attention", math_attention}}},
+               {"weight_scale", preset.stress.weight_scale.value_or(1)},
+               {"input_scale",
+                {{"factor", preset.stress.input_scale.value_or(1)}, {"except", unscaled_input_globs()}}},
                {"patches", patch.python},
                {"autocast", patch.autocast ? Json(name_of(*patch.autocast)) : Json()},
                {"backward", test_case.backward ? backward_json(*test_case.backward, preset) : Json()},

@@ -147,6 +147,8 @@ class RankLoop {
       if (error.died()) std::this_thread::sleep_for(300ms);
       const Outcome::End end = error.died() ? Outcome::End::crashed : Outcome::End::error;
       fail(run, peers, error, {.end = end, .cause = error.cause()}, 120s);
+    } catch (const UnusableReference& error) {
+      fail(run, peers, error, {.end = Outcome::End::error, .cause = error.cause()}, 2s);
     } catch (const std::exception& error) {
       fail(run, peers, error, {.end = Outcome::End::error}, 2s);
     }

@@ -62,7 +62,7 @@ class BackwardPass {
           "the script has no gradient other than zero before its first optimiser step, or at its end; it "
           "must call backward(), and keep the gradients until then");
     }
-    throw std::runtime_error(
+    throw UnusableReference(FailureCause::constant,
         std::string("it has no gradient or update other than zero: ") +
         (test_case_.has_step()
              ? "backward.step must call backward(), and a parameter or input must require it"
@@ -120,7 +120,8 @@ class BackwardPass {
     const Summary summary = summarise(tap.values);
     has_signal_ |= summary.mean_abs > 0;
     if (summary.not_finite > 0 && !is_ignored(tap.name))
-      throw std::runtime_error(
+      throw UnusableReference(
+          FailureCause::not_finite,
           fmt::format("'{}' has {} values that are NaN or infinite", tap.name, summary.not_finite));
   }
 

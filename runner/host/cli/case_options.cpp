@@ -33,7 +33,7 @@ std::vector<Diagnostic> case_file_errors(const CaseFile& file) {
 // them, by case name. Throws InputError if --stress finds nothing to vary in any case.
 std::map<std::string, std::string> add_stress_variations(std::vector<CaseFile>& files,
                                                          const CaseOptions& options,
-                                                         const std::set<int>& wanted) {
+                                                         const std::set<std::string>& wanted) {
   std::map<std::string, std::string> summaries;
   std::string all_summaries;
   bool has_variations_or_errors = false;
@@ -118,7 +118,7 @@ std::vector<Argument> case_arguments(CaseOptions& options) {
       argument::repeated("--tag", "TAG", options.tags, "Select the cases that have this tag"),
       argument::repeated("--set", "KEY=YAML", options.overrides, "Override a key of every case"),
       argument::integer("--stress", "N", options.stress, 1,
-                        "Add N variations of each case's dims and lengths"),
+                        "Add N variations of sizes and lengths, a NaN fill, and scaled inputs and weights"),
       argument::text("--shard", "I/N", options.shard, "Select shard I of N, counting from 0"),
       argument::integer("--ranks", "N", options.ranks, 1,
                         "Ranks to use (default: the allocation, or else the widest layout)"),
@@ -148,7 +148,7 @@ Plan load_plan(const CaseOptions& options) {
     throw InputError({}, "a case from standard input must be the only one");
   const Selection selection{options.only, options.tags, parse_shard(options.shard),
                             options.skip_wide ? available_ranks(options) : std::nullopt};
-  const std::set<int> variations = wanted_variations(options.stress.value_or(0), options.only);
+  const std::set<std::string> variations = wanted_variations(options.stress.value_or(0), options.only);
   std::vector<CaseFile> files =
       read_case_files({options.paths.begin(), options.paths.end()}, options.overrides);
   std::map<std::string, std::string> summaries;

@@ -27,7 +27,7 @@ std::set<std::string> ids_in(const std::vector<Case>& cases) {
 // Removes the ids that no longer exist, because a case was edited after the run.
 void keep_existing(std::vector<std::string>& ids, const CaseOptions& options) {
   std::vector<Case> cases = load_cases({options.paths.begin(), options.paths.end()}, options.overrides);
-  if (const std::set<int> variations = wanted_variations(0, ids); !variations.empty()) {
+  if (const std::set<std::string> variations = wanted_variations(0, ids); !variations.empty()) {
     for (Case& each : cases) each = stress_case(each, variations).test_case;
   }
   const std::set<std::string> existing = ids_in(cases);
@@ -165,7 +165,7 @@ Json changes_json(const SavedRun& baseline, const SavedRun& current, const Plan&
     const std::set<std::string> existing = ids_in(plan.cases);
     std::erase_if(changes.gone, [&](const Change& each) {
       // A rerun generates only the stress variations that it needs.
-      if (stress_number_in_id(each.id)) return true;
+      if (stress_label_in_id(each.id)) return true;
       return existing.contains(each.id) || !loaded.contains(each.id.substr(0, each.id.find('/')));
     });
   }

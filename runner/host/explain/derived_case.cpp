@@ -107,6 +107,7 @@ void DerivedCase::inline_preset(const std::string& name) {
   overlay(preset.find("config"), {"model", "config"});
   overlay(preset.find("dims"), {"dims"});
   overlay(preset.find("inputs"), {"inputs"});
+  overlay(preset.find("stress"), {"stress"});
 }
 
 void DerivedCase::drop_unused_patches() {

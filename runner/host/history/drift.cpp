@@ -65,7 +65,7 @@ std::vector<std::string> changed_sections(const fs::path& before, const fs::path
   const auto sections = [&](const fs::path& file) {
     const YAML::Node root = YAML::LoadFile(file.string());
     std::map<std::string, std::string> texts;
-    for (const char* key : {"model", "dims", "reference", "numerics", "backward"})
+    for (const char* key : {"model", "dims", "reference", "numerics", "stress", "backward"})
       texts[key] = YAML::Dump(section_of(root, key));
     texts["presets"] = YAML::Dump(section_of(section_of(root, "presets"), cell.preset));
     if (section_of(section_of(root, "reference"), "patch").IsScalar())

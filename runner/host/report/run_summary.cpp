@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "cases/preset_name.h"
 #include "core/format.h"
 #include "core/printable.h"
 #include "history/baseline.h"
@@ -133,6 +134,24 @@ std::string plain_pass_lines(std::vector<ResultGroup> passes, const std::string&
   return text;
 }
 
+// A skip is no failure, so a kind of stress variation that compared nothing could go unnoticed.
+std::string untested_stress_lines(std::span<const CombinationRecord> combinations) {
+  std::map<std::string_view, bool> was_tried;
+  for (const CombinationRecord& each : combinations) {
+    const std::optional<std::string> label = stress_label_of(each.cell.preset);
+    if (!label || label == kNanVariation.label) continue;
+    std::string_view what = "other sizes";
+    if (const ValueVariation* values = value_variation(*label))
+      what = values->kind == ValueVariation::Kind::inputs ? "scaled inputs" : "scaled weights";
+    was_tried[what] |= each.verdict.status != Status::skipped;
+  }
+  std::string text;
+  for (const auto& [what, tried] : was_tried) {
+    if (!tried) text += fmt::format("  --stress did not test {}: every such variation was skipped\n", what);
+  }
+  return text;
+}
+
 std::string finding_text(const ResultGroup& finding, const std::filesystem::path& folder,
                          const std::string& program, const Style& style) {
   const CombinationRecord& first = finding.first();
@@ -178,6 +197,7 @@ std::string run_summary(const RunRecord& record, const std::filesystem::path& fo
     const auto count = static_cast<size_t>(std::ranges::find_if(rest, is_of_another_case) - rest.begin());
     text += "\n" + verdict_matrix(rest.first(count), style);
     text += plain_pass_lines(passes, rest.front().case_name, style);
+    text += untested_stress_lines(rest.first(count));
     rest = rest.subspan(count);
   }
   // The most severe findings come last, so that they stay visible in a terminal.

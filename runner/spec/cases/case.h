@@ -48,6 +48,13 @@ struct ModelSpec {
   bool is_script() const { return python && !python->command.empty(); }
 };
 
+// The `stress` keys. An unset key changes nothing, and leaves --stress free to vary it.
+struct Stress {
+  std::optional<bool> nan_fill;
+  std::optional<double> input_scale;
+  std::optional<double> weight_scale;
+};
+
 // A case's config and inputs with one preset's overrides applied.
 struct Preset {
   // Only the case's own keys. A checkpoint's config.json is not merged in.
@@ -58,6 +65,7 @@ struct Preset {
   Location inputs_where;
   // A Python function that creates all inputs. If it is set, `inputs` is empty.
   std::string input_function;
+  Stress stress;
 };
 
 // A patch with its `use` list expanded.

@@ -174,10 +174,10 @@ std::string resolved_text(const Node& root, Edits& edits, const Case& result) {
 
 Case read_case(Reader& reader, const Node& root, const Node& as_written, const std::filesystem::path& file) {
   check_version(root);
-  const Fields top(
-      reader, &root, "the case",
-      {"schema", "name", "tags", "model", "dims", "inputs", "presets", "axes", "matrix", "samples", "patches",
-       "reference", "check", "expect", "taps", "store", "numerics", "timeout", "backward"});
+  const Fields top(reader, &root, "the case",
+                   {"schema", "name",   "tags",     "model",   "dims",      "inputs",  "presets",
+                    "axes",   "matrix", "samples",  "patches", "reference", "check",   "expect",
+                    "taps",   "store",  "numerics", "stress",  "timeout",   "backward"});
   reader.integer(top.get("schema"));
   Case result{
       .name = read_name(reader, top.get("name"), file), .file = file, .tags = reader.texts(top.get("tags"))};

@@ -7,12 +7,13 @@
 namespace lockstep {
 namespace {
 
-// The entries of the three sections that a preset can override.
+// The entries of the sections that a preset can override.
 struct SectionEntries {
   std::vector<const Node*> config;
   std::vector<const Node*> dims;
   std::vector<const Node*> inputs;
   std::string input_function;
+  Stress stress;
   // False if an error may have hidden some entries.
   bool dims_complete = true;
   bool inputs_complete = true;
@@ -46,10 +47,40 @@ void overlay_dims_and_inputs(Reader& reader, const Fields& fields, SectionEntrie
   }
 }
 
-SectionEntries with_preset(Reader& reader, SectionEntries sections, const Node& entry) {
+void overlay_stress(Reader& reader, const Node* node, const ModelSpec& model, Stress& stress) {
+  const Fields fields(reader, node, "'stress'", {"nan_fill", "input_scale", "weight_scale"});
+  if (const auto fills = reader.boolean(fields.get("nan_fill"))) stress.nan_fill = fills;
+  for (const auto& [key, scale] :
+       {std::pair{"input_scale", &stress.input_scale}, std::pair{"weight_scale", &stress.weight_scale}}) {
+    const Node* given = fields.get(key);
+    if (given != nullptr && model.is_script()) {
+      reader.fail(
+          given->key_at,
+          in_quotes(key) + " does not apply to a command: the script makes its own inputs and weights");
+    } else if (given != nullptr) {
+      *scale = reader.number(given, "a number above 0", [](double value) { return value > 0; });
+    }
+  }
+}
+
+// A script makes its own model and inputs, so only `stress` is left for a preset.
+void read_script_presets(Reader& reader, const Node* presets, const Stress& stress, Case& result) {
+  std::map<std::string, Preset> all{{kDefaultPreset, {.stress = stress}}};
+  for (const Node& entry : reader.entries(presets)) {
+    reader.check_name(entry.key_at.location(), "a preset", entry.key, ",=");
+    const Fields fields(reader, &entry, "preset " + in_quotes(entry.key) + " of a command", {"stress"});
+    overlay_stress(reader, fields.get("stress"), result.model, all[entry.key].stress = stress);
+  }
+  std::erase_if(
+      all, [&](const auto& entry) { return std::ranges::count(result.matrix.presets, entry.first) == 0; });
+  result.presets = std::move(all);
+}
+
+SectionEntries with_preset(Reader& reader, SectionEntries sections, const Node& entry,
+                           const ModelSpec& tested_model) {
   reader.check_name(entry.key_at.location(), "a preset", entry.key, ",=");
   const std::string section = "preset " + in_quotes(entry.key);
-  const Fields fields(reader, &entry, section, {"model", "config", "dims", "inputs"});
+  const Fields fields(reader, &entry, section, {"model", "config", "dims", "inputs", "stress"});
   const Fields model(reader, fields.get("model"), "the model of " + section, {"config"});
   if (const Node* config = fields.get("config"); config != nullptr && fields.get("model") != nullptr) {
     reader.fail(config->key_at, "'config' is short for 'model.config'; give only one of them");
@@ -57,6 +88,7 @@ SectionEntries with_preset(Reader& reader, SectionEntries sections, const Node& 
   overlay(reader, model.get("config"), sections.config);
   overlay(reader, fields.get("config"), sections.config);
   overlay_dims_and_inputs(reader, fields, sections);
+  overlay_stress(reader, fields.get("stress"), tested_model, sections.stress);
   return sections;
 }
 
@@ -146,7 +178,8 @@ Config read_config(Reader& reader, const std::vector<const Node*>& entries, cons
 Preset read_preset(Reader& reader, const ModelSpec& model, const SectionEntries& sections, const Node* inputs,
                    int64_t largest_batch) {
   Preset preset{.config = read_config(reader, sections.config, model),
-                .input_function = sections.input_function};
+                .input_function = sections.input_function,
+                .stress = sections.stress};
   const Dims dims = read_dims(reader, sections.dims, sections.dims_complete);
   preset.dims = dims.valid;
   preset.inputs = read_inputs(reader, sections.inputs, dims, largest_batch);
@@ -220,8 +253,9 @@ void read_reference_model(Reader& reader, const Fields& fields, const ModelSpec&
 void read_model_and_presets(Reader& reader, const Fields& top, const Scope& layout_axes, Case& result) {
   SectionEntries base;
   result.model = read_model(reader, top.require("model"), layout_axes, base);
+  overlay_stress(reader, top.get("stress"), result.model, base.stress);
   if (result.model.is_script()) {
-    result.presets[kDefaultPreset] = {};
+    read_script_presets(reader, top.get("presets"), base.stress, result);
     return;
   }
   const Node* inputs = top.require("inputs");
@@ -229,7 +263,7 @@ void read_model_and_presets(Reader& reader, const Fields& top, const Scope& layo
 
   std::map<std::string, SectionEntries> all;
   for (const Node& entry : reader.entries(top.get("presets")))
-    all[entry.key] = with_preset(reader, base, entry);
+    all[entry.key] = with_preset(reader, base, entry, result.model);
   // A case without presets uses the default preset, even if an error has left the matrix's preset axis empty.
   const Node* matrix = top.get("matrix");
   const bool has_no_presets = all.empty() && (matrix == nullptr || matrix->find("preset") == nullptr);

@@ -106,7 +106,7 @@ void read_command(Reader& reader, const Node& model, const Scope& layout_axes, P
 void finish_script_case(Reader& reader, const Node& root, Case& result) {
   const Node* matrix = root.find("matrix");
   constexpr std::string_view kOwnInputs = "the script makes its own inputs";
-  refuse(reader, &root, {"inputs", "dims", "presets"}, kOwnInputs);
+  refuse(reader, &root, {"inputs", "dims"}, kOwnInputs);
   if (result.matrix.batches != std::vector<int64_t>{1}) {
     refuse(reader, matrix, {"batch"}, kOwnInputs);
   } else if (result.samples > 1) {

@@ -7,9 +7,9 @@
 namespace lockstep {
 
 bool is_stress_variation(const Case& test_case, std::string_view preset) {
-  const std::optional<int> number = stress_number_of(preset);
-  return number && std::ranges::any_of(test_case.matrix.presets, [&](const std::string& base) {
-           return stress_preset_name(base, *number) == preset;
+  const std::optional<std::string> label = stress_label_of(preset);
+  return label && std::ranges::any_of(test_case.matrix.presets, [&](const std::string& base) {
+           return stress_preset_name(base, *label) == preset;
          });
 }
 

@@ -4,8 +4,8 @@
 
 #include "cases/case.h"
 
-// Identifies stress variations. Two outcomes that fail any other preset are tolerated for a variation (see
-// results/verdict.cpp), so the test is strict.
+// Identifies stress variations. Some outcomes that fail any other preset are tolerated for a variation (see
+// results/stress_verdict.h), so the test is strict.
 namespace lockstep {
 
 // True if `preset` is named as a variation of another preset in the matrix. Without a preset `long`,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "inputs/input_scale.h"
 #include "inputs/tensor_maker.h"
 
 namespace lockstep {
@@ -13,6 +14,7 @@ struct BatchRequest {
   Range samples;
   std::optional<Range> trim_to;
   std::string_view only_dim;
+  double scale;
 };
 
 Array stack_samples(const TensorMaker& maker, const BatchRequest& request) {
@@ -39,8 +41,10 @@ Segment segment_of(const Dim& dim, const BatchRequest& request) {
   return padded_segment(dim, request.samples, may_trim ? request.trim_to : std::nullopt);
 }
 
-InputTensor make_tensor(const TensorMaker& maker, const BatchRequest& request) {
+InputTensor make_tensor(const InputSpec& spec, const BatchRequest& request) {
+  const TensorMaker maker(spec.name, std::get<TensorSpec>(spec.kind));
   InputTensor tensor{stack_samples(maker, request), {maker.batch_axis()}};
+  if (request.scale != 1 && is_scaled_input(spec)) tensor.values = scaled(tensor.values, request.scale);
   for (int axis = 0; axis < std::ssize(maker.extents()); ++axis) {
     const std::vector<Dim>& terms = maker.extents()[axis].terms;
     if (std::ranges::none_of(terms, is_padded)) continue;
@@ -62,8 +66,8 @@ InputList make_inputs(const std::vector<InputSpec>& specs, const BatchRequest& r
   InputList inputs;
   for (const InputSpec& spec : specs) {
     auto& value = inputs.emplace_back(Input{spec.name}).value;
-    if (const auto* tensor = std::get_if<TensorSpec>(&spec.kind)) {
-      value.emplace<InputTensor>(make_tensor(TensorMaker(spec.name, *tensor), request));
+    if (std::holds_alternative<TensorSpec>(spec.kind)) {
+      value.emplace<InputTensor>(make_tensor(spec, request));
     } else if (const auto* list = std::get_if<ListSpec>(&spec.kind)) {
       value.emplace<InputList>(make_inputs(list->items, request));
     } else if (const auto* each = std::get_if<PerSampleSpec>(&spec.kind)) {
@@ -82,7 +86,8 @@ InputList make_inputs(const std::vector<InputSpec>& specs, const BatchRequest& r
 
 Batch make_batch(const Preset& preset, int64_t seed, Precision precision, Range samples,
                  std::optional<Range> trim_to, std::string_view only_dim) {
-  return {samples, make_inputs(preset.inputs, {seed, precision, samples, trim_to, only_dim})};
+  return {samples, make_inputs(preset.inputs, {seed, precision, samples, trim_to, only_dim,
+                                               preset.stress.input_scale.value_or(1)})};
 }
 
 }  // namespace lockstep

@@ -17,6 +17,7 @@ enum class Edge : uint8_t {
   before_shard_edge,
   tiny_size
 };
+static_assert(static_cast<int>(Edge::uneven_size) == kUnevenSizeDraw);
 constexpr int kEdgeKinds = 6;
 constexpr int kAttemptsAtOwnSizes = 8;
 // Further samples reuse these lengths.

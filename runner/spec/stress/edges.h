@@ -9,6 +9,9 @@
 
 namespace lockstep {
 
+// The index of the first draw whose sizes the ranks do not divide.
+inline constexpr int kUnevenSizeDraw = 2;
+
 struct EdgeDraw {
   // The variation's index within its preset, from 0. Successive variations cycle through the kinds of edge
   // case.

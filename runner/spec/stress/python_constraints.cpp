@@ -6,6 +6,7 @@
 #include <numeric>
 #include <set>
 
+#include "core/glob.h"
 #include "stress/dependent_inputs.h"
 
 namespace lockstep {
@@ -128,6 +129,24 @@ std::string python_lengths_constraint(const Preset& preset, const Dim& dim) {
   std::partial_sum(lengths.begin(), lengths.end(), lengths.begin());
   if (input == nullptr) input = input_with_numbers(preset, lengths);
   return input == nullptr ? "" : fmt::format("'{}' has those numbers too", input->name);
+}
+
+std::string python_config_constraint(const Preset& preset, const Dim& dim) {
+  for (const auto& [key, entry] : preset.config) {
+    if (entry.value == dim.size && !any_glob_matches({"*head*", "*layers*", "*groups*", "*max*"}, key))
+      return fmt::format("the config's '{}' has that number too", key);
+  }
+  return "";
+}
+
+int64_t python_patch_size(const Case& test_case, const Preset& preset) {
+  constexpr int64_t kLargestPatch = 64;
+  const auto found = preset.config.find("patch_size");
+  const Json stated = found == preset.config.end() ? Json() : found->second.value;
+  const Json size = stated.is_array() && !stated.empty() ? stated.back() : stated;
+  if (size.is_number_integer()) return std::clamp<int64_t>(size.get<int64_t>(), 1, kLargestPatch);
+  // A wrong guess would make diffusers reject the token count, so this assumes its usual default.
+  return python_token_multiple(test_case) > 1 ? 2 : 1;
 }
 
 int64_t python_token_multiple(const Case& test_case) {

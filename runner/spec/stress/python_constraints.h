@@ -10,6 +10,10 @@ namespace lockstep {
 
 std::string python_size_constraint(const Case& test_case, const Preset& preset, const Dim& dim);
 std::string python_lengths_constraint(const Preset& preset, const Dim& dim);
+std::string python_config_constraint(const Preset& preset, const Dim& dim);
+
+// Returns the number of pixels along an axis that probably make one token.
+int64_t python_patch_size(const Case& test_case, const Preset& preset);
 
 // Returns the number that token counts must be a multiple of. diffusers rejects other counts, unless one of
 // its `*_anything` options is on.

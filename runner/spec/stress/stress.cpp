@@ -9,9 +9,11 @@
 #include "cases/limits.h"
 #include "cases/matrix.h"
 #include "cases/preset_name.h"
+#include "cases/reader.h"
 #include "cases/skip_rules.h"
 #include "core/format.h"
 #include "stress/edges.h"
+#include "stress/values.h"
 #include "stress/variation.h"
 #include "terminal/table.h"
 
@@ -30,30 +32,31 @@ std::string dims_text(const std::vector<Dim>& dims) {
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 
-// Generates distinct variations of one preset.
+// Generates distinct variations of some dims of one preset.
 class VariationGenerator {
  public:
-  VariationGenerator(const Case& test_case, const std::string& base)
-      : case_(&test_case), base_(base), variables_(find_variable_dims(test_case, base)) {
+  VariationGenerator(const Case& test_case, std::string base, std::vector<VariableDim> variables, int first_draw)
+      : case_(&test_case), base_(std::move(base)), variables_(std::move(variables)), next_index_(first_draw) {
     std::vector<Dim> own;
-    own.reserve(variables_.dims.size());
-    for (const VariableDim& variable : variables_.dims) own.push_back(variable.dim);
+    own.reserve(variables_.size());
+    for (const VariableDim& variable : variables_) own.push_back(variable.dim);
     generated_.insert(dims_text(own));
   }
 
-  const std::string& base() const { return base_; }
-  const VariableDims& variables() const { return variables_; }
-
   // Returns nullopt if no attempt gives a new, valid variation.
-  std::optional<Variation> next(int number) {
+  std::optional<Variation> next(const std::string& label) {
     constexpr int kAttempts = 40;
     const int index = next_index_++;
     for (int attempt = 0; attempt < kAttempts; ++attempt) {
-      Variation variation{
-          stress_preset_name(base_, number), base_,
-          draw_at_edges(variables_.dims, {index, attempt, case_->samples, token_splits(*case_)})};
-      if (generated_.insert(dims_text(variation.dims)).second && is_valid_variation(*case_, variation))
-        return variation;
+      Variation variation{stress_preset_name(base_, label), base_,
+                          draw_at_edges(variables_, {index, attempt, case_->samples, token_splits(*case_)})};
+      if (!generated_.insert(dims_text(variation.dims)).second || !is_valid_variation(*case_, variation))
+        continue;
+      // Buffers for uneven shards are the ones that stay partly unwritten. Without `deterministic`, the fill
+      // would change which kernels run.
+      if (case_->numerics.deterministic && !case_->presets.at(base_).stress.nan_fill)
+        variation.stress["nan_fill"] = true;
+      return variation;
     }
     return std::nullopt;
   }
@@ -61,68 +64,128 @@ class VariationGenerator {
  private:
   const Case* case_;
   std::string base_;
-  VariableDims variables_;
-  int next_index_ = 0;
+  std::vector<VariableDim> variables_;
+  int next_index_;
   std::set<std::string> generated_;
 };
 
-// Returns a generator for each preset that has a cell and a variable dim. Adds to `notes` what can't be
-// varied.
-std::vector<VariationGenerator> generators_of(const Case& test_case, std::vector<std::string>& notes) {
-  const std::vector<Cell> cells = cells_of(test_case.matrix);
-  std::vector<VariationGenerator> generators;
-  for (const std::string& preset : test_case.matrix.presets) {
-    if (is_stress_variation(test_case, preset) || std::ranges::count(cells, preset, &Cell::preset) == 0)
-      continue;
-    VariationGenerator generator(test_case, preset);
-    for (const std::string& note : generator.variables().fixed_notes)
-      notes.push_back(fmt::format("left alone{}: {}", preset == kDefaultPreset ? "" : " in " + preset, note));
-    if (!generator.variables().dims.empty()) generators.push_back(std::move(generator));
+// Collects the wanted variations of one case, and the text about them.
+class VariationList {
+ public:
+  VariationList(const Case& test_case, const std::set<std::string>& wanted)
+      : case_(test_case), wanted_(wanted) {
+    const std::vector<Cell> cells = cells_of(test_case.matrix);
+    for (const std::string& preset : test_case.matrix.presets) {
+      if (!is_stress_variation(test_case, preset) && std::ranges::count(cells, preset, &Cell::preset) > 0)
+        bases_.push_back(preset);
+    }
   }
-  return generators;
-}
+
+  void add_sizes() {
+    std::vector<VariationGenerator> of_dims;
+    std::vector<VariationGenerator> of_numbers;
+    for (const std::string& base : bases_) {
+      const VariableDims dims = find_variable_dims(case_, base);
+      const VariableDims numbers = find_variable_numbers(case_, base);
+      for (const std::string& note : joined(dims.fixed_notes, numbers.fixed_notes)) leave_alone(base, note);
+      if (!dims.dims.empty()) of_dims.emplace_back(case_, base, dims.dims, 0);
+      // Each number is a guess. If they varied together, one wrong guess would spoil every variation.
+      for (const VariableDim& number : numbers.dims)
+        of_numbers.emplace_back(case_, base, std::vector{number}, kUnevenSizeDraw);
+    }
+    if (of_dims.empty() && of_numbers.empty()) notes_.emplace_back("found no size or length to vary");
+    // Beside named dims they have a series of their own, which keeps the meaning of the ids of those.
+    add_series(of_dims, "");
+    add_series(of_numbers, of_dims.empty() ? "" : kShapesSeries);
+  }
+
+  void add_values() {
+    for (const std::string& base : bases_) {
+      for (const ValueVariation& each : kValueVariations) {
+        if (!wanted_.contains(std::string(each.label))) continue;
+        if (const std::string note = value_constraint(case_, case_.presets.at(base), each); !note.empty()) {
+          leave_alone(base, note);
+        } else {
+          add({stress_preset_name(base, each.label), base, {}, stress_keys(each)}, describe(each));
+        }
+      }
+    }
+  }
+
+  StressedCase finish() const {
+    StressedCase stressed{
+        variations_.empty() ? case_ : with_variations(case_, variations_), count_,
+        fmt::format("{}: {}\n{}", case_.name, counted(count_, "stress variation"), table_.render("  "))};
+    for (const std::string& note : notes_) stressed.summary += fmt::format("  {}\n", note);
+    return stressed;
+  }
+
+ private:
+  void add_series(std::vector<VariationGenerator>& generators, std::string_view series) {
+    const auto label_of = [&](int number) { return fmt::format("{}{}", series, number); };
+    int last = generators.empty() ? 0 : kMaxVariations;
+    while (last > 0 && !wanted_.contains(label_of(last))) --last;
+    int missing = 0;
+    for (int number = 1; number <= last; ++number) {
+      const std::optional<Variation> variation =
+          generators[(number - 1) % generators.size()].next(label_of(number));
+      if (!wanted_.contains(label_of(number))) continue;
+      if (variation) add(*variation, dims_text(variation->dims));
+      missing += variation ? 0 : 1;
+    }
+    if (missing > 0 && series.empty())
+      notes_.push_back(fmt::format("no new edge case was found for the other {}", missing));
+  }
+
+  void add(const Variation& variation, const std::string& description) {
+    ++count_;
+    // The copy of a case in a run folder has its variations already.
+    const bool is_there = case_.presets.contains(variation.name);
+    table_.add_row({variation.name, is_there ? "already in the case" : description});
+    if (!is_there) variations_.push_back(variation);
+  }
+
+  void leave_alone(const std::string& base, const std::string& what) {
+    const std::string note =
+        fmt::format("left alone{}: {}", base == kDefaultPreset ? "" : " in " + base, what);
+    if (std::ranges::count(notes_, note) == 0) notes_.push_back(note);
+  }
+
+  const Case& case_;
+  const std::set<std::string>& wanted_;
+  std::vector<std::string> bases_;
+  std::vector<Variation> variations_;
+  int count_ = 0;
+  Table table_;
+  std::vector<std::string> notes_;
+};
 
 }  // namespace
 
-std::set<int> wanted_variations(int count, const std::vector<std::string>& only) {
+std::set<std::string> wanted_variations(int count, const std::vector<std::string>& only) {
   if (count > kMaxVariations)
     throw InputError({}, fmt::format("--stress takes at most {} variations, not {}", kMaxVariations, count));
-  std::set<int> numbers;
-  for (int number = 1; number <= count; ++number) numbers.insert(number);
-  for (const std::string& glob : only) {
-    if (const auto number = stress_number_in_id(glob)) numbers.insert(*number);
+  std::set<std::string> labels;
+  for (int number = 1; number <= count; ++number)
+    labels.insert({std::to_string(number), fmt::format("{}{}", kShapesSeries, number)});
+  for (const ValueVariation& each : kValueVariations) {
+    if (count > 0) labels.emplace(each.label);
   }
-  return numbers;
+  for (const std::string& glob : only) {
+    if (const auto label = stress_label_in_id(glob)) labels.insert(*label);
+  }
+  return labels;
 }
 
-StressedCase stress_case(const Case& test_case, const std::set<int>& wanted) {
-  std::vector<std::string> notes;
-  std::vector<VariationGenerator> generators = generators_of(test_case, notes);
-  std::vector<Variation> variations;
-  Table table;
-  int count = 0;
-  const int last = wanted.empty() || generators.empty() ? 0 : *wanted.rbegin();
-  for (int number = 1; number <= last; ++number) {
-    VariationGenerator& generator = generators[(number - 1) % generators.size()];
-    std::optional<Variation> variation = generator.next(number);
-    if (!variation || !wanted.contains(number)) continue;
-    ++count;
-    // The copy of a case in a run folder has its variations already.
-    const bool is_there = test_case.presets.contains(variation->name);
-    table.add_row({variation->name, is_there ? "already in the case" : dims_text(variation->dims)});
-    if (!is_there) variations.push_back(std::move(*variation));
-  }
-  if (!generators.empty() && count < std::ssize(wanted))
-    notes.push_back(fmt::format("no new edge case was found for the other {}", std::ssize(wanted) - count));
-
-  StressedCase stressed{
-      variations.empty() ? test_case : with_variations(test_case, variations), count,
-      fmt::format("{}: {}\n{}", test_case.name, counted(count, "stress variation"), table.render("  "))};
-  for (const std::string& note : notes) stressed.summary += fmt::format("  {}\n", note);
+StressedCase stress_case(const Case& test_case, const std::set<std::string>& wanted) {
+  VariationList list(test_case, wanted);
+  list.add_sizes();
+  list.add_values();
+  StressedCase stressed = list.finish();
   if (stressed.test_case.resolved.size() > limits::kFileBytes) {
-    throw InputError({test_case.file.string()},
-                     fmt::format("with {} the case is over the limit of {} MiB",
-                                 counted(count, "stress variation"), limits::kFileBytes >> 20U));
+    throw InputError({test_case.file.string()}, fmt::format("with {} the case is over the limit of {} MiB",
+                                                            counted(stressed.variations, "stress variation"),
+                                                            limits::kFileBytes >> 20U));
   }
   return stressed;
 }

@@ -36,21 +36,18 @@ bool is_masked_prompt(const Preset& preset, const Dim& dim) {
 
 class VariableDimFinder {
  public:
-  VariableDimFinder(const Case& test_case, const std::string& preset)
-      : case_(test_case),
-        base_(preset),
-        preset_(test_case.presets.at(preset)),
-
-        widest_split_(token_splits(test_case).back()) {}
+  VariableDimFinder(const Case& test_case, const std::string& base, const Preset& preset)
+      : case_(test_case), base_(base), preset_(preset), widest_split_(token_splits(test_case).back()) {}
 
   VariableDims find() {
-    if (!preset_.input_function.empty()) return {{}, {"the inputs: a function creates them"}};
+    if (case_.model.is_script()) return {{}, {"the sizes: the script makes its own inputs"}};
+    if (!preset_.input_function.empty()) return {{}, {"the sizes: a function creates the inputs"}};
     for (const Dim& dim : preset_.dims) {
       if (std::ranges::any_of(preset_.inputs,
                               [&](const InputSpec& input) { return uses_dim(input, dim.name); }))
         add_dim(dim);
     }
-    add_unnamed_axes();
+    if (!case_.model.is_python()) add_unnamed_axes();
     if (std::ranges::none_of(preset_.dims, [&](const Dim& dim) {
           return is_masked_prompt(preset_, dim) || !dim.lengths.empty();
         }))
@@ -58,10 +55,27 @@ class VariableDimFinder {
     return variables_;
   }
 
+  // The preset must have these sizes as dims.
+  VariableDims find_numbers(const std::vector<PlainSize>& sizes) {
+    // A number may be in the config by chance, so it is still tried if there is no other.
+    const bool has_free_size = std::ranges::any_of(
+        sizes, [&](const PlainSize& size) { return python_config_constraint(preset_, size.dim).empty(); });
+    for (const PlainSize& size : sizes) {
+      VariableDim variable{size.dim};
+      std::string why = has_free_size ? python_config_constraint(preset_, size.dim) : "";
+      if (why.empty()) why = vary_size(variable, size.is_spatial ? python_patch_size(case_, preset_) : 1);
+      if (why.empty()) {
+        variables_.dims.push_back(variable);
+      } else {
+        variables_.fixed_notes.push_back(fmt::format("the size of {}: {}", size.dim.name, why));
+      }
+    }
+    return variables_;
+  }
+
  private:
   bool allows(Dim dim) const {
-    return is_valid_variation(case_,
-                              {stress_preset_name(base_, kMaxVariations + 1), base_, {std::move(dim)}});
+    return is_valid_variation(case_, {stress_preset_name(base_, "trial"), base_, {std::move(dim)}});
   }
 
   void add_dim(const Dim& dim) {
@@ -92,7 +106,7 @@ class VariableDimFinder {
   }
 
   // Sets the range of sizes and returns "", or returns why the size can't vary.
-  std::string vary_size(VariableDim& variable) const {
+  std::string vary_size(VariableDim& variable, int64_t patch_size = 1) const {
     const Dim& dim = variable.dim;
     for (const InputSpec& input : preset_.inputs) {
       if (!adapt_to_dims(input, preset_, {{dim.name, dim.size + 1}}))
@@ -101,7 +115,7 @@ class VariableDimFinder {
     if (std::string constraint = case_.uses_python() ? python_size_constraint(case_, preset_, dim) : "";
         !constraint.empty())
       return constraint;
-    const int64_t multiple = case_.uses_python() ? python_token_multiple(case_) : 1;
+    const int64_t multiple = patch_size * (case_.uses_python() ? python_token_multiple(case_) : 1);
     for (int64_t step = multiple; step <= kLargestStep * multiple; step *= 2) {
       if (!allows({dim.name, dim.size + step, dim.lengths})) continue;
       // A Python model may have position tables that only just fit its case, and rarely handles an empty
@@ -122,9 +136,9 @@ class VariableDimFinder {
     const size_t before = variables_.dims.size();
     for (const UnnamedAxis& axis : axes) {
       VariableDim variable{{axis.name(), axis.size}};
-      if (!case_.model.is_python() && vary_size(variable).empty()) variables_.dims.push_back(variable);
+      if (vary_size(variable).empty()) variables_.dims.push_back(variable);
     }
-    if (variables_.dims.size() - before < axes.size() && (case_.model.is_python() || preset_.dims.empty()))
+    if (variables_.dims.size() - before < axes.size() && preset_.dims.empty())
       variables_.fixed_notes.emplace_back(
           "extents written as numbers: name one under `dims` to have it varied");
   }
@@ -150,7 +164,14 @@ std::vector<int64_t> token_splits(const Case& test_case) {
 }
 
 VariableDims find_variable_dims(const Case& test_case, const std::string& preset) {
-  return VariableDimFinder(test_case, preset).find();
+  return VariableDimFinder(test_case, preset, test_case.presets.at(preset)).find();
+}
+
+VariableDims find_variable_numbers(const Case& test_case, const std::string& preset) {
+  if (!test_case.model.is_python()) return {};
+  const Preset& written = test_case.presets.at(preset);
+  return VariableDimFinder(test_case, preset, with_plain_sizes_named(written))
+      .find_numbers(plain_sizes(written));
 }
 
 }  // namespace lockstep

@@ -37,5 +37,8 @@ std::vector<int64_t> token_splits(const Case& test_case);
 // checks each candidate. A Python model can't be checked before it runs, so a dim that looks constrained is
 // not varied.
 VariableDims find_variable_dims(const Case& test_case, const std::string& preset);
+// Likewise, for the sizes that a Python model's preset writes as numbers. Finds none for a built-in family,
+// whose unnamed axes find_variable_dims() covers.
+VariableDims find_variable_numbers(const Case& test_case, const std::string& preset);
 
 }  // namespace lockstep

@@ -50,20 +50,39 @@ Node& own_input(Node& preset, const Node& root, const std::string& name) {
   return entry_of(inputs, name);
 }
 
-Node preset_node(const Node& root, const Preset& base, const Variation& variation) {
+// Returns the axes, written as numbers, that the dim of a variation stands for. None for a dim of the case.
+std::vector<UnnamedAxis> axes_called(const std::string& name, const Case& test_case, const Preset& base) {
+  if (test_case.model.is_python()) {
+    const std::vector<PlainSize> sizes = plain_sizes(base);
+    const auto found = std::ranges::find(sizes, name, [](const PlainSize& each) { return each.dim.name; });
+    return found == sizes.end() ? std::vector<UnnamedAxis>() : found->axes;
+  }
+  std::vector<UnnamedAxis> axes = unnamed_axes(base);
+  std::erase_if(axes, [&](const UnnamedAxis& axis) { return axis.name() != name; });
+  return axes;
+}
+
+Node preset_node(const Node& root, const Case& test_case, const Variation& variation) {
+  Preset base = test_case.presets.at(variation.base);
   const Node* presets = root.find("presets");
   const Node* written = presets == nullptr ? nullptr : presets->find(variation.base);
   Node preset = written == nullptr ? Node() : *written;
-  const std::vector<UnnamedAxis> unnamed = unnamed_axes(base);
+  for (auto key = variation.stress.begin(); key != variation.stress.end(); ++key)
+    set_entry(entry_of(preset, "stress"), key.key(), node_of(*key));
+  bool has_numbers = false;
   for (const Dim& dim : variation.dims) {
-    if (const auto axis = std::ranges::find(unnamed, dim.name, &UnnamedAxis::name); axis != unnamed.end()) {
-      entry_of(own_input(preset, root, axis->input), "shape").children.at(axis->axis) = node_of(dim.size);
-    } else {
+    const std::vector<UnnamedAxis> axes = axes_called(dim.name, test_case, base);
+    has_numbers |= !axes.empty();
+    for (const UnnamedAxis& axis : axes)
+      entry_of(own_input(preset, root, axis.input), "shape").children.at(axis.axis) = node_of(dim.size);
+    if (axes.empty()) {
       const Json value =
           dim.lengths.empty() ? Json(dim.size) : Json{{"size", dim.size}, {"lengths", dim.lengths}};
       set_entry(entry_of(preset, "dims"), dim.name, node_of(value));
     }
   }
+  if (variation.dims.empty()) return preset;
+  if (has_numbers && test_case.model.is_python()) base = with_plain_sizes_named(std::move(base));
   for (const InputSpec& input : base.inputs) {
     const std::optional<Json> keys = adapt_to_dims(input, base, variation.dims);
     if (!keys)
@@ -82,7 +101,7 @@ void extend_selector(Node& selector, const Variation& variation) {
 }
 
 void add_variation(Node& root, const Case& test_case, const Variation& variation) {
-  Node preset = preset_node(root, test_case.presets.at(variation.base), variation);
+  Node preset = preset_node(root, test_case, variation);
   set_entry(entry_of(root, "presets"), variation.name, std::move(preset));
   if (root.find("expect") != nullptr) {
     for (Node& expected : as_list(entry_of(root, "expect")).children)
@@ -95,8 +114,6 @@ void add_variation(Node& root, const Case& test_case, const Variation& variation
 }
 
 }  // namespace
-
-std::string UnnamedAxis::name() const { return fmt::format("{}[{}]", input, axis); }
 
 std::vector<UnnamedAxis> unnamed_axes(const Preset& preset) {
   std::vector<UnnamedAxis> axes;

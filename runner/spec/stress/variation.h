@@ -6,28 +6,21 @@
 #include <vector>
 
 #include "cases/case.h"
+#include "stress/plain_sizes.h"
 
 namespace lockstep {
-
-// An axis of an input whose size the case gives as a number instead of a named dim.
-struct UnnamedAxis {
-  std::string input;
-  size_t axis = 0;
-  int64_t size = 0;
-
-  // Its name in Variation::dims, such as "hidden_states[2]".
-  std::string name() const;
-};
 
 // Returns the unnamed axes of the inputs that have a batch axis.
 std::vector<UnnamedAxis> unnamed_axes(const Preset& preset);
 
-// One of a case's presets with other sizes and lengths.
+// One of a case's presets with other sizes, lengths or values.
 struct Variation {
   std::string name;
   std::string base;
-  // These replace the preset's dims, or unnamed axes, of the same names.
+  // These replace the preset's dims, unnamed axes or plain sizes of the same names.
   std::vector<Dim> dims;
+  // Keys for the preset's `stress`.
+  Json stress = Json::object();
 };
 
 // Returns the case with each variation added to its matrix as a preset. A selector that names a variation's

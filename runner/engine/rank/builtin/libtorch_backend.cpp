@@ -72,7 +72,7 @@ class LibTorchBackend final : public BuiltInBackend {
     const Case& test_case = request.test_case;
     const Preset& preset = test_case.presets.at(request.cell.preset);
     const at::Device device = use_device(request.gpus);
-    apply_numerics(test_case.numerics);
+    apply_numerics(test_case.numerics, preset.stress.nan_fill.value_or(false));
     const c10::InferenceMode inference;
     Mesh mesh(request.cell.layout, request.group.rank(),
               [&](const std::vector<int>& members) -> Communicator& {
@@ -165,6 +165,7 @@ class LibTorchBackend final : public BuiltInBackend {
     const Case& test_case = request.test_case;
     const Cell& cell = request.cell;
     Parameters::Options options{request.precision, device};
+    options.scale = test_case.presets.at(cell.preset).stress.weight_scale.value_or(1);
     for (const auto& glob : test_case.patches.at(cell.patch).dense) options.dense.push_back(glob.value);
     const std::string key =
         fmt::format("{}\n{}\n{} {} {} {} {}/{} {}", test_case.name, cell.preset, cell.seed,

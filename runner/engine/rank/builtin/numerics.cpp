@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-void apply_numerics(const Numerics& numerics) {
+void apply_numerics(const Numerics& numerics, bool nan_fill) {
   if (at::get_num_threads() != numerics.threads) at::set_num_threads(numerics.threads);
   at::Context& context = at::globalContext();
   context.setAllowTF32CuBLAS(numerics.tf32);
@@ -14,9 +14,9 @@ void apply_numerics(const Numerics& numerics) {
   context.setAllowFP16ReductionCuBLAS(numerics.tf32);
   context.setAllowBF16ReductionCuBLAS(numerics.tf32);
   context.setDeterministicCuDNN(numerics.deterministic);
-  context.setDeterministicAlgorithms(numerics.deterministic, false);
-  // Deterministic mode would otherwise fill every new tensor, at the cost of a pass over it.
-  context.setDeterministicFillUninitializedMemory(false);
+  // LibTorch fills only in deterministic mode. If that only warns, it still allows every operator.
+  context.setDeterministicAlgorithms(numerics.deterministic || nan_fill, !numerics.deterministic);
+  context.setDeterministicFillUninitializedMemory(nan_fill);
 }
 
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 namespace lockstep {
 
 // The settings are process-wide. Every call sets all of them, so no run depends on the previous one.
-void apply_numerics(const Numerics& numerics);
+// With `nan_fill`, at::empty and the like return NaN, or the largest integer.
+void apply_numerics(const Numerics& numerics, bool nan_fill = false);
 
 }  // namespace lockstep
