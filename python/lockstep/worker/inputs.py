@@ -52,7 +52,9 @@ def _scaled(inputs: dict[str, Any], scale: Json) -> dict[str, Any]:
         return tensor.is_floating_point() and tensor.dim() >= 2 and not is_excepted
 
     products = {
-        id(tensor): (tensor.detach().double() * scale["factor"]).to(tensor.dtype).requires_grad_(tensor.requires_grad)
+        id(tensor): (tensor.detach().double() * scale["factor"])
+        .to(tensor.dtype)
+        .requires_grad_(tensor.requires_grad)
         for name, tensor in named_tensors(inputs)
         if is_activation(name, tensor)
     }

@@ -112,7 +112,12 @@ class Session:
         self._package = request["functions"]["model"].rpartition(":")[0].partition(".")[0]
         if make_inputs := self._functions.get("inputs"):
             self._input_function = InputFunction(
-                make_inputs, request["seed"], self._precision, self._device, request["reference_on_cpu"], request["input_scale"]
+                make_inputs,
+                request["seed"],
+                self._precision,
+                self._device,
+                request["reference_on_cpu"],
+                request["input_scale"],
             )
 
         # Buffers and a model's own weights must be the same on every rank and in every run.
@@ -133,7 +138,11 @@ class Session:
         for weight in self._weights if isinstance(self._float64, AllFloat64) else ():
             weight.dtype = torch.float64 if weight.dtype == torch.float32 else weight.dtype
         assign_weights(
-            self._weights, lambda i: next(values) if i in supplied else None, self._precision, self._device, self._weight_scale
+            self._weights,
+            lambda i: next(values) if i in supplied else None,
+            self._precision,
+            self._device,
+            self._weight_scale,
         )
         if self._backward_settings:
             mark_names(self._weights)

@@ -83,6 +83,7 @@ std::optional<Divergence> Comparison::first_divergence() const {
       diverged_, [&](const auto& entry) { return traits_.at(entry.first).doubt == Doubt::none; });
   first.first_known_tap = known == diverged_.end() ? row.tap : order_[known->first.first];
   first.is_of_parameter = decides(key) && !is_input_gradient(row.tap);
+  first.mean_error = if_finite(row.figures.mean_difference / row.figures.reference.mean_abs);
   const auto not_finite = std::ranges::find_if(rows_, [](const auto& entry) {
     return entry.second.state != TapState::ignored && entry.second.figures.new_not_finite > 0;
   });

@@ -59,7 +59,8 @@ Json to_json(const Outcome& outcome) {
                   {"is_rounding", found->is_rounding},
                   {"in_warm_up", found->is_in_warm_up},
                   {"of_parameter", found->is_of_parameter},
-                  {"not_finite_tap", found->not_finite_tap}};
+                  {"not_finite_tap", found->not_finite_tap},
+                  {"mean_error", or_null(found->mean_error)}};
   }
   return {{"end", kEndNames.at(static_cast<size_t>(outcome.end))},
           {"reason", outcome.reason},
@@ -110,6 +111,7 @@ Outcome outcome_from_json(const Json& json) {
                           found.value("in_warm_up", false)};
     outcome.divergence->is_of_parameter = found.value("of_parameter", false);
     outcome.divergence->not_finite_tap = found.value("not_finite_tap", "");
+    outcome.divergence->mean_error = optional_number(found.value("mean_error", Json()));
   }
   outcome.basis = basis_from_json(json.value("basis", Json()));
   outcome.weights = json.value("weights", "");

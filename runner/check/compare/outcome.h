@@ -40,6 +40,9 @@ struct Divergence {
   // The first tap that overflows or is NaN only in the variant. "" if there is none, or
   // if the reference's values there are too large for the variant's dtype.
   std::string not_finite_tap;
+  // The mean difference in `tap` over the reference's mean magnitude. Unlike `relative_error`, it gives tiny
+  // values no weight.
+  std::optional<double> mean_error;
 
   void raise_largest_error(const Divergence& other) {
     largest_error =

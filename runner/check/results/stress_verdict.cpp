@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "cases/preset_name.h"
 #include "cases/skip_rules.h"
 
@@ -23,8 +21,9 @@ bool has_nan_fill(const Case& test_case, const Cell& cell) {
 // The gradient behind a saturated gate is all rounding, so only its NaNs count.
 bool shows_overflow(const std::optional<Divergence>& first) {
   if (!first) return false;
-  const double error = std::min(first->relative_error.value_or(0), first->largest_error.value_or(0));
-  const bool is_gross = error >= (first->noise_ratio.value_or(0) >= kRatioOfFewRows ? kErrorOfFewRows : kErrorOfZeros);
+  const double error = first->mean_error.value_or(0);
+  const bool is_gross =
+      error >= (first->noise_ratio.value_or(0) >= kRatioOfFewRows ? kErrorOfFewRows : kErrorOfZeros);
   return !first->not_finite_tap.empty() || (is_forward(first->tap) && is_gross);
 }
 
@@ -68,7 +67,8 @@ std::optional<Verdict> judge_stressed_reference(const Plan& plan, const Run& run
   }
   if (is_not_finite && has_nan_fill(test_case, run.cell)) {
     return Verdict{Status::error,
-                   fmt::format("its reference failed: {}; if that is finite without stress.nan_fill, the reference reads uninitialised memory, such as that of torch.empty",
+                   fmt::format("its reference failed: {}; if that is finite without stress.nan_fill, the "
+                               "reference reads uninitialised memory, such as that of torch.empty",
                                reference.reason)};
   }
   // The sizes that a Python model accepts are not known in advance. A NaN fill alone changes no input.

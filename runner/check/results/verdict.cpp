@@ -181,7 +181,8 @@ void apply_expectations(const Case& test_case, const Cell& cell, Verdict& verdic
     if (!expected.match.matches(cell)) continue;
     const auto& first = verdict.first_divergence;
     if (first && glob_matches_tap(expected.tap, first->tap, first->key)) {
-      if (expected.max_error && !is_scaled_variation(test_case, cell.preset) && first->largest_error.value_or(HUGE_VAL) > *expected.max_error) {
+      if (expected.max_error && !is_scaled_variation(test_case, cell.preset) &&
+          first->largest_error.value_or(HUGE_VAL) > *expected.max_error) {
         verdict.reason += fmt::format(
             "; it was expected, but its relative error {} is over the max_error of {:g}",
             first->largest_error ? fmt::format("{:.3g}", *first->largest_error) : "cannot be measured and so",

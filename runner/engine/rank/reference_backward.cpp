@@ -62,11 +62,12 @@ class BackwardPass {
           "the script has no gradient other than zero before its first optimiser step, or at its end; it "
           "must call backward(), and keep the gradients until then");
     }
-    throw UnusableReference(FailureCause::constant,
+    throw UnusableReference(
+        FailureCause::constant,
         std::string("it has no gradient or update other than zero: ") +
-        (test_case_.has_step()
-             ? "backward.step must call backward(), and a parameter or input must require it"
-             : "no output depends on a parameter or input that requires one"));
+            (test_case_.has_step()
+                 ? "backward.step must call backward(), and a parameter or input must require it"
+                 : "no output depends on a parameter or input that requires one"));
   }
 
  private:

@@ -35,7 +35,8 @@ std::string dims_text(const std::vector<Dim>& dims) {
 // Generates distinct variations of some dims of one preset.
 class VariationGenerator {
  public:
-  VariationGenerator(const Case& test_case, std::string base, std::vector<VariableDim> variables, int first_draw)
+  VariationGenerator(const Case& test_case, std::string base, std::vector<VariableDim> variables,
+                     int first_draw)
       : case_(&test_case), base_(std::move(base)), variables_(std::move(variables)), next_index_(first_draw) {
     std::vector<Dim> own;
     own.reserve(variables_.size());

@@ -45,7 +45,9 @@ class Attention(nn.Module):
     def forward(self, x):
         q, k, v = self.qkv(x).chunk(3, -1)
         scores = self.norm_q(q) @ self.norm_k(k).mT / x.shape[-1] ** 0.5
-        weights = scores.softmax(-1) if self.subtracts_max else scores.exp() / scores.exp().sum(-1, keepdim=True)
+        weights = (
+            scores.softmax(-1) if self.subtracts_max else scores.exp() / scores.exp().sum(-1, keepdim=True)
+        )
         # Like a kernel, it pads the keys to an even count, and gives the padding no weight.
         padded = self.new_buffer(len(v), v.shape[1] + v.shape[1] % 2, v.shape[2], dtype=v.dtype)
         padded[:, : v.shape[1]] = v
