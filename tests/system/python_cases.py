@@ -9,6 +9,8 @@ from conftest import ROOT, write_case
 
 MODELS = Path(__file__).parent / "python_models"
 SCRIPTS = Path(__file__).parent / "scripts"
+# A `stress` that leaves `--stress` no values to vary.
+ONLY_SIZES = {"nan_fill": False, "input_scale": 1, "weight_scale": 1}
 RELEASES = ROOT / "build/releases"
 
 

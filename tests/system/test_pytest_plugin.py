@@ -118,7 +118,10 @@ def test_keywords_markers_and_options_select_without_a_launch(project):
     options = ["--lockstep-set=matrix.seed=[5]", "--lockstep-set=matrix.layout={}", "--lockstep-stress=1"]
     assert project.collect("--strict-markers", "-m", "lockstep and nightly and not xfail", *options) == [
         "cases/a.yaml::a/seed=5,dtype=float32,batch=2",
-        "cases/a.yaml::a/seed=5,dtype=float32,batch=2,preset=stress-1",
+        *(
+            f"cases/a.yaml::a/seed=5,dtype=float32,batch=2,preset=stress-{label}"
+            for label in ("1", "nan", "inputs-x16", "inputs-x1024", "weights-x2", "weights-x8")
+        ),
     ]
     assert project.pytest("--setup-plan").ret == 0
     assert project.launches == []
@@ -127,13 +130,13 @@ def test_keywords_markers_and_options_select_without_a_launch(project):
 def test_the_options_reach_the_run(project):
     project.add("a", layout=[{}, {"tp": 2}])
     options = ["stress=1", "set=matrix.seed=7", "ranks=1", "skip-wide", "device=cpu", "out=results/mine"]
-    result = project.pytest("-k", "stress", *(f"--lockstep-{each}" for each in options))
-    result.assert_outcomes(passed=1, skipped=1, deselected=2)
+    result = project.pytest("-k", "stress-1", *(f"--lockstep-{each}" for each in options))
+    result.assert_outcomes(passed=1, skipped=1, deselected=12)
     assert project.launches[0][0] == "a/seed=7,dtype=float32,batch=2,preset=stress-1"
     assert json.loads((project.root / "results/mine/run.json").read_text())["origin"]["device"] == "cpu"
 
-    again = project.pytest("-k", "stress", *(f"--lockstep-{each}" for each in options))
-    again.assert_outcomes(failed=2, deselected=2)
+    again = project.pytest("-k", "stress-1", *(f"--lockstep-{each}" for each in options))
+    again.assert_outcomes(failed=2, deselected=12)
     again.stdout.fnmatch_lines(["*results/mine already holds a run*"])
 
 

@@ -7,6 +7,7 @@ import shlex
 import pytest
 import yaml
 from conftest import ROOT, Run, example_case, write_case
+from python_cases import ONLY_SIZES
 
 FAULT = "fault.mask_not_interleaved"
 MODELS = ROOT / "tests/system/python_models/stressed.py"
@@ -15,7 +16,7 @@ SHIPPED = ["qwen-image", "flux2", "mochi", "mochi-block", "minimax-h3"]
 
 def full_length(**keys):
     matrix = {"batch": 2, "patch": ["none", FAULT], "layout": {"ulysses": 2}}
-    return example_case(dims={"image": 16, "text": 8}, matrix=matrix) | keys
+    return example_case(dims={"image": 16, "text": 8}, matrix=matrix, stress=ONLY_SIZES) | keys
 
 
 def pooled(inputs=None, **config):
@@ -28,11 +29,13 @@ def pooled(inputs=None, **config):
         }
         | (inputs or {}),
         "matrix": {"batch": 2},
+        "stress": ONLY_SIZES,
     }
 
 
 def presets_of(run, name):
-    return yaml.safe_load((run.folder / f"cases/{name}.yaml").read_text())["presets"]
+    presets = yaml.safe_load((run.folder / f"cases/{name}.yaml").read_text())["presets"]
+    return {name: preset for name, preset in presets.items() if name != "stress-nan"}
 
 
 @pytest.fixture
@@ -110,7 +113,7 @@ def test_resuming_needs_the_same_variations(lockstep, found):
 
 def test_a_variation_depends_on_its_number_alone_and_shards_share_them_out(plan):
     few, many = (plan(full_length(), "--stress", count) for count in (3, 40))
-    variations = [[line.split(maxsplit=1) for line in each.stderr.splitlines()[1:]] for each in (few, many)]
+    variations = [[line.split(maxsplit=1) for line in each.stderr.splitlines() if line.startswith("  stress-")] for each in (few, many)]
     assert variations[1][:3] == variations[0]
     assert len({dims for _, dims in variations[1]}) == 40
     shards = [ids_of(plan(full_length(), "--stress", 3, "--shard", f"{i}/2")) for i in range(2)]
@@ -141,7 +144,9 @@ def sweep(lockstep, tmp_path_factory):
         expect={"match": {"patch": "fault.remainder_dropped"}},
     )
     cases |= {"careful": pooled(), "careless": pooled(careless=True), "table": pooled(positions=10)}
-    files = [write_case(scratch, case, name) for name, case in cases.items()]
+    # Their variations of sizes keep the NaN fill.
+    unscaled = {"stress": {"input_scale": 1, "weight_scale": 1}}
+    files = [write_case(scratch, case | unscaled, name) for name, case in cases.items()]
     result = lockstep("run", *files, "--stress", 6, "--out", scratch / "run")
     return Run(result.code, result.stdout, result.stderr, scratch, scratch / "run")
 
@@ -149,7 +154,7 @@ def sweep(lockstep, tmp_path_factory):
 @pytest.mark.parametrize("name", [*SHIPPED, "careful"])
 def test_a_correct_model_passes_every_variation(sweep, name):
     cells = sweep.select(case=name)
-    assert len({each["preset"] for each in cells}) == 7
+    assert len({each["preset"] for each in cells}) == 8
     assert {each["id"]: (each["status"], each["reason"]) for each in cells if each["status"] != "pass"} == {}
 
 
@@ -191,6 +196,9 @@ def test_a_variation_need_not_reach_a_known_divergence(sweep):
     ],
 )
 def test_nothing_to_vary_is_rejected_with_the_reasons(plan, inputs, note):
+    with_values = plan(pooled(inputs) | {"stress": None}, "--stress", 2)
+    assert len(ids_of(with_values)) == 6
+    assert "found no size or length to vary" in with_values.stderr
     result = plan(pooled(inputs), "--stress", 2)
     assert result.code == 2
     assert "--stress found nothing to vary" in result.stderr

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from conftest import Run, example_case, write_case
-from python_cases import MODELS
+from python_cases import MODELS, ONLY_SIZES
 
 FAILING = f"{MODELS}/failing.py"
 SKIPPED = {"value": "ValueError: ten only", "shape": "must match the size"}
@@ -28,6 +28,7 @@ def ten_only(failure):
         "dims": {"text": 10},
         "inputs": {"x": {"shape": ["batch", "text", 4]}},
         "matrix": {"batch": 2},
+        "stress": ONLY_SIZES,
     }
 
 
@@ -45,6 +46,7 @@ def run(lockstep, tmp_path_factory):
             presets={"stress-1": {"config": {"num_layers": 1}}},
             matrix={"batch": 2, "preset": "stress-1"},
             expect={"match": {"batch": 2}},
+            stress=ONLY_SIZES,
         ),
     }
     files = [write_case(scratch, case, name) for name, case in cases.items()]
@@ -64,6 +66,10 @@ def test_any_other_failure_of_the_forward_is_an_error(run, failure):
     combination = run.one(case=failure, preset="stress-1")
     assert combination["status"] == "error"
     assert ERRORS[failure] in combination["reason"]
+
+
+def test_the_summary_says_if_every_variation_of_sizes_was_skipped(run):
+    assert run.stdout.count("--stress did not test other sizes") == len(SKIPPED)
 
 
 def test_a_value_error_outside_the_forward_is_an_error(run):
@@ -98,7 +104,7 @@ def test_a_users_preset_named_like_a_variation_is_treated_as_any_other(run):
 
 
 def test_a_case_with_an_error_is_not_dropped_when_selecting_variations(lockstep, tmp_path):
-    good = example_case(matrix={"batch": 2})
+    good = example_case(matrix={"batch": 2}, stress=ONLY_SIZES)
     broken = example_case(matrix={"batch": 2})
     broken["model"]["config"]["num_layerz"] = 2
     files = [write_case(tmp_path, good, "good"), write_case(tmp_path, broken, "broken")]

@@ -30,18 +30,20 @@ bool shows_overflow(const std::optional<Divergence>& first) {
 Verdict judge_scaled(const Outcome& own, const Outcome* twin, Verdict verdict) {
   if (verdict.status == Status::error)
     return {Status::skipped, "the scaled values leave too little to compare: " + verdict.reason};
-  if (!verdict.first_divergence || (twin != nullptr && shows_overflow(twin->divergence))) return verdict;
-  if (!own.divergence || !shows_overflow(own.divergence)) {
-    return {Status::skipped,
-            fmt::format("'{}' differs, but shows no overflow, and scaled values magnify rounding",
-                        verdict.first_divergence->tap)};
+  if (!verdict.first_divergence) return verdict;
+  const Divergence& first = *verdict.first_divergence;
+  // A lossy patch may lose any amount of accuracy with values that it was not tuned for.
+  const bool is_over_budget = verdict.divergence_kind == DivergenceKind::budget;
+  if (is_over_budget ? !first.not_finite_tap.empty() : shows_overflow(first)) return verdict;
+  if (twin != nullptr && shows_overflow(twin->divergence)) return verdict;
+  if (own.approximation || !own.divergence || !shows_overflow(own.divergence)) {
+    return {Status::skipped, fmt::format("'{}' differs, but shows no overflow, and scaled values magnify rounding", first.tap)};
   }
-  if (twin != nullptr && twin->divergence) {
-    verdict.first_divergence = own.divergence;
-    verdict.from_twin = false;
-    verdict.set_kind(DivergenceKind::precision);
-    verdict.reason = fmt::format("{} diverges: {}", own.divergence->label(), own.divergence->detail);
-  }
+  // The twin differs earlier, but only by rounding.
+  verdict.first_divergence = own.divergence;
+  verdict.from_twin = false;
+  verdict.set_kind(DivergenceKind::precision);
+  verdict.reason = fmt::format("{} diverges: {}", own.divergence->label(), own.divergence->detail);
   return verdict;
 }
 

@@ -78,3 +78,22 @@ def empty_buffer(model):
     model.attn.new_buffer = lambda *shape, dtype: torch.empty(shape, dtype=dtype).where(
         torch.empty(shape, dtype=dtype).isnan().all(), 0
     )
+
+
+class Probe(nn.Module):
+    """Shows its inputs, a parameter and a buffer, and runs an operator that has no deterministic form."""
+
+    def __init__(self):
+        super().__init__()
+        self.gain = nn.Parameter(torch.tensor([1.0, 2.0]))
+        self.register_buffer("table", torch.tensor([3.0, 4.0]))
+
+    def forward(self, x, timestep, attention_mask):
+        put = torch.zeros(2).put_(torch.tensor([0]), torch.tensor([5.0]))
+        is_nan = torch.empty(2).isnan().float()
+        return torch.stack([x[0], timestep.expand(2), attention_mask[0], self.gain, self.table, put, is_nan])[None]
+
+
+def probe_inputs(samples, seed, dtype, device):
+    ones = torch.ones(len(samples), 2, dtype=dtype, device=device)
+    return {"x": ones, "timestep": ones[:, 0].clone(), "attention_mask": ones.clone()}
