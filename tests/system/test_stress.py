@@ -113,7 +113,10 @@ def test_resuming_needs_the_same_variations(lockstep, found):
 
 def test_a_variation_depends_on_its_number_alone_and_shards_share_them_out(plan):
     few, many = (plan(full_length(), "--stress", count) for count in (3, 40))
-    variations = [[line.split(maxsplit=1) for line in each.stderr.splitlines() if line.startswith("  stress-")] for each in (few, many)]
+    variations = [
+        [line.split(maxsplit=1) for line in each.stderr.splitlines() if line.startswith("  stress-")]
+        for each in (few, many)
+    ]
     assert variations[1][:3] == variations[0]
     assert len({dims for _, dims in variations[1]}) == 40
     shards = [ids_of(plan(full_length(), "--stress", 3, "--shard", f"{i}/2")) for i in range(2)]

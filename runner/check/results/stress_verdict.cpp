@@ -37,7 +37,9 @@ Verdict judge_scaled(const Outcome& own, const Outcome* twin, Verdict verdict) {
   if (is_over_budget ? !first.not_finite_tap.empty() : shows_overflow(first)) return verdict;
   if (twin != nullptr && shows_overflow(twin->divergence)) return verdict;
   if (own.approximation || !own.divergence || !shows_overflow(own.divergence)) {
-    return {Status::skipped, fmt::format("'{}' differs, but shows no overflow, and scaled values magnify rounding", first.tap)};
+    return {
+        Status::skipped,
+        fmt::format("'{}' differs, but shows no overflow, and scaled values magnify rounding", first.tap)};
   }
   // The twin differs earlier, but only by rounding.
   verdict.first_divergence = own.divergence;

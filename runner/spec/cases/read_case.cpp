@@ -179,7 +179,7 @@ Case read_case(Reader& reader, const Node& root, const Node& as_written, const s
   const Fields top(reader, &root, "the case",
                    {"schema", "name",   "tags",     "model",   "dims",      "inputs", "presets",
                     "axes",   "matrix", "samples",  "patches", "reference", "check",  "expect",
-                    "taps",   "store",  "numerics", "timeout", "backward",  "steps", "stress"});
+                    "taps",   "store",  "numerics", "timeout", "backward",  "steps",  "stress"});
   reader.integer(top.get("schema"));
   Case result{
       .name = read_name(reader, top.get("name"), file), .file = file, .tags = reader.texts(top.get("tags"))};

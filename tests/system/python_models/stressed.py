@@ -91,7 +91,9 @@ class Probe(nn.Module):
     def forward(self, x, timestep, attention_mask):
         put = torch.zeros(2).put_(torch.tensor([0]), torch.tensor([5.0]))
         is_nan = torch.empty(2).isnan().float()
-        return torch.stack([x[0], timestep.expand(2), attention_mask[0], self.gain, self.table, put, is_nan])[None]
+        return torch.stack([x[0], timestep.expand(2), attention_mask[0], self.gain, self.table, put, is_nan])[
+            None
+        ]
 
 
 def probe_inputs(samples, seed, dtype, device):
