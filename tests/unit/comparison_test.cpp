@@ -69,6 +69,14 @@ TEST(Comparison, PutsSegmentedShardsBackInOrder) {
   EXPECT_EQ(result.outcome.compared, 3);
 }
 
+TEST(Comparison, NotesTheSignsOfAnOverflow) {
+  const Judged result = judged({{"a", {piece(0, {0, 0, 3, 4, 5, 6, 7, 8})}}, {"b", {piece(0, {1, 2, 3, 4, 5, 6, 7, HUGE_VAL})}}});
+  const Divergence first = result.outcome.divergence.value_or(Divergence());
+  EXPECT_EQ(first.tap, "a");
+  EXPECT_NEAR(first.mean_error.value_or(0), 0.3, 1e-6);
+  EXPECT_EQ(first.not_finite_tap, "b");
+}
+
 TEST(Comparison, NamesTheRankWhoseShardIsWrong) {
   const Judged result = judged({{"b", {piece(0, {1, 2, 5, 6}, {{0, 2}}), piece(1, {3, 4, 7, 9}, {{2, 4}})}}});
   EXPECT_EQ(divergence_of(result), "b sample 1 ranks [1]");

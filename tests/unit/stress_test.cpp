@@ -8,7 +8,7 @@
 #include "results/verdict.h"
 #include "unit/case_text.h"
 
-namespace lockstep {
+namespace lockstep::stress_test {
 namespace {
 
 using End = Outcome::End;
@@ -199,4 +199,4 @@ TEST(StressVerdict, AReferenceThatCannotBeUsedSkipsOnlyAScaledVariation) {
 }
 
 }  // namespace
-}  // namespace lockstep
+}  // namespace lockstep::stress_test

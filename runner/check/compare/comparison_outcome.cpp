@@ -29,11 +29,25 @@ double error_of(const TapRow& row, bool is_integer) {
 }
 
 // Any implementation in float16 may overflow near the end of its range.
-bool should_be_finite(const Figures& figures, DType dtype) {
-  constexpr double kHalfOfFloat16Range = 32768;
-  return figures.variant.not_finite > figures.reference.not_finite &&
-         (dtype != DType::float16 ||
-          std::max(-figures.reference.min, figures.reference.max) < kHalfOfFloat16Range);
+bool fits_float16(const TapRow& row) {
+  constexpr double kHalfOfRange = 32768;
+  return !(std::max(-row.figures.reference.min, row.figures.reference.max) >= kHalfOfRange);
+}
+
+// Sets `mean_error` and `not_finite_tap`. `rows` maps to all TapRows, in order, and `row` is that of `first`.
+void note_overflow(const auto& rows, const TapRow& row, DType dtype, DType variant_dtype, Divergence& first) {
+  const bool is_float16 = variant_dtype == DType::float16;
+  // A wider reference may exceed the range in a value that is no tap, such as a residual sum.
+  if (is_float16 && dtype != DType::float16 &&
+      !std::ranges::all_of(rows, [](const auto& each) { return fits_float16(each.second); }))
+    return;
+  first.mean_error = if_finite(row.figures.mean_difference / row.figures.reference.mean_abs);
+  const auto found = std::ranges::find_if(rows, [](const auto& each) {
+    return each.second.state != TapState::ignored && each.second.figures.new_not_finite > 0;
+  });
+  if (found == rows.end() || (is_float16 && !fits_float16(found->second))) return;
+  const Figures& figures = found->second.figures;
+  if (figures.variant.not_finite > figures.reference.not_finite) first.not_finite_tap = found->second.tap;
 }
 
 }  // namespace
@@ -83,13 +97,7 @@ std::optional<Divergence> Comparison::first_divergence() const {
       diverged_, [&](const auto& entry) { return traits_.at(entry.first).doubt == Doubt::none; });
   first.first_known_tap = known == diverged_.end() ? row.tap : order_[known->first.first];
   first.is_of_parameter = decides(key) && !is_input_gradient(row.tap);
-  first.mean_error = if_finite(row.figures.mean_difference / row.figures.reference.mean_abs);
-  const auto not_finite = std::ranges::find_if(rows_, [](const auto& entry) {
-    return entry.second.state != TapState::ignored && entry.second.figures.new_not_finite > 0;
-  });
-  if (not_finite != rows_.end() &&
-      should_be_finite(not_finite->second.figures, options_.variant_dtype.value_or(options_.dtype)))
-    first.not_finite_tap = not_finite->second.tap;
+  note_overflow(rows_, row, options_.dtype, options_.variant_dtype.value_or(options_.dtype), first);
   describe_step(first);
   return first;
 }

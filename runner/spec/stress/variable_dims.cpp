@@ -57,19 +57,22 @@ class VariableDimFinder {
 
   // The preset must have these sizes as dims.
   VariableDims find_numbers(const std::vector<PlainSize>& sizes) {
-    // A number may be in the config by chance, so it is still tried if there is no other.
-    const bool has_free_size = std::ranges::any_of(
-        sizes, [&](const PlainSize& size) { return python_config_constraint(preset_, size.dim).empty(); });
+    const auto leave_alone = [&](const Dim& dim, const std::string& why) {
+      if (!why.empty()) variables_.fixed_notes.push_back(fmt::format("the size of {}: {}", dim.name, why));
+      return !why.empty();
+    };
     for (const PlainSize& size : sizes) {
       VariableDim variable{size.dim};
-      std::string why = has_free_size ? python_config_constraint(preset_, size.dim) : "";
-      if (why.empty()) why = vary_size(variable, size.is_spatial ? python_patch_size(case_, preset_) : 1);
-      if (why.empty()) {
-        variables_.dims.push_back(variable);
-      } else {
-        variables_.fixed_notes.push_back(fmt::format("the size of {}: {}", size.dim.name, why));
-      }
+      const int64_t patch_size = size.is_spatial ? python_patch_size(case_, preset_) : 1;
+      if (!leave_alone(size.dim, vary_size(variable, patch_size))) variables_.dims.push_back(variable);
     }
+    // A number may be in the config by chance, so it is still tried if there is no other.
+    const auto hint_for = [&](const VariableDim& each) {
+      return python_config_constraint(preset_, each.dim);
+    };
+    if (std::ranges::any_of(variables_.dims, [&](const VariableDim& each) { return hint_for(each).empty(); }))
+      std::erase_if(variables_.dims,
+                    [&](const VariableDim& each) { return leave_alone(each.dim, hint_for(each)); });
     return variables_;
   }
 
