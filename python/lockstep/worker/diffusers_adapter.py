@@ -19,6 +19,8 @@ from .placements import REPLICATED, Parallelized, PlacementRule, Placements, alw
 from .plans import modules_matching
 
 _CONTEXT_AXES = ("ring", "ulysses")
+# Substitutes apply to the whole process, so the denoisers of a pipeline share this list.
+_stand_ins: list[str] = []
 
 
 def is_diffusers_model(model: object) -> bool:
@@ -44,11 +46,15 @@ def parallelize(model: Any, mesh: DeviceMesh, layout: Json) -> Parallelized:
         raise UsageError("diffusers has 'ulysses', 'ring' and 'tp', but neither 'sp' nor 'tp_sequence'")
     if "tp" in layout and any(axis in layout for axis in _CONTEXT_AXES):
         raise UsageError("diffusers cannot combine 'tp' with 'ulysses' or 'ring'")
+    for axis, plan in (("tp", "_tp_plan"), *((axis, "_cp_plan") for axis in _CONTEXT_AXES)):
+        # A release without the attribute lacks the feature, which is reported below.
+        if axis in layout and getattr(model, plan, {}) is None:
+            raise UsageError(f"{type(model).__name__} has no {plan}, which diffusers needs for '{axis}'")
     options = dict(layout.get("options", {}))
     if "attention_backend" in options:
         model.set_attention_backend(options.pop("attention_backend"))
 
-    result = Parallelized(model)
+    result = Parallelized(model, stand_ins=_stand_ins)
     if "tp" in layout:
         _enable(result, _tensor_config(result, mesh, options), mesh.device_type)
         _read_tensor_plan(result)
