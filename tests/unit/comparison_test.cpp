@@ -70,7 +70,8 @@ TEST(Comparison, PutsSegmentedShardsBackInOrder) {
 }
 
 TEST(Comparison, NotesTheSignsOfAnOverflow) {
-  const Judged result = judged({{"a", {piece(0, {0, 0, 3, 4, 5, 6, 7, 8})}}, {"b", {piece(0, {1, 2, 3, 4, 5, 6, 7, HUGE_VAL})}}});
+  const Judged result = judged(
+      {{"a", {piece(0, {0, 0, 3, 4, 5, 6, 7, 8})}}, {"b", {piece(0, {1, 2, 3, 4, 5, 6, 7, HUGE_VAL})}}});
   const Divergence first = result.outcome.divergence.value_or(Divergence());
   EXPECT_EQ(first.tap, "a");
   EXPECT_NEAR(first.mean_error.value_or(0), 0.3, 1e-6);

@@ -128,11 +128,11 @@ TEST(Stress, NumbersBesideNamedDimsDoNotChangeTheVariationsOfThose) {
 }
 
 TEST(Stress, BadKeysAreErrors) {
-  EXPECT_THAT(errors_in(small_case("stress: {input_scale: 0}\n")),
+  EXPECT_THAT(errors_in(small_case("stress: {input_scale: 0}\n"), {}),
               ElementsAre(HasSubstr("a number above 0")));
-  EXPECT_THAT(errors_in("model: {command: [run]}\npresets: {big: {stress: {weight_scale: 2}}}\n"),
+  EXPECT_THAT(errors_in("model: {command: [run]}\npresets: {big: {stress: {weight_scale: 2}}}\n", {}),
               ElementsAre(HasSubstr("'weight_scale' does not apply to a command")));
-  EXPECT_THAT(errors_in("model: {command: [run]}\npresets: {big: {dims: {text: 2}}}\n"),
+  EXPECT_THAT(errors_in("model: {command: [run]}\npresets: {big: {dims: {text: 2}}}\n", {}),
               ElementsAre(HasSubstr("unknown key 'dims' in preset 'big' of a command")));
 }
 
