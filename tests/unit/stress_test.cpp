@@ -74,7 +74,8 @@ TEST(Stress, WhatCannotBeScaledIsLeftAloneWithTheReason) {
             "the case sets stress.weight_scale"},
            {std::string(kPython) + kTokens + "reference: {model: {python: 'nets:Old', weights: own}}\n",
             "stress-weights-x2", "the reference has weights of its own"},
-           {"model: {command: [python, run.py]}\n", "stress-weights-x2", "the script makes its own"}}) {
+           {"model: {command: [python, run.py], folder: /}\n", "stress-weights-x2",
+            "the script makes its own"}}) {
     const StressedCase result = stressed(text);
     EXPECT_THAT(result.test_case.matrix.presets,
                 testing::AllOf(Contains("stress-nan"), Not(Contains(absent))));
@@ -168,6 +169,8 @@ TEST(StressVerdict, OnlyAnOverflowDivergesUnderScaledValues) {
   EXPECT_THAT(judged("stress-nan", rounding), StartsWith("diverged"));
   EXPECT_THAT(judged(scaled, rounding, rounding),
               StartsWith("skipped  : 'a' differs, but shows no overflow"));
+  EXPECT_THAT(judged(scaled, diverged({.tap = "a", .noise_ratio = 1e5, .mean_error = 0.2})),
+              StartsWith("skipped"));
   EXPECT_THAT(judged(scaled, zeros, rounding), StartsWith("diverged precision b"));
   EXPECT_THAT(judged(scaled, rounding, zeros), StartsWith("diverged logic b"));
   EXPECT_THAT(judged(scaled, agreed(), diverged({.tap = "a", .noise_ratio = 1e5, .mean_error = 0.2})),

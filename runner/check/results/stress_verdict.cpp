@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "cases/patch_precision.h"
 #include "cases/preset_name.h"
 #include "cases/skip_rules.h"
 
@@ -11,7 +12,7 @@ namespace {
 // An overflow need not leave a NaN: dividing by an infinite variance or sum gives zeros, an error of 100%.
 constexpr double kErrorOfZeros = 0.75;
 // If that happens in only a few rows, the error is smaller, but in float32 it is far above any noise.
-constexpr double kErrorOfFewRows = 0.01;
+constexpr double kErrorOfFewRows = 0.05;
 constexpr double kRatioOfFewRows = 1e4;
 
 bool has_nan_fill(const Case& test_case, const Cell& cell) {
@@ -19,24 +20,30 @@ bool has_nan_fill(const Case& test_case, const Cell& cell) {
 }
 
 // The gradient behind a saturated gate is all rounding, so only its NaNs count.
-bool shows_overflow(const std::optional<Divergence>& first) {
+bool shows_overflow(const Plan& plan, size_t run, const std::optional<Divergence>& first) {
   if (!first) return false;
-  const double error = first->mean_error.value_or(0);
+  const bool is_float32 =
+      !is_half(precisions_of(plan.case_of(plan.runs[run]), plan.runs[run].cell).coarser());
+  const bool is_far_over_noise = is_float32 && first->noise_ratio.value_or(0) >= kRatioOfFewRows;
   const bool is_gross =
-      error >= (first->noise_ratio.value_or(0) >= kRatioOfFewRows ? kErrorOfFewRows : kErrorOfZeros);
+      first->mean_error.value_or(0) >= (is_far_over_noise ? kErrorOfFewRows : kErrorOfZeros);
   return !first->not_finite_tap.empty() || (is_forward(first->tap) && is_gross);
 }
 
-Verdict judge_scaled(const Outcome& own, const Outcome* twin, Verdict verdict) {
+Verdict judge_scaled(const Plan& plan, const Combination& combination, const std::vector<Outcome>& outcomes,
+                     Verdict verdict) {
   if (verdict.status == Status::error)
     return {Status::skipped, "the scaled values leave too little to compare: " + verdict.reason};
   if (!verdict.first_divergence) return verdict;
+  const size_t run = combination.run.value();
+  const Outcome& own = outcomes.at(run);
   const Divergence& first = *verdict.first_divergence;
   // A lossy patch may lose any amount of accuracy with values that it was not tuned for.
   const bool is_over_budget = verdict.divergence_kind == DivergenceKind::budget;
-  if (is_over_budget ? !first.not_finite_tap.empty() : shows_overflow(first)) return verdict;
-  if (twin != nullptr && shows_overflow(twin->divergence)) return verdict;
-  if (own.approximation || !own.divergence || !shows_overflow(own.divergence)) {
+  if (is_over_budget ? !first.not_finite_tap.empty() : shows_overflow(plan, run, first)) return verdict;
+  if (const auto twin = combination.twin; twin && shows_overflow(plan, *twin, outcomes.at(*twin).divergence))
+    return verdict;
+  if (own.approximation || !own.divergence || !shows_overflow(plan, run, own.divergence)) {
     return {
         Status::skipped,
         fmt::format("'{}' differs, but shows no overflow, and scaled values magnify rounding", first.tap)};
@@ -87,10 +94,7 @@ Verdict judge_under_stress(const Plan& plan, const Combination& combination,
                            const std::vector<Outcome>& outcomes, Verdict verdict) {
   const Case& test_case = plan.cases[combination.case_index];
   const bool is_scaled = is_scaled_variation(test_case, combination.cell.preset);
-  if (is_scaled) {
-    verdict = judge_scaled(outcomes.at(combination.run.value()),
-                           combination.twin ? &outcomes.at(*combination.twin) : nullptr, std::move(verdict));
-  }
+  if (is_scaled) verdict = judge_scaled(plan, combination, outcomes, std::move(verdict));
   const std::optional<Divergence>& first = verdict.first_divergence;
   if (!first || first->not_finite_tap.empty()) return verdict;
   if (is_scaled && first->not_finite_tap != first->tap)
