@@ -133,7 +133,7 @@ for on in (True, False, True):
     backends.fp32_precision = backends.cudnn.fp32_precision = "ieee" if on else "tf32"
     torch.set_float32_matmul_precision("medium")
     had_compiler = "torch._inductor.config" in sys.modules
-    apply_numerics({"threads": 1, "tf32": on, "deterministic": on, "nan_fill": False, "math_attention": False})
+    apply_numerics(dict(threads=1, tf32=on, deterministic=on, nan_fill=False, math_attention=False))
     assert had_compiler == ("torch._inductor.config" in sys.modules)
     for each in (matmul, backends.cudnn.conv, backends.cudnn.rnn):
         assert (each.fp32_precision == "tf32") == on

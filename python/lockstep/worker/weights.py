@@ -117,7 +117,7 @@ def assign_weights(
 ) -> None:
     """Sets each weight's values, dtype and device. If `fetch` returns None, the weight keeps its values.
 
-    `scale` multiplies the parameters. Buffers hold tables and statistics, and 8-bit floats have no range left.
+    `scale` multiplies the parameters. Buffers hold tables, and 8-bit floats have no range left.
     """
     for index, weight in enumerate(weights):
         given = fetch(index)
