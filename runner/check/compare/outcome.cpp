@@ -76,7 +76,9 @@ Json to_json(const Outcome& outcome) {
                   {"largest_error", or_null(found->largest_error)},
                   {"is_rounding", found->is_rounding},
                   {"in_warm_up", found->is_in_warm_up},
-                  {"of_parameter", found->is_of_parameter}};
+                  {"of_parameter", found->is_of_parameter},
+                  {"not_finite_tap", found->not_finite_tap},
+                  {"mean_error", or_null(found->mean_error)}};
     add_step_and_state(*found, divergence);
   }
   return {{"end", kEndNames.at(static_cast<size_t>(outcome.end))},
@@ -129,6 +131,8 @@ Outcome outcome_from_json(const Json& json) {
                           found.value("is_rounding", false),
                           found.value("in_warm_up", false)};
     outcome.divergence->is_of_parameter = found.value("of_parameter", false);
+    outcome.divergence->not_finite_tap = found.value("not_finite_tap", "");
+    outcome.divergence->mean_error = optional_number(found.value("mean_error", Json()));
     read_step_and_state(found, *outcome.divergence);
   }
   outcome.basis = basis_from_json(json.value("basis", Json()));
