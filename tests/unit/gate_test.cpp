@@ -8,6 +8,7 @@
 
 #include "os/file_io.h"
 #include "perf/choose_modules.h"
+#include "perf/gate_settings.h"
 #include "perf/statistics.h"
 #include "unit/arrays.h"
 #include "unit/case_text.h"
@@ -222,6 +223,37 @@ TEST_F(GateTest, DifferentInputWritesNeedAnEnclosingModule) {
   EXPECT_EQ(beside("output")["notes"].size(), 1);
   inner.baseline.overwritten = {0};
   EXPECT_EQ(beside("blocks.1")["status"], "pass");
+}
+
+TEST(PatchOptions, BelongToOneCallOfAFunction) {
+  const std::string patches =
+      "patches:\n"
+      "  a: {python: 'm:f', options: {x: 1, y: 2}}\n"
+      "  b: {use: a, options: {y: [3]}}\n"
+      "  c: {use: [a, b, a], python: 'm:g', options: {z: a}}\n";
+  const Patch patch = load_text(small_case(patches + "matrix: {patch: c}\n")).patches.at("c");
+  EXPECT_THAT(patch.python, ElementsAre("m:f", "m:f", "m:g"));
+  EXPECT_EQ(Json(patch.options).dump(), R"([{"x":1,"y":2},{"x":1,"y":[3]},{"z":"a"}])");
+  EXPECT_THAT(errors_in(small_case(patches + "  d: {use: c, options: {x: 0}}\n  e: {options: {x: 0}}\n")),
+              ElementsAre(HasSubstr("this patch uses several"), HasSubstr("this patch has none")));
+}
+
+TEST(GateSettings, AreEveryCombinationOfValuesInOneCell) {
+  const ScratchFolder folder;
+  const std::string file =
+      folder.write("c.yaml",
+                   "model: {python: 'm:M'}\ninputs: {x: {shape: [batch]}}\n"
+                   "patches: {a: {python: 'm:f', options: {k: 0}}, b: {python: 'm:g'}}\n"
+                   "matrix: {patch: [a, b], seed: [0, 1], exclude: [{patch: a, seed: 0}]}\n");
+  std::vector<std::string> found;
+  for (const GateSetting& each : choose_settings({.file = file}, {"a,b"}, {"x=[0,1],fast", "y=0.5"})) {
+    EXPECT_EQ(each.chosen.cell.seed, 1);
+    found.push_back(each.label + " " + each.patch().options.back().dump());
+  }
+  EXPECT_THAT(
+      found, ElementsAre(R"(a x=[0,1] y=0.5 {"k":0,"x":[0,1],"y":0.5})",
+                         R"(a x=fast y=0.5 {"k":0,"x":"fast","y":0.5})",
+                         R"(b x=[0,1] y=0.5 {"x":[0,1],"y":0.5})", R"(b x=fast y=0.5 {"x":"fast","y":0.5})"));
 }
 
 TEST_F(GateTest, PaddingIsNotCompared) {

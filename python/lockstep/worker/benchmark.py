@@ -16,6 +16,7 @@ import torch
 from ..tap_key import OUTPUT, TapKey
 from .captured_call import CapturedCall, synchronize
 from .channel import Channel, ChannelClosed, Json
+from .digests import digest_tensors
 from .failure import report
 from .intercept import Call, Interception, Interceptor, reachable_modules
 from .results import Result
@@ -34,7 +35,8 @@ class Benchmark:
         device: torch.device,
         model: torch.nn.Module,
         forward: Callable[[Json], Any],
-        inputs: Json,
+        inputs_of: Callable[[Json], Json],
+        request: Json,
     ) -> None:
         self._channel = channel
         self._sender = TensorSender(channel)
@@ -42,7 +44,9 @@ class Benchmark:
         self._model = model
         self._modules = reachable_modules(model)
         self._forward = forward
-        self._whole = CapturedCall(forward, ((inputs,), {}), model, device)
+        self._inputs_of = inputs_of
+        self._whole = self._call_for(request)
+        self._seen_inputs: list[Json] = []
         # The pending "hold" request, which names the module to pause at.
         self._wanted: Json = {}
         self._captured_name = ""
@@ -86,6 +90,18 @@ class Benchmark:
             return {"refusal": "does not call it"}
         return {"refusal": "has no such module outside compiled code"}
 
+    def _on_new_request(self, request: Json) -> Json:
+        seen = self._seen_inputs = self._seen_inputs or [_digest_inputs(self._whole)]
+        try:
+            self._captured = self._call_for(request)
+        except ChannelClosed:
+            raise
+        except Exception:
+            # An inputs function may know only a few seeds.
+            return {"is_new": False}
+        seen.append(_digest_inputs(self._captured))
+        return {"is_new": seen[-1] not in seen[:-1]}
+
     def _on_replay(self, _request: Json) -> Json:
         result, overwritten = self._captured.replay_checking_inputs()
         self._send_outputs(self._captured_name, result)
@@ -121,6 +137,9 @@ class Benchmark:
     def _on_matmul_seconds(self, request: Json) -> Json:
         size, dtype = request["size"], dtype_named(request["dtype"])
         return {"seconds": _matmul_seconds(size, dtype, self._device) if size else 0.0}
+
+    def _call_for(self, request: Json) -> CapturedCall:
+        return CapturedCall(self._forward, ((self._inputs_of(request),), {}), self._model, self._device)
 
     def _run_forward(self, names: list[str], on_first_call: Interceptor) -> list[str]:
         """Runs a forward. Returns the model's name and the named modules that ran, in call order."""
@@ -174,6 +193,10 @@ class Benchmark:
     def _send_outputs(self, module: str, result: object) -> None:
         for tensor in tensors_in(result):
             self._sender.send({"kind": "output", "module": module}, tensor)
+
+
+def _digest_inputs(call: CapturedCall) -> Json:
+    return digest_tensors((str(index), tensor) for index, tensor in enumerate(call.slots))
 
 
 def _matmul_seconds(size: int, dtype: torch.dtype, device: torch.device) -> float:

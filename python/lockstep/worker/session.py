@@ -35,7 +35,7 @@ from .reductions import Reductions
 from .stages import Stages, find_stages
 from .state import State
 from .taps import Taps
-from .targets import resolve
+from .targets import resolve, resolve_patch
 from .tensors import TensorSender, dtype_named, received_tensor
 from .traffic import Traffic
 from .transformers_config import build_from_settings, takes_config_object
@@ -100,7 +100,8 @@ class Session:
             torch.set_default_dtype(torch.float64)
             self._float64 = AllFloat64()
         self._functions = {key: resolve(target) for key, target in request["functions"].items()}
-        self._patches = [resolve(target) for target in request["patches"]]
+        calls = zip(request["patches"], request["patch_options"], strict=True)
+        self._patches = [resolve_patch(target, options) for target, options in calls]
         self._autocast = request["autocast"] and dtype_named(request["autocast"])
         self._choices.coarse_size = (
             2 if self._precision.rounded == torch.float32 and not self._autocast else 1
@@ -204,8 +205,8 @@ class Session:
     def _on_meter(self, request: Json) -> Json:
         if request["action"] != "begin":
             return self._benchmark.answer(request)
-        inputs = self._inputs_of(request)
-        self._benchmark = Benchmark(self._channel, self._device, self._tapped_model(), self._call, inputs)
+        model = self._tapped_model()
+        self._benchmark = Benchmark(self._channel, self._device, model, self._call, self._inputs_of, request)
         return {"about": self._about()}
 
     def _inputs_of(self, request: Json) -> Json:

@@ -2,8 +2,10 @@
 
 import importlib
 import importlib.util
+import inspect
 import sys
 from collections.abc import Callable
+from functools import partial, update_wrapper
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -26,6 +28,22 @@ def resolve(target: str) -> Callable[..., Any]:
         raise UsageError(f"{target} is a {type(found).__name__}, not a class or function")
     function: Callable[..., Any] = found
     return function
+
+
+def resolve_patch(target: str, options: dict[str, Any]) -> Callable[..., Any]:
+    """Returns a function of the model alone."""
+    function = resolve(target)
+    if not options:
+        return function
+    signature = inspect.signature(function)
+    try:
+        # The first names a misspelled keyword, where the second would miss the right one.
+        signature.bind_partial(None, **options)
+        signature.bind(None, **options)
+    except TypeError as error:
+        name = target.rpartition(":")[2]
+        raise UsageError(f"the patch's 'options' do not fit {name}{signature}: {error}") from error
+    return update_wrapper(partial(function, **options), function, updated=())
 
 
 def _import_file(file: Path) -> ModuleType:

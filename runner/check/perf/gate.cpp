@@ -35,6 +35,10 @@ class Gate {
     // Profile last, because on a GPU the profiler slows down every later kernel launch.
     for (size_t i = 0; i < calls_.size(); ++i) record(i);
     result_.about = of(Side::candidate).about();
+    if (request_.budget) {
+      find_kept_state();
+      return std::move(result_);
+    }
     targets_ = {};
 
     const Check& check = case_.patches.at(request_.cell.patch).check;
@@ -89,9 +93,22 @@ class Gate {
       if (!module.why_not_replayed.empty()) break;
       bench_.step(fmt::format("reaching {} in the {}", module.name, name_of(side)));
       if (const std::string why = of(side).select_call(calls_, index); !why.empty())
-        module.why_not_replayed = fmt::format("the {} {}", name_of(side), why);
+        module.why_not_replayed = fmt::format("the {} {}; choose a module around it", name_of(side), why);
     }
     return module.why_not_replayed.empty();
+  }
+
+  // These stay small, and differ from the combination's seed.
+  int64_t next_seed() { return request_.cell.seed ^ ++new_requests_; }
+
+  // A cache that outlives a request would make a repeated one look cheap. So every measurement of an
+  // approximate patch gets its own inputs, which are the same for both sides.
+  void use_new_request(GatedModule& module) {
+    if (!request_.budget) return;
+    const int64_t seed = next_seed();
+    bench_.step("making the inputs of a round");
+    const Batch batch = bench_.batch_for(seed);
+    for (const Side side : kBothSides) module.repeats_request |= !of(side).select_new_request(batch, seed);
   }
 
   void replay_and_time(size_t index) {
@@ -110,25 +127,31 @@ class Gate {
     for (const Side side : kBothSides) module.of(side).first = replay(side);
     const int rounds = request_.profiler_range.empty() ? request_.rounds : 0;
     for (int round = -request_.warmup; round < rounds; ++round) {
+      use_new_request(module);
       // Alternate the order, because the second side inherits the caches of the first.
       for (const Side side : round % 2 == 0 ? kBothSides : std::array{Side::candidate, Side::baseline}) {
         const double seconds = on(side).seconds();
         if (round >= 0) module.of(side).seconds.push_back(seconds);
       }
     }
+    // Back to the first inputs.
+    if (request_.budget && !select_on_both_sides(index)) return;
     for (const Side side : kBothSides) {
       GatedSide& gated = module.of(side);
       Outputs last = request_.profiler_range == name_of(side)
                          ? on(side).run_for_nsight(fmt::format("{} {}", name_of(side), module.name))
                          : replay(side);
       if (!same_outputs(gated.first, last)) gated.last = std::move(last);
-      if (bench_.on_gpu) gated.gpu_peaks = on(side).gpu_peaks();
     }
+    if (!bench_.on_gpu) return;
+    use_new_request(module);
+    for (const Side side : kBothSides) module.of(side).gpu_peaks = on(side).gpu_peaks();
   }
 
   void record(size_t index) {
     if (!select_on_both_sides(index)) return;
     GatedModule& module = result_.modules[index];
+    use_new_request(module);
     // CUPTI allows one subscriber, so kernels cannot be recorded under Nsight.
     const BenchmarkTarget::Recording recording{bench_.scratch / "recording.json",
                                                bench_.on_gpu && request_.profiler_range.empty()};
@@ -143,6 +166,26 @@ class Gate {
       gated.kernel_launches = timeline.kernel_launches();
       gated.signature = timeline.signature();
     }
+  }
+
+  // The budget was judged on a process's first few requests, and state may take more of them to show. So one
+  // more request, which is new to the timed process, must give what it gives in a fresh one.
+  void find_kept_state() {
+    GatedModule& whole = result_.modules.front();
+    if (!case_.model.is_python() || !select_on_both_sides(0)) return;
+    const int64_t seed = next_seed();
+    const auto serve = [&] {
+      bench_.step("checking the candidate for leaked state");
+      of(Side::candidate).select_new_request(bench_.batch_for(seed), seed);
+      return of(Side::candidate).replay();
+    };
+    const Outputs late = serve();
+    targets_ = {};
+    load(Side::candidate);
+    bench_.step("calling the candidate in a fresh process");
+    const bool is_deterministic = of(Side::candidate).select_call(calls_, 0).empty() &&
+                                  same_outputs(of(Side::candidate).replay(), whole.candidate.first);
+    whole.keeps_state = is_deterministic && (whole.candidate.last || !same_outputs(serve(), late));
   }
 
   // Replays the wanted modules in an oracle or a twin. That model is loaded only if a module is wanted.
@@ -214,6 +257,7 @@ class Gate {
   const BenchmarkContext& bench_;
   std::vector<ModuleCall> calls_;
   std::array<std::unique_ptr<BenchmarkTarget>, 2> targets_;
+  int64_t new_requests_ = 0;
   GateMeasurements result_;
 };
 

@@ -39,6 +39,10 @@ struct GatedModule {
   Outputs oracle;
   // The comparison of the candidate with the baseline in float32.
   std::optional<Parity> twin;
+  // For an approximate candidate. The first is true if a timed round had to repeat the same inputs, and the
+  // second if the result changed after other requests, although two fresh processes agree.
+  bool repeats_request = false;
+  bool keeps_state = false;
 
   GatedSide& of(Side side) { return side == Side::baseline ? baseline : candidate; }
 };
@@ -62,5 +66,9 @@ ParityCriteria parity_criteria(const Case& test_case, const BenchmarkRequest& re
 // Judges the measurements. It is a pure function, and its result follows schemas/gate.schema.json.
 Json gate_json(const Case& test_case, const BenchmarkRequest& request, const GateMeasurements& measured);
 std::string gate_text(const Json& gate, const Style& style);
+
+// Joins the gates of several settings of one cell. Each has its label under "setting", and at least one was
+// measured. gate_text() takes the result too.
+Json settings_json(const std::vector<Json>& gates);
 
 }  // namespace lockstep

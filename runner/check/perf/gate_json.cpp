@@ -12,6 +12,7 @@
 #include "perf/gate.h"
 #include "perf/statistics.h"
 #include "perf/timeline.h"
+#include "results/run_record.h"
 
 namespace lockstep {
 namespace {
@@ -95,6 +96,25 @@ Json judge_parity(const GatedModule& module, ParityCriteria criteria, GateFailur
           {"baseline_vs_capture", to_json(baseline)},
           {"candidate_vs_capture", to_json(candidate)},
           {"float32_twin", module.twin ? to_json(*module.twin) : Json()}};
+}
+
+constexpr const char* kRepeatedRequest =
+    "the inputs do not change with the seed, so a cache that outlives a request would look fast";
+
+void judge_budget(const GatedModule& module, const BudgetCheck& budget, const GateLimits& limits,
+                  GateFailures& reasons) {
+  if (budget.status == Status::diverged) {
+    reasons.failures.push_back(budget.reason);
+  } else if (module.keeps_state) {
+    reasons.failures.emplace_back(
+        "the candidate leaks state between requests (after the timed rounds its result is not the same as in "
+        "a "
+        "fresh process)");
+  } else if (budget.status != Status::pass) {
+    reasons.inconclusive.push_back(budget.reason);
+  }
+  if (module.repeats_request && limits.min_speedup)
+    reasons.inconclusive.push_back(fmt::format("--min-speedup cannot be checked: {}", kRepeatedRequest));
 }
 
 void judge_speed(const GatedModule& module, const GateLimits& limits, Json& json, GateFailures& reasons) {
@@ -189,41 +209,55 @@ Json gated_side_json(const GatedSide& side, bool on_gpu) {
   return json;
 }
 
+void judge_interface(const GatedModule& module, const GateMeasurements& measured, GateFailures& reasons) {
+  if (modifies_other_inputs(module) && lacks_enclosing_module(module, measured.modules))
+    reasons.inconclusive.push_back(fmt::format("{}; choose a module around it too", kDifferentWrites));
+  const auto& [ours, theirs] = std::tie(module.baseline.parts.paths, module.candidate.parts.paths);
+  if (ours != theirs && std::ranges::is_permutation(ours, theirs))
+    reasons.inconclusive.emplace_back(
+        "the candidate returns its keys in another order; check it with `lockstep run`");
+}
+
 // Adds to `reasons` why the module does not pass.
-Json gated_module_json(const GatedModule& module, const ParityCriteria& criteria, const GateLimits& limits,
-                       const GateMeasurements& measured, GateFailures& reasons) {
+Json gated_module_json(const GatedModule& module, const ParityCriteria& criteria,
+                       const BenchmarkRequest& request, const GateMeasurements& measured,
+                       GateFailures& reasons) {
   Json json{{"name", module.name}};
   for (const char* key : {"status", "reasons", "changed", "parity", "baseline", "candidate",
                           "p50_improvement_percent", "p50_improvement_interval_percent", "speedup", "speed"})
     json[key] = nullptr;
   if (module.why_not_replayed.empty()) {
     json["changed"] = is_changed(module);
-    json["parity"] = judge_parity(module, criteria, reasons);
+    if (request.budget) {
+      judge_budget(module, *request.budget, request.limits, reasons);
+    } else {
+      json["parity"] = judge_parity(module, criteria, reasons);
+      judge_interface(module, measured, reasons);
+    }
     json["baseline"] = gated_side_json(module.baseline, measured.on_gpu);
     json["candidate"] = gated_side_json(module.candidate, measured.on_gpu);
-    if (modifies_other_inputs(module) && lacks_enclosing_module(module, measured.modules))
-      reasons.inconclusive.push_back(fmt::format("{}; choose a module around it too", kDifferentWrites));
-    const auto& [ours, theirs] = std::tie(module.baseline.parts.paths, module.candidate.parts.paths);
-    if (ours != theirs && std::ranges::is_permutation(ours, theirs))
-      reasons.inconclusive.emplace_back(
-          "the candidate returns its keys in another order; check it with `lockstep run`");
-    judge_speed(module, limits, json, reasons);
-    judge_memory(json, limits, reasons);
+    judge_speed(module, request.limits, json, reasons);
+    judge_memory(json, request.limits, reasons);
   } else {
-    reasons.inconclusive.push_back(module.why_not_replayed + "; choose a module around it");
+    reasons.inconclusive.push_back(module.why_not_replayed);
   }
   reasons.write_to(json);
   return json;
 }
 
-std::vector<std::string> gate_notes(const BenchmarkRequest& request, const GateMeasurements& measured,
-                                    const Json& modules) {
+std::vector<std::string> gate_notes(const Case& test_case, const BenchmarkRequest& request,
+                                    const GateMeasurements& measured, const Json& modules) {
   std::vector<std::string> notes;
   if (!measured.why_no_twin.empty())
     notes.push_back("not checked in float32, because " + measured.why_no_twin);
   if (!request.profiler_range.empty() && !measured.on_gpu)
     notes.emplace_back("--profiler-range starts no profiler on the CPU");
+  if (request.budget &&
+      request.baseline != (test_case.reference.model ? kNoPatch : test_case.reference.patch))
+    notes.emplace_back("the error is against the case's reference, and the speedup against --baseline");
   for (const GatedModule& module : measured.modules) {
+    if (module.repeats_request) notes.emplace_back(kRepeatedRequest);
+    if (request.budget) continue;
     if (modifies_other_inputs(module) && !lacks_enclosing_module(module, measured.modules))
       notes.push_back(fmt::format("{}: {}", module.name, kDifferentWrites));
     if (const auto& parts = module.baseline.parts.left_out; !parts.empty())
@@ -247,18 +281,19 @@ std::vector<std::string> gate_notes(const BenchmarkRequest& request, const GateM
 
 Json gate_json(const Case& test_case, const BenchmarkRequest& request, const GateMeasurements& measured) {
   const ParityCriteria criteria = parity_criteria(test_case, request, request.cell.dtype);
+  const Patch& patch = test_case.patches.at(request.cell.patch);
   Json modules = Json::array();
   GateFailures reasons;
   for (const GatedModule& module : measured.modules) {
     GateFailures own;
-    modules.push_back(gated_module_json(module, criteria, request.limits, measured, own));
+    modules.push_back(gated_module_json(module, criteria, request, measured, own));
     auto& list = own.failures.empty() ? reasons.inconclusive : reasons.failures;
     for (const Json& reason : modules.back().at("reasons"))
       list.push_back(module.name + ": " + reason.get<std::string>());
   }
   const bool changes_nothing =
       std::ranges::all_of(modules, [](const Json& module) { return module.at("changed") == false; });
-  if (changes_nothing && !test_case.patches.at(request.cell.patch).unverifiable) {
+  if (changes_nothing && !request.budget && !patch.unverifiable) {
     reasons.inconclusive.push_back(
         fmt::format("the patch '{}' changed nothing in these modules: the same operators ran on the same "
                     "shapes as without it",
@@ -278,9 +313,32 @@ Json gate_json(const Case& test_case, const BenchmarkRequest& request, const Gat
     gate["rounds"] = 0;
   }
   reasons.write_to(gate);
-  gate["notes"] = gate_notes(request, measured, modules);
+  gate["notes"] = gate_notes(test_case, request, measured, modules);
   gate["modules"] = std::move(modules);
+  gate["options"] = patch.options.empty() ? Json::object() : patch.options.back();
+  gate["approximate"] = request.budget ? request.budget->approximate : Json();
+  gate["steps"] = request.budget ? request.budget->steps : Json();
   return gate;
+}
+
+Json settings_json(const std::vector<Json>& gates) {
+  const Json& measured =
+      *std::ranges::find_if(gates, [](const Json& gate) { return !gate.at("environment").empty(); });
+  Cell cell = named_combination(measured).cell;
+  cell.patch = kNoPatch;
+  Json all{{"schema", kBenchmarkSchema},
+           {"kind", "gate"},
+           {"id", combination_id(measured.at("case").get<std::string>(), cell)}};
+  for (const char* key : {"environment", "warmup", "rounds", "baseline_patch"}) all[key] = measured.at(key);
+  GateFailures reasons;
+  for (const Json& gate : gates) {
+    auto& list = gate.at("status") == "fail" ? reasons.failures : reasons.inconclusive;
+    for (const Json& reason : gate.at("reasons"))
+      list.push_back(gate.at("setting").get<std::string>() + ": " + reason.get<std::string>());
+  }
+  reasons.write_to(all);
+  all["settings"] = gates;
+  return all;
 }
 
 }  // namespace lockstep

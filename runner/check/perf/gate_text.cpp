@@ -1,11 +1,15 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
+#include <set>
 
 #include "core/format.h"
+#include "core/tap_key.h"
 #include "perf/gate.h"
 #include "perf/statistics.h"
 #include "perf/table_cells.h"
+#include "results/loop_text.h"
 #include "results/status_text.h"
 #include "terminal/table.h"
 
@@ -44,6 +48,27 @@ std::string parity_table(const Json& parity, const Style& style) {
          table_cells::figure(pair.at("mean_abs_difference")), table_cells::figure(pair.at("noise_ratio")),
          coloured_verdict(pair.at("verdict"), style)});
   }
+  return table.render("  ");
+}
+
+std::string budget_text(const Json& approximate) {
+  std::vector<std::string> limits;
+  for (const auto& [key, words] :
+       {std::pair{"relative_error", "relative error at most"}, std::pair{"cosine", "cosine at least"},
+        std::pair{"psnr", "PSNR at least"}}) {
+    if (const Json& limit = approximate.at("budget").at(key); !limit.is_null())
+      limits.push_back(fmt::format("{} {:g}", words, limit.get<double>()));
+  }
+  return fmt::format("{}", fmt::join(limits, ", "));
+}
+
+std::string approximation_table(const Json& gate, const Style& style) {
+  Table table;
+  table.add_row({style.dim("budget"), budget_text(gate.at("approximate"))});
+  for (const auto& [label, line] :
+       approximation_lines({.steps = step_errors_from_json(gate.at("steps")),
+                            .approximation = approximation_from_json(gate.at("approximate"))}))
+    table.add_row({style.dim(label), line});
   return table.render("  ");
 }
 
@@ -101,7 +126,7 @@ std::string gate_heading(const Json& gate, const Style& style) {
   std::string text =
       fmt::format("{} on {}\nbaseline {}, check {}, ", style.bold(gate.at("id").get<std::string>()),
                   table_cells::device(gate.at("environment")), gate.at("baseline_patch").get<std::string>(),
-                  gate.at("rule").get<std::string>());
+                  gate.at("approximate").is_null() ? gate.at("rule").get<std::string>() : "budget");
   text += range.is_null() ? counted(gate.at("rounds").get<int64_t>(), "round")
                           : "one call of the " + range.at("side").get<std::string>() + " for the profiler";
   text += fmt::format(" after {} to warm up\n", gate.at("warmup").get<int>());
@@ -110,20 +135,75 @@ std::string gate_heading(const Json& gate, const Style& style) {
                             capture.at("file").get<std::string>());
 }
 
-}  // namespace
+std::string speedup_cell(const Json& module) {
+  const Json& interval = module.at("p50_improvement_interval_percent");
+  if (module.at("speedup").is_null()) return "-";
+  const std::string factor = fmt::format("{:.2f}x", module.at("speedup").get<double>());
+  const auto end = [&](size_t i) { return 100 / (100 - interval[i].get<double>()); };
+  return interval.is_null() ? factor : fmt::format("{} ({:.2f} to {:.2f})", factor, end(0), end(1));
+}
 
-std::string gate_text(const Json& gate, const Style& style) {
+std::vector<std::string> setting_row(const Json& gate, const Json& module, const Style& style) {
+  const auto at = [](const Json& object, const char* key) {
+    return object.is_null() ? Json() : object.at(key);
+  };
+  const auto name = module.at("name").get<std::string>();
+  const Json& found = gate.at("approximate");
+  const Json cosine = at(found, "cosine");
+  const bool counts_calls = !found.is_null() && found.at("module_calls") != 0;
+  return {gate.at("setting").get<std::string>() + (name == kOutput ? "" : " in " + name),
+          coloured_verdict((gate.at("modules").size() == 1 ? gate : module).at("status"), style),
+          table_cells::milliseconds(at(module.at("candidate"), "p50_ms")),
+          speedup_cell(module),
+          table_cells::figure(at(found, "relative_error")),
+          cosine.is_null() ? "-" : fmt::format("{:.6f}", cosine.get<double>()),
+          table_cells::figure(at(found, "psnr")),
+          counts_calls ? fmt::format("{:.0f}%", 100 * found.at("skipped_calls").get<double>() /
+                                                    found.at("module_calls").get<double>())
+                       : "-",
+          table_cells::bytes(at(module.at("candidate"), "peak_allocated_bytes"))};
+}
+
+std::string settings_text(const Json& all, const Style& style) {
+  Table table = figure_table({"setting", "verdict", "p50", "speedup (95% interval)", "rel. error", "cosine",
+                              "PSNR, dB", "calls skipped", "peak memory"},
+                             style);
+  std::set<std::string> remarks;
+  for (const Json& gate : all.at("settings")) {
+    for (const Json& module : gate.at("modules")) table.add_row(setting_row(gate, module, style));
+    const auto patch = gate.at("patch").get<std::string>();
+    if (!gate.at("approximate").is_null())
+      remarks.insert(fmt::format("budget of {}: {}\n", patch, budget_text(gate.at("approximate"))));
+    for (const Json& note : gate.at("notes"))
+      remarks.insert(fmt::format("note on {}: {}\n", patch, note.get<std::string>()));
+  }
+  return fmt::format("{} on {}\nbaseline {}, {} after {} to warm up\n\n{}\n{}",
+                     style.bold(all.at("id").get<std::string>()), table_cells::device(all.at("environment")),
+                     all.at("baseline_patch").get<std::string>(),
+                     counted(all.at("rounds").get<int64_t>(), "round"), all.at("warmup").get<int>(),
+                     table.render("  "), fmt::join(remarks, ""));
+}
+
+std::string modules_text(const Json& gate, const Style& style) {
   std::string text = gate_heading(gate, style);
   for (const Json& module : gate.at("modules")) {
     text += fmt::format("\n{}: {}\n", style.bold(module.at("name").get<std::string>()),
                         coloured_verdict(module.at("status"), style));
-    if (module.at("parity").is_null()) continue;
-    text += parity_table(module.at("parity"), style);
+    if (module.at("candidate").is_null()) continue;
+    const Json& parity = module.at("parity");
+    text += parity.is_null() ? approximation_table(gate, style) : parity_table(parity, style);
     text += cost_table(module, gate.at("environment").at("device") != "cpu", style) + speed_line(module);
     if (!gate.at("profiler_range").is_null()) text += checksum_table(module, style);
   }
   text += "\n";
   for (const Json& note : gate.at("notes")) text += fmt::format("note: {}\n", note.get<std::string>());
+  return text;
+}
+
+}  // namespace
+
+std::string gate_text(const Json& gate, const Style& style) {
+  std::string text = gate.contains("settings") ? settings_text(gate, style) : modules_text(gate, style);
   for (const Json& reason : gate.at("reasons")) text += reason.get<std::string>() + "\n";
   return text + fmt::format("gate: {}\n", coloured_verdict(gate.at("status"), style));
 }

@@ -8,6 +8,20 @@ namespace {
 
 const char* kind_name(BenchmarkKind kind) { return kind == BenchmarkKind::gate ? "gate" : "profile"; }
 
+Json budget_check_json(const std::optional<BudgetCheck>& check) {
+  if (!check) return {};
+  return {{"status", name_of(check->status)},
+          {"reason", check->reason},
+          {"approximate", check->approximate},
+          {"steps", check->steps}};
+}
+
+std::optional<BudgetCheck> budget_check_from(const Json& json) {
+  if (json.is_null()) return std::nullopt;
+  return BudgetCheck{parse_status(json.at("status").get<std::string>()).value_or(Status::error),
+                     json.at("reason").get<std::string>(), json.at("approximate"), json.at("steps")};
+}
+
 }  // namespace
 
 Json to_json(const GateLimits& limits) {
@@ -29,6 +43,7 @@ Json to_json(const BenchmarkRequest& request) {
           {"save_capture", request.save_capture},
           {"profiler_range", request.profiler_range},
           {"limits", to_json(request.limits)},
+          {"budget", budget_check_json(request.budget)},
           {"peak_tflops", or_null(request.peak_tflops)},
           {"trace", request.trace}};
 }
@@ -48,6 +63,7 @@ BenchmarkRequest benchmark_request_from(const Json& json) {
       .save_capture = text("save_capture"),
       .profiler_range = text("profiler_range"),
       .limits = {limit("min_speedup"), limit("max_memory_bytes"), limit("max_memory_percent")},
+      .budget = budget_check_from(json.at("budget")),
       .peak_tflops = optional_at<double>(json, "peak_tflops"),
       .trace = text("trace")};
 }

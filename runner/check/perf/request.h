@@ -9,6 +9,7 @@
 
 #include "cases/case.h"
 #include "perf/benchmark_target.h"
+#include "results/verdict.h"
 
 namespace lockstep {
 
@@ -20,6 +21,15 @@ struct GateLimits {
   std::optional<double> max_memory_bytes;
   // A percentage of the baseline's peak memory.
   std::optional<double> max_memory_percent;
+};
+
+// What an ordinary run of the cell says about an approximate patch. It takes the place of parity.
+struct BudgetCheck {
+  Status status = Status::not_run;
+  std::string reason;
+  // As in run.json.
+  Json approximate;
+  Json steps;
 };
 
 // Paths are absolute, or empty if the flag was not given.
@@ -38,6 +48,8 @@ struct BenchmarkRequest {
   std::string save_capture;
   std::string profiler_range;
   GateLimits limits;
+  // Set for an approximate candidate.
+  std::optional<BudgetCheck> budget;
 
   // For `profile` only.
   std::optional<double> peak_tflops;

@@ -61,11 +61,11 @@ class Benchmark {
   }
 
   // This rank's samples of the case's first batch.
-  Batch own_batch(Precision precision) const {
+  Batch own_batch(Precision precision, std::optional<int64_t> seed = {}) const {
     const Cell& cell = request_.cell;
     const Range all{0, std::min(cell.batch, case_.samples)};
     const Range own = share_of_batch(cell.layout, group_.rank(), all).samples;
-    return make_batch(case_.presets.at(cell.preset), cell.seed, precision, own,
+    return make_batch(case_.presets.at(cell.preset), seed.value_or(cell.seed), precision, own,
                       cell.trim ? std::optional(all) : std::nullopt);
   }
 
@@ -101,7 +101,8 @@ class Benchmark {
                                    return load(side, patch, precision);
                                  },
                                  [this](const std::string& name) { step(name); }, gpus_ != nullptr,
-                                 paths_.root};
+                                 paths_.root,
+                                 [this](int64_t seed) { return own_batch({request_.cell.dtype}, seed); }};
     return gate_json(case_, request_, measure_gate(case_, request_, own_batch({request_.cell.dtype}), bench));
   }
 

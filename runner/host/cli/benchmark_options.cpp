@@ -45,32 +45,42 @@ std::string output_file(const char* flag, const std::string& given) {
   return file;
 }
 
-Json launch_benchmark(const BenchmarkOptions& options, BenchmarkRequest request, OuterRanks& outer_ranks,
-                      std::string (*as_text)(const Json&, const Style&)) {
-  const Launcher launcher = choose_launcher(options.launcher, std::nullopt, current_environment());
-  const ChosenCell chosen = choose_cell(options.choice);
+Launcher launcher_of(const BenchmarkOptions& options) {
+  return choose_launcher(options.launcher, std::nullopt, current_environment());
+}
+
+std::filesystem::path shared_folder(Launcher launcher, int ranks) {
+  // Ranks on other nodes share the working directory with this process, but not /tmp.
+  const bool use_working_directory = (launcher != Launcher::mpirun || ranks > 1) && access(".", W_OK) == 0;
+  return use_working_directory ? std::filesystem::current_path() : std::filesystem::temp_directory_path();
+}
+
+void announce_cell(const ChosenCell& chosen) {
+  if (chosen.among == 1) return;
+  fmt::print(stderr, "Taking {}, the first of {} combinations; --only picks another\n",
+             combination_id(chosen.test_case.name, chosen.cell), chosen.among);
+}
+
+BenchmarkRequest completed_request(BenchmarkRequest request, const BenchmarkOptions& options,
+                                   const ChosenCell& chosen) {
   request.device = options.device;
   request.cell = chosen.cell;
   request.baseline = chosen.baseline;
   request.warmup = options.warmup.value_or(request.warmup);
   request.rounds = options.rounds.value_or(request.rounds);
-  if (chosen.among > 1) {
-    fmt::print(stderr, "Taking {}, the first of {} combinations; --only picks another\n",
-               combination_id(chosen.test_case.name, chosen.cell), chosen.among);
-  }
+  return request;
+}
 
-  // Ranks on other nodes share the working directory with this process, but not /tmp.
+Json launch_benchmark(Launcher launcher, const Case& test_case, const BenchmarkRequest& request,
+                      OuterRanks& outer_ranks) {
   const int ranks = request.cell.layout.ranks();
-  const bool use_working_directory = (launcher != Launcher::mpirun || ranks > 1) && access(".", W_OK) == 0;
-  const TempFolder folder(
-      use_working_directory ? std::filesystem::current_path() : std::filesystem::temp_directory_path(),
-      ".lockstep-");
+  const TempFolder folder(shared_folder(launcher, ranks), ".lockstep-");
   const BenchmarkPaths paths{folder.path()};
   write_document(paths.request(), to_json(request));
-  replace_file(paths.resolved_case(), chosen.test_case.resolved);
+  replace_file(paths.resolved_case(), test_case.resolved);
 
   constexpr double kMinLoadSeconds = 3600;
-  const double timeout = chosen.test_case.timeout_seconds;
+  const double timeout = test_case.timeout_seconds;
   const TaskOutcome outcome = run_task({.launcher = launcher,
                                         .ranks = ranks,
                                         .command = {RankCommand::Kind::benchmark, paths.root},
@@ -78,15 +88,17 @@ Json launch_benchmark(const BenchmarkOptions& options, BenchmarkRequest request,
                                         .step_timeout = timeout,
                                         .load_timeout = std::max(timeout, kMinLoadSeconds)},
                                        outer_ranks);
-  if (const std::optional<Json>& result = outcome.result) {
-    const Style style = Style::of(stdout);
-    print_output(options.json ? json_text(*result, 2) + "\n" : style.safe(as_text(*result, style)));
-    return *result;
-  }
+  if (outcome.result) return *outcome.result;
   if (!outcome.diagnostics.empty()) throw InputError(outcome.diagnostics);
   constexpr size_t kShownBytes = 6000;
   fmt::print(stderr, "{}", outcome.output.substr(std::max(outcome.output.size(), kShownBytes) - kShownBytes));
   throw std::runtime_error(fmt::format("while {}: {}", outcome.step.name, outcome.error));
+}
+
+void print_benchmark(const BenchmarkOptions& options, const Json& result,
+                     std::string (*as_text)(const Json&, const Style&)) {
+  const Style style = Style::of(stdout);
+  print_output(options.json ? json_text(result, 2) + "\n" : style.safe(as_text(result, style)));
 }
 
 }  // namespace lockstep

@@ -1,10 +1,17 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "cli/benchmark_options.h"
+#include "cli/gate_budget.h"
 #include "cli/subcommand.h"
+#include "core/printable.h"
+#include "core/tap_key.h"
 #include "launch/size_estimate.h"
+#include "os/file_io.h"
 #include "perf/gate.h"
 #include "perf/statistics.h"
+#include "report/reports.h"
 
 namespace lockstep {
 namespace {
@@ -12,12 +19,15 @@ namespace {
 // A string is empty if its flag was not given.
 struct GateOptions {
   BenchmarkOptions benchmark;
+  std::vector<std::string> patches;
+  std::vector<std::string> sweeps;
   std::vector<std::string> modules;
   std::string capture;
   std::string save_capture;
   std::string min_speedup;
   std::string max_memory;
   std::string profiler_range;
+  std::string out;
 };
 
 double speedup_limit(const std::string& text) {
@@ -60,6 +70,67 @@ void check_gate_flags(const GateOptions& options) {
     throw InputError({options.capture}, "there is no such file; --save-capture writes one");
 }
 
+void check_settings(const GateOptions& options, const std::vector<GateSetting>& settings, Launcher launcher) {
+  if (settings.size() > 1 && !(options.save_capture.empty() && options.profiler_range.empty()))
+    throw InputError({}, "--save-capture and --profiler-range take one patch with one setting");
+  const auto lossy = std::ranges::find_if(
+      settings, [](const GateSetting& each) { return each.patch().approximate.has_value(); });
+  if (launcher == Launcher::outer && (settings.size() > 1 || lossy != settings.end())) {
+    throw InputError(
+        {},
+        "an approximate patch and several settings need several launches, so start lockstep once, "
+        "without mpirun or srun");
+  }
+  const bool is_whole = std::ranges::count(options.modules, kOutput) == std::ssize(options.modules);
+  if (lossy == settings.end() || (is_whole && options.capture.empty() && options.save_capture.empty()))
+    return;
+  throw InputError({}, fmt::format("patch '{}' is approximate, so it is judged and timed on the whole model, "
+                                   "without --modules, --capture or --save-capture",
+                                   lossy->chosen.cell.patch));
+}
+
+void make_report_folder(const std::filesystem::path& folder) {
+  try {
+    make_folder(folder);
+  } catch (const std::system_error& error) {
+    throw InputError({}, fmt::format("--out: {}", error.what()));
+  }
+}
+
+// A setting that fails to run becomes a row with the status `error`, unless all of them do.
+Json gate_settings(const GateOptions& options, const std::vector<GateSetting>& settings,
+                   BenchmarkRequest request, OuterRanks& outer_ranks) {
+  const StopRequest stop(std::nullopt);
+  const auto budgets = check_budgets(settings, options.benchmark, stop);
+  std::vector<Json> gates;
+  std::vector<std::string> failures;
+  for (size_t i = 0; i < settings.size(); ++i) {
+    const auto& [label, chosen] = settings[i];
+    request = completed_request(request, options.benchmark, chosen);
+    const std::optional<BudgetCheck>& budget = request.budget = budgets[i];
+    if (request.modules.empty() && (budget || (settings.size() > 1 && request.capture.empty())))
+      request.modules = {std::string(kOutput)};
+    if (settings.size() > 1)
+      fmt::print(stderr, "Timing {} ({}/{})\n", printable(label), i + 1, settings.size());
+    try {
+      if (budget && budget->approximate.is_null()) throw std::runtime_error(budget->reason);
+      gates.push_back(
+          launch_benchmark(launcher_of(options.benchmark), chosen.test_case, request, outer_ranks));
+    } catch (const InputError&) {
+      throw;
+    } catch (const std::runtime_error& error) {
+      failures.emplace_back(error.what());
+      if (!stop.reason().empty()) throw;
+      gates.push_back(
+          gate_json(chosen.test_case, request,
+                    {.modules = {{.name = std::string(kOutput), .why_not_replayed = error.what()}}}));
+    }
+    gates.back()["setting"] = label;
+  }
+  if (failures.size() == settings.size()) throw std::runtime_error(failures.front());
+  return gates.size() == 1 ? gates.front() : settings_json(gates);
+}
+
 int run_gate(const GateOptions& options) {
   OuterRanks outer_ranks;
   check_gate_flags(options);
@@ -72,7 +143,19 @@ int run_gate(const GateOptions& options) {
       .save_capture = output_file("--save-capture", options.save_capture),
       .profiler_range = options.profiler_range,
       .limits = limits_of(options)};
-  const Json result = launch_benchmark(options.benchmark, request, outer_ranks, gate_text);
+  const Launcher launcher = launcher_of(options.benchmark);
+  const std::vector<GateSetting> settings =
+      choose_settings(options.benchmark.choice, options.patches, options.sweeps);
+  check_settings(options, settings, launcher);
+  if (!options.out.empty()) make_report_folder(options.out);
+  announce_cell(settings.front().chosen);
+  const Json result = gate_settings(options, settings, request, outer_ranks);
+  print_benchmark(options.benchmark, result, gate_text);
+  if (!options.out.empty()) {
+    write_reports(options.out, {.measurements = std::vector<Json>(1, result)});
+    fmt::print(stderr, "Wrote {} and junit.xml\n",
+               printable((std::filesystem::path(options.out) / "report.html").string()));
+  }
   if (result.at("status") == "pass") return 0;
   return result.at("status") == "fail" ? 1 : 3;
 }
@@ -82,19 +165,25 @@ int run_gate(const GateOptions& options) {
 Subcommand gate_subcommand() {
   const auto options = std::make_shared<GateOptions>();
   BenchmarkOptions& benchmark = options->benchmark;
-  Argument patch =
-      argument::text("--patch", "PATCH", benchmark.choice.patch, "The patch to test (the candidate)");
+  Argument patch = argument::repeated("--patch", "PATCH,...", options->patches,
+                                      "The patch to test (the candidate), or several to compare");
   patch.required = true;
   return {.name = "gate",
           .summary = "Compare a patch with its baseline, module by module: numerics, time and memory",
           .footer =
               "Example:\n  lockstep gate cases/qwen-image.yaml --patch fused_qkv --modules '*.attn' "
-              "--min-speedup 1.05\n\n"
-              "Exits 0 if it passes, 1 if the outputs diverge or a limit is missed, 2 on bad input, "
-              "3 if something was not tested.",
+              "--min-speedup 1.05\n"
+              "  lockstep gate case.yaml --patch cache --sweep threshold=0.05,0.1,0.2 --out sweep\n\n"
+              "An approximate patch is timed on the whole model, and judged against its budget.\n"
+              "Exits 0 if every setting passes, 1 if the outputs diverge or a budget or limit is missed,\n"
+              "2 on bad input, 3 if something was not tested.",
           .arguments = benchmark_arguments(
               benchmark, std::move(patch),
               {
+                  argument::repeated("--sweep", "OPTION=A,B", options->sweeps,
+                                     "Compare these values of one of the patch's options"),
+                  argument::text("--out", "DIR", options->out,
+                                 "Write junit.xml and report.html, which plots error against speedup"),
                   argument::many("--modules", "GLOB", options->modules,
                                  "The modules to replay (default: the first, middle and last block)"),
                   argument::text("--capture", "FILE", options->capture,

@@ -20,7 +20,13 @@ int run_profile(const ProfileOptions& options) {
                                  .rounds = 5,
                                  .peak_tflops = options.peak_tflops,
                                  .trace = output_file("--trace", options.trace)};
-  launch_benchmark(options.benchmark, request, outer_ranks, profile_text);
+  const BenchmarkOptions& benchmark = options.benchmark;
+  const Launcher launcher = launcher_of(benchmark);
+  const ChosenCell chosen = choose_cell(benchmark.choice);
+  announce_cell(chosen);
+  const Json result = launch_benchmark(launcher, chosen.test_case,
+                                       completed_request(request, benchmark, chosen), outer_ranks);
+  print_benchmark(benchmark, result, profile_text);
   return 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <system_error>
 
 #include "cases/load.h"
@@ -49,8 +50,8 @@ RerunFiles Rerunner::rerun(DerivedCase derived, Interventions probes,
   return {std::move(folder), *files};
 }
 
-std::vector<Verdict> Rerunner::judge(const std::vector<DerivedCase>& derived_cases) {
-  std::vector<Verdict> verdicts(derived_cases.size());
+std::vector<CombinationRecord> Rerunner::records_of(const std::vector<DerivedCase>& derived_cases) {
+  std::vector<CombinationRecord> all(derived_cases.size());
   for (size_t next = 0; next < derived_cases.size();) {
     std::vector<Case> cases;
     std::vector<size_t> indices;
@@ -61,14 +62,20 @@ std::vector<Verdict> Rerunner::judge(const std::vector<DerivedCase>& derived_cas
         cases.push_back(load(unstored, fmt::format("trial-{}", next)));
         indices.push_back(next);
       } catch (const InputError& error) {
-        verdicts[next] = {Status::skipped, error.diagnostics().front().message};
+        all[next].verdict = {Status::skipped, error.diagnostics().front().message};
       }
     }
     if (cases.empty()) break;
     const std::vector<CombinationRecord> records =
         run(std::move(cases), TempFolder(scratch(), "scratch-"), {});
-    for (size_t i = 0; i < indices.size(); ++i) verdicts[indices[i]] = records.at(i).verdict;
+    for (size_t i = 0; i < indices.size(); ++i) all[indices[i]] = records.at(i);
   }
+  return all;
+}
+
+std::vector<Verdict> Rerunner::judge(const std::vector<DerivedCase>& derived_cases) {
+  std::vector<Verdict> verdicts(derived_cases.size());
+  std::ranges::transform(records_of(derived_cases), verdicts.begin(), &CombinationRecord::verdict);
   return verdicts;
 }
 

@@ -45,6 +45,7 @@ class Rerunner {
   RerunFiles rerun(DerivedCase derived, Interventions probes,
                    const std::optional<Interventions::Replay>& replay = {});
   // Runs many cases in few launches and stores no tensors. An invalid case gets the status `skipped`.
+  std::vector<CombinationRecord> records_of(const std::vector<DerivedCase>& derived_cases);
   std::vector<Verdict> judge(const std::vector<DerivedCase>& derived_cases);
 
   int launches() const { return launches_; }

@@ -113,9 +113,10 @@ JunitCase gate_case(const std::string& name, const Json& judged, const std::stri
 }
 
 JunitSuite gate_suite(const Json& gate) {
-  JunitSuite suite{"gate " + string_member(gate, "id")};
+  JunitSuite suite{"gate " + gate_name(gate)};
   for (const Json& module : json_member(gate, "modules"))
-    suite.cases.push_back(gate_case(string_member(module, "name"), module, gate_module_summary(module)));
+    suite.cases.push_back(
+        gate_case(string_member(module, "name"), module, gate_module_summary(gate, module)));
   // A gate can fail although all its modules passed, for example if the patch changed none of them.
   const auto passed = [](const JunitCase& each) { return each.outcome.empty(); };
   if (string_member(gate, "status") != "pass" && std::ranges::all_of(suite.cases, passed))
@@ -141,7 +142,8 @@ std::string junit_xml(const Report& report) {
   const ReportSummary summary = summarize_report(report);
   std::vector<JunitSuite> suites = run_suites(summary);
   for (const Json& each : report.measurements) {
-    if (is_gate(each)) suites.push_back(gate_suite(each));
+    if (!is_gate(each)) continue;
+    for (const Json& gate : gates_in(each)) suites.push_back(gate_suite(gate));
   }
 
   JunitTotals all;

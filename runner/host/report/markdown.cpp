@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 
 #include "cases/source.h"
 #include "core/format.h"
@@ -103,14 +104,14 @@ std::string changes_sections(const Changes& changes) {
 }
 
 std::string gate_item(const Json& gate) {
-  std::string text = fmt::format("gate {}: {}", code_span(string_member(gate, "id")),
-                                 code_span(string_member(gate, "status")));
+  std::string text =
+      fmt::format("gate {}: {}", code_span(gate_name(gate)), code_span(string_member(gate, "status")));
   if (const std::string reasons = joined_reasons(gate); !reasons.empty()) text += ", " + code_span(reasons);
   size_t listed = 0;
   for (const Json& module : json_member(gate, "modules")) {
     if (listed++ == kMarkdownItems) return text + "\n  - and more, in report.html";
     text += fmt::format("\n  - {}: {}", code_span(string_member(module, "name")),
-                        code_span(gate_module_summary(module)));
+                        code_span(gate_module_summary(gate, module)));
   }
   return text;
 }
@@ -152,7 +153,10 @@ std::string report_markdown(const Report& report) {
   text +=
       findings_section(summary.changes ? "Still failing or not run" : "Failing or not run", summary.failing);
   if (summary.changes) text += changes_sections(*summary.changes);
-  text += markdown_section("Gates and profiles", report.measurements, [](const Json& each) {
+  std::vector<Json> measurements;
+  for (const Json& each : report.measurements)
+    std::ranges::copy(gates_in(each), std::back_inserter(measurements));
+  text += markdown_section("Gates and profiles", measurements, [](const Json& each) {
     return is_gate(each) ? gate_item(each) : profile_item(each);
   });
   text += findings_section("Passed", passes_of(record));

@@ -123,9 +123,26 @@ std::string joined_reasons(const Json& object) {
   return text;
 }
 
-std::string gate_module_summary(const Json& module) {
+std::vector<Json> gates_in(const Json& gate) {
+  const Json& settings = json_member(gate, "settings");
+  return settings.is_array() && !settings.empty() ? settings.get<std::vector<Json>>()
+                                                  : std::vector<Json>(1, gate);
+}
+
+std::string gate_name(const Json& gate) {
+  const std::string setting = string_member(gate, "setting");
+  const bool says_more = !setting.empty() && setting != string_member(gate, "patch");
+  return string_member(gate, "id") + (says_more ? " (" + setting + ")" : "");
+}
+
+std::string gate_module_summary(const Json& gate, const Json& module) {
   const std::string parity = string_member(json_member(module, "parity"), "verdict");
   std::string text = parity.empty() ? "not replayed" : "parity " + parity;
+  if (const Json& found = json_member(gate, "approximate"); found.is_object()) {
+    const Json& error = json_member(found, "relative_error");
+    text =
+        "relative error " + (error.is_number() ? fmt::format("{:.3g}", error.get<double>()) : "not finite");
+  }
   if (const std::string speed = string_member(module, "speed"); !speed.empty()) text += "; " + speed;
   const Json& gain = json_member(module, "p50_improvement_percent");
   if (gain.is_number()) text += fmt::format("; p50 improvement {:+.1f}%", gain.get<double>());

@@ -38,7 +38,11 @@ const Json& json_member(const Json& object, const char* key);
 std::string string_member(const Json& object, const char* key);
 // Joins the list `reasons` with "; ".
 std::string joined_reasons(const Json& object);
+// The gates of its settings, or else the gate itself.
+std::vector<Json> gates_in(const Json& gate);
+// Its id, and its setting if that says more than the patch's name.
+std::string gate_name(const Json& gate);
 // "parity pass; faster; p50 improvement +12.5% (+9.1% to +15.0%)"
-std::string gate_module_summary(const Json& module);
+std::string gate_module_summary(const Json& gate, const Json& module);
 
 }  // namespace lockstep

@@ -89,6 +89,8 @@ struct Patch {
   std::vector<std::string> args;
   // Set for a patch that is lossy by design.
   std::optional<ErrorBudget> approximate;
+  // The keyword arguments of each function in `python`, as an object.
+  std::vector<Json> options;
 };
 
 // Selects cells for `exclude` and `expect`. An empty list matches any value of its axis.

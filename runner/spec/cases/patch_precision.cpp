@@ -13,7 +13,10 @@ std::string autocast_alone(DType dtype) { return fmt::format("{},autocast={}", k
 
 Patch at_full_precision(Patch patch) {
   // The patch's Python functions lower the precision, and there is no way to turn that off.
-  if (patch.precision) patch.python.clear();
+  if (patch.precision) {
+    patch.python.clear();
+    patch.options.clear();
+  }
   patch.autocast = patch.precision = std::nullopt;
   patch.compile.clear();
   return patch;

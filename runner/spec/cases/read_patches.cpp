@@ -94,11 +94,22 @@ void append_missing(std::vector<T>& list, const std::vector<T>& added, Key key =
   }
 }
 
+bool has_call(const Patch& patch, const std::string& function, const Json& options) {
+  for (size_t i = 0; i < patch.python.size(); ++i) {
+    if (patch.python[i] == function && patch.options[i] == options) return true;
+  }
+  return false;
+}
+
 // Adds the effects of `used` to `patch`. Its `check` is not inherited.
 void merge_patch(Patch& patch, const Patch& used) {
   append_missing(patch.built_in, used.built_in);
   append_missing(patch.dense, used.dense, &Located<std::string>::value);
-  append_missing(patch.python, used.python);
+  for (size_t i = 0; i < used.python.size(); ++i) {
+    if (has_call(patch, used.python[i], used.options[i])) continue;
+    patch.python.push_back(used.python[i]);
+    patch.options.push_back(used.options[i]);
+  }
   append_missing(patch.compile, used.compile, &Located<std::string>::value);
   std::ranges::copy(used.args, std::back_inserter(patch.args));
   for (const auto& [name, value] : used.env) patch.env[name] = value;
@@ -153,9 +164,10 @@ class PatchReader {
  private:
   const Patch& patch(const std::string& name) {
     if (const auto found = done_.find(name); found != done_.end()) return found->second;
+    const size_t failures = reader_.failures();
     const Fields fields(reader_, section_->find(name), "patch " + in_quotes(name),
                         {"dense", "python", "env", "compile", "autocast", "precision", "use", "check",
-                         "unverifiable", "args", "approximate"});
+                         "unverifiable", "args", "approximate", "options"});
     Patch result{.check = read_check(reader_, fields.get("check"), check_).check,
                  .unverifiable = reader_.boolean(fields.get("unverifiable")).value_or(false)};
     for (const Node& item : reader_.one_or_more(fields.get("dense"))) {
@@ -179,10 +191,27 @@ class PatchReader {
     }
     open_.pop_back();
     // These come after the patches in `use`, so that they can build on those and override their variables.
-    if (const Node* function = fields.get("python")) result.python.push_back(read_target(reader_, function));
+    if (const Node* function = fields.get("python")) {
+      result.python.push_back(read_target(reader_, function));
+      result.options.push_back(Json::object());
+    }
+    if (reader_.failures() == failures) read_options(fields, result);
     for (auto& [key, value] : read_variables(reader_, fields.get("env"))) result.env[key] = std::move(value);
     result.args = joined(result.args, read_words(reader_, fields.get("args"), layout_axes_));
     return done_[name] = std::move(result);
+  }
+
+  // A patch without a function of its own overrides the options of the one that it uses.
+  void read_options(const Fields& fields, Patch& result) {
+    const Node* options = fields.get("options");
+    if (reader_.entries(options).empty()) return;
+    if (fields.get("python") != nullptr || result.python.size() == 1) {
+      result.options.back().update(reader_.json(*options));
+    } else {
+      reader_.fail(options->key_at,
+                   fmt::format("'options' are keyword arguments for one 'python' function, and this patch {}",
+                               result.python.empty() ? "has none" : "uses several"));
+    }
   }
 
   void use(Patch& result, const Patch& used, const Node& item) {

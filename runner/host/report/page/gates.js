@@ -2,6 +2,7 @@
 
 import { el, foldable, table } from "./dom.js";
 import { badge, figure, formatCount, scaled } from "./format.js";
+import { ERROR_METRICS, speedupInterval, tradeoffPlots } from "./tradeoff.js";
 
 const percent = (value) => `${value > 0 ? "+" : ""}${value.toFixed(1)}%`;
 
@@ -66,7 +67,53 @@ const comparisonsOf = ({ name, parity }) =>
 export const deviceOf = ({ environment }) =>
   environment.gpu?.name ?? environment.gpu ?? environment.device ?? "";
 
+function speedupCell({ module }) {
+  if (module.speedup === null) return "–";
+  const ends = speedupInterval(module)?.map((end) => end.toFixed(2));
+  return [`${module.speedup.toFixed(2)}×`, ends && el("div.quiet", ends.join(" to "))];
+}
+
+const skippedShare = ({ gate: { approximate } }) =>
+  approximate?.module_calls
+    ? `${Math.round((100 * approximate.skipped_calls) / approximate.module_calls)}%`
+    : "–";
+
+const SETTING_COLUMNS = [
+  [
+    "setting",
+    ({ gate, module }) => el("span.name", gate.setting, module.name !== "output" && ` in ${module.name}`),
+  ],
+  ["verdict", ({ gate, module }) => badge((gate.modules.length === 1 ? gate : module).status)],
+  ["p50, ms", ({ module }) => beforeAndAfter(module, "p50_ms", figure), "number"],
+  ["speedup, 95% interval", speedupCell, "number"],
+];
+const SETTING_COST_COLUMNS = [
+  ["calls skipped", skippedShare, "number"],
+  ["peak memory", ({ module }) => beforeAndAfter(module, "peak_allocated_bytes", inBytes), "number"],
+];
+
+// For several settings, or for one approximate patch.
+function settingsCard(all, gates) {
+  const errorColumns = ERROR_METRICS.map(({ key, title, digits }) => [
+    title,
+    ({ gate }) => figure(gate.approximate?.[key], digits),
+    "number",
+  ]);
+  const rows = gates.flatMap((gate) => gate.modules.map((module) => ({ gate, module })));
+  const notes = new Set(gates.flatMap((gate) => gate.notes.map((note) => `${gate.patch}: ${note}`)));
+  const details = [`baseline ${all.baseline_patch}`, `${all.rounds} rounds`, deviceOf(all)];
+  return [
+    el("h3", badge(all.status), " ", el("span.name", all.id)),
+    el("p.quiet", details.filter(Boolean).join(" · ")),
+    all.reasons.map((reason) => el("p.reason", reason)),
+    table([...SETTING_COLUMNS, ...errorColumns, ...SETTING_COST_COLUMNS], rows),
+    [...notes].map((note) => el("p.quiet", note)),
+    tradeoffPlots(gates),
+  ];
+}
+
 export function gateCard(gate) {
+  if (gate.settings || gate.approximate) return settingsCard(gate, gate.settings ?? [gate]);
   const setting = [
     `${gate.baseline_patch} → ${gate.patch}`,
     `rule ${gate.rule}`,
