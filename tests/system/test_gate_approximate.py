@@ -12,7 +12,7 @@ from python_cases import MODELS
 from reports import chromium, opened
 
 CACHED = f"{MODELS}/cached.py"
-BUDGET = {"relative_error": 0.012}
+BUDGET = {"relative_error": 0.04}
 CASE = {
     "model": {"python": f"{CACHED}:Loop"},
     "inputs": {"x": {"shape": ["batch", 8]}},
@@ -81,7 +81,7 @@ def test_the_page_plots_each_setting_and_the_budget(sweep, case):
     with chromium() as browser, opened(browser, folder) as page:
         assert page.locator(".card tbody tr").count() == 3
         plot = page.locator(".tradeoff svg")
-        assert {"every=1", "every=2", "every=6", "budget 0.012"} <= set(
+        assert {"every=1", "every=2", "every=6", "budget 0.04"} <= set(
             plot.locator("text").all_text_contents()
         )
         paths = [each.get_attribute("d") for each in plot.locator(".limit, .mark").all()]

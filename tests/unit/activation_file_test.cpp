@@ -148,8 +148,9 @@ TEST_F(ActivationFile, KeepsEveryFieldOfTheFigures) {
   };
   EXPECT_THAT(rows[0], testing::FieldsAre(full.tap, 3, TapState::diverged, full.reference_shape,
                                           full.variant_shape, testing::_, full.note, full.inferred));
-  EXPECT_THAT(rows[0].figures, testing::FieldsAre(summary(1), summary(6), 11, 12, 13, 14, 15, 16, 17, 18, 19,
-                                                  INFINITY, NoiseMeasure::jitter, 20));
+  EXPECT_THAT(rows[0].figures,
+              testing::FieldsAre(summary(1), summary(6), 11, 12, 13, 14, 15, 16, 17, 18, 19, INFINITY,
+                                 NoiseMeasure::jitter, 20, testing::_, testing::_));
   EXPECT_THAT(rows[1],
               testing::FieldsAre("x", 0, TapState::missing, std::nullopt, std::nullopt, testing::_, "", ""));
   EXPECT_TRUE(std::isnan(rows[1].figures.noise_ratio));

@@ -16,7 +16,6 @@ import torch
 from ..tap_key import OUTPUT, TapKey
 from .captured_call import CapturedCall, synchronize
 from .channel import Channel, ChannelClosed, Json
-from .digests import digest_tensors
 from .failure import report
 from .intercept import Call, Interception, Interceptor, reachable_modules
 from .results import Result
@@ -46,7 +45,6 @@ class Benchmark:
         self._forward = forward
         self._inputs_of = inputs_of
         self._whole = self._call_for(request)
-        self._seen_inputs: list[Json] = []
         # The pending "hold" request, which names the module to pause at.
         self._wanted: Json = {}
         self._captured_name = ""
@@ -90,17 +88,15 @@ class Benchmark:
             return {"refusal": "does not call it"}
         return {"refusal": "has no such module outside compiled code"}
 
-    def _on_new_request(self, request: Json) -> Json:
-        seen = self._seen_inputs = self._seen_inputs or [_digest_inputs(self._whole)]
+    def _on_request(self, request: Json) -> Json:
         try:
             self._captured = self._call_for(request)
         except ChannelClosed:
             raise
         except Exception:
-            # An inputs function may know only a few seeds.
-            return {"is_new": False}
-        seen.append(_digest_inputs(self._captured))
-        return {"is_new": seen[-1] not in seen[:-1]}
+            # An inputs function may know only a few seeds. The gate notices that the result repeats.
+            self._captured = self._whole
+        return {}
 
     def _on_replay(self, _request: Json) -> Json:
         result, overwritten = self._captured.replay_checking_inputs()
@@ -193,10 +189,6 @@ class Benchmark:
     def _send_outputs(self, module: str, result: object) -> None:
         for tensor in tensors_in(result):
             self._sender.send({"kind": "output", "module": module}, tensor)
-
-
-def _digest_inputs(call: CapturedCall) -> Json:
-    return digest_tensors((str(index), tensor) for index, tensor in enumerate(call.slots))
 
 
 def _matmul_seconds(size: int, dtype: torch.dtype, device: torch.device) -> float:

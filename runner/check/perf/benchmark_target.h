@@ -70,10 +70,9 @@ class BenchmarkTarget {
   virtual std::string select_call(const std::vector<ModuleCall>& calls, size_t index) = 0;
   // Selects the whole model, with its own inputs.
   virtual void select_model() = 0;
-  // Gives the selected whole model other inputs: `batch`, or what its inputs function makes from `seed`.
-  // Returns false if it has had the same before. A built-in family keeps nothing between requests, so its
-  // inputs may stay.
-  virtual bool select_new_request(const Batch& /*batch*/, int64_t /*seed*/) { return true; }
+  // Gives the selected whole model other inputs: `batch`, or what its inputs function makes from `seed`. A
+  // built-in family keeps nothing between requests, so its inputs may stay.
+  virtual void select_request(const Batch& /*batch*/, int64_t /*seed*/) {}
 
   // Each of these runs the selected call once, on fresh copies of its inputs.
   virtual Outputs replay() = 0;

@@ -103,12 +103,19 @@ class Gate {
 
   // A cache that outlives a request would make a repeated one look cheap. So every measurement of an
   // approximate patch gets its own inputs, which are the same for both sides.
-  void use_new_request(GatedModule& module) {
+  void use_inputs(int64_t seed) {
     if (!request_.budget) return;
-    const int64_t seed = next_seed();
     bench_.step("making the inputs of a round");
     const Batch batch = bench_.batch_for(seed);
-    for (const Side side : kBothSides) module.repeats_request |= !of(side).select_new_request(batch, seed);
+    for (const std::unique_ptr<BenchmarkTarget>& target : targets_) {
+      if (target) target->select_request(batch, seed);
+    }
+  }
+
+  Outputs serve(Side side, int64_t seed) {
+    use_inputs(seed);
+    bench_.step(fmt::format("calling the {} on other inputs", name_of(side)));
+    return of(side).replay();
   }
 
   void replay_and_time(size_t index) {
@@ -127,15 +134,14 @@ class Gate {
     for (const Side side : kBothSides) module.of(side).first = replay(side);
     const int rounds = request_.profiler_range.empty() ? request_.rounds : 0;
     for (int round = -request_.warmup; round < rounds; ++round) {
-      use_new_request(module);
+      use_inputs(next_seed());
       // Alternate the order, because the second side inherits the caches of the first.
       for (const Side side : round % 2 == 0 ? kBothSides : std::array{Side::candidate, Side::baseline}) {
         const double seconds = on(side).seconds();
         if (round >= 0) module.of(side).seconds.push_back(seconds);
       }
     }
-    // Back to the first inputs.
-    if (request_.budget && !select_on_both_sides(index)) return;
+    use_inputs(request_.cell.seed);
     for (const Side side : kBothSides) {
       GatedSide& gated = module.of(side);
       Outputs last = request_.profiler_range == name_of(side)
@@ -144,14 +150,14 @@ class Gate {
       if (!same_outputs(gated.first, last)) gated.last = std::move(last);
     }
     if (!bench_.on_gpu) return;
-    use_new_request(module);
+    use_inputs(next_seed());
     for (const Side side : kBothSides) module.of(side).gpu_peaks = on(side).gpu_peaks();
   }
 
   void record(size_t index) {
     if (!select_on_both_sides(index)) return;
     GatedModule& module = result_.modules[index];
-    use_new_request(module);
+    use_inputs(next_seed());
     // CUPTI allows one subscriber, so kernels cannot be recorded under Nsight.
     const BenchmarkTarget::Recording recording{bench_.scratch / "recording.json",
                                                bench_.on_gpu && request_.profiler_range.empty()};
@@ -172,20 +178,19 @@ class Gate {
   // more request, which is new to the timed process, must give what it gives in a fresh one.
   void find_kept_state() {
     GatedModule& whole = result_.modules.front();
-    if (!case_.model.is_python() || !select_on_both_sides(0)) return;
+    if (!case_.model.is_python() || !whole.why_not_replayed.empty()) return;
+    // Two seeds, because an inputs function may alternate between two inputs.
+    for (int i = 0; i < 2; ++i)
+      whole.repeats_request |= same_outputs(serve(Side::baseline, next_seed()), whole.baseline.first);
     const int64_t seed = next_seed();
-    const auto serve = [&] {
-      bench_.step("checking the candidate for leaked state");
-      of(Side::candidate).select_new_request(bench_.batch_for(seed), seed);
-      return of(Side::candidate).replay();
-    };
-    const Outputs late = serve();
+    const Outputs late = serve(Side::candidate, seed);
     targets_ = {};
     load(Side::candidate);
     bench_.step("calling the candidate in a fresh process");
     const bool is_deterministic = of(Side::candidate).select_call(calls_, 0).empty() &&
                                   same_outputs(of(Side::candidate).replay(), whole.candidate.first);
-    whole.keeps_state = is_deterministic && (whole.candidate.last || !same_outputs(serve(), late));
+    whole.keeps_state =
+        is_deterministic && (whole.candidate.last || !same_outputs(serve(Side::candidate, seed), late));
   }
 
   // Replays the wanted modules in an oracle or a twin. That model is loaded only if a module is wanted.

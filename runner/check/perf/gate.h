@@ -39,7 +39,7 @@ struct GatedModule {
   Outputs oracle;
   // The comparison of the candidate with the baseline in float32.
   std::optional<Parity> twin;
-  // For an approximate candidate. The first is true if a timed round had to repeat the same inputs, and the
+  // For an approximate candidate. The first is true if other seeds give the same request, and the
   // second if the result changed after other requests, although two fresh processes agree.
   bool repeats_request = false;
   bool keeps_state = false;

@@ -48,12 +48,12 @@ class PythonTarget final : public BenchmarkTarget {
     ask("hold", {{"name", selected_}, {"modules", Json::array()}, {"shapes", nullptr}});
   }
 
-  bool select_new_request(const Batch& batch, int64_t seed) override {
+  void select_request(const Batch& batch, int64_t seed) override {
     std::vector<Array> tensors;
     const Json request{{"samples", samples_json(batch.samples)},
                        {"inputs", inputs_json(batch.inputs, tensors)},
                        {"input_seed", seed}};
-    return ask("new_request", request, tensors).at("is_new").get<bool>();
+    ask("request", request, tensors);
   }
 
   Outputs replay() override {

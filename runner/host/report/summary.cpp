@@ -72,10 +72,14 @@ std::string run_headline(const ReportSummary& summary) {
 std::string headline_of(const Report& report, const ReportSummary& summary) {
   std::vector<std::string> parts;
   if (!report.runs.empty()) parts.push_back(run_headline(summary));
-  const auto gates = std::ranges::count_if(report.measurements, is_gate);
-  const auto failed = std::ranges::count_if(report.measurements, [](const Json& each) {
-    return is_gate(each) && string_member(each, "status") != "pass";
-  });
+  int64_t gates = 0;
+  int64_t failed = 0;
+  for (const Json& each : report.measurements) {
+    for (const Json& gate : is_gate(each) ? gates_in(each) : std::vector<Json>()) {
+      ++gates;
+      failed += string_member(gate, "status") == "pass" ? 0 : 1;
+    }
+  }
   if (gates > 0) {
     parts.push_back(fmt::format("{} of {} {}", failed > 0 ? failed : gates, counted(gates, "gate"),
                                 failed > 0 ? "failed" : "passed"));

@@ -111,14 +111,13 @@ function tradeoffPlot(gates, metric) {
   const x = linearScale([1, ...speedups], FRAME.left, FRAME.right);
   const y = linearScale([metric.exact ?? errors[0], ...errors], FRAME.bottom, FRAME.top);
   const span = (point) => [point.speedup, ...point.interval].map(x.at);
-  const label = labelPlacer(
-    points.map((point) => ({
-      left: Math.min(...span(point)) - 5,
-      right: Math.max(...span(point)) + 5,
-      top: y.at(point.error) - 4,
-      bottom: y.at(point.error) + 4,
-    })),
-  );
+  const strip = (left, right, height, half) => ({ left, right, top: height - half, bottom: height + half });
+  const label = labelPlacer([
+    ...points.map((point) =>
+      strip(Math.min(...span(point)) - 5, Math.max(...span(point)) + 5, y.at(point.error), 4),
+    ),
+    ...[...budgets.keys()].map((limit) => strip(FRAME.left, FRAME.right, y.at(limit), 1)),
+  ]);
   const lines = [...budgets].map(([limit, patches]) => [
     svg("path.limit", { d: `M${FRAME.left} ${y.at(limit)}H${FRAME.right}` }),
     label(
