@@ -234,7 +234,8 @@ TEST(PatchOptions, BelongToOneCallOfAFunction) {
   const Patch patch = load_text(small_case(patches + "matrix: {patch: c}\n")).patches.at("c");
   EXPECT_THAT(patch.python, ElementsAre("m:f", "m:f", "m:g"));
   EXPECT_EQ(Json(patch.options).dump(), R"([{"x":1,"y":2},{"x":1,"y":[3]},{"z":"a"}])");
-  EXPECT_THAT(errors_in(small_case(patches + "  d: {use: c, options: {x: 0}}\n  e: {options: {x: 0}}\n")),
+  const std::string bad = small_case(patches + "  d: {use: c, options: {x: 0}}\n  e: {options: {x: 0}}\n");
+  EXPECT_THAT(errors_of([&] { load_text(bad); }),
               ElementsAre(HasSubstr("this patch uses several"), HasSubstr("this patch has none")));
 }
 

@@ -175,7 +175,7 @@ Subcommand gate_subcommand() {
               "--min-speedup 1.05\n"
               "  lockstep gate case.yaml --patch cache --sweep threshold=0.05,0.1,0.2 --out sweep\n\n"
               "An approximate patch is timed on the whole model, and judged against its budget.\n"
-              "Exits 0 if every setting passes, 1 if the outputs diverge or a budget or limit is missed,\n"
+              "Exits 0 if every setting passes, 1 if the outputs diverge or a budget or limit is missed, "
               "2 on bad input, 3 if something was not tested.",
           .arguments = benchmark_arguments(
               benchmark, std::move(patch),

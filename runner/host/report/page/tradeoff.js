@@ -36,7 +36,9 @@ function tradeoffPoints(gates, metric) {
     const exact = module?.parity?.verdict === "pass" ? metric.exact : null;
     const error = gate.approximate ? gate.approximate[metric.key] : exact;
     if (!module?.speedup || error === null) return [];
-    return { gate, error, speedup: module.speedup, interval: speedupInterval(module) ?? [] };
+    // One slow round can give an interval that would squeeze all points into a corner.
+    const interval = speedupInterval(module)?.map((end) => Math.min(end, 2 * module.speedup));
+    return { gate, error, speedup: module.speedup, interval: interval ?? [] };
   });
 }
 
@@ -121,7 +123,7 @@ function tradeoffPlot(gates, metric) {
   const lines = [...budgets].map(([limit, patches]) => [
     svg("path.limit", { d: `M${FRAME.left} ${y.at(limit)}H${FRAME.right}` }),
     label(
-      `budget ${limit}${budgets.size > 1 ? ` of ${[...patches].join(", ")}` : ""}`,
+      `budget ${limit}${gates.some((gate) => !patches.has(gate.patch)) ? ` of ${[...patches].join(", ")}` : ""}`,
       FRAME.left,
       y.at(limit),
     ),
