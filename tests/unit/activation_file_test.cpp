@@ -150,7 +150,7 @@ TEST_F(ActivationFile, KeepsEveryFieldOfTheFigures) {
                                           full.variant_shape, testing::_, full.note, full.inferred));
   EXPECT_THAT(rows[0].figures,
               testing::FieldsAre(summary(1), summary(6), 11, 12, 13, 14, 15, 16, 17, 18, 19, INFINITY,
-                                 NoiseMeasure::jitter, 20, testing::_, testing::_));
+                                 NoiseMeasure::jitter, 20, testing::IsNan(), testing::IsNan()));
   EXPECT_THAT(rows[1],
               testing::FieldsAre("x", 0, TapState::missing, std::nullopt, std::nullopt, testing::_, "", ""));
   EXPECT_TRUE(std::isnan(rows[1].figures.noise_ratio));
