@@ -34,7 +34,8 @@ class Benchmark:
         device: torch.device,
         model: torch.nn.Module,
         forward: Callable[[Json], Any],
-        inputs: Json,
+        inputs_of: Callable[[Json], Json],
+        request: Json,
     ) -> None:
         self._channel = channel
         self._sender = TensorSender(channel)
@@ -42,7 +43,8 @@ class Benchmark:
         self._model = model
         self._modules = reachable_modules(model)
         self._forward = forward
-        self._whole = CapturedCall(forward, ((inputs,), {}), model, device)
+        self._inputs_of = inputs_of
+        self._whole = self._call_for(request)
         # The pending "hold" request, which names the module to pause at.
         self._wanted: Json = {}
         self._captured_name = ""
@@ -86,6 +88,16 @@ class Benchmark:
             return {"refusal": "does not call it"}
         return {"refusal": "has no such module outside compiled code"}
 
+    def _on_request(self, request: Json) -> Json:
+        try:
+            self._captured = self._call_for(request)
+        except ChannelClosed:
+            raise
+        except Exception:
+            # An inputs function may know only a few seeds. The gate notices that the result repeats.
+            self._captured = self._whole
+        return {}
+
     def _on_replay(self, _request: Json) -> Json:
         result, overwritten = self._captured.replay_checking_inputs()
         self._send_outputs(self._captured_name, result)
@@ -121,6 +133,9 @@ class Benchmark:
     def _on_matmul_seconds(self, request: Json) -> Json:
         size, dtype = request["size"], dtype_named(request["dtype"])
         return {"seconds": _matmul_seconds(size, dtype, self._device) if size else 0.0}
+
+    def _call_for(self, request: Json) -> CapturedCall:
+        return CapturedCall(self._forward, ((self._inputs_of(request),), {}), self._model, self._device)
 
     def _run_forward(self, names: list[str], on_first_call: Interceptor) -> list[str]:
         """Runs a forward. Returns the model's name and the named modules that ran, in call order."""

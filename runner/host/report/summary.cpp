@@ -72,10 +72,14 @@ std::string run_headline(const ReportSummary& summary) {
 std::string headline_of(const Report& report, const ReportSummary& summary) {
   std::vector<std::string> parts;
   if (!report.runs.empty()) parts.push_back(run_headline(summary));
-  const auto gates = std::ranges::count_if(report.measurements, is_gate);
-  const auto failed = std::ranges::count_if(report.measurements, [](const Json& each) {
-    return is_gate(each) && string_member(each, "status") != "pass";
-  });
+  int64_t gates = 0;
+  int64_t failed = 0;
+  for (const Json& each : report.measurements) {
+    for (const Json& gate : is_gate(each) ? gates_in(each) : std::vector<Json>()) {
+      ++gates;
+      failed += string_member(gate, "status") == "pass" ? 0 : 1;
+    }
+  }
   if (gates > 0) {
     parts.push_back(fmt::format("{} of {} {}", failed > 0 ? failed : gates, counted(gates, "gate"),
                                 failed > 0 ? "failed" : "passed"));
@@ -123,9 +127,26 @@ std::string joined_reasons(const Json& object) {
   return text;
 }
 
-std::string gate_module_summary(const Json& module) {
+std::vector<Json> gates_in(const Json& gate) {
+  const Json& settings = json_member(gate, "settings");
+  return settings.is_array() && !settings.empty() ? settings.get<std::vector<Json>>()
+                                                  : std::vector<Json>(1, gate);
+}
+
+std::string gate_name(const Json& gate) {
+  const std::string setting = string_member(gate, "setting");
+  const bool says_more = !setting.empty() && setting != string_member(gate, "patch");
+  return string_member(gate, "id") + (says_more ? " (" + setting + ")" : "");
+}
+
+std::string gate_module_summary(const Json& gate, const Json& module) {
   const std::string parity = string_member(json_member(module, "parity"), "verdict");
   std::string text = parity.empty() ? "not replayed" : "parity " + parity;
+  if (const Json& found = json_member(gate, "approximate"); found.is_object()) {
+    const Json& error = json_member(found, "relative_error");
+    text =
+        "relative error " + (error.is_number() ? fmt::format("{:.3g}", error.get<double>()) : "not finite");
+  }
   if (const std::string speed = string_member(module, "speed"); !speed.empty()) text += "; " + speed;
   const Json& gain = json_member(module, "p50_improvement_percent");
   if (gain.is_number()) text += fmt::format("; p50 improvement {:+.1f}%", gain.get<double>());
