@@ -17,7 +17,7 @@ ConfigReader reader_of(const std::string& json) {
   return {config, {"c", 1}};
 }
 
-std::string errors_in(const std::string& json) {
+std::string config_errors(const std::string& json) {
   ConfigReader config = reader_of(json);
   const int64_t width = config.integer("width", 6);
   const int64_t heads = config.integer("heads", 4);
@@ -52,7 +52,7 @@ TEST(ConfigReader, AcceptsQuotedAndFloatingSpellings) {
 
 TEST(ConfigReader, ReportsEveryInvalidValue) {
   EXPECT_EQ(
-      errors_in(
+      config_errors(
           R"({"width": "wide", "heads": 2.5, "refiners": -1, "out": 0, "axes": 4, "eps": 0, "gate": 1, "cache": true})"),
       "c:2: error: 'width' must be a positive integer, not \"wide\"\n"
       "c:3: error: 'heads' must be a positive integer, not 2.5\n"
@@ -62,18 +62,18 @@ TEST(ConfigReader, ReportsEveryInvalidValue) {
       "c:7: error: 'eps' must be a positive number, not 0\n"
       "c:8: error: 'gate' must be true or false, not 1\n"
       "c:9: error: this family implements 'cache' only as false, not true");
-  EXPECT_EQ(errors_in(R"({"width": 1e30})"), "c:2: error: 'width' must be at most 16777216, not 1e+30");
-  EXPECT_EQ(errors_in(R"({"width": true})"), "c:2: error: 'width' must be a positive integer, not true");
+  EXPECT_EQ(config_errors(R"({"width": 1e30})"), "c:2: error: 'width' must be at most 16777216, not 1e+30");
+  EXPECT_EQ(config_errors(R"({"width": true})"), "c:2: error: 'width' must be a positive integer, not true");
 }
 
 TEST(ConfigReader, ARequirementPointsAtItsKeyOrElseAtTheModel) {
-  EXPECT_EQ(errors_in(R"({"heads": 2, "refiners": 0})"), "");
-  EXPECT_EQ(errors_in(R"({"heads": 5})"), "c:2: error: heads must divide width");
-  EXPECT_EQ(errors_in("{}"), "c:1: error: heads must divide width");
+  EXPECT_EQ(config_errors(R"({"heads": 2, "refiners": 0})"), "");
+  EXPECT_EQ(config_errors(R"({"heads": 5})"), "c:2: error: heads must divide width");
+  EXPECT_EQ(config_errors("{}"), "c:1: error: heads must divide width");
 }
 
 TEST(ConfigReader, AMisspelledKeyCausesNoErrorAboutItsDefault) {
-  EXPECT_EQ(errors_in(R"({"head": 2})"), "c:2: error: unknown config key 'head'; did you mean 'heads'?");
+  EXPECT_EQ(config_errors(R"({"head": 2})"), "c:2: error: unknown config key 'head'; did you mean 'heads'?");
 }
 
 }  // namespace
