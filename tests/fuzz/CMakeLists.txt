@@ -32,7 +32,8 @@ endif()
 # The sources are compiled as one file, because each would otherwise instantiate nlohmann/json again.
 set(parsers core/array core/dtype core/error core/format core/layout core/printable core/shape core/tap_key
             core/untrusted_json os/document os/file_io os/mapped_file formats/npy formats/npz formats/safetensors
-            formats/float8 formats/stored_tensor formats/zip compare/outcome results/journal pyworker/channel
+            formats/float8 formats/stored_tensor formats/zip compare/loop_figures compare/outcome
+            results/journal pyworker/channel
             script/spreads fuzz/targets)
 list(TRANSFORM parsers REPLACE ".+" "#include \"\\0.cpp\"\n")
 list(JOIN parsers "" includes)
