@@ -18,6 +18,7 @@ FAULTS = {
     "bad_timestep": ("denoiser.inputs.timestep#9", 4, "0"),
     "bad_step_count": ("denoiser.inputs.x#19", 9, "0"),
     "bad_late_block": ("denoiser.block.down#16", 7, "1"),
+    "bad_text_cache": ("denoiser.block.up#3", 1, "0"),
     "bad_last_update": ("decoder", None, None),
 }
 
@@ -43,6 +44,13 @@ CASES = {
     "layouts": case(["other_rounding"], matrix=HALF | {"layout": [{"cfg": 2}, {"sp": 2}, {"dp": 2}]}),
     "faults": case(list(FAULTS)),
     "half": case(["bad_half_timestep"], matrix=HALF),
+    "long": case(
+        ["other_rounding", "bad_half_guidance"],
+        {"steps": 150, "sharpness": 0.3},
+        matrix=HALF | {"batch": 1},
+        taps=["decoder"],
+        check={"float32_twin": False, "warm_up": False},
+    ),
     "slight": case(["other_rounding"], matrix={"layout": [CFG_FAULT]}),
     "jitter": case(["one_batch", "bad_update"], check={"noise": "jitter"}),
     "growing": case(["other_rounding", "bad_update"], {"steps": 60, "gain": 3}, taps=["decoder"]),
@@ -61,7 +69,15 @@ CASES = {
         budget=LOOSE,
         store="all",
     ),
-    "unused_half": case(["cache_never_used"], budget=LOOSE, matrix=HALF | {"layout": {"dp": 2}}),
+    "unused_half": case(
+        ["cache_never_used", "cache_never_used_with_other_rounding"], budget=LOOSE, matrix=HALF
+    ),
+    "lossy_batched": case(
+        ["one_batch", "coarse_weights_in_one_batch"],
+        budget=LOOSE,
+        matrix={"batch": [1, 2], "patch": "coarse_weights_in_one_batch"},
+        reference={"patch": "one_batch"},
+    ),
     "psnr": case(["cache"], budget=LOOSE | {"psnr": 80}),
     "lossy_layout": case(["cache", "cache_by_rank"], budget=LOOSE, matrix={"layout": {"sp": 2}}),
     "tie": case(
@@ -125,6 +141,11 @@ def test_messages_name_the_step_and_the_branch(run):
 def test_replacing_an_input_hides_no_fault_in_it(run):
     assert first_tap(run.one(case="half")).startswith("denoiser.time")
     assert first_tap(run.one(case="slight")) == "denoiser.inputs.x#2"
+
+
+def test_the_rounding_that_latents_gather_in_a_long_loop_hides_no_fault(run):
+    assert share_compared(run.one(case="long", patch="other_rounding")) == 1
+    assert first_tap(run.one(case="long", patch="bad_half_guidance")).startswith("denoiser.inputs.x#")
 
 
 def test_jitter_measures_the_noise_of_each_step(run):
@@ -208,6 +229,13 @@ def test_skipped_calls_are_counted_and_placed_in_their_steps(run):
 def test_only_modules_that_add_error_themselves_are_listed(run):
     modules = run.one(case="lossy", patch="coarse_weights")["approximate"]["modules"]
     assert [each["module"] for each in modules] == ["denoiser.head", "denoiser.block.up"]
+    skipped = run.one(case="lossy", patch="reused_velocity")["approximate"]["modules"]
+    assert [each["module"] for each in skipped] == ["denoiser"]
+
+
+def test_with_batched_branches_the_error_by_step_does_not_depend_on_the_batch(run):
+    errors = [[step["result_error"] for step in each["steps"]] for each in run.select(case="lossy_batched")]
+    assert errors[1] == pytest.approx(errors[0], rel=1e-3)
 
 
 def test_every_limit_of_a_budget_counts(run):
@@ -217,7 +245,7 @@ def test_every_limit_of_a_budget_counts(run):
 
 
 def test_a_cache_that_never_skips_is_an_error_even_if_it_rounds_differently(run):
-    for combination in (run.one(case="lossy", patch="cache_never_used"), run.one(case="unused_half")):
+    for combination in (run.one(case="lossy", patch="cache_never_used"), *run.select(case="unused_half")):
         assert combination["status"] == "error"
         assert "never took effect" in combination["reason"]
 
@@ -229,6 +257,14 @@ def test_under_a_layout_a_lossy_patch_must_agree_with_itself_on_one_rank(run, lo
     assert (first_tap(wrong), wrong["against_one_rank"]) == ("denoiser.block.up#3", True)
     explained = lockstep("explain", run.folder, wrong["id"], "--steps", "where", "--json")
     assert json.loads(explained.stdout)["where"]
+
+
+def test_replay_blames_a_steps_input_and_not_the_module_that_takes_it(run, lockstep):
+    wrong = run.one(case="faults", patch="bad_update")
+    explained = json.loads(lockstep("explain", run.folder, wrong["id"], "--steps", "replay", "--json").stdout)
+    modules = {tap.partition("#")[0] for each in explained["replay"]["sources"] for tap in each["taps"]}
+    assert "denoiser.inputs.x" in modules
+    assert not any(name.startswith("denoiser.block") for name in modules)
 
 
 @pytest.mark.parametrize(

@@ -21,10 +21,7 @@ class Listener(Protocol):
     def before(
         self, module: Module, callers: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        """`callers` has what this method returned for the enclosing calls, except where that was None.
-
-        If the result has `arguments`, the module is called with those.
-        """
+        """`callers` has what this method returned for the enclosing calls, except where that was None."""
 
     def after(self, call: Any, result: object) -> object:
         """Returns a substitute for the result, or None."""
@@ -84,7 +81,6 @@ class Interception:
             entered = before(module, args, kwargs)
             if entered is None:
                 return original(module, *args, **kwargs)
-            args, kwargs = getattr(entered, "arguments", None) or (args, kwargs)
             try:
                 result = original(module, *args, **kwargs)
             finally:

@@ -1,7 +1,6 @@
 """Taps the process of a `command` for its rank. The other end is engine/pyworker/script_subject.cpp."""
 
 import contextlib
-import dataclasses
 import multiprocessing
 import os
 import socket
@@ -107,11 +106,10 @@ class Command:
         elif place is None:
             place = self._names.add_inner(module, callers[-1].module, callers[-1].place)
         call = Call.of(module, place, callers)
-        if call is None:
-            return None
-        taps.send_first_inputs(call, args, kwargs)
-        arguments = taps.enter_step(call, args, kwargs)
-        return dataclasses.replace(call, arguments=arguments) if arguments else call
+        if call:
+            taps.send_first_inputs(call, args, kwargs)
+            taps.enter_step(call, args, kwargs)
+        return call
 
     def after(self, call: Call, result: object) -> object:
         assert self._taps is not None

@@ -33,8 +33,6 @@ class Call:
     module: Module
     place: Place
     is_outermost: bool
-    # What the module is called with instead, if it is a step of a loop.
-    arguments: tuple[tuple[Any, ...], dict[str, Any]] | None = None
 
     @staticmethod
     def of(module: Module, place: Place | None, callers: list["Call"]) -> "Call | None":
@@ -74,16 +72,13 @@ class ScriptTaps(Taps):
         digests = digest_tensors((name, each) for name, each in inputs if _has_values(each))
         self._receiver.ask({"kind": "inputs", "digests": digests})
 
-    def enter_step(
-        self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-        """Returns other arguments for the call, if it is a step of the case's loop."""
+    def enter_step(self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         place, module = call.place, unwrapped(call.module)
         if self._loop is None or not self._is_wanted("is_step", place.name, place.path):
-            return None
+            return
         if "cache_context" not in vars(module):
             self._note_branches(module)
-        return self._enter_step(place.name, place.path or "model", module, args, kwargs)
+        self._enter_step(place.name, place.path or "model", module, args, kwargs)
 
     def on_result(self, call: Call, value: object) -> object:
         # Otherwise this would keep alive a model that the script has dropped.

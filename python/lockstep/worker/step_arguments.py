@@ -1,7 +1,7 @@
-"""Names the tensors among a step's arguments, and replaces some of them for the time of one call."""
+"""Names the tensors among a step's arguments, and gives them other values for the time of one call."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,79 +9,44 @@ import torch
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-class StepArguments:
-    def __init__(self, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        # The class's, because a library's hook replaces the instance's with one that takes anything.
-        parameters = list(inspect.signature(type(module).forward).parameters.values())[1:]
-        names = [each.name for each in parameters if each.kind in _POSITIONAL][: len(args)]
-        self._positional = names + [f"arg{index}" for index in range(len(names), len(args))]
-        given = dict(zip(self._positional, args, strict=True)) | kwargs
-        # In the order of the signature, so that the first tensor does not depend on how it is passed.
-        order = self._positional + [each.name for each in parameters if each.name in kwargs]
-        self.by_name = {name: given[name] for name in order} | given
-        self._undo: list[Callable[[], object]] = []
-
-    def tensors(self) -> dict[str, torch.Tensor]:
-        return dict(_tensors_in(self.by_name, ""))
-
-    def replace(self, substitutes: dict[str, torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Returns the arguments for the call. Call restore() after it."""
-        kwargs = dict(self._replaced(self.by_name, "", substitutes))
-        return tuple(kwargs.pop(name) for name in self._positional), kwargs
-
-    def restore(self) -> None:
-        while self._undo:
-            self._undo.pop()()
-
-    def _replaced(self, value: Any, name: str, substitutes: dict[str, torch.Tensor]) -> Any:
-        if isinstance(value, torch.Tensor):
-            if name in substitutes:
-                self._pass_on_writes(value, substitutes[name])
-            return substitutes.get(name, value)
-        items = dict(_items_of(value))
-        new = {key: self._replaced(item, _joined(name, key), substitutes) for key, item in items.items()}
-        changed = [key for key in items if new[key] is not items[key]]
-        if isinstance(value, tuple):
-            return getattr(value, "_make", type(value))(new.values()) if changed else value
-        # The module may add to a list or a mapping, such as a cache, so it must get the caller's own.
-        for key in changed:
-            self._swap(value, key, new[key])
-        return value
-
-    def _swap(self, container: Any, key: object, substitute: object) -> None:
-        original, container[key] = container[key], substitute
-
-        def swap_back() -> None:
-            if dict(_items_of(container)).get(key) is substitute:
-                container[key] = original
-
-        self._undo.append(swap_back)
-
-    def _pass_on_writes(self, original: torch.Tensor, substitute: torch.Tensor) -> None:
-        """A module may write into an argument, as into a preallocated cache."""
-        before = substitute.clone()
-        self._undo.append(
-            lambda: substitute.allclose(before, 0, 0, equal_nan=True) or original.copy_(substitute)
-        )
+def named_arguments(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """In the order of the signature, so that the first tensor does not depend on how it is passed."""
+    # The class's, because a library's hook replaces the instance's with one that takes anything.
+    parameters = list(inspect.signature(type(module).forward).parameters.values())[1:]
+    names = [each.name for each in parameters if each.kind in _POSITIONAL][: len(args)]
+    names += [f"arg{index}" for index in range(len(names), len(args))]
+    declared = {each.name: kwargs[each.name] for each in parameters if each.name in kwargs}
+    return dict(zip(names, args, strict=True)) | declared | kwargs
 
 
-def _items_of(value: object) -> Iterator[tuple[Any, Any]]:
-    if isinstance(value, dict):
-        yield from value.items()
-    elif isinstance(value, tuple | list):
-        yield from enumerate(value)
+def tensors_among(value: object, name: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(value, torch.Tensor):
+        if value.layout == torch.strided and not (value.is_meta or value.is_nested):
+            yield name, value
+    elif isinstance(value, dict | tuple | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from tensors_among(item, f"{name}.{key}" if name else str(key))
 
 
-def _joined(name: str, key: object) -> str:
-    return f"{name}.{key}" if name else str(key)
+class Replacement:
+    """Writes into the caller's own tensor.
 
+    A copy would have another identity, address and strides, and would so hide faults that depend on those,
+    such as a cache that is keyed by `id()`, or a kernel that assumes a contiguous input.
+    """
 
-def _tensors_in(value: object, name: str) -> Iterator[tuple[str, torch.Tensor]]:
-    if (
-        isinstance(value, torch.Tensor)
-        and value.layout == torch.strided
-        and not (value.is_meta or value.is_nested)
-    ):
-        yield name, value
-    for key, item in _items_of(value):
-        yield from _tensors_in(item, _joined(name, key))
+    def __init__(self, tensor: torch.Tensor, values: torch.Tensor) -> None:
+        # An expanded tensor can only be written once along each such axis.
+        once = tuple(slice(1 if stride == 0 else None) for stride in tensor.stride())
+        self._tensor = tensor.data[once]
+        self._before = self._tensor.clone()
+        self._written = values[once].to(self._tensor, copy=True)
+        self._write(self._written)
+
+    def undo(self) -> None:
+        """Keeps what the module has written, as into a preallocated cache."""
+        self._write(self._before.where(self._tensor == self._written, self._tensor))
+
+    def _write(self, values: torch.Tensor) -> None:
+        with torch.inference_mode(self._tensor.is_inference()):
+            self._tensor.copy_(values)

@@ -17,11 +17,10 @@ from .call_numbers import CallNumbers
 from .channel import Json
 from .nearest_rows import Candidate, Match, match_rows
 from .placements import RankGrid, local_part
-from .replace import with_local_values
-from .step_arguments import StepArguments
+from .step_arguments import Replacement, tensors_among
 from .tensors import TapReceiver
 
-_TIMESTEP_NAMES = ("timestep", "timesteps", "t", "time", "sigma", "step", "cache_position")
+_TIMESTEP_NAMES = ("timestep", "timesteps", "t", "time", "sigma", "step", "cache_position", "position_ids")
 # How far ahead a call is sought, for ranks that take turns with the steps or with tiles.
 _STEPS_AHEAD = 8
 
@@ -35,9 +34,9 @@ class Loop:
         receiver: TapReceiver,
         mesh: RankGrid,
         calls: Counter[str],
-        send: Callable[[str, torch.Tensor], object],
+        send: Callable[[str, torch.Tensor], torch.Tensor],
     ) -> None:
-        """`calls` counts the forward's calls of each module, and `send` taps an input."""
+        """`calls` counts the forward's calls of each module, and `send` taps an input as `Taps._tap` does."""
         self._settings = request["steps"]
         self._samples: list[int] = request["samples"]
         self._receiver = receiver
@@ -53,8 +52,9 @@ class Loop:
         self._state = torch.empty(0)
         self._timestep: float | None = None
         self._numbers = CallNumbers(self._reference, calls)
-        # The step module that is running, with its arguments and the counts before it.
-        self._open: tuple[str, StepArguments, Counter[str]] | None = None
+        # The step module that is running, with its first tensor and the counts before it.
+        self._open: tuple[str, torch.Tensor, Counter[str]] | None = None
+        self._replacements: list[Replacement] = []
         self._own: Json = {"calls": [], "inputs": {}, "counts": []}
         self._drift = 0.0
         self.branch = ""
@@ -68,47 +68,39 @@ class Loop:
         is_inside = self._open is not None and self._open[0] != module
         return not (is_inside and keep) or any(begin <= self._step < end for begin, end in keep)
 
-    def enter(
-        self, name: str, path: str, arguments: StepArguments
-    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-        """Returns the arguments for the call of the module `name`, whose inputs are named from `path`."""
-        tensors = arguments.tensors()
+    def enter(self, name: str, path: str, arguments: dict[str, Any]) -> None:
+        """Call this before the module `name`, whose inputs are named from `path`."""
+        tensors = {step_input_name(path, key): each for key, each in tensors_among(arguments)}
         if self._open is not None or not tensors:
-            return None
-        parts = {key: local_part(tensor.detach(), self._mesh)[0] for key, tensor in tensors.items()}
+            return
+        parts = {tap: local_part(tensor.detach(), self._mesh)[0] for tap, tensor in tensors.items()}
         # The oracle's and the near ties' modes must see only the model's own operators.
         with torch._C.DisableTorchFunction():
-            own = {step_input_name(path, key): part.cpu() for key, part in parts.items()}
-            self._count_step(next(iter(own.values())), _timestep_in(arguments.by_name, self._mesh))
+            own = {tap: part.cpu() for tap, part in parts.items()}
+            self._count_step(next(iter(own.values())), _timestep_in(arguments, self._mesh))
             values = self._reference_values(name, own)
-            changed = {
-                key: values[tap]
-                for key, tap in zip(tensors, own, strict=True)
-                if tap in values and not torch.equal(values[tap], own[tap])
-            }
+            changed = {tap: each for tap, each in values.items() if not torch.equal(each, own[tap])}
         number = self._calls[name] + 1
-        for tap, tensor in zip(own, tensors.values(), strict=True):
-            self._send(TapKey(tap, number).name(), tensor)
+        for tap, tensor in tensors.items():
+            substitute = self._send(TapKey(tap, number).name(), tensor)
+            if substitute is not tensor:
+                changed[tap] = local_part(substitute.detach(), self._mesh)[0]
             self._own["inputs"][tap] = name
         call = {"tap": TapKey(name, number).name(), "number": number, "step": self._step}
         self._own["calls"].append(call | {"branch": self.branch, "timestep": self._timestep})
-
-        substitutes = {
-            key: with_local_values(tensors[key], parts[key], each)
-            for key, each in changed.items()
-            if not (self._settings["overwrites"] and _overwrite(parts[key], each))
-        }
-        self._state = next(iter(parts.values())).to("cpu", copy=True)
-        self._open = (name, arguments, self._calls.copy())
-        return arguments.replace(substitutes)
+        with torch._C.DisableTorchFunction():
+            self._replacements = [Replacement(parts[tap], each) for tap, each in changed.items()]
+        self._open = (name, next(iter(parts.values())), self._calls.copy())
 
     def leave(self, module: str) -> None:
         """Call this after the result of any module has been tapped."""
         if self._open is None or self._open[0] != module:
             return
-        (_, arguments, before), self._open = self._open, None
-        with torch._C.DisableTorchFunction(), torch.no_grad():
-            arguments.restore()
+        (_, state, before), self._open = self._open, None
+        with torch._C.DisableTorchFunction():
+            for replacement in () if self._settings["overwrites"] else reversed(self._replacements):
+                replacement.undo()
+            self._state, self._replacements = state.to("cpu", copy=True), []
         counts, known = dict(self._calls - before), self._own["counts"]
         self._numbers.end(counts)
         if counts not in known:
@@ -127,6 +119,8 @@ class Loop:
 
     def _count_step(self, state: torch.Tensor, timestep: float | None) -> None:
         is_same = state.dtype == self._state.dtype and torch.equal(state, self._state)
+        # A token may simply come twice.
+        is_same &= state.is_floating_point() or timestep is not None
         self._step += not (self._step >= 0 and is_same and timestep == self._timestep)
         self._timestep = timestep
 
@@ -216,15 +210,7 @@ def note_branches(module: Any, on_branch: Callable[[str], object]) -> None:
 
 
 def _timestep_in(arguments: dict[str, Any], mesh: RankGrid) -> float | None:
-    value = next((arguments[name] for name in _TIMESTEP_NAMES if name in arguments), None)
+    value = next((arguments[name] for name in _TIMESTEP_NAMES if arguments.get(name) is not None), None)
     if isinstance(value, torch.Tensor) and value.numel() > 0 and not value.is_complex():
         value = local_part(value, mesh)[0].max().item()
     return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
-
-
-def _overwrite(tensor: torch.Tensor, values: torch.Tensor) -> bool:
-    """False for an expanded tensor, which cannot be written to."""
-    if any(size > 1 and stride == 0 for size, stride in zip(tensor.shape, tensor.stride(), strict=True)):
-        return False
-    tensor.copy_(values)
-    return True

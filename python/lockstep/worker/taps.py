@@ -19,7 +19,7 @@ from .placements import REPLICATED, PlacementRule, RankGrid, always, local_part
 from .replace import with_local_values, with_tensors
 from .results import Part, Result
 from .stages import Stages
-from .step_arguments import StepArguments
+from .step_arguments import named_arguments
 from .steps import Loop, note_branches
 from .tensors import TapReceiver, tensors_in
 
@@ -173,14 +173,14 @@ class Taps:
 
     def _enter_step(
         self, name: str, path: str, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-        if self._loop is None or is_recomputing():
-            return None
-        with self._lock:
-            return self._loop.enter(name, path, StepArguments(module, args, kwargs))
+    ) -> None:
+        if self._loop is not None and not is_recomputing():
+            with self._lock:
+                self._loop.enter(name, path, named_arguments(module, args, kwargs))
 
-    def _send_step_input(self, name: str, tensor: torch.Tensor) -> None:
-        self._tap(Part(tensor, (), name=name), None, is_step_input=True)
+    def _send_step_input(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        is_final = not self._request["steps"]["takes_substitutes"]
+        return self._tap(Part(tensor, (), name=name), None, is_final=is_final)
 
     def _hook_probes(self) -> None:
         probe = outside_compiler(self._probe)
@@ -337,7 +337,7 @@ class Taps:
             "stage": stage,
             **details,
         }
-        if not self._intervenes or "is_step_input" in details:
+        if not self._intervenes or details.get("is_final"):
             self._receiver.send(message, local)
             return tensor
         values = self._receiver.exchange(message, local)

@@ -145,13 +145,14 @@ bool TapMatcher::settle_by_value(PendingTaps::Module& module, const Pieces& piec
   }
   const bool can_stand_alone =
       is_same_call && (regular.exists() || (alone && alone->alignment.is_complete()));
-  // Steps may not swap their timesteps.
-  const bool stays = can_stand_alone && comparison_.is_timestep(first.name, first.samples.begin);
+  // Steps may not swap their timesteps, and what a cache reuses must not be measured against its own source.
+  const bool stays = comparison_.is_only_measured(first.name)
+                         ? regular.exists() || (alone && alone->alignment.map.unmapped_rows() == 0)
+                         : can_stand_alone && comparison_.is_timestep(first.name, first.samples.begin);
   if (!is_only_call && !stays && settle_module(module, can_stand_alone ? &regular : nullptr, is_final))
     return true;
   // Wrong values do not become right by waiting, and after a fault most taps have them.
-  const bool is_wrong = is_whole && !agrees &&
-                        (is_only_call || comparison_.has_divergence_as_of(phase_of(first.name))) &&
+  const bool is_wrong = is_whole && !agrees && (is_only_call || expects_mismatch(first.name)) &&
                         (regular.exists() || (alone && alone->alignment.known != nullptr));
   if (!is_final && !is_wrong) return false;
   settle_mismatch(regular, alone);
@@ -214,10 +215,7 @@ std::optional<TapMatcher::ByValue> TapMatcher::all_calls_by_value(const PendingT
 bool TapMatcher::settle_by_position(Regular& regular) {
   const TapPiece& first = regular.pieces.front().piece;
   const bool is_known = !calls_.names(first.name).empty();
-  // The values of an approximate patch cannot be looked up.
-  const bool may_search =
-      !aligner_.is_by_position(regular.pieces) && (!comparison_.options().budget || is_output(first.name));
-  if (is_known && !regular.fit.agrees && may_search) return false;
+  if (is_known && !regular.fit.agrees && !aligner_.is_by_position(regular.pieces)) return false;
   if (!regular.fit.agrees && is_result_part(first.name) && aligner_.must_be_whole(first.name) &&
       settle_sharded_result(regular))
     return true;
@@ -309,7 +307,7 @@ std::optional<TapMatcher::ByValue> TapMatcher::by_value(const Pieces& pieces,
     if (best && best->alignment.fit.agrees) break;
   }
   const bool agrees = best && best->alignment.fit.agrees;
-  const bool follows_fault = comparison_.has_divergence_as_of(phase_of(pieces.front().piece.name));
+  const bool follows_fault = expects_mismatch(pieces.front().piece.name);
   failed_searches_ = agrees ? 0 : failed_searches_ + (is_large && follows_fault ? 1 : 0);
   if (best) best->references = std::move(references);
   return best;
@@ -332,6 +330,10 @@ bool TapMatcher::are_called_alike(const PendingTaps::Module& module) const {
     waiting += call == module.calls.end() ? 0 : 1;
   }
   return waiting == module.calls.size();
+}
+
+bool TapMatcher::expects_mismatch(const std::string& tap) const {
+  return comparison_.has_divergence_as_of(phase_of(tap)) || comparison_.is_only_measured(tap);
 }
 
 ValueAligner& TapMatcher::value_aligner(Range samples) {

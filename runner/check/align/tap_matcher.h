@@ -105,6 +105,7 @@ class TapMatcher {
   void add_sample(const ByValue& found, size_t index, const Move& move, MatchedTap& tap);
 
   bool are_called_alike(const PendingTaps::Module& module) const;
+  bool expects_mismatch(const std::string& tap) const;
   ValueAligner& value_aligner(Range samples);
 
   const Aligner& aligner_;

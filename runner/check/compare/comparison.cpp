@@ -78,7 +78,8 @@ void Comparison::enter(const JudgedRows& judged) {
     rows_[key] = row;
     traits_[key] = {judged.is_inferred, judged.is_partial_sum, judged.doubt,       judged.dtype,
                     judged.are_mapped,  judged.has_filler,     judged.is_own_fault};
-    if (is_forward(row.tap)) note_shared_rounding(row, judged.dtype);
+    // A step goes on without the rounding errors of its inputs.
+    if (is_forward(row.tap) && !steps_.is_input(row.tap)) note_shared_rounding(row, judged.dtype);
     suspects_.erase(key);
     if (row.state == TapState::diverged) diverged_.emplace(key, judged.ranks.at(i));
     if (row.state == TapState::pass && judged.is_suspect(i)) suspects_.emplace(key, judged.ranks.at(i));

@@ -112,6 +112,8 @@ class Comparison {
   // True if a row has been entered for any of these samples.
   bool has_row(const std::string& tap, Range samples) const;
 
+  // True for a tap of an approximate patch that its budget does not apply to.
+  bool is_only_measured(const std::string& tap) const;
   // True for an input of a step that has only one value in the reference.
   bool is_timestep(const std::string& tap, int64_t sample) const;
 
@@ -186,7 +188,6 @@ class Comparison {
   void count_taps(Outcome& outcome) const;
   bool has_other_dtype(const TapRow& row, DType dtype) const;
   std::vector<std::string> left_out() const;
-  bool is_only_measured(const std::string& tap) const;
   std::vector<StepError> step_errors() const;
   Approximation approximation(const ErrorBudget& budget) const;
   void describe_step(Divergence& first) const;

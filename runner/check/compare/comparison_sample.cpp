@@ -17,6 +17,8 @@
 namespace lockstep {
 namespace {
 
+constexpr double kAsCloseAsReference = 1.1;
+
 bool have_same_shape(const Array& a, const Array& b) {
   return a.shape() == b.shape() && is_complex(a.dtype()) == is_complex(b.dtype());
 }
@@ -62,6 +64,7 @@ struct SampleCheck {
   std::function<std::optional<double>(const Figures&)> ratio_to_neighbours;
   std::optional<Array> left_out;
   std::optional<ErrorBudget> budget;
+  bool is_half_step_input = false;
 
   Array masked(const Array& values) const { return left_out ? with_zeros(values, *left_out) : values; }
   SampleView view(const Array& whole) const {
@@ -96,7 +99,11 @@ struct SampleCheck {
     // Where the reference overflowed, the variant is unchecked unless it did the same.
     const bool overflows_alike = figures.reference.not_finite == figures.variant.not_finite &&
                                  (figures.reference.not_finite < figures.elements || !oracle);
-    const bool needs_jitter = (prefers_jitter || finding.state == TapState::inconclusive) && overflows_alike;
+    // Over many steps, the latents gather rounding errors that the variant shares. So the oracle allows too
+    // much, unless the variant is about as close to it as the reference is.
+    const bool has_drifted = is_half_step_input && figures.noise_ratio > kAsCloseAsReference;
+    const bool needs_jitter =
+        (prefers_jitter || has_drifted || finding.state == TapState::inconclusive) && overflows_alike;
     const std::optional<Array> noisy = needs_jitter ? jittered() : std::nullopt;
     if (needs_jitter && !noisy && may_lack_noise) return apply_bounds(reference, variant, tolerance);
     return noisy ? apply_jitter(reference, variant, oracle, *noisy, tolerance) : finding;
@@ -219,6 +226,7 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   if (is_result(piece.name)) check.budget = options_.budget;
   check.shares_rounding = shares_rounding_.contains(sample) && shares_rounding_.at(sample);
   check.prefers_jitter = check.shares_rounding || has_oracle_departed(piece.name, sample);
+  check.is_half_step_input = is_half(options_.dtype) && steps_.is_input(piece.name);
   check.differs_by_ties = [&](const Array& variant) {
     return differs_by_ties(piece.name, sample, view, check.reference, variant);
   };

@@ -73,7 +73,11 @@ std::string Comparison::why_script_is_untested() const {
   for (const auto& [key, row] : rows_) {
     if (!is_forward(row.tap) || row.state == TapState::ignored) continue;
     if (is_result(row.tap) && row.state != TapState::pass && row.state != TapState::diverged)
-      return fmt::format("'{}' was not compared: it is {} ({})", row.tap, name_of(row.state), row.note);
+      return fmt::format(
+          "'{}' was not compared: it is {} ({}){}", row.tap, name_of(row.state), row.note,
+          options_.budget
+              ? "; if the patch skips calls, set 'steps', and pass the loop's result to lockstep.tap()"
+              : "");
     has_output |= is_output(row.tap);
     if (row.reference_shape) last = &row;
   }

@@ -2,20 +2,23 @@
 
 #include <algorithm>
 #include "compare/rules.h"
+#include "compare/step_index.h"
 #include "core/tap_key.h"
 
 namespace lockstep {
 namespace {
 
-bool is_far(const Array& rounded, const Array& wide, DType dtype) {
+bool is_far(const Array& rounded, const Array& wide, DType dtype, bool is_step_input) {
   const Tolerance tolerance = tolerance_for({}, dtype, rounded.dtype());
   const double error = measure(rounded, rounded, wide, tolerance, {.with_median = false}).reference_error;
   // Both limits leave a margin for padding, which only the variants' comparisons leave out.
-  return !(error <= (is_half(dtype) ? large_rounding_error(tolerance) : tolerance.inconclusive_above / 2));
+  return !(error <= (is_half(dtype) ? large_rounding_error(tolerance) / (is_step_input ? 2 : 1)
+                                    : tolerance.inconclusive_above / 2));
 }
 
 bool oracle_falls_short(StoredTaps& reference, StoredTaps& oracle, int64_t samples, DType dtype,
                         RunNotes& notes) {
+  const StepIndex steps(reference.notes().steps, reference.order());
   bool falls_short = false;
   for (int64_t sample = 0; sample < samples; ++sample) {
     for (const std::string& tap : reference.order()) {
@@ -31,7 +34,7 @@ bool oracle_falls_short(StoredTaps& reference, StoredTaps& oracle, int64_t sampl
         if (wide) notes.oracle_departs.try_emplace(sample, tap);
         falls_short = true;
       } else if (!falls_short && epsilon_of(rounded->dtype()) > 0) {
-        falls_short = is_far(*rounded, *wide, dtype);
+        falls_short = is_far(*rounded, *wide, dtype, steps.is_input(tap));
       }
     }
   }

@@ -127,7 +127,7 @@ class PythonSubject final : public RemoteSubject {
                        {"structure", options.structure},
                        {"is_other_model", is_other_model_},
                        {"choices", options.choices},
-                       {"steps", steps_.request(options.steps)},
+                       {"steps", steps_.request(options)},
                        {"lists_changed_state", options.lists_changed_state},
                        {"backward",
                         {{"runs", options.backward.runs},

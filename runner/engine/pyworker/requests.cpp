@@ -104,7 +104,7 @@ Json agree_on_group(RunGroup& group, const WorkerDevice& device, const std::func
 }
 
 void pass_on_tap(TapPiece piece, const Json& message, Channel& channel, TapSink& sink) {
-  if (message.value("is_step_input", false)) {
+  if (message.value("is_final", false)) {
     sink.add(std::move(piece));
     return;
   }

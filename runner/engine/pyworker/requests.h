@@ -36,7 +36,7 @@ Json samples_json(Range samples);
 Json inputs_json(const InputList& inputs, std::vector<Array>& tensors);
 
 // Adds a worker's tap to `sink`. If that intervenes, the worker gets the tap's substitute as its reply,
-// except for a step's input. A tap in a step that the case does not keep is only substituted.
+// unless the tap `is_final`. A tap in a step that the case does not keep is only substituted.
 void pass_on_tap(TapPiece piece, const Json& message, Channel& channel, TapSink& sink);
 // Reads the fields about near ties from the reply to a forward.
 void read_choices(const Json& reply, ForwardReport& report);

@@ -95,7 +95,7 @@ class ScriptSubject final : public Subject {
                     {"structure", options.structure},
                     {"is_other_model", true},
                     {"choices", options.choices},
-                    {"steps", steps_.request(options.steps)}});
+                    {"steps", steps_.request(options)}});
     return request;
   }
 

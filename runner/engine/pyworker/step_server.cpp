@@ -7,8 +7,9 @@
 
 namespace lockstep {
 
-Json StepServer::request(const StepOptions& options) const {
+Json StepServer::request(const ForwardOptions& forward) const {
   if (!steps_) return {};
+  const StepOptions& options = forward.steps;
   // In the order of StepOptions::Mode.
   constexpr std::array kModes{"free", "same_call", "nearest"};
   Json keep = Json::array();
@@ -17,6 +18,7 @@ Json StepServer::request(const StepOptions& options) const {
           {"reference", options.reference},
           {"keep", keep},
           {"overwrites", options.overwrites},
+          {"takes_substitutes", forward.taps != nullptr && forward.taps->substitutes_step_inputs()},
           {"is_warm_up", options.is_warm_up}};
 }
 

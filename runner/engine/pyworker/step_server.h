@@ -13,7 +13,7 @@ class StepServer {
       : steps_(test_case.steps), renames_(test_case.model.rename_taps) {}
 
   // The `steps` field of a forward's request. Null for a case without a loop.
-  Json request(const StepOptions& options) const;
+  Json request(const ForwardOptions& forward) const;
   // Answers a question about the loop. Returns false for any other message.
   bool serve(const Json& message, Channel& channel, const StepOptions& options) const;
   // Reads the fields about the loop from the reply to a forward.

@@ -1,9 +1,7 @@
 #include "rank/leaked_state.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include "compare/measure.h"
 #include "core/suggestions.h"
 #include "rank/output_copies.h"
 #include "rank/reruns.h"
@@ -82,19 +80,6 @@ std::vector<TapRow> rows_in_fresh_process(const Execution& execution, const RunN
   return judge->rows();
 }
 
-// The relative error of each output. It is 0 only for equal bits.
-std::vector<double> distances(const Served& expected, const Served& other) {
-  std::vector<double> errors;
-  for (size_t i = 0; i < expected.outputs.size(); ++i) {
-    const Array& a = expected.outputs[i].values;
-    const Array b = i < other.outputs.size() ? other.outputs[i].values : Array();
-    const bool is_alike = a.shape() == b.shape() && a.dtype() == b.dtype();
-    const double error = is_alike ? measure(a, b, std::nullopt, {}).relative_error : HUGE_VAL;
-    errors.push_back(same_bits(a, b) ? 0 : (error > 0 ? error : HUGE_VAL));
-  }
-  return errors;
-}
-
 }  // namespace
 
 bool find_leaked_state(const Execution& execution, const RunNotes& notes, std::optional<Divergence>& first) {
@@ -142,8 +127,8 @@ std::optional<Divergence> differs_after_request(const Execution& execution, cons
   // A kernel that is not deterministic differs between two fresh processes as well.
   constexpr double kFactor = 10;
   const Served fresh = in_fresh_process(false);
-  const std::vector<double> noise = distances(fresh, in_fresh_process(false));
-  const std::vector<double> errors = distances(fresh, after);
+  const std::vector<double> noise = fresh.distances_to(in_fresh_process(false));
+  const std::vector<double> errors = fresh.distances_to(after);
   Json own;
   for (size_t i = 0; i < errors.size() && own.is_null(); ++i) {
     const TapPiece& output = fresh.outputs[i];

@@ -1,5 +1,8 @@
 #include "rank/output_copies.h"
 
+#include <cmath>
+
+#include "compare/measure.h"
 #include "pyworker/heartbeat.h"
 
 namespace lockstep {
@@ -32,6 +35,18 @@ std::vector<uint64_t> Served::checksums() const {
   all.reserve(outputs.size());
   for (const TapPiece& each : outputs) all.push_back(checksum(each.values.bytes()));
   return all;
+}
+
+std::vector<double> Served::distances_to(const Served& other) const {
+  std::vector<double> errors(outputs.size(), HUGE_VAL);
+  for (size_t i = 0; i < std::min(outputs.size(), other.outputs.size()); ++i) {
+    const Array& a = outputs[i].values;
+    const Array& b = other.outputs[i].values;
+    if (a.shape() != b.shape() || a.dtype() != b.dtype()) continue;
+    const double error = measure(a, b, std::nullopt, {}).relative_error;
+    if (error > 0 || same_bits(a, b)) errors[i] = std::fmax(error, 0);
+  }
+  return errors;
 }
 
 Served serve_request(const Model& model, Subject& subject, RunGroup& group, int64_t batch,

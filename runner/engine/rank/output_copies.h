@@ -34,6 +34,8 @@ struct Served {
   std::vector<TapPiece> outputs;
 
   std::vector<uint64_t> checksums() const;
+  // The relative error of each output of `other`. It is 0 only for equal bits.
+  std::vector<double> distances_to(const Served& other) const;
 };
 
 // Collective. Runs a batch, or the warm-up request of that batch, without comparing it.

@@ -29,6 +29,7 @@ class InterveningSink final : public TapSink {
   bool intervenes() const override { return !requested_.empty(); }
   bool probes(std::string_view tap) const override;
   std::optional<Array> substitute(const TapPiece& piece) override;
+  bool substitutes_step_inputs() const override { return replay_ != nullptr; }
 
  private:
   TapSink& taps_;

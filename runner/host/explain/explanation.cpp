@@ -83,7 +83,8 @@ class Explainer {
     run_step("bisect", "Searching for the linears to run dense",
              [&] { result_.bisection = bisect(rerunner_, derived_); });
     run_step("shrink", "Searching for a smaller case", [&] {
-      result_.shrunk = shrink(rerunner_, derived_, verdict(), case_.name.substr(0, 100) + "-shrunk");
+      result_.shrunk =
+          shrink(rerunner_, derived_, verdict(), request_.combination.case_name.substr(0, 100) + "-shrunk");
       if (!result_.shrunk->stopped.empty()) throw StepAborted(result_.shrunk->stopped);
     });
   }

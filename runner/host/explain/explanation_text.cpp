@@ -62,8 +62,12 @@ std::string replay_text(const ReplayResult& replay) {
           : "  On the reference's inputs, these modules still diverge, so they cause error themselves:\n";
   for (const auto& [taps, worst, patterns, caveat] : replay.faulty_modules) {
     text += "    " + taps.front();
-    if (taps.size() > 1)
-      text += fmt::format(", and the same in {}", counted(std::ssize(taps) - 1, "later block"));
+    if (taps.size() > 1) {
+      const bool has_calls =
+          std::ranges::any_of(taps, [](const auto& tap) { return TapKey::parse(tap).call > 1; });
+      text += fmt::format(", and the same in {}",
+                          counted(std::ssize(taps) - 1, has_calls ? "later call" : "later block"));
+    }
     if (std::isfinite(worst.figures.relative_error))
       text += fmt::format("; relative error {:.2g}", worst.figures.relative_error);
     text += "\n" + patterns_text(patterns, "      ");

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <set>
 
+#include "align/reference_calls.h"
 #include "core/tap_key.h"
 #include "explain/block_name.h"
 
@@ -53,7 +54,7 @@ void restore_confirmed(const ComparedRun& normal, ComparedRun& replayed) {
 }
 
 bool is_same_fault(const FaultyModule& a, const FaultyModule& b) {
-  return in_any_block(a.taps.front()) == in_any_block(b.taps.front()) &&
+  return in_any_block(first_call_of(a.taps.front())) == in_any_block(first_call_of(b.taps.front())) &&
          a.caveat.empty() == b.caveat.empty() &&
          std::ranges::equal(a.patterns, b.patterns, {}, &Pattern::name, &Pattern::name);
 }

@@ -153,7 +153,8 @@ void add_cell_steps(const Case& loaded, const Cell& current, std::vector<ShrinkG
   if (current.layout.tp_sequence)
     groups.push_back({cell_step("tp_sequence: false", [](Cell& cell) { cell.layout.tp_sequence = false; })});
   if (current.trim) groups.push_back({cell_step("padding: keep", [](Cell& cell) { cell.trim = false; })});
-  if (current.patch == kNoPatch) return;
+  // Without the patch that the reference has, the variant would differ for that reason alone.
+  if (current.patch == kNoPatch || current.patch == loaded.reference.patch) return;
   ShrinkGroup& patches = groups.emplace_back();
   std::vector<std::string> parts = loaded.patches.at(current.patch).built_in;
   parts.insert(parts.begin(), kNoPatch);

@@ -38,6 +38,8 @@ class TapSink {
   virtual bool probes(std::string_view /*tap*/) const { return false; }
   // Returns a tensor of the same shape and dtype to replace `piece` in the forward, or nullopt to keep it.
   virtual std::optional<Array> substitute(const TapPiece& /*piece*/) { return std::nullopt; }
+  // True if substitute() is for the inputs of a loop's steps too.
+  virtual bool substitutes_step_inputs() const { return false; }
 };
 
 // For a case with `backward`. Its step, if it has one, always runs the backward.
@@ -96,7 +98,7 @@ struct StepOptions {
   Json reference;
   // Takes a sample and the name of a tap.
   std::function<std::optional<Input>(int64_t, const std::string&)> input;
-  // True to write into the loop's own tensors, so that its state is replaced too.
+  // True to leave those values in the loop's own tensors after the call, so that its state is replaced too.
   bool overwrites = false;
   bool is_warm_up = false;
 };

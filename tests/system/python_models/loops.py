@@ -164,6 +164,24 @@ def bad_late_block(model):
     around(model.denoiser.block.down, "forward", down)
 
 
+def bad_text_cache(model):
+    """Right only while it never hits, as it would not if each step got a copy of the text."""
+    seen = {}
+
+    def forward(plain, x, timestep, text):
+        is_hit = seen.setdefault(id(text), [text, float(timestep[0])])[1] != float(timestep[0])
+        return plain(x, timestep, text.flip(0) if is_hit else text)
+
+    around(model.denoiser, "forward", forward)
+
+
+def bad_half_guidance(model):
+    def guide(plain, cond, uncond, step):
+        return plain(cond, uncond, step) * (1 if cond.dtype == torch.float32 else 1.06)
+
+    around(model, "guide", guide)
+
+
 def gathered(tensor, group):
     parts = [torch.empty_like(tensor) for _ in range(group.size())]
     dist.all_gather(parts, tensor.contiguous(), group=group)
@@ -215,6 +233,14 @@ def cache_never_used(model):
     cache(model, every=1000)
 
 
+def cache_never_used_with_other_rounding(model):
+    cache_never_used(model)
+    down = model.denoiser.block.down
+    down.forward = lambda x: (
+        x[..., :16] @ down.weight[:, :16].T + x[..., 16:] @ down.weight[:, 16:].T + down.bias
+    )
+
+
 def cache_by_rank(model):
     """All ranks skip the same steps, but not those that one rank skips."""
     cache(model, offset=dist.get_world_size() - 1)
@@ -258,6 +284,11 @@ def coarse_weights(model):
     for linear, levels in ((model.denoiser.head, 7), (model.denoiser.block.up, 127)):
         scale = linear.weight.abs().max() / levels
         linear.weight.copy_((linear.weight / scale).round() * scale)
+
+
+def coarse_weights_in_one_batch(model):
+    coarse_weights(model)
+    one_batch(model)
 
 
 def stale_buffer(model):
