@@ -149,3 +149,10 @@ def test_bad_input_is_rejected(lockstep, case, flags, message):
     result = lockstep("gate", case, "--patch", *flags)
     assert (result.code, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+def test_a_result_without_tensors_shows_leaked_state_too(lockstep, case):
+    flags = ["--set", f"model.call={CACHED}:as_array", *FEW_ROUNDS]
+    code, result = measure(lockstep, "gate", case, "--patch", "late", *flags)
+    assert (code, result["notes"]) == (1, [])
+    assert "leaks state" in result["reasons"][0]

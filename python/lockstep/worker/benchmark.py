@@ -18,7 +18,7 @@ from .captured_call import CapturedCall, synchronize
 from .channel import Channel, ChannelClosed, Json
 from .failure import report
 from .intercept import Call, Interception, Interceptor, reachable_modules
-from .results import Result
+from .results import Part, Result
 from .tensors import TensorSender, dtype_named, received_tensor, tensors_in
 
 _MATMUL_TRIES = 3
@@ -102,10 +102,12 @@ class Benchmark:
         result, overwritten = self._captured.replay_checking_inputs()
         self._send_outputs(self._captured_name, result)
         whole = Result(TapKey(self._captured_name), result)
+        compared = _compared_parts(whole)
+        names = {part.name for part in compared}
         return {
             "overwritten": overwritten,
-            "paths": [repr(part.path) for part in whole.parts() if part.position is not None],
-            "left_out": [part.name for part in whole.parts() if part.position is None] + whole.left_out,
+            "paths": [repr(part.path) for part in compared],
+            "left_out": [part.name for part in whole.parts() if part.name not in names] + whole.left_out,
         }
 
     def _on_seconds(self, _request: Json) -> Json:
@@ -187,8 +189,13 @@ class Benchmark:
         return request
 
     def _send_outputs(self, module: str, result: object) -> None:
-        for tensor in tensors_in(result):
-            self._sender.send({"kind": "output", "module": module}, tensor)
+        for part in _compared_parts(Result(TapKey(module), result)):
+            self._sender.send({"kind": "output", "module": module}, part.tensor)
+
+
+def _compared_parts(result: Result) -> list[Part]:
+    """Arrays and images count only where there is no tensor, as in a pipeline's result."""
+    return [part for part in result.parts() if part.position is not None] or result.parts()
 
 
 def _matmul_seconds(size: int, dtype: torch.dtype, device: torch.device) -> float:

@@ -42,3 +42,7 @@ def with_state(model, kind):
 
 def fixed_inputs(samples, _seed, dtype, device):
     return {"x": torch.linspace(-1, 1, 8, dtype=dtype, device=device).repeat(len(samples), 1)}
+
+
+def as_array(model, inputs):
+    return model(**inputs).numpy()
