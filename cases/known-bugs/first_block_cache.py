@@ -18,7 +18,9 @@ def pipeline(**config: Any) -> WanPipeline:
     # Random weights change too fast with the timestep for any cache to skip.
     transformer.condition_embedder.timesteps_proj.scale = 1e-4
     scheduler = FlowMatchEulerDiscreteScheduler()
-    return WanPipeline(tokenizer=None, text_encoder=None, vae=None, scheduler=scheduler, transformer=transformer)
+    return WanPipeline(
+        tokenizer=None, text_encoder=None, vae=None, scheduler=scheduler, transformer=transformer
+    )
 
 
 def call(pipe: WanPipeline, inputs: dict[str, Any]) -> Any:

@@ -15,7 +15,13 @@ INPUTS = {
 }
 KNOWN_BUG = ROOT / "cases/known-bugs/wan-cache-ulysses-hang.yaml"
 BUDGET = {"psnr": 40}
-LOSSY = ["first_block_cache", "cache_shared_by_branches", "cache_never_reset", "int8_weights", "int8_overflow"]
+LOSSY = [
+    "first_block_cache",
+    "cache_shared_by_branches",
+    "cache_never_reset",
+    "int8_weights",
+    "int8_overflow",
+]
 
 
 def target(name):
@@ -44,7 +50,8 @@ def run(run_case, tmp_path_factory):
             model={"parallelize": target("split_guidance")},
         ),
         "lossy": case(
-            {"patch": LOSSY}, patches={name: {"python": target(name), "approximate": BUDGET} for name in LOSSY}
+            {"patch": LOSSY},
+            patches={name: {"python": target(name), "approximate": BUDGET} for name in LOSSY},
         ),
     }
     return run_together(run_case, tmp_path_factory, cases)

@@ -47,7 +47,8 @@ def run(run_case, tmp_path_factory):
     from diffusers import Flux2Transformer2DModel
 
     cases = {
-        file.stem: example_case(f"known-bugs/{file.stem}") for file in (ROOT / "cases/known-bugs").glob("*.yaml")
+        file.stem: example_case(f"known-bugs/{file.stem}")
+        for file in (ROOT / "cases/known-bugs").glob("*.yaml")
     }
     # The first needs another release, and test_training.py runs the others.
     del cases["qwen-ulysses-mask"], cases["flux-ring-gradients"], cases["flux-tp-norm-gradients"]

@@ -12,6 +12,7 @@ from ..worker.digests import digest_tensors, weights_of
 from ..worker.inputs import named_tensors
 from ..worker.results import Part, Result
 from ..worker.stages import Stages
+from ..worker.steps import note_branches
 from ..worker.taps import Taps, is_recomputing
 from ..worker.tensors import TapReceiver, dtype_name, tensors_in
 from .names import Module, ModuleNames, Place, unwrapped
@@ -77,7 +78,7 @@ class ScriptTaps(Taps):
         if self._loop is None or not self._is_wanted("is_step", place.name, place.path):
             return
         if "cache_context" not in vars(module):
-            self._note_branches(module)
+            note_branches(module, self._on_branch)
         self._enter_step(place.name, place.path or "model", module, args, kwargs)
 
     def on_result(self, call: Call, value: object) -> object:

@@ -41,7 +41,9 @@ class State:
         while queue and len(self._entries) < _MAX_OBJECTS:
             path, value = queue.popleft()
             if id(value) not in self._entries:
-                entry = self._entries[id(value)] = _Entry(path, value, _summary(value), dict(_children(value)))
+                entry = self._entries[id(value)] = _Entry(
+                    path, value, _summary(value), dict(_children(value))
+                )
                 queue.extend((_joined(path, key), child) for key, child in entry.children.items())
 
     def changes(self) -> list[str]:
@@ -52,9 +54,13 @@ class State:
             keys = [
                 key
                 for key in entry.children | now
-                if key not in now or key not in entry.children or not self._is_same(entry.children[key], now[key])
+                if key not in now
+                or key not in entry.children
+                or not self._is_same(entry.children[key], now[key])
             ]
-            if entry.summary != _summary(entry.value) or (keys and isinstance(entry.value, dict | list | deque)):
+            if entry.summary != _summary(entry.value) or (
+                keys and isinstance(entry.value, dict | list | deque)
+            ):
                 changed.append(entry.path)
             else:
                 changed += [_joined(entry.path, key) for key in keys]
@@ -65,7 +71,11 @@ class State:
         if old is new or id(old) not in self._entries or depth > _MAX_DEPTH:
             return True
         entry, children = self._entries[id(old)], dict(_children(new))
-        if type(old) is not type(new) or entry.summary != _summary(new) or entry.children.keys() != children.keys():
+        if (
+            type(old) is not type(new)
+            or entry.summary != _summary(new)
+            or entry.children.keys() != children.keys()
+        ):
             return False
         return all(self._is_same(entry.children[key], children[key], depth + 1) for key in children)
 

@@ -166,7 +166,7 @@ class Loop:
         self._step = next((step for step in steps if step >= self._step), self._step)
 
     def _find_step_by_value(self, module: str, tap: str, state: torch.Tensor) -> Match | None:
-        """Counting misleads if a variant makes several calls for one, leaves some to other ranks, or restarts."""
+        """Counting misleads if a variant splits a call, leaves some to other ranks, or starts again."""
         best = self._match(tap, state, self._calls_in(self._step, module))
         others = (self._step - 1, *range(self._step + 1, self._step + 1 + _STEPS_AHEAD), 0)
         for index, step in enumerate(others):

@@ -164,12 +164,13 @@ class Taps:
         while self._unasked:
             module, name = self._unasked.popitem()
             if self._is_wanted("is_step", name):
-                self._note_branches(module)
+                note_branches(module, self._on_branch)
                 # First, so that it sees the arguments before a parallel style has converted them.
                 module.register_forward_pre_hook(partial(enter, name, name), prepend=True, with_kwargs=True)
 
-    def _note_branches(self, module: torch.nn.Module) -> None:
-        note_branches(module, lambda branch: self._loop and setattr(self._loop, "branch", branch))
+    def _on_branch(self, name: str) -> None:
+        if self._loop:
+            self._loop.branch = name
 
     def _enter_step(
         self, name: str, path: str, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -145,11 +145,8 @@ bool TapMatcher::settle_by_value(PendingTaps::Module& module, const Pieces& piec
   }
   const bool can_stand_alone =
       is_same_call && (regular.exists() || (alone && alone->alignment.is_complete()));
-  // Steps may not swap their timesteps, and what a cache reuses must not be measured against its own source.
-  const bool stays = comparison_.is_only_measured(first.name)
-                         ? regular.exists() || (alone && alone->alignment.map.unmapped_rows() == 0)
-                         : can_stand_alone && comparison_.is_timestep(first.name, first.samples.begin);
-  if (!is_only_call && !stays && settle_module(module, can_stand_alone ? &regular : nullptr, is_final))
+  if (!is_only_call && !stays_in_its_call(regular, alone, can_stand_alone) &&
+      settle_module(module, can_stand_alone ? &regular : nullptr, is_final))
     return true;
   // Wrong values do not become right by waiting, and after a fault most taps have them.
   const bool is_wrong = is_whole && !agrees && (is_only_call || expects_mismatch(first.name)) &&
@@ -330,6 +327,15 @@ bool TapMatcher::are_called_alike(const PendingTaps::Module& module) const {
     waiting += call == module.calls.end() ? 0 : 1;
   }
   return waiting == module.calls.size();
+}
+
+// Steps may not swap their timesteps, and what a cache reuses must not be measured against its own source.
+bool TapMatcher::stays_in_its_call(const Regular& regular, const std::optional<ByValue>& alone,
+                                   bool can_stand_alone) const {
+  const TapPiece& first = regular.pieces.front().piece;
+  if (comparison_.is_only_measured(first.name))
+    return regular.exists() || (alone && alone->alignment.map.unmapped_rows() == 0);
+  return can_stand_alone && comparison_.is_timestep(first.name, first.samples.begin);
 }
 
 bool TapMatcher::expects_mismatch(const std::string& tap) const {

@@ -105,6 +105,8 @@ class TapMatcher {
   void add_sample(const ByValue& found, size_t index, const Move& move, MatchedTap& tap);
 
   bool are_called_alike(const PendingTaps::Module& module) const;
+  bool stays_in_its_call(const Regular& regular, const std::optional<ByValue>& alone,
+                         bool can_stand_alone) const;
   bool expects_mismatch(const std::string& tap) const;
   ValueAligner& value_aligner(Range samples);
 

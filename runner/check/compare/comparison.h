@@ -188,6 +188,12 @@ class Comparison {
   void count_taps(Outcome& outcome) const;
   bool has_other_dtype(const TapRow& row, DType dtype) const;
   std::vector<std::string> left_out() const;
+  std::optional<ErrorBudget> budget_for(const std::string& tap) const {
+    return is_result(tap) ? options_.budget : std::nullopt;
+  }
+  bool is_half_step_input(const std::string& tap) const {
+    return is_half(options_.dtype) && steps_.is_input(tap);
+  }
   std::vector<StepError> step_errors() const;
   Approximation approximation(const ErrorBudget& budget) const;
   void describe_step(Divergence& first) const;

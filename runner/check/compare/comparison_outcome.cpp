@@ -76,7 +76,8 @@ std::optional<Divergence> Comparison::first_divergence() const {
       diverged_, {}, [&](const auto& entry) { return phase_of(order_[entry.first.first]); });
   const TapRow& row = rows_.at(key);
   std::string detail = row.note;
-  if (is_result_part(row.tap) && !options_.budget) detail += "; check.ignore can leave this part of the result out";
+  if (is_result_part(row.tap) && !options_.budget)
+    detail += "; check.ignore can leave this part of the result out";
   detail += is_forward(row.tap) ? doubts_before(key) + doubt_after(key) : context_of_gradient(key);
   double largest_error = 0;
   for (const auto& [other, each] : rows_) {

@@ -223,10 +223,10 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   check.oracle = read_from(oracle_);
   check.jittered = [&] { return read_from(jitter_); };
   check.may_lack_noise = options_.may_lack_noise;
-  if (is_result(piece.name)) check.budget = options_.budget;
+  check.budget = budget_for(piece.name);
   check.shares_rounding = shares_rounding_.contains(sample) && shares_rounding_.at(sample);
   check.prefers_jitter = check.shares_rounding || has_oracle_departed(piece.name, sample);
-  check.is_half_step_input = is_half(options_.dtype) && steps_.is_input(piece.name);
+  check.is_half_step_input = is_half_step_input(piece.name);
   check.differs_by_ties = [&](const Array& variant) {
     return differs_by_ties(piece.name, sample, view, check.reference, variant);
   };
@@ -235,8 +235,7 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
   };
 
   Finding worst = worst_version(check, assembly);
-  if (worst.state != TapState::pass && !check.budget &&
-      is_within_pooled_noise(piece.name, worst.figures, check.tolerance)) {
+  if (worst.state != TapState::pass && is_within_pooled_noise(piece.name, worst.figures, check.tolerance)) {
     worst = {TapState::pass, worst.figures};
     worst.figures.noise_ratio = kNoFigure;
   }
@@ -262,8 +261,9 @@ bool Comparison::is_within_pooled_noise(const std::string& tap, const Figures& f
   constexpr int64_t kMaxElements = 16;
   constexpr int64_t kMaxSamples = 16;
   StoredTaps* noisy = oracle_ != nullptr ? oracle_ : jitter_;
-  if (noisy == nullptr || tolerance.rule != Rule::calibrated || figures.elements > kMaxElements ||
-      figures.new_not_finite > 0 || !std::isfinite(figures.reference_error))
+  if (noisy == nullptr || budget_for(tap) || tolerance.rule != Rule::calibrated ||
+      figures.elements > kMaxElements || figures.new_not_finite > 0 ||
+      !std::isfinite(figures.reference_error))
     return false;
   std::vector<double> sizes;
   std::vector<double> noises;

@@ -36,6 +36,7 @@ std::vector<std::pair<const char*, std::string>> approximation_lines(const Combi
     lines.emplace_back("calls",
                        fmt::format("{} of {} module calls skipped", found.skipped_calls, found.module_calls));
   std::vector<std::string> modules;
+  modules.reserve(found.modules.size());
   for (const auto& [module, error] : found.modules)
     modules.push_back(fmt::format("{} {:.2g}", module, error));
   if (!modules.empty())

@@ -76,6 +76,13 @@ void add_notes_on_step(const Case& test_case, const Cell& cell, Outcome& outcome
     outcome.basis.left_out.emplace_back("the last batch, which has too few samples for a step on every rank");
 }
 
+void add_left_out(const std::vector<ForwardReport>& reports, std::vector<std::string>& left_out) {
+  for (const ForwardReport& report : reports) {
+    std::ranges::copy_if(report.left_out, std::back_inserter(left_out),
+                         [&](const std::string& part) { return std::ranges::count(left_out, part) == 0; });
+  }
+}
+
 RunNotes notes_of(const ForwardReport& report) {
   RunNotes notes;
   if (!report.script.is_null()) notes.script = ScriptNotes::from_json(report.script);
@@ -174,10 +181,7 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
   outcome.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   outcome.python = about;
   std::vector<std::string>& left_out = outcome.basis.left_out;
-  for (const ForwardReport& report : reports) {
-    std::ranges::copy_if(report.left_out, std::back_inserter(left_out),
-                         [&](const std::string& part) { return std::ranges::count(left_out, part) == 0; });
-  }
+  add_left_out(reports, left_out);
   add_notes_on_step(test_case, run.cell, outcome);
   if (gradients) excuse_unlike_gradients(group, gradients->problem(), outcome);
   if (check_for(model).warm_up && !notes.has_warm_up)
