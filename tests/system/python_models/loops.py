@@ -280,14 +280,18 @@ def bad_threshold(model):
     skip_at_a_tie(model, -0.01)
 
 
+def quantise(linear, levels):
+    scale = linear.weight.abs().max() / levels
+    linear.weight.copy_((linear.weight / scale).round() * scale)
+
+
 def coarse_weights(model):
-    for linear, levels in ((model.denoiser.head, 7), (model.denoiser.block.up, 127)):
-        scale = linear.weight.abs().max() / levels
-        linear.weight.copy_((linear.weight / scale).round() * scale)
+    quantise(model.denoiser.head, 7)
+    quantise(model.denoiser.block.up, 127)
 
 
 def coarse_weights_in_one_batch(model):
-    coarse_weights(model)
+    quantise(model.denoiser.head, 7)
     one_batch(model)
 
 
