@@ -1,6 +1,7 @@
 """Entry point of the Python worker. lockstep-rank passes the control socket's descriptor as the one argument.
 
-With `--launch REQUEST` it becomes a case's `command` instead, and with `--init` it is `lockstep init`.
+With `--launch REQUEST` it becomes a case's `command` instead. With `--init` it is `lockstep init`, and with
+`--lines` it compares the traces of `lockstep explain`.
 
 The worker shares its process with the user's model, so neither may affect the other's imports. This package
 is therefore loaded by its path and under a private name. A `lockstep` of the user's (PyPI has an unrelated
@@ -34,6 +35,8 @@ def main() -> None:
         load(".script.launch").launch(Path(sys.argv[2]))
     if sys.argv[1] == "--init":
         sys.exit(load(".init.main").main(*sys.argv[2:]))
+    if sys.argv[1] == "--lines":
+        sys.exit(load(".lines.main").main(*sys.argv[2:]))
     load(".worker.fork_server").serve(int(sys.argv.pop()))
 
 

@@ -1,10 +1,12 @@
 """Tap names. This is the only Python code that builds them; it mirrors runner/base/core/tap_key.h."""
 
+import re
 from dataclasses import dataclass
 
 # The module name under which the model's own result is tapped.
 OUTPUT = "output"
 _GRADIENT = "grad:"
+_UPDATE = "update:"
 _INPUTS = "inputs."
 
 
@@ -19,7 +21,7 @@ def is_output(module: str) -> bool:
 
 def module_name(path: str) -> str:
     """Returns the name that taps use for the submodule at `path`, which must not collide with OUTPUT."""
-    return f"self.{path}" if is_output(path) or path.startswith((_GRADIENT, "update:")) else path
+    return f"self.{path}" if is_output(path) or path.startswith((_GRADIENT, _UPDATE)) else path
 
 
 def parameter_name(path: str) -> str:
@@ -34,6 +36,15 @@ def gradient_name(name: str) -> str:
 
 def input_gradient_name(name: str) -> str:
     return _GRADIENT + _INPUTS + name
+
+
+def update_name(name: str) -> str:
+    return _UPDATE + name
+
+
+def without_call(tap: str) -> str:
+    """Returns the name that the tap has in its module's first call."""
+    return re.sub(r"#\d+(?=\[|$)", "", tap)
 
 
 def step_input_name(module: str, argument: str) -> str:

@@ -28,7 +28,7 @@ class Gradients:
         self._names = names
         self._stop = stop
         self._models: list[Module] = []
-        self._called: set[Module] = set()
+        self._taps: ScriptTaps | None = None
         self._read: set[int] = set()
         self._described: list[Json] = []
         self._file: MessageFile | None = None
@@ -43,7 +43,7 @@ class Gradients:
 
     def add_model(self, model: Module, taps: ScriptTaps) -> None:
         self._models.append(model)
-        self._called = taps.called
+        self._taps = taps
         if self._grid.mesh.numel() == 1 and self._request["backward"]["is_tapped"]:
             self._parameters([model]).report_order(taps.backward_order.setdefault)
 
@@ -93,14 +93,15 @@ class Gradients:
     def _read_gradients(self, tensors: Iterable[torch.Tensor]) -> None:
         wanted = {id(each) for each in tensors}
         self._read |= wanted
-        if not wanted or not self._request["backward"]["is_tapped"]:
+        if not wanted or not self._taps or not self._request["backward"]["is_tapped"]:
             return
         self._file = self._file or MessageFile(Path(self._request["folder"], "parameters"))
         parameters = self._parameters(self._models)
         with torch.no_grad():
-            for index, described in enumerate(parameters.describe(self._called)):
+            for index, described in enumerate(parameters.describe(self._taps.called)):
                 if id(parameters.tensor(index)) in wanted:
                     self._described.append(described)
+                    parameters.note_in_trace(index, self._taps.note_in_trace)
                     parameters.send(index, self._file)
 
     def _paths(self, models: list[Module]) -> dict[Module, str]:

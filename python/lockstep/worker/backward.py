@@ -70,8 +70,11 @@ class Backward:
                 taps.send_input_gradient(
                     input_gradient_name(name), leaf.grad, (self._sample_axes or {}).get(name)
                 )
+        parameters = self.parameters.describe(taps.called if taps else set())
+        for index in range(len(parameters)) if taps and request["trace"] else ():
+            self.parameters.note_in_trace(index, taps.note_in_trace)
         return {
-            "parameters": self.parameters.describe(taps.called if taps else set()),
+            "parameters": parameters,
             "backward_order": list(taps.backward_order) if taps else [],
         }
 

@@ -10,7 +10,7 @@ from unittest import mock
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from ..tap_key import gradient_name, parameter_name
+from ..tap_key import gradient_name, parameter_name, update_name
 from .channel import Json
 from .module_paths import without_wrappers
 from .placements import RankGrid, local_part
@@ -151,6 +151,14 @@ class Parameters:
             sender.send({"kind": "gradient"}, self._local(each.gradient))
         if each.has_update:
             sender.send({"kind": "update"}, self._local(each.current()).cpu() - before)
+
+    def note_in_trace(self, index: int, note: Callable[[str, torch.Tensor], None]) -> None:
+        each = self._all[index]
+        for name in dict.fromkeys(each.names):
+            if each.gradient is not None:
+                note(gradient_name(name), each.gradient)
+            if each.has_update:
+                note(update_name(name), each.current())
 
     def _local(self, tensor: torch.Tensor) -> torch.Tensor:
         return local_part(tensor.detach(), self._mesh)[0]

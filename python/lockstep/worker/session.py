@@ -204,7 +204,8 @@ class Session:
         probes = self._taps.begin_forward(request) if self._taps else contextlib.nullcontext()
         functions = [*self._functions.values(), *self._patches]
         state = State(self._parallelized.model, functions) if request["lists_changed_state"] else None
-        with probes, self._choices.begin(request):
+        tracing = self._taps.tracing(torch.distributed.get_rank()) if self._taps else contextlib.nullcontext()
+        with probes, tracing, self._choices.begin(request):
             if request["record_operators"]:
                 reply["operators"], result = hash_operators(lambda: self._run(request, inputs))
             else:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ..lines.tracer import Tracer
 from ..tap_key import OUTPUT, TapKey, gradient_name, module_name
 from .attention import AttentionProbe
 from .channel import Json
@@ -60,6 +61,7 @@ class Taps:
         # By module: its calls that ran without gradients, which reentrant checkpointing runs again with them.
         self._without_gradient: defaultdict[str, list[TapKey]] = defaultdict(list)
         self._gradient_hooks: list[torch.utils.hooks.RemovableHandle] = []
+        self._tracer: Tracer | None = None
         # A model may call its modules from several threads.
         self._lock = threading.Lock()
 
@@ -109,6 +111,17 @@ class Taps:
         if self._intervenes and self._attention is None:
             self._hook_probes()
         return (self._intervenes and self._attention) or contextlib.nullcontext()
+
+    def tracing(self, rank: int) -> contextlib.AbstractContextManager[object]:
+        """Returns the context manager in which a forward's operators are traced, if `explain` asks for that."""
+        if not self._request.get("trace"):
+            return contextlib.nullcontext()
+        self._tracer = self._tracer or Tracer(rank, self._receiver.ask)
+        return self._tracer.tracing(self._request)
+
+    def note_in_trace(self, name: str, tensor: torch.Tensor) -> None:
+        if self._tracer and self._request.get("trace"):
+            self._tracer.on_tap(name, local_part(tensor, self._mesh)[0])
 
     def finish_forward(self, result: object, has_sent: bool) -> Json:
         if not self._may_return_stage_result(has_sent):
@@ -328,6 +341,7 @@ class Taps:
         local, placements = local_part(tensor.detach(), self._mesh)
         if rule is not None:
             placements |= rule(part.position or 0, local)
+        self.note_in_trace(part.name, tensor)
         self.latest = part.name
         stage = self._stages.number if is_stage_result else None
         message = {

@@ -1,0 +1,69 @@
+"""The source lines at which an operator runs, in a forward and in a backward."""
+
+import functools
+import sys
+import sysconfig
+from pathlib import Path
+from types import FrameType
+
+import torch
+
+from .trace import Line, Stack
+
+_TORCH = Path(torch.__file__).parent
+_FUNCTION_FILE = str(_TORCH / "autograd" / "function.py")
+# These only wrap or rearrange for their caller.
+_HELPER_PACKAGES = {"einops", "numpy", "functorch", "accelerate", "typing_extensions.py"}
+
+
+def is_installed(file: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
+@functools.cache
+def _shown_path(file: str) -> str | None:
+    path = Path(file)
+    if file.startswith("<") or path.is_relative_to(_TORCH) or path.is_relative_to(Path(__file__).parents[1]):
+        return None
+    if is_installed(file):
+        return file if _HELPER_PACKAGES.isdisjoint(path.parts) else None
+    return None if path.is_relative_to(sysconfig.get_path("stdlib")) else str(path.absolute())
+
+
+def _split_stack() -> tuple[Stack, Stack]:
+    """Returns the frames outside the outermost `autograd.Function` or backward, and those inside."""
+    outer: list[Line] = []
+    inner: list[Line] = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        code = frame.f_code
+        if code.co_name == "_engine_run_backward" and torch._C._current_graph_task_id() != -1:
+            return (), tuple(reversed(inner + outer))
+        if code.co_filename == _FUNCTION_FILE:
+            inner, outer = inner + outer, []
+        elif file := _shown_path(code.co_filename):
+            outer.append((file, frame.f_lineno or code.co_firstlineno))
+        frame = frame.f_back
+    return tuple(reversed(outer)), tuple(reversed(inner))
+
+
+class Stacks:
+    """A backward has no Python frames, so its operators get the lines of the forward's."""
+
+    def __init__(self) -> None:
+        # By the sequence number of an autograd node: the stack that made it.
+        self._made_at: dict[int, Stack] = {}
+        self._interned: dict[Stack, Stack] = {}
+
+    def current(self) -> Stack:
+        outer, inner = _split_stack()
+        stack = outer + inner
+        if (node := torch._C._current_autograd_node()) is not None:
+            stack = self._made_at.get(node._sequence_nr(), ()) + stack
+        stack = self._interned.setdefault(stack, stack)
+        # Autograd makes a node just before its first operator runs.
+        self._made_at.setdefault(torch._C._autograd._get_sequence_nr() - 1, outer or stack)
+        return stack
+
+    def lines(self) -> list[Line]:
+        return list({line for stack in self._interned for line in stack})
