@@ -103,7 +103,7 @@ def answers_for(cases: list[Case], relaunch: bool, has_twin: bool) -> Iterator[A
         if not relaunch:
             # Tap the probes of every combination in one launch, so that `explain` need not launch again.
             (run / "journal").mkdir(parents=True)
-            probes = {"schema": 1, "probes": ["*"], "reference_probes": [], "replays": {}}
+            probes = {"schema": 1, "probes": ["*"], "replays": {}}
             (run / "journal/interventions.json").write_text(json.dumps(probes))
         for entry in lockstep("run", *files, "--out", run)["combinations"]:
             patterns = []

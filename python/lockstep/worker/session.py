@@ -201,10 +201,11 @@ class Session:
         self._traffic.begin()
         reply: Json = {"operators": 0, "values": 0, "structure": None, "left_out": []}
         reply |= {"parameters": [], "backward_order": [], "weights": weights}
-        probes = self._taps.begin_forward(request) if self._taps else contextlib.nullcontext()
+        if self._taps:
+            self._taps.begin_forward(request)
         functions = [*self._functions.values(), *self._patches]
         state = State(self._parallelized.model, functions) if request["lists_changed_state"] else None
-        with probes, self._choices.begin(request):
+        with self._choices.begin(request):
             if request["record_operators"]:
                 reply["operators"], result = hash_operators(lambda: self._run(request, inputs))
             else:

@@ -1,6 +1,5 @@
 """Hooks that send each module's result and its gradient to the rank, which may substitute them."""
 
-import contextlib
 import sys
 import threading
 from collections import Counter, defaultdict
@@ -11,7 +10,6 @@ from typing import Any
 import torch
 
 from ..tap_key import OUTPUT, TapKey, gradient_name, module_name
-from .attention import AttentionProbe
 from .channel import Json
 from .compiled import CompiledRegions
 from .module_paths import is_wrapper, without_wrappers
@@ -53,7 +51,6 @@ class Taps:
         # By module: the number of its latest call. A loop may skip numbers.
         self._calls: Counter[str] = Counter()
         self._call_count = 0
-        self._attention: AttentionProbe | None = None
         # The modules that ran in this forward, and the gradients that its backward has reached, in order.
         self.called: set[torch.nn.Module] = set()
         self.backward_order: dict[str, None] = {}
@@ -91,8 +88,7 @@ class Taps:
             module.register_forward_hook(lambda _module, _inputs, result, hook=hook: hook(result))
             self._unprobed[module] = self._unasked[module] = name
 
-    def begin_forward(self, request: Json) -> contextlib.AbstractContextManager[object]:
-        """Returns the context manager that the forward must run in."""
+    def begin_forward(self, request: Json) -> None:
         self._request, self._intervenes = request, request["intervenes"]
         self._structure, self._left_out, self.latest = {}, [], ""
         self._calls.clear()
@@ -106,9 +102,8 @@ class Taps:
         if request.get("steps") and request["taps"] != "none":
             self._loop = Loop(request, self._receiver, self._mesh, self._calls, self._send_step_input)
             self._hook_steps()
-        if self._intervenes and self._attention is None:
+        if self._intervenes:
             self._hook_probes()
-        return (self._intervenes and self._attention) or contextlib.nullcontext()
 
     def finish_forward(self, result: object, has_sent: bool) -> Json:
         if not self._may_return_stage_result(has_sent):
@@ -189,8 +184,6 @@ class Taps:
             if self._is_wanted("probes", TapKey(name, probe="in").name()):
                 del self._unprobed[module]
                 module.register_forward_pre_hook(lambda _module, inputs, name=name: probe(name, inputs))
-                if self._attention is None and self._is_wanted("probes", TapKey(name, probe="keys").name()):
-                    self._attention = AttentionProbe()
 
     def _on_result(
         self, module: torch.nn.Module, name: str, rule: PlacementRule | None, value: object
@@ -304,15 +297,13 @@ class Taps:
             return None if substitute is gradient else substitute
 
     def _probe(self, module: str, inputs: tuple[object, ...]) -> tuple[object, ...]:
-        """Taps a module's first argument, and the latest attention call, which may have produced it."""
+        """Taps a module's first argument."""
         if not self._intervenes or is_recomputing() or not inputs or not isinstance(inputs[0], torch.Tensor):
             return inputs
         with self._lock:
             if self._loop and not self._loop.keeps(module):
                 return inputs
             call = self._next_call(module)
-            for part, tensor in self._attention.take_latest().items() if self._attention else ():
-                self._tap(Part(tensor, (), name=call.with_probe(part).name()), None)
             return (self._tap(Part(inputs[0], (), name=call.with_probe("in").name()), None), *inputs[1:])
 
     def _next_call(self, module: str) -> TapKey:

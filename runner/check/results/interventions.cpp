@@ -28,7 +28,6 @@ fs::path unreplaced_file(const fs::path& run_folder, int rank) {
 void write_interventions(const fs::path& run_folder, const Interventions& interventions) {
   Json json{{"schema", kInterventionSchema},
             {"probes", interventions.probes},
-            {"reference_probes", interventions.reference_probes},
             {"replays", Json::object()}};
   for (const auto& [run, replay] : interventions.replays)
     json["replays"][run] = {{"placements", replay.shard_maps.to_json()}, {"spared", replay.spared}};
@@ -38,8 +37,7 @@ void write_interventions(const fs::path& run_folder, const Interventions& interv
 Interventions read_interventions(const fs::path& run_folder) {
   if (!fs::exists(interventions_file(run_folder))) return {};
   const Json json = read_document(interventions_file(run_folder), kInterventionSchema);
-  Interventions interventions{json.at("probes").get<std::vector<std::string>>(),
-                              json.at("reference_probes").get<std::vector<std::string>>()};
+  Interventions interventions{json.at("probes").get<std::vector<std::string>>()};
   for (const auto& entry : json.at("replays").items()) {
     interventions.replays[entry.key()] = {ShardMapTable::from_json(entry.value().at("placements")),
                                           entry.value().at("spared").get<std::set<std::string>>()};

@@ -23,12 +23,10 @@ struct Interventions {
 
   // Globs of values inside modules that every run also taps, such as "*.attn[keys]".
   std::vector<std::string> probes;
-  // The same, for references only.
-  std::vector<std::string> reference_probes;
   // Keyed by run id.
   std::map<std::string, Replay> replays;
 
-  bool empty() const { return probes.empty() && reference_probes.empty() && replays.empty(); }
+  bool empty() const { return probes.empty() && replays.empty(); }
 };
 
 void write_interventions(const std::filesystem::path& run_folder, const Interventions& interventions);

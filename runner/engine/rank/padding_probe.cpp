@@ -48,7 +48,7 @@ PaddingFinder probe_padding(const Case& test_case, const Case& reference, const 
                      [&](const std::vector<AnnouncedTap>& all) { deliver_to_first(group, all, receive); });
     taps.rename(reference.model.rename_taps);
     // Enables a variant's probes, because their padding must be found too.
-    InterveningSink sink(taps, interventions, Role::variant);
+    InterveningSink sink(taps, interventions);
     const std::unique_ptr<Subject> subject = load();
     try {
       for (const int64_t sample : trials) {

@@ -32,7 +32,7 @@ ForwardReport run_samples(const Execution& execution, Subject& subject, TapExcha
   RunGroup& group = execution.group();
   const bool jitters = execution.run().role == Role::jitter;
   taps.rename(model.test_case->model.rename_taps);
-  InterveningSink plain(taps, execution.interventions, execution.run().role);
+  InterveningSink plain(taps, execution.interventions);
   JitterSink jitter(plain, model.cell.seed);
   ForwardReport report;
   double step_drift = 0;

@@ -147,7 +147,7 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
   TapExchange taps(group, ranks, test_case.taps,
                    [&](std::vector<AnnouncedTap> all) { recorder->add_taps(std::move(all)); });
   if (test_case.model.is_python()) taps.pass_on_incomplete();
-  InterveningSink sink(taps, execution.interventions, run.role);
+  InterveningSink sink(taps, execution.interventions);
   sink.replay_if_requested(recording.plan, run, group.rank(), recording.run_folder, recording.stored);
   OutputChecksums checksums(sink);
   PassSummary summary;

@@ -17,8 +17,7 @@ void InterveningSink::replay_if_requested(const Plan& plan, const Run& run, int 
 }
 
 bool InterveningSink::probes(std::string_view tap) const {
-  const bool in_reference = role_ == Role::reference && any_glob_matches(requested_.reference_probes, tap);
-  return (in_reference || any_glob_matches(requested_.probes, tap)) && wants(tap);
+  return any_glob_matches(requested_.probes, tap) && wants(tap);
 }
 
 std::optional<Array> InterveningSink::substitute(const TapPiece& piece) {

@@ -14,8 +14,7 @@ namespace lockstep {
 // module results with the reference's.
 class InterveningSink final : public TapSink {
  public:
-  InterveningSink(TapSink& taps, const Interventions& requested, Role role)
-      : taps_(taps), requested_(requested), role_(role) {}
+  InterveningSink(TapSink& taps, const Interventions& requested) : taps_(taps), requested_(requested) {}
 
   // Starts replacing module results, if `explain` requested it for this run.
   void replay_if_requested(const Plan& plan, const Run& run, int rank, std::filesystem::path run_folder,
@@ -34,7 +33,6 @@ class InterveningSink final : public TapSink {
  private:
   TapSink& taps_;
   const Interventions& requested_;
-  Role role_;
   int rank_ = 0;
   std::filesystem::path run_folder_;
   // Both are null unless this run is replayed.

@@ -65,7 +65,7 @@ std::vector<double> SoftmaxAverage::result() const {
 
 std::optional<ReferenceAttention> ReferenceAttention::load(const DivergedTap& diverged, const TapGrid& grid) {
   const TapKey key = TapKey::parse(diverged.tap);
-  if (key.probe != "attended" && key.probe != "in") return std::nullopt;
+  if (key.probe != "attended") return std::nullopt;
   std::vector<Array> parts;
   for (const char* part : {"queries", "keys", "values", "attended"}) {
     const auto found = diverged.run.reader.reference(key.with_probe(part).name(), grid.sample);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Recomputes the reference's attention from its probed queries, keys and values, so that attention_fits.cpp
+// Recomputes a built-in family's attention from the reference's probes, so that attention_fits.cpp
 // can test which change (a wrong mask, scale or merge) reproduces the variant's output.
 
 #include <optional>

@@ -131,8 +131,7 @@ Interventions probes_for(const Case& test_case, const std::string& tap) {
   if (test_case.reference.model || test_case.model.is_script()) return {};
   if (!test_case.model.python) return {{"*"}};
   if (is_output(tap) || !is_forward(tap)) return {};
-  const TapKey modules{in_any_block(module_of(tap))};
-  return {{modules.with_probe("in").name()}, {modules.with_probe("*").name()}};
+  return {{TapKey{in_any_block(module_of(tap))}.with_probe("in").name()}};
 }
 
 ReplayResult replay_modules(Rerunner& rerunner, const DerivedCase& derived, const Interventions& probes,
