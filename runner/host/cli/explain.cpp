@@ -103,8 +103,10 @@ int explain_run(ExplainOptions options) {
   explain::Rerunner rerunner(options.scratch.empty() ? folder : fs::path(options.scratch), how, options.ranks,
                              stop);
   const auto on_step = [](const std::string& notice) { fmt::print(stderr, "{}\n", printable(notice)); };
-  explain::Explanation found = explain::explain_combination(
-      {saved.folder, combination, resolved, steps, options.all_taps, options.stored, on_step}, rerunner);
+  explain::Explanation found =
+      explain::explain_combination({saved.folder, combination, resolved, steps, options.all_taps,
+                                    options.stored, on_step, saved.record.combinations},
+                                   rerunner);
 
   const std::string stem = (folder / fs::path(activation_file_name(combination.id)).stem()).string();
   const fs::path case_file = options.out.empty() ? stem + ".yaml" : options.out;

@@ -55,7 +55,6 @@ void DerivedCase::set_cell(Cell cell) {
     matrix["exclude"].push_back({{"layout", named_only}});
   }
   set({"matrix"}, matrix);
-  drop_unused_patches();
 }
 
 const Node* DerivedCase::find(const Path& path) const { return find_node(root_, path); }
@@ -79,7 +78,7 @@ void DerivedCase::erase(const Path& path) {
 }
 
 std::string DerivedCase::text(const std::string& name) const {
-  return "schema: 1\nname: " + yaml_string(name) + "\n" + write_yaml(root_, {});
+  return "schema: 1\nname: " + yaml_string(name) + "\n" + write_yaml(without_unused_patches(), {});
 }
 
 Node DerivedCase::parse(const std::string& yaml) {
@@ -110,14 +109,17 @@ void DerivedCase::inline_preset(const std::string& name) {
   overlay(preset.find("stress"), {"stress"});
 }
 
-void DerivedCase::drop_unused_patches() {
-  Node* patches = find_node(root_, Path{"patches"});
-  if (patches == nullptr) return;
+Node DerivedCase::without_unused_patches() const {
+  Node root = root_;
+  Node* patches = find_node(root, Path{"patches"});
+  if (patches == nullptr) return root;
   std::set<std::string> used;
   for (const std::string& name : {cell_.patch, reference_patch_})
     add_patch_and_dependencies(*patches, name, used);
   std::erase_if(patches->children, [&](const Node& patch) { return !used.contains(patch.key); });
-  if (patches->children.empty()) erase({"patches"});
+  if (patches->children.empty())
+    std::erase_if(root.children, [](const Node& each) { return each.key == "patches"; });
+  return root;
 }
 
 }  // namespace lockstep::explain

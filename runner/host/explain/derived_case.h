@@ -18,7 +18,7 @@ class DerivedCase {
  public:
   using Path = std::vector<std::string>;
 
-  // Reduces `original` to one cell, inlines the cell's preset and removes unused patches.
+  // Reduces `original` to one cell, and inlines the cell's preset.
   DerivedCase(const Case& original, Cell cell);
 
   const Cell& cell() const { return cell_; }
@@ -31,13 +31,13 @@ class DerivedCase {
   void set(const Path& path, Node value);
   void erase(const Path& path);
 
-  // Returns a complete case file.
+  // Returns a complete case file, without the patches that the cell does not use.
   std::string text(const std::string& name) const;
 
  private:
   Node parse(const std::string& yaml);
   void inline_preset(const std::string& name);
-  void drop_unused_patches();
+  Node without_unused_patches() const;
 
   // Keeps alive the YAML text that the nodes' locations point into.
   std::shared_ptr<std::deque<Source>> sources_ = std::make_shared<std::deque<Source>>();

@@ -42,6 +42,24 @@ DerivedCase case_to_explain(const Case& test_case, const Explanation& explanatio
   return derived;
 }
 
+// Chooses among the passes that the derived case can run, and that it judges as the run did.
+std::vector<Control> controls_for(const ExplainRequest& request, bool uses_twin) {
+  const CombinationRecord& diverged = request.combination;
+  const bool against_one_rank = diverged.verdict.against_one_rank;
+  const auto derived_cell = [&](Cell cell) {
+    if (uses_twin) cell.dtype = DType::float32;
+    return against_one_rank ? one_rank_check_cell(cell) : cell;
+  };
+  std::vector<Control> passed;
+  for (const CombinationRecord& each : request.run_combinations) {
+    const bool has_same_reference =
+        against_one_rank ? each.cell.patch == diverged.cell.patch : !each.approximation;
+    if (each.case_name == diverged.case_name && each.verdict.status == Status::pass && has_same_reference)
+      passed.push_back({each.id, derived_cell(each.cell)});
+  }
+  return choose_controls(derived_cell(diverged.cell), std::move(passed));
+}
+
 class Explainer {
  public:
   Explainer(const ExplainRequest& request, Rerunner& rerunner, Explanation& result)
@@ -83,8 +101,8 @@ class Explainer {
     run_step("bisect", "Searching for the linears to run dense",
              [&] { result_.bisection = bisect(rerunner_, derived_); });
     run_step("shrink", "Searching for a smaller case", [&] {
-      result_.shrunk =
-          shrink(rerunner_, derived_, verdict(), request_.combination.case_name.substr(0, 100) + "-shrunk");
+      result_.shrunk = shrink(rerunner_, derived_, verdict(), controls_for(request_, result_.uses_twin),
+                              request_.combination.case_name.substr(0, 100) + "-shrunk");
       if (!result_.shrunk->stopped.empty()) throw StepAborted(result_.shrunk->stopped);
     });
   }

@@ -9,6 +9,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,8 @@ struct ExplainRequest {
   bool stored_only = false;
   // Called with a progress message before each step that launches ranks.
   std::function<void(const std::string&)> on_step = [](const std::string&) {};
+  // All of the run's combinations, from which `shrink` takes its controls.
+  std::span<const CombinationRecord> run_combinations;
 };
 
 // Each requested step has a result, or an entry in `not_applicable` or `failed`. The exception is a failure
@@ -46,7 +49,7 @@ struct Explanation {
   // The first tap or probe that diverges. `where` and `patterns` describe it.
   std::string tap;
   std::optional<Shape> shape;
-  std::optional<std::vector<AxisErrors>> where;
+  std::optional<ErrorLocation> where;
   std::optional<std::vector<Pattern>> patterns;
   std::optional<ReplayResult> replay;
   std::optional<BisectResult> bisection;

@@ -9,14 +9,21 @@ constexpr int kExplanationSchema = 1;
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
-Json json_of(const std::vector<AxisErrors>& axes) {
-  Json json = Json::object();
-  for (const AxisErrors& axis : axes) {
-    Json wrong = Json::array();
-    for (const Range& range : axis.wrong) wrong.push_back(Json::array({range.begin, range.end}));
-    json[axis.noun + "s"] = {
-        {"size", axis.size}, {"wrong", wrong}, {"lines_up", text_or_null(axis.lines_up)}};
+Json json_of(const AxisErrors& axis) {
+  Json wrong = Json::array();
+  for (const Range& range : axis.wrong) wrong.push_back(Json::array({range.begin, range.end}));
+  return {{"size", axis.size}, {"wrong", wrong}, {"lines_up", text_or_null(axis.lines_up)}};
+}
+
+Json json_of(const ErrorLocation& location) {
+  Json json{{"axes", Json::array()}};
+  for (const AxisErrors& axis : location.axes) {
+    if (!axis.axis) continue;
+    Json entry{{"axis", *axis.axis}, {"name", text_or_null(std::string(name_of(axis.kind)))}};
+    entry.update(json_of(axis));
+    json["axes"].push_back(std::move(entry));
   }
+  for (const auto& [name, axis] : location.by_name) json[name] = json_of(axis);
   return json;
 }
 
@@ -50,7 +57,9 @@ Json json_of(const BisectResult& bisection) {
 }
 
 Json json_of(const ShrinkResult& shrunk) {
-  return {{"tap", shrunk.tap}, {"changes", shrunk.changes}, {"case", shrunk.text}, {"file", nullptr}};
+  return {{"tap", shrunk.tap},           {"changes", shrunk.changes},
+          {"case", shrunk.text},         {"file", nullptr},
+          {"controls", shrunk.controls}, {"rejected_by_controls", shrunk.rejected_by_controls}};
 }
 
 template <typename Result>

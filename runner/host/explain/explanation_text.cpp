@@ -36,7 +36,7 @@ std::string where_text(const std::vector<AxisErrors>& axes) {
   Table table;
   for (const AxisErrors& axis : axes)
     table.add_row(
-        {axis.noun + "s", fmt::format("{} of {}", short_range_list(axis.wrong), axis.size), axis.remark});
+        {axis.label, fmt::format("{} of {}", short_range_list(axis.wrong), axis.size), axis.remark});
   return table.render("  ");
 }
 
@@ -101,6 +101,18 @@ std::string bisection_text(const BisectResult& bisection) {
   return text;
 }
 
+std::string controls_text(const ShrinkResult& shrunk) {
+  if (shrunk.controls.empty())
+    return "  No passing combination of the run could serve as a control, so this case may diverge for "
+           "another reason.\n";
+  std::string text = "  These controls passed in the run, and also pass with the same changes:\n";
+  for (const std::string& id : shrunk.controls) text += fmt::format("    {}\n", printable_line(id));
+  if (shrunk.rejected_by_controls > 0)
+    text += fmt::format("  Rejected, because a control did not pass: {}.\n",
+                        counted(shrunk.rejected_by_controls, "smaller case"));
+  return text;
+}
+
 std::string shrink_text(const ShrinkResult& shrunk, const std::optional<std::filesystem::path>& file) {
   const auto shown = [](const Json& value) {
     if (value.is_null()) return std::string("default");
@@ -110,6 +122,7 @@ std::string shrink_text(const ShrinkResult& shrunk, const std::optional<std::fil
   for (const auto& change : shrunk.changes.items())
     table.add_row({change.key(), shown(change.value().at("from")), "->", shown(change.value().at("to"))});
   std::string text = shrunk.changes.empty() ? "  No smaller case was found.\n" : table.render("  ");
+  if (!shrunk.changes.empty() || !shrunk.controls.empty()) text += controls_text(shrunk);
   if (!file) return text + fmt::format("  This case diverges at {}:\n\n{}", shrunk.tap, shrunk.text);
   return text + fmt::format("  It diverges at {}:\n  {}\n", shrunk.tap,
                             shell_command({"lockstep", "run", file->string()}));
@@ -140,7 +153,7 @@ std::string to_text(const Explanation& explanation, Style style) {
     text += fmt::format("\n{}\n{}", style.bold("state"), state_text(verdict.first_divergence->changed_state));
 
   std::map<std::string, std::string> bodies;
-  if (explanation.where) bodies["where"] = where_text(*explanation.where);
+  if (explanation.where) bodies["where"] = where_text(explanation.where->axes);
   if (explanation.patterns) bodies["pattern"] = patterns_text(*explanation.patterns, "  ");
   if (explanation.replay) bodies["replay"] = replay_text(*explanation.replay);
   if (explanation.bisection) bodies["bisect"] = bisection_text(*explanation.bisection);

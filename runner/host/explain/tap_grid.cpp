@@ -1,12 +1,16 @@
 #include "explain/tap_grid.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
 
 #include "cases/patch_precision.h"
 #include "compare/stored_taps.h"
+#include "core/tap_key.h"
 #include "plan/file_name.h"
 
 namespace lockstep {
@@ -89,17 +93,26 @@ void choose_rows(const ShardMap* shard_map, TapGrid& grid) {
   if (shard_map != nullptr && !shard_map->placement.padded.empty()) {
     const auto& [axis, segments] = shard_map->placement.padded.front();
     grid.row_axis = axis;
-    grid.rows_are_tokens = true;
+    for (const PaddedAxis& padded : shard_map->placement.padded) grid.padded_axes.push_back(padded.axis);
     for (size_t i = 0; i + 1 < segments.size(); ++i)
       grid.segment_starts.push_back(grid.segment_starts.back() + segments[i].extent + segments[i].trimmed);
   }
   for (int axis = 0; !grid.row_axis && axis + 1 < std::ssize(shape); ++axis) {
-    if (shape[axis] == 1) continue;
-    grid.row_axis = axis;
-    grid.rows_are_tokens = !grid.is_of_parameter && axis + 2 == std::ssize(shape);
+    if (shape[axis] > 1) grid.row_axis = axis;
   }
   grid.rows = grid.row_axis ? shape[*grid.row_axis] : 1;
   grid.columns = element_count(shape) / grid.rows * (is_complex(grid.dtype) ? 2 : 1);
+}
+
+// Names the axes of a module's argument that has the sizes of the attention result before it, which is
+// [1, tokens, heads, channels]. Equal sizes would leave the order open.
+void name_as_attended(const Shape& attended, TapGrid& grid) {
+  if (attended.size() != 4 || !grid.row_axis) return;
+  const int64_t width = attended[2] * attended[3];
+  if (grid.rows != attended[1] || grid.columns != width || grid.shape.back() != width) return;
+  if (grid.rows == width && grid.padded_axes != std::vector{*grid.row_axis}) return;
+  grid.kinds.back() = AxisKind::channel;
+  grid.kinds[*grid.row_axis] = AxisKind::token;
 }
 
 bool has_same_shape(const std::optional<Array>& array, const Array& model) {
@@ -129,6 +142,7 @@ std::optional<ComparedFiles> find_compared_files(const fs::path& run_folder,
     return variant.parent_path() / name.filename();
   };
   ComparedFiles files{variant, beside(Role::reference)};
+  files.is_built_in = combination.python.is_null();
   // If the reference uses autocast, the twins have a separate reference without it.
   if (const fs::path wide = beside(Role::reference, kAutocastOff);
       twin && combination.twin->autocast_off && fs::exists(wide))
@@ -136,6 +150,42 @@ std::optional<ComparedFiles> find_compared_files(const fs::path& run_folder,
   if (!fs::exists(files.variant) || !fs::exists(files.reference)) return std::nullopt;
   if (combination.oracle && fs::exists(beside(Role::oracle))) files.oracle = beside(Role::oracle);
   return files;
+}
+
+std::string_view name_of(AxisKind kind) {
+  constexpr std::array kNames{"", "token", "head", "channel"};
+  return kNames.at(static_cast<size_t>(kind));
+}
+
+std::vector<int> TapGrid::long_axes() const {
+  std::vector<int> axes;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] > 1) axes.push_back(axis);
+  }
+  return axes;
+}
+
+std::string TapGrid::axis_label(int axis) const {
+  return kinds[axis] == AxisKind::unknown ? fmt::format("axis {}", axis)
+                                          : fmt::format("{}s", name_of(kinds[axis]));
+}
+
+int64_t TapGrid::column_stride(int axis) const {
+  int64_t stride = is_complex(dtype) ? 2 : 1;
+  for (int inner = axis + 1; inner < std::ssize(shape); ++inner)
+    stride *= inner == row_axis ? 1 : shape[inner];
+  return stride;
+}
+
+std::vector<bool> TapGrid::along(int axis, const std::vector<bool>& row_flags,
+                                 const std::vector<bool>& column_flags) const {
+  if (axis == row_axis) return row_flags;
+  std::vector<bool> flags(shape[axis]);
+  const int64_t stride = column_stride(axis);
+  for (int64_t column = 0; column < columns; ++column) {
+    if (column_flags[column]) flags[column / stride % shape[axis]] = true;
+  }
+  return flags;
 }
 
 std::vector<const TapGrid::Values*> TapGrid::replicas() const {
@@ -150,7 +200,8 @@ GridReader::GridReader(const ComparedFiles& files)
     : variant_(files.variant),
       reference_(files.reference),
       shard_maps_(ShardMapTable::from_json(variant_.placements())),
-      parameters_(RunNotes::from_json(reference_.notes()).backward.trained) {
+      parameters_(RunNotes::from_json(reference_.notes()).backward.trained),
+      is_built_in_(files.is_built_in) {
   if (files.oracle) oracle_.emplace(*files.oracle);
 }
 
@@ -164,6 +215,7 @@ std::optional<TapGrid> GridReader::grid(const std::string& tap, int64_t sample) 
   TapGrid grid{sample, reference->shape(), variant->dtype()};
   grid.is_of_parameter = !is_forward(tap) && parameters_.contains(in_phase(Phase::forward, tap));
   choose_rows(shard_map, grid);
+  name_axes(tap, shard_map, grid);
   grid.reference = to_row_major(grid, *reference);
   grid.variant = to_row_major(grid, *variant);
   const std::optional<Array> oracle = oracle_ ? oracle_->tap(sample, tap) : std::nullopt;
@@ -173,6 +225,27 @@ std::optional<TapGrid> GridReader::grid(const std::string& tap, int64_t sample) 
   grid.batch = {sample, sample + 1};
   if (shard_map != nullptr) add_pieces(tap, *shard_map, *variant, grid);
   return grid;
+}
+
+void GridReader::name_axes(const std::string& tap, const ShardMap* shard_map, TapGrid& grid) const {
+  const auto axes = std::ssize(grid.shape);
+  grid.kinds.assign(axes, AxisKind::unknown);
+  // A built-in layer declares its tokens as the padded axis. In a Python model, that axis has a dim with
+  // `lengths`, which in a larger tensor may as well be frames or image rows.
+  if (grid.padded_axes.size() == 1 && (is_built_in_ || axes <= 3))
+    grid.kinds[*grid.row_axis] = AxisKind::token;
+  if (is_built_in_ && shard_map != nullptr) {
+    // See Activation: [batch, tokens, heads, channels], of which only the channels are always there.
+    const bool has_tokens = !grid.padded_axes.empty();
+    const auto inner =
+        axes - 1 - (has_tokens ? grid.row_axis : shard_map->placement.sample_axis).value_or(axes);
+    if (inner == 1 || (has_tokens && inner == 2)) grid.kinds.back() = AxisKind::channel;
+    if (has_tokens && inner == 2) grid.kinds[axes - 2] = AxisKind::head;
+  } else if (const TapKey key = TapKey::parse(tap); key.probe == "in") {
+    if (const auto attended = reference(key.with_probe("attended").name(), grid.sample))
+      name_as_attended(attended->shape(), grid);
+  }
+  grid.rows_are_tokens = grid.row_axis && grid.kinds[*grid.row_axis] == AxisKind::token;
 }
 
 void GridReader::add_pieces(const std::string& tap, const ShardMap& shard_map, const Array& stored,

@@ -1,11 +1,12 @@
 #pragma once
 
-// Reads a stored tap as a table of tokens by channels, with the reference, oracle and variant side by side.
+// Reads a stored tap as a table of rows by columns, with the reference, oracle and variant side by side.
 
 #include <filesystem>
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "compare/shard_map.h"
@@ -19,6 +20,8 @@ struct ComparedFiles {
   std::filesystem::path variant;
   std::filesystem::path reference;
   std::optional<std::filesystem::path> oracle;
+  // True if a built-in family's layers declared the variant's placements, and with them its token axes.
+  bool is_built_in = false;
 };
 
 // Finds the files of a combination or of its float32 twin. Returns nothing unless the variant's and the
@@ -26,8 +29,15 @@ struct ComparedFiles {
 std::optional<ComparedFiles> find_compared_files(const std::filesystem::path& run_folder,
                                                  const CombinationRecord& combination, bool twin);
 
-// One sample of a tap, with a row for each token and a column for each channel. All axes other than the token
-// axis count as channels, and a complex value counts as two.
+// What an axis of a tap holds. It is `unknown` unless a declared placement, the case's padding or a probe
+// says so: neither an axis's position nor its being sharded does.
+enum class AxisKind : uint8_t { unknown, token, head, channel };
+
+// "token", "head" or "channel", and "" for `unknown`.
+std::string_view name_of(AxisKind kind);
+
+// One sample of a tap. One axis gives the rows, and the others are flattened into the columns, where a
+// complex value counts as two. Show users positions on the tap's own axes, which along() gives.
 struct TapGrid {
   using Values = std::vector<double>;
 
@@ -45,7 +55,8 @@ struct TapGrid {
   DType dtype = DType::float32;
   // Absent if there is only one row.
   std::optional<int> row_axis;
-  // False if the token axis is unknown, so that the rows are the first axis longer than 1.
+  // False unless the row axis is known to hold tokens. It is the first padded axis, or else the first long
+  // one.
   bool rows_are_tokens = false;
   // True for the gradient or the update of a parameter, which has neither samples nor tokens.
   bool is_of_parameter = false;
@@ -64,6 +75,24 @@ struct TapGrid {
   Range batch;
   // Empty for an old file that has no placements.
   std::vector<RankPiece> pieces;
+  // One for each axis of `shape`.
+  std::vector<AxisKind> kinds;
+  // The axes that can have padding, even if this sample has none.
+  std::vector<int> padded_axes;
+
+  // The axes that are longer than 1.
+  std::vector<int> long_axes() const;
+  // "tokens", "heads" or "channels" where that is known, and otherwise as in "axis 3".
+  std::string axis_label(int axis) const;
+  // The number of columns between two neighbours on `axis`, which must not be the row axis.
+  int64_t column_stride(int axis) const;
+  // Flags each position of `axis` that has a flagged row or column.
+  std::vector<bool> along(int axis, const std::vector<bool>& row_flags,
+                          const std::vector<bool>& column_flags) const;
+  std::vector<bool> real_along(int axis) const { return along(axis, real_rows, real_columns); }
+  std::vector<bool> held_along(int axis, const RankPiece& piece) const {
+    return along(axis, piece.rows, piece.columns);
+  }
 
   // Returns the variant, followed by each rank's replica if the replicas disagree.
   std::vector<const Values*> replicas() const;
@@ -83,6 +112,7 @@ class GridReader {
   }
 
  private:
+  void name_axes(const std::string& tap, const ShardMap* shard_map, TapGrid& grid) const;
   void add_pieces(const std::string& tap, const ShardMap& shard_map, const Array& stored,
                   TapGrid& grid) const;
 
@@ -91,6 +121,7 @@ class GridReader {
   std::optional<ActivationReader> oracle_;
   ShardMapTable shard_maps_;
   std::set<std::string> parameters_;
+  bool is_built_in_;
 };
 
 // |a - b|, but 0 if both are the same NaN or infinity, and infinity if only one is not finite.

@@ -13,7 +13,18 @@ namespace lockstep::explain {
 namespace {
 
 using Flags = std::vector<bool>;
-using PieceAxis = Flags TapGrid::RankPiece::*;
+// The positions of one axis that each rank holds.
+using Shards = std::map<int, Flags>;
+
+Flags both(Flags a, const Flags& b) {
+  for (size_t i = 0; i < a.size(); ++i) a[i] = a[i] && b[i];
+  return a;
+}
+
+Flags either(Flags a, const Flags& b) {
+  for (size_t i = 0; i < a.size(); ++i) a[i] = a[i] || b[i];
+  return a;
+}
 
 AxisErrors with_match(AxisErrors axis, std::string word, std::string remark) {
   axis.lines_up = std::move(word);
@@ -23,7 +34,7 @@ AxisErrors with_match(AxisErrors axis, std::string word, std::string remark) {
 
 AxisErrors wrong_samples(const DivergedTap& diverged) {
   const Case& test_case = diverged.run.test_case;
-  AxisErrors axis{"sample", test_case.samples, consecutive_ranges(diverged.diverged_samples)};
+  AxisErrors axis{"samples", test_case.samples, consecutive_ranges(diverged.diverged_samples)};
   const auto are_exactly = [&](const auto& predicate) {
     for (int64_t sample = 0; sample < test_case.samples; ++sample) {
       if (predicate(sample) != std::ranges::binary_search(diverged.diverged_samples, sample)) return false;
@@ -42,84 +53,111 @@ AxisErrors wrong_samples(const DivergedTap& diverged) {
 }
 
 // Returns the ranks whose shards together cover exactly the wrong positions, ignoring padding.
-std::vector<int> shards_matching(const TapGrid& grid, PieceAxis side, const Flags& wrong, const Flags& real) {
+std::vector<int> shards_matching(const Shards& shards, const Flags& wrong, const Flags& real) {
   std::vector<int> ranks;
   Flags covered(wrong.size());
-  for (const TapGrid::RankPiece& piece : grid.pieces) {
-    Flags held(wrong.size());
-    bool is_inside = true;
-    for (size_t i = 0; i < held.size(); ++i) {
-      held[i] = (piece.*side)[i] && real[i];
-      is_inside = is_inside && (wrong[i] || !held[i]);
-    }
-    if (!is_inside || ranges_where(held).empty()) continue;
-    ranks.push_back(piece.rank);
-    for (size_t i = 0; i < held.size(); ++i) covered[i] = covered[i] || held[i];
+  for (const auto& [rank, shard] : shards) {
+    const Flags held = both(shard, real);
+    if (both(held, wrong) != held || ranges_where(held).empty()) continue;
+    ranks.push_back(rank);
+    covered = either(covered, held);
   }
   return covered == wrong ? ranks : std::vector<int>();
 }
 
-AxisErrors with_shards(const AxisErrors& axis, const TapGrid& grid, PieceAxis side, const Flags& wrong,
-                       const Flags& real) {
+AxisErrors with_shards(const AxisErrors& axis, const Shards& shards, const Flags& wrong, const Flags& real) {
   if (wrong == real)
     return with_match(axis, "all", total_size(axis.wrong) == axis.size ? "all" : "all but padding");
-  const std::vector<int> ranks = shards_matching(grid, side, wrong, real);
+  const std::vector<int> ranks = shards_matching(shards, wrong, real);
   return ranks.empty() ? axis : with_match(axis, "shard", "only the shard of " + rank_list(ranks));
 }
 
-bool is_at_shard_edge(const TapGrid& grid, int64_t row) {
-  const auto is_split_from = [&](int64_t other) {
-    const auto splits = [&](const TapGrid::RankPiece& piece) { return piece.rows[row] != piece.rows[other]; };
-    return other >= 0 && other < grid.rows && std::ranges::any_of(grid.pieces, splits);
-  };
-  return is_split_from(row - 1) || is_split_from(row + 1);
+// Flags the positions that have a neighbour on the other side of a boundary of `flags`.
+Flags at_boundary(const Flags& flags) {
+  Flags found(flags.size());
+  for (size_t i = 1; i < flags.size(); ++i) {
+    if (flags[i] != flags[i - 1]) found[i] = found[i - 1] = true;
+  }
+  return found;
 }
 
-bool is_beside_padding(const TapGrid& grid, int64_t row) {
-  return (row > 0 && !grid.real_rows[row - 1]) || (row + 1 < grid.rows && !grid.real_rows[row + 1]);
+AxisErrors with_segment(const AxisErrors& axis, const std::vector<int64_t>& starts, const Flags& wrong,
+                        const Flags& real) {
+  for (size_t s = 0; s < starts.size(); ++s) {
+    Flags inside(wrong.size());
+    std::fill(inside.begin() + starts[s],
+              s + 1 < starts.size() ? inside.begin() + starts[s + 1] : inside.end(), true);
+    if (both(inside, real) == wrong)
+      return with_match(axis, "segment", fmt::format("only segment {} of {}", s + 1, starts.size()));
+  }
+  return axis;
 }
 
-AxisErrors wrong_rows(const DivergedTap& diverged, const ErrorRegion& region) {
+AxisErrors wrong_positions(const ErrorRegion& region, int index) {
   const TapGrid& grid = *region.rows.front().grid;
-  Flags wrong(grid.rows);
-  Flags real(grid.rows);
-  for (const TapGrid& each : diverged.grids) {
-    if (std::ranges::count(region.rows, &each, &GridRow::grid) == 0) continue;
-    for (int64_t i = 0; i < grid.rows; ++i) real[i] = real[i] || each.real_rows[i];
+  const int64_t size = grid.shape[index];
+  std::map<const TapGrid*, Flags> wrong_rows;
+  for (const GridRow& row : region.rows)
+    wrong_rows.try_emplace(row.grid, grid.rows).first->second[row.index] = true;
+  Flags wrong(size);
+  Flags real(size);
+  bool is_beside_padding = true;
+  // Each sample has its own padding.
+  for (const auto& [sample, rows] : wrong_rows) {
+    const Flags own_real = sample->real_along(index);
+    const Flags own_wrong = both(sample->along(index, rows, region.columns), own_real);
+    is_beside_padding = is_beside_padding && both(own_wrong, at_boundary(own_real)) == own_wrong;
+    wrong = either(wrong, own_wrong);
+    real = either(real, own_real);
   }
-  for (const GridRow& row : region.rows) wrong[row.index] = true;
-  AxisErrors axis = with_shards({row_noun(grid), grid.rows, ranges_where(wrong)}, grid,
-                                &TapGrid::RankPiece::rows, wrong, real);
-  if (!axis.lines_up.empty()) return axis;
+  Shards shards;
+  Flags edges(size);
+  for (const TapGrid::RankPiece& piece : grid.pieces) {
+    shards[piece.rank] = grid.held_along(index, piece);
+    edges = either(edges, at_boundary(shards[piece.rank]));
+  }
 
-  const auto all_are = [&](const auto& predicate) {
-    return std::ranges::all_of(region.rows,
-                               [&](const GridRow& row) { return predicate(*row.grid, row.index); });
-  };
-  if (axis.wrong == std::vector<Range>{{grid.rows - 1, grid.rows}})
-    return with_match(axis, "last", "only the last");
-  if (all_are(is_beside_padding)) return with_match(axis, "padding", "each is next to padding");
-  for (size_t s = 0; s < grid.segment_starts.size(); ++s) {
-    const Range segment{grid.segment_starts[s],
-                        s + 1 < grid.segment_starts.size() ? grid.segment_starts[s + 1] : grid.rows};
-    Flags inside(grid.rows);
-    for (int64_t i = segment.begin; i < segment.end; ++i) inside[i] = real[i];
-    if (inside == wrong)
-      return with_match(axis, "segment",
-                        fmt::format("only segment {} of {}", s + 1, grid.segment_starts.size()));
-  }
-  // With very short shards every token is at an edge, so a match would mean nothing.
-  int64_t edges = 0;
-  for (int64_t i = 0; i < grid.rows; ++i) edges += is_at_shard_edge(grid, i) ? 1 : 0;
-  if (2 * edges <= grid.rows && all_are(is_at_shard_edge))
+  AxisErrors axis =
+      with_shards({grid.axis_label(index), size, ranges_where(wrong), "", "", index, grid.kinds[index]},
+                  shards, wrong, real);
+  if (!axis.lines_up.empty() || axis.wrong.empty()) return axis;
+  if (axis.wrong == std::vector<Range>{{size - 1, size}}) return with_match(axis, "last", "only the last");
+  if (is_beside_padding) return with_match(axis, "padding", "each is next to padding");
+  if (index == grid.row_axis) axis = with_segment(axis, grid.segment_starts, wrong, real);
+  // With very short shards every position is at an edge, so a match would mean nothing.
+  if (axis.lines_up.empty() && 2 * total_size(ranges_where(edges)) <= size && both(wrong, edges) == wrong)
     return with_match(axis, "shard_edge", "each is at a shard's edge");
   return axis;
+}
+
+AxisErrors wrong_columns(const ErrorRegion& region) {
+  const TapGrid& grid = *region.rows.front().grid;
+  Shards shards;
+  for (const TapGrid::RankPiece& piece : grid.pieces) shards[piece.rank] = piece.columns;
+  return with_shards({"channels", grid.columns, ranges_where(region.columns)}, shards, region.columns,
+                     grid.real_columns);
+}
+
+// Returns true if the grid's rows and columns can be read as tokens and channels. That is the convention for
+// a tensor of up to three axes, but an image or a video has no such reading.
+bool reads_as_tokens_by_channels(const DivergedTap& diverged) {
+  const TapGrid& grid = diverged.front();
+  if (grid.rows_are_tokens) return true;
+  if (!grid.padded_axes.empty()) return grid.padded_axes.size() == 1 && grid.shape.size() <= 4;
+  if (grid.is_of_parameter || !grid.row_axis) return grid.shape.size() <= 2 || !grid.row_axis;
+  // If only the last axis has the size of one of the case's dims, the tokens probably come last.
+  const auto is_dim = [&](int64_t size) {
+    return std::ranges::count(diverged.run.test_case.presets.at(diverged.run.cell.preset).dims, size,
+                              &Dim::size) > 0;
+  };
+  return grid.shape.size() <= 3 && element_count(grid.shape) == grid.rows * grid.shape.back() &&
+         (is_dim(grid.rows) || !is_dim(grid.shape.back()));
 }
 
 // Returns the number of heads in the columns, or 0 if it is unknown.
 int64_t heads_of(const DivergedTap& diverged) {
   const TapGrid& grid = diverged.front();
-  if (grid.shape.size() == 4 && grid.row_axis == 1 && grid.rows_are_tokens) return grid.shape[2];
+  if (grid.shape.size() == 4 && grid.padded_axes == std::vector{1}) return grid.shape[2];
   const Case& test_case = diverged.run.test_case;
   if (const TapKey key = TapKey::parse(diverged.tap); key.probe == "in") {
     const std::optional<Array> attended =
@@ -140,7 +178,7 @@ AxisErrors wrong_heads(const ErrorRegion& region, int64_t heads) {
   const int64_t width = std::ssize(region.columns) / heads;
   for (int64_t i = 0; i < std::ssize(region.columns); ++i)
     wrong[i / width] = wrong[i / width] || region.columns[i];
-  const AxisErrors axis{"head", heads, ranges_where(wrong)};
+  const AxisErrors axis{"heads", heads, ranges_where(wrong)};
   return total_size(axis.wrong) == heads ? with_match(axis, "all", "all") : axis;
 }
 
@@ -156,7 +194,7 @@ AxisErrors wrong_ranks(const DivergedTap& diverged, const ErrorRegion& region) {
       if (!ranks.contains(piece.rank) && region.overlaps(piece)) ranks.insert(piece.rank);
     }
   }
-  const AxisErrors axis{"rank", diverged.run.cell.layout.ranks(),
+  const AxisErrors axis{"ranks", diverged.run.cell.layout.ranks(),
                         consecutive_ranges({ranks.begin(), ranks.end()})};
   if (replicas_disagree) return with_match(axis, "replicas", "the replicas disagree");
   return std::ssize(ranks) == axis.size ? with_match(axis, "all", "all") : axis;
@@ -164,19 +202,29 @@ AxisErrors wrong_ranks(const DivergedTap& diverged, const ErrorRegion& region) {
 
 }  // namespace
 
-std::vector<AxisErrors> locate_errors(const DivergedTap& diverged) {
-  std::vector<AxisErrors> axes;
-  if (!diverged.front().is_of_parameter) axes.push_back(wrong_samples(diverged));
+ErrorLocation locate_errors(const DivergedTap& diverged) {
+  ErrorLocation found;
+  const auto add = [&](const AxisErrors& axis) { found.axes.push_back(found.by_name[axis.label] = axis); };
+  if (!diverged.front().is_of_parameter) add(wrong_samples(diverged));
   const ErrorRegion region = find_error_region(diverged, diverged.tolerance.rule);
   // The tensors may differ only in dtype or in the sign of a zero.
-  if (region.rows.empty()) return axes;
+  if (region.rows.empty()) return found;
   const TapGrid& grid = *region.rows.front().grid;
-  if (grid.row_axis) axes.push_back(wrong_rows(diverged, region));
-  if (const int64_t heads = heads_of(diverged); heads > 0) axes.push_back(wrong_heads(region, heads));
-  axes.push_back(with_shards({"channel", grid.columns, ranges_where(region.columns)}, grid,
-                             &TapGrid::RankPiece::columns, region.columns, grid.real_columns));
-  if (!grid.pieces.empty()) axes.push_back(wrong_ranks(diverged, region));
-  return axes;
+  const bool is_table = reads_as_tokens_by_channels(diverged);
+  if (grid.row_axis)
+    found.by_name[is_table && !grid.is_of_parameter ? "tokens" : "rows"] =
+        wrong_positions(region, *grid.row_axis);
+  const int64_t heads = is_table ? heads_of(diverged) : 0;
+  if (heads > 0) found.by_name["heads"] = wrong_heads(region, heads);
+  if (is_table && !is_complex(grid.dtype)) found.by_name["channels"] = wrong_columns(region);
+
+  for (const int axis : grid.long_axes()) {
+    const bool has_merged_heads = grid.kinds[axis] == AxisKind::channel && grid.shape[axis] == grid.columns;
+    if (heads > 1 && has_merged_heads) found.axes.push_back(found.by_name["heads"]);
+    found.axes.push_back(wrong_positions(region, axis));
+  }
+  if (!grid.pieces.empty()) add(wrong_ranks(diverged, region));
+  return found;
 }
 
 }  // namespace lockstep::explain

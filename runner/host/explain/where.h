@@ -1,7 +1,9 @@
 #pragma once
 
-// The `where` step: finds which samples, tokens, heads, channels and ranks of a diverged tap are wrong.
+// The `where` step: finds the wrong samples and ranks of a diverged tap, and the wrong positions on its axes.
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,17 +13,28 @@ namespace lockstep::explain {
 
 // The wrong positions of one axis.
 struct AxisErrors {
-  // "sample", "token", "row", "head", "channel" or "rank".
-  std::string noun;
+  // For text: "samples", "ranks", or as TapGrid::axis_label().
+  std::string label;
   int64_t size = 0;
   std::vector<Range> wrong;
   // The structure that the wrong positions match, such as a shard or the padding: an identifier for JSON, and
   // a phrase for text. Both are "" if there is none.
   std::string lines_up;
   std::string remark;
+  // Set for an axis of the tensor itself.
+  std::optional<int> axis;
+  AxisKind kind = AxisKind::unknown;
 };
 
-// Returns the samples first, then tokens, heads, channels and ranks where the tap has them.
-std::vector<AxisErrors> locate_errors(const DivergedTap& diverged);
+struct ErrorLocation {
+  // The samples, each axis of the tensor that is longer than 1, the heads within its channels, and the ranks.
+  std::vector<AxisErrors> axes;
+  // The same error for readers of the JSON that expect tokens by channels, under the keys "samples",
+  // "tokens", "rows", "heads", "channels" and "ranks". A tensor of another form has no tokens, heads or
+  // channels here.
+  std::map<std::string, AxisErrors> by_name;
+};
+
+ErrorLocation locate_errors(const DivergedTap& diverged);
 
 }  // namespace lockstep::explain

@@ -1,18 +1,19 @@
-// Draws one tap's error as tokens by channels. report/page_encoding.h describes the data.
+// Draws one tap's error on two of its axes. report/heat_map.h describes the data.
 
 import { el, foldable, pagedList, svg } from "./dom.js";
 import { figure } from "./format.js";
 import { pointIn } from "./plot.js";
 
-const HEAT = { width: 680, left: 46, right: 590, top: 8 };
+const HEAT = { width: 680, left: 64, right: 590, top: 8 };
 
-function heatFrame(map) {
-  const height = Math.min(220, Math.max(72, map.tokens * 11));
+function heatFrame({ down, across }) {
+  const height = Math.min(220, Math.max(72, down.size * 11));
+  const share = (position, side) => Math.min(position, side.size) / side.size;
   return {
     height,
     bottom: HEAT.top + height,
-    x: (channel) => HEAT.left + (Math.min(channel, map.channels) / map.channels) * (HEAT.right - HEAT.left),
-    y: (token) => HEAT.top + (Math.min(token, map.tokens) / map.tokens) * height,
+    x: (position) => HEAT.left + share(position, across) * (HEAT.right - HEAT.left),
+    y: (position) => HEAT.top + share(position, down) * height,
   };
 }
 
@@ -20,13 +21,16 @@ const boxPath = (left, top, right, bottom) => `M${left} ${top}H${right}V${bottom
 // A single colour with varying opacity works in greyscale, in both themes and for colour-blind readers.
 const opacityOf = (share) => 0.04 + 0.96 * share ** 2;
 
+function cellPath({ down, across }, { x, y }, row, column) {
+  const [left, top] = [column * across.perCell, row * down.perCell];
+  return boxPath(x(left), y(top), x(left + across.perCell), y(top + down.perCell));
+}
+
 // One SVG path for each level, which keeps the DOM small.
-function heatCells(map, { x, y }) {
+function heatCells(map, frame) {
   const paths = new Map();
   [...map.cells].forEach((letter, index) => {
-    const token = Math.floor(index / map.columns) * map.tokensPerCell;
-    const channel = (index % map.columns) * map.channelsPerCell;
-    const box = boxPath(x(channel), y(token), x(channel + map.channelsPerCell), y(token + map.tokensPerCell));
+    const box = cellPath(map, frame, Math.floor(index / map.across.cells), index % map.across.cells);
     paths.set(letter, (paths.get(letter) ?? "") + box);
   });
   paths.delete("=");
@@ -49,22 +53,32 @@ function spacedTicks(inner, end, place, room) {
   return [...ticks, end];
 }
 
-function heatOverlay(map, { x, y, bottom }) {
+function heatOverlay({ down, across }, { x, y, bottom }) {
   const edges = [
-    ...map.tokenEdges.map((token) => `M${HEAT.left - 4} ${y(token)}H${HEAT.right + 4}`),
-    ...map.channelEdges.map((channel) => `M${x(channel)} ${HEAT.top - 4}V${bottom + 4}`),
+    ...down.edges.map((at) => `M${HEAT.left - 4} ${y(at)}H${HEAT.right + 4}`),
+    ...across.edges.map((at) => `M${x(at)} ${HEAT.top - 4}V${bottom + 4}`),
   ].join("");
-  const padding = map.padding.map(([from, to]) => boxPath(HEAT.left, y(from), HEAT.right, y(to))).join("");
+  const padding = [
+    ...down.padding.map(([from, to]) => boxPath(HEAT.left, y(from), HEAT.right, y(to))),
+    ...across.padding.map(([from, to]) => boxPath(x(from), HEAT.top, x(to), bottom)),
+  ].join("");
+  const ticks = (side, place, room) =>
+    side.label ? spacedTicks([...side.edges, ...side.padding.flat()], side.size, place, room) : [];
+  const centred = { "text-anchor": "middle" };
   return [
     padding && svg("path.hatched.padding", { d: padding }),
     svg("path.frame", { d: boxPath(HEAT.left, HEAT.top, HEAT.right, bottom) }),
     edges && [svg("path.edge-halo", { d: edges }), svg("path.edge", { d: edges })],
-    spacedTicks([...map.tokenEdges, ...map.padding.flat()], map.tokens, y, 13).map((token) =>
-      svg("text", { x: HEAT.left - 7, y: y(token) + 4, "text-anchor": "end" }, String(token)),
+    ticks(down, y, 13).map((at) =>
+      svg("text", { x: HEAT.left - 7, y: y(at) + 4, "text-anchor": "end" }, String(at)),
     ),
-    spacedTicks(map.channelEdges, map.channels, x, 40).map((channel) =>
-      svg("text", { x: x(channel), y: bottom + 17, "text-anchor": "middle" }, String(channel)),
+    ticks(across, x, 40).map((at) => svg("text", { x: x(at), y: bottom + 17, ...centred }, String(at))),
+    svg(
+      "text.axis-label",
+      { transform: `translate(12 ${y(down.size / 2)}) rotate(-90)`, ...centred },
+      down.label,
     ),
+    svg("text.axis-label", { x: x(across.size / 2), y: bottom + 33, ...centred }, across.label),
   ];
 }
 
@@ -87,15 +101,18 @@ function heatLegend(map, { height, bottom }) {
 }
 
 const spanText = ([from, to]) => (to - from === 1 ? String(from) : `${from}–${to - 1}`);
+const positionsText = ({ label, isNamed }, positions) => `${label}${isNamed ? "" : " at"} ${positions}`;
 
 function cellText(map, row, column) {
-  const letter = map.cells[row * map.columns + column];
+  const letter = map.cells[row * map.across.cells + column];
   const share = map.levels.indexOf(letter) / (map.levels.length - 1);
   const size = `${share === 0 ? "at most" : "about"} ${figure(map.low * (map.high / map.low) ** share, 2)}`;
-  const span = (place, step, end) => spanText([place * step, Math.min(end, (place + 1) * step)]);
+  const span = (side, cell) =>
+    side.label &&
+    positionsText(side, spanText([cell * side.perCell, Math.min(side.size, (cell + 1) * side.perCell)]));
   const error = { _: "padding", "!": "not finite", "=": "no error" }[letter] ?? `error ${size}`;
-  const tokens = span(row, map.tokensPerCell, map.tokens);
-  return `${map.rowName || "row"} ${tokens}, channels ${span(column, map.channelsPerCell, map.channels)}: ${error}`;
+  const place = [span(map.down, row), span(map.across, column)].filter(Boolean).join(", ");
+  return place ? `${place}: ${error}` : error;
 }
 
 // The pointer or the arrow keys select a cell, and `readout` shows its value.
@@ -104,16 +121,17 @@ function addCellCursor(picture, map, frame, readout) {
   const within = (value, count) => Math.min(count - 1, Math.max(0, Math.floor(value)));
   let [row, column] = [0, 0];
   const pick = (toRow, toColumn) => {
-    [row, column] = [within(toRow, map.cells.length / map.columns), within(toColumn, map.columns)];
-    const [left, right] = [column, column + 1].map((each) => frame.x(each * map.channelsPerCell));
-    const [top, bottom] = [row, row + 1].map((each) => frame.y(each * map.tokensPerCell));
-    cursor.setAttribute("d", boxPath(left, top, right, bottom));
+    [row, column] = [within(toRow, map.down.cells), within(toColumn, map.across.cells)];
+    cursor.setAttribute("d", cellPath(map, frame, row, column));
     readout.textContent = cellText(map, row, column);
   };
   picture.addEventListener("pointermove", (event) => {
     const { x, y } = pointIn(picture, event);
-    const channel = ((x - HEAT.left) / (HEAT.right - HEAT.left)) * map.channels;
-    pick((((y - HEAT.top) / frame.height) * map.tokens) / map.tokensPerCell, channel / map.channelsPerCell);
+    const cellAt = (share, side) => (share * side.size) / side.perCell;
+    pick(
+      cellAt((y - HEAT.top) / frame.height, map.down),
+      cellAt((x - HEAT.left) / (HEAT.right - HEAT.left), map.across),
+    );
   });
   picture.addEventListener("focus", () => pick(row, column));
   picture.addEventListener("keydown", (event) => {
@@ -126,8 +144,11 @@ function addCellCursor(picture, map, frame, readout) {
 
 function pieceList(map) {
   const spans = (ranges) => ranges.map(spanText).join(", ") || "none";
-  const item = ({ rank, tokens, channels }) =>
-    el("li", `rank ${rank}: ${map.rowName || "rows"} ${spans(tokens)}; channels ${spans(channels)}`);
+  const item = ({ rank, held }) =>
+    el(
+      "li",
+      `rank ${rank}: ${held.map((axis) => positionsText(axis, spans(axis.ranges))).join("; ") || "all"}`,
+    );
   return (
     map.pieces.length > 1 &&
     foldable("Positions held by each rank", () => pagedList("ul.plain", map.pieces, 32, item))
@@ -141,7 +162,7 @@ export function heatMap(map) {
   const picture = svg(
     "svg.heat-map",
     {
-      viewBox: `0 0 ${HEAT.width} ${frame.bottom + 22}`,
+      viewBox: `0 0 ${HEAT.width} ${frame.bottom + 38}`,
       role: "img",
       tabindex: "0",
       "aria-label": `Error of ${what}`,
@@ -152,9 +173,13 @@ export function heatMap(map) {
     heatLegend(map, frame),
   );
   const key = [
-    map.rowName ? `${map.rowName} down, channels across` : "channels across",
-    map.tokenEdges.length + map.channelEdges.length > 0 && "dashed: shard edge",
-    (map.padding.length > 0 || map.cells.includes("_")) && "hatched: padding",
+    [map.down.label && `${map.down.label} down`, map.across.label && `${map.across.label} across`]
+      .filter(Boolean)
+      .join(", "),
+    map.reduced.length > 0 && `each cell: the largest error over ${map.reduced.join(", ")}`,
+    map.down.edges.length + map.across.edges.length > 0 && "dashed: shard edge",
+    (map.down.padding.length + map.across.padding.length > 0 || map.cells.includes("_")) &&
+      "hatched: padding",
     map.cells.includes("!") && "outlined: not finite",
   ];
   const readout = el("p.readout", { "aria-live": "polite" }, key.filter(Boolean).join("; "));
