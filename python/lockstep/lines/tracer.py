@@ -34,9 +34,8 @@ _ATTENTION_INPUTS = {"query": "q", "key": "k", "value": "v", "attn_mask": "mask"
 
 
 class Tracer:
-    def __init__(self, rank: int, ask: Callable[[Json], Json]) -> None:
+    def __init__(self, rank: int) -> None:
         self._rank = rank
-        self._ask = ask
         # By a tap's name in this process: the names under which the rank compares it.
         self._names: dict[str, list[str]] = {}
         self._request: Json = {}
@@ -60,11 +59,11 @@ class Tracer:
         with _Operators(self), _AttentionCalls(self):
             yield
 
-    def on_tap(self, own_name: str, tensor: torch.Tensor) -> None:
+    def on_tap(self, own_name: str, tensor: torch.Tensor, ask: Callable[[Json], Json]) -> None:
         if not _has_values(tensor):
             return
         if own_name not in self._names:
-            self._names[own_name] = self._ask({"kind": "compared_names", "name": own_name})["names"]
+            self._names[own_name] = ask({"kind": "compared_names", "name": own_name})["names"]
         wanted = self._request["trace"]
         with self._lock:
             key = self._read(tensor)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ..lines.tracer import Tracer
 from ..worker.about import describe_process
 from ..worker.channel import Channel, Json
 from ..worker.choices import Choices
@@ -71,6 +72,7 @@ class Command:
         self._profile = OperatorProfile() if request["record_operators"] else None
         self._profiling, self._modes = contextlib.ExitStack(), contextlib.ExitStack()
         self._gradients = Gradients(request, self._grid, self._names, self._stop)
+        self._tracer = Tracer(request["group"]["rank"]) if request["trace"] else None
         self._axes_used: set[str] = set()
         self._has_finished = False
 
@@ -84,6 +86,8 @@ class Command:
         if request["wide"]:
             precision = Precision(dtype_named(request["dtype"]), dtype_named(request["wide"]))
             self._modes.enter_context(WidenMixedOperands(precision))
+        if self._tracer:
+            self._modes.enter_context(self._tracer.tracing(request))
         self._begin_choices()
         if request["trains"]:
             self._gradients.watch()
@@ -135,6 +139,7 @@ class Command:
             self._channel = Channel(connection.detach())
             self._traffic = Traffic(self._grid)
             self._taps = ScriptTaps(TensorSender(self._channel), self._grid, self._request, self._names)
+            self._taps.tracer = self._tracer
             # When the script has ended, its process group and the path of its own file are gone.
             self._about = describe_process("", [])
             self._imported = self._imports.take_new()

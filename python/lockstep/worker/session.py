@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 
+from ..lines.tracer import Tracer
 from . import diffusers_adapter
 from .about import describe_process
 from .backward import Backward, ReachableAccumulators
@@ -201,11 +202,11 @@ class Session:
         self._traffic.begin()
         reply: Json = {"operators": 0, "values": 0, "structure": None, "left_out": []}
         reply |= {"parameters": [], "backward_order": [], "weights": weights}
-        probes = self._taps.begin_forward(request) if self._taps else contextlib.nullcontext()
+        if self._taps:
+            self._taps.begin_forward(request)
         functions = [*self._functions.values(), *self._patches]
         state = State(self._parallelized.model, functions) if request["lists_changed_state"] else None
-        tracing = self._taps.tracing(torch.distributed.get_rank()) if self._taps else contextlib.nullcontext()
-        with probes, tracing, self._choices.begin(request):
+        with self._tracing(request), self._choices.begin(request):
             if request["record_operators"]:
                 reply["operators"], result = hash_operators(lambda: self._run(request, inputs))
             else:
@@ -230,6 +231,12 @@ class Session:
         model = self._tapped_model()
         self._benchmark = Benchmark(self._channel, self._device, model, self._call, self._inputs_of, request)
         return {"about": self._about()}
+
+    def _tracing(self, request: Json) -> contextlib.AbstractContextManager[object]:
+        if not request["trace"] or self._taps is None:
+            return contextlib.nullcontext()
+        self._taps.tracer = self._taps.tracer or Tracer(self._mesh.get_rank())
+        return self._taps.tracer.tracing(request)
 
     def _inputs_of(self, request: Json) -> Json:
         if isinstance(self._model, Pipeline):

@@ -23,17 +23,21 @@ struct Interventions {
 
   // Globs of values inside modules that every run also taps, such as "*.attn[keys]".
   std::vector<std::string> probes;
-  // The same, for references only.
-  std::vector<std::string> reference_probes;
   // Keyed by run id.
   std::map<std::string, Replay> replays;
+  // The `tap` and the `samples` whose operators a Python model's reference and variant trace, or null.
+  Json trace;
 
-  bool empty() const { return probes.empty() && reference_probes.empty() && replays.empty(); }
+  bool empty() const { return probes.empty() && replays.empty() && trace.is_null(); }
 };
 
 void write_interventions(const std::filesystem::path& run_folder, const Interventions& interventions);
 // Empty for an ordinary run's folder.
 Interventions read_interventions(const std::filesystem::path& run_folder);
+
+// The folder for the operator traces of a case's reference or variant.
+std::filesystem::path trace_folder(const std::filesystem::path& run_folder, const std::string& case_name,
+                                   bool is_variant);
 
 // Records that a rank could not replace `tap`.
 void note_unreplaced(const std::filesystem::path& run_folder, int rank, const std::string& tap);

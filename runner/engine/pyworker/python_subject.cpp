@@ -81,6 +81,8 @@ class PythonSubject final : public RemoteSubject {
   PythonSubject(ForkServers& servers, const Case& test_case, const Cell& cell, RunGroup& group,
                 const WorkerDevice& device)
       : python_(test_case.model.python.value_or(PythonSpec())),
+        renames_(test_case.model.rename_taps),
+        fuse_(test_case.model.fuse),
         layout_(cell.layout),
         is_other_model_(test_case.reference.model.has_value()),
         steps_(test_case),
@@ -128,6 +130,7 @@ class PythonSubject final : public RemoteSubject {
                        {"is_other_model", is_other_model_},
                        {"choices", options.choices},
                        {"steps", steps_.request(options)},
+                       {"trace", options.trace},
                        {"lists_changed_state", options.lists_changed_state},
                        {"backward",
                         {{"runs", options.backward.runs},
@@ -139,6 +142,8 @@ class PythonSubject final : public RemoteSubject {
         channel.send_tensor(tensors.at(body.at("index").get<size_t>()));
       } else if (body.at("kind") == "output_gradient") {
         serve_output_gradient(body, channel, batch.samples, options.backward);
+      } else if (body.at("kind") == "compared_names") {
+        channel.send({{"names", Json::array({compared_name(body.at("name").get<std::string>())})}});
       } else if (!steps_.serve(body, channel, options.steps)) {
         serve_tap(message, channel, batch, layout_, *sink);
       }
@@ -189,7 +194,14 @@ class PythonSubject final : public RemoteSubject {
   Json about() const override { return about_; }
 
  private:
+  std::string compared_name(const std::string& tap) const {
+    const std::optional<FusedName> found = fused_name(fuse_, in_phase(Phase::forward, tap));
+    return renamed_tap(renames_, found ? in_phase(phase_of(tap), found->fused) : tap);
+  }
+
   PythonSpec python_;
+  Renames renames_;
+  FuseRules fuse_;
   Layout layout_;
   bool is_other_model_;
   StepServer steps_;

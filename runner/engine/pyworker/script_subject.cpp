@@ -95,6 +95,7 @@ class ScriptSubject final : public Subject {
                     {"structure", options.structure},
                     {"is_other_model", true},
                     {"choices", options.choices},
+                    {"trace", options.trace},
                     {"steps", steps_.request(options)}});
     return request;
   }
@@ -115,6 +116,10 @@ class ScriptSubject final : public Subject {
     const std::string name = rank.name_of(message.body.at("name").get<std::string>());
     note_module(in_phase(phase_of(name), module_of(name)));
     const std::optional<std::string> output = rank.output_for(name);
+    if (message.body.at("kind") == "compared_names") {
+      channel.send({{"names", output ? Json::array({name, *output}) : Json::array({name})}});
+      return;
+    }
     if (message.body.at("kind") != "tap") {
       channel.send(
           {{"wanted", output || (sink != nullptr &&

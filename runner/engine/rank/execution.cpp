@@ -76,6 +76,8 @@ ForwardReport Model::forward(Subject& subject, int rank, Range samples, ForwardO
     options.steps = steps->options(patch().approximate ? Mode::free : mode, is_warm_up);
   }
   options.steps.is_warm_up = is_warm_up;
+  // These are traced too, because a later request may use their values, but nothing is saved.
+  if (options.trace.is_object() && (is_warm_up || is_filler)) options.trace["samples"] = Json::array();
   if (!is_filler) return subject.forward(inputs, options);
   MutedSink muted(options.taps);
   options.taps = &muted;
@@ -84,6 +86,13 @@ ForwardReport Model::forward(Subject& subject, int rank, Range samples, ForwardO
   return {.axes_used = std::move(report.axes_used),
           .parameters = std::move(report.parameters),
           .weights = std::move(report.weights)};
+}
+
+Json Execution::trace() const {
+  if (interventions.trace.is_null() || (run().role != Role::reference && run().role != Role::variant)) return {};
+  Json request = interventions.trace;
+  request["folder"] = trace_folder(recording.run_folder, recording.plan.case_of(run()).name, model.is_variant);
+  return request;
 }
 
 bool on_any_rank(RunGroup& group, bool condition) {

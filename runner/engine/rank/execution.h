@@ -71,6 +71,8 @@ struct Execution {
 
   RunGroup& group() const { return recording.group; }
   const Run& run() const { return recording.run; }
+  // For ForwardOptions::trace.
+  Json trace() const;
 };
 
 // Options for a backward from `gradients`, which must outlive them.

@@ -159,6 +159,7 @@ class BackwardPass {
     OutputGradients gradients = model_.output_gradients(notes_.backward, 0);
     options.backward = backward_from(gradients, true);
     options.backward.accumulates = accumulates;
+    options.trace = options_.trace;
     ForwardReport report = model_.forward(subject(), 0, samples, options);
     for (std::string& name : report.backward_order) name = renamed_tap(test_case_.model.rename_taps, name);
     order_.merge(report.backward_order);

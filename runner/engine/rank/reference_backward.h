@@ -24,6 +24,8 @@ struct ReferenceBackward {
   bool jitters = false;
   // True if a jittered forward must repeat the choices of a plain one.
   bool repeats_choices = false;
+  // For ForwardOptions::trace.
+  Json trace;
 
   // `notes.backward` must have the outputs. Its order is filled in.
   void run(RunNotes& notes) const;

@@ -32,12 +32,13 @@ ForwardReport run_samples(const Execution& execution, Subject& subject, TapExcha
   RunGroup& group = execution.group();
   const bool jitters = execution.run().role == Role::jitter;
   taps.rename(model.test_case->model.rename_taps);
-  InterveningSink plain(taps, execution.interventions, execution.run().role);
+  InterveningSink plain(taps, execution.interventions);
   JitterSink jitter(plain, model.cell.seed);
   ForwardReport report;
   double step_drift = 0;
   for (int64_t sample = 0; sample < samples; ++sample) {
     ForwardOptions options{jitters ? static_cast<TapSink*>(&jitter) : &plain};
+    options.trace = execution.trace();
     options.digests_weights =
         execution.run().role == Role::reference && group.size() == 1 && sample == 0 && !is_warm_up;
     const auto note_choices = [&](const ForwardReport& each) {
@@ -124,6 +125,7 @@ void run_backward(const Execution& execution, Recorder& recorder, bool has_choic
   };
   backward.start_clock = execution.start_clock;
   backward.jitters = jitters;
+  backward.trace = execution.trace();
   backward.repeats_choices = jitters && has_choices;
   if (run.role == Role::reference) {
     notes.backward = recorder.describe_outputs();

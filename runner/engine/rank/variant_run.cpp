@@ -116,6 +116,7 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
   ForwardOptions options;
   options.structure = notes.structure;
   options.choices = choices;
+  options.trace = execution.trace();
   int64_t flipped = 0;
   bool overflows = false;
   std::set<std::string> axes_used;
@@ -147,7 +148,7 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
   TapExchange taps(group, ranks, test_case.taps,
                    [&](std::vector<AnnouncedTap> all) { recorder->add_taps(std::move(all)); });
   if (test_case.model.is_python()) taps.pass_on_incomplete();
-  InterveningSink sink(taps, execution.interventions, run.role);
+  InterveningSink sink(taps, execution.interventions);
   sink.replay_if_requested(recording.plan, run, group.rank(), recording.run_folder, recording.stored);
   OutputChecksums checksums(sink);
   PassSummary summary;

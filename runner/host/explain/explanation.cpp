@@ -42,6 +42,24 @@ DerivedCase case_to_explain(const Case& test_case, const Explanation& explanatio
   return derived;
 }
 
+// Chooses among the passes that the derived case can run, and that it judges as the run did.
+std::vector<Control> controls_for(const ExplainRequest& request, bool uses_twin) {
+  const CombinationRecord& diverged = request.combination;
+  const bool against_one_rank = diverged.verdict.against_one_rank;
+  const auto derived_cell = [&](Cell cell) {
+    if (uses_twin) cell.dtype = DType::float32;
+    return against_one_rank ? one_rank_check_cell(cell) : cell;
+  };
+  std::vector<Control> passed;
+  for (const CombinationRecord& each : request.run_combinations) {
+    const bool has_same_reference =
+        against_one_rank ? each.cell.patch == diverged.cell.patch : !each.approximation;
+    if (each.case_name == diverged.case_name && each.verdict.status == Status::pass && has_same_reference)
+      passed.push_back({each.id, derived_cell(each.cell)});
+  }
+  return choose_controls(derived_cell(diverged.cell), std::move(passed));
+}
+
 class Explainer {
  public:
   Explainer(const ExplainRequest& request, Rerunner& rerunner, Explanation& result)
@@ -55,6 +73,8 @@ class Explainer {
   void run() {
     if (const std::string why = why_no_bisection(case_, cell_); wants("bisect") && !why.empty())
       result_.not_applicable["bisect"] = why;
+    if (const std::string why = why_no_lines(case_, cell_); wants("lines") && !why.empty())
+      result_.not_applicable["lines"] = why;
     if (verdict().first_divergence->is_in_warm_up) {
       result_.failed["rerun"] =
           "only the warm-up request diverges, and its taps are not kept. Run the case with "
@@ -83,8 +103,8 @@ class Explainer {
     run_step("bisect", "Searching for the linears to run dense",
              [&] { result_.bisection = bisect(rerunner_, derived_); });
     run_step("shrink", "Searching for a smaller case", [&] {
-      result_.shrunk =
-          shrink(rerunner_, derived_, verdict(), request_.combination.case_name.substr(0, 100) + "-shrunk");
+      result_.shrunk = shrink(rerunner_, derived_, verdict(), controls_for(request_, result_.uses_twin),
+                              request_.combination.case_name.substr(0, 100) + "-shrunk");
       if (!result_.shrunk->stopped.empty()) throw StepAborted(result_.shrunk->stopped);
     });
   }
@@ -155,6 +175,14 @@ class Explainer {
         if (wants(step)) result_.not_applicable[step] = first.note;
       }
     }
+    run_step("lines", "Tracing the operators", [&] {
+      LinesResult found = find_lines(rerunner_, tapped, normal, controls_for(request_, result_.uses_twin));
+      if (found.problem.empty()) {
+        result_.lines = std::move(found);
+      } else {
+        result_.not_applicable["lines"] = found.problem;
+      }
+    });
     run_step("replay", "Replaying each module on the reference's inputs",
              [&] { result_.replay = replay_modules(rerunner_, tapped, probes, normal); });
   }

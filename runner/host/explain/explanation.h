@@ -9,10 +9,12 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "explain/bisect.h"
+#include "explain/lines.h"
 #include "explain/module_replay.h"
 #include "explain/shrink.h"
 #include "explain/where.h"
@@ -21,7 +23,7 @@
 namespace lockstep::explain {
 
 // In display order.
-inline constexpr std::array<const char*, 5> kSteps{"where", "pattern", "replay", "bisect", "shrink"};
+inline constexpr std::array<const char*, 6> kSteps{"lines", "where", "pattern", "replay", "bisect", "shrink"};
 
 struct ExplainRequest {
   std::filesystem::path run_folder;
@@ -35,6 +37,8 @@ struct ExplainRequest {
   bool stored_only = false;
   // Called with a progress message before each step that launches ranks.
   std::function<void(const std::string&)> on_step = [](const std::string&) {};
+  // All of the run's combinations, from which `lines` and `shrink` take their controls.
+  std::span<const CombinationRecord> run_combinations;
 };
 
 // Each requested step has a result, or an entry in `not_applicable` or `failed`. The exception is a failure
@@ -46,7 +50,8 @@ struct Explanation {
   // The first tap or probe that diverges. `where` and `patterns` describe it.
   std::string tap;
   std::optional<Shape> shape;
-  std::optional<std::vector<AxisErrors>> where;
+  std::optional<LinesResult> lines;
+  std::optional<ErrorLocation> where;
   std::optional<std::vector<Pattern>> patterns;
   std::optional<ReplayResult> replay;
   std::optional<BisectResult> bisection;

@@ -59,7 +59,7 @@ std::vector<CombinationRecord> Rerunner::records_of(const std::vector<DerivedCas
       try {
         DerivedCase unstored = derived_cases[next];
         unstored.set({"store"}, Json("none"));
-        cases.push_back(load(unstored, fmt::format("trial-{}", next)));
+        cases.push_back(load(unstored, trial_name(next)));
         indices.push_back(next);
       } catch (const InputError& error) {
         all[next].verdict = {Status::skipped, error.diagnostics().front().message};
@@ -71,6 +71,17 @@ std::vector<CombinationRecord> Rerunner::records_of(const std::vector<DerivedCas
     for (size_t i = 0; i < indices.size(); ++i) all[indices[i]] = records.at(i);
   }
   return all;
+}
+
+TracedRuns Rerunner::trace(const std::vector<DerivedCase>& derived_cases, const Json& request) {
+  std::vector<Case> cases;
+  for (DerivedCase unstored : derived_cases) {
+    unstored.set({"store"}, Json("none"));
+    cases.push_back(load(unstored, trial_name(cases.size())));
+  }
+  TracedRuns traced{std::make_unique<TempFolder>(scratch(), "scratch-")};
+  traced.records = run(std::move(cases), *traced.folder, {.trace = request});
+  return traced;
 }
 
 std::vector<Verdict> Rerunner::judge(const std::vector<DerivedCase>& derived_cases) {

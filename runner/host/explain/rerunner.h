@@ -30,6 +30,11 @@ struct RerunFiles {
   ComparedFiles files;
 };
 
+struct TracedRuns {
+  std::unique_ptr<TempFolder> folder;
+  std::vector<CombinationRecord> records;
+};
+
 // Launches ranks through the supervisor. rerun() and judge() throw StepAborted once `stop` is requested.
 class Rerunner {
  public:
@@ -46,6 +51,10 @@ class Rerunner {
                    const std::optional<Interventions::Replay>& replay = {});
   // Runs many cases in few launches and stores no tensors. An invalid case gets the status `skipped`.
   std::vector<CombinationRecord> records_of(const std::vector<DerivedCase>& derived_cases);
+  // Runs a few cases in one launch, with Interventions::trace. They are named as by trial_name().
+  TracedRuns trace(const std::vector<DerivedCase>& derived_cases, const Json& request);
+  static std::string trial_name(size_t index) { return "trial-" + std::to_string(index); }
+  const StopRequest& stop_request() const { return stop_; }
   std::vector<Verdict> judge(const std::vector<DerivedCase>& derived_cases);
 
   int launches() const { return launches_; }

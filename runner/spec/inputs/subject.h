@@ -120,6 +120,8 @@ struct ForwardOptions {
   bool digests_weights = false;
   StepOptions steps;
   bool lists_changed_state = false;
+  // For `lockstep explain`: which operators to save (see python/lockstep/lines/tracer.py), or null.
+  Json trace;
 };
 
 struct ForwardReport {
