@@ -1,6 +1,7 @@
 """`./dev bench [NAME…]` runs the speed benchmarks; `./dev bench NAME [ARG…]` runs any one with its flags."""
 
 import importlib
+import itertools
 import sys
 
 SPEED = [
@@ -17,13 +18,13 @@ SPEED = [
     "weights",
     "alignment",
 ]
-OTHERS = ["verdicts", "patterns", "zoo"]
+OTHERS = ["verdicts", "patterns", "lines", "zoo"]
 
 
 def main(argv: list[str]) -> int:
-    names = [word for word in argv if word in SPEED + OTHERS] if argv else SPEED
+    names = list(itertools.takewhile((SPEED + OTHERS).__contains__, argv)) if argv else SPEED
     flags = argv[len(names) :]
-    if not names or argv[: len(names)] != names[: len(argv)] or (flags and len(names) > 1):
+    if not names or (flags and len(names) > 1):
         print(f"{__doc__}\nspeed: {' '.join(SPEED)}\nothers: {' '.join(OTHERS)}", file=sys.stderr)
         return 0 if argv in (["-h"], ["--help"]) else 2
     codes: list[int] = [importlib.import_module(f"bench.{name}").main(flags) for name in names]

@@ -38,6 +38,10 @@ def input_gradient_name(name: str) -> str:
     return _GRADIENT + _INPUTS + name
 
 
+def is_gradient(tap: str) -> bool:
+    return tap.startswith(_GRADIENT)
+
+
 def update_name(name: str) -> str:
     return _UPDATE + name
 

@@ -7,47 +7,73 @@ control has, and in the same shapes, so they are compared by position.
 import functools
 from collections import defaultdict
 
-from .agreement import walk_back
-from .trace import Node, Trace
+from .trace import Node, Stack, Trace
 from .value_index import are_close, is_recognisable
 
 
-class _Equality:
+class _Side:
+    """One of the two traces, as seen from the other."""
+
     def __init__(self, ours: Trace, theirs: Trace, tolerance: float) -> None:
         self._ours, self._tolerance = ours, tolerance
-        self.by_site: defaultdict[object, list[Node]] = defaultdict(list)
+        self._by_site: defaultdict[object, list[Node]] = defaultdict(list)
         self._by_shape: defaultdict[object, list[Node]] = defaultdict(list)
         for node in theirs.nodes.values():
-            self.by_site[node.site()].append(node)
+            self._by_site[node.site()].append(node)
             if node.value is not None:
                 self._by_shape[node.value.shape].append(node)
-        self.holds = functools.cache(self._holds)
+        self.is_equal = functools.cache(self._is_equal)
+        # In order, so that no call recurses deeply.
+        self._equal = {node for node in ours.nodes.values() if self.is_equal(node)}
+        self.changed = ours.walk_back([ours.target], lambda node: node not in self._equal)
+        stacks = {node.stack for node in theirs.nodes.values()}
+        self._their_calls = {stack[: i + 1] for stack in stacks for i in range(len(stack))}
 
-    def _holds(self, node: Node) -> bool:
+    def is_shared(self, node: Node) -> bool:
+        return any(each.stack == node.stack for each in self._by_site[node.site()])
+
+    def own_call(self, node: Node) -> Stack:
+        """Cuts a stack at the first line that the other side does not call from there."""
+        calls = (node.stack[: i + 1] for i in range(len(node.stack)))
+        return next((each for each in calls if each not in self._their_calls), node.stack)
+
+    def _is_equal(self, node: Node) -> bool:
         if node.kind == "given":
             return True
-        if (value := node.value) is not None:
-            # A mask or a constant may equal another one by chance.
-            others = self._by_shape[value.shape] if is_recognisable(value) else self.by_site[node.site()]
-            return any(each.value is not None and are_close(value, each.value, self._tolerance) for each in others)
-        is_same_view = any(each.geometry == node.geometry for each in self.by_site[node.site()])
-        return node.kind != "collective" and is_same_view and all(map(self.holds, self._ours.parents(node)))
+        if (value := node.value) is None:
+            is_same_view = any(each.geometry == node.geometry for each in self._by_site[node.site()])
+            return node.kind != "collective" and is_same_view and all(map(self.is_equal, self._ours.parents(node)))
+        # A mask or a constant may equal another one by chance.
+        others = self._by_shape[value.shape] if is_recognisable(value) else self._by_site[node.site()]
+        return any(each.value is not None and are_close(value, each.value, self._tolerance) for each in others)
 
 
 class Control:
     def __init__(self, variant: Trace, control: Trace, tolerance: float) -> None:
-        ours, theirs = _Equality(variant, control, tolerance), _Equality(control, variant, tolerance)
-        self.is_equal = ours.holds
-        changed = walk_back(variant, [variant.target], lambda node: not ours.holds(node))
-        lacking = walk_back(control, [control.target], lambda node: not theirs.holds(node))
-        first = [node for node in changed if all(map(ours.holds, variant.parents(node)))]
-        # The two may also differ by design, so a change counts only where they run the same code.
-        shared = [node for node in changed if node.stack and ours.by_site[node.site()]]
-        inputs = {parent for node in shared for parent in variant.parents(node)}
-        added = walk_back(variant, inputs, lambda node: not ours.holds(node) and not ours.by_site[node.site()])
-        self.first_changes = [node for node in first if node in shared or node in added]
-        # Its operators that the variant leaves out on the way to the tap.
-        sites = {(node.site(), node.stack) for node in changed}
-        self.left_out = [
-            node for node in lacking if node.kind != "view" and (node.site(), node.stack) not in sites
-        ]
+        self._variant, self._control = variant, control
+        self._ours, self._theirs = _Side(variant, control, tolerance), _Side(control, variant, tolerance)
+        self.is_equal = self._ours.is_equal
+
+    def first_change(self, among: set[Node]) -> Stack:
+        """Returns the place of the first of these nodes that has equal inputs and another result."""
+        for node in self._ours.changed:
+            is_first = node in among and all(map(self.is_equal, self._variant.parents(node)))
+            if is_first and node.stack and (node.value is not None or node.kind != "operator"):
+                return self._ours.own_call(node)
+        return ()
+
+    def left_out(self) -> Stack:
+        """Returns the place of a step that the control takes on the way to the tap, and the variant skips."""
+        changed = [node for node in self._ours.changed if node.kind != "view"]
+        if any(not self._ours.is_shared(node) for node in changed):
+            # The variant runs other code instead.
+            return ()
+        made = {(node.site(), node.stack) for node in changed}
+        skipped = [node for node in self._theirs.changed if (node.site(), node.stack) not in made]
+        # The first step that takes a value of both sides. Earlier ones only prepare its arguments.
+        for node in (each for each in skipped if each.kind != "view" and each.stack):
+            inputs = self._control.walk_back([node], lambda each: each.value is None)
+            shared = (parent for each in inputs for parent in self._control.parents(each))
+            if any(each.is_float and self._theirs.is_equal(each) and each.kind != "given" for each in shared):
+                return self._theirs.own_call(node)
+        return ()

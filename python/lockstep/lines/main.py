@@ -1,127 +1,80 @@
-"""Compares the traces of a rerun, and chooses the lines to show. runner/host/explain/lines.cpp starts it."""
+"""Compares the traces of a rerun. runner/host/explain/lines.cpp starts it, and prints the result."""
 
 import json
-import linecache
-from collections.abc import Iterator
 from pathlib import Path
 
+from ..tap_key import is_gradient
 from ..worker.channel import Json
 from .agreement import Agreement
 from .control import Control
-from .stacks import is_installed
-from .suspects import Finding, Search
-from .trace import Line, Node, Stack, Trace
+from .divergence import Divergence
+from .selection import Selection
+from .suspects import Suspect, Suspects
+from .trace import Trace, load_gradient_stops, load_traces
 
-MAX_LINES = 5
-# A call that leads to the differing operator may have passed it a wrong argument.
-_CALLER_SCORE = 2.2
+_GRADIENT_STOP_SCORE = 8
+_NO_CODE = {"problem": "all of its code is PyTorch's own"}
 
 
 def main(request_file: str, result_file: str) -> None:
-    result = explain_lines(json.loads(Path(request_file).read_bytes()))
+    result = find_lines(json.loads(Path(request_file).read_bytes()))
     Path(result_file).write_text(json.dumps(result))
 
 
-def explain_lines(request: Json) -> Json:
-    reference, variant, controls = (_traces_in(request[side]) for side in ("reference", "variant", "control"))
-    reference = [trace for trace in reference if trace.tap == request["tap"]]
-    if not reference or not variant:
-        side = "variant" if reference else "reference"
-        return {"problem": f"no operator of the {side} gives {request['tap']}"}
+def find_lines(request: Json) -> Json:
+    reference, variant = (load_traces(Path(request[side])) for side in ("reference", "variant"))
+    if not (same_call := [trace for trace in reference if trace.tap == request["tap"]]):
+        return {"problem": f"the reference has no operator that gives {request['tap']}"}
+    if not variant:
+        return _lines_of_missing_tap(same_call[-1], request)
     agreement = Agreement(reference, variant, request)
-    findings = []
-    for trace in agreement.variant:
-        same = [each for each in controls if (each.rank, each.tap, each.samples) == (trace.rank, trace.tap, trace.samples)]
-        control = Control(trace, same[0], agreement.tolerance) if same else None
-        findings.append(Search(agreement, trace, control, request["sample"]).run())
-    finding = min(findings, key=lambda each: each.position)
-    if not (lines := _Lines(finding)).shown:
-        return {"problem": "all of its code is PyTorch's own"}
-    return {
-        "lines": lines.shown,
-        "rank": finding.trace.rank,
-        "more_suspects": lines.hidden,
-        "never_produced": lines.describe(finding.never_produced),
-        "attention": lines.describe_attention(),
-    }
+    controls = load_traces(Path(request["control"])) if request["control"] else []
+
+    def divergence_of(trace: Trace) -> Divergence:
+        same = (each for each in controls if (each.rank, each.tap, each.samples) == (trace.rank, trace.tap, trace.samples))
+        control = next((Control(trace, each, agreement.tolerance) for each in same), None)
+        return Divergence(agreement, trace, control, request["sample"])
+
+    return _lines_of(min(map(divergence_of, agreement.variant), key=lambda each: each.order), request)
 
 
-def _traces_in(folder: str | None) -> list[Trace]:
-    files = Path(folder).glob("*.pt") if folder else ()
-    return [Trace.load(file) for file in sorted(files, key=lambda file: list(map(int, file.stem.split("-"))))]
+def _lines_of(divergence: Divergence, request: Json) -> Json:
+    if not (differs := divergence.differs.stack or divergence.trace.caller):
+        return _NO_CODE
+    suspects = Suspects(divergence)
+    agreeing = suspects.last_agreeing()
+    selection = Selection(agreeing.stack if agreeing else (), differs)
+    note, attention = suspects.note_on_difference(), None
+    if (calls := suspects.attention_calls) and calls[0].stack:
+        differences = suspects.attention_differences
+        text = "; ".join(each.text for each in differences) or "q, k, v and the mask agree"
+        wrong = list(dict.fromkeys(each.argument for each in differences))
+        attention = {**selection.place_of(calls[0].stack), "wrong": wrong, "note": text}
+        note = text if divergence.differs in calls else note
+    lines, hidden = selection.choose([*_gradient_stops(request), *suspects.ranked()], note)
+    never_produced = None
+    if (node := divergence.never_produced) and node.stack:
+        never_produced = {**selection.place_of(node.stack), "operator": node.operator}
+    details = {"rank": divergence.trace.rank, "never_produced": never_produced, "attention": attention}
+    return {"lines": lines, "more_suspects": hidden, **details}
 
 
-def _common_length(a: Stack, b: Stack) -> int:
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+def _lines_of_missing_tap(reference: Trace, request: Json) -> Json:
+    if not (differs := reference.target.stack or reference.caller):
+        return _NO_CODE
+    note = f"the variant has no {request['tap']}"
+    lines, hidden = Selection((), differs).choose(_gradient_stops(request), note)
+    return {"lines": lines, "more_suspects": hidden, "rank": None, "never_produced": None, "attention": None}
 
 
-def _place(line: Line) -> Json:
-    return {"file": line[0], "line": line[1], "code": linecache.getline(*line).strip()}
-
-
-class _Lines:
-    def __init__(self, finding: Finding) -> None:
-        self._finding = finding
-        differs = finding.differs.stack or finding.trace.caller
-        agrees = finding.agrees.stack if finding.agrees else differs
-        # The frames up to here only call the code in question.
-        self._depth = _common_length(differs, agrees)
-        self._differs = self._without_library(differs)
-        self.shown: list[Json] = []
-        self.hidden = 0
-        if self._differs:
-            self._choose()
-
-    def describe(self, node: Node | None) -> Json | None:
-        if node is None or not node.stack:
-            return None
-        operator = f"{node.operator} in the backward" if node.is_backward else node.operator
-        return {**_place(self._without_library(node.stack)[-1]), "operator": operator}
-
-    def describe_attention(self) -> Json | None:
-        if (place := self.describe(self._finding.attention)) is None:
-            return None
-        wrong = list(dict.fromkeys(each.argument for each in self._finding.attention_differences))
-        return {**place, "wrong": wrong, "note": self._attention_note()}
-
-    def _attention_note(self) -> str:
-        texts = [each.text for each in self._finding.attention_differences]
-        return "; ".join(texts) or "q, k, v and the mask agree"
-
-    def _without_library(self, stack: Stack) -> Stack:
-        """An installed package is a library, unless the code in question is its own."""
-        own = [i for i, (file, _) in enumerate(stack) if i >= self._depth and not is_installed(file)]
-        return stack[: own[-1] + 1] if own else stack
-
-    def _candidates(self) -> Iterator[tuple[Line, float, str]]:
-        """Yields lines in the order in which they ran, each with a score and a note."""
-        for suspect in self._finding.suspects:
-            stack = self._without_library(suspect.node.stack)
-            if suspect.score <= 0 or not stack:
-                continue
-            # The line of a helper such as all_to_all() says little without the line that calls it.
-            for caller in stack[_common_length(stack, self._differs) : -1][:1]:
-                yield caller, suspect.score + 0.1, ""
-            yield stack[-1], suspect.score, suspect.note
-        for caller in self._differs[self._depth : -1][-2:]:
-            yield caller, _CALLER_SCORE, ""
-
-    def _choose(self) -> None:
-        finding, last = self._finding, self._differs[-1]
-        scores: dict[Line, float] = {}
-        notes: dict[Line, str] = {}
-        for line, score, note in self._candidates():
-            scores[line] = max(score, scores.get(line, score))
-            notes[line] = notes.get(line) or note
-        notes[last] = finding.note or notes.get(last, "")
-        if (attention := self.describe(finding.attention)) is not None:
-            notes[attention["file"], attention["line"]] = self._attention_note()
-        scores.pop(last, None)
-        states = {}
-        first = self._without_library(finding.agrees.stack)[-1] if finding.agrees else last
-        if first != last and first not in scores:
-            states[first] = "agrees"
-        best = sorted(scores, key=lambda line: -scores[line])[: MAX_LINES - 1 - len(states)]
-        states |= {line: "suspect" for line in scores if line in best} | {last: "differs"}
-        self.hidden = len(scores) - len(best)
-        self.shown = [{**_place(line), "state": state, "note": notes.get(line, "")} for line, state in states.items()]
+def _gradient_stops(request: Json) -> list[Suspect]:
+    """Returns the operators that pass no gradient back, and that no passing run has."""
+    if not is_gradient(request["tap"]):
+        return []
+    passing = (request[side] for side in ("reference", "control") if request[side])
+    known = {node.site() for folder in passing for node in load_gradient_stops(Path(folder))}
+    return [
+        Suspect(node.stack, _GRADIENT_STOP_SCORE, f"autograd does not go through {node.operator.rstrip('_')}")
+        for node in load_gradient_stops(Path(request["variant"]))
+        if node.site() not in known
+    ]

@@ -1,10 +1,12 @@
 """The source lines at which an operator runs, in a forward and in a backward."""
 
 import functools
+import inspect
 import sys
 import sysconfig
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import torch
 
@@ -21,30 +23,13 @@ def is_installed(file: str) -> bool:
 
 
 @functools.cache
-def _shown_path(file: str) -> str | None:
+def shown_path(file: str) -> str | None:
     path = Path(file)
     if file.startswith("<") or path.is_relative_to(_TORCH) or path.is_relative_to(Path(__file__).parents[1]):
         return None
     if is_installed(file):
         return file if _HELPER_PACKAGES.isdisjoint(path.parts) else None
     return None if path.is_relative_to(sysconfig.get_path("stdlib")) else str(path.absolute())
-
-
-def _split_stack() -> tuple[Stack, Stack]:
-    """Returns the frames outside the outermost `autograd.Function` or backward, and those inside."""
-    outer: list[Line] = []
-    inner: list[Line] = []
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        code = frame.f_code
-        if code.co_name == "_engine_run_backward" and torch._C._current_graph_task_id() != -1:
-            return (), tuple(reversed(inner + outer))
-        if code.co_filename == _FUNCTION_FILE:
-            inner, outer = inner + outer, []
-        elif file := _shown_path(code.co_filename):
-            outer.append((file, frame.f_lineno or code.co_firstlineno))
-        frame = frame.f_back
-    return tuple(reversed(outer)), tuple(reversed(inner))
 
 
 class Stacks:
@@ -56,7 +41,7 @@ class Stacks:
         self._interned: dict[Stack, Stack] = {}
 
     def current(self) -> Stack:
-        outer, inner = _split_stack()
+        outer, inner = self._split()
         stack = outer + inner
         if (node := torch._C._current_autograd_node()) is not None:
             stack = self._made_at.get(node._sequence_nr(), ()) + stack
@@ -67,3 +52,26 @@ class Stacks:
 
     def lines(self) -> list[Line]:
         return list({line for stack in self._interned for line in stack})
+
+    def _split(self) -> tuple[Stack, Stack]:
+        """Returns the frames outside the outermost `autograd.Function` or backward, and those inside."""
+        outer: list[Line] = []
+        inner: list[Line] = []
+        frame: FrameType | None = sys._getframe()
+        while frame is not None:
+            code = frame.f_code
+            if code.co_name == "_engine_run_backward" and torch._C._current_graph_task_id() != -1:
+                return (), tuple(reversed(inner + outer))
+            if code.co_filename == _FUNCTION_FILE:
+                inner, outer = inner + outer, []
+            elif file := shown_path(code.co_filename):
+                outer.append((file, frame.f_lineno or code.co_firstlineno))
+            frame = frame.f_back
+        return tuple(reversed(outer)), tuple(reversed(inner))
+
+
+def last_line_of(function: Any) -> Stack:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None or (file := shown_path(code.co_filename)) is None:
+        return ()
+    return ((file, max(line or 0 for _, _, line in code.co_lines())),)

@@ -5,13 +5,16 @@ Nodes are cheap, so all are kept. Their values are copied to the host, and the o
 
 import contextlib
 import heapq
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils.weak import WeakIdKeyDictionary
@@ -19,8 +22,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ..tap_key import without_call
 from ..worker.channel import Json
 from ..worker.tensors import tensors_in
-from .stacks import Stacks
-from .trace import Kind, Node, Stack, Trace
+from .stacks import Stacks, last_line_of, shown_path
+from .trace import IDENTITY, Kind, Node, Stack, Trace, save_gradient_stop
 
 MAX_KEPT_BYTES = 2 << 30
 _MAX_SAVED_NODES = 1500
@@ -46,6 +49,7 @@ class Tracer:
         self._written: Any = WeakIdKeyDictionary()
         self._kept: deque[Node] = deque()
         self._kept_bytes = self._saved_bytes = self._saved_count = 0
+        self._stops: set[Stack] = set()
         self._lock = threading.RLock()
         self._is_inside_attention = False
 
@@ -56,7 +60,14 @@ class Tracer:
         self._saved_bytes = self._saved_count = 0
         for node in self._nodes:
             node.is_from_earlier_request = True
-        with _Operators(self), _AttentionCalls(self):
+        apply = BackwardCFunction.apply
+
+        def traced_apply(context: Any, *gradients: Any) -> Any:
+            result = apply(context, *gradients)
+            self._on_custom_backward(context._forward_cls.backward, gradients, result)
+            return result
+
+        with _Operators(self), _Functions(self), mock.patch.object(BackwardCFunction, "apply", traced_apply):
             yield
 
     def on_tap(self, own_name: str, tensor: torch.Tensor, ask: Callable[[Json], Json]) -> None:
@@ -67,13 +78,13 @@ class Tracer:
         wanted = self._request["trace"]
         with self._lock:
             key = self._read(tensor)
+            self._keep(self._nodes[key], tensor)
             self._nodes[key].taps += self._names[own_name]
             if set(self._request["samples"]).isdisjoint(wanted["samples"]):
                 return
             for name in self._names[own_name]:
                 has_room = name == wanted["tap"] or self._saved_bytes < _MAX_BYTES_OF_OTHER_CALLS
                 if has_room and without_call(name) == without_call(wanted["tap"]):
-                    self._keep(self._nodes[key], tensor)
                     self._save(name, key, Path(wanted["folder"]))
 
     def run_operator(self, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -91,6 +102,8 @@ class Tracer:
         else:
             changed = (each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write)
             written = list(tensors_in([named.get(each) for each in changed]))
+        if operator.namespace == "c10d" and written:
+            self.note_gradient_stop(name, inputs)
         # These take only a shape or a dtype from their argument.
         is_new = name.endswith("_like") or name.startswith("new_")
         with self._lock:
@@ -117,6 +130,22 @@ class Tracer:
         with self._lock:
             self._add(Node("attention", "operator", self._stacks.current(), parents, attention=attention), result)
         return result
+
+    def note_gradient_stop(self, operator: str, inputs: list[torch.Tensor]) -> None:
+        if not torch.is_grad_enabled() or not any(each.requires_grad for each in inputs):
+            return
+        if (stack := self._stacks.current()) not in self._stops:
+            self._stops.add(stack)
+            folder = Path(self._request["trace"]["folder"])
+            save_gradient_stop(folder, self._rank, Node(operator, "operator", stack, []))
+
+    def _on_custom_backward(self, backward: Any, gradients: tuple[Any, ...], result: object) -> None:
+        """One that returns its gradient as it is runs no operator, but may be where an all-reduce is missing."""
+        for tensor in tensors_in(result):
+            if _has_values(tensor) and any(tensor is each for each in gradients):
+                with self._lock:
+                    stack = self._stacks.current() + last_line_of(backward)
+                    self._add(Node(IDENTITY, "view", stack, [self._read(tensor, False)]), tensor)
 
     def _attention_of(self, named: dict[str, Any]) -> dict[str, Any] | None:
         tensors = {short: named[name] for name, short in _ATTENTION_INPUTS.items() if _has_values(named.get(name))}
@@ -206,7 +235,7 @@ class _Operators(TorchDispatchMode):
             return self._tracer.run_operator(func, args, kwargs or {})
 
 
-class _AttentionCalls(TorchFunctionMode):
+class _Functions(TorchFunctionMode):
     def __init__(self, tracer: Tracer) -> None:
         super().__init__()
         self._tracer = tracer
@@ -215,6 +244,9 @@ class _AttentionCalls(TorchFunctionMode):
         self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         given = kwargs or {}
+        # Autograd and lockstep detach tensors too.
+        if func in (torch.Tensor.detach, torch.Tensor.data.__get__) and shown_path(sys._getframe(1).f_code.co_filename):
+            self._tracer.note_gradient_stop("detach", list(args[:1]))
         if func is not torch._C._nn.scaled_dot_product_attention:
             return func(*args, **given)
         named = {**dict(zip(_SDPA_ARGUMENTS, args, strict=False)), **given}

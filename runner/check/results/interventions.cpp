@@ -39,7 +39,7 @@ Interventions read_interventions(const fs::path& run_folder) {
   if (!fs::exists(interventions_file(run_folder))) return {};
   const Json json = read_document(interventions_file(run_folder), kInterventionSchema);
   Interventions interventions{json.at("probes").get<std::vector<std::string>>()};
-  interventions.trace = json.at("trace");
+  interventions.trace = json.value("trace", Json());
   for (const auto& entry : json.at("replays").items()) {
     interventions.replays[entry.key()] = {ShardMapTable::from_json(entry.value().at("placements")),
                                           entry.value().at("spared").get<std::set<std::string>>()};

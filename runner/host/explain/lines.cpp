@@ -78,7 +78,6 @@ Json compare_traces(const Case& test_case, const Json& request, const fs::path& 
                     const StopRequest& stop) {
   append_to_file(folder / "request.json", request.dump());
   const PythonSpec& python = test_case.model.python.value();
-  restore_library_path();
   Process process({{python_interpreter(python.interpreter), python_package() / "serve.py", "--lines",
                     folder / "request.json", folder / "lines.json"},
                    python.env},

@@ -1,0 +1,92 @@
+"""Finds the part of one rank's trace that differs from the reference, and the operator at which it starts."""
+
+from collections import Counter
+
+import torch
+
+from .agreement import Agreement
+from .attention import Difference, compare_attention
+from .control import Control
+from .trace import Node, Trace
+
+
+class Divergence:
+    """A value that differs matters only if no later one on its way to the tap agrees again.
+
+    So both sides are searched backwards from the tap. That leaves out what one side only computes in another
+    way, such as the scores of an attention that the other side has fused.
+    """
+
+    def __init__(self, agreement: Agreement, trace: Trace, control: Control | None, sample: int) -> None:
+        self.agreement, self.trace, self.control = agreement, trace, control
+        self.wrong = trace.walk_back(trace.with_base(trace.target), lambda node: not self.is_right(node))
+        self._unproduced = {
+            each: each.walk_back(each.with_base(each.target), lambda node: not agreement.is_produced(node))
+            for each in agreement.reference
+        }
+        # A parameter's gradient is complete only after the last sample.
+        of_sample = [each for each in agreement.reference if sample in each.samples]
+        self.reference = (of_sample or agreement.reference)[-1]
+        self._lacking = list(filter(self._is_lacking, self._unproduced[self.reference]))
+        self._their_sites = {node.site() for each in agreement.reference for node in each.nodes.values()}
+        self._their_lines = set(self.reference.lines)
+        # The first of the reference's values that the variant never produces.
+        self.never_produced = next(iter(self._lacking), None)
+        self.has_right_values = agreement.agrees(trace.target) and not agreement.is_term_of_sum(trace.target)
+        self.differs, position = self._first_difference()
+        # Of several ranks, the one that goes wrong first is shown. The others may only inherit its error.
+        has_sample = sample in trace.samples
+        self.order = (self.is_cleared(trace.target), not has_sample, self.has_right_values, position)
+
+    def is_cleared(self, node: Node) -> bool:
+        return self.control is not None and self.control.is_equal(node)
+
+    def is_right(self, node: Node) -> bool:
+        return self.is_cleared(node) or self.agreement.agrees(node)
+
+    def is_own(self, node: Node) -> bool:
+        """True for an operator that the reference does not run at that line."""
+        return node.site() not in self._their_sites
+
+    def is_own_line(self, node: Node) -> bool:
+        return bool(node.stack) and node.stack[-1] not in self._their_lines
+
+    def attention(self) -> tuple[list[Node], list[Difference]]:
+        """Returns the attention calls with wrong results, and how their inputs differ."""
+        ours = [node for node in self.wrong if node.attention and node.is_backward == self.differs.is_backward]
+        theirs = [(each, node) for each, nodes in self._unproduced.items() for node in nodes if node.attention]
+        found = compare_attention([(self.trace, node) for node in ours], theirs, self.agreement.tolerance)
+        return ([], []) if found is None else (ours, found)
+
+    def first_not_finite(self) -> Node | None:
+        """Minus infinity does not count, because masks have it."""
+
+        def overflows(node: Node) -> bool:
+            return node.value is not None and bool((node.value.isnan() | (node.value == torch.inf)).any())
+
+        return next(filter(overflows, self.wrong)) if overflows(self.trace.target) else None
+
+    def _is_lacking(self, theirs: Node) -> bool:
+        is_measured = theirs.kind == "operator" and self.agreement.share_produced(theirs) is not None
+        is_in_phase = theirs.is_backward or not self.reference.target.is_backward
+        return is_measured and is_in_phase and theirs.is_float and not self.agreement.is_produced(theirs)
+
+    def _first_difference(self) -> tuple[Node, int]:
+        """Also returns how early its counterpart is in the reference."""
+        computed = [node for node in self.wrong if node.kind == "operator" and node.is_float]
+        measured = [node for node in computed if self.agreement.found(node) and not self.is_right(node)]
+        ours, theirs = Counter(node.site() for node in measured), [node.site() for node in self._lacking]
+        # A line that runs more often than in the reference computes parts, such as the blocks of a ring.
+        shared = next((node for node in measured if ours[node.site()] <= theirs.count(node.site())), None)
+        if shared is None:
+            last = (node for node in reversed(self.wrong) if node.stack and node.kind != "view")
+            return next(last, self.trace.target), len(theirs)
+        position = theirs.index(shared.site())
+        unproduced = set(self._unproduced[self.reference])
+        inputs = self.reference.walk_back([self._lacking[position]], unproduced.__contains__)
+        if set(inputs).isdisjoint(self._lacking[:position]):
+            return shared, position
+        # The reference's value already differed before this line, where the variant runs other code.
+        before = self.trace.walk_back([shared], set(self.wrong).__contains__)
+        own = (node for node in reversed(before) if node in measured and self.is_own_line(node))
+        return next(own, shared), position
