@@ -1,7 +1,7 @@
 """Decides which of a variant's traced values are the reference's, and which of the reference's it produces."""
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 import torch
@@ -53,7 +53,7 @@ class Agreement:
             return True
         if (found := self.found(node)) is None:
             return False
-        is_whole = any(self.is_produced(self._theirs[owner]) for owner in found.owners)
+        is_whole = all(any(map(self.is_produced, owners)) for owners in self._owners(found))
         return (self._is_enough(node, found.share) and is_whole) or self.is_term_of_sum(node)
 
     def is_produced(self, theirs: Node) -> bool:
@@ -67,12 +67,22 @@ class Agreement:
         trace = self._trace_of[node]
         views = trace.walk_back([node], lambda each: each.value is None)
         inputs = (self.found(parent) for each in views for parent in trace.parents(each))
-        return any(each and each.owners & found.owners for each in inputs)
+        owners = set().union(*self._owners(found))
+        return any(each and owners.intersection(set().union(*self._owners(each))) for each in inputs)
 
     def factor_of(self, node: Node) -> float | None:
         """Returns a number of ranks, or its inverse, if the node has the reference's values times that."""
         factors = (factor for count, _ in self._groups for factor in (count, 1 / count))
         return next((each for each in factors if self._find_whole(node, node.value, each)), None)
+
+    def _owners(self, found: Found) -> list[set[Node]]:
+        """Returns, for each of the reference's forwards that has the values, the nodes that have many."""
+        by_trace: defaultdict[Trace, Counter[Node]] = defaultdict(Counter)
+        for position, count in found.hits.items():
+            by_trace[self._trace_of[self._theirs[position]]][self._theirs[position]] = count
+        least = max(found.hits.values(), default=0) / 64
+        owners = ({node for node in hits if hits[node] >= max(least, max(hits.values()) / 4)} for hits in by_trace.values())
+        return list(filter(None, owners))
 
     def _find_whole(self, node: Node, value: torch.Tensor | None, factor: float) -> Found | None:
         found = None if value is None else self._in_reference.find(as_real(value) / factor)
@@ -145,7 +155,7 @@ class Agreement:
                 continue
             for factor in {1, self._gradient_scale if node.is_backward else 1}:
                 if found := self._find_whole(node, torch.stack(terms).sum(0), factor):
-                    self._summed.update(self._theirs[owner] for owner in found.owners)
+                    self._summed.update(*self._owners(found))
                     return True
         return False
 

@@ -57,9 +57,11 @@ class Suspects:
 
     def last_agreeing(self) -> Node | None:
         inputs = {parent for node in self._before for parent in self._trace.parents(node)} - self._before
-        computed = self._trace.walk_back(inputs, lambda node: True)
-        valued = (node for node in reversed(computed) if node.kind == "operator" and node.is_float)
-        return next((node for node in valued if node.stack and self._divergence.is_right(node)), None)
+        earlier = self._trace.walk_back(inputs, lambda node: True)
+        computed = (node for node in reversed(earlier) if node.is_float and node.stack)
+        # A constant or a copy would agree, but says nothing about the code before it.
+        new = (node for node in computed if self._agreement.found(node) and not self._agreement.only_moves(node))
+        return next(filter(self._divergence.is_right, new), None)
 
     def note_on_difference(self) -> str:
         agreement, node = self._agreement, self._divergence.differs

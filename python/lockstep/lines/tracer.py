@@ -95,7 +95,8 @@ class Tracer:
         schema = operator._schema
         name = schema.name.partition("::")[2]
         named = {**{each.name: value for each, value in zip(schema.arguments, args, strict=False)}, **kwargs}
-        kind: Kind = "collective" if "c10d" in operator.namespace else "view" if operator.is_view else "operator"
+        kind: Kind = "view" if operator.is_view or name == "_unsafe_view" else "operator"
+        kind = "collective" if "c10d" in operator.namespace else kind
         if operator.namespace == "c10d":
             # These schemas do not say that they write to their first argument.
             written = [] if name in ("send", "barrier") else list(tensors_in(args[:1]))

@@ -7,7 +7,7 @@ runs along at least one axis.
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -25,8 +25,8 @@ _SMALL = 16
 class Found:
     # Of the tensor's elements, apart from zeros and mask constants.
     share: float
-    # The indexed tensors that have a good part of them.
-    owners: frozenset[int] = frozenset()
+    # By the position of an indexed tensor: how many of them it has.
+    hits: Counter[int] = field(default_factory=Counter)
 
 
 def as_real(tensor: torch.Tensor) -> torch.Tensor:
@@ -127,8 +127,7 @@ class ValueIndex:
                         is_close = (ours - theirs).abs() <= self._tolerance * (ours.abs() + size)
                         pairs = pairs[is_close & ours.isfinite() | (ours == theirs)]
                     accept(pairs)
-        found = int(is_found.sum())
-        return Found(found / len(probes), frozenset(each for each, count in hits.items() if 4 * count >= found))
+        return Found(int(is_found.sum()) / len(probes), hits)
 
 
 def _is_informative(values: torch.Tensor) -> torch.Tensor:
