@@ -48,6 +48,7 @@ RIGHT_PATTERNS = {
     "first_sample_timestep": {"other_sample"},
     "samples_swapped": {"other_sample"},
     "linear_scale": {"scaled"},
+    # Its error is too large to be told from a bug in a half-precision kernel, so it gets no pattern.
     "half_accumulator": {"rounding"},
     "norm_over_shard": {"shard_norm"},
     "norm_epsilon": {"row_scale"},

@@ -23,6 +23,13 @@ def run(run_case, tmp_path_factory, source):
             "inputs": masked,
             "matrix": {"batch": 2, "padding": "trim", "layout": {"tp": 2}},
         },
+        "unreduced": {
+            "model": {"python": f"{source}:Net", "parallelize": f"{source}:shard_without_all_reduce"},
+            "dims": {"text": 4},
+            "inputs": masked,
+            "store": "all",
+            "matrix": {"layout": {"tp": 2}},
+        },
         "dtensors": {
             "model": {"python": f"{source}:Chain", "parallelize": f"{source}:shard_dtensors_with_two_bugs"},
             "inputs": {"input": {"shape": ["batch", 5, 16]}},
@@ -64,9 +71,18 @@ def test_two_bugs_are_told_apart_under_inferred_placements(lockstep, run):
         [[1, 2]],
     )
     assert where["channels"]["lines_up"] == "shard"
-    # The batch is trimmed to the longer sample's 5 tokens.
-    assert found["patterns"][0]["evidence"].startswith("sample 0 on rank 1 attends masked keys 3-4")
+    # No earlier tap has 16 channels that the ranks split.
+    assert found["patterns"] is None
+    assert "no earlier tap confirms" in found["not_applicable"]["pattern"]
+    assert found["replay"]["sources"][0]["alignment_doubt"] == found["not_applicable"]["pattern"]
     assert "built-in" in found["not_applicable"]["bisect"]
+
+
+def test_a_missing_all_reduce_is_traced_to_the_sum_before_it(lockstep, run):
+    found = explain(lockstep, run, "unreduced", "--stored")
+    (pattern,) = found["patterns"]
+    assert (found["tap"], pattern["name"]) == ("blocks.0", "partial_sum")
+    assert "own term of blocks.0.down" in pattern["evidence"]
 
 
 def test_dtensors_and_partial_sums_are_replaced(lockstep, run):

@@ -26,9 +26,7 @@ fs::path unreplaced_file(const fs::path& run_folder, int rank) {
 }  // namespace
 
 void write_interventions(const fs::path& run_folder, const Interventions& interventions) {
-  Json json{{"schema", kInterventionSchema},
-            {"probes", interventions.probes},
-            {"replays", Json::object()}};
+  Json json{{"schema", kInterventionSchema}, {"probes", interventions.probes}, {"replays", Json::object()}};
   for (const auto& [run, replay] : interventions.replays)
     json["replays"][run] = {{"placements", replay.shard_maps.to_json()}, {"spared", replay.spared}};
   write_document(interventions_file(run_folder), json);

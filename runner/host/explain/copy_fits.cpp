@@ -9,6 +9,7 @@
 #include <set>
 
 #include "core/format.h"
+#include "core/tap_key.h"
 #include "explain/fits.h"
 
 namespace lockstep::explain {
@@ -38,6 +39,19 @@ int64_t likely_origin(const Origins& origins, int64_t position) {
   return before == origins.end() ? position : before->second + 1;
 }
 
+// True if most origins are the only match. Equal rows, as of a small vocabulary or of padding, match by
+// chance. `is_certain` is slow, so it is asked about a few positions only.
+bool are_mostly_certain(const Origins& origins, const std::function<bool(int64_t, int64_t)>& is_certain) {
+  constexpr size_t kMaxAsked = 16;
+  const size_t step = 1 + (origins.size() / kMaxAsked);
+  int balance = 0;
+  size_t index = 0;
+  for (const auto& [position, origin] : origins) {
+    if (index++ % step == 0) balance += is_certain(position, origin) ? 1 : -1;
+  }
+  return balance > 0;
+}
+
 // Groups consecutive positions that moved by the same offset. Returns each range with its offset.
 std::vector<std::pair<Range, int64_t>> blocks_of(const Origins& origins) {
   std::vector<std::pair<Range, int64_t>> blocks;
@@ -50,8 +64,15 @@ std::vector<std::pair<Range, int64_t>> blocks_of(const Origins& origins) {
   return blocks;
 }
 
-std::optional<Fit> describe_origins(std::string_view pattern_suffix, std::string_view noun,
-                                    const Origins& origins, bool has_repeats, double residual) {
+std::string name_of_move(AxisKind kind, bool has_repeats) {
+  const char* moved = kind == AxisKind::token ? "tokens" : "channels";
+  return fmt::format("{}_{}", has_repeats ? "repeated" : "permuted",
+                     kind == AxisKind::unknown ? "positions" : moved);
+}
+
+// `origins` are positions of `axis`.
+std::optional<Fit> describe_origins(const TapGrid& grid, int axis, const Origins& origins, bool has_repeats,
+                                    double residual) {
   constexpr size_t kMaxBlocksShown = 4;
   const auto blocks = blocks_of(origins);
   if (blocks.empty()) return std::nullopt;
@@ -59,11 +80,40 @@ std::optional<Fit> describe_origins(std::string_view pattern_suffix, std::string
   for (const auto& [range, shift] : std::span(blocks).first(std::min(blocks.size(), kMaxBlocksShown)))
     moves.push_back(
         fmt::format("{} from {}", short_range_list({range}), short_range_list({range.shifted(shift)})));
-  return Fit{fmt::format("{}_{}", has_repeats ? "repeated" : "permuted", pattern_suffix),
-             fmt::format("the reference's {}s at other positions, in {}: {}{}", noun,
+  return Fit{name_of_move(grid.kinds[axis], has_repeats),
+             fmt::format("the reference's values, moved along {} in {}: {}{}", grid.axis_label(axis),
                          counted(std::ssize(blocks), "block"), fmt::join(moves, ", "),
                          blocks.size() > moves.size() ? ", ..." : ""),
              residual};
+}
+
+// Turns moves of columns into moves along `axis`. Returns nothing unless they all are.
+std::optional<Origins> origins_along(const TapGrid& grid, int axis, const Origins& of_columns) {
+  const int64_t stride = grid.column_stride(axis);
+  Origins origins;
+  for (const auto& [column, origin] : of_columns) {
+    const int64_t to = column / stride % grid.shape[axis];
+    const int64_t from = origin / stride % grid.shape[axis];
+    if (origin - column != (from - to) * stride || origins.try_emplace(to, from).first->second != from)
+      return std::nullopt;
+  }
+  return origins;
+}
+
+std::optional<Fit> describe_columns(const TapGrid& grid, const Origins& origins, bool has_repeats,
+                                    double residual) {
+  std::vector<std::string> labels;
+  AxisKind kind = AxisKind::channel;
+  for (const int axis : grid.long_axes()) {
+    if (axis == grid.row_axis) continue;
+    if (const std::optional<Origins> along = origins_along(grid, axis, origins))
+      return describe_origins(grid, axis, *along, has_repeats, residual);
+    labels.push_back(grid.axis_label(axis));
+    if (grid.kinds[axis] == AxisKind::unknown) kind = AxisKind::unknown;
+  }
+  if (labels.empty()) return std::nullopt;
+  return Fit{name_of_move(kind, has_repeats),
+             fmt::format("the reference's values, moved across {}", fmt::join(labels, " and ")), residual};
 }
 
 // Returns true if values were duplicated: two positions have the same origin, or an origin is itself correct.
@@ -75,139 +125,150 @@ bool has_repeats(const Origins& origins, const std::function<bool(int64_t)>& is_
   });
 }
 
-// Sums the distinct replicas of a row. Returns nothing if there are fewer than two.
-std::optional<std::vector<double>> sum_of_replicas(const GridRow& row) {
-  std::vector<std::span<const double>> terms;
-  for (const TapGrid::RankPiece& piece : row.grid->pieces) {
-    if (piece.replica.empty() || !piece.rows[row.index]) continue;
-    const auto is_same = [&](std::span<const double> term) {
-      return std::ranges::equal(term, row.in(piece.replica));
-    };
-    if (std::ranges::none_of(terms, is_same)) terms.push_back(row.in(piece.replica));
+// True if another sample's values could arise without that sample: the two differ by a small term, or
+// hold the same rows in other places, as tables of positions do.
+bool are_alike(const GridRow& row, const TapGrid& other, double limit) {
+  const std::span<const double> expected = row.expected();
+  const auto gap = [&](int64_t position, size_t i) {
+    return expected[i] - other.reference[(position * expected.size()) + i];
+  };
+  Residual size;
+  Residual distance;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    size.add(expected[i], 0);
+    distance.add(gap(row.index, i), 0);
   }
-  if (terms.size() < 2) return std::nullopt;
-  std::vector<double> sum(terms.front().size());
-  for (const std::span<const double> term : terms)
-    std::ranges::transform(sum, term, sum.begin(), std::plus());
-  return sum;
+  return distance.value() < size.value() / 10 || find_origin(other.rows, 0, expected.size(), limit, gap);
+}
+
+// True unless the reference's wrong rows are clearly not computed from `earlier` by adding a term or applying
+// an elementwise function. If they are, a variant that holds `earlier` may only lack that step.
+bool may_derive_from(const ErrorRegion& region, const std::vector<std::vector<double>>& earlier) {
+  double products = 0;
+  double earlier_squares = 0;
+  double squares = 0;
+  double count = 0;
+  for (size_t r = 0; r < earlier.size(); ++r) {
+    const std::span<const double> expected = region.rows[r].expected();
+    for (size_t i = 0; i < expected.size(); ++i, ++count) {
+      products += expected[i] * earlier[r][i];
+      earlier_squares += earlier[r][i] * earlier[r][i];
+      squares += expected[i] * expected[i];
+    }
+  }
+  const double correlation = std::fabs(products) / std::sqrt(squares * earlier_squares);
+  // A residual stream has slope 1 however large the term is.
+  const double slope = products / earlier_squares;
+  const double slope_error = std::sqrt(squares / earlier_squares / count);
+  return !(correlation < 0.5 && slope < 0.5 && slope + (4 * slope_error) < 1);
 }
 
 }  // namespace
 
 std::optional<Fit> fit_other_sample(const DivergedTap& diverged, const ErrorRegion& region) {
+  const double limit = residual_limit(region);
   std::vector<std::string> pairs;
   double worst = 0;
   for (const TapGrid& grid : diverged.grids) {
-    if (std::ranges::count(region.rows, &grid, &GridRow::grid) == 0) continue;
-    std::map<double, int64_t> by_residual;
+    const auto first = std::ranges::find(region.rows, &grid, &GridRow::grid);
+    if (first == region.rows.end()) continue;
+    int matches = 0;
     for (const TapGrid& other : diverged.grids) {
       Residual residual;
+      bool has_real_row = false;
       for (const GridRow& row : region.rows) {
-        if (row.grid == &grid) residual.add(row.actual(), row.in(other.reference));
+        if (row.grid != &grid) continue;
+        residual.add(row.actual(), row.in(other.reference));
+        has_real_row = has_real_row || other.real_rows[row.index];
       }
-      if (&other != &grid) by_residual.emplace(residual.value(), other.sample);
+      if (&other == &grid || residual.value() > limit) continue;
+      if (!has_real_row || are_alike(*first, other, limit)) return std::nullopt;
+      ++matches;
+      worst = std::max(worst, residual.value());
+      pairs.push_back(fmt::format("sample {} has sample {}'s values", grid.sample, other.sample));
     }
-    if (by_residual.empty()) return std::nullopt;
-    worst = std::max(worst, by_residual.begin()->first);
-    pairs.push_back(
-        fmt::format("sample {} has sample {}'s values", grid.sample, by_residual.begin()->second));
+    if (matches != 1) return std::nullopt;
   }
   return Fit{"other_sample", fmt::format("{}", fmt::join(pairs, ", ")), worst};
 }
 
+// Any wrong variable or skipped step gives an earlier tap's values. They are stale only if they are the
+// module's own last result, or if unrelated values fill a few rows of a tensor that is otherwise right.
 std::optional<Fit> fit_earlier_tap(const DivergedTap& diverged, const ErrorRegion& region) {
-  constexpr size_t kMaxEarlierTaps = 24;
-  for (const std::string& tap : diverged.taps_before(kMaxEarlierTaps)) {
-    const auto shape = std::ranges::find(diverged.run.rows, tap, &TapRow::tap)->reference_shape;
-    if (shape != diverged.front().shape) continue;
+  TapKey last_call = TapKey::parse(diverged.tap);
+  --last_call.call;
+  const bool is_local = 2 * std::ranges::count(region.row_flags(), true) <=
+                        std::ranges::count(diverged.front().real_rows, true);
+  std::vector<std::string> taps = is_local ? similar_taps_before(diverged) : std::vector<std::string>();
+  if (last_call.call > 0) taps.insert(taps.begin(), last_call.name());
+  for (const std::string& tap : taps) {
+    const std::vector<std::vector<double>> earlier = rows_in_tap(diverged, region, tap);
     Residual residual;
-    std::optional<TapGrid> earlier;
-    for (const GridRow& row : region.rows) {
-      if (!earlier || earlier->sample != row.grid->sample)
-        earlier = diverged.run.reader.grid(tap, row.grid->sample);
-      if (!earlier || earlier->shape != shape || earlier->row_axis != row.grid->row_axis) return std::nullopt;
-      residual.add(row.actual(), row.in(earlier->reference));
-    }
+    for (size_t r = 0; r < earlier.size(); ++r) residual.add(region.rows[r].actual(), earlier[r]);
     if (residual.value() > residual_limit(region)) continue;
-    return Fit{"stale",
-               fmt::format(
-                   "the values of {} at the same positions, as in a stale buffer or after a skipped step: {}",
-                   tap, named_ranges(row_noun(diverged.front()), region.row_ranges())),
-               residual.value()};
+    const bool is_last_call = last_call.call > 0 && tap == last_call.name();
+    if (!is_last_call && may_derive_from(region, earlier)) return std::nullopt;
+    return Fit{
+        "stale",
+        fmt::format("the values of {} at the same positions: {}", tap, region_text(diverged.front(), region)),
+        residual.value()};
   }
   return std::nullopt;
 }
 
 std::optional<Fit> fit_moved_rows(const DivergedTap& diverged, const ErrorRegion& region) {
+  const TapGrid& front = diverged.front();
   // Short rows could match by chance.
-  if (diverged.front().columns < 4) return std::nullopt;
+  if (front.columns < 4 || !front.row_axis) return std::nullopt;
+  const auto search = [&](const GridRow& row, int64_t first) {
+    const std::span<const double> actual = row.actual();
+    return find_origin(front.rows, first, actual.size(), residual_limit(region),
+                       [&](int64_t position, size_t i) {
+                         return actual[i] - row.grid->reference[(position * actual.size()) + i];
+                       });
+  };
   Origins origins;
   Residual residual;
   for (const GridRow& row : region.rows) {
-    const std::span<const double> actual = row.actual();
-    const auto gap = [&](int64_t position, size_t i) {
-      return actual[i] - row.grid->reference[(position * actual.size()) + i];
-    };
-    const auto origin = find_origin(row.grid->rows, likely_origin(origins, row.index), actual.size(),
-                                    residual_limit(region), gap);
+    const std::optional<int64_t> origin = search(row, likely_origin(origins, row.index));
     if (!origin || origins.try_emplace(row.index, *origin).first->second != *origin) return std::nullopt;
-    residual.add(actual, GridRow{row.grid, row.values, *origin}.expected());
+    residual.add(row.actual(), GridRow{row.grid, row.values, *origin}.expected());
   }
+  const auto is_certain = [&](int64_t position, int64_t origin) {
+    return search(*std::ranges::find(region.rows, position, &GridRow::index), origin + 1) == origin;
+  };
+  if (!are_mostly_certain(origins, is_certain)) return std::nullopt;
   const auto is_compared = [&](int64_t index) {
     return std::ranges::any_of(region.rows, [&](const GridRow& row) { return row.grid->real_rows[index]; });
   };
-  return describe_origins("tokens", row_noun(diverged.front()), origins, has_repeats(origins, is_compared),
+  return describe_origins(front, *front.row_axis, origins, has_repeats(origins, is_compared),
                           residual.value());
 }
 
 std::optional<Fit> fit_moved_columns(const DivergedTap& diverged, const ErrorRegion& region) {
   const std::vector<GridRow>& rows = region.rows;
   const int64_t columns = diverged.front().columns;
+  const auto search = [&](int64_t column, int64_t first) {
+    return find_origin(columns, first, rows.size(), residual_limit(region), [&](int64_t position, size_t i) {
+      return rows[i].actual()[column] - rows[i].expected()[position];
+    });
+  };
   Origins origins;
   Residual residual;
   for (int64_t column = 0; column < columns; ++column) {
-    const auto gap = [&](int64_t position, size_t i) {
-      return rows[i].actual()[column] - rows[i].expected()[position];
-    };
-    const auto origin = region.columns[column] ? find_origin(columns, likely_origin(origins, column),
-                                                             rows.size(), residual_limit(region), gap)
-                                               : column;
+    const auto origin = region.columns[column] ? search(column, likely_origin(origins, column)) : column;
     if (!origin) return std::nullopt;
     if (region.columns[column]) origins[column] = *origin;
-    for (size_t i = 0; i < rows.size(); ++i) residual.add(gap(*origin, i), 0);
+    for (const GridRow& row : rows) residual.add(row.actual()[column], row.expected()[*origin]);
   }
   // Short columns could match by chance, so accept them only if they moved in long blocks.
   if (rows.size() < 8 && 4 * blocks_of(origins).size() > origins.size()) return std::nullopt;
-  return describe_origins("channels", "channel", origins, has_repeats(origins, [](int64_t) { return true; }),
+  const auto is_certain = [&](int64_t column, int64_t origin) {
+    return search(column, origin + 1) == origin;
+  };
+  if (!are_mostly_certain(origins, is_certain)) return std::nullopt;
+  return describe_columns(diverged.front(), origins, has_repeats(origins, [](int64_t) { return true; }),
                           residual.value());
-}
-
-std::optional<Fit> fit_partial_sum(const DivergedTap& diverged, const ErrorRegion& region) {
-  std::vector<std::vector<double>> excesses;
-  std::set<std::pair<const TapGrid*, int64_t>> seen;
-  for (const GridRow& row : region.rows) {
-    if (!seen.emplace(row.grid, row.index).second) continue;
-    std::optional<std::vector<double>> sum = sum_of_replicas(row);
-    if (!sum) return std::nullopt;
-    std::ranges::transform(*sum, row.expected(), sum->begin(), std::minus());
-    excesses.push_back(std::move(*sum));
-  }
-  // Each rank may have added the whole bias.
-  std::vector<double> bias(diverged.front().columns);
-  for (const std::vector<double>& excess : excesses) {
-    for (size_t i = 0; i < bias.size(); ++i) bias[i] += excess[i] / static_cast<double>(excesses.size());
-  }
-  Residual without_bias;
-  Residual with_bias;
-  for (const std::vector<double>& excess : excesses) {
-    without_bias.add(excess, std::vector<double>(excess.size()));
-    with_bias.add(excess, bias);
-  }
-  const std::string evidence = "the ranks' copies differ, and add up to the reference";
-  if (without_bias.value() <= residual_limit(region) || !rows_vary(region))
-    return Fit{"partial_sum", evidence, without_bias.value()};
-  return Fit{"partial_sum", evidence + " plus a constant row, such as a bias",
-             with_bias.value(std::ssize(bias))};
 }
 
 }  // namespace lockstep::explain

@@ -12,11 +12,40 @@ namespace {
 
 constexpr size_t kMaxSamplesLoaded = 8;
 
-void zero_uncompared_values(TapGrid& grid) {
+std::vector<TapGrid::Values*> variants_of(TapGrid& grid) {
   std::vector<TapGrid::Values*> variants{&grid.variant};
   for (TapGrid::RankPiece& piece : grid.pieces) {
     if (!piece.replica.empty()) variants.push_back(&piece.replica);
   }
+  return variants;
+}
+
+// The rounding of a value such as a mask's -1e9 would hide every other error, and be taken for the error.
+void zero_agreeing_outliers(TapGrid& grid, double epsilon) {
+  constexpr double kOutlierRatio = 1e4;
+  std::vector<double> sizes;
+  for (const double value : grid.reference) {
+    if (value != 0) sizes.push_back(std::fabs(value));
+  }
+  if (sizes.empty()) return;
+  // The lower quartile, since half of a causal mask is outliers.
+  const auto typical = sizes.begin() + (std::ssize(sizes) / 4);
+  std::ranges::nth_element(sizes, typical);
+  const std::vector<TapGrid::Values*> variants = variants_of(grid);
+  for (size_t i = 0; i < grid.reference.size(); ++i) {
+    const double size = std::fabs(grid.reference[i]);
+    const auto agrees = [&](const TapGrid::Values* values) {
+      return abs_difference((*values)[i], grid.reference[i]) <= 4 * epsilon * size;
+    };
+    if (size < kOutlierRatio * std::max(1.0, *typical) || !std::ranges::all_of(variants, agrees)) continue;
+    for (TapGrid::Values* values : variants) (*values)[i] = 0;
+    grid.reference[i] = 0;
+    if (!grid.oracle.empty()) grid.oracle[i] = 0;
+  }
+}
+
+void zero_uncompared_values(TapGrid& grid) {
+  const std::vector<TapGrid::Values*> variants = variants_of(grid);
   for (size_t i = 0; i < grid.reference.size(); ++i) {
     const bool is_real = grid.real_columns[i % grid.columns];
     if (!grid.oracle.empty() && !std::isfinite(grid.oracle[i])) grid.oracle[i] = grid.reference[i];
@@ -95,6 +124,11 @@ std::vector<int64_t> ComparedRun::diverged_samples(const std::string& tap) const
   return samples;
 }
 
+bool is_only_misplaced(const TapRow& row) {
+  return row.state == TapState::diverged && row.figures.elements > 0 && row.figures.new_not_finite == 0 &&
+         std::isnan(row.figures.relative_error);
+}
+
 std::vector<std::string> DivergedTap::taps_before(size_t limit) const {
   std::vector<std::string> taps;
   for (auto row = std::ranges::find(run.rows, tap, &TapRow::tap);
@@ -134,6 +168,9 @@ std::optional<DivergedTap> load_diverged_tap(const ComparedRun& run, const std::
   if (diverged.front().oracle.empty() && !diverged.is_by_jitter &&
       diverged.tolerance.rule == Rule::calibrated)
     diverged.tolerance.rule = Rule::bitwise;
+  if (diverged.tolerance.rule == Rule::calibrated) {
+    for (TapGrid& grid : diverged.grids) zero_agreeing_outliers(grid, diverged.tolerance.epsilon);
+  }
   return diverged;
 }
 
@@ -163,10 +200,10 @@ bool ErrorRegion::overlaps(const TapGrid::RankPiece& piece) const {
   return false;
 }
 
-std::vector<Range> ErrorRegion::row_ranges() const {
+std::vector<bool> ErrorRegion::row_flags() const {
   std::vector<bool> wrong(rows.empty() ? 0 : rows.front().grid->rows);
   for (const GridRow& row : rows) wrong[row.index] = true;
-  return ranges_where(wrong);
+  return wrong;
 }
 
 ErrorRegion find_error_region(const DivergedTap& diverged, Rule rule) {

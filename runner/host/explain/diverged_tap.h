@@ -33,12 +33,15 @@ struct ComparedRun {
   std::vector<int64_t> diverged_samples(const std::string& tap) const;
 };
 
+// True for a tap that is blamed because its rows are in other places or missing, although their values agree.
+bool is_only_misplaced(const TapRow& row);
+
 struct DivergedTap {
   const ComparedRun& run;
   std::string tap;
   std::vector<int64_t> diverged_samples;
   // One grid for each sample of the first few diverged batches, all of the same shape. Padded columns are set
-  // to zero, and so are NaNs and infinities that both sides share.
+  // to zero, and so are NaNs, infinities and mask constants that both sides share.
   std::vector<TapGrid> grids;
   Tolerance tolerance;
   bool is_by_jitter = false;
@@ -76,14 +79,11 @@ struct ErrorRegion {
   static ErrorRegion of(const DivergedTap& diverged, std::vector<GridRow> rows, Rule rule);
   // Returns true if the piece contains a wrong column.
   bool overlaps(const TapGrid::RankPiece& piece) const;
-  // The row indices that are wrong in any sample or replica.
-  std::vector<Range> row_ranges() const;
+  // Flags the rows that are wrong in any sample or replica.
+  std::vector<bool> row_flags() const;
 };
 
 // Under `calibrated`, a row or column is wrong if it would fail alone, or its error is near the worst.
 ErrorRegion find_error_region(const DivergedTap& diverged, Rule rule);
-
-// The word for a row in messages.
-inline const char* row_noun(const TapGrid& grid) { return grid.rows_are_tokens ? "token" : "row"; }
 
 }  // namespace lockstep::explain

@@ -7,6 +7,7 @@
 #include "cases/load.h"
 #include "cases/patch_precision.h"
 #include "cases/reference_case.h"
+#include "explain/alignment_doubt.h"
 
 namespace lockstep::explain {
 namespace {
@@ -79,6 +80,7 @@ class Explainer {
           "--set check.warm_up=false, and explain that run";
       return;
     }
+    const bool has_steps = std::ranges::any_of(kSteps, [&](const char* step) { return wants(step); });
     // A rerun replaces these results. They remain if it is disabled or fails.
     const bool was_stored = describe_stored_run();
     if (request_.stored_only) {
@@ -86,7 +88,7 @@ class Explainer {
         result_.failed["rerun"] = "the run kept too few tensors, so run explain without --stored";
       return;
     }
-    if (std::ranges::none_of(kSteps, [&](const char* step) { return wants(step); })) return;
+    if (!has_steps) return;
     try {
       request_.on_step("Running the combination again");
       rerun_with_probes();
@@ -144,7 +146,12 @@ class Explainer {
   void describe(const DivergedTap& diverged) {
     result_.shape = diverged.front().shape;
     if (wants("where")) result_.where = locate_errors(diverged);
-    if (wants("pattern")) result_.patterns = find_patterns(diverged);
+    if (!wants("pattern")) return;
+    if (const std::string doubt = alignment_doubt(diverged); doubt.empty()) {
+      result_.patterns = find_patterns(diverged);
+    } else {
+      result_.not_applicable["pattern"] = doubt;
+    }
   }
 
   void rerun_with_probes() {
@@ -166,11 +173,14 @@ class Explainer {
     result_.tap = first.tap;
     result_.where.reset();
     result_.patterns.reset();
+    result_.not_applicable.erase("pattern");
     if (const std::optional<DivergedTap> diverged = load_diverged_tap(normal, first.tap)) {
       describe(*diverged);
     } else {
       for (const char* step : {"where", "pattern"}) {
-        if (wants(step)) result_.not_applicable[step] = first.note;
+        if (wants(step))
+          result_.not_applicable[step] = fmt::format(
+              "the variant's values do not form a tensor of the reference's shape ({})", first.note);
       }
     }
     run_step("replay", "Replaying each module on the reference's inputs",

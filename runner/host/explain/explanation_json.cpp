@@ -36,12 +36,13 @@ Json json_of(const std::vector<Pattern>& patterns) {
 
 Json json_of(const ReplayResult& replay) {
   Json faulty_modules = Json::array();
-  for (const auto& [taps, worst, patterns, caveat] : replay.faulty_modules) {
+  for (const auto& [taps, worst, patterns, caveat, alignment_doubt] : replay.faulty_modules) {
     faulty_modules.push_back({{"taps", taps},
                               {"noise_ratio", worst.figures.noise_ratio},
                               {"relative_error", worst.figures.relative_error},
                               {"patterns", json_of(patterns)},
-                              {"doubt", text_or_null(caveat)}});
+                              {"doubt", text_or_null(caveat)},
+                              {"alignment_doubt", text_or_null(alignment_doubt)}});
   }
   return {{"sources", faulty_modules},
           {"inheritors", replay.inherited},

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/format.h"
@@ -59,8 +60,15 @@ std::string replay_text(const ReplayResult& replay) {
   std::string text =
       replay.faulty_modules.empty()
           ? "  No module diverges on the reference's inputs: the error builds up over several.\n"
-          : "  On the reference's inputs, these modules still diverge, so they cause error themselves:\n";
-  for (const auto& [taps, worst, patterns, caveat] : replay.faulty_modules) {
+          : "  On the reference's inputs, these still diverge, so error starts in each or in untapped code "
+            "that feeds it:\n";
+  // By caveat.
+  std::map<std::string, std::vector<std::string>> undecided;
+  for (const auto& [taps, worst, patterns, caveat, alignment_doubt] : replay.faulty_modules) {
+    if (!caveat.empty()) {
+      std::ranges::copy(taps, std::back_inserter(undecided[caveat]));
+      continue;
+    }
     text += "    " + taps.front();
     if (taps.size() > 1) {
       const bool has_calls =
@@ -70,8 +78,13 @@ std::string replay_text(const ReplayResult& replay) {
     }
     if (std::isfinite(worst.figures.relative_error))
       text += fmt::format("; relative error {:.2g}", worst.figures.relative_error);
-    text += "\n" + patterns_text(patterns, "      ");
-    if (!caveat.empty()) text += fmt::format("      It may only inherit its error: {}.\n", caveat);
+    text +=
+        "\n" + (alignment_doubt.empty() ? patterns_text(patterns, "      ")
+                                        : fmt::format("      no pattern was sought: {}\n", alignment_doubt));
+  }
+  for (const auto& [caveat, taps] : undecided) {
+    text += fmt::format("  Undecided: {} ({}), as {}.\n", counted(std::ssize(taps), "tap"), first_few(taps),
+                        caveat);
   }
   text += fmt::format("  Only inherited the error: {}.\n", counted(std::ssize(replay.inherited), "tap"));
   if (!replay.unreplaced.empty())

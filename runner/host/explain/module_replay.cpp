@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "align/reference_calls.h"
 #include "core/tap_key.h"
+#include "explain/alignment_doubt.h"
 #include "explain/block_name.h"
 
 namespace lockstep::explain {
@@ -42,9 +42,7 @@ void restore_confirmed(const ComparedRun& normal, ComparedRun& replayed) {
   const TapSet unaligned = taps_in_state(normal, TapState::unaligned);
   TapSet misplaced;
   for (const TapRow& row : normal.rows) {
-    const bool has_right_values =
-        row.figures.elements > 0 && row.figures.new_not_finite == 0 && std::isnan(row.figures.relative_error);
-    if (row.state == TapState::diverged && has_right_values) misplaced.insert(row.tap);
+    if (is_only_misplaced(row)) misplaced.insert(row.tap);
   }
   for (TapRow& row : replayed.rows) {
     if (row.state == TapState::pass && misplaced.contains(row.tap)) row.state = TapState::diverged;
@@ -90,18 +88,14 @@ class FaultFinder {
     };
     const std::string& tap = rows.front().tap;
     FaultyModule faulty{{tap}, std::ranges::max(rows, {}, severity)};
-    // Both runs are correct up to the first faulty module. Prefer the normal run for it, because that run has
-    // the model's own partial sums.
-    const bool is_first = result_.faulty_modules.empty() && !normal_.diverged_samples(tap).empty();
-    const ComparedRun& run = is_first ? normal_ : replayed_;
-    if (const std::optional<DivergedTap> diverged = load_diverged_tap(run, tap))
-      faulty.patterns = find_patterns(*diverged);
     if (!first_unreplaced_.empty()) {
       faulty.caveat = fmt::format("{} was wrong and could not be replaced", first_unreplaced_);
     } else if (!previous_inferred_.empty()) {
-      faulty.caveat = fmt::format("it follows {}, which was replaced under a placement that is only inferred",
-                                  previous_inferred_);
+      faulty.caveat =
+          fmt::format("{} was replaced under a placement that is only inferred", previous_inferred_);
     }
+    // An inherited error has the pattern of its source, which would put that cause in the wrong module.
+    if (faulty.caveat.empty()) add_patterns(faulty);
     if (unreplaced_.contains(tap) && first_unreplaced_.empty()) first_unreplaced_ = tap;
     previous_inferred_ = faulty.worst.inferred.empty() ? "" : tap;
 
@@ -111,6 +105,17 @@ class FaultFinder {
       result_.faulty_modules.push_back(std::move(faulty));
     } else {
       same->taps.push_back(tap);
+    }
+  }
+
+  void add_patterns(FaultyModule& faulty) const {
+    const std::string& tap = faulty.taps.front();
+    // Both runs are correct up to the first faulty module. Prefer the normal run for it, because that run has
+    // the model's own partial sums.
+    const bool is_first = result_.faulty_modules.empty() && !normal_.diverged_samples(tap).empty();
+    if (const std::optional<DivergedTap> diverged = load_diverged_tap(is_first ? normal_ : replayed_, tap)) {
+      faulty.patterns = find_patterns(*diverged);
+      faulty.alignment_doubt = alignment_doubt(*diverged);
     }
   }
 

@@ -19,6 +19,8 @@ struct FaultyModule {
   std::vector<Pattern> patterns;
   // A reason why the error may be inherited after all, or "".
   std::string caveat;
+  // Why no pattern was sought, or "".
+  std::string alignment_doubt;
 };
 
 struct ReplayResult {

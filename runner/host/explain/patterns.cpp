@@ -7,15 +7,19 @@
 #include <set>
 
 #include "core/format.h"
+#include "explain/alignment_doubt.h"
 #include "explain/fits.h"
 
 namespace lockstep::explain {
 namespace {
 
+// These name different origins for the same values, so at most one may match.
+constexpr std::array<FitFunction*, 4> kCopyFits{fit_other_sample, fit_moved_rows, fit_moved_columns,
+                                                fit_earlier_tap};
 // Simplest first, because several later fits include an earlier one as a special case.
-constexpr std::array<FitFunction*, 11> kFitFunctions{
-    fit_other_sample, fit_moved_rows,       fit_moved_columns, fit_earlier_tap, fit_partial_sum, fit_scale,
-    fit_offset,       fit_scale_and_offset, fit_row_scale,     fit_shard_norm,  fit_rotation};
+constexpr std::array<FitFunction*, 8> kOtherFits{fit_partial_sum, fit_unreduced_term,   fit_scale,
+                                                 fit_offset,      fit_scale_and_offset, fit_row_scale,
+                                                 fit_shard_norm,  fit_rotation};
 
 std::optional<Pattern> not_finite_in(const ErrorRegion& region) {
   int64_t count = 0;
@@ -36,12 +40,11 @@ std::optional<Pattern> take_zeros(const DivergedTap& diverged, ErrorRegion& regi
   };
   ErrorRegion zeros;
   std::ranges::copy_if(region.rows, std::back_inserter(zeros.rows), is_zero);
-  const std::vector<Range> columns = ranges_where(region.columns);
+  zeros.columns = region.columns;
   // A few zeros can occur by chance, for example after a ReLU.
-  if (zeros.rows.empty() || total_size(columns) < 4 || region.error < 4 * region.noise) return std::nullopt;
-  std::string where = named_ranges(row_noun(diverged.front()), zeros.row_ranges());
-  if (2 * total_size(columns) <= diverged.front().columns)
-    where = fmt::format("{} of {}", named_ranges("channel", columns), where);
+  if (zeros.rows.empty() || std::ranges::count(region.columns, true) < 4 || region.error < 4 * region.noise)
+    return std::nullopt;
+  const std::string where = region_text(diverged.front(), zeros);
   std::vector<GridRow> rest = region.rows;
   std::erase_if(rest, is_zero);
   region = ErrorRegion::of(diverged, std::move(rest), Rule::calibrated);
@@ -58,26 +61,6 @@ std::optional<Pattern> best_of(const std::vector<Fit>& fits, const ErrorRegion& 
       return Pattern{fit.name, fit.evidence, fit.residual / region.error};
   }
   return std::nullopt;
-}
-
-// Placement inference accepts an unreduced sum as a valid partial sum, so a missing all-reduce shows only in
-// the next tap.
-std::optional<Pattern> unreduced_before(const DivergedTap& diverged) {
-  const int64_t sample = diverged.diverged_samples.front();
-  const auto is_sum = [&](const std::string& tap) {
-    const ShardMap* shard_map = diverged.run.reader.shard_maps().find(tap, sample);
-    return shard_map != nullptr && !shard_map->later_terms.empty();
-  };
-  const std::vector<std::string> before = diverged.taps_before(1);
-  const bool ranks_differ = is_sum(diverged.tap) || diverged.front().replicas().size() > 1;
-  // In a backward, the tap before need not be the one that this one is computed from.
-  if (!is_forward(diverged.tap) || before.empty() || !is_sum(before.front()) || !ranks_differ)
-    return std::nullopt;
-  return Pattern{
-      "partial_sum",
-      fmt::format(
-          "{}, just before it, agrees only when summed over the ranks, and here the ranks still differ",
-          before.front())};
 }
 
 std::optional<Pattern> odd_replica(const DivergedTap& diverged, const ErrorRegion& region) {
@@ -105,17 +88,22 @@ std::optional<Pattern> odd_replica(const DivergedTap& diverged, const ErrorRegio
                   rank_list({wrong.begin(), wrong.end()}), rank_list({right.begin(), right.end()}))};
 }
 
+// A larger error that is gone in float32 may be rounding too, but also a bug in a half-precision kernel.
 std::optional<Pattern> only_rounding(const DivergedTap& diverged, const ErrorRegion& region,
                                      const std::vector<Fit>& fits) {
-  // A long sum in half precision can reach this ratio. A bug in a half-precision kernel usually exceeds it.
-  constexpr double kMaxRatioWithTwin = 32;
   // `calibrated` has already found more than rounding, so only a passing twin can show that precision is the
   // cause.
   if (diverged.tolerance.rule == Rule::calibrated && !diverged.run.twin_agreed) return std::nullopt;
   const double size = region.error / region.noise;
   const auto explains_much = [&](const Fit& fit) { return fit.residual < 0.8 * region.error; };
-  if (!(size <= (diverged.run.twin_agreed ? kMaxRatioWithTwin : 4)) ||
-      std::ranges::any_of(fits, explains_much))
+  // In a wide tensor, a few values that are far off barely raise the mean.
+  const auto has_peak = [&](const GridRow& row) {
+    return !std::ranges::equal(row.actual(), row.expected(), [&](double actual, double expected) {
+      const double noise = std::max(region.noise, diverged.tolerance.epsilon * std::fabs(expected));
+      return std::fabs(actual - expected) <= 16 * noise;
+    });
+  };
+  if (!(size <= 4) || std::ranges::any_of(fits, explains_much) || std::ranges::any_of(region.rows, has_peak))
     return std::nullopt;
   const std::string wider = diverged.tolerance.epsilon < 1e-4 ? "float64" : "float32";
   return Pattern{"rounding",
@@ -124,22 +112,34 @@ std::optional<Pattern> only_rounding(const DivergedTap& diverged, const ErrorReg
                              diverged.run.twin_agreed ? ", and is gone in " + wider : "")};
 }
 
+std::vector<Fit> all_fits(const DivergedTap& diverged, const ErrorRegion& region) {
+  if (!has_enough_values(region, 0)) return {};
+  // Attention fits come first: they have few free parameters and are more specific.
+  std::vector<Fit> fits = attention_fits(diverged, region);
+  std::vector<Fit> copies;
+  for (FitFunction* fit_function : kCopyFits) {
+    std::optional<Fit> fit = fit_function(diverged, region);
+    if (fit && fit->residual <= residual_limit(region)) copies.push_back(std::move(*fit));
+  }
+  if (copies.size() == 1) fits.push_back(std::move(copies.front()));
+  for (FitFunction* fit_function : kOtherFits) {
+    if (std::optional<Fit> fit = fit_function(diverged, region)) fits.push_back(std::move(*fit));
+  }
+  return fits;
+}
+
 }  // namespace
 
 std::vector<Pattern> find_patterns(const DivergedTap& diverged) {
+  if (!alignment_doubt(diverged).empty()) return {};
   ErrorRegion region = find_error_region(diverged, Rule::calibrated);
   if (auto found = not_finite_in(region)) return {std::move(*found)};
   std::vector<Pattern> patterns;
   if (auto found = take_zeros(diverged, region)) patterns.push_back(std::move(*found));
   if (region.rows.empty()) return patterns;
 
-  // Attention fits come first: they have few free parameters and are more specific.
-  std::vector<Fit> fits = attention_fits(diverged, region);
-  for (FitFunction* fit_function : kFitFunctions) {
-    if (std::optional<Fit> fit = fit_function(diverged, region)) fits.push_back(std::move(*fit));
-  }
+  const std::vector<Fit> fits = all_fits(diverged, region);
   std::optional<Pattern> found = best_of(fits, region);
-  if (!found) found = unreduced_before(diverged);
   if (!found) found = odd_replica(diverged, region);
   if (!found && patterns.empty()) found = only_rounding(diverged, region, fits);
   if (found) patterns.push_back(std::move(*found));

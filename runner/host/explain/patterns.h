@@ -19,7 +19,8 @@ struct Pattern {
   std::optional<double> unexplained;
 };
 
-// Returns only patterns that explain the error down to rounding noise, so the result may be empty.
+// Returns only patterns that explain the error down to rounding noise, so the result may be empty. It
+// always is if the tap has an alignment_doubt().
 std::vector<Pattern> find_patterns(const DivergedTap& diverged);
 
 }  // namespace lockstep::explain

@@ -66,6 +66,15 @@ def shard_with_two_bugs(model, mesh, options):
     model.blocks[0].uses_mask = rank == 0
 
 
+def shard_without_all_reduce(model, mesh, options):
+    rank = mesh["tp"].get_local_rank()
+    for block in model.blocks:
+        block.gate_up.weight.data = block.gate_up.weight.unflatten(0, (2, 2, -1))[:, rank].flatten(0, 1)
+        block.down.weight.data = block.down.weight.chunk(2, 1)[rank]
+        if rank > 0:
+            block.down.bias = None
+
+
 def forget_masks(model):
     for block in model.blocks:
         block.uses_mask = False
