@@ -288,6 +288,12 @@ TEST_F(Patterns, OnlyASmallEvenErrorIsRounding) {
   };
   EXPECT_EQ(names_with(times(y_, 2)), "rounding");
   EXPECT_EQ(names_with(times(y_, 20)), "");
+  // The error is small only beside a column of outliers.
+  const auto with_outliers = [&](const Values& rest, double size) {
+    return table_of([&](int64_t r, int64_t c) { return c == 0 ? size : at(rest, r, c); });
+  };
+  const Tap tap{"a", {with_outliers(times(x_, 1e-6), 100)}, {with_outliers(times(y_, 1e-6), 100)}};
+  EXPECT_EQ(answer_for({tap}, true).names, "");
 }
 
 }  // namespace

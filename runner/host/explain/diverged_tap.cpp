@@ -20,9 +20,9 @@ std::vector<TapGrid::Values*> variants_of(TapGrid& grid) {
   return variants;
 }
 
-// The rounding of a value such as a mask's -1e9 would hide every other error, and be taken for the error.
+// The rounding of a mask's -1e9 or of an outlier channel would hide every other error, or be taken for it.
 void zero_agreeing_outliers(TapGrid& grid, double epsilon) {
-  constexpr double kOutlierRatio = 1e4;
+  constexpr double kOutlierRatio = 128;
   std::vector<double> sizes;
   for (const double value : grid.reference) {
     if (value != 0) sizes.push_back(std::fabs(value));

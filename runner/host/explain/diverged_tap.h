@@ -41,7 +41,7 @@ struct DivergedTap {
   std::string tap;
   std::vector<int64_t> diverged_samples;
   // One grid for each sample of the first few diverged batches, all of the same shape. Padded columns are set
-  // to zero, and so are NaNs, infinities and mask constants that both sides share.
+  // to zero, and so are NaNs, infinities and large outliers that both sides share.
   std::vector<TapGrid> grids;
   Tolerance tolerance;
   bool is_by_jitter = false;

@@ -180,7 +180,7 @@ class Explainer {
       for (const char* step : {"where", "pattern"}) {
         if (wants(step))
           result_.not_applicable[step] = fmt::format(
-              "the variant's values do not form a tensor of the reference's shape ({})", first.note);
+              "the variant has no tensor in the reference's shape ({})", first.note);
       }
     }
     run_step("replay", "Replaying each module on the reference's inputs",

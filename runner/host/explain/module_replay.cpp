@@ -116,6 +116,8 @@ class FaultFinder {
     if (const std::optional<DivergedTap> diverged = load_diverged_tap(is_first ? normal_ : replayed_, tap)) {
       faulty.patterns = find_patterns(*diverged);
       faulty.alignment_doubt = alignment_doubt(*diverged);
+    } else {
+      faulty.alignment_doubt = "the variant has no tensor in the reference's shape";
     }
   }
 

@@ -88,6 +88,19 @@ std::optional<Pattern> odd_replica(const DivergedTap& diverged, const ErrorRegio
                   rank_list({wrong.begin(), wrong.end()}), rank_list({right.begin(), right.end()}))};
 }
 
+// True if some value is off by more than rounding. The RMS hides that in a wide row, or beside an outlier.
+bool has_peak(const GridRow& row, double epsilon) {
+  std::vector<double> sizes;
+  for (const double value : row.expected()) sizes.push_back(std::fabs(value));
+  const auto median = sizes.begin() + (std::ssize(sizes) / 2);
+  std::ranges::nth_element(sizes, median);
+  // Half types mostly accumulate in float32, so they gather fewer roundings.
+  const double allowed = (epsilon < 1e-4 ? 64 : 16) * epsilon;
+  return !std::ranges::equal(row.actual(), row.expected(), [&](double actual, double expected) {
+    return std::fabs(actual - expected) <= allowed * std::max(*median, std::fabs(expected));
+  });
+}
+
 // A larger error that is gone in float32 may be rounding too, but also a bug in a half-precision kernel.
 std::optional<Pattern> only_rounding(const DivergedTap& diverged, const ErrorRegion& region,
                                      const std::vector<Fit>& fits) {
@@ -96,14 +109,8 @@ std::optional<Pattern> only_rounding(const DivergedTap& diverged, const ErrorReg
   if (diverged.tolerance.rule == Rule::calibrated && !diverged.run.twin_agreed) return std::nullopt;
   const double size = region.error / region.noise;
   const auto explains_much = [&](const Fit& fit) { return fit.residual < 0.8 * region.error; };
-  // In a wide tensor, a few values that are far off barely raise the mean.
-  const auto has_peak = [&](const GridRow& row) {
-    return !std::ranges::equal(row.actual(), row.expected(), [&](double actual, double expected) {
-      const double noise = std::max(region.noise, diverged.tolerance.epsilon * std::fabs(expected));
-      return std::fabs(actual - expected) <= 16 * noise;
-    });
-  };
-  if (!(size <= 4) || std::ranges::any_of(fits, explains_much) || std::ranges::any_of(region.rows, has_peak))
+  const auto is_far_off = [&](const GridRow& row) { return has_peak(row, diverged.tolerance.epsilon); };
+  if (!(size <= 4) || std::ranges::any_of(fits, explains_much) || std::ranges::any_of(region.rows, is_far_off))
     return std::nullopt;
   const std::string wider = diverged.tolerance.epsilon < 1e-4 ? "float64" : "float32";
   return Pattern{"rounding",
