@@ -51,6 +51,13 @@ CASES = {
             "layout": {"sp": 2},
         }
     ),
+    "control": case(
+        matrix={
+            "patch": ["fault.remainder_dropped", "fault.positions_restart"],
+            "layout": {"sp": 2},
+            "batch": 1,
+        }
+    ),
     "replica": case(matrix={"patch": "fault.replica_drift", "layout": {"tp": 2}}),
     "wide": case(matrix={"layout": {"tp": 4}}),
     **{
@@ -129,11 +136,14 @@ def test_a_run_that_kept_no_tensors_is_run_again(explain):
 
 def test_where_names_the_shard_the_token_the_sample_and_the_replica(explain):
     # The second rank has text 4-7 and image 8-15, which is 16-23 of both, and counts each from zero.
-    restart = explain("positions_restart", "--steps", "where")
+    restart = explain("where/*positions_restart*", "--steps", "where")
     assert restart["tap"] == BLOCK + "attn[queries]"
     assert restart["where"]["tokens"] == {"size": 24, "wrong": [[4, 8], [16, 24]], "lines_up": "shard"}
     assert restart["where"]["ranks"]["wrong"] == [[1, 2]]
     assert restart["where"]["heads"] == {"size": 4, "wrong": [[0, 4]], "lines_up": "all"}
+    axes = restart["where"]["axes"]
+    assert [(each["axis"], each["name"]) for each in axes] == [(1, "token"), (2, "head"), (3, "channel")]
+    assert axes[0]["wrong"] == [[4, 8], [16, 24]]
 
     stale = explain("stale_last_token", "--stored")
     assert stale["launches"] == 0
@@ -170,7 +180,9 @@ def test_bisect_under_bitwise_gives_a_minimal_sufficient_set(explain, run_case):
 
 def test_the_shrunk_case_runs_as_it_is_and_diverges_at_the_same_tap(run, explain, run_case, tmp_path):
     file = tmp_path / "small.yaml"
-    explain("mask/*ulysses=2", "--steps", "shrink", "--out", file)
+    found = explain("mask/*ulysses=2", "--steps", "shrink", "--out", file)
+    assert found["shrink"]["controls"] == []
+    assert "No passing combination" in found["text"]
     small = yaml.safe_load(file.read_text())
     # A mask needs a real and a padded token to be wrong, and only the second sample had padding.
     assert small["dims"] == {"image": 1, "text": {"size": 2, "lengths": [1]}}
@@ -178,6 +190,18 @@ def test_the_shrunk_case_runs_as_it_is_and_diverges_at_the_same_tap(run, explain
     (again,) = run_case(file).combinations
     assert (again["status"], again["layout"]) == ("diverged", {"ulysses": 2})
     assert again["first_divergence"]["tap"] == BLOCK + "attn.to_out.0"
+
+
+def test_a_combination_that_passed_still_passes_in_the_shrunk_case(run, explain, run_case):
+    # The control drops the tokens that two ranks cannot share equally, so it passes only at even sizes.
+    control = run.one(case="control", patch="fault.remainder_dropped")
+    shrunk = explain("control/*positions_restart*", "--steps", "shrink")["shrink"]
+    assert shrunk["controls"] == [control["id"]]
+    assert shrunk["rejected_by_controls"] > 0
+    small = yaml.safe_load(shrunk["case"])
+    assert small["dims"]["image"] == 2
+    small["matrix"]["patch"] = CASES["control"]["matrix"]["patch"]
+    assert [each["status"] for each in run_case(small).combinations] == ["pass", "diverged"]
 
 
 @pytest.mark.parametrize(

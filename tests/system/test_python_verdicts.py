@@ -199,7 +199,7 @@ def test_a_patch_that_changes_only_weights_an_array_or_later_requests_has_an_eff
 
 def test_explain_tells_a_fault_from_rounding_without_an_oracle(run, lockstep):
     result = lockstep("explain", run.folder, "no_oracle*bad_one_token", "--stored", "--steps", "where")
-    assert "tokens    3 of 8" in result.stdout, result.output
+    assert "axis 1   3 of 8" in result.stdout, result.output
 
 
 def test_explain_says_how_to_see_a_fault_of_the_warm_up_request(run, lockstep):
