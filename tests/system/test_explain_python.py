@@ -65,9 +65,9 @@ def test_two_bugs_are_told_apart_under_inferred_placements(lockstep, run):
     assert sources(found)[1][1] == ["offset"]
     assert {"blocks.0.out", "blocks.1", "output"} <= set(found["replay"]["inheritors"])
     where = found["where"]
-    assert (where["samples"]["wrong"], where["heads"]["wrong"], where["ranks"]["wrong"]) == (
+    assert (where["samples"]["wrong"], where["channels"]["wrong"], where["ranks"]["wrong"]) == (
         [[0, 1]],
-        [[2, 4]],
+        [[8, 16]],
         [[1, 2]],
     )
     assert where["channels"]["lines_up"] == "shard"

@@ -71,7 +71,8 @@ std::string alignment_doubt(const DivergedTap& diverged) {
         std::ranges::count(diverged.grids, row->sample, &TapGrid::sample) == 0)
       continue;
     // It is stored in the reference's order, where only rounding is left.
-    if (is_only_misplaced(*row)) return "its values agree, but only if they are rearranged or some are left out";
+    if (is_only_misplaced(*row))
+      return "its values agree, but only if they are rearranged or some are left out";
     if (!is_confirmed(diverged, row))
       return fmt::format("its placement ({}) is a guess that no earlier tap confirms", row->inferred);
   }

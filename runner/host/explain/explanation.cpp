@@ -179,8 +179,8 @@ class Explainer {
     } else {
       for (const char* step : {"where", "pattern"}) {
         if (wants(step))
-          result_.not_applicable[step] = fmt::format(
-              "the variant has no tensor in the reference's shape ({})", first.note);
+          result_.not_applicable[step] =
+              fmt::format("the variant has no tensor in the reference's shape ({})", first.note);
       }
     }
     run_step("replay", "Replaying each module on the reference's inputs",

@@ -110,7 +110,8 @@ std::optional<Pattern> only_rounding(const DivergedTap& diverged, const ErrorReg
   const double size = region.error / region.noise;
   const auto explains_much = [&](const Fit& fit) { return fit.residual < 0.8 * region.error; };
   const auto is_far_off = [&](const GridRow& row) { return has_peak(row, diverged.tolerance.epsilon); };
-  if (!(size <= 4) || std::ranges::any_of(fits, explains_much) || std::ranges::any_of(region.rows, is_far_off))
+  if (!(size <= 4) || std::ranges::any_of(fits, explains_much) ||
+      std::ranges::any_of(region.rows, is_far_off))
     return std::nullopt;
   const std::string wider = diverged.tolerance.epsilon < 1e-4 ? "float64" : "float32";
   return Pattern{"rounding",

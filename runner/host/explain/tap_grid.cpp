@@ -104,17 +104,6 @@ void choose_rows(const ShardMap* shard_map, TapGrid& grid) {
   grid.columns = element_count(shape) / grid.rows * (is_complex(grid.dtype) ? 2 : 1);
 }
 
-// Names the axes of a module's argument that has the sizes of the attention result before it, which is
-// [1, tokens, heads, channels]. Equal sizes would leave the order open.
-void name_as_attended(const Shape& attended, TapGrid& grid) {
-  if (attended.size() != 4 || !grid.row_axis) return;
-  const int64_t width = attended[2] * attended[3];
-  if (grid.rows != attended[1] || grid.columns != width || grid.shape.back() != width) return;
-  if (grid.rows == width && grid.padded_axes != std::vector{*grid.row_axis}) return;
-  grid.kinds.back() = AxisKind::channel;
-  grid.kinds[*grid.row_axis] = AxisKind::token;
-}
-
 bool has_same_shape(const std::optional<Array>& array, const Array& model) {
   return array && array->shape() == model.shape() && is_complex(array->dtype()) == is_complex(model.dtype());
 }
@@ -215,7 +204,7 @@ std::optional<TapGrid> GridReader::grid(const std::string& tap, int64_t sample) 
   TapGrid grid{sample, reference->shape(), variant->dtype()};
   grid.is_of_parameter = !is_forward(tap) && parameters_.contains(in_phase(Phase::forward, tap));
   choose_rows(shard_map, grid);
-  name_axes(tap, shard_map, grid);
+  name_axes(shard_map, grid);
   grid.reference = to_row_major(grid, *reference);
   grid.variant = to_row_major(grid, *variant);
   const std::optional<Array> oracle = oracle_ ? oracle_->tap(sample, tap) : std::nullopt;
@@ -227,7 +216,7 @@ std::optional<TapGrid> GridReader::grid(const std::string& tap, int64_t sample) 
   return grid;
 }
 
-void GridReader::name_axes(const std::string& tap, const ShardMap* shard_map, TapGrid& grid) const {
+void GridReader::name_axes(const ShardMap* shard_map, TapGrid& grid) const {
   const auto axes = std::ssize(grid.shape);
   grid.kinds.assign(axes, AxisKind::unknown);
   // A built-in layer declares its tokens as the padded axis. In a Python model, that axis has a dim with
@@ -241,9 +230,6 @@ void GridReader::name_axes(const std::string& tap, const ShardMap* shard_map, Ta
         axes - 1 - (has_tokens ? grid.row_axis : shard_map->placement.sample_axis).value_or(axes);
     if (inner == 1 || (has_tokens && inner == 2)) grid.kinds.back() = AxisKind::channel;
     if (has_tokens && inner == 2) grid.kinds[axes - 2] = AxisKind::head;
-  } else if (const TapKey key = TapKey::parse(tap); key.probe == "in") {
-    if (const auto attended = reference(key.with_probe("attended").name(), grid.sample))
-      name_as_attended(attended->shape(), grid);
   }
   grid.rows_are_tokens = grid.row_axis && grid.kinds[*grid.row_axis] == AxisKind::token;
 }

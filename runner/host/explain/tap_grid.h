@@ -29,7 +29,7 @@ struct ComparedFiles {
 std::optional<ComparedFiles> find_compared_files(const std::filesystem::path& run_folder,
                                                  const CombinationRecord& combination, bool twin);
 
-// What an axis of a tap holds. It is `unknown` unless a declared placement, the case's padding or a probe
+// What an axis of a tap holds. It is `unknown` unless a declared placement or the case's padding
 // says so: neither an axis's position nor its being sharded does.
 enum class AxisKind : uint8_t { unknown, token, head, channel };
 
@@ -112,7 +112,7 @@ class GridReader {
   }
 
  private:
-  void name_axes(const std::string& tap, const ShardMap* shard_map, TapGrid& grid) const;
+  void name_axes(const ShardMap* shard_map, TapGrid& grid) const;
   void add_pieces(const std::string& tap, const ShardMap& shard_map, const Array& stored,
                   TapGrid& grid) const;
 

@@ -159,12 +159,6 @@ int64_t heads_of(const DivergedTap& diverged) {
   const TapGrid& grid = diverged.front();
   if (grid.shape.size() == 4 && grid.padded_axes == std::vector{1}) return grid.shape[2];
   const Case& test_case = diverged.run.test_case;
-  if (const TapKey key = TapKey::parse(diverged.tap); key.probe == "in") {
-    const std::optional<Array> attended =
-        diverged.run.reader.reference(key.with_probe("attended").name(), grid.sample);
-    const bool fits = attended && attended->shape().at(2) * attended->shape().at(3) == grid.columns;
-    return fits ? attended->shape()[2] : 0;
-  }
   if (test_case.model.python || diverged.tap.find("attn") == std::string::npos) return 0;
   const Blueprint blueprint = blueprint_of(test_case, test_case.presets.at(diverged.run.cell.preset));
   const auto linear = blueprint.linears.find(std::string(module_of(diverged.tap)));
