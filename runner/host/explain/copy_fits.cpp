@@ -141,9 +141,9 @@ bool are_alike(const GridRow& row, const TapGrid& other, double limit) {
   return distance.value() < size.value() / 10 || find_origin(other.rows, 0, expected.size(), limit, gap);
 }
 
-// True unless the reference's wrong rows are clearly not computed from `earlier` by adding a term or applying
-// an elementwise function. If they are, a variant that holds `earlier` may only lack that step.
-bool may_derive_from(const ErrorRegion& region, const std::vector<std::vector<double>>& earlier) {
+// True if the reference's wrong rows are clearly not computed from `earlier` by adding a term or applying
+// an elementwise function. Otherwise a variant that holds `earlier` may only lack that step.
+bool is_unrelated(const ErrorRegion& region, const std::vector<std::vector<double>>& earlier) {
   double products = 0;
   double earlier_squares = 0;
   double squares = 0;
@@ -160,7 +160,7 @@ bool may_derive_from(const ErrorRegion& region, const std::vector<std::vector<do
   // A residual stream has slope 1 however large the term is.
   const double slope = products / earlier_squares;
   const double slope_error = std::sqrt(squares / earlier_squares / count);
-  return !(correlation < 0.5 && slope < 0.5 && slope + (4 * slope_error) < 1);
+  return correlation < 0.5 && slope < 0.5 && slope + (4 * slope_error) < 1;
 }
 
 }  // namespace
@@ -207,7 +207,7 @@ std::optional<Fit> fit_earlier_tap(const DivergedTap& diverged, const ErrorRegio
     for (size_t r = 0; r < earlier.size(); ++r) residual.add(region.rows[r].actual(), earlier[r]);
     if (residual.value() > residual_limit(region)) continue;
     const bool is_last_call = last_call.call > 0 && tap == last_call.name();
-    if (!is_last_call && may_derive_from(region, earlier)) return std::nullopt;
+    if (!is_last_call && !is_unrelated(region, earlier)) return std::nullopt;
     return Fit{
         "stale",
         fmt::format("the values of {} at the same positions: {}", tap, region_text(diverged.front(), region)),
