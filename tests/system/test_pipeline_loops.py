@@ -97,5 +97,9 @@ def test_int8_weights_are_within_their_budget_unless_they_overflow(run):
 
 def test_first_block_cache_hangs_under_ulysses_unless_the_ranks_decide_together(run_case):
     known = run_case(KNOWN_BUG, "--only", "*ulysses=2", "--set", "timeout=6")
-    assert known.one(patch="cache")["status"] == "timeout"
+    hung = known.one(patch="cache")
+    assert hung["status"] == "timeout"
+    # One rank has skipped the blocks and gathers the result, while the other exchanges heads.
+    assert [rank["state"] for rank in hung["hang"]["ranks"]] == ["in_collective"] * 2
+    assert hung["hang"]["partings"][-1]["differs"] == "collective"
     assert "agree with the same patch on one rank" in known.one(patch="shared_decision")["reason"]

@@ -58,7 +58,7 @@ def run(run_case, tmp_path_factory, imports):
         "times_two": {"use": "times_one", "env": {"TOY_SCALE": 2, "TOY_IMPORTS": ""}},
     }
     cases = {
-        "a-misbehaving": misbehaving("raise", "raise_early", "exit", "die", "chatter"),
+        "a-misbehaving": misbehaving("raise", "raise_early", "exit", "die", "chatter", "gather_early"),
         "patched": case(patches=patches, matrix={"patch": [*patches, "none"]}),
         "silent": case(model={"parallelize": toy("do_nothing")}, matrix={"layout": {"tp": 2}}),
         "set-up": case(
@@ -278,11 +278,30 @@ def test_no_worker_outlives_its_run(run, imports, tmp_path):
     wait_until(lambda: not any(is_running(pid) for pid in workers))
 
 
-def test_a_hang_is_a_timeout_that_ends_the_worker(run_case, tmp_path):
+def test_a_size_mismatch_that_aborts_gloo_names_both_sizes(run, lockstep):
+    aborted = run.one(case="a-misbehaving", layout={"tp": 2, "options": {"how": "gather_early"}})
+    assert aborted["status"] == "crashed"
+    assert "(SIGABRT): [enforce fail at" in aborted["reason"]
+    (parting,) = aborted["hang"]["partings"]
+    assert [each["call"]["sizes"] for each in parting["calls"]] == ["float32[4]", "float32[8]"]
+    assert "dist.all_gather_into_tensor(torch.empty(" in lockstep("explain", run.folder, aborted["id"]).stdout
+
+
+def test_a_hang_is_a_timeout_that_places_each_rank_and_ends_the_worker(run_case, lockstep, tmp_path):
     pids = tmp_path / "pids"
-    hung = run_case(misbehaving("hang") | {"timeout": 5}, env={"TOY_PIDS": str(pids)}).one()
+    run = run_case(misbehaving("wait_later") | {"timeout": 5}, env={"TOY_PIDS": str(pids)})
+    jsonschema.validate(run.report, json.loads((ROOT / "schemas/run.schema.json").read_text()))
+    hung = run.one()
     assert hung["status"] == "timeout"
-    assert "down" in hung["reason"]
+    assert "rank 1 was in no collective after down (at toys.py:" in hung["reason"]
+    waiting, sleeping = hung["hang"]["ranks"]
+    assert (waiting["state"], waiting["code"]) == ("waiting", "return total + 1")
+    assert waiting["call"]["code"].startswith("total = functional.all_reduce(")
+    assert (sleeping["state"], sleeping["call"]) == ("running", None)
+    assert Path(sleeping["file"]).read_text().splitlines()[sleeping["line"] - 1] == "    time.sleep(3600)"
+    explained = lockstep("explain", run.folder, hung["id"]).stdout
+    assert "with an unmatched all_reduce of float32[2, 5, 8] in group world of ranks 0, 1" in explained
+    assert "time.sleep(3600)" in explained
     wait_until(lambda: not any(is_running(pid) for pid in pids.read_text().split()))
 
 

@@ -243,7 +243,7 @@ def test_a_script_that_hangs_times_out_and_is_ended(run_case, tmp_path):
     hangs += "signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(1000)"
     run = run_case({"model": {"command": ["sh", "-c", 'python -c "$0"; true', hangs]}, "timeout": 3, **EXACT})
     assert run.code == 3
-    assert "timed out: it was still running after 3 s" in run.one()["reason"]
+    assert "timed out: it was still running after 3 s: rank 0 was at an unknown line" in run.one()["reason"]
     status = Path("/proc", (tmp_path / "pid").read_text(), "status")
     assert not status.exists() or "zombie" in status.read_text()
 

@@ -14,6 +14,7 @@ from ..worker.channel import Channel, Json
 from ..worker.choices import Choices
 from ..worker.digests import weights_of
 from ..worker.group import use_gloo_for_nccl
+from ..worker.hang_log import HangLog
 from ..worker.imports import ImportWatcher
 from ..worker.linux import remove_openmp_registration
 from ..worker.math_attention import chunk_math_attention
@@ -73,9 +74,11 @@ class Command:
         self._gradients = Gradients(request, self._grid, self._names, self._stop)
         self._axes_used: set[str] = set()
         self._has_finished = False
+        self._hang_log = HangLog()
 
     def start(self) -> None:
         request = self._request
+        self._hang_log.start(request["hang_log"])
         self._parents.watch()
         self._interception.start()
         if any(not each["is_called"] for each in request["models"] or ()):
@@ -198,3 +201,4 @@ class Command:
             "imports": self._imported | self._imports.take_new(),
         }
         self._channel.send(reply)
+        self._hang_log.is_idle = True

@@ -24,6 +24,7 @@ from .digests import digest_tensors, weights_of
 from .failure import UsageError, add_hint, call_forward, report
 from .forward_signature import signature_hint
 from .group import Group
+from .hang_log import HangLog
 from .inputs import InputFunction, named_tensors, unpack_inputs
 from .math_attention import chunk_math_attention
 from .module_paths import ModulePaths
@@ -64,6 +65,7 @@ class Session:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._group = Group()
+        self._hang_log = HangLog()
         self._functions: dict[str, Callable[..., Any]] = {}
         self._patches: list[Callable[..., Any]] = []
         self._to_compile: list[str] = []
@@ -77,6 +79,7 @@ class Session:
         self._float64: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
 
     def answer(self, request: Json) -> Json:
+        self._hang_log.is_idle = False
         try:
             with torch.no_grad():
                 return {"kind": "done", **getattr(self, f"_on_{request['kind']}")(request)}
@@ -84,11 +87,14 @@ class Session:
             raise
         except BaseException as error:
             return report(error)
+        finally:
+            self._hang_log.is_idle = True
 
     def _on_listen(self, request: Json) -> Json:
         return {"port": self._group.listen(request["one_host"])}
 
     def _on_build(self, request: Json) -> Json:
+        self._hang_log.start(request["hang_log"])
         self._device = torch.device(request["device"])
         wide = request["wide"] and dtype_named(request["wide"])
         self._precision = Precision(dtype_named(request["dtype"]), wide)

@@ -99,7 +99,8 @@ Json to_json(const Outcome& outcome) {
           {"weights", outcome.weights},
           {"excused", outcome.excused},
           {"steps", to_json(outcome.steps)},
-          {"approximate", to_json(outcome.approximation)}};
+          {"approximate", to_json(outcome.approximation)},
+          {"hang", outcome.hang}};
 }
 
 Outcome outcome_from_json(const Json& json) {
@@ -140,6 +141,7 @@ Outcome outcome_from_json(const Json& json) {
   outcome.excused = json.value("excused", outcome.excused);
   outcome.steps = step_errors_from_json(json.value("steps", Json()));
   outcome.approximation = approximation_from_json(json.value("approximate", Json()));
+  outcome.hang = json.value("hang", Json());
   // 0.1.0 had only the oracle.
   if (!json.contains("basis") && outcome.noise_ratio) outcome.basis.by_oracle = outcome.compared;
   return outcome;

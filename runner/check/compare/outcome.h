@@ -118,6 +118,8 @@ struct Outcome {
   // Empty for a case without `steps`.
   std::vector<StepError> steps;
   std::optional<Approximation> approximation;
+  // Where the ranks of a Python model or a script were when it hung or broke (results/hang.h), or null.
+  Json hang;
 
   static Outcome ended(End end, std::string reason);
 };

@@ -34,7 +34,9 @@ struct Encoder {
             {"rank", overdue.rank},
             {"run", overdue.run},
             {"after", overdue.where.after},
-            {"collective", overdue.where.collective}};
+            {"collective", overdue.where.collective},
+            {"worker", overdue.worker},
+            {"asking", overdue.is_asking}};
   }
   Json operator()(const event::Died& died) const {
     return {{"event", "died"},       {"rank", died.rank},           {"host", died.host},
@@ -71,7 +73,8 @@ std::optional<Event> event_from_json(const Json& line) {
   if (kind == "parted") return event::Parted{text("run")};
   if (kind == "ended") return event::Ended{text("run"), outcome_from_json(line.at("outcome"))};
   if (kind == "overdue") {
-    return event::Overdue{number("rank"), text("run"), {text("after"), text("collective")}};
+    return event::Overdue{number("rank"), text("run"), {text("after"), text("collective")},
+ line.value("worker", Json()), line.value("asking", false)};
   }
   if (kind == "died") {
     return event::Died{number("rank"), text("host"), number("signal"), number("exit_code"),

@@ -50,6 +50,10 @@ struct Overdue {
   int rank = 0;
   std::string run;
   ProgressMarker where;
+  // What its Python worker or script has logged (results/hang.h). Null for a built-in family.
+  Json worker;
+  // True if the worker has been asked for its line. Another event follows, with the answer.
+  bool is_asking = false;
 };
 // A rank's process crashed or exited with an error, and the launcher did not ask it to.
 struct Died {

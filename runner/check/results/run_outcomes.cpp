@@ -43,9 +43,9 @@ std::optional<Outcome> RunOutcomes::inherited_failure(const Run& run) const {
     // Either measure of noise can do without the other.
     if (was_run && role == Role::oracle && !has_failed(run.jitter)) continue;
     if (was_run && role == Role::jitter && run.oracle) continue;
-    return Outcome::ended(was_run ? Outcome::End::error : Outcome::End::not_run,
-                          fmt::format("its {} {}: {}", role == Role::jitter ? "jitter run" : name_of(role),
-                                      failure_verb(outcome.end), outcome.reason));
+    return Outcome{.end = was_run ? Outcome::End::error : Outcome::End::not_run,
+                   .reason = fmt::format("its {} {}: {}", role == Role::jitter ? "jitter run" : name_of(role),
+                                      failure_verb(outcome.end), outcome.reason), .hang = outcome.hang};
   }
   return std::nullopt;
 }

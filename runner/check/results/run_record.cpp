@@ -62,6 +62,7 @@ Json to_json(const CombinationRecord& record) {
   json["first_divergence"] = divergence_json(record.verdict);
   json["steps"] = to_json(record.steps);
   json["approximate"] = to_json(record.approximation);
+  json["hang"] = record.hang;
   json["against_one_rank"] = record.verdict.against_one_rank;
   json["inferred"] = record.inferred;
   json["python"] = record.python;
@@ -155,6 +156,7 @@ CombinationRecord combination_from(const Json& json) {
     record.backward = {integer_in<int64_t>(backward.at("batch")), integer_in<int>(backward.at("shards"))};
   record.steps = step_errors_from_json(json.value("steps", Json()));
   record.approximation = approximation_from_json(json.value("approximate", Json()));
+  record.hang = json.value("hang", Json());
   record.inferred = json.value("inferred", Json());
   record.python = json.value("python", Json());
   json.at("rerun").get_to(record.rerun);

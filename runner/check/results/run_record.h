@@ -45,6 +45,7 @@ struct CombinationRecord {
   // As in its Outcome.
   std::vector<StepError> steps;
   std::optional<Approximation> approximation;
+  Json hang;
 
   // The name with which the ids of its reference and its oracle start.
   std::string reference_case_name() const;

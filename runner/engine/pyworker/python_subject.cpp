@@ -9,6 +9,7 @@
 #include "core/untrusted_json.h"
 #include "os/document.h"
 #include "pyworker/fused_subject.h"
+#include "pyworker/hang_log.h"
 #include "pyworker/heartbeat.h"
 #include "pyworker/requests.h"
 #include "pyworker/step_server.h"
@@ -97,6 +98,7 @@ class PythonSubject final : public RemoteSubject {
       return session_.call({{"kind", "listen"}, {"one_host", one_host}}, &heartbeat_).at("port").get<int>();
     });
     request["group"]["mesh"] = mesh_json(test_case, cell.layout);
+    request["hang_log"] = begin_hang_log(group_.size());
     return {test_case, cell.seed, ask(request, {}).at("weights")};
   }
 

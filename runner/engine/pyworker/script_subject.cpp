@@ -9,6 +9,7 @@
 #include "core/suggestions.h"
 #include "os/installation.h"
 #include "os/temp_folder.h"
+#include "pyworker/hang_log.h"
 #include "pyworker/script_process.h"
 #include "pyworker/step_server.h"
 #include "script/message_file.h"
@@ -41,6 +42,7 @@ class ScriptSubject final : public Subject {
     request["group"] =
         agree_on_group(group_, device_, [&](bool /*one_host*/) { return port.emplace().number(); });
     request["group"]["mesh"] = mesh_json(test_case_, cell_.layout);
+    request["hang_log"] = begin_hang_log(group_.size());
     const PythonSpec& python = test_case_.model.python.value();
     Variables env = test_case_.patches.at(cell_.patch).env;
     env.insert(python.env.begin(), python.env.end());

@@ -18,8 +18,10 @@
 #include "inputs/subject.h"
 #include "os/file_io.h"
 #include "os/process.h"
+#include "pyworker/hang_log.h"
 #include "rank/executor.h"
 #include "rank/exit_monitor.h"
+#include "rank/failed_workers.h"
 #include "rank/watchdog.h"
 #include "results/journal.h"
 #include "results/rank_protocol.h"
@@ -64,6 +66,7 @@ class RankLoop {
       : world_(world),
         job_(job),
         journal_(paths.rank_journal(job.number, world.rank())),
+        log_(paths.rank_log(job.first_rank + world.rank())),
         journals_(journals_of(paths, job)),
         plan_(plan_of(paths, job)),
         outcomes_(plan_),
@@ -142,6 +145,7 @@ class RankLoop {
       return true;
     } catch (const PeerFailed& error) {
       log_line(fmt::format("another rank failed: {}", error.what()));
+      if (has_workers(run)) find_mismatch(group);
     } catch (const SubjectFailed& error) {
       // Slurm kills a job's processes one at a time. If this rank is killed next, the worker did not crash.
       if (error.died()) std::this_thread::sleep_for(300ms);
@@ -172,6 +176,7 @@ class RankLoop {
 
   Executed execute(const Slot& slot, const Run& run, const StorageQuota& quota, RunGroup& group) {
     note_module("the start");
+    reset_hang_log();
     watchdog_.arm(run.id, slot.load_limit);
     if (group.rank() == 0) append_event(journal_, event::Started{run.id, world_.rank()});
     Executed executed = executor_.execute(plan_, run, quota, group, [&] {
@@ -206,6 +211,8 @@ class RankLoop {
     return outcome;
   }
 
+  bool has_workers(const Run& run) const { return plan_.case_of(run).model.python.has_value(); }
+
   void fail(const Run& run, RunGroup* peers, const std::exception& error, Outcome outcome,
             std::chrono::seconds timeout) {
     const std::string message = error.what();
@@ -215,8 +222,14 @@ class RankLoop {
     // A full disk is not the run's fault, so the run stays pending for --resume.
     if (is_disk_full(error) || outcome.cause == FailureCause::disk_full) throw std::runtime_error(reason);
     outcome.reason = reason;
-    append_event(journal_, event::Ended{run.id, std::move(outcome)});
-    if (peers == nullptr || peers->give_up(reason, timeout)) return;
+    if (outcome.end == Outcome::End::crashed) add_abort_message(log_, outcome);
+    // After a worker's failure the other ranks answer at once, and their collectives may explain it.
+    const bool asks_peers = dynamic_cast<const SubjectFailed*>(&error) != nullptr;
+    if (!asks_peers) append_event(journal_, event::Ended{run.id, outcome});
+    const bool have_answered = peers == nullptr || peers->give_up(reason, timeout);
+    if (have_answered && peers != nullptr && has_workers(run)) add_mismatch(find_mismatch(*peers), outcome);
+    if (asks_peers) append_event(journal_, event::Ended{run.id, std::move(outcome)});
+    if (have_answered) return;
     log_line("the other ranks are stuck in this run, so this launch must end");
     std::_Exit(EXIT_FAILURE);
   }
@@ -224,6 +237,7 @@ class RankLoop {
   World& world_;
   const Job& job_;
   std::filesystem::path journal_;
+  std::filesystem::path log_;
   JournalReader journals_;
   Plan plan_;
   RunOutcomes outcomes_;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/progress_marker.h"
+#include "pyworker/hang_log.h"
 #include "results/journal.h"
 
 namespace lockstep {
@@ -39,12 +40,25 @@ void Watchdog::watch(const std::stop_token& stop) {
     const bool has_changed = changed_.wait_until(lock, stop, limit, [&] { return deadline_ != deadline; });
     if (has_changed || !deadline || stop.stop_requested()) continue;
     deadline_.reset();
-    try {
-      append_event(journal_, event::Overdue{rank_, run_, progress_marker()});
-    } catch (const std::system_error&) {
-      // The supervisor has its own deadline, and will report this rank as silent.
-      continue;
+    const std::string run = run_;
+    lock.unlock();
+    report(run);
+    lock.lock();
+  }
+}
+
+void Watchdog::report(const std::string& run) const {
+  try {
+    event::Overdue overdue{rank_, run, progress_marker(), read_hang_log()};
+    if (!overdue.worker.is_null()) {
+      overdue.is_asking = true;
+      append_event(journal_, overdue);
+      overdue = {rank_, run, overdue.where, ask_for_position()};
     }
+    append_event(journal_, overdue);
+  } catch (const std::system_error&) {
+    // The supervisor has its own deadline, and will report this rank as silent.
+    return;
   }
 }
 

@@ -21,6 +21,7 @@ class Watchdog {
 
  private:
   void watch(const std::stop_token& stop);
+  void report(const std::string& run) const;
 
   std::filesystem::path journal_;
   int rank_;

@@ -82,6 +82,7 @@ Json to_json(const Explanation& explanation) {
             {"text", to_text(explanation)}};
   const std::optional<Divergence>& first = verdict.first_divergence;
   json["changed_state"] = first && first->is_from_state ? Json(first->changed_state) : Json();
+  json["hang"] = explanation.combination.hang;
   if (explanation.case_file) json["shrink"]["file"] = explanation.case_file->string();
   return json;
 }

@@ -7,6 +7,7 @@
 #include "core/printable.h"
 #include "core/tap_key.h"
 #include "explain/explanation.h"
+#include "explain/hang_table.h"
 #include "results/loop_text.h"
 #include "results/status_text.h"
 #include "terminal/table.h"
@@ -120,6 +121,10 @@ std::string shrink_text(const ShrinkResult& shrunk, const std::optional<std::fil
 std::string to_text(const Explanation& explanation, Style style) {
   const Verdict& verdict = explanation.combination.verdict;
   std::string text = style.bold(printable_line(explanation.combination.id)) + "\n";
+  if (const Json& hang = explanation.combination.hang; !hang.is_null() && !verdict.first_divergence) {
+    return text + fmt::format("{}: {}\n", status_text(style, verdict.status, name_of(verdict.status)),
+                              printable_line(verdict.reason)) + hang_table(hang);
+  }
   if (!verdict.first_divergence) return text + printable(nothing_to_explain(verdict));
 
   text +=

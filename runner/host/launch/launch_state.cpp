@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "core/format.h"
+#include "results/hang.h"
 
 namespace lockstep {
 namespace {
@@ -17,14 +19,14 @@ constexpr double kStartSeconds = 600;
 // NFS may hide a journal's growth for a minute.
 constexpr double kIdleSeconds = 120;
 
-std::string position(const std::map<int, ProgressMarker>& overdue, int rank) {
+std::string position(const std::map<int, event::Overdue>& overdue, int rank) {
   const auto found = overdue.find(rank);
   if (found == overdue.end()) return "silent (stopped, or its host is down)";
-  const auto& [after, collective] = found->second;
+  const auto& [after, collective] = found->second.where;
   return fmt::format("in {} after {}", collective.empty() ? "no collective" : collective, after);
 }
 
-std::string positions(const Job& job, const Slot& slot, const std::map<int, ProgressMarker>& overdue) {
+std::string positions(const Job& job, const Slot& slot, const std::map<int, event::Overdue>& overdue) {
   std::map<std::string, std::vector<int>> ranks_at;
   std::vector<std::string> parts;
   for (int rank = slot.first_rank; slot.has(rank); ++rank) {
@@ -37,6 +39,21 @@ std::string positions(const Job& job, const Slot& slot, const std::map<int, Prog
     part = fmt::format("{} {} {}", rank_list(ranks), ranks.size() == 1 ? "was" : "were", part);
   }
   return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+Json hang_of(const Slot& slot, const std::map<int, event::Overdue>& overdue) {
+  std::vector<RankLog> logs(slot.ranks);
+  for (const auto& [rank, report] : overdue) {
+    if (slot.has(rank)) logs[rank - slot.first_rank] = {report.where.after, report.worker};
+  }
+  return describe_hang(logs);
+}
+
+// A Python model's ranks keep the numbers that its code sees.
+std::string hang_text(const Json& hang, int first_rank) {
+  std::string text = positions_text(hang);
+  if (const std::string partings = partings_text(hang); !partings.empty()) text += "; " + partings;
+  return first_rank == 0 ? text : fmt::format("{}; rank 0 is rank {} in the logs", text, first_rank);
 }
 
 }  // namespace
@@ -76,7 +93,7 @@ bool LaunchState::apply(const Event& event, double now) {
     if (state == nullptr || std::exchange(state->ended, true)) return false;
     ++ended_count_;
   } else if (const auto* overdue = std::get_if<event::Overdue>(&event)) {
-    if (RunState* state = state_of(overdue->run)) state->overdue[overdue->rank] = overdue->where;
+    if (RunState* state = state_of(overdue->run)) state->overdue[overdue->rank] = *overdue;
   } else if (const auto* died = std::get_if<event::Died>(&event)) {
     if (!first_death_ || died->microseconds < first_death_->microseconds) first_death_ = *died;
   } else if (const auto* failed = std::get_if<event::Failed>(&event)) {
@@ -109,11 +126,16 @@ std::vector<event::Ended> LaunchState::hangs(double now) const {
   for (const Slot* slot : in_flight()) {
     const RunState& state = runs_[indices_.at(slot->run)];
     const double limit = state.loaded ? slot->forward_limit : slot->load_limit;
-    if (now - state.since < limit + kGraceSeconds) continue;
+    const bool is_asking =
+        std::ranges::any_of(state.overdue, [](const auto& each) { return each.second.is_asking; });
+    if (now - state.since < limit + kGraceSeconds + (is_asking ? kAnswerSeconds : 0)) continue;
+    Json hang = hang_of(*slot, state.overdue);
     const std::string reason =
         fmt::format("it was still {} after {:g} s: {}", state.loaded ? "running" : "loading", limit,
-                    positions(job_, *slot, state.overdue));
+                    hang.is_null() ? positions(job_, *slot, state.overdue)
+                                   : hang_text(hang, job_.first_rank + slot->first_rank));
     found.push_back({slot->run, Outcome::ended(Outcome::End::timeout, reason)});
+    found.back().outcome.hang = std::move(hang);
     found.back().outcome.seconds = now - state.since;
   }
   return found;

@@ -45,7 +45,7 @@ class LaunchState {
     bool loaded = false;
     bool ended = false;
     double since = 0;
-    std::map<int, ProgressMarker> overdue;
+    std::map<int, event::Overdue> overdue;
   };
 
   RunState* state_of(const std::string& run);

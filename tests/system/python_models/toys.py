@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 from torch import nn
 from torch.nn.functional import pad, silu
 
@@ -324,11 +325,20 @@ def misbehave(model, mesh, options):
             FAILURES[options["how"]]()
         return reduce(x)
 
+    if options["how"] == "wait_later" and dist.get_rank() == 0:
+        reduce = wait_later
+    if options["how"] == "gather_early":
+        dist.all_gather_into_tensor(torch.empty(8 + 8 * dist.get_rank()), torch.ones(4 + 4 * dist.get_rank()))
     if options["how"] == "raise_early" and dist.get_rank() == 0:
         raise_deep()
     if options["how"] == "raise_early":
         dist.barrier()
     model.reduce.function = act
+
+
+def wait_later(x):
+    total = functional.all_reduce(x, "sum", dist.group.WORLD)
+    return total + 1
 
 
 def raise_deep():
@@ -352,6 +362,7 @@ FAILURES = {
     "die": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "chatter": chatter,
     "hang": hang,
+    "wait_later": hang,
 }
 
 

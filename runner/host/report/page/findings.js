@@ -11,6 +11,8 @@ function findingItem(members) {
   const [first, ...others] = members.map((index) => combinations[index]);
   const member = (each) => el("li", idLink(each.id), each.basis && [" ", el("span.quiet", each.basis)]);
   const list = () => pagedList("ul.plain", others, 50, member);
+  // Such a reason lists the ranks, and its end matters as much as its start.
+  const hasBroken = ["timeout", "crashed"].includes(first.status);
   return el(
     "li.finding",
     el("div", badge(first.status)),
@@ -21,7 +23,7 @@ function findingItem(members) {
       first.tap && el("p", "First at ", el("strong.name", first.tap), `: ${first.errorSize}; ${first.kind}`),
       first.basis && el("p", first.basis),
       first.loss && el("p", first.loss),
-      first.reason && el("p.reason", first.reason),
+      first.reason && el(hasBroken ? "p.reason.in-full" : "p.reason", first.reason),
       first.uncompared && el("p.quiet", `Not compared: ${first.uncompared}`),
       others.length > 0 && foldable(`${formatCount(others.length)} more like it`, list),
     ),
