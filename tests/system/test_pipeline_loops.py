@@ -100,6 +100,8 @@ def test_first_block_cache_hangs_under_ulysses_unless_the_ranks_decide_together(
     hung = known.one(patch="cache")
     assert hung["status"] == "timeout"
     # One rank has skipped the blocks and gathers the result, while the other exchanges heads.
-    assert [rank["state"] for rank in hung["hang"]["ranks"]] == ["in_collective"] * 2
+    calls = {rank["call"]["collective"] for rank in hung["hang"]["ranks"]}
+    assert calls == {"all_gather_into_tensor", "all_to_all_single"}
+    assert "no collective" not in hung["reason"]
     assert hung["hang"]["partings"][-1]["differs"] == "collective"
     assert "agree with the same patch on one rank" in known.one(patch="shared_decision")["reason"]

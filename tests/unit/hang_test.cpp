@@ -78,9 +78,10 @@ TEST(Hang, NamesTheDifferentCollectivesThatRanksAreIn) {
 
 TEST(Hang, SaysNoCollectiveOnlyOfARankThatCannotBeInOne) {
   const RankLog computing = rank({}, 9);
-  EXPECT_EQ(positions({rank({call("all_reduce", 2)}, 5), computing}),
-            "rank 0 was running or blocked after attn (at net.py:5), with an unmatched all_reduce (s, group g "
-            "of ranks 0, 1, at net.py:2); rank 1 was in no collective after attn (at net.py:9)");
+  EXPECT_EQ(
+      positions({rank({call("all_reduce", 2)}, 5), computing}),
+      "rank 0 was running or blocked after attn (at net.py:5), with an unmatched all_reduce (s, group g "
+      "of ranks 0, 1, at net.py:2); rank 1 was in no collective after attn (at net.py:9)");
   EXPECT_THAT(positions({rank({}, 5, true), computing}), HasSubstr("rank 0 was waiting after attn"));
   RankLog mute = computing;
   mute.worker["position"] = nullptr;

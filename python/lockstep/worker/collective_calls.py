@@ -7,7 +7,6 @@ disable compilation and fast paths.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import FrameType
 from typing import Any
 
 import torch
@@ -57,10 +56,6 @@ def watch_collectives(on_call: Callable[[Json], None]) -> None:
     for name in _OPERATORS:
         kernel = partial(_kernel, on_call, name, getattr(torch.ops.c10d, name).default)
         library.impl(name, kernel, _KEY.name, with_keyset=True)
-
-
-def is_in_kernel(frame: FrameType) -> bool:
-    return frame.f_code is _kernel.__code__
 
 
 def _hide_from_compiler() -> None:

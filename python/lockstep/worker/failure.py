@@ -102,12 +102,12 @@ def _reason(error: BaseException) -> str:
         message = f"{message.partition(', but')[0]}; try `numerics: {{deterministic: false}}`"
     if hint := vars(error).get(_HINT):
         message += f"; {hint}"
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_user_code(frame.filename)]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_user_code(frame.filename)]
     places = [f"{Path(each.filename).name}:{each.lineno} in {each.name}: {each.line}" for each in frames[-2:]]
     return " | ".join([message, *reversed(places)])
 
 
-def _is_user_code(file: str) -> bool:
+def is_user_code(file: str) -> bool:
     """Compares whole paths, because a user's folder may have the same name as one of these packages."""
     libraries = [getattr(sys.modules.get(name), "__file__", None) for name in ("torch", "importlib")]
     folders = [_PACKAGE_FOLDER, *(Path(each).parent for each in libraries if each)]

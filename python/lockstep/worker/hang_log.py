@@ -25,8 +25,8 @@ from typing import Any
 import torch
 
 from .channel import Json
-from .collective_calls import is_in_kernel, watch_collectives
-from .failure import _is_user_code
+from .collective_calls import watch_collectives
+from .failure import is_user_code
 
 # The user's files and lines, innermost first, and the function of torch.distributed that they called.
 Place = tuple[tuple[tuple[str, int], ...], str | None]
@@ -35,11 +35,8 @@ _KEPT_CALLS = 512
 _MAX_FRAMES = 3
 # A process that calls a collective within this time is slow, and does not hang.
 _WATCHING_SECONDS = 0.4
-# A work's `wait` and a functional collective's `wait_tensor` are C++, so only their caller is on the stack.
-_WAIT = re.compile(r"\.wait(_tensor)?\b")
 _TORCH_FOLDER = Path(torch.__file__).parent
-# The Python between a call of an operator and its C++.
-_DISPATCH_FILES = tuple(str(_TORCH_FOLDER / each) for each in ("_ops.py", "_library", "autograd/function.py"))
+_OPERATOR_FILE = str(_TORCH_FOLDER / "_ops.py")
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
@@ -132,11 +129,11 @@ def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _is_waiting(innermost: FrameType) -> bool:
-    for frame in _outwards(innermost):
-        file = frame.f_code.co_filename
-        if not file.startswith(_DISPATCH_FILES):
-            return is_in_kernel(frame) or bool(_WAIT.search(_code_at(file, frame.f_lineno or 0)))
-    return False
+    """Operators and a work's `wait` are C++, so only their caller is on the stack."""
+    file = innermost.f_code.co_filename
+    if file == _OPERATOR_FILE:
+        return "c10d" in str(innermost.f_locals.get("self"))
+    return re.search(r"\.wait\b", _code_at(file, innermost.f_lineno or 0)) is not None
 
 
 def _place_of(innermost: FrameType | None) -> Place:
@@ -145,7 +142,9 @@ def _place_of(innermost: FrameType | None) -> Place:
     for frame in _outwards(innermost):
         code = frame.f_code
         if _is_users(code.co_filename):
-            lines.append((code.co_filename, frame.f_lineno or 0))
+            # A comprehension is a frame of its own, on its function's line.
+            if (line := (code.co_filename, frame.f_lineno or 0)) not in lines:
+                lines.append(line)
             if len(lines) == _MAX_FRAMES:
                 break
         elif not lines and _is_in_distributed(code.co_filename) and _is_public(code.co_name):
@@ -161,7 +160,7 @@ def _is_users(file: str) -> bool:
     is_generated = path.is_relative_to(os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.devnull)
     # torch walks through an operator's arguments with optree.
     is_torchs = is_installed and path.parent.name == "optree"
-    return _is_user_code(file) and not (is_standard or is_generated or is_torchs)
+    return is_user_code(file) and not (is_standard or is_generated or is_torchs)
 
 
 @functools.cache

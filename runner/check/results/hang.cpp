@@ -153,8 +153,8 @@ class Analysis {
     if (is_new) {
       match.at("members").get_to(sequence.members);
       // The order in which such a rank takes its senders is unknown.
-      const bool is_ordered =
-          match.at("kind") != "transfer" || !receives_from_any(match.at("members").at(match.at("members").size() - 1));
+      const bool is_ordered = match.at("kind") != "transfer" ||
+                              !receives_from_any(match.at("members").at(match.at("members").size() - 1));
       for (const int member : sequence.members) {
         if (is_ordered && is_known(member)) sequence.calls[member];
         if (is_advancing(member)) sequence.advancing.insert(member);
@@ -239,14 +239,16 @@ class Analysis {
       const MatchedCalls calls = sequence.at(*number);
       const auto& [rank, call] = *std::ranges::find_if(calls, [](const auto& each) { return each.second; });
       const std::tuple order{is_missing, is_missing && is_knock_on(calls), call - &calls_of(rank).front()};
-      if (best == nullptr || order < best_order) std::tie(best, best_number, best_order) = std::tuple(&sequence, *number, order);
+      if (best == nullptr || order < best_order)
+        std::tie(best, best_number, best_order) = std::tuple(&sequence, *number, order);
     }
     Json found = Json::array();
     if (best == nullptr) return found;
     if (const auto skipped = first_skipped_line(*best, best_number))
       found.push_back(parting_json(*best, *skipped, "line"));
     constexpr std::array kNames{"collective", "sizes", "missing"};
-    found.push_back(parting_json(*best, best_number, kNames.at(static_cast<size_t>(best->difference(best_number)))));
+    found.push_back(
+        parting_json(*best, best_number, kNames.at(static_cast<size_t>(best->difference(best_number)))));
     return found;
   }
 

@@ -27,7 +27,8 @@ struct RankLog {
 
 // Returns `hang` of schemas/run.schema.json, or null if no rank has a log or one is damaged.
 Json describe_hang(const std::vector<RankLog>& logs);
-// The same for a run that a worker's death or error ended. Null unless two ranks' calls contradict each other.
+// The same for a run that a worker's death or error ended. Null unless two ranks' calls contradict each
+// other.
 Json describe_mismatch(const std::vector<RankLog>& logs);
 
 // The rest take that `hang` or its parts, and throw Json::exception if it is damaged.

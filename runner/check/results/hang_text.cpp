@@ -113,7 +113,8 @@ std::string group_text(const Json& call) {
 std::string positions_text(const Json& hang) {
   std::vector<std::string> parts;
   const auto text_of = [](const Json& rank) {
-    return position_text(rank) + (rank.at("is_advancing").get<bool>() ? ", and still calling collectives" : "");
+    return position_text(rank) +
+           (rank.at("is_advancing").get<bool>() ? ", and still calling collectives" : "");
   };
   for (const auto& [ranks, text] : by_text(hang.at("ranks"), text_of))
     parts.push_back(fmt::format("{} {} {}", rank_list(ranks), ranks.size() == 1 ? "was" : "were", text));

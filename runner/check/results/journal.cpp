@@ -73,8 +73,11 @@ std::optional<Event> event_from_json(const Json& line) {
   if (kind == "parted") return event::Parted{text("run")};
   if (kind == "ended") return event::Ended{text("run"), outcome_from_json(line.at("outcome"))};
   if (kind == "overdue") {
-    return event::Overdue{number("rank"), text("run"), {text("after"), text("collective")},
- line.value("worker", Json()), line.value("asking", false)};
+    return event::Overdue{number("rank"),
+                          text("run"),
+                          {text("after"), text("collective")},
+                          line.value("worker", Json()),
+                          line.value("asking", false)};
   }
   if (kind == "died") {
     return event::Died{number("rank"), text("host"), number("signal"), number("exit_code"),

@@ -45,7 +45,8 @@ std::optional<Outcome> RunOutcomes::inherited_failure(const Run& run) const {
     if (was_run && role == Role::jitter && run.oracle) continue;
     return Outcome{.end = was_run ? Outcome::End::error : Outcome::End::not_run,
                    .reason = fmt::format("its {} {}: {}", role == Role::jitter ? "jitter run" : name_of(role),
-                                      failure_verb(outcome.end), outcome.reason), .hang = outcome.hang};
+                                         failure_verb(outcome.end), outcome.reason),
+                   .hang = outcome.hang};
   }
   return std::nullopt;
 }

@@ -19,7 +19,8 @@ void add_abort_message(const std::filesystem::path& log, Outcome& outcome) {
   const uint64_t size = std::filesystem::file_size(log, missing);
   if (missing) return;
   std::string tail = read_file(log, size - std::min(size, kTailBytes));
-  if (const size_t heading = tail.rfind("\n" + std::string(kLogHeading)); heading != std::string::npos) tail.erase(0, heading);
+  if (const size_t heading = tail.rfind("\n" + std::string(kLogHeading)); heading != std::string::npos)
+    tail.erase(0, heading);
   const std::string message = abort_message(tail);
   // A script's reason may already have it, as its last output.
   if (outcome.reason.find(message) == std::string::npos) outcome.reason += ": " + message;

@@ -122,8 +122,10 @@ std::string to_text(const Explanation& explanation, Style style) {
   const Verdict& verdict = explanation.combination.verdict;
   std::string text = style.bold(printable_line(explanation.combination.id)) + "\n";
   if (const Json& hang = explanation.combination.hang; !hang.is_null() && !verdict.first_divergence) {
-    return text + fmt::format("{}: {}\n", status_text(style, verdict.status, name_of(verdict.status)),
-                              printable_line(verdict.reason)) + hang_table(hang);
+    return text +
+           fmt::format("{}: {}\n", status_text(style, verdict.status, name_of(verdict.status)),
+                       printable_line(verdict.reason)) +
+           hang_table(hang);
   }
   if (!verdict.first_divergence) return text + printable(nothing_to_explain(verdict));
 

@@ -25,8 +25,8 @@ void add_place(const Json& place, Table& table) {
 
 std::string call_text(const Json& call) {
   const auto sizes = call.at("sizes").get<std::string>();
-  return printable_line(
-      fmt::format("{}{}{} in {}", collective_text(call), sizes.empty() ? "" : " of ", sizes, group_text(call)));
+  return printable_line(fmt::format("{}{}{} in {}", collective_text(call), sizes.empty() ? "" : " of ", sizes,
+                                    group_text(call)));
 }
 
 void add_rank(const Json& rank, Table& table) {

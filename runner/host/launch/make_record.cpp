@@ -127,7 +127,9 @@ RunRecord make_record(const Plan& plan, const Sweep& sweep, Launcher launcher) {
     each.steps = sweep.outcomes[each.verdict.from_twin ? runs.twin.value() : runs.run].steps;
     each.approximation = sweep.outcomes[*combination.run].approximation;
     const bool has_broken = each.verdict.status == Status::timeout || each.verdict.status == Status::crashed;
-    each.hang = has_broken && outcome.end == Outcome::End::finished && runs.twin ? sweep.outcomes[*runs.twin].hang : outcome.hang;
+    each.hang = has_broken && outcome.end == Outcome::End::finished && runs.twin
+                    ? sweep.outcomes[*runs.twin].hang
+                    : outcome.hang;
     each.activations = file_of(runs.run);
     each.reference = file_of(plan.runs[runs.run].reference);
     each.oracle = file_of(plan.runs[runs.run].oracle);

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-import torch.distributed._functional_collectives as functional
 from torch import nn
 from torch.nn.functional import pad, silu
 
@@ -337,8 +336,9 @@ def misbehave(model, mesh, options):
 
 
 def wait_later(x):
-    total = functional.all_reduce(x, "sum", dist.group.WORLD)
-    return total + 1
+    functional = torch.ops._c10d_functional
+    total = functional.all_reduce(x, "sum", dist.group.WORLD.group_name)
+    return functional.wait_tensor(total)
 
 
 def raise_deep():
