@@ -97,5 +97,11 @@ def test_int8_weights_are_within_their_budget_unless_they_overflow(run):
 
 def test_first_block_cache_hangs_under_ulysses_unless_the_ranks_decide_together(run_case):
     known = run_case(KNOWN_BUG, "--only", "*ulysses=2", "--set", "timeout=6")
-    assert known.one(patch="cache")["status"] == "timeout"
+    hung = known.one(patch="cache")
+    assert hung["status"] == "timeout"
+    # One rank has skipped the blocks and gathers the result, while the other exchanges heads.
+    calls = {rank["call"]["collective"] for rank in hung["hang"]["ranks"]}
+    assert calls == {"all_gather_into_tensor", "all_to_all_single"}
+    assert "no collective" not in hung["reason"]
+    assert hung["hang"]["partings"][-1]["differs"] == "collective"
     assert "agree with the same patch on one rank" in known.one(patch="shared_decision")["reason"]

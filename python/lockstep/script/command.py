@@ -15,6 +15,7 @@ from ..worker.channel import Channel, Json
 from ..worker.choices import Choices
 from ..worker.digests import weights_of
 from ..worker.group import use_gloo_for_nccl
+from ..worker.hang_log import HangLog
 from ..worker.imports import ImportWatcher
 from ..worker.linux import remove_openmp_registration
 from ..worker.math_attention import chunk_math_attention
@@ -75,9 +76,11 @@ class Command:
         self._tracer = Tracer(request["group"]["rank"]) if request["trace"] else None
         self._axes_used: set[str] = set()
         self._has_finished = False
+        self._hang_log = HangLog()
 
     def start(self) -> None:
         request = self._request
+        self._hang_log.start(request["hang_log"])
         self._parents.watch()
         self._interception.start()
         if any(not each["is_called"] for each in request["models"] or ()):
@@ -203,3 +206,4 @@ class Command:
             "imports": self._imported | self._imports.take_new(),
         }
         self._channel.send(reply)
+        self._hang_log.is_idle = True
