@@ -75,8 +75,11 @@ def _rows(count: int) -> str:
     return f"{count} row{'' if count == 1 else 's'}"
 
 
-def _keys(count: int) -> str:
-    return f"{count} key{'' if count == 1 else 's'}"
+def _keys(chosen: torch.Tensor) -> str:
+    """Lists the first ranges of the reference's key positions."""
+    edges = torch.nn.functional.pad(chosen.int(), (1, 1)).diff().nonzero().view(-1, 2).tolist()
+    ranges = [str(begin) if end == begin + 1 else f"{begin}-{end - 1}" for begin, end in edges]
+    return f"{'key' if chosen.sum() == 1 else 'keys'} {', '.join(ranges[:3])}{', ...' if ranges[3:] else ''}"
 
 
 class _Comparer:
@@ -169,10 +172,10 @@ class _Comparer:
         if differs.any() and is_reordered:
             yield Difference("k", "k's rows are reordered under a causal mask")
             return
-        if shown := int((differs & (expected == 0)).any(0).sum()):
-            yield Difference("mask", f"the mask lets through {_keys(shown)} that the reference's hides")
-        if hidden := int((differs & (counted == 0)).any(0).sum()):
-            yield Difference("mask", f"the mask hides {_keys(hidden)} that the reference attends to")
+        if (shown := (differs & (expected == 0)).any(0)).any():
+            yield Difference("mask", f"the mask lets queries see {_keys(shown)}, which the reference's hides")
+        if (hidden := (differs & (counted == 0)).any(0)).any():
+            yield Difference("mask", f"the mask hides {_keys(hidden)}, which the reference's does not")
         if (differs & (counted > 0) & (expected > 0)).any():
             yield Difference("mask", "the mask adds other values to the scores")
 

@@ -4,6 +4,7 @@ from collections import Counter
 
 import torch
 
+from ..worker.channel import Json
 from .agreement import Agreement
 from .attention import Difference, compare_attention
 from .control import Control
@@ -17,7 +18,7 @@ class Divergence:
     way, such as the scores of an attention that the other side has fused.
     """
 
-    def __init__(self, agreement: Agreement, trace: Trace, control: Control | None, sample: int) -> None:
+    def __init__(self, agreement: Agreement, trace: Trace, control: Control | None, request: Json) -> None:
         self.agreement, self.trace, self.control = agreement, trace, control
         self.wrong = trace.walk_back(trace.with_base(trace.target), lambda node: not self.is_right(node))
         self._unproduced = {
@@ -25,7 +26,7 @@ class Divergence:
             for each in agreement.reference
         }
         # A parameter's gradient is complete only after the last sample.
-        of_sample = [each for each in agreement.reference if sample in each.samples]
+        of_sample = [each for each in agreement.reference if request["sample"] in each.samples]
         self.reference = (of_sample or agreement.reference)[-1]
         self._lacking = list(filter(self._is_lacking, self._unproduced[self.reference]))
         self._their_sites = {node.site() for each in agreement.reference for node in each.nodes.values()}
@@ -35,8 +36,8 @@ class Divergence:
         self.has_right_values = agreement.agrees(trace.target) and not agreement.is_term_of_sum(trace.target)
         self.differs, position = self._first_difference()
         # Of several ranks, the one that goes wrong first is shown. The others may only inherit its error.
-        has_sample = sample in trace.samples
-        self.order = (self.is_cleared(trace.target), not has_sample, self.has_right_values, position)
+        is_blamed = request["sample"] in trace.samples and trace.rank in request["wrong_ranks"]
+        self.order = (self.is_cleared(trace.target), self.has_right_values, position, not is_blamed)
 
     def is_cleared(self, node: Node) -> bool:
         return self.control is not None and self.control.is_equal(node)

@@ -13,7 +13,7 @@ from .suspects import Suspect, Suspects
 from .trace import Trace, load_gradient_stops, load_traces
 
 _GRADIENT_STOP_SCORE = 8
-_NO_CODE = {"problem": "all of its code is PyTorch's own"}
+_NO_CODE = {"problem": "the tap was computed outside PyTorch, or by PyTorch's own code alone"}
 
 
 def main(request_file: str, result_file: str) -> None:
@@ -33,7 +33,7 @@ def find_lines(request: Json) -> Json:
     def divergence_of(trace: Trace) -> Divergence:
         same = (each for each in controls if (each.rank, each.tap, each.samples) == (trace.rank, trace.tap, trace.samples))
         control = next((Control(trace, each, agreement.tolerance) for each in same), None)
-        return Divergence(agreement, trace, control, request["sample"])
+        return Divergence(agreement, trace, control, request)
 
     return _lines_of(min(map(divergence_of, agreement.variant), key=lambda each: each.order), request)
 

@@ -79,6 +79,7 @@ class Tracer:
         with self._lock:
             key = self._read(tensor)
             self._keep(self._nodes[key], tensor)
+            key = self._source_of_copy(key) if self._nodes[key].kind == "given" else key
             self._nodes[key].taps += self._names[own_name]
             if set(self._request["samples"]).isdisjoint(wanted["samples"]):
                 return
@@ -176,6 +177,17 @@ class Tracer:
         if is_ready and source.value is None and source.kind != "given":
             self._keep(node, tensor)
         return int(key)
+
+    def _source_of_copy(self, key: int) -> int:
+        """A result may have been turned into a NumPy array or a list. Returns `key` if it was not."""
+        copy: Any = self._nodes[key].value
+        with _disable_current_modes():
+            for earlier in reversed(range(key)[-_MAX_SAVED_NODES:]):
+                value, kind = self._nodes[earlier].value, self._nodes[earlier].kind
+                is_alike = kind != "given" and value is not None and value.numel() == copy.numel()
+                if is_alike and torch.equal(value.flatten().to(copy.dtype), copy.flatten()):  # type: ignore[union-attr]
+                    return earlier
+        return key
 
     def _add(self, node: Node, tensor: torch.Tensor) -> int:
         key = self._made[tensor] = len(self._nodes)

@@ -112,7 +112,7 @@ int explain_run(ExplainOptions options) {
   const fs::path case_file = options.out.empty() ? stem + ".yaml" : options.out;
   if (found.shrunk && save_or_warn(case_file, found.shrunk->text)) found.case_file = case_file;
   const std::string json = json_text(to_json(found), 2) + "\n";
-  if (combination.verdict.first_divergence) save_or_warn(stem + ".json", json);
+  if (combination.verdict.first_divergence || !combination.hang.is_null()) save_or_warn(stem + ".json", json);
   const Style style = Style::of(stdout);
   print_output(options.json ? json : style.safe(to_text(found, style)));
   return found.failed.empty() ? 0 : 3;

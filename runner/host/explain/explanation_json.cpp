@@ -1,5 +1,6 @@
 
 #include "explain/explanation.h"
+#include "explain/hang_table.h"
 #include "os/document.h"
 
 namespace lockstep::explain {
@@ -95,6 +96,7 @@ Json to_json(const Explanation& explanation) {
   const std::optional<Divergence>& first = verdict.first_divergence;
   json["changed_state"] = first && first->is_from_state ? Json(first->changed_state) : Json();
   json["hang"] = explanation.combination.hang;
+  if (!first && !json["hang"].is_null()) json["lines"] = hang_lines(explanation.combination.hang);
   if (explanation.case_file) json["shrink"]["file"] = explanation.case_file->string();
   return json;
 }

@@ -67,6 +67,33 @@ std::string parting_table(const Json& parting, const Json& ranks) {
 
 }  // namespace
 
+Json hang_lines(const Json& hang) {
+  constexpr size_t kMaxLines = 5;
+  std::vector<const Json*> places;
+  for (const Json& parting : hang.at("partings")) {
+    for (const Json& entry : parting.at("calls")) places.push_back(&entry.at("call"));
+  }
+  for (const Json& rank : hang.at("ranks")) places.push_back(&rank);
+  std::erase_if(places, [](const Json* place) { return place->is_null() || place->at("file").is_null(); });
+  Json lines = Json::array();
+  const auto add = [&](const Json& place, const char* state) {
+    const auto is_same = [&](const Json& each) {
+      return each.at("file") == place.at("file") && each.at("line") == place.at("line");
+    };
+    if (lines.size() == kMaxLines || std::ranges::any_of(lines, is_same)) return;
+    lines.push_back({{"file", place.at("file")},
+                     {"line", place.at("line")},
+                     {"code", place.at("code")},
+                     {"state", state},
+                     {"note", ""}});
+  };
+  for (const Json* place : places) {
+    add(*place, place->contains("collective") ? "differs" : "suspect");
+    if (!place->at("callers").empty()) add(place->at("callers").front(), "suspect");
+  }
+  return lines;
+}
+
 std::string hang_table(const Json& hang) {
   try {
     Table table;

@@ -10,4 +10,7 @@ namespace lockstep::explain {
 // if it is damaged.
 std::string hang_table(const Json& hang);
 
+// Returns those places as the `lines` of an explanation: at most five, each call before its callers.
+Json hang_lines(const Json& hang);
+
 }  // namespace lockstep::explain

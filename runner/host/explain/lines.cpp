@@ -112,8 +112,9 @@ std::string why_no_lines(const Case& test_case, const Cell& cell) {
 LinesResult find_lines(Rerunner& rerunner, const DerivedCase& derived, const ComparedRun& normal,
                        const std::vector<Control>& passed) {
   const Cell& cell = derived.cell();
-  const TapRow& first = *std::ranges::find_if(
-      normal.rows, [](const TapRow& row) { return row.state == TapState::diverged && !is_probe(row.tap); });
+  const TapRow& first = *std::ranges::find_if(normal.rows, [](const TapRow& row) {
+    return row.state == TapState::diverged && (!is_probe(row.tap) || is_result_part(row.tap));
+  });
   std::vector<DerivedCase> cases{derived};
   std::optional<Control> control = control_for(normal.test_case, cell, passed);
   if (control) {
@@ -123,7 +124,8 @@ LinesResult find_lines(Rerunner& rerunner, const DerivedCase& derived, const Com
   const TracedRuns traced =
       rerunner.trace(cases, {{"tap", first.tap}, {"samples", batch_of(normal.test_case, cell, first.sample)}});
   // Tracing turns off fused paths and changes the timing, which may be what the error needs.
-  if (const Verdict& verdict = traced.records.front().verdict; !verdict.first_divergence) {
+  const Verdict& verdict = traced.records.front().verdict;
+  if (!verdict.first_divergence) {
     return {.problem = fmt::format("with its operators traced, it ends as {}{}", name_of(verdict.status),
                                    verdict.reason.empty() ? "" : " (" + verdict.reason + ")")};
   }
@@ -139,6 +141,7 @@ LinesResult find_lines(Rerunner& rerunner, const DerivedCase& derived, const Com
                      {"control", control ? Json(trace_folder(folder, Rerunner::trial_name(1), true)) : Json()},
                      {"tap", first.tap},
                      {"sample", first.sample},
+                     {"wrong_ranks", verdict.first_divergence->ranks},
                      {"passed", passed_taps(normal)},
                      {"tolerance", tolerance_of(normal, first)},
                      {"axes", axes}};
