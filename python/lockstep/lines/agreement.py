@@ -56,19 +56,25 @@ class Agreement:
         is_whole = all(any(map(self.is_produced, owners)) for owners in self._owners(found))
         return (self._is_enough(node, found.share) and is_whole) or self.is_term_of_sum(node)
 
+    def has_other_values(self, node: Node) -> bool:
+        return (share := self._share(node)) is not None and not self._is_enough(node, share)
+
     def is_produced(self, theirs: Node) -> bool:
         is_known = theirs in self._passed or theirs in self._summed
         return is_known or self._is_enough(theirs, self.share_produced(theirs))
 
     def only_moves(self, node: Node) -> bool:
         """True if its inputs already had its values, as for a view, a concatenation or a gather."""
-        if node.kind != "operator" or (found := self.found(node)) is None:
-            return node.kind in ("view", "collective")
+        if node.only_copies or (found := self.found(node)) is None:
+            return node.only_copies
         trace = self._trace_of[node]
         views = trace.walk_back([node], lambda each: each.value is None)
         inputs = (self.found(parent) for each in views for parent in trace.parents(each))
         owners = set().union(*self._owners(found))
         return any(each and owners.intersection(set().union(*self._owners(each))) for each in inputs)
+
+    def since_last_taps(self, trace: Trace) -> list[Node]:
+        return trace.walk_back([trace.target], lambda node: node not in self._passed)
 
     def factor_of(self, node: Node) -> float | None:
         """Returns a number of ranks, or its inverse, if the node has the reference's values times that."""
@@ -109,8 +115,7 @@ class Agreement:
         return share is not None and share >= (1 if floor == 1 else 0.99 * floor)
 
     def _nearest_taps(self, trace: Trace) -> list[Node]:
-        before = trace.walk_back([trace.target], lambda node: node not in self._passed)
-        inputs = {parent for node in before for parent in trace.parents(node)}
+        inputs = {parent for node in self.since_last_taps(trace) for parent in trace.parents(node)}
         return [node for node in trace.nodes.values() if node in inputs and node in self._passed]
 
     def _lowest(self, trace: Trace, share_of: Callable[[Node], float | None]) -> float:
@@ -139,9 +144,15 @@ class Agreement:
 
     def _find_gradient_scale(self) -> None:
         """A correct layout may scale the gradients of all modules by its degree."""
-        taps = [node for node in self._nearest_taps(self.variant[0]) if node.is_backward]
-        if taps and (self._share(taps[-1]) or 0) < _MIN_SHARE:
-            self._gradient_scale = self.factor_of(taps[-1]) or 1
+        trace = self.variant[0]
+        taps = [node for node in self._nearest_taps(trace) if node.is_backward]
+        if not taps or (self._share(taps[-1]) or 0) >= _MIN_SHARE or not (factor := self.factor_of(taps[-1])):
+            return
+        if self.factor_of(trace.target) == factor:
+            # Then that factor is the error, so the search must go back to where it comes from.
+            self._passed = {node for node in self._passed if not node.is_backward}
+        else:
+            self._gradient_scale = factor
             self.found.cache_clear()
 
     def _is_term_of_sum(self, node: Node) -> bool:

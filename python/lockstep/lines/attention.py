@@ -15,12 +15,11 @@ from .value_index import typical_size
 
 _MAX_QUERIES = 256
 _MAX_WORK = 1 << 33
-INPUTS = ("q", "k", "v", "mask")
 
 
 @dataclass(frozen=True)
 class Difference:
-    # One of INPUTS, or "scale".
+    # "q", "k", "v", "mask" or "scale".
     argument: str
     text: str
 
@@ -93,15 +92,14 @@ class _Comparer:
         size = b.double().norm(dim=1) + typical_size(b.float()) * math.sqrt(b.shape[1])
         return torch.cdist(a.double(), b.double()) <= (self._tolerance + 1e-7) * size
 
-    def differences(self, theirs: _Head) -> list[Difference] | None:
-        """Returns None if the variant has none of this head's queries."""
+    def differences(self, theirs: _Head) -> list[Difference]:
         queries = self._real_queries(theirs)
         # Equal rows count as one key.
         first_equal = self.same_rows(theirs.k, theirs.k).int().argmax(1)
         expected = torch.zeros(len(queries), len(theirs.k)).index_add(1, first_equal, theirs.weights(queries))
         copies = torch.zeros(len(theirs.k)).index_add(0, first_equal, torch.ones(len(theirs.k)))
         counted, held = torch.zeros_like(expected), torch.zeros_like(copies)
-        is_present, is_wrong = torch.zeros(2, len(queries), dtype=torch.bool)
+        is_wrong = torch.zeros(len(queries), dtype=torch.bool)
         found: list[Difference] = []
         is_reordered = False
         for ours in self._ours:
@@ -109,7 +107,6 @@ class _Comparer:
             if not (has := same_query.any(1)).any():
                 continue
             rows = same_query.int().argmax(1)[has]
-            is_present |= has
             is_wrong[has] |= ~self.same_rows(ours.result[rows], theirs.result[queries[has]]).diagonal()
             same_key, weights = self.same_rows(ours.k, theirs.k), ours.weights(rows)
             is_known, is_attended = same_key.any(1), (weights > 0).any(0)
@@ -122,8 +119,6 @@ class _Comparer:
             found += self._of_values(ours, theirs, same_key, is_attended & is_known)
             if not math.isclose(ours.scale, theirs.scale, rel_tol=1e-5):
                 found.append(Difference("scale", f"the scale is {ours.scale:.4g}, not {theirs.scale:.4g}"))
-        if not is_present.any():
-            return None
         if not is_wrong.any():
             return []
         counted, expected = counted[is_wrong], expected[is_wrong]
@@ -183,24 +178,16 @@ class _Comparer:
 def compare_attention(
     ours: list[tuple[Trace, Node]], theirs: list[tuple[Trace, Node]], tolerance: float
 ) -> list[Difference] | None:
-    """Describes the first head that differs. Returns None if the values were not kept."""
+    """Describes the first head that differs. Returns None if the values were not kept, or are too many."""
     own = [head for each in ours for head in _heads(*each)]
     heads = [head for each in theirs for head in _heads(*each)]
     if not own or not heads:
         return None
-    comparer, work, has_queries = _Comparer(own, tolerance), 0, False
+    comparer, work = _Comparer(own, tolerance), 0
     for head in heads:
-        differences = comparer.differences(head)
-        if differences:
+        if differences := comparer.differences(head):
             return list(dict.fromkeys(differences))
-        has_queries |= differences is not None
-        work += len(own) * len(head.q) * _MAX_QUERIES + (differences is not None) * len(head.k) ** 2
+        work += len(own) * len(head.q) * _MAX_QUERIES + len(head.k) ** 2
         if work * head.q.shape[1] > _MAX_WORK:
             return None
-    every_query = torch.cat([head.q for head in heads if head.q.shape[1] == heads[0].q.shape[1]])
-    sampled = own[0].q[:_MAX_QUERIES]
-    # Filler is usually zeros, or at least all alike.
-    is_unknown = ~comparer.same_rows(sampled, every_query).any(1)
-    if not has_queries or 2 * len(sampled[is_unknown].unique(dim=0)) > len(sampled):
-        return [Difference("q", "q has rows that the reference does not have")]
     return []

@@ -75,5 +75,6 @@ class Control:
             inputs = self._control.walk_back([node], lambda each: each.value is None)
             shared = (parent for each in inputs for parent in self._control.parents(each))
             if any(each.is_float and self._theirs.is_equal(each) and each.kind != "given" for each in shared):
-                return self._theirs.own_call(node)
+                place = self._theirs.own_call(node)
+                return () if any(each.stack == place for each in changed) else place
         return ()

@@ -34,6 +34,8 @@ class Divergence:
         # The first of the reference's values that the variant never produces.
         self.never_produced = next(iter(self._lacking), None)
         self.has_right_values = agreement.agrees(trace.target) and not agreement.is_term_of_sum(trace.target)
+        # The attention calls with wrong results, and how their arguments differ.
+        self.attention_calls, self.attention_differences = self._compare_attention()
         self.differs, position = self._first_difference()
         # Of several ranks, the one that goes wrong first is shown. The others may only inherit its error.
         is_blamed = request["sample"] in trace.samples and trace.rank in request["wrong_ranks"]
@@ -52,12 +54,45 @@ class Divergence:
     def is_own_line(self, node: Node) -> bool:
         return bool(node.stack) and node.stack[-1] not in self._their_lines
 
-    def attention(self) -> tuple[list[Node], list[Difference]]:
-        """Returns the attention calls with wrong results, and how their inputs differ."""
-        ours = [node for node in self.wrong if node.attention and node.is_backward == self.differs.is_backward]
-        theirs = [(each, node) for each, nodes in self._unproduced.items() for node in nodes if node.attention]
-        found = compare_attention([(self.trace, node) for node in ours], theirs, self.agreement.tolerance)
-        return ([], []) if found is None else (ours, found)
+    def follows_closely(self) -> list[Node]:
+        """Returns the variant's own operators between `differs` and the next that the reference runs too.
+
+        A rank's value may rightly differ from the reference's, as a mean over its shard does. The fault is
+        then in the code that combines the ranks' values.
+        """
+        following = {self.differs}
+        for node in self.wrong:
+            if self.is_own(node) and not following.isdisjoint(self.trace.parents(node)):
+                following.add(node)
+        return [node for node in self.wrong if node in following]
+
+    def _compare_attention(self) -> tuple[list[Node], list[Difference]]:
+        ours = [node for node in self.wrong if node.attention and not self.trace.target.is_backward]
+        # One block of a ring may give the reference's result, which a later block then spoils.
+        stacks = {node.stack for node in ours}
+        blocks = [node for node in self.agreement.since_last_taps(self.trace) if node.attention and node.stack in stacks]
+        theirs = []
+        for each, unproduced in self._unproduced.items():
+            calls = [node for node in self.agreement.since_last_taps(each) if node.attention]
+            theirs += [(each, node) for node in [node for node in calls if node in unproduced] or calls[-1:]]
+        found = compare_attention([(self.trace, node) for node in blocks], theirs, self.agreement.tolerance)
+        if found is None:
+            return [], []
+        # A query with wrong values has no counterpart, so the comparison above has left it out.
+        names = [
+            name
+            for name in ("q", "k", "v")
+            if any(self.agreement.has_other_values(node) for node in self.attention_inputs(ours, {name}))
+        ]
+        if "q" in names:
+            found = [each for each in found if each.argument not in names]
+            found += [Difference(name, f"{name} has values that the reference does not have") for name in names]
+        return ours, found
+
+    def attention_inputs(self, calls: list[Node], names: set[str]) -> list[Node]:
+        given = [node.attention["nodes"] for node in calls if node.attention]
+        keys = {call[name] for call in given for name in names if name in call}
+        return [node for key, node in self.trace.nodes.items() if key in keys]
 
     def first_not_finite(self) -> Node | None:
         """Minus infinity does not count, because masks have it."""
@@ -79,15 +114,23 @@ class Divergence:
         ours, theirs = Counter(node.site() for node in measured), [node.site() for node in self._lacking]
         # A line that runs more often than in the reference computes parts, such as the blocks of a ring.
         shared = next((node for node in measured if ours[node.site()] <= theirs.count(node.site())), None)
+        position = theirs.index(shared.site()) if shared else len(theirs)
+        earlier = self.wrong[: self.wrong.index(shared)] if shared else self.wrong
+        if self.attention_differences and self.attention_calls[0] in earlier:
+            return self.attention_calls[0], position
         if shared is None:
-            last = (node for node in reversed(self.wrong) if node.stack and node.kind != "view")
-            return next(last, self.trace.target), len(theirs)
-        position = theirs.index(shared.site())
+            return _last_computed(self.wrong) or self.trace.target, position
         unproduced = set(self._unproduced[self.reference])
         inputs = self.reference.walk_back([self._lacking[position]], unproduced.__contains__)
         if set(inputs).isdisjoint(self._lacking[:position]):
             return shared, position
-        # The reference's value already differed before this line, where the variant runs other code.
+        # The reference's value already differs before this line, where the variant runs other code.
         before = self.trace.walk_back([shared], set(self.wrong).__contains__)
-        own = (node for node in reversed(before) if node in measured and self.is_own_line(node))
-        return next(own, shared), position
+        return _last_computed([node for node in before if self.is_own_line(node)]) or shared, position
+
+
+def _last_computed(nodes: list[Node]) -> Node | None:
+    """Returns the node whose value takes the place of the reference's."""
+    placed = [node for node in nodes if node.stack and node.kind != "view"]
+    computed = [node for node in placed if node.is_float and not node.only_copies]
+    return next(reversed(computed or placed), None)

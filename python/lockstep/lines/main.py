@@ -45,8 +45,8 @@ def _lines_of(divergence: Divergence, request: Json) -> Json:
     agreeing = suspects.last_agreeing()
     selection = Selection(agreeing.stack if agreeing else (), differs)
     note, attention = suspects.note_on_difference(), None
-    if (calls := suspects.attention_calls) and calls[0].stack:
-        differences = suspects.attention_differences
+    if (calls := divergence.attention_calls) and calls[0].stack:
+        differences = divergence.attention_differences
         text = "; ".join(each.text for each in differences) or "q, k, v and the mask agree"
         wrong = list(dict.fromkeys(each.argument for each in differences))
         attention = {**selection.place_of(calls[0].stack), "wrong": wrong, "note": text}

@@ -8,7 +8,6 @@ What was measured counts most, then code that only the variant runs, and then th
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .attention import INPUTS
 from .divergence import Divergence
 from .trace import IDENTITY, Node, Stack
 
@@ -37,22 +36,21 @@ class Suspects:
         self._trace, self._agreement = divergence.trace, divergence.agreement
         self._wrong = set(divergence.wrong)
         self._not_finite = divergence.first_not_finite()
-        self.attention_calls, self.attention_differences = divergence.attention()
         differs = divergence.differs
         wrong_inputs = self._wrong_attention_inputs()
         self._terms = self._trace.walk_back([differs], self._is_term)
         self._misplaced = self._moves_before([differs] if divergence.has_right_values else wrong_inputs)
-        before = [differs] if wrong_inputs and differs.attention else self._trace.walk_back([differs], self._may_be_wrong)
+        before = [differs] if wrong_inputs else self._trace.walk_back([differs], self._may_be_wrong)
         self._before = {*before, *self._misplaced, *(self._terms if self._origin_of_sum() else ())}
 
     def ranked(self) -> Iterator[Suspect]:
         """Yields those of the trace in the order in which they ran."""
-        candidates = self._before | self._wrong
+        candidates = self._before.union(self._divergence.follows_closely())
         for node in self._trace.nodes.values():
             if node in candidates and node is not self._divergence.differs:
                 yield Suspect(node.stack, *self._score(node))
         if control := self._divergence.control:
-            yield Suspect(control.first_change(candidates), _MEASURED, "the first change from the control")
+            yield Suspect(control.first_change(candidates | self._wrong), _MEASURED, "the first change from the control")
             yield Suspect(control.left_out(), _MEASURED, "only the control runs this here")
 
     def last_agreeing(self) -> Node | None:
@@ -89,12 +87,11 @@ class Suspects:
         return next((node for node in self._terms if node.kind == "operator" and self._is_term(node)), None)
 
     def _wrong_attention_inputs(self) -> list[Node]:
-        names = {each.argument for each in self.attention_differences}.intersection(INPUTS)
+        divergence = self._divergence
+        names = {each.argument for each in divergence.attention_differences}
         # An extra key may lack its mask, and values in another order than the keys may be the keys' fault.
         names |= {"mask"} if "k" in names else {"k"} if "v" in names else set()
-        calls = [node.attention["nodes"] for node in self.attention_calls if node.attention]
-        keys = {call[name] for call in calls for name in names if name in call}
-        return [node for key, node in self._trace.nodes.items() if key in keys]
+        return divergence.attention_inputs(divergence.attention_calls, names) if divergence.differs.attention else []
 
     def _moves_before(self, starts: list[Node]) -> set[Node]:
         """Misplaced rows keep their values through operators that work by row, so this looks past those."""

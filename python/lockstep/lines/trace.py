@@ -18,6 +18,7 @@ Stack = tuple[Line, ...]
 Kind = Literal["given", "view", "operator", "collective"]
 # The operator of a custom backward that returns the gradient that it was given.
 IDENTITY = "identity"
+_COPYING = {"cat", "stack", "clone", "copy", "_to_copy", "index", "index_select", "constant_pad_nd", "roll", "flip"}
 
 
 @dataclass(eq=False)
@@ -41,6 +42,10 @@ class Node:
     @property
     def is_float(self) -> bool:
         return self.value is not None and (self.value.is_floating_point() or self.value.is_complex())
+
+    @property
+    def only_copies(self) -> bool:
+        return self.kind != "operator" or self.operator.rstrip("_") in _COPYING
 
     def site(self) -> tuple[str, bool, Stack]:
         """The same for two nodes that the same code made, whoever called it."""
