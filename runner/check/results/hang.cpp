@@ -239,8 +239,10 @@ class Analysis {
       const MatchedCalls calls = sequence.at(*number);
       const auto& [rank, call] = *std::ranges::find_if(calls, [](const auto& each) { return each.second; });
       const std::tuple order{is_missing, is_missing && is_knock_on(calls), call - &calls_of(rank).front()};
-      if (best == nullptr || order < best_order)
-        std::tie(best, best_number, best_order) = std::tuple(&sequence, *number, order);
+      if (best != nullptr && order >= best_order) continue;
+      best = &sequence;
+      best_number = *number;
+      best_order = order;
     }
     Json found = Json::array();
     if (best == nullptr) return found;
