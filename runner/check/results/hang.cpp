@@ -64,6 +64,13 @@ struct Sequence {
     }
     return worst;
   }
+
+  std::optional<int64_t> first_difference() const {
+    for (const int64_t number : numbers) {
+      if (difference(number) != Difference::none) return number;
+    }
+    return std::nullopt;
+  }
 };
 
 Json place_of(const Json& source) {
@@ -231,9 +238,8 @@ class Analysis {
     int64_t best_number = 0;
     std::tuple<bool, bool, ptrdiff_t> best_order;
     for (const auto& [name, sequence] : sequences_) {
-      const auto number = std::ranges::find_if(
-          sequence.numbers, [&](int64_t each) { return sequence.difference(each) != Difference::none; });
-      if (number == sequence.numbers.end()) continue;
+      const std::optional<int64_t> number = sequence.first_difference();
+      if (!number) continue;
       const bool is_missing = sequence.difference(*number) == Difference::missing;
       if (is_missing && !counts_missing) continue;
       const MatchedCalls calls = sequence.at(*number);
