@@ -132,7 +132,8 @@ def _is_waiting(innermost: FrameType) -> bool:
     """Operators and a work's `wait` are C++, so only their caller is on the stack."""
     file = innermost.f_code.co_filename
     if file == _OPERATOR_FILE:
-        return "c10d" in str(innermost.f_locals.get("self"))
+        variables = innermost.f_locals
+        return "c10d" in str(variables.get("self", variables.get("self_")))  # As in torch 2.4.
     return re.search(r"\.wait\b", _code_at(file, innermost.f_lineno or 0)) is not None
 
 
