@@ -53,7 +53,11 @@ class Agreement:
             return True
         if (found := self.found(node)) is None:
             return False
-        is_whole = all(any(map(self.is_produced, owners)) for owners in self._owners(found))
+        by_forward = self._owners(found)
+        if not node.is_float:
+            # Positions and lengths are small integers, which many tensors have.
+            by_forward = [{each for each in owners if each.site() == node.site()} for owners in by_forward]
+        is_whole = all(any(map(self.is_produced, owners)) for owners in by_forward)
         return (self._is_enough(node, found.share) and is_whole) or self.is_term_of_sum(node)
 
     def has_other_values(self, node: Node) -> bool:

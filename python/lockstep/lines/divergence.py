@@ -61,7 +61,7 @@ class Divergence:
         then in the code that combines the ranks' values.
         """
         following = {self.differs}
-        for node in self.wrong:
+        for node in () if self.differs.attention and self.attention_differences else self.wrong:
             if self.is_own(node) and not following.isdisjoint(self.trace.parents(node)):
                 following.add(node)
         return [node for node in self.wrong if node in following]

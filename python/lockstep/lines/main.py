@@ -12,7 +12,7 @@ from .selection import Selection
 from .suspects import Suspect, Suspects
 from .trace import Trace, load_gradient_stops, load_traces
 
-_GRADIENT_STOP_SCORE = 8
+_GRADIENT_STOP_SCORE = 12
 _NO_CODE = {"problem": "the tap was computed outside PyTorch, or by PyTorch's own code alone"}
 
 
@@ -60,7 +60,8 @@ def _lines_of(divergence: Divergence, request: Json) -> Json:
 
 
 def _lines_of_missing_tap(reference: Trace, request: Json) -> Json:
-    if not (differs := reference.target.stack or reference.caller):
+    stacks = (node.stack for node in reference.with_base(reference.target))
+    if not (differs := next(filter(None, stacks), reference.caller)):
         return _NO_CODE
     note = f"the variant has no {request['tap']}"
     lines, hidden = Selection((), differs).choose(_gradient_stops(request), note)

@@ -11,6 +11,9 @@ from .trace import Line, Stack
 MAX_LINES = 5
 # A call that leads to the operator that differs may have passed it a wrong argument.
 _CALLER_SCORE = 2.5
+# A line in a helper such as all_to_all() says less than the line that calls it, unless it was measured.
+_DIRECT_BONUS = 2
+_MAX_CALLER_SCORE = 15
 
 
 def _common_length(a: Stack, b: Stack) -> int:
@@ -55,9 +58,9 @@ class Selection:
     def _candidates(self, suspects: Iterable[Suspect]) -> Iterator[tuple[Line, float, str]]:
         for suspect in suspects:
             if suspect.score > 0 and (stack := self._without_library(suspect.stack)):
-                # A line in a helper such as all_to_all() says little without the line that calls it.
-                for caller in stack[_common_length(stack, self._differs) : -1][:1]:
-                    yield caller, min(suspect.score + 0.1, 9), ""
-                yield stack[-1], suspect.score, suspect.note
+                outermost = stack[min(_common_length(stack, self._differs), len(stack) - 1)]
+                if outermost != stack[-1]:
+                    yield outermost, min(suspect.score + _DIRECT_BONUS, _MAX_CALLER_SCORE), ""
+                yield stack[-1], suspect.score + _DIRECT_BONUS * (outermost == stack[-1]), suspect.note
         for caller in self._differs[self._depth : -1][-2:]:
             yield caller, _CALLER_SCORE, ""

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from .divergence import Divergence
 from .trace import IDENTITY, Node, Stack
 
-_MEASURED = 12
-_LIKELY = 7
+_MEASURED = 20
+_LIKELY = 10
 _ON_WRONG_INPUT = 4
 _OWN_OPERATOR = 2
 _COLLECTIVE = 1.5
@@ -39,9 +39,17 @@ class Suspects:
         differs = divergence.differs
         wrong_inputs = self._wrong_attention_inputs()
         self._terms = self._trace.walk_back([differs], self._is_term)
+        # From these operators on, the ranks hold the terms of a sum, or all values have a wrong factor.
+        self._origin_of_sum = next((node for node in self._terms if node.kind == "operator" and self._is_term(node)), None)
+        self._factor = self._agreement.factor_of(differs)
+        scaled = (node for node in divergence.wrong if self._agreement.factor_of(node) == self._factor)
+        self._origin_of_factor = next(scaled) if self._factor else None
+        self._cleared: set[Node] = set()
         self._misplaced = self._moves_before([differs] if divergence.has_right_values else wrong_inputs)
+        # The comparison of an attention's arguments has cleared those that it does not name.
+        self._cleared = set(divergence.attention_inputs(divergence.attention_calls, {"q", "k", "v"})) - self._wrong
         before = [differs] if wrong_inputs else self._trace.walk_back([differs], self._may_be_wrong)
-        self._before = {*before, *self._misplaced, *(self._terms if self._origin_of_sum() else ())}
+        self._before = {*before, *self._misplaced, *(self._terms if self._origin_of_sum else ())}
 
     def ranked(self) -> Iterator[Suspect]:
         """Yields those of the trace in the order in which they ran."""
@@ -55,8 +63,8 @@ class Suspects:
 
     def last_agreeing(self) -> Node | None:
         inputs = {parent for node in self._before for parent in self._trace.parents(node)} - self._before
-        earlier = self._trace.walk_back(inputs, lambda node: True)
-        computed = (node for node in reversed(earlier) if node.is_float and node.stack)
+        earlier, last = self._trace.walk_back(inputs, lambda node: True), self._divergence.differs.stack[-1:]
+        computed = (node for node in reversed(earlier) if node.is_float and node.stack[-1:] not in ((), last))
         # A constant or a copy would agree, but says nothing about the code before it.
         new = (node for node in computed if self._agreement.found(node) and not self._agreement.only_moves(node))
         return next(filter(self._divergence.is_right, new), None)
@@ -71,20 +79,17 @@ class Suspects:
             return _IS_SUM
         if self._divergence.has_right_values:
             return "has the reference's values, in some order"
-        if factor := agreement.factor_of(node):
-            return f"has the reference's values times {factor:.4g}"
-        return f"an input is {_IS_SUM}" if self._origin_of_sum() else ""
+        if self._factor:
+            return f"has the reference's values times {self._factor:.4g}"
+        return f"an input is {_IS_SUM}" if self._origin_of_sum else ""
 
     def _may_be_wrong(self, node: Node) -> bool:
         """Values that agree in any order do not clear an operator that only moves them."""
-        return node in self._wrong or (not self._divergence.is_cleared(node) and self._agreement.only_moves(node))
+        is_cleared = node in self._cleared or self._divergence.is_cleared(node)
+        return node in self._wrong or (not is_cleared and self._agreement.only_moves(node))
 
     def _is_term(self, node: Node) -> bool:
         return node.kind == "view" or (node.kind == "operator" and self._agreement.is_term_of_sum(node))
-
-    def _origin_of_sum(self) -> Node | None:
-        """Returns the operator from which on the ranks hold the terms of a sum that nothing adds up."""
-        return next((node for node in self._terms if node.kind == "operator" and self._is_term(node)), None)
 
     def _wrong_attention_inputs(self) -> list[Node]:
         divergence = self._divergence
@@ -112,9 +117,11 @@ class Suspects:
         divergence = self._divergence
         if node is self._not_finite:
             return _MEASURED, "the first NaN or infinity"
-        if node is self._origin_of_sum():
+        if node is self._origin_of_sum:
             return _LIKELY, _IS_SUM
-        if node.operator == IDENTITY and self._origin_of_sum() and node in self._terms:
+        if node is self._origin_of_factor:
+            return _LIKELY, f"the first value that is the reference's times {self._factor:.4g}"
+        if node.operator == IDENTITY and self._origin_of_sum and node in self._terms:
             return _LIKELY, "returns its gradient unchanged"
         if node.is_from_earlier_request and node in self._wrong and self._is_used_later(node):
             return _LIKELY, "ran in an earlier request"

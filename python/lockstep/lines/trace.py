@@ -45,6 +45,8 @@ class Node:
 
     @property
     def only_copies(self) -> bool:
+        if self.kind == "collective":
+            return "reduce" not in self.operator
         return self.kind != "operator" or self.operator.rstrip("_") in _COPYING
 
     def site(self) -> tuple[str, bool, Stack]:
