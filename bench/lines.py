@@ -44,8 +44,12 @@ def answers_for(case: Path, options: argparse.Namespace) -> Iterator[tuple[bool,
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="./dev bench lines", description=__doc__)
-    parser.add_argument("cases", nargs="*", type=Path, default=[FAULTS], help="case files, or folders of them")
-    parser.add_argument("--alone", action="store_true", help="run no passing combination beside the faulty one")
+    parser.add_argument(
+        "cases", nargs="*", type=Path, default=[FAULTS], help="case files, or folders of them"
+    )
+    parser.add_argument(
+        "--alone", action="store_true", help="run no passing combination beside the faulty one"
+    )
     parser.add_argument("--steps", default="lines,pattern", help="the steps of explain")
     parser.add_argument("--verbose", action="store_true", help="print every answer, not only the misses")
     options = parser.parse_args(argv)

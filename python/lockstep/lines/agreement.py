@@ -8,7 +8,7 @@ import torch
 
 from ..worker.channel import Json
 from .trace import Node, Trace
-from .value_index import Found, ValueIndex, as_real
+from .value_index import MAX_PROBES, Found, ValueIndex, as_real
 
 # Below this, a tap that passed was aligned in a way that its own values do not show, such as a sum.
 _MIN_SHARE = 0.25
@@ -27,7 +27,9 @@ class Agreement:
         axes = [(degree, stride) for degree, stride in request["axes"]]
         self._groups = list(dict.fromkeys([*axes, *((degree * stride, 1) for degree, stride in axes[:1])]))
         self._trace_of = {node: trace for trace in reference + variant for node in trace.nodes.values()}
-        self._passed = {node for each in reference + variant for node in each.nodes_of_taps(request["passed"])}
+        self._passed = {
+            node for each in reference + variant for node in each.nodes_of_taps(request["passed"])
+        }
         theirs = _values_of(self.reference)
         self._theirs = list(theirs)
         self._in_reference = ValueIndex(list(theirs.values()), self.tolerance)
@@ -40,7 +42,9 @@ class Agreement:
         self.variant = self._same_call(variant, [each for each in reference if each not in self.reference])
         self._find_gradient_scale()
         ours = _values_of(self.variant)
-        scaled = [as_real(value) / self._gradient_scale for node, value in ours.items() if self._is_scaled(node)]
+        scaled = [
+            as_real(value) / self._gradient_scale for node, value in ours.items() if self._is_scaled(node)
+        ]
         self._in_variant = ValueIndex([*ours.values(), *scaled], self.tolerance)
         # Filler rows are only the variant's, and padding may be only the reference's. The taps that passed
         # show how much of a value may be left over.
@@ -91,7 +95,10 @@ class Agreement:
         for position, count in found.hits.items():
             by_trace[self._trace_of[self._theirs[position]]][self._theirs[position]] = count
         least = max(found.hits.values(), default=0) / 64
-        owners = ({node for node in hits if hits[node] >= max(least, max(hits.values()) / 4)} for hits in by_trace.values())
+        owners = (
+            {node for node in hits if hits[node] >= max(least, max(hits.values()) / 4)}
+            for hits in by_trace.values()
+        )
         return list(filter(None, owners))
 
     def _find_whole(self, node: Node, value: torch.Tensor | None, factor: float) -> Found | None:
@@ -115,8 +122,8 @@ class Agreement:
 
     def _is_enough(self, node: Node, share: float | None) -> bool:
         floor = self._floor.get(self._trace_of[node], 1)
-        # Large tensors are sampled, so a share below 1 varies a little.
-        return share is not None and share >= (1 if floor == 1 else 0.99 * floor)
+        is_sampled = node.value is not None and node.value.numel() > MAX_PROBES
+        return share is not None and share >= (1 if floor == 1 else floor * (0.96 if is_sampled else 0.99))
 
     def _nearest_taps(self, trace: Trace) -> list[Node]:
         inputs = {parent for node in self.since_last_taps(trace) for parent in trace.parents(node)}
@@ -165,7 +172,9 @@ class Agreement:
             return False
         for degree, stride in self._groups:
             first = rank - rank // stride % degree * stride
-            terms = [each for i in range(degree) if (each := self._value_on(first + i * stride, node)) is not None]
+            terms = [
+                each for i in range(degree) if (each := self._value_on(first + i * stride, node)) is not None
+            ]
             if len(terms) < degree or all(torch.equal(each, terms[0]) for each in terms):
                 continue
             for factor in {1, self._gradient_scale if node.is_backward else 1}:

@@ -14,7 +14,7 @@ from .trace import Node, Trace
 from .value_index import typical_size
 
 _MAX_QUERIES = 256
-_MAX_WORK = 1 << 33
+_MAX_MULTIPLICATIONS = 1 << 37
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,10 @@ class _Head:
 
 def _heads(trace: Trace, node: Node) -> list[_Head]:
     assert node.attention is not None
-    given = {name: trace.nodes[key].value if key in trace.nodes else None for name, key in node.attention["nodes"].items()}
+    given = {
+        name: trace.nodes[key].value if key in trace.nodes else None
+        for name, key in node.attention["nodes"].items()
+    }
     q, k, v, mask, result = given["q"], given["k"], given["v"], given.get("mask"), node.value
     if q is None or k is None or v is None or result is None or ("mask" in given and mask is None):
         return []
@@ -56,7 +59,9 @@ def _heads(trace: Trace, node: Node) -> list[_Head]:
     def of_head(tensor: torch.Tensor, index: tuple[int, ...]) -> torch.Tensor:
         # This covers broadcasting, and key heads that several query heads share.
         tensor = tensor[(None,) * (len(lead) + 2 - tensor.ndim)]
-        return tensor[tuple(i * size // whole for i, size, whole in zip(index, tensor.shape, lead, strict=False))]
+        return tensor[
+            tuple(i * size // whole for i, size, whole in zip(index, tensor.shape, lead, strict=False))
+        ]
 
     scale = node.attention["scale"] or q.shape[-1] ** -0.5
     return [
@@ -103,6 +108,9 @@ class _Comparer:
         found: list[Difference] = []
         is_reordered = False
         for ours in self._ours:
+            # A few channels rule out most other heads.
+            if not self._may_share_rows(theirs.q[queries], ours.q):
+                continue
             same_query = self.same_rows(theirs.q[queries], ours.q)
             if not (has := same_query.any(1)).any():
                 continue
@@ -115,7 +123,9 @@ class _Comparer:
             held.index_add_(0, keys, torch.ones(len(keys)))
             is_reordered |= ours.is_causal and bool((keys.diff() < 0).any()) and bool((copies <= 1).all())
             if unknown := int((is_attended & ~is_known).sum()):
-                found.append(Difference("k", f"k has {_rows(unknown)} that the reference's head does not have"))
+                found.append(
+                    Difference("k", f"k has {_rows(unknown)} that the reference's head does not have")
+                )
             found += self._of_values(ours, theirs, same_key, is_attended & is_known)
             if not math.isclose(ours.scale, theirs.scale, rel_tol=1e-5):
                 found.append(Difference("scale", f"the scale is {ours.scale:.4g}, not {theirs.scale:.4g}"))
@@ -124,6 +134,16 @@ class _Comparer:
         counted, expected = counted[is_wrong], expected[is_wrong]
         has_other_keys = any(each.argument == "k" for each in found)
         return found + list(self._of_counts(counted, expected, held, copies, is_reordered, has_other_keys))
+
+    def _may_share_rows(self, a: torch.Tensor, b: torch.Tensor) -> bool:
+        limit = (
+            2
+            * (self._tolerance + 1e-7)
+            * (a.float().norm(dim=1) + typical_size(a.float()) * a.shape[1] ** 0.5)
+        )
+        return a.shape[1] == b.shape[1] and bool(
+            (torch.cdist(a[:, :4].double(), b[:, :4].double()) <= limit[:, None]).any()
+        )
 
     def _real_queries(self, head: _Head) -> torch.Tensor:
         """Leaves out padding, whose result does not matter, and equal rows, which cannot be told apart."""
@@ -187,7 +207,7 @@ def compare_attention(
     for head in heads:
         if differences := comparer.differences(head):
             return list(dict.fromkeys(differences))
-        work += len(own) * len(head.q) * _MAX_QUERIES + len(head.k) ** 2
-        if work * head.q.shape[1] > _MAX_WORK:
+        work += (4 * _MAX_QUERIES * len(own) + 3 * head.k.numel()) * len(head.k)
+        if work > _MAX_MULTIPLICATIONS:
             return None
     return []

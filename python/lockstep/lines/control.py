@@ -42,10 +42,16 @@ class _Side:
             return True
         if (value := node.value) is None:
             is_same_view = any(each.geometry == node.geometry for each in self._by_site[node.site()])
-            return node.kind != "collective" and is_same_view and all(map(self.is_equal, self._ours.parents(node)))
+            return (
+                node.kind != "collective"
+                and is_same_view
+                and all(map(self.is_equal, self._ours.parents(node)))
+            )
         # A mask or a constant may equal another one by chance.
         others = self._by_shape[value.shape] if is_recognisable(value) else self._by_site[node.site()]
-        return any(each.value is not None and are_close(value, each.value, self._tolerance) for each in others)
+        return any(
+            each.value is not None and are_close(value, each.value, self._tolerance) for each in others
+        )
 
 
 class Control:

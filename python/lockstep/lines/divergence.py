@@ -70,7 +70,11 @@ class Divergence:
         ours = [node for node in self.wrong if node.attention and not self.trace.target.is_backward]
         # One block of a ring may give the reference's result, which a later block then spoils.
         stacks = {node.stack for node in ours}
-        blocks = [node for node in self.agreement.since_last_taps(self.trace) if node.attention and node.stack in stacks]
+        blocks = [
+            node
+            for node in self.agreement.since_last_taps(self.trace)
+            if node.attention and node.stack in stacks
+        ]
         theirs = []
         for each, unproduced in self._unproduced.items():
             calls = [node for node in self.agreement.since_last_taps(each) if node.attention]
@@ -86,7 +90,9 @@ class Divergence:
         ]
         if "q" in names:
             found = [each for each in found if each.argument not in names]
-            found += [Difference(name, f"{name} has values that the reference does not have") for name in names]
+            found += [
+                Difference(name, f"{name} has values that the reference does not have") for name in names
+            ]
         return ours, found
 
     def attention_inputs(self, calls: list[Node], names: set[str]) -> list[Node]:

@@ -31,7 +31,11 @@ def find_lines(request: Json) -> Json:
     controls = load_traces(Path(request["control"])) if request["control"] else []
 
     def divergence_of(trace: Trace) -> Divergence:
-        same = (each for each in controls if (each.rank, each.tap, each.samples) == (trace.rank, trace.tap, trace.samples))
+        same = (
+            each
+            for each in controls
+            if (each.rank, each.tap, each.samples) == (trace.rank, trace.tap, trace.samples)
+        )
         control = next((Control(trace, each, agreement.tolerance) for each in same), None)
         return Divergence(agreement, trace, control, request)
 

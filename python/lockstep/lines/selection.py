@@ -47,7 +47,9 @@ class Selection:
         states = {line: "agrees" for line in self._agrees[-1:] if line != last and line not in scores}
         best = sorted(scores, key=lambda line: -scores[line])[: MAX_LINES - 1 - len(states)]
         states |= {line: "suspect" for line in scores if line in best} | {last: "differs"}
-        lines = [{**_place(line), "state": state, "note": notes.get(line, "")} for line, state in states.items()]
+        lines = [
+            {**_place(line), "state": state, "note": notes.get(line, "")} for line, state in states.items()
+        ]
         return lines, len(scores) - len(best)
 
     def _without_library(self, stack: Stack) -> Stack:

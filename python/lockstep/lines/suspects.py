@@ -19,7 +19,16 @@ _COLLECTIVE = 1.5
 _ELSEWHERE = -3
 # The views that choose rows. The others seldom go wrong without raising an error.
 _SELECTING_VIEWS = ("slice", "select", "split", "chunk", "narrow", "unbind", "unfold", "as_strided")
-_UNCHANGING = ("alias", "detach", "clone", "_to_copy", "t", "wait_tensor", "_wrap_tensor_autograd", "lift_fresh")
+_UNCHANGING = (
+    "alias",
+    "detach",
+    "clone",
+    "_to_copy",
+    "t",
+    "wait_tensor",
+    "_wrap_tensor_autograd",
+    "lift_fresh",
+)
 _IS_SUM = "right only when summed over the ranks"
 
 
@@ -40,14 +49,18 @@ class Suspects:
         wrong_inputs = self._wrong_attention_inputs()
         self._terms = self._trace.walk_back([differs], self._is_term)
         # From these operators on, the ranks hold the terms of a sum, or all values have a wrong factor.
-        self._origin_of_sum = next((node for node in self._terms if node.kind == "operator" and self._is_term(node)), None)
+        self._origin_of_sum = next(
+            (node for node in self._terms if node.kind == "operator" and self._is_term(node)), None
+        )
         self._factor = self._agreement.factor_of(differs)
         scaled = (node for node in divergence.wrong if self._agreement.factor_of(node) == self._factor)
         self._origin_of_factor = next(scaled) if self._factor else None
         self._cleared: set[Node] = set()
         self._misplaced = self._moves_before([differs] if divergence.has_right_values else wrong_inputs)
         # The comparison of an attention's arguments has cleared those that it does not name.
-        self._cleared = set(divergence.attention_inputs(divergence.attention_calls, {"q", "k", "v"})) - self._wrong
+        self._cleared = (
+            set(divergence.attention_inputs(divergence.attention_calls, {"q", "k", "v"})) - self._wrong
+        )
         before = [differs] if wrong_inputs else self._trace.walk_back([differs], self._may_be_wrong)
         self._before = {*before, *self._misplaced, *(self._terms if self._origin_of_sum else ())}
 
@@ -58,7 +71,9 @@ class Suspects:
             if node in candidates and node is not self._divergence.differs:
                 yield Suspect(node.stack, *self._score(node))
         if control := self._divergence.control:
-            yield Suspect(control.first_change(candidates | self._wrong), _MEASURED, "the first change from the control")
+            yield Suspect(
+                control.first_change(candidates | self._wrong), _MEASURED, "the first change from the control"
+            )
             yield Suspect(control.left_out(), _MEASURED, "only the control runs this here")
 
     def last_agreeing(self) -> Node | None:
@@ -66,7 +81,9 @@ class Suspects:
         earlier, last = self._trace.walk_back(inputs, lambda node: True), self._divergence.differs.stack[-1:]
         computed = (node for node in reversed(earlier) if node.is_float and node.stack[-1:] not in ((), last))
         # A constant or a copy would agree, but says nothing about the code before it.
-        new = (node for node in computed if self._agreement.found(node) and not self._agreement.only_moves(node))
+        new = (
+            node for node in computed if self._agreement.found(node) and not self._agreement.only_moves(node)
+        )
         return next(filter(self._divergence.is_right, new), None)
 
     def note_on_difference(self) -> str:
@@ -96,15 +113,23 @@ class Suspects:
         names = {each.argument for each in divergence.attention_differences}
         # An extra key may lack its mask, and values in another order than the keys may be the keys' fault.
         names |= {"mask"} if "k" in names else {"k"} if "v" in names else set()
-        return divergence.attention_inputs(divergence.attention_calls, names) if divergence.differs.attention else []
+        return (
+            divergence.attention_inputs(divergence.attention_calls, names)
+            if divergence.differs.attention
+            else []
+        )
 
     def _moves_before(self, starts: list[Node]) -> set[Node]:
         """Misplaced rows keep their values through operators that work by row, so this looks past those."""
         is_cleared, trace = self._divergence.is_cleared, self._trace
-        nearest = reached = trace.walk_back([node for node in starts if not is_cleared(node)], self._may_be_wrong)
+        nearest = reached = trace.walk_back(
+            [node for node in starts if not is_cleared(node)], self._may_be_wrong
+        )
         while not any(map(self._is_own_move, reached)):
             inputs = {parent for node in reached for parent in trace.parents(node)}.difference(reached)
-            if not (further := [node for node in inputs if self._agreement.found(node) and not is_cleared(node)]):
+            if not (
+                further := [node for node in inputs if self._agreement.found(node) and not is_cleared(node)]
+            ):
                 return set(nearest)
             reached = trace.walk_back(reached + further, self._may_be_wrong)
         return set(reached)
@@ -143,4 +168,6 @@ class Suspects:
 
 
 def _only_reshapes(node: Node) -> bool:
-    return node.operator in _UNCHANGING or (node.kind == "view" and not node.operator.startswith(_SELECTING_VIEWS))
+    return node.operator in _UNCHANGING or (
+        node.kind == "view" and not node.operator.startswith(_SELECTING_VIEWS)
+    )

@@ -18,7 +18,18 @@ Stack = tuple[Line, ...]
 Kind = Literal["given", "view", "operator", "collective"]
 # The operator of a custom backward that returns the gradient that it was given.
 IDENTITY = "identity"
-_COPYING = {"cat", "stack", "clone", "copy", "_to_copy", "index", "index_select", "constant_pad_nd", "roll", "flip"}
+_COPYING = {
+    "cat",
+    "stack",
+    "clone",
+    "copy",
+    "_to_copy",
+    "index",
+    "index_select",
+    "constant_pad_nd",
+    "roll",
+    "flip",
+}
 
 
 @dataclass(eq=False)
@@ -87,7 +98,9 @@ class Trace:
     def with_base(self, node: Node) -> list[Node]:
         """Returns the node, and if it is a view of a whole tensor, the nodes back to that tensor's."""
         chain = [node]
-        while chain[-1].kind == "view" and (parents := self.parents(chain[-1])) and parents[0].kind != "given":
+        while (
+            chain[-1].kind == "view" and (parents := self.parents(chain[-1])) and parents[0].kind != "given"
+        ):
             chain.append(parents[0])
         sizes = {each.value.numel() for each in chain if each.value is not None}
         return chain if len(sizes) <= 1 else [node]

@@ -130,7 +130,9 @@ class Tracer:
             self._is_inside_attention = False
         parents = list(attention["nodes"].values())
         with self._lock:
-            self._add(Node("attention", "operator", self._stacks.current(), parents, attention=attention), result)
+            self._add(
+                Node("attention", "operator", self._stacks.current(), parents, attention=attention), result
+            )
         return result
 
     def note_gradient_stop(self, operator: str, inputs: list[torch.Tensor]) -> None:
@@ -150,7 +152,9 @@ class Tracer:
                     self._add(Node(IDENTITY, "view", stack, [self._read(tensor, False)]), tensor)
 
     def _attention_of(self, named: dict[str, Any]) -> dict[str, Any] | None:
-        tensors = {short: named[name] for name, short in _ATTENTION_INPUTS.items() if _has_values(named.get(name))}
+        tensors = {
+            short: named[name] for name, short in _ATTENTION_INPUTS.items() if _has_values(named.get(name))
+        }
         if not tensors.keys() >= {"q", "k", "v"} or torch._C._current_autograd_node() is not None:
             return None
         with self._lock:
@@ -193,6 +197,9 @@ class Tracer:
         key = self._made[tensor] = len(self._nodes)
         self._nodes.append(node)
         node.is_backward = torch._C._current_autograd_node() is not None
+        if node.is_backward and not node.stack and node.parents:
+            # No line of the forward stands for adding to a parameter's gradient, or for reducing it.
+            node.stack = self._nodes[max(node.parents)].stack
         if node.kind == "view":
             node.geometry = (tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
             return key
@@ -258,7 +265,9 @@ class _Functions(TorchFunctionMode):
     ) -> Any:
         given = kwargs or {}
         # Autograd and lockstep detach tensors too.
-        if func in (torch.Tensor.detach, torch.Tensor.data.__get__) and shown_path(sys._getframe(1).f_code.co_filename):
+        if func in (torch.Tensor.detach, torch.Tensor.data.__get__) and shown_path(
+            sys._getframe(1).f_code.co_filename
+        ):
             self._tracer.note_gradient_stop("detach", list(args[:1]))
         if func is not torch._C._nn.scaled_dot_product_attention:
             return func(*args, **given)
@@ -268,7 +277,9 @@ class _Functions(TorchFunctionMode):
 
 def _has_values(tensor: Any) -> bool:
     """False for a wrapper such as a DTensor, and for the fake tensors with which that works out shapes."""
-    if not isinstance(tensor, torch.Tensor) or torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python):
+    if not isinstance(tensor, torch.Tensor) or torch._C._dispatch_keys(tensor).has(
+        torch._C.DispatchKey.Python
+    ):
         return False
     is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
     return is_dense and not tensor.is_meta and torch._C._has_storage(tensor)

@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 
 import torch
 
-_MAX_PROBES = 1 << 15
+# A larger tensor is sampled.
+MAX_PROBES = 1 << 15
+_RANDOM_PROBES = 1024
 _SCREENING_PROBES = 256
 _MAX_CANDIDATES = 1 << 21
 _MAX_INDEXED = 1 << 27
@@ -83,14 +85,20 @@ class ValueIndex:
             return None
         values = as_real(tensor).float()
         flat = values.flatten()
-        probes = _is_informative(flat).nonzero()[:, 0]
+        if len(flat) <= MAX_PROBES:
+            return self._search(values, _shuffled(_is_informative(flat).nonzero()[:, 0]))
+        informative = _is_informative(flat).nonzero()[:, 0]
         generator = torch.Generator().manual_seed(0)
-        if len(probes) > _MAX_PROBES:
-            probes = probes[torch.randint(len(probes), (_MAX_PROBES,), generator=generator)]
-        probes = probes[torch.randperm(len(probes), generator=generator)]
-        if len(probes) > 4 * _SCREENING_PROBES and self._search(values, probes[:_SCREENING_PROBES]).share == 0:
+        random = informative[torch.randint(len(informative), (_RANDOM_PROBES,), generator=generator)]
+        if self._search(values, random[:_SCREENING_PROBES]).share == 0:
             return Found(0)
-        return self._search(values, probes)
+        # The largest value of each stretch is a rare one, so it costs little to look for one in every row.
+        length = len(flat) // MAX_PROBES
+        stretches = (
+            flat.where(_is_informative(flat), 0).abs()[: len(flat) // length * length].view(-1, length)
+        )
+        largest = stretches.argmax(1) + length * torch.arange(len(stretches))
+        return self._search(values, torch.cat([random, _shuffled(largest[_is_informative(flat[largest])])]))
 
     def _search(self, values: torch.Tensor, probes: torch.Tensor) -> Found:
         flat, size = values.flatten(), typical_size(values)
@@ -128,6 +136,11 @@ class ValueIndex:
                         pairs = pairs[is_close & ours.isfinite() | (ours == theirs)]
                     accept(pairs)
         return Found(int(is_found.sum()) / len(probes), hits)
+
+
+def _shuffled(probes: torch.Tensor) -> torch.Tensor:
+    """The last ones are left out if there are too many candidates."""
+    return probes[torch.randperm(len(probes), generator=torch.Generator().manual_seed(0))]
 
 
 def _is_informative(values: torch.Tensor) -> torch.Tensor:

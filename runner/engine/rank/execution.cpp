@@ -89,9 +89,11 @@ ForwardReport Model::forward(Subject& subject, int rank, Range samples, ForwardO
 }
 
 Json Execution::trace() const {
-  if (interventions.trace.is_null() || (run().role != Role::reference && run().role != Role::variant)) return {};
+  if (interventions.trace.is_null() || (run().role != Role::reference && run().role != Role::variant))
+    return {};
   Json request = interventions.trace;
-  request["folder"] = trace_folder(recording.run_folder, recording.plan.case_of(run()).name, model.is_variant);
+  request["folder"] =
+      trace_folder(recording.run_folder, recording.plan.case_of(run()).name, model.is_variant);
   return request;
 }
 

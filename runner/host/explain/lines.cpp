@@ -51,7 +51,8 @@ Json passed_taps(const ComparedRun& normal) {
 }
 
 // A control must have the same shapes and inputs. On one rank, the model without its patch is always one.
-std::optional<Control> control_for(const Case& test_case, const Cell& cell, const std::vector<Control>& passed) {
+std::optional<Control> control_for(const Case& test_case, const Cell& cell,
+                                   const std::vector<Control>& passed) {
   for (const Control& each : passed) {
     Cell same = each.cell;
     same.patch = cell.patch;
@@ -94,17 +95,21 @@ Json compare_traces(const Case& test_case, const Json& request, const fs::path& 
 }
 
 std::string file_and_line(const Json& place) {
-  return printable_line(fmt::format("{}:{}", fs::path(place.at("file").get<std::string>()).filename().string(),
+  return printable_line(fmt::format("{}:{}",
+                                    fs::path(place.at("file").get<std::string>()).filename().string(),
                                     place.at("line").get<int64_t>()));
 }
 
-std::string text_at(const Json& json, const char* key) { return printable_line(json.at(key).get<std::string>()); }
+std::string text_at(const Json& json, const char* key) {
+  return printable_line(json.at(key).get<std::string>());
+}
 
 }  // namespace
 
 std::string why_no_lines(const Case& test_case, const Cell& cell) {
   if (!test_case.model.python) return "it needs a Python model or a command";
-  if (test_case.reference.model && !test_case.reference.model->python) return "the reference is a built-in family";
+  if (test_case.reference.model && !test_case.reference.model->python)
+    return "the reference is a built-in family";
   if (!test_case.patches.at(cell.patch).compile.empty()) return "compiled code has no operators to trace";
   return "";
 }
@@ -121,8 +126,8 @@ LinesResult find_lines(Rerunner& rerunner, const DerivedCase& derived, const Com
     control->cell.preset = cell.preset;
     cases.emplace_back(derived).set_cell(control->cell);
   }
-  const TracedRuns traced =
-      rerunner.trace(cases, {{"tap", first.tap}, {"samples", batch_of(normal.test_case, cell, first.sample)}});
+  const TracedRuns traced = rerunner.trace(
+      cases, {{"tap", first.tap}, {"samples", batch_of(normal.test_case, cell, first.sample)}});
   // Tracing turns off fused paths and changes the timing, which may be what the error needs.
   const Verdict& verdict = traced.records.front().verdict;
   if (!verdict.first_divergence) {
@@ -136,15 +141,16 @@ LinesResult find_lines(Rerunner& rerunner, const DerivedCase& derived, const Com
   for (const auto& [axis, degree] : cell.layout.axes()) {
     if (degree > 1) axes.push_back(Json::array({degree, cell.layout.stride(axis)}));
   }
-  const Json request{{"reference", trace_folder(folder, Rerunner::trial_name(0), false)},
-                     {"variant", trace_folder(folder, Rerunner::trial_name(0), true)},
-                     {"control", control ? Json(trace_folder(folder, Rerunner::trial_name(1), true)) : Json()},
-                     {"tap", first.tap},
-                     {"sample", first.sample},
-                     {"wrong_ranks", verdict.first_divergence->ranks},
-                     {"passed", passed_taps(normal)},
-                     {"tolerance", tolerance_of(normal, first)},
-                     {"axes", axes}};
+  const Json request{
+      {"reference", trace_folder(folder, Rerunner::trial_name(0), false)},
+      {"variant", trace_folder(folder, Rerunner::trial_name(0), true)},
+      {"control", control ? Json(trace_folder(folder, Rerunner::trial_name(1), true)) : Json()},
+      {"tap", first.tap},
+      {"sample", first.sample},
+      {"wrong_ranks", verdict.first_divergence->ranks},
+      {"passed", passed_taps(normal)},
+      {"tolerance", tolerance_of(normal, first)},
+      {"axes", axes}};
   try {
     Json found = compare_traces(normal.test_case, request, folder, rerunner.stop_request());
     if (found.contains("problem")) return {.problem = found.at("problem")};
@@ -174,7 +180,8 @@ std::string lines_text(const LinesResult& found) {
   const Json& attention = operators.at("attention");
   const auto has_note = [&](const Json& line) { return line.at("note") == attention.at("note"); };
   if (!attention.is_null() && std::ranges::none_of(found.lines, has_note))
-    text += fmt::format("  In the attention at {}, {}.\n", file_and_line(attention), text_at(attention, "note"));
+    text +=
+        fmt::format("  In the attention at {}, {}.\n", file_and_line(attention), text_at(attention, "note"));
   if (!operators.at("control").is_null())
     text += fmt::format("  The control, which passes: {}\n", text_at(operators, "control"));
   return text;
