@@ -2,10 +2,14 @@
 
 import json
 import shutil
+from urllib.parse import quote
 
+import jsonschema
 import pytest
 import yaml
-from python_cases import MODELS, first_tap, run_together
+from conftest import ROOT
+from python_cases import MODELS, SCRIPTS, first_tap, run_together
+from reports import chromium, opened
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +39,12 @@ def run(run_case, tmp_path_factory, source):
             "inputs": {"input": {"shape": ["batch", 5, 16]}},
             "matrix": {"batch": 2, "layout": {"tp": 2}},
         },
+        "script": {
+            "model": {"command": ["python", "gathered_keys.py"], "folder": str(SCRIPTS)},
+            "backward": True,
+            "patches": {"plain": {"args": ["--plain"]}},
+            "matrix": {"patch": "plain", "layout": {"sp": 2}},
+        },
         "patched": {
             "model": {"python": f"{source}:Net", "config": {"depth": 2}},
             "dims": {"text": {"size": 2, "lengths": [1]}},
@@ -59,8 +69,39 @@ def sources(found):
     ]
 
 
-def test_two_bugs_are_told_apart_under_inferred_placements(lockstep, run):
-    found = explain(lockstep, run, "inferred", "--skip", "shrink")
+@pytest.fixture(scope="module")
+def two_bugs(lockstep, run):
+    return explain(lockstep, run, "inferred", "--skip", "shrink")
+
+
+def test_the_line_and_the_argument_of_a_wrong_attention_are_shown(two_bugs, source):
+    jsonschema.validate(two_bugs, json.loads((ROOT / "schemas/explanation.schema.json").read_text()))
+    last = two_bugs["lines"][-1]
+    assert (last["file"], last["state"]) == (str(source), "differs")
+    assert "= scaled_dot_product_attention(" in source.read_text().splitlines()[last["line"] - 1]
+    # The batch is trimmed to the longer sample's 5 tokens.
+    assert last["note"] == "queries see keys 3-4, which the reference's mask hides"
+    assert (two_bugs["operators"]["rank"], two_bugs["operators"]["attention"]["wrong"]) == (1, ["mask"])
+
+
+def test_the_page_shows_the_lines(lockstep, run, two_bugs):
+    assert lockstep("report", run.folder).code in (0, 1)
+    with chromium() as browser, opened(browser, run.folder, f"#id={quote(two_bugs['id'])}") as page:
+        shown = page.locator("pre.explanation").inner_text()
+    assert f"buggy.py:{two_bugs['lines'][-1]['line']}  differs  attended = scaled_dot" in shown
+
+
+def test_a_scripts_gather_that_passes_no_gradient_is_shown(lockstep, run):
+    found = explain(lockstep, run, "script", "--steps", "lines")
+    assert found["operators"]["tap"].startswith("grad:to_kv")
+    assert [(each["code"], each["state"]) for each in found["lines"]] == [
+        ("dist.all_gather(parts, own)", "suspect"),
+        ("own = self.to_kv(x)", "differs"),
+    ]
+
+
+def test_two_bugs_are_told_apart_under_inferred_placements(two_bugs):
+    found = two_bugs
     assert [taps for taps, _ in sources(found)] == [["blocks.0.out[in]"], ["blocks.1.down"]]
     assert sources(found)[1][1] == ["offset"]
     assert {"blocks.0.out", "blocks.1", "output"} <= set(found["replay"]["inheritors"])
@@ -88,6 +129,7 @@ def test_a_missing_all_reduce_is_traced_to_the_sum_before_it(lockstep, run):
 def test_dtensors_and_partial_sums_are_replaced(lockstep, run):
     found = explain(lockstep, run, "dtensors", "--skip", "shrink")
     assert sources(found) == [(["0"], ["scaled"]), (["2"], ["scaled"])]
+    assert "by PyTorch's own code alone" in found["not_applicable"]["lines"]
     assert found["replay"]["inheritors"] == ["1", "3", "4", "output"]
     assert found["where"]["channels"] == {"size": 12, "wrong": [[6, 12]], "lines_up": "shard"}
 

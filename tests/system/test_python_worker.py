@@ -299,7 +299,9 @@ def test_a_hang_is_a_timeout_that_places_each_rank_and_ends_the_worker(run_case,
     assert waiting["call"]["code"].startswith("total = functional.all_reduce(")
     assert (sleeping["state"], sleeping["call"]) == ("running", None)
     assert Path(sleeping["file"]).read_text().splitlines()[sleeping["line"] - 1] == "    time.sleep(3600)"
-    explained = lockstep("explain", run.folder, hung["id"]).stdout
+    found = json.loads(lockstep("explain", run.folder, hung["id"], "--json").stdout)
+    assert (found["lines"][0]["code"], found["lines"][0]["state"]) == (waiting["call"]["code"], "differs")
+    explained = found["text"]
     assert "with an unmatched all_reduce of float32[1, 5, 8] in group world of ranks 0, 1" in explained
     assert "time.sleep(3600)" in explained
     wait_until(lambda: not any(is_running(pid) for pid in pids.read_text().split()))

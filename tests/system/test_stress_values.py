@@ -95,7 +95,7 @@ def test_the_keys_apply_to_a_function_and_own_weights_and_allow_any_operator(run
 
 def test_explain_keeps_the_scale_when_it_reruns(lockstep, run):
     combination = run.one(case="block", patch="half_variance", preset="stress-inputs-x1024")
-    result = lockstep("explain", run.folder, combination["id"], "--json", "--skip", "shrink")
+    result = lockstep("explain", run.folder, combination["id"], "--json", "--steps", "replay")
     assert result.code == 0, result.output
     assert json.loads(result.stdout)["replay"]["sources"][0]["taps"] == ["norm"]
 

@@ -8,7 +8,7 @@ import torch
 
 from ..worker.channel import Json
 from .trace import Node, Trace
-from .value_index import MAX_PROBES, Found, ValueIndex, as_real
+from .value_index import MAX_PROBES, Found, ValueIndex, are_close, as_real
 
 # Below this, a tap that passed was aligned in a way that its own values do not show, such as a sum.
 _MIN_SHARE = 0.25
@@ -55,13 +55,13 @@ class Agreement:
         """True if all of its values are the reference's, in any order, and the ranks lack none of those."""
         if node in self._passed:
             return True
+        if node.value is not None and not node.is_float:
+            # Many tensors have the same small integers, so only the same operator's result counts.
+            same = (each.value for each in self._theirs if each.site() == node.site())
+            return any(each is not None and are_close(node.value, each, 0) for each in same)
         if (found := self.found(node)) is None:
             return False
-        by_forward = self._owners(found)
-        if not node.is_float:
-            # Positions and lengths are small integers, which many tensors have.
-            by_forward = [{each for each in owners if each.site() == node.site()} for owners in by_forward]
-        is_whole = all(any(map(self.is_produced, owners)) for owners in by_forward)
+        is_whole = all(any(map(self.is_produced, owners)) for owners in self._owners(found))
         return (self._is_enough(node, found.share) and is_whole) or self.is_term_of_sum(node)
 
     def has_other_values(self, node: Node) -> bool:
@@ -90,13 +90,13 @@ class Agreement:
         return next((each for each in factors if self._find_whole(node, node.value, each)), None)
 
     def _owners(self, found: Found) -> list[set[Node]]:
-        """Returns, for each of the reference's forwards that has the values, the nodes that have many."""
+        """Returns, for each of the reference's forwards that has the values, the nodes that have most."""
         by_trace: defaultdict[Trace, Counter[Node]] = defaultdict(Counter)
         for position, count in found.hits.items():
             by_trace[self._trace_of[self._theirs[position]]][self._theirs[position]] = count
         least = max(found.hits.values(), default=0) / 64
         owners = (
-            {node for node in hits if hits[node] >= max(least, max(hits.values()) / 4)}
+            {node for node in hits if hits[node] >= max(least, 0.75 * max(hits.values()))}
             for hits in by_trace.values()
         )
         return list(filter(None, owners))

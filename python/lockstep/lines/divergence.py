@@ -1,12 +1,13 @@
 """Finds the part of one rank's trace that differs from the reference, and the operator at which it starts."""
 
 from collections import Counter
+from collections.abc import Callable
 
 import torch
 
 from ..worker.channel import Json
 from .agreement import Agreement
-from .attention import Difference, compare_attention
+from .attention import Attention
 from .control import Control
 from .trace import Node, Trace
 
@@ -34,8 +35,7 @@ class Divergence:
         # The first of the reference's values that the variant never produces.
         self.never_produced = next(iter(self._lacking), None)
         self.has_right_values = agreement.agrees(trace.target) and not agreement.is_term_of_sum(trace.target)
-        # The attention calls with wrong results, and how their arguments differ.
-        self.attention_calls, self.attention_differences = self._compare_attention()
+        self.attention = Attention(agreement, trace, self.wrong, self.is_cleared)
         self.differs, position = self._first_difference()
         # Of several ranks, the one that goes wrong first is shown. The others may only inherit its error.
         is_blamed = request["sample"] in trace.samples and trace.rank in request["wrong_ranks"]
@@ -54,51 +54,25 @@ class Divergence:
     def is_own_line(self, node: Node) -> bool:
         return bool(node.stack) and node.stack[-1] not in self._their_lines
 
-    def follows_closely(self) -> list[Node]:
+    def follows_closely(self) -> set[Node]:
         """Returns the variant's own operators between `differs` and the next that the reference runs too.
 
         A rank's value may rightly differ from the reference's, as a mean over its shard does. The fault is
         then in the code that combines the ranks' values.
         """
-        following = {self.differs}
-        for node in () if self.differs.attention and self.attention_differences else self.wrong:
-            if self.is_own(node) and not following.isdisjoint(self.trace.parents(node)):
-                following.add(node)
-        return [node for node in self.wrong if node in following]
+        is_explained = self.differs.attention and self.attention.differences
+        return {self.differs} if is_explained else self._descendants(self.is_own)
 
-    def _compare_attention(self) -> tuple[list[Node], list[Difference]]:
-        ours = [node for node in self.wrong if node.attention and not self.trace.target.is_backward]
-        # One block of a ring may give the reference's result, which a later block then spoils.
-        stacks = {node.stack for node in ours}
-        blocks = [
-            node
-            for node in self.agreement.since_last_taps(self.trace)
-            if node.attention and node.stack in stacks
-        ]
-        theirs = []
-        for each, unproduced in self._unproduced.items():
-            calls = [node for node in self.agreement.since_last_taps(each) if node.attention]
-            theirs += [(each, node) for node in [node for node in calls if node in unproduced] or calls[-1:]]
-        found = compare_attention([(self.trace, node) for node in blocks], theirs, self.agreement.tolerance)
-        if found is None:
-            return [], []
-        # A query with wrong values has no counterpart, so the comparison above has left it out.
-        names = [
-            name
-            for name in ("q", "k", "v")
-            if any(self.agreement.has_other_values(node) for node in self.attention_inputs(ours, {name}))
-        ]
-        if "q" in names:
-            found = [each for each in found if each.argument not in names]
-            found += [
-                Difference(name, f"{name} has values that the reference does not have") for name in names
-            ]
-        return ours, found
+    def on_other_branches(self) -> set[Node]:
+        """Returns what differs without depending on `differs`, whose own difference may be harmless."""
+        return set(self.wrong[self.wrong.index(self.differs) :]) - self._descendants(lambda node: True)
 
-    def attention_inputs(self, calls: list[Node], names: set[str]) -> list[Node]:
-        given = [node.attention["nodes"] for node in calls if node.attention]
-        keys = {call[name] for call in given for name in names if name in call}
-        return [node for key, node in self.trace.nodes.items() if key in keys]
+    def _descendants(self, goes_on: Callable[[Node], bool]) -> set[Node]:
+        reached = {self.differs}
+        for node in self.wrong:
+            if goes_on(node) and not reached.isdisjoint(self.trace.parents(node)):
+                reached.add(node)
+        return reached
 
     def first_not_finite(self) -> Node | None:
         """Minus infinity does not count, because masks have it."""
@@ -122,8 +96,8 @@ class Divergence:
         shared = next((node for node in measured if ours[node.site()] <= theirs.count(node.site())), None)
         position = theirs.index(shared.site()) if shared else len(theirs)
         earlier = self.wrong[: self.wrong.index(shared)] if shared else self.wrong
-        if self.attention_differences and self.attention_calls[0] in earlier:
-            return self.attention_calls[0], position
+        if self.attention.differences and self.attention.calls[0] in earlier:
+            return self.attention.calls[0], position
         if shared is None:
             return _last_computed(self.wrong) or self.trace.target, position
         unproduced = set(self._unproduced[self.reference])

@@ -46,13 +46,12 @@ def _lines_of(divergence: Divergence, request: Json) -> Json:
     if not (differs := divergence.differs.stack or divergence.trace.caller):
         return _NO_CODE
     suspects = Suspects(divergence)
-    agreeing = suspects.last_agreeing()
-    selection = Selection(agreeing.stack if agreeing else (), differs)
+    selection = Selection([node.stack for node in suspects.agreeing()], differs)
     note, attention = suspects.note_on_difference(), None
-    if (calls := divergence.attention_calls) and calls[0].stack:
-        differences = divergence.attention_differences
+    if (calls := divergence.attention.calls) and calls[0].stack:
+        differences = divergence.attention.differences
         text = "; ".join(each.text for each in differences) or "q, k, v and the mask agree"
-        wrong = list(dict.fromkeys(each.argument for each in differences))
+        wrong = list(dict.fromkeys(each.arguments[0] for each in differences))
         attention = {**selection.place_of(calls[0].stack), "wrong": wrong, "note": text}
         note = text if divergence.differs in calls else note
     lines, hidden = selection.choose([*_gradient_stops(request), *suspects.ranked()], note)
@@ -68,7 +67,7 @@ def _lines_of_missing_tap(reference: Trace, request: Json) -> Json:
     if not (differs := next(filter(None, stacks), reference.caller)):
         return _NO_CODE
     note = f"the variant has no {request['tap']}"
-    lines, hidden = Selection((), differs).choose(_gradient_stops(request), note)
+    lines, hidden = Selection([], differs).choose(_gradient_stops(request), note)
     return {"lines": lines, "more_suspects": hidden, "rank": None, "never_produced": None, "attention": None}
 
 

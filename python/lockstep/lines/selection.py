@@ -25,10 +25,12 @@ def _place(line: Line) -> Json:
 
 
 class Selection:
-    def __init__(self, agrees: Stack, differs: Stack) -> None:
+    def __init__(self, agreeing: list[Stack], differs: Stack) -> None:
+        """`agreeing` has the latest first."""
         # The frames up to here only call the code in question.
-        self._depth = _common_length(agrees or differs, differs)
-        self._agrees, self._differs = self._without_library(agrees), self._without_library(differs)
+        self._depth = _common_length(next((each for each in agreeing if each != differs), differs), differs)
+        self._agreeing = [self._without_library(each)[-1] for each in agreeing]
+        self._differs = self._without_library(differs)
 
     def place_of(self, stack: Stack) -> Json:
         return _place(self._without_library(stack)[-1])
@@ -44,7 +46,8 @@ class Selection:
         last = self._differs[-1]
         scores.pop(last, None)
         notes[last] = note or notes.get(last, "")
-        states = {line: "agrees" for line in self._agrees[-1:] if line != last and line not in scores}
+        agreeing = [line for line in self._agreeing if line != last and line not in scores]
+        states = dict.fromkeys(agreeing[:1], "agrees")
         best = sorted(scores, key=lambda line: -scores[line])[: MAX_LINES - 1 - len(states)]
         states |= {line: "suspect" for line in scores if line in best} | {last: "differs"}
         lines = [

@@ -14,6 +14,8 @@ from .trace import Line, Stack
 
 _TORCH = Path(torch.__file__).parent
 _FUNCTION_FILE = str(_TORCH / "autograd" / "function.py")
+# Its operators replace a choice at a near tie, and are not those of the line that makes the choice.
+_TIES_FILE = str(Path(__file__).parents[1] / "worker" / "choices.py")
 # These only wrap or rearrange for their caller.
 _HELPER_PACKAGES = {"einops", "numpy", "functorch", "accelerate", "typing_extensions.py"}
 
@@ -62,6 +64,8 @@ class Stacks:
             code = frame.f_code
             if code.co_name == "_engine_run_backward" and torch._C._current_graph_task_id() != -1:
                 return (), tuple(reversed(inner + outer))
+            if code.co_filename == _TIES_FILE and code.co_name != "__torch_function__":
+                return (), ()
             if code.co_filename == _FUNCTION_FILE:
                 inner, outer = inner + outer, []
             elif file := shown_path(code.co_filename):

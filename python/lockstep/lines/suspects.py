@@ -5,6 +5,7 @@ reference, and rows that are in the wrong place still have the right values. So 
 What was measured counts most, then code that only the variant runs, and then the kind of operator.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -16,19 +17,13 @@ _LIKELY = 10
 _ON_WRONG_INPUT = 4
 _OWN_OPERATOR = 2
 _COLLECTIVE = 1.5
-_ELSEWHERE = -3
+_BESIDE = -0.5
+_AFTER = -3
+_OTHER_PHASE = -3
 # The views that choose rows. The others seldom go wrong without raising an error.
 _SELECTING_VIEWS = ("slice", "select", "split", "chunk", "narrow", "unbind", "unfold", "as_strided")
-_UNCHANGING = (
-    "alias",
-    "detach",
-    "clone",
-    "_to_copy",
-    "t",
-    "wait_tensor",
-    "_wrap_tensor_autograd",
-    "lift_fresh",
-)
+_UNCHANGING = ("alias", "detach", "clone", "_to_copy", "wait_tensor", "_wrap_tensor_autograd", "lift_fresh")
+_MAX_AGREEING = 8
 _IS_SUM = "right only when summed over the ranks"
 
 
@@ -45,46 +40,43 @@ class Suspects:
         self._trace, self._agreement = divergence.trace, divergence.agreement
         self._wrong = set(divergence.wrong)
         self._not_finite = divergence.first_not_finite()
-        differs = divergence.differs
-        wrong_inputs = self._wrong_attention_inputs()
-        self._terms = self._trace.walk_back([differs], self._is_term)
+        differs, attention = divergence.differs, divergence.attention
+        named = {name for each in attention.differences for name in each.arguments}
+        # The comparison of an attention's arguments has cleared those that it does not name.
+        self._cleared = set(attention.inputs({"q", "k", "v"} - named)) - self._wrong
+        wrong_inputs = attention.inputs(named) if differs.attention else []
+        self._misplaced = self._moves_before([differs] if divergence.has_right_values else wrong_inputs)
+        before = [differs] if wrong_inputs else self._trace.walk_back([differs], self._may_be_wrong)
         # From these operators on, the ranks hold the terms of a sum, or all values have a wrong factor.
-        self._origin_of_sum = next(
-            (node for node in self._terms if node.kind == "operator" and self._is_term(node)), None
-        )
+        terms = self._trace.walk_back(before, lambda node: node.kind == "view" or self._is_term(node))
+        self._origin_of_sum = next(filter(self._is_term, terms), None)
+        self._terms = set(terms[terms.index(self._origin_of_sum) :] if self._origin_of_sum else ())
         self._factor = self._agreement.factor_of(differs)
         scaled = (node for node in divergence.wrong if self._agreement.factor_of(node) == self._factor)
         self._origin_of_factor = next(scaled) if self._factor else None
-        self._cleared: set[Node] = set()
-        self._misplaced = self._moves_before([differs] if divergence.has_right_values else wrong_inputs)
-        # The comparison of an attention's arguments has cleared those that it does not name.
-        self._cleared = (
-            set(divergence.attention_inputs(divergence.attention_calls, {"q", "k", "v"})) - self._wrong
-        )
-        before = [differs] if wrong_inputs else self._trace.walk_back([differs], self._may_be_wrong)
-        self._before = {*before, *self._misplaced, *(self._terms if self._origin_of_sum else ())}
+        self._before = {*before, *self._misplaced, *self._terms}
+        self._beside = divergence.on_other_branches()
 
     def ranked(self) -> Iterator[Suspect]:
         """Yields those of the trace in the order in which they ran."""
-        candidates = self._before.union(self._divergence.follows_closely())
+        candidates = self._before | self._beside | self._divergence.follows_closely()
         for node in self._trace.nodes.values():
             if node in candidates and node is not self._divergence.differs:
                 yield Suspect(node.stack, *self._score(node))
         if control := self._divergence.control:
-            yield Suspect(
-                control.first_change(candidates | self._wrong), _MEASURED, "the first change from the control"
-            )
-            yield Suspect(control.left_out(), _MEASURED, "only the control runs this here")
+            first = control.first_change(candidates | self._wrong)
+            yield Suspect(first, _MEASURED, "the first change from the control")
+            phase = " in the backward" if self._trace.target.is_backward else ""
+            yield Suspect(control.left_out(), _MEASURED, f"only the control runs this step{phase}")
 
-    def last_agreeing(self) -> Node | None:
+    def agreeing(self) -> list[Node]:
+        """Returns the last operators before the suspects that gave right values, the latest first."""
         inputs = {parent for node in self._before for parent in self._trace.parents(node)} - self._before
-        earlier, last = self._trace.walk_back(inputs, lambda node: True), self._divergence.differs.stack[-1:]
-        computed = (node for node in reversed(earlier) if node.is_float and node.stack[-1:] not in ((), last))
-        # A constant or a copy would agree, but says nothing about the code before it.
-        new = (
-            node for node in computed if self._agreement.found(node) and not self._agreement.only_moves(node)
-        )
-        return next(filter(self._divergence.is_right, new), None)
+        earlier = reversed(self._trace.walk_back(inputs, lambda node: True))
+        computed = (node for node in earlier if node.is_float and node.stack and self._agreement.found(node))
+        # A copy would agree, but says nothing about the code before it.
+        new = (node for node in computed if not self._agreement.only_moves(node))
+        return list(itertools.islice(filter(self._divergence.is_right, new), _MAX_AGREEING))
 
     def note_on_difference(self) -> str:
         agreement, node = self._agreement, self._divergence.differs
@@ -98,7 +90,7 @@ class Suspects:
             return "has the reference's values, in some order"
         if self._factor:
             return f"has the reference's values times {self._factor:.4g}"
-        return f"an input is {_IS_SUM}" if self._origin_of_sum else ""
+        return ""
 
     def _may_be_wrong(self, node: Node) -> bool:
         """Values that agree in any order do not clear an operator that only moves them."""
@@ -106,18 +98,7 @@ class Suspects:
         return node in self._wrong or (not is_cleared and self._agreement.only_moves(node))
 
     def _is_term(self, node: Node) -> bool:
-        return node.kind == "view" or (node.kind == "operator" and self._agreement.is_term_of_sum(node))
-
-    def _wrong_attention_inputs(self) -> list[Node]:
-        divergence = self._divergence
-        names = {each.argument for each in divergence.attention_differences}
-        # An extra key may lack its mask, and values in another order than the keys may be the keys' fault.
-        names |= {"mask"} if "k" in names else {"k"} if "v" in names else set()
-        return (
-            divergence.attention_inputs(divergence.attention_calls, names)
-            if divergence.differs.attention
-            else []
-        )
+        return node.kind == "operator" and self._agreement.is_term_of_sum(node)
 
     def _moves_before(self, starts: list[Node]) -> set[Node]:
         """Misplaced rows keep their values through operators that work by row, so this looks past those."""
@@ -146,21 +127,23 @@ class Suspects:
             return _LIKELY, _IS_SUM
         if node is self._origin_of_factor:
             return _LIKELY, f"the first value that is the reference's times {self._factor:.4g}"
-        if node.operator == IDENTITY and self._origin_of_sum and node in self._terms:
+        if node.operator == IDENTITY and node in self._terms:
             return _LIKELY, "returns its gradient unchanged"
         if node.is_from_earlier_request and node in self._wrong and self._is_used_later(node):
             return _LIKELY, "ran in an earlier request"
         is_own, is_before = divergence.is_own(node), node in self._before
-        may_be_cause = node in self._wrong or self._agreement.only_moves(node)
-        if not may_be_cause or not (is_own or (is_before and not _only_reshapes(node))):
+        # A backward reshapes as its forward did, which agrees.
+        changes_nothing = node.operator in _UNCHANGING or (node.is_backward and not is_own and _only_reshapes(node))
+        if changes_nothing or not (node in self._wrong or self._agreement.only_moves(node)):
             return 0, ""
-        score = 1 + _OWN_OPERATOR * is_own + divergence.is_own_line(node) - 2.0 * _only_reshapes(node)
+        score = 1 + _OWN_OPERATOR * is_own + divergence.is_own_line(node) - 0.9 * _only_reshapes(node) * (1 + is_own)
         score += _COLLECTIVE * (node.kind == "collective") + _ON_WRONG_INPUT * (node in self._misplaced)
         # Masks, lengths and positions are where layouts most often go wrong.
         score += node.value is not None and not node.is_float
         # The forward agrees, if a gradient is the first tap that does not.
         is_in_phase = node.is_backward == divergence.differs.is_backward and not node.is_from_earlier_request
-        return score + _ELSEWHERE * (not is_before) + _ELSEWHERE * (not is_in_phase), ""
+        place = 0 if is_before else _BESIDE if node in self._beside else _AFTER
+        return score + place + _OTHER_PHASE * (not is_in_phase), ""
 
     def _is_used_later(self, node: Node) -> bool:
         users = (each for each in self._wrong if node in self._trace.parents(each))

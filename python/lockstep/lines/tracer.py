@@ -5,6 +5,7 @@ Nodes are cheap, so all are kept. Their values are copied to the host, and the o
 
 import contextlib
 import heapq
+import os
 import sys
 import threading
 from collections import deque
@@ -32,6 +33,8 @@ _MAX_SAVED_NODES = 1500
 _MAX_TAPS_CROSSED = 4
 # Other calls of the tap's module are saved too, because a rank may number its calls differently.
 _MAX_BYTES_OF_OTHER_CALLS = 1 << 30
+# Their views are PyTorch's own doing, and not a step of the line that calls them.
+_RESHAPING_INSIDE = ("linear", "matmul", "__matmul__", "einsum")
 _SDPA_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 _ATTENTION_INPUTS = {"query": "q", "key": "k", "value": "v", "attn_mask": "mask", "attn_bias": "mask"}
 
@@ -52,6 +55,8 @@ class Tracer:
         self._stops: set[Stack] = set()
         self._lock = threading.RLock()
         self._is_inside_attention = False
+        # The function of torch that was called last.
+        self.function = ""
 
     @contextlib.contextmanager
     def tracing(self, request: Json) -> Iterator[None]:
@@ -60,6 +65,10 @@ class Tracer:
         self._saved_bytes = self._saved_count = 0
         for node in self._nodes:
             node.is_from_earlier_request = True
+        # Compiled code has no operators to trace. The compiler is slow to import, and reads this when it is.
+        os.environ["TORCH_COMPILE_DISABLE"] = "1"
+        if compiler := sys.modules.get("torch._dynamo"):
+            compiler.config.disable = True
         apply = BackwardCFunction.apply
 
         def traced_apply(context: Any, *gradients: Any) -> Any:
@@ -79,7 +88,8 @@ class Tracer:
         with self._lock:
             key = self._read(tensor)
             self._keep(self._nodes[key], tensor)
-            key = self._source_of_copy(key) if self._nodes[key].kind == "given" else key
+            write = self._written.get(tensor.untyped_storage())
+            key = self._source_of_copy(key) if write is not None and self._nodes[write].kind == "given" else key
             self._nodes[key].taps += self._names[own_name]
             if set(self._request["samples"]).isdisjoint(wanted["samples"]):
                 return
@@ -98,6 +108,8 @@ class Tracer:
         named = {**{each.name: value for each, value in zip(schema.arguments, args, strict=False)}, **kwargs}
         kind: Kind = "view" if operator.is_view or name == "_unsafe_view" else "operator"
         kind = "collective" if "c10d" in operator.namespace else kind
+        if kind == "view" and self.function in _RESHAPING_INSIDE:
+            name = "alias"
         if operator.namespace == "c10d":
             # These schemas do not say that they write to their first argument.
             written = [] if name in ("send", "barrier") else list(tensors_in(args[:1]))
@@ -161,7 +173,7 @@ class Tracer:
             nodes = {name: self._read(tensor) for name, tensor in tensors.items()}
             for name, key in nodes.items():
                 self._keep(self._nodes[key], tensors[name])
-        return {"nodes": nodes, "causal": bool(named.get("is_causal")), "scale": named.get("scale")}
+        return {"nodes": nodes, "causal": bool(named.get("is_causal")), "scale": float(named.get("scale") or 0)}
 
     def _read(self, tensor: torch.Tensor, is_ready: bool = True) -> int:
         """Returns the key of the tensor's node.
@@ -264,6 +276,7 @@ class _Functions(TorchFunctionMode):
         self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         given = kwargs or {}
+        self._tracer.function = getattr(func, "__name__", "")
         # Autograd and lockstep detach tensors too.
         if func in (torch.Tensor.detach, torch.Tensor.data.__get__) and shown_path(
             sys._getframe(1).f_code.co_filename

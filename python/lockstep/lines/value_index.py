@@ -7,6 +7,7 @@ runs along at least one axis.
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import torch
@@ -53,7 +54,7 @@ def is_recognisable(tensor: torch.Tensor) -> bool:
 
 
 def are_close(a: torch.Tensor, b: torch.Tensor, tolerance: float) -> bool:
-    if a.shape != b.shape:
+    if a.shape != b.shape or a.is_complex() != b.is_complex():
         return False
     a, b = as_real(a).double(), as_real(b).double()
     return torch.allclose(a, b, tolerance, tolerance * typical_size(b), equal_nan=True)
@@ -121,21 +122,28 @@ class ValueIndex:
 
         if len(flat) <= _SMALL and self._run == 4:
             accept((self._sizes[owner] <= _SMALL).nonzero()[:, 0])
-        for length, step in _axes(values.shape):
-            run = min(self._run, length)
-            along = probes // step % length
-            for sign, fits in ((1, along + run <= length), (-1, along >= run - 1)) if run > 2 else ():
-                pending = (fits & ~is_found)[which].nonzero()[:, 0]
-                for steps in self._steps.T if len(pending) else ():
-                    pairs = pending[steps[owner[pending]] > 0]
-                    for offset in range(sign, sign * run, sign):
-                        ours = flat[probes[which[pairs]] + offset * step]
-                        at = (place[pairs] + offset * steps[owner[pairs]]).clamp(0, len(self._values) - 1)
-                        theirs = self._values[at]
-                        is_close = (ours - theirs).abs() <= self._tolerance * (ours.abs() + size)
-                        pairs = pairs[is_close & ours.isfinite() | (ours == theirs)]
-                    accept(pairs)
+        for step, run, starts in self._runs(values.shape, probes):
+            pending = (~is_found)[which].nonzero()[:, 0]
+            for steps in self._steps.T if len(pending) else ():
+                pairs = pending[steps[owner[pending]] > 0]
+                # The middle first, because the probe itself is usually at one end.
+                for index in (*range(1, run), 0):
+                    offset = starts[which[pairs]] + index
+                    ours = flat[probes[which[pairs]] + offset * step]
+                    at = (place[pairs] + offset * steps[owner[pairs]]).clamp(0, len(self._values) - 1)
+                    theirs = self._values[at]
+                    is_close = (ours - theirs).abs() <= self._tolerance * (ours.abs() + size)
+                    pairs = pairs[is_close & ours.isfinite() | (ours == theirs)]
+                accept(pairs)
         return Found(int(is_found.sum()) / len(probes), hits)
+
+    def _runs(self, shape: torch.Size, probes: torch.Tensor) -> Iterator[tuple[int, int, torch.Tensor]]:
+        """Yields the stride and the length of a run, and where it starts, counted from each probe."""
+        for length, step in _axes(shape):
+            if (run := min(self._run, length)) >= 0.75 * self._run:
+                along = probes // step % length
+                yield step, run, along.clamp(max=length - run) - along
+                yield step, run, (along - run + 1).clamp(min=0) - along
 
 
 def _shuffled(probes: torch.Tensor) -> torch.Tensor:
