@@ -13,7 +13,7 @@ from torch.nn.functional import scaled_dot_product_attention as attend
 from torch.nn.functional import silu
 
 sys.path.insert(0, str(ROOT / "python"))
-from lockstep.lines import tracer, value_index
+from lockstep.lines import graph, tracer, value_index
 from lockstep.lines.main import find_lines
 
 sys.path.remove(str(ROOT / "python"))
@@ -40,14 +40,18 @@ def explain(tmp_path):
         request = {"tap": "tap", "sample": 0, "passed": [], "tolerance": 1e-5, "wrong_ranks": [0, 1]}
         request["axes"] = [[ranks, 1]] if ranks > 1 else []
         for side, function in {"reference": reference, "variant": variant, "control": control}.items():
-            request[side] = function and trace(side, function, [None] if side == "reference" else range(ranks))
+            request[side] = function and trace(
+                side, function, [None] if side == "reference" else range(ranks)
+            )
         return find_lines(request)
 
     return call
 
 
 def marks(found):
-    return [(each["code"].partition("# ")[2], each["state"]) for each in found["lines"] if "# " in each["code"]]
+    return [
+        (each["code"].partition("# ")[2], each["state"]) for each in found["lines"] if "# " in each["code"]
+    ]
 
 
 def note(found):
@@ -66,7 +70,9 @@ def attention_with(change):
 
 def rows(names, order):
     def change(given):
-        return given | {name: given[name].index_select(-1 if name == "attn_mask" else -2, order) for name in names}
+        return given | {
+            name: given[name].index_select(-1 if name == "attn_mask" else -2, order) for name in names
+        }
 
     return change
 
@@ -84,7 +90,11 @@ KEYS = ("key", "value", "attn_mask")
         (lambda given: given | {"attn_mask": REAL & (torch.arange(8) != 3)}, "mask", "the mask hides key 3,"),
         (lambda given: given | {"attn_mask": REAL.log() + torch.arange(8)}, "mask", "adds other values"),
         (lambda given: given | {"key": given["key"].flip(1)}, "k", "6 rows of k that its head does not have"),
-        (lambda given: given | {"query": given["query"] + 1}, "q", "q has values that the reference does not"),
+        (
+            lambda given: given | {"query": given["query"] + 1},
+            "q",
+            "q has values that the reference does not",
+        ),
         (lambda given: given | {"key": given["key"] / REAL.mT}, "k", "k has NaN or infinity"),
         (lambda given: given | {"scale": numpy.float64(1 / 16)}, "scale", "the scale is 0.0625, not 0.25"),
     ],
@@ -150,7 +160,8 @@ def test_a_control_may_have_complex_values(explain):
     def rotated(angle):
         def run(_rank):
             pairs = torch.view_as_complex(X.unflatten(-1, (8, 2))) * X[..., :8].sin()
-            return torch.view_as_real(pairs * torch.polar(torch.ones(8), angle * W[0, :8])).flatten(-2)  # rotate
+            turned = pairs * torch.polar(torch.ones(8), angle * W[0, :8])  # rotate
+            return torch.view_as_real(turned).flatten(-2)
 
         return run
 
@@ -271,7 +282,7 @@ def test_a_result_that_went_through_numpy_has_its_line(explain):
 
 
 def test_old_values_are_dropped_without_changing_the_answer(explain, monkeypatch):
-    monkeypatch.setattr(tracer, "MAX_KEPT_BYTES", 6 * X.nbytes)
+    monkeypatch.setattr(graph, "MAX_KEPT_BYTES", 6 * X.nbytes)
 
     def run(rank):
         y = X

@@ -1,4 +1,4 @@
-"""Decides which of a variant's traced values are the reference's, and which of the reference's it produces."""
+"""Decides which of a variant's values are the reference's, and which of the reference's it produces."""
 
 import functools
 from collections import Counter, defaultdict
@@ -141,9 +141,9 @@ class Agreement:
         in_other_calls = ValueIndex(results, self.tolerance)
 
         def is_same_call(trace: Trace) -> bool:
-            if trace.target.value is not None and (found := in_other_calls.find(trace.target.value)):
-                if found.share > 0.5:
-                    return False
+            found = None if trace.target.value is None else in_other_calls.find(trace.target.value)
+            if found and found.share > 0.5:
+                return False
             taps = [node for node in trace.nodes.values() if node.taps and node is not trace.target]
             return any(self._share(node) for node in (*taps[-1:], trace.target))
 

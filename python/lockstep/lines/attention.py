@@ -25,7 +25,7 @@ def _heads(trace: Trace, node: Node) -> list[Head]:
         tensor = tensor[(None,) * (result.ndim - tensor.ndim)]
         return tensor[tuple(i * tensor.shape[axis] // lead[axis] for axis, i in enumerate(head))]
 
-    mask, scale = given.get("mask"), node.attention["scale"] or q.shape[-1] ** -0.5
+    mask = given.get("mask")
     return [
         Head(
             part(q, head),
@@ -34,7 +34,7 @@ def _heads(trace: Trace, node: Node) -> list[Head]:
             part(result, head),
             None if mask is None else part(mask, head).expand(q.shape[-2], k.shape[-2]),
             node.attention["causal"],
-            scale,
+            node.attention["scale"],
         )
         for head in torch.ones(lead).nonzero().tolist()
     ]
@@ -70,11 +70,15 @@ class Attention:
 
     def _compare(self) -> list[Difference] | None:
         # A mask does not stop these.
-        if names := self._named_where(lambda node: node.value is not None and not node.value.isfinite().all()):
+        if names := self._named_where(
+            lambda node: node.value is not None and not node.value.isfinite().all()
+        ):
             return [Difference((name,), f"{name} has NaN or infinity") for name in names]
         # A query with other values has no counterpart whose keys could be counted.
         if "q" in (names := self._named_where(self._agreement.has_other_values)):
-            return [Difference((name,), f"{name} has values that the reference does not have") for name in names]
+            return [
+                Difference((name,), f"{name} has values that the reference does not have") for name in names
+            ]
         ours = [head for node in self._all_blocks() for head in _heads(self._trace, node)]
         has_queries, work = False, 0
         for head in self._reference_heads() if ours else ():

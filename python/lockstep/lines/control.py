@@ -7,7 +7,7 @@ control has, and in the same shapes, so they are compared by position.
 import functools
 from collections import defaultdict
 
-from .trace import Node, Stack, Trace
+from .trace import ALIAS, Node, Stack, Trace
 from .value_index import are_close, is_recognisable
 
 
@@ -41,7 +41,8 @@ class _Side:
         if node.kind == "given":
             return True
         if (value := node.value) is None:
-            is_same_view = any(each.geometry == node.geometry for each in self._by_site[node.site()])
+            same_site = self._by_site[node.site()]
+            is_same_view = node.operator == ALIAS or any(each.geometry == node.geometry for each in same_site)
             return (
                 node.kind != "collective"
                 and is_same_view

@@ -65,7 +65,8 @@ class Divergence:
 
     def on_other_branches(self) -> set[Node]:
         """Returns what differs without depending on `differs`, whose own difference may be harmless."""
-        return set(self.wrong[self.wrong.index(self.differs) :]) - self._descendants(lambda node: True)
+        later = {node for node in self.wrong[self.wrong.index(self.differs) :] if node.value is not None}
+        return later - self._descendants(lambda node: True)
 
     def _descendants(self, goes_on: Callable[[Node], bool]) -> set[Node]:
         reached = {self.differs}

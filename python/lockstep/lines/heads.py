@@ -1,7 +1,7 @@
 """Compares one head of the reference's attention with all of a rank's calls.
 
-For each query, it counts how often the rank attends to each of the reference's keys. So shards, masked filler,
-packed samples and the blocks of a ring are no difference.
+For each query, it counts how often the rank attends to each of the reference's keys. So shards, masked
+filler, packed samples and the blocks of a ring are no difference.
 """
 
 import math
@@ -79,7 +79,7 @@ class HeadComparison:
         if a.shape[1] != b.shape[1] or not len(a) or not len(b):
             return torch.zeros(len(a), len(b), dtype=torch.bool)
         size = a.double().norm(dim=1, keepdim=True) + typical_size(a.float()) * math.sqrt(a.shape[1])
-        return torch.cdist(a[:, :channels].double(), b[:, :channels].double()) <= self._tolerance * size
+        return torch.cdist(a[:, :channels].double(), b[:, :channels].double()).le(self._tolerance * size)
 
     def _by_key(self, weights: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
         return weights.new_zeros(len(weights), len(self._theirs.k)).index_add(1, keys, weights)
@@ -104,7 +104,9 @@ class HeadComparison:
             return
         rows = same_query.int().argmax(1)[has]
         self.is_present |= has
-        self._is_wrong[has] |= ~self._same_rows(theirs.result[self._queries[has]], ours.result[rows]).diagonal()
+        self._is_wrong[has] |= ~self._same_rows(
+            theirs.result[self._queries[has]], ours.result[rows]
+        ).diagonal()
         same_key, weights = self._same_rows(ours.k, theirs.k), ours.weights(rows)
         is_known, is_attended = same_key.any(1), (weights > 0).any(0)
         keys = self._first_equal[same_key.int().argmax(1)[is_known]]
@@ -117,7 +119,9 @@ class HeadComparison:
             self._found.append(Difference(("k", "mask") if is_known.any() else ("k", "q"), text))
         self._found += self._of_values(ours, same_key, is_attended & is_known)
         if not math.isclose(ours.scale, theirs.scale, rel_tol=1e-5):
-            self._found.append(Difference(("scale",), f"the scale is {ours.scale:.4g}, not {theirs.scale:.4g}"))
+            self._found.append(
+                Difference(("scale",), f"the scale is {ours.scale:.4g}, not {theirs.scale:.4g}")
+            )
 
     def _of_values(self, ours: Head, same_key: torch.Tensor, matters: torch.Tensor) -> Iterator[Difference]:
         same_value = self._same_rows(ours.v, self._theirs.v)

@@ -63,7 +63,7 @@ def _lines_of(divergence: Divergence, request: Json) -> Json:
 
 
 def _lines_of_missing_tap(reference: Trace, request: Json) -> Json:
-    stacks = (node.stack for node in reference.with_base(reference.target))
+    stacks = (node.stack for node in reversed(reference.nodes.values()) if node.kind == "operator")
     if not (differs := next(filter(None, stacks), reference.caller)):
         return _NO_CODE
     note = f"the variant has no {request['tap']}"

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .divergence import Divergence
-from .trace import IDENTITY, Node, Stack
+from .trace import ALIAS, IDENTITY, Node, Stack
 
 _MEASURED = 20
 _LIKELY = 10
@@ -22,7 +22,7 @@ _AFTER = -3
 _OTHER_PHASE = -3
 # The views that choose rows. The others seldom go wrong without raising an error.
 _SELECTING_VIEWS = ("slice", "select", "split", "chunk", "narrow", "unbind", "unfold", "as_strided")
-_UNCHANGING = ("alias", "detach", "clone", "_to_copy", "wait_tensor", "_wrap_tensor_autograd", "lift_fresh")
+_UNCHANGING = (ALIAS, "detach", "clone", "_to_copy", "wait_tensor", "_wrap_tensor_autograd", "lift_fresh")
 _MAX_AGREEING = 8
 _IS_SUM = "right only when summed over the ranks"
 
@@ -133,10 +133,18 @@ class Suspects:
             return _LIKELY, "ran in an earlier request"
         is_own, is_before = divergence.is_own(node), node in self._before
         # A backward reshapes as its forward did, which agrees.
-        changes_nothing = node.operator in _UNCHANGING or (node.is_backward and not is_own and _only_reshapes(node))
-        if changes_nothing or not (node in self._wrong or self._agreement.only_moves(node)):
+        changes_nothing = node.operator in _UNCHANGING or (
+            node.is_backward and not is_own and _only_reshapes(node)
+        )
+        is_buffer = "empty" in node.operator and node.value is None
+        if changes_nothing or is_buffer or not (node in self._wrong or self._agreement.only_moves(node)):
             return 0, ""
-        score = 1 + _OWN_OPERATOR * is_own + divergence.is_own_line(node) - 0.9 * _only_reshapes(node) * (1 + is_own)
+        score = (
+            1
+            + _OWN_OPERATOR * is_own
+            + divergence.is_own_line(node)
+            - 0.9 * _only_reshapes(node) * (1 + is_own)
+        )
         score += _COLLECTIVE * (node.kind == "collective") + _ON_WRONG_INPUT * (node in self._misplaced)
         # Masks, lengths and positions are where layouts most often go wrong.
         score += node.value is not None and not node.is_float

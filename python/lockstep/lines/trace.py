@@ -16,6 +16,8 @@ Stack = tuple[Line, ...]
 # `given` is a tensor that no traced operator made, such as a weight or an input. A `view` has no values of
 # its own, and is described by its `geometry`.
 Kind = Literal["given", "view", "operator", "collective"]
+# The operator of a view that its line did not ask for, or that changes nothing.
+ALIAS = "alias"
 # The operator of a custom backward that returns the gradient that it was given.
 IDENTITY = "identity"
 _COPYING = {

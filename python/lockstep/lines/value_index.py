@@ -66,7 +66,7 @@ class ValueIndex:
         self._tolerance = tolerance
         self._run = 4 if tolerance < 1e-3 else 8
         room = _MAX_INDEXED
-        real = []
+        real: list[torch.Tensor] = []
         for tensor in reversed(tensors):
             room -= tensor.numel()
             real.append(as_real(tensor).float() if room >= 0 or not real else torch.empty(0))

@@ -71,8 +71,9 @@ class Backward:
                     input_gradient_name(name), leaf.grad, (self._sample_axes or {}).get(name)
                 )
         parameters = self.parameters.describe(taps.called if taps else set())
-        for index in range(len(parameters)) if taps and request["trace"] else ():
-            self.parameters.note_in_trace(index, taps.note_in_trace)
+        if taps and request["trace"]:
+            for index in range(len(parameters)):
+                self.parameters.note_in_trace(index, taps.note_in_trace)
         return {
             "parameters": parameters,
             "backward_order": list(taps.backward_order) if taps else [],

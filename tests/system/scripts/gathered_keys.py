@@ -1,4 +1,4 @@
-"""Trains one step with tokens sharded over the ranks. With --plain, the keys are gathered outside autograd."""
+"""Trains one step with tokens sharded over the ranks. --plain gathers the keys outside autograd."""
 
 import sys
 
