@@ -58,7 +58,7 @@ def main(argv: list[str]) -> int:
         for case in sorted(path.rglob("*.yaml")) if path.is_dir() else [path]:
             for is_right, answer in answers_for(case, options):
                 grades.append(is_right)
-                print("right" if is_right else "MISS ", case.parent.name, answer["id"], flush=True)
+                print("right" if is_right else "MISS ", answer["id"], flush=True)
                 if options.verbose or not is_right:
                     print(answer["text"], flush=True)
     print(f"{sum(grades)} of {len(grades)} right")

@@ -4,7 +4,7 @@ import linecache
 from collections.abc import Iterable, Iterator
 
 from ..worker.channel import Json
-from .stacks import is_installed
+from ..worker.user_code import is_installed
 from .suspects import Suspect
 from .trace import Line, Stack
 

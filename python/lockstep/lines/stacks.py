@@ -3,35 +3,23 @@
 import functools
 import inspect
 import sys
-import sysconfig
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import torch
 
+from ..worker.user_code import is_model_code
 from .trace import Line, Stack
 
-_TORCH = Path(torch.__file__).parent
-_FUNCTION_FILE = str(_TORCH / "autograd" / "function.py")
+_FUNCTION_FILE = torch.autograd.function.__file__
 # Its operators replace a choice at a near tie, and are not those of the line that makes the choice.
 _TIES_FILE = str(Path(__file__).parents[1] / "worker" / "choices.py")
-# These only wrap or rearrange for their caller.
-_HELPER_PACKAGES = {"einops", "numpy", "functorch", "accelerate", "typing_extensions.py"}
-
-
-def is_installed(file: str) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
 
 
 @functools.cache
 def shown_path(file: str) -> str | None:
-    path = Path(file)
-    if file.startswith("<") or path.is_relative_to(_TORCH) or path.is_relative_to(Path(__file__).parents[1]):
-        return None
-    if is_installed(file):
-        return file if _HELPER_PACKAGES.isdisjoint(path.parts) else None
-    return None if path.is_relative_to(sysconfig.get_path("stdlib")) else str(path.absolute())
+    return str(Path(file).absolute()) if is_model_code(file) else None
 
 
 class Stacks:

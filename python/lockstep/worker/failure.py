@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from .channel import Json
+from .user_code import is_user_code
 
 # The names of FailureCause in runner/base/core/failure_cause.h.
 Cause = Literal["other", "rejected_inputs", "host_memory", "gpu_memory", "disk_full"]
@@ -105,10 +106,3 @@ def _reason(error: BaseException) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_user_code(frame.filename)]
     places = [f"{Path(each.filename).name}:{each.lineno} in {each.name}: {each.line}" for each in frames[-2:]]
     return " | ".join([message, *reversed(places)])
-
-
-def is_user_code(file: str) -> bool:
-    """Compares whole paths, because a user's folder may have the same name as one of these packages."""
-    libraries = [getattr(sys.modules.get(name), "__file__", None) for name in ("torch", "importlib")]
-    folders = [_PACKAGE_FOLDER, *(Path(each).parent for each in libraries if each)]
-    return not file.startswith("<") and not any(Path(file).is_relative_to(each) for each in folders)

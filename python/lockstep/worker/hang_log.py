@@ -13,7 +13,6 @@ import linecache
 import os
 import re
 import sys
-import sysconfig
 import threading
 import time
 from collections import Counter, deque
@@ -26,7 +25,7 @@ import torch
 
 from .channel import Json
 from .collective_calls import watch_collectives
-from .failure import is_user_code
+from .user_code import is_model_code
 
 # The user's files and lines, innermost first, and the function of torch.distributed that they called.
 Place = tuple[tuple[tuple[str, int], ...], str | None]
@@ -37,7 +36,6 @@ _MAX_FRAMES = 3
 _WATCHING_SECONDS = 0.4
 _TORCH_FOLDER = Path(torch.__file__).parent
 _OPERATOR_FILE = str(_TORCH_FOLDER / "_ops.py")
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
 class HangLog:
@@ -142,7 +140,7 @@ def _place_of(innermost: FrameType | None) -> Place:
     function = None
     for frame in _outwards(innermost):
         code = frame.f_code
-        if _is_users(code.co_filename):
+        if is_model_code(code.co_filename):
             # A comprehension is a frame of its own, on its function's line.
             if (line := (code.co_filename, frame.f_lineno or 0)) not in lines:
                 lines.append(line)
@@ -151,17 +149,6 @@ def _place_of(innermost: FrameType | None) -> Place:
         elif not lines and _is_in_distributed(code.co_filename) and _is_public(code.co_name):
             function = code.co_name
     return tuple(lines), function
-
-
-@functools.cache
-def _is_users(file: str) -> bool:
-    path = Path(file)
-    is_installed = any(part in ("site-packages", "dist-packages") for part in path.parts)
-    is_standard = path.is_relative_to(_STANDARD_LIBRARY) and not is_installed
-    is_generated = path.is_relative_to(os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.devnull)
-    # torch walks through an operator's arguments with optree.
-    is_torchs = is_installed and path.parent.name == "optree"
-    return is_user_code(file) and not (is_standard or is_generated or is_torchs)
 
 
 @functools.cache
