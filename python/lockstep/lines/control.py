@@ -6,6 +6,7 @@ control has, and in the same shapes, so they are compared by position.
 
 import functools
 from collections import defaultdict
+from dataclasses import replace
 
 from .trace import ALIAS, Node, Stack, Trace
 from .value_index import are_close, is_recognisable
@@ -69,12 +70,12 @@ class Control:
                 return self._ours.own_call(node)
         return ()
 
-    def left_out(self) -> Stack:
-        """Returns the place of a step that the control takes on the way to the tap, and the variant skips."""
+    def left_out(self) -> Node | None:
+        """Returns a step that the control takes on the way to the tap, and the variant skips."""
         changed = [node for node in self._ours.changed if node.kind != "view"]
         if any(not self._ours.is_shared(node) for node in changed):
             # The variant runs other code instead.
-            return ()
+            return None
         made = {(node.site(), node.stack) for node in changed}
         skipped = [node for node in self._theirs.changed if (node.site(), node.stack) not in made]
         # The first step that takes a value of both sides. Earlier ones only prepare its arguments.
@@ -83,5 +84,5 @@ class Control:
             shared = (parent for each in inputs for parent in self._control.parents(each))
             if any(each.is_float and self._theirs.is_equal(each) and each.kind != "given" for each in shared):
                 place = self._theirs.own_call(node)
-                return () if any(each.stack == place for each in changed) else place
-        return ()
+                return None if any(each.stack == place for each in changed) else replace(node, stack=place)
+        return None

@@ -60,8 +60,9 @@ class Divergence:
         A rank's value may rightly differ from the reference's, as a mean over its shard does. The fault is
         then in the code that combines the ranks' values.
         """
-        is_explained = self.differs.attention and self.attention.differences
-        return {self.differs} if is_explained else self._descendants(self.is_own)
+        if self.differs.attention and self.attention.differences:
+            return {self.differs}
+        return self._descendants(lambda node: node.kind == "view" or self.is_own(node))
 
     def on_other_branches(self) -> set[Node]:
         """Returns what differs without depending on `differs`, whose own difference may be harmless."""

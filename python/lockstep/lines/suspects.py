@@ -66,8 +66,9 @@ class Suspects:
         if control := self._divergence.control:
             first = control.first_change(candidates | self._wrong)
             yield Suspect(first, _MEASURED, "the first change from the control")
-            phase = " in the backward" if self._trace.target.is_backward else ""
-            yield Suspect(control.left_out(), _MEASURED, f"only the control runs this step{phase}")
+            if skipped := control.left_out():
+                step = "this step in the backward" if skipped.is_backward else "this step"
+                yield Suspect(skipped.stack, _MEASURED, f"only the control runs {step}")
 
     def agreeing(self) -> list[Node]:
         """Returns the last operators before the suspects that gave right values, the latest first."""
@@ -76,7 +77,12 @@ class Suspects:
         computed = (node for node in earlier if node.is_float and node.stack and self._agreement.found(node))
         # A copy would agree, but says nothing about the code before it.
         new = (node for node in computed if not self._agreement.only_moves(node))
-        return list(itertools.islice(filter(self._divergence.is_right, new), _MAX_AGREEING))
+        # The same line may be right in one block and wrong in the next.
+        wrong_lines = {node.stack[-1:] for node in self._wrong if node.kind != "view"}
+        right = (
+            node for node in new if node.stack[-1:] not in wrong_lines and self._divergence.is_right(node)
+        )
+        return list(itertools.islice(right, _MAX_AGREEING))
 
     def note_on_difference(self) -> str:
         agreement, node = self._agreement, self._divergence.differs
