@@ -36,7 +36,9 @@ def main() -> None:
     if sys.argv[1] == "--init":
         sys.exit(load(".init.main").main(*sys.argv[2:]))
     if sys.argv[1] == "--lines":
-        sys.exit(load(".lines.main").main(*sys.argv[2:]))
+        with load(".worker.imports").without_collection():
+            lines = load(".lines.main")
+        sys.exit(lines.main(*sys.argv[2:]))
     load(".worker.fork_server").serve(int(sys.argv.pop()))
 
 

@@ -60,7 +60,7 @@ class Control:
     def __init__(self, variant: Trace, control: Trace, tolerance: float) -> None:
         self._variant, self._control = variant, control
         self._ours, self._theirs = _Side(variant, control, tolerance), _Side(control, variant, tolerance)
-        self.is_equal = self._ours.is_equal
+        self.is_equal, self.runs_too = self._ours.is_equal, self._ours.is_shared
 
     def first_change(self, among: set[Node]) -> Stack:
         """Returns the place of the first of these nodes that has equal inputs and another result."""

@@ -49,7 +49,8 @@ class Suspects:
         before = [differs] if wrong_inputs else self._trace.walk_back([differs], self._may_be_wrong)
         # From these operators on, the ranks hold the terms of a sum, or all values have a wrong factor.
         terms = self._trace.walk_back(before, lambda node: node.kind == "view" or self._is_term(node))
-        self._origin_of_sum = next(filter(self._is_term, terms), None)
+        is_summed = any(node.kind == "collective" and not node.only_copies for node in divergence.wrong)
+        self._origin_of_sum = None if is_summed else next(filter(self._is_term, terms), None)
         self._terms = set(terms[terms.index(self._origin_of_sum) :] if self._origin_of_sum else ())
         self._factor = self._agreement.factor_of(differs)
         scaled = (node for node in divergence.wrong if self._agreement.factor_of(node) == self._factor)
@@ -77,10 +78,10 @@ class Suspects:
         computed = (node for node in earlier if node.is_float and node.stack and self._agreement.found(node))
         # A copy would agree, but says nothing about the code before it.
         new = (node for node in computed if not self._agreement.only_moves(node))
-        # The same line may be right in one block and wrong in the next.
-        wrong_lines = {node.stack[-1:] for node in self._wrong if node.kind != "view"}
+        # A line may be right in one block and wrong in the next, or call other code that is wrong.
+        wrong_lines = {line for node in self._wrong if node.kind != "view" for line in node.stack}
         right = (
-            node for node in new if node.stack[-1:] not in wrong_lines and self._divergence.is_right(node)
+            node for node in new if node.stack[-1] not in wrong_lines and self._divergence.is_right(node)
         )
         return list(itertools.islice(right, _MAX_AGREEING))
 
@@ -101,7 +102,11 @@ class Suspects:
     def _may_be_wrong(self, node: Node) -> bool:
         """Values that agree in any order do not clear an operator that only moves them."""
         is_cleared = node in self._cleared or self._divergence.is_cleared(node)
-        return node in self._wrong or (not is_cleared and self._agreement.only_moves(node))
+        if node in self._wrong or is_cleared:
+            return node in self._wrong
+        # Nor one that gives other rows than in the control.
+        control = self._divergence.control
+        return self._agreement.only_moves(node) or (control is not None and control.runs_too(node))
 
     def _is_term(self, node: Node) -> bool:
         return node.kind == "operator" and self._agreement.is_term_of_sum(node)

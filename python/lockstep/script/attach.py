@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 
 from ..worker.channel import Json
 from ..worker.failure import report
-from ..worker.imports import ImportWatcher
+from ..worker.imports import ImportWatcher, without_collection
 from ..worker.linux import die_with_parent
 from .launch import REQUEST_VARIABLE, error_file
 
@@ -94,7 +94,8 @@ class _AfterTorch:
 
         # A library may only look for torch, so this finder stays until the import really happens.
         def execute_and_start(module: ModuleType) -> None:
-            execute(module)
+            with without_collection():
+                execute(module)
             sys.meta_path.remove(self)
             self._then()
 

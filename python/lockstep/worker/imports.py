@@ -1,6 +1,7 @@
 """Lists the files on which this process's imports depend, so that `--resume` can tell if they change."""
 
 import contextlib
+import gc
 import math
 import os
 import site
@@ -9,6 +10,19 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """For importing torch, whose many objects would slow every later collection, and the exit."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if collects:
+            gc.enable()
 
 
 class ImportWatcher:
