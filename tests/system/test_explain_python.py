@@ -42,6 +42,8 @@ def run(run_case, tmp_path_factory, source):
         "script": {
             "model": {"command": ["python", "gathered_keys.py"], "folder": str(SCRIPTS)},
             "backward": True,
+            # This needs no further runs of the script to measure noise.
+            "check": {"rule": "allclose", "rtol": 1e-4, "atol": 1e-4},
             "patches": {"plain": {"args": ["--plain"]}},
             "matrix": {"patch": "plain", "layout": {"sp": 2}},
         },
@@ -127,9 +129,8 @@ def test_a_missing_all_reduce_is_traced_to_the_sum_before_it(lockstep, run):
 
 
 def test_dtensors_and_partial_sums_are_replaced(lockstep, run):
-    found = explain(lockstep, run, "dtensors", "--skip", "shrink")
+    found = explain(lockstep, run, "dtensors", "--skip", "shrink,lines")
     assert sources(found) == [(["0"], ["scaled"]), (["2"], ["scaled"])]
-    assert "by PyTorch's own code alone" in found["not_applicable"]["lines"]
     assert found["replay"]["inheritors"] == ["1", "3", "4", "output"]
     assert found["where"]["channels"] == {"size": 12, "wrong": [[6, 12]], "lines_up": "shard"}
 

@@ -137,6 +137,15 @@ def test_queries_that_are_reordered_under_a_causal_mask_are_named(explain):
     assert note(found).startswith("the rows of q are reordered; ")
 
 
+def test_the_rank_with_the_wrong_heads_is_the_one_shown(explain):
+    def run(rank):
+        x = X if rank is None else X.chunk(2, 1)[rank]
+        return attend(*(x @ W).chunk(3, -1), None if rank == 1 else REAL)
+
+    found = explain(run, run, ranks=2)
+    assert (found["rank"], found["attention"]["wrong"]) == (1, ["mask"])
+
+
 def test_a_harmless_difference_does_not_hide_the_fault_beside_it(explain):
     def run(rank):
         q, k, v = (X @ W).chunk(3, -1)

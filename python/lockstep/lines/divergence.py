@@ -10,6 +10,7 @@ from .agreement import Agreement
 from .attention import Attention
 from .control import Control
 from .trace import Node, Trace
+from .value_index import as_real
 
 
 class Divergence:
@@ -39,7 +40,10 @@ class Divergence:
         self.differs, position = self._first_difference()
         # Of several ranks, the one that goes wrong first is shown. The others may only inherit its error.
         is_blamed = request["sample"] in trace.samples and trace.rank in request["wrong_ranks"]
-        self.order = (self.is_cleared(trace.target), self.has_right_values, position, not is_blamed)
+        # A rank's values count as wrong even if only another rank's share of them is.
+        is_own_error = (is_blamed, agreement.has_other_values(self.differs), bool(self.attention.differences))
+        is_unaffected = (self.is_cleared(trace.target), self.has_right_values)
+        self.order = (is_unaffected, position, [not each for each in is_own_error])
 
     def is_cleared(self, node: Node) -> bool:
         return self.control is not None and self.control.is_equal(node)
@@ -80,7 +84,8 @@ class Divergence:
         """Minus infinity does not count, because masks have it."""
 
         def overflows(node: Node) -> bool:
-            return node.value is not None and bool((node.value.isnan() | (node.value == torch.inf)).any())
+            values = torch.empty(0) if node.value is None else as_real(node.value)
+            return bool((values.isnan() | values.isposinf()).any())
 
         return next(filter(overflows, self.wrong)) if overflows(self.trace.target) else None
 

@@ -18,15 +18,17 @@ _NO_CODE = {"problem": "the tap was computed outside PyTorch, or by PyTorch's ow
 
 def main(request_file: str, result_file: str) -> None:
     result = find_lines(json.loads(Path(request_file).read_bytes()))
-    Path(result_file).write_text(json.dumps(result))
+    Path(result_file).write_bytes(json.dumps(result, ensure_ascii=False).encode(errors="replace"))
 
 
 def find_lines(request: Json) -> Json:
     reference, variant = (load_traces(Path(request[side])) for side in ("reference", "variant"))
     if not (same_call := [trace for trace in reference if trace.tap == request["tap"]]):
         return {"problem": f"the reference has no operator that gives {request['tap']}"}
-    if not variant:
+    if not variant and request["is_missing"]:
         return _lines_of_missing_tap(same_call[-1], request)
+    if not variant:
+        return {"problem": f"the variant has no operator that gives {request['tap']}"}
     agreement = Agreement(reference, variant, request)
     controls = load_traces(Path(request["control"])) if request["control"] else []
 
