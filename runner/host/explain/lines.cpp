@@ -147,7 +147,8 @@ LinesResult find_lines(Rerunner& rerunner, const DerivedCase& derived, const Com
       {"control", control ? Json(trace_folder(folder, Rerunner::trial_name(1), true)) : Json()},
       {"tap", first.tap},
       {"sample", first.sample},
-      {"is_missing", !first.variant_shape},
+      // A missing gradient is compared as zeros.
+      {"is_missing", !first.variant_shape || first.figures.variant.mean_abs == 0},
       {"wrong_ranks", verdict.first_divergence->ranks},
       {"passed", passed_taps(normal)},
       {"tolerance", tolerance_of(normal, first)},
