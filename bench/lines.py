@@ -6,27 +6,19 @@ report counts as a miss.
 """
 
 import argparse
-import json
-import os
 import re
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from bench.patterns import lockstep
+
 FAULTS = Path(__file__).with_name("reported_faults")
 _FAULT = re.compile(r"^# fault (\S+): (.+)$", re.MULTILINE)
-
-
-def lockstep(*words: object) -> dict[str, Any]:
-    command = [os.environ.get("LOCKSTEP_BIN", "build/bin/lockstep"), *map(str, words), "--json"]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
-    if not done.stdout:
-        raise SystemExit(f"{' '.join(command)} exited {done.returncode}:\n{done.stderr}")
-    result: dict[str, Any] = json.loads(done.stdout)
-    return result
+# A fault may also hang, and a step of `explain` that does not finish is a miss.
+_EXIT_CODES = (0, 1, 3)
 
 
 def answers_for(case: Path, options: argparse.Namespace) -> Iterator[tuple[bool, dict[str, Any]]]:
@@ -35,9 +27,9 @@ def answers_for(case: Path, options: argparse.Namespace) -> Iterator[tuple[bool,
     with tempfile.TemporaryDirectory(prefix="lockstep-lines-") as scratch:
         run = Path(scratch, "run")
         if faults:
-            lockstep("run", case, "--out", run, *only)
+            lockstep("run", case, "--out", run, *only, codes=_EXIT_CODES)
         for glob, expected in faults:
-            answer = lockstep("explain", run, glob, "--steps", options.steps)
+            answer = lockstep("explain", run, glob, "--steps", options.steps, codes=_EXIT_CODES)
             shown = {f"{Path(each['file']).name}:{each['line']}" for each in answer["lines"] or ()}
             yield not shown.isdisjoint(expected.split()), answer
 

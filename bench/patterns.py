@@ -74,10 +74,10 @@ class Answer:
         return "right" if names <= RIGHT_PATTERNS[self.fault] else "wrong"
 
 
-def lockstep(*words: object) -> dict[str, Any]:
+def lockstep(*words: object, codes: tuple[int, ...] = (0, 1)) -> dict[str, Any]:
     command = [os.environ.get("LOCKSTEP_BIN", "build/bin/lockstep"), *map(str, words), "--json"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
-    if done.returncode not in (0, 1):
+    if done.returncode not in codes:
         raise SystemExit(f"{' '.join(command)} exited {done.returncode}:\n{done.stderr}{done.stdout[-2000:]}")
     result: dict[str, Any] = json.loads(done.stdout)
     return result

@@ -14,6 +14,7 @@
 #include "os/file_io.h"
 #include "os/installation.h"
 #include "os/process.h"
+#include "results/hang.h"
 #include "results/status_text.h"
 #include "terminal/table.h"
 
@@ -94,11 +95,7 @@ Json compare_traces(const Case& test_case, const Json& request, const fs::path& 
                                 log.substr(log.find_last_of('\n') + 1)));
 }
 
-std::string file_and_line(const Json& place) {
-  return printable_line(fmt::format("{}:{}",
-                                    fs::path(place.at("file").get<std::string>()).filename().string(),
-                                    place.at("line").get<int64_t>()));
-}
+std::string place_of(const Json& line) { return printable_line(file_and_line(line)); }
 
 std::string text_at(const Json& json, const char* key) {
   return printable_line(json.at(key).get<std::string>());
@@ -168,7 +165,7 @@ LinesResult find_lines(Rerunner& rerunner, const DerivedCase& derived, const Com
 std::string lines_text(const LinesResult& found) {
   Table table;
   for (const Json& line : found.lines) {
-    table.add_row({file_and_line(line), text_at(line, "state"), text_at(line, "code")});
+    table.add_row({place_of(line), text_at(line, "state"), text_at(line, "code")});
     if (const std::string note = text_at(line, "note"); !note.empty()) table.add_row({"", "", "^ " + note});
   }
   std::string text = table.render("  ");
@@ -177,13 +174,12 @@ std::string lines_text(const LinesResult& found) {
     text += fmt::format("  Not shown: {} with less evidence.\n", counted(more, "suspect line"));
   if (const Json& value = operators.at("never_produced"); !value.is_null()) {
     text += fmt::format("  The reference's first value that the variant never produces: {} at {}\n",
-                        text_at(value, "operator"), file_and_line(value));
+                        text_at(value, "operator"), place_of(value));
   }
   const Json& attention = operators.at("attention");
   const auto has_note = [&](const Json& line) { return line.at("note") == attention.at("note"); };
   if (!attention.is_null() && std::ranges::none_of(found.lines, has_note))
-    text +=
-        fmt::format("  In the attention at {}, {}.\n", file_and_line(attention), text_at(attention, "note"));
+    text += fmt::format("  In the attention at {}, {}.\n", place_of(attention), text_at(attention, "note"));
   if (!operators.at("control").is_null())
     text += fmt::format("  The control, which passes: {}\n", text_at(operators, "control"));
   return text;
