@@ -107,6 +107,7 @@ def _describe(name: str, arguments: Sequence[Any]) -> Json | None:
         own = ranks[group.rank()]
         match["members"] = [own] if peer is None else [own, peer] if name == "send" else [peer, own]
         match["sequence"] += f" {name if peer is None else match['members']} tag {settings[-1]}"
+        sizes += f" with tag {settings[-1]}" if settings[-1] else ""
     elif peer is not None:
         match["kind"] += f" at {peer}"
     match["sends"], match["receives"] = _traffic(name, results, inputs, settings, len(ranks))

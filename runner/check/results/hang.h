@@ -38,6 +38,8 @@ std::string positions_text(const Json& hang);
 // "the ranks part at call 4 of ...", or "".
 std::string partings_text(const Json& hang);
 std::string parting_heading(const Json& parting);
+// "waiting", "in all_reduce" or the like, for one of the `ranks`.
+std::string activity_text(const Json& rank);
 // "broadcast from rank 0"
 std::string collective_text(const Json& call);
 // "group world of ranks 0, 1"

@@ -38,28 +38,12 @@ std::string details_of(const Json& call, bool names_group = true) {
 
 std::string position_text(const Json& rank) {
   const std::string state = text_at(rank, "state");
-  if (state == "silent") return "silent (stopped, or its host is down)";
-  const std::string after = " after " + text_at(rank, "after");
+  if (state == "silent") return activity_text(rank);
+  const std::string text = activity_text(rank) + " after " + text_at(rank, "after");
   const Json& call = rank.at("call");
-  if (state == "in_collective") return "in " + collective_text(call) + after + details_of(call);
-
-  const std::string function = text_at(rank, "function");
-  const std::string place = in_brackets(place_text(rank));
-  std::string text;
-  if (state == "unknown") {
-    text = "at an unknown line" + after;
-  } else if (state == "idle" || state == "ended") {
-    text = "in no collective" + after +
-           (state == "idle" ? " (its code had returned)" : " (its Python process had ended)");
-  } else if (!function.empty()) {
-    text = "in " + function + after + place;
-  } else if (state == "waiting") {
-    text = "waiting" + after + place;
-  } else {
-    // NCCL's collectives block some later kernel, and DDP waits in C++.
-    text = (call.is_null() ? "in no collective" : "running or blocked") + after + place;
-  }
-  return call.is_null() ? text : text + ", with an unmatched " + collective_text(call) + details_of(call);
+  if (state == "in_collective") return text + details_of(call);
+  return text + in_brackets(place_text(rank)) +
+         (call.is_null() ? "" : ", with an unmatched " + collective_text(call) + details_of(call));
 }
 
 // Lists the ranks that have the same text together.
@@ -108,6 +92,20 @@ std::string group_text(const Json& call) {
   auto ranks = call.at("group_ranks").get<std::vector<int>>();
   std::ranges::sort(ranks);
   return fmt::format("group {} of {}", text_at(call, "group"), rank_list(ranks));
+}
+
+std::string activity_text(const Json& rank) {
+  const std::string state = text_at(rank, "state");
+  const Json& call = rank.at("call");
+  if (state == "in_collective") return "in " + collective_text(call);
+  if (state == "silent") return "silent (stopped, or its host is down)";
+  if (state == "unknown") return "at an unknown line";
+  if (state == "idle") return "in no collective (its code had returned)";
+  if (state == "ended") return "in no collective (its Python process had ended)";
+  if (const std::string function = text_at(rank, "function"); !function.empty()) return "in " + function;
+  if (state == "waiting") return "waiting";
+  // NCCL's collectives block some later kernel, and DDP waits in C++.
+  return call.is_null() ? "in no collective" : "running or blocked";
 }
 
 std::string positions_text(const Json& hang) {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <map>
+#include <algorithm>
 
 #include "core/error.h"
 #include "core/printable.h"
@@ -30,18 +30,9 @@ std::string call_text(const Json& call) {
 }
 
 void add_rank(const Json& rank, Table& table) {
-  const std::map<std::string, std::string> words{{"waiting", "waiting"},
-                                                 {"running", "not known to be waiting"},
-                                                 {"idle", "its code had returned"},
-                                                 {"ended", "its Python process had ended"},
-                                                 {"unknown", "at an unknown line"},
-                                                 {"silent", "silent (stopped, or its host is down)"}};
   const auto state = rank.at("state").get<std::string>();
   const Json& call = rank.at("call");
-  std::string text = state == "in_collective" ? "in " + call_text(call) : words.at(state);
-  if (state == "running" && call.is_null()) text = "in no collective";
-  if ((state == "running" || state == "waiting") && !rank.at("function").is_null())
-    text = "in " + rank.at("function").get<std::string>();
+  std::string text = state == "in_collective" ? "in " + call_text(call) : activity_text(rank);
   if (!rank.at("after").is_null()) text += ", after " + rank.at("after").get<std::string>();
   if (rank.at("is_advancing").get<bool>()) text += ", and still calling collectives";
   table.add_line(fmt::format("rank {}: {}", rank.at("rank").get<int>(), printable_line(text)));
