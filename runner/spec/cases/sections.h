@@ -39,9 +39,11 @@ std::string read_target(Reader& reader, const Node* node);
 Variables read_variables(Reader& reader, const Node* node);
 Renames read_renames(Reader& reader, const Node* node);
 
+// read_steps.cpp
+std::optional<StepsSpec> read_steps(Reader& reader, const Node* node);
+
 // read_script.cpp
 // Reads a command, or a patch's `args`.
-std::optional<StepsSpec> read_steps(Reader& reader, const Node* node);
 Names read_words(Reader& reader, const Node* node, const Scope& layout_axes);
 // Overrides `python` with the keys `command` and `folder` of `model`.
 void read_command(Reader& reader, const Node& model, const Scope& layout_axes, PythonSpec& python);
