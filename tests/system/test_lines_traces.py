@@ -27,17 +27,18 @@ REAL = (torch.arange(8) < 6)[None]
 def explain(tmp_path):
     """Each side is a function of the rank. The reference's is called with None."""
 
-    def trace(side, function, ranks):
-        for rank in ranks:
-            traced = tracer.Tracer(rank or 0)
-            wanted = {"tap": "tap", "samples": [0], "folder": tmp_path / side}
-            with traced.tracing({"samples": [0], "trace": wanted}):
-                result = function(rank)
-            traced.on_tap("tap", result, lambda message: {"names": [message["name"]]})
-        return tmp_path / side
+    def call(reference, variant, ranks=1, control=None, tap="tap", requests=1):
+        def trace(side, function, ranks):
+            for rank in ranks:
+                traced = tracer.Tracer(rank or 0)
+                wanted = {"tap": tap, "samples": [0], "folder": tmp_path / side}
+                for _ in range(requests):
+                    with traced.tracing({"samples": [0], "trace": wanted}):
+                        result = function(rank)
+                traced.on_tap(tap, result, lambda message: {"names": [message["name"]]})
+            return tmp_path / side
 
-    def call(reference, variant, ranks=1, control=None):
-        request = {"tap": "tap", "sample": 0, "passed": [], "tolerance": 1e-5, "wrong_ranks": [0, 1]}
+        request = {"tap": tap, "sample": 0, "passed": [], "tolerance": 1e-5, "wrong_ranks": [0, 1]}
         request["axes"] = [[ranks, 1]] if ranks > 1 else []
         for side, function in {"reference": reference, "variant": variant, "control": control}.items():
             request[side] = function and trace(
@@ -146,6 +147,25 @@ def test_the_rank_with_the_wrong_heads_is_the_one_shown(explain):
     assert (found["rank"], found["attention"]["wrong"]) == (1, ["mask"])
 
 
+@pytest.mark.parametrize("has_control", [True, False])
+@pytest.mark.parametrize("rewritten", ["q", "k"])
+def test_an_argument_that_has_other_values_by_design_is_not_blamed(explain, rewritten, has_control):
+    def split(offset):
+        def run(rank):
+            q, k, v = (X @ W).chunk(3, -1)
+            if rank is None:
+                return attend(q, k, v, is_causal=True)
+            q = q.chunk(2, 2)[rank]
+            q, k, scale = (q / 4, k, 1.0) if rewritten == "q" else (q, k - k.mean(2, keepdim=True), None)
+            positions = torch.arange(4) + rank * offset  # positions
+            return attend(q, k, v, positions[:, None] >= torch.arange(8), scale=scale)
+
+        return run
+
+    found = explain(split(4), split(0), ranks=2, control=split(4) if has_control else None)
+    assert (found["rank"], found["attention"], marks(found)) == (1, None, [("positions", "suspect")])
+
+
 def test_a_harmless_difference_does_not_hide_the_fault_beside_it(explain):
     def run(rank):
         q, k, v = (X @ W).chunk(3, -1)
@@ -225,6 +245,18 @@ def test_rows_in_the_wrong_place_are_traced_past_operators_that_work_by_row(expl
     assert note(found) == "has the reference's values, in some order"
 
 
+def test_a_value_that_the_control_shards_alike_is_not_said_to_be_lacking(explain):
+    def joined(order):
+        def run(rank):
+            x = X[0, 0, 0, :8].repeat(2, 2, 1) + W[:2, :2, None]
+            parts = [each.tanh() for each in x.chunk(1 if rank is None else 4, -1)]
+            return torch.cat(parts[::order], -1).cumsum(-1)
+
+        return run
+
+    assert explain(joined(1), joined(-1), control=joined(1))["never_produced"]["operator"] == "cat"
+
+
 def test_a_row_that_is_wrongly_zeroed_is_found(explain):
     def run(rank):
         y = silu(X)
@@ -280,6 +312,39 @@ def test_a_backward_gets_its_own_lines_or_those_of_its_forward(explain, is_custo
 
     expected = ("backward" if is_custom else "forward", "suspect")
     assert marks(explain(run, run)) == [("loss", "agrees"), expected, ("layer", "differs")]
+
+
+@pytest.mark.parametrize("through_numpy", [True, False])
+def test_a_detach_is_blamed_only_if_the_model_uses_its_result(explain, through_numpy):
+    def run(rank):
+        weight = W.clone().requires_grad_()
+        y = gate = X @ weight
+        if rank is not None:
+            y.detach().abs().mean().item()  # logged
+            gate = torch.from_numpy(y.detach().numpy()) if through_numpy else y.data.clone()  # used
+        (y * gate.sigmoid()).sum().backward()
+        return weight.grad
+
+    found = explain(run, run, tap="grad:weight")
+    assert marks(found) == [("used", "suspect")]
+    assert "autograd does not go through detach" in [each["note"] for each in found["lines"]]
+
+
+def test_the_first_change_from_a_control_is_where_an_earlier_request_is_used(explain):
+    def keeping(factor):
+        kept = []
+
+        def run(_rank):
+            y = silu(X)
+            if factor and kept:
+                y = y + factor * kept[-1]  # leak
+            kept.append(y.tanh().mean(2, keepdim=True))
+            return y @ W
+
+        return run
+
+    found = explain(keeping(0), keeping(0.1), control=keeping(0), requests=2)
+    assert [each["code"][-6:] for each in found["lines"] if "first change" in each["note"]] == ["# leak"]
 
 
 def test_a_result_that_went_through_numpy_has_its_line(explain):

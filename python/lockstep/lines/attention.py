@@ -1,5 +1,6 @@
 """Says which arguments of an attention with a wrong result differ from the reference's, and how."""
 
+import math
 from collections.abc import Callable, Iterable
 
 import torch
@@ -44,7 +45,7 @@ class Attention:
     def __init__(
         self, agreement: Agreement, trace: Trace, wrong: list[Node], is_cleared: Callable[[Node], bool]
     ) -> None:
-        self._agreement, self._trace = agreement, trace
+        self._agreement, self._trace, self._is_cleared = agreement, trace, is_cleared
         # Empty if their arguments could not be compared.
         self.calls = [node for node in wrong if node.attention and not trace.target.is_backward]
         found = self._compare() if self.calls else None
@@ -74,8 +75,13 @@ class Attention:
             lambda node: node.value is not None and not node.value.isfinite().all()
         ):
             return [Difference((name,), f"{name} has NaN or infinity") for name in names]
+        if self._is_rewritten("q") or self._is_rewritten("k"):
+            return None
+        names = self._named_where(
+            lambda node: self._agreement.has_other_values(node) and not self._is_cleared(node)
+        )
         # A query with other values has no counterpart whose keys could be counted.
-        if "q" in (names := self._named_where(self._agreement.has_other_values)):
+        if "q" in names:
             return [
                 Difference((name,), f"{name} has values that the reference does not have") for name in names
             ]
@@ -90,6 +96,26 @@ class Attention:
                 return differences
             has_queries |= bool(comparison.is_present.any())
         return [] if has_queries else None
+
+    def _is_rewritten(self, name: str) -> bool:
+        """True if an argument has other values by design, as a q that is scaled beforehand has.
+
+        Then the control has them too, or some rank gets right results from them.
+        """
+
+        def share(node: Node) -> float:
+            return found.share if (found := self._agreement.found(node)) else math.nan
+
+        if not (other := [node for node in self.inputs([name]) if share(node) == 0]):
+            return False
+        stacks = {node.stack for node in self.calls}
+        return all(map(self._is_cleared, other)) or any(
+            share(node) > 0.5 and share(argument) == 0
+            for trace in self._agreement.variant
+            for node in trace.nodes.values()
+            if node.attention and node.stack in stacks
+            if (argument := trace.nodes.get(node.attention["nodes"][name]))
+        )
 
     def _all_blocks(self) -> list[Node]:
         """One block of a ring may give the reference's result, which a later block then spoils."""

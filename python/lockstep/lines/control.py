@@ -49,8 +49,10 @@ class _Side:
                 and is_same_view
                 and all(map(self.is_equal, self._ours.parents(node)))
             )
-        # A mask or a constant may equal another one by chance.
-        others = self._by_shape[value.shape] if is_recognisable(value) else self._by_site[node.site()]
+        # A step that wrongly changes nothing equals another line's value, and a mask may do so by chance.
+        others = self._by_site[node.site()]
+        if is_recognisable(value) and not self.is_shared(node):
+            others = self._by_shape[value.shape]
         return any(
             each.value is not None and are_close(value, each.value, self._tolerance) for each in others
         )
@@ -64,8 +66,10 @@ class Control:
 
     def first_change(self, among: set[Node]) -> Stack:
         """Returns the place of the first of these nodes that has equal inputs and another result."""
-        for node in self._ours.changed:
-            is_first = node in among and all(map(self.is_equal, self._variant.parents(node)))
+        # The control's trace lacks an earlier request's operators, however right they were.
+        for node in (each for each in self._ours.changed if not each.is_from_earlier_request):
+            inputs = (each for each in self._variant.parents(node) if not each.is_from_earlier_request)
+            is_first = node in among and all(map(self.is_equal, inputs))
             if is_first and node.stack and (node.value is not None or node.kind != "operator"):
                 return self._ours.own_call(node)
         return ()

@@ -1,5 +1,6 @@
 """Finds the part of one rank's trace that differs from the reference, and the operator at which it starts."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable
 
@@ -33,15 +34,19 @@ class Divergence:
         self._lacking = list(filter(self._is_lacking, self._unproduced[self.reference]))
         self._their_sites = {node.site() for each in agreement.reference for node in each.nodes.values()}
         self._their_lines = set(self.reference.lines)
-        # The first of the reference's values that the variant never produces.
-        self.never_produced = next(iter(self._lacking), None)
+        # The first of the reference's values that the variant never produces. Shards that are too short to
+        # be found do not count, if a passing control has them too.
+        cleared = {node.site() for node in trace.nodes.values() if self.is_cleared(node)}
+        cleared -= {node.site() for node in self.wrong}
+        self.never_produced = next((node for node in self._lacking if node.site() not in cleared), None)
         self.has_right_values = agreement.agrees(trace.target) and not agreement.is_term_of_sum(trace.target)
         self.attention = Attention(agreement, trace, self.wrong, self.is_cleared)
         self.differs, position = self._first_difference()
         # Of several ranks, the one that goes wrong first is shown. The others may only inherit its error.
         is_blamed = request["sample"] in trace.samples and trace.rank in request["wrong_ranks"]
         # A rank's values count as wrong even if only another rank's share of them is.
-        is_own_error = (is_blamed, agreement.has_other_values(self.differs), bool(self.attention.differences))
+        has_other_values = agreement.has_other_values(self.differs)
+        is_own_error = (is_blamed, self._is_source(), has_other_values, bool(self.attention.differences))
         is_unaffected = (self.is_cleared(trace.target), self.has_right_values)
         self.order = (is_unaffected, position, [not each for each in is_own_error])
 
@@ -88,6 +93,12 @@ class Divergence:
             return bool((values.isnan() | values.isposinf()).any())
 
         return next(filter(overflows, self.wrong)) if overflows(self.trace.target) else None
+
+    def _is_source(self) -> bool:
+        """True if the rank computes a wrong value before a collective brings it one."""
+        before = itertools.takewhile(lambda node: node.kind != "collective", self.wrong)
+        computed = [node for node in before if node.kind == "operator" and node.value is not None]
+        return bool(computed) if self.control else any(map(self.agreement.has_other_values, computed))
 
     def _is_lacking(self, theirs: Node) -> bool:
         is_measured = theirs.kind == "operator" and self.agreement.share_produced(theirs) is not None

@@ -49,6 +49,8 @@ class Graph:
         # These give the key of a tensor's node, and that of the latest write to a storage.
         self._made: Any = WeakIdKeyDictionary()
         self._written: Any = WeakIdKeyDictionary()
+        # By a node's key: the operators before it that stop gradients, and are not yet known to matter.
+        self.stops: dict[int, set[Node]] = {}
         self._kept: deque[Node] = deque()
         self._kept_bytes = 0
 
@@ -59,6 +61,8 @@ class Graph:
         if node.is_backward and not node.stack and node.parents:
             # No line of the forward stands for adding to a parameter's gradient, or for reducing it.
             node.stack = self.nodes[max(node.parents)].stack
+        if stops := {each for parent in node.parents for each in self.stops.get(parent, ())}:
+            self.stops[key] = stops
         if node.kind == "view":
             node.geometry = geometry_of(tensor)
             return key

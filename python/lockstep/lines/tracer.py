@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -74,6 +74,7 @@ class Tracer:
         with self._lock:
             key = self._graph.read_result(tensor)
             self._graph.nodes[key].taps += self._names[own_name]
+            self._save_stops([key])
             if set(self._request["samples"]).isdisjoint(wanted["samples"]):
                 return
             for name in self._names[own_name]:
@@ -91,13 +92,13 @@ class Tracer:
         kind: Kind = "view" if operator.is_view or name == "_unsafe_view" else "operator"
         kind = "collective" if "c10d" in operator.namespace else kind
         written = _written_by(operator, name, named)
-        if operator.namespace == "c10d" and written:
-            self._note_gradient_stop(name, inputs)
         # These take only a shape or a dtype from their argument.
         is_new = name.endswith("_like") or name.startswith("new_")
         with self._lock:
             parents = [] if is_new else [self._graph.read(each, kind == "operator") for each in inputs]
             attention = self._attention_of(named) if "scaled_dot_product" in name else None
+            if _needs_gradient(inputs):
+                self._save_stops(parents)
         result = operator(*args, **kwargs)
         with self._lock:
             for tensor in written or filter(has_values, tensors_in(result)):
@@ -107,13 +108,21 @@ class Tracer:
                 node = Node(ALIAS if is_alias else name, kind, stack, parents, attention=attention)
                 self._graph.add(node, tensor)
                 attention = None
+        if operator.namespace == "c10d" and _needs_gradient(inputs):
+            self._note_stop(name, written)
         return result
 
     def run_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], caller: str) -> Any:
         self._function = getattr(function, "__name__", "")
         # Autograd and lockstep detach tensors too.
-        if function in _DETACHING and shown_path(caller):
-            self._note_gradient_stop("detach", list(args[:1]))
+        if function in _DETACHING and shown_path(caller) and _needs_gradient(args[:1]):
+            result = function(*args, **kwargs)
+            self._note_stop("detach", [result.to_local() if hasattr(result, "to_local") else result])
+            return result
+        if function is torch.Tensor.numpy and has_values(args[0]):
+            # What becomes of an array is not traced.
+            with self._lock:
+                self._save_stops([self._graph.read(args[0], False)])
         is_attention = function is torch._C._nn.scaled_dot_product_attention
         named = {**dict(zip(_SDPA_ARGUMENTS, args, strict=False)), **kwargs} if is_attention else {}
         if (attention := self._attention_of(named)) is None:
@@ -141,13 +150,18 @@ class Tracer:
         scale = float(named.get("scale") or given["q"].shape[-1] ** -0.5)
         return {"nodes": nodes, "causal": bool(named.get("is_causal")), "scale": scale}
 
-    def _note_gradient_stop(self, operator: str, inputs: list[torch.Tensor]) -> None:
-        if not torch.is_grad_enabled() or not any(each.requires_grad for each in inputs):
-            return
-        if (stack := self._stacks.current()) not in self._stops:
-            self._stops.add(stack)
-            folder = Path(self._request["trace"]["folder"])
-            save_gradient_stop(folder, self._rank, Node(operator, "operator", stack, []))
+    def _note_stop(self, operator: str, results: list[torch.Tensor]) -> None:
+        stop = Node(operator, "operator", self._stacks.current(), [])
+        with self._lock:
+            for tensor in filter(has_values, results):
+                self._graph.stops.setdefault(self._graph.read(tensor, False), set()).add(stop)
+
+    def _save_stops(self, keys: list[int]) -> None:
+        """For values that the model goes on to use. One that is detached only to be logged does no harm."""
+        for stop in (each for key in keys for each in self._graph.stops.pop(key, ())):
+            if stop.stack not in self._stops:
+                self._stops.add(stop.stack)
+                save_gradient_stop(Path(self._request["trace"]["folder"]), self._rank, stop)
 
     def _on_custom_backward(self, backward: Any, gradients: tuple[Any, ...], result: object) -> None:
         """One that returns its gradient as it is runs no operator, but may lack an all-reduce."""
@@ -165,6 +179,10 @@ class Tracer:
             trace.save(file)
         self._saved_count += 1
         self._saved_bytes += file.stat().st_size
+
+
+def _needs_gradient(tensors: Iterable[torch.Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
 
 
 def _written_by(operator: Any, name: str, named: dict[str, Any]) -> list[torch.Tensor]:
