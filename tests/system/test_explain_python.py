@@ -39,6 +39,12 @@ def run(run_case, tmp_path_factory, source):
             "inputs": {"input": {"shape": ["batch", 5, 16]}},
             "matrix": {"batch": 2, "layout": {"tp": 2}},
         },
+        "gathered": {
+            "model": {"python": f"{source}:Net", "parallelize": f"{source}:split_and_gather_tokens"},
+            "dims": {"text": 8},
+            "inputs": masked,
+            "matrix": {"layout": [{"sp": 2, "options": {"bug": bug}} for bug in ("no", "values", "order")]},
+        },
         "script": {
             "model": {"command": ["python", "gathered_keys.py"], "folder": str(SCRIPTS)},
             "backward": True,
@@ -58,8 +64,8 @@ def run(run_case, tmp_path_factory, source):
     return run_together(run_case, tmp_path_factory, cases)
 
 
-def explain(lockstep, run, name, *flags, code=0):
-    result = lockstep("explain", run.folder, f"{name}/", "--json", *flags)
+def explain(lockstep, run, name, *flags, code=0, rest=""):
+    result = lockstep("explain", run.folder, f"{name}/{rest}", "--json", *flags)
     assert result.code == code, result.output
     return json.loads(result.stdout)
 
@@ -100,6 +106,20 @@ def test_a_scripts_gather_that_passes_no_gradient_is_shown(lockstep, run):
         ("dist.all_gather(parts, own)", "suspect"),
         ("own = self.to_kv(x)", "differs"),
     ]
+
+
+def test_the_rank_that_computes_a_wrong_value_is_shown_and_not_one_that_receives_it(lockstep, run):
+    found = explain(lockstep, run, "gathered", "--steps", "lines", rest="*values")
+    assert "These are the lines of rank 1." in found["text"]
+    assert [each["code"] for each in found["lines"] if "first change" in each["note"]] == [
+        "own = own + own.roll(1, -1)"
+    ]
+
+
+def test_rows_that_are_gathered_in_the_wrong_order_have_their_line_and_one_source(lockstep, run):
+    found = explain(lockstep, run, "gathered", "--steps", "lines,replay", rest="*order")
+    assert any("torch.cat(parts[::-1]" in each["code"] for each in found["lines"])
+    assert [each["taps"] for each in found["replay"]["sources"] if not each["doubt"]] == [["blocks.0.qkv"]]
 
 
 def test_two_bugs_are_told_apart_under_inferred_placements(two_bugs):

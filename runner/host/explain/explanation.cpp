@@ -93,7 +93,14 @@ class Explainer {
     if (!has_steps) return;
     try {
       request_.on_step("Running the combination again");
-      rerun_with_probes();
+      // A probe with misplaced rows takes the blame from its module, whose rows then follow the probe's.
+      const Interventions probes = probes_for(case_, result_.tap);
+      if (!explain_rerun(probes) && (probes.probes.empty() || !explain_rerun({}))) {
+        throw StepAborted(
+            fmt::format("the rerun does not diverge at {}: the code, the weights or the device have "
+                        "changed, or the result is not repeatable",
+                        result_.tap));
+      }
     } catch (const StepAborted& error) {
       result_.failed["rerun"] = error.what();
       return;
@@ -156,20 +163,15 @@ class Explainer {
     }
   }
 
-  void rerun_with_probes() {
+  // Returns false if the rerun does not diverge at the run's tap.
+  bool explain_rerun(const Interventions& probes) {
     DerivedCase tapped = derived_;
     // With a list of globs, the error could start in a module that is not tapped.
     if (request_.all_taps || case_.taps.kind == TapSelection::Kind::globs) tapped.erase({"taps"});
-    const Interventions probes = probes_for(case_, result_.tap);
     const RerunFiles rerun = rerunner_.rerun(tapped, probes);
     const ComparedRun normal(rerun.files, case_, cell_,
                              verdict().divergence_kind == DivergenceKind::precision);
-    if (normal.diverged_samples(result_.tap).empty()) {
-      throw StepAborted(
-          fmt::format("the rerun does not diverge at {}: the code, the weights or the device have "
-                      "changed, or the result is not repeatable",
-                      result_.tap));
-    }
+    if (normal.diverged_samples(result_.tap).empty()) return false;
 
     const TapRow& first = *std::ranges::find(normal.rows, TapState::diverged, &TapRow::state);
     result_.tap = first.tap;
@@ -195,6 +197,7 @@ class Explainer {
     });
     run_step("replay", "Replaying each module on the reference's inputs",
              [&] { result_.replay = replay_modules(rerunner_, tapped, probes, normal); });
+    return true;
   }
 
   const ExplainRequest& request_;

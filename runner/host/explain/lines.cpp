@@ -153,7 +153,7 @@ LinesResult find_lines(Rerunner& rerunner, const DerivedCase& derived, const Com
   try {
     Json found = compare_traces(normal.test_case, request, folder, rerunner.stop_request());
     if (found.contains("problem")) return {.problem = found.at("problem")};
-    LinesResult result{found.at("lines"), std::move(found)};
+    LinesResult result{found.at("lines"), std::move(found), "", cell.layout.ranks() > 1};
     result.operators.erase("lines");
     result.operators.update({{"tap", first.tap}, {"control", control ? Json(control->id) : Json()}});
     return result;
@@ -170,6 +170,8 @@ std::string lines_text(const LinesResult& found) {
   }
   std::string text = table.render("  ");
   const Json& operators = found.operators;
+  if (found.has_several_ranks && !operators.at("rank").is_null())
+    text += fmt::format("  These are the lines of rank {}.\n", operators.at("rank").get<int>());
   if (const int64_t more = operators.at("more_suspects"); more > 0)
     text += fmt::format("  Not shown: {} with less evidence.\n", counted(more, "suspect line"));
   if (const Json& value = operators.at("never_produced"); !value.is_null()) {

@@ -18,6 +18,7 @@ struct LinesResult {
   Json operators;
   // Why there are no lines, or "".
   std::string problem;
+  bool has_several_ranks = false;
 };
 
 // Returns the reason why the step does not apply, or "" if it does.

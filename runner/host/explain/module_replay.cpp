@@ -96,7 +96,9 @@ class FaultFinder {
     }
     // An inherited error has the pattern of its source, which would put that cause in the wrong module.
     if (faulty.caveat.empty()) add_patterns(faulty);
-    if (unreplaced_.contains(tap) && first_unreplaced_.empty()) first_unreplaced_ = tap;
+    // Misplaced rows are replaced where they are, so they stay misplaced.
+    const bool stays_wrong = unreplaced_.contains(tap) || is_only_misplaced(faulty.worst);
+    if (stays_wrong && first_unreplaced_.empty()) first_unreplaced_ = tap;
     previous_inferred_ = faulty.worst.inferred.empty() ? "" : tap;
 
     const auto same = std::ranges::find_if(

@@ -80,6 +80,18 @@ def forget_masks(model):
         block.uses_mask = False
 
 
+def split_and_gather_tokens(model, mesh, options):
+    def gathered(_module, inputs):
+        own = inputs[0].chunk(2, 1)[dist.get_rank()].contiguous()
+        if options.get("bug") == "values" and dist.get_rank() == 1:
+            own = own + own.roll(1, -1)
+        parts = [torch.empty_like(own) for _ in range(2)]
+        dist.all_gather(parts, own)
+        return torch.cat(parts[::-1] if options.get("bug") == "order" else parts, 1)
+
+    model.blocks[0].qkv.register_forward_pre_hook(gathered)
+
+
 class Reduce(nn.Module):
     def forward(self, x):
         if not hasattr(x, "placements"):
