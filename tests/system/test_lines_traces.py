@@ -31,7 +31,12 @@ def explain(tmp_path):
         def trace(side, function, ranks):
             for rank in ranks:
                 traced = tracer.Tracer(rank or 0)
-                wanted = {"tap": tap, "samples": [0], "folder": tmp_path / side}
+                wanted = {
+                    "tap": tap,
+                    "samples": [0],
+                    "folder": tmp_path / side,
+                    "is_control": side == "control",
+                }
                 for _ in range(requests):
                     with traced.tracing({"samples": [0], "trace": wanted}):
                         result = function(rank)
@@ -345,6 +350,19 @@ def test_the_first_change_from_a_control_is_where_an_earlier_request_is_used(exp
 
     found = explain(keeping(0), keeping(0.1), control=keeping(0), requests=2)
     assert [each["code"][-6:] for each in found["lines"] if "first change" in each["note"]] == ["# leak"]
+
+
+def test_the_first_change_from_a_control_is_where_another_right_value_is_used(explain):
+    def summing(count):
+        def run(_rank):
+            terms = [(X * (i + 1)).tanh() for i in range(3)]
+            return torch.stack(terms[:count]).sum(0) @ W  # use
+
+        return run
+
+    found = explain(summing(2), summing(3), control=summing(2))
+    assert not any("tanh" in each["code"] and each["state"] != "agrees" for each in found["lines"])
+    assert marks(found) == [("use", "differs")]
 
 
 def test_a_result_that_went_through_numpy_has_its_line(explain):

@@ -116,6 +116,11 @@ class Graph:
                 crossed[parent] = min(count, crossed.get(parent, count))
         return {key: self.nodes[key] for key in reversed(chosen)}
 
+    def latest(self, target: int) -> dict[int, Node]:
+        """Returns the latest nodes of this request up to the target, whether it depends on them or not."""
+        keys = range(target)[-_MAX_ANCESTORS:]
+        return {key: self.nodes[key] for key in keys if not self.nodes[key].is_from_earlier_request}
+
     def _keep(self, node: Node, tensor: torch.Tensor) -> None:
         if node.value is not None:
             return

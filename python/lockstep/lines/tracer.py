@@ -173,6 +173,9 @@ class Tracer:
 
     def _save(self, name: str, target: int, folder: Path) -> None:
         samples, nodes = self._request["samples"], self._graph.ancestors(target)
+        # A fault may use a value that the control computes too, but for another purpose.
+        if self._request["trace"]["is_control"]:
+            nodes = dict(sorted((self._graph.latest(target) | nodes).items()))
         trace = Trace(name, self._rank, samples, nodes, self._stacks.current(), self._stacks.lines())
         file = folder / f"{samples[0]}-{len(samples)}-{self._rank}-{self._saved_count}.pt"
         with untraced():

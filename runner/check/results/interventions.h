@@ -25,7 +25,8 @@ struct Interventions {
   std::vector<std::string> probes;
   // Keyed by run id.
   std::map<std::string, Replay> replays;
-  // The `tap` and the `samples` whose operators a Python model's reference and variant trace, or null.
+  // The `tap` and the `samples` whose operators a Python model's reference and variant trace, and the name of
+  // the case that is the `control`. Or null.
   Json trace;
 
   bool empty() const { return probes.empty() && replays.empty() && trace.is_null(); }

@@ -94,6 +94,7 @@ Json Execution::trace() const {
   Json request = interventions.trace;
   request["folder"] =
       trace_folder(recording.run_folder, recording.plan.case_of(run()).name, model.is_variant);
+  request["is_control"] = model.is_variant && request["control"] == recording.plan.case_of(run()).name;
   return request;
 }
 

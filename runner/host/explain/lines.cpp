@@ -123,8 +123,10 @@ LinesResult find_lines(Rerunner& rerunner, const DerivedCase& derived, const Com
     control->cell.preset = cell.preset;
     cases.emplace_back(derived).set_cell(control->cell);
   }
-  const TracedRuns traced = rerunner.trace(
-      cases, {{"tap", first.tap}, {"samples", batch_of(normal.test_case, cell, first.sample)}});
+  const TracedRuns traced =
+      rerunner.trace(cases, {{"tap", first.tap},
+                             {"samples", batch_of(normal.test_case, cell, first.sample)},
+                             {"control", Rerunner::trial_name(1)}});
   // Tracing turns off fused paths and changes the timing, which may be what the error needs.
   const Verdict& verdict = traced.records.front().verdict;
   if (!verdict.first_divergence) {
