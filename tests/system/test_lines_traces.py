@@ -352,6 +352,16 @@ def test_the_first_change_from_a_control_is_where_an_earlier_request_is_used(exp
     assert [each["code"][-6:] for each in found["lines"] if "first change" in each["note"]] == ["# leak"]
 
 
+def test_the_line_that_keeps_a_result_for_later_requests_is_shown(explain):
+    kept = {}
+
+    def run(rank):
+        y = silu(X if rank is None or kept else X + 1) @ W
+        return y if rank is None else kept.setdefault("y", y.clone())  # keep
+
+    assert ("keep", "suspect") in marks(explain(run, run, requests=2))
+
+
 def test_the_first_change_from_a_control_is_where_another_right_value_is_used(explain):
     def summing(count):
         def run(_rank):

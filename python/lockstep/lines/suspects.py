@@ -61,6 +61,7 @@ class Suspects:
     def ranked(self) -> Iterator[Suspect]:
         """Yields those of the trace in the order in which they ran."""
         candidates = self._before | self._beside | self._divergence.follows_closely()
+        candidates |= set(filter(self._is_stale, self._wrong))
         for node in self._trace.nodes.values():
             if node in candidates and node is not self._divergence.differs:
                 yield Suspect(node.stack, *self._score(node))
@@ -140,7 +141,7 @@ class Suspects:
             return _LIKELY, f"the first value that is the reference's times {self._factor:.4g}"
         if node.operator == IDENTITY and node in self._terms:
             return _LIKELY, "returns its gradient unchanged"
-        if node.is_from_earlier_request and node in self._wrong and self._is_used_later(node):
+        if node in self._wrong and self._is_stale(node):
             return _LIKELY, "ran in an earlier request"
         is_own, is_before = divergence.is_own(node), node in self._before
         # A backward reshapes as its forward did, which agrees.
@@ -164,9 +165,12 @@ class Suspects:
         place = 0 if is_before else _BESIDE if node in self._beside else _AFTER
         return score + place + _OTHER_PHASE * (not is_in_phase), ""
 
-    def _is_used_later(self, node: Node) -> bool:
+    def _is_stale(self, node: Node) -> bool:
+        """True if an earlier request made the value, and this one returns or uses it."""
         users = (each for each in self._wrong if node in self._trace.parents(each))
-        return any(not each.is_from_earlier_request for each in users)
+        return node.is_from_earlier_request and (
+            node is self._trace.target or any(not each.is_from_earlier_request for each in users)
+        )
 
 
 def _only_reshapes(node: Node) -> bool:

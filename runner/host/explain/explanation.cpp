@@ -181,10 +181,11 @@ class Explainer {
     if (const std::optional<DivergedTap> diverged = load_diverged_tap(normal, first.tap)) {
       describe(*diverged);
     } else {
+      // The note of a tap that was compared is about its error, and not about its shape.
+      const std::string cause = first.figures.elements == 0 ? " (" + first.note + ")" : "";
       for (const char* step : {"where", "pattern"}) {
         if (wants(step))
-          result_.not_applicable[step] =
-              fmt::format("the variant has no tensor in the reference's shape ({})", first.note);
+          result_.not_applicable[step] = "the variant has no tensor in the reference's shape" + cause;
       }
     }
     run_step("lines", "Tracing the operators", [&] {
