@@ -375,6 +375,20 @@ def test_the_first_change_from_a_control_is_where_another_right_value_is_used(ex
     assert marks(found) == [("use", "differs")]
 
 
+def test_a_view_that_only_the_variant_attends_to_is_no_change_from_the_control(explain):
+    def attending(drops_padding):
+        def run(_rank):
+            q, k, v = (X @ W).chunk(3, -1)  # views
+            if drops_padding:
+                k, v = k[:, :, REAL[0]], v[:, :, REAL[0]]  # drop
+            return attend(q, k, v)
+
+        return run
+
+    found = explain(attending(True), attending(False), control=attending(True))
+    assert [each for each in marks(found) if each[1] == "suspect"] == [("drop", "suspect")]
+
+
 def test_a_result_that_went_through_numpy_has_its_line(explain):
     def run(rank):
         scores = (X @ W).softmax(-1 if rank is None else -2)  # softmax

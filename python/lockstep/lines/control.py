@@ -41,16 +41,19 @@ class _Side:
     def _is_equal(self, node: Node) -> bool:
         if node.kind == "given":
             return True
-        if (value := node.value) is None:
-            same_site = self._by_site[node.site()]
-            is_same_view = node.operator == ALIAS or any(each.geometry == node.geometry for each in same_site)
+        same_site = self._by_site[node.site()]
+        # A view has a value only on the side that passes it to an attention or a tap.
+        alike = [each for each in same_site if each.geometry == node.geometry]
+        is_unread = node.kind == "view" and {each.value is None for each in alike} == {True}
+        if (value := node.value) is None or is_unread:
+            is_same_view = node.operator == ALIAS or bool(alike)
             return (
                 node.kind != "collective"
                 and is_same_view
                 and all(map(self.is_equal, self._ours.parents(node)))
             )
         # A step that wrongly changes nothing equals another line's value, and a mask may do so by chance.
-        others = self._by_site[node.site()]
+        others = same_site
         if is_recognisable(value) and not self.is_shared(node):
             others = self._by_shape[value.shape]
         return any(
