@@ -51,7 +51,9 @@ def explain(tmp_path):
             )
         return find_lines(request)
 
-    return call
+    # Tracing turns compilation off for the rest of the process, which other tests share.
+    with torch.compiler.set_stance("default"):
+        yield call
 
 
 def marks(found):

@@ -52,7 +52,7 @@ class Tracer:
         self._saved_bytes = self._saved_count = 0
         for node in self._graph.nodes:
             node.is_from_earlier_request = True
-        # Compiled code has no operators to trace. Releases before 2.6 lack this switch.
+        # Compiled code has no operators to trace. This switch, new in 2.6, stays on until the worker ends.
         if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
             torch.compiler.set_stance("force_eager")
         apply: Callable[..., Any] = BackwardCFunction.apply
