@@ -48,7 +48,7 @@ class Agreement:
         self._in_variant = ValueIndex([*ours.values(), *scaled], self.tolerance)
         # Filler rows are only the variant's, and padding may be only the reference's. The taps that passed
         # show how much of a value may be left over.
-        self._floor = {trace: self._lowest(trace, self._share) for trace in self.variant}
+        self._floor = {trace: self._lowest(trace, self.share) for trace in self.variant}
         self._floor |= {trace: self._lowest(trace, self.share_produced) for trace in self.reference}
 
     def agrees(self, node: Node) -> bool:
@@ -64,8 +64,12 @@ class Agreement:
         is_whole = all(any(map(self.is_produced, owners)) for owners in self._owners(found))
         return (self._is_enough(node, found.share) and is_whole) or self.is_term_of_sum(node)
 
+    def share(self, node: Node) -> float | None:
+        """Returns how much of its value is the reference's, or None if that cannot be told."""
+        return found.share if (found := self.found(node)) else None
+
     def has_other_values(self, node: Node) -> bool:
-        return (share := self._share(node)) is not None and not self._is_enough(node, share)
+        return (share := self.share(node)) is not None and not self._is_enough(node, share)
 
     def is_produced(self, theirs: Node) -> bool:
         is_known = theirs in self._passed or theirs in self._summed
@@ -113,9 +117,6 @@ class Agreement:
             return self._in_reference.find(as_real(node.value) / self._gradient_scale)
         return found
 
-    def _share(self, node: Node) -> float | None:
-        return found.share if (found := self.found(node)) else None
-
     def _share_produced(self, theirs: Node) -> float | None:
         found = None if theirs.value is None else self._in_variant.find(theirs.value)
         return found.share if found else None
@@ -145,7 +146,7 @@ class Agreement:
             if found and found.share > 0.5:
                 return False
             taps = [node for node in trace.nodes.values() if node.taps and node is not trace.target]
-            return any(self._share(node) for node in (*taps[-1:], trace.target))
+            return any(self.share(node) for node in (*taps[-1:], trace.target))
 
         same_number = [trace for trace in variant if trace.tap == self.reference[0].tap]
         return list(filter(is_same_call, variant)) or same_number or variant
@@ -157,7 +158,7 @@ class Agreement:
         """A correct layout may scale the gradients of all modules by its degree."""
         trace = self.variant[0]
         taps = [node for node in self._nearest_taps(trace) if node.is_backward]
-        if not taps or (self._share(taps[-1]) or 0) >= _MIN_SHARE or not (factor := self.factor_of(taps[-1])):
+        if not taps or (self.share(taps[-1]) or 0) >= _MIN_SHARE or not (factor := self.factor_of(taps[-1])):
             return
         if self.factor_of(trace.target) == factor:
             # Then that factor is the error, so the search must go back to where it comes from.
@@ -168,7 +169,7 @@ class Agreement:
 
     def _is_term_of_sum(self, node: Node) -> bool:
         rank = self._trace_of[node].rank
-        if (share := self._share(node)) is None or self._is_enough(node, share):
+        if (share := self.share(node)) is None or self._is_enough(node, share):
             return False
         for degree, stride in self._groups:
             first = rank - rank // stride % degree * stride

@@ -1,6 +1,5 @@
 """Says which arguments of an attention with a wrong result differ from the reference's, and how."""
 
-import math
 from collections.abc import Callable, Iterable
 
 import torch
@@ -102,26 +101,24 @@ class Attention:
 
         Then the control has them too, or some rank gets right results from them.
         """
-
-        def share(node: Node) -> float:
-            return found.share if (found := self._agreement.found(node)) else math.nan
-
+        share = self._agreement.share
         if not (other := [node for node in self.inputs([name]) if share(node) == 0]):
             return False
-        stacks = {node.stack for node in self.calls}
         return all(map(self._is_cleared, other)) or any(
-            share(node) > 0.5 and share(argument) == 0
+            (share(node) or 0) > 0.5 and share(argument) == 0
             for trace in self._agreement.variant
-            for node in trace.nodes.values()
-            if node.attention and node.stack in stacks
-            if (argument := trace.nodes.get(node.attention["nodes"][name]))
+            for node in self._from_same_lines(trace.nodes.values())
+            if node.attention and (argument := trace.nodes.get(node.attention["nodes"][name]))
         )
 
     def _all_blocks(self) -> list[Node]:
         """One block of a ring may give the reference's result, which a later block then spoils."""
+        return self._from_same_lines(self._agreement.since_last_taps(self._trace))
+
+    def _from_same_lines(self, nodes: Iterable[Node]) -> list[Node]:
+        """Returns the attentions that are called from where the wrong ones are."""
         stacks = {node.stack for node in self.calls}
-        recent = self._agreement.since_last_taps(self._trace)
-        return [node for node in recent if node.attention and node.stack in stacks]
+        return [node for node in nodes if node.attention and node.stack in stacks]
 
     def _reference_heads(self) -> Iterable[Head]:
         for trace in self._agreement.reference:

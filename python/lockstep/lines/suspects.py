@@ -57,11 +57,14 @@ class Suspects:
         self._origin_of_factor = next(scaled) if self._factor else None
         self._before = {*before, *self._misplaced, *self._terms}
         self._beside = divergence.on_other_branches()
+        # The wrong values of an earlier request that this one uses or returns.
+        current = (node for node in self._wrong if not node.is_from_earlier_request)
+        used = {self._trace.target, *(parent for node in current for parent in self._trace.parents(node))}
+        self._stale = {node for node in used & self._wrong if node.is_from_earlier_request}
 
     def ranked(self) -> Iterator[Suspect]:
         """Yields those of the trace in the order in which they ran."""
-        candidates = self._before | self._beside | self._divergence.follows_closely()
-        candidates |= set(filter(self._is_stale, self._wrong))
+        candidates = self._before | self._beside | self._stale | self._divergence.follows_closely()
         for node in self._trace.nodes.values():
             if node in candidates and node is not self._divergence.differs:
                 yield Suspect(node.stack, *self._score(node))
@@ -141,7 +144,7 @@ class Suspects:
             return _LIKELY, f"the first value that is the reference's times {self._factor:.4g}"
         if node.operator == IDENTITY and node in self._terms:
             return _LIKELY, "returns its gradient unchanged"
-        if node in self._wrong and self._is_stale(node):
+        if node in self._stale:
             return _LIKELY, "ran in an earlier request"
         is_own, is_before = divergence.is_own(node), node in self._before
         # A backward reshapes as its forward did, which agrees.
@@ -164,13 +167,6 @@ class Suspects:
         is_in_phase = node.is_backward == divergence.differs.is_backward and not node.is_from_earlier_request
         place = 0 if is_before else _BESIDE if node in self._beside else _AFTER
         return score + place + _OTHER_PHASE * (not is_in_phase), ""
-
-    def _is_stale(self, node: Node) -> bool:
-        """True if an earlier request made the value, and this one returns or uses it."""
-        users = (each for each in self._wrong if node in self._trace.parents(each))
-        return node.is_from_earlier_request and (
-            node is self._trace.target or any(not each.is_from_earlier_request for each in users)
-        )
 
 
 def _only_reshapes(node: Node) -> bool:

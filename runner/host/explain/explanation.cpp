@@ -93,7 +93,7 @@ class Explainer {
     if (!has_steps) return;
     try {
       request_.on_step("Running the combination again");
-      // A probe with misplaced rows takes the blame from its module, whose rows then follow the probe's.
+      // If a probe's rows are misplaced, its module is aligned in the same order, and no longer diverges.
       const Interventions probes = probes_for(case_, result_.tap);
       if (!explain_rerun(probes) && (probes.probes.empty() || !explain_rerun({}))) {
         throw StepAborted(
