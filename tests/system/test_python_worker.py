@@ -58,7 +58,9 @@ def run(run_case, tmp_path_factory, imports):
         "times_two": {"use": "times_one", "env": {"TOY_SCALE": 2, "TOY_IMPORTS": ""}},
     }
     cases = {
-        "a-misbehaving": misbehaving("raise", "raise_early", "exit", "die", "chatter", "gather_early"),
+        "a-misbehaving": misbehaving(
+            "raise", "raise_early", "exit", "die", "chatter", "gather_early", "send_early"
+        ),
         "patched": case(patches=patches, matrix={"patch": [*patches, "none"]}),
         "silent": case(model={"parallelize": toy("do_nothing")}, matrix={"layout": {"tp": 2}}),
         "set-up": case(
@@ -285,6 +287,13 @@ def test_a_size_mismatch_that_aborts_gloo_names_both_sizes(run, lockstep):
     (parting,) = aborted["hang"]["partings"]
     assert [each["call"]["sizes"] for each in parting["calls"]] == ["float32[4]", "float32[8]"]
     assert "dist.all_gather_into_tensor(torch.empty(" in lockstep("explain", run.folder, aborted["id"]).stdout
+
+
+def test_a_send_and_a_receive_are_shown_with_their_tag(run):
+    aborted = run.one(case="a-misbehaving", layout={"tp": 2, "options": {"how": "send_early"}})
+    (parting,) = aborted["hang"]["partings"]
+    sizes = [each["call"]["sizes"] for each in parting["calls"]]
+    assert sizes == ["float32[8] with tag 7", "float32[4] with tag 7"]
 
 
 def test_a_hang_is_a_timeout_that_places_each_rank_and_ends_the_worker(run_case, lockstep, tmp_path):

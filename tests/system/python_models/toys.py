@@ -328,6 +328,9 @@ def misbehave(model, mesh, options):
         reduce = wait_later
     if options["how"] == "gather_early":
         dist.all_gather_into_tensor(torch.empty(8 + 8 * dist.get_rank()), torch.ones(4 + 4 * dist.get_rank()))
+    if options["how"] == "send_early":
+        rank = dist.get_rank()
+        (dist.send, dist.recv)[rank](torch.ones(8 - 4 * rank), 1 - rank, tag=7)
     if options["how"] == "raise_early" and dist.get_rank() == 0:
         raise_deep()
     if options["how"] == "raise_early":
