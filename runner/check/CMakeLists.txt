@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 add_tier(check ${sources})
 target_link_libraries(lockstep_check PUBLIC lockstep_spec PRIVATE HDF5::HDF5 xxHash::xxhash)
-compile_with(-O3 compare/measure.cpp compare/median.cpp compare/scaled_error.cpp)
+compile_with(-O3 compare/median.cpp compare/scaled_error.cpp compare/scaled_passes.cpp compare/scan_pass.cpp)
 compile_with(-O3 align/find_columns.cpp align/float_rows.cpp align/row_index.cpp align/tap_rows.cpp)
 # The vector passes, for each instruction set that may be chosen at run time.
 foreach(set plain avx2 avx512)

@@ -1,6 +1,7 @@
 #include "compare/accumulator.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace lockstep {
 
@@ -29,11 +30,6 @@ void FigureAccumulator::Norms::add(const ScanSums::Squares& other, bool whole_ro
   } else {
     row += other.total;
   }
-}
-
-void FigureAccumulator::Norms::end_row() {
-  add({row, row}, true);
-  row = 0;
 }
 
 void FigureAccumulator::add(int64_t index, double reference, double variant, double oracle) {
@@ -76,8 +72,40 @@ void FigureAccumulator::track_largest(int64_t index, double difference) {
   if (figures_.new_not_finite == 0) figures_.worst_index = index;
 }
 
-void FigureAccumulator::end_row() {
-  for (Norms* norm : {&oracle_, &reference_noise_, &variant_noise_}) norm->end_row();
+FigureAccumulator::Row FigureAccumulator::take_row() {
+  return {std::exchange(oracle_.row, 0), std::exchange(reference_noise_.row, 0),
+          std::exchange(variant_noise_.row, 0)};
+}
+
+void FigureAccumulator::add_row(const Row& row) {
+  oracle_.add({row[0], row[0]}, true);
+  reference_noise_.add({row[1], row[1]}, true);
+  variant_noise_.add({row[2], row[2]}, true);
+}
+
+void FigureAccumulator::add(const FigureAccumulator& other) {
+  // The worst element is the first that is newly not finite, or else the first of the largest difference.
+  const auto severity = [](const FigureAccumulator& each) {
+    return std::pair(each.figures_.new_not_finite > 0 ? HUGE_VAL : each.largest_difference_,
+                     -each.figures_.worst_index);
+  };
+  if (severity(other) > severity(*this)) figures_.worst_index = other.figures_.worst_index;
+  largest_difference_ = std::max(largest_difference_, other.largest_difference_);
+  figures_.elements += other.figures_.elements;
+  figures_.mismatched += other.figures_.mismatched;
+  figures_.new_not_finite += other.figures_.new_not_finite;
+  for (const auto side : {&FigureAccumulator::reference_, &FigureAccumulator::variant_}) {
+    (this->*side).add((other.*side).sums, (other.*side).finite);
+    (this->*side).not_finite += (other.*side).not_finite;
+  }
+  finite_ += other.finite_;
+  difference_sum_ += other.difference_sum_;
+  overflowed_ = overflowed_ || other.overflowed_;
+  difference_squares_ += other.difference_squares_;
+  reference_squares_ += other.reference_squares_;
+  oracle_.add(other.oracle_.completed, true);
+  reference_noise_.add(other.reference_noise_.completed, true);
+  variant_noise_.add(other.variant_noise_.completed, true);
 }
 
 Figures FigureAccumulator::result(bool has_oracle) const {

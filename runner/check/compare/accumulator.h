@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 
@@ -17,6 +18,10 @@ inline double ratio_of_roots(double numerator, double denominator) {
 // Accumulates the sums from which Figures are computed, from single elements or from scanned blocks.
 class FigureAccumulator {
  public:
+  // The squared norms of the oracle, and of the reference's and the variant's differences from it.
+  using Row = std::array<double, 3>;
+
+  FigureAccumulator() = default;
   explicit FigureAccumulator(const Tolerance& tolerance) : tolerance_(tolerance) {}
 
   // Without an oracle, pass the reference in its place.
@@ -24,7 +29,12 @@ class FigureAccumulator {
   // `whole_rows` is false if the block is part of one row. The caller must also call track_largest().
   void add(const ScanSums& sums, int64_t elements, bool whole_rows);
   void track_largest(int64_t index, double difference);
-  void end_row();
+  void end_row() { add_row(take_row()); }
+  // In place of end_row(), for a row whose other elements are in another part. add_row() takes its sum.
+  Row take_row();
+  void add_row(const Row& row);
+  // Adds another part of the same tensor.
+  void add(const FigureAccumulator& other);
 
   double largest_difference() const { return largest_difference_; }
   // Returns every figure except the median.
@@ -47,7 +57,6 @@ class FigureAccumulator {
     double row = 0;
 
     void add(const ScanSums::Squares& other, bool whole_rows);
-    void end_row();
   };
 
   void add_not_finite(int64_t index, double reference, double variant, double oracle);

@@ -12,12 +12,10 @@ namespace lockstep {
 inline int64_t reals_per_element(const Array& array) { return is_complex(array.dtype()) ? 2 : 1; }
 
 // A row is the trailing axes, merged until they hold 64 reals.
-inline int64_t row_length(const Array& array) {
+inline int64_t row_length(const Shape& shape, DType dtype) {
   constexpr int64_t kRowElements = 64;
-  int64_t length = reals_per_element(array);
-  for (size_t axis = array.shape().size(); axis > 0 && length < kRowElements; --axis) {
-    length *= array.shape()[axis - 1];
-  }
+  int64_t length = is_complex(dtype) ? 2 : 1;
+  for (size_t axis = shape.size(); axis > 0 && length < kRowElements; --axis) length *= shape[axis - 1];
   return length;
 }
 

@@ -1,7 +1,10 @@
+#include "compare/scaled_kernel.h"
 #include "compare/scan_kernel.h"
 
 namespace lockstep {
 
 void scan_plain(const ScanBlock& block, ScanSums* sums) { scan_blocks(block, sums); }
+
+const ScaledScans kScaledPlain{scan_columns, scan_row};
 
 }  // namespace lockstep
