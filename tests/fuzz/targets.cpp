@@ -147,24 +147,27 @@ bool read_journal(std::string_view bytes) try {
   return false;
 }
 
-// Each message comes with this much shared memory.
-constexpr size_t kSharedBytes = 64;
+// The size of the worker's buffer 1: a header, and 64 bytes for values.
+constexpr size_t kSharedBytes = 128;
 
-void check_message(Message message) {
+void check_message(const Message& message) {
   const Json copy = message.body;
   if (copy.contains("spreads")) spreads_from(copy["spreads"], Layout());
   if (!copy.contains("dtype")) return;
-  message.descriptor = std::move(MemoryFile(std::string(kSharedBytes, 'x')).descriptor);
   const Array tensor = message.tensor();
   require(std::ranges::all_of(tensor.shape(), [](int64_t extent) { return extent >= 0; }),
           "no extent is negative");
-  require(message.enclosed ||
+  require(copy.contains("enclosed") ||
               std::cmp_equal(std::ranges::count(tensor.bytes(), std::byte{'x'}), tensor.bytes().size()),
           "a tensor lies in its shared memory");
 }
 
 bool read_protocol(std::string_view bytes) {
   auto [channel, worker] = Channel::make_pair();
+  Channel(FileDescriptor(dup(worker.get())))
+      .send({{"dtype", "uint8"}, {"shape", {0}}, {"buffer", 1}, {"replaces", Json::array()}},
+            MemoryFile(std::string(kSharedBytes, 'x')).descriptor.get());
+  channel.receive(std::chrono::milliseconds(-1));
   // Bytes that do not fit the socket's buffer are dropped, as if the worker had died.
   send(worker.get(), bytes.data(), bytes.size(), MSG_DONTWAIT);
   worker = {};
@@ -255,8 +258,8 @@ Target journal_target() {
 
 Target protocol_target() {
   const auto tap = [](const std::string& shape, const std::string& axis = "1") {
-    return with_length(R"({"kind":"tap","name":"a","dtype":"float32","shape":)" + shape +
-                       R"(,"spreads":{"dp":{"kind":"partial"},"tp":{"kind":"shard","axis":)" + axis +
+    return with_length(R"({"kind":"tap","name":"a","buffer":1,"replaces":[],"dtype":"float32","shape":)" +
+                       shape + R"(,"spreads":{"dp":{"kind":"partial"},"tp":{"kind":"shard","axis":)" + axis +
                        R"(,"segments":[2,2]}}})");
   };
   const auto enclosing = [](const std::string& shape, const std::string& bytes) {
@@ -267,7 +270,8 @@ Target protocol_target() {
       "protocol",
       read_protocol,
       {tap("[4,4]") + tap("[0]") + with_length(R"({"kind":"done","collectives":2,"about":{"torch":"2"}})"),
-       with_length(R"({"kind":"input","dtype":"bfloat16","shape":[]})"), enclosing("[2]", "8") + "12345678"},
+       with_length(R"({"kind":"input","buffer":1,"replaces":[],"dtype":"bfloat16","shape":[]})"),
+       enclosing("[2]", "8") + "12345678"},
       {enclosing("[2]", "4") + "12345678", enclosing("[1048576]", "4194304"), tap("[4,5]"), tap("[-4,-4]"),
        tap("[4294967296,4294967296]"), tap("[1e300]"), tap("[4]", "1e300"),
        with_length(R"({"about":)" + nested(50'000) + "}"), "Traceback (most recent call last):\n"}};

@@ -11,6 +11,8 @@ import struct
 from dataclasses import dataclass
 from typing import Any
 
+from .buffers import Buffers
+
 Json = dict[str, Any]
 
 _LENGTH = struct.Struct("=Q")
@@ -33,6 +35,8 @@ class Channel:
         os.set_inheritable(descriptor, False)
         self._socket = socket.socket(fileno=descriptor)
         self._socket.setblocking(True)
+        self.buffers = Buffers()
+        self._is_unconfirmed = False
 
     def close(self) -> None:
         self._socket.close()
@@ -43,6 +47,10 @@ class Channel:
         return self._socket.fileno()
 
     def send(self, body: Json, descriptor: int | None = None, enclosed: bytes | bytearray = b"") -> None:
+        """The rank answers a body that has `confirm` once it has dealt with it. More tensors may follow it."""
+        if body.get("confirm") or "dtype" not in body:
+            self._await_confirmation()
+        self._is_unconfirmed |= "confirm" in body
         text = _ENCODER.encode(body).encode(errors="replace")
         frame = _LENGTH.pack(len(text)) + text + enclosed
         try:
@@ -53,6 +61,15 @@ class Channel:
             raise ChannelClosed from error
 
     def receive(self) -> Message:
+        self._await_confirmation()
+        return self._receive()
+
+    def _await_confirmation(self) -> None:
+        if self._is_unconfirmed:
+            self._is_unconfirmed = False
+            self._receive()
+
+    def _receive(self) -> Message:
         try:
             start, descriptors, _, _ = socket.recv_fds(self._socket, _LENGTH.size, 1)
             (length,) = _LENGTH.unpack(start + self._read(_LENGTH.size - len(start)))

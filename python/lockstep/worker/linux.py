@@ -9,6 +9,7 @@ from pathlib import Path
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _MFD_CLOEXEC = 1
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def anonymous_file(name: str) -> int:
@@ -27,3 +28,10 @@ def remove_openmp_registration(process: int) -> None:
 
 def die_with_parent() -> None:
     _LIBC.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+
+def keep_freed_memory() -> None:
+    """glibc returns a freed activation to the system, and the page faults of the next cost more than its maths."""
+    if not any(name.startswith("MALLOC_") for name in os.environ):
+        _LIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        _LIBC.mallopt(_M_TRIM_THRESHOLD, 256 << 20)

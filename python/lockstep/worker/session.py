@@ -27,6 +27,7 @@ from .forward_signature import signature_hint
 from .group import Group
 from .hang_log import HangLog
 from .inputs import InputFunction, named_tensors, unpack_inputs
+from .linux import keep_freed_memory
 from .math_attention import chunk_math_attention
 from .module_paths import ModulePaths
 from .numerics import apply_numerics
@@ -179,6 +180,7 @@ class Session:
         self._stages = find_stages(self._paths.modules_of(self._tapped_model()), self._paths.original_paths())
         if self._backward_settings:
             self._backward = self._prepare_backward(self._backward_settings)
+        keep_freed_memory()
         # Reseed randomly: a fixed seed would hide a forward that draws random numbers.
         _seed(int.from_bytes(os.urandom(4), "little"))
         return {}

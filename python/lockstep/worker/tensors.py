@@ -10,16 +10,16 @@ from typing import Protocol
 
 import torch
 
+from .buffers import HEADER_BYTES
 from .channel import Channel, Json, Message
-from .linux import anonymous_file
 
 _WIRE_DTYPES = {"bool", "uint8", "int8", "int16", "int32", "int64"}
 _WIRE_DTYPES |= {"float16", "bfloat16", "float32", "float64", "complex64", "complex128"}
 # Up to this size, copying is cheaper than shared memory. pyworker/channel.cpp has the same limit.
 _MAX_ENCLOSED_BYTES = 65536
-# Backpressure: beyond this much unconfirmed shared memory, the sender waits for the rank.
-_WINDOW_BYTES = 16 << 20
-_WINDOW_TENSORS = 16
+# Backpressure: the rank confirms each such window, and the model goes on until it has filled the next.
+_WINDOW_BYTES = 8 << 20
+_WINDOW_TENSORS = 8
 
 
 @functools.cache
@@ -95,7 +95,6 @@ class TensorSender:
         wait = len(self._unconfirmed) >= _WINDOW_TENSORS or sum(self._unconfirmed) > _WINDOW_BYTES
         self._post({**body, "confirm": True} if wait else body, tensor)
         if wait:
-            self._channel.receive()
             self._unconfirmed.clear()
 
     def exchange(self, body: Json, tensor: torch.Tensor) -> torch.Tensor | None:
@@ -123,13 +122,15 @@ class TensorSender:
             torch.frombuffer(enclosed, dtype=dtype).view(body["shape"]).copy_(tensor.detach())
             self._channel.send({**body, "enclosed": size}, enclosed=enclosed)
             return
-        memory = anonymous_file("lockstep-tensor")
+        buffer = self._channel.buffers.take(size)
+        values = torch.frombuffer(buffer.memory, dtype=dtype, count=tensor.numel(), offset=HEADER_BYTES)
+        values.view(body["shape"]).copy_(tensor.detach())
+        descriptor, buffer.descriptor = buffer.descriptor, None
         try:
-            os.ftruncate(memory, size)
-            _mapped(memory, dtype, body["shape"]).copy_(tensor.detach())
-            self._channel.send(body, memory)
+            self._channel.send({**body, "buffer": buffer.number, "replaces": buffer.replaces}, descriptor)
         finally:
-            os.close(memory)
+            if descriptor is not None:
+                os.close(descriptor)
 
 
 @functools.cache

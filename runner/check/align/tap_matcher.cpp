@@ -33,6 +33,15 @@ std::vector<std::vector<RankPiece>> stage_choices(const std::vector<RankPiece>& 
   return choices;
 }
 
+void note_move(const Move& move, const std::vector<RankPiece>& pieces, JudgedRows& judged) {
+  if (!move.is_moved) return;
+  judged.doubt = Doubt::moved;
+  for (size_t i = 0; i < judged.rows.size(); ++i) {
+    judged.rows[i].note = move.note;
+    std::ranges::transform(pieces, std::back_inserter(judged.ranks[i]), &RankPiece::rank);
+  }
+}
+
 }  // namespace
 
 // A regular placement has room for neither filler nor missing rows. So a map with those is an excuse for
@@ -68,10 +77,7 @@ void TapMatcher::add(const Pieces& pieces) {
                                       : each.piece.values.size() == 0;
   };
   if (calls_.names(first.name).empty() && std::ranges::all_of(pieces, is_no_result)) return;
-  if (const int64_t batch = aligner_.batch_of(first.samples).begin; batch != batch_) {
-    flush();
-    batch_ = batch;
-  }
+  enter_batch_of(first.samples);
   const bool is_whole = std::ssize(pieces) == aligner_.layout().ranks_per_forward();
   // The taps of modules that only some ranks have may arrive after the output.
   const bool may_be_early = is_output(first.name) && pieces.size() > 1;
@@ -81,7 +87,50 @@ void TapMatcher::add(const Pieces& pieces) {
     if (settle_by_position(regular)) return;
   }
   pending_.add(pieces);
-  while (pending_.bytes_in_memory() > budget_bytes_) {
+  release_until(budget_bytes_);
+}
+
+bool TapMatcher::add_shards(const ShardedTap& tap) {
+  const TapPiece& first = tap.pieces.front().piece;
+  enter_batch_of(first.samples);
+  if (std::ssize(tap.pieces) != aligner_.layout().ranks_per_forward() || is_output(first.name) ||
+      aligner_.must_be_whole(first.name) || expects_mismatch(first.name) || !may_skip_waiting(tap) ||
+      comparison_.has_row(first.name, first.samples))
+    return false;
+  const std::optional<Array> expected = reference_.mapped_tap(first.samples.begin, first.name, false);
+  std::optional<Aligned> aligned =
+      expected ? aligner_.outline(tap.pieces, expected->shape(), reference_.padding()) : std::nullopt;
+  // A tensor that all samples share may belong to the whole batch.
+  if (!aligned || (first.samples.size() > 1 && !aligned->piece.placement.sample_axis)) return false;
+  std::optional<JudgedRows> judged = comparison_.assess_shards(tap, aligned->piece, aligned->assembly);
+  if (!judged) return false;
+  if (!aligner_.is_by_position(tap.pieces)) {
+    const std::optional<Move> move = value_aligner(first.samples).accept_shards(tap, judged->rows);
+    if (!move) return false;
+    note_move(*move, tap.pieces, *judged);
+  }
+  aligned->fetch = tap.fetch;
+  sink_.add_by_position(tap.pieces, *aligned, std::move(*judged));
+  return true;
+}
+
+// A tap that would wait may be compared at once only if the budget would force that anyway. The taps before
+// it are then tried first.
+bool TapMatcher::may_skip_waiting(const ShardedTap& tap) {
+  if (pending_.taps().empty() && calls_.names(tap.pieces.front().piece.name).size() <= 1) return true;
+  if (is_over_budget_) release_until(0);
+  return is_over_budget_;
+}
+
+void TapMatcher::enter_batch_of(Range samples) {
+  const int64_t batch = aligner_.batch_of(samples).begin;
+  if (batch != batch_) flush();
+  batch_ = batch;
+}
+
+void TapMatcher::release_until(size_t bytes) {
+  while (pending_.bytes_in_memory() > bytes) {
+    is_over_budget_ = true;
     PendingTaps::Tap& oldest = pending_.oldest_in_memory();
     oldest.is_settled = oldest.is_settled || settle(oldest, false);
     pending_.release_oldest();
@@ -105,6 +154,7 @@ void TapMatcher::flush() {
   for (PendingTaps::Tap& tap : pending_.taps()) tap.is_settled = tap.is_settled || settle(tap, true);
   for (const PendingTaps::Tap& tap : pending_.taps()) settle_equal_calls(tap);
   pending_.clear();
+  is_over_budget_ = false;
   flushed_aligners_ = std::exchange(value_aligners_, {});
   failed_searches_ = 0;
 }
@@ -222,11 +272,7 @@ bool TapMatcher::settle_by_position(Regular& regular) {
     const Move move = value_aligner(first.samples).accept_regular(regular.pieces, judged.rows, [&] {
       return calls_.read(first.name, first.samples);
     });
-    if (move.is_moved) judged.doubt = Doubt::moved;
-    for (size_t i = 0; move.is_moved && i < judged.rows.size(); ++i) {
-      judged.rows[i].note = move.note;
-      std::ranges::transform(regular.pieces, std::back_inserter(judged.ranks[i]), &RankPiece::rank);
-    }
+    note_move(move, regular.pieces, judged);
   }
   report_by_position(regular);
   return true;

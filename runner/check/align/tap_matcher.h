@@ -54,6 +54,8 @@ class TapMatcher {
 
   // Takes pieces of one call, in rank order. Those of the other ranks may come later or never.
   void add(const std::vector<RankPiece>& pieces);
+  // Returns false if the tap must be given to add() with its values.
+  bool add_shards(const ShardedTap& tap);
   // Compares all waiting taps. Call it after the last tap; a tap of another batch calls it too.
   void flush();
   // Before flush(): takes the maps that `other` had found when it was last flushed. A gradient that is wrong
@@ -93,6 +95,9 @@ class TapMatcher {
   void settle_equal_calls(const PendingTaps::Tap& tap);
   void settle_mismatch(Regular& regular, const std::optional<ByValue>& alone);
 
+  void enter_batch_of(Range samples);
+  void release_until(size_t bytes);
+  bool may_skip_waiting(const ShardedTap& tap);
   Regular as_regular(const Pieces& pieces);
   std::optional<ByValue> by_value(const Pieces& pieces, std::vector<ReferenceTap> references, bool has_guess);
   std::optional<ByValue> all_calls_by_value(const PendingTaps::Module& module, bool is_final);
@@ -118,6 +123,8 @@ class TapMatcher {
   ReferenceCalls calls_;
   int64_t batch_ = 0;
   PendingTaps pending_;
+  // True once the waiting taps of this batch have exceeded the budget.
+  bool is_over_budget_ = false;
   // By first sample.
   std::map<int64_t, ValueAligner> value_aligners_;
   std::map<int64_t, ValueAligner> flushed_aligners_;

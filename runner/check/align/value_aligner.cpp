@@ -114,17 +114,12 @@ bool loses_replicas(const TapMap& before, const TapMap& now) {
   return false;
 }
 
-bool has_varied_rows(const Array& values) {
-  constexpr int64_t kPairs = 8;
-  const int64_t width = ChannelAxis().width(values.shape());
-  const int64_t rows = values.size() / width;
-  const Array table = values.reshaped({rows, width});
-  int64_t varied = 0;
-  for (int64_t pair = 0; pair < kPairs && rows > 1; ++pair) {
-    const Range row = Range{0, 1}.shifted(pair * (rows - 1) / kPairs);
-    varied += same_bits(table.take(0, {row}), table.take(0, {row.shifted(1)})) ? 0 : 1;
-  }
-  return 2 * varied > kPairs;
+TapShapes regular_shapes(const std::vector<RankPiece>& ordered, const std::vector<TapRow>& rows) {
+  TapShapes shapes = shapes_of(ordered, {});
+  for (const TapRow& row : rows)
+    shapes.references.push_back(
+        {shapes.pieces.front().call, row.sample, row.reference_shape.value_or(Shape())});
+  return shapes;
 }
 
 bool agrees_with(const Comparison& comparison, const ReferenceTap& reference, const JoinedTap& tap) {
@@ -326,15 +321,18 @@ Move ValueAligner::accept(const std::string& tap, const ValueAlignment& alignmen
   return known_.add(tap, std::move(map), alignment.known, is_out_of_order);
 }
 
+std::optional<Move> ValueAligner::accept_shards(const ShardedTap& tap, const std::vector<TapRow>& rows) {
+  if (!tap.has_varied_rows) return Move();
+  const TapShapes shapes = regular_shapes(in_call_order(tap.pieces), rows);
+  if (!known_.row_maps(shapes, {}, true).empty()) return std::nullopt;
+  return known_.add_regular(rows.front().tap, shapes, {});
+}
+
 Move ValueAligner::accept_regular(const std::vector<RankPiece>& pieces, const std::vector<TapRow>& rows,
                                   const std::function<std::vector<ReferenceTap>()>& read) {
   const std::vector<RankPiece> ordered = in_call_order(pieces);
-  // Equal rows agree in any order, so they show none.
   if (ordered.empty() || !has_varied_rows(ordered.front().piece.values)) return {};
-  TapShapes shapes = shapes_of(ordered, {});
-  for (const TapRow& row : rows)
-    shapes.references.push_back(
-        {shapes.pieces.front().call, row.sample, row.reference_shape.value_or(Shape())});
+  const TapShapes shapes = regular_shapes(ordered, rows);
   std::vector<const TapMap*> rivals = known_.row_maps(shapes, {}, true);
   if (!rivals.empty()) {
     const std::vector<ReferenceTap> references = read();

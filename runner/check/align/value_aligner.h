@@ -58,6 +58,8 @@ class ValueAligner {
   // `read` returns the tap's references, which are seldom needed.
   Move accept_regular(const std::vector<RankPiece>& pieces, const std::vector<TapRow>& rows,
                       const std::function<std::vector<ReferenceTap>()>& read);
+  // Returns nothing, and records nothing, if only the values can tell.
+  std::optional<Move> accept_shards(const ShardedTap& tap, const std::vector<TapRow>& rows);
   // Lets later taps agree under a map that `tap` was refused, so that one doubt does not cost them all.
   void allow(const std::string& tap, const TapMap& map) { known_.add_moved(tap, map); }
 

@@ -22,8 +22,8 @@ bool has_spread(const std::vector<MeshAxis>& mesh, Kind kind) {
   return std::ranges::any_of(mesh, [&](const MeshAxis& each) { return each.spread.kind == kind; });
 }
 
-Aligned assemble_as(const Candidate& candidate, const std::vector<RankPiece>& pieces) {
-  Aligned aligned{pieces.front().piece, candidate.assemble(pieces)};
+Aligned placed_as(const Candidate& candidate, const std::vector<RankPiece>& pieces, Assembly assembly) {
+  Aligned aligned{pieces.front().piece, std::move(assembly)};
   aligned.piece.placement = {candidate.sample_axis, {}, candidate.padded};
   for (const AxisSplit& split : candidate.splits)
     aligned.piece.placement.shards.push_back({split.axis, split.extent, split.held.front()});
@@ -35,6 +35,10 @@ Aligned assemble_as(const Candidate& candidate, const std::vector<RankPiece>& pi
     if (std::ranges::any_of(candidate.mesh, is_later)) aligned.later_terms.push_back(pieces[i].rank);
   }
   return aligned;
+}
+
+Aligned assemble_as(const Candidate& candidate, const std::vector<RankPiece>& pieces) {
+  return placed_as(candidate, pieces, candidate.assemble(pieces));
 }
 
 // The reference's positions that are left after trimming.
@@ -341,6 +345,17 @@ std::optional<Aligned> Aligner::by_shape(const std::vector<RankPiece>& pieces, c
                                          const PaddingMap& padding) const {
   const std::vector<Candidate> all = candidates(pieces, shape, padding);
   return all.empty() ? std::nullopt : std::optional(assemble_as(all.front(), pieces));
+}
+
+std::optional<Aligned> Aligner::outline(const std::vector<RankPiece>& pieces, const Shape& shape,
+                                        const PaddingMap& padding) const {
+  const std::vector<Candidate> all = candidates(pieces, shape, padding);
+  if (all.empty()) return std::nullopt;
+  Aligned aligned = placed_as(all.front(), pieces, all.front().outline(pieces));
+  if (aligned.assembly.versions.empty()) return std::nullopt;
+  mark_guesses(all.front(), pieces, shape, padding, aligned.assembly);
+  if (aligned.assembly.is_inferred) aligned.assembly.doubt = Doubt::guessed;
+  return aligned;
 }
 
 Aligned Aligner::infer(const std::vector<RankPiece>& pieces, StoredTaps& reference,

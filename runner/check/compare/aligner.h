@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -22,6 +23,8 @@ struct Aligned {
   bool has_filler = false;
   // True if its shapes or a declaration leave no doubt about where each of its rows belongs.
   bool is_in_place = false;
+  // Set if neither this nor its pieces have values. Returns the pieces with theirs.
+  std::function<std::vector<RankPiece>()> fetch;
 };
 
 // Assembles one call of a Python model's module by position.
@@ -56,6 +59,9 @@ class Aligner {
   // Takes the simplest placement that gives `shape` for each sample, if there is one.
   std::optional<Aligned> by_shape(const std::vector<RankPiece>& pieces, const Shape& shape,
                                   const PaddingMap& padding) const;
+  // The same from the pieces' shapes alone, as infer() would give it if it agreed. See Candidate::outline().
+  std::optional<Aligned> outline(const std::vector<RankPiece>& pieces, const Shape& shape,
+                                 const PaddingMap& padding) const;
   // The layout axes along which the pieces' ranks differ, with the spreads that are known.
   std::vector<MeshAxis> known_mesh(const std::vector<RankPiece>& pieces) const;
   // True for a result, and for a tap whose placement the case states in full.

@@ -142,6 +142,20 @@ Assembly assemble(const std::vector<RankPiece>& pieces) {
   return assembly;
 }
 
+Assembly outline_of(const std::vector<RankPiece>& pieces) {
+  if (std::string problem = check_pieces(pieces); !problem.empty()) return {{}, std::move(problem)};
+  const TapPiece& first = pieces.front().piece;
+  Version version{Array(first.values.dtype(), whole_shape(first), nullptr)};
+  std::vector<Tile> tiles;
+  for (const auto& [rank, piece] : pieces) {
+    if (piece.values.size() == 0) continue;
+    const Region& region = version.holders.emplace_back(RankRegion{rank, region_of(piece)}).region;
+    if (std::ranges::count(tiles, region, &Tile::region) == 0) tiles.push_back({region, {{piece.values}}});
+  }
+  if (!cover_exactly_once(tiles, version.whole.shape())) return {};
+  return {{std::move(version)}};
+}
+
 SampleView::SampleView(const Array& whole, const Placement& placement, int64_t count, int64_t index)
     : values_(whole) {
   if (const std::optional<int> axis = placement.sample_axis) {

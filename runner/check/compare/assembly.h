@@ -60,6 +60,9 @@ struct Assembly {
 // Joins all pieces that the ranks of one forward recorded under one name, using their Shards.
 Assembly assemble(const std::vector<RankPiece>& pieces);
 
+// As assemble(), from the pieces' shapes alone. The one version has no bytes, and assumes equal replicas.
+Assembly outline_of(const std::vector<RankPiece>& pieces);
+
 // One sample of an assembled tap, in the shape it would have if it had run alone with its padding kept.
 class SampleView {
  public:

@@ -224,6 +224,23 @@ Assembly Candidate::assemble(std::vector<RankPiece> pieces) const {
   return assembly;
 }
 
+Assembly Candidate::outline(std::vector<RankPiece> pieces) const {
+  if (std::ranges::any_of(mesh, [](const MeshAxis& each) { return each.spread.kind == Kind::partial; }))
+    return {};
+  for (size_t rank = 0; rank < pieces.size(); ++rank) {
+    TapPiece& piece = pieces[rank].piece;
+    piece.placement = {sample_axis, {}, padded};
+    Shape shape = piece.values.shape();
+    for (const AxisSplit& split : splits) {
+      const std::vector<Range>& own = split.held[split.part_of[rank]];
+      if (split.has_filler) shape[split.axis] = total_size(own);
+      piece.placement.shards.push_back({split.axis, split.extent, own});
+    }
+    piece.values = Array(piece.values.dtype(), std::move(shape), nullptr);
+  }
+  return outline_of(pieces);
+}
+
 std::string Candidate::describe_mesh() const {
   std::vector<std::string> parts;
   for (const MeshAxis& each : mesh) {

@@ -56,6 +56,8 @@ struct Candidate {
 
   // Adds up partial sums, removes filler and joins the pieces.
   Assembly assemble(std::vector<RankPiece> pieces) const;
+  // As outline_of(). It has no version for partial sums, or shards that overlap.
+  Assembly outline(std::vector<RankPiece> pieces) const;
   // For example "tp: split on axis 2".
   std::string describe_mesh() const;
 };

@@ -19,6 +19,14 @@ std::vector<int> all_holders(const Assembly& assembly) {
   return {ranks.begin(), ranks.end()};
 }
 
+JudgedRows without_rows(const TapPiece& piece, const Assembly& assembly) {
+  return {.are_mapped = !assembly.versions.empty(),
+          .is_inferred = assembly.is_inferred,
+          .is_partial_sum = assembly.is_partial_sum,
+          .doubt = assembly.doubt,
+          .dtype = piece.values.dtype()};
+}
+
 }  // namespace
 
 Comparison::Comparison(Options options, StoredTaps& reference, StoredTaps* oracle, StoredTaps* jitter)
@@ -49,11 +57,7 @@ bool Comparison::is_ignored(const std::string& tap) const {
 }
 
 JudgedRows Comparison::assess(const TapPiece& piece, const Assembly& assembly) {
-  JudgedRows judged{.are_mapped = !assembly.versions.empty(),
-                    .is_inferred = assembly.is_inferred,
-                    .is_partial_sum = assembly.is_partial_sum,
-                    .doubt = assembly.doubt,
-                    .dtype = piece.values.dtype()};
+  JudgedRows judged = without_rows(piece, assembly);
   const size_t place = place_of(piece.name);
   // Finding the ranks at fault is slow, and only the first divergence needs it.
   bool may_be_first = !is_ignored(piece.name);
@@ -68,6 +72,20 @@ JudgedRows Comparison::assess(const TapPiece& piece, const Assembly& assembly) {
     judged.ranks.push_back(row.state == TapState::diverged ? std::move(ranks) : std::vector<int>());
   }
   return judged;
+}
+
+std::optional<JudgedRows> Comparison::assess_shards(const ShardedTap& tap, const TapPiece& piece,
+                                                    const Assembly& outline) const {
+  if (!are_replicas_equal(tap, outline.versions.front())) return std::nullopt;
+  JudgedRows judged = without_rows(piece, outline);
+  for (int64_t sample = piece.samples.begin; sample < piece.samples.end; ++sample) {
+    std::optional<TapRow> row = pass_by_shards(tap, piece, outline, sample);
+    if (!row) return std::nullopt;
+    if (is_ignored(piece.name)) row->state = TapState::ignored;
+    judged.rows.push_back(std::move(*row));
+    judged.ranks.emplace_back();
+  }
+  return fit(judged.rows).agrees ? std::optional(std::move(judged)) : std::nullopt;
 }
 
 void Comparison::enter(const JudgedRows& judged) {

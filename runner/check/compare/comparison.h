@@ -12,6 +12,7 @@
 #include "compare/assembly.h"
 #include "compare/outcome.h"
 #include "compare/rules.h"
+#include "compare/sharded_tap.h"
 #include "compare/step_index.h"
 #include "compare/stored_taps.h"
 
@@ -49,6 +50,8 @@ inline constexpr double kMostlyNoise = 0.5;
 inline bool is_mostly_noise(const Figures& figures) {
   return figures.reference.mean_abs == 0 || figures.reference_error > kMostlyNoise;
 }
+
+struct SampleCheck;
 
 // Compares a variant's assembled taps with the reference as they arrive, in any order. It keeps only the
 // metrics.
@@ -93,6 +96,9 @@ class Comparison {
   // assess() measures a tap and enter() records the result, so that another rank can do the measuring.
   // `piece` is any one of the pieces that `assembly` was made from.
   JudgedRows assess(const TapPiece& piece, const Assembly& assembly);
+  // The same for an assembly from outline_of(). Returns nothing unless every sample clearly passes.
+  std::optional<JudgedRows> assess_shards(const ShardedTap& tap, const TapPiece& piece,
+                                          const Assembly& outline) const;
   // A row that has been entered already is replaced only by one that diverges.
   void enter(const JudgedRows& judged);
   // The tap's index in order(). A tap that only the variant has is appended on first use.
@@ -151,6 +157,9 @@ class Comparison {
   // If the row diverges, `at_fault` is narrowed to the ranks whose pieces are wrong.
   TapRow compare_sample(const TapPiece& piece, const Assembly& assembly, int64_t sample,
                         std::vector<int>* at_fault) const;
+  std::optional<TapRow> pass_by_shards(const ShardedTap& tap, const TapPiece& piece, const Assembly& outline,
+                                       int64_t sample) const;
+  void choose_rule(SampleCheck& check, const Shape& shape) const;
   bool is_within_pooled_noise(const std::string& tap, const Figures& figures,
                               const Tolerance& tolerance) const;
   std::optional<double> ratio_to_neighbours(const std::string& tap, int64_t sample, const Figures& figures,

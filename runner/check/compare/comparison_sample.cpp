@@ -47,6 +47,8 @@ bool is_trimmed_length(const TapRow& row, const std::vector<Dim>& dims) {
   });
 }
 
+}  // namespace
+
 // One sample of one tap with the reference and the oracle, without padding.
 struct SampleCheck {
   const TapPiece& piece;
@@ -79,9 +81,8 @@ struct SampleCheck {
       return apply_budget(reference, variant, apply_rule(reference, variant, oracle, tolerance).figures,
                           *budget);
     Finding finding = by_own_noise(variant);
-    const bool is_clear =
-        finding.state == TapState::pass && !(finding.figures.noise_ratio > tolerance.factor);
-    const std::optional<double> ratio = is_clear ? std::nullopt : ratio_to_neighbours(finding.figures);
+    const std::optional<double> ratio =
+        is_clear_pass(finding) ? std::nullopt : ratio_to_neighbours(finding.figures);
     if (!ratio || (finding.state != TapState::inconclusive && *ratio >= finding.figures.noise_ratio))
       return finding;
     const bool passes = *ratio <= tolerance.limit(finding.figures.elements);
@@ -91,11 +92,21 @@ struct SampleCheck {
     return {TapState::diverged, finding.figures,
             fmt::format("its error is {:.3g} times the noise of the gradients around it", *ratio)};
   }
+  bool is_clear_pass(const Finding& finding) const {
+    return finding.state == TapState::pass && !(finding.figures.noise_ratio > tolerance.factor);
+  }
   Finding by_own_noise(const Array& variant) const {
-    Finding finding = apply_rule(reference, variant, oracle, tolerance);
+    Finding finding = by_own_noise(operands_of(reference, variant, oracle, jittered));
+    const bool may_be_tie = tolerance.rule == Rule::calibrated && epsilon_of(reference.dtype()) == 0 &&
+                            finding.figures.new_not_finite == 0;
+    return may_be_tie ? with_ties(std::move(finding), variant) : finding;
+  }
+  Finding by_own_noise(const Operands& operands) const {
+    Finding finding = apply_rule(operands, tolerance);
     const Figures& figures = finding.figures;
-    if (tolerance.rule != Rule::calibrated || figures.new_not_finite > 0) return finding;
-    if (epsilon_of(reference.dtype()) == 0) return with_ties(std::move(finding), variant);
+    if (tolerance.rule != Rule::calibrated || figures.new_not_finite > 0 ||
+        epsilon_of(operands.reference) == 0)
+      return finding;
     // Where the reference overflowed, the variant is unchecked unless it did the same.
     const bool overflows_alike = figures.reference.not_finite == figures.variant.not_finite &&
                                  (figures.reference.not_finite < figures.elements || !oracle);
@@ -104,9 +115,8 @@ struct SampleCheck {
     const bool has_drifted = is_half_step_input && figures.noise_ratio > kAsCloseAsReference;
     const bool needs_jitter =
         (prefers_jitter || has_drifted || finding.state == TapState::inconclusive) && overflows_alike;
-    const std::optional<Array> noisy = needs_jitter ? jittered() : std::nullopt;
-    if (needs_jitter && !noisy && may_lack_noise) return apply_bounds(reference, variant, tolerance);
-    return noisy ? apply_jitter(reference, variant, oracle, *noisy, tolerance) : finding;
+    if (needs_jitter && jittered()) return apply_jitter(operands, tolerance);
+    return needs_jitter && may_lack_noise ? apply_bounds(operands, tolerance) : finding;
   }
   Finding with_ties(Finding finding, const Array& variant) const {
     if (finding.state == TapState::pass) return finding;
@@ -120,6 +130,8 @@ struct SampleCheck {
     return {TapState::pass, finding.figures};
   }
 };
+
+namespace {
 
 Finding worst_version(const SampleCheck& check, const Assembly& assembly) {
   Finding worst = check.test(check.real_part(assembly.versions.front().whole));
@@ -180,6 +192,58 @@ bool passes_by_a_wide_limit(const std::string& tap, const Finding& finding) {
 
 }  // namespace
 
+// Sets all that does not depend on the values. `check.reference` must have its dtype.
+void Comparison::choose_rule(SampleCheck& check, const Shape& shape) const {
+  const std::string& tap = check.piece.name;
+  check.tolerance = tolerance_for(options_.check, options_.dtype,
+                                  options_.variant_dtype.value_or(options_.dtype), check.reference.dtype());
+  const double of_sum = noise_of_sum(tap, shape);
+  check.tolerance.epsilon = std::max(check.tolerance.epsilon, of_sum);
+  check.tolerance.jitter_epsilon = std::max(check.tolerance.jitter_epsilon, of_sum);
+  check.may_lack_noise = options_.may_lack_noise;
+  check.budget = budget_for(tap);
+  check.shares_rounding = shares_rounding_.contains(check.sample) && shares_rounding_.at(check.sample);
+  check.prefers_jitter = check.shares_rounding || has_oracle_departed(tap, check.sample);
+  check.is_half_step_input = is_half_step_input(tap);
+}
+
+std::optional<TapRow> Comparison::pass_by_shards(const ShardedTap& tap, const TapPiece& piece,
+                                                 const Assembly& outline, int64_t sample) const {
+  const DType dtype = piece.values.dtype();
+  const std::optional<SampleShards> where = shards_of_sample(piece, outline.versions.front(), sample);
+  const auto mapped_from = [&](StoredTaps* run) -> std::optional<Array> {
+    const std::optional<Array> values =
+        run == nullptr ? std::nullopt : run->mapped_tap(sample, piece.name, false);
+    const bool fits = where && values && values->shape() == where->stored;
+    return fits && is_complex(values->dtype()) == is_complex(dtype) ? values : std::nullopt;
+  };
+  const std::optional<Array> reference = mapped_from(&reference_);
+  if (!where || !reference || budget_for(piece.name)) return std::nullopt;
+  SampleCheck check{piece, sample, *reference, mapped_from(oracle_)};
+  check.jittered = [&] { return mapped_from(jitter_); };
+  choose_rule(check, reference->shape());
+
+  const auto measure_shards = [&](Operand expected, Operand centre, const Tolerance& tolerance,
+                                  bool with_median) {
+    const Array values = expected == Operand::reference
+                             ? *reference
+                             : (expected == Operand::oracle ? check.oracle : check.jittered()).value();
+    const auto run = [&](const Pass& pass) {
+      return tap.run({piece.name, sample, *where, expected, centre, pass});
+    };
+    return measure({where->measured, values.dtype(), dtype, centre != Operand::none, run}, tolerance,
+                   with_median);
+  };
+  Finding finding = check.by_own_noise({reference->dtype(), dtype, check.oracle.has_value(), measure_shards});
+  Figures& figures = finding.figures;
+  if (!check.is_clear_pass(finding) || passes_by_a_wide_limit(piece.name, finding)) return std::nullopt;
+  if (figures.elements != element_count(where->measured) * (is_complex(dtype) ? 2 : 1))
+    throw std::logic_error(fmt::format("the ranks did not measure each element of '{}' once", piece.name));
+  if (figures.worst_index >= 0) figures.worst_index = where->stored_index(figures.worst_index);
+  return TapRow{piece.name, sample, TapState::pass,  where->stored, where->stored,
+                figures,    "",     outline.inferred};
+}
+
 TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembly, int64_t sample,
                                   std::vector<int>* at_fault) const {
   const std::optional<Array> reference = reference_.tap(sample, piece.name);
@@ -209,11 +273,7 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
 
   check.left_out = assembly.left_out;
   check.reference = check.masked(view.real_part(*reference));
-  check.tolerance = tolerance_for(options_.check, options_.dtype,
-                                  options_.variant_dtype.value_or(options_.dtype), reference->dtype());
-  const double of_sum = noise_of_sum(piece.name, reference->shape());
-  check.tolerance.epsilon = std::max(check.tolerance.epsilon, of_sum);
-  check.tolerance.jitter_epsilon = std::max(check.tolerance.jitter_epsilon, of_sum);
+  choose_rule(check, reference->shape());
   const auto read_from = [&](StoredTaps* run) -> std::optional<Array> {
     const std::optional<Array> values = run == nullptr ? std::nullopt : run->tap(sample, piece.name);
     return values && have_same_shape(*reference, *values)
@@ -221,12 +281,8 @@ TapRow Comparison::compare_sample(const TapPiece& piece, const Assembly& assembl
                : std::nullopt;
   };
   check.oracle = read_from(oracle_);
-  check.jittered = [&] { return read_from(jitter_); };
-  check.may_lack_noise = options_.may_lack_noise;
-  check.budget = budget_for(piece.name);
-  check.shares_rounding = shares_rounding_.contains(sample) && shares_rounding_.at(sample);
-  check.prefers_jitter = check.shares_rounding || has_oracle_departed(piece.name, sample);
-  check.is_half_step_input = is_half_step_input(piece.name);
+  std::optional<Array> jittered;
+  check.jittered = [&] { return jittered ? jittered : jittered = read_from(jitter_); };
   check.differs_by_ties = [&](const Array& variant) {
     return differs_by_ties(piece.name, sample, view, check.reference, variant);
   };

@@ -58,7 +58,7 @@ Figures measure(const Array& reference, const Array& variant, const std::optiona
   }
   const TensorPart whole = as_one_part(reference, variant, oracle);
   return measure({reference.shape(), reference.dtype(), variant.dtype(), oracle.has_value(),
-                  [&](const Pass& pass) { return run_pass(whole, pass, options.scan); }},
+                  [&](const Pass& pass) { return run_on_part(whole, pass, options.scan); }},
                  tolerance, options.with_median);
 }
 
@@ -79,7 +79,7 @@ Figures measure(const Measured& tensor, const Tolerance& tolerance, bool with_me
 }
 
 Summary summarise(const Array& values) {
-  return run_pass(as_one_part(values, values, std::nullopt), {}).figures.result(false).reference;
+  return run_on_part(as_one_part(values, values, std::nullopt), {}).figures.result(false).reference;
 }
 
 }  // namespace lockstep

@@ -39,7 +39,7 @@ void PassSums::add(const PassSums& other) {
   largest_error = std::max(largest_error, other.largest_error);
 }
 
-PassSums run_pass(const TensorPart& part, const Pass& pass, Scan scan) {
+PassSums run_on_part(const TensorPart& part, const Pass& pass, Scan scan) {
   if (scan == nullptr) scan = instruction_sets().back().scan;
   if (pass.kind == Pass::Kind::scan) return run_scan(part, pass, scan);
   return run_scaled_pass(

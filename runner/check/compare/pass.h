@@ -133,7 +133,7 @@ struct PassSums {
 };
 
 // Null selects the fastest of instruction_sets().
-PassSums run_pass(const TensorPart& part, const Pass& pass, Scan scan = nullptr);
+PassSums run_on_part(const TensorPart& part, const Pass& pass, Scan scan = nullptr);
 
 // A variant's tensor with its reference and perhaps an oracle, wherever their values are.
 struct Measured {
@@ -147,7 +147,7 @@ struct Measured {
 
 Figures measure(const Measured& tensor, const Tolerance& tolerance, bool with_median);
 
-// The passes that run_pass() chooses from.
+// The passes that run_on_part() chooses from.
 PassSums run_scan(const TensorPart& part, const Pass& pass, Scan scan);
 PassSums run_scaled_pass(const TensorPart& part, const Pass& pass, const ScaledScans& scans);
 

@@ -82,6 +82,10 @@ class StoredTaps {
 
   virtual const std::vector<std::string>& order() const = 0;
   virtual std::optional<Array> tap(int64_t sample, const std::string& name) = 0;
+  // As tap(), but reads only the values that are used, unless it `verifies` them. Throws ShardUnreadable.
+  virtual std::optional<Array> mapped_tap(int64_t sample, const std::string& name, bool /*verifies*/) {
+    return tap(sample, name);
+  }
   virtual std::optional<Array> warm_up_tap(int64_t /*sample*/, const std::string& /*name*/) {
     return std::nullopt;
   }

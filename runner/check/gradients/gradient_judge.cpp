@@ -37,6 +37,19 @@ void GradientJudge::add(std::vector<RankPiece> pieces) {
   modules_.add(pieces);
 }
 
+bool GradientJudge::add_shards(const ShardedTap& tap) {
+  const RankPiece& first = tap.pieces.front();
+  const auto is_unscaled = [&](const RankPiece& each) { return scales_.is_one(each); };
+  if (is_input_gradient(first.piece.name) || !std::ranges::all_of(tap.pieces, is_unscaled)) return false;
+  const auto scales = [&]() -> std::set<double>& {
+    return scales_by_tap_[first_call_of(first.piece.name)][first.rank / layout_.ranks_per_forward()];
+  };
+  const bool is_new = scales().insert(1).second;
+  if (modules_.add_shards(tap)) return true;
+  if (is_new) scales().erase(1);
+  return false;
+}
+
 void GradientJudge::flush(Range batch, TapMatcher& forward) {
   modules_.adopt_maps(forward);
   modules_.flush();

@@ -22,6 +22,8 @@ class GradientJudge final : private TapMatcher::Sink {
 
   // Takes pieces of the gradient of a module or an input.
   void add(std::vector<RankPiece> pieces);
+  // As TapMatcher::add_shards().
+  bool add_shards(const ShardedTap& tap);
   // Call after each batch, and before its parameters. `forward` must have been flushed.
   void flush(Range batch, TapMatcher& forward);
   void add_parameter(const ParameterGroup& group, Range batch) { parameters_.add(group, batch); }

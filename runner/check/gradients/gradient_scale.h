@@ -22,6 +22,11 @@ class GradientScales {
   // `calls` are the names of the reference's calls of the piece's module. Returns nothing until a factor of
   // that rank and call is found.
   std::optional<double> of(const RankPiece& piece, const std::vector<std::string>& calls);
+  // True if this rank's latest gradient of that call had the reference's scale.
+  bool is_one(const RankPiece& piece) const {
+    const auto known = scales_.find({piece.rank, TapKey::parse(piece.piece.name).call});
+    return known != scales_.end() && known->second.latest == 1;
+  }
   void clear() { scales_.clear(); }
 
  private:

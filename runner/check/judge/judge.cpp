@@ -92,6 +92,11 @@ void Judge::add(const std::vector<RankPiece>& pieces) {
   record_and_store(pieces, aligned, comparison_.assess(aligned.piece, aligned.assembly));
 }
 
+bool Judge::add_shards(const ShardedTap& tap) {
+  if (is_forward(tap.pieces.front().piece.name)) return matcher_.value().add_shards(tap);
+  return gradients_ && gradients_->add_shards(tap);
+}
+
 // Each rank of a script may have the loss of its own data. Returns false if the pieces are nothing like that.
 bool Judge::add_loss_of_ranks(const std::vector<RankPiece>& pieces) {
   const TapPiece& first = pieces.front().piece;
@@ -166,7 +171,7 @@ bool Judge::add_by_sample(const std::vector<RankPiece>& pieces, const Aligned& a
 }
 
 void Judge::add_by_position(const std::vector<RankPiece>& pieces, const Aligned& aligned, JudgedRows judged) {
-  if (!is_forward(aligned.piece.name)) {
+  if (!is_forward(aligned.piece.name) || aligned.fetch) {
     record_and_store(pieces, aligned, std::move(judged));
     return;
   }
@@ -324,6 +329,14 @@ void Judge::store(const std::vector<RankPiece>& pieces, bool is_mapped) {
 std::function<void()> Judge::storing(const std::vector<RankPiece>& pieces, const Aligned& aligned,
                                      bool is_mapped) {
   const TapPiece& piece = aligned.piece;
+  if (aligned.fetch) {
+    const Shape shape =
+        sources_.reference->mapped_tap(piece.samples.begin, piece.name, false).value().shape();
+    return [this, fetch = aligned.fetch, shape] {
+      const std::vector<RankPiece> fetched = fetch();
+      storing(fetched, aligner_->by_shape(fetched, shape, sources_.reference->padding()).value(), true)();
+    };
+  }
   const Assembly& assembly = aligned.assembly;
   std::optional<TapPiece> whole;
   if (is_mapped) whole = {piece.name, piece.samples, piece.placement, assembly.versions.at(0).whole};

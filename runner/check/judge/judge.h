@@ -69,6 +69,8 @@ class Judge final : public PieceSink, private TapMatcher::Sink {
   Judge(Options options, Sources sources, TapWriter& writer, BatchReference batch_reference = {});
 
   void add(const std::vector<RankPiece>& pieces) override;
+  // For a Python model. Returns false if the tap must be given to add() with its values.
+  bool add_shards(const ShardedTap& tap);
   void add_warm_up(const std::vector<RankPiece>& pieces) override;
   Outcome finish(const RunNotes& notes) override;
   void commit() override;

@@ -101,7 +101,9 @@ void TapWriter::add(const TensorKey& key, const Array& values) {
 
 ActivationWriter& TapWriter::finish(bool has_diverged) {
   const bool has_dropped_taps = window_.close();
-  if (quota_.keep == StorageQuota::Keep::if_diverged && !has_diverged) start_file();
+  const bool is_for_failure =
+      quota_.keep == StorageQuota::Keep::if_diverged || quota_.keep == StorageQuota::Keep::around_divergence;
+  if (is_for_failure && !has_diverged && written_ > 0) start_file();
   ActivationWriter& file = file_.value();
   if (has_dropped_taps || written_ < offered_) file.mark_thinned();
   if (!digests_.empty()) file.add_digests(to_json(digests_));

@@ -19,24 +19,28 @@ constexpr std::array kDirectoryTypes{DType::boolean, DType::uint8,   DType::int8
                                      DType::float32, DType::float64, DType::complex64, DType::complex128};
 
 // Returns null if the tensor is too small to be worth mapping, is misaligned, or cannot be mapped.
-std::shared_ptr<std::byte> map_bytes(const FileDescriptor& file, uint64_t offset,
-                                     const TensorDigest& digest) {
+std::shared_ptr<std::byte> map_bytes(const FileDescriptor& file, uint64_t offset, const TensorDigest& digest,
+                                     bool reads_all) {
   constexpr uint64_t kMinMappedBytes = 1U << 18U;
   if (digest.bytes() < kMinMappedBytes || offset % size_of(digest.dtype) != 0) return nullptr;
   const uint64_t page_offset = offset % static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
   const size_t length = page_offset + digest.bytes();
-  void* start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file.get(),
+  void* start = mmap(nullptr, length, PROT_READ, MAP_PRIVATE | (reads_all ? MAP_POPULATE : 0), file.get(),
                      static_cast<off_t>(offset - page_offset));
   if (start == MAP_FAILED) return nullptr;
   return {static_cast<std::byte*>(start) + page_offset,
           [start, length](std::byte*) { munmap(start, length); }};
 }
 
-Array read_unverified(const FileDescriptor& file, uint64_t offset, const TensorDigest& digest) {
+}  // namespace
+
+Array read_unverified_at(const FileDescriptor& file, uint64_t offset, const TensorDigest& digest,
+                         bool reads_all) {
   struct stat status{};
   const uint64_t size = fstat(file.get(), &status) == 0 ? status.st_size : 0;
   if (offset > size || digest.bytes() > size - offset) throw h5::Error("the file is cut short");
-  if (auto mapped = map_bytes(file, offset, digest)) return {digest.dtype, digest.shape, std::move(mapped)};
+  if (auto mapped = map_bytes(file, offset, digest, reads_all))
+    return {digest.dtype, digest.shape, std::move(mapped)};
   Array values(digest.dtype, digest.shape);
   for (std::span<std::byte> rest = values.bytes(); !rest.empty();) {
     const ssize_t got = pread(file.get(), rest.data(), rest.size(), static_cast<off_t>(offset));
@@ -46,8 +50,6 @@ Array read_unverified(const FileDescriptor& file, uint64_t offset, const TensorD
   }
   return values;
 }
-
-}  // namespace
 
 Array pack_directory(const TapDirectory& directory, const std::vector<std::string>& tap_order) {
   std::map<std::string_view, int64_t> positions;
@@ -95,7 +97,7 @@ TapDirectory unpack_directory(const Array& packed, const std::vector<std::string
 }
 
 Array read_tensor_at(const FileDescriptor& file, uint64_t offset, const TensorDigest& digest) {
-  Array values = read_unverified(file, offset, digest);
+  Array values = read_unverified_at(file, offset, digest, true);
   if (checksum(values.bytes()) != digest.hash) throw h5::Error("it is damaged (its checksum does not match)");
   return values;
 }

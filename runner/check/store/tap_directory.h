@@ -26,5 +26,8 @@ TapDirectory unpack_directory(const Array& packed, const std::vector<std::string
 // Reads a tensor that is stored contiguously at `offset`, and verifies its checksum. A large tensor is
 // memory-mapped and read-only. Throws h5::Error.
 Array read_tensor_at(const FileDescriptor& file, uint64_t offset, const TensorDigest& digest);
+// The same without the checksum. Without `reads_all`, a mapped tensor's pages are loaded as they are used.
+Array read_unverified_at(const FileDescriptor& file, uint64_t offset, const TensorDigest& digest,
+                         bool reads_all);
 
 }  // namespace lockstep

@@ -72,6 +72,21 @@ std::vector<std::string> RunGroup::share(const std::string& message) {
   return messages;
 }
 
+std::vector<std::string> RunGroup::gather(std::string message) {
+  const std::vector<std::string> lengths = share(std::to_string(message.size()));
+  std::vector<std::string> all(rank() == 0 ? size() : 0);
+  MpiMessages messages(*state_->comm);
+  if (rank() > 0) messages.send(0, std::as_writable_bytes(std::span(message)));
+  for (int peer = 1; peer < std::ssize(all); ++peer) {
+    all[peer].resize(std::stoull(lengths[peer]));
+    messages.receive(peer, std::as_writable_bytes(std::span(all[peer])));
+  }
+  const Waiting waiting;
+  messages.wait();
+  if (rank() == 0) all[0] = std::move(message);
+  return all;
+}
+
 bool RunGroup::give_up(const std::string& reason, std::chrono::milliseconds timeout) {
   return size() == 1 || state_->all_gather(reason, true, timeout).has_value();
 }

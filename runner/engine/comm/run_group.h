@@ -33,6 +33,8 @@ class RunGroup {
 
   // All-gathers one string per rank. If a rank calls give_up() instead, throws PeerFailed with its reason.
   std::vector<std::string> share(const std::string& message);
+  // The same, but only rank 0 gets the strings.
+  std::vector<std::string> gather(std::string message);
   // Reports this rank's failure to the others, who receive it in their next share() or give_up(). Returns
   // false on timeout: some rank is then stuck elsewhere, and only ending the launch frees it.
   bool give_up(const std::string& reason, std::chrono::milliseconds timeout);

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <cstring>
 #include <system_error>
@@ -65,22 +66,36 @@ TensorHeader parse_tensor_header(const Json& body) {
   return {*dtype, shape, *claimed};
 }
 
+[[noreturn]] void throw_without_memory(const TensorHeader& header) {
+  throw_bad_message("a tensor of shape " + to_string(header.shape) + " without the memory that holds it");
+}
+
 }  // namespace
 
 Array Message::tensor() const {
-  if (enclosed) return *enclosed;
+  if (values) return *values;
   const TensorHeader header = parse_tensor_header(body);
-  const size_t size = header.size;
-  if (size == 0) return {header.dtype, header.shape};
+  if (header.size > 0) throw_without_memory(header);
+  return {header.dtype, header.shape};
+}
+
+Array Channel::view_buffer(const Message& message) {
+  constexpr size_t kHeaderBytes = 64;
+  const TensorHeader header = parse_tensor_header(message.body);
+  for (const int64_t number : integers_in<int64_t>(message.body.at("replaces"))) buffers_.erase(number);
+  Buffer& buffer = buffers_[integer_in<int64_t>(message.body.at("buffer"))];
+  if (struct stat shared{}; fstat(message.descriptor.get(), &shared) == 0 && shared.st_size > 0) {
+    const size_t size = shared.st_size;
+    void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, message.descriptor.get(), 0);
+    if (memory == MAP_FAILED) fail("cannot map a tensor of the Python worker");
+    buffer = {{static_cast<std::byte*>(memory), [size](std::byte* start) { munmap(start, size); }}, size};
+  }
   // Reading past the end of the shared memory would raise SIGBUS.
-  struct stat shared{};
-  if (fstat(descriptor.get(), &shared) != 0 || std::cmp_less(shared.st_size, size))
-    throw_bad_message("a tensor of shape " + to_string(header.shape) + " without the memory that holds it");
-  void* memory = mmap(nullptr, size, PROT_READ, MAP_SHARED | MAP_POPULATE, descriptor.get(), 0);
-  if (memory == MAP_FAILED) fail("cannot map a tensor of the Python worker");
-  return {header.dtype, header.shape, {static_cast<std::byte*>(memory), [size](std::byte* start) {
-                                         munmap(start, size);
-                                       }}};
+  if (buffer.size < kHeaderBytes || buffer.size - kHeaderBytes < header.size) throw_without_memory(header);
+  const auto release = [start = buffer.start](std::byte* /*values*/) {
+    std::atomic_ref(*start).store(std::byte{0}, std::memory_order_release);
+  };
+  return {header.dtype, header.shape, {buffer.start.get() + kHeaderBytes, release}};
 }
 
 std::pair<Channel, FileDescriptor> Channel::make_pair() {
@@ -143,11 +158,12 @@ std::optional<Message> Channel::receive(std::chrono::milliseconds timeout) {
   }
   message.body = parse_shallow(text);
   if (!message.body.is_object()) throw_bad_message("bytes that are not a message");
+  if (message.body.contains("buffer")) message.values = view_buffer(message);
   if (!message.body.contains("enclosed")) return message;
   const TensorHeader header = parse_tensor_header(message.body);
   if (header.size > kMaxEnclosedBytes || message.body.at("enclosed") != header.size)
     throw_bad_message("a tensor of shape " + to_string(header.shape) + " with the wrong number of bytes");
-  read(message.enclosed.emplace(header.dtype, header.shape).as<char>(), message.descriptor);
+  read(message.values.emplace(header.dtype, header.shape).as<char>(), message.descriptor);
   return message;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <map>
 #include <optional>
 #include <stdexcept>
 #include <utility>
@@ -20,9 +21,10 @@ class ChannelClosed : public std::runtime_error {
 struct Message {
   Json body;
   FileDescriptor descriptor;
-  std::optional<Array> enclosed;
+  // Its enclosed bytes, or a view of the worker's buffer.
+  std::optional<Array> values;
 
-  // For a message with `dtype` and `shape`: returns its enclosed bytes, or a view of its shared memory.
+  // For a message with `dtype` and `shape`. The worker reuses a buffer once no copy of its array is left.
   Array tensor() const;
 };
 
@@ -41,9 +43,17 @@ class Channel {
   std::optional<Message> receive(std::chrono::milliseconds timeout);
 
  private:
+  // A mapping of one of the worker's buffers (worker/buffers.py).
+  struct Buffer {
+    std::shared_ptr<std::byte> start;
+    size_t size = 0;
+  };
+
   void read(std::span<char> bytes, FileDescriptor& descriptor);
+  Array view_buffer(const Message& message);
 
   FileDescriptor socket_;
+  std::map<int64_t, Buffer> buffers_;
 };
 
 }  // namespace lockstep

@@ -71,6 +71,9 @@ struct Execution {
 
   RunGroup& group() const { return recording.group; }
   const Run& run() const { return recording.run; }
+  Execution with_quota(const StorageQuota& quota) const {
+    return {recording.with_quota(quota), model, reference, interventions, alone, start_clock};
+  }
   // For ForwardOptions::trace.
   Json trace() const;
 };

@@ -167,7 +167,7 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
     summary.module_calls += reports[i].module_calls;
     const bool has_changed =
         run.backward && compare_parameters(group, *subject, std::exchange(reports[i].parameters, {}),
-                                           notes.backward, model.batch(i), recorder->judge());
+                                           notes.backward, model.batch(i), recorder->judge_for_parameters());
     if (!has_changed || step + 1 == model.batch_count()) continue;
     // Each batch starts from the case's weights and a new optimiser, as in the reference.
     subject.reset();
@@ -194,6 +194,36 @@ VariantPass run_pass(const Execution& execution, const RunNotes& notes, const Js
           std::move(axes_used),
           std::move(weights),
           std::move(summary)};
+}
+
+// Collective. Most variants pass, and writing a large one's taps takes longer than running it. So under
+// `store: failures` it keeps only those around a divergence, and runs again for the rest if there is one.
+VariantPass run_and_store_failure(const Execution& execution, const RunNotes& notes) {
+  constexpr uintmax_t kLargeReference = uintmax_t{64} << 20U;
+  const Recording& recording = execution.recording;
+  RunGroup& group = execution.group();
+  const auto is_large = [&] {
+    return file_size(recording.run_folder / recording.plan.runs[execution.run().reference.value()].file) >
+           kLargeReference;
+  };
+  if (!on_any_rank(group, recording.quota.keep == StorageQuota::Keep::if_diverged && is_large()))
+    return run_pass(execution, notes, {});
+  StorageQuota window = recording.quota;
+  window.keep = StorageQuota::Keep::around_divergence;
+  VariantPass first = run_pass(execution.with_quota(window), notes, {});
+  const std::optional<Divergence>& found = first.executed.outcome.divergence;
+  if (!on_any_rank(group, found.has_value())) return first;
+
+  // Both passes write the same file.
+  if (group.rank() == 0) first.executed.commit();
+  first.executed.commit = [] {};
+  VariantPass second;
+  execution.start_clock();
+  if (try_on_all_ranks(group, [&] { second = run_pass(execution, notes, {}); })) return first;
+  // A race may not show again. The first result then stands, with the taps that it kept.
+  const std::optional<Divergence>& again = second.executed.outcome.divergence;
+  const bool is_same = on_any_rank(group, found && again && again->tap == found->tap);
+  return is_same ? std::move(second) : std::move(first);
 }
 
 // Collective. True if `second` flipped a choice before the tap at which the first pass diverged. Otherwise
@@ -358,7 +388,7 @@ Executed run_variant(const Execution& execution) {
   const Model& model = execution.model;
   const RunNotes notes = RunNotes::from_json(from_first_rank(
       group, [&] { return execution.recording.open(execution.run().reference)->notes().to_json(); }));
-  VariantPass pass = run_pass(execution, notes, {});
+  VariantPass pass = run_and_store_failure(execution, notes);
   Outcome& outcome = pass.executed.outcome;
   if (!settle_doubts(execution, notes, pass)) return std::move(pass.executed);
 

@@ -10,7 +10,26 @@ namespace {
 // Lists the fields of each type, for both encoding and decoding.
 void fields(auto& pass, Manifest& value) { pass.all(value.done, value.pieces); }
 void fields(auto& pass, PieceLabel& value) {
-  pass.all(value.name, value.samples, value.placement, value.dtype, value.shape, value.hash);
+  pass.all(value.name, value.samples, value.placement, value.dtype, value.shape, value.hash,
+           value.has_varied_rows);
+}
+void fields(auto& pass, ShardCommand& value) { pass.all(value.kind, value.taps, value.request); }
+void fields(auto& pass, ShardRequest& value) {
+  auto& [tap, sample, where, expected, centre, own] = value;
+  pass.all(tap, sample, where.stored, where.measured, where.shards, expected, centre, own);
+}
+void fields(auto& pass, SampleShard& value) {
+  pass.all(value.rank, value.axes, value.replica, value.replicas);
+}
+void fields(auto& pass, Pass& value) {
+  auto& [kind, tolerance, with_median, compares_bits, largest, clusters, weights, elements] = value;
+  pass.all(kind, tolerance, with_median, compares_bits, largest, clusters, weights, elements);
+}
+void fields(auto& pass, PassSums& value) {
+  auto& [figures, differences, zero_differences, sampled, differing_bits, first_differing, rows, unscaled,
+         by_cluster, columns, octave_mask, octaves, largest_noise, largest_error] = value;
+  pass.all(figures, differences, zero_differences, sampled, differing_bits, first_differing, rows, unscaled,
+           by_cluster, columns, octave_mask, octaves, largest_noise, largest_error);
 }
 void fields(auto& pass, Placement& value) {
   pass.all(value.sample_axis, value.shards, value.padded, value.spreads, value.stage);
@@ -44,7 +63,7 @@ void fields(auto& pass, RankRegion& value) { pass.all(value.rank, value.region);
 
 // Walks a value and hands its plain parts to `copy`, which reads them or writes them.
 template <typename Copy>
-struct Pass {
+struct Walk {
   Copy copy;
 
   void all(auto&... values) { (one(values), ...); }
@@ -77,7 +96,7 @@ std::string encoded(auto& value) {
   const auto write = [&](const void* part, size_t size) {
     bytes.append(static_cast<const char*>(part), size);
   };
-  Pass<decltype(write)>{write}.one(value);
+  Walk<decltype(write)>{write}.one(value);
   return bytes;
 }
 
@@ -89,7 +108,7 @@ T decoded(std::string_view bytes) {
     bytes.remove_prefix(size);
   };
   T value;
-  Pass<decltype(read)>{read}.one(value);
+  Walk<decltype(read)>{read}.one(value);
   return value;
 }
 
@@ -97,6 +116,12 @@ T decoded(std::string_view bytes) {
 
 std::string encode(Manifest manifest) { return encoded(manifest); }
 Manifest decode_manifest(std::string_view bytes) { return decoded<Manifest>(bytes); }
+
+std::string encode(ShardCommand command) { return encoded(command); }
+ShardCommand decode_command(std::string_view bytes) { return decoded<ShardCommand>(bytes); }
+
+std::string encode(PassSums sums) { return encoded(sums); }
+PassSums decode_sums(std::string_view bytes) { return decoded<PassSums>(bytes); }
 
 std::string encode(std::vector<ListedParameter> parameters) { return encoded(parameters); }
 std::vector<ListedParameter> decode_parameters(std::string_view bytes) {

@@ -21,6 +21,7 @@ struct PieceLabel {
   Shape shape;
   // A hash of its bytes, so that equal replicas are sent only once.
   Hash hash{};
+  bool has_varied_rows = false;
 
   size_t bytes() const { return element_count(shape) * size_of(dtype); }
   // The size of the whole tap. Unlike bytes(), it is the same on every rank of a forward.
@@ -34,9 +35,23 @@ struct Manifest {
   std::vector<PieceLabel> pieces;
 };
 
+// What rank 0 tells the other ranks while it judges. `taps` count all taps of the run.
+struct ShardCommand {
+  enum class Kind : uint8_t { measure, deliver, done };
+
+  Kind kind = Kind::done;
+  // For `done`: those that must be kept.
+  std::vector<uint64_t> taps;
+  ShardRequest request;
+};
+
 // A binary encoding for messages between the ranks of one launch. It is never stored, so it has no version.
 std::string encode(Manifest manifest);
 Manifest decode_manifest(std::string_view bytes);
+std::string encode(ShardCommand command);
+ShardCommand decode_command(std::string_view bytes);
+std::string encode(PassSums sums);
+PassSums decode_sums(std::string_view bytes);
 std::string encode(std::vector<ListedParameter> parameters);
 std::vector<ListedParameter> decode_parameters(std::string_view bytes);
 std::string encode(std::vector<TapResult> results);

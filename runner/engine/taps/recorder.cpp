@@ -5,6 +5,7 @@
 #include "core/progress_marker.h"
 #include "judge/judge.h"
 #include "judge/reference_sink.h"
+#include "taps/shard_server.h"
 #include "taps/tap_queue.h"
 
 namespace lockstep {
@@ -17,29 +18,19 @@ TapWriter make_writer(const Recording& recording) {
       recording.quota};
 }
 
-std::unique_ptr<Judge> make_judge(const Recording& recording, TapWriter& writer,
-                                  Judge::BatchReference batch_reference = {}) {
+Judge::Sources sources_of(const Recording& recording) {
   const Run& run = recording.run;
-  Judge::Sources sources{recording.open(run.reference), recording.open(run.oracle),
-                         recording.open(run.jitter)};
-  return std::make_unique<Judge>(judge_options(recording.test_case, run.cell, run.repeats_reference),
-                                 std::move(sources), writer, std::move(batch_reference));
+  return {recording.open(run.reference), recording.open(run.oracle), recording.open(run.jitter)};
 }
 
-// Sends every tap to rank 0.
-class ForwardingRecorder final : public Recorder {
+// Sends every tap of a reference, an oracle or a jitter run to rank 0.
+class ReferenceRecorder final : public Recorder {
  public:
-  ForwardingRecorder(const Recording& recording, PaddingFinder padding, Judge::BatchReference batch_reference)
+  ReferenceRecorder(const Recording& recording, PaddingFinder padding)
       : group_(recording.group), writer_(make_writer(recording)) {
-    if (group_.rank() > 0) return;
     const Run& run = recording.run;
-    if (run.role != Role::variant) {
+    if (group_.rank() == 0)
       sink_ = make_reference_sink(recording.test_case, run.cell, run.role, std::move(padding), writer_);
-      return;
-    }
-    std::unique_ptr<Judge> judge = make_judge(recording, writer_, std::move(batch_reference));
-    judge_ = judge.get();
-    sink_ = std::move(judge);
   }
 
   void add_inputs(const Batch& sample) override { writer_.add_inputs(sample); }
@@ -55,7 +46,6 @@ class ForwardingRecorder final : public Recorder {
   }
   void commit() override { sink_->commit(); }
 
-  Judge* judge() override { return judge_; }
   BackwardNotes describe_outputs() const override { return sink_->describe_outputs(); }
   void add_weight(const std::string& name, const Array& values) override { writer_.add_weight(name, values); }
 
@@ -64,7 +54,49 @@ class ForwardingRecorder final : public Recorder {
   TapWriter writer_;
   // Null on the other ranks.
   std::unique_ptr<PieceSink> sink_;
-  Judge* judge_ = nullptr;
+};
+
+// What is inferred for one tap carries over to the next, so rank 0 has the only Judge. The other ranks
+// measure their shards for it.
+class ShardRecorder final : public Recorder {
+ public:
+  ShardRecorder(const Recording& recording, const StorageQuota& quota, Judge::BatchReference batch_reference)
+      : group_(recording.group),
+        shards_(group_, [recording, quota] { return sources_of(recording.with_quota(quota)); }),
+        writer_(make_writer(recording)) {
+    if (group_.rank() > 0) return;
+    const Run& run = recording.run;
+    judge_.emplace(judge_options(recording.test_case, run.cell, run.repeats_reference), shards_.sources(),
+                   writer_, std::move(batch_reference));
+  }
+
+  void add_inputs(const Batch& sample) override { writer_.add_inputs(sample); }
+  void add_taps(std::vector<AnnouncedTap> taps) override { shards_.add(std::move(taps), own_judge()); }
+  void add_warm_up(const std::vector<AnnouncedTap>& taps) override {
+    deliver_to_first(group_, taps,
+                     [&](size_t /*index*/, const auto& pieces) { judge_->add_warm_up(pieces); });
+  }
+
+  Outcome finish(const RunNotes& notes) override {
+    Outcome outcome = Outcome::ended(Outcome::End::finished, "");
+    shards_.serve([&] { outcome = judge_->finish(notes); });
+    shards_.log_totals();
+    return outcome;
+  }
+  void commit() override { judge_->commit(); }
+
+  Judge* judge_for_parameters() override {
+    shards_.fetch_kept();
+    return own_judge();
+  }
+
+ private:
+  Judge* own_judge() { return judge_ ? &*judge_ : nullptr; }
+
+  RunGroup& group_;
+  ShardServer shards_;
+  TapWriter writer_;
+  std::optional<Judge> judge_;
 };
 
 // Sends each tap of a variant to a different rank, so that all ranks compare at once. Every rank gets every
@@ -74,7 +106,9 @@ class DistributedRecorder final : public Recorder {
   explicit DistributedRecorder(const Recording& recording)
       : group_(recording.group),
         writer_(make_writer(recording)),
-        judge_(make_judge(recording, writer_)),
+        judge_(std::make_unique<Judge>(
+            judge_options(recording.test_case, recording.run.cell, recording.run.repeats_reference),
+            sources_of(recording), writer_)),
         queue_(group_.size()) {}
 
   void add_inputs(const Batch& sample) override { writer_.add_inputs(sample); }
@@ -162,20 +196,17 @@ std::shared_ptr<StoredTaps> Recording::open(std::optional<size_t> other) const {
   if (!other) return nullptr;
   const std::filesystem::path file = run_folder / plan.runs.at(*other).file;
   if (plan.runs[*other].role != Role::reference && !std::filesystem::exists(file)) return nullptr;
-  // A temporary file must not stay open: it would keep its disk space after it is removed.
-  StoredRuns uncached;
-  return (quota.is_temporary ? uncached : stored).open(file);
+  return stored.open(file, quota.is_temporary);
 }
 
 std::unique_ptr<Recorder> make_recorder(const Recording& recording, PaddingFinder padding,
                                         Judge::BatchReference batch_reference) {
-  const auto& [plan, test_case, run, quota, run_folder, stored, group] = recording;
-  // Placement inference for a Python model depends on earlier taps, so one rank must see all of them.
-  if (run.role == Role::variant && !test_case.model.is_python() && group.size() > 1) {
-    return std::make_unique<DistributedRecorder>(
-        Recording{plan, test_case, run, shared_quota(group, quota), run_folder, stored, group});
-  }
-  return std::make_unique<ForwardingRecorder>(recording, std::move(padding), std::move(batch_reference));
+  if (recording.run.role != Role::variant)
+    return std::make_unique<ReferenceRecorder>(recording, std::move(padding));
+  const StorageQuota quota = shared_quota(recording.group, recording.quota);
+  if (!recording.test_case.model.is_python())
+    return std::make_unique<DistributedRecorder>(recording.with_quota(quota));
+  return std::make_unique<ShardRecorder>(recording, quota, std::move(batch_reference));
 }
 
 }  // namespace lockstep

@@ -30,9 +30,10 @@ class Recorder {
   // On rank 0 alone: renames the run's finished file to its final path.
   virtual void commit() = 0;
 
-  // These serve the backward of a Python model, on rank 0. The first is null for a reference, and on other
-  // ranks.
-  virtual Judge* judge() { return nullptr; }
+  // Collective, after a backward. Only rank 0 of a variant gets a Judge, which needs no other rank from then
+  // on.
+  virtual Judge* judge_for_parameters() { return nullptr; }
+  // These serve the backward of a reference, on rank 0.
   virtual BackwardNotes describe_outputs() const { return {}; }
   virtual void add_weight(const std::string& /*name*/, const Array& /*values*/) {}
 };
@@ -49,6 +50,9 @@ struct Recording {
   StoredRuns& stored;
   RunGroup& group;
 
+  Recording with_quota(const StorageQuota& other) const {
+    return {plan, test_case, run, other, run_folder, stored, group};
+  }
   // Opens the file of a run that this one depends on. Null if there is no such run, or if an oracle or a
   // jitter run has no file.
   std::shared_ptr<StoredTaps> open(std::optional<size_t> other) const;

@@ -17,6 +17,12 @@ PieceLabel label_of(const TapPiece& piece) {
   return {piece.name, piece.samples, piece.placement, piece.values.dtype(), piece.values.shape()};
 }
 
+PieceLabel label_with_rows(const TapPiece& piece) {
+  PieceLabel label = label_of(piece);
+  label.has_varied_rows = has_varied_rows(piece.values);
+  return label;
+}
+
 }  // namespace
 
 TapExchange::TapExchange(RunGroup& group, int ranks_per_forward, TapSelection selection, Receiver receiver,
@@ -37,7 +43,7 @@ void TapExchange::add(TapPiece piece) {
   note_heap_turnover(whole_bytes);
   if (group_.size() == 1) {
     std::vector<AnnouncedTap> alone(1);
-    alone[0].pieces.push_back({0, label_of(piece), std::move(piece.values)});
+    alone[0].pieces.push_back({0, label_with_rows(piece), std::move(piece.values)});
     receiver_(std::move(alone));
     return;
   }
@@ -105,7 +111,7 @@ bool TapExchange::exchange(bool done) {
   unsent_bytes_ = 0;
   Manifest mine{done};
   for (const TapPiece& piece : own)
-    mine.pieces.emplace_back(label_of(piece)).hash = wide_checksum(piece.values.bytes());
+    mine.pieces.emplace_back(label_with_rows(piece)).hash = wide_checksum(piece.values.bytes());
   std::vector<Manifest> manifests;
   note_collective(kTapExchange);
   for (const std::string& message : group_.share(encode(std::move(mine))))
