@@ -13,6 +13,7 @@ SPEED = [
     "forward",
     "memory",
     "training_memory",
+    "large_model",
     "growth",
     "busy",
     "weights",

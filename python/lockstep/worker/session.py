@@ -21,6 +21,7 @@ from .benchmark import Benchmark
 from .channel import Channel, ChannelClosed, Json
 from .choices import Choices
 from .compiled import CompiledRegions
+from .deferred_init import DeferredInit
 from .digests import digest_tensors, weights_of
 from .failure import UsageError, add_hint, call_forward, report
 from .forward_signature import signature_hint
@@ -39,6 +40,7 @@ from .pipeline_loading import check_weights, hide_progress_bars, load_pipeline, 
 from .pipeline_noise import SampleNoise
 from .placements import Parallelized
 from .reductions import Reductions
+from .shared_weights import SharedWeights, allow_resizing
 from .stages import Stages, find_stages
 from .state import State
 from .taps import Taps
@@ -46,7 +48,8 @@ from .targets import resolve, resolve_patch
 from .tensors import TensorSender, dtype_named, received_tensor
 from .traffic import Traffic
 from .transformers_config import build_from_settings, takes_config_object
-from .weights import Precision, Weight, assign_weights, fetch_weights, list_weights, mark_names
+from .weights import Precision, Weight, assign_weights, list_weights, mark_names
+from .wide_weights import WidenOnUse, can_widen_on_use
 
 
 class Session:
@@ -76,6 +79,8 @@ class Session:
         self._backward_settings: Json | None = None
         self._backward: Backward | None = None
         self._package = ""
+        self._deferred = DeferredInit()
+        self._widen_on_use: WidenOnUse | None = None
         self._choices = Choices(lambda: self._taps.latest if self._taps else "")
         # What the user's code runs in, apart from the forward's own contexts.
         self._float64: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
@@ -138,7 +143,7 @@ class Session:
         _seed(request["seed"])
         if setup := self._functions.get("setup"):
             setup(self._mesh)
-        with self._float64:
+        with self._float64, contextlib.nullcontext() if request["own_weights"] else self._deferred:
             self._model = _build(self._functions["model"], request, self._precision.rounded)
         if not isinstance(self._model, torch.nn.Module):
             target = request["functions"]["model"]
@@ -149,20 +154,7 @@ class Session:
         return {"weights": [weight.describe() for weight in self._weights]}
 
     def _on_prepare(self, request: Json) -> Json:
-        supplied = set(request["supplied"])
-        values = fetch_weights(self._channel, self._weights, sorted(supplied))
-        for weight in self._weights if isinstance(self._float64, AllFloat64) else ():
-            weight.dtype = torch.float64 if weight.dtype == torch.float32 else weight.dtype
-        assign_weights(
-            self._weights,
-            lambda i: next(values) if i in supplied else None,
-            self._precision,
-            self._device,
-            self._weight_scale,
-        )
-        if self._backward_settings:
-            mark_names(self._weights)
-        self._weights = []
+        self._load_weights(request)
         self._model.eval()
         with self._float64:
             for patch in self._patches:
@@ -184,6 +176,31 @@ class Session:
         # Reseed randomly: a fixed seed would hide a forward that draws random numbers.
         _seed(int.from_bytes(os.urandom(4), "little"))
         return {}
+
+    def _load_weights(self, request: Json) -> None:
+        weights, self._weights = self._weights, []
+        shared = SharedWeights(self._channel, request["supplied"])
+        for weight in weights if isinstance(self._float64, AllFloat64) else ():
+            weight.dtype = torch.float64 if weight.dtype == torch.float32 else weight.dtype
+        # These read the weights outside of the forward's own calls.
+        needs_all = self._backward_settings or self._patches or self._to_compile or request["layout"]
+        if self._precision.wide and shared.is_large and not needs_all and can_widen_on_use(self._model):
+            self._widen_on_use = WidenOnUse(self._precision.wide)
+        assign_weights(
+            weights,
+            shared,
+            self._precision,
+            self._device,
+            self._weight_scale,
+            self._deferred,
+            self._widen_on_use,
+        )
+        if self._widen_on_use:
+            self._widen_on_use.hook(self._model)
+        elif shared.is_large:
+            allow_resizing(self._model)
+        if self._backward_settings:
+            mark_names(weights)
 
     def _on_inputs(self, request: Json) -> Json:
         assert self._input_function is not None
@@ -306,6 +323,7 @@ class Session:
     def _call(self, inputs: Json, step: Callable[..., Any] | None = None) -> object:
         model = self._parallelized.model
         with (
+            self._widen_on_use or contextlib.nullcontext(),
             contextlib.nullcontext() if self._precision.wide is None else WidenMixedOperands(self._precision),
             contextlib.nullcontext()
             if self._autocast is None

@@ -1,15 +1,16 @@
 """Lists a model's weights, fills them with the rank's values, and casts them."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
 
-from .channel import Channel, Json
+from .channel import Json
+from .deferred_init import DeferredInit
 from .pipeline import Pipeline
-from .tensors import dtype_name, received_tensor
+from .shared_weights import SharedWeights
+from .tensors import dtype_name
+from .wide_weights import WidenOnUse
 
-_FETCH_BATCH_ELEMENTS = 1 << 20
 _NAMES = "_lockstep_names"
 
 
@@ -19,10 +20,15 @@ class Precision:
     # The dtype that an oracle computes in; None for any other run.
     wide: torch.dtype | None
 
+    def is_narrow(self, tensor: torch.Tensor) -> bool:
+        return (
+            self.wide is not None
+            and tensor.is_floating_point()
+            and tensor.dtype.itemsize < self.wide.itemsize
+        )
+
     def widen(self, tensor: torch.Tensor) -> torch.Tensor:
-        if self.wide is None or not tensor.is_floating_point():
-            return tensor
-        return tensor.to(self.wide) if tensor.dtype.itemsize < self.wide.itemsize else tensor
+        return tensor.to(self.wide) if self.is_narrow(tensor) else tensor
 
 
 @dataclass
@@ -92,40 +98,29 @@ def _add_weights(model: torch.nn.Module, prefix: str, dtype: torch.dtype, weight
             weights.setdefault(id(tensor), weight).names.append(f"{prefix}.{name}" if prefix else name)
 
 
-def fetch_weights(channel: Channel, weights: list[Weight], indices: list[int]) -> Iterator[torch.Tensor]:
-    """Yields the rank's values for these weights in order. Small weights share a request."""
-    groups: list[list[int]] = []
-    elements = 0
-    for index in indices:
-        size = weights[index].tensor.numel()
-        if not groups or elements + size > _FETCH_BATCH_ELEMENTS:
-            groups.append([])
-            elements = 0
-        groups[-1].append(index)
-        elements += size
-    for group in groups:
-        channel.send({"kind": "fetch", "indices": group})
-        yield from [received_tensor(channel.receive()) for _ in group]
-
-
 def assign_weights(
     weights: list[Weight],
-    fetch: Callable[[int], torch.Tensor | None],
+    shared: SharedWeights,
     precision: Precision,
     device: torch.device,
-    scale: float = 1,
+    scale: float,
+    deferred: DeferredInit,
+    on_use: WidenOnUse | None,
 ) -> None:
-    """Sets each weight's values, dtype and device. If `fetch` returns None, the weight keeps its values.
+    """Sets each weight's values, dtype and device. One that is not `shared` keeps its values.
 
     `scale` multiplies the parameters. Buffers hold tables, and 8-bit floats have no range left.
     """
-    for index, weight in enumerate(weights):
-        given = fetch(index)
-        values = weight.tensor.detach() if given is None else given
-        values = values.to(device, weight.dtype, copy=given is not None)
-        if scale != 1 and not weight.is_buffer and values.is_floating_point() and values.dtype.itemsize > 1:
-            values = values * scale
-        values = precision.widen(values)
+
+    def assign(weight: Weight, values: torch.Tensor, may_wait: bool) -> None:
+        is_wide_float = weight.dtype.is_floating_point and weight.dtype.itemsize > 1
+        factor = 1 if weight.is_buffer or not is_wide_float else scale
+        # Rounding to float64 changes nothing.
+        is_exact = may_wait and is_wide_float and weight.dtype == precision.wide and factor == 1
+        values = values.to(device, values.dtype if is_exact else weight.dtype)
+        values = values if factor == 1 else values * factor
+        waits = may_wait and is_wide_float and precision.is_narrow(values)
+        values = values if waits else precision.widen(values)
         # Keep the tensor object, so that tied weights stay tied.
         if weight.tensor.is_meta:
             is_trained = weight.tensor.requires_grad
@@ -133,6 +128,17 @@ def assign_weights(
             torch.utils.swap_tensors(weight.tensor, same_kind)
         else:
             weight.tensor.data = values
+        if waits and on_use:
+            on_use.add(weight.tensor)
+
+    for index, weight in enumerate(weights):
+        if index in shared:
+            is_matrix = type(weight.tensor) is torch.nn.Parameter and weight.tensor.ndim > 1
+            assign(weight, shared.read(index), on_use is not None and is_matrix)
+    deferred.finish()
+    for index, weight in enumerate(weights):
+        if index not in shared:
+            assign(weight, weight.tensor.detach(), False)
 
 
 def _is_convolution(module: object) -> bool:

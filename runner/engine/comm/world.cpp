@@ -40,6 +40,13 @@ MPI_Comm ranks_of_this_host() {
   return host;
 }
 
+std::vector<int> processes_of(const MpiComm& host) {
+  std::vector<int> processes(host.size());
+  const int own = getpid();
+  MPI_Allgather(&own, 1, MPI_INT, processes.data(), 1, MPI_INT, host.get());
+  return processes;
+}
+
 // A sleeping barrier for `count` ranks from `first` on, which may have no communicator yet.
 void sleeping_barrier(const MpiComm& world, int first, int count) {
   const auto notify = [&](int rank) { MPI_Send(nullptr, 0, MPI_BYTE, rank, kBarrierTag, world.get()); };
@@ -64,6 +71,7 @@ struct World::State {
   MpiComm all{copy_of_world()};
   MpiComm host{ranks_of_this_host()};
   HostCounter claims{host};
+  std::vector<int> processes = processes_of(host);
   std::map<std::pair<int, int>, RunGroup> groups;
 };
 
@@ -80,6 +88,7 @@ int World::rank() const { return state_->all.rank(); }
 int World::size() const { return state_->all.size(); }
 int World::local_rank() const { return state_->host.rank(); }
 int World::local_size() const { return state_->host.size(); }
+const std::vector<int>& World::local_processes() const { return state_->processes; }
 
 std::string World::host() {
   std::array<char, MPI_MAX_PROCESSOR_NAME> name{};

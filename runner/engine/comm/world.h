@@ -4,6 +4,7 @@
 #include <memory>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "comm/run_group.h"
 
@@ -22,6 +23,8 @@ class World {
   // The rank and the rank count on this host.
   int local_rank() const;
   int local_size() const;
+  // The process ids of the ranks on this host.
+  const std::vector<int>& local_processes() const;
   static std::string host();
   static std::string library_version();
 

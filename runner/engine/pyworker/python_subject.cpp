@@ -104,14 +104,14 @@ class PythonSubject final : public RemoteSubject {
     return {test_case, cell.seed, ask(request, {}).at("weights")};
   }
 
-  void prepare(const PythonWeights& weights, const Layout& layout) {
+  void prepare(const PythonWeights& weights, SharedWeights& shared, const Layout& layout) {
     const Json request{{"kind", "prepare"},
                        {"supplied", weights.supplied()},
                        {"adapter", python_.parallelize},
                        {"layout", layout_json(layout)}};
-    ask(request, [&](const Message& message, Channel& channel) {
-      for (const Json& index : message.body.at("indices"))
-        channel.send_tensor(weights.read(index.get<size_t>()));
+    ask(request, [&](const Message& /*message*/, Channel& channel) {
+      const Json table = shared.load(weights);
+      channel.send({{"weights", table}}, shared.descriptor());
     });
   }
 
@@ -220,7 +220,7 @@ std::unique_ptr<RemoteSubject> PythonModels::load(const Case& test_case, const C
                                                   const WorkerDevice& device) {
   auto subject = std::make_unique<PythonSubject>(servers_, test_case, cell, group, device);
   const PythonWeights weights = subject->build(test_case, cell, precision, device);
-  subject->prepare(weights, cell.layout);
+  subject->prepare(weights, weights_, cell.layout);
   return with_fused_modules(std::move(subject), weights.fusion());
 }
 

@@ -10,6 +10,7 @@
 #include "pyworker/python_weights.h"
 #include "pyworker/requests.h"
 #include "pyworker/session.h"
+#include "pyworker/shared_weights.h"
 
 namespace lockstep {
 
@@ -24,6 +25,10 @@ class RemoteSubject : public Subject {
 // previous subject must be destroyed first.
 class PythonModels {
  public:
+  // `neighbours` are as for SharedWeights.
+  explicit PythonModels(std::vector<int> neighbours) : weights_(std::move(neighbours)) {}
+
+  void drop_weights() { weights_.drop(); }
   std::unique_ptr<RemoteSubject> load(const Case& test_case, const Cell& cell, Precision precision,
                                       RunGroup& group, const WorkerDevice& device);
   WeightShapes weight_shapes(const Case& test_case, const Cell& cell, RunGroup& group,
@@ -31,6 +36,7 @@ class PythonModels {
 
  private:
   ForkServers servers_;
+  SharedWeights weights_;
 };
 
 }  // namespace lockstep

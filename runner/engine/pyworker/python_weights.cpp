@@ -143,6 +143,11 @@ PythonWeights::Match PythonWeights::match(const Checkpoint& checkpoint, const Mo
       const Shape found = shapes.size() == 1 ? shapes.front() : fused_shape(source.name, shapes, source.axis);
       if (found != source.shape)
         result.wrong_shape.push_back(shape_mismatch(source.name, found, source.shape));
+      source.dtype = checkpoint.tensors.at(source.stored.front()).dtype();
+      // A float64 rerun wants float64 values as they are.
+      const auto wanted = parse_dtype(weight.at("dtype").get<std::string>());
+      if (wanted && is_floating(*wanted) && is_floating(source.dtype) && source.dtype != DType::float64)
+        source.dtype = *wanted;
       result.sources.try_emplace(i, std::move(source));
     }
     if (!result.sources.contains(i) && weight.at("saved").get<bool>())
@@ -165,7 +170,25 @@ Array PythonWeights::read(size_t index) const {
   std::vector<Array> parts;
   parts.reserve(stored.size());
   for (const std::string& each : stored) parts.push_back(checkpoint_->tensors.at(each).read(shard));
-  return parts.size() == 1 ? parts.front() : fused_array(name, parts, axis);
+  return (parts.size() == 1 ? parts.front() : fused_array(name, parts, axis)).cast(dtype);
+}
+
+std::pair<DType, Shape> PythonWeights::type_of(size_t index) const {
+  const Source& source = sources_.at(index);
+  Shape shape = source.shape;
+  if (source.shard) shape.at(source.shard->axis) = total_size(source.shard->held);
+  return {source.dtype, shape};
+}
+
+std::string PythonWeights::identity() const {
+  std::string text = checkpoint_ ? checkpoint_->label() : std::to_string(seed_);
+  for (const auto& [index, source] : sources_) {
+    const auto& [name, shape, dtype, role, shard, stored, axis] = source;
+    text += fmt::format("\n{} {} {} {} {}", name, shape, static_cast<int>(role), stored, axis);
+    for (const Range& range : shard ? shard->held : std::vector<Range>())
+      text += fmt::format(" {} {} {}", shard->axis, range.begin, range.end);
+  }
+  return text;
 }
 
 WeightShapes PythonWeights::shapes() const {

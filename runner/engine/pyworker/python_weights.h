@@ -25,7 +25,11 @@ class PythonWeights {
 
   // The indices in `listed` of the weights that get values. The others keep their own.
   std::vector<size_t> supplied() const;
+  // In the model's dtype, unless converting to that is left to the worker.
   Array read(size_t index) const;
+  std::pair<DType, Shape> type_of(size_t index) const;
+  // Equal for two objects of one launch only if they read the same values.
+  std::string identity() const;
   // The shapes of the supplied weights, by the name that seeds them or that the checkpoint uses.
   WeightShapes shapes() const;
   const Fusion& fusion() const { return fusion_; }

@@ -44,6 +44,7 @@ Json build_request(const Case& test_case, const Cell& cell, Precision precision,
                {"reference_on_cpu", test_case.reference.on_cpu},
                {"seed", cell.seed},
                {"random_weights", !test_case.model.checkpoint && !test_case.model.own_weights},
+               {"own_weights", test_case.model.own_weights},
                {"dtype", name_of(precision.rounded)},
                {"wide", precision.widen ? Json(name_of(widened(precision.rounded))) : Json()},
                {"widen_casts", precision.widen_casts},
@@ -65,8 +66,9 @@ Json build_request(const Case& test_case, const Cell& cell, Precision precision,
                {"stored_config", Json::object()}};
   for (const auto& [key, target] :
        {std::pair{"model", python.model}, std::pair{"setup", python.setup},
-        std::pair{"parallelize", python.parallelize}, std::pair{"call", python.call},
-        std::pair{"inputs", preset.input_function},
+        // Importing it may patch the model, which must not reach the reference.
+        std::pair{"parallelize", cell.layout == Layout() ? "" : python.parallelize},
+        std::pair{"call", python.call}, std::pair{"inputs", preset.input_function},
         std::pair{"step", test_case.backward ? test_case.backward->step : ""}}) {
     if (target.find(':') != std::string::npos) request["functions"][key] = target;
   }

@@ -38,6 +38,8 @@ class ModelBackend {
   virtual std::unique_ptr<BenchmarkTarget> load_benchmark(const ModelRequest& request, Batch batch,
                                                           std::function<void()> barrier) = 0;
   virtual WeightShapes weight_shapes(const ModelRequest& request) = 0;
+  // Frees the weights that are kept for the next run, and any unused memory.
+  virtual void drop_weights() = 0;
   // True if copying taps runs operators too. The model's operators are then recorded in a pass without taps.
   virtual bool taps_run_operators() const = 0;
 };
@@ -46,8 +48,6 @@ class ModelBackend {
 // which runs only Python models never loads LibTorch.
 class BuiltInBackend : public ModelBackend {
  public:
-  // Frees the weights that are cached for the next run, and calls release_unused_memory().
-  virtual void drop_weights() = 0;
   // Returns what LibTorch's allocator has cached to the GPU, for NCCL, Python workers and other ranks to use.
   virtual void release_unused_memory() = 0;
   virtual bool has_used_gpu() const = 0;

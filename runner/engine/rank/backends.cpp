@@ -20,16 +20,23 @@ namespace {
 
 class PythonBackend final : public ModelBackend {
  public:
+  explicit PythonBackend(std::vector<int> neighbours) : models_(std::move(neighbours)) {}
+
+  void drop_weights() override { models_.drop_weights(); }
+
   std::unique_ptr<Subject> load(const ModelRequest& request) override {
     if (!request.test_case.model.is_script()) return start(request);
     drop_built_in_weights();
+    drop_weights();
     return make_script_subject(request.test_case, request.cell, request.precision, request.group,
                                device_of(request), *request.reference);
   }
 
   std::unique_ptr<BenchmarkTarget> load_benchmark(const ModelRequest& request, Batch batch,
                                                   std::function<void()> /*barrier*/) override {
-    return python_target(start(request), batch);
+    std::unique_ptr<RemoteSubject> subject = start(request);
+    drop_weights();
+    return python_target(std::move(subject), batch);
   }
 
   WeightShapes weight_shapes(const ModelRequest& request) override {
@@ -100,7 +107,13 @@ FailureCause failure_cause_of(const std::exception& error) {
   return the_built_in_backend != nullptr ? the_built_in_backend->cause_of(error) : FailureCause::other;
 }
 
-Backends::Backends() : python_(std::make_unique<PythonBackend>()) {}
+Backends::Backends(std::vector<int> neighbours)
+    : python_(std::make_unique<PythonBackend>(std::move(neighbours))) {}
+
+void Backends::drop_weights() {
+  python_->drop_weights();
+  drop_built_in_weights();
+}
 
 ModelBackend& Backends::of(const Case& test_case) {
   if (test_case.model.is_python()) return *python_;

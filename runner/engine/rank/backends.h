@@ -23,7 +23,10 @@ FailureCause failure_cause_of(const std::exception& error);
 // Chooses the back end for a case. Each instance starts its own Python workers.
 class Backends {
  public:
-  Backends();
+  Backends() : Backends(std::vector<int>()) {}
+  // `neighbours` are the processes of this host's ranks, with which a Python model's weights are shared.
+  explicit Backends(std::vector<int> neighbours);
+  void drop_weights();
   ModelBackend& of(const Case& test_case);
 
  private:

@@ -34,6 +34,7 @@ Executor::Executor(World& world, const Plan& plan, const std::string& device,
     : world_(world),
       run_folder_(std::move(run_folder)),
       devices_(open_devices(world, device, plan.cases)),
+      backends_(world.local_processes()),
       interventions_(read_interventions(run_folder_)) {}
 
 Json Executor::environment() const { return environment_of(devices_); }
@@ -46,7 +47,7 @@ Executed Executor::execute(const Plan& plan, const Run& run, const StorageQuota&
     return executed;
   } catch (const std::exception& error) {
     // Free memory even if it was another rank that ran out: the two may share a host or a GPU.
-    drop_built_in_weights();
+    drop_weights();
     const std::optional<std::string> advice = out_of_memory_advice(failure_cause_of(error), run);
     if (!advice || dynamic_cast<const PeerFailed*>(&error) != nullptr) throw;
     throw std::runtime_error(*advice + "\n" + error.what());

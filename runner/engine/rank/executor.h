@@ -32,6 +32,8 @@ class Executor {
   Executed execute(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                    const std::function<void()>& on_loaded);
 
+  void drop_weights() { backends_.drop_weights(); }
+
   // Why this process cannot run further models, or "". After an illegal address or a failed assertion in a
   // kernel, every later CUDA call of the process fails.
   std::string device_problem() const;

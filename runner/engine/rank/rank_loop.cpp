@@ -83,7 +83,7 @@ class RankLoop {
       if (claim(slot)) run_slot(slot, plan_.runs[index_of(slot)]);
     }
     // Other ranks may still need the memory.
-    drop_built_in_weights();
+    executor_.drop_weights();
     const double seconds = seconds_since(began);
     log_line(
         fmt::format("this rank was done after {:.3f} s, with at most {} MB of memory; "
@@ -109,6 +109,7 @@ class RankLoop {
   void run_slot(const Slot& slot, const Run& run) {
     // Frees weights that this run cannot reuse, since busy ranks may need the memory while it waits.
     if (previous_run_ != nullptr && !may_share_weights(*previous_run_, run)) drop_built_in_weights();
+    if (previous_run_ != nullptr && previous_run_->case_index != run.case_index) executor_.drop_weights();
     previous_run_ = &run;
     RunGroup& group = world_.group(slot.first_rank, slot.ranks);
     // Only the group's first rank reads the journals, so that the ranks cannot see different states.
