@@ -71,7 +71,7 @@ baseline=${LOCKSTEP_BASELINE:-$(cat "$night/.last-night")}
 echo "$(date): $night" && exec >>"$night/job.log" 2>&1
 
 signal=''
-sweep "$@"
+sweep --recompute-reference "$@"
 status=$?
 # Cancelled or preempted. After preemption Slurm requeues the job itself.
 [[ $signal != TERM ]] || exit "$status"

@@ -30,6 +30,9 @@ def run(
     time_limit: float | str | None = None,
     max_bytes: int | str | None = None,
     scratch: _Path | None = None,
+    cache: _Path | None = None,
+    cache_size: int | str | None = None,
+    recompute_reference: bool = False,
     baseline: _Path | None = None,
     progress: Callable[[str], object] | None = None,
 ) -> Run:
@@ -55,6 +58,9 @@ def run(
         "time_limit": time_limit,
         "max_bytes": max_bytes,
         "scratch": scratch,
+        "cache": cache,
+        "cache_size": cache_size,
+        "recompute_reference": recompute_reference,
         "baseline": baseline,
     }
     if isinstance(case, Mapping):

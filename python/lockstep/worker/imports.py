@@ -11,6 +11,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from . import reads
+
 
 @contextlib.contextmanager
 def without_collection() -> Iterator[None]:
@@ -34,6 +36,7 @@ class ImportWatcher:
         self._counts = (0, 0)
         self._seen: set[str] = set()
         self._folders: set[str] = set()
+        self._reads = reads.ReadWatcher() if reads.VARIABLE in os.environ else None
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, _path: object = None, _target: object = None) -> None:
@@ -41,6 +44,16 @@ class ImportWatcher:
 
     def take_new(self) -> dict[str, bool]:
         """Returns the paths that no earlier call returned, and whether each was modified after its import."""
+        names = self._reads.take_new() if self._reads else set()
+        # A file that changes while it is in use may have been read before that.
+        modified = {name: _modified_at(name.partition(":")[2]) for name in names}
+        return self._take_imports() | {
+            name: self._began < time_ <= time.time() and name.startswith(("read:", "mapped:"))
+            for name, time_ in modified.items()
+            if not self._is_generated(name.partition(":")[2], time_)
+        }
+
+    def _take_imports(self) -> dict[str, bool]:
         counts = (len(sys.modules), len(self._searches))
         if counts == self._counts:
             return {}
@@ -50,12 +63,10 @@ class ImportWatcher:
             if file in self._seen:
                 continue
             self._seen.add(file)
-            path, modified = Path(file).absolute(), 0.0
-            with contextlib.suppress(OSError, ValueError):
-                modified = path.stat().st_mtime
+            modified = _modified_at(file)
             is_stale = self._searches.get(name, math.inf) < modified <= time.time()
             if is_stale or not self._is_generated(file, modified):
-                paths[str(path)] = is_stale
+                paths[str(Path(file).absolute())] = is_stale
         return paths
 
     def _is_generated(self, file: str, modified: float) -> bool:
@@ -78,6 +89,13 @@ class ImportWatcher:
                 yield "", folder
                 with contextlib.suppress(OSError):
                     yield from (("", str(file)) for file in Path(folder).glob("*.pth"))
+
+
+def _modified_at(file: str) -> float:
+    try:
+        return os.stat(file).st_mtime  # noqa: PTH116
+    except (OSError, ValueError):
+        return 0
 
 
 def _module_files() -> Iterator[tuple[str, str]]:

@@ -100,7 +100,8 @@ Json to_json(const Outcome& outcome) {
           {"excused", outcome.excused},
           {"steps", to_json(outcome.steps)},
           {"approximate", to_json(outcome.approximation)},
-          {"hang", outcome.hang}};
+          {"hang", outcome.hang},
+          {"cached", outcome.is_cached}};
 }
 
 Outcome outcome_from_json(const Json& json) {
@@ -118,6 +119,7 @@ Outcome outcome_from_json(const Json& json) {
   json.at("unmatched_globs").get_to(outcome.unmatched_globs);
   outcome.inferred = json.value("inferred", outcome.inferred);
   outcome.python = json.value("python", Json());
+  outcome.is_cached = json.value("cached", false);
   outcome.cause = json.contains("cause") ? parse_failure_cause(json.at("cause").get<std::string>())
                                          : cause_in_old_journal(outcome.reason);
   if (const Json& found = json.at("divergence"); !found.is_null()) {

@@ -120,6 +120,8 @@ struct Outcome {
   std::optional<Approximation> approximation;
   // Where the ranks of a Python model or a script were when it hung or broke (results/hang.h), or null.
   Json hang;
+  // True for a run that was taken from --cache.
+  bool is_cached = false;
 
   static Outcome ended(End end, std::string reason);
 };

@@ -1,7 +1,12 @@
 #include "results/imports.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
+#include <cstdlib>
 #include <sstream>
 #include <system_error>
 
@@ -20,12 +25,22 @@ std::string import_line(const std::string& name, const std::string& fingerprint)
   return fingerprint + "\t" + name + "\n";
 }
 
-std::string import_fingerprint(const fs::path& file) {
-  try {
-    return fs::is_regular_file(file) ? file_fingerprint(file) : "absent";
-  } catch (const std::system_error&) {
-    return "absent";
-  }
+constexpr const char* kModified = "modified";
+
+std::string listing_fingerprint(const fs::path& folder) {
+  std::set<std::string> names;
+  for (const auto& entry : fs::directory_iterator(folder)) names.insert(entry.path().filename());
+  names.erase("__pycache__");
+  return text_fingerprint(fmt::format("{}", fmt::join(names, "/")));
+}
+
+std::string variable_fingerprint(const std::string& name) {
+  // These differ from one job or rank to the next, and libraries read them without computing anything else.
+  constexpr std::array kPerJob{"OMPI_",           "PMI",   "PRTE_", "SLURM_", "LOCKSTEP_PENDING",
+                               "LOCKSTEP_SCRIPT", "TMPDIR"};
+  const char* value = std::getenv(name.c_str());
+  const auto is_prefix = [&](const char* prefix) { return name.starts_with(prefix); };
+  return value == nullptr || std::ranges::any_of(kPerJob, is_prefix) ? "absent" : text_fingerprint(value);
 }
 
 // The folders of a variable such as PATH, as absolute paths.
@@ -46,10 +61,34 @@ std::string program_path(const std::string& program) {
   return program;
 }
 
-Fingerprints python_environment(const Plan& plan) {
+}  // namespace
+
+std::string dependency_fingerprint(const std::string& name) {
+  const std::string kind = name.starts_with('/') ? "" : name.substr(0, name.find(':') + 1);
+  const fs::path path = name.substr(kind.size());
+  try {
+    if (kind == "variable:") return variable_fingerprint(path);
+    if (kind == "folder:") return fs::current_path();
+    if (kind == "listed:") return listing_fingerprint(path);
+    if (!fs::is_regular_file(path)) return "absent";
+    if (kind != "mapped:") return file_fingerprint(path);
+    return fmt::format("{} {}", fs::file_size(path), fs::last_write_time(path).time_since_epoch().count());
+  } catch (const std::system_error&) {
+    return "absent";
+  }
+}
+
+void merge_dependencies(const Fingerprints& more, Fingerprints& all) {
+  for (const auto& [name, fingerprint] : more) {
+    std::string& known = all.try_emplace(name, fingerprint).first->second;
+    if (known != fingerprint) known = kModified;
+  }
+}
+
+Fingerprints python_environment(const std::vector<const Case*>& cases) {
   std::string interpreters;
   std::string python_path;
-  for (const Case* each : selected_cases(plan)) {
+  for (const Case* each : cases) {
     for (const ModelSpec& model : {each->model, each->reference.model.value_or(ModelSpec())}) {
       if (!model.python) continue;
       interpreters += program_path(python_interpreter(model.python->interpreter)) + "\n";
@@ -61,25 +100,27 @@ Fingerprints python_environment(const Plan& plan) {
           {"PYTHONPATH", text_fingerprint(python_path)}};
 }
 
-}  // namespace
-
-void ImportRecorder::add(const Json& imports) {
+Fingerprints ImportRecorder::add(const Json& imports) {
+  Fingerprints found;
   std::string text;
-  for (const auto& [file, is_modified] : imports.items()) {
-    const std::string line = import_line(file, is_modified == true ? "modified" : import_fingerprint(file));
-    if (lines_.insert(line).second) text += line;
+  for (const auto& [name, is_modified] : imports.items()) {
+    found[name] = is_modified == true ? kModified : dependency_fingerprint(name);
+    const std::string line = import_line(name, found[name]);
+    if (name.starts_with('/') && lines_.insert(line).second) text += line;
   }
   if (!text.empty()) append_to_file(file_, text);
+  return found;
 }
 
 void record_python_environment(const RunPaths& paths, const Plan& plan) {
   std::string text;
-  for (const auto& [name, fingerprint] : python_environment(plan)) text += import_line(name, fingerprint);
+  for (const auto& [name, fingerprint] : python_environment(selected_cases(plan)))
+    text += import_line(name, fingerprint);
   replace_file(paths.imports() / "environment", text);
 }
 
 std::vector<std::string> changed_imports(const RunPaths& paths, const Plan& plan) {
-  Fingerprints now = python_environment(plan);
+  Fingerprints now = python_environment(selected_cases(plan));
   std::set<std::string> changed;
   // Run folders of lockstep 0.1 have no such records.
   std::error_code missing;
@@ -90,7 +131,7 @@ std::vector<std::string> changed_imports(const RunPaths& paths, const Plan& plan
       const size_t tab = line.find('\t');
       if (tab == std::string::npos) continue;
       const std::string name = line.substr(tab + 1);
-      if (!now.contains(name)) now[name] = import_fingerprint(name);
+      if (!now.contains(name)) now[name] = dependency_fingerprint(name);
       if (now[name] != line.substr(0, tab)) changed.insert(name);
     }
   }

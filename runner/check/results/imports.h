@@ -14,6 +14,7 @@
 
 #include "core/json.h"
 #include "plan/plan.h"
+#include "results/fingerprints.h"
 #include "results/run_paths.h"
 
 namespace lockstep {
@@ -23,14 +24,23 @@ class ImportRecorder {
   explicit ImportRecorder(std::filesystem::path file) : file_(std::move(file)) {}
 
   // `imports` is a worker's report: an object that has absolute paths as keys. A value is true if the file
-  // was modified after the worker had read it. A path need not exist. Throws std::system_error.
-  void add(const Json& imports);
+  // was modified after the worker had read it. A path need not exist. Under --cache it also has the
+  // other names of dependency_fingerprint(), which are returned but not recorded. Throws std::system_error.
+  Fingerprints add(const Json& imports);
 
  private:
   std::filesystem::path file_;
   std::set<std::string> lines_;
 };
 
+// `name` is a file's path; that path after "read:", or after "mapped:" for a library; "listed:" and a folder;
+// "variable:" and its name; or "folder:" for the working directory.
+std::string dependency_fingerprint(const std::string& name);
+// A name that has two fingerprints gets one that matches nothing.
+void merge_dependencies(const Fingerprints& more, Fingerprints& all);
+
+// The interpreters and PYTHONPATH.
+Fingerprints python_environment(const std::vector<const Case*>& cases);
 // Records what decides where imports are found: the interpreters and PYTHONPATH. Call it for a new run.
 void record_python_environment(const RunPaths& paths, const Plan& plan);
 

@@ -27,6 +27,9 @@ void write_job(const RunPaths& paths, const Job& job) {
                                          {"first_rank", job.first_rank},
                                          {"lets_ranks_help", job.work_stealing},
                                          {"device", job.device},
+                                         {"cache", job.cache.folder.string()},
+                                         {"cache_bytes", job.cache.max_bytes},
+                                         {"recomputes_reference", job.cache.recomputes_reference},
                                          {"cases", job.cases},
                                          {"runs", std::move(slots)}});
 }
@@ -39,6 +42,8 @@ Job read_job(const RunPaths& paths, int number) {
     job.first_rank = json.value("first_rank", 0);
     job.work_stealing = json.value("lets_ranks_help", false);
     json.at("device").get_to(job.device);
+    job.cache = {json.value("cache", ""), json.value("cache_bytes", int64_t{0}),
+                 json.value("recomputes_reference", false)};
     json.at("cases").get_to(job.cases);
     for (const Json& entry : json.at("runs")) {
       Slot& slot = job.slots.emplace_back();

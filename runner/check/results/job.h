@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "results/reference_cache.h"
 #include "results/run_paths.h"
 
 namespace lockstep {
@@ -35,6 +36,7 @@ struct Job {
   int first_rank = 0;
   // If true, a single-rank run goes to the first free rank on its slot's host.
   bool work_stealing = false;
+  CacheOptions cache;
 };
 
 // Also creates the launch's empty journals, because NFS clients are slow to notice a new file.

@@ -205,6 +205,7 @@ Json to_json(const RunRecord& record) {
   json["environment"] = record.environment;
   json["stopped"] = text_or_null(record.stopped);
   json["seconds"] = record.seconds;
+  json["cached"] = record.cached;
   json["ended"] = text_or_null(record.ended);
   json["origin"]["cases"] = record.origin.case_files;
   json["origin"]["set"] = record.origin.overrides;
@@ -225,6 +226,7 @@ RunRecord read_run_record(const std::filesystem::path& folder) {
   try {
     RunRecord record;
     record.environment = json.at("environment");
+    record.cached = json.value("cached", record.cached);
     record.stopped = optional_at<std::string>(json, "stopped").value_or("");
     json.at("seconds").get_to(record.seconds);
     record.ended = optional_at<std::string>(json, "ended").value_or("");

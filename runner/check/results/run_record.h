@@ -71,6 +71,8 @@ struct RunRecord {
   Origin origin;
   // The changes since --baseline (see results/changes.h), or null.
   Json changes;
+  // The ids of the references, oracles and jitter runs that were taken from --cache.
+  std::vector<std::string> cached;
 };
 
 // Returns 0, 1 or 3, as exit_code() does. A run that was stopped never gives 0.

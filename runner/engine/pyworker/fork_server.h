@@ -8,6 +8,7 @@
 #include "cases/python_spec.h"
 #include "os/process.h"
 #include "pyworker/channel.h"
+#include "results/fingerprints.h"
 
 namespace lockstep {
 
@@ -29,6 +30,8 @@ class ForkServer {
   // Throws std::runtime_error, naming the interpreter, if it cannot be started.
   explicit ForkServer(Options options);
 
+  // What the server has imported, and so each of its sessions.
+  const std::shared_ptr<Fingerprints>& dependencies() const { return dependencies_; }
   const Options& options() const { return options_; }
   // False once the process has exited or been killed.
   bool is_ready();
@@ -43,6 +46,7 @@ class ForkServer {
   ForkServer(Options options, std::pair<Channel, FileDescriptor> ends);
 
   Options options_;
+  std::shared_ptr<Fingerprints> dependencies_ = std::make_shared<Fingerprints>();
   Channel control_;
   std::optional<Process> process_;
 };

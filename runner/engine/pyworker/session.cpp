@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <optional>
+#include <set>
 
 #include "os/stop_request.h"
 #include "results/imports.h"
@@ -17,18 +18,33 @@ constexpr std::chrono::milliseconds kPollInterval{25};
 
 std::optional<ImportRecorder> import_recorder;
 
+// The fork servers have thousands, and most runs never ask for them.
+std::set<std::shared_ptr<const Fingerprints>> servers_dependencies;
+Fingerprints sessions_dependencies;
+
 }  // namespace
 
-void Session::take_imports(Json& reply) {
-  if (import_recorder && reply.contains("imports")) import_recorder->add(reply["imports"]);
+Fingerprints Session::take_imports(Json& reply) {
+  Fingerprints found;
+  if (import_recorder && reply.contains("imports")) found = import_recorder->add(reply["imports"]);
   reply.erase("imports");
+  merge_dependencies(found, sessions_dependencies);
+  return found;
+}
+
+Fingerprints Session::take_dependencies() {
+  Fingerprints all = std::exchange(sessions_dependencies, {});
+  for (const auto& each : std::exchange(servers_dependencies, {})) merge_dependencies(*each, all);
+  return all;
 }
 
 void Session::record_imports_in(const std::filesystem::path& file) { import_recorder.emplace(file); }
 
 Session::Session(std::shared_ptr<ForkServer> server, const std::string& model, const std::string& device,
                  std::string label)
-    : server_(std::move(server)), channel_(server_->begin_session(model, device)), label_(std::move(label)) {}
+    : server_(std::move(server)), channel_(server_->begin_session(model, device)), label_(std::move(label)) {
+  servers_dependencies.insert(server_->dependencies());
+}
 
 Session::~Session() {
   try {
@@ -55,7 +71,9 @@ Json Session::await_reply(TapSink* peers, const Handler& handler) {
   for (Clock::time_point met = Clock::now();;) {
     if (std::optional<Message> message = channel_.receive(kPollInterval)) {
       const auto kind = message->body.at("kind").get<std::string>();
-      take_imports(message->body);
+      const Fingerprints imports = take_imports(message->body);
+      // The first message has what the server has imported since its last session.
+      if (!has_started_) merge_dependencies(imports, *server_->dependencies());
       if (kind == "done") return std::move(message->body);
       if (kind == "error") {
         // The error may only be a result of a peer's worker dying. Two rounds let that rank report first.

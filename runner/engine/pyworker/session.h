@@ -30,7 +30,9 @@ class Session {
   // From now on, the files that this process's workers import are recorded in `file`.
   static void record_imports_in(const std::filesystem::path& file);
   // Records the imports that a reply lists, and removes them from it.
-  static void take_imports(Json& reply);
+  static Fingerprints take_imports(Json& reply);
+  // All that this process's workers and their fork servers have read since the last call.
+  static Fingerprints take_dependencies();
 
   // Sends a request and returns its reply. `peers` is null if no other worker takes part.
   Json call(const Json& request, TapSink* peers, const Handler& handler = {});

@@ -6,6 +6,7 @@
 #include "cases/reference_case.h"
 #include "comm/nccl_communicator.h"
 #include "core/progress_marker.h"
+#include "rank/cached_run.h"
 #include "rank/device.h"
 #include "rank/out_of_memory.h"
 #include "rank/padding_probe.h"
@@ -27,15 +28,44 @@ void check_weights_match(Backends& backends, const Case& subject, const ModelReq
                                                                    reference.group, reference.gpus}));
 }
 
+// For each oracle and jitter run of the job, a reference that it can wait for without deadlock. An oracle may
+// serve two.
+std::map<std::string, size_t> earlier_references(const Plan& plan, const Job& job) {
+  std::map<std::string, size_t> places;
+  for (const Slot& slot : job.slots) places.emplace(slot.run, places.size());
+  std::map<std::string, size_t> references;
+  for (const Run& variant : plan.runs) {
+    if (variant.role != Role::variant || !places.contains(variant.id)) continue;
+    const auto reference = places.find(plan.runs[variant.reference.value()].id);
+    for (const std::optional<size_t>& noise : {variant.oracle, variant.jitter}) {
+      const auto own = noise ? places.find(plan.runs[*noise].id) : places.end();
+      if (own != places.end() && (reference == places.end() || reference->second < own->second))
+        references.try_emplace(own->first, *variant.reference);
+    }
+  }
+  return references;
+}
+
 }  // namespace
 
-Executor::Executor(World& world, const Plan& plan, const std::string& device,
-                   std::filesystem::path run_folder)
+Executor::Executor(World& world, const Plan& plan, const Job& job, std::filesystem::path run_folder)
     : world_(world),
       run_folder_(std::move(run_folder)),
-      devices_(open_devices(world, device, plan.cases)),
+      devices_(open_devices(world, job.device, plan.cases)),
       backends_(world.local_processes()),
-      interventions_(read_interventions(run_folder_)) {}
+      interventions_(read_interventions(run_folder_)),
+      recomputes_reference_(job.cache.recomputes_reference) {
+  if (job.cache.folder.empty()) return;
+  cache_.emplace(job.cache);
+  references_ = earlier_references(plan, job);
+  // As in python/lockstep/worker/reads.py.
+  setenv("LOCKSTEP_NOTES_READS", "1", 1);
+}
+
+std::optional<size_t> Executor::reference_for_cache(const Run& run) const {
+  const auto found = references_.find(run.id);
+  return found == references_.end() ? std::nullopt : std::optional(found->second);
+}
 
 Json Executor::environment() const { return environment_of(devices_); }
 
@@ -99,15 +129,22 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
   set_nccl_timeout(std::chrono::duration<double>(std::max(own_case.timeout_seconds, kMinNcclTimeout)));
   if (run.role == Role::variant) return run_variant(execution);
 
+  if (run.role == Role::reference && other_implementation)
+    check_weights_match(backends_, own_case,
+                        {*model.test_case, run.cell, model.precision, group, model.gpus});
+  std::optional<CachedRun> cached;
+  if (const std::optional<size_t> reference = reference_for_cache(run);
+      cache_ && (reference || run.role == Role::reference)) {
+    cached.emplace(*cache_, execution, reference ? &plan.runs[*reference] : nullptr, environment());
+    if (std::optional<Executed> restored = cached->restore(recomputes_reference_))
+      return std::move(*restored);
+  }
   PaddingFinder padding;
-  if (run.role == Role::reference) {
-    if (other_implementation)
-      check_weights_match(backends_, own_case,
-                          {*model.test_case, run.cell, model.precision, group, model.gpus});
+  if (run.role == Role::reference)
     padding = probe_padding(own_case, *model.test_case, run.cell, group, interventions_,
                             [&] { return model.load(group); });
-  }
-  return run_reference(execution, std::move(padding));
+  Executed executed = run_reference(execution, std::move(padding));
+  return cached ? cached->with_storing(std::move(executed)) : executed;
 }
 
 }  // namespace lockstep

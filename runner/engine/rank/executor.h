@@ -2,6 +2,8 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 
 #include "comm/world.h"
@@ -11,6 +13,7 @@
 #include "rank/backends.h"
 #include "rank/execution.h"
 #include "results/interventions.h"
+#include "results/job.h"
 #include "results/storage_quota.h"
 
 namespace lockstep {
@@ -19,9 +22,9 @@ namespace lockstep {
 // reference files between runs.
 class Executor {
  public:
-  // `device` is "auto", "cpu" or "cuda". Collective over the world. Throws InputError if there is no such
-  // device, or the plan needs LibTorch and this build lacks it.
-  Executor(World& world, const Plan& plan, const std::string& device, std::filesystem::path run_folder);
+  // Collective over the world. Throws InputError if there is no such device as the job's, or the plan needs
+  // LibTorch and this build lacks it.
+  Executor(World& world, const Plan& plan, const Job& job, std::filesystem::path run_folder);
 
   // Versions, the device and the back ends of this rank, for run.json.
   Json environment() const;
@@ -32,6 +35,8 @@ class Executor {
   Executed execute(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                    const std::function<void()>& on_loaded);
 
+  // With --cache, an oracle is looked up by its reference's tensors. Returns the reference to wait for.
+  std::optional<size_t> reference_for_cache(const Run& run) const;
   void drop_weights() { backends_.drop_weights(); }
 
   // Why this process cannot run further models, or "". After an illegal address or a failed assertion in a
@@ -48,6 +53,10 @@ class Executor {
   Backends backends_;
   StoredRuns stored_;
   Interventions interventions_;
+  std::optional<ReferenceCache> cache_;
+  bool recomputes_reference_;
+  // With --cache, by the id of an oracle or a jitter run.
+  std::map<std::string, size_t> references_;
 };
 
 }  // namespace lockstep

@@ -70,7 +70,7 @@ class RankLoop {
         journals_(journals_of(paths, job)),
         plan_(plan_of(paths, job)),
         outcomes_(plan_),
-        executor_(world, plan_, job.device, paths.root),
+        executor_(world, plan_, job, paths.root),
         quotas_(paths, job.number, host_name()),
         watchdog_(journal_, world.rank()) {}
 
@@ -163,8 +163,10 @@ class RankLoop {
   // Waits until the runs that this one depends on have ended.
   std::optional<Outcome> await_references(const Run& run) {
     const auto is_pending = [&](size_t index) { return in_job_[index] && !outcomes_.outcome(index); };
-    for (auto pause = 0ms; std::ranges::any_of(run.dependencies(), is_pending);
-         pause = std::min(pause + 1ms, 100ms)) {
+    std::vector<size_t> awaited = run.dependencies();
+    if (const std::optional<size_t> reference = executor_.reference_for_cache(run))
+      awaited.push_back(*reference);
+    for (auto pause = 0ms; std::ranges::any_of(awaited, is_pending); pause = std::min(pause + 1ms, 100ms)) {
       std::this_thread::sleep_for(pause);
       for (const Event& event : journals_.read_new()) {
         const auto* ended = std::get_if<event::Ended>(&event);

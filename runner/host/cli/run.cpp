@@ -35,17 +35,33 @@ struct RunOptions {
   std::string time_limit;
   std::string max_bytes;
   std::string scratch;
+  std::string cache;
+  std::string cache_size;
   std::string baseline;
   std::string rerun_failed;
+  bool recompute_reference = false;
   bool resume = false;
   bool json = false;
 };
 
-StorageLimits storage_of(const RunOptions& options) {
-  const std::optional<int64_t> bytes = parse_byte_size(options.max_bytes);
-  if (bytes || options.max_bytes.empty()) return {bytes, options.scratch};
-  throw InputError(
-      {}, fmt::format("--max-bytes takes a size such as 500MB, 1.5T or 2GiB, not '{}'", options.max_bytes));
+std::optional<int64_t> size_option(std::string_view flag, const std::string& text) {
+  const std::optional<int64_t> bytes = parse_byte_size(text);
+  if (bytes || text.empty()) return bytes;
+  throw InputError({}, fmt::format("{} takes a size such as 500MB, 1.5T or 2GiB, not '{}'", flag, text));
+}
+
+CacheOptions cache_of(const RunOptions& options) {
+  CacheOptions cache{.recomputes_reference = options.recompute_reference || !options.baseline.empty()};
+  cache.max_bytes = size_option("--cache-size", options.cache_size).value_or(cache.max_bytes);
+  if (options.cache.empty()) {
+    if (!options.cache_size.empty()) throw InputError({}, "--cache-size needs --cache, the folder to limit");
+    return cache;
+  }
+  cache.folder = fs::absolute(options.cache);
+  std::error_code error;
+  fs::create_directories(cache.folder, error);
+  if (error) throw InputError({options.cache}, "cannot make the folder of --cache: " + error.message());
+  return cache;
 }
 
 fs::path out_of(const RunOptions& options) {
@@ -83,12 +99,14 @@ int run(RunOptions options, const std::string& program) {
   const std::optional<SavedRun> baseline = load_baseline(options.baseline, out);
   const Plan plan = with_jitter_runs(load_plan(options.cases));
   const int default_ranks = std::max(widest_run(plan), allocated_gpus(current_environment()));
-  const SupervisorOptions supervision{.launcher = launcher,
-                                      .rank_program = rank_program(),
-                                      .ranks = available_ranks(options.cases).value_or(default_ranks),
-                                      .device = options.device,
-                                      .storage = storage_of(options),
-                                      .on_launch = [&] { outer_ranks.mark_used(); }};
+  const SupervisorOptions supervision{
+      .launcher = launcher,
+      .rank_program = rank_program(),
+      .ranks = available_ranks(options.cases).value_or(default_ranks),
+      .device = options.device,
+      .storage = {size_option("--max-bytes", options.max_bytes), options.scratch},
+      .cache = cache_of(options),
+      .on_launch = [&] { outer_ranks.mark_used(); }};
   const auto shard = parse_shard(options.cases.shard);
   const RunFolder folder(shard ? out / shard_name(*shard) : out, plan, fingerprints_of(plan, options.device),
                          options.resume);
@@ -145,6 +163,11 @@ Subcommand run_subcommand() {
                          "Size limit for the activation files, such as 500MB (default: the free disk space)"),
           argument::text("--scratch", "DIR", options->scratch,
                          "Store references and oracles here while their variants run"),
+          argument::text("--cache", "DIR", options->cache, "Keep references and oracles here for later runs"),
+          argument::text("--cache-size", "SIZE", options->cache_size,
+                         "Size limit for --cache (default: 20GB)"),
+          argument::flag("--recompute-reference", options->recompute_reference,
+                         "Take no reference from --cache, so that drift shows; --baseline implies it"),
           argument::text("--baseline", "RUN", options->baseline,
                          "Report what changed since this earlier run"),
           argument::text("--rerun-failed", "RUN", options->rerun_failed,

@@ -100,6 +100,9 @@ RunRecord make_record(const Plan& plan, const Sweep& sweep, Launcher launcher) {
   };
 
   RunRecord record{.environment = environment_json(plan, sweep, launcher), .stopped = sweep.stopped};
+  for (size_t run = 0; run < plan.runs.size(); ++run) {
+    if (sweep.outcomes[run].is_cached) record.cached.push_back(plan.runs[run].id);
+  }
   record.ended = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)));
   std::vector<Verdict> verdicts = judge_all(plan, sweep.outcomes);
   for (size_t index = 0; index < verdicts.size(); ++index) {

@@ -174,6 +174,7 @@ class Supervisor {
     job.first_rank = lane.first_rank;
     job.number = history_.launches + 1;
     job.device = device();
+    job.cache = options_.cache;
     quota_.add_job(job, history_.outcomes);
     write_job(paths_, job);
     history_.launches = job.number;

@@ -39,6 +39,7 @@ struct SupervisorOptions {
   int ranks = 1;
   std::string device = "auto";
   StorageLimits storage;
+  CacheOptions cache;
   // Called after each launch has started.
   std::function<void()> on_launch = [] {};
   // Called many times a second, with the number of finished combinations.

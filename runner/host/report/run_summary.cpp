@@ -12,6 +12,7 @@
 #include "cases/preset_name.h"
 #include "core/format.h"
 #include "core/printable.h"
+#include "core/suggestions.h"
 #include "history/baseline.h"
 #include "report/findings.h"
 #include "results/loop_text.h"
@@ -206,6 +207,8 @@ std::string run_summary(const RunRecord& record, const std::filesystem::path& fo
   // The most severe findings come last, so that they stay visible in a terminal.
   for (const ResultGroup& finding : findings_of(record))
     text += "\n" + finding_text(finding, folder, program, style);
+  if (!record.cached.empty())
+    text += fmt::format("\nFrom the cache: {}\n", printable(first_few(record.cached)));
   text += fmt::format("\n{} in {}; results in {}\n", status_counts(record, style),
                       duration_text(record.seconds), printable_line(folder.string()));
   if (!record.changes.is_null()) text += style.safe(to_text(changes_from_json(record.changes), style));

@@ -1,0 +1,182 @@
+#include "rank/cached_run.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "cases/yaml.h"
+#include "core/build_info.h"
+#include "inputs/case_files.h"
+#include "inputs/warm_up.h"
+#include "os/document.h"
+#include "pyworker/requests.h"
+#include "pyworker/session.h"
+#include "results/imports.h"
+#include "store/activation_file.h"
+#include "store/activation_index.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The case's text without the keys that only variants use. What a reference takes from them is added apart.
+std::string reference_text(const Case& test_case) {
+  const Source source(test_case.name, test_case.resolved);
+  Diagnostics errors;
+  const Node root = parse_yaml(source, 0, errors);
+  Edits edits;
+  for (const char* key : {"matrix", "expect", "tags", "store", "timeout", "patches"})
+    edits.dropped.insert(root.find(key));
+  const Node* patches = root.find("patches");
+  const Node* own = patches != nullptr ? patches->find(test_case.reference.patch) : nullptr;
+  return write_yaml(root, edits) +
+         (own != nullptr ? write_yaml({.kind = Node::Kind::mapping, .children = {*own}}, {}) : "");
+}
+
+Json named_files(Case test_case, const Cell& cell) {
+  std::erase_if(test_case.patches, [&](const auto& entry) { return entry.first != cell.patch; });
+  std::erase_if(test_case.presets, [&](const auto& entry) { return entry.first != cell.preset; });
+  if (test_case.model.python && cell.layout == Layout()) test_case.model.python->parallelize.clear();
+  Json files = Json::object();
+  for (const fs::path& file : files_read_by(test_case)) files[file.string()] = dependency_fingerprint(file);
+  return files;
+}
+
+// Libraries choose their kernels by the processor's maker and features.
+std::string processor_description() {
+  std::string text;
+  std::ifstream lines("/proc/cpuinfo");
+  for (std::string line; std::getline(lines, line) && !line.empty();) {
+    for (const char* field : {"model name", "flags", "Features", "CPU part"})
+      text += line.starts_with(field) ? line : "";
+  }
+  return text_fingerprint(text);
+}
+
+// Native libraries read these, which Python does not see.
+Json library_variables() {
+  constexpr std::array kPrefixes{"ATEN_",    "CUBLAS", "CUDA_",   "CUDNN",       "DNNL_", "KMP_",
+                                 "LD_",      "MKL_",   "NCCL_",   "NVIDIA_TF32", "OMP_",  "ONEDNN_",
+                                 "OPENBLAS", "PYTHON", "PYTORCH", "TORCH"};
+  std::map<std::string, std::string> found;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    const auto is_prefix = [&](const char* prefix) { return text.starts_with(prefix); };
+    if (std::ranges::any_of(kPrefixes, is_prefix) && !text.starts_with("CUDA_VISIBLE_DEVICES="))
+      found[text.substr(0, text.find('='))] = text_fingerprint(text);
+  }
+  return found;
+}
+
+// Null if there is no such file.
+Json tensor_checksums(const fs::path& file) {
+  if (!exists(file)) return {};
+  std::string text;
+  for (const auto& [key, entry] : index_of(file).entries)
+    text +=
+        fmt::format("{} {} {} {}\n", key.name, key.sample, to_string(entry.digest.shape), entry.digest.hash);
+  const ActivationReader reader(file);
+  for (const int64_t sample : reader.samples()) {
+    for (const std::string& tap : reader.tap_order()) {
+      if (const auto values = is_output(tap) ? reader.warm_up_tap(sample, tap) : std::nullopt)
+        text += fmt::format("{}\n", digest_of(*values, false).hash);
+    }
+  }
+  return text_fingerprint(text + json_text(reader.notes()) + json_text(reader.padding()));
+}
+
+std::string key_of_run(const Execution& execution, const Run* reference, const Json& environment) {
+  const Recording& recording = execution.recording;
+  const Run& run = execution.run();
+  const Case& whole = recording.plan.case_of(run);
+  const Case& own = *execution.model.test_case;
+  const Json& gpu = environment.at("gpu");
+  const auto is_calibrated = [](const auto& entry) { return entry.second.check.rule == Rule::calibrated; };
+  const bool sees_mesh =
+      run.cell.layout != Layout() || (own.model.python && !own.model.python->setup.empty());
+  static const std::string program = dependency_fingerprint("/proc/self/exe");
+  Json key{{"run", run.id},
+           {"case", reference_text(whole)},
+           {"patch", run.cell.patch},
+           {"mesh", sees_mesh ? mesh_json(own, run.cell.layout) : Json()},
+           {"warm_up", {warm_up_samples(whole), warm_up_shift(whole), warm_up_shift(own)}},
+           {"trims", std::ranges::count(whole.matrix.trims, true) > 0},
+           {"all_calibrated", run.backward && std::ranges::all_of(own.patches, is_calibrated)},
+           {"files", named_files(own, run.cell)},
+           {"lockstep", {kVersion, program}},
+           {"python", python_environment({&own})},
+           {"processor", processor_description()},
+           {"gpu", gpu.is_null() ? Json() : Json{gpu.at("name"), environment.at("driver")}},
+           {"variables", library_variables()}};
+  if (reference != nullptr) key["reference"] = tensor_checksums(recording.run_folder / reference->file);
+  if (run.oracle)
+    key["oracle"] = tensor_checksums(recording.run_folder / recording.plan.runs[*run.oracle].file);
+  return json_text(key);
+}
+
+// A built-in family runs in this process.
+void add_own_libraries(Fingerprints& dependencies) {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find(".so") == std::string::npos || line.find('/') == std::string::npos) continue;
+    const std::string name = "mapped:" + line.substr(line.find('/'));
+    if (!dependencies.contains(name)) dependencies[name] = dependency_fingerprint(name);
+  }
+}
+
+}  // namespace
+
+CachedRun::CachedRun(ReferenceCache& cache, const Execution& execution, const Run* reference,
+                     const Json& environment)
+    : cache_(cache),
+      execution_(execution),
+      key_(execution.group().rank() == 0 ? key_of_run(execution, reference, environment) : "") {
+  Session::take_dependencies();
+}
+
+std::optional<Executed> CachedRun::restore(bool recomputes_reference) {
+  const Recording& recording = execution_.recording;
+  const Run& run = execution_.run();
+  const ModelSpec& model = execution_.model.test_case->model;
+  // Code that loads its own weights may read them in ways that cannot be seen.
+  if (run.role == Role::reference && (recomputes_reference || model.own_weights || model.is_script()))
+    return std::nullopt;
+  std::optional<Outcome> outcome;
+  if (execution_.group().rank() == 0) {
+    const fs::path target = recording.run_folder / run.file;
+    const StorageQuota& quota = recording.quota;
+    const fs::path file = quota.scratch.empty() ? target : quota.scratch / target.filename();
+    outcome = cache_.restore(key_, file, quota.bytes);
+    if (outcome && file != target && exists(file)) {
+      fs::remove(target);
+      fs::create_symlink(file, target);
+    }
+  }
+  if (!on_any_rank(execution_.group(), outcome.has_value())) return std::nullopt;
+  execution_.start_clock();
+  Executed executed{outcome.value_or(Outcome()), [] {}};
+  executed.outcome.seconds = 0;
+  executed.outcome.is_cached = true;
+  return executed;
+}
+
+Executed CachedRun::with_storing(Executed executed) const {
+  Fingerprints own = Session::take_dependencies();
+  if (!execution_.model.test_case->model.is_python() && execution_.run().role != Role::jitter)
+    add_own_libraries(own);
+  Fingerprints all;
+  for (const std::string& text : execution_.group().gather(json_text(own)))
+    merge_dependencies(Json::parse(text).get<Fingerprints>(), all);
+  executed.commit = [commit = std::move(executed.commit), &cache = cache_, key = key_, all = std::move(all),
+                     outcome = executed.outcome,
+                     file = execution_.recording.run_folder / execution_.run().file] {
+    commit();
+    cache.store(key, all, outcome, file);
+  };
+  return executed;
+}
+
+}  // namespace lockstep
