@@ -10,6 +10,7 @@ SPEED = [
     "writing",
     "diff",
     "sweep",
+    "wide",
     "forward",
     "memory",
     "training_memory",

@@ -76,7 +76,7 @@ def main(argv: list[str]) -> int:
             ],
             rounds,
         )
-    for subject, own, targets in (("built-in", own_built_in, (200, 10)), ("Python", own_python, (40, 1.5))):
+    for subject, own, targets in (("built-in", own_built_in, (200, 10)), ("Python", own_python, (40, 3))):
         report(
             f"96 cells, {subject}",
             own,

@@ -7,6 +7,8 @@ import torch.distributed as dist
 from torch import nn
 
 WIDTH, RANK, CHANNELS = 3072, 16, 64
+# These give 1 GB of taps in float32.
+DEPTH, TOKENS = 10, 2048
 
 
 class Block(nn.Module):

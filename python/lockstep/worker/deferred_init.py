@@ -58,12 +58,12 @@ class DeferredInit(TorchFunctionMode):
         is_row = name == "__getitem__" and isinstance(args[1], int)
         if (not self._skipped and name not in _RANDOM_FILLS) or name in NO_READS or name in _VIEWS or is_row:
             return func(*args, **kwargs)
-        tensors = [each for each in tensors_in((args, kwargs)) if _is_plain(each)]
+        tensors = list(tensors_in((*args, *kwargs.values())))
         # A generator of the user's may fill other tensors too, which must get the same values.
         may_skip = name in _IN_PLACE and len(tensors) == 1 and kwargs.get("generator") is None
-        if may_skip and self._skip(func, tensors[0], args, kwargs):
+        if may_skip and _is_plain(tensors[0]) and self._skip(func, tensors[0], args, kwargs):
             return tensors[0]
-        for tensor in tensors:
+        for tensor in filter(_is_plain, tensors if self._skipped else ()):
             self._run_skipped(id(tensor.untyped_storage()))
         return func(*args, **kwargs)
 
@@ -77,8 +77,6 @@ class DeferredInit(TorchFunctionMode):
     ) -> bool:
         storage = tensor.untyped_storage()
         skipped = self._skipped.get(id(storage))
-        if any(each is not tensor for each in tensors_in((args, kwargs))):
-            return False
         if skipped is None or skipped.storage() is not storage:
             if func.__name__ not in _RANDOM_FILLS:
                 return False

@@ -74,10 +74,10 @@ def _sums(values: torch.Tensor) -> list[int]:
     # Adding zero turns -0.0, which a product with a mask leaves, into 0.0.
     values = values + 0.0 if _is_wide_float(values) else values
     bits = values.view(_BITS[values.dtype.itemsize]).long()
-    sums = [bits.count_nonzero(), bits.sum()]
-    for axis, size in enumerate(bits.shape):
-        others = [other for other in range(bits.ndim) if other != axis]
-        sums.append(((bits.sum(others) if others else bits) * torch.arange(size, device=bits.device)).sum())
+    others = [[other for other in range(bits.ndim) if other != axis] for axis in range(bits.ndim)]
+    by_axis = [bits.sum(axes) if axes else bits for axes in others]
+    sums = [bits.count_nonzero(), (by_axis[0] if by_axis else bits).sum()]
+    sums += [(each * torch.arange(len(each), device=bits.device)).sum() for each in by_axis]
     result: list[int] = torch.stack(sums).tolist()
     return result
 

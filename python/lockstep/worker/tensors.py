@@ -15,6 +15,7 @@ from .channel import Channel, Json, Message
 
 _WIRE_DTYPES = {"bool", "uint8", "int8", "int16", "int32", "int64"}
 _WIRE_DTYPES |= {"float16", "bfloat16", "float32", "float64", "complex64", "complex128"}
+_PLAIN_TYPES = {int, float, bool, str, slice, type(None), torch.dtype}
 # Up to this size, copying is cheaper than shared memory. pyworker/channel.cpp has the same limit.
 _MAX_ENCLOSED_BYTES = 65536
 # Backpressure: the rank confirms each such window, and the model goes on until it has filled the next.
@@ -36,11 +37,15 @@ def tensors_in(value: object) -> Iterator[torch.Tensor]:
     """Yields the tensors in order, looking inside tuples, lists, mappings and dataclasses."""
     if isinstance(value, torch.Tensor):
         yield value
-    elif isinstance(value, Mapping):
-        yield from tensors_in(list(value.values()))
     elif isinstance(value, tuple | list):
         for item in value:
-            yield from tensors_in(item)
+            # This runs for each operator of an oracle.
+            if isinstance(item, torch.Tensor):
+                yield item
+            elif type(item) not in _PLAIN_TYPES:
+                yield from tensors_in(item)
+    elif isinstance(value, Mapping):
+        yield from tensors_in(list(value.values()))
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         yield from tensors_in([getattr(value, field.name, None) for field in dataclasses.fields(value)])
 

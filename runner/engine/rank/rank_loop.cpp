@@ -123,8 +123,11 @@ class RankLoop {
     const double waited = Waiting::seconds();
     if (!try_execute(slot, run, quota, group)) exit_if_device_is_unusable();
     watchdog_.disarm();
-    seconds_in_runs_ += seconds_since(began);
+    const double seconds = seconds_since(began);
+    seconds_in_runs_ += seconds;
     seconds_waited_in_runs_ += Waiting::seconds() - waited;
+    log_line(fmt::format("this run took {:.3f} s, in which this rank waited {:.3f} s", seconds,
+                         Waiting::seconds() - waited));
   }
 
   // Otherwise every later run on this rank would end as an error. The supervisor launches new ranks.
