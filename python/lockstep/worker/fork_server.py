@@ -26,7 +26,7 @@ from .rank_variables import on_reading_rank
 from .targets import resolve
 
 # These libraries import many submodules lazily. The server preloads those that a session needed.
-_LAZY_LIBRARIES = {"torch", "sympy", "diffusers", "transformers"}
+_LAZY_LIBRARIES = {"torch", "numpy", "sympy", "diffusers", "transformers"}
 # A server that restarts itself passes on the request that it was serving in this variable.
 _PENDING_REQUEST = "LOCKSTEP_PENDING_REQUEST"
 

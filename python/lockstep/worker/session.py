@@ -172,7 +172,6 @@ class Session:
         self._stages = find_stages(self._paths.modules_of(self._tapped_model()), self._paths.original_paths())
         if self._backward_settings:
             self._backward = self._prepare_backward(self._backward_settings)
-        keep_freed_memory()
         # Reseed randomly: a fixed seed would hide a forward that draws random numbers.
         _seed(int.from_bytes(os.urandom(4), "little"))
         return {}
@@ -210,6 +209,8 @@ class Session:
         return {}
 
     def _on_forward(self, request: Json) -> Json:
+        # Not for `gate` and `profile`, which must time the model as it runs without lockstep.
+        keep_freed_memory()
         inputs = self._inputs_of(request)
         if request["taps"] != "none" and self._taps is None:
             has_updated = (
@@ -351,7 +352,8 @@ class Session:
 
 def _seed(seed: int) -> None:
     random.seed(seed)
-    torch.manual_seed(seed)
+    # torch.manual_seed() reads the source of its callers for each kind of device, which is slow.
+    (torch.manual_seed if torch.cuda.is_available() else torch.default_generator.manual_seed)(seed)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(seed % 2**32)
 

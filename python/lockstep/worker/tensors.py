@@ -1,5 +1,6 @@
 """Sends and receives tensors, and finds the tensors in a module's result."""
 
+import ctypes
 import dataclasses
 import functools
 import math
@@ -129,7 +130,7 @@ class TensorSender:
             return
         buffer = self._channel.buffers.take(size)
         values = torch.frombuffer(buffer.memory, dtype=dtype, count=tensor.numel(), offset=HEADER_BYTES)
-        values.view(body["shape"]).copy_(tensor.detach())
+        _copy(tensor.detach(), values.view(body["shape"]))
         descriptor, buffer.descriptor = buffer.descriptor, None
         try:
             self._channel.send({**body, "buffer": buffer.number, "replaces": buffer.replaces}, descriptor)
@@ -145,6 +146,16 @@ def wire_dtype(dtype: torch.dtype) -> torch.dtype:
     if dtype.is_complex:
         return torch.complex64
     return torch.float32 if dtype.is_floating_point else torch.int64
+
+
+def _copy(source: torch.Tensor, target: torch.Tensor) -> None:
+    """On one thread, memmove is faster than torch's copy."""
+    is_plain = type(source) is torch.Tensor and source.is_cpu and source.layout == torch.strided
+    has_same_bytes = is_plain and source.dtype == target.dtype and not (source.is_conj() or source.is_neg())
+    if has_same_bytes and source.is_contiguous() and source.data_ptr() and torch.get_num_threads() == 1:
+        ctypes.memmove(target.data_ptr(), source.data_ptr(), target.nbytes)
+    else:
+        target.copy_(source)
 
 
 def _mapped(descriptor: int, dtype: torch.dtype, shape: list[int]) -> torch.Tensor:

@@ -155,12 +155,9 @@ TensorPart part_of(const SampleShards& where, const SampleShard& shard, const Ar
 }
 
 bool are_replicas_equal(const ShardedTap& tap, const Version& outline) {
-  const auto hash_of = [&](const RankRegion& holder) {
-    return tap.hashes.at(std::ranges::find(tap.pieces, holder.rank, &RankPiece::rank) - tap.pieces.begin());
-  };
   return std::ranges::all_of(outline.holders, [&](const RankRegion& holder) {
-    return hash_of(holder) ==
-           hash_of(*std::ranges::find(outline.holders, holder.region, &RankRegion::region));
+    const int first = std::ranges::find(outline.holders, holder.region, &RankRegion::region)->rank;
+    return holder.rank == first || tap.have_same_bytes(holder.rank, first);
   });
 }
 

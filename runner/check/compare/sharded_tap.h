@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <functional>
 #include <stdexcept>
 #include <string>
@@ -63,10 +62,10 @@ class ShardUnreadable : public std::runtime_error {
 struct ShardedTap {
   // They have dtypes and shapes, but no bytes.
   std::vector<RankPiece> pieces;
-  // For each piece: the hash of its bytes.
-  std::vector<std::array<uint64_t, 2>> hashes;
   // As has_varied_rows() of the first piece.
   bool has_varied_rows = false;
+  // Compares the pieces of two ranks by their hashes.
+  std::function<bool(int, int)> have_same_bytes;
   // Returns the sums of all ranks.
   std::function<PassSums(const ShardRequest&)> run;
   // Returns the pieces with their values. The ranks keep those for as long as a copy of this exists.

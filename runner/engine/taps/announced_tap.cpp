@@ -27,11 +27,11 @@ class Delivery {
   void add(const AnnouncedTap& tap, int to) {
     for (const AnnouncedTap::Piece& piece : tap.pieces) {
       if (piece.rank == to && !piece.is_duplicate)
-        available_.try_emplace({to, piece.label.hash}, piece.values);
+        available_.try_emplace({to, piece.label.hash.value()}, piece.values);
     }
     for (const AnnouncedTap::Piece& piece : tap.pieces) {
       if (piece.is_duplicate) continue;
-      const auto [entry, must_send] = available_.try_emplace({to, piece.label.hash});
+      const auto [entry, must_send] = available_.try_emplace({to, piece.label.hash.value()});
       if (must_send && piece.rank == rank_) outgoing_.push_back({to, piece.values.bytes()});
       if (!must_send || to != rank_) continue;
       entry->second = Array(piece.label.dtype, piece.label.shape);
@@ -52,7 +52,7 @@ class Delivery {
 
   const Array& arrived(const AnnouncedTap::Piece& piece) const {
     return piece.rank == rank_ && !piece.is_duplicate ? piece.values
-                                                      : available_.at({rank_, piece.label.hash});
+                                                      : available_.at({rank_, piece.label.hash.value()});
   }
 
  private:
@@ -69,8 +69,32 @@ class Delivery {
 size_t AnnouncedTap::bytes() const {
   std::set<PieceLabel::Hash> seen;
   size_t total = 0;
-  for (const Piece& piece : pieces) total += seen.insert(piece.label.hash).second ? piece.label.bytes() : 0;
+  for (const Piece& piece : pieces)
+    total += !piece.label.hash || seen.insert(*piece.label.hash).second ? piece.label.bytes() : 0;
   return total;
+}
+
+void add_hashes(RunGroup& group, std::span<AnnouncedTap> taps) {
+  std::vector<AnnouncedTap::Piece*> lacking;
+  Manifest own;
+  for (AnnouncedTap& tap : group.size() > 1 ? taps : taps.first(0)) {
+    for (AnnouncedTap::Piece& piece : tap.pieces) {
+      if (piece.label.hash) continue;
+      lacking.push_back(&piece);
+      if (piece.rank == group.rank()) own.pieces.emplace_back().hash = wide_checksum(piece.values.bytes());
+    }
+  }
+  if (lacking.empty()) return;
+  note_collective(kTapExchange);
+  const std::vector<std::string> messages = group.share(encode(std::move(own)));
+  note_collective("");
+  for (int rank = 0; rank < group.size(); ++rank) {
+    const Manifest theirs = decode_manifest(messages[rank]);
+    size_t next = 0;
+    for (AnnouncedTap::Piece* piece : lacking) {
+      if (piece->rank == rank) piece->label.hash = theirs.pieces.at(next++).hash;
+    }
+  }
 }
 
 std::vector<std::vector<RankPiece>> deliver(RunGroup& group, std::span<const AnnouncedTap> taps,
@@ -89,13 +113,14 @@ std::vector<std::vector<RankPiece>> deliver(RunGroup& group, std::span<const Ann
   return delivered;
 }
 
-void deliver_to_first(RunGroup& group, std::span<const AnnouncedTap> taps,
+void deliver_to_first(RunGroup& group, std::vector<AnnouncedTap> taps,
                       const std::function<void(size_t, const std::vector<RankPiece>&)>& receive) {
+  add_hashes(group, taps);
   for (size_t first = 0; first < taps.size();) {
     size_t count = 0;
     for (size_t bytes = 0; first + count < taps.size() && bytes < kTapBudgetBytes; ++count)
       bytes += taps[first + count].bytes();
-    const auto delivered = deliver(group, taps.subspan(first, count), std::vector<int>(count));
+    const auto delivered = deliver(group, std::span(taps).subspan(first, count), std::vector<int>(count));
     for (size_t i = 0; group.rank() == 0 && i < count; ++i) receive(first + i, delivered[i]);
     first += count;
   }

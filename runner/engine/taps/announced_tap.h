@@ -35,13 +35,16 @@ struct AnnouncedTap {
   size_t bytes() const;
 };
 
+// Collective. Gives every piece a hash.
+void add_hashes(RunGroup& group, std::span<AnnouncedTap> taps);
+
 // Collective. Sends the pieces of `taps[i]` to rank `to[i]`, and returns them there, at index i. Equal bytes
-// are sent to a rank only once.
+// are sent to a rank only once, for which the pieces need hashes.
 std::vector<std::vector<RankPiece>> deliver(RunGroup& group, std::span<const AnnouncedTap> taps,
                                             std::span<const int> to);
 
 // Collective. Sends the taps to rank 0, about kTapBudgetBytes at a time, and calls `receive` there for each.
-void deliver_to_first(RunGroup& group, std::span<const AnnouncedTap> taps,
+void deliver_to_first(RunGroup& group, std::vector<AnnouncedTap> taps,
                       const std::function<void(size_t, const std::vector<RankPiece>&)>& receive);
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,8 +20,9 @@ struct PieceLabel {
   Placement placement;
   DType dtype = DType::float32;
   Shape shape;
-  // A hash of its bytes, so that equal replicas are sent only once.
-  Hash hash{};
+  // A hash of its bytes, so that equal replicas are sent only once. A large piece may stay on its rank, so it
+  // has none until add_hashes().
+  std::optional<Hash> hash;
   bool has_varied_rows = false;
 
   size_t bytes() const { return element_count(shape) * size_of(dtype); }
@@ -37,7 +39,7 @@ struct Manifest {
 
 // What rank 0 tells the other ranks while it judges. `taps` count all taps of the run.
 struct ShardCommand {
-  enum class Kind : uint8_t { measure, deliver, done };
+  enum class Kind : uint8_t { measure, hash, deliver, done };
 
   Kind kind = Kind::done;
   // For `done`: those that must be kept.

@@ -114,6 +114,7 @@ class DistributedRecorder final : public Recorder {
   void add_inputs(const Batch& sample) override { writer_.add_inputs(sample); }
 
   void add_taps(std::vector<AnnouncedTap> taps) override {
+    add_hashes(group_, taps);
     queue_.add(std::move(taps));
     if (queue_.is_full()) flush();
   }

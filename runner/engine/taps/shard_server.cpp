@@ -27,6 +27,10 @@ bool is_large(const AnnouncedTap& tap) {
          });
 }
 
+const AnnouncedTap::Piece& piece_of(const AnnouncedTap& tap, int rank) {
+  return *std::ranges::find(tap.pieces, rank, &AnnouncedTap::Piece::rank);
+}
+
 double thread_seconds() {
   timespec now{};
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
@@ -79,8 +83,15 @@ ShardedTap ShardServer::as_sharded(uint64_t number) {
     const PieceLabel& label = piece.label;
     tap.pieces.push_back(
         {piece.rank, {label.name, label.samples, label.placement, Array(label.dtype, label.shape, nullptr)}});
-    tap.hashes.push_back(label.hash);
   }
+  tap.have_same_bytes = [this, number](int rank, int other) {
+    AnnouncedTap& own = kept_.at(number).tap;
+    if (std::ranges::any_of(own.pieces, [](const auto& piece) { return !piece.label.hash; })) {
+      share_command({ShardCommand::Kind::hash, {number}});
+      add_hashes(group_, {&own, 1});
+    }
+    return piece_of(own, rank).label.hash == piece_of(own, other).label.hash;
+  };
   tap.run = [this, number](const ShardRequest& request) { return measure_on_all(number, request); };
   tap.fetch = [this, number, fetched = kept.fetched] {
     if (!*fetched) fetch({number});
@@ -127,6 +138,8 @@ void ShardServer::answer_commands() {
     }
     if (command.kind == ShardCommand::Kind::deliver) {
       deliver_kept(command.taps);
+    } else if (command.kind == ShardCommand::Kind::hash) {
+      add_hashes(group_, {&kept_.at(command.taps.front()).tap, 1});
     } else {
       group_.gather(measure_own(command.taps.front(), command.request));
     }
@@ -183,8 +196,7 @@ std::string ShardServer::measure_own(uint64_t number, const ShardRequest& reques
     const std::vector<SampleShard>& shards = request.where.shards;
     if (const auto shard = std::ranges::find(shards, group_.rank(), &SampleShard::rank);
         shard != shards.end()) {
-      const Array& own =
-          std::ranges::find(kept_.at(number).tap.pieces, shard->rank, &AnnouncedTap::Piece::rank)->values;
+      const Array& own = piece_of(kept_.at(number).tap, shard->rank).values;
       const TensorPart part = part_of(request.where, *shard, own, expected, centre);
       sums = run_on_part(part, request.pass);
       for (const Interval& each : is_first_pass ? part.intervals : std::vector<Interval>())

@@ -13,6 +13,9 @@
 namespace lockstep {
 namespace {
 
+// Up to this size, a hash is cheaper than a further message for it.
+constexpr size_t kMaxEagerlyHashed = size_t{1} << 20U;
+
 PieceLabel label_of(const TapPiece& piece) {
   return {piece.name, piece.samples, piece.placement, piece.values.dtype(), piece.values.shape()};
 }
@@ -110,8 +113,10 @@ bool TapExchange::exchange(bool done) {
   std::vector<TapPiece> own = std::exchange(unsent_, {});
   unsent_bytes_ = 0;
   Manifest mine{done};
-  for (const TapPiece& piece : own)
-    mine.pieces.emplace_back(label_with_rows(piece)).hash = wide_checksum(piece.values.bytes());
+  for (const TapPiece& piece : own) {
+    PieceLabel& label = mine.pieces.emplace_back(label_with_rows(piece));
+    if (label.bytes() <= kMaxEagerlyHashed) label.hash = wide_checksum(piece.values.bytes());
+  }
   std::vector<Manifest> manifests;
   note_collective(kTapExchange);
   for (const std::string& message : group_.share(encode(std::move(mine))))

@@ -27,7 +27,7 @@ int TapQueue::assign(AnnouncedTap& tap) {
   *least += tap.bytes() + kCostOfAnyTap;
 
   const auto cost = [&](int rank) { return std::pair(rank != assignee, held_[rank]); };
-  std::map<PieceLabel::Hash, int> keepers;
+  std::map<std::optional<PieceLabel::Hash>, int> keepers;
   for (const AnnouncedTap::Piece& piece : tap.pieces) {
     int& keeper = keepers.try_emplace(piece.label.hash, piece.rank).first->second;
     if (cost(piece.rank) < cost(keeper)) keeper = piece.rank;
