@@ -24,9 +24,15 @@ from .wide_model import CHANNELS, DEPTH, TOKENS
 
 COMBINATIONS = 6
 MODEL = ROOT / "bench/wide_model.py"
-VARIABLES = {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": f"{ROOT}:{ROOT / 'python'}"}
+VARIABLES = {
+    "GLOO_SOCKET_IFNAME": "lo",
+    "CUDA_VISIBLE_DEVICES": "",
+    "PYTHONPATH": f"{ROOT}:{ROOT / 'python'}",
+}
 RUN_LINE = re.compile(r"this run took ([\d.]+) s, in which this rank waited ([\d.]+) s")
-SHARD_LINE = re.compile(r"measured (\d+) bytes of its own shards in ([\d.]+) s, which gave (\d+) bytes of sums")
+SHARD_LINE = re.compile(
+    r"measured (\d+) bytes of its own shards in ([\d.]+) s, which gave (\d+) bytes of sums"
+)
 
 
 def wide_case(layouts: list[Case], **keys: object) -> Case:
@@ -37,7 +43,14 @@ def wide_case(layouts: list[Case], **keys: object) -> Case:
         "interpreter": sys.executable,
     }
     inputs = {"x": {"shape": ["batch", TOKENS, CHANNELS]}}
-    return {"model": model, "inputs": inputs, "samples": 1, "store": "none", "matrix": {"layout": layouts}, **keys}
+    return {
+        "model": model,
+        "inputs": inputs,
+        "samples": 1,
+        "store": "none",
+        "matrix": {"layout": layouts},
+        **keys,
+    }
 
 
 def found_in_logs(folder: Path, line: re.Pattern[str]) -> list[list[tuple[float, ...]]]:
@@ -56,7 +69,15 @@ def one_more_combination(folder: Path, waits: list[float], **keys: object) -> fl
 
 
 def bare(work: str) -> float:
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--nproc-per-node", 2]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--master-addr",
+        "127.0.0.1",
+        "--nproc-per-node",
+        2,
+    ]
     return float(output_of(*torchrun, "-m", "bench.peers.wide_forward", work, env=VARIABLES))
 
 
@@ -82,16 +103,24 @@ def report_combinations(folder: Path, rounds: int) -> None:
     )
     report("one more combination, store: none", none, [("the bare forward", forward, 1 / 4)])
     wait = statistics.median(waits)
-    print(f"  the idlest rank waits {wait:.0%} of the time; target 15%: {'met' if wait <= 0.15 else 'MISSED'}")
+    print(
+        f"  the idlest rank waits {wait:.0%} of the time; target 15%: {'met' if wait <= 0.15 else 'MISSED'}"
+    )
     report("the same with store: failures", failures, [("store: none", none, 0.95)])
     report("the same with backward", backward, [("the bare training step", step, 1 / 4)])
 
 
 def report_ranks(folder: Path) -> None:
     for ranks in (2, 4, 8):
-        run = measure_run(case_file(folder, "ranks", wide_case([{"sp": ranks, "options": {"copy": 0}}, {"sp": ranks}])))
-        measured, seconds, sums = map(max, zip(*(runs[-1] for runs in found_in_logs(run.folder, SHARD_LINE)), strict=True))
-        print(f"{ranks} ranks: each measures {measured / 1e6:.0f} MB in {seconds:.3f} s of CPU, and sends {sums / 1e6:.2f} MB")
+        run = measure_run(
+            case_file(folder, "ranks", wide_case([{"sp": ranks, "options": {"copy": 0}}, {"sp": ranks}]))
+        )
+        measured, seconds, sums = map(
+            max, zip(*(runs[-1] for runs in found_in_logs(run.folder, SHARD_LINE)), strict=True)
+        )
+        print(
+            f"{ranks} ranks: each measures {measured / 1e6:.0f} MB in {seconds:.3f} s of CPU, and sends {sums / 1e6:.2f} MB"
+        )
 
 
 def report_rerun(folder: Path, rounds: int) -> None:

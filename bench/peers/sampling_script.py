@@ -4,9 +4,9 @@ import contextlib
 import sys
 from typing import Any
 
+import lockstep
 import torch
 
-import lockstep
 from bench.wide_model import CHANNELS, DEPTH, TOKENS, Wide
 
 

@@ -86,7 +86,8 @@ Array Channel::view_buffer(const Message& message) {
   Buffer& buffer = buffers_[integer_in<int64_t>(message.body.at("buffer"))];
   if (struct stat shared{}; fstat(message.descriptor.get(), &shared) == 0 && shared.st_size > 0) {
     const size_t size = shared.st_size;
-    void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, message.descriptor.get(), 0);
+    void* memory =
+        mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, message.descriptor.get(), 0);
     if (memory == MAP_FAILED) fail("cannot map a tensor of the Python worker");
     buffer = {{static_cast<std::byte*>(memory), [size](std::byte* start) { munmap(start, size); }}, size};
   }

@@ -12,16 +12,13 @@ namespace lockstep {
 namespace {
 
 // For a smaller sample, the messages would take longer than sending its values.
-int64_t min_elements() {
-  const char* v = getenv("TEMP_MIN_SHARD");
-  return v ? atoll(v) : kExactMedianElements;
-}
+constexpr int64_t kMinSampleElements = kExactMedianElements;
 
 bool is_large(const AnnouncedTap& tap) {
   int64_t elements = 0;
   for (const AnnouncedTap::Piece& piece : tap.pieces) elements += element_count(piece.label.shape);
   const PieceLabel& first = tap.label();
-  return elements > min_elements() * first.samples.size() && element_count(first.shape) > 0 &&
+  return elements > kMinSampleElements * first.samples.size() && element_count(first.shape) > 0 &&
          !first.shape.empty() && std::ranges::none_of(tap.pieces, [](const AnnouncedTap::Piece& piece) {
            return piece.label.placement.stage.has_value();
          });
