@@ -32,6 +32,8 @@ def run(run_case, tmp_path_factory):
     cases = {name: case(axis, ["one_element"], store="all") for name, axis in AXES.items()}
     cases["unstored"] = case(1, [], store="none")
     cases["jitter"] = case(1, ["one_element"], store="none", check={"noise": "jitter"})
+    cases["zigzag"] = case("zigzag", ["one_element"], depth=7, tokens=1100, store="all")
+    cases["unstored-zigzag"] = case("zigzag", [], depth=7, tokens=1100, store="none")
     cases["failures"] = case(1, ["one_element", "only_once"], depth=6, tokens=1100, store="failures")
     return run_together(
         run_case, tmp_path_factory, cases, MARKER=str(tmp_path_factory.mktemp("race") / "seen")
@@ -80,6 +82,20 @@ def test_the_metrics_are_those_of_the_stored_tensors(run, lockstep, name):
     assert row["reference_error"] == pytest.approx(
         np.linalg.norm(reference - oracle) / np.linalg.norm(oracle), rel=1e-5
     )
+
+
+def test_a_map_that_was_found_by_value_serves_the_later_taps(run):
+    right, wrong = (run.one(case="zigzag", patch=patch) for patch in ("none", "one_element"))
+    assert share_compared(right) == 1
+    assert [{"up", "middle"} <= set(taps) for taps in right["inferred"].values()] == [True]
+    # The first 4 of 10 taps wait for the end of the forward, until they exceed the budget.
+    assert shard_bytes(run, run.one(case="unstored-zigzag"), 0)[1] // (2 * 1100 * WIDTH * 4) == 4
+    stored, expected = (
+        h5py.File(run.folder / right[key])["samples/1/taps/middle"][()]
+        for key in ("activations", "reference")
+    )
+    np.testing.assert_allclose(stored, expected, rtol=1e-4, atol=1e-6)
+    assert (first_tap(wrong), wrong["first_divergence"]["ranks"]) == ("middle", [1])
 
 
 def test_store_failures_keeps_every_tap_of_a_large_failure_and_none_of_a_pass(run):

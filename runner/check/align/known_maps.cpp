@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 
 #include "cases/tap_name.h"
@@ -88,6 +89,20 @@ const KnownMaps::Entry* KnownMaps::latest(const TapShapes& shapes, ChannelAxis a
     if (is_comparable && have_same_rows(entry.map.shapes, axis, shapes, axis)) return &entry;
   }
   return nullptr;
+}
+
+std::optional<std::pair<TapMap, const TapMap*>> KnownMaps::plain_map(const TapShapes& shapes) const {
+  const ChannelAxis axis;
+  const Entry* entry = latest(shapes, axis);
+  if (entry == nullptr || entry->is_regular || entry->move.is_moved || !entry->map.summed.empty())
+    return std::nullopt;
+  Indices all(axis.width(shapes.references.front().shape));
+  std::iota(all.begin(), all.end(), 0);
+  const std::vector<ColumnMaps> columns =
+      shapes.has_all_channels(axis) ? std::vector<ColumnMaps>(1, ColumnMaps(shapes.pieces.size(), all))
+                                    : column_maps(shapes, axis);
+  if (columns.empty() || !are_in_rank_order(columns.front())) return std::nullopt;
+  return std::pair(TapMap{shapes, axis, {}, columns.front(), entry->map.rows}, &entry->map);
 }
 
 Move KnownMaps::move_of(const std::string& tap, const TapMap& map, bool is_out_of_order) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -34,6 +35,10 @@ class KnownMaps {
   std::vector<const TapMap*> row_maps(const TapShapes& shapes, ChannelAxis axis, bool exact) const;
   // The columns of earlier taps with these widths, the latest first.
   std::vector<ColumnMaps> column_maps(const TapShapes& shapes, ChannelAxis axis) const;
+
+  // The map that the latest tap of this extent had, with the columns for `shapes`, if that is a plain
+  // arrangement of rows that have not moved. The second is that entry of row_maps().
+  std::optional<std::pair<TapMap, const TapMap*>> plain_map(const TapShapes& shapes) const;
 
   // Records that `tap` agrees under a map that was found for it, or under that of `known`, one of row_maps().
   // `is_out_of_order` says that a rank has the whole tap, but not in the reference's order.

@@ -98,19 +98,30 @@ bool TapMatcher::add_shards(const ShardedTap& tap) {
       comparison_.has_row(first.name, first.samples))
     return false;
   const std::optional<Array> expected = reference_.mapped_tap(first.samples.begin, first.name, false);
-  std::optional<Aligned> aligned =
-      expected ? aligner_.outline(tap.pieces, expected->shape(), reference_.padding()) : std::nullopt;
-  // A tensor that all samples share may belong to the whole batch.
-  if (!aligned || (first.samples.size() > 1 && !aligned->piece.placement.sample_axis)) return false;
-  std::optional<JudgedRows> judged = comparison_.assess_shards(tap, aligned->piece, aligned->assembly);
-  if (!judged) return false;
-  if (!aligner_.is_by_position(tap.pieces)) {
-    const std::optional<Move> move = value_aligner(first.samples).accept_shards(tap, judged->rows);
+  if (!expected) return false;
+  Aligned aligned;
+  std::optional<JudgedRows> judged;
+  const auto agrees = [&](Aligned outline) {
+    aligned = std::move(outline);
+    // A tensor that all samples share may belong to the whole batch.
+    if (first.samples.size() > 1 && !aligned.piece.placement.sample_axis) return false;
+    judged = comparison_.assess_shards(tap, aligned.piece, aligned.assembly);
+    return judged.has_value();
+  };
+  ValueAligner& maps = value_aligner(first.samples);
+  const bool is_stated = aligner_.is_by_position(tap.pieces);
+  const std::optional<bool> by_known_map =
+      is_stated ? std::nullopt : maps.try_known_map(tap, expected->shape(), reference_.padding(), agrees);
+  if (by_known_map == false) return false;
+  if (!by_known_map) {
+    std::optional<Aligned> regular = aligner_.outline(tap.pieces, expected->shape(), reference_.padding());
+    if (!regular || !agrees(std::move(*regular))) return false;
+    const std::optional<Move> move = is_stated ? Move() : maps.accept_shards(tap, judged.value().rows);
     if (!move) return false;
-    note_move(*move, tap.pieces, *judged);
+    note_move(*move, tap.pieces, judged.value());
   }
-  aligned->fetch = tap.fetch;
-  sink_.add_by_position(tap.pieces, *aligned, std::move(*judged));
+  aligned.fetch = tap.fetch;
+  sink_.add_by_position(tap.pieces, aligned, std::move(judged).value());
   return true;
 }
 

@@ -328,6 +328,38 @@ std::optional<Move> ValueAligner::accept_shards(const ShardedTap& tap, const std
   return known_.add_regular(rows.front().tap, shapes, {});
 }
 
+std::optional<bool> ValueAligner::try_known_map(const ShardedTap& tap, const Shape& reference,
+                                                const PaddingMap& padding,
+                                                const std::function<bool(Aligned)>& agrees) {
+  // The ranges of two ranks are checked against each other in pairs.
+  constexpr size_t kMaxRanges = 512;
+  const TapPiece& first = tap.pieces.front().piece;
+  TapShapes shapes = shapes_of(tap.pieces, {});
+  for (int64_t sample = first.samples.begin; sample < first.samples.end; ++sample)
+    shapes.references.push_back({shapes.pieces.front().call, sample, reference});
+  auto known = tap.has_varied_rows ? known_.plain_map(shapes) : std::nullopt;
+  if (!known) return std::nullopt;
+  TapPiece batch{first.name,
+                 first.samples,
+                 {.padded = aligner_.padded_axes_of(first, reference, padding)},
+                 first.values};
+  const std::optional<ShardMap> shards = shard_map_of(known->first, batch, aligner_.layout());
+  if (!shards || shards->holders.size() != tap.pieces.size()) return false;
+  for (const RankRegion& holder : shards->holders) {
+    if (std::ranges::any_of(holder.region, [](const auto& ranges) { return ranges.size() > kMaxRanges; }))
+      return false;
+  }
+  batch.placement = shards->placement;
+  Assembly outline = outline_of(placed_in(tap.pieces, batch.placement, shards->shape, shards->holders));
+  if (outline.versions.empty()) return false;
+  outline.inferred = describe(known->first, aligner_.layout());
+  outline.is_inferred = true;
+  outline.doubt = Doubt::guessed;
+  if (!agrees({batch, std::move(outline)})) return false;
+  known_.add(first.name, std::move(known->first), known->second, false);
+  return true;
+}
+
 Move ValueAligner::accept_regular(const std::vector<RankPiece>& pieces, const std::vector<TapRow>& rows,
                                   const std::function<std::vector<ReferenceTap>()>& read) {
   const std::vector<RankPiece> ordered = in_call_order(pieces);

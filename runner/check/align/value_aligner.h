@@ -58,8 +58,12 @@ class ValueAligner {
   // `read` returns the tap's references, which are seldom needed.
   Move accept_regular(const std::vector<RankPiece>& pieces, const std::vector<TapRow>& rows,
                       const std::function<std::vector<ReferenceTap>()>& read);
-  // Returns nothing, and records nothing, if only the values can tell.
+  // As accept_regular(). Returns nothing, and records nothing, if only the values can tell.
   std::optional<Move> accept_shards(const ShardedTap& tap, const std::vector<TapRow>& rows);
+  // Calls `agrees` with the tap as an earlier tap's map would place it, and records it if that returns true.
+  // Returns nothing if no such map is known. `reference` is the shape of one sample.
+  std::optional<bool> try_known_map(const ShardedTap& tap, const Shape& reference, const PaddingMap& padding,
+                                    const std::function<bool(Aligned)>& agrees);
   // Lets later taps agree under a map that `tap` was refused, so that one doubt does not cost them all.
   void allow(const std::string& tap, const TapMap& map) { known_.add_moved(tap, map); }
 

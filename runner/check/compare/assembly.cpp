@@ -156,6 +156,28 @@ Assembly outline_of(const std::vector<RankPiece>& pieces) {
   return {{std::move(version)}};
 }
 
+std::vector<RankPiece> placed_in(const std::vector<RankPiece>& pieces, const Placement& placement,
+                                 const Shape& whole, const std::vector<RankRegion>& holders) {
+  std::vector<RankPiece> placed;
+  for (const auto& [rank, region] : holders) {
+    Placement& own = placed.emplace_back(*std::ranges::find(pieces, rank, &RankPiece::rank)).piece.placement;
+    own = {placement.sample_axis, {}, placement.padded};
+    for (int axis = 0; axis < std::ssize(whole); ++axis)
+      own.shards.push_back({axis, whole[axis], region[axis]});
+  }
+  return placed;
+}
+
+Assembly assemble_outline(const std::vector<RankPiece>& pieces, const Placement& placement,
+                          const Version& outline) {
+  std::vector<RankPiece> placed = placed_in(pieces, placement, outline.whole.shape(), outline.holders);
+  for (auto& [rank, piece] : placed) {
+    for (const Shard& shard : piece.placement.shards)
+      piece.values = piece.values.take(shard.axis, {{0, total_size(shard.held)}});
+  }
+  return assemble(placed);
+}
+
 SampleView::SampleView(const Array& whole, const Placement& placement, int64_t count, int64_t index)
     : values_(whole) {
   if (const std::optional<int> axis = placement.sample_axis) {

@@ -63,6 +63,13 @@ Assembly assemble(const std::vector<RankPiece>& pieces);
 // As assemble(), from the pieces' shapes alone. The one version has no bytes, and assumes equal replicas.
 Assembly outline_of(const std::vector<RankPiece>& pieces);
 
+// Returns the pieces of `holders`, each with the shards of its region of a tensor of shape `whole`.
+std::vector<RankPiece> placed_in(const std::vector<RankPiece>& pieces, const Placement& placement,
+                                 const Shape& whole, const std::vector<RankRegion>& holders);
+// Joins the pieces, now with their values, as `outline` does. It drops the filler at the end of an axis.
+Assembly assemble_outline(const std::vector<RankPiece>& pieces, const Placement& placement,
+                          const Version& outline);
+
 // One sample of an assembled tap, in the shape it would have if it had run alone with its padding kept.
 class SampleView {
  public:

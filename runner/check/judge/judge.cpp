@@ -330,11 +330,11 @@ std::function<void()> Judge::storing(const std::vector<RankPiece>& pieces, const
                                      bool is_mapped) {
   const TapPiece& piece = aligned.piece;
   if (aligned.fetch) {
-    const Shape shape =
-        sources_.reference->mapped_tap(piece.samples.begin, piece.name, false).value().shape();
-    return [this, fetch = aligned.fetch, shape] {
-      const std::vector<RankPiece> fetched = fetch();
-      storing(fetched, aligner_->by_shape(fetched, shape, sources_.reference->padding()).value(), true)();
+    return [this, aligned] {
+      TapPiece whole = aligned.piece;
+      const Version& outline = aligned.assembly.versions.front();
+      whole.values = assemble_outline(aligned.fetch(), whole.placement, outline).versions.at(0).whole;
+      writer_.add_tap(whole);
     };
   }
   const Assembly& assembly = aligned.assembly;

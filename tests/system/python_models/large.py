@@ -38,8 +38,13 @@ class Wide(nn.Module):
     def forward(self, x):
         if self.axis == 1:
             x = x.chunk(dist.get_world_size(), 1)[dist.get_rank()]
+        if self.axis == "zigzag":
+            quarters = x.chunk(4, 1)
+            x = torch.cat([quarters[dist.get_rank()], quarters[3 - dist.get_rank()]], 1)
         x = self.middle(self.acts(self.up(x)))
         x = self.down(gathered(x, 2) if self.axis == 2 else x)
+        if self.axis == "zigzag":
+            return torch.cat([gathered(x, 1).chunk(4, 1)[i] for i in (0, 2, 3, 1)], 1)
         return gathered(x, 1) if self.axis == 1 else x
 
 
