@@ -39,6 +39,7 @@ CHECKS = [
     Check("known-bugs", python.known_bugs),
     Check("known-gradient-bugs", python.known_gradient_bugs),
     Check("training", python.training),
+    Check("large-model", python.large_model),
     Check("fused-kernel", built_in.fused_kernel),
     Check("gate-and-profile", built_in.gate_and_profile),
     Check("forward-noise", measurements.forward_noise),
