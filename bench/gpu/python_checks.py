@@ -40,7 +40,9 @@ def transformer_case(width: int, depth: int, tokens: int, **matrix: object) -> C
 
 def large_model(runner: Runner) -> None:
     """Its weights are mapped and widened on use, and its taps are measured by shards."""
-    runner.sweep({"large": transformer_case(1024, 6, 320, layout={"tp": 2}, dtype="float32") | {"samples": 2}})
+    runner.sweep(
+        {"large": transformer_case(1024, 6, 320, layout={"tp": 2}, dtype="float32") | {"samples": 2}}
+    )
 
 
 def python_models(runner: Runner) -> None:

@@ -1,5 +1,7 @@
 """`--cache` reuses a reference and its oracle, unless anything that they depend on has changed."""
 
+import h5py
+import numpy as np
 import pytest
 from conftest import example_case, write_case
 from python_cases import first_tap
@@ -15,7 +17,7 @@ from {name}_helper import SHIFT
 class Net(torch.nn.Linear):
     def forward(self, x):
         scale = float(Path(__file__).with_suffix(".txt").read_text()) * float(os.environ.get("{name}_SCALE", 1))
-        return super().forward(x) * scale + SHIFT
+        return super().forward(x) * scale + SHIFT + Path(__file__).with_suffix(".flag").exists()
 """
 PARALLEL = """
 import torch.distributed as dist
@@ -23,6 +25,20 @@ import torch.distributed as dist
 
 def parallelize(model, mesh, options):
     model.register_forward_hook(lambda module, inputs, result: dist.barrier() or result * {factor})
+"""
+EXTRA = """
+from pathlib import Path
+
+import h5py
+import torch
+
+
+def scale(model, factor):
+    model.weight.mul_(factor)
+
+
+def inputs(samples, seed, dtype, device):
+    return {"x": torch.from_numpy(h5py.File(Path(__file__).with_name("x.hdf5"))["x"][()])[samples]}
 """
 ROLES = {"reference", "oracle", "jitter"}
 
@@ -34,6 +50,19 @@ def write_python_case(folder, name, **keys):
     model = {"python": f"{name}.py:Net", "config": {"in_features": 8, "out_features": 8}}
     case = {"model": model, "inputs": {"x": {"shape": ["batch", 8]}}, "matrix": {"batch": 2}}
     write_case(folder, case | keys | {"model": model | keys.get("model", {})}, name)
+
+
+def write_variations(folder, factor):
+    """Cases whose reference depends on `factor` through a patch that it uses, or a file that C code reads."""
+    patches = {
+        "inner": {"python": "extra.py:scale", "options": {"factor": factor}},
+        "outer": {"use": ["inner"]},
+    }
+    keys = {"patches": patches, "reference": {"patch": "outer"}, "matrix": {"batch": 2, "patch": "outer"}}
+    write_python_case(folder, "used", **keys)
+    write_python_case(folder, "native", inputs="extra.py:inputs", samples=2)
+    with h5py.File(folder / "x.hdf5", "w") as file:
+        file["x"] = factor * np.arange(16, dtype=np.float32).reshape(2, 8)
 
 
 def cached(run, name):
@@ -50,21 +79,25 @@ def test_an_edit_reruns_just_what_depends_on_it(run_case, tmp_path):
     (folder / "parallel.py").write_text(PARALLEL.format(factor=1))
     parallel = {"model": {"parallelize": "parallel.py:parallelize"}, "matrix": {"layout": [{"sp": 2}]}}
     write_python_case(folder, "variant", **parallel)
-    for name in ("imported", "data"):
+    for name in ("imported", "data", "flag"):
         write_python_case(folder, name)
     write_python_case(folder, "own", model={"weights": "own"})
+    (folder / "extra.py").write_text(EXTRA)
+    write_variations(folder, 2)
     first = run_case(folder, "--cache", cache)
     assert (first.code, first.report["cached"]) == (0, [])
 
     (folder / "parallel.py").write_text(PARALLEL.format(factor=2))
     (folder / "imported_helper.py").write_text("SHIFT = 0.5\n")
     (folder / "data.txt").write_text("2")
+    (folder / "flag.flag").touch()
+    write_variations(folder, 3)
     second = run_case(folder, "--cache", cache, "--set", "store=failures")
     assert cached(second, "variant") == ROLES
     assert first_tap(second.one(case="variant")) == "output"
     assert "From the cache: " in second.stdout
     assert cached(second, "own") == {"oracle", "jitter"}
-    for name in ("imported", "data"):
+    for name in ("imported", "data", "flag", "used", "native"):
         assert (cached(second, name), second.one(case=name)["status"]) == (set(), "pass")
 
     third = run_case(folder / "data.yaml", "--cache", cache, env={"data_SCALE": "3"})

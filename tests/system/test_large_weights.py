@@ -28,15 +28,25 @@ def on_use(monkeypatch):
     return WidenOnUse(torch.float64)
 
 
-def test_a_replaced_weight_is_never_initialised(deferred):
-    state = torch.get_rng_state()
-    with deferred:
-        embedding = nn.Embedding(512, 512, padding_idx=0)
-        nn.init.kaiming_uniform_(embedding.weight)
-    embedding.weight.data = torch.ones(512, 512)
-    deferred.finish()
-    assert torch.equal(torch.get_rng_state(), state)
-    assert embedding.weight.eq(1).all()
+def test_a_replaced_weight_is_never_written_and_later_draws_are_unchanged(deferred):
+    def build():
+        torch.manual_seed(0)
+        # glibc maps a block of this size anew, so it starts as zeros.
+        embedding = nn.Embedding(4096, 4096, padding_idx=0)
+        kept = torch.empty(512, 512).normal_()
+        drawn = torch.randn(4)
+        torch.manual_seed(1)
+        return embedding, kept, drawn
+
+    expected = build()[1:]
+    # The second session knows the generator's states already.
+    for mode in (deferred, type(deferred)()):
+        with mode:
+            embedding, *found = build()
+        assert not embedding.weight.any()
+        embedding.weight.data = torch.ones(1)
+        mode.finish()
+        assert all(map(torch.equal, found, expected))
 
 
 @pytest.mark.parametrize(
@@ -57,6 +67,10 @@ def test_a_constructor_that_reads_or_keeps_a_weight_gets_its_initial_values(defe
     assert torch.equal(derived, build()[1])
 
 
+# Python does not see the operators of a scripted function.
+scripted = torch.jit.CompilationUnit("def product(x, a, b):\n    return x @ a @ b").product
+
+
 class Unusual(nn.Module):
     def __init__(self):
         super().__init__()
@@ -69,6 +83,8 @@ class Unusual(nn.Module):
         x = x.to(next(self.parameters()).dtype)
         for layer in self.layers:
             x = layer(x)
+        assert self.layers[3].weight.is_contiguous()
+        x = scripted(x, self.layers[4].weight, self.layers[5].weight)
         return x @ view @ torch.stack([layer.weight for layer in self.layers]).sum(0) @ self.layers[4].weight
 
 
@@ -83,7 +99,8 @@ def test_widening_on_use_gives_the_bits_of_a_model_that_is_wide_throughout(on_us
         with on_use:
             result = model(x)
         assert torch.equal(result, wide(x))
-    assert model.layers[5].weight.untyped_storage().nbytes() == 8
+    model.layers[0](result)
+    assert list(model.parameters())[5].untyped_storage().nbytes() == 8
 
 
 def test_a_change_to_a_mapped_weight_stays_in_its_own_combination(run_case):

@@ -18,6 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from . import reads
 from .channel import Channel, ChannelClosed, Json
 from .failure import report
 from .imports import ImportWatcher
@@ -115,6 +116,8 @@ class ForkServer:
         # OpenMP's threads do not survive a fork.
         importlib.import_module("torch").set_num_threads(1)
         remove_openmp_registration(os.getpid())
+        if reads.VARIABLE in os.environ:
+            reads.report_mapped_files()
         importlib.import_module(".session", __package__)
         if self._preloads_model:
             with on_reading_rank(restart):

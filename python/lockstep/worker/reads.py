@@ -3,25 +3,38 @@
 The names are those of dependency_fingerprint() in runner/check/results/imports.h.
 """
 
+import functools
 import os
 import sys
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .user_code import is_installed
+
 # The rank sets it.
 VARIABLE = "LOCKSTEP_NOTES_READS"
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
+_WRAPPERS = ("os", "collections.abc", "genericpath", "pathlib", __name__)
+_NOT_USERS = ("<", sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
+
+
+def _is_called_by_user() -> bool:
+    frame = sys._getframe()
+    while frame.f_back and str(frame.f_globals.get("__name__")).removesuffix("._local") in _WRAPPERS:
+        frame = frame.f_back
+    return not frame.f_code.co_filename.startswith(_NOT_USERS) and not is_installed(frame.f_code.co_filename)
 
 
 class ReadWatcher:
     def __init__(self) -> None:
         self._new: set[str] = set()
         self._seen: set[str] = set()
-        self._written: set[str] = set()
         self._is_paused = False
         sys.addaudithook(self._on_event)
         self._watch_variables()
+        self._watch_tests_for_files()
 
     def take_new(self) -> set[str]:
         self._is_paused = True
@@ -32,7 +45,7 @@ class ReadWatcher:
         self._is_paused = False
         mapped = {path for path in maps if path.startswith("/") and not path.startswith(_NOT_FILES)}
         found = self._new | {f"mapped:{path}" for path in mapped if not path.endswith(" (deleted)")}
-        new = {name for name in found - self._seen if name.partition(":")[2] not in self._written}
+        new = found - self._seen
         self._new, self._seen = set(), self._seen | new
         return new
 
@@ -48,7 +61,6 @@ class ReadWatcher:
         if path.startswith(_NOT_FILES) or "__pycache__" in path:
             return
         if event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC):
-            self._written.add(path)
             return
         # Imports list their folders, in which an unrelated new file changes nothing.
         if event != "open" and (given in sys.path or "importlib" in sys._getframe(1).f_code.co_filename):
@@ -57,14 +69,29 @@ class ReadWatcher:
         if not given.startswith("/"):
             self._new.add("folder:")
 
+    def _watch_tests_for_files(self) -> None:
+        """`os.path.exists` has no audit event. Libraries test for too many files that come and go."""
+        stat = os.stat
+
+        def watched(path: Any, *arguments: Any, **named: Any) -> os.stat_result:
+            if _is_called_by_user():
+                self._on_event("open", (path, "r", os.O_RDONLY))
+            return stat(path, *arguments, **named)
+
+        for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+            functions.add(watched)
+        os.stat = watched
+
     def _watch_variables(self) -> None:
         environment: Any = type(os.environ)
         read, iterate = environment.__getitem__, environment.__iter__
-        # A copy of the whole environment does not depend on each variable.
+        # Libraries copy the whole environment, without depending on each variable.
         listed: dict[int, object] = {}
 
         def watched_names(variables: Any) -> Iterator[Any]:
             listed.clear()
+            if _is_called_by_user():
+                self._new.add("variables:")
             for name in iterate(variables):
                 listed[id(name)] = name
                 yield name
@@ -75,3 +102,16 @@ class ReadWatcher:
             return read(variables, name)
 
         environment.__getitem__, environment.__iter__ = watched, watched_names
+
+
+@functools.cache
+def report_mapped_files() -> None:
+    """safetensors opens its files in native code, and then maps them with `UntypedStorage.from_file`."""
+    storage_class = sys.modules["torch"].UntypedStorage
+    from_file = storage_class.from_file
+
+    def reporting(filename: str, *arguments: Any, **named: Any) -> Any:
+        sys.audit("open", filename, "r", os.O_RDONLY)
+        return from_file(filename, *arguments, **named)
+
+    storage_class.from_file = staticmethod(reporting)

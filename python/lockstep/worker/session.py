@@ -183,8 +183,10 @@ class Session:
             weight.dtype = torch.float64 if weight.dtype == torch.float32 else weight.dtype
         # These read the weights outside of the forward's own calls.
         needs_all = self._backward_settings or self._patches or self._to_compile or request["layout"]
-        if self._precision.wide and shared.is_large and not needs_all and can_widen_on_use(self._model):
-            self._widen_on_use = WidenOnUse(self._precision.wide)
+        is_oracle = not isinstance(self._float64, AllFloat64)
+        wide = self._precision.wide
+        if wide and is_oracle and shared.is_large and not needs_all and can_widen_on_use(self._model):
+            self._widen_on_use = WidenOnUse(wide)
         assign_weights(
             weights,
             shared,

@@ -1,16 +1,20 @@
 """Maps the weights that the ranks of a host share. pyworker/shared_weights.h is the other end."""
 
+import functools
 import math
 import mmap
 import os
+import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
 import torch
 
 from .channel import Channel
-from .tensors import dtype_named
+from .tensors import dtype_named, is_plain_cpu
+from .user_code import is_user_code
 
 # A smaller model copies its weights, and its oracle widens all of them at once.
 LARGE_MODEL_BYTES = 256 << 20
@@ -56,17 +60,31 @@ class SharedWeights:
 
 
 def allow_resizing(model: torch.nn.Module) -> None:
-    """Engines like FSDP free a weight by resizing its storage. A mapped weight is copied for that."""
-    resize = torch.UntypedStorage.resize_
-    copies: weakref.WeakKeyDictionary[Any, torch.UntypedStorage] = weakref.WeakKeyDictionary()
+    """A mapped weight cannot be resized, as offloading does. Code that may do that gets a copy of its own."""
+    storage_of = torch.Tensor.untyped_storage
+    copies: weakref.WeakKeyDictionary[torch.UntypedStorage, torch.UntypedStorage] = (
+        weakref.WeakKeyDictionary()
+    )
 
-    def resize_(storage: torch.UntypedStorage, size: int) -> Any:
-        for tensor in (
-            () if storage.resizable() or storage in copies else (*model.parameters(), *model.buffers())
-        ):
-            if tensor.untyped_storage() is storage:
-                tensor.data = tensor.data.clone()
-                copies[storage] = tensor.untyped_storage()
-        return resize(copies.get(storage, storage), size)
+    def unshare(tensor: torch.Tensor) -> None:
+        storage = storage_of(tensor)
+        if storage.resizable():
+            return
+        weights = [each for each in (*model.parameters(), *model.buffers()) if is_plain_cpu(each)]
+        if holders := [each for each in weights if storage_of(each) is storage]:
+            copies[storage] = storage.clone()
+        for each in [*holders, tensor] if storage in copies else ():
+            place = (each.storage_offset(), each.shape, each.stride())
+            each.data = torch.empty(0, dtype=each.dtype, device="cpu").set_(copies[storage], *place)
 
-    mock.patch.object(torch.UntypedStorage, "resize_", resize_).start()
+    def unsharing(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def call(tensor: torch.Tensor, *arguments: Any, **named: Any) -> Any:
+            if is_plain_cpu(tensor) and is_user_code(sys._getframe(1).f_code.co_filename):
+                unshare(tensor)
+            return method(tensor, *arguments, **named)
+
+        return call
+
+    for name in ("untyped_storage", "storage", "_typed_storage", "resize_", "resize_as_"):
+        mock.patch.object(torch.Tensor, name, unsharing(getattr(torch.Tensor, name))).start()

@@ -51,6 +51,11 @@ def tensors_in(value: object) -> Iterator[torch.Tensor]:
         yield from tensors_in([getattr(value, field.name, None) for field in dataclasses.fields(value)])
 
 
+def is_plain_cpu(tensor: torch.Tensor) -> bool:
+    is_plain_type = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+    return is_plain_type and tensor.is_cpu and tensor.layout == torch.strided and not tensor.is_nested
+
+
 def weighted_sum(tensor: torch.Tensor) -> float:
     """Weighted by position, so that a permutation changes it."""
     values = tensor.detach().double().nan_to_num(1, 2, 3).flatten()
@@ -150,9 +155,9 @@ def wire_dtype(dtype: torch.dtype) -> torch.dtype:
 
 def _copy(source: torch.Tensor, target: torch.Tensor) -> None:
     """On one thread, memmove is faster than torch's copy."""
-    is_plain = type(source) is torch.Tensor and source.is_cpu and source.layout == torch.strided
-    has_same_bytes = is_plain and source.dtype == target.dtype and not (source.is_conj() or source.is_neg())
-    if has_same_bytes and source.is_contiguous() and source.data_ptr() and torch.get_num_threads() == 1:
+    has_same_bytes = is_plain_cpu(source) and source.dtype == target.dtype
+    has_same_bytes = has_same_bytes and source.is_contiguous() and not (source.is_conj() or source.is_neg())
+    if has_same_bytes and source.data_ptr() and torch.get_num_threads() == 1:
         ctypes.memmove(target.data_ptr(), source.data_ptr(), target.nbytes)
     else:
         target.copy_(source)

@@ -14,6 +14,7 @@ def is_installed(file: str) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
 
 
+@functools.cache
 def is_user_code(file: str) -> bool:
     """Compares whole paths, because a user's folder may have the same name as one of these packages."""
     libraries = [getattr(sys.modules.get(name), "__file__", None) for name in ("torch", "importlib")]

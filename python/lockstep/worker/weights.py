@@ -115,9 +115,7 @@ def assign_weights(
     def assign(weight: Weight, values: torch.Tensor, may_wait: bool) -> None:
         is_wide_float = weight.dtype.is_floating_point and weight.dtype.itemsize > 1
         factor = 1 if weight.is_buffer or not is_wide_float else scale
-        # Rounding to float64 changes nothing.
-        is_exact = may_wait and is_wide_float and weight.dtype == precision.wide and factor == 1
-        values = values.to(device, values.dtype if is_exact else weight.dtype)
+        values = values.to(device, weight.dtype)
         values = values if factor == 1 else values * factor
         waits = may_wait and is_wide_float and precision.is_narrow(values)
         values = values if waits else precision.widen(values)

@@ -1,6 +1,7 @@
 """Widens the weights of a large oracle as its operators use them, so that it never holds all of them wide.
 
-In between, a weight has the wide dtype and its own shape, but all its elements are one NaN. So code that
+A weight is widened when it is taken from its module or given to torch, and released when a later module is
+called. In between, it has the wide dtype and its own shape, but all its elements are one NaN. So code that
 reads it unseen makes the oracle unusable, and never too lenient.
 """
 
@@ -12,12 +13,21 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .deferred_init import NO_READS
 from .tensors import tensors_in
 
 # The share of the rounded weights' size that the wide ones may take.
-_WIDE_SHARE = 1 / 16
+_WIDE_SHARE = 1 / 32
 _METADATA = {"dtype", "device", "shape", "ndim", "is_cuda", "is_cpu", "is_meta", "layout", "requires_grad"}
+_METADATA |= {
+    "size",
+    "dim",
+    "numel",
+    "element_size",
+    "is_floating_point",
+    "is_complex",
+    "__len__",
+    "__hash__",
+}
 
 
 @dataclass
@@ -29,6 +39,16 @@ class _Weight:
 
     def release(self, dtype: torch.dtype) -> None:
         self.tensor.data = self.rounded.new_full((), torch.nan, dtype=dtype).expand(self.rounded.shape)
+
+
+class _WatchedParameters(dict[str, Any]):
+    """A module's `_parameters`. What is taken from it may go to a C++ extension or a scripted function."""
+
+    widen: Callable[[Iterable[torch.Tensor]], None]
+
+    def __getitem__(self, name: str) -> Any:
+        self.widen([parameter := super().__getitem__(name)])
+        return parameter
 
 
 def can_widen_on_use(model: torch.nn.Module) -> bool:
@@ -56,10 +76,11 @@ class WidenOnUse(TorchFunctionMode):
         weight.release(self._dtype)
 
     def hook(self, model: torch.nn.Module) -> None:
-        """A module may pass its own weights to a C++ extension, or run in another thread."""
         for module in model.modules():
-            if own := [each for each in module.parameters(recurse=False) if id(each) in self._weights]:
-                module.register_forward_pre_hook(lambda *_, own=own: self._widen(own), prepend=True)
+            if any(id(each) in self._weights for each in module.parameters(recurse=False)):
+                module._parameters = watched = _WatchedParameters(module._parameters)
+                watched.widen = self._widen
+                module.register_forward_pre_hook(lambda *_: self._release_oldest(), prepend=True)
 
     def __torch_function__(
         self,
@@ -69,10 +90,11 @@ class WidenOnUse(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         name = getattr(func, "__name__", "")
-        attribute = getattr(getattr(func, "__self__", None), "__name__", "") if name == "__get__" else ""
-        if name not in NO_READS and attribute not in _METADATA:
+        if name == "__get__":
+            name = getattr(getattr(func, "__self__", None), "__name__", "")
+        if name not in _METADATA:
             self._widen(tensors_in((args, kwargs or {})))
-            if attribute == "data" or name == "__set__":
+            if name in ("data", "__set__"):
                 # A change through `data` leaves no trace, so this weight stays wide.
                 self._weights.pop(id(args[0]), None)
                 self._wide.pop(id(args[0]), None)
@@ -83,20 +105,20 @@ class WidenOnUse(TorchFunctionMode):
         if not used:
             return
         with self._lock, torch._C.DisableTorchFunction():
-            narrow = [each for key, each in used.items() if self._wide.pop(key, None) is None]
-            self._make_room(sum(each.tensor.nbytes for each in used.values()))
-            for weight in narrow:
-                weight.tensor.data = weight.rounded.to(self._dtype)
-                weight.version = weight.tensor._version
+            for key, weight in used.items():
+                if self._wide.pop(key, None) is None:
+                    weight.tensor.data = weight.rounded.to(self._dtype)
+                    weight.version = weight.tensor._version
             self._wide |= used
 
-    def _make_room(self, needed: int) -> None:
-        needed += sum(each.tensor.nbytes for each in self._wide.values())
-        while self._wide and needed > self._budget:
-            key = next(iter(self._wide))
-            weight = self._wide.pop(key)
-            needed -= weight.tensor.nbytes
-            if weight.tensor._version == weight.version:
-                weight.release(self._dtype)
-            else:
-                del self._weights[key]
+    def _release_oldest(self) -> None:
+        with self._lock, torch._C.DisableTorchFunction():
+            held = sum(each.tensor.nbytes for each in self._wide.values())
+            while held > self._budget:
+                key = next(iter(self._wide))
+                weight = self._wide.pop(key)
+                held -= weight.tensor.nbytes
+                if weight.tensor._version == weight.version:
+                    weight.release(self._dtype)
+                else:
+                    del self._weights[key]

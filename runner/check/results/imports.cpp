@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <sstream>
 #include <system_error>
 
@@ -43,6 +44,15 @@ std::string variable_fingerprint(const std::string& name) {
   return value == nullptr || std::ranges::any_of(kPerJob, is_prefix) ? "absent" : text_fingerprint(value);
 }
 
+std::string environment_fingerprint() {
+  std::set<std::string> all;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string name(*entry, std::strcspn(*entry, "="));
+    if (const std::string value = variable_fingerprint(name); value != "absent") all.insert(name + value);
+  }
+  return text_fingerprint(fmt::format("{}", fmt::join(all, " ")));
+}
+
 // The folders of a variable such as PATH, as absolute paths.
 std::vector<fs::path> folders_in(const char* variable) {
   std::vector<fs::path> folders;
@@ -68,6 +78,7 @@ std::string dependency_fingerprint(const std::string& name) {
   const fs::path path = name.substr(kind.size());
   try {
     if (kind == "variable:") return variable_fingerprint(path);
+    if (kind == "variables:") return environment_fingerprint();
     if (kind == "folder:") return fs::current_path();
     if (kind == "listed:") return listing_fingerprint(path);
     if (!fs::is_regular_file(path)) return "absent";

@@ -34,7 +34,7 @@ class ImportRecorder {
 };
 
 // `name` is a file's path; that path after "read:", or after "mapped:" for a library; "listed:" and a folder;
-// "variable:" and its name; or "folder:" for the working directory.
+// "variable:" and its name; "variables:" for all; or "folder:" for the working directory.
 std::string dependency_fingerprint(const std::string& name);
 // A name that has two fingerprints gets one that matches nothing.
 void merge_dependencies(const Fingerprints& more, Fingerprints& all);

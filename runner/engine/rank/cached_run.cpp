@@ -22,18 +22,31 @@ namespace {
 
 namespace fs = std::filesystem;
 
+void add_used_patches(const Node& patches, const std::string& name, std::set<std::string>& used) {
+  const Node* patch = patches.find(name);
+  if (patch == nullptr || !used.insert(name).second) return;
+  const Node* others = patch->is_mapping() && patch->find("use") != nullptr ? patch->find("use") : patch;
+  add_used_patches(patches, others->text, used);
+  for (const Node& other : others->children) add_used_patches(patches, other.text, used);
+}
+
 // The case's text without the keys that only variants use. What a reference takes from them is added apart.
 std::string reference_text(const Case& test_case) {
   const Source source(test_case.name, test_case.resolved);
   Diagnostics errors;
   const Node root = parse_yaml(source, 0, errors);
   Edits edits;
-  for (const char* key : {"matrix", "expect", "tags", "store", "timeout", "patches"})
+  for (const char* key : {"matrix", "expect", "tags", "store", "timeout"})
     edits.dropped.insert(root.find(key));
   const Node* patches = root.find("patches");
-  const Node* own = patches != nullptr ? patches->find(test_case.reference.patch) : nullptr;
-  return write_yaml(root, edits) +
-         (own != nullptr ? write_yaml({.kind = Node::Kind::mapping, .children = {*own}}, {}) : "");
+  if (patches == nullptr) return write_yaml(root, edits);
+  std::set<std::string> used;
+  add_used_patches(*patches, test_case.reference.patch, used);
+  for (const Node& patch : patches->children) {
+    if (!used.contains(patch.key)) edits.dropped.insert(&patch);
+  }
+  if (used.empty()) edits.dropped.insert(patches);
+  return write_yaml(root, edits);
 }
 
 Json named_files(Case test_case, const Cell& cell) {
@@ -88,6 +101,26 @@ Json tensor_checksums(const fs::path& file) {
   return text_fingerprint(text + json_text(reader.notes()) + json_text(reader.padding()));
 }
 
+void add_input_checksums(const InputList& inputs, std::string& text) {
+  for (const Input& input : inputs) {
+    if (const auto* tensor = std::get_if<InputTensor>(&input.value))
+      text += fmt::format("{} {}\n", input.name, digest_of(tensor->values, false).hash);
+  }
+}
+
+// Collective. An `inputs` function often reads data in native code, so it is called again.
+std::string input_checksums(const Execution& execution) {
+  const Model& model = execution.model;
+  if (execution.run().role != Role::reference ||
+      model.test_case->presets.at(model.cell.preset).input_function.empty())
+    return "";
+  const std::unique_ptr<Subject> subject = model.load(execution.group());
+  std::string text;
+  for (int64_t sample = 0; execution.group().rank() == 0 && sample < model.test_case->samples; ++sample)
+    add_input_checksums(model.single_sample(*subject, sample).inputs, text);
+  return text_fingerprint(text);
+}
+
 std::string key_of_run(const Execution& execution, const Run* reference, const Json& environment) {
   const Recording& recording = execution.recording;
   const Run& run = execution.run();
@@ -131,9 +164,9 @@ void add_own_libraries(Fingerprints& dependencies) {
 
 CachedRun::CachedRun(ReferenceCache& cache, const Execution& execution, const Run* reference,
                      const Json& environment)
-    : cache_(cache),
-      execution_(execution),
-      key_(execution.group().rank() == 0 ? key_of_run(execution, reference, environment) : "") {
+    : cache_(cache), execution_(execution) {
+  const std::string inputs = input_checksums(execution);
+  if (execution.group().rank() == 0) key_ = key_of_run(execution, reference, environment) + inputs;
   Session::take_dependencies();
 }
 

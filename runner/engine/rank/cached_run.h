@@ -15,8 +15,8 @@ namespace lockstep {
 // also has the checksums of the reference's tensors, so it is never paired with another reference.
 class CachedRun {
  public:
-  // The arguments must outlive this object. `reference` is the run's reference, which has ended, or null for
-  // a reference. `environment` is the rank's, as in run.json.
+  // Collective. The arguments must outlive this object. `reference` is the run's reference, which has ended,
+  // or null for a reference. `environment` is the rank's, as in run.json.
   CachedRun(ReferenceCache& cache, const Execution& execution, const Run* reference, const Json& environment);
 
   // These are collective.

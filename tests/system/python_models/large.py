@@ -85,7 +85,9 @@ def overwrite_weight(model):
 
 def free_and_restore_weight(model):
     weight = model.layers[5].weight
-    kept = weight.clone()
-    weight.untyped_storage().resize_(0)
-    weight.untyped_storage().resize_(kept.nbytes)
-    weight.copy_(kept)
+    storage = weight.data.untyped_storage()
+    kept = storage.clone()
+    storage.resize_(0)
+    assert weight.untyped_storage().nbytes() == 0
+    storage.resize_(kept.nbytes())
+    storage.copy_(kept)
