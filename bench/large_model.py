@@ -80,8 +80,8 @@ def main(argv: list[str]) -> int:
         for role, (weights, held, peak) in {role: rest for role, *rest in workers}.items():
             ratio = held * 1e6 / (2 * weights)
             print(
-                f"  {role}: {weights / 1e9:.2f} billion weights; the worker holds {held:.0f} MB, {ratio:.2f}× "
-                f"their size in bfloat16 ({peak:.0f} MB at its peak, with shared pages); "
+                f"  {role}: {weights / 1e9:.2f} billion weights; the worker holds {held:.0f} MB, "
+                f"{ratio:.2f}× their size in bfloat16 ({peak:.0f} MB at its peak, with shared pages); "
                 f"target {TARGET}×: {'met' if ratio <= TARGET else 'MISSED'}",
                 flush=True,
             )

@@ -119,7 +119,8 @@ def report_ranks(folder: Path) -> None:
             max, zip(*(runs[-1] for runs in found_in_logs(run.folder, SHARD_LINE)), strict=True)
         )
         print(
-            f"{ranks} ranks: each measures {measured / 1e6:.0f} MB in {seconds:.3f} s of CPU, and sends {sums / 1e6:.2f} MB"
+            f"{ranks} ranks: each measures {measured / 1e6:.0f} MB in {seconds:.3f} s of CPU, "
+            f"and sends {sums / 1e6:.2f} MB"
         )
 
 

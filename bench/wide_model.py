@@ -51,7 +51,8 @@ class Wide(nn.Module):
         for block in self.blocks:
             x = block(x)
         x = self.head(x)
-        return GatherTokens.apply(x) if self.shards_tokens else x
+        gather: Any = GatherTokens.apply
+        return gather(x) if self.shards_tokens else x
 
 
 def parallelize(model: Wide, _mesh: object = None, _options: object = None) -> None:

@@ -1,4 +1,4 @@
-"""Times the wide model under torchrun, warm and without lockstep: `-m bench.peers.wide_forward forward|step`."""
+"""Times the wide model warm and without lockstep: `torchrun -m bench.peers.wide_forward forward|step`."""
 
 import statistics
 import sys

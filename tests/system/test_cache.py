@@ -16,7 +16,8 @@ from {name}_helper import SHIFT
 
 class Net(torch.nn.Linear):
     def forward(self, x):
-        scale = float(Path(__file__).with_suffix(".txt").read_text()) * float(os.environ.get("{name}_SCALE", 1))
+        scale = float(Path(__file__).with_suffix(".txt").read_text())
+        scale *= float(os.environ.get("{name}_SCALE", 1))
         return super().forward(x) * scale + SHIFT + Path(__file__).with_suffix(".flag").exists()
 """
 PARALLEL = """

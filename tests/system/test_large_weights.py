@@ -68,7 +68,7 @@ def test_a_constructor_that_reads_or_keeps_a_weight_gets_its_initial_values(defe
 
 
 # Python does not see the operators of a scripted function.
-scripted = torch.jit.CompilationUnit("def product(x, a, b):\n    return x @ a @ b").product
+scripted = torch.jit.CompilationUnit("def product(x, a, b):\n    return x @ a @ b\n").product
 
 
 class Unusual(nn.Module):

@@ -47,7 +47,7 @@ class Channel:
         return self._socket.fileno()
 
     def send(self, body: Json, descriptor: int | None = None, enclosed: bytes | bytearray = b"") -> None:
-        """The rank answers a body that has `confirm` once it has dealt with it. More tensors may follow it."""
+        """The rank answers a body that has `confirm` once it has dealt with it. Tensors may follow it."""
         if body.get("confirm") or "dtype" not in body:
             self._await_confirmation()
         self._is_unconfirmed |= "confirm" in body

@@ -42,8 +42,8 @@ void PassSums::add(const PassSums& other) {
 PassSums run_on_part(const TensorPart& part, const Pass& pass, Scan scan) {
   if (scan == nullptr) scan = instruction_sets().back().scan;
   if (pass.kind == Pass::Kind::scan) return run_scan(part, pass, scan);
-  return run_scaled_pass(
-      part, pass, scan == scan_avx512 ? kScaledAvx512 : (scan == scan_avx2 ? kScaledAvx2 : kScaledPlain));
+  if (scan == scan_avx512) return run_scaled_pass(part, pass, kScaledAvx512);
+  return run_scaled_pass(part, pass, scan == scan_avx2 ? kScaledAvx2 : kScaledPlain);
 }
 
 }  // namespace lockstep

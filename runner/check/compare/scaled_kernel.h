@@ -40,14 +40,18 @@ auto load_ahead(const void* data, int64_t at) {
   return Loader::load(element);
 }
 
+Floats load_floats(ScanInput input, int64_t at) {
+  if (input.type == ScanType::float32) return load_ahead<FloatLoader>(input.data, at);
+  return input.type == ScanType::bfloat16 ? load_ahead<BFloat16Loader>(input.data, at)
+                                          : load_ahead<Float16Loader>(input.data, at);
+}
+
 Step load_step(ScanInput input, int64_t at) {
   if (input.type == ScanType::float64) {
     __builtin_prefetch(static_cast<const double*>(input.data) + at + 512);
     return load_lanes<Step>(static_cast<const double*>(input.data) + at);
   }
-  const Floats floats = input.type == ScanType::float32    ? load_ahead<FloatLoader>(input.data, at)
-                        : input.type == ScanType::bfloat16 ? load_ahead<BFloat16Loader>(input.data, at)
-                                                           : load_ahead<Float16Loader>(input.data, at);
+  const Floats floats = load_floats(input, at);
 #ifdef __AVX512DQ__
   return {{_mm512_maskz_cvtps_pd(0xFF, floats)}};  // NOLINT(portability-simd-intrinsics)
 #else

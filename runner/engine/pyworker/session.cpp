@@ -67,13 +67,17 @@ Json Session::call(const Json& request, TapSink* peers, const Handler& handler) 
   }
 }
 
+void Session::note_imports(Json& message) {
+  const Fingerprints imports = take_imports(message);
+  // The first message has what the server has imported since its last session.
+  if (!has_started_) merge_dependencies(imports, *server_->dependencies());
+}
+
 Json Session::await_reply(TapSink* peers, const Handler& handler) {
   for (Clock::time_point met = Clock::now();;) {
     if (std::optional<Message> message = channel_.receive(kPollInterval)) {
       const auto kind = message->body.at("kind").get<std::string>();
-      const Fingerprints imports = take_imports(message->body);
-      // The first message has what the server has imported since its last session.
-      if (!has_started_) merge_dependencies(imports, *server_->dependencies());
+      note_imports(message->body);
       if (kind == "done") return std::move(message->body);
       if (kind == "error") {
         // The error may only be a result of a peer's worker dying. Two rounds let that rank report first.

@@ -38,6 +38,7 @@ class Session {
   Json call(const Json& request, TapSink* peers, const Handler& handler = {});
 
  private:
+  void note_imports(Json& message);
   Json await_reply(TapSink* peers, const Handler& handler);
   [[noreturn]] void throw_worker_died();
 

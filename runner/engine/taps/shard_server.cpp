@@ -109,7 +109,7 @@ void ShardServer::serve(const std::function<void()>& work) {
   for (const auto& [number, kept] : kept_) {
     if (kept.fetched.use_count() > 1 && !*kept.fetched) done.taps.push_back(number);
   }
-  keep_only(share_command(std::move(done)).taps);
+  keep_only(share_command(done).taps);
 }
 
 void ShardServer::fetch_kept() {
@@ -118,10 +118,10 @@ void ShardServer::fetch_kept() {
   });
 }
 
-ShardCommand ShardServer::share_command(ShardCommand command) {
+ShardCommand ShardServer::share_command(const ShardCommand& command) {
   if (group_.size() == 1) return command;
   note_collective(kTapExchange);
-  const std::string text = group_.share(group_.rank() == 0 ? encode(std::move(command)) : "").front();
+  const std::string text = group_.share(group_.rank() == 0 ? encode(command) : "").front();
   note_collective("");
   return decode_command(text);
 }
@@ -212,8 +212,8 @@ std::string ShardServer::measure_own(uint64_t number, const ShardRequest& reques
 const Array& ShardServer::stored(const ShardRequest& request, Operand operand) {
   if (const auto found = mapped_.find(operand); found != mapped_.end()) return found->second;
   const auto& [reference, oracle, jitter] = sources();
-  StoredTaps* run =
-      (operand == Operand::reference ? reference : (operand == Operand::oracle ? oracle : jitter)).get();
+  const std::shared_ptr<StoredTaps>& noisy = operand == Operand::oracle ? oracle : jitter;
+  StoredTaps* run = (operand == Operand::reference ? reference : noisy).get();
   // A checksum covers a whole tensor, so the ranks take turns.
   const uint64_t turn =
       checksum(std::as_bytes(std::span(request.tap))) / 2 + request.sample + static_cast<int>(operand);

@@ -43,7 +43,7 @@ class ShardServer {
 
   void judge_all(uint64_t first, Judge& judge);
   ShardedTap as_sharded(uint64_t number);
-  ShardCommand share_command(ShardCommand command);
+  ShardCommand share_command(const ShardCommand& command);
   void answer_commands();
   void keep_only(const std::vector<uint64_t>& numbers);
   void fetch(const std::vector<uint64_t>& numbers);
