@@ -5,6 +5,7 @@ Ulysses takes all of the ranks. Each cell gets a reference and an oracle, and on
 
 import copy
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -65,7 +66,9 @@ def main() -> None:
         for cell in sys.argv[2:]:
             seed, dtype, batch = cell.split(",")
             check(case, int(seed), getattr(torch, dtype), int(batch))
-    dist.destroy_process_group()
+    dist.barrier()
+    # Gloo's threads sometimes abort an ordinary exit.
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Times the wide model warm and without lockstep: `torchrun -m bench.peers.wide_forward forward|step`."""
 
+import os
 import statistics
 import sys
 import time
@@ -34,8 +35,10 @@ def main(work: str) -> None:
         run(model, x, work == "step")
         times.append(time.perf_counter() - start)
     if dist.get_rank() == 0:
-        print(statistics.median(times[WARM_UPS:]))
-    dist.destroy_process_group()
+        print(statistics.median(times[WARM_UPS:]), flush=True)
+    dist.barrier()
+    # Gloo's threads sometimes abort an ordinary exit.
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -27,20 +27,24 @@ constexpr std::string_view kEntryExtension = ".lockstep-cache";
 constexpr const char* kEntryRecord = "entry.json";
 constexpr const char* kEntryTensors = "activations.h5";
 
-// Returns a checksum of the bytes that were copied.
-std::string copy_with_checksum(const fs::path& from, const fs::path& to) {
-  std::ifstream source(from, std::ios::binary);
-  std::ofstream target(to, std::ios::binary);
+// file_fingerprint() does not read a large file.
+std::string checksum_of_file(const fs::path& file) {
+  std::ifstream source(file, std::ios::binary);
   std::vector<char> block(size_t{1} << 20U);
   std::string sums;
-  while (target && source.read(block.data(), std::ssize(block)).gcount() > 0) {
+  while (source.read(block.data(), std::ssize(block)).gcount() > 0)
     sums += fmt::format("{:016x}", checksum(std::as_bytes(std::span(block).first(source.gcount()))));
-    target.write(block.data(), source.gcount());
-  }
-  target.close();
-  if (!target || !source.eof())
-    throw std::system_error(errno, std::generic_category(), "cannot copy " + from.string());
+  if (!source.eof()) throw std::system_error(errno, std::generic_category(), "cannot read " + file.string());
   return text_fingerprint(sums);
+}
+
+// A copy can take as long as computing the tensors. lockstep never changes either file in place.
+void link_or_copy(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::remove(to);
+  fs::create_hard_link(from, to, error);
+  if (error) fs::copy_file(from, to);
+  if (fsync(open_file(to, O_RDONLY).get()) != 0) throw std::system_error(errno, std::generic_category());
 }
 
 int64_t bytes_in(const fs::path& folder) {
@@ -86,10 +90,9 @@ std::optional<Outcome> ReferenceCache::restore(const std::string& key, const fs:
     if (!run.at("tensors").is_null()) {
       if (std::cmp_greater(file_size(entry / kEntryTensors), max_bytes))
         throw std::runtime_error("the run folder has no room for its entry");
-      if (run.at("tensors") != copy_with_checksum(entry / kEntryTensors, partial))
+      link_or_copy(entry / kEntryTensors, partial);
+      if (run.at("tensors") != checksum_of_file(partial))
         throw std::runtime_error(entry.string() + " is damaged");
-      if (fsync(open_file(partial, O_WRONLY).get()) != 0)
-        throw std::system_error(errno, std::generic_category());
       fs::rename(partial, file);
     }
     // A cache may be read-only.
@@ -140,7 +143,10 @@ void ReferenceCache::store(const std::string& key, const Fingerprints& dependenc
         space.capacity > 0 && std::cmp_less(space.available / 4, bytes))
       throw std::runtime_error("it would take over a quarter of the free disk space");
     make_folder(partial);
-    if (exists(file)) run["tensors"] = copy_with_checksum(file, partial / kEntryTensors);
+    if (exists(file)) {
+      run["tensors"] = checksum_of_file(file);
+      fs::copy_file(file, partial / kEntryTensors);
+    }
     const Json record{{"schema", kCacheSchema}, {"checksum", text_fingerprint(json_text(run))}, {"run", run}};
     replace_file(partial / kEntryRecord, json_text(record));
     fs::rename(partial, entry);

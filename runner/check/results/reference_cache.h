@@ -2,7 +2,7 @@
 
 // The folder of --cache, which keeps the files of references, oracles and jitter runs from one run to the
 // next. Any number of runs may use it at once, without locks: an entry appears by a rename, and is verified
-// as it is copied out.
+// as it is taken out.
 
 #include <cstdint>
 #include <filesystem>
@@ -26,9 +26,9 @@ class ReferenceCache {
  public:
   explicit ReferenceCache(CacheOptions options) : options_(std::move(options)) {}
 
-  // `key` has all that is known about a run before it starts. Copies the run's file, if it has one, to
-  // `file`, and returns its outcome. Returns nothing, and logs why, if the entry is missing, stale, damaged
-  // or larger than `max_bytes`.
+  // `key` has all that is known about a run before it starts. Links or copies the run's file, if it has one,
+  // to `file`, and returns its outcome. Returns nothing, and logs why, if the entry is missing, stale,
+  // damaged or larger than `max_bytes`.
   std::optional<Outcome> restore(const std::string& key, const std::filesystem::path& file,
                                  int64_t max_bytes);
   // `dependencies` are what the run turned out to read; see dependency_fingerprint(). The least recently used
