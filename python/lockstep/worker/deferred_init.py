@@ -6,6 +6,7 @@ generator advances as if nothing were skipped, so every value that survives is t
 """
 
 import hashlib
+import mmap
 import os
 import weakref
 from collections.abc import Callable
@@ -79,6 +80,7 @@ class DeferredInit(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self._filled_bytes = 0
+        self._scratch: mmap.mmap | None = None
         self._draws: _KnownDraws | None = None
         # By the id of the storage, in the order of their first call.
         self._skipped: dict[int, _Skipped] = {}
@@ -105,6 +107,7 @@ class DeferredInit(TorchFunctionMode):
 
     def finish(self) -> None:
         """Call it once the supplied weights are in place. Initialises what is still in use."""
+        self._scratch = None
         for key in list(self._skipped):
             self._run_skipped(key)
 
@@ -143,10 +146,21 @@ class DeferredInit(TorchFunctionMode):
             self._draws = self._draws or _KnownDraws()
             self._draws.advance(
                 repr((func.__qualname__, dtype, place, given, named)),
-                lambda: run_on(torch.empty_strided(*place[1:], dtype=dtype, device="cpu")),
+                lambda: run_on(self._scratch_like(dtype, *place[1:])),
             )
         skipped.calls.append(call)
         return True
+
+    def _scratch_like(self, dtype: torch.dtype, shape: torch.Size, stride: tuple[int, ...]) -> torch.Tensor:
+        """Not from the heap, where the next weight would take over its pages and keep them in memory."""
+        size = dtype.itemsize * (
+            1 + sum(max(extent - 1, 0) * step for extent, step in zip(shape, stride, strict=True))
+        )
+        if self._scratch is None or len(self._scratch) < size:
+            self._scratch = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        return torch.frombuffer(self._scratch, dtype=dtype, count=size // dtype.itemsize).as_strided(
+            shape, stride
+        )
 
     def _run_skipped(self, key: int) -> None:
         skipped = self._skipped.pop(key, None)
