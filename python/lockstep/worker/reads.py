@@ -81,6 +81,9 @@ class ReadWatcher:
         for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
             functions.add(watched)
         os.stat = watched
+        # Python 3.10's pathlib keeps its own reference to it.
+        if accessor := getattr(sys.modules["pathlib"], "_NormalAccessor", None):
+            accessor.stat = staticmethod(watched)
 
     def _watch_variables(self) -> None:
         environment: Any = type(os.environ)
