@@ -228,8 +228,6 @@ class Taps:
             is_kept = self._loop is None or self._loop.keeps(module)
             if not (is_kept or self._intervenes):
                 return None
-            if self._request["taps"] == "results" and self._loop is None and not self._is_result(module):
-                return None
             if not torch.is_grad_enabled() and self._request["backward"]["is_tapped"]:
                 self._without_gradient[module].append(call)
             result = self._named(call, value)

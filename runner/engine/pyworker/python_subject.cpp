@@ -118,7 +118,6 @@ class PythonSubject final : public RemoteSubject {
   ForwardReport forward(const Batch& batch, const ForwardOptions& options) override {
     TapSink* sink = options.taps;
     const char* some_taps = sink != nullptr && sink->wants_all() ? "all" : "ask";
-    if (sink != nullptr && sink->wants_only_results() && !options.backward.is_tapped) some_taps = "results";
     std::vector<Array> tensors;
     const Json request{{"kind", "forward"},
                        {"samples", samples_json(batch.samples)},

@@ -48,9 +48,6 @@ class TapExchange final : public TapSink {
 
   bool wants(std::string_view tap) const override;
   bool wants_all() const override { return selection_.kind == TapSelection::Kind::all; }
-  bool wants_only_results() const override {
-    return selection_.kind == TapSelection::Kind::globs && selection_.globs.empty() && renames_.empty();
-  }
   void add(TapPiece piece) override;
   void meet_peers() override;
   // Every rank calls this after each batch, even one that had no sample in it.

@@ -25,8 +25,6 @@ class TapSink {
   virtual bool wants(std::string_view tap) const = 0;
   // True if wants() is true of every tap, so that a subject need not ask.
   virtual bool wants_all() const { return false; }
-  // True if it wants only the model's result, which saves asking for each module.
-  virtual bool wants_only_results() const { return false; }
   // May block until the other ranks' sinks catch up.
   virtual void add(TapPiece piece) = 0;
   // A subject calls this periodically while it waits for another process. It synchronises the ranks, so that
