@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from conftest import example_case, write_case
 from python_cases import first_tap
+from safetensors.numpy import save_file
 
 MODEL = """
 import os
@@ -32,10 +33,15 @@ from pathlib import Path
 
 import h5py
 import torch
+from safetensors.torch import load_file
 
 
 def scale(model, factor):
     model.weight.mul_(factor)
+
+
+def call(model, inputs):
+    return model(**inputs) * load_file(Path(__file__).with_name("scale.safetensors"))["scale"]
 
 
 def inputs(samples, seed, dtype, device):
@@ -62,6 +68,8 @@ def write_variations(folder, factor):
     keys = {"patches": patches, "reference": {"patch": "outer"}, "matrix": {"batch": 2, "patch": "outer"}}
     write_python_case(folder, "used", **keys)
     write_python_case(folder, "native", inputs="extra.py:inputs", samples=2)
+    write_python_case(folder, "mapped", model={"call": "extra.py:call"})
+    save_file({"scale": np.float32([factor])}, folder / "scale.safetensors")
     with h5py.File(folder / "x.hdf5", "w") as file:
         file["x"] = factor * np.arange(16, dtype=np.float32).reshape(2, 8)
 
@@ -98,7 +106,7 @@ def test_an_edit_reruns_just_what_depends_on_it(run_case, tmp_path):
     assert first_tap(second.one(case="variant")) == "output"
     assert "From the cache: " in second.stdout
     assert cached(second, "own") == {"oracle", "jitter"}
-    for name in ("imported", "data", "flag", "used", "native"):
+    for name in ("imported", "data", "flag", "used", "native", "mapped"):
         assert (cached(second, name), second.one(case=name)["status"]) == (set(), "pass")
 
     third = run_case(folder / "data.yaml", "--cache", cache, env={"data_SCALE": "3"})

@@ -31,18 +31,15 @@ class ReadWatcher:
     def __init__(self) -> None:
         self._new: set[str] = set()
         self._seen: set[str] = set()
-        self._is_paused = False
         sys.addaudithook(self._on_event)
         self._watch_variables()
         self._watch_tests_for_files()
 
     def take_new(self) -> set[str]:
-        self._is_paused = True
         maps = (
             line.split(maxsplit=5)[-1]
             for line in os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
         )
-        self._is_paused = False
         mapped = {path for path in maps if path.startswith("/") and not path.startswith(_NOT_FILES)}
         found = self._new | {f"mapped:{path}" for path in mapped if not path.endswith(" (deleted)")}
         new = found - self._seen
@@ -50,11 +47,7 @@ class ReadWatcher:
         return new
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if (
-            event not in ("open", "os.listdir", "os.scandir")
-            or self._is_paused
-            or isinstance(arguments[0], int)
-        ):
+        if event not in ("open", "os.listdir", "os.scandir") or isinstance(arguments[0], int):
             return
         given = os.fsdecode(arguments[0] or ".")
         path = os.path.abspath(given)  # noqa: PTH100

@@ -112,13 +112,13 @@ def assign_weights(
     `scale` multiplies the parameters. Buffers hold tables, and 8-bit floats have no range left.
     """
 
-    def assign(weight: Weight, values: torch.Tensor, may_wait: bool) -> None:
-        is_wide_float = weight.dtype.is_floating_point and weight.dtype.itemsize > 1
-        factor = 1 if weight.is_buffer or not is_wide_float else scale
+    def assign(weight: Weight, values: torch.Tensor, may_widen_on_use: bool) -> None:
+        is_plain_float = weight.dtype.is_floating_point and weight.dtype.itemsize > 1
+        factor = 1 if weight.is_buffer or not is_plain_float else scale
         values = values.to(device, weight.dtype)
         values = values if factor == 1 else values * factor
-        waits = may_wait and is_wide_float and precision.is_narrow(values)
-        values = values if waits else precision.widen(values)
+        widens_on_use = may_widen_on_use and is_plain_float and precision.is_narrow(values)
+        values = values if widens_on_use else precision.widen(values)
         # Keep the tensor object, so that tied weights stay tied.
         if weight.tensor.is_meta:
             is_trained = weight.tensor.requires_grad
@@ -126,7 +126,7 @@ def assign_weights(
             torch.utils.swap_tensors(weight.tensor, same_kind)
         else:
             weight.tensor.data = values
-        if waits and on_use:
+        if widens_on_use and on_use:
             on_use.add(weight.tensor)
 
     for index, weight in enumerate(weights):

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <cstring>
 #include <sstream>
 #include <system_error>
 
@@ -45,12 +44,12 @@ std::string variable_fingerprint(const std::string& name) {
 }
 
 std::string environment_fingerprint() {
-  std::set<std::string> all;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string name(*entry, std::strcspn(*entry, "="));
-    if (const std::string value = variable_fingerprint(name); value != "absent") all.insert(name + value);
+  std::string text;
+  for (const auto& entry : current_environment()) {
+    if (const std::string value = variable_fingerprint(entry.first); value != "absent")
+      text += fmt::format("{}={} ", entry.first, value);
   }
-  return text_fingerprint(fmt::format("{}", fmt::join(all, " ")));
+  return text_fingerprint(text);
 }
 
 // The folders of a variable such as PATH, as absolute paths.

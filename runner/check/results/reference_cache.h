@@ -26,6 +26,8 @@ class ReferenceCache {
  public:
   explicit ReferenceCache(CacheOptions options) : options_(std::move(options)) {}
 
+  const CacheOptions& options() const { return options_; }
+
   // `key` has all that is known about a run before it starts. Links or copies the run's file, if it has one,
   // to `file`, and returns its outcome. Returns nothing, and logs why, if the entry is missing, stale,
   // damaged or larger than `max_bytes`.

@@ -1,7 +1,6 @@
 #include "rank/cached_run.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -11,6 +10,7 @@
 #include "inputs/case_files.h"
 #include "inputs/warm_up.h"
 #include "os/document.h"
+#include "os/process.h"
 #include "pyworker/requests.h"
 #include "pyworker/session.h"
 #include "results/imports.h"
@@ -25,7 +25,8 @@ namespace fs = std::filesystem;
 void add_used_patches(const Node& patches, const std::string& name, std::set<std::string>& used) {
   const Node* patch = patches.find(name);
   if (patch == nullptr || !used.insert(name).second) return;
-  const Node* others = patch->is_mapping() && patch->find("use") != nullptr ? patch->find("use") : patch;
+  const Node* others = patch->find("use");
+  if (others == nullptr) return;
   add_used_patches(patches, others->text, used);
   for (const Node& other : others->children) add_used_patches(patches, other.text, used);
 }
@@ -75,11 +76,11 @@ Json library_variables() {
                                  "LD_",      "MKL_",   "NCCL_",   "NVIDIA_TF32", "OMP_",  "ONEDNN_",
                                  "OPENBLAS", "PYTHON", "PYTORCH", "TORCH"};
   std::map<std::string, std::string> found;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string text = *entry;
-    const auto is_prefix = [&](const char* prefix) { return text.starts_with(prefix); };
-    if (std::ranges::any_of(kPrefixes, is_prefix) && !text.starts_with("CUDA_VISIBLE_DEVICES="))
-      found[text.substr(0, text.find('='))] = text_fingerprint(text);
+  for (const auto& entry : current_environment()) {
+    const std::string& name = entry.first;
+    const auto is_prefix = [&](const char* prefix) { return name.starts_with(prefix); };
+    if (std::ranges::any_of(kPrefixes, is_prefix) && name != "CUDA_VISIBLE_DEVICES")
+      found[name] = text_fingerprint(entry.second);
   }
   return found;
 }
@@ -170,12 +171,13 @@ CachedRun::CachedRun(ReferenceCache& cache, const Execution& execution, const Ru
   Session::take_dependencies();
 }
 
-std::optional<Executed> CachedRun::restore(bool recomputes_reference) {
+std::optional<Executed> CachedRun::restore() {
   const Recording& recording = execution_.recording;
   const Run& run = execution_.run();
   const ModelSpec& model = execution_.model.test_case->model;
   // Code that loads its own weights may read them in ways that cannot be seen.
-  if (run.role == Role::reference && (recomputes_reference || model.own_weights || model.is_script()))
+  if (run.role == Role::reference &&
+      (cache_.options().recomputes_reference || model.own_weights || model.is_script()))
     return std::nullopt;
   std::optional<Outcome> outcome;
   if (execution_.group().rank() == 0) {

@@ -20,7 +20,7 @@ class CachedRun {
   CachedRun(ReferenceCache& cache, const Execution& execution, const Run* reference, const Json& environment);
 
   // These are collective.
-  std::optional<Executed> restore(bool recomputes_reference);
+  std::optional<Executed> restore();
   Executed with_storing(Executed executed) const;
 
  private:

@@ -53,8 +53,7 @@ Executor::Executor(World& world, const Plan& plan, const Job& job, std::filesyst
       run_folder_(std::move(run_folder)),
       devices_(open_devices(world, job.device, plan.cases)),
       backends_(world.local_processes()),
-      interventions_(read_interventions(run_folder_)),
-      recomputes_reference_(job.cache.recomputes_reference) {
+      interventions_(read_interventions(run_folder_)) {
   if (job.cache.folder.empty()) return;
   cache_.emplace(job.cache);
   references_ = earlier_references(plan, job);
@@ -136,8 +135,7 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
   if (const std::optional<size_t> reference = reference_for_cache(run);
       cache_ && (reference || run.role == Role::reference)) {
     cached.emplace(*cache_, execution, reference ? &plan.runs[*reference] : nullptr, environment());
-    if (std::optional<Executed> restored = cached->restore(recomputes_reference_))
-      return std::move(*restored);
+    if (std::optional<Executed> restored = cached->restore()) return std::move(*restored);
   }
   PaddingFinder padding;
   if (run.role == Role::reference)

@@ -54,7 +54,6 @@ class Executor {
   StoredRuns stored_;
   Interventions interventions_;
   std::optional<ReferenceCache> cache_;
-  bool recomputes_reference_;
   // With --cache, by the id of an oracle or a jitter run.
   std::map<std::string, size_t> references_;
 };
