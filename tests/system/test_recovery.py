@@ -236,6 +236,8 @@ def shared_memory_of(pids):
 
 @pytest.mark.parametrize("launcher_too", [False, True])
 def test_kill_9_leaves_no_process_and_no_shared_memory(tmp_path, launcher_too):
+    # Pids are reused, so an older file may be named after one of this run's processes.
+    older = set(Path("/dev/shm").iterdir())
     with LiveRun(slow_case(tmp_path, [{"tp": 2}]), tmp_path / "run") as live:
         live.stop_in("tp=2")
         processes = descendants_of(live.process.pid)
@@ -247,7 +249,7 @@ def test_kill_9_leaves_no_process_and_no_shared_memory(tmp_path, launcher_too):
         live.process.kill()
     wait_until(lambda: all(state_of(pid) == "Z" for pid in processes))
     assert not [name for name in segments if Path(name).exists()]
-    assert not [name for pid in processes for name in Path("/dev/shm").glob(f"*_{pid}_*")]
+    assert not {file for pid in processes for file in Path("/dev/shm").glob(f"*_{pid}_*")} - older
 
 
 def wait_for_stage(live, stage, chance):
