@@ -60,7 +60,8 @@ Json RunNotes::to_json() const {
             {"trained", backward.trained}}},
           {"weights", weights},
           {"steps", steps},
-          {"overwrites_steps", overwrites_steps}};
+          {"overwrites_steps", overwrites_steps},
+          {"imports_parallelize", imports_parallelize}};
 }
 
 RunNotes RunNotes::from_json(const Json& json) {
@@ -74,6 +75,7 @@ RunNotes RunNotes::from_json(const Json& json) {
   notes.constant_output = json.value("constant_output", "");
   notes.steps = json.value("steps", Json());
   notes.overwrites_steps = json.value("overwrites_steps", false);
+  notes.imports_parallelize = json.value("imports_parallelize", true);
   notes.weights = json.value("weights", Json());
   if (const Json backward = json.value("backward", Json()); !backward.is_null()) {
     backward.at("outputs").get_to(notes.backward.outputs);

@@ -67,6 +67,8 @@ struct RunNotes {
   Json steps;
   // For a jitter run: as StepOptions::overwrites, which its variants must then set too.
   bool overwrites_steps = false;
+  // True if the run imported the file of `parallelize`, as every run of release 0.1 did.
+  bool imports_parallelize = false;
 
   // By tap: its path in its module's result, such as "logvar", if that has a key.
   std::map<std::string, std::string> keys() const;

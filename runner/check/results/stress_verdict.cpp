@@ -69,7 +69,7 @@ std::optional<Verdict> judge_stressed_reference(const Plan& plan, const Run& run
   if (!run.reference || outcomes.at(*run.reference).end != Outcome::End::error) return std::nullopt;
   const Outcome& reference = outcomes[*run.reference];
   const Case& test_case = plan.case_of(run);
-  const ModelSpec& model = test_case.reference.model ? *test_case.reference.model : test_case.model;
+  const ModelSpec& model = test_case.reference_model();
   const bool is_not_finite = reference.cause == FailureCause::not_finite;
   if (is_scaled_variation(test_case, run.cell.preset) &&
       (is_not_finite || reference.cause == FailureCause::constant)) {

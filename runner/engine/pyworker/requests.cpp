@@ -66,9 +66,8 @@ Json build_request(const Case& test_case, const Cell& cell, Precision precision,
                {"stored_config", Json::object()}};
   for (const auto& [key, target] :
        {std::pair{"model", python.model}, std::pair{"setup", python.setup},
-        // Importing it may patch the model, which must not reach the reference.
-        std::pair{"parallelize", cell.layout == Layout() ? "" : python.parallelize},
-        std::pair{"call", python.call}, std::pair{"inputs", preset.input_function},
+        std::pair{"parallelize", python.parallelize}, std::pair{"call", python.call},
+        std::pair{"inputs", preset.input_function},
         std::pair{"step", test_case.backward ? test_case.backward->step : ""}}) {
     if (target.find(':') != std::string::npos) request["functions"][key] = target;
   }

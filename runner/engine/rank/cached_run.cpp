@@ -53,7 +53,6 @@ std::string reference_text(const Case& test_case) {
 Json named_files(Case test_case, const Cell& cell) {
   std::erase_if(test_case.patches, [&](const auto& entry) { return entry.first != cell.patch; });
   std::erase_if(test_case.presets, [&](const auto& entry) { return entry.first != cell.preset; });
-  if (test_case.model.python && cell.layout == Layout()) test_case.model.python->parallelize.clear();
   Json files = Json::object();
   for (const fs::path& file : files_read_by(test_case)) files[file.string()] = dependency_fingerprint(file);
   return files;

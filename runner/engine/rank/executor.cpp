@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdio>
+#include <list>
 
 #include "cases/reference_case.h"
 #include "comm/nccl_communicator.h"
@@ -26,6 +28,10 @@ void check_weights_match(Backends& backends, const Case& subject, const ModelReq
   unpatched.patch = kNoPatch;
   check_same_weights(expected, backends.of(subject).weight_shapes({subject, unpatched, reference.precision,
                                                                    reference.group, reference.gpus}));
+}
+
+bool has_unused_parallelize(const ModelSpec& model, const Cell& cell) {
+  return model.has_own_parallelize() && cell.layout == Layout();
 }
 
 // For each oracle and jitter run of the job, a reference that it can wait for without deadlock. An oracle may
@@ -71,7 +77,7 @@ Json Executor::environment() const { return environment_of(devices_); }
 Executed Executor::execute(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                            const std::function<void()>& on_loaded) {
   try {
-    Executed executed = attempt(plan, run, quota, group, on_loaded);
+    Executed executed = attempt_plain_first(plan, run, quota, group, on_loaded);
     if (BuiltInBackend* built_in = loaded_built_in_backend()) built_in->release_unused_memory();
     return executed;
   } catch (const std::exception& error) {
@@ -96,8 +102,31 @@ std::string Executor::device_problem() const {
   }
 }
 
+Executed Executor::attempt_plain_first(const Plan& plan, const Run& run, const StorageQuota& quota,
+                                       RunGroup& group, const std::function<void()>& on_loaded) {
+  const Case& test_case = plan.case_of(run);
+  const bool is_variant = run.role == Role::variant;
+  const ModelSpec& model = is_variant ? test_case.model : test_case.reference_model();
+  // A variant that is another implementation than its reference imports the file at once.
+  bool may_retry = has_unused_parallelize(model, run.cell) && !(is_variant && test_case.reference.model);
+  const auto loaded = [&] {
+    // A second chance for a variant's forward would hide an error that comes and goes.
+    if (is_variant) may_retry = false;
+    on_loaded();
+  };
+  try {
+    return attempt(plan, run, quota, group, loaded, false);
+  } catch (const SubjectFailed& error) {
+    const bool was_raised =
+        error.cause() == FailureCause::other || error.cause() == FailureCause::rejected_inputs;
+    if (!may_retry || error.died() || !was_raised) throw;
+    std::fprintf(stderr, "trying again with the file of 'parallelize' imported, after: %s\n", error.what());
+  }
+  return attempt(plan, run, quota, group, on_loaded, true);
+}
+
 Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
-                           const std::function<void()>& on_loaded) {
+                           const std::function<void()>& on_loaded, bool imports_parallelize) {
   const Case& own_case = plan.case_of(run);
   std::optional<Case> other_implementation;
   if (own_case.reference.model) other_implementation = reference_case(own_case);
@@ -107,10 +136,22 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
     *reference_notes = RunNotes::from_json(
         from_first_rank(group, [&] { return recording.open(run.reference)->notes().to_json(); }));
   }
+  if (run.reference && own_case.reference_model().has_own_parallelize()) {
+    imports_parallelize |=
+        on_any_rank(group, group.rank() == 0 && recording.open(run.reference)->notes().imports_parallelize);
+  }
+  std::list<Case> plain_cases;
+  const auto case_for = [&](const Run& each) -> const Case& {
+    if (each.role == Role::variant && other_implementation) return own_case;
+    const Case& test_case = other_implementation ? *other_implementation : own_case;
+    if (imports_parallelize || !has_unused_parallelize(test_case.model, each.cell)) return test_case;
+    plain_cases.emplace_back(test_case).model.python.value().parallelize.clear();
+    return plain_cases.back();
+  };
   const auto steps = own_case.steps && run.reference ? std::make_shared<StepSource>(recording) : nullptr;
   const auto model_of = [&](const Run& each) {
     const bool is_variant = each.role == Role::variant;
-    const Case& test_case = !is_variant && other_implementation ? *other_implementation : own_case;
+    const Case& test_case = case_for(each);
     return Model{&test_case,
                  each.cell,
                  {each.cell.dtype, each.role == Role::oracle},

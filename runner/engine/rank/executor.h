@@ -44,8 +44,12 @@ class Executor {
   std::string device_problem() const;
 
  private:
+  // Importing the file of `parallelize` may patch the model, which must not reach the reference. So a run
+  // without a layout imports it only if it fails otherwise, or if its reference did.
+  Executed attempt_plain_first(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
+                               const std::function<void()>& on_loaded);
   Executed attempt(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
-                   const std::function<void()>& on_loaded);
+                   const std::function<void()>& on_loaded, bool imports_parallelize);
 
   World& world_;
   std::filesystem::path run_folder_;

@@ -166,6 +166,7 @@ Executed run_reference(const Execution& execution, PaddingFinder padding) {
     notes = RunNotes::from_json(need);
   }
 
+  notes.imports_parallelize = test_case.model.has_own_parallelize();
   std::unique_ptr<Subject> subject = model.load(group);
   std::shared_ptr<Recorder> recorder = make_recorder(recording, std::move(padding));
   for (int64_t sample = 0; group.rank() == 0 && run.role != Role::jitter && sample < test_case.samples;

@@ -47,6 +47,8 @@ struct ModelSpec {
 
   bool is_python() const { return python.has_value(); }
   bool is_script() const { return python && !python->command.empty(); }
+  // True if `parallelize` names a function, and not an adapter.
+  bool has_own_parallelize() const { return python && python->parallelize.find(':') != std::string::npos; }
 };
 
 // The `stress` keys. An unset key changes nothing, and leaves --stress free to vary it.
@@ -218,6 +220,7 @@ struct Case {
   std::optional<BackwardSpec> backward;
   std::optional<StepsSpec> steps;
 
+  const ModelSpec& reference_model() const { return reference.model ? *reference.model : model; }
   // True if the user's code runs the backward.
   bool has_step() const { return backward && (!backward->step.empty() || model.is_script()); }
   // The built-in axes and `other_axes`, outermost first, with their degrees in `layout`.

@@ -117,7 +117,7 @@ void finish_script_case(Reader& reader, const Node& root, Case& result) {
   check_swept(reader, matrix, result, "seed", result.matrix.seeds.size());
   check_swept(reader, matrix, result, "dtype", result.matrix.dtypes.size());
 
-  const ModelSpec& reference = result.reference.model.value_or(result.model);
+  const ModelSpec& reference = result.reference_model();
   const bool sets_dtype = has_placeholder(result.model.python->command, "dtype") && reference.python &&
                           has_placeholder(reference.python->command, "dtype");
   for (auto& [name, patch] : result.patches) {

@@ -10,7 +10,7 @@ Case reference_case(const Case& test_case) {
   const ReferenceSpec& reference = test_case.reference;
   Case result = test_case;
   result.name += "/reference";
-  result.model = reference.model.value_or(test_case.model);
+  result.model = test_case.reference_model();
   result.reference.model.reset();
   if (!result.model.is_python()) result.backward.reset();
   for (auto& [name, preset] : result.presets) {
