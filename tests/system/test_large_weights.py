@@ -104,7 +104,12 @@ def test_widening_on_use_gives_the_bits_of_a_model_that_is_wide_throughout(on_us
 
 
 def test_a_change_to_a_mapped_weight_stays_in_its_own_combination(run_case):
-    patches = ["overwrite_weight", "free_and_restore_weight"]
+    patches = [
+        "overwrite_weight",
+        "free_and_restore_weight",
+        "grow_and_restore_weight",
+        "slightly_wrong_weight",
+    ]
     run = run_case(
         {
             "model": {"python": f"{MODELS}/large.py:Heavy"},
@@ -118,6 +123,8 @@ def test_a_change_to_a_mapped_weight_stays_in_its_own_combination(run_case):
     )
     assert first_tap(run.one(patch="overwrite_weight")) == "layers.5"
     assert share_compared(run.one(patch="none")) == 1
+    assert share_compared(run.one(patch="grow_and_restore_weight")) == 1
+    assert run.one(patch="slightly_wrong_weight")["first_divergence"]["kind"] == "logic"
     restored = run.one(patch="free_and_restore_weight")
     assert share_compared(restored) == 1
     assert restored["basis"]["noise"]["jitter"] == 0

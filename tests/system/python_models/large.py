@@ -91,3 +91,13 @@ def free_and_restore_weight(model):
     assert weight.untyped_storage().nbytes() == 0
     storage.resize_(kept.nbytes())
     storage.copy_(kept)
+
+
+def grow_and_restore_weight(model):
+    weight = model.layers[6].weight
+    weight.requires_grad_(False).resize_(4096, 2048).resize_(2048, 2048)
+
+
+def slightly_wrong_weight(model):
+    """Small enough to be rounding, until both sides have run in float64."""
+    model.layers[19].weight.mul_(1.002)
