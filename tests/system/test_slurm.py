@@ -79,6 +79,22 @@ def test_a_script_trains_with_ddp_across_two_nodes(cluster, tmp_path):
     assert hosts_of(run.folder, 1) == ["n1", "n2"]
 
 
+def test_each_node_may_have_a_cache_of_its_own(cluster, tmp_path):
+    case, runs = small_case(tmp_path, seed=[0, 1]), []
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        job = start(cluster, tmp_path / name, "--nodes=2 --ntasks=2", case, "--cache=/dev/shm/cache")
+        runs.append(job.finish())
+    caches = list(cluster.seen(cluster.folder).glob("shm-*/cache"))
+    filled = {cache.parent.name for cache in caches if any(cache.iterdir())}
+    for cache in caches:
+        shutil.rmtree(cache)
+    assert [run.code for run in runs] == [0, 0], runs[-1].output
+    assert filled == {"shm-n1", "shm-n2"}
+    assert [bool(run.report["cached"]) for run in runs] == [False, True]
+    assert len({tuple(each["noise_ratio"] for each in run.combinations) for run in runs}) == 1
+
+
 NOTE_NETWORKS = """
 import json, os, pathlib
 import torch.distributed as dist

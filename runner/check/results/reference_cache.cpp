@@ -135,6 +135,8 @@ void ReferenceCache::store(const std::string& key, const Fingerprints& dependenc
     constexpr int64_t kRestOfRecord = 128;
     const int64_t bytes =
         static_cast<int64_t>((exists(file) ? file_size(file) : 0) + json_text(run).size()) + kRestOfRecord;
+    // The supervisor has made it only on its own host.
+    make_folder(options_.folder);
     fs::remove_all(entry);
     make_room(bytes <= options_.max_bytes ? bytes : 0);
     if (bytes > options_.max_bytes) throw std::runtime_error("it is larger than --cache-size");
