@@ -44,14 +44,13 @@ class ImportWatcher:
 
     def take_new(self) -> dict[str, bool]:
         """Returns the paths that no earlier call returned, and whether each was modified after its import."""
-        names = self._reads.take_new() if self._reads else set()
-        # A file that changes while it is in use may have been read before that.
-        modified = {name: _modified_at(name.partition(":")[2]) for name in names}
-        return self._take_imports() | {
-            name: self._began < time_ <= time.time() and name.startswith(("read:", "mapped:"))
-            for name, time_ in modified.items()
-            if not self._is_generated(name.partition(":")[2], time_)
-        }
+        found = self._take_imports()
+        for name in self._reads.take_new() if self._reads else ():
+            kind, _, file = name.partition(":")
+            if not _is_compiled_kernel(file):
+                # A file that changes while it is in use may have been read before that.
+                found[name] = kind in ("read", "mapped") and self._began < _modified_at(file) <= time.time()
+        return found
 
     def _take_imports(self) -> dict[str, bool]:
         counts = (len(sys.modules), len(self._searches))
@@ -67,14 +66,15 @@ class ImportWatcher:
             is_stale = self._searches.get(name, math.inf) < modified <= time.time()
             if is_stale or not self._is_generated(file, modified):
                 paths[str(Path(file).absolute())] = is_stale
+            elif self._reads:
+                # It may also be a user's file in the temporary folder, edited during the run.
+                self._reads.note_file(file)
         return paths
 
     def _is_generated(self, file: str, modified: float) -> bool:
         """Generated code, such as a compiled kernel, follows from other files and may be gone next time."""
-        if modified >= self._began and file.startswith(tempfile.gettempdir() + "/"):
-            return True
-        caches = (os.environ.get("TORCHINDUCTOR_CACHE_DIR"), os.environ.get("TRITON_CACHE_DIR"))
-        return "/.triton/" in file or any(cache and file.startswith(cache) for cache in caches)
+        is_temporary = modified >= self._began and file.startswith(tempfile.gettempdir() + "/")
+        return is_temporary or _is_compiled_kernel(file)
 
     def _search_paths(self) -> Iterator[tuple[str, str]]:
         """Yields the files that decide what an import finds, including those that do not exist yet."""
@@ -89,6 +89,11 @@ class ImportWatcher:
                 yield "", folder
                 with contextlib.suppress(OSError):
                     yield from (("", str(file)) for file in Path(folder).glob("*.pth"))
+
+
+def _is_compiled_kernel(file: str) -> bool:
+    caches = (os.environ.get("TORCHINDUCTOR_CACHE_DIR"), os.environ.get("TRITON_CACHE_DIR"))
+    return "/.triton/" in file or any(cache and file.startswith(cache) for cache in caches)
 
 
 def _modified_at(file: str) -> float:

@@ -31,6 +31,8 @@ class ReadWatcher:
     def __init__(self) -> None:
         self._new: set[str] = set()
         self._seen: set[str] = set()
+        # What this process made with `tempfile`. Its contents follow from the rest, and its name is random.
+        self._temporary: tuple[str, ...] = ()
         sys.addaudithook(self._on_event)
         self._watch_variables()
         self._watch_tests_for_files()
@@ -44,9 +46,14 @@ class ReadWatcher:
         found = self._new | {f"mapped:{path}" for path in mapped if not path.endswith(" (deleted)")}
         new = found - self._seen
         self._new, self._seen = set(), self._seen | new
-        return new
+        return {name for name in new if not name.partition(":")[2].startswith(self._temporary)}
+
+    def note_file(self, path: Any) -> None:
+        self._on_event("open", (path, "r", os.O_RDONLY))
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
+            self._temporary += (os.path.abspath(os.fsdecode(arguments[0])),)  # noqa: PTH100
         if event not in ("open", "os.listdir", "os.scandir") or isinstance(arguments[0], int):
             return
         given = os.fsdecode(arguments[0] or ".")
@@ -68,7 +75,7 @@ class ReadWatcher:
 
         def watched(path: Any, *arguments: Any, **named: Any) -> os.stat_result:
             if _is_called_by_user():
-                self._on_event("open", (path, "r", os.O_RDONLY))
+                self.note_file(path)
             return stat(path, *arguments, **named)
 
         for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
