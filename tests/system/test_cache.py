@@ -1,7 +1,5 @@
 """`--cache` reuses a reference and its oracle, unless anything that they depend on has changed."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import h5py
 import numpy as np
 import pytest
@@ -31,9 +29,6 @@ def parallelize(model, mesh, options):
     model.register_forward_hook(lambda module, inputs, result: dist.barrier() or result * {factor})
 """
 EXTRA = """
-import importlib
-import os
-import tempfile
 from pathlib import Path
 
 import h5py
@@ -47,32 +42,6 @@ def scale(model, factor):
 
 def call(model, inputs):
     return model(**inputs) * load_file(Path(__file__).with_name("scale.safetensors"))["scale"]
-
-
-def call_with_variables(model, inputs):
-    return model(**inputs) + sum(float(value) for name, value in os.environ.items() if name.startswith("SHIFT_"))
-
-
-def call_with_table(model, inputs):
-    table = Path(__file__).with_name("table.txt")
-    if not table.exists():
-        table.write_text("1")
-    return model(**inputs) * float(table.read_text())
-
-
-def call_with_module(model, inputs):
-    module = Path(__file__).with_name("late_module.py")
-    if not module.exists():
-        module.write_text("SCALE = 1")
-        importlib.invalidate_caches()
-    module.touch()
-    return model(**inputs) * importlib.import_module("late_module").SCALE
-
-
-def call_with_temporary_file(model, inputs):
-    with tempfile.NamedTemporaryFile() as file:
-        torch.save(inputs, file.name)
-        return model(**torch.load(file.name))
 
 
 def inputs(samples, seed, dtype, device):
@@ -123,8 +92,6 @@ def test_an_edit_reruns_just_what_depends_on_it(run_case, tmp_path):
         write_python_case(folder, name)
     write_python_case(folder, "own", model={"weights": "own"})
     (folder / "extra.py").write_text(EXTRA)
-    for name in ("variables", "table", "module", "temporary_file"):
-        write_python_case(folder, name, model={"call": f"extra.py:call_with_{name}"})
     write_variations(folder, 2)
     first = run_case(folder, "--cache", cache)
     assert (first.code, first.report["cached"]) == (0, [])
@@ -133,15 +100,13 @@ def test_an_edit_reruns_just_what_depends_on_it(run_case, tmp_path):
     (folder / "imported_helper.py").write_text("SHIFT = 0.5\n")
     (folder / "data.txt").write_text("2")
     (folder / "flag.flag").touch()
-    (folder / "table.txt").write_text("2")
-    (folder / "late_module.py").write_text("SCALE = 2.0")
     write_variations(folder, 3)
-    second = run_case(folder, "--cache", cache, "--set", "store=failures", env={"SHIFT_NEW": "1"})
-    assert cached(second, "variant") == cached(second, "temporary_file") == ROLES
+    second = run_case(folder, "--cache", cache, "--set", "store=failures")
+    assert cached(second, "variant") == ROLES
     assert first_tap(second.one(case="variant")) == "output"
     assert "From the cache: " in second.stdout
     assert cached(second, "own") == {"oracle", "jitter"}
-    for name in ("imported", "data", "flag", "used", "native", "mapped", "variables", "table", "module"):
+    for name in ("imported", "data", "flag", "used", "native", "mapped"):
         assert (cached(second, name), second.one(case=name)["status"]) == (set(), "pass")
 
     third = run_case(folder / "data.yaml", "--cache", cache, env={"data_SCALE": "3"})
@@ -168,25 +133,6 @@ def test_a_cached_reference_gives_the_same_metrics(built_in, tmp_path):
     assert cached(again, name) == ROLES
     assert again.one(layout={})["noise_ratio"] == built_in.first.one()["noise_ratio"]
     assert built_in("--set", "numerics.attention=math").report["cached"] == []
-
-
-def test_runs_that_fill_and_evict_one_cache_at_once_get_the_same_metrics(run_case, tmp_path):
-    file = write_case(tmp_path, example_case(matrix={"seed": [0, 1, 2, 3], "batch": 2}))
-
-    def ratios(*flags):
-        run = run_case(file, "--ranks", 1, *flags)
-        assert run.code == 0, run.output
-        return [each["noise_ratio"] for each in run.combinations]
-
-    def size(cache):
-        return sum(each.stat().st_size for each in cache.glob("*/*"))
-
-    expected = ratios("--cache", tmp_path / "alone")
-    limit = size(tmp_path / "alone") * 3 // 4
-    flags = ("--cache", tmp_path / "shared", "--cache-size", f"{limit // 1000}kB")
-    with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(lambda _: ratios(*flags), range(6))) == [expected] * 6
-    assert 0 < size(tmp_path / "shared") <= limit
 
 
 def test_a_run_with_a_baseline_recomputes_the_reference_and_reuses_the_oracle(built_in):

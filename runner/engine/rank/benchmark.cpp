@@ -25,6 +25,7 @@
 #include "rank/device.h"
 #include "rank/execution.h"
 #include "rank/exit_monitor.h"
+#include "rank/parallelize_import.h"
 #include "results/environment.h"
 #include "results/journal.h"
 
@@ -45,7 +46,16 @@ class Benchmark {
   // The result is complete only on rank 0.
   Json measure() {
     set_nccl_timeout(std::chrono::duration<double>(std::max(case_.timeout_seconds, kMinNcclTimeout)));
-    Json result = request_.kind == BenchmarkKind::gate ? gate() : profile();
+    Json result;
+    // The baseline imports the file last, since the candidate's patch may be all that needs it.
+    const bool is_unused = has_unused_parallelize(case_.model, request_.cell.layout);
+    const Case plain = is_unused ? without_parallelize(case_) : case_;
+    import_only_if_needed(is_unused, [&](bool candidate_imports) {
+      import_only_if_needed(candidate_imports, [&](bool baseline_imports) {
+        cases_ = {baseline_imports ? &case_ : &plain, candidate_imports ? &case_ : &plain};
+        result = request_.kind == BenchmarkKind::gate ? gate() : profile();
+      });
+    });
     Json& environment = result["environment"] = environment_of(devices_);
     environment["host"] = World::host();
     environment["numerics"] = to_json(case_.numerics);
@@ -83,10 +93,11 @@ class Benchmark {
     Cell cell = request_.cell;
     cell.patch = patch;
     cell.dtype = precision.rounded;
+    const Case& test_case = *cases_.at(static_cast<size_t>(side));
     std::unique_ptr<BenchmarkTarget> target =
         backends_.at(static_cast<size_t>(side))
             .of(case_)
-            .load_benchmark({case_, cell, precision, group_, gpus_}, own_batch(precision),
+            .load_benchmark({test_case, cell, precision, group_, gpus_}, own_batch(precision),
                             [this] { barrier(); });
     remove_openmp_mark(getpid());
     about_ = target->about();
@@ -192,6 +203,8 @@ class Benchmark {
   RunGroup& group_;
   // A patch may change global state in its worker process, so each side has its own backends.
   std::array<Backends, 2> backends_;
+  // By side, during measure(): the case with or without its `parallelize`.
+  std::array<const Case*, 2> cases_{};
   Json about_;
   std::string step_;
   bool has_loaded_ = false;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
 #include <list>
 
 #include "cases/reference_case.h"
@@ -12,6 +11,7 @@
 #include "rank/device.h"
 #include "rank/out_of_memory.h"
 #include "rank/padding_probe.h"
+#include "rank/parallelize_import.h"
 #include "rank/reference_run.h"
 #include "rank/variant_run.h"
 
@@ -30,8 +30,11 @@ void check_weights_match(Backends& backends, const Case& subject, const ModelReq
                                                                    reference.group, reference.gpus}));
 }
 
-bool has_unused_parallelize(const ModelSpec& model, const Cell& cell) {
-  return model.has_own_parallelize() && cell.layout == Layout();
+// A run that measures the noise of one reference must run the same code, so it does not decide for itself.
+bool may_import_parallelize(const Case& test_case, const Run& run) {
+  if (run.role != Role::variant && run.reference) return false;
+  return has_unused_parallelize(run.role == Role::variant ? test_case.model : test_case.reference_model(),
+                                run.cell.layout);
 }
 
 // For each oracle and jitter run of the job, a reference that it can wait for without deadlock. An oracle may
@@ -75,9 +78,13 @@ std::optional<size_t> Executor::reference_for_cache(const Run& run) const {
 Json Executor::environment() const { return environment_of(devices_); }
 
 Executed Executor::execute(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
-                           const std::function<void()>& on_loaded) {
+                           const std::function<void()>& on_start, const std::function<void()>& on_loaded) {
   try {
-    Executed executed = attempt_plain_first(plan, run, quota, group, on_loaded);
+    Executed executed;
+    import_only_if_needed(may_import_parallelize(plan.case_of(run), run), [&](bool imports) {
+      on_start();
+      executed = attempt(plan, run, quota, group, on_loaded, imports);
+    });
     if (BuiltInBackend* built_in = loaded_built_in_backend()) built_in->release_unused_memory();
     return executed;
   } catch (const std::exception& error) {
@@ -102,29 +109,6 @@ std::string Executor::device_problem() const {
   }
 }
 
-Executed Executor::attempt_plain_first(const Plan& plan, const Run& run, const StorageQuota& quota,
-                                       RunGroup& group, const std::function<void()>& on_loaded) {
-  const Case& test_case = plan.case_of(run);
-  const bool is_variant = run.role == Role::variant;
-  const ModelSpec& model = is_variant ? test_case.model : test_case.reference_model();
-  // A variant that is another implementation than its reference imports the file at once.
-  bool may_retry = has_unused_parallelize(model, run.cell) && !(is_variant && test_case.reference.model);
-  const auto loaded = [&] {
-    // A second chance for a variant's forward would hide an error that comes and goes.
-    if (is_variant) may_retry = false;
-    on_loaded();
-  };
-  try {
-    return attempt(plan, run, quota, group, loaded, false);
-  } catch (const SubjectFailed& error) {
-    const bool was_raised =
-        error.cause() == FailureCause::other || error.cause() == FailureCause::rejected_inputs;
-    if (!may_retry || error.died() || !was_raised) throw;
-    std::fprintf(stderr, "trying again with the file of 'parallelize' imported, after: %s\n", error.what());
-  }
-  return attempt(plan, run, quota, group, on_loaded, true);
-}
-
 Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                            const std::function<void()>& on_loaded, bool imports_parallelize) {
   const Case& own_case = plan.case_of(run);
@@ -136,17 +120,17 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
     *reference_notes = RunNotes::from_json(
         from_first_rank(group, [&] { return recording.open(run.reference)->notes().to_json(); }));
   }
-  if (run.reference && own_case.reference_model().has_own_parallelize()) {
-    imports_parallelize |=
-        on_any_rank(group, group.rank() == 0 && recording.open(run.reference)->notes().imports_parallelize);
-  }
+  const bool reference_imports =
+      run.reference && own_case.reference_model().has_own_parallelize() &&
+      on_any_rank(group, group.rank() == 0 && recording.open(run.reference)->notes().imports_parallelize);
   std::list<Case> plain_cases;
   const auto case_for = [&](const Run& each) -> const Case& {
-    if (each.role == Role::variant && other_implementation) return own_case;
-    const Case& test_case = other_implementation ? *other_implementation : own_case;
-    if (imports_parallelize || !has_unused_parallelize(test_case.model, each.cell)) return test_case;
-    plain_cases.emplace_back(test_case).model.python.value().parallelize.clear();
-    return plain_cases.back();
+    const Case& test_case =
+        each.role != Role::variant && other_implementation ? *other_implementation : own_case;
+    const bool is_reference_model = each.role != Role::variant || !other_implementation;
+    const bool imports = (imports_parallelize && &each == &run) || (reference_imports && is_reference_model);
+    if (imports || !has_unused_parallelize(test_case.model, each.cell.layout)) return test_case;
+    return plain_cases.emplace_back(without_parallelize(test_case));
   };
   const auto steps = own_case.steps && run.reference ? std::make_shared<StepSource>(recording) : nullptr;
   const auto model_of = [&](const Run& each) {

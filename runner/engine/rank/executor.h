@@ -29,11 +29,12 @@ class Executor {
   // Versions, the device and the back ends of this rank, for run.json.
   Json environment() const;
 
-  // Every rank of `group` calls this. A variant's reference and oracle files must exist. `on_loaded` is
-  // called once the model is built, and again before each further pass of forwards. On an exception the
-  // caller must RunGroup::give_up(), unless it is PeerFailed. Only rank 0's `quota` is used.
+  // Every rank of `group` calls this. A variant's reference and oracle files must exist. `on_start` is
+  // called before each attempt, and `on_loaded` once the model is built, and again before each further pass
+  // of forwards. On an exception the caller must RunGroup::give_up(), unless it is PeerFailed. Only rank 0's
+  // `quota` is used.
   Executed execute(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
-                   const std::function<void()>& on_loaded);
+                   const std::function<void()>& on_start, const std::function<void()>& on_loaded);
 
   // With --cache, an oracle is looked up by its reference's tensors. Returns the reference to wait for.
   std::optional<size_t> reference_for_cache(const Run& run) const;
@@ -44,10 +45,6 @@ class Executor {
   std::string device_problem() const;
 
  private:
-  // Importing the file of `parallelize` may patch the model, which must not reach the reference. So a run
-  // without a layout imports it only if it fails otherwise, or if its reference did.
-  Executed attempt_plain_first(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
-                               const std::function<void()>& on_loaded);
   Executed attempt(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                    const std::function<void()>& on_loaded, bool imports_parallelize);
 

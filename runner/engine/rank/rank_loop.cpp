@@ -181,11 +181,13 @@ class RankLoop {
   }
 
   Executed execute(const Slot& slot, const Run& run, const StorageQuota& quota, RunGroup& group) {
-    note_module("the start");
-    reset_hang_log();
-    watchdog_.arm(run.id, slot.load_limit);
-    if (group.rank() == 0) append_event(journal_, event::Started{run.id, world_.rank()});
-    Executed executed = executor_.execute(plan_, run, quota, group, [&] {
+    const auto on_start = [&] {
+      note_module("the start");
+      reset_hang_log();
+      watchdog_.arm(run.id, slot.load_limit);
+      if (group.rank() == 0) append_event(journal_, event::Started{run.id, world_.rank()});
+    };
+    Executed executed = executor_.execute(plan_, run, quota, group, on_start, [&] {
       // OpenMP has started by now. The ExitMonitor cannot always clean up, because srun kills it too.
       remove_openmp_mark(getpid());
       loaded_ = Clock::now();

@@ -15,6 +15,7 @@
 #include "rank/approximation.h"
 #include "rank/leaked_state.h"
 #include "rank/output_copies.h"
+#include "rank/parallelize_import.h"
 #include "rank/patch_effect.h"
 #include "rank/reruns.h"
 #include "rank/script_checks.h"
@@ -391,6 +392,9 @@ Executed run_variant(const Execution& execution) {
   VariantPass pass = run_and_store_failure(execution, notes);
   Outcome& outcome = pass.executed.outcome;
   if (!settle_doubts(execution, notes, pass)) return std::move(pass.executed);
+  if (has_unused_parallelize(execution.reference.test_case->model, execution.reference.cell.layout))
+    outcome.basis.left_out.emplace_back(
+        "what importing the file of 'parallelize' changes, as the reference needed it");
 
   // An approximate patch often changes the weights.
   if (!model.patch().approximate) outcome.weights = differing_weights(group, notes, pass);

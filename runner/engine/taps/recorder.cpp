@@ -197,7 +197,12 @@ std::shared_ptr<StoredTaps> Recording::open(std::optional<size_t> other) const {
   if (!other) return nullptr;
   const std::filesystem::path file = run_folder / plan.runs.at(*other).file;
   if (plan.runs[*other].role != Role::reference && !std::filesystem::exists(file)) return nullptr;
-  return stored.open(file, quota.is_temporary);
+  std::shared_ptr<StoredTaps> taps = stored.open(file, quota.is_temporary);
+  // If only one of the two needed the import, what it changes would count as noise.
+  if (other == run.oracle && plan.case_of(run).reference_model().has_own_parallelize() &&
+      taps->notes().imports_parallelize != open(run.reference)->notes().imports_parallelize)
+    return nullptr;
+  return taps;
 }
 
 std::unique_ptr<Recorder> make_recorder(const Recording& recording, PaddingFinder padding,

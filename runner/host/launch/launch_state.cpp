@@ -72,6 +72,7 @@ void LaunchState::start_run(const event::Started& started, double now) {
   if (state == nullptr) return;
   if (started.rank) job_.slots[indices_.at(started.run)].first_rank = *started.rank;
   state->started = true;
+  state->loaded = false;
   state->since = now;
 }
 
