@@ -1,5 +1,7 @@
 """`--cache` reuses a reference and its oracle, unless anything that they depend on has changed."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import h5py
 import numpy as np
 import pytest
@@ -133,6 +135,25 @@ def test_a_cached_reference_gives_the_same_metrics(built_in, tmp_path):
     assert cached(again, name) == ROLES
     assert again.one(layout={})["noise_ratio"] == built_in.first.one()["noise_ratio"]
     assert built_in("--set", "numerics.attention=math").report["cached"] == []
+
+
+def test_runs_that_fill_and_evict_one_cache_at_once_get_the_same_metrics(run_case, tmp_path):
+    file = write_case(tmp_path, example_case(matrix={"seed": [0, 1, 2, 3], "batch": 2}))
+
+    def ratios(*flags):
+        run = run_case(file, "--ranks", 1, *flags)
+        assert run.code == 0, run.output
+        return [each["noise_ratio"] for each in run.combinations]
+
+    def size(cache):
+        return sum(each.stat().st_size for each in cache.glob("*/*"))
+
+    expected = ratios("--cache", tmp_path / "alone")
+    limit = size(tmp_path / "alone") * 3 // 4
+    flags = ("--cache", tmp_path / "shared", "--cache-size", f"{limit // 1000}kB")
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda _: ratios(*flags), range(6))) == [expected] * 6
+    assert 0 < size(tmp_path / "shared") <= limit
 
 
 def test_a_run_with_a_baseline_recomputes_the_reference_and_reuses_the_oracle(built_in):

@@ -49,7 +49,8 @@ class ImportWatcher:
             kind, _, file = name.partition(":")
             if not _is_compiled_kernel(file):
                 # A file that changes while it is in use may have been read before that.
-                found[name] = kind in ("read", "mapped") and self._began < _modified_at(file) <= time.time()
+                is_file = kind in ("read", "mapped") and os.path.isfile(file)  # noqa: PTH113
+                found[name] = is_file and self._began < _modified_at(file) <= time.time()
         return found
 
     def _take_imports(self) -> dict[str, bool]:

@@ -7,7 +7,7 @@ import functools
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,20 @@ from .user_code import is_installed
 # The rank sets it.
 VARIABLE = "LOCKSTEP_NOTES_READS"
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
-_WRAPPERS = ("os", "collections.abc", "genericpath", "pathlib", __name__)
+_WRAPPERS = ("os", "collections.abc", "genericpath", "posixpath", "pathlib", "glob")
 _NOT_USERS = ("<", sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
 
 
 def _is_called_by_user() -> bool:
-    frame = sys._getframe()
-    while frame.f_back and str(frame.f_globals.get("__name__")).removesuffix("._local") in _WRAPPERS:
+    """Asks about the code that called this function's caller."""
+    frame = sys._getframe(1)
+    while frame.f_back:
         frame = frame.f_back
+        if (
+            str(frame.f_globals.get("__name__")).removesuffix("._local").removesuffix("._abc")
+            not in _WRAPPERS
+        ):
+            break
     return not frame.f_code.co_filename.startswith(_NOT_USERS) and not is_installed(frame.f_code.co_filename)
 
 
@@ -53,17 +59,24 @@ class ReadWatcher:
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
-            self._temporary += (os.path.abspath(os.fsdecode(arguments[0])),)  # noqa: PTH100
+            made = os.fsdecode(arguments[0])
+            self._temporary += (os.path.abspath(made), os.path.realpath(made))  # noqa: PTH100
+        if event == "os.link":
+            self.note_file(arguments[0])
         if event not in ("open", "os.listdir", "os.scandir") or isinstance(arguments[0], int):
             return
         given = os.fsdecode(arguments[0] or ".")
         path = os.path.abspath(given)  # noqa: PTH100
-        if path.startswith(_NOT_FILES) or "__pycache__" in path:
+        if path.startswith(self._temporary):
+            # It may be a link to a lasting file.
+            path = os.path.realpath(path)
+        if (path.startswith(_NOT_FILES) and not path.startswith("/dev/shm/")) or "__pycache__" in path:
             return
-        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC):
+        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
             return
         # Imports list their folders, in which an unrelated new file changes nothing.
-        if event != "open" and (given in sys.path or "importlib" in sys._getframe(1).f_code.co_filename):
+        is_search = given in sys.path or "importlib" in sys._getframe(1).f_code.co_filename
+        if event != "open" and is_search and not _is_called_by_user():
             return
         self._new.add(f"{'read' if event == 'open' else 'listed'}:{path}")
         if not given.startswith("/"):
@@ -71,19 +84,28 @@ class ReadWatcher:
 
     def _watch_tests_for_files(self) -> None:
         """`os.path.exists` has no audit event. Libraries test for too many files that come and go."""
-        stat = os.stat
+        for name in ("stat", "lstat", "readlink", "access"):
+            watched = self._watching(getattr(os, name))
+            for functions in (
+                os.supports_fd,
+                os.supports_dir_fd,
+                os.supports_follow_symlinks,
+                os.supports_effective_ids,
+            ):
+                if getattr(os, name) in functions:
+                    functions.add(watched)
+            setattr(os, name, watched)
+            # Python 3.10's pathlib keeps its own references.
+            if accessor := getattr(sys.modules["pathlib"], "_NormalAccessor", None):
+                setattr(accessor, name, staticmethod(watched))
 
-        def watched(path: Any, *arguments: Any, **named: Any) -> os.stat_result:
+    def _watching(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def watched(path: Any, *arguments: Any, **named: Any) -> Any:
             if _is_called_by_user():
                 self.note_file(path)
-            return stat(path, *arguments, **named)
+            return function(path, *arguments, **named)
 
-        for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
-            functions.add(watched)
-        os.stat = watched
-        # Python 3.10's pathlib keeps its own reference to it.
-        if accessor := getattr(sys.modules["pathlib"], "_NormalAccessor", None):
-            accessor.stat = staticmethod(watched)
+        return watched
 
     def _watch_variables(self) -> None:
         environment: Any = type(os.environ)

@@ -80,6 +80,8 @@ std::string dependency_fingerprint(const std::string& name) {
     if (kind == "variables:") return environment_fingerprint();
     if (kind == "folder:") return fs::current_path();
     if (kind == "listed:") return listing_fingerprint(path);
+    // A link may lead to another folder next time.
+    if (kind == "read:" && fs::is_directory(path)) return text_fingerprint(fs::canonical(path).string());
     if (!fs::is_regular_file(path)) return "absent";
     if (kind != "mapped:") return file_fingerprint(path);
     return fmt::format("{} {}", fs::file_size(path), fs::last_write_time(path).time_since_epoch().count());
