@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import h5py
 import numpy as np
 import pytest
-from conftest import example_case, write_case
+from conftest import ROOT, example_case, write_case
 from python_cases import first_tap
 from safetensors.numpy import save_file
 
@@ -113,6 +113,16 @@ def test_an_edit_reruns_just_what_depends_on_it(run_case, tmp_path):
 
     third = run_case(folder / "data.yaml", "--cache", cache, env={"data_SCALE": "3"})
     assert (third.code, third.report["cached"]) == (0, [])
+
+
+def test_a_script_reruns_its_reference_and_reuses_its_oracle(run_case, tmp_path):
+    case, flags = (
+        ROOT / "examples/own-script/case.yaml",
+        ("--cache", tmp_path, "--set", "check.float32_twin=false"),
+    )
+    first, second = (run_case(case, *flags, "--only", "*batch=1,sp=2") for _ in range(2))
+    assert list(first.statuses.values()) == list(second.statuses.values()) == ["pass"]
+    assert cached(second, "case") == {"oracle", "jitter"}
 
 
 @pytest.fixture

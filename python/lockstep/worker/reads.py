@@ -75,8 +75,11 @@ class ReadWatcher:
         if event == "open" and arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
             return
         # Imports list their folders, in which an unrelated new file changes nothing.
-        is_search = given in sys.path or "importlib" in sys._getframe(1).f_code.co_filename
-        if event != "open" and is_search and not _is_called_by_user():
+        if (
+            event != "open"
+            and not _is_called_by_user()
+            and (given in sys.path or "importlib" in sys._getframe(1).f_code.co_filename)
+        ):
             return
         self._new.add(f"{'read' if event == 'open' else 'listed'}:{path}")
         if not given.startswith("/"):

@@ -37,6 +37,23 @@ bool may_import_parallelize(const Case& test_case, const Run& run) {
                                 run.cell.layout);
 }
 
+// Collective.
+bool reference_imports_parallelize(const Recording& recording) {
+  const std::optional<size_t> reference = recording.run.reference;
+  if (!reference || !recording.test_case.reference_model().has_own_parallelize()) return false;
+  return on_any_rank(recording.group,
+                     recording.group.rank() == 0 && recording.open(reference)->notes().imports_parallelize);
+}
+
+// The case with the model that `run` loads. One that differs from `own_case` is kept in `derived`.
+const Case& case_to_load(const Case& own_case, const Run& run, bool imports_parallelize,
+                         std::list<Case>& derived) {
+  const bool is_other_model = run.role != Role::variant && own_case.reference.model;
+  const Case& whole = is_other_model ? derived.emplace_back(reference_case(own_case)) : own_case;
+  if (imports_parallelize || !has_unused_parallelize(whole.model, run.cell.layout)) return whole;
+  return derived.emplace_back(without_parallelize(whole));
+}
+
 // For each oracle and jitter run of the job, a reference that it can wait for without deadlock. An oracle may
 // serve two.
 std::map<std::string, size_t> earlier_references(const Plan& plan, const Job& job) {
@@ -112,30 +129,19 @@ std::string Executor::device_problem() const {
 Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota& quota, RunGroup& group,
                            const std::function<void()>& on_loaded, bool imports_parallelize) {
   const Case& own_case = plan.case_of(run);
-  std::optional<Case> other_implementation;
-  if (own_case.reference.model) other_implementation = reference_case(own_case);
   const auto reference_notes = std::make_shared<RunNotes>();
   const Recording recording{plan, own_case, run, quota, run_folder_, stored_, group};
   if (own_case.model.is_script() && run.reference) {
     *reference_notes = RunNotes::from_json(
         from_first_rank(group, [&] { return recording.open(run.reference)->notes().to_json(); }));
   }
-  const bool reference_imports =
-      run.reference && own_case.reference_model().has_own_parallelize() &&
-      on_any_rank(group, group.rank() == 0 && recording.open(run.reference)->notes().imports_parallelize);
-  std::list<Case> plain_cases;
-  const auto case_for = [&](const Run& each) -> const Case& {
-    const Case& test_case =
-        each.role != Role::variant && other_implementation ? *other_implementation : own_case;
-    const bool is_reference_model = each.role != Role::variant || !other_implementation;
-    const bool imports = (imports_parallelize && &each == &run) || (reference_imports && is_reference_model);
-    if (imports || !has_unused_parallelize(test_case.model, each.cell.layout)) return test_case;
-    return plain_cases.emplace_back(without_parallelize(test_case));
-  };
+  const bool reference_imports = reference_imports_parallelize(recording);
+  const bool is_reference_model = run.role != Role::variant || !own_case.reference.model;
+  std::list<Case> derived_cases;
   const auto steps = own_case.steps && run.reference ? std::make_shared<StepSource>(recording) : nullptr;
-  const auto model_of = [&](const Run& each) {
+  const auto model_of = [&](const Run& each, bool imports) {
     const bool is_variant = each.role == Role::variant;
-    const Case& test_case = case_for(each);
+    const Case& test_case = case_to_load(own_case, each, imports, derived_cases);
     return Model{&test_case,
                  each.cell,
                  {each.cell.dtype, each.role == Role::oracle},
@@ -146,14 +152,19 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
                  is_variant};
   };
   note_module("loading");
-  const Model model = model_of(run);
-  const Execution execution{{plan, *model.test_case, run, quota, run_folder_, stored_, group}, model,
-                            run.reference ? model_of(plan.runs[*run.reference]) : model,       interventions_,
-                            [&]() -> RunGroup& { return world_.group(world_.rank(), 1); },     on_loaded};
+  const Model model = model_of(run, imports_parallelize || (reference_imports && is_reference_model));
+  const Model reference_model =
+      run.reference ? model_of(plan.runs[*run.reference], reference_imports) : model;
+  const Execution execution{{plan, *model.test_case, run, quota, run_folder_, stored_, group},
+                            model,
+                            reference_model,
+                            interventions_,
+                            [&]() -> RunGroup& { return world_.group(world_.rank(), 1); },
+                            on_loaded};
   set_nccl_timeout(std::chrono::duration<double>(std::max(own_case.timeout_seconds, kMinNcclTimeout)));
   if (run.role == Role::variant) return run_variant(execution);
 
-  if (run.role == Role::reference && other_implementation)
+  if (run.role == Role::reference && own_case.reference.model)
     check_weights_match(backends_, own_case,
                         {*model.test_case, run.cell, model.precision, group, model.gpus});
   std::optional<CachedRun> cached;
