@@ -151,8 +151,8 @@ TEST(Hang, SurvivesDamage) {
 
 TEST(Hang, WaitsForAWorkerThatWasAskedAndKeepsItsOwnRankNumbers) {
   LaunchState state({.ranks = 4, .slots = {{"run", 2, 2, 100, 10}}});
-  state.apply(event::Loaded{"run"}, 0);
   state.apply(event::Started{"run"}, 0);
+  state.apply(event::Loaded{"run"}, 0);
   state.apply(event::Overdue{2, "run", {"attn", "the tap exchange"}, rank({call("barrier", 1)}).worker}, 10);
   state.apply(event::Overdue{3, "run", {"attn", ""}, rank({}, 9).worker, true}, 10);
   EXPECT_THAT(state.hangs(12), testing::IsEmpty());
@@ -162,6 +162,15 @@ TEST(Hang, WaitsForAWorkerThatWasAskedAndKeepsItsOwnRankNumbers) {
   EXPECT_THAT(outcome.reason, testing::EndsWith("rank 1 had not made it; rank 0 is rank 2 in the logs"));
   EXPECT_THAT(explain::hang_table(outcome.hang),
               HasSubstr("  rank 1: in no collective, after attn\n    at   net.py:9  step()\n"));
+}
+
+TEST(Hang, ARunThatStartsAgainHasTheLimitForLoadingAgain) {
+  LaunchState state({.ranks = 1, .slots = {{"run", 0, 1, 100, 10}}});
+  state.apply(event::Started{"run"}, 0);
+  state.apply(event::Loaded{"run"}, 1);
+  state.apply(event::Started{"run"}, 2);
+  EXPECT_THAT(state.hangs(90), testing::IsEmpty());
+  EXPECT_THAT(state.hangs(200).at(0).outcome.reason, testing::StartsWith("it was still loading after 100 s"));
 }
 
 TEST(Hang, TakesTheMessageOfAnAbortFromTheOutput) {
