@@ -123,6 +123,7 @@ def test_a_script_reruns_its_reference_and_reuses_its_oracle(run_case, tmp_path)
     first, second = (run_case(case, *flags, "--only", "*batch=1,sp=2") for _ in range(2))
     assert list(first.statuses.values()) == list(second.statuses.values()) == ["pass"]
     assert cached(second, "case") == {"oracle", "jitter"}
+    assert len(list(tmp_path.iterdir())) == 2
 
 
 @pytest.fixture

@@ -162,6 +162,11 @@ void add_own_libraries(Fingerprints& dependencies) {
 
 }  // namespace
 
+bool is_reusable_reference(const Execution& execution) {
+  const ModelSpec& model = execution.model.test_case->model;
+  return execution.run().role == Role::reference && !model.own_weights && !model.is_script();
+}
+
 CachedRun::CachedRun(ReferenceCache& cache, const Execution& execution, const Run* reference,
                      const Json& environment)
     : cache_(cache), execution_(execution) {
@@ -173,11 +178,7 @@ CachedRun::CachedRun(ReferenceCache& cache, const Execution& execution, const Ru
 std::optional<Executed> CachedRun::restore() {
   const Recording& recording = execution_.recording;
   const Run& run = execution_.run();
-  const ModelSpec& model = execution_.model.test_case->model;
-  // Code that loads its own weights may read them in ways that cannot be seen.
-  if (run.role == Role::reference &&
-      (cache_.options().recomputes_reference || model.own_weights || model.is_script()))
-    return std::nullopt;
+  if (run.role == Role::reference && cache_.options().recomputes_reference) return std::nullopt;
   std::optional<Outcome> outcome;
   if (execution_.group().rank() == 0) {
     const fs::path target = recording.run_folder / run.file;

@@ -8,6 +8,10 @@
 
 namespace lockstep {
 
+// False for other runs, and for code that loads its own weights, which it may read in ways that cannot be
+// seen.
+bool is_reusable_reference(const Execution& execution);
+
 // Takes a reference, an oracle or a jitter run from --cache, or else adds it once it has run.
 //
 // Its key has the case without what only variants use, the files that the case names, lockstep itself and the

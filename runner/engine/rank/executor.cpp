@@ -169,7 +169,7 @@ Executed Executor::attempt(const Plan& plan, const Run& run, const StorageQuota&
                         {*model.test_case, run.cell, model.precision, group, model.gpus});
   std::optional<CachedRun> cached;
   if (const std::optional<size_t> reference = reference_for_cache(run);
-      cache_ && (reference || run.role == Role::reference)) {
+      cache_ && (reference || is_reusable_reference(execution))) {
     cached.emplace(*cache_, execution, reference ? &plan.runs[*reference] : nullptr, environment());
     if (std::optional<Executed> restored = cached->restore()) return std::move(*restored);
   }
