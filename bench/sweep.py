@@ -11,6 +11,7 @@ from .small_models import SIZES, TOKENS, Case, qwen_image
 from .timing import (
     LOCKSTEP,
     ROOT,
+    TORCHRUN,
     case_file,
     output_of,
     parse_rounds,
@@ -50,9 +51,8 @@ def time_lockstep(case: Path) -> float:
 
 def time_torchrun(case: Path, cells: list[str]) -> float:
     """One launch for each rank count."""
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
     script = ROOT / "bench/peers/torchrun_sweep.py"
-    launch = partial(output_of, *torchrun, env={"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""})
+    launch = partial(output_of, *TORCHRUN, env={"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""})
     return sum(
         time_call(partial(launch, "--nproc-per-node", ranks, script, case, *cells)) for ranks in RANK_COUNTS
     )

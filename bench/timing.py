@@ -6,6 +6,7 @@ import json
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +16,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 LOCKSTEP = Path(os.environ.get("LOCKSTEP_BIN", ROOT / "build/bin/lockstep"))
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
 
 # Does the work once, and returns its seconds.
 Timed = Callable[[], float]

@@ -12,6 +12,7 @@ from .run_usage import measure_run
 from .small_models import Case
 from .timing import (
     ROOT,
+    TORCHRUN,
     case_file,
     output_of,
     parse_rounds,
@@ -69,16 +70,8 @@ def one_more_combination(folder: Path, waits: list[float], **keys: object) -> fl
 
 
 def bare(work: str) -> float:
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--master-addr",
-        "127.0.0.1",
-        "--nproc-per-node",
-        2,
-    ]
-    return float(output_of(*torchrun, "-m", "bench.peers.wide_forward", work, env=VARIABLES))
+    launch = [*TORCHRUN, "--nproc-per-node", "2"]
+    return float(output_of(*launch, "-m", "bench.peers.wide_forward", work, env=VARIABLES))
 
 
 def script(kind: str, recording: Path | None) -> float:

@@ -14,7 +14,6 @@ class ReferenceCacheTest : public testing::Test {
   ReferenceCache cache() const { return ReferenceCache({folder_.path() / "cache", 25'000}); }
 
   void store(const std::string& key, size_t bytes = 10'000, const Fingerprints& dependencies = {}) const {
-    make_folder(folder_.path() / "cache");
     cache().store(key, dependencies, Outcome::ended(Outcome::End::finished, key),
                   folder_.write("stored.h5", std::string(bytes, key[0])));
   }

@@ -2,8 +2,10 @@
 
 // File operations that report errors with the file name and errno.
 
+#include <cerrno>
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -39,6 +41,20 @@ class FileDescriptor {
  private:
   int descriptor_ = -1;
 };
+
+// `transfer` is pread or pwrite. Returns false if it fails or the file ends, and leaves errno as it is then.
+template <typename Transfer, typename Byte>
+bool transfer_all(const Transfer& transfer, const FileDescriptor& file, std::span<Byte> bytes,
+                  int64_t offset) {
+  while (!bytes.empty()) {
+    const auto count = transfer(file.get(), bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return false;
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+  return true;
+}
 
 // The functions below throw std::system_error.
 

@@ -19,18 +19,8 @@ size_t bytes_of(const std::vector<RankPiece>& pieces) {
   return bytes;
 }
 
-// `transfer` is pread or pwrite.
-template <typename Transfer>
-void transfer_all(const Transfer& transfer, const FileDescriptor& file, std::span<std::byte> bytes,
-                  int64_t offset) {
-  while (!bytes.empty()) {
-    const ssize_t count = transfer(file.get(), bytes.data(), bytes.size(), offset);
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0)
-      throw std::system_error(errno, std::generic_category(), "the temporary file of waiting taps");
-    bytes = bytes.subspan(count);
-    offset += count;
-  }
+[[noreturn]] void throw_file_failed() {
+  throw std::system_error(errno, std::generic_category(), "the temporary file of waiting taps");
 }
 
 }  // namespace
@@ -62,7 +52,7 @@ std::vector<RankPiece> PendingTaps::load(const Tap& tap) const {
   for (size_t i = 0; i < tap.offsets.size(); ++i) {
     Array& values = pieces[i].piece.values;
     values = Array(values.dtype(), values.shape());
-    transfer_all(pread, file_, values.bytes(), tap.offsets[i]);
+    if (!transfer_all(pread, file_, values.bytes(), tap.offsets[i])) throw_file_failed();
   }
   return pieces;
 }
@@ -76,7 +66,7 @@ void PendingTaps::write(Tap& tap) {
     unlink(name.c_str());
   }
   for (auto& [rank, piece] : tap.pieces) {
-    transfer_all(pwrite, file_, piece.values.bytes(), file_size_);
+    if (!transfer_all(pwrite, file_, piece.values.bytes(), file_size_)) throw_file_failed();
     tap.offsets.push_back(file_size_);
     file_size_ += std::ssize(piece.values.bytes());
     piece.values = Array(piece.values.dtype(), piece.values.shape(), nullptr);

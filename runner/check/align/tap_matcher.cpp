@@ -113,7 +113,7 @@ bool TapMatcher::add_shards(const ShardedTap& tap) {
   const std::optional<bool> by_known_map =
       is_stated ? std::nullopt : maps.try_known_map(tap, expected->shape(), reference_.padding(), agrees);
   if (by_known_map == false) return false;
-  if (!by_known_map) {
+  if (!by_known_map.has_value()) {
     std::optional<Aligned> regular = aligner_.outline(tap.pieces, expected->shape(), reference_.padding());
     if (!regular || !agrees(std::move(*regular))) return false;
     const std::optional<Move> move = is_stated ? Move() : maps.accept_shards(tap, judged.value().rows);

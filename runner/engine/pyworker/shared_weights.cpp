@@ -38,13 +38,7 @@ FileDescriptor find_in_process(int process, const std::string& name) {
 }
 
 void write_at(const FileDescriptor& file, std::span<const std::byte> bytes, int64_t offset) {
-  while (!bytes.empty()) {
-    const ssize_t written = pwrite(file.get(), bytes.data(), bytes.size(), offset);
-    if (written < 0 && errno == EINTR) continue;
-    if (written < 0) throw_cannot_share();
-    bytes = bytes.subspan(written);
-    offset += written;
-  }
+  if (!transfer_all(pwrite, file, bytes, offset)) throw_cannot_share();
 }
 
 // Byte i of the file says whether weight i is there. A lock on that byte says that a rank is writing it.

@@ -75,9 +75,10 @@ size_t AnnouncedTap::bytes() const {
 }
 
 void add_hashes(RunGroup& group, std::span<AnnouncedTap> taps) {
+  if (group.size() == 1) return;
   std::vector<AnnouncedTap::Piece*> lacking;
   Manifest own;
-  for (AnnouncedTap& tap : group.size() > 1 ? taps : taps.first(0)) {
+  for (AnnouncedTap& tap : taps) {
     for (AnnouncedTap::Piece& piece : tap.pieces) {
       if (piece.label.hash) continue;
       lacking.push_back(&piece);

@@ -35,7 +35,7 @@ struct AnnouncedTap {
   size_t bytes() const;
 };
 
-// Collective. Gives every piece a hash.
+// Collective. Gives every piece a hash, unless there is only one rank.
 void add_hashes(RunGroup& group, std::span<AnnouncedTap> taps);
 
 // Collective. Sends the pieces of `taps[i]` to rank `to[i]`, and returns them there, at index i. Equal bytes
